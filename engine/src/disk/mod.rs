@@ -1,0 +1,3 @@
+//! The one seam under every file and directory operation.
+
+mod seam;

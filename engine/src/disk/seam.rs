@@ -1,0 +1,99 @@
+//! What a back end must do. Back ends only translate: retries and error context live above.
+
+use std::any::Any;
+use std::ffi::OsString;
+use std::io::{self, IoSlice};
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+/// The unit that the disk overwrites whole or not at all.
+pub(crate) const SECTOR: usize = 512;
+/// The alignment, in memory and in the file, of every [`DurableWriter`] write.
+pub(crate) const BLOCK: usize = 4096;
+
+/// A file system. Names become durable only when their directory is synced.
+pub(crate) trait Backend: Send + Sync {
+    /// Keeps other engines, and Kafka, out of `dir`. Fails with `WouldBlock` if one is there.
+    fn lock(&self, dir: &Path) -> io::Result<Arc<dyn DirLock>>;
+    /// Creates one level. Fails with `AlreadyExists` if the name is taken.
+    fn create_dir(&self, path: &Path) -> io::Result<()>;
+    /// The entries of `dir`, sorted by name.
+    fn list(&self, dir: &Path) -> io::Result<Vec<DirEntry>>;
+    fn open(&self, path: &Path, access: Access) -> io::Result<Arc<dyn RawFile>>;
+    /// Opens an existing file for writes that are durable when they return.
+    fn open_durable(&self, path: &Path) -> io::Result<Box<dyn DurableWriter>>;
+    /// Renames within one directory, replacing any file at `to`.
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
+    fn remove_file(&self, path: &Path) -> io::Result<()>;
+    fn remove_dir(&self, path: &Path) -> io::Result<()>;
+    /// Syncs all of `files`, at once where it can, and gives one result for each.
+    /// A file's sync covers its bytes and length; a directory's covers its names.
+    fn sync(&self, files: &[&dyn RawFile]) -> Vec<io::Result<()>>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Access {
+    Read,
+    /// Read and write an existing file.
+    Write,
+    /// Like `Write`, creating the file if it is missing. Never truncates.
+    Create,
+    /// A directory, only to be synced.
+    Directory,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct DirEntry {
+    pub name: OsString,
+    /// Whether it is, or links to, a directory.
+    pub is_dir: bool,
+    /// A file's length; 0 for anything else.
+    pub len: u64,
+}
+
+/// Held until it is released or dropped.
+pub(crate) trait DirLock: Send + Sync {
+    fn release(&self);
+}
+
+/// An open file. Reads and writes may be short.
+pub(crate) trait RawFile: Any + Send + Sync {
+    fn len(&self) -> io::Result<u64>;
+    fn read_at(&self, buffer: &mut [u8], position: u64) -> io::Result<usize>;
+    fn write_at(&self, buffers: &[IoSlice<'_>], position: u64) -> io::Result<usize>;
+    /// Reserves space without changing the length. Succeeds where that is not supported.
+    fn reserve(&self, range: Range<u64>) -> io::Result<()>;
+    /// Sets the length, and gives back any space reserved past it.
+    fn set_len(&self, len: u64) -> io::Result<()>;
+    /// Starts writing `range` to the device. Promises nothing, and leaves errors to the sync.
+    fn start_writeback(&self, range: Range<u64>);
+    /// Maps the first `capacity` bytes read-only; the file may still be shorter than that.
+    /// The mapping and its views keep `lock` alive, and need no descriptor.
+    fn map(&self, capacity: u64, lock: Arc<dyn DirLock>) -> io::Result<Arc<dyn Mapping>>;
+}
+
+pub(crate) trait Mapping: Send + Sync {
+    /// An owned view. The caller keeps `range` within the file, and neither changes nor cuts
+    /// those bytes while the view lives. The simulated disk checks this.
+    fn view(self: Arc<Self>, range: Range<u64>) -> io::Result<Bytes>;
+}
+
+/// Overwrites allocated blocks, past the page cache where it can.
+pub(crate) trait DurableWriter: Send {
+    /// Writes whole, aligned blocks. What it reports as written is durable; it may be short.
+    fn write_at(&mut self, blocks: &[u8], position: u64, route: Route) -> io::Result<usize>;
+    /// Whether writes bypass the page cache (`O_DIRECT`).
+    fn is_direct(&self) -> bool;
+}
+
+/// How a durable write reaches the kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Route {
+    /// Through io_uring, if the back end has it.
+    Ring,
+    /// By a plain call, which spares a lone writer the hand-over to a kernel worker.
+    Call,
+}

@@ -1,0 +1,7 @@
+//! One node's partition logs on disk, in Kafka's format.
+
+mod disk;
+mod ids;
+mod record;
+
+pub use ids::{DiskId, Epoch, InvalidName, LogId, Offset, PartitionName};

@@ -1,0 +1,1 @@
+//! Kafka record batches, version 2: validate, build, iterate.

@@ -1,0 +1,3 @@
+//! Copies logs between nodes and decides what is committed.
+
+pub mod store;
