@@ -4,4 +4,5 @@ mod disk;
 mod ids;
 mod record;
 
+pub use disk::{IoBackend, IoMode};
 pub use ids::{DiskId, Epoch, InvalidName, LogId, Offset, PartitionName};

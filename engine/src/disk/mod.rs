@@ -1,3 +1,17 @@
 //! The one seam under every file and directory operation.
 
+mod aligned;
+mod host;
+mod real;
 mod seam;
+mod select;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use aligned::AlignedBuffer;
+pub(crate) use host::{open_files_limit, random_seed};
+pub(crate) use seam::{
+    Access, BLOCK, Backend, DirEntry, DirLock, DurableWriter, Mapping, RawFile, Route, SECTOR,
+};
+pub use select::{IoBackend, IoMode};
+pub(crate) use select::{Selected, select};

@@ -97,3 +97,29 @@ pub(crate) enum Route {
     /// By a plain call, which spares a lone writer the hand-over to a kernel worker.
     Call,
 }
+
+/// Refuses a [`DurableWriter`] write that is not whole blocks, even where the host would take it.
+pub(super) fn check_aligned(blocks: &[u8], position: u64) -> io::Result<()> {
+    if blocks.as_ptr().addr().is_multiple_of(BLOCK)
+        && blocks.len().is_multiple_of(BLOCK)
+        && position.is_multiple_of(BLOCK as u64)
+    {
+        return Ok(());
+    }
+    let len = blocks.len();
+    Err(io::Error::new(
+        io::ErrorKind::InvalidInput,
+        format!("a durable write of {len} bytes at {position} is not whole, aligned blocks"),
+    ))
+}
+
+/// Refuses a view that its [`Mapping`] does not cover.
+pub(super) fn check_view(range: Range<u64>, capacity: usize) -> io::Result<Range<usize>> {
+    if range.start <= range.end && range.end <= capacity as u64 {
+        return Ok(range.start as usize..range.end as usize);
+    }
+    Err(io::Error::new(
+        io::ErrorKind::InvalidInput,
+        format!("bytes {range:?} are outside a mapping of {capacity}"),
+    ))
+}

@@ -1,0 +1,70 @@
+//! Writes that are durable when they return.
+
+use std::fs::File;
+use std::io::{self, IoSlice};
+use std::os::fd::AsFd;
+use std::path::Path;
+
+use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
+use rustix::io::{Errno, ReadWriteFlags, pwritev2, retry_on_intr};
+
+use super::file::open;
+use super::ring::Ring;
+use crate::disk::seam::check_aligned;
+use crate::disk::{BLOCK, DurableWriter, Route};
+
+pub(super) struct DurableFile {
+    file: File,
+    is_direct: bool,
+    ring: Option<Ring>,
+}
+
+impl DurableFile {
+    pub fn open(path: &Path, ring: Option<Ring>) -> io::Result<Self> {
+        let (file, is_direct) = match open(path, OFlags::RDWR | OFlags::DIRECT) {
+            Err(Errno::INVAL) => (open(path, OFlags::RDWR)?, false),
+            direct => (direct?, true),
+        };
+        Ok(Self {
+            file,
+            is_direct,
+            ring,
+        })
+    }
+
+    fn write(&mut self, blocks: &[u8], position: u64, route: Route) -> rustix::io::Result<usize> {
+        // Through the page cache, the ring would only add a hand-over to a kernel worker.
+        if route == Route::Ring
+            && self.is_direct
+            && let Some(ring) = &mut self.ring
+            && let Some(result) = ring.write_durably(self.file.as_fd(), blocks, position)
+        {
+            return result;
+        }
+        pwritev2(
+            &self.file,
+            &[IoSlice::new(blocks)],
+            position,
+            ReadWriteFlags::DSYNC,
+        )
+    }
+}
+
+impl DurableWriter for DurableFile {
+    fn write_at(&mut self, blocks: &[u8], position: u64, route: Route) -> io::Result<usize> {
+        check_aligned(blocks, position)?;
+        let mut result = retry_on_intr(|| self.write(blocks, position, route));
+        // Some file systems accept `O_DIRECT` at open, and refuse it here before writing anything.
+        if self.is_direct && result == Err(Errno::INVAL) {
+            fcntl_setfl(&self.file, fcntl_getfl(&self.file)? - OFlags::DIRECT)?;
+            self.is_direct = false;
+            result = retry_on_intr(|| self.write(blocks, position, route));
+        }
+        // Whole blocks only, so that the rest of a short write is aligned too.
+        Ok(result? / BLOCK * BLOCK)
+    }
+
+    fn is_direct(&self) -> bool {
+        self.is_direct
+    }
+}

@@ -1,0 +1,127 @@
+//! An open file or directory, read and written through the page cache.
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::io::{self, IoSlice};
+use std::ops::Range;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::path::Path;
+use std::sync::Arc;
+
+use rustix::fs::{FallocateFlags, Mode, OFlags};
+use rustix::io::{Errno, retry_on_intr};
+
+use super::mapping::RealMapping;
+use crate::disk::{Access, DirLock, Mapping, RawFile};
+
+pub(super) struct RealFile {
+    file: File,
+    is_dir: bool,
+}
+
+impl RealFile {
+    pub fn open(path: &Path, access: Access) -> io::Result<Self> {
+        let flags = match access {
+            Access::Read => OFlags::RDONLY,
+            Access::Write => OFlags::RDWR,
+            Access::Create => OFlags::RDWR | OFlags::CREATE,
+            Access::Directory => OFlags::RDONLY | OFlags::DIRECTORY,
+        };
+        // Without `NONBLOCK`, a pipe that bears a segment's name would hang us here.
+        let file = open(path, flags | OFlags::NONBLOCK)?;
+        let is_dir = access == Access::Directory;
+        if !is_dir {
+            let kind = file.metadata()?.file_type();
+            if kind.is_dir() {
+                return Err(Errno::ISDIR.into());
+            } else if !kind.is_file() {
+                return Err(io::Error::new(
+                    io::ErrorKind::InvalidInput,
+                    "not a regular file",
+                ));
+            }
+        }
+        Ok(Self { file, is_dir })
+    }
+
+    pub fn is_dir(&self) -> bool {
+        self.is_dir
+    }
+
+    pub fn sync(&self) -> io::Result<()> {
+        if self.is_dir {
+            self.file.sync_all()
+        } else {
+            self.file.sync_data()
+        }
+    }
+
+    pub fn start_whole_writeback(&self) {
+        self.start_writeback(0..i64::MAX as u64);
+    }
+}
+
+/// Opens `path` so that no program started by our host inherits it.
+pub(super) fn open(path: &Path, flags: OFlags) -> rustix::io::Result<File> {
+    let mode = Mode::from_raw_mode(0o666);
+    retry_on_intr(|| rustix::fs::open(path, flags | OFlags::CLOEXEC, mode)).map(File::from)
+}
+
+impl AsFd for RealFile {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
+}
+
+impl RawFile for RealFile {
+    fn len(&self) -> io::Result<u64> {
+        Ok(self.file.metadata()?.len())
+    }
+
+    fn read_at(&self, buffer: &mut [u8], position: u64) -> io::Result<usize> {
+        Ok(retry_on_intr(|| {
+            rustix::io::pread(self, &mut *buffer, position)
+        })?)
+    }
+
+    fn write_at(&self, buffers: &[IoSlice<'_>], position: u64) -> io::Result<usize> {
+        Ok(retry_on_intr(|| {
+            rustix::io::pwritev(self, buffers, position)
+        })?)
+    }
+
+    fn reserve(&self, range: Range<u64>) -> io::Result<()> {
+        if range.is_empty() {
+            return Ok(());
+        }
+        let (flags, len) = (FallocateFlags::KEEP_SIZE, range.end - range.start);
+        match retry_on_intr(|| rustix::fs::fallocate(self, flags, range.start, len)) {
+            Ok(()) | Err(Errno::OPNOTSUPP | Errno::NOSYS) => Ok(()),
+            Err(errno) => Err(errno.into()),
+        }
+    }
+
+    fn set_len(&self, len: u64) -> io::Result<()> {
+        // Reserved space is given back only by a truncation that does not grow the file.
+        if len > self.len()? {
+            self.file.set_len(len)?;
+        }
+        self.file.set_len(len)
+    }
+
+    fn start_writeback(&self, range: Range<u64>) {
+        // To the kernel, a length of 0 means the whole rest of the file.
+        if let (Ok(start), Ok(end)) = (i64::try_from(range.start), i64::try_from(range.end))
+            && start < end
+        {
+            // The waiting flags would consume an error that the sync must report.
+            let flags = libc::SYNC_FILE_RANGE_WRITE;
+            // SAFETY: the call takes no pointer, and `self` keeps the descriptor open.
+            unsafe { libc::sync_file_range(self.file.as_raw_fd(), start, end - start, flags) };
+        }
+    }
+
+    fn map(&self, capacity: u64, lock: Arc<dyn DirLock>) -> io::Result<Arc<dyn Mapping>> {
+        Ok(Arc::new(RealMapping::new(&self.file, capacity, lock)?))
+    }
+}
