@@ -6,3 +6,7 @@ mod record;
 
 pub use disk::{IoBackend, IoMode};
 pub use ids::{DiskId, Epoch, InvalidName, LogId, Offset, PartitionName};
+pub use record::{
+    Batch, BatchBuilder, BatchError, BatchHeader, Batches, Codec, NewRecord, Record, RecordFlaw,
+    RecordHeaders, RecordIter, StoredBatch,
+};

@@ -1,1 +1,25 @@
-//! Kafka record batches, version 2: validate, build, iterate.
+//! Kafka's record batch, version 2: checking it, building it and reading it back.
+//!
+//! A [`Batch`] is on its way into a log and has been checked down to its last record.
+//! A [`StoredBatch`] comes out of one, where compaction and transactions allow more shapes.
+
+mod batch;
+mod builder;
+mod codec;
+mod error;
+mod header;
+mod inflate;
+mod layout;
+mod legacy;
+mod records;
+mod stored;
+mod varint;
+
+pub use batch::Batch;
+pub use builder::{BatchBuilder, NewRecord};
+pub use codec::Codec;
+pub use error::{BatchError, RecordFlaw};
+pub use header::BatchHeader;
+pub(crate) use legacy::legacy_magic;
+pub use records::{Record, RecordHeaders, RecordIter};
+pub use stored::{Batches, StoredBatch};

@@ -1,0 +1,143 @@
+//! A producer's batch, and the checks that admit it.
+
+use std::fmt;
+
+use bytes::Bytes;
+
+use super::builder::BatchBuilder;
+use super::codec::Codec;
+use super::error::{BatchError, RecordFlaw};
+use super::header::{self, BatchHeader, NO_TIMESTAMP, at};
+use super::inflate::Inflater;
+use super::layout::{Input, Layout, Plain};
+use super::records::RecordIter;
+
+/// One valid record batch, ready to be appended. Cloning shares its bytes.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Batch {
+    header: BatchHeader,
+    bytes: Bytes,
+}
+
+impl Batch {
+    /// The greatest size of a batch, whatever a log's configuration: 64 MiB.
+    pub const SIZE_MAX: usize = 64 << 20;
+
+    /// Starts a batch.
+    pub fn builder() -> BatchBuilder {
+        BatchBuilder::new()
+    }
+
+    /// Checks a batch as a Kafka producer sends it, down to its last record.
+    ///
+    /// Compressed records are checked as a stream, and refused past 256 MiB. The bytes are kept
+    /// as they are, unless their max timestamp is wrong: some clients leave it unset, so that is
+    /// corrected in a copy.
+    pub fn parse(bytes: Bytes) -> Result<Self, BatchError> {
+        let header = BatchHeader::parse(&bytes)?;
+        check_size(header.size())?;
+        header.verify(&bytes)?;
+        if let extra @ 1.. = bytes.len() - header.size() {
+            return Err(BatchError::TrailingBytes { extra });
+        }
+        check_header(&header)?;
+
+        let max_timestamp = match header.codec() {
+            Codec::None => check_records(&header, Plain::new(&bytes[BatchHeader::LEN..]))?,
+            codec => match Inflater::new(codec, bytes.slice(BatchHeader::LEN..)) {
+                Ok(inflater) => check_records(&header, inflater)?,
+                Err(fault) => return Err(fault.in_record(0, &header)),
+            },
+        };
+        if header.max_timestamp() == header::timestamp(max_timestamp) {
+            return Ok(Self { header, bytes });
+        }
+        let mut copy = bytes.to_vec();
+        header::put(&mut copy, at::MAX_TIMESTAMP, max_timestamp.to_be_bytes());
+        Self::seal(copy)
+    }
+
+    /// The header. Its base offset is 0: the log assigns offsets as it appends.
+    pub fn header(&self) -> &BatchHeader {
+        &self.header
+    }
+
+    /// The whole batch, header included.
+    pub fn bytes(&self) -> &Bytes {
+        &self.bytes
+    }
+
+    /// The records, with offsets from 0.
+    pub fn records(&self) -> RecordIter {
+        RecordIter::new(self.header, &self.bytes)
+    }
+
+    /// Sets the length and CRC of a batch whose records are known to be sound.
+    pub(super) fn seal(mut bytes: Vec<u8>) -> Result<Self, BatchError> {
+        check_size(bytes.len())?;
+        header::seal(&mut bytes);
+        let header = BatchHeader::parse(&bytes)?;
+        check_header(&header)?;
+        // Queues count a batch by its size, so it must not pin much more than that.
+        if bytes.capacity() / 2 > bytes.len() {
+            bytes.shrink_to_fit();
+        }
+        let bytes = bytes.into();
+        Ok(Self { header, bytes })
+    }
+}
+
+impl fmt::Debug for Batch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Batch").field(&self.header).finish()
+    }
+}
+
+fn check_size(size: usize) -> Result<(), BatchError> {
+    let limit = Batch::SIZE_MAX;
+    if size > limit {
+        return Err(BatchError::TooLarge { size, limit });
+    }
+    Ok(())
+}
+
+/// Refuses what a log may hold but a producer may not send.
+fn check_header(header: &BatchHeader) -> Result<(), BatchError> {
+    let base_offset = header.base_offset().get();
+    let (records, offsets) = (header.record_count(), header.offset_count());
+    if base_offset != 0 {
+        return Err(BatchError::BaseOffsetSet { base_offset });
+    }
+    if records == 0 {
+        return Err(BatchError::Empty);
+    }
+    if records != offsets {
+        return Err(BatchError::CountMismatch { records, offsets });
+    }
+    if header.is_control() {
+        return Err(BatchError::Control);
+    }
+    if header.is_log_append_time() {
+        return Err(BatchError::LogAppendTime);
+    }
+    match (header.producer_id(), header.base_sequence()) {
+        (Some(producer_id), None) => Err(BatchError::MissingSequence { producer_id }),
+        (None, _) if header.is_transactional() => Err(BatchError::MissingProducer),
+        _ => Ok(()),
+    }
+}
+
+/// Passes over every record, and returns their greatest timestamp.
+fn check_records(header: &BatchHeader, mut input: impl Input) -> Result<i64, BatchError> {
+    let mut max_timestamp = NO_TIMESTAMP;
+    for index in 0..header.record_count() {
+        let record = Layout::read(&mut input).map_err(|fault| fault.in_record(index, header))?;
+        if record.offset_delta != index.cast_signed() {
+            let flaw = RecordFlaw::OffsetDelta(record.offset_delta);
+            return Err(BatchError::BadRecord { index, flaw });
+        }
+        max_timestamp = max_timestamp.max(header.record_timestamp(record.timestamp_delta));
+    }
+    input.finish(header)?;
+    Ok(max_timestamp)
+}
