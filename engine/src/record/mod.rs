@@ -13,6 +13,8 @@ mod layout;
 mod legacy;
 mod records;
 mod stored;
+#[cfg(test)]
+mod tests;
 mod varint;
 
 pub use batch::Batch;
