@@ -1,5 +1,6 @@
 //! The [`MetadataStore`] trait and the values that cross it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -31,6 +32,33 @@ pub trait MetadataStore: Send + Sync + 'static {
         value: Bytes,
         ttl: Duration,
     ) -> Result<Box<dyn Registration>, StoreError>;
+}
+
+impl<T: MetadataStore + ?Sized> MetadataStore for Arc<T> {
+    fn get(&self, key: &str) -> Result<Option<Entry>, StoreError> {
+        T::get(self, key)
+    }
+
+    fn list(&self, prefix: &str) -> Result<Listing, StoreError> {
+        T::list(self, prefix)
+    }
+
+    fn compare_and_swap(&self, swaps: &[Swap]) -> Vec<Result<SwapOutcome, StoreError>> {
+        T::compare_and_swap(self, swaps)
+    }
+
+    fn watch(&self, prefix: &str, version: Version) -> Result<Box<dyn Watch>, StoreError> {
+        T::watch(self, prefix, version)
+    }
+
+    fn register(
+        &self,
+        key: &str,
+        value: Bytes,
+        ttl: Duration,
+    ) -> Result<Box<dyn Registration>, StoreError> {
+        T::register(self, key, value, ttl)
+    }
 }
 
 /// A stream of changes, in the order of their versions.

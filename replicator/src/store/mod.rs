@@ -1,8 +1,14 @@
 //! Where a cluster keeps who leads and who is in sync: a versioned store of opaque bytes.
+//!
+//! [`EmbeddedStore`] serves the nodes of one process, `EtcdStore` (feature `etcd`) serves several
+//! processes or hosts, and [`MemoryStore`] serves tests.
 
 mod contract;
+mod limits;
+mod local;
 
 pub use contract::{
     Change, Entry, Listing, MetadataStore, Registration, StoreError, Swap, SwapOutcome, Version,
     Watch,
 };
+pub use local::{EmbeddedStore, MemoryStore};

@@ -1,0 +1,9 @@
+//! One conformance suite on every metadata store, and what is particular to each.
+
+#![allow(clippy::unwrap_used)]
+
+#[macro_use]
+mod conformance;
+mod calls;
+mod embedded;
+mod memory;
