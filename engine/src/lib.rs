@@ -4,6 +4,8 @@ mod disk;
 mod ids;
 mod record;
 
+#[cfg(feature = "sim")]
+pub use disk::sim;
 pub use disk::{IoBackend, IoMode};
 pub use ids::{DiskId, Epoch, InvalidName, LogId, Offset, PartitionName};
 pub use record::{

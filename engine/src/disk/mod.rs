@@ -5,6 +5,8 @@ mod host;
 mod real;
 mod seam;
 mod select;
+#[cfg(feature = "sim")]
+pub mod sim;
 #[cfg(test)]
 mod tests;
 

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread;
 
+use crate::disk::sim::SimDisk;
 use crate::disk::{Access, AlignedBuffer, BLOCK, Backend, IoMode, RawFile, Route, select};
 
 /// An empty directory on some back end.
@@ -24,11 +25,28 @@ impl Fixture {
         }
     }
 
+    pub fn simulated(disk: &SimDisk) -> Self {
+        Self {
+            disk: disk.backend(),
+            root: "/".into(),
+            _temporary: None,
+        }
+    }
+
+    pub fn sync(&self, file: &dyn RawFile) -> io::Result<()> {
+        self.disk.sync(&[file]).remove(0)
+    }
+
+    pub fn sync_root(&self) {
+        self.sync(&*self.open("", Access::Directory).unwrap())
+            .unwrap();
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.root.join(name)
     }
 
-    fn open(&self, name: &str, access: Access) -> io::Result<Arc<dyn RawFile>> {
+    pub fn open(&self, name: &str, access: Access) -> io::Result<Arc<dyn RawFile>> {
         self.disk.open(&self.path(name), access)
     }
 
@@ -77,6 +95,7 @@ macro_rules! on_every_back_end {
     ($($case:ident),* $(,)?) => {
         on_every_back_end!(plain: Fixture::real(IoMode::Plain) => $($case)*);
         on_every_back_end!(uring: Fixture::real(IoMode::Uring) => $($case)*);
+        on_every_back_end!(simulated: Fixture::simulated(&SimDisk::new(0)) => $($case)*);
     };
     ($back_end:ident: $fixture:expr => $($case:ident)*) => {
         mod $back_end {
@@ -240,7 +259,8 @@ fn a_removed_file_stays_open(on: &Fixture) {
     on.disk.remove_file(&on.path("a")).unwrap();
     let successor = on.create("a", b"two");
     write(&*file, b"!", 3);
-    on.disk.sync(&[&*file]).remove(0).unwrap();
+    on.sync(&*file).unwrap();
+    on.sync_root();
     assert_eq!(contents(&*file), b"one!");
     assert_eq!(contents(&*successor), b"two");
 }

@@ -1,2 +1,4 @@
 mod conformance;
 mod real;
+mod sim_crashes;
+mod sim_faults;
