@@ -4,6 +4,7 @@
 use std::io::{self, ErrorKind};
 use std::mem::offset_of;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+use std::os::unix::thread::JoinHandleExt;
 use std::{fs, thread};
 
 use libc::{SYS_fdatasync, SYS_fsync, SYS_io_uring_enter, SYS_io_uring_register};
@@ -134,17 +135,50 @@ fn plain_calls_take_over_from_a_ring_that_is_refused_later() {
 }
 
 #[test]
-fn each_plain_sync_reports_its_own_result() {
-    let on = Fixture::real(IoMode::Plain);
-    let file = on.create("a", b"x");
-    let dir = on.disk.open(&on.root, Access::Directory).unwrap();
-    with_refusals(&[refuse(SYS_fdatasync, libc::EIO)], || {
-        let results = on.disk.sync(&[&*dir, &*file, &*dir]);
-        assert!(
-            matches!(results[..], [Ok(()), Err(_), Ok(())]),
-            "{results:?}"
+fn each_sync_reports_its_own_result() {
+    for mode in [IoMode::Plain, IoMode::Uring] {
+        let on = Fixture::real(mode);
+        let good = on.create("a", b"x");
+        // The kernel has no way to sync this one.
+        let bad = on
+            .disk
+            .open("/proc/self/stat".as_ref(), Access::Read)
+            .unwrap();
+        let should_fail: Vec<bool> = (0..300).map(|index| index % 7 == 3).collect();
+        let files = should_fail
+            .iter()
+            .map(|&fails| if fails { &*bad } else { &*good });
+        let results = on.disk.sync(&files.collect::<Vec<_>>());
+        assert_eq!(
+            results.iter().map(Result::is_err).collect::<Vec<_>>(),
+            should_fail
         );
+    }
+}
+
+#[test]
+fn signals_do_not_cut_a_wait_on_the_ring_short() {
+    extern "C" fn ignore(_: libc::c_int) {}
+    // SAFETY: the handler does nothing, which is also this signal's default.
+    unsafe { libc::signal(libc::SIGURG, ignore as *const () as libc::sighandler_t) };
+
+    let worker = thread::spawn(|| {
+        let on = Fixture::real(IoMode::Uring);
+        let file = on.create("journal", &blocks(16, 0));
+        let mut writer = on.disk.open_durable(&on.path("journal")).unwrap();
+        for round in 1..=20 {
+            let written = writer.write_at(&blocks(16, round), 0, Route::Ring);
+            assert_eq!(written.unwrap(), 16 * BLOCK);
+            assert!(contents(&*file) == *blocks(16, round));
+            on.sync(&*file).unwrap();
+        }
     });
+    while !worker.is_finished() {
+        // SAFETY: the thread has not been joined, so its id is still valid.
+        unsafe { libc::pthread_kill(worker.as_pthread_t(), libc::SIGURG) };
+        thread::yield_now();
+    }
+    worker.join().unwrap();
 }
 
 #[test]
