@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use super::contract::{StoreError, Swap};
 
-pub(super) const KEY_BYTES_MAX: usize = 1024;
+const KEY_BYTES_MAX: usize = 1024;
 /// Leaves room under etcd's default limit of 1.5 MiB a request.
-pub(super) const VALUE_BYTES_MAX: usize = 1 << 20;
+const VALUE_BYTES_MAX: usize = 1 << 20;
 const TTL_MAX: Duration = Duration::from_secs(24 * 60 * 60);
 
 pub(super) fn check_key(key: &str) -> Result<(), StoreError> {

@@ -4,6 +4,8 @@
 //! processes or hosts, and [`MemoryStore`] serves tests.
 
 mod contract;
+#[cfg(feature = "etcd")]
+mod etcd;
 mod limits;
 mod local;
 
@@ -11,4 +13,6 @@ pub use contract::{
     Change, Entry, Listing, MetadataStore, Registration, StoreError, Swap, SwapOutcome, Version,
     Watch,
 };
+#[cfg(feature = "etcd")]
+pub use etcd::EtcdStore;
 pub use local::{EmbeddedStore, MemoryStore};

@@ -6,4 +6,7 @@
 mod conformance;
 mod calls;
 mod embedded;
+mod etcd;
+mod etcd_server;
+mod false_etcd;
 mod memory;

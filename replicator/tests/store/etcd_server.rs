@@ -1,0 +1,238 @@
+//! Real etcd for a test, on free loopback ports in a temporary folder.
+//!
+//! Needs `etcd` on the path, and no crate but `tempfile`, so any test can include it by `#[path]`.
+
+// Each test binary uses its own part of this.
+#![allow(dead_code)]
+
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use tempfile::TempDir;
+
+const START_TIMEOUT: Duration = Duration::from_secs(60);
+const START_ATTEMPTS: usize = 5;
+
+/// An etcd cluster, whose members are numbered from 0. Dropping it kills them.
+pub struct EtcdCluster {
+    members: Vec<Member>,
+    directory: TempDir,
+}
+
+struct Member {
+    client: SocketAddr,
+    peer: SocketAddr,
+    process: Option<Child>,
+}
+
+impl EtcdCluster {
+    /// Starts `size` members and waits until all of them serve.
+    pub fn start(size: usize) -> Self {
+        let mut complaint = String::new();
+        // Another test can take a port between our choosing it and etcd's binding it.
+        for _ in 0..START_ATTEMPTS {
+            let mut cluster = Self::on_free_ports(size);
+            (0..size).for_each(|member| cluster.spawn(member));
+            match cluster.wait_until_serving() {
+                Ok(()) => return cluster,
+                Err(log) => complaint = log,
+            }
+        }
+        panic!("etcd did not start:\n{complaint}");
+    }
+
+    /// The client URL of one member.
+    pub fn endpoint(&self, member: usize) -> String {
+        format!("http://{}", self.members[member].client)
+    }
+
+    /// The client URLs of all members, separated by commas.
+    pub fn endpoints(&self) -> String {
+        self.endpoints_from(0)
+    }
+
+    /// The same, with member `first` first.
+    pub fn endpoints_from(&self, first: usize) -> String {
+        let order = (first..self.members.len()).chain(0..first);
+        let urls: Vec<_> = order.map(|member| self.endpoint(member)).collect();
+        urls.join(",")
+    }
+
+    /// The member that leads. None may be frozen.
+    pub fn leader(&self) -> usize {
+        let leads = |&member: &usize| {
+            let status = self.post(member, "maintenance/status", "{}");
+            status.is_some_and(|it| field(&it, "leader") == field(&it, "member_id"))
+        };
+        (0..self.members.len()).find(leads).expect("no leader")
+    }
+
+    /// Ends a member with SIGKILL.
+    pub fn kill(&mut self, member: usize) {
+        if let Some(mut process) = self.members[member].process.take() {
+            _ = process.kill();
+            _ = process.wait();
+        }
+    }
+
+    /// Starts a member again on its data, and waits until every running member serves.
+    pub fn restart(&mut self, member: usize) {
+        let deadline = Instant::now() + START_TIMEOUT;
+        self.kill(member);
+        self.spawn(member);
+        // Meanwhile a port may have gone to another test's connection.
+        while let Err(log) = self.wait_until_serving() {
+            assert!(Instant::now() < deadline, "etcd did not restart:\n{log}");
+            self.kill(member);
+            self.spawn(member);
+        }
+    }
+
+    /// Stops a member with SIGSTOP, and waits until it has stopped.
+    pub fn freeze(&self, member: usize) {
+        let id = self.signal(member, "STOP");
+        let is_stopped = |task: std::io::Result<fs::DirEntry>| {
+            let status = task.and_then(|task| fs::read_to_string(task.path().join("status")));
+            status.is_ok_and(|status| status.contains("(stopped)"))
+        };
+        let tasks = || fs::read_dir(format!("/proc/{id}/task")).expect("etcd has exited");
+        let deadline = Instant::now() + START_TIMEOUT;
+        while !tasks().all(is_stopped) {
+            assert!(Instant::now() < deadline, "etcd did not stop");
+            thread::yield_now();
+        }
+    }
+
+    /// Lets a frozen member run again.
+    pub fn thaw(&self, member: usize) {
+        self.signal(member, "CONT");
+    }
+
+    /// Discards the history before `revision`.
+    pub fn compact(&self, revision: u64) {
+        let request = format!(r#"{{"revision":"{revision}","physical":true}}"#);
+        self.post(0, "kv/compaction", &request)
+            .expect("compaction failed");
+    }
+
+    fn on_free_ports(size: usize) -> Self {
+        let bind = |_| TcpListener::bind("127.0.0.1:0").expect("no free port");
+        let listeners: Vec<_> = (0..2 * size).map(bind).collect();
+        let address = |index: usize| listeners[index].local_addr().expect("no address");
+        let member = |index| Member {
+            client: address(index),
+            peer: address(size + index),
+            process: None,
+        };
+        Self {
+            members: (0..size).map(member).collect(),
+            directory: tempfile::tempdir().expect("no temporary folder"),
+        }
+    }
+
+    fn spawn(&mut self, member: usize) {
+        let peers = self.members.iter().enumerate();
+        let peers: Vec<_> = peers
+            .map(|(index, it)| format!("m{index}=http://{}", it.peer))
+            .collect();
+        let client = self.endpoint(member);
+        let peer = format!("http://{}", self.members[member].peer);
+        let process = Command::new("etcd")
+            // etcd would obey `ETCD_*` and proxy variables.
+            .env_clear()
+            .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))
+            .current_dir(&self.directory)
+            .args(["--name", &format!("m{member}")])
+            .args([
+                "--listen-client-urls",
+                &client,
+                "--advertise-client-urls",
+                &client,
+            ])
+            .args([
+                "--listen-peer-urls",
+                &peer,
+                "--initial-advertise-peer-urls",
+                &peer,
+            ])
+            .args(["--initial-cluster", &peers.join(",")])
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(File::create(self.log_path(member)).expect("cannot create etcd's log"))
+            .spawn()
+            .expect("cannot run etcd; on Debian, install etcd-server");
+        self.members[member].process = Some(process);
+    }
+
+    /// Fails with the log of a member that has exited or is too slow.
+    fn wait_until_serving(&mut self) -> Result<(), String> {
+        let deadline = Instant::now() + START_TIMEOUT;
+        loop {
+            let mut all_serve = true;
+            for member in 0..self.members.len() {
+                let Some(process) = &mut self.members[member].process else {
+                    continue;
+                };
+                let runs = matches!(process.try_wait(), Ok(None));
+                let serves = runs && self.post(member, "kv/range", r#"{"key":"AA=="}"#).is_some();
+                if !runs || (!serves && Instant::now() > deadline) {
+                    return Err(fs::read_to_string(self.log_path(member)).unwrap_or_default());
+                }
+                all_serve &= serves;
+            }
+            if all_serve {
+                return Ok(());
+            }
+            thread::sleep(Duration::from_millis(20));
+        }
+    }
+
+    fn log_path(&self, member: usize) -> PathBuf {
+        self.directory.path().join(format!("m{member}.log"))
+    }
+
+    fn signal(&self, member: usize, name: &str) -> u32 {
+        let id = self.members[member]
+            .process
+            .as_ref()
+            .expect("the member is not running")
+            .id();
+        // The shell's `kill`, since a small system may have no other.
+        let status = Command::new("sh")
+            .args(["-c", &format!("kill -s {name} {id}")])
+            .status();
+        assert!(
+            status.is_ok_and(|status| status.success()),
+            "cannot signal etcd"
+        );
+        id
+    }
+
+    /// The reply, if it is a success.
+    fn post(&self, member: usize, path: &str, body: &str) -> Option<String> {
+        let mut stream = TcpStream::connect(self.members[member].client).ok()?;
+        stream.set_read_timeout(Some(Duration::from_secs(5))).ok()?;
+        let length = body.len();
+        let request = format!("POST /v3/{path} HTTP/1.0\r\nContent-Length: {length}\r\n\r\n{body}");
+        stream.write_all(request.as_bytes()).ok()?;
+        let mut reply = String::new();
+        stream.read_to_string(&mut reply).ok()?;
+        reply.starts_with("HTTP/1.0 200").then_some(reply)
+    }
+}
+
+impl Drop for EtcdCluster {
+    fn drop(&mut self) {
+        (0..self.members.len()).for_each(|member| self.kill(member));
+    }
+}
+
+fn field<'a>(json: &'a str, name: &str) -> Option<&'a str> {
+    let (_, rest) = json.split_once(&format!(r#""{name}":""#))?;
+    rest.split('"').next()
+}
