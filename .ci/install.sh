@@ -1,0 +1,69 @@
+# shellcheck shell=bash
+# Installs what the checks need and this machine lacks, and puts it on PATH.
+# Source it from the workspace root. Debian packages need root; the rest goes under target/ci.
+
+tools=$PWD/target/ci
+
+has() {
+    command -v "$1" >/dev/null
+}
+
+# Debian starts a package's service on installing it, unless this hook exits with 101.
+install_without_starting() (
+    hook=/usr/sbin/policy-rc.d
+    if [[ ! -e $hook ]]; then
+        trap 'rm -f "$hook"' EXIT
+        printf '#!/bin/sh\nexit 101\n' >"$hook"
+        chmod +x "$hook"
+    fi
+    apt-get update -qq
+    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@"
+)
+
+install_debian_packages() {
+    local missing=()
+    has cc || missing+=(gcc libc6-dev)
+    has etcd || missing+=(etcd-server)
+    has git || missing+=(git)
+    has shellcheck || missing+=(shellcheck)
+    python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
+    ((${#missing[@]})) || return 0
+
+    install_without_starting "${missing[@]}"
+    # The tests start their own etcd, so none should start at boot.
+    if [[ " ${missing[*]} " == *" etcd-server "* ]] && has systemctl; then
+        systemctl disable etcd.service
+    fi
+}
+
+# Clippy works only with the compiler it was built with, so this takes a whole toolchain.
+install_rust() {
+    if cargo clippy --version &>/dev/null && cargo fmt --version &>/dev/null; then
+        return
+    fi
+    if [[ ! -x $tools/rust/bin/cargo-clippy ]]; then
+        if ! has micromamba; then
+            echo "error: install Rust with clippy and rustfmt, or micromamba to fetch it" >&2
+            return 1
+        fi
+        local version
+        version=$(sed -n 's/^rust-version = "\(.*\)"$/\1/p' Cargo.toml)
+        micromamba create --yes --quiet --prefix "$tools/rust" \
+            --override-channels --channel conda-forge "rust=$version"
+    fi
+    export PATH=$tools/rust/bin:$PATH
+}
+
+install_python_packages() {
+    local venv=$tools/venv
+    if ! cmp -s .ci/requirements.txt "$venv/requirements.txt"; then
+        python3 -m venv --clear "$venv"
+        "$venv/bin/pip" install --quiet --disable-pip-version-check -r .ci/requirements.txt
+        cp .ci/requirements.txt "$venv/"
+    fi
+    export PATH=$venv/bin:$PATH
+}
+
+install_debian_packages
+install_rust
+install_python_packages
