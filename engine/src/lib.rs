@@ -1,14 +1,34 @@
 //! One node's partition logs on disk, in Kafka's format.
 
+mod api;
+mod commit;
+mod config;
 mod disk;
+mod epochs;
+mod error;
 mod ids;
+mod journal;
+mod kafka_files;
+mod log;
 mod record;
+mod recovery;
+mod segment;
+mod state;
+mod ticket;
 
+pub use api::{Engine, EngineBuilder, Log, Metrics, NewLog, Submit, TrySubmitError};
+pub use config::{Durability, LogConfig, ReadMode};
 #[cfg(feature = "sim")]
 pub use disk::sim;
 pub use disk::{IoBackend, IoMode};
+pub use epochs::Epochs;
+pub use error::{Damage, Error, Flaw};
 pub use ids::{DiskId, Epoch, InvalidName, LogId, Offset, PartitionName};
+pub use log::{Appended, Bounds, Health, Records};
 pub use record::{
     Batch, BatchBuilder, BatchError, BatchHeader, Batches, Codec, NewRecord, Record, RecordFlaw,
     RecordHeaders, RecordIter, StoredBatch,
 };
+pub use recovery::{Finding, Report};
+pub use state::Loss;
+pub use ticket::Ticket;

@@ -1,6 +1,7 @@
 //! The one seam under every file and directory operation.
 
 mod aligned;
+mod handle;
 mod host;
 mod real;
 mod seam;
@@ -11,9 +12,10 @@ pub mod sim;
 mod tests;
 
 pub(crate) use aligned::AlignedBuffer;
+pub(crate) use handle::{Disk, DurableFile, File, draft_of, if_present};
 pub(crate) use host::{open_files_limit, random_seed};
 pub(crate) use seam::{
     Access, BLOCK, Backend, DirEntry, DirLock, DurableWriter, Mapping, RawFile, Route, SECTOR,
 };
+pub(crate) use select::select;
 pub use select::{IoBackend, IoMode};
-pub(crate) use select::{Selected, select};

@@ -1,0 +1,300 @@
+//! One data directory and all its logs.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+use parking_lot::Mutex;
+
+use super::builder::EngineBuilder;
+use super::log::Log;
+use super::metrics::Metrics;
+use super::workers::Workers;
+use crate::config::{Durability, LogConfig};
+use crate::disk::{DirLock, IoBackend};
+use crate::error::{Error, Result};
+use crate::ids::{DiskId, LogId, Offset, PartitionName};
+use crate::log::{Edit, Request, Shared};
+use crate::state::{LogRecord, Loss};
+use crate::ticket::{self, Ticket};
+
+/// An open data directory. Clones share it.
+///
+/// End it with [`close`](Self::close). Dropping the last clone is merely a crash: nothing
+/// acknowledged is lost, but the next open has to recover, and the directory stays locked while
+/// any [`Records`](crate::Records) from it live.
+#[derive(Clone)]
+pub struct Engine {
+    inner: Arc<Inner>,
+}
+
+struct Inner {
+    workers: Arc<Workers>,
+    threads: Mutex<Vec<JoinHandle<()>>>,
+    lock: Arc<dyn DirLock>,
+    disk_id: DiskId,
+    backend: IoBackend,
+    rng: Mutex<fastrand::Rng>,
+    closed: Mutex<Option<Result<()>>>,
+}
+
+/// Describes a log for [`Engine::create_log`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct NewLog {
+    name: PartitionName,
+    id: Option<LogId>,
+    config: LogConfig,
+    replicated: bool,
+    loss: Option<Loss>,
+}
+
+impl NewLog {
+    /// An empty log with a random id and default settings.
+    pub fn new(name: PartitionName) -> Self {
+        Self {
+            name,
+            id: None,
+            config: LogConfig::default(),
+            replicated: false,
+            loss: None,
+        }
+    }
+
+    /// Sets the id, as all replicas of a log have the same.
+    pub fn id(mut self, id: LogId) -> Self {
+        self.id = Some(id);
+        self
+    }
+
+    /// Sets its settings.
+    pub fn config(mut self, config: LogConfig) -> Self {
+        self.config = config;
+        self
+    }
+
+    /// Leaves the high watermark to [`Log::raise_high_watermark`]. Otherwise it follows the
+    /// durable end.
+    pub fn replicated(mut self) -> Self {
+        self.replicated = true;
+        self
+    }
+
+    /// Creates it with a [loss note](Log::note_loss), as it stands in for a log that is gone.
+    pub fn loss(mut self, loss: Loss) -> Self {
+        self.loss = Some(loss);
+        self
+    }
+}
+
+impl From<PartitionName> for NewLog {
+    fn from(name: PartitionName) -> Self {
+        Self::new(name)
+    }
+}
+
+impl Engine {
+    /// Starts to open the data directory `dir`.
+    pub fn builder(dir: impl Into<PathBuf>) -> EngineBuilder {
+        EngineBuilder::new(dir.into())
+    }
+
+    pub(super) fn new(
+        workers: Arc<Workers>,
+        lock: Arc<dyn DirLock>,
+        disk_id: DiskId,
+        backend: IoBackend,
+        rng: fastrand::Rng,
+    ) -> Self {
+        let (threads, closed) = Default::default();
+        let inner = Inner {
+            workers,
+            threads,
+            lock,
+            disk_id,
+            backend,
+            rng: rng.into(),
+            closed,
+        };
+        Self {
+            inner: Arc::new(inner),
+        }
+    }
+
+    pub(super) fn start_threads(&self) -> Result<()> {
+        self.inner.workers.spawn(&mut self.inner.threads.lock())
+    }
+
+    fn shared(&self) -> &Shared {
+        &self.inner.workers.shared
+    }
+
+    /// The data directory.
+    pub fn dir(&self) -> &Path {
+        &self.shared().root
+    }
+
+    /// Tells this directory from a wiped or replaced one.
+    pub fn disk_id(&self) -> DiskId {
+        self.inner.disk_id
+    }
+
+    /// The mode that it was opened in.
+    pub fn durability(&self) -> Durability {
+        self.shared().settings.durability
+    }
+
+    /// What carries its journal writes and syncs.
+    pub fn io_backend(&self) -> IoBackend {
+        self.inner.backend
+    }
+
+    /// Its counters at this moment.
+    pub fn metrics(&self) -> Metrics {
+        Metrics::of(self.shared())
+    }
+
+    /// All its logs, offline ones too, by name.
+    pub fn logs(&self) -> Vec<Log> {
+        let cores = self.shared().all_logs().into_iter();
+        cores
+            .map(|core| Log::new(&self.inner.workers, core))
+            .collect()
+    }
+
+    /// The log of this name.
+    pub fn log(&self, name: &PartitionName) -> Option<Log> {
+        let core = self.shared().logs.read().get(name).cloned();
+        core.map(|core| Log::new(&self.inner.workers, core))
+    }
+
+    /// Creates a log, durably. Creations whose tickets are open together share their syncs.
+    pub fn create_log(&self, new: impl Into<NewLog>) -> Ticket<Log> {
+        let NewLog {
+            name,
+            id,
+            config,
+            replicated,
+            loss,
+        } = new.into();
+        if let Err(error) = config.check() {
+            return Ticket::ready(Err(error));
+        }
+        let id = id.unwrap_or_else(|| LogId::new(self.inner.rng.lock().u128(..)));
+        let record = LogRecord {
+            replicated,
+            loss,
+            ..LogRecord::empty(id, name, config, Offset::ZERO)
+        };
+        let (promise, ticket) = ticket::pair();
+        let workers = Arc::clone(&self.inner.workers);
+        let reply =
+            move |core: Result<_>| promise.resolve(core.map(|core| Log::new(&workers, core)));
+        self.shared().request(Request::Create {
+            record: record.into(),
+            reply: Box::new(reply),
+        });
+        ticket
+    }
+
+    /// Deletes a log and its files, durably, whatever its health. What was read stays valid.
+    pub fn delete_log(&self, log: &Log) -> Ticket<()> {
+        log.request(Edit::Delete)
+    }
+
+    /// Finishes what was accepted, syncs everything in either mode, and unlocks the directory.
+    /// Blocks meanwhile. After an error nothing acknowledged is lost, and the next open recovers.
+    pub fn close(&self) -> Result<()> {
+        let Inner {
+            workers,
+            lock,
+            closed,
+            ..
+        } = &*self.inner;
+        let close = || {
+            self.inner.join_threads();
+            workers.drain_committer();
+            let upkeep = &mut *workers.upkeep.lock();
+            upkeep
+                .as_mut()
+                .map_or(Err(Error::Closed), |upkeep| upkeep.close(&workers.shared))
+        };
+        let mut closed = closed.lock();
+        let result = closed.get_or_insert_with(close).clone();
+        self.inner.stop();
+        // After a failure, the next recovery may cut bytes that a reader still has mapped.
+        if result.is_ok() {
+            lock.release();
+        }
+        result
+    }
+}
+
+#[cfg(feature = "sim")]
+impl Engine {
+    /// Takes one step of a journal round in a simulated engine. Returns whether there was one.
+    pub fn step_commit(&self) -> bool {
+        let mut committer = self.inner.workers.committer.lock();
+        committer
+            .as_mut()
+            .is_some_and(|committer| committer.step(self.shared(), crate::disk::Route::Ring))
+    }
+
+    /// Takes one step of a direct sync, a request or a checkpoint in a simulated engine, at the
+    /// time `now`. Returns whether there was one.
+    pub fn step_upkeep(&self, now: std::time::Duration) -> bool {
+        let mut upkeep = self.inner.workers.upkeep.try_lock();
+        let upkeep = upkeep.as_mut().and_then(|upkeep| upkeep.as_mut());
+        upkeep.is_some_and(|upkeep| upkeep.step(self.shared(), now))
+    }
+}
+
+impl Inner {
+    fn join_threads(&self) {
+        let shared = &self.workers.shared;
+        shared.begin_closing();
+        shared.agenda.committer.ring();
+        shared.agenda.upkeep.ring();
+        for thread in std::mem::take(&mut *self.threads.lock()) {
+            if thread.join().is_err() {
+                shared.stop(Error::Closed);
+            }
+        }
+    }
+
+    /// Answers everyone who waits and closes every file, with no more writes.
+    fn stop(&self) {
+        let Workers {
+            shared,
+            committer,
+            upkeep,
+        } = &*self.workers;
+        shared.stop(Error::Closed);
+        self.join_threads();
+        committer.lock().take();
+        if let Some(mut upkeep) = upkeep.lock().take() {
+            upkeep.abandon(shared);
+        }
+        // Once this returns, another engine may own the files.
+        for log in shared.all_logs() {
+            drop(log.files_stay.write());
+            drop(log.writer.lock());
+        }
+        shared.files.clear();
+    }
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+impl fmt::Debug for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Engine")
+            .field("dir", &self.dir())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,268 @@
+//! One partition's log.
+
+use std::fmt;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+
+use bytes::Bytes;
+
+use super::submit::{Submit, TrySubmitError};
+use super::workers::Workers;
+use crate::config::{LogConfig, within};
+use crate::epochs::Epochs;
+use crate::error::{Error, Result};
+use crate::ids::{Epoch, LogId, Offset, PartitionName};
+use crate::log::{
+    Appended, Bounds, Edit, Health, LogCore, Records, Request, Rouse, Shared, Visibility,
+};
+use crate::record::Batch;
+use crate::state::Loss;
+use crate::ticket::{self, Ticket};
+
+/// One partition's log. Clones share it.
+///
+/// An append may reserve space and write to the page cache on the caller's thread, and a read
+/// may wait for the disk. Whatever needs a sync returns a [`Ticket`].
+#[derive(Clone)]
+pub struct Log {
+    workers: Arc<Workers>,
+    core: Arc<LogCore>,
+}
+
+/// What it is, and where it stands.
+impl Log {
+    pub(super) fn new(workers: &Arc<Workers>, core: Arc<LogCore>) -> Self {
+        Self {
+            workers: Arc::clone(workers),
+            core,
+        }
+    }
+
+    fn shared(&self) -> &Shared {
+        &self.workers.shared
+    }
+
+    /// Its topic and partition index.
+    pub fn name(&self) -> &PartitionName {
+        &self.core.name
+    }
+
+    /// Tells it from any other log that has had its name.
+    pub fn id(&self) -> LogId {
+        self.core.id
+    }
+
+    /// Its settings.
+    pub fn config(&self) -> LogConfig {
+        self.core.state().record.config
+    }
+
+    /// Its offsets at this moment.
+    pub fn bounds(&self) -> Bounds {
+        self.core.state().bounds()
+    }
+
+    /// What is known to be wrong with it.
+    pub fn health(&self) -> Health {
+        self.core.state().health()
+    }
+
+    /// Its epoch cache at this moment.
+    pub fn epochs(&self) -> Epochs {
+        self.core.state().record.outline.epochs.clone()
+    }
+
+    /// The epoch of its last batch; `None` if it holds no batch.
+    pub fn last_epoch(&self) -> Option<Epoch> {
+        let outline = &self.core.state().record.outline;
+        outline.last_epoch.filter(|_| !outline.is_empty())
+    }
+
+    /// The greatest known epoch up to `epoch`, and where it ends. See [`Epochs::end_of`].
+    pub fn end_of_epoch(&self, epoch: Epoch) -> Option<(Epoch, Offset)> {
+        let outline = &self.core.state().record.outline;
+        outline.epochs.end_of(epoch, outline.end)
+    }
+}
+
+/// Appending and reading.
+impl Log {
+    /// Waits for room and gives the batch its offsets. The ticket resolves once it is durable.
+    /// Batches submitted before an earlier ticket resolves share its sync, or the next.
+    ///
+    /// The batch is not copied: the log holds its buffer until it has been written.
+    pub fn submit(&self, batch: Batch) -> Submit<'_> {
+        Submit { log: self, batch }
+    }
+
+    /// Like [`submit`](Self::submit), but hands the batch back rather than wait for room.
+    pub fn try_submit(&self, batch: Batch) -> Result<Ticket<Appended>, TrySubmitError> {
+        self.submit_now(&batch).map_err(|error| match error {
+            Error::Busy => TrySubmitError::Busy(batch),
+            error => TrySubmitError::Refused(error),
+        })
+    }
+
+    /// Appends a batch and blocks until it is durable. This is the quickest way for a lone
+    /// writer, whose own thread then does the journal write.
+    pub fn append(&self, batch: Batch) -> Result<Appended> {
+        let (promise, ticket) = ticket::pair();
+        match self
+            .core
+            .append(self.shared(), &batch, Some(promise), Rouse::Nobody)
+        {
+            Err(Error::Busy) => self.submit(batch).blocking()?.blocking(),
+            placed => {
+                placed?;
+                self.workers.commit_here();
+                ticket.blocking()
+            }
+        }
+    }
+
+    pub(super) fn submit_now(&self, batch: &Batch) -> Result<Ticket<Appended>> {
+        let (promise, ticket) = ticket::pair();
+        self.core
+            .append(self.shared(), batch, Some(promise), Rouse::Committer)
+            .map(|_| ticket)
+    }
+
+    /// Reads whole committed batches, from the one that holds `from` or the next after a gap.
+    ///
+    /// It returns as many as fit `max_bytes` and lie in one segment, and at least one. From the
+    /// high watermark to the log's end there is nothing to read, and no error. Each batch is
+    /// checked before it is served.
+    pub fn read(&self, from: Offset, max_bytes: usize) -> Result<Records> {
+        self.core
+            .read(self.shared(), from, max_bytes, Visibility::Committed)
+    }
+
+    /// Like [`read`](Self::read), up to the log's end. What it returns may be lost or cut yet.
+    pub fn read_uncommitted(&self, from: Offset, max_bytes: usize) -> Result<Records> {
+        self.core
+            .read(self.shared(), from, max_bytes, Visibility::Everything)
+    }
+}
+
+/// Changes that are durable when their tickets resolve. They take effect in the order asked.
+impl Log {
+    /// Syncs the segments, in either durability mode, and records the high watermark.
+    pub fn flush(&self) -> Ticket<()> {
+        self.request(Edit::Flush)
+    }
+
+    /// Drops the batch that holds `offset` and all after it, and the epochs that start from the
+    /// new end on. The high watermark comes down with the end. Appends wait meanwhile.
+    pub fn truncate_to(&self, offset: Offset) -> Ticket<()> {
+        self.request(Edit::TruncateTo(offset))
+    }
+
+    /// Empties the log and its epoch cache, and starts it again at `start`.
+    pub fn reset_to(&self, start: Offset) -> Ticket<()> {
+        match within("the log's start", start.get(), 0..=Offset::MAX.get()) {
+            Ok(()) => self.request(Edit::ResetTo(start)),
+            Err(error) => Ticket::ready(Err(error)),
+        }
+    }
+
+    /// Raises the log's start to `start`, which must not be above the high watermark, and
+    /// removes the segments that lie wholly below it.
+    pub fn delete_before(&self, start: Offset) -> Ticket<()> {
+        self.request(Edit::DeleteBefore(start))
+    }
+
+    /// Notes that acknowledged records may be missing. A note is never softened.
+    pub fn note_loss(&self, loss: Loss) -> Ticket<()> {
+        self.request(Edit::NoteLoss(loss))
+    }
+
+    /// Removes the note, once everyone who trusted this log has been told.
+    pub fn clear_loss(&self) -> Ticket<()> {
+        self.request(Edit::ClearLoss)
+    }
+
+    /// Brings a failed or damaged log back, at the price of all from its first bad batch on.
+    ///
+    /// It notes [`Loss::Worse`], checks the log (after a mere failed write, only past the mark),
+    /// and moves what it drops into `strandline.aside-*` files. The engine's direct syncs and
+    /// checkpoints wait meanwhile. If it fails, the log is offline, and it may be tried again.
+    pub fn salvage(&self) -> Ticket<()> {
+        self.request(Edit::Salvage)
+    }
+
+    /// Removes what [`salvage`](Self::salvage) moved aside.
+    pub fn discard_salvaged(&self) -> Ticket<()> {
+        self.request(Edit::DiscardSalvaged)
+    }
+
+    pub(super) fn request(&self, edit: Edit) -> Ticket<()> {
+        let (reply, ticket) = ticket::pair();
+        self.shared().request(Request::Edit {
+            log: Arc::clone(&self.core),
+            edit,
+            reply,
+        });
+        ticket
+    }
+}
+
+/// For a replicator, which follows the durable end rather than hold tickets.
+impl Log {
+    /// Notes that `epoch` starts at the log's end, which is returned. Later appends carry it.
+    pub fn begin_epoch(&self, epoch: Epoch) -> Result<Offset> {
+        self.core.begin_epoch(self.shared(), epoch)
+    }
+
+    /// Gives a producer's batch its offsets, or fails with [`Error::Busy`] for lack of room.
+    pub fn try_append(&self, batch: &Batch) -> Result<Appended> {
+        self.core
+            .append(self.shared(), batch, None, Rouse::Committer)
+    }
+
+    /// Appends a leader's batches with their offsets and epochs, which may leave gaps, and
+    /// returns the new end. `follows` must be the log's end.
+    ///
+    /// Bad batches are refused together, and [`Error::Busy`] appends nothing. If the disk is
+    /// full or fails, the first few may have been appended.
+    pub fn try_append_copied(&self, follows: Offset, batches: Bytes) -> Result<Offset> {
+        self.core.append_copied(self.shared(), follows, batches)
+    }
+
+    /// Ready when an append would not be [`Error::Busy`].
+    pub fn poll_room(&self, context: &mut Context<'_>) -> Poll<()> {
+        if self.core.is_busy(self.shared()) {
+            self.shared().budget.wait_for_room(context.waker());
+            if self.core.is_busy(self.shared()) {
+                return Poll::Pending;
+            }
+        }
+        Poll::Ready(())
+    }
+
+    /// Raises a replicated log's high watermark, at most to its end. It is checkpointed, and
+    /// comes back after a restart.
+    pub fn raise_high_watermark(&self, offset: Offset) {
+        self.core.change(self.shared(), |state| {
+            let record = &mut state.record;
+            let offset = offset.min(record.outline.end);
+            if record.replicated && offset > record.high_watermark && state.offline.is_none() {
+                (record.high_watermark, state.changed) = (offset, true);
+            }
+        });
+    }
+
+    /// Has `waker` woken whenever the durable end or the health changes, in place of any earlier
+    /// one. That may be on any thread, within any call, so waking must not call the engine.
+    pub fn watch(&self, waker: Waker) {
+        let _earlier = self.core.state().watcher.replace(waker);
+    }
+}
+
+impl fmt::Debug for Log {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Log")
+            .field("name", self.name())
+            .field("id", &self.id())
+            .finish()
+    }
+}

@@ -1,0 +1,14 @@
+//! The handles that users hold, and the threads behind them.
+
+mod builder;
+mod engine;
+mod log;
+mod metrics;
+mod submit;
+mod workers;
+
+pub use builder::EngineBuilder;
+pub use engine::{Engine, NewLog};
+pub use log::Log;
+pub use metrics::Metrics;
+pub use submit::{Submit, TrySubmitError};

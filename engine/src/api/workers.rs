@@ -1,0 +1,76 @@
+//! The two workers of an engine, and the threads that drive them.
+
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::Instant;
+
+use parking_lot::Mutex;
+
+use crate::commit::{Committer, Upkeep};
+use crate::disk::Route;
+use crate::error::{Error, Result};
+use crate::log::Shared;
+
+pub(super) struct Workers {
+    pub shared: Shared,
+    /// `None` in page-cache mode, and once the engine has stopped.
+    pub committer: Mutex<Option<Committer>>,
+    /// `None` once the engine has stopped.
+    pub upkeep: Mutex<Option<Upkeep>>,
+}
+
+impl Workers {
+    /// Starts the threads. They end once the engine begins to close.
+    pub fn spawn(self: &Arc<Self>, threads: &mut Vec<JoinHandle<()>>) -> Result<()> {
+        let mut spawn = |name: &str, run: fn(&Self)| {
+            let workers = Arc::clone(self);
+            let thread = thread::Builder::new()
+                .name(name.to_owned())
+                .spawn(move || run(&workers));
+            let thread =
+                thread.map_err(|cause| Error::io("start a thread for", &self.shared.root, cause));
+            thread.map(|thread| threads.push(thread))
+        };
+        spawn("strand-commit", Self::drive_committer)?;
+        spawn("strand-upkeep", Self::drive_upkeep)
+    }
+
+    /// Runs a round on the caller's thread, unless one is under way.
+    pub fn commit_here(&self) {
+        if let Some(Some(committer)) = self.committer.try_lock().as_deref_mut() {
+            committer.run_round(&self.shared, Route::Call);
+        }
+        if !self.shared.agenda.journal.lock().is_empty() {
+            self.shared.agenda.committer.ring();
+        }
+    }
+
+    pub fn drain_committer(&self) {
+        if let Some(committer) = &mut *self.committer.lock() {
+            while committer.step(&self.shared, Route::Ring) {}
+        }
+    }
+
+    fn drive_committer(&self) {
+        while !self.shared.is_closing() {
+            self.drain_committer();
+            self.shared.agenda.committer.wait(None);
+        }
+    }
+
+    fn drive_upkeep(&self) {
+        let (shared, opened) = (&self.shared, Instant::now());
+        let mut guard = self.upkeep.lock();
+        let Some(upkeep) = &mut *guard else { return };
+        while !shared.is_closing() {
+            let now = opened.elapsed();
+            if !upkeep.step(shared, now) {
+                let deadline = upkeep.next_deadline(shared, now);
+                shared
+                    .agenda
+                    .upkeep
+                    .wait(deadline.map(|deadline| deadline - now));
+            }
+        }
+    }
+}

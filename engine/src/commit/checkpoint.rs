@@ -1,0 +1,193 @@
+//! Moves the marks up, so that the journal can be reused and recovery stays short.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use super::flush::Flushed;
+use crate::config::Durability;
+use crate::error::Result;
+use crate::ids::Offset;
+use crate::journal::{self, Ring};
+use crate::kafka_files;
+use crate::log::{Bounds, LogCore, Shared};
+use crate::state::{EngineRecord, StateFile};
+
+/// Flushes its logs a slice at a time, so that direct syncs and requests get turns in between.
+pub(super) struct Checkpoint {
+    /// Every journal entry before this sector belongs to one of its logs, or is marked already.
+    journal_head: u64,
+    remaining: Vec<Arc<LogCore>>,
+    flushed: Vec<Arc<LogCore>>,
+}
+
+impl Checkpoint {
+    /// Takes the logs that have changed; when the engine is closing, all of them.
+    pub fn begin(shared: &Shared) -> Self {
+        let journal_head = shared.journal_head.load(SeqCst);
+        let appended = shared.counters.appended_bytes.get();
+        let next_due = appended.saturating_add(shared.settings.checkpoint_bytes);
+        shared.checkpoint_at_bytes.store(next_due, Relaxed);
+        let changed = std::mem::take(&mut *shared.agenda.changed.lock());
+        let remaining = if shared.is_closing() {
+            shared.all_logs()
+        } else {
+            changed
+        };
+        remaining.iter().for_each(|log| log.state().changed = false);
+        Self {
+            journal_head,
+            remaining,
+            flushed: Vec::new(),
+        }
+    }
+
+    pub fn next_slice(&mut self, width: usize) -> Vec<Arc<LogCore>> {
+        self.remaining
+            .split_off(self.remaining.len().saturating_sub(width))
+    }
+
+    pub fn is_flushed(&self) -> bool {
+        self.remaining.is_empty()
+    }
+
+    /// Takes a slice back from its flush, and writes the side files of its logs.
+    pub fn absorb(&mut self, shared: &Shared, slice: Vec<Flushed>) {
+        let mut online = Vec::new();
+        for (log, result) in slice {
+            if result.is_err() && log.state().offline.is_none() {
+                self.remaining.push(log);
+                continue;
+            }
+            online.extend(result.is_ok().then(|| Arc::clone(&log)));
+            self.flushed.push(log);
+        }
+        store_indexes(shared, &online, shared.is_closing());
+        publish_epochs(shared, &online);
+    }
+
+    /// Records the marks, and only then frees the journal. Returns whether it could free it.
+    pub fn finish(mut self, shared: &Shared, state_file: &mut StateFile) -> Result<bool> {
+        self.flushed.retain(|log| shared.is_enrolled(log));
+        let saved = save_entries_of_failed(shared, &state_file.engine, &self.flushed);
+        for log in &self.flushed {
+            let snapshot = log.state().snapshot();
+            state_file.stage(&snapshot);
+        }
+        match &saved {
+            Ok(()) => state_file.engine.journal_tail = self.journal_head,
+            Err(error) => {
+                tracing::error!(%error, "the journal stays full: it holds a failed log's records");
+                self.flushed
+                    .iter()
+                    .for_each(|log| log.change(shared, |state| state.changed = true));
+            }
+        }
+        state_file.commit()?;
+        shared
+            .journal_tail
+            .store(state_file.engine.journal_tail, SeqCst);
+        shared.counters.checkpoints.add(1);
+        Ok(saved.is_ok())
+    }
+}
+
+/// The live journal, as far as it has been written.
+pub(super) fn read_journal(shared: &Shared, engine: &EngineRecord) -> Result<journal::Contents> {
+    let ring = Ring::new(engine.disk_id, engine.journal_sectors);
+    let head = Some(shared.journal_head.load(SeqCst));
+    let contents = journal::read(&shared.disk, &shared.root, ring, engine.journal_tail, head)?;
+    contents
+        .damage
+        .clone()
+        .map_or(Ok(contents), |damage| Err(damage.into()))
+}
+
+/// A failed log's segments may lack what the journal acknowledged.
+fn save_entries_of_failed(
+    shared: &Shared,
+    engine: &EngineRecord,
+    logs: &[Arc<LogCore>],
+) -> Result<()> {
+    let is_at_risk = |log: &&Arc<LogCore>| {
+        let state = log.state();
+        state.offline.is_some()
+            && state.record.saved_entries.is_none()
+            && state.durable_end > state.synced.offset
+    };
+    let failed: Vec<_> = logs.iter().filter(is_at_risk).collect();
+    if failed.is_empty() || shared.settings.durability != Durability::Fsync {
+        return Ok(());
+    }
+    let mut contents = read_journal(shared, engine)?;
+    for log in failed {
+        let generation = log.state().record.generation;
+        let entries = contents.entries.remove(&generation).unwrap_or_default();
+        let saved = journal::save(&shared.disk, &shared.root, &entries)?;
+        log.state().record.saved_entries = saved;
+    }
+    Ok(())
+}
+
+/// A failure costs only a rebuild, since the state has each index's checksum.
+pub(super) fn store_indexes(shared: &Shared, logs: &[Arc<LogCore>], all: bool) {
+    let due = logs.iter().flat_map(|log| {
+        log.indexes_due(all)
+            .into_iter()
+            .map(move |base| (log, base))
+    });
+    let results = shared
+        .disk
+        .sync_each(due.map(|(log, base)| log.store_index(shared, base)));
+    if let Some(error) = results.into_iter().find_map(Result::err) {
+        tracing::warn!(%error, "an index was not stored");
+    }
+}
+
+fn publish_epochs(shared: &Shared, logs: &[Arc<LogCore>]) {
+    let stale = logs.iter().filter_map(|log| {
+        let state = log.state();
+        let epochs = &state.record.outline.epochs;
+        (state.published_epochs.as_ref() != Some(epochs)).then(|| (log, epochs.clone()))
+    });
+    let stale: Vec<_> = stale.collect();
+    let files = stale.iter().map(|(log, epochs)| {
+        (
+            log.dir.join(kafka_files::LEADER_EPOCHS),
+            kafka_files::format_epochs(epochs),
+        )
+    });
+    if publish(shared, files.collect()) {
+        stale
+            .into_iter()
+            .for_each(|(log, epochs)| log.state().published_epochs = Some(epochs));
+    }
+}
+
+/// Writes Kafka's three checkpoints of offsets.
+pub(super) fn publish_offsets(shared: &Shared) {
+    let logs = shared.all_logs();
+    let offsets: Vec<(Bounds, Offset)> = (logs.iter().map(|log| log.state()))
+        .map(|state| (state.bounds(), state.synced.offset))
+        .collect();
+    let file = |name, pick: fn(Bounds, Offset) -> Offset| {
+        let picked = offsets.iter().map(|&(bounds, synced)| pick(bounds, synced));
+        let entries = logs.iter().map(|log| &log.name).zip(picked);
+        (shared.root.join(name), kafka_files::format_offsets(entries))
+    };
+    let files = vec![
+        file(kafka_files::HIGH_WATERMARKS, |bounds, synced| {
+            bounds.high_watermark.min(synced)
+        }),
+        file(kafka_files::RECOVERY_POINTS, |_, synced| synced),
+        file(kafka_files::LOG_STARTS, |bounds, _| bounds.start),
+    ];
+    publish(shared, files);
+}
+
+/// Nothing of ours rests on Kafka's files, so a full disk need not stop a checkpoint.
+fn publish(shared: &Shared, files: Vec<(std::path::PathBuf, String)>) -> bool {
+    let published = kafka_files::publish(&shared.disk, files);
+    published
+        .inspect_err(|error| tracing::warn!(%error, "Kafka's checkpoints are stale"))
+        .is_ok()
+}

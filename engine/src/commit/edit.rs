@@ -1,0 +1,253 @@
+//! What each edit records in the state, and what it then does to the files.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::checkpoint::read_journal;
+use crate::config::Durability;
+use crate::disk::Access;
+use crate::error::{Error, Result};
+use crate::ids::Offset;
+use crate::journal;
+use crate::log::{Edit, LogCore, Shared, Writer};
+use crate::recovery::{self, Scope, Shorten};
+use crate::segment::log_path;
+use crate::state::{LogRecord, Loss, StateFile};
+
+/// What remains to be done once an edit is recorded.
+pub(super) enum Sequel {
+    Nothing,
+    /// Segments below the start are to be removed.
+    RemoveHead(Vec<Offset>),
+    /// The files are to be cut to this record.
+    Cut {
+        record: Box<LogRecord>,
+        heals: bool,
+    },
+    RemoveLog,
+}
+
+/// Whether the edit starts from a log that is synced to its end.
+pub(super) fn needs_flush(edit: Edit) -> bool {
+    use Edit::{DeleteBefore, Flush, ResetTo, Salvage, TruncateTo};
+    matches!(
+        edit,
+        Flush | TruncateTo(_) | ResetTo(_) | DeleteBefore(_) | Salvage
+    )
+}
+
+/// Stages an edit in the state. No segment loses a byte before that is durable.
+pub(super) fn stage(
+    shared: &Shared,
+    state_file: &mut StateFile,
+    log: &Arc<LogCore>,
+    edit: Edit,
+) -> Result<Sequel> {
+    let sequel = match edit {
+        Edit::Flush => Sequel::Nothing,
+        Edit::NoteLoss(loss) => {
+            log.state().record.note_loss(loss);
+            Sequel::Nothing
+        }
+        Edit::ClearLoss => {
+            log.state().record.loss = None;
+            Sequel::Nothing
+        }
+        Edit::DiscardSalvaged => {
+            recovery::discard_set_aside(&shared.disk, &log.dir)?;
+            Sequel::Nothing
+        }
+        Edit::DeleteBefore(start) => raise_start(shared, log, start)?,
+        Edit::TruncateTo(offset) if offset >= log.state().record.outline.end => {
+            log.change(shared, |state| {
+                let outline = &mut state.record.outline;
+                outline.epochs.cut(outline.end);
+                state.changed = true;
+            });
+            Sequel::Nothing
+        }
+        Edit::TruncateTo(offset) => Sequel::Cut {
+            record: log.record_cut_at(shared, offset)?.into(),
+            heals: false,
+        },
+        Edit::ResetTo(start) => {
+            let mut record = log.state().record.clone();
+            record.reset(start);
+            Sequel::Cut {
+                record: record.into(),
+                heals: true,
+            }
+        }
+        Edit::Salvage => Sequel::Cut {
+            record: salvage(shared, state_file, log)?.into(),
+            heals: true,
+        },
+        Edit::Delete => {
+            log.change(shared, |state| {
+                state.go_offline(Error::Deleted {
+                    name: log.name.clone(),
+                })
+            });
+            state_file.stage_removal(log.id);
+            state_file.engine.doomed.push(log.name.clone());
+            return Ok(Sequel::RemoveLog);
+        }
+    };
+    if let Sequel::Cut { mut record, heals } = sequel {
+        (record.generation, record.cutting) = (state_file.engine.next_generation(), true);
+        state_file.stage(&record);
+        return Ok(Sequel::Cut { record, heals });
+    }
+    let snapshot = log.state().snapshot();
+    state_file.stage(&snapshot);
+    Ok(sequel)
+}
+
+fn raise_start(shared: &Shared, log: &Arc<LogCore>, start: Offset) -> Result<Sequel> {
+    let _no_readers = log.files_stay.write();
+    log.change(shared, |state| {
+        let (bounds, synced) = (state.bounds(), state.synced);
+        let end = bounds.high_watermark.min(synced.offset);
+        if start > end {
+            return Err(Error::OutOfRange {
+                offset: start,
+                start: bounds.start,
+                end,
+            });
+        }
+        if start <= bounds.start {
+            return Ok(Sequel::Nothing);
+        }
+        state.changed = true;
+        Ok(Sequel::RemoveHead(
+            state.record.raise_start(start, synced.segment),
+        ))
+    })
+}
+
+fn salvage(shared: &Shared, state_file: &mut StateFile, log: &Arc<LogCore>) -> Result<LogRecord> {
+    let (record, scope) = log.change(shared, |state| {
+        let has_failed = state.offline.is_some() && state.damage.is_none();
+        state.record.note_loss(Loss::Worse);
+        state.go_offline(Error::Salvaging {
+            name: log.name.clone(),
+        });
+        let was_begun = matches!(state.offline, Some(Error::Salvaging { .. }));
+        (
+            state.snapshot(),
+            if has_failed && !was_begun {
+                Scope::PastMark
+            } else {
+                Scope::WholeLog
+            },
+        )
+    });
+    // An append that began before the log went offline may still be writing.
+    drop(log.writer.lock());
+    state_file.stage(&record);
+    state_file
+        .commit()
+        .inspect_err(|error| shared.stop(error.clone()))?;
+
+    let entries = match record.saved_entries {
+        Some(crc) => {
+            match journal::load_saved(&shared.disk, &shared.root, record.generation, crc) {
+                Err(Error::Damaged(_)) => Some(Vec::new()),
+                loaded => Some(loaded?),
+            }
+        }
+        None if shared.settings.durability == Durability::Fsync => {
+            let mut contents = read_journal(shared, &state_file.engine)?;
+            Some(
+                contents
+                    .entries
+                    .remove(&record.generation)
+                    .unwrap_or_default(),
+            )
+        }
+        None => None,
+    };
+    recovery::salvage(&shared.disk, &log.dir, record, entries.as_deref(), scope)
+}
+
+impl Sequel {
+    /// Changes the files, now that the edit is durable. Returns those to sync.
+    pub fn carry_out(&self, shared: &Shared, log: &Arc<LogCore>) -> Result<Vec<(PathBuf, Access)>> {
+        match self {
+            Self::Nothing => Ok(Vec::new()),
+            Self::RemoveHead(bases) => {
+                let generation = log.state().record.generation;
+                bases
+                    .iter()
+                    .for_each(|&base| shared.files.forget(log.segment(generation, base)));
+                let first_base = log.state().record.first_base();
+                recovery::remove_below(&shared.disk, &log.dir, first_base).map(|()| Vec::new())
+            }
+            Self::Cut { record, heals } => {
+                cut(shared, log, LogRecord::clone(record), *heals)?;
+                let active = log_path(&log.dir, record.active.base);
+                let dirs =
+                    [log.dir.clone(), shared.root.clone()].map(|dir| (dir, Access::Directory));
+                Ok([(active, Access::Read)].into_iter().chain(dirs).collect())
+            }
+            Self::RemoveLog => {
+                shared.logs.write().remove(&log.name);
+                let _no_readers = log.files_stay.write();
+                let _no_writers = log.writer.lock();
+                forget_files(shared, log);
+                recovery::remove_log_dir(&shared.disk, &log.dir)?;
+                Ok(vec![(shared.root.clone(), Access::Directory)])
+            }
+        }
+    }
+
+    /// Stages the end of the edit, once its files are synced. Returns whether it staged any.
+    pub fn conclude(&self, state_file: &mut StateFile, log: &LogCore) -> bool {
+        match self {
+            Self::Nothing | Self::RemoveHead(_) => return false,
+            Self::Cut { .. } => {
+                let mut state = log.state();
+                state.record.cutting = false;
+                state_file.stage(&state.snapshot());
+            }
+            Self::RemoveLog => state_file.engine.doomed.retain(|name| *name != log.name),
+        }
+        true
+    }
+}
+
+fn cut(shared: &Shared, log: &Arc<LogCore>, mut record: LogRecord, heals: bool) -> Result<()> {
+    let _no_readers = log.files_stay.write();
+    let mut writer = log.writer.lock();
+    *writer = Writer::default();
+    forget_files(shared, log);
+    let (start, end) = (record.outline.start, record.outline.end);
+    let shorten = log.change(shared, |state| {
+        // The high watermark may have risen since the record was made.
+        let exposed = state.record.high_watermark;
+        record.high_watermark = exposed.clamp(start, end);
+        let damage = state
+            .damage
+            .take()
+            .filter(|damage| !heals && record.holds(&log.dir, damage));
+        state.restart(record.clone());
+        state.damage = damage;
+        // The engine may have stopped meanwhile, on another thread.
+        state.offline = shared.stopped().cloned();
+        if end < exposed {
+            Shorten::ByCopy
+        } else {
+            Shorten::InPlace
+        }
+    });
+    recovery::trim(&shared.disk, &log.dir, &record, shorten)
+}
+
+fn forget_files(shared: &Shared, log: &LogCore) {
+    let record = log.state().record.clone();
+    for segment in record.segments() {
+        shared
+            .files
+            .forget(log.segment(record.generation, segment.base));
+    }
+}

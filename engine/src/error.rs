@@ -1,0 +1,229 @@
+//! What can go wrong, with the facts in fields.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::ids::{Epoch, InvalidName, LogId, Offset, PartitionName};
+use crate::record::BatchError;
+
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why an operation failed. A write is certainly absent unless [`Error::may_be_present`].
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message says what its fields are")]
+pub enum Error {
+    #[error("the log is busy: too much is queued, or a cut is under way")]
+    Busy,
+    #[error("the engine is closed")]
+    Closed,
+    #[error("{name} has been deleted")]
+    Deleted { name: PartitionName },
+    #[error("{} already exists", path.display())]
+    Exists { path: PathBuf },
+    #[error("another log already has the id {id}")]
+    IdInUse { id: LogId },
+    #[error("{name} is being salvaged, or that has failed")]
+    Salvaging { name: PartitionName },
+    #[error("this engine already has its limit of {limit} logs")]
+    TooManyLogs { limit: usize },
+    #[error(transparent)]
+    Name(#[from] InvalidName),
+    #[error("{name} is {value}, but must be from {min} to {max}")]
+    Setting {
+        name: &'static str,
+        value: u64,
+        min: u64,
+        max: u64,
+    },
+    #[error(transparent)]
+    Batch(#[from] BatchError),
+    #[error("the batch has {size} bytes, more than the limit of {limit}")]
+    BatchTooLarge { size: usize, limit: u32 },
+    #[error("the batch has {size} bytes, more than a whole segment of {limit}")]
+    BatchExceedsSegment { size: usize, limit: u32 },
+    #[error("offset {offset} is outside the range {start} to {end}")]
+    OutOfRange {
+        offset: Offset,
+        start: Offset,
+        end: Offset,
+    },
+    #[error("batches placed at offset {offset} do not follow the log, which ends at {end}")]
+    OutOfOrder { offset: Offset, end: Offset },
+    #[error("epoch {} is older than the log's epoch {latest}", or_none(*epoch))]
+    StaleEpoch { epoch: Option<Epoch>, latest: Epoch },
+    #[error("the log has reached the greatest offset, {}", Offset::MAX)]
+    OffsetsExhausted,
+    #[error("no space left for {}", path.display())]
+    NoSpace { path: PathBuf },
+    #[error("cannot {action} {}: {cause}", path.display())]
+    Io {
+        action: &'static str,
+        path: PathBuf,
+        cause: Arc<io::Error>,
+    },
+    #[error(transparent)]
+    Damaged(#[from] Damage),
+    #[error("{} is in use by another engine or by Kafka", dir.display())]
+    InUse { dir: PathBuf },
+    #[error("{} has format version {found}; this release reads up to {supported}", path.display())]
+    NewerFormat {
+        path: PathBuf,
+        found: u32,
+        supported: u32,
+    },
+    #[error(
+        "{} has a message in Kafka's old format (magic {magic}) at byte {position}; \
+         only record batch v2 is supported, and nothing was changed",
+        path.display()
+    )]
+    LegacyFormat {
+        path: PathBuf,
+        position: u64,
+        magic: u8,
+    },
+    #[error("the write may or may not have been stored: {cause}")]
+    Unconfirmed { cause: Arc<Error> },
+}
+
+fn or_none(epoch: Option<Epoch>) -> String {
+    epoch.map_or_else(|| "none".to_owned(), |epoch| epoch.to_string())
+}
+
+impl Error {
+    /// Whether the write may be in the log despite this error.
+    pub fn may_be_present(&self) -> bool {
+        matches!(self, Self::Unconfirmed { .. })
+    }
+
+    /// The error code that a Kafka client expects for this failure.
+    pub fn kafka_code(&self) -> i16 {
+        match self {
+            Self::OutOfRange { .. } => 1,
+            Self::Deleted { .. } => 3,
+            Self::Busy => 7,
+            Self::BatchTooLarge { .. } => 10,
+            Self::Name(_) => 17,
+            Self::BatchExceedsSegment { .. } => 18,
+            Self::Exists { .. } | Self::IdInUse { .. } => 36,
+            Self::Setting { .. } => 40,
+            Self::TooManyLogs { .. } => 44,
+            Self::StaleEpoch { .. } => 74,
+            Self::OutOfOrder { .. } | Self::OffsetsExhausted => 87,
+            Self::Batch(error) => error.kafka_code(),
+            Self::Closed
+            | Self::Salvaging { .. }
+            | Self::NoSpace { .. }
+            | Self::Io { .. }
+            | Self::Damaged(_)
+            | Self::InUse { .. }
+            | Self::NewerFormat { .. }
+            | Self::LegacyFormat { .. }
+            | Self::Unconfirmed { .. } => 56,
+        }
+    }
+
+    /// Whether a Kafka client would try again, here or at another replica.
+    pub fn is_retriable(&self) -> bool {
+        matches!(self.kafka_code(), 2 | 3 | 7 | 56 | 74)
+    }
+
+    pub(crate) fn io(action: &'static str, path: &Path, cause: io::Error) -> Self {
+        let path = path.to_owned();
+        match cause.kind() {
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Self::NoSpace { path },
+            _ => Self::Io {
+                action,
+                path,
+                cause: Arc::new(cause),
+            },
+        }
+    }
+
+    pub(crate) fn unconfirmed(self) -> Self {
+        Self::Unconfirmed {
+            cause: Arc::new(self),
+        }
+    }
+
+    /// The failure itself, without any doubt about the outcome.
+    pub(crate) fn cause(&self) -> &Self {
+        match self {
+            Self::Unconfirmed { cause } => cause,
+            error => error,
+        }
+    }
+
+    /// Takes damage for an answer, and any other error for a failure.
+    pub(crate) fn damage_in(result: Result<()>) -> Result<Option<Damage>> {
+        match result {
+            Ok(()) => Ok(None),
+            Err(Self::Damaged(damage)) => Ok(Some(damage)),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub(crate) fn is_io(&self, kind: io::ErrorKind) -> bool {
+        matches!(self, Self::Io { cause, .. } if cause.kind() == kind)
+    }
+
+    /// A file could not be opened for now. That says nothing about its contents.
+    pub(crate) fn is_out_of_descriptors(&self) -> bool {
+        let Self::Io { cause, .. } = self else {
+            return false;
+        };
+        matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
+    }
+}
+
+/// Bad or missing bytes in data that had been synced.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{} is damaged at byte {position}: {flaw}", path.display())]
+#[non_exhaustive]
+pub struct Damage {
+    /// The damaged file.
+    pub path: PathBuf,
+    /// Where the bad batch, sector or missing part starts.
+    pub position: u64,
+    /// What is wrong there.
+    pub flaw: Flaw,
+}
+
+impl Damage {
+    pub(crate) fn new(path: &Path, position: impl Into<u64>, flaw: Flaw) -> Self {
+        Self {
+            path: path.to_owned(),
+            position: position.into(),
+            flaw,
+        }
+    }
+}
+
+/// What is wrong with stored bytes.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message says what its fields are")]
+pub enum Flaw {
+    #[error("the file is missing or ends too early")]
+    Missing,
+    #[error(transparent)]
+    Batch(BatchError),
+    #[error("a batch claims {size} bytes, more than any batch may have")]
+    Oversized { size: usize },
+    #[error("found offset {found} where {expected} belongs")]
+    Offset { expected: Offset, found: Offset },
+    #[error("found epoch {} where {} belongs", or_none(*found), or_none(*expected))]
+    Epoch {
+        expected: Option<Epoch>,
+        found: Option<Epoch>,
+    },
+    #[error("a bad batch lay here when the directory was adopted")]
+    BadWhenAdopted,
+    #[error("the checksum does not match")]
+    Checksum,
+    #[error("a write that had completed is not there")]
+    LostWrite,
+    #[error("both copies of the engine's state were lost, so no log can be vouched for")]
+    StateLost,
+}

@@ -1,0 +1,147 @@
+//! The work that logs leave for the committer and for upkeep.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex};
+
+use super::core::LogCore;
+use crate::error::{Error, Result};
+use crate::ids::{Offset, PartitionName};
+use crate::state::{LogRecord, Loss};
+use crate::ticket::Promise;
+
+/// Room for several requests to each log of a full engine.
+const REQUESTS_MAX: usize = 1 << 20;
+
+/// A change to a log that has to be recorded in the state.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Edit {
+    Flush,
+    TruncateTo(Offset),
+    ResetTo(Offset),
+    DeleteBefore(Offset),
+    NoteLoss(Loss),
+    ClearLoss,
+    Salvage,
+    DiscardSalvaged,
+    Delete,
+}
+
+impl Edit {
+    /// Whether appends must wait from the moment that it is asked for.
+    pub fn excludes_appends(self) -> bool {
+        matches!(
+            self,
+            Self::TruncateTo(_) | Self::ResetTo(_) | Self::Salvage | Self::Delete
+        )
+    }
+}
+
+type CreateReply = Box<dyn FnOnce(Result<Arc<LogCore>>) + Send>;
+
+pub(crate) enum Request {
+    Create {
+        record: Box<LogRecord>,
+        reply: CreateReply,
+    },
+    Edit {
+        log: Arc<LogCore>,
+        edit: Edit,
+        reply: Promise<()>,
+    },
+}
+
+impl Request {
+    pub fn name(&self) -> &PartitionName {
+        match self {
+            Self::Create { record, .. } => &record.name,
+            Self::Edit { log, .. } => &log.name,
+        }
+    }
+}
+
+/// Wakes one thread, now or when it next waits.
+#[derive(Default)]
+pub(crate) struct Bell {
+    rung: Mutex<bool>,
+    condvar: Condvar,
+}
+
+impl Bell {
+    pub fn ring(&self) {
+        if !std::mem::replace(&mut *self.rung.lock(), true) {
+            self.condvar.notify_one();
+        }
+    }
+
+    pub fn wait(&self, timeout: Option<Duration>) {
+        let mut rung = self.rung.lock();
+        match timeout {
+            _ if *rung => {}
+            Some(timeout) => drop(self.condvar.wait_for(&mut rung, timeout)),
+            None => self.condvar.wait(&mut rung),
+        }
+        *rung = false;
+    }
+}
+
+/// A log is in each queue at most once, and never in both `journal` and `direct`.
+#[derive(Default)]
+pub(crate) struct Agenda {
+    /// Logs with appends for the next round.
+    pub journal: Mutex<VecDeque<Arc<LogCore>>>,
+    /// Logs whose appends are to be synced in their segments.
+    pub direct: Mutex<VecDeque<Arc<LogCore>>>,
+    /// Logs that changed since a checkpoint last took them.
+    pub changed: Mutex<Vec<Arc<LogCore>>>,
+    requests: Mutex<Requests>,
+    pub committer: Bell,
+    pub upkeep: Bell,
+}
+
+#[derive(Default)]
+struct Requests {
+    queue: VecDeque<Request>,
+    refusal: Option<Error>,
+}
+
+impl Agenda {
+    /// Queues a request, or hands it back with the reason.
+    pub fn request(&self, request: Request) -> Option<(Request, Error)> {
+        let mut requests = self.requests.lock();
+        let full = (requests.queue.len() >= REQUESTS_MAX).then_some(Error::Busy);
+        if let Some(error) = requests.refusal.clone().or(full) {
+            return Some((request, error));
+        }
+        requests.queue.push_back(request);
+        self.upkeep.ring();
+        None
+    }
+
+    /// Takes the oldest requests, at most one for each name.
+    pub fn take_requests(&self, limit: usize) -> Vec<Request> {
+        let (mut requests, mut taken) = (self.requests.lock(), Vec::<Request>::new());
+        while taken.len() < limit
+            && let Some(next) = requests
+                .queue
+                .pop_front_if(|next| taken.iter().all(|other| other.name() != next.name()))
+        {
+            taken.push(next);
+        }
+        taken
+    }
+
+    pub fn refuse_new_requests(&self, reason: Error) {
+        self.requests.lock().refusal.get_or_insert(reason);
+    }
+
+    /// Empties every queue, and returns the requests that were in them.
+    pub fn clear(&self) -> VecDeque<Request> {
+        self.journal.lock().clear();
+        self.direct.lock().clear();
+        self.changed.lock().clear();
+        std::mem::take(&mut self.requests.lock().queue)
+    }
+}

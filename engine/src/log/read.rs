@@ -1,0 +1,351 @@
+//! Finds batches by offset, and checks them before they are served.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::core::LogCore;
+use super::shared::Shared;
+use super::state::{Bounds, LogState};
+use super::tail::{self, Placed};
+use crate::config::LogConfig;
+use crate::error::{Error, Flaw, Result};
+use crate::ids::Offset;
+use crate::record::{BatchHeader, Batches};
+use crate::segment::{IndexEntry, Scanner, Source, StoredIndex};
+use crate::state::{Audit, Depth, LogRecord, Outline};
+
+/// Room for the batches between an index entry and the one that is wanted.
+const SEEK_BYTES: u32 = 8 << 10;
+
+/// Whole batches from one read. The bytes never change, whatever becomes of the log.
+#[derive(Clone, Debug)]
+pub struct Records {
+    bytes: Bytes,
+    next_offset: Offset,
+    bounds: Bounds,
+}
+
+impl Records {
+    /// The batches as they are stored, and as a Kafka fetch carries them. The first may begin
+    /// before the offset that was asked for.
+    pub fn bytes(&self) -> &Bytes {
+        &self.bytes
+    }
+
+    /// The same bytes, without a copy.
+    pub fn into_bytes(self) -> Bytes {
+        self.bytes
+    }
+
+    /// Each batch in turn.
+    pub fn batches(&self) -> Batches {
+        Batches::new(self.bytes.clone())
+    }
+
+    /// Whether there was nothing to read yet.
+    pub fn is_empty(&self) -> bool {
+        self.bytes.is_empty()
+    }
+
+    /// Where the next read should start.
+    pub fn next_offset(&self) -> Offset {
+        self.next_offset
+    }
+
+    /// The log's offsets at the moment of the read.
+    pub fn bounds(&self) -> Bounds {
+        self.bounds
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Visibility {
+    Committed,
+    Everything,
+}
+
+/// What a search in one segment needs, copied out from under the lock.
+struct Search {
+    target: Offset,
+    outline: Outline,
+    config: LogConfig,
+    generation: u64,
+    segment: Offset,
+    written_len: u32,
+    stored: StoredIndex,
+    pending: Option<IndexEntry>,
+}
+
+impl Search {
+    /// `target` belongs to a batch that has been written out.
+    fn new(state: &LogState, target: Offset) -> Self {
+        let segment = state.record.segment_of(target);
+        let is_partly_written = segment.base == state.written.segment;
+        Self {
+            target,
+            outline: state.record.outline.clone(),
+            config: state.record.config,
+            generation: state.record.generation,
+            segment: segment.base,
+            written_len: if is_partly_written {
+                state.written.position
+            } else {
+                segment.len
+            },
+            stored: segment.index.stored(),
+            pending: segment
+                .index
+                .seek_pending(target.get() - segment.base.get()),
+        }
+    }
+
+    /// Steps from an index entry, or from the segment's start, to the batch with the target.
+    fn scan(
+        &self,
+        source: &Source,
+        entry: Option<IndexEntry>,
+        wanted_bytes: usize,
+    ) -> Result<(Scanner, BatchHeader)> {
+        let position = entry.map_or(0, |entry| entry.position);
+        let read_ahead = u32::try_from(wanted_bytes)
+            .unwrap_or(u32::MAX)
+            .saturating_add(SEEK_BYTES);
+        let mut scanner = Scanner::new(source.clone(), position..self.written_len, read_ahead);
+        let mut previous_end = self.segment;
+        loop {
+            let header = scanner
+                .header()?
+                .ok_or_else(|| scanner.damage(Flaw::Missing))?;
+            let placed = match entry.filter(|entry| entry.position == scanner.position()) {
+                Some(entry) => self.check_entry(entry, &header),
+                None => self.outline.check_stored(&header, previous_end),
+            };
+            placed.map_err(|flaw| scanner.damage(flaw))?;
+            if header.end_offset() > self.target {
+                return Ok((scanner, header));
+            }
+            previous_end = header.end_offset();
+            scanner.skip(&header);
+        }
+    }
+
+    fn check_entry(&self, entry: IndexEntry, header: &BatchHeader) -> Result<(), Flaw> {
+        let expected = Offset::new(self.segment.get() + u64::from(entry.last_offset));
+        let found = Offset::new(header.end_offset().get() - 1);
+        if found == expected {
+            Ok(())
+        } else {
+            Err(Flaw::Offset { expected, found })
+        }
+    }
+
+    /// The length and end offset of the sound batches that start `piece` and end by `limit`.
+    /// A flaw after the first batch is left for the read that starts there.
+    fn check(
+        &self,
+        piece: &[u8],
+        first: BatchHeader,
+        limit: Offset,
+    ) -> Result<(usize, Offset), Flaw> {
+        let check_one = |bytes: &[u8], header: &BatchHeader| {
+            header.verify(bytes).map_err(Flaw::Batch)?;
+            self.outline.check_epoch(header)
+        };
+        check_one(piece, &first)?;
+        if first.end_offset() > limit {
+            return Ok((0, self.target));
+        }
+        let (mut len, mut end) = (first.size(), first.end_offset());
+        while let Ok(header) = BatchHeader::parse(&piece[len..])
+            && header.end_offset() <= limit
+            && self.outline.check_stored(&header, end).is_ok()
+            && check_one(&piece[len..], &header).is_ok()
+        {
+            (len, end) = (len + header.size(), header.end_offset());
+        }
+        Ok((len, end))
+    }
+}
+
+impl LogCore {
+    pub fn read(
+        self: &Arc<Self>,
+        shared: &Shared,
+        from: Offset,
+        max_bytes: usize,
+        visibility: Visibility,
+    ) -> Result<Records> {
+        let _files_stay = self.files_stay.read();
+        let state = self.state();
+        state.check_online()?;
+        let bounds = state.bounds();
+        if !(bounds.start..=bounds.end).contains(&from) {
+            return Err(Error::OutOfRange {
+                offset: from,
+                start: bounds.start,
+                end: bounds.end,
+            });
+        }
+        let limit = match visibility {
+            Visibility::Committed => bounds.high_watermark,
+            Visibility::Everything => bounds.end,
+        };
+        let target = state.record.outline.skip_gap(from);
+        let (bytes, next_offset) = if target >= limit {
+            (Bytes::new(), from.max(limit))
+        } else if state.tail.covers(target) {
+            let batches = take_within(state.tail.after(target), limit, max_bytes);
+            drop(state);
+            (
+                tail::join(&batches),
+                batches.last().map_or(from, |batch| batch.end.offset),
+            )
+        } else {
+            let search = Search::new(&state, target);
+            drop(state);
+            let read = self.read_segment(shared, &search, max_bytes, limit, bounds.high_watermark);
+            read.inspect_err(|error| self.note_damage(shared, error))?
+        };
+        Ok(Records {
+            bytes,
+            next_offset,
+            bounds,
+        })
+    }
+
+    /// The record of this log without the batch that holds `offset` and all after it.
+    /// Everything has been written out, and no append is under way.
+    pub fn record_cut_at(self: &Arc<Self>, shared: &Shared, offset: Offset) -> Result<LogRecord> {
+        let state = self.state();
+        let mut record = state.record.clone();
+        let target = record.outline.skip_gap(offset.max(record.outline.start));
+        if target >= record.outline.end {
+            record.cut(target, record.active.base, record.active.len);
+            return Ok(record);
+        }
+        let search = Search::new(&state, target);
+        drop(state);
+        let found = self
+            .seek(shared, &search, 0)
+            .and_then(|(_, mut scanner, header)| {
+                // The index vouches for where a batch ends, and only its CRC for where it starts.
+                scanner
+                    .verify(&header)
+                    .map(|()| (header.base_offset(), scanner.position()))
+            });
+        let (base, position) = found.inspect_err(|error| self.note_damage(shared, error))?;
+
+        // The search may have rebuilt the index.
+        record = self.state().record.clone();
+        record.cut(base, search.segment, position);
+        let active = &mut record.active;
+        let file = shared.files.index(
+            self.segment(search.generation, active.base),
+            active.index.stored(),
+        );
+        active.index.cut(&file?.unwrap_or_default(), active.len);
+        Ok(record)
+    }
+
+    fn read_segment(
+        self: &Arc<Self>,
+        shared: &Shared,
+        search: &Search,
+        max_bytes: usize,
+        limit: Offset,
+        high_watermark: Offset,
+    ) -> Result<(Bytes, Offset)> {
+        let (source, mut scanner, first) = self.seek(shared, search, max_bytes)?;
+        let piece = scanner.piece(max_bytes.max(first.size()))?;
+        let (len, end) = search
+            .check(&piece, first, limit)
+            .map_err(|flaw| scanner.damage(flaw))?;
+        let start = u64::from(scanner.position());
+        let bytes = match source {
+            Source::Copied(_) => piece.slice(..len),
+            // A cut may take away what is not committed, so no view of that outlives the read.
+            Source::Mapped { .. } if end > high_watermark => Bytes::copy_from_slice(&piece[..len]),
+            Source::Mapped { .. } => source.fetch(start..start + len as u64)?,
+        };
+        Ok((bytes, end))
+    }
+
+    fn seek(
+        self: &Arc<Self>,
+        shared: &Shared,
+        search: &Search,
+        wanted_bytes: usize,
+    ) -> Result<(Source, Scanner, BatchHeader)> {
+        let segment = self.segment(search.generation, search.segment);
+        let source = shared.files.source(segment, search.written_len)?;
+        let relative = search.target.get() - search.segment.get();
+        let entry = match search.pending {
+            Some(entry) => Some(entry),
+            None => match shared.files.index(segment, search.stored)? {
+                Some(file) => StoredIndex::seek(&file, relative),
+                None => self.rebuild_index(shared, search, &source, relative)?,
+            },
+        };
+        let (scanner, header) = match search.scan(&source, entry, wanted_bytes) {
+            // Only the segment can convict itself.
+            Err(Error::Damaged(_)) if entry.is_some() => search.scan(&source, None, wanted_bytes),
+            found => found,
+        }?;
+        Ok((source, scanner, header))
+    }
+
+    /// Indexes the segment afresh, for the next checkpoint to store, and seeks in the result.
+    fn rebuild_index(
+        self: &Arc<Self>,
+        shared: &Shared,
+        search: &Search,
+        source: &Source,
+        relative: u64,
+    ) -> Result<Option<IndexEntry>> {
+        tracing::warn!(segment = %source.path().display(), "rebuilding a bad index");
+        let scanner = Scanner::new(source.clone(), 0..search.written_len, 1 << 20);
+        let extent = (search.segment, search.written_len);
+        let audit = Audit::of(
+            scanner,
+            extent,
+            &search.outline,
+            &search.config,
+            Depth::Headers,
+        )?;
+        let entry = audit.sound.index.seek_pending(relative);
+        let _writer = self.writer.lock();
+        self.change(shared, |state| {
+            if let Some(segment) = state.record.segment_mut(search.segment) {
+                segment.index.replace_stored(audit.sound.index);
+            }
+            state.changed = true;
+        });
+        Ok(entry)
+    }
+
+    fn note_damage(self: &Arc<Self>, shared: &Shared, error: &Error) {
+        if let Error::Damaged(damage) = error {
+            self.change(shared, |state| {
+                if state.damage.is_none() {
+                    tracing::error!(%damage, "a read found damage");
+                    (state.damage, state.has_news) = (Some(damage.clone()), true);
+                }
+            });
+        }
+    }
+}
+
+/// The first of `batches` that end by `limit`: as many as fit `max_bytes`, and at least one.
+fn take_within<'a>(
+    batches: impl Iterator<Item = &'a Placed>,
+    limit: Offset,
+    max_bytes: usize,
+) -> Vec<Placed> {
+    let mut total = 0;
+    let fits = |batch: &&Placed| {
+        total += batch.size();
+        batch.end.offset <= limit && (total <= max_bytes || total == batch.size())
+    };
+    batches.take_while(fits).cloned().collect()
+}

@@ -1,0 +1,241 @@
+//! A running log's state in memory. Nothing here does I/O.
+
+use std::collections::VecDeque;
+use std::task::Waker;
+
+use super::budget::Usage;
+use super::tail::Tail;
+use crate::config::{Durability, Settings};
+use crate::epochs::Epochs;
+use crate::error::{Damage, Error, Result};
+use crate::ids::Offset;
+use crate::state::{LogRecord, Loss, Point};
+use crate::ticket::Promise;
+
+/// How much of one log's tail is kept for followers that have not copied it yet.
+const FOLLOWER_CACHE_BYTES: usize = 8 << 20;
+
+/// A log's offsets at one moment. All ends are exclusive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Bounds {
+    /// The first offset that can be read.
+    pub start: Offset,
+    /// The end of what is committed, and so of what consumers may read.
+    pub high_watermark: Offset,
+    /// The end of what may be acknowledged: fsynced, or in page-cache mode written.
+    pub durable_end: Offset,
+    /// The log end offset: where the next append goes.
+    pub end: Offset,
+}
+
+/// Where a batch was placed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Appended {
+    /// The offset of its first record.
+    pub base_offset: Offset,
+    /// The offset just past its last record.
+    pub end_offset: Offset,
+    /// The log's start at the time.
+    pub log_start: Offset,
+}
+
+/// What is known to be wrong with a log.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Health {
+    /// The durable note that acknowledged records may be missing.
+    pub loss: Option<Loss>,
+    /// Bad or missing bytes in data that had been synced. Unless the log is also offline, a
+    /// read found them, and everything else is still served. A restart forgets that find.
+    pub damage: Option<Damage>,
+    /// Why the log takes no appends, reads or cuts. Salvaging it, or reopening the engine, may
+    /// bring it back.
+    pub offline: Option<Error>,
+}
+
+/// How a log's newest appends become durable.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Lane {
+    Journal,
+    Direct,
+}
+
+pub(crate) struct LogState {
+    /// The log up to its end, durable or not.
+    pub record: LogRecord,
+    /// The end of what is in the segment files.
+    pub written: Point,
+    /// The end of what is synced in the segment files: the next mark.
+    pub synced: Point,
+    pub durable_end: Offset,
+    /// The log's end just before the latest batch that recovery could not check by the batch
+    /// before it: one after a gap, or in a new epoch. Kafka's CRC does not cover those fields,
+    /// so such a batch counts only once the journal or the state vouches for it.
+    pub boundary: Option<Offset>,
+    pub tail: Tail,
+    pub waiters: VecDeque<(Appended, Promise<Appended>)>,
+    /// Whether a lane has this log. With one commit in flight, what is durable has no holes.
+    pub committing: bool,
+    /// Whether a write to the segments is waiting for a descriptor.
+    pub write_postponed: bool,
+    /// Whether a checkpoint has something to do here.
+    pub changed: bool,
+    /// The edits under way that exclude appends.
+    pub cuts_pending: usize,
+    pub damage: Option<Damage>,
+    pub offline: Option<Error>,
+    /// Set when there is news for the watcher.
+    pub has_news: bool,
+    pub watcher: Option<Waker>,
+    /// What Kafka's `leader-epoch-checkpoint` is known to hold.
+    pub published_epochs: Option<Epochs>,
+    /// What the budget has been told.
+    pub usage: Usage,
+}
+
+impl LogState {
+    /// A log that is synced up to its end.
+    pub fn new(mut record: LogRecord) -> Self {
+        let end = record.end();
+        if !record.replicated {
+            record.high_watermark = end.offset;
+        }
+        Self {
+            record,
+            written: end,
+            synced: end,
+            durable_end: end.offset,
+            boundary: None,
+            tail: Tail::new(end.offset),
+            waiters: VecDeque::new(),
+            committing: false,
+            write_postponed: false,
+            changed: false,
+            cuts_pending: 0,
+            damage: None,
+            offline: None,
+            has_news: false,
+            watcher: None,
+            published_epochs: None,
+            usage: Usage::default(),
+        }
+    }
+
+    /// Starts again from a cut `record`, while no append is waiting.
+    pub fn restart(&mut self, record: LogRecord) {
+        *self = Self {
+            committing: self.committing,
+            changed: true,
+            cuts_pending: self.cuts_pending,
+            has_news: true,
+            watcher: self.watcher.take(),
+            usage: self.usage,
+            ..Self::new(record)
+        };
+    }
+
+    /// The log up to the next mark.
+    pub fn snapshot(&self) -> LogRecord {
+        let mut record = self.record.clone();
+        record.rewind(self.synced);
+        record
+    }
+
+    pub fn bounds(&self) -> Bounds {
+        Bounds {
+            start: self.record.outline.start,
+            high_watermark: self.record.high_watermark,
+            durable_end: self.durable_end,
+            end: self.record.outline.end,
+        }
+    }
+
+    pub fn health(&self) -> Health {
+        Health {
+            loss: self.record.loss,
+            damage: self.damage.clone(),
+            offline: self.offline.clone(),
+        }
+    }
+
+    pub fn check_online(&self) -> Result<()> {
+        self.offline.clone().map_or(Ok(()), Err)
+    }
+
+    /// Keeps the first reason, unless the log is now gone for good.
+    pub fn go_offline(&mut self, reason: Error) {
+        if let Error::Damaged(damage) = &reason {
+            self.damage.get_or_insert_with(|| damage.clone());
+        }
+        if self.offline.is_none() || matches!(reason, Error::Deleted { .. } | Error::Closed) {
+            self.offline = Some(reason);
+            self.has_news = true;
+        }
+    }
+
+    pub fn has_unvouched_boundary(&self) -> bool {
+        self.boundary >= Some(self.durable_end)
+    }
+
+    /// Notes that all below `end` may be acknowledged.
+    pub fn credit(&mut self, end: Offset) {
+        if end > self.durable_end && self.offline.is_none() {
+            self.durable_end = end;
+            self.has_news = true;
+            if !self.record.replicated {
+                self.record.high_watermark = end;
+            }
+        }
+    }
+
+    /// The lane that should take the log now, if any.
+    pub fn lane(&self, settings: &Settings) -> Option<Lane> {
+        if self.committing || self.offline.is_some() || self.durable_end == self.record.outline.end
+        {
+            return None;
+        }
+        match settings.durability {
+            Durability::Fsync if self.usage.queued < settings.direct_sync_bytes => {
+                Some(Lane::Journal)
+            }
+            Durability::Fsync => Some(Lane::Direct),
+            Durability::PageCache => {
+                (self.write_postponed || self.has_unvouched_boundary()).then_some(Lane::Direct)
+            }
+        }
+    }
+
+    /// Lets go of the batches that nobody needs in memory, and says what is left.
+    pub fn trim_tail(&mut self, memory_is_short: bool) -> Usage {
+        let mut done = self.written.offset.min(self.durable_end);
+        if self.offline.is_some() {
+            done = self.record.outline.end;
+        } else if !memory_is_short && self.tail.bytes() <= FOLLOWER_CACHE_BYTES {
+            done = done.min(self.record.high_watermark);
+        }
+        self.tail.release(done);
+        Usage {
+            queued: self.tail.bytes_after(self.durable_end),
+            held: self.tail.bytes(),
+        }
+    }
+
+    /// Takes the waiters whose answer is known.
+    pub fn take_answers(&mut self) -> Vec<(Promise<Appended>, Result<Appended>)> {
+        let durable_end = self.durable_end;
+        let is_durable = |appended: &Appended| appended.end_offset <= durable_end;
+        let known = match self.offline {
+            Some(_) => self.waiters.len(),
+            None => self
+                .waiters
+                .partition_point(|(appended, _)| is_durable(appended)),
+        };
+        let answer = |(appended, promise)| match &self.offline {
+            Some(reason) if !is_durable(&appended) => (promise, Err(reason.clone().unconfirmed())),
+            _ => (promise, Ok(appended)),
+        };
+        self.waiters.drain(..known).map(answer).collect()
+    }
+}

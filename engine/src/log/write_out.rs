@@ -1,0 +1,106 @@
+//! Moves a log's batches and index entries from memory into its files.
+
+use std::io::IoSlice;
+use std::sync::Arc;
+
+use super::core::{LogCore, Writer};
+use super::shared::Shared;
+use super::tail::{Placed, runs};
+use crate::config::Durability;
+use crate::disk::{BLOCK, File};
+use crate::error::Result;
+use crate::ids::Offset;
+use crate::segment::index_path;
+
+/// The device is put to work once this much is written, so that the sync finds little to do.
+const WRITEBACK_BYTES: u32 = 512 << 10;
+/// An active segment's index is written a page at a time, which spares most checkpoints a sync.
+const INDEX_PAGE_ENTRIES: usize = 512;
+
+impl LogCore {
+    /// Writes out on an appender's thread. The batches have offsets by now, so a failure is
+    /// for their tickets to report.
+    pub(super) fn write_behind(self: &Arc<Self>, shared: &Shared, writer: &mut Writer) {
+        let _ = self.write_out(shared, writer);
+    }
+
+    /// Writes all that the segments lack. A lack of descriptors leaves it for later; any other
+    /// failure takes the log offline.
+    pub fn write_out(self: &Arc<Self>, shared: &Shared, writer: &mut Writer) -> Result<()> {
+        let state = self.state();
+        state.check_online()?;
+        let (generation, active) = (state.record.generation, state.record.active.base);
+        let batches: Vec<Placed> = state.tail.after(state.written.offset).cloned().collect();
+        drop(state);
+
+        let result = runs(&batches).try_for_each(|run| {
+            let (first, end) = (&run[0], run[run.len() - 1].end);
+            let file = shared.files.file(self.segment(generation, end.segment))?;
+            let mut pieces: Vec<_> = run
+                .iter()
+                .flat_map(Placed::pieces)
+                .map(IoSlice::new)
+                .collect();
+            file.write_vectored(&mut pieces, first.position().into())?;
+            if shared.settings.durability == Durability::Fsync && end.segment == active {
+                writer.start_writeback(&file, end.position);
+            }
+            self.change(shared, |state| {
+                (state.written, state.write_postponed) = (end, false)
+            });
+            Ok(())
+        });
+        result.inspect_err(|error: &crate::Error| match error.is_out_of_descriptors() {
+            true => self.change(shared, |state| state.write_postponed = true),
+            false => self.fail(shared, error),
+        })
+    }
+
+    /// The segments whose index entries are worth writing now; with `all`, any that has some.
+    pub fn indexes_due(&self, all: bool) -> Vec<Offset> {
+        let state = self.state();
+        let record = &state.record;
+        let synced = record
+            .segments()
+            .filter(|segment| segment.base <= state.synced.segment);
+        let due = synced.filter(|segment| match segment.base == record.active.base && !all {
+            true => segment.index.pending_count() >= INDEX_PAGE_ENTRIES,
+            false => segment.index.pending_count() > 0,
+        });
+        due.map(|segment| segment.base).collect()
+    }
+
+    /// Writes the index entries of what is synced of one segment. Returns the file, unsynced.
+    pub fn store_index(&self, shared: &Shared, base: Offset) -> Result<File> {
+        let _writer = self.writer.lock();
+        let (mut index, synced_len) = {
+            let state = self.state();
+            let segment = state.record.segment_of(base);
+            let is_partly_synced = base == state.synced.segment;
+            (
+                segment.index.clone(),
+                if is_partly_synced {
+                    state.synced.position
+                } else {
+                    segment.len
+                },
+            )
+        };
+        let file = index.store(&shared.disk, &index_path(&self.dir, base), synced_len)?;
+        if let Some(segment) = self.state().record.segment_mut(base) {
+            segment.index = index;
+        }
+        Ok(file)
+    }
+}
+
+impl Writer {
+    fn start_writeback(&mut self, file: &File, written: u32) {
+        // Whole pages only: the next append would have to wait for a page under writeback.
+        let end = written - written % BLOCK as u32;
+        if end.saturating_sub(self.written_back) >= WRITEBACK_BYTES {
+            file.start_writeback(self.written_back.into()..end.into());
+            self.written_back = end;
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! Builds records for partition directories that have none, by reading every byte.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use super::extend::{Witness, extend};
+use super::report::{Finding, Report};
+use crate::config::Settings;
+use crate::disk::Disk;
+use crate::epochs::Epochs;
+use crate::error::Result;
+use crate::ids::{LogId, Offset, PartitionName};
+use crate::kafka_files::{self, Checkpoint};
+use crate::segment::{Listing, log_path};
+use crate::state::{LogRecord, Loss, Outline, Quarantine};
+
+/// What Kafka's checkpoints say of a whole directory.
+pub(super) struct Adopter<'a> {
+    disk: &'a Disk,
+    settings: &'a Settings,
+    log_starts: BTreeMap<PartitionName, Offset>,
+    high_watermarks: BTreeMap<PartitionName, Offset>,
+    recovery_points: BTreeMap<PartitionName, Offset>,
+}
+
+fn believe<T: Default>(checkpoint: Checkpoint<T>, path: &Path, report: &mut Report) -> T {
+    match checkpoint {
+        Checkpoint::Read(contents) => return contents,
+        Checkpoint::Malformed => report.push(Finding::CheckpointIgnored {
+            path: path.to_owned(),
+        }),
+        Checkpoint::Missing => {}
+    }
+    T::default()
+}
+
+impl<'a> Adopter<'a> {
+    pub fn new(
+        disk: &'a Disk,
+        root: &Path,
+        settings: &'a Settings,
+        report: &mut Report,
+    ) -> Result<Self> {
+        let mut offsets = |name| {
+            let path = root.join(name);
+            kafka_files::read_offsets(disk, &path).map(|read| believe(read, &path, report))
+        };
+        Ok(Self {
+            disk,
+            settings,
+            log_starts: offsets(kafka_files::LOG_STARTS)?,
+            high_watermarks: offsets(kafka_files::HIGH_WATERMARKS)?,
+            recovery_points: offsets(kafka_files::RECOVERY_POINTS)?,
+        })
+    }
+
+    /// Reads one partition directory, and changes nothing.
+    pub fn adopt(
+        &self,
+        dir: &Path,
+        id: LogId,
+        name: PartitionName,
+        report: &mut Report,
+    ) -> Result<LogRecord> {
+        let listing = Listing::of(self.disk, dir)?;
+        let first_base = listing.logs.keys().next().copied().unwrap_or_default();
+        let mut record =
+            LogRecord::empty(id, name.clone(), self.settings.adopted_config, first_base);
+        record.replicated = self.settings.adopted_as_replicas;
+        if let Some(at) = extend(self.disk, dir, &listing, &mut record, Witness::Kafka)? {
+            let flushed = self.recovery_points.get(&name).copied().unwrap_or_default();
+            let is_last = listing.above(record.active.base).next().is_none();
+            if is_last && record.outline.end >= flushed {
+                let dropped_bytes = listing.bytes_past(&record.active);
+                report.push(Finding::TornTail {
+                    name: name.clone(),
+                    at,
+                    dropped_bytes,
+                });
+                record.note_loss(Loss::Torn);
+                record.cutting = true;
+            } else {
+                let segment = listing
+                    .logs
+                    .keys()
+                    .find(|&&base| log_path(dir, base) == at.path);
+                let segment = segment.copied().unwrap_or(record.active.base);
+                record.quarantine = Some(Quarantine::Adoption {
+                    segment,
+                    position: at.position,
+                });
+                return Ok(record);
+            }
+        }
+
+        let path = dir.join(kafka_files::LEADER_EPOCHS);
+        let mut epochs = believe(kafka_files::read_epochs(self.disk, &path)?, &path, report);
+        epochs.keep_while(|_, start| start <= record.outline.end);
+        if agrees_with_batches(&epochs, &record.outline) {
+            record.outline.epochs = epochs;
+        }
+        match self.log_starts.get(&name) {
+            Some(&start) if start > record.outline.end => {
+                record.reset(start);
+                record.cutting = true;
+            }
+            Some(&start) if start > first_base => drop(record.raise_start(start, start)),
+            _ => {}
+        }
+        let Outline { start, end, .. } = record.outline;
+        let checkpointed = self.high_watermarks.get(&name).copied().unwrap_or_default();
+        record.high_watermark = checkpointed.clamp(start, end);
+        Ok(record)
+    }
+}
+
+/// Kafka's checkpoint also knows the epochs that left no batch, but has no checksum. It is
+/// believed if it gives every batch the epoch that the batch itself has.
+fn agrees_with_batches(checkpoint: &Epochs, outline: &Outline) -> bool {
+    let changes = checkpoint.iter().chain(outline.epochs.iter());
+    changes
+        .map(|(_, start)| outline.skip_gap(start.max(outline.start)))
+        .filter(|&offset| offset < outline.end)
+        .all(|offset| checkpoint.at(offset) == outline.epochs.at(offset))
+}

@@ -1,0 +1,115 @@
+//! Judges the batches that lie past the end of a log's record.
+
+use std::path::Path;
+
+use crate::config::{BATCH_BYTES_MAX, SEGMENT_BYTES_MAX};
+use crate::disk::{Access, Disk};
+use crate::error::{Damage, Error, Flaw, Result};
+use crate::ids::Offset;
+use crate::journal::Entry;
+use crate::record::legacy_magic;
+use crate::segment::{Listing, Scanner, log_path};
+use crate::state::LogRecord;
+
+/// What can vouch for a gap or a new epoch, which a batch's CRC does not cover.
+#[derive(Clone, Copy)]
+pub(super) enum Witness<'a> {
+    /// After an unclean stop in fsync mode: the journal, as nothing else was acknowledged.
+    Journal(&'a [Entry]),
+    /// After any other stop: the batches, within a segment.
+    Batches,
+    /// In a directory that Kafka wrote: the batches and the names of the segments.
+    Kafka,
+}
+
+impl Witness<'_> {
+    fn journalled(self, segment: Offset, position: u32) -> bool {
+        let Self::Journal(entries) = self else {
+            return false;
+        };
+        let next = entries
+            .partition_point(|entry| (entry.place.segment, entry.end()) <= (segment, position));
+        let place = entries.get(next).map(|entry| entry.place);
+        place.is_some_and(|place| place.segment == segment && place.position <= position)
+    }
+}
+
+/// Adds to `record` every sound batch that follows it. Returns what stopped that, if anything
+/// is left over.
+pub(super) fn extend(
+    disk: &Disk,
+    dir: &Path,
+    listing: &Listing,
+    record: &mut LogRecord,
+    witness: Witness<'_>,
+) -> Result<Option<Damage>> {
+    let is_kafkas = matches!(witness, Witness::Kafka);
+    // An empty file of ours is a roll that came to nothing; Kafka's names the log's end.
+    let later = listing
+        .above(record.active.base)
+        .filter(|&(_, len)| is_kafkas || len > 0);
+    let walk = || {
+        extend_active(disk, dir, listing, record, witness)?;
+        for (base, _) in later {
+            let end = record.outline.end;
+            if base < end || (base > end && !is_kafkas && !witness.journalled(base, 0)) {
+                let flaw = Flaw::Offset {
+                    expected: end,
+                    found: base,
+                };
+                return Err(Damage::new(&log_path(dir, base), 0u64, flaw).into());
+            }
+            record.outline.leap_to(base);
+            record.roll(base);
+            extend_active(disk, dir, listing, record, witness)?;
+        }
+        Ok(())
+    };
+    Error::damage_in(walk())
+}
+
+fn extend_active(
+    disk: &Disk,
+    dir: &Path,
+    listing: &Listing,
+    record: &mut LogRecord,
+    witness: Witness<'_>,
+) -> Result<()> {
+    let (base, len) = (record.active.base, listing.log_len(record.active.base));
+    if len <= record.active.len.into() {
+        return Ok(());
+    }
+    let path = log_path(dir, base);
+    let mut scanner = Scanner::over(disk.open(&path, Access::Read)?, record.active.len, len);
+    loop {
+        let header = match scanner.header() {
+            Ok(Some(header)) => header,
+            Ok(None) if len > SEGMENT_BYTES_MAX.into() => {
+                return Err(scanner.damage(Flaw::Oversized { size: len as usize }));
+            }
+            Ok(None) => return Ok(()),
+            Err(error @ Error::Damaged(_)) if matches!(witness, Witness::Kafka) => {
+                let position = scanner.position().into();
+                let magic = legacy_magic(scanner.ahead(BATCH_BYTES_MAX as usize)?);
+                return Err(magic.map_or(error, |magic| Error::LegacyFormat {
+                    path,
+                    position,
+                    magic,
+                }));
+            }
+            Err(error) => return Err(error),
+        };
+        scanner.verify(&header)?;
+        let (outline, first, epoch) = (&record.outline, header.base_offset(), header.epoch());
+        let placed = match witness {
+            Witness::Journal(_) if witness.journalled(base, scanner.position()) => {
+                outline.check_rises(first, outline.last_epoch)
+            }
+            Witness::Journal(_) => outline.check_continues(first, epoch),
+            Witness::Batches | Witness::Kafka => outline.check_rises(first, epoch),
+        };
+        placed.map_err(|flaw| scanner.damage(flaw))?;
+        record.push_stored(&header);
+        scanner.skip(&header);
+    }
+}

@@ -1,0 +1,29 @@
+//! Brings a directory from whatever a crash left to a state that can be served.
+//!
+//! | Found | Meaning | Action |
+//! | --- | --- | --- |
+//! | The last journal round has an old sector | never acknowledged | drop that round |
+//! | A round with a bad sector and no old one, or a round after an incomplete one | corruption | keep the journal aside; every log is damaged |
+//! | A bad batch or a hole past the mark | torn | note the loss, then end the log there |
+//! | A segment that ends before its mark | corruption | change nothing; that log is damaged |
+//! | A cut or a deletion under way | recorded, not done | finish it |
+//! | One bad copy of the state; a short index | redundant | rebuild it |
+//! | No valid state beside other files of ours | corruption | keep them aside; every log is damaged |
+//! | No state and no other files of ours | Kafka's directory, or a new one | adopt it |
+//! | A newer format, a lock, Kafka's old message formats | not ours to touch | refuse, changing nothing |
+//! | Any other file or directory | not ours | leave it alone |
+//!
+//! Nothing is dropped before the state says so, which is why a crash in here hides no loss.
+
+mod adopt;
+mod extend;
+mod open;
+mod replay;
+mod report;
+mod salvage;
+mod trim;
+
+pub(crate) use open::{Opened, open};
+pub use report::{Finding, Report};
+pub(crate) use salvage::{Scope, salvage};
+pub(crate) use trim::{Shorten, discard_set_aside, remove_below, remove_log_dir, trim};

@@ -1,0 +1,190 @@
+//! Recovers one log that has a record: replays its journal entries, then judges its segments.
+
+use std::io::IoSlice;
+use std::path::{Path, PathBuf};
+
+use super::extend::{Witness, extend};
+use super::report::{Finding, Report};
+use crate::disk::{Access, Disk, File};
+use crate::error::{Damage, Flaw, Result};
+use crate::journal::Entry;
+use crate::segment::{Listing, Scanner, index_path, log_path};
+use crate::state::{Audit, Depth, LogRecord, Loss, Point};
+
+/// What must be synced before a recovered record is believed.
+#[derive(Default)]
+pub(super) struct Unsynced {
+    paths: Vec<(PathBuf, Access)>,
+}
+
+impl Unsynced {
+    pub fn file(&mut self, path: PathBuf) {
+        self.paths.push((path, Access::Read));
+    }
+
+    pub fn dir(&mut self, path: &Path) {
+        self.paths.push((path.to_owned(), Access::Directory));
+    }
+
+    pub fn len(&self) -> usize {
+        self.paths.len()
+    }
+
+    pub fn open<'a>(&'a self, disk: &'a Disk) -> impl Iterator<Item = Result<File>> + 'a {
+        self.paths
+            .iter()
+            .map(|(path, access)| disk.open(path, *access))
+    }
+}
+
+/// Returns the record with its mark moved up to the end of what is sound. Drops nothing: what
+/// lies past that end is left for [`trim`](super::trim), once the record is durable.
+pub(super) fn recover(
+    disk: &Disk,
+    dir: &Path,
+    mut record: LogRecord,
+    witness: Witness<'_>,
+    unsynced: &mut Unsynced,
+    report: &mut Report,
+) -> Result<(LogRecord, Listing)> {
+    let mut listing = Listing::of(disk, dir)?;
+    check_lengths(dir, &listing, &record)?;
+    let (name, mark) = (record.name.clone(), record.end());
+    if record.cutting {
+        report.push(Finding::CutFinished { name });
+    } else {
+        if let Witness::Journal(entries @ [_, ..]) = witness {
+            replay(disk, dir, mark, entries)?;
+            listing = Listing::of(disk, dir)?;
+        }
+        if let Some(at) = extend(disk, dir, &listing, &mut record, witness)? {
+            let dropped_bytes = listing.bytes_past(&record.active);
+            report.push(Finding::TornTail {
+                name,
+                at,
+                dropped_bytes,
+            });
+            record.note_loss(Loss::Torn);
+            record.cutting = true;
+        }
+        rewrite_past(disk, dir, mark, &record, unsynced)?;
+    }
+    rebuild_short_indexes(disk, dir, &listing, &mut record, report)?;
+    store_indexes(disk, dir, &mut record, unsynced);
+    Ok((record, listing))
+}
+
+/// Comes before replay, which would hide a missing piece behind a hole.
+fn check_lengths(dir: &Path, listing: &Listing, record: &LogRecord) -> Result<()> {
+    let mut lengths = record
+        .segments()
+        .map(|segment| (segment, listing.log_len(segment.base)));
+    match lengths.find(|(segment, found)| *found < segment.len.into()) {
+        Some((segment, found)) => {
+            Err(Damage::new(&log_path(dir, segment.base), found, Flaw::Missing).into())
+        }
+        None => Ok(()),
+    }
+}
+
+/// Writes what the entries hold past the mark, creating any segment that is missing.
+pub(super) fn replay(disk: &Disk, dir: &Path, mark: Point, entries: &[Entry]) -> Result<()> {
+    disk.ensure_dir(dir)?;
+    let is_marked =
+        |entry: &Entry| (entry.place.segment, entry.end()) <= (mark.segment, mark.position);
+    let adjoin =
+        |a: &Entry, b: &Entry| (a.place.segment, a.end()) == (b.place.segment, b.place.position);
+    for run in entries[entries.partition_point(is_marked)..].chunk_by(adjoin) {
+        let place = run[0].place;
+        let mut pieces: Vec<_> = run.iter().map(|entry| IoSlice::new(&entry.bytes)).collect();
+        let mut pieces = &mut pieces[..];
+        let start = if place.segment == mark.segment {
+            mark.position
+        } else {
+            0
+        };
+        let start = start.clamp(place.position, run[0].end());
+        IoSlice::advance_slices(&mut pieces, (start - place.position) as usize);
+        let file = disk.open(&log_path(dir, place.segment), Access::Create)?;
+        file.write_vectored(pieces, start.into())?;
+    }
+    Ok(())
+}
+
+/// Writes again all that is kept past the old mark. After a failed sync those pages read well
+/// and look clean, but have not reached the device, and no later sync would take them there.
+pub(super) fn rewrite_past(
+    disk: &Disk,
+    dir: &Path,
+    mark: Point,
+    record: &LogRecord,
+    unsynced: &mut Unsynced,
+) -> Result<()> {
+    for segment in record
+        .segments()
+        .filter(|segment| segment.base >= mark.segment)
+    {
+        let start = if segment.base == mark.segment {
+            mark.position
+        } else {
+            0
+        };
+        if start < segment.len {
+            let (path, range) = (
+                log_path(dir, segment.base),
+                start.into()..segment.len.into(),
+            );
+            let file = disk.open(&path, Access::Write)?;
+            file.copy_from(&file, range.clone(), start.into())?;
+            file.start_writeback(range);
+            unsynced.file(path);
+        }
+    }
+    if record.end() != mark {
+        unsynced.dir(dir);
+    }
+    Ok(())
+}
+
+/// An index of the right length but with wrong contents is found, and rebuilt, on first use.
+fn rebuild_short_indexes(
+    disk: &Disk,
+    dir: &Path,
+    listing: &Listing,
+    record: &mut LogRecord,
+    report: &mut Report,
+) -> Result<()> {
+    let (outline, config) = (record.outline.clone(), record.config);
+    for segment in record.segments_mut() {
+        if listing.index_len(segment.base) < segment.index.stored().len() {
+            let file = disk.open(&log_path(dir, segment.base), Access::Read)?;
+            let scanner = Scanner::over(file, 0, segment.len.into());
+            let extent = (segment.base, segment.len);
+            segment.index = Audit::of(scanner, extent, &outline, &config, Depth::Headers)?
+                .sound
+                .index;
+            report.push(Finding::IndexRebuilt {
+                path: index_path(dir, segment.base),
+            });
+        }
+    }
+    Ok(())
+}
+
+/// An index that cannot be written stays in memory, for a checkpoint to try again.
+pub(super) fn store_indexes(
+    disk: &Disk,
+    dir: &Path,
+    record: &mut LogRecord,
+    unsynced: &mut Unsynced,
+) {
+    for segment in record
+        .segments_mut()
+        .filter(|segment| segment.index.pending_count() > 0)
+    {
+        let path = index_path(dir, segment.base);
+        if segment.index.store(disk, &path, segment.len).is_ok() {
+            unsynced.file(path);
+        }
+    }
+}

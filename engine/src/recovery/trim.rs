@@ -1,0 +1,133 @@
+//! Makes a log's files match its durable record, by removing and shortening.
+
+use std::ffi::OsStr;
+use std::io::ErrorKind;
+use std::path::Path;
+
+use crate::disk::{Access, Disk, if_present};
+use crate::error::Result;
+use crate::ids::Offset;
+use crate::segment::{Listing, index_path, log_path};
+use crate::state::LogRecord;
+
+/// Ends in no suffix of Kafka's, which would stop a broker.
+const ASIDE_PREFIX: &str = "strandline.aside-";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Shorten {
+    InPlace,
+    /// Into a new file, because a reader may hold a view of the bytes that go.
+    ByCopy,
+}
+
+/// Whether a file named for `base` has no part in the log.
+fn is_leftover(record: &LogRecord, listing: &Listing, base: Offset, name: &OsStr) -> bool {
+    let extension = Path::new(name).extension().and_then(OsStr::to_str);
+    let is_recorded = record.segment_of(base).base == base;
+    match extension {
+        _ if base < record.first_base() => true,
+        Some("log" | "index") if is_recorded => false,
+        // Kafka's other side files would describe what is being cut.
+        _ if record.cutting && base >= record.active.base => true,
+        Some("log") => listing.log_len(base) == 0,
+        other => other == Some("tmp"),
+    }
+}
+
+/// Whether [`trim`] has anything to do.
+pub(super) fn needs_trim(record: &LogRecord, listing: &Listing) -> bool {
+    record.cutting
+        || !listing.logs.contains_key(&record.active.base)
+        || listing
+            .files
+            .iter()
+            .any(|(base, name)| is_leftover(record, listing, *base, name))
+}
+
+/// The caller syncs the active segment and the directory afterwards.
+pub(crate) fn trim(disk: &Disk, dir: &Path, record: &LogRecord, shorten: Shorten) -> Result<()> {
+    disk.ensure_dir(dir)?;
+    let listing = Listing::of(disk, dir)?;
+    for (base, name) in listing.files.iter().rev() {
+        if is_leftover(record, &listing, *base, name) {
+            disk.remove_file(&dir.join(name))?;
+        }
+    }
+    let (base, len) = (record.active.base, u64::from(record.active.len));
+    let file = disk.open(&log_path(dir, base), Access::Create)?;
+    match shorten {
+        _ if listing.log_len(base) <= len => {}
+        Shorten::InPlace => file.set_len(len)?,
+        Shorten::ByCopy => disk.replace(file.path(), |copy| copy.copy_from(&file, 0..len, 0))?,
+    }
+    let index_len = record.active.index.stored().len();
+    if listing.index_len(base) > index_len {
+        disk.open(&index_path(dir, base), Access::Write)?
+            .set_len(index_len)?;
+    }
+    Ok(())
+}
+
+/// Removes the segments below `first_base`. If a crash brings them back, recovery does the same.
+pub(crate) fn remove_below(disk: &Disk, dir: &Path, first_base: Offset) -> Result<()> {
+    let files = Listing::of(disk, dir)?.files.into_iter();
+    let mut below = files.filter(|&(base, _)| base < first_base);
+    below.try_for_each(|(_, name)| disk.remove_file(&dir.join(name)))
+}
+
+/// Keeps the bytes that `record` lacks under other names, durably.
+pub(super) fn set_aside(
+    disk: &Disk,
+    dir: &Path,
+    listing: &Listing,
+    record: &LogRecord,
+) -> Result<()> {
+    let aside = |base: Offset, position: u32| {
+        dir.join(format!(
+            "{ASIDE_PREFIX}{}-{base}-{position}",
+            record.generation
+        ))
+    };
+    let active = &record.active;
+    let rest = u64::from(active.len)..listing.log_len(active.base);
+    if !rest.is_empty() {
+        let file = disk.open(&log_path(dir, active.base), Access::Read)?;
+        disk.replace(&aside(active.base, active.len), |copy| {
+            copy.copy_from(&file, rest, 0)
+        })?;
+    }
+    // Any segment that the record lacks: the first too, if the log has had to start again.
+    for &base in listing
+        .logs
+        .keys()
+        .filter(|&&base| record.segment_of(base).base != base)
+    {
+        disk.rename(&log_path(dir, base), &aside(base, 0))?;
+    }
+    disk.sync_dir(dir)
+}
+
+pub(crate) fn discard_set_aside(disk: &Disk, dir: &Path) -> Result<()> {
+    remove_files(disk, dir, ASIDE_PREFIX)
+}
+
+/// Removes a deleted log's directory. The caller syncs its parent afterwards.
+pub(crate) fn remove_log_dir(disk: &Disk, dir: &Path) -> Result<()> {
+    remove_files(disk, dir, "")?;
+    // The removals must be durable even if the directory's is not, or does not happen.
+    if_present(disk.sync_dir(dir))?;
+    match disk.remove_dir(dir) {
+        // A directory inside it is somebody else's.
+        Err(error) if error.is_io(ErrorKind::DirectoryNotEmpty) => Ok(()),
+        result => result,
+    }
+}
+
+fn remove_files(disk: &Disk, dir: &Path, prefix: &str) -> Result<()> {
+    for entry in if_present(disk.list(dir))?.unwrap_or_default() {
+        if !entry.is_dir && entry.name.as_encoded_bytes().starts_with(prefix.as_bytes()) {
+            disk.remove_file(&dir.join(entry.name))?;
+        }
+    }
+    Ok(())
+}

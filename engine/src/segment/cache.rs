@@ -1,0 +1,175 @@
+//! Bounded caches of descriptors, mappings and checked indexes.
+
+use std::num::NonZeroUsize;
+use std::path::Path;
+use std::sync::{Arc, Weak};
+
+use bytes::Bytes;
+use lru::LruCache;
+use parking_lot::Mutex;
+
+use super::index::StoredIndex;
+use super::names::{index_path, log_path};
+use super::scan::Source;
+use crate::config::ReadMode;
+use crate::disk::{Access, DirLock, Disk, File, if_present};
+use crate::error::{Damage, Error, Flaw, Result};
+use crate::ids::Offset;
+
+/// Far below the kernel's default limit of 65,530 mappings a process.
+const MAPPINGS_MAX: usize = 8192;
+/// A full segment's index has 2 MiB, which `ReadMode::Copied` keeps on the heap.
+const INDEXES_MAX: usize = 256;
+const MAPPING_BYTES_MIN: u64 = 1 << 20;
+
+/// One segment of one generation of a log.
+#[derive(Clone, Copy)]
+pub(crate) struct SegmentRef<'a> {
+    pub dir: &'a Path,
+    pub generation: u64,
+    pub base: Offset,
+}
+
+type Key = (u64, Offset);
+
+impl SegmentRef<'_> {
+    fn key(&self) -> Key {
+        (self.generation, self.base)
+    }
+}
+
+pub(crate) struct FileCache {
+    disk: Disk,
+    read_mode: ReadMode,
+    lock: Weak<dyn DirLock>,
+    files: Mutex<LruCache<Key, File>>,
+    /// Each with the number of bytes that it can show.
+    mappings: Mutex<LruCache<Key, (Source, u64)>>,
+    indexes: Mutex<LruCache<Key, (Bytes, StoredIndex)>>,
+}
+
+fn lru<V>(capacity: usize) -> Mutex<LruCache<Key, V>> {
+    let mut cache = LruCache::unbounded();
+    cache.resize(NonZeroUsize::new(capacity).unwrap_or(NonZeroUsize::MIN));
+    Mutex::new(cache)
+}
+
+impl FileCache {
+    pub fn new(disk: Disk, lock: &Arc<dyn DirLock>, read_mode: ReadMode, files: usize) -> Self {
+        Self {
+            disk,
+            read_mode,
+            lock: Arc::downgrade(lock),
+            files: lru(files),
+            mappings: lru(MAPPINGS_MAX),
+            indexes: lru(INDEXES_MAX),
+        }
+    }
+
+    /// The segment's `.log`, open for reading and writing.
+    pub fn file(&self, segment: SegmentRef<'_>) -> Result<File> {
+        if let Some(file) = self.files.lock().get(&segment.key()) {
+            return Ok(file.clone());
+        }
+        let file = self.open(&log_path(segment.dir, segment.base), Access::Write)?;
+        // Bound to a name so that the evicted file is closed after the lock is released.
+        let _evicted = self.files.lock().push(segment.key(), file.clone());
+        Ok(file)
+    }
+
+    /// Opens any file, giving up the cached descriptors if the process has run out.
+    pub fn open(&self, path: &Path, access: Access) -> Result<File> {
+        match self.disk.open(path, access) {
+            Err(error) if error.is_out_of_descriptors() => {
+                self.files.lock().clear();
+                self.disk.open(path, access)
+            }
+            result => result,
+        }
+    }
+
+    /// A source for the first `len` bytes of the segment, which have been written.
+    pub fn source(&self, segment: SegmentRef<'_>, len: u32) -> Result<Source> {
+        let len = u64::from(len);
+        if let Some((source, capacity)) = self.mappings.lock().get(&segment.key())
+            && len <= *capacity
+        {
+            return Ok(source.clone());
+        }
+        let missing = || Damage::new(&log_path(segment.dir, segment.base), 0u64, Flaw::Missing);
+        let file = if_present(self.file(segment))?.ok_or_else(missing)?;
+        let capacity = len.next_power_of_two().max(MAPPING_BYTES_MIN);
+        let source = self.source_of(file, len, capacity)?;
+        if matches!(source, Source::Mapped { .. }) {
+            let _evicted = self
+                .mappings
+                .lock()
+                .push(segment.key(), (source.clone(), capacity));
+        }
+        Ok(source)
+    }
+
+    /// The stored entries of the segment's index; `None` if the file is not what `stored` says.
+    pub fn index(&self, segment: SegmentRef<'_>, stored: StoredIndex) -> Result<Option<Bytes>> {
+        if stored.len() == 0 {
+            return Ok(Some(Bytes::new()));
+        }
+        if let Some((bytes, checked)) = self.indexes.lock().get(&segment.key())
+            && *checked == stored
+        {
+            return Ok(Some(bytes.clone()));
+        }
+        let loaded = self
+            .open(&index_path(segment.dir, segment.base), Access::Read)
+            .and_then(|file| self.source_of(file, stored.len(), stored.len()))
+            .and_then(|source| source.fetch(0..stored.len()));
+        match loaded {
+            Ok(bytes) if stored.matches(&bytes) => {
+                let _evicted = self
+                    .indexes
+                    .lock()
+                    .push(segment.key(), (bytes.clone(), stored));
+                Ok(Some(bytes))
+            }
+            Err(error) if error.is_out_of_descriptors() => Err(error),
+            _ => Ok(None),
+        }
+    }
+
+    /// Lets go of a segment that has been cut or removed.
+    pub fn forget(&self, segment: SegmentRef<'_>) {
+        let _file = self.files.lock().pop(&segment.key());
+        let _mapping = self.mappings.lock().pop(&segment.key());
+        let _index = self.indexes.lock().pop(&segment.key());
+    }
+
+    pub fn clear(&self) {
+        self.files.lock().clear();
+        self.mappings.lock().clear();
+        self.indexes.lock().clear();
+    }
+
+    pub fn open_files(&self) -> usize {
+        self.files.lock().len()
+    }
+
+    pub fn mappings(&self) -> usize {
+        self.mappings.lock().len()
+    }
+
+    fn source_of(&self, file: File, len: u64, capacity: u64) -> Result<Source> {
+        if self.read_mode == ReadMode::Copied {
+            return Ok(Source::Copied(file));
+        }
+        // Touching a mapping past the end of its file would kill the process.
+        let found = file.len()?;
+        if found < len {
+            return Err(Damage::new(file.path(), found, Flaw::Missing).into());
+        }
+        let mapping = file.map(capacity, self.lock.upgrade().ok_or(Error::Closed)?)?;
+        Ok(Source::Mapped {
+            mapping,
+            path: file.path().into(),
+        })
+    }
+}

@@ -1,0 +1,88 @@
+//! The names of a segment's files, and what a partition directory holds.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+use super::Segment;
+use crate::disk::{Disk, if_present};
+use crate::error::Result;
+use crate::ids::Offset;
+
+const DIGITS: usize = 20;
+/// The files that stand or fall with a segment; Kafka's own are among them.
+const EXTENSIONS: [&str; 6] = [
+    "log",
+    "index",
+    "timeindex",
+    "txnindex",
+    "snapshot",
+    "log.tmp",
+];
+
+pub(crate) fn log_path(dir: &Path, base: Offset) -> PathBuf {
+    dir.join(format!("{:0DIGITS$}.log", base.get()))
+}
+
+pub(crate) fn index_path(dir: &Path, base: Offset) -> PathBuf {
+    log_path(dir, base).with_extension("index")
+}
+
+fn parse(name: &OsStr) -> Option<(Offset, &str)> {
+    let (digits, extension) = name.to_str()?.split_once('.')?;
+    let is_number = digits.len() == DIGITS && digits.bytes().all(|byte| byte.is_ascii_digit());
+    let base = Offset::new(digits.parse().ok()?);
+    (is_number && base <= Offset::MAX && EXTENSIONS.contains(&extension))
+        .then_some((base, extension))
+}
+
+/// The segment files of one partition directory.
+#[derive(Debug, Default)]
+pub(crate) struct Listing {
+    /// The length of each `.log`, by base offset.
+    pub logs: BTreeMap<Offset, u64>,
+    /// The length of each `.index`, by base offset.
+    pub indexes: BTreeMap<Offset, u64>,
+    /// Every file that belongs to a segment.
+    pub files: Vec<(Offset, OsString)>,
+}
+
+impl Listing {
+    /// A missing directory lists as empty.
+    pub fn of(disk: &Disk, dir: &Path) -> Result<Self> {
+        let mut listing = Self::default();
+        for entry in if_present(disk.list(dir))?.unwrap_or_default() {
+            let Some((base, extension)) = parse(&entry.name).filter(|_| !entry.is_dir) else {
+                continue;
+            };
+            match extension {
+                "log" => listing.logs.insert(base, entry.len),
+                "index" => listing.indexes.insert(base, entry.len),
+                _ => None,
+            };
+            listing.files.push((base, entry.name));
+        }
+        Ok(listing)
+    }
+
+    pub fn log_len(&self, base: Offset) -> u64 {
+        self.logs.get(&base).copied().unwrap_or(0)
+    }
+
+    pub fn index_len(&self, base: Offset) -> u64 {
+        self.indexes.get(&base).copied().unwrap_or(0)
+    }
+
+    /// The segments above `base`, with their lengths.
+    pub fn above(&self, base: Offset) -> impl Iterator<Item = (Offset, u64)> + '_ {
+        self.logs
+            .range(Offset::new(base.get() + 1)..)
+            .map(|(&base, &len)| (base, len))
+    }
+
+    /// How many bytes lie past the end of `last`, in it and in later segments.
+    pub fn bytes_past(&self, last: &Segment) -> u64 {
+        let later: u64 = self.above(last.base).map(|(_, len)| len).sum();
+        later + self.log_len(last.base).saturating_sub(last.len.into())
+    }
+}

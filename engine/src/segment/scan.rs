@@ -1,0 +1,139 @@
+//! Walks the batches of a segment file, through a mapping or by `pread`.
+
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::config::{BATCH_BYTES_MAX, SEGMENT_BYTES_MAX};
+use crate::disk::{File, Mapping};
+use crate::error::{Damage, Error, Flaw, Result};
+use crate::record::BatchHeader;
+
+/// Where a file's bytes come from.
+#[derive(Clone)]
+pub(crate) enum Source {
+    Mapped {
+        mapping: Arc<dyn Mapping>,
+        path: Arc<Path>,
+    },
+    Copied(File),
+}
+
+impl Source {
+    pub fn path(&self) -> &Path {
+        match self {
+            Self::Mapped { path, .. } => path,
+            Self::Copied(file) => file.path(),
+        }
+    }
+
+    pub fn fetch(&self, range: Range<u64>) -> Result<Bytes> {
+        match self {
+            Self::Mapped { mapping, path } => {
+                let view = Arc::clone(mapping).view(range);
+                view.map_err(|cause| Error::io("read", path, cause))
+            }
+            Self::Copied(file) => file.read(range).map(Bytes::from),
+        }
+    }
+}
+
+/// A position in a segment file that moves a batch at a time. Bad bytes are `Error::Damaged`.
+pub(crate) struct Scanner {
+    source: Source,
+    position: u32,
+    limit: u32,
+    read_ahead: u32,
+    window: Bytes,
+    window_start: u32,
+}
+
+impl Scanner {
+    /// Scans `range`, fetching `read_ahead` bytes or more at a time.
+    pub fn new(source: Source, range: Range<u32>, read_ahead: u32) -> Self {
+        let (position, limit) = (range.start, range.end);
+        Self {
+            source,
+            position,
+            limit,
+            read_ahead,
+            window: Bytes::new(),
+            window_start: 0,
+        }
+    }
+
+    /// Scans a file of `len` bytes from `position` to its end.
+    pub fn over(file: File, position: u32, len: u64) -> Self {
+        let limit = len.min(SEGMENT_BYTES_MAX.into()) as u32;
+        Self::new(Source::Copied(file), position..limit, 1 << 20)
+    }
+
+    pub fn position(&self) -> u32 {
+        self.position
+    }
+
+    /// The header of the batch here, which lies wholly in range; `None` at the end.
+    pub fn header(&mut self) -> Result<Option<BatchHeader>> {
+        if self.position >= self.limit {
+            return Ok(None);
+        }
+        let parsed = BatchHeader::parse(self.ahead(BatchHeader::LEN)?);
+        let header = parsed.map_err(|error| self.damage(Flaw::Batch(error)))?;
+        let size = header.size();
+        if size > BATCH_BYTES_MAX as usize {
+            return Err(self.damage(Flaw::Oversized { size }));
+        }
+        if size > (self.limit - self.position) as usize {
+            return Err(self.damage(Flaw::Missing));
+        }
+        Ok(Some(header))
+    }
+
+    /// Checks the CRC of the batch here.
+    pub fn verify(&mut self, header: &BatchHeader) -> Result<()> {
+        let verified = header.verify(self.ahead(header.size())?);
+        verified.map_err(|error| self.damage(Flaw::Batch(error)))
+    }
+
+    pub fn skip(&mut self, header: &BatchHeader) {
+        self.position += header.size() as u32;
+    }
+
+    /// Up to `len` bytes from here; fewer only at the end of the range.
+    pub fn ahead(&mut self, len: usize) -> Result<&[u8]> {
+        let end = self.clamp(len);
+        if !self.holds(&(self.position..end)) {
+            let fetch_end = self.clamp(len.max(self.read_ahead as usize));
+            self.window = self.source.fetch(self.position.into()..fetch_end.into())?;
+            self.window_start = self.position;
+        }
+        Ok(&self.window[self.in_window(&(self.position..end))])
+    }
+
+    /// The same bytes as an owned piece.
+    pub fn piece(&mut self, len: usize) -> Result<Bytes> {
+        self.ahead(len)?;
+        Ok(self
+            .window
+            .slice(self.in_window(&(self.position..self.clamp(len)))))
+    }
+
+    /// The error for a flaw in the batch here.
+    pub fn damage(&self, flaw: Flaw) -> Error {
+        Damage::new(self.source.path(), self.position, flaw).into()
+    }
+
+    fn clamp(&self, len: usize) -> u32 {
+        self.position + len.min((self.limit - self.position) as usize) as u32
+    }
+
+    fn holds(&self, range: &Range<u32>) -> bool {
+        self.window_start <= range.start && self.in_window(range).end <= self.window.len()
+    }
+
+    fn in_window(&self, range: &Range<u32>) -> Range<usize> {
+        (range.start - self.window_start) as usize..(range.end - self.window_start) as usize
+    }
+}

@@ -1,0 +1,12 @@
+//! The checksummed state that safety rests on, kept in two copies.
+
+mod audit;
+mod file;
+mod outline;
+mod record;
+
+pub(crate) use audit::{Audit, Depth};
+pub(crate) use file::{Found, STATE_FILES, State, StateFile};
+pub(crate) use outline::Outline;
+pub use record::Loss;
+pub(crate) use record::{EngineRecord, LogRecord, Point, Quarantine};

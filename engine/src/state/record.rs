@@ -1,0 +1,267 @@
+//! What the state says of the engine and of each log.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::outline::Outline;
+use crate::config::{Durability, LogConfig, SEGMENT_BYTES_MAX};
+use crate::error::Damage;
+use crate::ids::{DiskId, Epoch, LogId, Offset, PartitionName};
+use crate::record::BatchHeader;
+use crate::segment::{Segment, log_path};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct EngineRecord {
+    pub disk_id: DiskId,
+    /// The mode of the run in progress; `None` after a clean stop.
+    pub running: Option<Durability>,
+    pub journal_sectors: u64,
+    /// The number of the first journal sector that no checkpoint covers.
+    pub journal_tail: u64,
+    /// Generations are unique across logs, so a re-created log inherits no journal entries.
+    pub last_generation: u64,
+    /// Deleted logs whose files may still be there.
+    pub doomed: Vec<PartitionName>,
+}
+
+impl EngineRecord {
+    pub fn new(disk_id: DiskId) -> Self {
+        Self {
+            disk_id,
+            running: None,
+            journal_sectors: 0,
+            journal_tail: 0,
+            last_generation: 0,
+            doomed: Vec::new(),
+        }
+    }
+
+    pub fn next_generation(&mut self) -> u64 {
+        self.last_generation += 1;
+        self.last_generation
+    }
+
+    /// No counter is near overflowing, and a live journal has sectors.
+    pub fn is_sound(&self) -> bool {
+        let counters = [
+            self.journal_sectors << 9,
+            self.journal_tail,
+            self.last_generation,
+        ];
+        counters.iter().all(|&counter| counter < 1 << 62)
+            && self.journal_sectors < 1 << 32
+            && (self.journal_sectors > 0 || self.running != Some(Durability::Fsync))
+    }
+}
+
+/// A durable note that a log may have lost records that it had acknowledged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Loss {
+    /// Bad bytes past the mark were dropped. A power loss leaves these, and then nothing
+    /// acknowledged is missing; but rot there looks the same.
+    Torn,
+    /// Any other cause.
+    Worse,
+}
+
+/// Damage that the log's own files would not show again at the next open.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Quarantine {
+    /// The journal was corrupt at this byte.
+    Journal(u64),
+    StateLost,
+    /// Adoption met a bad batch here.
+    Adoption {
+        segment: Offset,
+        position: u64,
+    },
+}
+
+/// A place between two batches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Point {
+    /// The end of the batch before.
+    pub offset: Offset,
+    /// The epoch of the batch before.
+    pub epoch: Option<Epoch>,
+    pub segment: Offset,
+    pub position: u32,
+}
+
+/// One log. In the state it ends at the mark; a running log keeps one that ends at its end.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct LogRecord {
+    pub id: LogId,
+    pub name: PartitionName,
+    pub config: LogConfig,
+    /// Whether a replicator moves the high watermark; otherwise it follows the durable end.
+    pub replicated: bool,
+    /// Changes with every cut.
+    pub generation: u64,
+    pub outline: Outline,
+    pub high_watermark: Offset,
+    /// The segments before the last, oldest first.
+    pub sealed: Vec<Segment>,
+    pub active: Segment,
+    /// A cut is under way: whatever the files hold past the mark is to be dropped.
+    pub cutting: bool,
+    pub loss: Option<Loss>,
+    pub quarantine: Option<Quarantine>,
+    /// The checksum of the file in which this log's journal entries were saved.
+    pub saved_entries: Option<u32>,
+}
+
+impl LogRecord {
+    pub fn empty(id: LogId, name: PartitionName, config: LogConfig, start: Offset) -> Self {
+        Self {
+            id,
+            name,
+            config,
+            replicated: false,
+            generation: 0,
+            outline: Outline::empty(start),
+            high_watermark: start,
+            sealed: Vec::new(),
+            active: Segment::empty(start),
+            cutting: false,
+            loss: None,
+            quarantine: None,
+            saved_entries: None,
+        }
+    }
+
+    pub fn end(&self) -> Point {
+        Point {
+            offset: self.outline.end,
+            epoch: self.outline.last_epoch,
+            segment: self.active.base,
+            position: self.active.len,
+        }
+    }
+
+    pub fn segments(&self) -> impl DoubleEndedIterator<Item = &Segment> {
+        self.sealed.iter().chain([&self.active])
+    }
+
+    pub fn segments_mut(&mut self) -> impl DoubleEndedIterator<Item = &mut Segment> {
+        self.sealed.iter_mut().chain([&mut self.active])
+    }
+
+    pub fn first_base(&self) -> Offset {
+        self.sealed.first().unwrap_or(&self.active).base
+    }
+
+    /// The last segment whose base is at or below `offset`, or else the first.
+    pub fn segment_of(&self, offset: Offset) -> &Segment {
+        if offset >= self.active.base {
+            return &self.active;
+        }
+        let begun = self
+            .sealed
+            .partition_point(|segment| segment.base <= offset);
+        self.sealed
+            .get(begun.saturating_sub(1))
+            .unwrap_or(&self.active)
+    }
+
+    pub fn segment_mut(&mut self, base: Offset) -> Option<&mut Segment> {
+        self.segments_mut()
+            .rev()
+            .find(|segment| segment.base == base)
+    }
+
+    pub fn roll(&mut self, base: Offset) {
+        self.sealed
+            .push(std::mem::replace(&mut self.active, Segment::empty(base)));
+    }
+
+    /// Accounts for a batch found at the end of the active segment.
+    pub fn push_stored(&mut self, header: &BatchHeader) {
+        self.outline
+            .push(header.base_offset(), header.end_offset(), header.epoch());
+        self.active.push_stored(header, &self.config);
+    }
+
+    /// The log as it was when it ended at `point`. Indexes are the caller's concern.
+    pub fn rewind(&mut self, point: Point) {
+        while self.active.base > point.segment
+            && let Some(previous) = self.sealed.pop()
+        {
+            self.active = previous;
+        }
+        self.active.len = point.position;
+        self.outline.rewind(point.offset, point.epoch);
+        self.high_watermark = self.high_watermark.min(point.offset);
+    }
+
+    /// Empties the log, which starts again at `start`.
+    pub fn reset(&mut self, start: Offset) {
+        self.outline = Outline::empty(start);
+        self.high_watermark = start;
+        self.sealed.clear();
+        self.active = Segment::empty(start);
+    }
+
+    /// Drops the batch at offset `base`, which lies at `position` of `segment`, and all after it.
+    pub fn cut(&mut self, base: Offset, segment: Offset, position: u32) {
+        let offset = self.outline.end_before(base);
+        if offset <= self.outline.start {
+            return self.reset(self.outline.start);
+        }
+        // A segment that began after a gap goes whole, or its name would lie past the end.
+        let last = self.segment_of(offset.min(segment));
+        let position = if last.base == segment {
+            position
+        } else {
+            last.len
+        };
+        let epoch = self.outline.epoch_before(offset);
+        self.rewind(Point {
+            offset,
+            epoch,
+            segment: last.base,
+            position,
+        });
+    }
+
+    /// Moves the start up, and returns the bases of the segments that lie wholly below it.
+    /// The segment named `spared` and those after it stay in any case.
+    pub fn raise_start(&mut self, start: Offset, spared: Offset) -> Vec<Offset> {
+        let first_base = self.segment_of(start).base.min(spared);
+        let below = self
+            .sealed
+            .partition_point(|segment| segment.base < first_base);
+        self.outline.raise_start(start, first_base);
+        self.high_watermark = self.high_watermark.max(start);
+        self.sealed
+            .drain(..below)
+            .map(|segment| segment.base)
+            .collect()
+    }
+
+    /// Whether the damage lies in bytes of this log, whose directory is `dir`.
+    pub fn holds(&self, dir: &Path, damage: &Damage) -> bool {
+        self.segments().any(|segment| {
+            damage.position < segment.len.into() && log_path(dir, segment.base) == damage.path
+        })
+    }
+
+    pub fn note_loss(&mut self, loss: Loss) {
+        self.loss = self.loss.max(Some(loss));
+    }
+
+    /// Whether the rest of the engine may rely on its order and bounds.
+    pub fn is_sound(&self) -> bool {
+        let Outline { start, end, .. } = self.outline;
+        self.outline.is_sound()
+            && self.config.check().is_ok()
+            && (start..=end).contains(&self.high_watermark)
+            && self.first_base() <= start
+            && self.active.base <= end
+            && self.segments().is_sorted_by(|a, b| a.base < b.base)
+            && self
+                .segments()
+                .all(|segment| segment.len <= SEGMENT_BYTES_MAX)
+    }
+}

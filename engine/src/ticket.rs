@@ -1,0 +1,72 @@
+//! The answer to work that has been accepted and is not done yet.
+
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use crate::error::{Error, Result};
+
+/// Resolves when an operation is done. Await it on any runtime, or call
+/// [`blocking`](Self::blocking). Dropping it cancels nothing.
+#[must_use = "only the ticket says whether the operation succeeded"]
+pub struct Ticket<T> {
+    receiver: oneshot::Receiver<Result<T>>,
+}
+
+/// The engine's end of a [`Ticket`].
+pub(crate) struct Promise<T> {
+    sender: oneshot::Sender<Result<T>>,
+}
+
+pub(crate) fn pair<T>() -> (Promise<T>, Ticket<T>) {
+    let (sender, receiver) = oneshot::channel();
+    (Promise { sender }, Ticket { receiver })
+}
+
+impl<T> Promise<T> {
+    pub fn resolve(self, result: Result<T>) {
+        // The caller is free to drop its ticket.
+        let _ = self.sender.send(result);
+    }
+}
+
+fn abandoned<T>() -> Result<T> {
+    Err(Error::Closed.unconfirmed())
+}
+
+impl<T> Ticket<T> {
+    pub(crate) fn ready(result: Result<T>) -> Self {
+        let (promise, ticket) = pair();
+        promise.resolve(result);
+        ticket
+    }
+
+    /// Blocks this thread until the operation is done.
+    pub fn blocking(self) -> Result<T> {
+        pollster::block_on(self)
+    }
+
+    /// The result, if the operation is done. It is given once.
+    pub fn try_take(&mut self) -> Option<Result<T>> {
+        match self.receiver.try_recv() {
+            Ok(result) => Some(result),
+            Err(oneshot::TryRecvError::Empty) => None,
+            Err(oneshot::TryRecvError::Disconnected) => Some(abandoned()),
+        }
+    }
+}
+
+impl<T> Future for Ticket<T> {
+    type Output = Result<T>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
+        let received = Pin::new(&mut self.receiver).poll(context);
+        received.map(|result| result.unwrap_or_else(|_| abandoned()))
+    }
+}
+
+impl<T> fmt::Debug for Ticket<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Ticket").finish_non_exhaustive()
+    }
+}
