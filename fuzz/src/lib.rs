@@ -1,0 +1,3 @@
+//! Simulations that try to make Strandline break its promises, and the runner that they share.
+
+pub mod campaign;
