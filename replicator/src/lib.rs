@@ -1,3 +1,48 @@
 //! Copies logs between nodes and decides what is committed.
+//!
+//! A [`Replicator`] runs one node on top of an engine. Nodes find each other, and agree on who
+//! leads each partition, through a [`store`]. A [`Partition`] takes writes on its leader and
+//! serves committed records on any replica that is in sync.
+//!
+//! ```
+//! use strandline_engine::{Batch, Engine, PartitionName};
+//! use strandline_replicator::store::MemoryStore;
+//! use strandline_replicator::{Acks, NodeId, PartitionSpec, Replicator};
+//!
+//! # fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let dir = tempfile::tempdir()?;
+//! let (engine, _report) = Engine::builder(dir.path()).open()?;
+//! let id = NodeId::new(1);
+//! let node = Replicator::builder(id, &engine).store(MemoryStore::new()).start()?;
+//! let spec = PartitionSpec::new(PartitionName::new("orders", 0)?, [id]);
+//! let orders = node.ensure_partition(spec).blocking()?;
+//!
+//! let batch = Batch::builder().record(Some(b"key"), Some(b"value")).build()?;
+//! let ticket = orders.submit(batch, Acks::All).blocking()?; // the order is now fixed
+//! let appended = ticket.blocking()?; // and now it is committed
+//! assert_eq!(orders.read(appended.base_offset, 1 << 20)?.next_offset(), appended.end_offset);
+//!
+//! node.shutdown()?;
+//! engine.close()?;
+//! # Ok(())
+//! # }
+//! ```
 
+mod api;
+mod error;
+mod node;
+mod pool;
+mod protocol;
+#[cfg(feature = "sim")]
+pub mod sim;
 pub mod store;
+mod transport;
+mod wire;
+
+pub use api::{
+    Acks, FollowerStatus, NodeInfo, Partition, PartitionSpec, Replicator, ReplicatorBuilder, Role,
+    Status, Submit,
+};
+pub use error::{Cause, Error};
+pub use node::Ticket;
+pub use protocol::{Halt, NodeId, Refusal, Standing};

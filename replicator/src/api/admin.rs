@@ -1,0 +1,185 @@
+//! Changing partitions. Each change is an edit to the record, so any node can make it.
+
+use std::time::Duration;
+
+use strandline_engine::{LogConfig, PartitionName};
+
+use super::partition::Partition;
+use super::replicator::Replicator;
+use super::status::Status;
+use crate::error::{Cause, Error, Result};
+use crate::node::{Node, Ticket};
+use crate::protocol::{Edit, NodeId};
+
+/// A partition to create.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct PartitionSpec {
+    name: PartitionName,
+    replicas: Vec<NodeId>,
+    min_isr: Option<u32>,
+    config: LogConfig,
+}
+
+impl PartitionSpec {
+    /// A partition kept by `replicas`, of which the first is the preferred leader. They need not
+    /// be running.
+    pub fn new(name: PartitionName, replicas: impl IntoIterator<Item = NodeId>) -> Self {
+        let replicas = replicas.into_iter().collect();
+        Self {
+            name,
+            replicas,
+            min_isr: None,
+            config: LogConfig::default(),
+        }
+    }
+
+    /// How many replicas must be in sync for anything to be committed, but never more than there
+    /// are. Default: a majority.
+    pub fn min_isr(mut self, replicas: u32) -> Self {
+        self.min_isr = Some(replicas);
+        self
+    }
+
+    /// The settings of its logs.
+    pub fn config(mut self, config: LogConfig) -> Self {
+        self.config = config;
+        self
+    }
+}
+
+impl Replicator {
+    /// Creates a partition. Resolves once it has a leader, or at once if no replica is running.
+    pub fn create_partition(&self, spec: PartitionSpec) -> Ticket<Partition> {
+        self.create(spec, false)
+    }
+
+    /// As [`create_partition`](Self::create_partition), but a partition of that name will do,
+    /// whatever its replicas and settings.
+    pub fn ensure_partition(&self, spec: PartitionSpec) -> Ticket<Partition> {
+        self.create(spec, true)
+    }
+
+    /// Deletes a partition. Each replica removes its log when it hears, now or at its next start.
+    pub fn delete_partition(&self, name: &PartitionName) -> Ticket<()> {
+        match self.partition(name) {
+            Ok(partition) => partition.edit(Edit::Delete),
+            Err(error) => Ticket::ready(&self.node().alarms, Err(error)),
+        }
+    }
+
+    fn create(&self, spec: PartitionSpec, may_exist: bool) -> Ticket<Partition> {
+        let PartitionSpec {
+            name,
+            replicas,
+            min_isr,
+            config,
+        } = spec;
+        let node = self.node().clone();
+        let edit = Edit::Create {
+            log_id: node.fresh_log_id(),
+            config,
+            replicas,
+            min_isr,
+        };
+        let queued = config
+            .check()
+            .map_err(Error::from)
+            .and_then(|()| node.create(&name, edit));
+
+        Ticket::awaiting(&self.node().alarms, Error::Unknown, async move {
+            let (slot, created) = queued?;
+            match created.timeout(Duration::MAX).await {
+                Err(Error::Rejected(Cause::PartitionExists(_))) if may_exist => {}
+                created => created?,
+            }
+            let partition = Partition::open(&node, slot).ok_or(Cause::UnknownPartition(name))?;
+            let is_settled =
+                move |status: &Status| status.leader.is_some() || !can_elect(&node, status);
+            take_effect(partition.wait_until(is_settled)).await?;
+            Ok(partition)
+        })
+    }
+}
+
+fn can_elect(node: &Node, status: &Status) -> bool {
+    let roster = node.roster();
+    let mut candidates = status.isr.iter().chain(&status.eligible);
+    candidates.any(|candidate| roster.registered.contains_key(candidate))
+}
+
+impl Partition {
+    /// Makes `to` the leader, losing nothing. A living leader lets its writes commit and hands
+    /// over, so `to` must be in the ISR; without one, `to` must be electable.
+    ///
+    /// Unless [`preferred_leader_delay`](super::ReplicatorBuilder::preferred_leader_delay) is
+    /// `None`, leadership later returns to the first replica: [`reassign`](Self::reassign)
+    /// changes which that is.
+    pub fn move_leadership(&self, to: NodeId) -> Ticket<()> {
+        self.elect(to, self.edit(Edit::Nominate(to)))
+    }
+
+    /// Makes `to` the leader of a partition that has none, even if it lacks committed records.
+    /// Those are then lost on every replica, and the election is recorded as unclean.
+    pub fn force_election(&self, to: NodeId) -> Ticket<()> {
+        let edit = self.status().and_then(|status| match status.leader {
+            Some(leader) => Err(Cause::ElectionNotNeeded { leader }.into()),
+            None => Ok(Edit::Force {
+                node: to,
+                epoch: status.epoch,
+            }),
+        });
+        match edit {
+            Ok(edit) => self.elect(to, self.edit(edit)),
+            Err(error) => Ticket::ready(&self.node.alarms, Err(error)),
+        }
+    }
+
+    /// Moves the partition to `replicas` while it takes writes. New ones copy the log and join
+    /// the ISR, and only then are the others removed. Resolves when the move is over, which for
+    /// a large log needs a longer [`timeout`](Ticket::timeout). A later call replaces it.
+    pub fn reassign(&self, replicas: impl IntoIterator<Item = NodeId>) -> Ticket<()> {
+        let recorded = self.edit(Edit::Reassign(replicas.into_iter().collect()));
+        self.edit_then(recorded, |status| status.moving_to.is_none(), |_| Ok(()))
+    }
+
+    /// Changes how many replicas must be in sync for anything to be committed.
+    pub fn set_min_isr(&self, replicas: u32) -> Ticket<()> {
+        self.edit(Edit::SetMinIsr(replicas))
+    }
+
+    fn edit(&self, edit: Edit) -> Ticket<()> {
+        self.node.request(&self.slot, Some(self.log_id), edit)
+    }
+
+    fn elect(&self, node: NodeId, recorded: Ticket<()>) -> Ticket<()> {
+        let is_decided = |status: &Status| status.successor.is_none() && status.leader.is_some();
+        self.edit_then(recorded, is_decided, move |status| {
+            match status.leader == Some(node) {
+                true => Ok(()),
+                false => Err(Cause::NotElected(node).into()),
+            }
+        })
+    }
+
+    fn edit_then(
+        &self,
+        recorded: Ticket<()>,
+        is_over: fn(&Status) -> bool,
+        judge: impl FnOnce(Status) -> Result<()> + Send + 'static,
+    ) -> Ticket<()> {
+        let partition = self.clone();
+        Ticket::awaiting(&self.node.alarms, Error::Unknown, async move {
+            recorded.timeout(Duration::MAX).await?;
+            judge(take_effect(partition.wait_until(is_over)).await?)
+        })
+    }
+}
+
+/// Waits on an edit that is in the record, which no later failure undoes.
+async fn take_effect(effect: Ticket<Status>) -> Result<Status> {
+    effect
+        .timeout(Duration::MAX)
+        .await
+        .map_err(|error| Error::Unknown(error.cause().clone()))
+}

@@ -1,0 +1,224 @@
+//! A node's settings.
+
+use std::fmt;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use strandline_engine::Engine;
+
+use super::replicator::Replicator;
+use crate::error::{Cause, Error, Result};
+use crate::node::Config;
+use crate::pool::{Pool, PoolConfig};
+use crate::protocol::{NodeId, Settings};
+use crate::store::MetadataStore;
+
+/// Sets up a [`Replicator`]. Only [`store`](Self::store) is required.
+#[must_use]
+pub struct ReplicatorBuilder {
+    pub(crate) id: NodeId,
+    pub(crate) engine: Engine,
+    pub(crate) config: Config,
+    store: Option<Arc<dyn MetadataStore>>,
+    listen: SocketAddr,
+    threads: usize,
+}
+
+impl ReplicatorBuilder {
+    pub(super) fn new(id: NodeId, engine: Engine) -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        Self {
+            id,
+            engine,
+            config: Config {
+                protocol: Settings::default(),
+                connection_window_bytes: 32 << 20,
+                lease: Duration::from_secs(2),
+                address: String::new(),
+                rack: None,
+                front_end: Bytes::new(),
+            },
+            store: None,
+            listen: (Ipv4Addr::LOCALHOST, 0).into(),
+            threads: (cores / 4).clamp(1, 4),
+        }
+    }
+
+    /// The store that all the cluster's nodes share.
+    pub fn store(mut self, store: impl MetadataStore) -> Self {
+        self.store = Some(Arc::new(store));
+        self
+    }
+
+    /// Where to listen for peers. Default: a free port on `127.0.0.1`.
+    pub fn listen(mut self, address: SocketAddr) -> Self {
+        self.listen = address;
+        self
+    }
+
+    /// The `host:port` at which peers reach this node. Default: the address listened on.
+    pub fn advertise(mut self, address: impl Into<String>) -> Self {
+        self.config.address = address.into();
+        self
+    }
+
+    /// This node's rack, for [`select_replica`](super::Partition::select_replica).
+    pub fn rack(mut self, rack: impl Into<String>) -> Self {
+        self.config.rack = Some(rack.into());
+        self
+    }
+
+    /// Up to 64 KiB that other nodes see in [`Replicator::nodes`], such as a client address.
+    pub fn front_end(mut self, value: impl Into<Bytes>) -> Self {
+        self.config.front_end = value.into();
+        self
+    }
+
+    /// How many threads stream to and from peers. Default: a quarter of the cores, from 1 to 4.
+    pub fn threads(mut self, threads: usize) -> Self {
+        self.threads = threads;
+        self
+    }
+
+    /// How long this node's registration outlives it, and so how soon it is replaced as a
+    /// leader. Default: 2 s.
+    pub fn lease(mut self, lease: Duration) -> Self {
+        self.config.lease = lease;
+        self
+    }
+
+    /// How far behind a follower may be and stay in the ISR. Heartbeats and retries keep pace
+    /// with it, so give every node the same. Default: 10 s.
+    pub fn lag_limit(mut self, limit: Duration) -> Self {
+        self.config.protocol.lag_limit = limit;
+        self
+    }
+
+    /// Whether this node stands for election unasked. Turn it off on every node to leave that to
+    /// a controller that calls [`move_leadership`](super::Partition::move_leadership).
+    /// Default: on.
+    pub fn automatic_elections(mut self, on: bool) -> Self {
+        self.config.protocol.automatic_elections = on;
+        self
+    }
+
+    /// How long each candidate leaves to the one before it. Default: 500 ms.
+    pub fn election_stagger(mut self, stagger: Duration) -> Self {
+        self.config.protocol.election_stagger = stagger;
+        self
+    }
+
+    /// How long a partition's first replica must be in sync before this node hands leadership
+    /// back to it; `None` for never. Default: 30 s.
+    pub fn preferred_leader_delay(mut self, delay: Option<Duration>) -> Self {
+        self.config.protocol.preferred_leader_delay = delay;
+        self
+    }
+
+    /// How many bytes of one partition a follower may have yet to acknowledge. Default: 8 MiB.
+    pub fn partition_window_bytes(mut self, bytes: usize) -> Self {
+        self.config.protocol.partition_window_bytes = bytes;
+        self
+    }
+
+    /// The same over all the partitions that a follower copies from this node. Default: 32 MiB.
+    pub fn connection_window_bytes(mut self, bytes: usize) -> Self {
+        self.config.connection_window_bytes = bytes;
+        self
+    }
+
+    /// Registers the node, reads every partition's record and starts the threads. Blocks.
+    pub fn start(self) -> Result<Replicator> {
+        self.check()?;
+        let Self {
+            id,
+            engine,
+            config,
+            store,
+            listen,
+            threads,
+        } = self;
+        let store = store.ok_or_else(|| invalid("store", "is required"))?;
+        let (node, pool) = Pool::start(
+            id,
+            engine,
+            config,
+            PoolConfig {
+                store,
+                listen,
+                threads,
+            },
+        )?;
+        Ok(Replicator::new(node, Some(pool)))
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        let ensure =
+            |holds: bool, name, problem| holds.then_some(()).ok_or_else(|| invalid(name, problem));
+        let Config {
+            protocol, address, ..
+        } = &self.config;
+        let hour = Duration::from_secs(3600);
+        for (name, span) in [
+            ("lease", self.config.lease),
+            ("lag_limit", protocol.lag_limit),
+        ] {
+            let in_range = (Duration::from_millis(100)..=hour).contains(&span);
+            ensure(in_range, name, "must be from 100 ms to an hour")?;
+        }
+        for (name, bytes) in [
+            ("partition_window_bytes", protocol.partition_window_bytes),
+            (
+                "connection_window_bytes",
+                self.config.connection_window_bytes,
+            ),
+        ] {
+            ensure(
+                (1..=1 << 30).contains(&bytes),
+                name,
+                "must be from 1 byte to 1 GiB",
+            )?;
+        }
+        ensure(
+            protocol.election_stagger <= hour,
+            "election_stagger",
+            "must be at most an hour",
+        )?;
+        ensure(
+            (1..=256).contains(&self.threads),
+            "threads",
+            "must be from 1 to 256",
+        )?;
+        ensure(
+            self.config.front_end.len() <= 64 << 10,
+            "front_end",
+            "must be at most 64 KiB",
+        )?;
+        if address.is_empty() {
+            let problem = "is required when listening on every interface";
+            return ensure(!self.listen.ip().is_unspecified(), "advertise", problem);
+        }
+        let has_port = |(host, port): (&str, &str)| !host.is_empty() && port.parse::<u16>().is_ok();
+        ensure(
+            address.rsplit_once(':').is_some_and(has_port),
+            "advertise",
+            "must be HOST:PORT",
+        )
+    }
+}
+
+fn invalid(name: &'static str, problem: &'static str) -> Error {
+    Cause::InvalidSetting { name, problem }.into()
+}
+
+impl fmt::Debug for ReplicatorBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut builder = f.debug_struct("ReplicatorBuilder");
+        builder
+            .field("id", &self.id)
+            .field("config", &self.config)
+            .finish_non_exhaustive()
+    }
+}

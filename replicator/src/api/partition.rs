@@ -1,0 +1,215 @@
+//! The handle on a partition, and reading through it.
+
+use std::fmt;
+use std::sync::Arc;
+
+use strandline_engine::{Bounds, Epoch, Log, LogId, Offset, PartitionName, Records};
+
+use crate::error::{Cause, Error, Result};
+use crate::node::{Node, Slot, State, Surroundings, Threshold, Ticket, Watch};
+use crate::protocol::{Leader, NodeId, PartitionRecord, living_leader};
+
+/// One partition, as seen from one node. Cheap to clone.
+///
+/// It stays tied to the partition that it was made for: after a deletion it fails, even if the
+/// name is used again.
+#[derive(Clone)]
+pub struct Partition {
+    pub(super) node: Arc<Node>,
+    pub(crate) slot: Arc<Slot>,
+    pub(super) log_id: LogId,
+    fence: Option<Epoch>,
+}
+
+impl Partition {
+    pub(super) fn open(node: &Arc<Node>, slot: Arc<Slot>) -> Option<Self> {
+        let log_id = slot
+            .lock()
+            .replica
+            .record()
+            .filter(|record| !record.is_tombstone())?
+            .log_id;
+        Some(Self {
+            node: node.clone(),
+            slot,
+            log_id,
+            fence: None,
+        })
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &PartitionName {
+        &self.slot.name
+    }
+
+    /// What tells it from other partitions that have had its name.
+    pub fn log_id(&self) -> LogId {
+        self.log_id
+    }
+
+    /// A handle whose reads and writes fail with [`Cause::FencedEpoch`] or
+    /// [`Cause::UnknownEpoch`] unless the partition is in `epoch` (KIP-320).
+    #[must_use]
+    pub fn in_epoch(&self, epoch: Epoch) -> Self {
+        Self {
+            fence: Some(epoch),
+            ..self.clone()
+        }
+    }
+
+    /// Committed batches, from the one that holds `from`: at least one, even above `max_bytes`.
+    ///
+    /// Any replica in sync serves reads, up to its own high watermark. From there to its log end
+    /// the result is empty. Only the leader's out-of-range error proves that an offset is.
+    pub fn read(&self, from: Offset, max_bytes: usize) -> Result<Records> {
+        Ok(self.readable_log()?.read(from, max_bytes)?)
+    }
+
+    /// This replica's bounds, if it serves reads.
+    pub fn offsets(&self) -> Result<Bounds> {
+        Ok(self.readable_log()?.bounds())
+    }
+
+    /// The leader's high watermark. It never goes back, so a new leader fails with
+    /// [`Cause::OffsetNotAvailable`] until it has caught up with its predecessor's.
+    pub fn latest_offset(&self) -> Result<Offset> {
+        let state = self.slot.lock();
+        let (record, leader, log) = self.leading(&state)?;
+        if !leader.is_assured(record, &self.surroundings()) {
+            return Err(Cause::NotLeader { leader: None }.into());
+        }
+        let high_watermark = log.bounds().high_watermark;
+        match high_watermark >= leader.epoch_start() {
+            true => Ok(high_watermark),
+            false => Err(Cause::OffsetNotAvailable.into()),
+        }
+    }
+
+    /// On the leader: the greatest epoch up to `epoch` that its log knows, and where that ends.
+    pub fn end_of_epoch(&self, epoch: Epoch) -> Result<Option<(Epoch, Offset)>> {
+        let state = self.slot.lock();
+        let (_, _, log) = self.leading(&state)?;
+        Ok(log.end_of_epoch(epoch))
+    }
+
+    /// On the leader: where a reader in `rack` should read from `offset` (KIP-392). That is the
+    /// leader itself, unless it is elsewhere and an ISR member in the rack has got that far.
+    pub fn select_replica(&self, rack: &str, offset: Offset) -> Result<NodeId> {
+        let state = self.slot.lock();
+        let (record, leader, log) = self.leading(&state)?;
+        let (me, roster) = (self.node.me.node, self.node.roster());
+        let in_rack = |node| {
+            roster
+                .registered
+                .get(&node)
+                .is_some_and(|n| n.rack.as_deref() == Some(rack))
+        };
+        if in_rack(me) || offset < log.bounds().start {
+            return Ok(me);
+        }
+        let nearby = leader.positions().filter(|&(node, acked)| {
+            record.isr.contains(&node) && in_rack(node) && acked >= Some(offset)
+        });
+        Ok(nearby
+            .max_by_key(|&(_, acked)| acked)
+            .map_or(me, |(node, _)| node))
+    }
+
+    /// Resolves once this replica's high watermark is at least `offset`, or with an error once
+    /// it does not serve reads. To wait for the record at an offset, ask for the next offset.
+    pub fn wait_for_high_watermark(&self, offset: Offset) -> Ticket<Bounds> {
+        self.wait(Threshold::Committed(offset), move |partition| {
+            let bounds = partition.offsets();
+            bounds.map(|bounds| (bounds.high_watermark >= offset).then_some(bounds))
+        })
+    }
+
+    pub(super) fn wait<T>(
+        &self,
+        threshold: Threshold,
+        mut look: impl FnMut(&Self) -> Result<Option<T>> + Send + 'static,
+    ) -> Ticket<T> {
+        let partition = self.clone();
+        Ticket::awaiting(&self.node.alarms, Error::Rejected, async move {
+            Watch::new(&partition.slot)
+                .until(threshold, || look(&partition).transpose())
+                .await
+        })
+    }
+
+    pub(super) fn surroundings(&self) -> Surroundings {
+        self.node.surroundings(&self.slot)
+    }
+
+    pub(super) fn record<'a>(&self, state: &'a State) -> Result<&'a PartitionRecord> {
+        if state.is_closed {
+            return Err(Cause::Closed.into());
+        }
+        let record = (state.replica.record())
+            .filter(|record| record.log_id == self.log_id && !record.is_tombstone())
+            .ok_or_else(|| Cause::UnknownPartition(self.name().clone()))?;
+        match (self.fence, record.epoch) {
+            (Some(given), Some(current)) if given < current => {
+                Err(Cause::FencedEpoch { given, current }.into())
+            }
+            (Some(given), current) if Some(given) > current => {
+                Err(Cause::UnknownEpoch { given }.into())
+            }
+            _ => Ok(record),
+        }
+    }
+
+    pub(super) fn leading<'a>(
+        &self,
+        state: &'a State,
+    ) -> Result<(&'a PartitionRecord, &'a Leader, &'a Log)> {
+        let record = self.record(state)?;
+        match (state.replica.leader(), &state.log) {
+            (Some(leader), Some(log)) => Ok((record, leader, log)),
+            _ => Err(Cause::NotLeader {
+                leader: self.leader(record, state),
+            }
+            .into()),
+        }
+    }
+
+    /// This node counts only once it is serving.
+    pub(super) fn leader(&self, record: &PartitionRecord, state: &State) -> Option<NodeId> {
+        let me = self.node.me.node;
+        let other = living_leader(record, state.replica.version(), &self.surroundings());
+        state
+            .replica
+            .leader()
+            .map(|_| me)
+            .or(other.filter(|&node| node != me))
+    }
+
+    fn readable_log(&self) -> Result<Log> {
+        let state = self.slot.lock();
+        let record = self.record(&state)?;
+        let Node {
+            me, alarms, config, ..
+        } = &*self.node;
+        let serves = state
+            .replica
+            .serves_reads(me.node, alarms.now(), &config.protocol);
+        let log = state.log.clone().filter(|_| serves);
+        log.ok_or_else(|| {
+            Cause::NotInSync {
+                leader: self.leader(record, &state),
+            }
+            .into()
+        })
+    }
+}
+
+impl fmt::Debug for Partition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "Partition({} on node {})",
+            self.name(),
+            self.node.me.node
+        )
+    }
+}

@@ -1,0 +1,129 @@
+//! One running node.
+
+use std::fmt;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use strandline_engine::{Engine, PartitionName};
+
+use super::builder::ReplicatorBuilder;
+use super::partition::Partition;
+use crate::error::{Cause, Result};
+use crate::node::Node;
+use crate::pool::Pool;
+use crate::protocol::NodeId;
+
+/// One node of a cluster. Cheap to clone.
+///
+/// Dropping the last clone without [`shutdown`](Self::shutdown) is a crash: nothing committed is
+/// lost, but the partitions that it led wait for its lease to run out.
+#[derive(Clone)]
+pub struct Replicator {
+    running: Arc<Running>,
+}
+
+struct Running {
+    node: Arc<Node>,
+    pool: Mutex<Option<Pool>>,
+}
+
+/// A registered node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct NodeInfo {
+    /// Which node it is.
+    pub id: NodeId,
+    /// Where its peers reach it.
+    pub address: String,
+    /// Its rack.
+    pub rack: Option<String>,
+    /// What it was given as [`ReplicatorBuilder::front_end`].
+    pub front_end: Bytes,
+}
+
+impl Replicator {
+    /// Sets up node `id` on `engine`, which must serve no other node.
+    pub fn builder(id: NodeId, engine: &Engine) -> ReplicatorBuilder {
+        ReplicatorBuilder::new(id, engine.clone())
+    }
+
+    pub(crate) fn new(node: Arc<Node>, pool: Option<Pool>) -> Self {
+        Self {
+            running: Arc::new(Running {
+                node,
+                pool: Mutex::new(pool),
+            }),
+        }
+    }
+
+    pub(crate) fn node(&self) -> &Arc<Node> {
+        &self.running.node
+    }
+
+    /// This node's id.
+    pub fn id(&self) -> NodeId {
+        self.node().me.node
+    }
+
+    /// The nodes that are registered, this one included, by id.
+    pub fn nodes(&self) -> Vec<NodeInfo> {
+        let roster = self.node().roster();
+        let nodes = roster.registered.iter().map(|(&id, entry)| NodeInfo {
+            id,
+            address: entry.address.clone(),
+            rack: entry.rack.clone(),
+            front_end: Bytes::copy_from_slice(&entry.front_end),
+        });
+        nodes.collect()
+    }
+
+    /// Any partition of the cluster, whether or not this node is a replica of it. One created
+    /// elsewhere appears a moment later; [`ensure_partition`](Self::ensure_partition) waits.
+    pub fn partition(&self, name: &PartitionName) -> Result<Partition> {
+        let slot = self.node().slot(name);
+        let partition = slot.and_then(|slot| Partition::open(self.node(), slot));
+        partition.ok_or_else(|| Cause::UnknownPartition(name.clone()).into())
+    }
+
+    /// Every partition of the cluster, by name.
+    pub fn partitions(&self) -> Vec<Partition> {
+        let slots = self.node().slots().into_iter();
+        slots
+            .filter_map(|slot| Partition::open(self.node(), slot))
+            .collect()
+    }
+
+    /// Lets the writes under way commit, hands each partition that this node leads to a
+    /// caught-up follower, leaves every ISR, and stops. Blocks. Close the engine afterwards.
+    ///
+    /// The node has stopped even on an error, which means that the hand-over did not finish
+    /// within the lag limit, or that the store was not told.
+    pub fn shutdown(&self) -> Result<()> {
+        let mut pool = self.running.pool.lock();
+        let Some(pool) = pool.take() else {
+            return Ok(());
+        };
+        let node = self.node();
+        let handed_over = node
+            .begin_shutdown()
+            .timeout(node.config.protocol.lag_limit)
+            .blocking();
+        handed_over.and(pool.leave())
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        drop(self.pool.get_mut().take());
+        self.node.close();
+    }
+}
+
+impl fmt::Debug for Replicator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Replicator")
+            .field("id", &self.id())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,111 @@
+//! How a partition stands, and waiting for that to change.
+
+use strandline_engine::{Bounds, Epoch, LogConfig, Offset};
+
+use super::partition::Partition;
+use crate::error::Result;
+use crate::node::{Threshold, Ticket};
+use crate::protocol::{Leader, NodeId, Standing};
+
+/// A partition as one node sees it at one moment.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Status {
+    /// What this node does for the partition.
+    pub role: Role,
+    /// Whether this node's copy can be trusted.
+    pub standing: Standing,
+    /// The bounds of this node's copy, whatever its standing.
+    pub bounds: Option<Bounds>,
+    /// The leader, unless there is none or it is known to be dead.
+    pub leader: Option<NodeId>,
+    /// The replica that has been asked to lead next.
+    pub successor: Option<NodeId>,
+    /// The epoch of the latest election.
+    pub epoch: Option<Epoch>,
+    /// The epoch of the latest election that may have lost committed records.
+    pub unclean_epoch: Option<Epoch>,
+    /// The nodes that keep a copy, the preferred leader first.
+    pub replicas: Vec<NodeId>,
+    /// What `replicas` will be once the move under way is over.
+    pub moving_to: Option<Vec<NodeId>>,
+    /// The replicas in sync, by id.
+    pub isr: Vec<NodeId>,
+    /// Replicas outside the ISR that hold all that is committed, and so can still be elected.
+    pub eligible: Vec<NodeId>,
+    /// How many replicas must be in sync for anything to be committed.
+    pub min_isr: usize,
+    /// The settings of its logs.
+    pub config: LogConfig,
+    /// The other replicas' positions, if this node leads.
+    pub followers: Vec<FollowerStatus>,
+}
+
+/// What a node does for a partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Role {
+    /// It takes the writes.
+    Leader,
+    /// It is copying from the leader, inside the ISR or not.
+    Follower,
+    /// Neither, for now or because it is no replica.
+    None,
+}
+
+/// A follower, as its leader sees it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FollowerStatus {
+    /// The follower.
+    pub node: NodeId,
+    /// The end of what it has acknowledged; `None` while it is not connected and matched.
+    pub acked: Option<Offset>,
+}
+
+impl Partition {
+    /// How the partition stands. Any node can say, replica or not.
+    pub fn status(&self) -> Result<Status> {
+        let state = self.slot.lock();
+        let record = self.record(&state)?;
+        let replica = &state.replica;
+        let positions = replica.leader().into_iter().flat_map(Leader::positions);
+        Ok(Status {
+            role: match replica.leader() {
+                Some(_) => Role::Leader,
+                None if replica.is_matched() => Role::Follower,
+                None => Role::None,
+            },
+            standing: replica.standing(),
+            bounds: state
+                .log
+                .as_ref()
+                .filter(|log| log.id() == self.log_id)
+                .map(|log| log.bounds()),
+            leader: self.leader(record, &state),
+            successor: record.successor.map(|successor| successor.node),
+            epoch: record.epoch,
+            unclean_epoch: record.unclean_epoch,
+            replicas: record.replicas.clone(),
+            moving_to: record.target.clone(),
+            isr: record.isr.iter().copied().collect(),
+            eligible: record.elr.iter().copied().collect(),
+            min_isr: record.min_isr(),
+            config: record.config,
+            followers: positions
+                .map(|(node, acked)| FollowerStatus { node, acked })
+                .collect(),
+        })
+    }
+
+    /// Resolves with the first status that meets `condition`, which is tested again whenever
+    /// something has happened to the partition. A state that passes quickly can be missed.
+    pub fn wait_until(
+        &self,
+        mut condition: impl FnMut(&Status) -> bool + Send + 'static,
+    ) -> Ticket<Status> {
+        self.wait(Threshold::AnyStep, move |partition| {
+            Ok(Some(partition.status()?).filter(&mut condition))
+        })
+    }
+}

@@ -1,0 +1,215 @@
+//! Writing through the leader.
+
+use std::fmt;
+use std::pin::Pin;
+use std::str::FromStr;
+use std::task::{Context, Poll, Wake};
+
+use strandline_engine::{Appended, Batch, Log, Offset};
+
+use super::partition::Partition;
+use crate::error::{Cause, Error, Result};
+use crate::node::{Threshold, Ticket, Watch};
+
+/// What a write's ticket waits for. "Has it" means synced, or with the engine in page-cache
+/// mode, written.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Acks {
+    /// `0`: nothing. The ticket is resolved at once, and promises nothing.
+    None,
+    /// `1`: the leader has it. A failover can lose it.
+    Leader,
+    /// `all` or `-1`: the whole ISR has it, and that is at least min ISR replicas.
+    #[default]
+    All,
+}
+
+impl FromStr for Acks {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text {
+            "0" => Ok(Self::None),
+            "1" => Ok(Self::Leader),
+            "all" | "-1" => Ok(Self::All),
+            _ => Err(Cause::InvalidAcks(text.chars().take(64).collect()).into()),
+        }
+    }
+}
+
+/// From the number in a Kafka produce request.
+impl TryFrom<i16> for Acks {
+    type Error = Error;
+
+    fn try_from(number: i16) -> Result<Self> {
+        match number {
+            0 => Ok(Self::None),
+            1 => Ok(Self::Leader),
+            -1 => Ok(Self::All),
+            _ => Err(Cause::InvalidAcks(number.to_string()).into()),
+        }
+    }
+}
+
+impl fmt::Display for Acks {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::None => "0",
+            Self::Leader => "1",
+            Self::All => "all",
+        })
+    }
+}
+
+enum Attempt {
+    Taken(Ticket<Appended>),
+    /// Too many writes wait for their answers.
+    Crowded,
+    /// Too many bytes wait for the disk.
+    LogBusy(Log),
+}
+
+impl Partition {
+    /// Appends `batch`, waiting for room if need be, which fixes its place in the log. The
+    /// ticket resolves when `acks` is met.
+    ///
+    /// An error from this call is [`Error::Rejected`]; one from the ticket is [`Error::Unknown`].
+    pub fn submit(&self, batch: Batch, acks: Acks) -> Submit<'_> {
+        Submit {
+            partition: self,
+            batch,
+            acks,
+            watch: None,
+        }
+    }
+
+    /// As [`submit`](Self::submit), but fails with [`Cause::Busy`] rather than wait for room.
+    pub fn try_submit(&self, batch: &Batch, acks: Acks) -> Result<Ticket<Appended>> {
+        match self.attempt(batch, acks)? {
+            Attempt::Taken(ticket) => Ok(ticket),
+            Attempt::Crowded | Attempt::LogBusy(_) => Err(Cause::Busy.into()),
+        }
+    }
+
+    /// Submits `batch` and blocks until its ticket resolves.
+    pub fn append(&self, batch: Batch, acks: Acks) -> Result<Appended> {
+        self.submit(batch, acks).blocking()?.blocking()
+    }
+
+    /// On the leader: raises the log start to `offset`, which may not pass the high watermark.
+    /// Resolves when the leader has recorded it; the followers do so a moment later.
+    pub fn delete_before(&self, offset: Offset) -> Ticket<()> {
+        let mut state = self.slot.lock();
+        match self
+            .leading(&state)
+            .map(|(_, _, log)| log.delete_before(offset))
+        {
+            Ok(trim) => self.node.follow_trim(&self.slot, &mut state, trim),
+            Err(error) => Ticket::ready(&self.node.alarms, Err(error)),
+        }
+    }
+
+    fn attempt(&self, batch: &Batch, acks: Acks) -> Result<Attempt> {
+        let (promise, ticket) = Ticket::promised(&self.node.alarms);
+        let mut state = self.slot.lock();
+        let (record, leader, log) = self.leading(&state)?;
+
+        // A deposed leader cannot commit, but nothing else would stop it from acknowledging alone.
+        let may_be_deposed = acks != Acks::All && !leader.is_assured(record, &self.surroundings());
+        if may_be_deposed || !leader.takes_writes() {
+            return Err(Cause::NotLeader { leader: None }.into());
+        }
+        let (in_sync, needed) = (record.isr.len(), record.min_isr());
+        if acks == Acks::All && in_sync < needed {
+            return Err(Cause::NotEnoughReplicas { in_sync, needed }.into());
+        }
+        if state.waiters.is_full() {
+            return Ok(Attempt::Crowded);
+        }
+        let has_followers = record.replicas.len() > 1;
+        let appended = match log.try_append(batch) {
+            Err(strandline_engine::Error::Busy) => return Ok(Attempt::LogBusy(log.clone())),
+            appended => appended?,
+        };
+        match acks {
+            Acks::None => promise.resolve(Ok(appended)),
+            Acks::Leader => state.waiters.until_durable(appended, promise),
+            Acks::All => state.waiters.until_committed(appended, promise),
+        }
+        drop(state);
+        if has_followers {
+            self.slot.wake_by_ref();
+        }
+        Ok(Attempt::Taken(ticket))
+    }
+}
+
+/// A write waiting for room. Dropping it before it resolves writes nothing.
+#[must_use = "nothing is written until this is awaited or `blocking` is called"]
+pub struct Submit<'a> {
+    partition: &'a Partition,
+    batch: Batch,
+    acks: Acks,
+    watch: Option<Watch>,
+}
+
+impl Submit<'_> {
+    /// Blocks this thread until the batch is in the log.
+    pub fn blocking(self) -> Result<Ticket<Appended>> {
+        match self.partition.attempt(&self.batch, self.acks)? {
+            Attempt::Taken(ticket) => Ok(ticket),
+            Attempt::Crowded | Attempt::LogBusy(_) => pollster::block_on(self),
+        }
+    }
+}
+
+impl Future for Submit<'_> {
+    type Output = Result<Ticket<Appended>>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let Self {
+            partition,
+            batch,
+            acks,
+            watch,
+        } = &mut *self;
+        let mut is_armed = false;
+        loop {
+            match partition.attempt(batch, *acks)? {
+                Attempt::Taken(ticket) => return Poll::Ready(Ok(ticket)),
+                Attempt::LogBusy(log) => std::task::ready!(log.poll_room(context)),
+                Attempt::Crowded if is_armed => return Poll::Pending,
+                Attempt::Crowded => {
+                    let watch = watch.get_or_insert_with(|| Watch::new(&partition.slot));
+                    watch.arm(Threshold::AnyStep, context.waker());
+                    is_armed = true;
+                }
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Submit<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Submit")
+            .field("partition", self.partition)
+            .finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn acks_parse_as_kafka_spells_them() {
+        let parsed = ["0", "1", "all", "-1"].map(|text| text.parse::<Acks>().unwrap());
+        assert_eq!(parsed, [Acks::None, Acks::Leader, Acks::All, Acks::All]);
+        let error = "alll".parse::<Acks>().unwrap_err();
+        assert_eq!(
+            error.to_string(),
+            "acks must be 0, 1 or all (also written -1), not \"alll\""
+        );
+        assert_eq!(Acks::try_from(2).unwrap_err().kafka_code(), 21);
+    }
+}

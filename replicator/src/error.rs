@@ -1,0 +1,163 @@
+//! What can go wrong, and whether anything was changed.
+
+use std::io;
+use std::sync::Arc;
+
+use strandline_engine::{Epoch, InvalidName, PartitionName};
+
+use crate::protocol::{NodeId, Refusal};
+use crate::store::StoreError;
+
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A failed operation, by what became of it.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    /// It had no effect and never will: a write is certainly absent.
+    #[error("{0}")]
+    Rejected(Cause),
+    /// It may have taken effect, or may yet: a write can still appear in the log.
+    #[error("{0}; the outcome is unknown")]
+    Unknown(Cause),
+}
+
+/// Why an operation failed.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message says what its fields are")]
+pub enum Cause {
+    #[error("there is no partition {0}")]
+    UnknownPartition(PartitionName),
+    #[error("partition {0} already exists")]
+    PartitionExists(PartitionName),
+    #[error("this node does not lead the partition now{}", hint(*leader))]
+    NotLeader { leader: Option<NodeId> },
+    #[error("this node is not an in-sync replica of the partition{}", hint(*leader))]
+    NotInSync { leader: Option<NodeId> },
+    #[error("epoch {given} is over; the partition is in epoch {current}")]
+    FencedEpoch { given: Epoch, current: Epoch },
+    #[error("this node has not yet heard of epoch {given}")]
+    UnknownEpoch { given: Epoch },
+    #[error("the new leader does not yet know how much is committed")]
+    OffsetNotAvailable,
+    #[error("acks=all needs {needed} replicas in sync, and there are {in_sync}")]
+    NotEnoughReplicas { in_sync: usize, needed: usize },
+    #[error("too much is queued")]
+    Busy,
+    #[error("timed out")]
+    TimedOut,
+    #[error("node {leader} is alive and leads the partition; move leadership instead")]
+    ElectionNotNeeded { leader: NodeId },
+    #[error("node {0} did not become the leader")]
+    NotElected(NodeId),
+    #[error(transparent)]
+    Refused(Refusal),
+    #[error("the replicator has stopped")]
+    Closed,
+    #[error("acks must be 0, 1 or all (also written -1), not {0:?}")]
+    InvalidAcks(String),
+    #[error(transparent)]
+    InvalidName(InvalidName),
+    #[error("the setting {name} {problem}")]
+    InvalidSetting {
+        name: &'static str,
+        problem: &'static str,
+    },
+    #[error("cannot {action}: {cause}")]
+    Io {
+        action: String,
+        cause: Arc<io::Error>,
+    },
+    #[error(transparent)]
+    Store(StoreError),
+    #[error(transparent)]
+    Engine(strandline_engine::Error),
+}
+
+fn hint(leader: Option<NodeId>) -> String {
+    leader.map_or_else(String::new, |leader| format!("; try node {leader}"))
+}
+
+impl Error {
+    /// Why it failed.
+    pub fn cause(&self) -> &Cause {
+        match self {
+            Self::Rejected(cause) | Self::Unknown(cause) => cause,
+        }
+    }
+
+    /// Whether the write or change may take effect despite this error.
+    pub fn may_be_present(&self) -> bool {
+        matches!(self, Self::Unknown(_))
+    }
+
+    /// The error code that a Kafka client expects for this failure.
+    pub fn kafka_code(&self) -> i16 {
+        match self.cause() {
+            Cause::Io { .. } => -1,
+            Cause::UnknownPartition(_) => 3,
+            Cause::NotLeader { .. } | Cause::NotInSync { .. } | Cause::Closed => 6,
+            Cause::Busy | Cause::TimedOut | Cause::Store(_) => 7,
+            Cause::InvalidName(_) => 17,
+            Cause::NotEnoughReplicas { .. } => 19,
+            Cause::InvalidAcks(_) => 21,
+            Cause::PartitionExists(_) => 36,
+            Cause::Refused(Refusal::NotEligible(_) | Refusal::Outdated) | Cause::NotElected(_) => {
+                83
+            }
+            Cause::Refused(_) => 39,
+            Cause::InvalidSetting { .. } => 40,
+            Cause::FencedEpoch { .. } => 74,
+            Cause::UnknownEpoch { .. } => 75,
+            Cause::OffsetNotAvailable => 78,
+            Cause::ElectionNotNeeded { .. } => 84,
+            Cause::Engine(error) => error.kafka_code(),
+        }
+    }
+
+    /// Whether a Kafka client would try again, here or at another replica.
+    pub fn is_retriable(&self) -> bool {
+        match self.cause() {
+            Cause::Engine(error) => error.is_retriable(),
+            Cause::Store(StoreError::Refused(_)) => false,
+            _ => matches!(self.kafka_code(), 3 | 6 | 7 | 19 | 74 | 75 | 78 | 83),
+        }
+    }
+
+    pub(crate) fn io(action: impl Into<String>) -> impl FnOnce(io::Error) -> Self {
+        |cause| {
+            Cause::Io {
+                action: action.into(),
+                cause: Arc::new(cause),
+            }
+            .into()
+        }
+    }
+}
+
+impl From<Cause> for Error {
+    fn from(cause: Cause) -> Self {
+        Self::Rejected(cause)
+    }
+}
+
+impl From<InvalidName> for Error {
+    fn from(error: InvalidName) -> Self {
+        Cause::InvalidName(error).into()
+    }
+}
+
+impl From<StoreError> for Error {
+    fn from(error: StoreError) -> Self {
+        Cause::Store(error).into()
+    }
+}
+
+impl From<strandline_engine::Error> for Error {
+    fn from(error: strandline_engine::Error) -> Self {
+        match error.may_be_present() {
+            true => Self::Unknown(Cause::Engine(error)),
+            false => Self::Rejected(Cause::Engine(error)),
+        }
+    }
+}

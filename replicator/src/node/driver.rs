@@ -1,0 +1,36 @@
+//! What a node needs of whoever runs it: the pool in production, or a simulator.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::link::Link;
+use super::slot::Slot;
+use crate::store::Swap;
+
+/// Called from any thread, with the node's locks held, so it only queues.
+pub trait Driver: Send + Sync {
+    /// The time since a fixed origin. It never goes back.
+    fn now(&self) -> Duration;
+    fn schedule(&self, task: Task);
+    fn request(&self, request: StoreRequest);
+}
+
+pub enum Task {
+    /// Call [`Node::step`](super::Node::step).
+    Step(Arc<Slot>),
+    /// Send the link's outbox, or hang up if it is closed.
+    Flush(Arc<Link>),
+    /// Connect the link to this address.
+    Dial(Arc<Link>, String),
+    /// Call [`Node::advance`](super::Node::advance), which may now be due sooner.
+    Advance,
+}
+
+/// Something to ask of the metadata store.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum StoreRequest {
+    /// Needs exactly one reply. No other swap of its key is requested until then.
+    Swap(Swap),
+    /// A read of this key, whose reply may be lost.
+    Get(String),
+}

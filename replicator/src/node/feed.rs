@@ -1,0 +1,167 @@
+//! Takes in what the store says: listings, changes, reads and the results of swaps.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
+use std::sync::Arc;
+
+use strandline_engine::PartitionName;
+
+use super::Node;
+use crate::protocol::{NodeId, PartitionRecord, SwapResult};
+use crate::store::{Change, Entry, Listing, StoreError, SwapOutcome, Version};
+use crate::wire::{Key, NodeEntry, decode_record, unseal};
+
+type Registrations = BTreeMap<NodeId, Arc<NodeEntry>>;
+
+impl Node {
+    /// Takes in all the replicator's keys. The first listing must follow the node's registration.
+    pub fn handle_listing(&self, listing: Listing) {
+        let mut listed = self.feed.lock();
+        let seen = self.roster.read().version;
+        if listing.version < seen {
+            tracing::debug!(node = %self.me.node, "ignored a listing older than what was seen");
+            return;
+        }
+        *listed = listing.version;
+
+        let (mut registered, mut names, mut fresh) = (BTreeMap::new(), BTreeSet::new(), Vec::new());
+        for entry in &listing.entries {
+            match Key::parse(&entry.key) {
+                Some(Key::Node(node)) => register(&mut registered, node, Some(&entry.value)),
+                Some(Key::Partition(name)) => {
+                    names.insert(name.clone());
+                    fresh.extend((entry.version > seen).then_some((name, entry)));
+                }
+                Some(Key::Cluster) | None => {}
+            }
+        }
+        self.adopt(registered, listing.version);
+        for (name, entry) in fresh {
+            self.handle_record(&name, entry.version, Some(&entry.value));
+        }
+        for slot in self
+            .slots()
+            .iter()
+            .filter(|slot| !names.contains(&slot.name))
+        {
+            self.handle_record(&slot.name, listing.version, None);
+        }
+    }
+
+    /// Takes in the next changes of a watch that began at a listing.
+    pub fn handle_changes(&self, changes: &[Change]) {
+        let listed = self.feed.lock();
+        let changes = &changes[changes.partition_point(|change| change.version <= *listed)..];
+        let Some(last) = changes.last() else {
+            return;
+        };
+        let mut registered = self.roster().registered.clone();
+        let mut records = Vec::new();
+        for change in changes {
+            match Key::parse(&change.key) {
+                Some(Key::Node(node)) => register(&mut registered, node, change.value.as_deref()),
+                Some(Key::Partition(name)) => records.push((name, change)),
+                Some(Key::Cluster) | None => {}
+            }
+        }
+        self.adopt(registered, last.version);
+        for (name, change) in records {
+            self.handle_record(&name, change.version, change.value.as_deref());
+        }
+    }
+
+    /// Takes in the result of a read.
+    pub fn handle_entry(&self, entry: &Entry) {
+        if let Some(Key::Partition(name)) = Key::parse(&entry.key)
+            && let Some(slot) = self.slot(&name)
+            && let Some(record) = decode(&name, &entry.value)
+        {
+            self.observe(&slot, entry.version, Some(record));
+        }
+    }
+
+    /// Takes in the result of a swap of `key`.
+    pub fn handle_swapped(&self, key: &str, result: Result<SwapOutcome, StoreError>) {
+        let Some(Key::Partition(name)) = Key::parse(key) else {
+            return;
+        };
+        let (result, error) = match result {
+            Ok(SwapOutcome::Applied(version)) => (SwapResult::Applied(version), None),
+            Ok(SwapOutcome::Conflict(None)) => (SwapResult::Conflict(None), None),
+            Ok(SwapOutcome::Conflict(Some(entry))) => match decode(&name, &entry.value) {
+                Some(record) => (SwapResult::Conflict(Some((entry.version, record))), None),
+                None => (SwapResult::Unknown, None),
+            },
+            Err(error) => (SwapResult::Unknown, Some(error)),
+        };
+        if let Some(slot) = self.slot(&name) {
+            self.settle(&slot, result, error);
+        }
+    }
+
+    fn adopt(&self, registered: Registrations, version: Version) {
+        let before = self.update_roster(|roster| {
+            roster.version = roster.version.max(version);
+            mem::replace(&mut roster.registered, registered.clone())
+        });
+        if before == registered {
+            return;
+        }
+        // A host that died without a word leaves a connection that only looks open.
+        self.disconnect_if("the peer has restarted", |link| {
+            let hello = link.hello.get();
+            hello
+                .map(|hello| hello.from)
+                .or(link.dialled)
+                .is_some_and(|node| {
+                    let entry = registered
+                        .get(&node)
+                        .filter(|&entry| before.get(&node) != Some(entry));
+                    entry.is_some_and(|entry| {
+                        Some(entry.incarnation) != hello.map(|h| h.incarnation)
+                    })
+                })
+        });
+        self.dial_missing();
+        self.wake_all();
+    }
+
+    /// Only for news in the order of the store's history: once a slot is dropped, nothing
+    /// remembers that older versions of its record are old.
+    fn handle_record(&self, name: &PartitionName, version: Version, value: Option<&[u8]>) {
+        let slot = match value {
+            Some(_) => self.with_slot(name, Arc::clone).ok(),
+            None => self.slot(name),
+        };
+        let Some(slot) = slot else {
+            return;
+        };
+        self.observe(&slot, version, value.and_then(|value| decode(name, value)));
+        if value.is_none() {
+            let mut slots = self.slots.write();
+            if slot.lock().is_spent(version) {
+                slots.remove(name);
+            }
+        }
+    }
+}
+
+fn register(registered: &mut Registrations, node: NodeId, value: Option<&[u8]>) {
+    let entry = value
+        .map(unseal::<NodeEntry>)
+        .transpose()
+        .unwrap_or_else(|error| {
+            tracing::error!(%node, %error, "cannot read a node's registration");
+            None
+        });
+    match entry {
+        Some(entry) => registered.insert(node, Arc::new(entry)),
+        None => registered.remove(&node),
+    };
+}
+
+fn decode(name: &PartitionName, value: &[u8]) -> Option<Arc<PartitionRecord>> {
+    let record = decode_record(value);
+    let logged = record.inspect_err(|error| tracing::error!(%name, %error, "cannot read a record"));
+    logged.ok().map(Arc::new)
+}

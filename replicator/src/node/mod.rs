@@ -1,0 +1,242 @@
+//! Runs the protocol on an engine's logs, and routes its messages and store requests.
+//!
+//! Nothing here starts a thread, touches a socket or reads a clock: a [`Driver`] does, so the
+//! pool and the simulator run the same code. Locks are taken in this order: the store feed, the
+//! map of slots, one slot, then any of the small ones, none of which is held across a call out.
+
+mod alarms;
+mod driver;
+mod feed;
+mod link;
+mod peers;
+mod slot;
+mod ticket;
+mod view;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::task::Wake;
+use std::time::Duration;
+
+use bytes::Bytes;
+use parking_lot::{Mutex, RwLock};
+use strandline_engine::{Engine, LogId, PartitionName};
+
+use self::alarms::Alarms;
+pub use self::driver::{Driver, StoreRequest, Task};
+pub use self::link::Link;
+use self::peers::Links;
+pub use self::slot::{Slot, State, Threshold, Watch};
+pub use self::ticket::Ticket;
+use self::view::Roster;
+pub use self::view::Surroundings;
+use crate::error::{Cause, Error, Result};
+use crate::protocol::{Edit, Identity, Incarnation, NodeId, Settings};
+use crate::store::Version;
+use crate::wire::{ClusterId, Frame, Key, NodeEntry, seal};
+
+/// A node's settings; the builder documents them.
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub protocol: Settings,
+    pub connection_window_bytes: usize,
+    pub lease: Duration,
+    pub address: String,
+    pub rack: Option<String>,
+    pub front_end: Bytes,
+}
+
+impl Config {
+    /// The pace of heartbeats and redials. It is all that an idle node does.
+    fn tick_interval(&self) -> Duration {
+        self.protocol.lag_limit / 40
+    }
+
+    fn stall_limit(&self) -> Duration {
+        self.tick_interval() * 4
+    }
+}
+
+pub struct Node {
+    pub me: Identity,
+    pub config: Config,
+    pub alarms: Arc<Alarms>,
+    cluster: ClusterId,
+    driver: Arc<dyn Driver>,
+    /// Let go on closing, so that stray handles do not keep the directory locked.
+    engine: RwLock<Option<Engine>>,
+    /// One for every record in the store, replica or not.
+    slots: RwLock<BTreeMap<PartitionName, Arc<Slot>>>,
+    /// Only ever looked up, so its order cannot matter.
+    routes: RwLock<HashMap<LogId, Arc<Slot>>>,
+    roster: RwLock<Arc<Roster>>,
+    links: Mutex<Links>,
+    /// The version of the latest listing. Held while news from the store is taken in.
+    feed: Mutex<Version>,
+    random: Mutex<fastrand::Rng>,
+}
+
+impl Node {
+    pub fn new(
+        id: NodeId,
+        engine: Engine,
+        config: Config,
+        cluster: ClusterId,
+        driver: Arc<dyn Driver>,
+        seed: u64,
+    ) -> Arc<Self> {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let incarnation = Incarnation::new(random.u64(..));
+        let now = driver.now();
+        Arc::new(Self {
+            me: Identity {
+                node: id,
+                incarnation,
+                disk: engine.disk_id(),
+            },
+            config,
+            alarms: Arc::new(Alarms::new(driver.clone())),
+            cluster,
+            driver,
+            engine: RwLock::new(Some(engine)),
+            slots: RwLock::default(),
+            routes: RwLock::default(),
+            roster: RwLock::new(Arc::new(Roster {
+                last_tick: now,
+                awake_since: now,
+                ..Roster::default()
+            })),
+            links: Mutex::default(),
+            feed: Mutex::default(),
+            random: Mutex::new(random),
+        })
+    }
+
+    /// The key and value under which the driver keeps this node registered.
+    pub fn registration(&self) -> (String, Bytes) {
+        let entry = NodeEntry {
+            incarnation: self.me.incarnation,
+            address: self.config.address.clone(),
+            rack: self.config.rack.clone(),
+            front_end: self.config.front_end.to_vec(),
+        };
+        (Key::Node(self.me.node).to_string(), seal(&entry))
+    }
+
+    /// Notes that a registration or renewal, sent at `sent_at`, has succeeded.
+    pub fn handle_lease(&self, sent_at: Duration) {
+        let had_lapsed = self.update_roster(|roster| {
+            let had_lapsed = roster.lease_until <= self.driver.now();
+            roster.lease_until = roster.lease_until.max(sent_at + self.config.lease);
+            had_lapsed
+        });
+        if had_lapsed {
+            self.wake_all();
+        }
+    }
+
+    /// Does what has fallen due, and says when to be called again.
+    pub fn advance(&self) -> Duration {
+        let now = self.driver.now();
+        let mut last_tick = self.roster.read().last_tick;
+        if now >= last_tick + self.config.tick_interval() {
+            self.tick(now);
+            last_tick = now;
+        }
+        self.alarms
+            .ring(now, last_tick + self.config.tick_interval())
+    }
+
+    pub fn roster(&self) -> Arc<Roster> {
+        self.roster.read().clone()
+    }
+
+    fn update_roster<T>(&self, update: impl FnOnce(&mut Roster) -> T) -> T {
+        update(Arc::make_mut(&mut self.roster.write()))
+    }
+
+    pub fn surroundings(&self, slot: &Slot) -> Surroundings {
+        Surroundings {
+            roster: self.roster(),
+            now: self.driver.now(),
+            me: self.me.node,
+            partition: slot.number,
+            stall_limit: self.config.stall_limit(),
+        }
+    }
+
+    pub fn fresh_log_id(&self) -> LogId {
+        LogId::new(self.random.lock().u128(..))
+    }
+
+    pub fn slot(&self, name: &PartitionName) -> Option<Arc<Slot>> {
+        self.slots.read().get(name).cloned()
+    }
+
+    pub fn slots(&self) -> Vec<Arc<Slot>> {
+        self.slots.read().values().cloned().collect()
+    }
+
+    /// Calls `with` on the slot of that name, made if need be, which cannot be dropped meanwhile.
+    fn with_slot<T>(&self, name: &PartitionName, with: impl FnOnce(&Arc<Slot>) -> T) -> Result<T> {
+        let mut slots = self.slots.write();
+        let engine = self.engine.read().clone().ok_or(Cause::Closed)?;
+        let slot = slots.entry(name.clone()).or_insert_with(|| {
+            let seed = self.random.lock().u64(..);
+            Slot::new(name.clone(), engine.log(name), seed, self.driver.clone())
+        });
+        Ok(with(slot))
+    }
+
+    /// Queues the edit that creates a partition.
+    pub fn create(&self, name: &PartitionName, edit: Edit) -> Result<(Arc<Slot>, Ticket<()>)> {
+        self.with_slot(name, |slot| (slot.clone(), self.request(slot, None, edit)))
+    }
+
+    /// The cluster has changed, so any partition may have something to do.
+    fn wake_all(&self) {
+        self.slots.read().values().for_each(Wake::wake_by_ref);
+    }
+
+    /// Hands over every partition led, and leaves every ISR. Resolves when that is done.
+    pub fn begin_shutdown(self: &Arc<Self>) -> Ticket<()> {
+        let links = self.update_roster(|roster| {
+            roster.is_stopping = true;
+            roster.links.clone()
+        });
+        for link in links.values() {
+            link.send(Frame::Stopping, &self.alarms);
+        }
+        self.wake_all();
+
+        let node = self.clone();
+        Ticket::awaiting(&self.alarms, Error::Unknown, async move {
+            for slot in node.slots() {
+                let is_released = || {
+                    let state = slot.lock();
+                    let released = state
+                        .replica
+                        .is_released(node.me.node, &node.surroundings(&slot));
+                    (released || state.is_closed).then_some(())
+                };
+                Watch::new(&slot)
+                    .until(Threshold::AnyStep, is_released)
+                    .await;
+            }
+            Ok(())
+        })
+    }
+
+    /// Stops at once, as a crash would, and answers everyone who waits.
+    pub fn close(&self) {
+        let slots = {
+            let mut slots = self.slots.write();
+            self.engine.write().take();
+            std::mem::take(&mut *slots)
+        };
+        slots.values().for_each(|slot| slot.close());
+        self.routes.write().clear();
+        self.close_links();
+        self.alarms.ring(Duration::MAX, Duration::ZERO);
+    }
+}

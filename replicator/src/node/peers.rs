@@ -1,0 +1,214 @@
+//! Keeps one connection to every other registered node. The lower id dials.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use super::Node;
+use super::driver::Task;
+use super::link::Link;
+use crate::protocol::{LinkId, NodeId};
+use crate::wire::{Decoder, Frame, Hello, WireError};
+
+/// How many accepted connections may have yet to say hello. One more closes the oldest.
+const STRANGERS_MAX: usize = 256;
+
+#[derive(Default)]
+pub(super) struct Links {
+    /// Each open link, and when it was last heard from.
+    open: BTreeMap<LinkId, (Arc<Link>, Duration)>,
+    count: u64,
+}
+
+impl Node {
+    fn open_link(&self, links: &mut Links, dialled: Option<NodeId>) -> Arc<Link> {
+        links.count += 1;
+        let (id, window) = (
+            LinkId::new(links.count),
+            self.config.connection_window_bytes,
+        );
+        let link = Link::new(id, dialled, window, self.driver.clone());
+        links.open.insert(id, (link.clone(), self.driver.now()));
+        link
+    }
+
+    /// A link for a connection that has come in.
+    pub fn accept(&self) -> Arc<Link> {
+        let mut links = self.links.lock();
+        let link = self.open_link(&mut links, None);
+        let mut strangers = (links.open.values().map(|(link, _)| link))
+            .filter(|link| link.dialled.is_none() && link.hello.get().is_none());
+        let oldest = strangers.nth_back(STRANGERS_MAX).cloned();
+        drop(links);
+        if let Some(oldest) = oldest {
+            self.disconnect(&oldest, "too many connections have yet to say hello");
+        }
+        link
+    }
+
+    pub(super) fn dial_missing(&self) {
+        let roster = self.roster();
+        let mut links = self.links.lock();
+        let unlinked = (roster.registered.range(self.me.node..))
+            .filter(|(node, _)| **node != self.me.node && !roster.links.contains_key(node));
+        for (&node, entry) in unlinked {
+            if !links
+                .open
+                .values()
+                .any(|(link, _)| link.dialled == Some(node))
+            {
+                let link = self.open_link(&mut links, Some(node));
+                self.driver
+                    .schedule(Task::Dial(link.clone(), entry.address.clone()));
+                self.greet(&link, node);
+            }
+        }
+    }
+
+    fn greet(&self, link: &Arc<Link>, to: NodeId) {
+        let (from, incarnation) = (self.me.node, self.me.incarnation);
+        let hello = Hello {
+            cluster: self.cluster,
+            from,
+            incarnation,
+            to,
+        };
+        link.send(Frame::Hello(hello), &self.alarms);
+    }
+
+    /// Takes in every whole frame that `decoder` holds. A bad one closes the link.
+    pub fn receive(&self, link: &Arc<Link>, decoder: &mut Decoder) {
+        link.note_heard();
+        while !link.is_closed() {
+            let handled = match decoder.next_frame() {
+                Ok(Some(frame)) => self.handle_frame(link, frame),
+                Ok(None) => return,
+                Err(error) => Err(error),
+            };
+            if let Err(error) = handled {
+                tracing::warn!(node = %self.me.node, %error, "refused a peer's connection");
+                self.disconnect(link, error);
+            }
+        }
+    }
+
+    fn handle_frame(&self, link: &Arc<Link>, frame: Frame) -> Result<(), WireError> {
+        match (link.hello.get(), frame) {
+            (None, Frame::Hello(hello)) => return self.handle_hello(link, hello),
+            (None, _) | (_, Frame::Hello(_)) => {
+                return Err(WireError::Malformed(
+                    "a hello must come first, and only once",
+                ));
+            }
+            (_, Frame::Heartbeat) => {}
+            (_, Frame::Stopping) => {
+                if !link.peer_is_stopping.swap(true, Ordering::AcqRel) {
+                    self.wake_all();
+                }
+            }
+            (Some(hello), Frame::Message(message)) => {
+                let slot = self.routes.read().get(&message.log_id).cloned();
+                if let Some(slot) = slot {
+                    self.deliver(&slot, hello.from, link.id, message);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn handle_hello(&self, link: &Arc<Link>, hello: Hello) -> Result<(), WireError> {
+        if hello.cluster != self.cluster {
+            return Err(WireError::Malformed("the peer belongs to another cluster"));
+        }
+        let expected = link
+            .dialled
+            .map_or(hello.from < self.me.node, |node| hello.from == node);
+        if hello.to != self.me.node || !expected {
+            return Err(WireError::Malformed(
+                "the peer is not, or does not want, the right node",
+            ));
+        }
+        link.hello.get_or_init(|| hello);
+        if link.dialled.is_none() {
+            self.greet(link, hello.from);
+        }
+        let (replaced, is_stopping) = self.update_roster(|roster| {
+            // Closed meanwhile, it would never be taken out again.
+            let replaced =
+                (!link.is_closed()).then(|| roster.links.insert(hello.from, link.clone()));
+            (replaced.flatten(), roster.is_stopping)
+        });
+        if is_stopping {
+            link.send(Frame::Stopping, &self.alarms);
+        }
+        if let Some(replaced) = replaced {
+            self.disconnect(&replaced, "the peer has connected again");
+        }
+        self.wake_all();
+        Ok(())
+    }
+
+    /// Ends a link and every session on it. The next tick dials again.
+    pub fn disconnect(&self, link: &Arc<Link>, reason: impl Display) {
+        if self.links.lock().open.remove(&link.id).is_none() {
+            return;
+        }
+        link.close();
+        let peer = link.hello.get().map(|hello| hello.from);
+        tracing::debug!(node = %self.me.node, ?peer, %reason, "a connection ended");
+        let was_in_use = self.update_roster(|roster| {
+            let before = roster.links.len();
+            roster.links.retain(|_, used| used.id != link.id);
+            roster.links.len() < before
+        });
+        if was_in_use {
+            self.wake_all();
+        }
+    }
+
+    pub(super) fn disconnect_if(&self, reason: &str, condition: impl Fn(&Link) -> bool) {
+        let links: Vec<_> = self
+            .links
+            .lock()
+            .open
+            .values()
+            .map(|(link, _)| link.clone())
+            .collect();
+        for link in links.iter().filter(|link| condition(link)) {
+            self.disconnect(link, reason);
+        }
+    }
+
+    pub(super) fn close_links(&self) {
+        self.disconnect_if("this node has stopped", |_| true);
+    }
+
+    pub(super) fn tick(&self, now: Duration) {
+        let awake_since = self.update_roster(|roster| {
+            if now > roster.last_tick + self.config.stall_limit() {
+                roster.awake_since = now;
+            }
+            roster.last_tick = now;
+            roster.awake_since
+        });
+        let mut lost = Vec::new();
+        for (link, heard_at) in self.links.lock().open.values_mut() {
+            if link.take_heard() {
+                *heard_at = now;
+            }
+            let silent = now >= awake_since.max(*heard_at) + self.config.protocol.silence_limit();
+            if silent || link.is_overdrawn() {
+                lost.push(link.clone());
+            }
+        }
+        for link in lost {
+            self.disconnect(&link, "the peer is silent, or does not read");
+        }
+        for link in self.roster().links.values() {
+            link.send(Frame::Heartbeat, &self.alarms);
+        }
+        self.dial_missing();
+    }
+}

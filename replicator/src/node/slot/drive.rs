@@ -1,0 +1,329 @@
+//! Gives a replica its events and carries out its actions.
+
+use std::mem;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::task::{Context, Poll, Wake};
+use std::time::Duration;
+
+use strandline_engine::Error;
+
+use super::disk::Running;
+use super::{Answers, Backlog, Slot, State};
+use crate::error::Cause;
+use crate::node::{Node, StoreRequest, Surroundings};
+use crate::protocol::{
+    Action, Body, DiskOp, Leader, LinkId, LogView, Message, NodeId, PartitionRecord, Replica,
+    Standing, SwapResult, Turn,
+};
+use crate::store::{StoreError, Swap, Version};
+use crate::wire::{Frame, Key, seal};
+
+impl Node {
+    /// Steps a slot that was woken.
+    pub fn step(&self, slot: &Arc<Slot>) {
+        slot.is_queued.swap(false, Ordering::AcqRel);
+        self.visit(slot, |visit| visit.drain_backlog());
+    }
+
+    pub(in crate::node) fn deliver(
+        &self,
+        slot: &Arc<Slot>,
+        from: NodeId,
+        link: LinkId,
+        message: Message,
+    ) {
+        self.visit(slot, |visit| visit.deliver(from, link, message));
+    }
+
+    pub(in crate::node) fn observe(
+        &self,
+        slot: &Arc<Slot>,
+        version: Version,
+        record: Option<Arc<PartitionRecord>>,
+    ) {
+        self.visit(slot, |visit| {
+            visit.state.replica.handle_record(version, record)
+        });
+    }
+
+    pub(in crate::node) fn settle(
+        &self,
+        slot: &Arc<Slot>,
+        result: SwapResult,
+        error: Option<StoreError>,
+    ) {
+        self.visit(slot, |visit| {
+            let settled = visit.turn(|replica, turn| replica.handle_swapped(result, turn));
+            visit
+                .state
+                .requests
+                .settle(settled, error, &mut visit.answers);
+        });
+    }
+
+    /// Runs `event` and then a step, all under the slot's lock.
+    fn visit(&self, slot: &Arc<Slot>, event: impl FnOnce(&mut Visit)) {
+        let mut state = slot.lock();
+        if state.is_closed {
+            return;
+        }
+        let before = summary(&state.replica);
+        let mut visit = Visit {
+            node: self,
+            slot,
+            state: &mut state,
+            around: self.surroundings(slot),
+            answers: Answers::default(),
+            deadline: None,
+            append_error: None,
+        };
+        event(&mut visit);
+        visit.step();
+        let answers = visit.finish();
+
+        let after @ (standing, leads) = summary(&state.replica);
+        drop(state);
+        let (node, partition) = (self.me.node, &slot.name);
+        match standing {
+            _ if after == before => {}
+            Standing::Halted(reason) => {
+                tracing::error!(%node, %partition, %reason, "replica halted")
+            }
+            Standing::Repairing | Standing::Withheld => {
+                tracing::warn!(%node, %partition, ?standing, "replica may have lost data");
+            }
+            _ => tracing::debug!(%node, %partition, ?standing, ?leads, "replica changed"),
+        }
+        answers.give();
+    }
+}
+
+fn summary(replica: &Replica) -> (Standing, Option<strandline_engine::Epoch>) {
+    (replica.standing(), replica.leader().map(Leader::epoch))
+}
+
+/// One hold of a slot's lock.
+struct Visit<'a> {
+    node: &'a Node,
+    slot: &'a Arc<Slot>,
+    state: &'a mut State,
+    around: Surroundings,
+    answers: Answers,
+    deadline: Option<Duration>,
+    append_error: Option<Error>,
+}
+
+impl Visit<'_> {
+    fn turn<T>(&mut self, play: impl FnOnce(&mut Replica, &mut Turn) -> T) -> T {
+        let State { replica, log, .. } = &mut *self.state;
+        let mut turn = Turn {
+            now: self.around.now,
+            me: self.node.me,
+            settings: &self.node.config.protocol,
+            log: log.as_ref().map(|log| log as &dyn LogView),
+            cluster: &self.around,
+            actions: Vec::new(),
+            deadline: None,
+        };
+        let played = play(replica, &mut turn);
+        let Turn {
+            actions, deadline, ..
+        } = turn;
+        self.deadline = deadline;
+        self.route();
+        actions.into_iter().for_each(|action| self.act(action));
+        played
+    }
+
+    fn step(&mut self) {
+        if !self.state.requests.is_empty() {
+            let (slot, mut requests) = (self.slot, mem::take(&mut self.state.requests));
+            let mut answers = mem::take(&mut self.answers);
+            requests.poll_trims(slot, &mut answers);
+            self.turn(|replica, turn| requests.propose(slot, replica, turn, &mut answers));
+            (self.state.requests, self.answers) = (requests, answers);
+        }
+        self.finish_disk_op();
+        self.turn(Replica::step);
+        // What was just started is polled to learn of its end, which may have come already.
+        while self.finish_disk_op() {
+            self.turn(Replica::step);
+        }
+    }
+
+    fn finish_disk_op(&mut self) -> bool {
+        let Some(running) = &mut self.state.running else {
+            return false;
+        };
+        let Poll::Ready(result) = running.poll(&self.slot.waker()) else {
+            return false;
+        };
+        let (partition, op) = (&self.slot.name, &running.op);
+        if let Err(error) = &result {
+            tracing::warn!(node = %self.node.me.node, %partition, ?op, %error, "a log operation failed");
+        }
+        if matches!(op, DiskOp::Create { .. } | DiskOp::Delete) {
+            let log = self
+                .node
+                .engine
+                .read()
+                .as_ref()
+                .and_then(|engine| engine.log(partition));
+            self.state.attach(log, self.slot);
+        }
+        self.state.running = None;
+        self.turn(|replica, turn| replica.handle_disk_done(result.is_ok(), turn));
+        true
+    }
+
+    /// Keeps the way to this slot for messages, which name a log by its id.
+    fn route(&mut self) {
+        let log_id = self.state.replica.record().map(|record| record.log_id);
+        if log_id != self.state.route {
+            let mut routes = self.node.routes.write();
+            if let Some(former) = mem::replace(&mut self.state.route, log_id) {
+                routes.remove(&former);
+            }
+            routes.extend(log_id.map(|log_id| (log_id, self.slot.clone())));
+        }
+    }
+
+    fn act(&mut self, action: Action) {
+        let State {
+            log,
+            shares,
+            waiters,
+            running,
+            replica,
+            ..
+        } = &mut *self.state;
+        let links = &self.around.roster.links;
+        let key = || Key::Partition(self.slot.name.clone()).to_string();
+        match (action, log.as_ref()) {
+            (Action::Send { to, link, message }, _) => {
+                if let Some(link) = links.get(&to).filter(|current| current.id == link) {
+                    if batch_bytes(&message) > 0 {
+                        shares.of(link).pushed = true;
+                    }
+                    link.send(Frame::Message(message), &self.node.alarms);
+                }
+            }
+            (Action::AwaitRoom(node), _) => {
+                if let Some(link) = links.get(&node) {
+                    shares.of(link).wants_room = true;
+                }
+            }
+            (Action::Append { follows, batches }, Some(log)) => {
+                self.append_error = log.try_append_copied(follows, batches).err();
+            }
+            (Action::Commit(offset), Some(log)) => log.raise_high_watermark(offset),
+            (Action::Append { .. } | Action::Commit(_), None) => {}
+            (Action::StepDown, log) => {
+                if let Some(log) = log {
+                    waiters.release(log.extent(), &mut self.answers);
+                }
+                let leader = replica.record().and_then(|record| record.leader);
+                let leader = leader
+                    .map(|leader| leader.node)
+                    .filter(|&n| n != self.node.me.node);
+                waiters.abandon(&Cause::NotLeader { leader }, &mut self.answers);
+            }
+            (Action::Disk(op), log) => {
+                let engine = self.node.engine.read().clone();
+                *running = Some(Running::start(op, &self.slot.name, engine.as_ref(), log));
+            }
+            (Action::Swap { expected, record }, _) => {
+                let swap = match (record, expected) {
+                    (Some(record), _) => Swap::put(key(), expected, seal(&record)),
+                    (None, _) => Swap::delete(key(), expected.unwrap_or_default()),
+                };
+                self.node.driver.request(StoreRequest::Swap(swap));
+            }
+            (Action::Refresh, _) => self.node.driver.request(StoreRequest::Get(key())),
+        }
+    }
+
+    fn deliver(&mut self, from: NodeId, link: LinkId, message: Message) {
+        if !matches!(message.body, Body::Push(_)) {
+            return self.turn(|replica, turn| replica.handle_message(from, link, message, turn));
+        }
+        let backlog = &mut self.state.backlog;
+        if backlog.bytes > 2 * self.node.config.protocol.partition_window_bytes {
+            // More than a leader's window allows. The next handshake picks up where the log ends.
+            *backlog = Backlog::default();
+            return self.turn(Replica::handle_append_failed);
+        }
+        backlog.bytes += size_of::<Message>() + batch_bytes(&message);
+        backlog.pushes.push_back((from, link, message));
+        self.drain_backlog();
+    }
+
+    fn drain_backlog(&mut self) {
+        while let Some((from, link, message)) = self.state.backlog.pushes.front().cloned() {
+            let bytes = size_of::<Message>() + batch_bytes(&message);
+            self.turn(|replica, turn| replica.handle_message(from, link, message, turn));
+            match (self.append_error.take(), &self.state.log) {
+                (Some(Error::Busy), Some(log)) => {
+                    if log
+                        .poll_room(&mut Context::from_waker(&self.slot.waker()))
+                        .is_ready()
+                    {
+                        self.slot.wake_by_ref();
+                    }
+                    return;
+                }
+                (Some(error), _) => {
+                    let (node, partition) = (self.node.me.node, &self.slot.name);
+                    tracing::warn!(%node, %partition, %error, "cannot append the leader's records");
+                    self.turn(Replica::handle_append_failed);
+                }
+                (None, _) => {}
+            }
+            self.state.backlog.pushes.pop_front();
+            self.state.backlog.bytes -= bytes;
+        }
+    }
+
+    /// Answers whoever can now be answered, and sets the alarm for the next step.
+    fn finish(mut self) -> Answers {
+        let Self {
+            node,
+            slot,
+            state,
+            around,
+            answers,
+            deadline,
+            ..
+        } = &mut self;
+        let leader = state.replica.leader();
+        state.shares.settle(leader, slot);
+        if leader.is_some() || !state.watchers.is_empty() {
+            let extent = state.log.as_ref().map(LogView::extent).unwrap_or_default();
+            state.waiters.release(extent, answers);
+            let serves =
+                state
+                    .replica
+                    .serves_reads(node.me.node, around.now, &node.config.protocol);
+            state
+                .watchers
+                .collect(serves.then_some(extent.high_watermark), answers);
+        }
+        // An alarm that comes too early costs one step, which is less than moving it every time.
+        if let Some(deadline) = *deadline
+            && state
+                .alarm
+                .is_none_or(|alarm| alarm.at <= around.now || deadline < alarm.at)
+        {
+            state.alarm = Some(node.alarms.set(deadline, slot.waker(), state.alarm));
+        }
+        self.answers
+    }
+}
+
+fn batch_bytes(message: &Message) -> usize {
+    match &message.body {
+        Body::Push(push) => push.batches.len(),
+        _ => 0,
+    }
+}

@@ -1,0 +1,141 @@
+//! What operators have asked of a partition: edits to its record, and deletion of old records.
+
+use std::collections::VecDeque;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake};
+
+use strandline_engine::LogId;
+
+use super::{Answers, Slot, State};
+use crate::error::{Cause, Error, Result};
+use crate::node::Node;
+use crate::node::ticket::{Promise, Ticket};
+use crate::protocol::{Edit, Refusal, Replica, Settled, Turn};
+use crate::store::StoreError;
+
+const QUEUED_MAX: usize = 1024;
+
+pub(super) type Outcome = (Promise<()>, Result<()>);
+
+#[derive(Default)]
+pub(super) struct Requests {
+    queued: VecDeque<Request>,
+    proposed: Option<Request>,
+    trims: Vec<(strandline_engine::Ticket<()>, Promise<()>)>,
+}
+
+struct Request {
+    /// The partition that was meant, which a later one of the same name is not.
+    log_id: Option<LogId>,
+    edit: Edit,
+    promise: Promise<()>,
+}
+
+impl Node {
+    /// Queues an edit. The ticket resolves when it is in the record.
+    pub fn request(&self, slot: &Arc<Slot>, log_id: Option<LogId>, edit: Edit) -> Ticket<()> {
+        let (promise, ticket) = Ticket::promised(&self.alarms);
+        let mut state = slot.lock();
+        if state.is_closed {
+            promise.resolve(Err(Cause::Closed.into()));
+        } else if state.requests.queued.len() >= QUEUED_MAX {
+            promise.resolve(Err(Cause::Busy.into()));
+        } else {
+            state.requests.queued.push_back(Request {
+                log_id,
+                edit,
+                promise,
+            });
+            slot.wake_by_ref();
+        }
+        ticket
+    }
+
+    /// Follows a rise of the log start, so that followers hear of it even if the caller leaves.
+    pub fn follow_trim(
+        &self,
+        slot: &Arc<Slot>,
+        state: &mut State,
+        trim: strandline_engine::Ticket<()>,
+    ) -> Ticket<()> {
+        let (promise, ticket) = Ticket::promised(&self.alarms);
+        state.requests.trims.push((trim, promise));
+        slot.wake_by_ref();
+        ticket
+    }
+}
+
+impl Requests {
+    pub fn is_empty(&self) -> bool {
+        self.queued.is_empty() && self.proposed.is_none() && self.trims.is_empty()
+    }
+
+    pub fn poll_trims(&mut self, slot: &Arc<Slot>, answers: &mut Answers) {
+        for (mut trim, promise) in std::mem::take(&mut self.trims) {
+            match Pin::new(&mut trim).poll(&mut Context::from_waker(&slot.waker())) {
+                Poll::Ready(result) => answers
+                    .requests
+                    .push((promise, result.map_err(Error::from))),
+                Poll::Pending => self.trims.push((trim, promise)),
+            }
+        }
+    }
+
+    pub fn propose(
+        &mut self,
+        slot: &Slot,
+        replica: &mut Replica,
+        turn: &mut Turn,
+        answers: &mut Answers,
+    ) {
+        while !replica.is_proposing()
+            && let Some(request) = self.queued.pop_front()
+        {
+            let current = replica.record().map(|record| record.log_id);
+            let proposed = match request.log_id {
+                Some(meant) if Some(meant) != current => Err(Refusal::Missing),
+                _ => replica.propose(&request.edit, turn),
+            };
+            let cause = match proposed {
+                Ok(()) => return self.proposed = Some(request),
+                Err(Refusal::Missing) => Cause::UnknownPartition(slot.name.clone()),
+                Err(Refusal::Exists) => Cause::PartitionExists(slot.name.clone()),
+                Err(refusal) => Cause::Refused(refusal),
+            };
+            answers.requests.push((request.promise, Err(cause.into())));
+        }
+    }
+
+    pub fn settle(&mut self, settled: Settled, error: Option<StoreError>, answers: &mut Answers) {
+        let Some(request) = self.proposed.take() else {
+            return;
+        };
+        let result = match (settled, error) {
+            (Settled::Lost, _) => return self.queued.push_front(request),
+            (Settled::Applied, _) => Ok(()),
+            (Settled::Unknown, Some(error @ StoreError::Refused(_))) => Err(error.into()),
+            (Settled::Unknown, Some(error)) => Err(Error::Unknown(Cause::Store(error))),
+            (Settled::Unknown, None) => Err(Cause::Refused(Refusal::Invalid(
+                "the store holds a record that cannot be used",
+            ))
+            .into()),
+        };
+        answers.requests.push((request.promise, result));
+    }
+
+    pub fn abandon(&mut self, answers: &mut Answers) {
+        let Self {
+            queued,
+            proposed,
+            trims,
+        } = std::mem::take(self);
+        let unsent = queued
+            .into_iter()
+            .map(|request| (request.promise, Err(Cause::Closed.into())));
+        let begun = (proposed.map(|request| request.promise).into_iter())
+            .chain(trims.into_iter().map(|(_, promise)| promise))
+            .map(|promise| (promise, Err(Error::Unknown(Cause::Closed))));
+        answers.requests.extend(unsent.chain(begun));
+    }
+}

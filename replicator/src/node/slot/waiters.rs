@@ -1,0 +1,56 @@
+//! Writes that are in the log and not yet answered.
+
+use std::collections::VecDeque;
+
+use strandline_engine::{Appended, Offset};
+
+use super::Answers;
+use crate::error::{Cause, Error, Result};
+use crate::node::ticket::Promise;
+use crate::protocol::Extent;
+
+/// With the high watermark stuck, nothing else would bound them.
+const WAITERS_MAX: usize = 1 << 16;
+
+pub(super) type Outcome = (Promise<Appended>, Result<Appended>);
+type Queue = VecDeque<(Appended, Promise<Appended>)>;
+
+/// They belong to the epoch being led. Later, their offsets may hold another's records.
+#[derive(Default)]
+pub struct Waiters {
+    durable: Queue,
+    committed: Queue,
+}
+
+impl Waiters {
+    pub fn is_full(&self) -> bool {
+        self.durable.len() + self.committed.len() >= WAITERS_MAX
+    }
+
+    pub fn until_durable(&mut self, appended: Appended, promise: Promise<Appended>) {
+        self.durable.push_back((appended, promise));
+    }
+
+    pub fn until_committed(&mut self, appended: Appended, promise: Promise<Appended>) {
+        self.committed.push_back((appended, promise));
+    }
+
+    pub(super) fn release(&mut self, extent: Extent, answers: &mut Answers) {
+        release(&mut self.durable, extent.durable_end, answers);
+        release(&mut self.committed, extent.high_watermark, answers);
+    }
+
+    pub(super) fn abandon(&mut self, cause: &Cause, answers: &mut Answers) {
+        let Self { durable, committed } = std::mem::take(self);
+        let unknown = |(_, promise)| (promise, Err(Error::Unknown(cause.clone())));
+        answers
+            .writes
+            .extend(durable.into_iter().chain(committed).map(unknown));
+    }
+}
+
+fn release(queue: &mut Queue, end: Offset, answers: &mut Answers) {
+    while let Some((appended, promise)) = queue.pop_front_if(|(write, _)| write.end_offset <= end) {
+        answers.writes.push((promise, Ok(appended)));
+    }
+}

@@ -1,0 +1,126 @@
+//! The engine's logs and the node's knowledge of the cluster, as the protocol sees them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use strandline_engine::{BatchHeader, Epoch, Error, Log, LogId, Offset};
+
+use super::link::Link;
+use crate::protocol::{Chunk, ClusterView, Condition, Extent, LogView, NodeId, Peer};
+use crate::store::Version;
+use crate::wire::NodeEntry;
+
+/// Replaced whole on every change, so that a step sees one consistent cluster and holds no lock.
+#[derive(Clone, Default)]
+pub struct Roster {
+    pub registered: BTreeMap<NodeId, Arc<NodeEntry>>,
+    /// How far the store's history has been followed without a gap.
+    pub version: Version,
+    pub links: BTreeMap<NodeId, Arc<Link>>,
+    pub is_stopping: bool,
+    pub lease_until: Duration,
+    pub last_tick: Duration,
+    pub awake_since: Duration,
+}
+
+/// The roster at one moment, for one partition.
+pub struct Surroundings {
+    pub roster: Arc<Roster>,
+    pub now: Duration,
+    pub(super) me: NodeId,
+    pub(super) partition: u64,
+    pub(super) stall_limit: Duration,
+}
+
+impl ClusterView for Surroundings {
+    fn peer(&self, node: NodeId) -> Peer {
+        let link = self.roster.links.get(&node);
+        Peer {
+            incarnation: self
+                .roster
+                .registered
+                .get(&node)
+                .map(|entry| entry.incarnation),
+            stopping: match link {
+                Some(link) => link.peer_is_stopping.load(Ordering::Acquire),
+                None => node == self.me && self.roster.is_stopping,
+            },
+            link: link.map(|link| link.id),
+        }
+    }
+
+    fn room(&self, node: NodeId) -> usize {
+        self.roster
+            .links
+            .get(&node)
+            .map_or(0, |link| link.room(self.partition))
+    }
+
+    fn version(&self) -> Version {
+        self.roster.version
+    }
+
+    fn has_lease(&self) -> bool {
+        self.now < self.roster.lease_until
+    }
+
+    fn awake_since(&self) -> Duration {
+        let stalled = self.now > self.roster.last_tick + self.stall_limit;
+        if stalled {
+            self.now
+        } else {
+            self.roster.awake_since
+        }
+    }
+}
+
+impl LogView for Log {
+    fn id(&self) -> LogId {
+        Log::id(self)
+    }
+
+    fn extent(&self) -> Extent {
+        let bounds = self.bounds();
+        Extent {
+            start: bounds.start,
+            high_watermark: bounds.high_watermark,
+            durable_end: bounds.durable_end,
+            end: bounds.end,
+        }
+    }
+
+    fn condition(&self) -> Condition {
+        let health = self.health();
+        Condition {
+            loss: health.loss,
+            damaged: health.damage.is_some(),
+            offline: health.offline.is_some(),
+            closed: matches!(health.offline, Some(Error::Closed)),
+        }
+    }
+
+    fn last_epoch(&self) -> Option<Epoch> {
+        Log::last_epoch(self)
+    }
+
+    fn end_of_epoch(&self, epoch: Epoch) -> Option<(Epoch, Offset)> {
+        Log::end_of_epoch(self, epoch)
+    }
+
+    fn read(&self, from: Offset, max_bytes: usize) -> Option<Chunk> {
+        let records = self
+            .read_uncommitted(from, max_bytes)
+            .inspect_err(
+                |error| tracing::debug!(log = %self.name(), %error, "cannot read for a follower"),
+            )
+            .ok()?;
+        let base = BatchHeader::parse(records.bytes()).ok()?.base_offset();
+        Some(Chunk {
+            base,
+            end: records.next_offset(),
+            batches: records.into_bytes(),
+        })
+    }
+}

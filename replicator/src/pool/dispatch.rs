@@ -1,0 +1,120 @@
+//! The production [`Driver`]: a real clock, and a channel to each thread.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, Sender, unbounded};
+use mio::{Poll, Token};
+
+use crate::node::{Driver, Link, Slot, StoreRequest, Task};
+use crate::store::Swap;
+use crate::transport::Stream;
+
+pub(super) const DOORBELL: Token = Token(usize::MAX);
+
+pub(super) enum Job {
+    Step(Arc<Slot>),
+    Flush(Arc<Link>),
+    Adopt(Arc<Link>, Stream),
+    /// Go round the loop once.
+    Nudge,
+    Stop,
+}
+
+/// No channel needs a bound of its own: a partition or link is in each at most once or twice.
+pub(super) struct Dispatch {
+    origin: Instant,
+    pub mailboxes: Vec<Mailbox>,
+    dials: Sender<(Arc<Link>, String)>,
+    swaps: Sender<Swap>,
+    gets: Sender<String>,
+}
+
+pub(super) struct Mailbox {
+    jobs: Sender<Job>,
+    doorbell: mio::Waker,
+    /// The worker may be waiting for its sockets. A busy one is sent jobs with no system call.
+    pub is_asleep: AtomicBool,
+}
+
+/// The other ends of a [`Dispatch`].
+pub(super) struct Inboxes {
+    pub workers: Vec<(Poll, Receiver<Job>)>,
+    pub dials: Receiver<(Arc<Link>, String)>,
+    pub swaps: Receiver<Swap>,
+    pub gets: Receiver<String>,
+}
+
+impl Dispatch {
+    pub fn new(threads: usize) -> io::Result<(Arc<Self>, Inboxes)> {
+        let (mut mailboxes, mut workers) = (Vec::new(), Vec::new());
+        for _ in 0..threads {
+            let (poll, (jobs, inbox)) = (Poll::new()?, unbounded());
+            let doorbell = mio::Waker::new(poll.registry(), DOORBELL)?;
+            mailboxes.push(Mailbox {
+                jobs,
+                doorbell,
+                is_asleep: AtomicBool::new(false),
+            });
+            workers.push((poll, inbox));
+        }
+        let (dials, swaps, gets) = (unbounded(), unbounded(), unbounded());
+        let origin = Instant::now();
+        Ok((
+            Arc::new(Self {
+                origin,
+                mailboxes,
+                dials: dials.0,
+                swaps: swaps.0,
+                gets: gets.0,
+            }),
+            Inboxes {
+                workers,
+                dials: dials.1,
+                swaps: swaps.1,
+                gets: gets.1,
+            },
+        ))
+    }
+
+    /// Jobs with the same `affinity` go to the same worker, in order.
+    pub fn post(&self, affinity: u64, job: Job) {
+        self.mailboxes[affinity as usize % self.mailboxes.len()].post(job);
+    }
+}
+
+impl Mailbox {
+    pub fn post(&self, job: Job) {
+        if self.jobs.send(job).is_ok()
+            && self.is_asleep.swap(false, Ordering::SeqCst)
+            && let Err(error) = self.doorbell.wake()
+        {
+            tracing::error!(%error, "cannot wake a worker");
+        }
+    }
+}
+
+// A send fails only once the node has stopped, when there is nothing left to do.
+impl Driver for Dispatch {
+    fn now(&self) -> Duration {
+        self.origin.elapsed()
+    }
+
+    fn schedule(&self, task: Task) {
+        match task {
+            Task::Step(slot) => self.post(slot.number, Job::Step(slot)),
+            Task::Flush(link) => self.post(link.id.get(), Job::Flush(link)),
+            Task::Dial(link, address) => drop(self.dials.send((link, address))),
+            Task::Advance => self.post(0, Job::Nudge),
+        }
+    }
+
+    fn request(&self, request: StoreRequest) {
+        match request {
+            StoreRequest::Swap(swap) => drop(self.swaps.send(swap)),
+            StoreRequest::Get(key) => drop(self.gets.send(key)),
+        }
+    }
+}

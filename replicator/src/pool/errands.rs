@@ -1,0 +1,165 @@
+//! The calls that block, each kind on a thread of its own: the store's, and name resolution.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::iter;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, RecvTimeoutError, TryRecvError, select_biased};
+
+use super::dispatch::{Dispatch, Job};
+use crate::node::{Driver, Link, Node};
+use crate::store::{MetadataStore, Registration, StoreError, Swap, Version};
+use crate::transport::Stream;
+use crate::wire::PREFIX;
+
+const SWAPS_PER_CALL: usize = 512;
+/// Past this many reads, one listing is cheaper.
+const GETS_PER_ROUND: usize = 32;
+/// A watch cannot be interrupted, so this is how long stopping can take.
+const WATCH_WAIT: Duration = Duration::from_millis(50);
+/// A watch can stall without failing, so everything is read afresh this often.
+const RELIST_INTERVAL: Duration = Duration::from_secs(60);
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
+const RENEWALS_PER_LEASE: u32 = 4;
+
+#[derive(Clone)]
+pub(super) struct Errands {
+    pub node: Arc<Node>,
+    pub dispatch: Arc<Dispatch>,
+    pub store: Arc<dyn MetadataStore>,
+    /// Never sent on; its sender is dropped to stop the threads.
+    pub stop: Receiver<()>,
+}
+
+impl Errands {
+    fn next<T>(&self, inbox: &Receiver<T>) -> Option<T> {
+        select_biased! {
+            recv(self.stop) -> _ => None,
+            recv(inbox) -> item => item.ok(),
+        }
+    }
+
+    /// Says whether to carry on.
+    fn pause(&self, span: Duration) -> bool {
+        self.stop.recv_timeout(span) == Err(RecvTimeoutError::Timeout)
+    }
+
+    fn is_running(&self) -> bool {
+        self.stop.try_recv() == Err(TryRecvError::Empty)
+    }
+
+    pub fn dial(&self, dials: &Receiver<(Arc<Link>, String)>) {
+        let mut attempts = BTreeMap::new();
+        while let Some((link, address)) = self.next(dials) {
+            let attempt: &mut usize = attempts.entry(link.dialled).or_default();
+            match (!link.is_closed()).then(|| Stream::dial(&address, *attempt)) {
+                Some(Ok(stream)) => self.dispatch.post(link.id.get(), Job::Adopt(link, stream)),
+                Some(Err(error)) => self.node.disconnect(&link, format!("{address}: {error}")),
+                None => {}
+            }
+            *attempt += 1;
+        }
+    }
+
+    /// Whatever was asked during one call goes in the next.
+    pub fn swap(&self, inbox: &Receiver<Swap>) {
+        while let Some(first) = self.next(inbox) {
+            let swaps: Vec<_> = iter::once(first)
+                .chain(inbox.try_iter())
+                .take(SWAPS_PER_CALL)
+                .collect();
+            let results = self.store.compare_and_swap(&swaps).into_iter();
+            let missing = iter::repeat(Err(StoreError::Unavailable("it gave no result".into())));
+            for (swap, result) in swaps.iter().zip(results.chain(missing)) {
+                self.node.handle_swapped(&swap.key, result);
+            }
+        }
+    }
+
+    pub fn get(&self, inbox: &Receiver<String>) {
+        while let Some(first) = self.next(inbox) {
+            let keys: BTreeSet<_> = iter::once(first).chain(inbox.try_iter()).collect();
+            let read = match keys.len() > GETS_PER_ROUND {
+                true => self.list().map(drop),
+                false => keys.iter().try_for_each(|key| {
+                    self.store
+                        .get(key)?
+                        .inspect(|entry| self.node.handle_entry(entry));
+                    Ok(())
+                }),
+            };
+            if let Err(error) = read {
+                tracing::debug!(%error, "cannot read the store");
+            }
+        }
+    }
+
+    pub fn list(&self) -> Result<Version, StoreError> {
+        let listing = self.store.list(PREFIX)?;
+        let version = listing.version;
+        self.node.handle_listing(listing);
+        Ok(version)
+    }
+
+    pub fn watch(&self, listed: Version) {
+        let mut followed = self.follow(listed);
+        while self.is_running() {
+            if let Err(error) = followed {
+                tracing::debug!(%error, "lost the watch on the store");
+                self.pause(RETRY_PAUSE);
+            }
+            followed = self.list().and_then(|version| self.follow(version));
+        }
+    }
+
+    fn follow(&self, version: Version) -> Result<(), StoreError> {
+        let (mut watch, began) = (self.store.watch(PREFIX, version)?, Instant::now());
+        while self.is_running() && began.elapsed() < RELIST_INTERVAL {
+            self.node.handle_changes(&watch.next(WATCH_WAIT)?);
+        }
+        Ok(())
+    }
+
+    pub fn register(&self) -> Result<Box<dyn Registration>, StoreError> {
+        let ((key, value), sent_at) = (self.node.registration(), self.dispatch.now());
+        let registration = self.store.register(&key, value, self.node.config.lease)?;
+        self.node.handle_lease(sent_at);
+        Ok(registration)
+    }
+
+    /// Keeps the node registered, and gives the registration back on stopping.
+    pub fn renew(&self, mut registration: Box<dyn Registration>) -> Box<dyn Registration> {
+        let (node, interval) = (
+            self.node.me.node,
+            self.node.config.lease / RENEWALS_PER_LEASE,
+        );
+        let (mut is_failing, mut rounds_unseen) = (false, 0);
+        while self.pause(if is_failing {
+            RETRY_PAUSE.min(interval)
+        } else {
+            interval
+        }) {
+            // A late write by an earlier run can take the key with it while this lease lives on.
+            let is_seen = self.node.roster().registered.contains_key(&node);
+            rounds_unseen = if is_seen { 0 } else { rounds_unseen + 1 };
+
+            let sent_at = self.dispatch.now();
+            let renewed = match registration.renew() {
+                Ok(()) if rounds_unseen <= RENEWALS_PER_LEASE => {
+                    self.node.handle_lease(sent_at);
+                    Ok(())
+                }
+                Ok(()) | Err(StoreError::Lapsed) => self
+                    .register()
+                    .map(|fresh| (registration, rounds_unseen) = (fresh, 0)),
+                Err(error) => Err(error),
+            };
+            if let (Err(error), false) = (&renewed, is_failing) {
+                tracing::warn!(%node, %error, "cannot renew this node's registration");
+            }
+            is_failing = renewed.is_err();
+        }
+        registration
+    }
+}

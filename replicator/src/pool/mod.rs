@@ -1,0 +1,192 @@
+//! The threads that run a node in production. Their number is fixed, whatever the partitions.
+
+mod dispatch;
+mod errands;
+mod worker;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+use crossbeam_channel::Sender;
+use strandline_engine::Engine;
+
+use self::dispatch::{Dispatch, Job};
+use self::errands::Errands;
+use self::worker::{LISTENER, Worker};
+use crate::error::{Error, Result};
+use crate::node::{Config, Node};
+use crate::protocol::NodeId;
+use crate::store::{MetadataStore, Registration, StoreError, Swap, SwapOutcome};
+use crate::transport::Listener;
+use crate::wire::{ClusterId, Key, seal, unseal};
+
+pub struct PoolConfig {
+    pub store: Arc<dyn MetadataStore>,
+    pub listen: SocketAddr,
+    pub threads: usize,
+}
+
+/// Dropping it stops the node as a crash would.
+pub struct Pool {
+    node: Arc<Node>,
+    dispatch: Arc<Dispatch>,
+    stop: Option<Sender<()>>,
+    threads: Vec<JoinHandle<()>>,
+    lease: Option<JoinHandle<Box<dyn Registration>>>,
+}
+
+impl Pool {
+    pub fn start(
+        id: NodeId,
+        engine: Engine,
+        mut config: Config,
+        pool: PoolConfig,
+    ) -> Result<(Arc<Node>, Self)> {
+        let PoolConfig {
+            store,
+            listen,
+            threads,
+        } = pool;
+        let cannot_listen = || Error::io(format!("listen for peers on {listen}"));
+        let (dispatch, inboxes) = Dispatch::new(threads).map_err(cannot_listen())?;
+        let mut listener = Listener::bind(listen).map_err(cannot_listen())?;
+        listener
+            .register(inboxes.workers[0].0.registry(), LISTENER)
+            .map_err(cannot_listen())?;
+        if config.address.is_empty() {
+            config.address = listener.address().map_err(cannot_listen())?.to_string();
+        }
+
+        let node = Node::new(
+            id,
+            engine,
+            config,
+            cluster_id(&*store)?,
+            dispatch.clone(),
+            entropy(),
+        );
+        let (stop_sender, stop) = crossbeam_channel::bounded(0);
+        let errands = Errands {
+            node: node.clone(),
+            dispatch: dispatch.clone(),
+            store,
+            stop,
+        };
+        let mut pool = Self {
+            node,
+            dispatch,
+            stop: Some(stop_sender),
+            threads: Vec::new(),
+            lease: None,
+        };
+
+        // Registered first, so that the listing shows this run, and no earlier one's claim stands.
+        let registration = errands.register()?;
+        pool.lease = Some(errand("lease", &errands, move |errands| {
+            errands.renew(registration)
+        })?);
+        let listed = errands.list()?;
+
+        let mut listener = Some(listener);
+        for (index, (poll, jobs)) in inboxes.workers.into_iter().enumerate() {
+            let (node, dispatch) = (pool.node.clone(), pool.dispatch.clone());
+            let worker = Worker {
+                index,
+                node,
+                dispatch,
+                poll,
+                jobs,
+                listener: listener.take(),
+            };
+            pool.threads.push(spawn("peer", || worker.run())?);
+        }
+        pool.threads.push(errand("watch", &errands, move |errands| {
+            errands.watch(listed)
+        })?);
+        pool.threads.push(errand("swap", &errands, move |errands| {
+            errands.swap(&inboxes.swaps)
+        })?);
+        pool.threads.push(errand("get", &errands, move |errands| {
+            errands.get(&inboxes.gets)
+        })?);
+        pool.threads.push(errand("dial", &errands, move |errands| {
+            errands.dial(&inboxes.dials)
+        })?);
+        Ok((pool.node.clone(), pool))
+    }
+
+    /// Stops, and revokes the registration so that nobody waits for it to lapse.
+    pub fn leave(mut self) -> Result<()> {
+        self.halt();
+        match self.lease.take().map(JoinHandle::join) {
+            Some(Ok(registration)) => Ok(registration.revoke()?),
+            _ => Ok(()),
+        }
+    }
+
+    fn halt(&mut self) {
+        self.stop = None;
+        self.dispatch
+            .mailboxes
+            .iter()
+            .for_each(|mailbox| mailbox.post(Job::Stop));
+        self.node.close();
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        self.halt();
+        // Joined, so that the engine and the store can be opened again as soon as this returns.
+        // A caller's waker can drop the node on one of its own threads, which cannot join itself.
+        let others = self
+            .threads
+            .drain(..)
+            .filter(|other| other.thread().id() != thread::current().id());
+        others.for_each(|thread| drop(thread.join()));
+        drop(self.lease.take().map(JoinHandle::join));
+    }
+}
+
+fn spawn<T: Send + 'static>(
+    name: &str,
+    run: impl FnOnce() -> T + Send + 'static,
+) -> Result<JoinHandle<T>> {
+    let thread = thread::Builder::new().name(format!("strand-{name}"));
+    thread.spawn(run).map_err(Error::io("start a thread"))
+}
+
+fn errand<T: Send + 'static>(
+    name: &str,
+    errands: &Errands,
+    run: impl FnOnce(Errands) -> T + Send + 'static,
+) -> Result<JoinHandle<T>> {
+    let errands = errands.clone();
+    spawn(name, || run(errands))
+}
+
+/// From the operating system, by way of the standard library's hash keys.
+fn entropy() -> u64 {
+    use std::hash::{BuildHasher, RandomState};
+    RandomState::new().hash_one(())
+}
+
+/// The id that the store holds, which the first node to ask puts there.
+fn cluster_id(store: &dyn MetadataStore) -> Result<ClusterId, StoreError> {
+    let fresh = ClusterId(u128::from(entropy()) << 64 | u128::from(entropy()));
+    let key = Key::Cluster.to_string();
+    match store
+        .compare_and_swap(&[Swap::put(&key, None, seal(&fresh))])
+        .pop()
+        .transpose()?
+    {
+        Some(SwapOutcome::Applied(_)) => Ok(fresh),
+        Some(SwapOutcome::Conflict(Some(entry))) => {
+            unseal(&entry.value).map_err(|error| StoreError::Refused(format!("{key}: {error}")))
+        }
+        _ => Err(StoreError::Unavailable(format!(
+            "it neither took nor showed {key}"
+        ))),
+    }
+}

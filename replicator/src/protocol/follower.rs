@@ -1,0 +1,209 @@
+//! Following one leader in one epoch.
+
+use std::time::Duration;
+
+use strandline_engine::{Epoch, Offset};
+
+use super::handshake::{self, Answer, Offer};
+use super::ids::{NodeId, SessionId};
+use super::message::{Body, Channel, Push};
+use super::record::PartitionRecord;
+use super::repair::Halt;
+use super::turn::{Action, DiskOp, LogView, Turn};
+
+pub(super) struct Follower {
+    pub leader: NodeId,
+    pub epoch: Epoch,
+    state: State,
+    sessions: u64,
+    /// Sessions lost since the log last grew.
+    failures: u32,
+}
+
+enum State {
+    Resting {
+        until: Duration,
+    },
+    Offered {
+        channel: Channel,
+        at: Duration,
+    },
+    Matched(Stream),
+    /// For the rest of this epoch.
+    Halted(Halt),
+}
+
+struct Stream {
+    channel: Channel,
+    matched_at: Offset,
+    acked: Option<Offset>,
+    leader_start: Offset,
+    leader_high_watermark: Offset,
+}
+
+impl Follower {
+    /// Numbers its sessions from `sessions` on.
+    pub fn new(leader: NodeId, epoch: Epoch, sessions: u64) -> Self {
+        let state = State::Resting {
+            until: Duration::ZERO,
+        };
+        Self {
+            leader,
+            epoch,
+            state,
+            sessions,
+            failures: 0,
+        }
+    }
+
+    pub fn sessions(&self) -> u64 {
+        self.sessions
+    }
+
+    pub fn is_matched(&self) -> bool {
+        matches!(self.state, State::Matched(_))
+    }
+
+    pub fn halt(&self) -> Option<Halt> {
+        match self.state {
+            State::Halted(halt) => Some(halt),
+            _ => None,
+        }
+    }
+
+    pub fn channel(&self) -> Option<Channel> {
+        match self.state {
+            State::Offered { channel, .. } | State::Matched(Stream { channel, .. }) => {
+                Some(channel)
+            }
+            State::Resting { .. } | State::Halted(_) => None,
+        }
+    }
+
+    /// Returns the cut that the answer calls for.
+    pub fn handle_answer(
+        &mut self,
+        answer: Answer,
+        record: &PartitionRecord,
+        log: &dyn LogView,
+    ) -> Option<DiskOp> {
+        let State::Offered { channel, .. } = self.state else {
+            return None;
+        };
+        let verdict = handshake::reconcile(answer, record, log);
+        self.state = match verdict {
+            Ok(None) => State::Matched(Stream {
+                channel,
+                matched_at: log.extent().end,
+                acked: None,
+                leader_start: Offset::ZERO,
+                leader_high_watermark: Offset::ZERO,
+            }),
+            Ok(Some(_)) => State::Resting {
+                until: Duration::ZERO,
+            },
+            Err(halt) => State::Halted(halt),
+        };
+        verdict.ok().flatten()
+    }
+
+    pub fn handle_push(&mut self, push: Push, log: &dyn LogView, turn: &mut Turn) {
+        match &mut self.state {
+            State::Matched(stream) if push.follows == log.extent().end => {
+                stream.leader_start = push.log_start;
+                stream.leader_high_watermark = push.high_watermark;
+                if push.follows > stream.matched_at {
+                    self.failures = 0;
+                }
+                if !push.batches.is_empty() {
+                    let Push {
+                        follows, batches, ..
+                    } = push;
+                    turn.actions.push(Action::Append { follows, batches });
+                }
+            }
+            // A push never cuts and never leaves a hole: only a handshake can say what is amiss.
+            _ => self.close(Some(self.epoch), turn),
+        }
+    }
+
+    /// Ends the session, if there is one, and tells the leader.
+    pub fn close(&mut self, latest: Option<Epoch>, turn: &mut Turn) {
+        if let Some(channel) = self.channel() {
+            turn.send(self.leader, channel, Body::Close(latest));
+            self.handle_closed(turn);
+        }
+    }
+
+    pub fn handle_closed(&mut self, turn: &Turn) {
+        self.state = State::Resting {
+            until: turn.now + turn.settings.backoff(self.failures),
+        };
+        self.failures = self.failures.saturating_add(1);
+    }
+
+    /// Offers only while `disk_is_free`, so that the log is still as offered when the answer
+    /// comes. Returns what it would have done to the log.
+    pub fn step(
+        &mut self,
+        record: &PartitionRecord,
+        log: &dyn LogView,
+        disk_is_free: bool,
+        turn: &mut Turn,
+    ) -> Option<DiskOp> {
+        let link = turn.cluster.peer(self.leader).link;
+        if self
+            .channel()
+            .is_some_and(|channel| Some(channel.link) != link)
+        {
+            self.state = State::Resting {
+                until: Duration::ZERO,
+            };
+        }
+        let offer_at = match &mut self.state {
+            State::Matched(stream) => return stream.step(self.leader, log, turn),
+            State::Halted(_) => return None,
+            State::Resting { until } => *until,
+            State::Offered { at, .. } => *at + turn.settings.caught_up_limit(),
+        };
+        let (link, token) = (link?, record.token(turn.me.node)?);
+        if disk_is_free && turn.is_due(offer_at) {
+            self.sessions += 1;
+            let session = SessionId::new(self.sessions);
+            let channel = Channel {
+                link,
+                log_id: record.log_id,
+                epoch: self.epoch,
+                session,
+            };
+            let offer = Offer {
+                token,
+                last_epoch: log.last_epoch(),
+                end: log.extent().end,
+            };
+            turn.send(self.leader, channel, Body::Offer(offer));
+            self.state = State::Offered {
+                channel,
+                at: turn.now,
+            };
+            turn.is_due(turn.now + turn.settings.caught_up_limit());
+        }
+        None
+    }
+}
+
+impl Stream {
+    fn step(&mut self, leader: NodeId, log: &dyn LogView, turn: &mut Turn) -> Option<DiskOp> {
+        let extent = log.extent();
+        if self.acked < Some(extent.durable_end) {
+            self.acked = Some(extent.durable_end);
+            turn.send(leader, self.channel, Body::Ack(extent.durable_end));
+        }
+        let committed = self.leader_high_watermark.min(extent.end);
+        if committed > extent.high_watermark {
+            turn.actions.push(Action::Commit(committed));
+        }
+        let start = self.leader_start.min(committed);
+        (start > extent.start).then_some(DiskOp::DeleteBefore(start))
+    }
+}

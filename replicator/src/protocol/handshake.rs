@@ -1,0 +1,134 @@
+//! Finds where a follower's log parts from its leader's, by epochs.
+//!
+//! Two logs with the same epoch at an offset agree on everything before it. So the follower
+//! offers its last epoch, cuts what the answer shows the leader to lack, and offers again until
+//! the two match. The high watermark never says where to cut; it only forbids cuts.
+
+use serde::{Deserialize, Serialize};
+use strandline_engine::{Epoch, Offset};
+
+use super::ids::{NodeId, Token};
+use super::record::PartitionRecord;
+use super::repair::Halt;
+use super::turn::{DiskOp, LogView};
+
+/// Where a follower's log ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Offer {
+    /// The token that this session's acknowledgements are made under.
+    pub token: Token,
+    /// The epoch of its last batch; `None` if it holds none.
+    pub last_epoch: Option<Epoch>,
+    /// Its end, which may not be durable yet.
+    pub end: Offset,
+}
+
+/// How an [`Offer`] compares with the leader's log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Answer {
+    /// The follower's log is a prefix of the leader's. Pushes follow.
+    Matched,
+    /// It is not, or it ends too early to tell.
+    Diverged {
+        /// The leader's greatest epoch up to the one offered.
+        epoch: Epoch,
+        /// Where that epoch ends on the leader.
+        end: Offset,
+        /// The leader's log start.
+        log_start: Offset,
+        /// The base of the batch that holds the log start, where a fresh copy begins.
+        first_base: Offset,
+    },
+    /// The follower's empty log must begin at this offset instead.
+    Restart(Offset),
+    /// The follower has been somewhere that the leader knows nothing of.
+    Undefined,
+}
+
+/// The leader's half.
+pub(super) fn answer(
+    offer: &Offer,
+    follower: NodeId,
+    record: &PartitionRecord,
+    log: &dyn LogView,
+) -> Answer {
+    let extent = log.extent();
+    let Some(offered) = offer.last_epoch else {
+        // With no batch to compare, its position is good only if no history was abandoned.
+        let same_history = record.unclean_epoch.is_none() || record.is_complete(follower);
+        let position = if same_history {
+            offer.end.max(extent.start)
+        } else {
+            extent.start
+        };
+        return match batch_base(log, position) {
+            _ if position > extent.end => Answer::Undefined,
+            base if base == offer.end => Answer::Matched,
+            base => Answer::Restart(base),
+        };
+    };
+    match log.end_of_epoch(offered) {
+        None => Answer::Undefined,
+        Some((epoch, end)) if epoch == offered && end >= offer.end && offer.end > extent.start => {
+            Answer::Matched
+        }
+        Some((epoch, end)) => Answer::Diverged {
+            epoch,
+            end,
+            log_start: extent.start,
+            first_base: batch_base(log, extent.start),
+        },
+    }
+}
+
+/// A log start can fall inside a batch, but only whole batches are copied.
+fn batch_base(log: &dyn LogView, offset: Offset) -> Offset {
+    if offset == Offset::ZERO {
+        return offset;
+    }
+    log.read(offset, 1)
+        .map_or(offset, |chunk| chunk.base.min(offset))
+}
+
+/// The follower's half: what to do to its log before offering again. `None` once they match.
+pub(super) fn reconcile(
+    answer: Answer,
+    record: &PartitionRecord,
+    log: &dyn LogView,
+) -> Result<Option<DiskOp>, Halt> {
+    let last_epoch = log.last_epoch();
+    let (epoch, end, log_start, first_base) = match answer {
+        Answer::Matched => return Ok(None),
+        Answer::Restart(at) if last_epoch.is_none() => return Ok(Some(DiskOp::Reset(at))),
+        Answer::Diverged {
+            epoch,
+            end,
+            log_start,
+            first_base,
+        } if Some(epoch) <= last_epoch => (epoch, end, log_start, first_base),
+        _ => return Err(Halt::UnknownToLeader),
+    };
+    let extent = log.extent();
+    let (own_epoch, own_end) = log.end_of_epoch(epoch).ok_or(Halt::UnknownToLeader)?;
+    let cut = if own_epoch == epoch {
+        own_end.min(end)
+    } else {
+        own_end
+    };
+
+    // One damaged leader must not erase the good copies.
+    let drops_committed = cut.max(log_start).max(extent.start) < extent.high_watermark;
+    if drops_committed && record.unclean_epoch <= last_epoch {
+        let high_watermark = extent.high_watermark;
+        return Err(Halt::LeaderLacksCommitted {
+            from: cut,
+            high_watermark,
+        });
+    }
+    // What lies below the leader's start cannot be checked, so it cannot be kept.
+    let keeps_its_start = cut == first_base && cut == extent.start;
+    Ok(Some(match cut > log_start || keeps_its_start {
+        true => DiskOp::Truncate(cut),
+        false => DiskOp::Reset(first_base),
+    }))
+}

@@ -1,0 +1,103 @@
+//! Giving leadership away without failing a write: stop taking them, let those taken commit,
+//! then name a successor that holds them all.
+
+use std::time::Duration;
+
+use super::Leader;
+use crate::protocol::ids::NodeId;
+use crate::protocol::record::PartitionRecord;
+use crate::protocol::transition::Edit;
+use crate::protocol::turn::{Extent, Turn};
+
+#[derive(Default)]
+pub(super) struct Handover {
+    draining_since: Option<Duration>,
+    /// Since when the preferred replica has been in the ISR.
+    preferred_since: Option<Duration>,
+    not_before: Duration,
+    /// The node is stopping, its writes have drained, and there is nobody to hand over to.
+    is_moot: bool,
+}
+
+impl Handover {
+    pub fn is_draining(&self) -> bool {
+        self.draining_since.is_some()
+    }
+
+    /// Writes must not wait on a store that is down.
+    pub fn postpone(&mut self, turn: &Turn) {
+        self.not_before = turn.now + turn.settings.silence_limit();
+    }
+}
+
+impl Leader {
+    /// Whether a stopping node has done all it can for this partition.
+    pub(in crate::protocol) fn is_finished(&self) -> bool {
+        self.handover.is_moot
+    }
+
+    pub(super) fn step_handover(
+        &mut self,
+        record: &PartitionRecord,
+        extent: Extent,
+        turn: &mut Turn,
+    ) -> Option<Edit> {
+        let stopping = turn.cluster.peer(turn.me.node).stopping;
+        let successor = self.choose_successor(record, stopping, turn);
+        let wanted = successor.is_some()
+            && turn.is_due(self.handover.not_before)
+            && turn.cluster.has_lease();
+        if !stopping && !wanted {
+            self.handover.draining_since = None;
+            return None;
+        }
+        let since = *self.handover.draining_since.get_or_insert(turn.now);
+        let drained = extent.durable_end == extent.end
+            && (extent.high_watermark == extent.end || record.isr.len() < record.min_isr())
+            && successor.is_none_or(|node| self.acked(node) == Some(extent.end));
+        let ready = drained || turn.is_due(since + turn.settings.silence_limit());
+
+        self.handover.is_moot = ready && successor.is_none();
+        let by = turn.me.leadership();
+        (ready && successor.is_some()).then_some(Edit::Resign { by, successor })
+    }
+
+    fn choose_successor(
+        &mut self,
+        record: &PartitionRecord,
+        stopping: bool,
+        turn: &mut Turn,
+    ) -> Option<NodeId> {
+        let me = turn.me.node;
+        let asked = record.successor.map(|successor| successor.node);
+        let future = record.target.as_ref().unwrap_or(&record.replicas);
+        let preferred = self.overdue_preferred(record, future, turn);
+        let moving_out = !future.contains(&me) && record.is_move_ready();
+
+        (asked.iter().chain(&preferred))
+            .chain(future.iter().filter(|_| stopping || moving_out))
+            .chain(record.replicas.iter().filter(|_| stopping))
+            .copied()
+            .find(|&node| record.isr.contains(&node) && self.caught_up(node, turn).is_some())
+    }
+
+    fn overdue_preferred(
+        &mut self,
+        record: &PartitionRecord,
+        replicas: &[NodeId],
+        turn: &mut Turn,
+    ) -> Option<NodeId> {
+        let settings = turn.settings;
+        let delay = settings
+            .preferred_leader_delay
+            .filter(|_| settings.automatic_elections)?;
+        let &preferred = replicas.first()?;
+        if preferred == turn.me.node || !record.isr.contains(&preferred) {
+            self.handover.preferred_since = None;
+            return None;
+        }
+        let since = *self.handover.preferred_since.get_or_insert(turn.now);
+        turn.is_due(since.saturating_add(delay))
+            .then_some(preferred)
+    }
+}

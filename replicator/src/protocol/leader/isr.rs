@@ -1,0 +1,59 @@
+//! Whom the leader wants in the ISR.
+
+use super::{Leader, Progress};
+use crate::protocol::ids::NodeId;
+use crate::protocol::record::PartitionRecord;
+use crate::protocol::transition::Edit;
+use crate::protocol::turn::{Extent, Turn};
+
+impl Leader {
+    pub(super) fn revise_isr(
+        &self,
+        record: &PartitionRecord,
+        extent: Extent,
+        turn: &mut Turn,
+    ) -> Option<Edit> {
+        let (mut add, mut remove) = (Vec::new(), Vec::new());
+        for (&node, progress) in &self.followers {
+            if record.isr.contains(&node) {
+                if self.has_dropped_out(node, progress, turn) {
+                    remove.push(node);
+                }
+            } else if let Some(stream) = &progress.stream
+                && self.caught_up(node, turn) >= Some(extent.high_watermark)
+            {
+                add.push((node, stream.token));
+            }
+        }
+        // Even an edit that changes no member tidies the record and moves its version.
+        let candidates_linger = record.isr.len() >= record.min_isr() && !record.can_commit();
+        let untidy = candidates_linger || record.has_futile_successor() || !self.joining.is_empty();
+
+        let by = turn.me.leadership();
+        if untidy || !add.is_empty() || !remove.is_empty() {
+            return Some(Edit::SetIsr { by, add, remove });
+        }
+        let stays = record
+            .target
+            .as_ref()
+            .is_some_and(|target| target.contains(&by.node));
+        (stays && record.is_move_ready()).then_some(Edit::FinishMove { by })
+    }
+
+    fn has_dropped_out(&self, node: NodeId, progress: &Progress, turn: &mut Turn) -> bool {
+        let peer = turn.cluster.peer(node);
+        let registered = peer.incarnation.is_some();
+        if peer.stopping {
+            return !turn.cluster.peer(turn.me.node).stopping;
+        }
+        let (since, limit) = match progress.acked().map(|acked| self.ages.behind_since(acked)) {
+            Some(None) => return false,
+            Some(Some(since)) if registered => (since, turn.settings.lag_limit),
+            Some(Some(since)) => (since, turn.settings.retry_interval()),
+            None if registered => (progress.known_at, turn.settings.silence_limit()),
+            None if peer.link.is_some() => (progress.known_at, turn.settings.retry_interval()),
+            None => return true,
+        };
+        turn.is_due(since.max(turn.cluster.awake_since()) + limit)
+    }
+}

@@ -1,0 +1,115 @@
+//! The leader's end of one matched session.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+use strandline_engine::Offset;
+
+use crate::protocol::handshake::Offer;
+use crate::protocol::ids::{NodeId, Token};
+use crate::protocol::message::{Body, Channel, Push};
+use crate::protocol::turn::{Action, Extent, LogView, Turn};
+
+/// Small enough that partitions sharing a connection take turns.
+const PUSH_BYTES_MAX: usize = 1 << 20;
+
+pub(super) struct Stream {
+    pub channel: Channel,
+    pub token: Token,
+    /// Set by acknowledgements alone: the end that was offered may not be durable.
+    pub acked: Option<Offset>,
+    sent: Offset,
+    /// The end and size of each unacknowledged push.
+    in_flight: VecDeque<(Offset, usize)>,
+    pub in_flight_bytes: usize,
+    /// The log start and high watermark that the follower has been able to take.
+    told: (Offset, Offset),
+}
+
+/// The session cannot go on.
+pub(super) struct Broken;
+
+impl Stream {
+    pub fn new(channel: Channel, offer: &Offer) -> Self {
+        Self {
+            channel,
+            token: offer.token,
+            acked: None,
+            sent: offer.end,
+            in_flight: VecDeque::new(),
+            in_flight_bytes: 0,
+            told: (Offset::ZERO, Offset::ZERO),
+        }
+    }
+
+    pub fn handle_ack(&mut self, end: Offset) -> Result<(), Broken> {
+        if end > self.sent {
+            return Err(Broken);
+        }
+        self.acked = self.acked.max(Some(end));
+        while let Some((_, bytes)) = self.in_flight.pop_front_if(|(pushed, _)| *pushed <= end) {
+            self.in_flight_bytes -= bytes;
+        }
+        Ok(())
+    }
+
+    /// Sends what the windows allow, durable here or not, so that the two syncs overlap.
+    pub fn pump(
+        &mut self,
+        to: NodeId,
+        extent: Extent,
+        log: &dyn LogView,
+        turn: &mut Turn,
+    ) -> Result<(), Broken> {
+        let window = turn.settings.partition_window_bytes;
+        let mut room = None;
+        while self.sent < extent.end && self.in_flight_bytes < window {
+            let room = room.get_or_insert_with(|| turn.cluster.room(to));
+            if *room == 0 {
+                turn.actions.push(Action::AwaitRoom(to));
+                break;
+            }
+            let max_bytes = PUSH_BYTES_MAX.min(window - self.in_flight_bytes).min(*room);
+            let chunk = log
+                .read(self.sent.max(extent.start), max_bytes)
+                .ok_or(Broken)?;
+            let deleted_meanwhile = self.sent < extent.start && chunk.base > self.sent;
+            if deleted_meanwhile {
+                return Err(Broken);
+            }
+            *room = room.saturating_sub(chunk.batches.len());
+            self.in_flight.push_back((chunk.end, chunk.batches.len()));
+            self.in_flight_bytes += chunk.batches.len();
+            self.push(to, chunk.batches, chunk.end, extent, turn);
+        }
+        // News that the follower could not use is not sent, so a frozen one is sent nothing.
+        if self.told != self.news(extent) {
+            self.push(to, Bytes::new(), self.sent, extent, turn);
+        }
+        Ok(())
+    }
+
+    fn news(&self, extent: Extent) -> (Offset, Offset) {
+        (
+            extent.start.min(self.sent),
+            extent.high_watermark.min(self.sent),
+        )
+    }
+
+    fn push(&mut self, to: NodeId, batches: Bytes, end: Offset, extent: Extent, turn: &mut Turn) {
+        let Extent {
+            start: log_start,
+            high_watermark,
+            ..
+        } = extent;
+        let push = Push {
+            follows: self.sent,
+            log_start,
+            high_watermark,
+            batches,
+        };
+        turn.send(to, self.channel, Body::Push(push));
+        self.sent = end;
+        self.told = self.news(extent);
+    }
+}

@@ -1,0 +1,129 @@
+//! A node's copy of one record, and the one swap that it may have under way.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::record::PartitionRecord;
+use super::transition::{Edit, Refusal, transition};
+use super::turn::{Action, Turn};
+use crate::store::Version;
+
+/// The store's reply to an [`Action::Swap`].
+#[derive(Clone, Debug, PartialEq)]
+pub enum SwapResult {
+    /// It took effect at this version.
+    Applied(Version),
+    /// It did not, because the key held this.
+    Conflict(Option<(Version, Arc<PartitionRecord>)>),
+    /// It may have taken effect, or may yet.
+    Unknown,
+}
+
+/// What became of a proposed edit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Settled {
+    /// It is in the record.
+    Applied,
+    /// The record had changed: decide afresh.
+    Lost,
+    /// Nobody can tell.
+    Unknown,
+}
+
+#[derive(Default)]
+pub(super) struct Ledger {
+    pub record: Option<Arc<PartitionRecord>>,
+    /// Never falls, so that news arriving late or twice is ignored.
+    pub version: Version,
+    /// The store showed an older record than it had before, so it may give out epochs twice.
+    pub went_back: bool,
+    proposal: Option<Proposal>,
+    failures: u32,
+    rest_until: Duration,
+    refresh_at: Option<Duration>,
+}
+
+struct Proposal {
+    expected: Option<Version>,
+    record: Option<Arc<PartitionRecord>>,
+}
+
+impl Ledger {
+    pub fn observe(&mut self, version: Version, record: Option<Arc<PartitionRecord>>) {
+        if version > self.version {
+            (self.version, self.record) = (version, record);
+            self.refresh_at = None;
+        }
+    }
+
+    pub fn is_proposing(&self) -> bool {
+        self.proposal.is_some()
+    }
+
+    pub fn is_ready(&self, turn: &mut Turn) -> bool {
+        !self.is_proposing() && !self.went_back && turn.is_due(self.rest_until)
+    }
+
+    fn expected(&self) -> Option<Version> {
+        self.record.is_some().then_some(self.version)
+    }
+
+    pub fn propose(&mut self, edit: &Edit, turn: &mut Turn) -> Result<(), Refusal> {
+        let record = transition(self.record.as_deref(), edit)?.map(Arc::new);
+        let expected = self.expected();
+        self.proposal = Some(Proposal {
+            expected,
+            record: record.clone(),
+        });
+        turn.actions.push(Action::Swap { expected, record });
+        Ok(())
+    }
+
+    pub fn settle(&mut self, result: SwapResult, turn: &Turn) -> Settled {
+        let Some(Proposal { expected, record }) = self.proposal.take() else {
+            return Settled::Unknown;
+        };
+        let settled = match result {
+            SwapResult::Applied(version) => {
+                self.observe(version, record);
+                Settled::Applied
+            }
+            SwapResult::Conflict(found) => {
+                match found {
+                    Some((version, record)) => {
+                        self.went_back |= Some(version) < expected;
+                        self.observe(version, Some(record));
+                    }
+                    None if self.expected() == expected => self.record = None,
+                    None => {}
+                }
+                // Trying again on the same version would only spin.
+                if self.expected() == expected {
+                    Settled::Unknown
+                } else {
+                    Settled::Lost
+                }
+            }
+            SwapResult::Unknown => Settled::Unknown,
+        };
+        if settled == Settled::Unknown {
+            self.rest_until = turn.now + turn.settings.backoff(self.failures);
+            self.failures = self.failures.saturating_add(1);
+        } else {
+            self.failures = 0;
+        }
+        settled
+    }
+
+    /// A peer seems to know a later record. The watch nearly always brings it; if not, ask.
+    pub fn doubt(&mut self, turn: &Turn) {
+        self.refresh_at
+            .get_or_insert(turn.now + turn.settings.retry_interval() / 4);
+    }
+
+    pub fn step(&mut self, turn: &mut Turn) {
+        if self.refresh_at.take_if(|at| turn.is_due(*at)).is_some() {
+            turn.actions.push(Action::Refresh);
+        }
+    }
+}

@@ -1,0 +1,286 @@
+//! Whether a replica's log can be trusted, and the way back when it cannot.
+//!
+//! A replica that may have lost acknowledged records keeps a durable note of that, cuts away
+//! what is bad, and tells the record, taking a new token. Only when the record shows that token
+//! does the note go. From there it is an ordinary follower outside the ISR.
+
+use strandline_engine::{Loss, Offset};
+
+use super::ids::Token;
+use super::record::{PartitionRecord, Remnant, Seat, Successor};
+use super::transition::Edit;
+use super::turn::{DiskOp, LogView, Turn};
+
+/// How a node stands to its copy of a partition.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Standing {
+    /// It keeps no copy, or is removing it.
+    #[default]
+    NotReplica,
+    /// It is creating its log.
+    Preparing,
+    /// Its log holds all that it ever acknowledged under its present token.
+    Trusted,
+    /// It may have lost data, and takes no part until the record says so.
+    Repairing,
+    /// Its log is unusable but may be the last copy, so it is left untouched until another
+    /// replica leads or an election is forced.
+    Withheld,
+    /// It takes no part, because that could destroy data.
+    Halted(Halt),
+}
+
+/// Why a replica has stopped and needs an operator.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Halt {
+    /// The log has outlived its record.
+    #[error("the metadata store has no record of this log; was the store emptied?")]
+    RecordMissing,
+    /// The log or an earlier read is ahead of the record.
+    #[error("the partition's record is older than this log; was the store restored?")]
+    RecordBehind,
+    /// The name is taken by a log that the record does not describe.
+    #[error("the data directory holds another log of this name; move it away")]
+    ForeignLog,
+    /// The handshake found no common ground.
+    #[error("the leader knows nothing of the end of this log")]
+    UnknownToLeader,
+    /// Following would drop committed records, and no unclean election accounts for it.
+    #[error("the leader lacks committed offsets {from} to {high_watermark}, which this log keeps")]
+    LeaderLacksCommitted {
+        /// Where the logs part.
+        from: Offset,
+        /// The end of what this replica knows to be committed.
+        high_watermark: Offset,
+    },
+    /// The engine was closed before the replicator.
+    #[error("the engine is closed")]
+    EngineClosed,
+}
+
+/// A standing, and what to do about it.
+pub(super) struct Verdict {
+    pub standing: Standing,
+    pub disk: Option<DiskOp>,
+    pub edit: Option<Edit>,
+}
+
+impl From<Standing> for Verdict {
+    fn from(standing: Standing) -> Self {
+        Self {
+            standing,
+            disk: None,
+            edit: None,
+        }
+    }
+}
+
+pub(super) struct Repair {
+    random: fastrand::Rng,
+    /// What this repair tells the record, and under which token.
+    confession: Option<(Token, Remnant)>,
+    /// Once ahead, always: the record may catch up, but by giving out the same epochs again.
+    is_ahead_of_record: bool,
+    /// Bytes may have been moved aside, to be kept until the replica is back in the ISR.
+    pub has_salvage: bool,
+}
+
+impl Repair {
+    pub fn new(seed: u64) -> Self {
+        let random = fastrand::Rng::with_seed(seed);
+        Self {
+            random,
+            confession: None,
+            is_ahead_of_record: false,
+            has_salvage: false,
+        }
+    }
+
+    /// `running` is the operation under way on the log.
+    pub fn judge(
+        &mut self,
+        record: Option<&PartitionRecord>,
+        running: Option<&DiskOp>,
+        turn: &Turn,
+    ) -> Verdict {
+        let me = turn.me.node;
+        let record = match (record, turn.log) {
+            (Some(record), _) => record,
+            (None, Some(_)) => return Standing::Halted(Halt::RecordMissing).into(),
+            (None, None) => return Standing::NotReplica.into(),
+        };
+        if record.retiring.contains(&me) {
+            (self.confession, self.is_ahead_of_record) = (None, false);
+            let gone = turn.log.is_none() && running.is_none();
+            return Verdict {
+                standing: Standing::NotReplica,
+                disk: turn.log.map(|_| DiskOp::Delete),
+                edit: gone.then_some(Edit::Retire(me)),
+            };
+        }
+        if !record.replicas.contains(&me) {
+            return Standing::NotReplica.into();
+        }
+        match turn.log {
+            None => self.judge_missing(record, turn),
+            Some(log) if log.condition().closed => Standing::Halted(Halt::EngineClosed).into(),
+            Some(log) if log.id() != record.log_id => self.judge_foreign(record, log, turn),
+            Some(log) => self.judge_own(record, log, running, turn),
+        }
+    }
+
+    fn judge_missing(&mut self, record: &PartitionRecord, turn: &Turn) -> Verdict {
+        let loss = record.token(turn.me.node).map(|_| Loss::Worse);
+        let config = record.config;
+        Verdict {
+            standing: loss.map_or(Standing::Preparing, |_| Standing::Repairing),
+            disk: Some(DiskOp::Create {
+                id: record.log_id,
+                config,
+                loss,
+            }),
+            edit: loss.and_then(|_| self.confess(record, NOTHING_USABLE, turn)),
+        }
+    }
+
+    /// An engine that lost its state brings each log back offline, under a new id.
+    fn judge_foreign(
+        &mut self,
+        record: &PartitionRecord,
+        log: &dyn LogView,
+        turn: &Turn,
+    ) -> Verdict {
+        if !log.condition().offline || record.token(turn.me.node).is_none() {
+            return Standing::Halted(Halt::ForeignLog).into();
+        }
+        let edit = self.confess(record, NOTHING_USABLE, turn);
+        let dispensable = edit.is_none() && record.leader.is_some() && record.can_commit();
+        Verdict {
+            standing: Standing::Withheld,
+            disk: dispensable.then_some(DiskOp::Delete),
+            edit,
+        }
+    }
+
+    fn judge_own(
+        &mut self,
+        record: &PartitionRecord,
+        log: &dyn LogView,
+        running: Option<&DiskOp>,
+        turn: &Turn,
+    ) -> Verdict {
+        let node = turn.me.node;
+        let (condition, last_epoch) = (log.condition(), log.last_epoch());
+        self.is_ahead_of_record |= last_epoch > record.epoch;
+        if self.is_ahead_of_record {
+            return Standing::Halted(Halt::RecordBehind).into();
+        }
+
+        // A last copy is never cut for damage: one bad bit would cost all that follows it.
+        let may_cut = !condition.damaged
+            || record
+                .isr
+                .iter()
+                .chain(&record.elr)
+                .any(|&other| other != node)
+            || (condition.offline && record.successor == Some(Successor { node, forced: true }));
+        let unusable = condition.offline
+            || (condition.damaged && may_cut)
+            || running == Some(&DiskOp::Salvage);
+        let seat = record.seats.get(&node);
+        let suspect = unusable
+            || seat.is_some_and(|seat| seat.disk != turn.me.disk)
+            || record
+                .listed
+                .get(&node)
+                .is_some_and(|remnant| remnant.withheld);
+
+        if !suspect && condition.loss.is_none() {
+            self.confession
+                .take_if(|(token, _)| record.token(node) == Some(*token));
+            if self.confession.is_none() {
+                return match seat {
+                    Some(_) => Standing::Trusted.into(),
+                    None => {
+                        let seat = Seat {
+                            token: self.fresh_token(),
+                            disk: turn.me.disk,
+                        };
+                        let edit = Some(Edit::TakeSeat { node, seat });
+                        Verdict {
+                            standing: Standing::Preparing,
+                            disk: None,
+                            edit,
+                        }
+                    }
+                };
+            }
+        }
+
+        self.has_salvage = true;
+        if running.is_some() && !unusable {
+            // The log's end may be about to change.
+            return Standing::Repairing.into();
+        }
+        let torn = !suspect && condition.loss == Some(Loss::Torn);
+        let remnant = Remnant {
+            last_epoch,
+            end: log.extent().end,
+            torn,
+            withheld: unusable,
+        };
+        // The record is told at once, so that a failed leader is replaced while it is salvaged.
+        let edit = self.confess(record, remnant, turn);
+        let disk = if suspect && condition.loss != Some(Loss::Worse) {
+            Some(DiskOp::NoteLoss)
+        } else if unusable {
+            may_cut.then_some(DiskOp::Salvage)
+        } else {
+            edit.is_none().then_some(DiskOp::ClearLoss)
+        };
+        let standing = if unusable && !may_cut {
+            Standing::Withheld
+        } else {
+            Standing::Repairing
+        };
+        Verdict {
+            standing,
+            disk,
+            edit,
+        }
+    }
+
+    /// The edit that tells the record of `remnant`, until the record shows that it has.
+    fn confess(&mut self, record: &PartitionRecord, remnant: Remnant, turn: &Turn) -> Option<Edit> {
+        let token = match self.confession {
+            Some((token, confessed)) if confessed == remnant => token,
+            _ => self.fresh_token(),
+        };
+        self.confession = Some((token, remnant));
+        let (node, seat) = (
+            turn.me.node,
+            Seat {
+                token,
+                disk: turn.me.disk,
+            },
+        );
+        (record.token(node) != Some(token)).then_some(Edit::Distrust {
+            node,
+            seat,
+            remnant,
+        })
+    }
+
+    fn fresh_token(&mut self) -> Token {
+        Token::new(self.random.u64(..))
+    }
+}
+
+const NOTHING_USABLE: Remnant = Remnant {
+    last_epoch: None,
+    end: Offset::ZERO,
+    torn: false,
+    withheld: true,
+};

@@ -1,0 +1,421 @@
+//! One node's part in one partition: takes the role that the record gives it.
+
+use std::collections::BTreeMap;
+use std::mem;
+use std::sync::Arc;
+use std::time::Duration;
+
+use strandline_engine::{Epoch, LogId};
+
+use super::election::{living_leader, patience};
+use super::follower::Follower;
+use super::handshake::Offer;
+use super::ids::{LinkId, NodeId};
+use super::leader::Leader;
+use super::ledger::{Ledger, Settled, SwapResult};
+use super::message::{Body, Channel, Message};
+use super::record::PartitionRecord;
+use super::repair::{Halt, Repair, Standing};
+use super::transition::{Edit, Refusal};
+use super::turn::{Action, ClusterView, DiskOp, LogView, Settings, Turn};
+use crate::store::Version;
+
+/// The protocol for one partition on one node, whether or not that node keeps a copy.
+///
+/// After each `handle_*` call, carry out the turn's actions and call [`step`](Self::step) before
+/// any other. Step too whenever the log or the cluster has changed, and at the deadline.
+pub struct Replica {
+    ledger: Ledger,
+    repair: Repair,
+    standing: Standing,
+    role: Role,
+    disk: Disk,
+    /// Each follower's latest offer, kept until the record is new enough to judge it by.
+    offers: BTreeMap<NodeId, (Channel, Offer)>,
+    /// An epoch is led once: its leader's memory of pending swaps and positions goes with it.
+    led: Option<(LogId, Epoch)>,
+    sessions: u64,
+    vacant_since: Option<Duration>,
+    /// Since when it has neither led nor had a matched session.
+    adrift_since: Option<Duration>,
+}
+
+enum Role {
+    /// Also the role at a restart, whatever came before.
+    None,
+    Following(Follower),
+    /// Elected, and readying the log with this operation.
+    Ascending(Epoch, Rung),
+    Leading(Leader),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Rung {
+    Flush,
+    BeginEpoch,
+}
+
+#[derive(Default)]
+struct Disk {
+    running: Option<DiskOp>,
+    failures: u32,
+    rest_until: Duration,
+}
+
+impl Disk {
+    fn is_free(&self, turn: &mut Turn) -> bool {
+        self.running.is_none() && turn.is_due(self.rest_until)
+    }
+
+    /// Starts `op` if the disk is free. If not, a later step will ask again.
+    fn try_start(&mut self, op: Option<DiskOp>, turn: &mut Turn) {
+        if let Some(op) = op.filter(|_| self.is_free(turn)) {
+            self.running = Some(op.clone());
+            turn.actions.push(Action::Disk(op));
+        }
+    }
+}
+
+impl Replica {
+    /// A replica with no role, which has yet to see the record. Tokens are drawn from `seed`.
+    pub fn new(seed: u64) -> Self {
+        Self {
+            ledger: Ledger::default(),
+            repair: Repair::new(seed),
+            standing: Standing::NotReplica,
+            role: Role::None,
+            disk: Disk::default(),
+            offers: BTreeMap::new(),
+            led: None,
+            sessions: 0,
+            vacant_since: None,
+            adrift_since: None,
+        }
+    }
+
+    /// The latest record seen.
+    pub fn record(&self) -> Option<&Arc<PartitionRecord>> {
+        self.ledger.record.as_ref()
+    }
+
+    /// The version of that record, or of its removal.
+    pub fn version(&self) -> Version {
+        self.ledger.version
+    }
+
+    /// Whether its log is trusted.
+    pub fn standing(&self) -> Standing {
+        match &self.role {
+            Role::Following(follower) => follower.halt().map_or(self.standing, Standing::Halted),
+            _ => self.standing,
+        }
+    }
+
+    /// Its state as leader, if it leads.
+    pub fn leader(&self) -> Option<&Leader> {
+        match &self.role {
+            Role::Leading(leader) => Some(leader),
+            _ => None,
+        }
+    }
+
+    /// Whether it follows a leader whose log its own is known to be a prefix of.
+    pub fn is_matched(&self) -> bool {
+        matches!(&self.role, Role::Following(follower) if follower.is_matched())
+    }
+
+    /// Whether a swap is under way.
+    pub fn is_proposing(&self) -> bool {
+        self.ledger.is_proposing()
+    }
+
+    /// Whether readers are served here. A follower that may be stale sends them back.
+    pub fn serves_reads(&self, me: NodeId, now: Duration, settings: &Settings) -> bool {
+        self.standing() == Standing::Trusted
+            && self.record().is_some_and(|record| record.isr.contains(&me))
+            && self
+                .adrift_since
+                .is_none_or(|since| now < since + settings.lag_limit)
+    }
+
+    /// Whether a stopping node can leave now without holding up this partition's writes.
+    pub fn is_released(&self, me: NodeId, cluster: &dyn ClusterView) -> bool {
+        match &self.role {
+            _ if self.is_proposing() => return false,
+            Role::Ascending(..) => return false,
+            Role::Leading(leader) => return leader.is_finished(),
+            Role::None | Role::Following(_) => {}
+        }
+        let Some(record) = self.record().filter(|record| record.isr.contains(&me)) else {
+            return true;
+        };
+        let next = record.successor.map(|successor| successor.node);
+        let dismisser = record.leader.map(|leader| leader.node).or(next);
+        !dismisser
+            .map(|node| cluster.peer(node))
+            .is_some_and(|p| p.is_live() && p.link.is_some())
+    }
+
+    /// Takes in a record that was in the store at `version`, from whatever source.
+    pub fn handle_record(&mut self, version: Version, record: Option<Arc<PartitionRecord>>) {
+        let before = self.ledger.version;
+        self.ledger.observe(version, record);
+        self.note_version(before);
+    }
+
+    /// Takes in the reply to the latest [`Action::Swap`].
+    pub fn handle_swapped(&mut self, result: SwapResult, turn: &mut Turn) -> Settled {
+        let before = self.ledger.version;
+        let settled = self.ledger.settle(result, turn);
+        self.note_version(before);
+        if let (Settled::Unknown, Role::Leading(leader)) = (settled, &mut self.role) {
+            leader.handle_store_failed(turn);
+        }
+        settled
+    }
+
+    fn note_version(&mut self, before: Version) {
+        if let Role::Leading(leader) = &mut self.role
+            && self.ledger.version > before
+        {
+            leader.handle_new_version();
+        }
+    }
+
+    /// Takes in the end of the latest [`Action::Disk`].
+    pub fn handle_disk_done(&mut self, succeeded: bool, turn: &mut Turn) {
+        let op = self.disk.running.take();
+        if !succeeded {
+            self.disk.rest_until = turn.now + turn.settings.backoff(self.disk.failures);
+            self.disk.failures = self.disk.failures.saturating_add(1);
+            return;
+        }
+        self.disk.failures = 0;
+        match (op, &mut self.role, turn.log) {
+            (Some(DiskOp::DiscardSalvaged), ..) => self.repair.has_salvage = false,
+            (Some(DiskOp::Flush), Role::Ascending(_, rung), _) => *rung = Rung::BeginEpoch,
+            (Some(DiskOp::BeginEpoch(begun)), &mut Role::Ascending(epoch, _), Some(log))
+                if begun == epoch =>
+            {
+                self.led = Some((log.id(), epoch));
+                self.role = Role::Leading(Leader::new(epoch, log.extent().end, turn.now));
+            }
+            _ => {}
+        }
+    }
+
+    /// The log refused the latest [`Action::Append`].
+    pub fn handle_append_failed(&mut self, turn: &mut Turn) {
+        if let Role::Following(follower) = &mut self.role {
+            follower.close(Some(follower.epoch), turn);
+        }
+    }
+
+    /// Takes in a message that came from `from` over `link`.
+    pub fn handle_message(
+        &mut self,
+        from: NodeId,
+        link: LinkId,
+        message: Message,
+        turn: &mut Turn,
+    ) {
+        let channel = Channel::of(link, &message);
+        let Some(record) = self.ledger.record.clone() else {
+            return;
+        };
+        if record.log_id != message.log_id || turn.cluster.peer(from).link != Some(link) {
+            return;
+        }
+        let latest_epoch = match message.body {
+            Body::Close(latest) => latest,
+            _ => Some(message.epoch),
+        };
+        if latest_epoch > record.epoch {
+            self.ledger.doubt(turn);
+        }
+        match (&mut self.role, message.body, turn.log) {
+            (_, Body::Offer(offer), _) => self.handle_offer(from, channel, offer, &record, turn),
+            (Role::Leading(leader), body, _) if leader.channel(from) == Some(channel) => match body
+            {
+                Body::Ack(end) => leader.handle_ack(from, end, turn),
+                _ => drop(leader.forget(from, turn.now)),
+            },
+            (Role::Following(follower), body, Some(log)) if follower.channel() == Some(channel) => {
+                match body {
+                    Body::Answer(answer) => {
+                        self.disk
+                            .try_start(follower.handle_answer(answer, &record, log), turn);
+                    }
+                    Body::Push(push) => follower.handle_push(push, log, turn),
+                    _ => follower.handle_closed(turn),
+                }
+            }
+            (_, Body::Close(_), _) => {}
+            // Of a session that is over. The reply tells a deposed leader that it is.
+            _ => turn.send(from, channel, Body::Close(record.epoch)),
+        }
+    }
+
+    fn handle_offer(
+        &mut self,
+        from: NodeId,
+        channel: Channel,
+        offer: Offer,
+        record: &PartitionRecord,
+        turn: &mut Turn,
+    ) {
+        if Some(channel.epoch) < record.epoch {
+            return turn.send(from, channel, Body::Close(record.epoch));
+        }
+        if let Role::Leading(leader) = &mut self.role {
+            leader.forget(from, turn.now);
+        }
+        if record.token(from) != Some(offer.token) {
+            self.ledger.doubt(turn);
+        }
+        self.offers.insert(from, (channel, offer));
+    }
+
+    /// Proposes an operator's edit. No swap may be under way.
+    pub fn propose(&mut self, edit: &Edit, turn: &mut Turn) -> Result<(), Refusal> {
+        if self.ledger.went_back {
+            return Err(Refusal::Outdated);
+        }
+        self.ledger.propose(edit, turn)
+    }
+
+    /// Does whatever the record, the log, the cluster and the time now call for.
+    pub fn step(&mut self, turn: &mut Turn) {
+        self.ledger.step(turn);
+        let record = self.ledger.record.clone();
+        let verdict = match self.ledger.went_back {
+            true => Standing::Halted(Halt::RecordBehind).into(),
+            false => self
+                .repair
+                .judge(record.as_deref(), self.disk.running.as_ref(), turn),
+        };
+        self.standing = verdict.standing;
+
+        let edit = match (record.as_deref(), turn.log) {
+            (Some(record), Some(log)) if self.standing == Standing::Trusted => {
+                self.take_role(record, turn);
+                self.play_role(record, log, turn)
+            }
+            (record, _) => {
+                self.leave_role(record.and_then(|record| record.epoch), turn);
+                self.vacant_since = None;
+                self.disk.try_start(verdict.disk, turn);
+                let by = turn.me.leadership();
+                let is_named = record.is_some_and(|record| record.leader == Some(by));
+                verdict.edit.or(is_named.then_some(Edit::Resign {
+                    by,
+                    successor: None,
+                }))
+            }
+        };
+        if let Some(edit) = edit
+            && self.ledger.is_ready(turn)
+            && self.ledger.propose(&edit, turn).is_ok()
+            && let Role::Leading(leader) = &mut self.role
+        {
+            leader.handle_proposed(&edit);
+        }
+        let anchored = self.leader().is_some() || self.is_matched();
+        self.adrift_since = (!anchored).then(|| self.adrift_since.unwrap_or(turn.now));
+    }
+
+    fn take_role(&mut self, record: &PartitionRecord, turn: &mut Turn) {
+        let Some((leader, epoch)) = record.leader.zip(record.epoch) else {
+            return self.leave_role(record.epoch, turn);
+        };
+        let current = match &self.role {
+            Role::None => None,
+            Role::Following(follower) => Some(follower.epoch),
+            Role::Ascending(epoch, _) => Some(*epoch),
+            Role::Leading(leader) => Some(leader.epoch()),
+        };
+        if current == Some(epoch) {
+            return;
+        }
+        self.leave_role(record.epoch, turn);
+        if leader.node != turn.me.node {
+            self.role = Role::Following(Follower::new(leader.node, epoch, self.sessions));
+        } else if leader == turn.me.leadership() && self.led != Some((record.log_id, epoch)) {
+            // What an unclean winner holds becomes the truth, so it had better stay.
+            let unclean = record.unclean_epoch == record.epoch;
+            self.role = Role::Ascending(
+                epoch,
+                if unclean {
+                    Rung::Flush
+                } else {
+                    Rung::BeginEpoch
+                },
+            );
+        }
+    }
+
+    fn leave_role(&mut self, latest: Option<Epoch>, turn: &mut Turn) {
+        match mem::replace(&mut self.role, Role::None) {
+            Role::Following(mut follower) => {
+                self.sessions = follower.sessions();
+                follower.close(latest, turn);
+            }
+            Role::Leading(mut leader) => {
+                turn.actions.push(Action::StepDown);
+                leader.close(latest, turn);
+            }
+            Role::None | Role::Ascending(..) => {}
+        }
+    }
+
+    fn play_role(
+        &mut self,
+        record: &PartitionRecord,
+        log: &dyn LogView,
+        turn: &mut Turn,
+    ) -> Option<Edit> {
+        match &mut self.role {
+            Role::None => return self.stand(record, turn),
+            Role::Following(follower) => {
+                let trim = follower.step(record, log, self.disk.is_free(turn), turn);
+                let rejoined = follower.is_matched() && record.isr.contains(&turn.me.node);
+                let discard =
+                    (rejoined && self.repair.has_salvage).then_some(DiskOp::DiscardSalvaged);
+                self.disk.try_start(trim.or(discard), turn);
+                return self.stand(record, turn);
+            }
+            Role::Ascending(_, Rung::Flush) => self.disk.try_start(Some(DiskOp::Flush), turn),
+            Role::Ascending(epoch, _) => {
+                self.disk.try_start(Some(DiskOp::BeginEpoch(*epoch)), turn)
+            }
+            Role::Leading(leader) => {
+                self.offers.retain(|&from, &mut (channel, offer)| {
+                    let due =
+                        channel.epoch == leader.epoch() && record.token(from) == Some(offer.token);
+                    if due {
+                        leader.handle_offer(from, (channel, offer), record, log, turn);
+                    }
+                    !due && channel.epoch >= leader.epoch()
+                });
+                self.vacant_since = None;
+                return leader.step(record, log, turn);
+            }
+        }
+        None
+    }
+
+    fn stand(&mut self, record: &PartitionRecord, turn: &mut Turn) -> Option<Edit> {
+        let leader = living_leader(record, self.ledger.version, turn.cluster);
+        let vacant = leader.is_none_or(|leader| leader == turn.me.node);
+        let Some(patience) = vacant
+            .then(|| patience(record, self.is_matched(), turn))
+            .flatten()
+        else {
+            self.vacant_since = None;
+            return None;
+        };
+        let since = *self.vacant_since.get_or_insert(turn.now);
+        turn.is_due(since + patience)
+            .then_some(Edit::Elect(turn.me.leadership()))
+    }
+}

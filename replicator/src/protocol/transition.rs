@@ -1,0 +1,345 @@
+//! The one function that changes a partition's record.
+//!
+//! No controller vets what nodes write to the store, so every rule on who may enter the ISR or
+//! lead is enforced here.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
+
+use strandline_engine::{Epoch, LogConfig, LogId};
+
+use super::election::Claim;
+use super::ids::{NodeId, Token};
+use super::record::{Leadership, PartitionRecord, Remnant, Seat, Successor};
+
+/// A change to a partition's record.
+#[derive(Clone, Debug, PartialEq)]
+#[allow(missing_docs, reason = "each variant describes its fields")]
+pub enum Edit {
+    /// Makes a partition where there is none, or only a tombstone.
+    Create {
+        log_id: LogId,
+        config: LogConfig,
+        replicas: Vec<NodeId>,
+        min_isr: Option<u32>,
+    },
+    /// Leaves a tombstone.
+    Delete,
+    /// Changes the setting, and with it nobody's standing.
+    SetMinIsr(u32),
+    /// Starts a move to these replicas. New ones begin outside the ISR.
+    Reassign(Vec<NodeId>),
+    /// Asks that a replica which could win an election lead next.
+    Nominate(NodeId),
+    /// Asks that `node` lead whatever it lacks, unless there has been an election since `epoch`.
+    Force { node: NodeId, epoch: Option<Epoch> },
+    /// A replica that has never acknowledged anything takes its first token.
+    TakeSeat { node: NodeId, seat: Seat },
+    /// A replica that lost data voids its acknowledgements and its claim to lead.
+    Distrust {
+        node: NodeId,
+        seat: Seat,
+        remnant: Remnant,
+    },
+    /// A node has removed the log that it was told to.
+    Retire(NodeId),
+    /// A replica elects itself.
+    Elect(Leadership),
+    /// The leader changes the ISR. An addition names the token under which it caught up.
+    SetIsr {
+        by: Leadership,
+        add: Vec<(NodeId, Token)>,
+        remove: Vec<NodeId>,
+    },
+    /// The leader ends a move whose new replicas are in sync.
+    FinishMove { by: Leadership },
+    /// The leader gives way.
+    Resign {
+        by: Leadership,
+        successor: Option<NodeId>,
+    },
+}
+
+/// Why an [`Edit`] cannot be made to a record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Refusal {
+    /// There is no record, or only a tombstone.
+    #[error("the partition does not exist")]
+    Missing,
+    /// There is one already.
+    #[error("the partition already exists")]
+    Exists,
+    /// The node is not among the replicas.
+    #[error("node {0} is not a replica of the partition")]
+    NotReplica(NodeId),
+    /// The node has no claim to lead.
+    #[error("node {0} may lack committed records, so only a forced election can make it leader")]
+    NotEligible(NodeId),
+    /// The edit rests on something that has since changed.
+    #[error("the partition's leader or replicas changed meanwhile")]
+    Outdated,
+    /// The result would be no valid record.
+    #[error("{0}")]
+    Invalid(&'static str),
+}
+
+/// The record that `edit` makes of `current`. `None`, either way, is an absent key.
+pub fn transition(
+    current: Option<&PartitionRecord>,
+    edit: &Edit,
+) -> Result<Option<PartitionRecord>, Refusal> {
+    let mut record = match (current, edit) {
+        (
+            _,
+            Edit::Create {
+                log_id,
+                config,
+                replicas,
+                min_isr,
+            },
+        ) => PartitionRecord::blank(*log_id, *config, *min_isr).assign(current, replicas)?,
+        (Some(record), Edit::Retire(_)) => record.clone(),
+        (Some(record), _) if !record.is_tombstone() => record.clone(),
+        _ => return Err(Refusal::Missing),
+    };
+    match edit {
+        Edit::Create { .. } => {}
+        Edit::Delete => record = record.into_tombstone(),
+        Edit::SetMinIsr(setting) => record.min_isr_setting = Some(*setting),
+        Edit::Reassign(target) => record.start_move(target),
+        Edit::Nominate(node) => record.nominate(*node)?,
+        Edit::Force { node, epoch } => record.force(*node, *epoch)?,
+        Edit::TakeSeat { node, seat } => record.take_seat(*node, *seat)?,
+        Edit::Distrust {
+            node,
+            seat,
+            remnant,
+        } => record.distrust(*node, *seat, *remnant)?,
+        Edit::Retire(node) => drop(record.retiring.remove(node)),
+        Edit::Elect(candidate) => record.elect(*candidate)?,
+        Edit::SetIsr { by, add, remove } => record.led_by(*by)?.set_isr(add, remove)?,
+        Edit::FinishMove { by } => record.led_by(*by)?.finish_move()?,
+        Edit::Resign { by, successor } => record.led_by(*by)?.resign(*successor)?,
+    }
+    record.check().map_err(Refusal::Invalid)?;
+    let forgotten = record.is_tombstone() && record.retiring.is_empty();
+    Ok((!forgotten).then_some(record))
+}
+
+fn require(holds: bool, otherwise: Refusal) -> Result<(), Refusal> {
+    if holds { Ok(()) } else { Err(otherwise) }
+}
+
+impl PartitionRecord {
+    fn blank(log_id: LogId, config: LogConfig, min_isr_setting: Option<u32>) -> Self {
+        Self {
+            log_id,
+            config,
+            leader: None,
+            epoch: None,
+            unclean_epoch: None,
+            replicas: Vec::new(),
+            isr: BTreeSet::new(),
+            elr: BTreeSet::new(),
+            listed: BTreeMap::new(),
+            seats: BTreeMap::new(),
+            min_isr_setting,
+            successor: None,
+            target: None,
+            adding: BTreeSet::new(),
+            retiring: BTreeSet::new(),
+        }
+    }
+
+    fn assign(mut self, former: Option<&Self>, replicas: &[NodeId]) -> Result<Self, Refusal> {
+        require(former.is_none_or(Self::is_tombstone), Refusal::Exists)?;
+        let &node =
+            (replicas.first()).ok_or(Refusal::Invalid("a partition needs at least one replica"))?;
+        self.successor = Some(Successor {
+            node,
+            forced: false,
+        });
+        self.replicas = replicas.to_vec();
+        self.isr = replicas.iter().copied().collect();
+        self.retiring = former
+            .map(|former| former.retiring.clone())
+            .unwrap_or_default();
+        Ok(self)
+    }
+
+    fn into_tombstone(self) -> Self {
+        Self {
+            retiring: self.retiring.into_iter().chain(self.replicas).collect(),
+            ..Self::blank(self.log_id, self.config, None)
+        }
+    }
+
+    fn led_by(&mut self, leader: Leadership) -> Result<&mut Self, Refusal> {
+        require(self.leader == Some(leader), Refusal::Outdated)?;
+        Ok(self)
+    }
+
+    fn require_replica(&self, node: NodeId) -> Result<(), Refusal> {
+        require(self.replicas.contains(&node), Refusal::NotReplica(node))
+    }
+
+    fn nominate(&mut self, node: NodeId) -> Result<(), Refusal> {
+        self.require_replica(node)?;
+        self.successor = Some(Successor {
+            node,
+            forced: false,
+        });
+        require(Claim::of(self, node).is_some(), Refusal::NotEligible(node))
+    }
+
+    fn force(&mut self, node: NodeId, epoch: Option<Epoch>) -> Result<(), Refusal> {
+        self.require_replica(node)?;
+        require(self.epoch == epoch, Refusal::Outdated)?;
+        // Were the leader to come back and carry on, the request would lie in wait for years.
+        self.depose_for(node);
+        self.successor = Some(Successor { node, forced: true });
+        Ok(())
+    }
+
+    fn take_seat(&mut self, node: NodeId, seat: Seat) -> Result<(), Refusal> {
+        self.require_replica(node)?;
+        require(self.seats.insert(node, seat).is_none(), Refusal::Outdated)
+    }
+
+    fn distrust(&mut self, node: NodeId, seat: Seat, mut remnant: Remnant) -> Result<(), Refusal> {
+        self.require_replica(node)?;
+        self.seats.insert(node, seat);
+        self.leader.take_if(|leader| leader.node == node);
+        self.successor
+            .take_if(|successor| successor.node == node && !successor.forced);
+
+        let earlier = self.listed.get(&node);
+        remnant.torn &= earlier.is_none_or(|earlier| earlier.torn);
+        if earlier.is_some() || self.isr.remove(&node) || self.elr.remove(&node) {
+            self.listed.insert(node, remnant);
+        }
+        Ok(())
+    }
+
+    fn elect(&mut self, candidate: Leadership) -> Result<(), Refusal> {
+        let node = candidate.node;
+        let seated = self.seats.contains_key(&node) && !self.retiring.contains(&node);
+        let claim = (Claim::of(self, node).filter(|_| seated)).ok_or(Refusal::NotEligible(node))?;
+
+        self.depose_for(node);
+        if claim != Claim::InSync {
+            let others: Vec<_> = self.isr.iter().copied().collect();
+            self.admit(node);
+            self.dismiss(&others);
+        }
+        if claim == Claim::Forced {
+            // They hold the history that is being abandoned, and must never pass for complete.
+            self.elr.clear();
+            self.listed.clear();
+        }
+        self.epoch = Some(Epoch::new(self.epoch.map_or(0, |epoch| epoch.get() + 1)));
+        if matches!(claim, Claim::Longest | Claim::Forced) {
+            self.unclean_epoch = self.epoch;
+        }
+        self.leader = Some(candidate);
+        self.successor = None;
+        Ok(())
+    }
+
+    /// Unseats a dead leader. Left in the ISR, it would hold up its successor's commits.
+    fn depose_for(&mut self, successor: NodeId) {
+        if let Some(leader) = self.leader.take().filter(|leader| leader.node != successor) {
+            self.dismiss(&[leader.node]);
+        }
+    }
+
+    fn admit(&mut self, node: NodeId) {
+        self.isr.insert(node);
+        self.elr.remove(&node);
+        self.listed.remove(&node);
+    }
+
+    /// Takes members out of the ISR. If that stops commits, they miss nothing and stay eligible.
+    fn dismiss(&mut self, members: &[NodeId]) {
+        self.isr.retain(|member| !members.contains(member));
+        if self.isr.len() < self.min_isr() {
+            self.elr.extend(members);
+        }
+    }
+
+    fn set_isr(&mut self, add: &[(NodeId, Token)], remove: &[NodeId]) -> Result<(), Refusal> {
+        require(
+            remove.iter().all(|node| self.isr.contains(node)),
+            Refusal::Outdated,
+        )?;
+        for &(node, token) in add {
+            require(self.token(node) == Some(token), Refusal::Outdated)?;
+            self.admit(node);
+        }
+        self.dismiss(remove);
+        if self.isr.len() >= self.min_isr() {
+            self.elr.clear();
+            self.listed.clear();
+        }
+        if self.has_futile_successor() {
+            self.successor = None;
+        }
+        Ok(())
+    }
+
+    /// Whether the replica asked to lead is one that the leader cannot hand over to.
+    pub(super) fn has_futile_successor(&self) -> bool {
+        self.successor
+            .zip(self.leader)
+            .is_some_and(|(successor, leader)| {
+                successor.node == leader.node || !self.isr.contains(&successor.node)
+            })
+    }
+
+    fn resign(&mut self, successor: Option<NodeId>) -> Result<(), Refusal> {
+        self.leader = None;
+        successor.map_or(Ok(()), |node| self.nominate(node))
+    }
+
+    fn start_move(&mut self, target: &[NodeId]) {
+        for &node in target {
+            if !self.replicas.contains(&node) {
+                self.replicas.push(node);
+                self.adding.insert(node);
+            }
+        }
+        self.target = Some(target.to_vec());
+    }
+
+    /// Whether a move is under way and the replicas that it keeps can do without the others.
+    pub(super) fn is_move_ready(&self) -> bool {
+        self.target.as_ref().is_some_and(|target| {
+            let in_sync = |node: &&NodeId| self.isr.contains(node);
+            target
+                .iter()
+                .all(|node| in_sync(&node) || !self.adding.contains(node))
+                && target.iter().filter(in_sync).count() >= self.min_isr_of(target.len())
+        })
+    }
+
+    fn finish_move(&mut self) -> Result<(), Refusal> {
+        require(self.is_move_ready(), Refusal::Outdated)?;
+        let target = self.target.take().unwrap_or_default();
+        for node in mem::replace(&mut self.replicas, target) {
+            if !self.replicas.contains(&node) {
+                self.isr.remove(&node);
+                self.elr.remove(&node);
+                self.listed.remove(&node);
+                self.seats.remove(&node);
+                self.successor.take_if(|successor| successor.node == node);
+                self.retiring.insert(node);
+            }
+        }
+        self.adding.clear();
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests;

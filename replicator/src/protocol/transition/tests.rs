@@ -1,0 +1,376 @@
+use proptest::prelude::*;
+use strandline_engine::{DiskId, Offset};
+
+use super::*;
+use crate::protocol::Incarnation;
+
+const A: NodeId = NodeId::new(1);
+const B: NodeId = NodeId::new(2);
+const C: NodeId = NodeId::new(3);
+const D: NodeId = NodeId::new(4);
+
+fn run(node: NodeId) -> Leadership {
+    Leadership {
+        node,
+        incarnation: Incarnation::new(1),
+    }
+}
+
+fn seat(token: u64) -> Seat {
+    Seat {
+        token: Token::new(token),
+        disk: DiskId::new(0),
+    }
+}
+
+fn create(replicas: &[NodeId], min_isr: Option<u32>) -> Edit {
+    let (log_id, config) = (LogId::new(7), LogConfig::default());
+    Edit::Create {
+        log_id,
+        config,
+        replicas: replicas.to_vec(),
+        min_isr,
+    }
+}
+
+fn shrink(by: NodeId, remove: &[NodeId]) -> Edit {
+    Edit::SetIsr {
+        by: run(by),
+        add: Vec::new(),
+        remove: remove.to_vec(),
+    }
+}
+
+fn expand(by: NodeId, node: NodeId, token: u64) -> Edit {
+    Edit::SetIsr {
+        by: run(by),
+        add: vec![(node, Token::new(token))],
+        remove: Vec::new(),
+    }
+}
+
+/// The node takes token 1.
+fn lose(node: NodeId, end: u64, torn: bool) -> Edit {
+    let (last_epoch, end) = (Some(Epoch::new(0)), Offset::new(end));
+    Edit::Distrust {
+        node,
+        seat: seat(1),
+        remnant: Remnant {
+            last_epoch,
+            end,
+            torn,
+            withheld: false,
+        },
+    }
+}
+
+impl PartitionRecord {
+    /// A leads epoch 0, everyone is in sync with token 0, and min ISR is a majority.
+    fn healthy(replicas: &[NodeId]) -> Self {
+        let created = transition(None, &create(replicas, None)).unwrap().unwrap();
+        let seats = replicas.iter().map(|&node| Edit::TakeSeat {
+            node,
+            seat: seat(0),
+        });
+        created.after(seats).after([Edit::Elect(run(A))])
+    }
+
+    fn after(&self, edits: impl IntoIterator<Item = Edit>) -> Self {
+        let apply = |record, edit| transition(Some(&record), &edit).unwrap().unwrap();
+        edits.into_iter().fold(self.clone(), apply)
+    }
+
+    fn refusal(&self, edit: Edit) -> Refusal {
+        transition(Some(self), &edit).unwrap_err()
+    }
+
+    /// The ISR, the ELR and the list.
+    fn sets(&self) -> [Vec<NodeId>; 3] {
+        let listed = self.listed.keys().copied().collect();
+        [
+            self.isr.iter().copied().collect(),
+            self.elr.iter().copied().collect(),
+            listed,
+        ]
+    }
+}
+
+#[test]
+fn creation_checks_its_input() {
+    for edit in [
+        create(&[], None),
+        create(&[A, A], None),
+        create(&[A], Some(0)),
+    ] {
+        assert!(
+            matches!(transition(None, &edit), Err(Refusal::Invalid(_))),
+            "{edit:?}"
+        );
+    }
+    assert_eq!(
+        PartitionRecord::healthy(&[A]).refusal(create(&[B], None)),
+        Refusal::Exists
+    );
+    assert_eq!(transition(None, &Edit::Delete), Err(Refusal::Missing));
+}
+
+#[test]
+fn min_isr_is_a_majority_and_never_more_than_the_replicas() {
+    assert_eq!(PartitionRecord::healthy(&[A, B, C]).min_isr(), 2);
+    assert_eq!(
+        PartitionRecord::healthy(&[A])
+            .after([Edit::SetMinIsr(2)])
+            .min_isr(),
+        1
+    );
+}
+
+#[test]
+fn a_replica_needs_a_seat_to_lead_and_takes_only_one() {
+    let created = transition(None, &create(&[A, B], None)).unwrap().unwrap();
+    assert_eq!(
+        created.refusal(Edit::Elect(run(A))),
+        Refusal::NotEligible(A)
+    );
+    let seated = created.after([Edit::TakeSeat {
+        node: A,
+        seat: seat(0),
+    }]);
+    assert_eq!(
+        seated.refusal(Edit::TakeSeat {
+            node: A,
+            seat: seat(1)
+        }),
+        Refusal::Outdated
+    );
+}
+
+#[test]
+fn only_those_removed_below_min_isr_stay_eligible() {
+    let record = PartitionRecord::healthy(&[A, B, C]).after([shrink(A, &[C]), shrink(A, &[B])]);
+    assert_eq!(record.sets(), [vec![A], vec![B], vec![]]);
+    assert!(!record.can_commit());
+    assert_eq!(record.refusal(Edit::Elect(run(C))), Refusal::NotEligible(C));
+    assert_eq!(
+        record.after([Edit::Elect(run(B))]).sets(),
+        [vec![B], vec![A], vec![]]
+    );
+    assert_eq!(
+        record.after([expand(A, C, 0)]).sets(),
+        [vec![A, C], vec![], vec![]]
+    );
+}
+
+#[test]
+fn lowering_min_isr_leaves_the_elr_for_the_leader_to_empty() {
+    let record = PartitionRecord::healthy(&[A, B]).after([shrink(A, &[B]), Edit::SetMinIsr(1)]);
+    assert!(record.elr.contains(&B) && !record.can_commit());
+    assert!(record.after([shrink(A, &[])]).can_commit());
+}
+
+#[test]
+fn only_the_leading_run_changes_the_isr_and_never_drops_itself() {
+    let record = PartitionRecord::healthy(&[A, B, C]);
+    assert_eq!(record.refusal(shrink(B, &[C])), Refusal::Outdated);
+    assert!(matches!(
+        record.refusal(shrink(A, &[A])),
+        Refusal::Invalid(_)
+    ));
+    let restarted = Leadership {
+        node: A,
+        incarnation: Incarnation::new(2),
+    };
+    let record = record.after([Edit::Elect(restarted)]);
+    assert_eq!((record.epoch, record.isr.len()), (Some(Epoch::new(1)), 3));
+    assert_eq!(record.refusal(shrink(A, &[C])), Refusal::Outdated);
+}
+
+#[test]
+fn an_addition_fails_once_the_token_has_changed() {
+    let record = PartitionRecord::healthy(&[A, B, C]).after([shrink(A, &[B]), lose(B, 0, false)]);
+    assert_eq!(record.sets(), [vec![A, C], vec![], vec![]]);
+    assert_eq!(record.refusal(expand(A, B, 0)), Refusal::Outdated);
+    assert!(record.after([expand(A, B, 1)]).isr.contains(&B));
+}
+
+#[test]
+fn an_election_drops_a_dead_leader_but_not_one_that_resigned() {
+    let record = PartitionRecord::healthy(&[A, B, C]);
+    assert_eq!(record.after([Edit::Elect(run(B))]).sets()[0], [B, C]);
+    let resigned = record.after([Edit::Resign {
+        by: run(A),
+        successor: Some(B),
+    }]);
+    assert_eq!(resigned.after([Edit::Elect(run(B))]).sets()[0], [A, B, C]);
+}
+
+#[test]
+fn enough_torn_logs_vouch_for_the_longest_of_them() {
+    let one = PartitionRecord::healthy(&[A, B, C]).after([lose(A, 7, true)]);
+    assert_eq!(
+        (one.leader, one.refusal(Edit::Elect(run(A)))),
+        (None, Refusal::NotEligible(A))
+    );
+    let two = one.after([lose(B, 5, true)]);
+    assert_eq!(two.refusal(Edit::Elect(run(B))), Refusal::NotEligible(B));
+    let elected = two.after([Edit::Elect(run(A))]);
+    assert_eq!(
+        (elected.sets(), elected.unclean_epoch),
+        ([vec![A], vec![C], vec![B]], None)
+    );
+}
+
+#[test]
+fn worse_losses_wait_for_every_copy_and_are_unclean() {
+    let two = PartitionRecord::healthy(&[A, B, C]).after([lose(A, 7, false), lose(B, 5, false)]);
+    let softened = two.after([lose(A, 7, true), lose(B, 5, true)]);
+    assert_eq!(
+        softened.refusal(Edit::Elect(run(A))),
+        Refusal::NotEligible(A)
+    );
+    let all = two.after([lose(C, 6, false)]);
+    assert_eq!(all.refusal(Edit::Elect(run(C))), Refusal::NotEligible(C));
+    assert_eq!(
+        all.after([Edit::Elect(run(A))]).unclean_epoch,
+        Some(Epoch::new(1))
+    );
+}
+
+#[test]
+fn an_empty_log_does_not_displace_a_withheld_one() {
+    let empty = |node, withheld| {
+        let remnant = Remnant {
+            last_epoch: None,
+            end: Offset::ZERO,
+            torn: false,
+            withheld,
+        };
+        Edit::Distrust {
+            node,
+            seat: seat(1),
+            remnant,
+        }
+    };
+    let record = PartitionRecord::healthy(&[A, B]).after([empty(A, true), empty(B, false)]);
+    for node in [A, B] {
+        assert_eq!(
+            record.refusal(Edit::Elect(run(node))),
+            Refusal::NotEligible(node)
+        );
+    }
+}
+
+#[test]
+fn a_forced_election_is_recorded_and_leaves_no_other_candidate() {
+    let record = PartitionRecord::healthy(&[A, B, C]).after([shrink(A, &[C]), shrink(A, &[B])]);
+    assert_eq!(record.refusal(Edit::Nominate(C)), Refusal::NotEligible(C));
+    assert_eq!(
+        record.refusal(Edit::Force {
+            node: C,
+            epoch: None
+        }),
+        Refusal::Outdated
+    );
+    let forced = record.after([
+        Edit::Force {
+            node: C,
+            epoch: record.epoch,
+        },
+        Edit::Elect(run(C)),
+    ]);
+    assert_eq!(forced.sets(), [vec![C], vec![], vec![]]);
+    assert_eq!(
+        (forced.unclean_epoch, forced.successor),
+        (Some(Epoch::new(1)), None)
+    );
+
+    let needless = record.after([
+        Edit::Force {
+            node: B,
+            epoch: record.epoch,
+        },
+        Edit::Elect(run(B)),
+    ]);
+    assert_eq!(needless.unclean_epoch, None);
+}
+
+#[test]
+fn a_move_removes_the_old_replica_only_after_the_new_one_has_joined() {
+    let moving = PartitionRecord::healthy(&[A, B, C]).after([Edit::Reassign(vec![A, B, D])]);
+    assert_eq!(
+        (moving.sets()[0].clone(), moving.min_isr()),
+        (vec![A, B, C], 2)
+    );
+    assert_eq!(
+        moving.refusal(Edit::FinishMove { by: run(A) }),
+        Refusal::Outdated
+    );
+    let moved = moving.after([
+        Edit::TakeSeat {
+            node: D,
+            seat: seat(0),
+        },
+        expand(A, D, 0),
+        Edit::FinishMove { by: run(A) },
+    ]);
+    assert_eq!((&moved.replicas, moved.token(C)), (&vec![A, B, D], None));
+    assert_eq!(moved.retiring, BTreeSet::from([C]));
+}
+
+#[test]
+fn a_tombstone_lasts_until_every_log_is_removed_even_under_a_new_partition() {
+    let tombstone = PartitionRecord::healthy(&[A, B]).after([Edit::Delete, Edit::Retire(A)]);
+    assert_eq!(tombstone.refusal(Edit::Elect(run(B))), Refusal::Missing);
+    assert_eq!(transition(Some(&tombstone), &Edit::Retire(B)), Ok(None));
+    assert_eq!(
+        tombstone.after([create(&[A, B], None)]).retiring,
+        BTreeSet::from([B])
+    );
+}
+
+fn any_edit() -> impl Strategy<Value = Edit> {
+    let node = || (1..=4u32).prop_map(NodeId::new);
+    prop_oneof![
+        node().prop_map(|node| Edit::Elect(run(node))),
+        node().prop_map(Edit::Nominate),
+        node().prop_map(Edit::Retire),
+        node().prop_map(|node| Edit::TakeSeat {
+            node,
+            seat: seat(0)
+        }),
+        node().prop_map(|by| Edit::FinishMove { by: run(by) }),
+        (1..4u32).prop_map(Edit::SetMinIsr),
+        prop::collection::vec(node(), 0..4).prop_map(Edit::Reassign),
+        (node(), node()).prop_map(|(by, node)| shrink(by, &[node])),
+        (node(), node(), 0..2u64).prop_map(|(by, node, token)| expand(by, node, token)),
+        (node(), 0..3u64, any::<bool>()).prop_map(|(node, end, torn)| lose(node, end, torn)),
+    ]
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: prop::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn no_edit_makes_an_outsider_electable_except_the_leaders(
+        edits in prop::collection::vec(any_edit(), 0..200),
+    ) {
+        let mut record = PartitionRecord::healthy(&[A, B, C]);
+        for edit in edits {
+            let Ok(Some(next)) = transition(Some(&record), &edit) else { continue };
+            prop_assert_eq!(next.epoch > record.epoch, matches!(edit, Edit::Elect(_)));
+            for node in [A, B, C, D].into_iter().filter(|&node| next.is_complete(node)) {
+                let admitted = match &edit {
+                    Edit::SetIsr { add, .. } => add.iter().any(|&(added, _)| added == node),
+                    Edit::Elect(winner) => winner.node == node && record.listed.contains_key(&node),
+                    _ => false,
+                };
+                prop_assert!(record.is_complete(node) || admitted, "{node} after {edit:?}");
+            }
+            record = next;
+        }
+    }
+}

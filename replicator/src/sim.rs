@@ -1,0 +1,288 @@
+//! A node with no thread, socket or clock, for a simulator to drive. It is the code that the
+//! pool runs, and the same seed and calls give the same results.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::mem;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use strandline_engine::{Epoch, Offset, PartitionName};
+
+use self::protocol::{Identity, LinkId, PartitionRecord};
+pub use crate::node::StoreRequest;
+use crate::node::{Driver, Link, Node, Task};
+use crate::store::{Change, Entry, Listing, StoreError, SwapOutcome, Version};
+pub use crate::wire::{ClusterId, Frame, Hello, Key, PREFIX, WireError, decode_record};
+use crate::wire::{Decoder, LENGTH_BYTES};
+use crate::{Error, NodeId, Replicator, ReplicatorBuilder, Standing, Ticket};
+
+/// The state machines themselves, for tests that set logs and records by hand.
+pub mod protocol {
+    pub use crate::protocol::*;
+}
+
+/// One run of a node. Dropping it is a crash.
+///
+/// Start it as the pool does: put its [`registration`](Self::registration) in the store and
+/// report that to [`handle_lease`](Self::handle_lease), give it a listing of [`PREFIX`], then
+/// every later change under that prefix, in order. After any input, and any step of its engine,
+/// call [`step`](Self::step) until it returns false, and take its outputs.
+///
+/// Never block on a ticket here: use `try_submit` and `try_take`.
+pub struct SimNode {
+    replicator: Replicator,
+    queues: Arc<Queues>,
+    connections: BTreeMap<LinkId, (Arc<Link>, Decoder)>,
+    outputs: Vec<Output>,
+}
+
+/// Something that a [`SimNode`] wants done.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Output {
+    /// Connect this link to that node, which [`accept`](SimNode::accept)s it; or report it
+    /// [`disconnected`](SimNode::disconnected). Frames for it follow without waiting.
+    Dial(LinkId, NodeId),
+    /// Send this one frame. As in TCP, a connection keeps order, and loses only its end.
+    Send(LinkId, Bytes),
+    /// The node is done with this link.
+    HangUp(LinkId),
+    /// Ask the store.
+    Store(StoreRequest),
+}
+
+/// The inside of one replica, for checking invariants.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Inspection {
+    /// The latest record that it has seen.
+    pub record: Option<Arc<PartitionRecord>>,
+    /// That record's version.
+    pub version: Version,
+    /// Whether its log is trusted.
+    pub standing: Standing,
+    /// The epoch that it leads, and the offset at which that began.
+    pub leads: Option<(Epoch, Offset)>,
+    /// As leader, everyone whom its high watermark waits for.
+    pub maximal_isr: Vec<NodeId>,
+    /// As leader, what each follower has acknowledged in its present session.
+    pub positions: Vec<(NodeId, Option<Offset>)>,
+    /// As follower, whether its log has matched the leader's.
+    pub is_matched: bool,
+}
+
+#[derive(Default)]
+struct Queues {
+    now: Mutex<Duration>,
+    tasks: Mutex<VecDeque<Task>>,
+    requests: Mutex<Vec<StoreRequest>>,
+}
+
+impl Driver for Queues {
+    fn now(&self) -> Duration {
+        *self.now.lock()
+    }
+
+    fn schedule(&self, task: Task) {
+        self.tasks.lock().push_back(task);
+    }
+
+    fn request(&self, request: StoreRequest) {
+        self.requests.lock().push(request);
+    }
+}
+
+impl SimNode {
+    /// A node as `builder` describes it, leaving out its store, listener and threads. Every run
+    /// needs its own `seed`: incarnations, tokens and log ids are drawn from it.
+    pub fn new(builder: ReplicatorBuilder, seed: u64, now: Duration) -> Result<Self, Error> {
+        builder.check()?;
+        let queues = Arc::new(Queues {
+            now: Mutex::new(now),
+            ..Queues::default()
+        });
+        let ReplicatorBuilder {
+            id, engine, config, ..
+        } = builder;
+        let node = Node::new(
+            id,
+            engine,
+            config,
+            ClusterId::default(),
+            queues.clone(),
+            seed,
+        );
+        let replicator = Replicator::new(node, None);
+        Ok(Self {
+            replicator,
+            queues,
+            connections: BTreeMap::new(),
+            outputs: Vec::new(),
+        })
+    }
+
+    fn node(&self) -> &Arc<Node> {
+        self.replicator.node()
+    }
+
+    /// The public handle, for writes, reads and changes to partitions.
+    pub fn replicator(&self) -> &Replicator {
+        &self.replicator
+    }
+
+    /// Its id, incarnation and disk.
+    pub fn identity(&self) -> Identity {
+        self.node().me
+    }
+
+    /// The key, value and time to live of its registration.
+    pub fn registration(&self) -> (String, Bytes, Duration) {
+        let (key, value) = self.node().registration();
+        (key, value, self.node().config.lease)
+    }
+
+    /// Moves its clock on, and says when to do so again at the latest. Coming four ticks late
+    /// (a tenth of the lag limit) is a stall. Steps can bring that moment forward, so call this
+    /// again after them.
+    pub fn advance(&mut self, now: Duration) -> Duration {
+        *self.queues.now.lock() = now.max(self.queues.now());
+        self.node().advance()
+    }
+
+    /// Runs one queued task, if there is one.
+    pub fn step(&mut self) -> bool {
+        let task = self.queues.tasks.lock().pop_front();
+        match task {
+            None => return false,
+            Some(Task::Advance) => {}
+            Some(Task::Step(slot)) => self.node().step(&slot),
+            Some(Task::Flush(link)) => self.flush(&link),
+            Some(Task::Dial(link, _)) => {
+                self.outputs
+                    .extend(link.dialled.map(|node| Output::Dial(link.id, node)));
+                self.connections.insert(link.id, (link, Decoder::default()));
+            }
+        }
+        true
+    }
+
+    fn flush(&mut self, link: &Link) {
+        if link.is_closed() {
+            self.outputs.extend(
+                self.connections
+                    .remove(&link.id)
+                    .map(|_| Output::HangUp(link.id)),
+            );
+            return;
+        }
+        let mut chunks = VecDeque::new();
+        link.take_outbox(&mut chunks);
+        let mut stream = Bytes::from(Vec::from(chunks).concat());
+        while let Some(&length) = stream.first_chunk() {
+            let frame = stream.split_to(length.len() + u32::from_le_bytes(length) as usize);
+            self.outputs.push(Output::Send(link.id, frame));
+        }
+    }
+
+    /// What it has come to want since the last call, in order for each link and each key.
+    pub fn take_outputs(&mut self) -> Vec<Output> {
+        self.outputs
+            .extend(self.queues.requests.lock().drain(..).map(Output::Store));
+        mem::take(&mut self.outputs)
+    }
+
+    /// A connection has come in.
+    pub fn accept(&mut self) -> LinkId {
+        let link = self.node().accept();
+        let id = link.id;
+        self.connections.insert(id, (link, Decoder::default()));
+        id
+    }
+
+    /// Bytes have come, split in any way.
+    pub fn receive(&mut self, link: LinkId, mut bytes: &[u8]) {
+        if let Some((link, decoder)) = self.connections.get_mut(&link) {
+            while !bytes.is_empty() && !link.is_closed() && decoder.fill(&mut bytes).is_ok() {
+                self.replicator.node().receive(link, decoder);
+            }
+        }
+    }
+
+    /// A connection has broken, or could not be made.
+    pub fn disconnected(&mut self, link: LinkId) {
+        if let Some((link, _)) = self.connections.remove(&link) {
+            self.node().disconnect(&link, "the simulator broke it");
+        }
+    }
+
+    /// A registration or renewal that was sent at `sent_at` has succeeded. One that fails needs
+    /// no report; after a lapse, register again.
+    pub fn handle_lease(&mut self, sent_at: Duration) {
+        self.node().handle_lease(sent_at);
+    }
+
+    /// A listing of [`PREFIX`]: at the start, and again if the watch breaks.
+    pub fn handle_listing(&mut self, listing: Listing) {
+        self.node().handle_listing(listing);
+    }
+
+    /// The watch's next changes.
+    pub fn handle_changes(&mut self, changes: &[Change]) {
+        self.node().handle_changes(changes);
+    }
+
+    /// What a [`StoreRequest::Get`] found, if it found anything.
+    pub fn handle_entry(&mut self, entry: &Entry) {
+        self.node().handle_entry(entry);
+    }
+
+    /// The reply to the [`StoreRequest::Swap`] of `key`.
+    pub fn handle_swapped(&mut self, key: &str, result: Result<SwapOutcome, StoreError>) {
+        self.node().handle_swapped(key, result);
+    }
+
+    /// Starts a graceful shutdown. When the ticket resolves, drop the node and revoke its
+    /// registration.
+    pub fn begin_shutdown(&mut self) -> Ticket<()> {
+        self.node()
+            .begin_shutdown()
+            .timeout(self.node().config.protocol.lag_limit)
+    }
+
+    /// The inside of its replica of `name`, if it has heard of that partition.
+    pub fn inspect(&self, name: &PartitionName) -> Option<Inspection> {
+        let slot = self.node().slot(name)?;
+        let replica = &slot.lock().replica;
+        let (leader, record) = (replica.leader(), replica.record());
+        let maximal_isr = leader
+            .zip(record)
+            .map(|(leader, record)| leader.maximal_isr(record));
+        Some(Inspection {
+            record: record.cloned(),
+            version: replica.version(),
+            standing: replica.standing(),
+            leads: leader.map(|leader| (leader.epoch(), leader.epoch_start())),
+            maximal_isr: maximal_isr.into_iter().flatten().collect(),
+            positions: leader
+                .into_iter()
+                .flat_map(|leader| leader.positions())
+                .collect(),
+            is_matched: replica.is_matched(),
+        })
+    }
+}
+
+impl Drop for SimNode {
+    fn drop(&mut self) {
+        self.node().close();
+        // Queued tasks hold slots and links, which hold the queue.
+        self.queues.tasks.lock().clear();
+    }
+}
+
+/// Reads the frame in an [`Output::Send`], for traces and for faults that pick their victim.
+pub fn decode_frame(bytes: &Bytes) -> Result<Frame, WireError> {
+    let bytes = bytes.slice(LENGTH_BYTES.min(bytes.len())..);
+    Frame::decode(&bytes, |batches| bytes.slice(batches..))
+}

@@ -1,0 +1,10 @@
+//! Clusters in one process, on real files and loopback sockets.
+
+#![allow(clippy::unwrap_used, reason = "test code")]
+
+mod failover;
+mod harness;
+mod membership;
+mod peers;
+mod repair;
+mod writing;

@@ -1,0 +1,114 @@
+//! Creating, deleting and moving partitions.
+
+use strandline_engine::Offset;
+use strandline_replicator::store::MetadataStore;
+use strandline_replicator::{Cause, Error};
+
+use crate::harness::{Cluster, eventually, ids, name, spec};
+
+fn wait_for_removal(cluster: &Cluster, node: u32) {
+    let dir = cluster.dir(node).join(name().to_string());
+    eventually("the log's removal", || (!dir.exists()).then_some(()));
+}
+
+#[test]
+fn a_name_is_created_once_and_ensured_often() {
+    let cluster = Cluster::of_three();
+    let again = cluster.node(2).create_partition(spec(&[2])).blocking();
+    assert!(matches!(
+        again,
+        Err(Error::Rejected(Cause::PartitionExists(_)))
+    ));
+    let ensured = cluster
+        .node(3)
+        .ensure_partition(spec(&[3]))
+        .blocking()
+        .unwrap();
+    assert_eq!(ensured.log_id(), cluster.at(1).log_id());
+}
+
+#[test]
+fn a_partition_is_created_while_its_preferred_replica_is_down() {
+    let mut cluster = Cluster::new(2);
+    cluster.create(spec(&[3, 1, 2]));
+    cluster.write(1, &["a"]);
+    cluster.start(3);
+    assert_eq!(cluster.read(3, 1), ["a"]);
+}
+
+#[test]
+fn a_tombstone_waits_for_a_node_that_was_down() {
+    let mut cluster = Cluster::of_three();
+    cluster.write(1, &["a"]);
+    cluster.stop(3);
+    cluster
+        .node(2)
+        .delete_partition(&name())
+        .blocking()
+        .unwrap();
+    wait_for_removal(&cluster, 1);
+    wait_for_removal(&cluster, 2);
+
+    let records = |cluster: &Cluster| {
+        cluster
+            .store
+            .list("strandline/partitions/")
+            .unwrap()
+            .entries
+    };
+    assert_eq!(records(&cluster).len(), 1);
+    cluster.start(3);
+    wait_for_removal(&cluster, 3);
+    eventually("the tombstone's removal", || {
+        records(&cluster).is_empty().then_some(())
+    });
+}
+
+#[test]
+fn a_name_used_again_inherits_nothing() {
+    let mut cluster = Cluster::of_three();
+    cluster.write(1, &["old", "older"]);
+    cluster.stop(3);
+    let stale = cluster.at(1);
+    cluster
+        .node(1)
+        .delete_partition(&name())
+        .blocking()
+        .unwrap();
+    cluster.create(spec(&[1, 2, 3]));
+    cluster.write(1, &["new"]);
+    assert_eq!(stale.read(Offset::ZERO, 1).unwrap_err().kafka_code(), 3);
+
+    cluster.start(3);
+    assert_eq!(cluster.read(3, 1), ["new"]);
+}
+
+#[test]
+fn the_leaders_replica_moves_to_another_node_under_load() {
+    let mut cluster = Cluster::new(4);
+    cluster.create(spec(&[1, 2, 3]));
+    let written = cluster.under_load(|cluster| {
+        cluster.at(2).reassign(ids(&[4, 2, 3])).blocking().unwrap();
+    });
+    assert_eq!(
+        cluster
+            .wait(4, |status| status.moving_to.is_none())
+            .replicas,
+        ids(&[4, 2, 3])
+    );
+    assert_eq!(cluster.read(4, written.len()), written);
+    wait_for_removal(&cluster, 1);
+    cluster.assert_identical(&[2, 3, 4]);
+}
+
+#[test]
+fn a_lost_node_is_replaced_under_load() {
+    let mut cluster = Cluster::new(4);
+    cluster.create(spec(&[1, 2, 3]));
+    let written = cluster.under_load(|cluster| {
+        cluster.crash(3);
+        cluster.at(1).reassign(ids(&[1, 2, 4])).blocking().unwrap();
+    });
+    cluster.wait_to_lead(1, &[1, 2, 4]);
+    assert_eq!(cluster.read(4, written.len()), written);
+}

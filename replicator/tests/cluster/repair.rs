@@ -1,0 +1,142 @@
+//! Replicas that lose data.
+
+use std::fs;
+use std::path::Path;
+
+use strandline_engine::Offset;
+use strandline_replicator::store::MemoryStore;
+use strandline_replicator::{Role, Standing};
+
+use crate::harness::{Cluster, eventually, id, name, spec};
+
+const VALUES: [&str; 3] = ["first", "second", "third"];
+
+fn rot(segment: &Path, value: &str) {
+    let mut bytes = fs::read(segment).unwrap();
+    let at = bytes
+        .windows(value.len())
+        .position(|window| window == value.as_bytes());
+    bytes[at.unwrap()] ^= 1;
+    fs::write(segment, bytes).unwrap();
+}
+
+#[test]
+fn a_wiped_leader_gives_way_and_copies_the_log_again() {
+    let mut cluster = Cluster::of_three();
+    cluster.write(1, &VALUES);
+    cluster.crash(1);
+    fs::remove_dir_all(cluster.dir(1)).unwrap();
+    cluster.start(1);
+
+    assert_eq!(cluster.wait_to_lead(2, &[1, 2, 3]).unclean_epoch, None);
+    assert_eq!(cluster.read(1, 3), VALUES);
+    cluster.assert_identical(&[1, 2, 3]);
+}
+
+#[test]
+fn rot_found_by_a_read_is_repaired_from_the_leader() {
+    let mut cluster = Cluster::of_three();
+    cluster.write(1, &VALUES);
+    cluster.stop(3);
+    rot(&cluster.segment(3), "second");
+    cluster.start(3);
+
+    // Whether it is this read or an earlier one that finds it, bad bytes are never served.
+    eventually("the repair", || {
+        let records = cluster.at(3).read(Offset::new(1), 1 << 20).ok()?;
+        (records.next_offset().get() == 3).then_some(())
+    });
+    assert_eq!(cluster.read(3, 3), VALUES);
+    cluster.assert_identical(&[1, 2, 3]);
+}
+
+#[test]
+fn a_short_log_is_repaired_from_the_leader() {
+    let mut cluster = Cluster::of_three();
+    cluster.write(1, &VALUES);
+    cluster.stop(2);
+    fs::File::options()
+        .write(true)
+        .open(cluster.segment(2))
+        .unwrap()
+        .set_len(100)
+        .unwrap();
+    cluster.start(2);
+    assert_eq!(cluster.read(2, 3), VALUES);
+    cluster.assert_identical(&[1, 2, 3]);
+}
+
+#[test]
+fn a_last_copy_with_rot_is_left_whole_and_serves_the_rest() {
+    let mut cluster = Cluster::new(1);
+    cluster.create(spec(&[1]));
+    cluster.write(1, &VALUES);
+    cluster.stop(1);
+    rot(&cluster.segment(1), "second");
+    cluster.start(1);
+    cluster.wait_to_lead(1, &[1]);
+
+    assert_eq!(
+        cluster
+            .at(1)
+            .read(Offset::new(1), 1)
+            .unwrap_err()
+            .kafka_code(),
+        56
+    );
+    cluster.write(1, &["fourth"]);
+    assert_eq!(
+        cluster
+            .at(1)
+            .read(Offset::new(2), 1)
+            .unwrap()
+            .next_offset()
+            .get(),
+        3
+    );
+    assert_eq!(cluster.at(1).latest_offset().unwrap().get(), 4);
+}
+
+#[test]
+fn a_short_last_copy_is_withheld_until_an_election_is_forced() {
+    let mut cluster = Cluster::new(1);
+    cluster.create(spec(&[1]));
+    cluster.write(1, &VALUES);
+    cluster.stop(1);
+    let segment = fs::File::options()
+        .write(true)
+        .open(cluster.segment(1))
+        .unwrap();
+    segment.set_len(100).unwrap();
+    cluster.start(1);
+
+    cluster.wait(1, |status| {
+        status.standing == Standing::Withheld && status.isr.is_empty()
+    });
+    assert_eq!(segment.metadata().unwrap().len(), 100);
+    cluster.at(1).force_election(id(1)).blocking().unwrap();
+    assert_eq!(cluster.read(1, 1), ["first"]);
+    assert!(cluster.at(1).status().unwrap().unclean_epoch.is_some());
+}
+
+#[test]
+fn a_log_is_kept_when_the_store_is_emptied() {
+    let mut cluster = Cluster::new(1);
+    cluster.create(spec(&[1]));
+    cluster.write(1, &VALUES);
+    cluster.stop(1);
+    cluster.store = MemoryStore::new();
+    cluster.start(1);
+    assert_eq!(
+        cluster.node(1).partition(&name()).unwrap_err().kafka_code(),
+        3
+    );
+
+    drop(cluster.node(1).create_partition(spec(&[1])));
+    let status = cluster.wait(1, |status| matches!(status.standing, Standing::Halted(_)));
+    assert_eq!(status.role, Role::None);
+    assert_eq!(
+        cluster.engine(1).log(&name()).unwrap().bounds().end.get(),
+        3
+    );
+}
