@@ -1,0 +1,12 @@
+//! The engine through its public API, on real files and with its own threads.
+
+#![allow(clippy::unwrap_used)]
+
+mod appending;
+mod bad_input;
+mod cutting;
+mod fixture;
+mod following;
+mod reading;
+mod recovery;
+mod stress;

@@ -1,0 +1,128 @@
+//! Segments, index lookups, and the handles that reads return.
+
+use std::fs;
+
+use strandline_engine::{Error, Records};
+
+use crate::fixture::records::{check_every_lookup, contents, decode, fill};
+use crate::fixture::waiting::wait;
+use crate::fixture::{Node, SEGMENT_BYTES, assert_matches, at, create, files, log};
+
+#[test]
+fn every_lookup_matches_a_linear_scan() {
+    for node in Node::in_every_mode() {
+        let engine = node.open();
+        let first = create(&engine, "a-0");
+        let mut expected = fill(&first, 200);
+        check_every_lookup(&first, &expected);
+        wait(first.flush()).unwrap();
+        expected.extend(fill(&first, 20));
+        check_every_lookup(&first, &expected);
+        engine.close().unwrap();
+        check_every_lookup(&log(&node.open(), "a-0"), &expected);
+    }
+}
+
+#[test]
+fn segments_and_indexes_are_laid_out_as_kafka_does() {
+    let node = Node::new();
+    let engine = node.open();
+    fill(&create(&engine, "a-0"), 200);
+    engine.close().unwrap();
+
+    let segments = node.segments("a-0");
+    assert!(segments.len() > 5);
+    for segment in &segments[..segments.len() - 1] {
+        let starts = files::batch_starts(segment);
+        let base = starts[0].1;
+        assert!(segment.ends_with(format!("{base:020}.log")));
+        let room = u64::from(SEGMENT_BYTES).checked_sub(files::len(segment));
+        assert_matches!(room, Some(..200));
+
+        let index = fs::read(segment.with_extension("index")).unwrap();
+        let (entries, rest) = index.as_chunks();
+        assert!(rest.is_empty() && (8..16).contains(&entries.len()));
+        for entry in entries.iter().copied().map(u64::from_be_bytes) {
+            let (last_offset, position) = (base + (entry >> 32), entry & 0xffff_ffff);
+            let holder = starts.iter().rfind(|&&(_, first)| first <= last_offset);
+            assert_eq!(holder.unwrap().0, position);
+        }
+    }
+}
+
+#[test]
+fn a_read_takes_the_whole_batches_that_fit() {
+    for node in Node::in_every_mode() {
+        let engine = node.open();
+        let log = create(&engine, "a-0");
+        let end = at(fill(&log, 9).len() as u64);
+        for _ in ["from memory", "from the segment"] {
+            let all = log.read(at(0), usize::MAX).unwrap();
+            assert_eq!((all.batches().count(), all.next_offset()), (9, end));
+            let sizes = all.batches().map(|batch| batch.unwrap().bytes().len());
+            let two: usize = sizes.take(2).sum();
+            for (max_bytes, next) in [(0, 1), (two - 1, 1), (two, 3), (two + 1, 3)] {
+                assert_eq!(log.read(at(0), max_bytes).unwrap().next_offset(), at(next));
+            }
+            let nothing = log.read(end, 1).unwrap();
+            assert!(nothing.is_empty() && nothing.next_offset() == end);
+            wait(log.flush()).unwrap();
+        }
+    }
+}
+
+#[test]
+fn a_handle_outlives_truncation_deletion_and_close() {
+    for node in Node::in_every_mode() {
+        let engine = node.open();
+        let log = create(&engine, "a-0");
+        let mut held: Vec<(Records, Vec<u8>)> = Vec::new();
+        let mut hold = |offset| {
+            wait(log.flush()).unwrap();
+            let records = log.read(at(offset), usize::MAX).unwrap();
+            assert!(decode(&records).len() > 10);
+            held.push((records.clone(), records.bytes().to_vec()));
+        };
+        fill(&log, 100);
+        hold(0);
+        hold(150);
+        wait(log.truncate_to(at(6))).unwrap();
+        fill(&log, 100);
+        hold(0);
+        wait(log.delete_before(at(150))).unwrap();
+        hold(150);
+        wait(engine.delete_log(&log)).unwrap();
+        engine.close().unwrap();
+        fill(&create(&node.open(), "a-0"), 100);
+
+        for (records, bytes) in held {
+            assert_eq!(records.bytes(), &bytes);
+        }
+    }
+}
+
+#[test]
+fn a_mapped_handle_keeps_a_crashed_directory_locked() {
+    let node = Node::new();
+    let engine = node.open();
+    let first = create(&engine, "a-0");
+    let expected = fill(&first, 10);
+    wait(first.flush()).unwrap();
+    let records = first.read(at(0), 1).unwrap();
+    drop(engine);
+    assert_matches!(node.builder().open(), Err(Error::InUse { .. }));
+    drop(records);
+    assert_eq!(contents(&log(&node.open(), "a-0")), expected);
+}
+
+#[test]
+fn few_descriptors_serve_many_segments() {
+    for node in Node::in_every_mode() {
+        let (engine, _) = node.builder().max_open_files(2).open().unwrap();
+        let log = create(&engine, "a-0");
+        let expected = fill(&log, 400);
+        wait(log.flush()).unwrap();
+        assert_eq!(contents(&log), expected);
+        assert!(engine.metrics().open_files <= 2);
+    }
+}
