@@ -30,7 +30,7 @@ impl Node {
                 Some(Key::Node(node)) => register(&mut registered, node, Some(&entry.value)),
                 Some(Key::Partition(name)) => {
                     names.insert(name.clone());
-                    fresh.extend((entry.version > seen).then_some((name, entry)));
+                    fresh.extend((entry.version >= seen).then_some((name, entry)));
                 }
                 Some(Key::Cluster) | None => {}
             }

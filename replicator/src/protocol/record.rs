@@ -43,8 +43,8 @@ pub struct PartitionRecord {
     pub target: Option<Vec<NodeId>>,
     /// The replicas which that move brought in.
     pub adding: BTreeSet<NodeId>,
-    /// Nodes that must remove their log of this name before anything else.
-    pub retiring: BTreeSet<NodeId>,
+    /// Nodes that must remove this log before they do anything else under its name.
+    pub retiring: BTreeMap<NodeId, LogId>,
 }
 
 /// The run of a node that leads an epoch.

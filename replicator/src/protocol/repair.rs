@@ -111,12 +111,16 @@ impl Repair {
             (None, Some(_)) => return Standing::Halted(Halt::RecordMissing).into(),
             (None, None) => return Standing::NotReplica.into(),
         };
-        if record.retiring.contains(&me) {
+        if let Some(&retired) = record.retiring.get(&me) {
             (self.confession, self.is_ahead_of_record) = (None, false);
-            let gone = turn.log.is_none() && running.is_none();
+            // A sound log with another id was never this record's to remove.
+            let doomed = turn
+                .log
+                .filter(|log| log.id() == retired || has_lost_its_id(*log));
+            let gone = doomed.is_none() && running.is_none();
             return Verdict {
                 standing: Standing::NotReplica,
-                disk: turn.log.map(|_| DiskOp::Delete),
+                disk: doomed.map(|_| DiskOp::Delete),
                 edit: gone.then_some(Edit::Retire(me)),
             };
         }
@@ -145,14 +149,13 @@ impl Repair {
         }
     }
 
-    /// An engine that lost its state brings each log back offline, under a new id.
     fn judge_foreign(
         &mut self,
         record: &PartitionRecord,
         log: &dyn LogView,
         turn: &Turn,
     ) -> Verdict {
-        if !log.condition().offline || record.token(turn.me.node).is_none() {
+        if !has_lost_its_id(log) || record.token(turn.me.node).is_none() {
             return Standing::Halted(Halt::ForeignLog).into();
         }
         let edit = self.confess(record, NOTHING_USABLE, turn);
@@ -276,6 +279,12 @@ impl Repair {
     fn fresh_token(&mut self) -> Token {
         Token::new(self.random.u64(..))
     }
+}
+
+/// An engine that lost its state brings each log back offline, under a new id.
+fn has_lost_its_id(foreign: &dyn LogView) -> bool {
+    let condition = foreign.condition();
+    condition.offline && !condition.closed
 }
 
 const NOTHING_USABLE: Remnant = Remnant {

@@ -148,7 +148,7 @@ impl PartitionRecord {
             successor: None,
             target: None,
             adding: BTreeSet::new(),
-            retiring: BTreeSet::new(),
+            retiring: BTreeMap::new(),
         }
     }
 
@@ -168,11 +168,19 @@ impl PartitionRecord {
         Ok(self)
     }
 
-    fn into_tombstone(self) -> Self {
+    fn into_tombstone(mut self) -> Self {
+        for node in mem::take(&mut self.replicas) {
+            self.retire(node);
+        }
         Self {
-            retiring: self.retiring.into_iter().chain(self.replicas).collect(),
+            retiring: self.retiring,
             ..Self::blank(self.log_id, self.config, None)
         }
+    }
+
+    /// A node that has yet to remove an earlier log never created this one.
+    fn retire(&mut self, node: NodeId) {
+        self.retiring.entry(node).or_insert(self.log_id);
     }
 
     fn led_by(&mut self, leader: Leadership) -> Result<&mut Self, Refusal> {
@@ -224,7 +232,7 @@ impl PartitionRecord {
 
     fn elect(&mut self, candidate: Leadership) -> Result<(), Refusal> {
         let node = candidate.node;
-        let seated = self.seats.contains_key(&node) && !self.retiring.contains(&node);
+        let seated = self.seats.contains_key(&node) && !self.retiring.contains_key(&node);
         let claim = (Claim::of(self, node).filter(|_| seated)).ok_or(Refusal::NotEligible(node))?;
 
         self.depose_for(node);
@@ -333,7 +341,7 @@ impl PartitionRecord {
                 self.listed.remove(&node);
                 self.seats.remove(&node);
                 self.successor.take_if(|successor| successor.node == node);
-                self.retiring.insert(node);
+                self.retire(node);
             }
         }
         self.adding.clear();

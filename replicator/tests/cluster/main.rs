@@ -7,4 +7,5 @@ mod harness;
 mod membership;
 mod peers;
 mod repair;
+mod simulated;
 mod writing;

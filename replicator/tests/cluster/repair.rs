@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use strandline_engine::Offset;
-use strandline_replicator::store::MemoryStore;
+use strandline_replicator::store::{MemoryStore, MetadataStore};
 use strandline_replicator::{Role, Standing};
 
 use crate::harness::{Cluster, eventually, id, name, spec};
@@ -135,6 +135,15 @@ fn a_log_is_kept_when_the_store_is_emptied() {
     drop(cluster.node(1).create_partition(spec(&[1])));
     let status = cluster.wait(1, |status| matches!(status.standing, Standing::Halted(_)));
     assert_eq!(status.role, Role::None);
+    cluster
+        .node(1)
+        .delete_partition(&name())
+        .blocking()
+        .unwrap();
+    eventually("the tombstone's removal", || {
+        let records = cluster.store.list("strandline/partitions/").unwrap();
+        records.entries.is_empty().then_some(())
+    });
     assert_eq!(
         cluster.engine(1).log(&name()).unwrap().bounds().end.get(),
         3

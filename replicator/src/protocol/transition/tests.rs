@@ -314,7 +314,7 @@ fn a_move_removes_the_old_replica_only_after_the_new_one_has_joined() {
         Edit::FinishMove { by: run(A) },
     ]);
     assert_eq!((&moved.replicas, moved.token(C)), (&vec![A, B, D], None));
-    assert_eq!(moved.retiring, BTreeSet::from([C]));
+    assert_eq!(moved.retiring, BTreeMap::from([(C, moved.log_id)]));
 }
 
 #[test]
@@ -324,7 +324,7 @@ fn a_tombstone_lasts_until_every_log_is_removed_even_under_a_new_partition() {
     assert_eq!(transition(Some(&tombstone), &Edit::Retire(B)), Ok(None));
     assert_eq!(
         tombstone.after([create(&[A, B], None)]).retiring,
-        BTreeSet::from([B])
+        BTreeMap::from([(B, tombstone.log_id)])
     );
 }
 

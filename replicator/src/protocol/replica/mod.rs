@@ -1,14 +1,16 @@
-//! One node's part in one partition: takes the role that the record gives it.
+//! One node's part in one partition.
+
+mod disk;
+mod role;
 
 use std::collections::BTreeMap;
-use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
 use strandline_engine::{Epoch, LogId};
 
-use super::election::{living_leader, patience};
-use super::follower::Follower;
+use self::disk::Disk;
+use self::role::{Role, Rung};
 use super::handshake::Offer;
 use super::ids::{LinkId, NodeId};
 use super::leader::Leader;
@@ -17,7 +19,7 @@ use super::message::{Body, Channel, Message};
 use super::record::PartitionRecord;
 use super::repair::{Halt, Repair, Standing};
 use super::transition::{Edit, Refusal};
-use super::turn::{Action, ClusterView, DiskOp, LogView, Settings, Turn};
+use super::turn::{ClusterView, DiskOp, Settings, Turn};
 use crate::store::Version;
 
 /// The protocol for one partition on one node, whether or not that node keeps a copy.
@@ -38,42 +40,6 @@ pub struct Replica {
     vacant_since: Option<Duration>,
     /// Since when it has neither led nor had a matched session.
     adrift_since: Option<Duration>,
-}
-
-enum Role {
-    /// Also the role at a restart, whatever came before.
-    None,
-    Following(Follower),
-    /// Elected, and readying the log with this operation.
-    Ascending(Epoch, Rung),
-    Leading(Leader),
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Rung {
-    Flush,
-    BeginEpoch,
-}
-
-#[derive(Default)]
-struct Disk {
-    running: Option<DiskOp>,
-    failures: u32,
-    rest_until: Duration,
-}
-
-impl Disk {
-    fn is_free(&self, turn: &mut Turn) -> bool {
-        self.running.is_none() && turn.is_due(self.rest_until)
-    }
-
-    /// Starts `op` if the disk is free. If not, a later step will ask again.
-    fn try_start(&mut self, op: Option<DiskOp>, turn: &mut Turn) {
-        if let Some(op) = op.filter(|_| self.is_free(turn)) {
-            self.running = Some(op.clone());
-            turn.actions.push(Action::Disk(op));
-        }
-    }
 }
 
 impl Replica {
@@ -163,7 +129,7 @@ impl Replica {
         self.note_version(before);
     }
 
-    /// Takes in the reply to the latest [`Action::Swap`].
+    /// Takes in the reply to the latest [`Action::Swap`](super::Action::Swap).
     pub fn handle_swapped(&mut self, result: SwapResult, turn: &mut Turn) -> Settled {
         let before = self.ledger.version;
         let settled = self.ledger.settle(result, turn);
@@ -182,15 +148,9 @@ impl Replica {
         }
     }
 
-    /// Takes in the end of the latest [`Action::Disk`].
+    /// Takes in the end of the latest [`Action::Disk`](super::Action::Disk).
     pub fn handle_disk_done(&mut self, succeeded: bool, turn: &mut Turn) {
-        let op = self.disk.running.take();
-        if !succeeded {
-            self.disk.rest_until = turn.now + turn.settings.backoff(self.disk.failures);
-            self.disk.failures = self.disk.failures.saturating_add(1);
-            return;
-        }
-        self.disk.failures = 0;
+        let op = self.disk.finish(succeeded, turn);
         match (op, &mut self.role, turn.log) {
             (Some(DiskOp::DiscardSalvaged), ..) => self.repair.has_salvage = false,
             (Some(DiskOp::Flush), Role::Ascending(_, rung), _) => *rung = Rung::BeginEpoch,
@@ -204,7 +164,7 @@ impl Replica {
         }
     }
 
-    /// The log refused the latest [`Action::Append`].
+    /// The log refused the latest [`Action::Append`](super::Action::Append).
     pub fn handle_append_failed(&mut self, turn: &mut Turn) {
         if let Role::Following(follower) = &mut self.role {
             follower.close(Some(follower.epoch), turn);
@@ -322,100 +282,5 @@ impl Replica {
         }
         let anchored = self.leader().is_some() || self.is_matched();
         self.adrift_since = (!anchored).then(|| self.adrift_since.unwrap_or(turn.now));
-    }
-
-    fn take_role(&mut self, record: &PartitionRecord, turn: &mut Turn) {
-        let Some((leader, epoch)) = record.leader.zip(record.epoch) else {
-            return self.leave_role(record.epoch, turn);
-        };
-        let current = match &self.role {
-            Role::None => None,
-            Role::Following(follower) => Some(follower.epoch),
-            Role::Ascending(epoch, _) => Some(*epoch),
-            Role::Leading(leader) => Some(leader.epoch()),
-        };
-        if current == Some(epoch) {
-            return;
-        }
-        self.leave_role(record.epoch, turn);
-        if leader.node != turn.me.node {
-            self.role = Role::Following(Follower::new(leader.node, epoch, self.sessions));
-        } else if leader == turn.me.leadership() && self.led != Some((record.log_id, epoch)) {
-            // What an unclean winner holds becomes the truth, so it had better stay.
-            let unclean = record.unclean_epoch == record.epoch;
-            self.role = Role::Ascending(
-                epoch,
-                if unclean {
-                    Rung::Flush
-                } else {
-                    Rung::BeginEpoch
-                },
-            );
-        }
-    }
-
-    fn leave_role(&mut self, latest: Option<Epoch>, turn: &mut Turn) {
-        match mem::replace(&mut self.role, Role::None) {
-            Role::Following(mut follower) => {
-                self.sessions = follower.sessions();
-                follower.close(latest, turn);
-            }
-            Role::Leading(mut leader) => {
-                turn.actions.push(Action::StepDown);
-                leader.close(latest, turn);
-            }
-            Role::None | Role::Ascending(..) => {}
-        }
-    }
-
-    fn play_role(
-        &mut self,
-        record: &PartitionRecord,
-        log: &dyn LogView,
-        turn: &mut Turn,
-    ) -> Option<Edit> {
-        match &mut self.role {
-            Role::None => return self.stand(record, turn),
-            Role::Following(follower) => {
-                let trim = follower.step(record, log, self.disk.is_free(turn), turn);
-                let rejoined = follower.is_matched() && record.isr.contains(&turn.me.node);
-                let discard =
-                    (rejoined && self.repair.has_salvage).then_some(DiskOp::DiscardSalvaged);
-                self.disk.try_start(trim.or(discard), turn);
-                return self.stand(record, turn);
-            }
-            Role::Ascending(_, Rung::Flush) => self.disk.try_start(Some(DiskOp::Flush), turn),
-            Role::Ascending(epoch, _) => {
-                self.disk.try_start(Some(DiskOp::BeginEpoch(*epoch)), turn)
-            }
-            Role::Leading(leader) => {
-                self.offers.retain(|&from, &mut (channel, offer)| {
-                    let due =
-                        channel.epoch == leader.epoch() && record.token(from) == Some(offer.token);
-                    if due {
-                        leader.handle_offer(from, (channel, offer), record, log, turn);
-                    }
-                    !due && channel.epoch >= leader.epoch()
-                });
-                self.vacant_since = None;
-                return leader.step(record, log, turn);
-            }
-        }
-        None
-    }
-
-    fn stand(&mut self, record: &PartitionRecord, turn: &mut Turn) -> Option<Edit> {
-        let leader = living_leader(record, self.ledger.version, turn.cluster);
-        let vacant = leader.is_none_or(|leader| leader == turn.me.node);
-        let Some(patience) = vacant
-            .then(|| patience(record, self.is_matched(), turn))
-            .flatten()
-        else {
-            self.vacant_since = None;
-            return None;
-        };
-        let since = *self.vacant_since.get_or_insert(turn.now);
-        turn.is_due(since + patience)
-            .then_some(Edit::Elect(turn.me.leadership()))
     }
 }

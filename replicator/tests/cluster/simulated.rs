@@ -1,0 +1,130 @@
+//! The same node with no thread, socket or clock.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use strandline_engine::Engine;
+use strandline_engine::sim::SimDisk;
+use strandline_replicator::sim::protocol::LinkId;
+use strandline_replicator::sim::{Output, PREFIX, SimNode, StoreRequest, decode_frame};
+use strandline_replicator::store::{MemoryStore, MetadataStore, Swap};
+use strandline_replicator::{Acks, Replicator, Ticket};
+
+use crate::harness::{batch, id, name, spec};
+
+/// Three nodes on a network and a store that never fail.
+struct World {
+    now: Duration,
+    nodes: Vec<(SimNode, Engine)>,
+    store: MemoryStore,
+    /// The other end of each end of a connection.
+    wires: BTreeMap<(usize, LinkId), (usize, LinkId)>,
+    trace: Vec<Output>,
+}
+
+impl World {
+    fn new(seed: u64) -> Self {
+        let store = MemoryStore::new();
+        let start = |node: u32| {
+            let seed = seed * 10 + u64::from(node);
+            let builder = Engine::builder("/data").journal_bytes(64 << 10);
+            let (engine, _) = builder.open_simulated(&SimDisk::new(seed), seed).unwrap();
+            let builder = Replicator::builder(id(node), &engine);
+            let node = SimNode::new(builder, seed, Duration::ZERO).unwrap();
+            let (key, value, _) = node.registration();
+            store.compare_and_swap(&[Swap::put(key, None, value)]);
+            (node, engine)
+        };
+        let nodes = (0..3).map(start).collect();
+        Self {
+            now: Duration::ZERO,
+            nodes,
+            store,
+            wires: BTreeMap::new(),
+            trace: Vec::new(),
+        }
+    }
+
+    fn run_a_millisecond(&mut self) {
+        self.now += Duration::from_millis(1);
+        for at in 0..self.nodes.len() {
+            let (node, engine) = &mut self.nodes[at];
+            node.advance(self.now);
+            node.handle_lease(self.now);
+            node.handle_listing(self.store.list(PREFIX).unwrap());
+            while node.step() | engine.step_commit() | engine.step_upkeep(self.now) {}
+            for output in node.take_outputs() {
+                self.carry_out(at, &output);
+                self.trace.push(output);
+            }
+        }
+    }
+
+    fn carry_out(&mut self, at: usize, output: &Output) {
+        match output {
+            Output::Dial(link, to) => {
+                let to = to.get() as usize;
+                let (near, far) = ((at, *link), (to, self.nodes[to].0.accept()));
+                self.wires.extend([(near, far), (far, near)]);
+            }
+            Output::Send(link, frame) => {
+                decode_frame(frame).unwrap();
+                let (to, link) = self.wires[&(at, *link)];
+                self.nodes[to].0.receive(link, frame);
+            }
+            Output::Store(StoreRequest::Swap(swap)) => {
+                let result = self
+                    .store
+                    .compare_and_swap(std::slice::from_ref(swap))
+                    .remove(0);
+                self.nodes[at].0.handle_swapped(&swap.key, result);
+            }
+            Output::HangUp(_) | Output::Store(StoreRequest::Get(_)) => {
+                panic!("needless {output:?}")
+            }
+        }
+    }
+
+    fn resolve<T>(&mut self, mut ticket: Ticket<T>) -> T {
+        loop {
+            match ticket.try_take() {
+                Some(result) => return result.unwrap(),
+                None => self.run_a_millisecond(),
+            }
+        }
+    }
+}
+
+/// Writes, hands over by shutting the leader down, and writes again.
+fn trace(seed: u64) -> Vec<Output> {
+    let mut world = World::new(seed);
+    world.run_a_millisecond();
+    let first = world.resolve(
+        world.nodes[0]
+            .0
+            .replicator()
+            .create_partition(spec(&[0, 1, 2])),
+    );
+    world.resolve(first.try_submit(&batch("a"), Acks::All).unwrap());
+
+    let shutdown = world.nodes[0].0.begin_shutdown();
+    world.resolve(shutdown);
+    let second = world.nodes[1].0.replicator().partition(&name()).unwrap();
+    let appended = world.resolve(second.try_submit(&batch("b"), Acks::All).unwrap());
+    assert_eq!(appended.base_offset.get(), 1);
+    assert_eq!(
+        world.nodes[1].0.inspect(&name()).unwrap().maximal_isr,
+        [id(1), id(2)]
+    );
+    assert!(
+        world.now < Duration::from_millis(100),
+        "something waited for a timer"
+    );
+    world.trace
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    assert_eq!(trace(1), trace(1));
+    assert_ne!(trace(1), trace(2));
+}
