@@ -7,6 +7,7 @@ mod disk;
 mod epochs;
 mod error;
 mod ids;
+pub mod inspect;
 mod journal;
 mod kafka_files;
 mod log;

@@ -16,7 +16,7 @@ pub(super) const BLOCK_SECTORS: u64 = (BLOCK / SECTOR) as u64;
 pub(super) const ROUND_SECTORS_MAX: u64 = 8192;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Stamp {
+pub(crate) struct Stamp {
     /// The lap times the number of sectors in the file, plus the position in it.
     pub number: u64,
     pub index_in_round: u16,
@@ -83,7 +83,7 @@ impl Ring {
     }
 
     /// The stamp of the sector read from the place of sector `number`, if it is intact.
-    pub(super) fn unseal(self, sector: &[u8], number: u64) -> Option<Stamp> {
+    pub fn unseal(self, sector: &[u8], number: u64) -> Option<Stamp> {
         let mut fields = sector;
         (fields.get_u32() == self.checksum(sector, number)).then(|| Stamp {
             number: fields.get_u64(),

@@ -15,7 +15,7 @@ use crate::segment::{Listing, log_path};
 use crate::state::{LogRecord, Loss, Outline, Quarantine};
 
 /// What Kafka's checkpoints say of a whole directory.
-pub(super) struct Adopter<'a> {
+pub(crate) struct Adopter<'a> {
     disk: &'a Disk,
     settings: &'a Settings,
     log_starts: BTreeMap<PartitionName, Offset>,

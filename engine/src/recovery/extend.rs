@@ -13,7 +13,7 @@ use crate::state::LogRecord;
 
 /// What can vouch for a gap or a new epoch, which a batch's CRC does not cover.
 #[derive(Clone, Copy)]
-pub(super) enum Witness<'a> {
+pub(crate) enum Witness<'a> {
     /// After an unclean stop in fsync mode: the journal, as nothing else was acknowledged.
     Journal(&'a [Entry]),
     /// After any other stop: the batches, within a segment.
@@ -36,7 +36,7 @@ impl Witness<'_> {
 
 /// Adds to `record` every sound batch that follows it. Returns what stopped that, if anything
 /// is left over.
-pub(super) fn extend(
+pub(crate) fn extend(
     disk: &Disk,
     dir: &Path,
     listing: &Listing,

@@ -23,6 +23,8 @@ mod report;
 mod salvage;
 mod trim;
 
+pub(crate) use adopt::Adopter;
+pub(crate) use extend::{Witness, extend};
 pub(crate) use open::{Opened, open};
 pub use report::{Finding, Report};
 pub(crate) use salvage::{Scope, salvage};

@@ -1,0 +1,279 @@
+//! The order in which a directory, or one log of it, is checked.
+
+use std::fmt;
+use std::ops::ControlFlow;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::locate::{self, InspectError};
+use super::note::{Note, NoteKind, retract_failures};
+use super::overlay::Overlay;
+use super::plan::{Plan, StatelessPlanner};
+use super::side_files::{check_epoch_checkpoint, check_journal_sectors, check_offset_checkpoints};
+use super::survey::Survey;
+use super::walk::{FoundBatch, LogSummary, Visit, walk};
+use crate::config::Settings;
+use crate::disk::{self, Backend, Disk, IoMode};
+use crate::error::{Error, Result};
+use crate::ids::PartitionName;
+use crate::segment::Listing;
+use crate::state::{Found, LogRecord};
+
+/// Checks directories that an engine or Kafka wrote.
+///
+/// It holds the state, the live journal, one index and one batch in memory, whatever the size of
+/// the logs.
+#[derive(Clone, Default)]
+pub struct Inspector {
+    /// `None` for the host's file system.
+    simulated: Option<Arc<dyn Backend>>,
+}
+
+/// What an [`Inspector`] found.
+#[derive(Clone, Debug)]
+pub struct Inspection {
+    has_state: bool,
+    root_notes: Vec<Note>,
+    logs: Vec<LogSummary>,
+}
+
+impl Inspection {
+    /// Whether no note is a [failure](Note::is_failure).
+    pub fn is_sound(&self) -> bool {
+        !self.notes().any(Note::is_failure)
+    }
+
+    /// Whether the directory has an engine's state. Without one, as in Kafka's, the offsets and
+    /// epochs of batches can only be checked for order.
+    pub fn has_state(&self) -> bool {
+        self.has_state
+    }
+
+    /// Every note: those on the directory, and then those of each log.
+    pub fn notes(&self) -> impl Iterator<Item = &Note> {
+        let of_logs = self.logs.iter().flat_map(|log| &log.notes);
+        self.root_notes.iter().chain(of_logs)
+    }
+
+    /// The logs that were checked, by name.
+    pub fn logs(&self) -> &[LogSummary] {
+        &self.logs
+    }
+}
+
+impl Inspector {
+    /// Looks at the host's file system.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Looks at a simulated disk, until that next crashes.
+    #[cfg(feature = "sim")]
+    pub fn simulated(disk: &crate::sim::SimDisk) -> Self {
+        let simulated = Some(disk.backend());
+        Self { simulated }
+    }
+
+    /// Checks every log in `log_dir`, and the files that they share.
+    pub fn verify(&self, log_dir: impl AsRef<Path>) -> Result<Inspection, InspectError> {
+        let root = log_dir.as_ref();
+        let (backend, disk) = self.disks(root)?;
+        locate::expect_log_dir(&disk, root)?;
+        let mut visit = |_: &FoundBatch| ControlFlow::Continue(());
+        let mut pass = Pass::begin(backend, &disk, root)?;
+        let dir = |name: &PartitionName| root.join(name.to_string());
+        let partitions: Vec<_> = locate::partitions(&pass.survey.entries).collect();
+        let mut logs = Vec::new();
+        if let Some(engine) = &pass.survey.engine {
+            for record in pass.survey.logs.values() {
+                logs.push(pass.check_recorded(&dir(&record.name), record, &mut visit)?);
+            }
+            let is_known =
+                |name| pass.survey.logs.contains_key(name) || engine.doomed.contains(name);
+            let strangers = partitions.iter().filter(|name| !is_known(name));
+            let mut notes: Vec<_> = strangers.map(|name| stranger(&dir(name))).collect();
+            // A bad sector that is live has its note already.
+            if !pass.survey.notes.iter().any(Note::is_failure) {
+                notes.extend(check_journal_sectors(&disk, root, engine)?);
+            }
+            pass.survey.notes.extend(notes);
+        } else {
+            let settings = Settings::default();
+            let planner = StatelessPlanner::new(&disk, root, &settings)?;
+            for name in &partitions {
+                logs.push(pass.check_stateless(&planner, &dir(name), name, &mut visit)?);
+            }
+        }
+        Ok(pass.finish(logs)?)
+    }
+
+    /// Checks the log in `partition_dir`, and shows `visit` each sound batch from the log's start
+    /// on, until it breaks. After a bad batch it goes on with the next segment.
+    ///
+    /// The state, or Kafka's checkpoints, are taken from the parent in the path, so the path
+    /// should end in the directory's own name rather than in `.` or a link.
+    pub fn read_log(
+        &self,
+        partition_dir: impl AsRef<Path>,
+        mut visit: impl FnMut(&FoundBatch) -> ControlFlow<()>,
+    ) -> Result<Inspection, InspectError> {
+        let dir = partition_dir.as_ref();
+        let (backend, disk) = self.disks(dir)?;
+        let (root, name) = match (dir.parent(), dir.file_name()) {
+            (Some(parent), Some(name)) if parent.as_os_str().is_empty() => (".".into(), name),
+            (Some(parent), Some(name)) => (parent.to_owned(), name),
+            _ => (dir.join(".."), Default::default()),
+        };
+        let name = name.to_str().and_then(|name| name.parse().ok());
+        locate::expect_partition_dir(&disk, dir, || {
+            let logs = Survey::take(&disk, &root)?.logs;
+            Ok(name.as_ref().is_some_and(|name| logs.contains_key(name)))
+        })?;
+        // A copy under some other name is in no state and in no checkpoint.
+        let name = name.map_or_else(|| PartitionName::new("_", i32::MAX as u32), Ok);
+        let name = name.map_err(Error::from)?;
+
+        let pass = Pass::begin(backend, &disk, &root)?;
+        let log = if let Some(record) = pass.survey.logs.get(&name) {
+            pass.check_recorded(dir, record, &mut visit)?
+        } else {
+            let settings = Settings::default();
+            let planner = StatelessPlanner::new(&disk, &root, &settings)?;
+            let mut log = pass.check_stateless(&planner, dir, &name, &mut visit)?;
+            (log.notes).extend(pass.survey.engine.as_ref().map(|_| stranger(dir)));
+            log
+        };
+        Ok(pass.finish(vec![log])?)
+    }
+
+    /// The back end, and a disk on it that refuses every change.
+    fn disks(&self, dir: &Path) -> Result<(Arc<dyn Backend>, Disk)> {
+        let backend = match &self.simulated {
+            Some(backend) => Arc::clone(backend),
+            None => {
+                let selected = disk::select(IoMode::Plain);
+                selected
+                    .map_err(|cause| Error::io("open", dir, cause))?
+                    .backend
+            }
+        };
+        Ok((Arc::clone(&backend), Overlay::bare(backend).into_disk()))
+    }
+}
+
+impl fmt::Debug for Inspector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Inspector").finish_non_exhaustive()
+    }
+}
+
+fn stranger(dir: &Path) -> Note {
+    let detail = "the state knows no such log, so an engine leaves it alone";
+    Note::new(NoteKind::Stranger, dir, detail)
+}
+
+/// One inspection of one root.
+struct Pass<'a> {
+    backend: Arc<dyn Backend>,
+    disk: &'a Disk,
+    root: &'a Path,
+    survey: Survey,
+}
+
+impl<'a> Pass<'a> {
+    fn begin(backend: Arc<dyn Backend>, disk: &'a Disk, root: &'a Path) -> Result<Self> {
+        let mut survey = Survey::take(disk, root)?;
+        survey.notes.extend(check_offset_checkpoints(disk, root)?);
+        Ok(Self {
+            backend,
+            disk,
+            root,
+            survey,
+        })
+    }
+
+    fn check_recorded(
+        &self,
+        dir: &Path,
+        record: &LogRecord,
+        visit: Visit<'_>,
+    ) -> Result<LogSummary> {
+        summarise(dir, |log| {
+            let (dirs, entries) = ((self.root, dir), self.survey.entries_of(record));
+            let plan =
+                Plan::of_recorded(&self.backend, dirs, record.clone(), entries, &mut log.notes)?;
+            let published = self.survey.is_closed().then_some(&record.outline.epochs);
+            (log.notes).extend(check_epoch_checkpoint(self.disk, dir, published)?);
+            walk(&plan, log, visit)
+        })
+    }
+
+    fn check_stateless(
+        &self,
+        planner: &StatelessPlanner<'_>,
+        dir: &Path,
+        name: &PartitionName,
+        visit: Visit<'_>,
+    ) -> Result<LogSummary> {
+        let lengths = || Listing::of(self.disk, dir).unwrap_or_default().logs;
+        let before = lengths();
+        let mut log = summarise(dir, |log| {
+            let plan = planner.plan(dir, name, &mut log.notes)?;
+            (log.notes).extend(check_epoch_checkpoint(self.disk, dir, None)?);
+            walk(&plan, log, visit)
+        })?;
+        // A running broker deletes, truncates and compacts.
+        if has_failed(&log) {
+            let after = lengths();
+            if before.iter().any(|(base, len)| after.get(base) < Some(len)) {
+                retract_failures(&mut log.notes, dir);
+            }
+        }
+        Ok(log)
+    }
+
+    /// An engine records a cut or a deletion before it touches a file. So if a log's files have
+    /// lost bytes for a good reason, the state shows that by now.
+    fn finish(self, mut logs: Vec<LogSummary>) -> Result<Inspection> {
+        let has_state = self.survey.engine.is_some();
+        if has_state && logs.iter().any(has_failed) {
+            let found = Found::read(self.disk, self.root)?;
+            let extent = |record: &LogRecord| (record.generation, record.first_base());
+            for log in logs.iter_mut().filter(|log| has_failed(log)) {
+                let name = log
+                    .dir
+                    .file_name()
+                    .and_then(|name| name.to_str()?.parse().ok());
+                if let Some(then) = name.and_then(|name| self.survey.logs.get(&name)) {
+                    let now = found.state().and_then(|state| state.logs.get(&then.id));
+                    if now.map(extent) != Some(extent(then)) {
+                        retract_failures(&mut log.notes, &log.dir);
+                    }
+                }
+            }
+        }
+        Ok(Inspection {
+            has_state,
+            root_notes: self.survey.notes,
+            logs,
+        })
+    }
+}
+
+fn has_failed(log: &LogSummary) -> bool {
+    log.notes.iter().any(Note::is_failure)
+}
+
+/// One log that cannot be read stops no other. A format that we do not read stops them all.
+fn summarise(dir: &Path, check: impl FnOnce(&mut LogSummary) -> Result<()>) -> Result<LogSummary> {
+    let mut log = LogSummary {
+        dir: dir.to_owned(),
+        ..LogSummary::default()
+    };
+    match check(&mut log) {
+        Ok(()) => {}
+        Err(error @ Error::LegacyFormat { .. }) => return Err(error),
+        Err(error) => log.notes.push(Note::failure(dir, &error)),
+    }
+    Ok(log)
+}

@@ -1,0 +1,184 @@
+//! Checks every batch of one log against its plan, down to the last record.
+
+use std::ops::ControlFlow;
+use std::path::{Path, PathBuf};
+
+use super::note::{Note, NoteKind};
+use super::plan::Plan;
+use super::side_files::{KafkaIndex, check_index};
+use crate::disk::{Access, File, if_present};
+use crate::epochs::Epochs;
+use crate::error::{Damage, Error, Flaw, Result};
+use crate::ids::Offset;
+use crate::record::{BatchError, Batches, Record, StoredBatch};
+use crate::segment::{Scanner, Segment, log_path};
+use crate::state::{Audit, Depth, LogRecord};
+
+/// What one log holds. The counts are of what is sound, from its start on.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct LogSummary {
+    /// Its partition directory.
+    pub dir: PathBuf,
+    /// Its first offset.
+    pub start: Offset,
+    /// The end of what was committed when that was last recorded.
+    pub high_watermark: Offset,
+    /// The offset just past its last batch.
+    pub end: Offset,
+    /// Where each leader epoch starts.
+    pub epochs: Epochs,
+    /// The base offset of each segment.
+    pub segments: Vec<Offset>,
+    /// Its batches, control batches too.
+    pub batches: u64,
+    /// Its data records, those of aborted transactions too.
+    pub records: u64,
+    /// The size of its batches.
+    pub bytes: u64,
+    /// How many of its records are in the journal, and not in its segments.
+    pub journal_only_records: u64,
+    /// What was found in its files.
+    pub notes: Vec<Note>,
+}
+
+/// A batch that has passed every check, and where it lies.
+#[derive(Clone, Debug)]
+pub struct FoundBatch {
+    batch: StoredBatch,
+    segment: Offset,
+    position: u32,
+    log_start: Offset,
+}
+
+impl FoundBatch {
+    /// The whole batch, which may begin below the log's start.
+    pub fn batch(&self) -> &StoredBatch {
+        &self.batch
+    }
+
+    /// The base offset of its segment.
+    pub fn segment(&self) -> Offset {
+        self.segment
+    }
+
+    /// Where it starts in that segment's file.
+    pub fn position(&self) -> u64 {
+        self.position.into()
+    }
+
+    /// Its records from the log's start on. Those of a control batch are markers, not data.
+    pub fn records(&self) -> impl Iterator<Item = Record> {
+        // Each has been read once already, so none fails.
+        let records = self.batch.records().flatten();
+        records.filter(|record| record.offset() >= self.log_start)
+    }
+
+    /// Reads every record, and counts those that are data from the log's start on.
+    fn check(&self) -> Result<u64, BatchError> {
+        // The file may have changed since its audit.
+        self.batch.verify()?;
+        let is_data = !self.batch.header().is_control();
+        self.batch.records().try_fold(0, |count, record| {
+            Ok(count + u64::from(record?.offset() >= self.log_start && is_data))
+        })
+    }
+}
+
+pub(super) type Visit<'a> = &'a mut dyn FnMut(&FoundBatch) -> ControlFlow<()>;
+
+/// Fills in `summary`, and shows `visit` each sound batch until it has had enough.
+pub(super) fn walk(plan: &Plan, summary: &mut LogSummary, visit: Visit<'_>) -> Result<()> {
+    let records = || [&plan.record].into_iter().chain(&plan.sequels);
+    let segments = || records().flat_map(|record| record.segments().map(move |own| (record, own)));
+    let last = plan.sequels.last().unwrap_or(&plan.record);
+    summary.start = plan.start;
+    summary.end = last.outline.end.max(plan.start);
+    summary.high_watermark = plan.record.high_watermark.max(plan.start);
+    summary.epochs = plan.record.outline.epochs.clone();
+    summary.segments = segments().map(|(_, segment)| segment.base).collect();
+    summary.journal_only_records = plan.journal_only_records;
+
+    let dir = summary.dir.clone();
+    let mut walk = Walk {
+        plan,
+        dir: &dir,
+        summary,
+        visit,
+    };
+    for (record, segment) in segments().filter(|(_, segment)| segment.len > 0) {
+        match walk.segment(record, segment) {
+            Ok(ControlFlow::Break(())) => break,
+            Ok(ControlFlow::Continue(())) => {}
+            // Past a bad batch there is no telling where the next begins, up to the next segment.
+            Err(Error::Damaged(at)) => walk.summary.notes.push(Note::at(NoteKind::Damaged, &at)),
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}
+
+struct Walk<'a, 'b> {
+    plan: &'a Plan,
+    dir: &'a Path,
+    summary: &'a mut LogSummary,
+    visit: Visit<'b>,
+}
+
+impl Walk<'_, '_> {
+    fn segment(&mut self, record: &LogRecord, segment: &Segment) -> Result<ControlFlow<()>> {
+        let (disk, path) = (&self.plan.disk, log_path(self.dir, segment.base));
+        let file = if_present(disk.open(&path, Access::Read))?;
+        let file = file.ok_or_else(|| Damage::new(&path, 0u64, Flaw::Missing))?;
+        let scanner = Scanner::over(file.clone(), 0, file.len()?.min(segment.len.into()));
+        let (extent, depth) = ((segment.base, segment.len), Depth::EveryByte);
+        let audit = Audit::of(scanner, extent, &record.outline, &record.config, depth)?;
+
+        let mut kafkas = None;
+        if self.plan.is_recorded {
+            let note = check_index(disk, self.dir, segment)?;
+            self.summary.notes.extend(note);
+        } else {
+            kafkas = KafkaIndex::read(disk, self.dir, segment.base)?;
+        }
+        if self.batches(file, &audit.sound, &mut kafkas)?.is_break() {
+            return Ok(ControlFlow::Break(()));
+        }
+        let note = kafkas.and_then(KafkaIndex::finish);
+        self.summary.notes.extend(note);
+        (audit.damage).map_or(Ok(ControlFlow::Continue(())), |damage| Err(damage.into()))
+    }
+
+    fn batches(
+        &mut self,
+        file: File,
+        sound: &Segment,
+        index: &mut Option<KafkaIndex>,
+    ) -> Result<ControlFlow<()>> {
+        let mut scanner = Scanner::over(file, 0, sound.len.into());
+        while let Some(header) = scanner.header()? {
+            if let Some(index) = index {
+                index.pass(&header, scanner.position());
+            }
+            for batch in Batches::new(scanner.piece(header.size())?) {
+                let flawed = |error| scanner.damage(Flaw::Batch(error));
+                let found = FoundBatch {
+                    batch: batch.map_err(flawed)?,
+                    segment: sound.base,
+                    position: scanner.position(),
+                    log_start: self.plan.start,
+                };
+                self.summary.records += found.check().map_err(flawed)?;
+                if header.end_offset() > self.plan.start {
+                    self.summary.batches += 1;
+                    self.summary.bytes += header.size() as u64;
+                    if (self.visit)(&found).is_break() {
+                        return Ok(ControlFlow::Break(()));
+                    }
+                }
+            }
+            scanner.skip(&header);
+        }
+        Ok(ControlFlow::Continue(()))
+    }
+}
