@@ -1,3 +1,52 @@
-//! Command line entry point.
+//! The operator's commands. Results go to stdout, and all else to stderr.
 
-fn main() {}
+mod dump;
+mod report;
+mod verify;
+
+use std::io::{self, BufWriter, Write};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use strandline_engine::inspect::InspectError;
+
+const FAILED: u8 = 1;
+const WRONG_USAGE: u8 = 2;
+
+/// Reads and checks logs that Strandline or Kafka wrote.
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "Exit status: 0 if all is well, 1 for damage or a failed job, 2 for wrong usage."
+)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Dump(dump::Dump),
+    Verify(verify::Verify),
+}
+
+fn main() -> ExitCode {
+    let command = Arguments::parse().command;
+    let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
+    let is_sound = match command {
+        Command::Dump(dump) => dump.run(&mut out),
+        Command::Verify(verify) => verify.run(&mut out),
+    };
+    match is_sound {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::from(FAILED),
+        Err(error) => {
+            // With stderr gone too, the exit status is all that is left to say it.
+            let _ = writeln!(io::stderr(), "error: {error:#}");
+            ExitCode::from(match error.downcast_ref() {
+                None | Some(InspectError::Engine(_)) => FAILED,
+                Some(_) => WRONG_USAGE,
+            })
+        }
+    }
+}
