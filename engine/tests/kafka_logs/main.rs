@@ -1,0 +1,9 @@
+//! We open what Kafka wrote, and Kafka's readers read what we wrote.
+
+#![allow(clippy::unwrap_used)]
+
+mod adoption;
+mod directories;
+mod independent_reader;
+mod real_brokers;
+mod summary;
