@@ -12,6 +12,8 @@ use crate::store::Version;
 
 /// How many staggers the others leave a replica that was asked to lead.
 const SUCCESSOR_HEAD_START: u32 = 4;
+/// The same for a new partition. No write is waiting yet, and creating thousands takes a while.
+const FIRST_HEAD_START: u32 = 20;
 /// How many staggers a leader that still answers is left to register again.
 const CONNECTED_LEADER_GRACE: u32 = 2;
 
@@ -103,7 +105,9 @@ pub(super) fn patience(
     let equals = rivals().filter(|&(_, rival)| rival == claim);
     let mut staggers = equals.take_while(|&(node, _)| node != me).count() as u32;
     if successor.is_some_and(is_live) {
-        staggers += SUCCESSOR_HEAD_START;
+        staggers += record
+            .epoch
+            .map_or(FIRST_HEAD_START, |_| SUCCESSOR_HEAD_START);
     }
     if hears_leader {
         staggers += CONNECTED_LEADER_GRACE;

@@ -8,7 +8,7 @@ use strandline_engine::sim::SimDisk;
 use strandline_replicator::sim::protocol::LinkId;
 use strandline_replicator::sim::{Output, PREFIX, SimNode, StoreRequest, decode_frame};
 use strandline_replicator::store::{MemoryStore, MetadataStore, Swap};
-use strandline_replicator::{Acks, Replicator, Ticket};
+use strandline_replicator::{Acks, Error, Replicator, Ticket};
 
 use crate::harness::{batch, id, name, spec};
 
@@ -20,6 +20,9 @@ struct World {
     /// The other end of each end of a connection.
     wires: BTreeMap<(usize, LinkId), (usize, LinkId)>,
     trace: Vec<Output>,
+    /// The first node hears nothing from the store once its next swap has landed.
+    deafens: bool,
+    is_deaf: bool,
 }
 
 impl World {
@@ -42,6 +45,8 @@ impl World {
             store,
             wires: BTreeMap::new(),
             trace: Vec::new(),
+            deafens: false,
+            is_deaf: false,
         }
     }
 
@@ -51,7 +56,9 @@ impl World {
             let (node, engine) = &mut self.nodes[at];
             node.advance(self.now);
             node.handle_lease(self.now);
-            node.handle_listing(self.store.list(PREFIX).unwrap());
+            if !(at == 0 && self.is_deaf) {
+                node.handle_listing(self.store.list(PREFIX).unwrap());
+            }
             while node.step() | engine.step_commit() | engine.step_upkeep(self.now) {}
             for output in node.take_outputs() {
                 self.carry_out(at, &output);
@@ -77,7 +84,10 @@ impl World {
                     .store
                     .compare_and_swap(std::slice::from_ref(swap))
                     .remove(0);
-                self.nodes[at].0.handle_swapped(&swap.key, result);
+                match at == 0 && self.deafens {
+                    true => self.is_deaf = true,
+                    false => self.nodes[at].0.handle_swapped(&swap.key, result),
+                }
             }
             Output::HangUp(_) | Output::Store(StoreRequest::Get(_)) => {
                 panic!("needless {output:?}")
@@ -127,4 +137,29 @@ fn trace(seed: u64) -> Vec<Output> {
 fn a_seed_replays_exactly() {
     assert_eq!(trace(1), trace(1));
     assert_ne!(trace(1), trace(2));
+}
+
+/// The successor ends its session on seeing the resignation, which must not look to the leader
+/// like a reason to call the hand-over off.
+#[test]
+fn a_leader_takes_no_write_while_its_resignation_is_unanswered() {
+    let mut world = World::new(1);
+    world.run_a_millisecond();
+    let first = world.resolve(
+        world.nodes[0]
+            .0
+            .replicator()
+            .create_partition(spec(&[0, 1, 2])),
+    );
+    world.resolve(first.try_submit(&batch("a"), Acks::All).unwrap());
+
+    world.deafens = true;
+    let second = world.nodes[1].0.replicator().partition(&name()).unwrap();
+    world.resolve(second.move_leadership(id(1)));
+    world.run_a_millisecond();
+    assert!(world.nodes[0].0.inspect(&name()).unwrap().leads.is_some());
+    assert!(matches!(
+        first.try_submit(&batch("c"), Acks::All),
+        Err(Error::Rejected(_))
+    ));
 }

@@ -12,6 +12,8 @@ use crate::protocol::turn::{Extent, Turn};
 #[derive(Default)]
 pub(super) struct Handover {
     draining_since: Option<Duration>,
+    /// The swap that resigns is under way, and may have landed already.
+    pub is_resigning: bool,
     /// Since when the preferred replica has been in the ISR.
     preferred_since: Option<Duration>,
     not_before: Duration,
@@ -21,7 +23,7 @@ pub(super) struct Handover {
 
 impl Handover {
     pub fn is_draining(&self) -> bool {
-        self.draining_since.is_some()
+        self.draining_since.is_some() || self.is_resigning
     }
 
     /// Writes must not wait on a store that is down.

@@ -15,6 +15,7 @@ use self::handover::Handover;
 use self::stream::Stream;
 use super::handshake::{self, Answer, Offer};
 use super::ids::{LinkId, NodeId};
+use super::ledger::Settled;
 use super::message::{Body, Channel};
 use super::record::PartitionRecord;
 use super::transition::Edit;
@@ -166,13 +167,17 @@ impl Leader {
     }
 
     pub(super) fn handle_proposed(&mut self, edit: &Edit) {
+        self.handover.is_resigning = matches!(edit, Edit::Resign { .. });
         if let Edit::SetIsr { add, .. } = edit {
             self.joining.extend(add.iter().map(|&(node, _)| node));
         }
     }
 
-    pub(super) fn handle_store_failed(&mut self, turn: &Turn) {
-        self.handover.postpone(turn);
+    pub(super) fn handle_settled(&mut self, settled: Settled, turn: &Turn) {
+        self.handover.is_resigning = false;
+        if settled == Settled::Unknown {
+            self.handover.postpone(turn);
+        }
     }
 
     /// Returns the edit that it wants, which must be proposed in this turn or not at all.

@@ -134,8 +134,8 @@ impl Replica {
         let before = self.ledger.version;
         let settled = self.ledger.settle(result, turn);
         self.note_version(before);
-        if let (Settled::Unknown, Role::Leading(leader)) = (settled, &mut self.role) {
-            leader.handle_store_failed(turn);
+        if let Role::Leading(leader) = &mut self.role {
+            leader.handle_settled(settled, turn);
         }
         settled
     }
