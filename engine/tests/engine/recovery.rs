@@ -4,10 +4,10 @@ use std::fs;
 use std::path::Path;
 
 use strandline_engine::sim::SimDisk;
-use strandline_engine::{Engine, Error, Finding, Flaw, Loss, Ticket};
+use strandline_engine::{Error, Finding, Flaw, Loss};
 
 use crate::fixture::records::{Contents, append, batch, check_every_lookup, contents, fill};
-use crate::fixture::waiting::wait;
+use crate::fixture::waiting::{drive, wait};
 use crate::fixture::{
     JOURNAL, Node, STATE_COPIES, assert_matches, at, create, files, log, name, new_log,
     small_engine,
@@ -33,6 +33,16 @@ fn crashed_after_three_rounds() -> (Node, Contents) {
     let expected = (0..3).flat_map(|_| append(&log, batch(1, 100))).collect();
     drop(engine);
     files::set_len(&node.segments("a-0")[0], 0);
+    (node, expected)
+}
+
+/// Several segments that are synced, and lie past the mark.
+fn crashed_after_direct_syncs() -> (Node, Contents) {
+    let node = Node::new();
+    let (engine, _) = node.builder().direct_sync_bytes(1).open().unwrap();
+    let log = create(&engine, "a-0");
+    // The first batch of an epoch moves the mark past all that is synced with it.
+    let expected = [fill(&log, 1), fill(&log, 100)].concat();
     (node, expected)
 }
 
@@ -128,10 +138,7 @@ fn a_bad_journal_sector_keeps_the_journal_and_its_logs_offline_until_salvaged() 
 
 #[test]
 fn a_bad_batch_past_the_mark_ends_the_log_there() {
-    let node = Node::new();
-    let (engine, _) = node.builder().direct_sync_bytes(1).open().unwrap();
-    let mut expected = fill(&create(&engine, "a-0"), 100);
-    drop(engine);
+    let (node, mut expected) = crashed_after_direct_syncs();
     let segments = node.segments("a-0");
     let (position, base) = files::batch_starts(&segments[1])[5];
     files::flip_bit(&segments[1], position + 70);
@@ -157,10 +164,7 @@ fn a_bad_batch_past_the_mark_ends_the_log_there() {
 
 #[test]
 fn a_missing_segment_past_the_mark_is_a_hole_and_not_a_gap() {
-    let node = Node::new();
-    let (engine, _) = node.builder().direct_sync_bytes(1).open().unwrap();
-    let expected = fill(&create(&engine, "a-0"), 100);
-    drop(engine);
+    let (node, expected) = crashed_after_direct_syncs();
     let missing = &node.segments("a-0")[1];
     let base = files::batch_starts(missing)[0].1;
     fs::remove_file(missing).unwrap();
@@ -284,12 +288,6 @@ fn an_old_message_format_is_refused_and_left_untouched() {
         Err(Error::LegacyFormat { magic: 1, .. })
     );
     assert_eq!(files::fingerprint(node.dir()), before);
-}
-
-/// Steps a simulated engine until the ticket resolves.
-fn drive<T>(engine: &Engine, mut ticket: Ticket<T>) -> Result<T, Error> {
-    while engine.step_commit() || engine.step_upkeep(Default::default()) {}
-    ticket.try_take().unwrap()
 }
 
 /// Only a simulated disk can stop between an edit's record and its effect.
