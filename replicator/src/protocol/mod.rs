@@ -18,15 +18,24 @@ mod transition;
 mod turn;
 
 pub use election::living_leader;
-pub use handshake::{Answer, Offer};
-pub use ids::{Incarnation, LinkId, NodeId, SessionId, Token};
+pub use handshake::Answer;
+pub use ids::{Incarnation, LinkId, NodeId};
 pub use leader::Leader;
 pub use ledger::{Settled, SwapResult};
-pub use message::{Body, Message, Push};
-pub use record::{Leadership, PartitionRecord, Remnant, Seat, Successor};
+pub use message::{Body, Message};
+pub use record::PartitionRecord;
 pub use repair::{Halt, Standing};
 pub use replica::Replica;
-pub use transition::{Edit, Refusal, transition};
+pub use transition::{Edit, Refusal};
 pub use turn::{
     Action, Chunk, ClusterView, Condition, DiskOp, Extent, Identity, LogView, Peer, Settings, Turn,
+};
+// Only simulators and tests take records and messages apart.
+#[cfg(feature = "sim")]
+pub use {
+    handshake::Offer,
+    ids::{SessionId, Token},
+    message::Push,
+    record::{Leadership, Remnant, Seat, Successor},
+    transition::transition,
 };
