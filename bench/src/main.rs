@@ -1,3 +1,41 @@
-//! Command line entry point.
+//! Load generator, and comparisons with other logs and with the device.
 
-fn main() {}
+mod compare;
+mod latency;
+mod payload;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Measures Strandline on this host.
+#[derive(Parser)]
+#[command(version)]
+enum Command {
+    /// Measure the engine beside the device and other logs, interleaved in one run
+    Compare(compare::Options),
+}
+
+fn main() -> ExitCode {
+    let result = match Command::parse() {
+        Command::Compare(options) => compare::main(&options),
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn parse_seconds(text: &str) -> Result<std::time::Duration, String> {
+    let seconds = text
+        .parse::<f64>()
+        .ok()
+        .filter(|&seconds| seconds > 0.0 && seconds <= 1e6);
+    let complaint = || "expected a number of seconds, above 0 and up to 1000000".to_owned();
+    seconds
+        .map(std::time::Duration::from_secs_f64)
+        .ok_or_else(complaint)
+}
