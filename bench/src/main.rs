@@ -3,6 +3,7 @@
 mod compare;
 mod latency;
 mod payload;
+mod run;
 
 use std::process::ExitCode;
 
@@ -12,12 +13,15 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(version)]
 enum Command {
+    /// Append to a replicated log in this process, read it back, and report speed and latency
+    Run(run::Options),
     /// Measure the engine beside the device and other logs, interleaved in one run
     Compare(compare::Options),
 }
 
 fn main() -> ExitCode {
     let result = match Command::parse() {
+        Command::Run(options) => run::main(&options),
         Command::Compare(options) => compare::main(&options),
     };
     match result {
