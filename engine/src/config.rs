@@ -114,6 +114,7 @@ pub(crate) struct Settings {
     pub read_mode: ReadMode,
     pub journal_bytes: u64,
     pub direct_sync_bytes: usize,
+    pub bulk_cache_bytes: u32,
     pub checkpoint_bytes: u64,
     pub checkpoint_interval: Duration,
     pub max_queued_bytes: usize,
@@ -129,8 +130,9 @@ impl Default for Settings {
         Self {
             durability: Durability::default(),
             read_mode: ReadMode::default(),
-            journal_bytes: 64 << 20,
+            journal_bytes: 128 << 20,
             direct_sync_bytes: 256 << 10,
+            bulk_cache_bytes: 64 << 20,
             checkpoint_bytes: 256 << 20,
             checkpoint_interval: Duration::from_secs(5),
             max_queued_bytes: 64 << 20,

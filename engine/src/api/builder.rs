@@ -53,7 +53,7 @@ impl EngineBuilder {
     }
 
     /// The size of the journal file, from 16 KiB to 4 GiB. It also bounds the bytes that wait in
-    /// memory for their segments, and those that recovery reads. Default: 64 MiB.
+    /// memory for their segments, and those that recovery reads. Default: 128 MiB.
     pub fn journal_bytes(mut self, bytes: u64) -> Self {
         self.settings.journal_bytes = bytes;
         self
@@ -63,6 +63,13 @@ impl EngineBuilder {
     /// Default: 256 KiB, where the two cost about the same.
     pub fn direct_sync_bytes(mut self, bytes: usize) -> Self {
         self.settings.direct_sync_bytes = bytes;
+        self
+    }
+
+    /// How much of its synced end a log that is written in bulk keeps in the page cache. Readers
+    /// further behind go to the device. `u32::MAX` leaves it to the kernel. Default: 64 MiB.
+    pub fn bulk_cache_bytes(mut self, bytes: u32) -> Self {
+        self.settings.bulk_cache_bytes = bytes;
         self
     }
 

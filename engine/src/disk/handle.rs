@@ -271,6 +271,10 @@ impl File {
         self.raw.start_writeback(range);
     }
 
+    pub fn evict(&self, range: Range<u64>) {
+        self.raw.evict(range);
+    }
+
     pub fn map(&self, capacity: u64, lock: Arc<dyn DirLock>) -> Result<Arc<dyn Mapping>> {
         context("map", &self.path, self.raw.map(capacity, lock))
     }

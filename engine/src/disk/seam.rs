@@ -70,6 +70,8 @@ pub(crate) trait RawFile: Any + Send + Sync {
     fn set_len(&self, len: u64) -> io::Result<()>;
     /// Starts writing `range` to the device. Promises nothing, and leaves errors to the sync.
     fn start_writeback(&self, range: Range<u64>);
+    /// Lets the page cache drop `range`, which has been synced.
+    fn evict(&self, _range: Range<u64>) {}
     /// Maps the first `capacity` bytes read-only; the file may still be shorter than that.
     /// The mapping and its views keep `lock` alive, and need no descriptor.
     fn map(&self, capacity: u64, lock: Arc<dyn DirLock>) -> io::Result<Arc<dyn Mapping>>;

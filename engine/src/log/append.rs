@@ -198,7 +198,7 @@ impl LogCore {
             Ok(reserved) if slot.rolls => {
                 *writer = Writer {
                     reserved,
-                    written_back: 0,
+                    ..Writer::default()
                 }
             }
             Ok(reserved) => writer.reserved = reserved,

@@ -34,6 +34,8 @@ pub(crate) struct Writer {
     pub reserved: u32,
     /// Writeback has been started below this.
     pub written_back: u32,
+    /// Bulk writes have left the page cache below this.
+    pub evicted: u32,
 }
 
 /// Who runs the next journal round.

@@ -31,6 +31,8 @@ impl LogCore {
         state.check_online()?;
         let (generation, active) = (state.record.generation, state.record.active.base);
         let batches: Vec<Placed> = state.tail.after(state.written.offset).cloned().collect();
+        let is_bulk = state.usage.queued >= shared.settings.direct_sync_bytes;
+        let synced = Some(state.synced).filter(|synced| synced.segment == active);
         drop(state);
 
         let result = runs(&batches).try_for_each(|run| {
@@ -44,6 +46,9 @@ impl LogCore {
             file.write_vectored(&mut pieces, first.position().into())?;
             if shared.settings.durability == Durability::Fsync && end.segment == active {
                 writer.start_writeback(&file, end.position);
+                let cached = shared.settings.bulk_cache_bytes;
+                let cold = synced.map_or(0, |synced| synced.position.saturating_sub(cached));
+                writer.evict(&file, cold, is_bulk);
             }
             self.change(shared, |state| {
                 (state.written, state.write_postponed) = (end, false)
@@ -95,6 +100,19 @@ impl LogCore {
 }
 
 impl Writer {
+    /// A bulk writer reuses its own old pages. Taking new ones pushes other logs out of the
+    /// cache, and on a virtual machine costs more than all the rest of an append.
+    fn evict(&mut self, file: &File, cold: u32, is_bulk: bool) {
+        // The cache drops only whole folios, of up to this size.
+        let end = cold - cold % (2 << 20);
+        if end > self.evicted {
+            if is_bulk {
+                file.evict(self.evicted.into()..end.into());
+            }
+            self.evicted = end;
+        }
+    }
+
     fn start_writeback(&mut self, file: &File, written: u32) {
         // Whole pages only: the next append would have to wait for a page under writeback.
         let end = written - written % BLOCK as u32;

@@ -121,6 +121,18 @@ impl RawFile for RealFile {
         }
     }
 
+    fn evict(&self, range: Range<u64>) {
+        if let Some(len) = std::num::NonZeroU64::new(range.end.saturating_sub(range.start)) {
+            // Only advice: the pages may as well stay.
+            let _ = rustix::fs::fadvise(
+                &self.file,
+                range.start,
+                Some(len),
+                rustix::fs::Advice::DontNeed,
+            );
+        }
+    }
+
     fn map(&self, capacity: u64, lock: Arc<dyn DirLock>) -> io::Result<Arc<dyn Mapping>> {
         Ok(Arc::new(RealMapping::new(&self.file, capacity, lock)?))
     }
