@@ -238,7 +238,7 @@ impl Engine {
         let mut committer = self.inner.workers.committer.lock();
         committer
             .as_mut()
-            .is_some_and(|committer| committer.step(self.shared(), crate::disk::Route::Ring))
+            .is_some_and(|committer| committer.step(self.shared()))
     }
 
     /// Takes one step of a direct sync, a request or a checkpoint in a simulated engine, at the

@@ -15,11 +15,29 @@ struct Member {
     end: Offset,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Stage {
-    Idle,
-    Gathered,
-    Written,
+/// A round that is durable. The next need not wait for it to be acknowledged.
+#[must_use]
+pub(crate) struct Receipt {
+    members: Vec<Member>,
+}
+
+impl Receipt {
+    pub fn acknowledge(self, shared: &Shared) {
+        for Member {
+            log,
+            generation,
+            end,
+        } in self.members
+        {
+            log.change(shared, |state| {
+                state.committing = false;
+                // After a cut, the same offsets may name other records.
+                if state.record.generation == generation {
+                    state.credit(end);
+                }
+            });
+        }
+    }
 }
 
 /// What became of a log that was offered to the round.
@@ -32,44 +50,41 @@ enum Offer {
 
 pub(crate) struct Committer {
     journal: Writer,
-    stage: Stage,
+    /// The logs in the round that is being gathered.
     members: Vec<Member>,
+    /// A round that [`step`](Self::step) has written and not yet acknowledged.
+    #[cfg(feature = "sim")]
+    written: Option<Receipt>,
 }
 
 impl Committer {
     pub fn new(journal: Writer) -> Self {
         Self {
             journal,
-            stage: Stage::Idle,
             members: Vec::new(),
+            #[cfg(feature = "sim")]
+            written: None,
         }
     }
 
-    /// Takes the next step of a round. Returns whether there was one.
-    pub fn step(&mut self, shared: &Shared, route: Route) -> bool {
-        if shared.stopped().is_some() {
-            return false;
+    /// Gathers and writes one round, if there is anything to commit.
+    pub fn run_round(&mut self, shared: &Shared, route: Route) -> Option<Receipt> {
+        if self.members.is_empty() {
+            self.gather(shared);
         }
-        self.stage = match self.stage {
-            Stage::Idle => match self.gather(shared) {
-                offered if self.members.is_empty() => return offered,
-                _ => Stage::Gathered,
-            },
-            Stage::Gathered => {
-                self.write(shared, route);
-                Stage::Written
-            }
-            Stage::Written => {
-                self.acknowledge(shared);
-                Stage::Idle
-            }
-        };
+        self.write(shared, route)
+    }
+
+    /// Gathers, writes or acknowledges a round, for a simulator to interleave with other work.
+    /// Returns whether there was anything to do.
+    #[cfg(feature = "sim")]
+    pub fn step(&mut self, shared: &Shared) -> bool {
+        match self.written.take() {
+            Some(receipt) => receipt.acknowledge(shared),
+            None if self.members.is_empty() => return self.gather(shared),
+            None => self.written = self.write(shared, Route::Ring),
+        }
         true
-    }
-
-    /// Runs one whole round, if there is anything to commit.
-    pub fn run_round(&mut self, shared: &Shared, route: Route) {
-        while self.step(shared, route) && self.stage != Stage::Idle {}
     }
 
     /// A round is whatever arrived during the last one. Returns whether any log was waiting.
@@ -132,10 +147,14 @@ impl Committer {
         Offer::Taken
     }
 
-    fn write(&mut self, shared: &Shared, route: Route) {
+    fn write(&mut self, shared: &Shared, route: Route) -> Option<Receipt> {
+        let members = std::mem::take(&mut self.members);
+        if members.is_empty() || shared.stopped().is_some() {
+            return None;
+        }
         if let Err(error) = self.journal.write_round(route) {
-            self.members.clear();
-            return shared.stop(error);
+            shared.stop(error);
+            return None;
         }
         shared.counters.journal_writes.add(1);
         let before = shared.journal_head.swap(self.journal.head(), SeqCst);
@@ -144,22 +163,6 @@ impl Committer {
         if !ring.is_half_full(tail..before) && ring.is_half_full(tail..self.journal.head()) {
             shared.agenda.upkeep.ring();
         }
-    }
-
-    fn acknowledge(&mut self, shared: &Shared) {
-        for Member {
-            log,
-            generation,
-            end,
-        } in self.members.drain(..)
-        {
-            log.change(shared, |state| {
-                state.committing = false;
-                // After a cut, the same offsets may name other records.
-                if state.record.generation == generation {
-                    state.credit(end);
-                }
-            });
-        }
+        Some(Receipt { members })
     }
 }

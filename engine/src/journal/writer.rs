@@ -31,6 +31,9 @@ pub(crate) fn format(disk: &Disk, root: &Path, ring: Ring) -> Result<()> {
             file.write(sectors, position)?;
             file.start_writeback(position..position + sectors.len() as u64);
         }
+        // Each direct write would otherwise first have to drop the pages under it.
+        disk.sync(file)?;
+        file.evict(0..ring.bytes());
         Ok(())
     })?;
     disk.sync_dir(root)
