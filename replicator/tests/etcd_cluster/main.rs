@@ -1,0 +1,10 @@
+//! Clusters in one process, on real etcd.
+
+#![allow(clippy::unwrap_used, reason = "test code")]
+
+#[path = "../store/etcd_server.rs"]
+mod etcd_server;
+mod frozen_follower;
+mod harness;
+mod hindered;
+mod outages;
