@@ -1,3 +1,4 @@
 //! Simulations that try to make Strandline break its promises, and the runner that they share.
 
 pub mod campaign;
+pub mod processes;

@@ -3,15 +3,27 @@
 use std::process::ExitCode;
 
 use clap::Parser;
+use strandline_fuzz::processes;
 
 /// Tries to make Strandline lose an acknowledged record.
 #[derive(Parser)]
 #[command(version)]
-enum Command {}
+enum Command {
+    /// Kill, freeze and wipe three real node processes on etcd, under load
+    Processes(processes::rounds::Options),
+    /// Measure how long writes stop when a leader is killed or hands over
+    Failover(processes::failover::Options),
+    #[command(hide = true)]
+    Node(processes::node::Options),
+}
 
 fn main() -> ExitCode {
     match Command::try_parse() {
-        Ok(command) => match command {},
+        Ok(command) => match command {
+            Command::Processes(options) => processes::rounds::main(&options),
+            Command::Failover(options) => processes::failover::main(&options),
+            Command::Node(options) => processes::node::main(&options),
+        },
         Err(error) => error.exit(),
     }
 }
