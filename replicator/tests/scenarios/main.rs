@@ -1,0 +1,18 @@
+//! Scripted histories of one partition, played by the production node and engine on simulated
+//! disks, with the test in charge of the clock, the network and the store.
+//!
+//! `0-4:0 5:1` is a log whose offsets 0 to 4 were written in epoch 0, and offset 5 in epoch 1,
+//! one record to a batch. An offer or an answer is `(epoch,end)`.
+
+#![allow(clippy::unwrap_used, reason = "test code")]
+
+mod commits;
+mod damage;
+mod elections;
+mod epochs;
+mod harness;
+mod lag;
+mod reads;
+mod sessions;
+mod swaps;
+mod truncation;
