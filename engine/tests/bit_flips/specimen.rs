@@ -1,0 +1,132 @@
+//! Two small directories, with several segments and epochs, gaps, and stored indexes.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use bytes::Bytes;
+use strandline_engine::inspect::Inspector;
+use strandline_engine::sim::{SimDisk, Unsynced};
+use strandline_engine::{
+    Batch, Bounds, Engine, Epoch, Epochs, Log, LogConfig, NewLog, Offset, Report,
+};
+
+pub const ROOT: &str = "/d";
+const DIRECT_SYNC_BYTES: usize = 120;
+
+/// A directory, and what its one log held when it was left.
+pub struct Specimen {
+    pub disk: SimDisk,
+    pub bounds: Bounds,
+    pub epochs: Epochs,
+    /// Each batch as it was given to the log, with its end offset.
+    pub batches: Vec<(Offset, Bytes)>,
+    /// The batch past the mark that is in no journal.
+    pub directly_synced: Option<Bytes>,
+}
+
+pub fn open(disk: &SimDisk, seed: u64) -> (Engine, Report) {
+    let builder = Engine::builder(ROOT).journal_bytes(16 << 10);
+    let builder = builder.direct_sync_bytes(DIRECT_SYNC_BYTES);
+    builder.open_simulated(disk, seed).unwrap()
+}
+
+struct Writer {
+    disk: SimDisk,
+    engine: Engine,
+    log: Log,
+    batches: Vec<(Offset, Bytes)>,
+}
+
+impl Writer {
+    /// Leaves a closed directory.
+    fn with_history() -> Self {
+        let disk = SimDisk::new(1);
+        let (engine, _) = open(&disk, 1);
+        let config = LogConfig::default()
+            .segment_bytes(300)
+            .index_interval_bytes(100);
+        let mut created = engine.create_log(NewLog::new("t-0".parse().unwrap()).config(config));
+        while engine.step_upkeep(Duration::ZERO) {}
+        let mut writer = Self {
+            disk,
+            engine,
+            log: created.try_take().unwrap().unwrap(),
+            batches: Vec::new(),
+        };
+        writer.append(0, 0, &["a"]);
+        writer.append(1, 0, &["b", "c"]);
+        writer.append(3, 2, &["d"]);
+        writer.append(6, 2, &["e"]);
+        writer.append(7, 2, &["f"]);
+        writer.append(8, 3, &["g"]);
+        writer.append(9, 3, &["h"]);
+        writer.engine.close().unwrap();
+        writer
+    }
+
+    /// Takes only the steps that make the batch durable, so that no checkpoint follows it.
+    fn append(&mut self, base: u64, epoch: u32, values: &[&str]) -> Bytes {
+        let mut batch = Batch::builder().timestamp(1);
+        values
+            .iter()
+            .for_each(|value| batch.push(None, Some(value.as_bytes())));
+        let mut bytes = batch.build().unwrap().bytes().to_vec();
+        bytes[..8].copy_from_slice(&base.to_be_bytes());
+        bytes[12..16].copy_from_slice(&epoch.to_be_bytes());
+        let bytes = Bytes::from(bytes);
+        let end = self
+            .log
+            .try_append_copied(self.log.bounds().end, bytes.clone())
+            .unwrap();
+        while self.log.bounds().durable_end < end {
+            assert!(self.engine.step_commit() || self.engine.step_upkeep(Duration::ZERO));
+        }
+        self.batches.push((end, bytes.clone()));
+        bytes
+    }
+
+    fn finish(self, directly_synced: Option<Bytes>) -> Specimen {
+        let (bounds, epochs) = (self.log.bounds(), self.log.epochs());
+        self.disk.lose_power_with(Unsynced::Lost);
+        let is_filled = |path: &&PathBuf| !self.disk.read(path).unwrap().is_empty();
+        let files = self.disk.files();
+        for extension in ["log", "index"] {
+            let of_kind = files
+                .iter()
+                .filter(|path| path.extension() == Some(extension.as_ref()));
+            assert!(of_kind.filter(is_filled).count() >= 2, "{files:?}");
+        }
+        assert!(epochs.latest() >= Some(Epoch::new(3)));
+        Specimen {
+            disk: self.disk,
+            bounds,
+            epochs,
+            batches: self.batches,
+            directly_synced,
+        }
+    }
+}
+
+impl Specimen {
+    pub fn closed() -> Self {
+        Writer::with_history().finish(None)
+    }
+
+    /// Past the mark lie a journalled batch, a directly synced one, and one after a gap and in a
+    /// new epoch that only the journal holds.
+    pub fn live() -> Self {
+        let mut writer = Writer::with_history();
+        writer.engine = open(&writer.disk, 2).0;
+        writer.log = writer.engine.logs().remove(0);
+        writer.append(10, 3, &["i"]);
+        let large = writer.append(11, 3, &[&"j".repeat(DIRECT_SYNC_BYTES / 2)]);
+        writer.append(14, 5, &["k"]);
+        let metrics = writer.engine.metrics();
+        assert_eq!((metrics.direct_syncs, metrics.checkpoints), (1, 0));
+
+        let specimen = writer.finish(Some(large));
+        let inspection = Inspector::simulated(&specimen.disk).verify(ROOT).unwrap();
+        assert_eq!(inspection.logs()[0].journal_only_records, 1);
+        specimen
+    }
+}
