@@ -155,6 +155,12 @@ impl Engine {
         Metrics::of(self.shared())
     }
 
+    /// Why it has stopped, if it has: it was closed, or could not sync its journal or its state.
+    /// Every log is then offline until the directory is opened again.
+    pub fn failure(&self) -> Option<Error> {
+        self.shared().stopped().cloned()
+    }
+
     /// All its logs, offline ones too, by name.
     pub fn logs(&self) -> Vec<Log> {
         let cores = self.shared().all_logs().into_iter();
