@@ -1,4 +1,5 @@
 //! Simulations that try to make Strandline break its promises, and the runner that they share.
 
 pub mod campaign;
+pub mod cluster;
 pub mod processes;

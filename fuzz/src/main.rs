@@ -3,12 +3,15 @@
 use std::process::ExitCode;
 
 use clap::Parser;
-use strandline_fuzz::processes;
+use strandline_fuzz::cluster::Cluster;
+use strandline_fuzz::{campaign, processes};
 
 /// Tries to make Strandline lose an acknowledged record.
 #[derive(Parser)]
 #[command(version)]
 enum Command {
+    /// Run clusters on a simulated disk, network, clock and store, and check every step
+    Cluster(campaign::Options),
     /// Kill, freeze and wipe three real node processes on etcd, under load
     Processes(processes::rounds::Options),
     /// Measure how long writes stop when a leader is killed or hands over
@@ -20,6 +23,7 @@ enum Command {
 fn main() -> ExitCode {
     match Command::try_parse() {
         Ok(command) => match command {
+            Command::Cluster(options) => campaign::main(&Cluster, &options),
             Command::Processes(options) => processes::rounds::main(&options),
             Command::Failover(options) => processes::failover::main(&options),
             Command::Node(options) => processes::node::main(&options),

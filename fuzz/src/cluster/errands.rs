@@ -1,0 +1,262 @@
+//! Each node's dealings with the store, as the pool's threads conduct them, and what goes wrong
+//! on the way.
+
+use std::mem;
+use std::time::Duration;
+
+use bytes::Bytes;
+use strandline_replicator::store::{Entry, Listing, StoreError, Swap, SwapOutcome, Version};
+
+use super::Checked;
+use super::setup::{below, node_id};
+use super::stage::{Cue, Event, Run};
+use super::store::LeaseId;
+use super::world::World;
+
+const TIMEOUT: Duration = Duration::from_millis(100);
+const RETRY_PAUSE: Duration = Duration::from_millis(20);
+pub const LATENESS_MAX: Duration = Duration::from_millis(600);
+const WATCH_LAG_MAX: Duration = Duration::from_millis(300);
+const RENEWALS_PER_LEASE: u32 = 4;
+
+pub enum Call {
+    Register(String, Bytes),
+    Renew(LeaseId),
+    Revoke(LeaseId),
+    List,
+    Get(String),
+    Swap(Swap),
+    /// Its caller has been told that it failed, and has since made this many reads.
+    LateSwap(Swap, u64),
+}
+
+pub enum Reply {
+    Leased(LeaseId),
+    Lapsed,
+    NotRenewed,
+    Listed(Option<Listing>),
+    Found(Entry),
+    Swapped(String, Result<SwapOutcome, StoreError>),
+}
+
+/// What one process remembers of the store.
+#[derive(Default)]
+pub struct Errands {
+    pub lease: Option<LeaseId>,
+    renewal_sent_at: Duration,
+    rounds_unseen: u32,
+    was_registered: bool,
+    pub has_listed: bool,
+    /// How far its watch has come, while it has one.
+    watched: Option<Version>,
+    is_watch_due: bool,
+}
+
+impl World<'_> {
+    pub(super) fn call(&mut self, run: Run, call: Call) {
+        self.stage
+            .within(self.setup.store_latency, Event::Call(run, call));
+    }
+
+    fn reply(&mut self, run: Run, within: Duration, reply: Reply) {
+        self.stage
+            .within(within, Event::Process(run, Cue::Reply(reply)));
+    }
+
+    fn reaches_store(&self, node: usize) -> bool {
+        self.stage.now >= self.store.down_until.max(self.hosts[node].cut_off_until)
+    }
+
+    /// A call has come to the store, or as far as it gets.
+    pub(super) fn serve(&mut self, run: Run, call: Call) -> Checked {
+        let (now, before) = (self.stage.now, self.store.version());
+        let is_reached = self.reaches_store(run.node);
+        let host = &mut self.hosts[run.node];
+        let reply = match call {
+            Call::Swap(swap) => self.serve_swap(run, swap, is_reached),
+            Call::LateSwap(swap, reads) => {
+                if let SwapOutcome::Applied(_) = self.store.swap(&swap) {
+                    self.stage.fault("swap_landed_late");
+                    let was_read = u64::from(host.store_reads > reads);
+                    self.stage.trace.fault("swap_landed_after_read", was_read);
+                }
+                None
+            }
+            Call::Register(..) | Call::Renew(_) if !is_reached => Some(Reply::NotRenewed),
+            Call::List if !is_reached => Some(Reply::Listed(None)),
+            _ if !is_reached => None,
+            Call::Register(key, value) => {
+                let lease = self.store.register(key, value, now + self.setup.lease);
+                self.stage.after(self.setup.lease, Event::Expiry(lease));
+                Some(Reply::Leased(lease))
+            }
+            Call::Renew(lease) => Some(match self.store.renew(lease, now + self.setup.lease) {
+                true => Reply::Leased(lease),
+                false => Reply::Lapsed,
+            }),
+            Call::Revoke(lease) => {
+                self.store.revoke(lease);
+                None
+            }
+            Call::List => {
+                host.store_reads += 1;
+                Some(Reply::Listed(Some(self.store.list())))
+            }
+            Call::Get(key) => {
+                host.store_reads += 1;
+                self.store.get(&key).map(Reply::Found)
+            }
+        };
+        if let Some(reply) = reply {
+            let within = if is_reached {
+                self.setup.store_latency
+            } else {
+                TIMEOUT
+            };
+            self.reply(run, within, reply);
+        }
+        self.publish(before)
+    }
+
+    fn serve_swap(&mut self, run: Run, swap: Swap, is_reached: bool) -> Option<Reply> {
+        let host = &self.hosts[run.node];
+        let (key, reads) = (swap.key.clone(), host.store_reads);
+        let is_late = self.stage.now < host.swaps_late_until;
+        if is_reached && !is_late && !self.stage.chance(self.setup.store_trouble) {
+            return Some(Reply::Swapped(key, Ok(self.store.swap(&swap))));
+        }
+        self.stage.fault("swap_timed_out");
+        match self.stage.rng.u8(..4) {
+            0 => {}
+            1 if is_reached => {
+                self.stage.fault("swap_reply_lost");
+                self.store.swap(&swap);
+            }
+            _ => (self.stage).within(LATENESS_MAX, Event::Call(run, Call::LateSwap(swap, reads))),
+        }
+        let error = StoreError::Unavailable("it did not answer in time".to_owned());
+        self.reply(run, TIMEOUT, Reply::Swapped(key, Err(error)));
+        None
+    }
+
+    pub(super) fn expire(&mut self, lease: LeaseId) -> Checked {
+        let before = self.store.version();
+        match self.store.expires_at(lease) {
+            Some(at) if at.max(self.store.down_until) > self.stage.now => {
+                (self.stage).at(at.max(self.store.down_until), Event::Expiry(lease));
+            }
+            Some(_) => {
+                self.stage.fault("lease_lapsed");
+                self.store.revoke(lease);
+            }
+            None => {}
+        }
+        self.publish(before)
+    }
+
+    /// Shows the oracle, and in time the watches, what has changed since `before`.
+    fn publish(&mut self, before: Version) -> Checked {
+        if self.store.version() > before {
+            for change in self.store.changes_after(before) {
+                self.oracle.see_change(change, &mut self.stage)?;
+            }
+            (0..self.hosts.len()).for_each(|node| self.rouse_watch(node));
+        }
+        Ok(())
+    }
+
+    fn rouse_watch(&mut self, node: usize) {
+        let host = &mut self.hosts[node];
+        let Some(process) = &mut host.process else {
+            return;
+        };
+        let errands = &mut process.errands;
+        let is_behind = errands.watched.is_some_and(|at| at < self.store.version());
+        if is_behind && !mem::replace(&mut errands.is_watch_due, true) {
+            let mut lag = self.stage.up_to(self.setup.store_latency);
+            if self.stage.chance(self.setup.store_trouble) {
+                self.stage.fault("watch_lagged");
+                lag += self.stage.up_to(WATCH_LAG_MAX);
+            }
+            let due = host.watch_stalled_until.max(self.stage.now) + lag;
+            self.stage.at(due, Event::Process(process.run, Cue::Watch));
+        }
+    }
+
+    pub(super) fn watch(&mut self, run: Run) {
+        let is_reached = self.reaches_store(run.node);
+        let Some(process) = &mut self.hosts[run.node].process else {
+            return;
+        };
+        process.errands.is_watch_due = false;
+        let Some(watched) = process.errands.watched.take() else {
+            return;
+        };
+        let is_compacted = is_reached && self.stage.chance(self.setup.store_trouble / 2.0);
+        if is_compacted || !is_reached {
+            (self.stage.trace).fault("watch_compacted", is_compacted.into());
+            return (self.stage).after(RETRY_PAUSE, Event::Process(run, Cue::List));
+        }
+        let changes = self.store.changes_after(watched);
+        let last = below(&mut self.stage.rng, changes.len());
+        process.node.handle_changes(&changes[..=last]);
+        process.errands.watched = Some(changes[last].version);
+        self.rouse_watch(run.node);
+    }
+
+    pub(super) fn renew(&mut self, run: Run) {
+        let Some(process) = &mut self.hosts[run.node].process else {
+            return;
+        };
+        let errands = &mut process.errands;
+        // A late write by an earlier run can take the key with it while this lease lives on.
+        let nodes = process.node.replicator().nodes();
+        let is_seen = nodes.iter().any(|node| node.id == node_id(run.node));
+        errands.rounds_unseen = if is_seen {
+            0
+        } else {
+            errands.rounds_unseen + 1
+        };
+        errands.renewal_sent_at = self.stage.now;
+        let call = match errands.lease {
+            Some(lease) if errands.rounds_unseen <= RENEWALS_PER_LEASE => Call::Renew(lease),
+            _ => {
+                errands.rounds_unseen = 0;
+                let (key, value, _) = process.node.registration();
+                Call::Register(key, value)
+            }
+        };
+        self.call(run, call);
+    }
+
+    pub(super) fn take_reply(&mut self, run: Run, reply: Reply) {
+        let Some(process) = &mut self.hosts[run.node].process else {
+            return;
+        };
+        let (node, errands) = (&mut process.node, &mut process.errands);
+        let mut cue = |delay, cue| self.stage.after(delay, Event::Process(run, cue));
+        match reply {
+            Reply::Leased(lease) => {
+                errands.lease = Some(lease);
+                node.handle_lease(errands.renewal_sent_at);
+                cue(self.setup.lease / RENEWALS_PER_LEASE, Cue::Renew);
+                if !mem::replace(&mut errands.was_registered, true) {
+                    cue(Duration::ZERO, Cue::List);
+                }
+            }
+            Reply::Lapsed => {
+                errands.lease = None;
+                cue(Duration::ZERO, Cue::Renew);
+            }
+            Reply::NotRenewed => cue(RETRY_PAUSE, Cue::Renew),
+            Reply::Listed(None) => cue(RETRY_PAUSE, Cue::List),
+            Reply::Listed(Some(listing)) => {
+                (errands.watched, errands.has_listed) = (Some(listing.version), true);
+                node.handle_listing(listing);
+                self.rouse_watch(run.node);
+            }
+            Reply::Found(entry) => node.handle_entry(&entry),
+            Reply::Swapped(key, result) => node.handle_swapped(&key, result),
+        }
+    }
+}

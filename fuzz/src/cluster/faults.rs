@@ -1,0 +1,183 @@
+//! Inflicts faults.
+
+use std::path::Path;
+use std::time::Duration;
+
+use strandline_engine::{Durability, PartitionName, sim};
+
+use super::Checked;
+use super::host::{Ending, Rot};
+use super::setup::{below, pick};
+use super::stage::{Cue, Event};
+use super::step::Fault;
+use super::world::World;
+
+/// How long a crash waits for the disk operation that it is to interrupt.
+const DOOM_DELAY: Duration = Duration::from_millis(30);
+
+impl World<'_> {
+    pub(super) fn inflict(&mut self, node: usize, fault: Fault, lasts: Duration) -> Checked {
+        let (now, nodes) = (self.stage.now, self.hosts.len());
+        let loses_data = match fault {
+            Fault::Wipe | Fault::Rot => true,
+            Fault::PowerLoss | Fault::PowerLossEverywhere | Fault::FailingSyncs => {
+                self.setup.durability == Durability::PageCache
+            }
+            _ => false,
+        };
+        let is_affordable = fault != Fault::PowerLossEverywhere && self.oracle.can_spare(node);
+        if loses_data && !is_affordable && !self.setup.exceeds_budget {
+            self.stage.tell(|| "spared, to keep the budget".to_owned());
+            return Ok(());
+        }
+        let (host, stage, until) = (&mut self.hosts[node], &mut self.stage, now + lasts);
+        match fault {
+            Fault::Crash => self.doom(node, Ending::Crash, lasts)?,
+            Fault::PowerLoss => self.doom(node, Ending::PowerLoss, lasts)?,
+            Fault::PowerLossEverywhere => {
+                stage.fault("power_loss_everywhere");
+                for node in 0..nodes {
+                    let down = self.stage.up_to(lasts);
+                    self.end(node, Ending::PowerLoss, down)?;
+                }
+            }
+            Fault::Shutdown => {
+                if let Some(process) = host.enter(now).filter(|p| p.errands.has_listed) {
+                    let node = &mut process.node;
+                    process
+                        .shutdown
+                        .get_or_insert_with(|| node.begin_shutdown());
+                    host.down_until = until;
+                }
+                self.follow_up(node)?;
+            }
+            Fault::Wipe => {
+                stage.fault("wiped_disk");
+                self.end(node, Ending::Crash, lasts)?;
+                self.hosts[node].wipe();
+                self.oracle.wound(node, None);
+            }
+            Fault::Rot => self.rot(node)?,
+            Fault::FailingSyncs => {
+                let rate = pick(&mut stage.rng, &[0.05, 0.3, 1.0]);
+                let files = pick(&mut stage.rng, &["", ".log", ".log"]);
+                (host.disk).set_fault_rate_on(sim::Fault::FailedSync, files, rate);
+                host.syncs_fail_until = Some(until);
+                self.oracle.excuse_unclean_elections();
+                if loses_data {
+                    self.oracle.wound(node, None);
+                }
+            }
+            Fault::FullDisk => {
+                let free = pick(&mut stage.rng, &[0, 0, 4 << 10, 16 << 10]);
+                host.disk.set_capacity(Some(host.disk.used_bytes() + free));
+                host.disk_full_until = Some(until);
+            }
+            Fault::SlowDisk => {
+                stage.fault("slow_disk");
+                host.disk_slow_until = until;
+            }
+            Fault::Pause => {
+                stage.fault("pause");
+                if host.process.is_some() {
+                    host.paused_until = host.paused_until.max(until);
+                }
+            }
+            Fault::Isolate => self.split(1 << node, until),
+            Fault::Unplug => {
+                host.cut_off_until = until;
+                self.split(1 << node, until);
+            }
+            Fault::Split => {
+                let side = stage.rng.u32(..) | 1 << node;
+                self.split(side, until);
+            }
+            Fault::OneWay => {
+                stage.fault("one_way_partition");
+                let (is_deaf, others) = (stage.rng.bool(), stage.rng.u32(..) | stage.rng.u32(..));
+                for other in (0..nodes).filter(|other| others >> other & 1 == 1) {
+                    let (from, to) = if is_deaf {
+                        (other, node)
+                    } else {
+                        (node, other)
+                    };
+                    self.network.block(from, to, until);
+                }
+            }
+            Fault::ResetConnections => self.network.reset(node, stage),
+            Fault::CutFromStore => {
+                stage.fault("store_cut_off");
+                host.cut_off_until = until;
+            }
+            Fault::StoreOutage => {
+                stage.fault("store_outage");
+                self.store.down_until = until;
+            }
+            Fault::LateSwaps => host.swaps_late_until = until,
+            Fault::LagWatch => {
+                stage.fault("watch_lagged");
+                host.watch_stalled_until = until;
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends the process now, or in one of its next disk operations, which may be in recovery.
+    fn doom(&mut self, node: usize, ending: Ending, down: Duration) -> Checked {
+        let host = &mut self.hosts[node];
+        if self.stage.rng.bool() {
+            return self.end(node, ending, down);
+        }
+        host.doom = Some((ending, down));
+        host.disk.crash_after(self.stage.rng.u64(1..12));
+        if let Some(process) = &host.process {
+            (self.stage).after(DOOM_DELAY, Event::Process(process.run, Cue::Doom));
+        }
+        Ok(())
+    }
+
+    /// Parts the nodes whose bits are set in `side` from the others.
+    fn split(&mut self, side: u32, until: Duration) {
+        self.stage.fault("full_partition");
+        for from in 0..self.hosts.len() {
+            for to in (0..self.hosts.len()).filter(|to| (side >> from ^ side >> to) & 1 == 1) {
+                self.network.block(from, to, until);
+            }
+        }
+    }
+
+    fn rot(&mut self, node: usize) -> Checked {
+        let (host, rng) = (&mut self.hosts[node], &mut self.stage.rng);
+        let mut files = host.disk.files();
+        if rng.u8(..4) > 0 {
+            files.retain(|path| path.extension().is_some_and(|extension| extension == "log"));
+        }
+        if files.is_empty() {
+            return Ok(());
+        }
+        let path = files.swap_remove(below(rng, files.len()));
+        let bytes = host.disk.read(&path).unwrap_or_default();
+        // Space that is reserved and never used would take most of the hits.
+        let Some(last) = bytes.iter().rposition(|&byte| byte != 0) else {
+            return Ok(());
+        };
+        let (position, bit) = (below(rng, last + 1), rng.u8(..8));
+        if host.disk.flip_bit(&path, position as u64, bit).is_ok() {
+            self.stage.fault("bit_rot");
+            (self.stage).tell(|| format!("bit {bit} of byte {position} rots in {path:?}"));
+            let name = partition_of(&path);
+            self.oracle.wound(node, name.as_ref());
+            host.rot.push(Rot {
+                byte: bytes[position] ^ 1 << bit,
+                path,
+                position,
+                name,
+            });
+        }
+        self.examine(node)
+    }
+}
+
+fn partition_of(path: &Path) -> Option<PartitionName> {
+    path.parent()?.file_name()?.to_str()?.parse().ok()
+}

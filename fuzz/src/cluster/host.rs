@@ -1,0 +1,118 @@
+//! One machine: its disk, its troubles, and the process that runs on it.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use strandline_engine::sim::SimDisk;
+use strandline_engine::{Engine, PartitionName};
+use strandline_replicator::Ticket;
+use strandline_replicator::sim::SimNode;
+
+use super::clients::Clients;
+use super::errands::Errands;
+use super::setup::DATA_DIR;
+use super::stage::Run;
+
+pub struct Host {
+    pub disk: SimDisk,
+    pub process: Option<Process>,
+    pub runs: u64,
+    pub has_power: bool,
+    /// How its process is about to end, and how long it will then stay down.
+    pub doom: Option<(Ending, Duration)>,
+    pub rot: Vec<Rot>,
+    pub store_reads: u64,
+    pub down_until: Duration,
+    pub paused_until: Duration,
+    pub cut_off_until: Duration,
+    pub swaps_late_until: Duration,
+    pub watch_stalled_until: Duration,
+    pub disk_slow_until: Duration,
+    /// Set while its disk is full, or fails to sync.
+    pub disk_full_until: Option<Duration>,
+    pub syncs_fail_until: Option<Duration>,
+}
+
+pub struct Process {
+    pub run: Run,
+    pub clients: Clients,
+    pub node: SimNode,
+    pub engine: Engine,
+    pub errands: Errands,
+    pub shutdown: Option<Ticket<()>>,
+    /// How many syncs had failed on its disk before it began.
+    pub failed_syncs_before: u64,
+    pub timer_at: Option<Duration>,
+    pub are_tasks_due: bool,
+    pub is_disk_due: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Shutdown,
+    Crash,
+    PowerLoss,
+}
+
+/// A flipped bit that may still be on the disk.
+pub struct Rot {
+    pub path: PathBuf,
+    pub position: usize,
+    pub byte: u8,
+    /// The log that it is in; `None` for the files that all logs share.
+    pub name: Option<PartitionName>,
+}
+
+impl Host {
+    pub fn new(seed: u64) -> Self {
+        let never = Duration::ZERO;
+        Self {
+            disk: SimDisk::new(seed),
+            process: None,
+            runs: 0,
+            has_power: true,
+            doom: None,
+            rot: Vec::new(),
+            store_reads: 0,
+            down_until: never,
+            paused_until: never,
+            cut_off_until: never,
+            swaps_late_until: never,
+            watch_stalled_until: never,
+            disk_slow_until: never,
+            disk_full_until: None,
+            syncs_fail_until: None,
+        }
+    }
+
+    /// Its process, with its clock brought up to `now`, unless it is down or paused.
+    pub fn enter(&mut self, now: Duration) -> Option<&mut Process> {
+        let process = self.process.as_mut().filter(|_| now >= self.paused_until)?;
+        process.node.advance(now);
+        Some(process)
+    }
+
+    pub fn has_rot(&self, name: &PartitionName) -> bool {
+        (self.rot.iter()).any(|rot| rot.name.as_ref().is_none_or(|own| own == name))
+    }
+
+    /// Ends the disk's troubles that have had their time, and forgets rot that is gone.
+    pub fn review_disk(&mut self, now: Duration) {
+        if self.disk_full_until.take_if(|at| *at <= now).is_some() {
+            self.disk.set_capacity(None);
+        }
+        if self.syncs_fail_until.take_if(|at| *at <= now).is_some() {
+            self.disk.clear_faults();
+        }
+        self.rot.retain(|rot| {
+            let file = self.disk.read(&rot.path).unwrap_or_default();
+            file.get(rot.position) == Some(&rot.byte)
+        });
+    }
+
+    pub fn wipe(&mut self) {
+        // It fails only if the directory was never made.
+        let _ = self.disk.wipe(DATA_DIR);
+        self.rot.clear();
+    }
+}

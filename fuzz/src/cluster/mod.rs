@@ -1,0 +1,124 @@
+//! Runs whole clusters of production nodes on a seeded disk, network, clock and store.
+//!
+//! A seed decides a [`Setup`](setup::Setup) and a history of [`Step`]s. While they play, an oracle
+//! looks into a node after everything that it does. Then the faults stop, and the cluster must
+//! converge by itself.
+
+mod clients;
+mod errands;
+mod faults;
+mod host;
+mod network;
+mod oracle;
+mod plan;
+mod settle;
+mod setup;
+mod stage;
+mod step;
+mod store;
+mod world;
+
+use self::setup::Setup;
+pub use self::step::Step;
+use self::world::World;
+use crate::campaign::{Simulation, Trace, Violation};
+
+type Checked<T = ()> = Result<T, Violation>;
+
+/// Fails with a violation of `$rule` unless `$holds`.
+macro_rules! ensure {
+    ($holds:expr, $rule:literal, $($detail:tt)+) => {
+        if !$holds {
+            return Err($crate::campaign::Violation::new($rule, format!($($detail)+)));
+        }
+    };
+}
+use ensure;
+
+/// The cluster simulation.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Cluster;
+
+impl Simulation for Cluster {
+    type Step = Step;
+
+    fn command(&self) -> String {
+        "cluster".to_owned()
+    }
+
+    fn plan(&self, seed: u64) -> Vec<Step> {
+        plan::plan(&Setup::draw(seed), seed)
+    }
+
+    fn play(&self, seed: u64, steps: &[Step], trace: &mut Trace) -> Checked {
+        let mut world = World::new(Setup::draw(seed), seed, trace);
+        let played = world.play(steps).and_then(|()| world.settle());
+        world.sum_up();
+        played
+    }
+
+    fn required(&self) -> Vec<&'static str> {
+        [FAULTS, OPERATIONS, CASES].concat()
+    }
+
+    fn long_run_seeds(&self) -> u64 {
+        3000
+    }
+}
+
+const FAULTS: &[&str] = &[
+    "bit_rot",
+    "connection_reset",
+    "crash_in_disk_operation",
+    "failed_sync",
+    "frame_delayed",
+    "frame_lost",
+    "full_partition",
+    "lease_lapsed",
+    "no_space",
+    "one_way_partition",
+    "pause",
+    "power_loss",
+    "power_loss_everywhere",
+    "process_crash",
+    "slow_disk",
+    "store_cut_off",
+    "store_outage",
+    "swap_landed_after_read",
+    "swap_landed_late",
+    "swap_reply_lost",
+    "swap_timed_out",
+    "torn_write",
+    "watch_compacted",
+    "watch_lagged",
+    "wiped_disk",
+];
+
+const OPERATIONS: &[&str] = &[
+    "created_with_node_down",
+    "deleted_with_node_down",
+    "graceful_restart",
+    "leadership_moved",
+    "log_start_raised",
+    "min_isr_changed",
+    "reassignment_finished",
+];
+
+const CASES: &[&str] = &[
+    "election_forced",
+    "election_from_elr",
+    "election_from_isr",
+    "election_from_list_clean",
+    "election_from_list_unclean",
+    "isr_grew",
+    "isr_shrank",
+    "log_reset",
+    "log_truncated",
+    "read_from_follower",
+    "read_from_leader",
+    "repair_begun",
+    "repair_rejoined",
+    "write_acknowledged",
+    "write_outcome_unknown",
+    "write_refused",
+];

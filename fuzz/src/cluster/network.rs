@@ -1,0 +1,186 @@
+//! Connections that behave as TCP does: each way keeps its order, and loses only its end.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use bytes::Bytes;
+use strandline_replicator::sim::protocol::LinkId;
+
+use super::Checked;
+use super::stage::{Event, Stage};
+use super::world::World;
+
+const RETRANSMIT: Duration = Duration::from_millis(60);
+const DELAY_MAX: Duration = Duration::from_millis(300);
+
+/// One way of one connection. The way back differs in the lowest bit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Lane(usize);
+
+impl Lane {
+    fn back(self) -> Self {
+        Self(self.0 ^ 1)
+    }
+}
+
+enum Packet {
+    Open,
+    Frame(Bytes),
+    Close,
+}
+
+struct Way {
+    from: usize,
+    to: usize,
+    /// Who receives, from when it is accepted until it is closed.
+    receiver: Option<LinkId>,
+    /// Each packet with the soonest that it can arrive. One event is due while there are any.
+    packets: VecDeque<(Duration, Packet)>,
+    is_shut: bool,
+}
+
+#[derive(Default)]
+pub struct Network {
+    ways: Vec<Way>,
+    /// The lane that each link of a running node sends on.
+    lanes: BTreeMap<(usize, LinkId), Lane>,
+    blocked_until: BTreeMap<(usize, usize), Duration>,
+    latency: Duration,
+    trouble: f32,
+}
+
+impl Network {
+    pub fn new(latency: Duration, trouble: f32) -> Self {
+        Self {
+            latency,
+            trouble,
+            ..Self::default()
+        }
+    }
+
+    pub fn block(&mut self, from: usize, to: usize, until: Duration) {
+        self.blocked_until.insert((from, to), until);
+    }
+
+    pub fn heal(&mut self) {
+        self.blocked_until.clear();
+        self.trouble = 0.0;
+    }
+
+    pub fn dial(&mut self, node: usize, link: LinkId, to: usize, stage: &mut Stage) {
+        let lane = Lane(self.ways.len());
+        let ways = [(node, to, None), (to, node, Some(link))];
+        self.ways.extend(ways.map(|(from, to, receiver)| Way {
+            from,
+            to,
+            receiver,
+            packets: VecDeque::new(),
+            is_shut: false,
+        }));
+        self.lanes.insert((node, link), lane);
+        self.put(lane, Packet::Open, stage);
+    }
+
+    pub fn send(&mut self, node: usize, link: LinkId, frame: Bytes, stage: &mut Stage) {
+        let Some(&lane) = self.lanes.get(&(node, link)) else {
+            return;
+        };
+        if stage.chance(self.trouble / 8.0) {
+            stage.fault("frame_lost");
+            self.put(lane, Packet::Close, stage);
+        }
+        self.put(lane, Packet::Frame(frame), stage);
+    }
+
+    pub fn hang_up(&mut self, node: usize, link: LinkId, stage: &mut Stage) {
+        if let Some(lane) = self.lanes.remove(&(node, link)) {
+            self.ways[lane.back().0].receiver = None;
+            self.put(lane, Packet::Close, stage);
+        }
+    }
+
+    /// Breaks the node's connections. Each end learns of that in its own time.
+    pub fn reset(&mut self, node: usize, stage: &mut Stage) {
+        for (_, lane) in self.links_of(node) {
+            stage.fault("connection_reset");
+            self.put(lane, Packet::Close, stage);
+            self.put(lane.back(), Packet::Close, stage);
+        }
+    }
+
+    /// The node's process is gone. Without power, nothing closes its connections.
+    pub fn abandon(&mut self, node: usize, has_power: bool, stage: &mut Stage) {
+        for (link, lane) in self.links_of(node) {
+            if stage.rng.bool() {
+                self.ways[lane.0].packets.truncate(1);
+            }
+            if has_power {
+                self.hang_up(node, link, stage);
+            }
+            self.lanes.remove(&(node, link));
+            self.ways[lane.back().0].receiver = None;
+        }
+    }
+
+    fn links_of(&self, node: usize) -> Vec<(LinkId, Lane)> {
+        let lanes = self.lanes.iter().filter(|((owner, _), _)| *owner == node);
+        lanes.map(|(&(_, link), &lane)| (link, lane)).collect()
+    }
+
+    fn put(&mut self, lane: Lane, packet: Packet, stage: &mut Stage) {
+        let way = &mut self.ways[lane.0];
+        if way.is_shut {
+            return;
+        }
+        way.is_shut = matches!(packet, Packet::Close);
+        let mut due = stage.now + stage.up_to(self.latency);
+        if stage.chance(self.trouble) {
+            stage.fault("frame_delayed");
+            due += stage.up_to(DELAY_MAX);
+        }
+        if way.packets.is_empty() {
+            stage.at(due, Event::Packet(lane));
+        }
+        way.packets.push_back((due, packet));
+    }
+}
+
+impl World<'_> {
+    pub(super) fn deliver(&mut self, lane: Lane) -> Checked {
+        let (network, stage) = (&mut self.network, &mut self.stage);
+        let way = &mut network.ways[lane.0];
+        let (node, host) = (way.to, &mut self.hosts[way.to]);
+        let blocked_until = network.blocked_until.get(&(way.from, node));
+        if blocked_until > Some(&stage.now) || host.paused_until > stage.now || !host.has_power {
+            stage.within(RETRANSMIT, Event::Packet(lane));
+            return Ok(());
+        }
+        let Some((_, packet)) = way.packets.pop_front() else {
+            return Ok(());
+        };
+        if let Some(&(due, _)) = way.packets.front() {
+            stage.at(due, Event::Packet(lane));
+        }
+        match (host.enter(stage.now), way.receiver, packet) {
+            (Some(process), _, Packet::Open) => {
+                let link = process.node.accept();
+                way.receiver = Some(link);
+                network.lanes.insert((node, link), lane.back());
+            }
+            (Some(process), Some(link), Packet::Frame(frame)) => {
+                process.node.receive(link, &frame);
+            }
+            (Some(process), Some(link), Packet::Close) => {
+                process.node.disconnected(link);
+                network.hang_up(node, link, stage);
+            }
+            // Nobody listens, and the host says so. Its earlier word may have died with it.
+            _ => {
+                let back = &mut network.ways[lane.back().0];
+                back.is_shut &= back.receiver.is_none() || !back.packets.is_empty();
+                network.put(lane.back(), Packet::Close, stage);
+            }
+        }
+        self.follow_up(node)
+    }
+}

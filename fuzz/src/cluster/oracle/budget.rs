@@ -1,0 +1,52 @@
+//! Nothing committed may be lost while fewer replicas than min ISR have lost acknowledged records
+//! and have yet to rejoin the ISR.
+
+use std::collections::BTreeSet;
+
+use strandline_replicator::sim::protocol::PartitionRecord;
+
+use crate::cluster::setup::node_id;
+
+pub struct Budget {
+    wounded: BTreeSet<usize>,
+    /// A higher min ISR protects nothing until that many replicas are in sync.
+    copies_promised: usize,
+    /// Until every replica is sound again.
+    is_exceeded: bool,
+}
+
+impl Budget {
+    pub fn new(record: &PartitionRecord) -> Self {
+        Self {
+            wounded: BTreeSet::new(),
+            copies_promised: record.min_isr(),
+            is_exceeded: false,
+        }
+    }
+
+    pub fn is_exceeded(&self) -> bool {
+        self.is_exceeded
+    }
+
+    pub fn can_spare(&self, node: usize, record: &PartitionRecord) -> bool {
+        let others = self.wounded.iter().filter(|&&other| other != node);
+        !record.replicas.contains(&node_id(node)) || others.count() + 1 < self.copies_promised
+    }
+
+    pub fn wound(&mut self, node: usize, record: &PartitionRecord) {
+        self.wounded.insert(node);
+        self.review(record);
+    }
+
+    pub fn heal(&mut self, node: usize) {
+        self.wounded.remove(&node);
+    }
+
+    pub fn review(&mut self, record: &PartitionRecord) {
+        (self.wounded).retain(|&node| record.replicas.contains(&node_id(node)));
+        let min_isr = record.min_isr();
+        self.copies_promised = min_isr.min(self.copies_promised.max(record.isr.len()));
+        self.is_exceeded |= self.wounded.len() >= self.copies_promised;
+        self.is_exceeded &= !self.wounded.is_empty();
+    }
+}

@@ -1,0 +1,195 @@
+//! Follows one replica, reading only what has changed, and checks what concerns it alone.
+
+use strandline_engine::{Bounds, Epoch, Log, Offset};
+use strandline_replicator::sim::Inspection;
+use strandline_replicator::sim::protocol::Incarnation;
+use strandline_replicator::store::Version;
+use strandline_replicator::{NodeId, Standing};
+
+use super::catalogue::{Catalogue, Writes};
+use super::stretch::Stretch;
+use crate::cluster::stage::Stage;
+use crate::cluster::{Checked, ensure};
+
+/// One look into a running node.
+pub struct Sight {
+    pub log: Log,
+    pub replica: Option<Inspection>,
+    pub incarnation: Incarnation,
+    /// Its disk may have lost records without the engine knowing yet.
+    pub is_decaying: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct State {
+    pub bounds: Bounds,
+    pub standing: Standing,
+    pub leads: Option<Epoch>,
+    /// The epoch whose leader it has matched.
+    pub follows: Option<Epoch>,
+    /// Whom it waits for, if it leads and may commit.
+    pub waits_for: Option<Vec<NodeId>>,
+    pub version: Version,
+    pub is_online: bool,
+    pub is_trusted: bool,
+    pub is_decaying: bool,
+}
+
+impl State {
+    pub fn of(sight: &Sight) -> Self {
+        let (log, health) = (&sight.log, sight.log.health());
+        let own = sight.replica.as_ref().and_then(|replica| {
+            let record = replica.record.as_ref()?;
+            (record.log_id == log.id()).then_some((replica, record))
+        });
+        let standing = own.map_or(Standing::NotReplica, |(replica, _)| replica.standing);
+        let leading = own.filter(|(replica, _)| replica.leads.is_some());
+        let is_online = health.offline.is_none();
+        Self {
+            bounds: log.bounds(),
+            standing,
+            leads: leading.and_then(|(replica, _)| Some(replica.leads?.0)),
+            follows: own.and_then(|(replica, record)| record.epoch.filter(|_| replica.is_matched)),
+            waits_for: (leading.filter(|(_, record)| record.can_commit()))
+                .map(|(replica, _)| replica.maximal_isr.clone()),
+            version: own.map(|(replica, _)| replica.version).unwrap_or_default(),
+            is_online,
+            is_trusted: standing == Standing::Trusted && is_online && health.loss.is_none(),
+            is_decaying: sight.is_decaying,
+        }
+    }
+
+    pub fn describe(&self) -> String {
+        let Bounds {
+            start,
+            high_watermark,
+            durable_end,
+            end,
+            ..
+        } = self.bounds;
+        let role = match (self.leads, self.follows) {
+            (Some(epoch), _) => format!(", leads {epoch}"),
+            (_, Some(epoch)) => format!(", follows {epoch}"),
+            _ if !self.is_online => ", offline".to_owned(),
+            _ => String::new(),
+        };
+        let standing = self.standing;
+        format!("{standing:?}{role}, {start}..{end}, durable {durable_end}, HW {high_watermark}")
+    }
+}
+
+#[derive(Default)]
+pub struct Copy {
+    /// `None` while its node is down.
+    pub state: Option<State>,
+    /// What it holds. Where its log cannot be read, this ends early.
+    pub held: Stretch,
+    /// The latest epoch in which it has led, or matched the leader.
+    pub era: Option<Epoch>,
+    credited_end: u64,
+}
+
+impl Copy {
+    pub fn leads(&self) -> Option<Epoch> {
+        self.state.as_ref()?.leads
+    }
+
+    /// Checks the move to `state`. One that is `exempt` may hold an abandoned history.
+    pub fn check_move(
+        &self,
+        node: usize,
+        state: &State,
+        exempt: bool,
+        stage: &mut Stage,
+    ) -> Checked {
+        let now = state.bounds;
+        ensure!(
+            !state.is_online
+                || now.start <= now.high_watermark.min(now.durable_end)
+                    && now.high_watermark.max(now.durable_end) <= now.end,
+            "bounds_disordered",
+            "node {node} has {now:?}"
+        );
+        let Some(before) = (self.state.as_ref()).filter(|was| was.is_trusted && state.is_trusted)
+        else {
+            return Ok(());
+        };
+        let was = before.bounds;
+        ensure!(
+            exempt || now.high_watermark >= was.high_watermark,
+            "high_watermark_fell",
+            "node {node} went from {was:?} to {now:?}"
+        );
+        ensure!(
+            now.end >= was.end || before.leads.is_none(),
+            "leader_truncated",
+            "node {node} went from {was:?} to {now:?}"
+        );
+        if now.start < was.start || now.start > was.end {
+            stage.case("log_reset");
+        } else if now.end < was.end {
+            stage.case("log_truncated");
+        }
+        Ok(())
+    }
+
+    /// Reads what is new in the log, or after a restart all of it.
+    pub fn catch_up(
+        &mut self,
+        node: usize,
+        sight: &Sight,
+        catalogue: &mut Catalogue,
+        writes: &mut Writes,
+    ) -> Checked {
+        let (log, bounds) = (&sight.log, sight.log.bounds());
+        let (start, end) = (bounds.start.get(), bounds.end.get());
+        // Reading would find the rot, which is for the node and its clients to do.
+        if self.state.is_none() && !sight.is_decaying {
+            self.held = Stretch::empty(start);
+        }
+        self.held.keep(start, end);
+        self.credited_end = self.credited_end.clamp(start, self.held.end());
+
+        while self.held.end() < end
+            && let Ok(records) = log.read_uncommitted(Offset::new(self.held.end()), 1 << 20)
+        {
+            let (from, epochs) = (self.held.end(), log.epochs());
+            for batch in records.batches().flatten() {
+                let (header, next) = (batch.header(), self.held.end());
+                ensure!(
+                    header.base_offset().get().max(start) == next,
+                    "log_has_gap",
+                    "node {node} has {header:?} where offset {next} belongs"
+                );
+                let epoch = catalogue.see(node, &batch, self.held.last(), writes)?;
+                ensure!(
+                    epochs.at(Offset::new(next)) == Some(epoch),
+                    "epoch_cache_wrong",
+                    "node {node} has epoch {epoch} at offset {next}, but caches {epochs:?}"
+                );
+                self.held.extend_to(header.end_offset().get(), epoch);
+            }
+            ensure!(
+                self.held.end() > from,
+                "log_has_gap",
+                "node {node} has nothing at offset {from}, below its end"
+            );
+        }
+        ensure!(
+            self.held.end() < end || log.last_epoch() == self.held.last(),
+            "epoch_cache_wrong",
+            "node {node} ends in epoch {:?}, but says {:?}",
+            self.held.last(),
+            log.last_epoch()
+        );
+
+        while self.credited_end < bounds.durable_end.get()
+            && let Some(epoch) = self.held.at(self.credited_end)
+            && let Some(placed) = catalogue.holding(epoch, self.credited_end)
+        {
+            placed.durable_on |= 1 << node;
+            self.credited_end = placed.end;
+        }
+        Ok(())
+    }
+}

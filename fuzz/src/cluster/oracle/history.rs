@@ -1,0 +1,196 @@
+//! One log as the cluster has made it: what is committed, and who must hold that.
+
+use std::collections::BTreeMap;
+
+use strandline_engine::{Epoch, Offset, PartitionName};
+use strandline_replicator::sim::protocol::{Leadership, PartitionRecord};
+use strandline_replicator::store::Version;
+
+use super::budget::Budget;
+use super::catalogue::{Catalogue, Writes};
+use super::copy::{Copy, Sight, State};
+use super::stretch::Stretch;
+use crate::cluster::setup::node_id;
+use crate::cluster::stage::Stage;
+use crate::cluster::{Checked, ensure};
+
+pub struct History {
+    pub name: PartitionName,
+    /// The latest in the store, or the last before the log was deleted.
+    pub record: PartitionRecord,
+    pub min_isrs: BTreeMap<Version, usize>,
+    pub winners: BTreeMap<Epoch, Leadership>,
+    pub catalogue: Catalogue,
+    /// All that was ever below a high watermark.
+    pub committed: Stretch,
+    pub copies: BTreeMap<usize, Copy>,
+    pub budget: Budget,
+    /// The latest election that was allowed to lose committed records, as it was forced or the
+    /// budget was exceeded.
+    pub upheaval: Option<Epoch>,
+    /// Nobody has led since, so what is left is not known yet.
+    pub is_undecided: bool,
+    pub allowed_start: u64,
+    pub latest_offsets: BTreeMap<Epoch, Offset>,
+    /// The nodes that have owned up to a loss, and have yet to rejoin the ISR.
+    pub repairing: u32,
+}
+
+impl History {
+    pub fn new(name: PartitionName, record: PartitionRecord) -> Self {
+        Self {
+            name,
+            budget: Budget::new(&record),
+            record,
+            min_isrs: BTreeMap::new(),
+            winners: BTreeMap::new(),
+            catalogue: Catalogue::default(),
+            committed: Stretch::default(),
+            copies: BTreeMap::new(),
+            upheaval: None,
+            is_undecided: false,
+            allowed_start: 0,
+            latest_offsets: BTreeMap::new(),
+            repairing: 0,
+        }
+    }
+
+    /// Whether the node may still hold a history that an upheaval abandoned.
+    pub fn is_exempt(&self, node: usize) -> bool {
+        self.copies.get(&node).and_then(|copy| copy.era) < self.upheaval
+    }
+
+    /// Whether the node leads the epoch that the store's record is in.
+    pub fn is_current_leader(&self, node: usize) -> bool {
+        let leads = self.copies.get(&node).and_then(Copy::leads);
+        self.record.leader.is_some() && leads.is_some() && leads == self.record.epoch
+    }
+
+    /// Says whether the node has begun to lead.
+    pub fn see_copy(
+        &mut self,
+        node: usize,
+        sight: &Sight,
+        writes: &mut Writes,
+        stage: &mut Stage,
+    ) -> Checked<bool> {
+        let state = State::of(sight);
+        let exempt = self.is_exempt(node);
+        let copy = self.copies.entry(node).or_default();
+        if copy.state.as_ref() == Some(&state) {
+            return Ok(false);
+        }
+        stage.trace.total("states_checked", 1);
+        stage.tell(|| format!("  {} on {node}: {}", self.name, state.describe()));
+        copy.check_move(node, &state, exempt, stage)?;
+        if state.is_online {
+            copy.catch_up(node, sight, &mut self.catalogue, writes)?;
+        } else if copy.state.is_none() {
+            copy.held = Stretch::default();
+        }
+        let ascent = state.leads.filter(|_| state.leads != copy.leads());
+        copy.era = copy.era.max(state.leads).max(state.follows);
+        let since = copy.state.replace(state.clone()).map(|was| was.version);
+
+        if let Some(epoch) = ascent {
+            let (node, incarnation) = (node_id(node), sight.incarnation);
+            ensure!(
+                self.winners.get(&epoch) == Some(&Leadership { node, incarnation }),
+                "epoch_led_twice",
+                "node {node} leads epoch {epoch} of {}, which this run of it did not win",
+                self.name
+            );
+        }
+        if self.is_undecided && ascent >= self.upheaval {
+            self.start_over_from(node, &state, stage);
+        }
+        if state.is_online && !self.is_exempt(node) {
+            self.commit(node, &state, since.unwrap_or_default())?;
+        }
+        self.check_members()?;
+        Ok(ascent.is_some())
+    }
+
+    /// Of what was committed, there remains what the first leader after an upheaval holds.
+    fn start_over_from(&mut self, node: usize, state: &State, stage: &mut Stage) {
+        let mut left = self.copies[&node].held.clone();
+        let end = left.fork(&self.committed).unwrap_or(self.committed.end());
+        if end.min(left.end()) < self.committed.end() {
+            stage.case("committed_records_given_up");
+        }
+        let end = if left.start() < self.committed.start() {
+            0
+        } else {
+            end
+        };
+        left.keep(left.start(), end.max(state.bounds.high_watermark.get()));
+        (self.committed, self.is_undecided) = (left, false);
+        self.latest_offsets.clear();
+    }
+
+    /// Holds the node's high watermark against what is committed, and adds what is new.
+    fn commit(&mut self, node: usize, state: &State, since: Version) -> Checked {
+        let (name, held) = (&self.name, &self.copies[&node].held);
+        let (start, end) = (state.bounds.start.get(), state.bounds.high_watermark.get());
+        let fork = held.fork(&self.committed).filter(|&fork| fork < end);
+        ensure!(
+            fork.is_none(),
+            "committed_record_changed",
+            "node {node} has another record than was committed at {fork:?} of {name}"
+        );
+        ensure!(
+            start <= self.allowed_start.min(self.committed.end()),
+            "start_too_high",
+            "{name} starts at {start} on node {node}"
+        );
+        let min_isrs = self.min_isrs.range(since..).map(|(_, &min_isr)| min_isr);
+        let min_isr = min_isrs.min().unwrap_or(1);
+        while let offset = self.committed.end()
+            && offset < end
+            && let Some(epoch) = held.at(offset)
+            && let Some(placed) = self.catalogue.holding(epoch, offset)
+        {
+            let copies = placed.durable_on.count_ones() as usize;
+            ensure!(
+                state.leads.is_some() && copies >= min_isr,
+                "committed_too_soon",
+                "node {node} commits offset {offset} of {name}, which {copies} replicas have had"
+            );
+            self.committed.extend_to(placed.end, epoch);
+        }
+        Ok(())
+    }
+
+    /// Whoever could be elected holds all that is committed, and is waited for.
+    pub fn check_members(&mut self) -> Checked {
+        let (name, record, end) = (&self.name, &self.record, self.committed.end());
+        for (&node, copy) in &self.copies {
+            let Some(state) = copy.state.as_ref().filter(|state| state.is_trusted) else {
+                continue;
+            };
+            if record.is_complete(node_id(node)) && !self.is_undecided {
+                let fork = copy.held.fork(&self.committed);
+                ensure!(
+                    fork.is_none() && state.bounds.durable_end.get() >= end,
+                    "lost_record",
+                    "node {node} may lead {name}, but lacks committed offset {}",
+                    fork.unwrap_or(state.bounds.durable_end.get())
+                );
+                if record.isr.contains(&node_id(node)) && !state.is_decaying {
+                    self.budget.heal(node);
+                }
+            }
+            if let Some(waits_for) = &state.waits_for
+                && self.is_current_leader(node)
+            {
+                ensure!(
+                    (record.isr.union(&record.elr)).all(|member| waits_for.contains(member)),
+                    "member_not_awaited",
+                    "node {node} commits {name} with {waits_for:?}, but others may lead it"
+                );
+            }
+        }
+        self.budget.review(&self.record);
+        Ok(())
+    }
+}

@@ -1,0 +1,234 @@
+//! Once the faults stop, the cluster must converge, with no new write and no operator.
+
+use std::time::Duration;
+
+use strandline_engine::sim::Fault;
+use strandline_engine::{Error, Log, PartitionName};
+use strandline_replicator::sim::protocol::PartitionRecord;
+use strandline_replicator::{Acks, Standing};
+
+use super::errands::LATENESS_MAX;
+use super::host::Ending;
+use super::setup::{LAG_LIMIT, node_id, node_index};
+use super::stage::Event;
+use super::step::{Operation, Target};
+use super::world::World;
+use super::{Checked, ensure};
+use crate::campaign::Violation;
+
+const GLANCE: Duration = Duration::from_millis(50);
+/// How many lag limits the cluster is given.
+const PATIENCE: u32 = 15;
+
+impl World<'_> {
+    pub(super) fn settle(&mut self) -> Checked {
+        self.heal()?;
+        self.converge()?;
+        for name in self.names.clone() {
+            self.prove_writable(&name)?;
+        }
+        Ok(())
+    }
+
+    fn heal(&mut self) -> Checked {
+        self.stage.tell(|| "> the faults stop".to_owned());
+        let now = self.stage.now;
+        self.network.heal();
+        (self.setup.store_trouble, self.store.down_until) = (0.0, now);
+        for (node, host) in self.hosts.iter_mut().enumerate() {
+            host.review_disk(Duration::MAX);
+            (host.down_until, host.cut_off_until) = (now, now);
+            (host.swaps_late_until, host.disk_slow_until) = (now, now);
+            (host.paused_until, host.watch_stalled_until) = (now, now);
+            if host.doom.take().is_some() {
+                host.disk.crash_after(u64::MAX);
+            }
+            self.stage.at(now, Event::Start(node));
+        }
+        self.run_for(LATENESS_MAX)
+    }
+
+    fn converge(&mut self) -> Checked {
+        let mut deadline = self.stage.now + LAG_LIMIT * PATIENCE;
+        let mut rescues = 0..3;
+        loop {
+            self.restart_stopped_engines()?;
+            match self.complaint() {
+                None if self.compare_logs()? => return Ok(()),
+                complaint if self.stage.now >= deadline => {
+                    ensure!(
+                        rescues.next().is_some() && self.rescue_last_copies()?,
+                        "no_convergence",
+                        "{}",
+                        complaint.unwrap_or_else(|| "a log stays unreadable".to_owned())
+                    );
+                    deadline += LAG_LIMIT * PATIENCE;
+                }
+                _ => {}
+            }
+            self.run_for(GLANCE)?;
+        }
+    }
+
+    /// An engine that cannot sync its own state stops, and leaves it to its program to start over.
+    fn restart_stopped_engines(&mut self) -> Checked {
+        for node in 0..self.hosts.len() {
+            let host = &self.hosts[node];
+            if let Some(process) = &host.process
+                && host.disk.fault_count(Fault::FailedSync) > process.failed_syncs_before
+                && process.engine.failure().is_some()
+            {
+                self.stage.case("engine_stopped");
+                self.end(node, Ending::Crash, Duration::ZERO)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A damaged last copy is never cut without an operator. Says whether there was one.
+    fn rescue_last_copies(&mut self) -> Checked<bool> {
+        let mut has_acted = false;
+        for name in self.names.clone() {
+            let Some(record) = self.oracle.record(&name).cloned() else {
+                continue;
+            };
+            let replicas = || record.replicas.iter().map(|&node| node_index(node));
+            let is_damaged = |&node: &usize| {
+                let is_offline = |log: Log| log.health().offline.is_some();
+                let log = self.log(node, &name);
+                self.hosts[node].has_rot(&name) && log.is_some_and(is_offline)
+            };
+            let operation = match record.leader {
+                None if replicas().any(|node| is_damaged(&node)) => {
+                    let sound = replicas().find(|node| !is_damaged(node));
+                    Operation::ForceElection(sound.or(replicas().next()).unwrap_or_default())
+                }
+                Some(_) if self.serves_damaged_last_copy(&name, &record) => Operation::Delete,
+                _ => continue,
+            };
+            self.stage.case("last_copy_damaged");
+            self.stage.tell(|| format!("> {name}: {operation:?}"));
+            self.operate(0, &name, &operation)?;
+            has_acted = true;
+        }
+        Ok(has_acted)
+    }
+
+    fn serves_damaged_last_copy(&self, name: &PartitionName, record: &PartitionRecord) -> bool {
+        let is_damaged = |log: Log| log.health().damage.is_some();
+        let leader = record.leader.map(|leader| node_index(leader.node));
+        record.isr.len() + record.elr.len() == 1
+            && leader.is_some_and(|node| {
+                self.hosts[node].has_rot(name) && self.log(node, name).is_some_and(is_damaged)
+            })
+    }
+
+    fn log(&self, node: usize, name: &PartitionName) -> Option<Log> {
+        self.hosts[node].process.as_ref()?.engine.log(name)
+    }
+
+    /// The first sign that the cluster is not yet at rest.
+    fn complaint(&self) -> Option<String> {
+        let mut complaints = self.names.iter().filter_map(|name| {
+            let complaint = self.complaint_about(name)?;
+            Some(format!("{name}: {complaint}"))
+        });
+        complaints.next().or_else(|| {
+            self.hosts.iter().enumerate().find_map(|(node, host)| {
+                let process = host.process.as_ref().filter(|p| p.shutdown.is_none());
+                let Some(process) = process.filter(|process| process.errands.has_listed) else {
+                    return Some(format!("node {node} is not running"));
+                };
+                let awaited = process.clients.awaited()?;
+                Some(format!("a client of node {node} still waits for {awaited}"))
+            })
+        })
+    }
+
+    fn complaint_about(&self, name: &PartitionName) -> Option<String> {
+        let record = self.oracle.record(name);
+        if let Some(record) = record
+            && (record.leader.is_none()
+                || record.isr.len() < record.replicas.len()
+                || record.target.is_some()
+                || record.successor.is_some()
+                || !record.retiring.is_empty())
+        {
+            return Some("its record is not at rest".to_owned());
+        }
+        (0..self.hosts.len()).find_map(|node| {
+            let record = record.filter(|record| record.replicas.contains(&node_id(node)));
+            let (record, log) = match (record, self.log(node, name)) {
+                (None, None) => return None,
+                (None, Some(_)) => return Some(format!("node {node} keeps a log it should not")),
+                (Some(_), None) => return Some(format!("node {node} has no log")),
+                (Some(record), Some(log)) => (record, log),
+            };
+            let replica = self.hosts[node].process.as_ref()?.node.inspect(name);
+            let has_role = replica.as_ref().is_some_and(|replica| {
+                replica.standing == Standing::Trusted
+                    && replica.record.as_deref() == Some(record)
+                    && (replica.is_matched || replica.leads.is_some())
+            });
+            let (bounds, end) = (log.bounds(), self.oracle.committed_end(record.log_id));
+            let is_level = bounds.high_watermark == bounds.end && bounds.end.get() == end;
+            (!has_role || !is_level).then(|| {
+                let standing = replica.map(|replica| replica.standing);
+                format!("node {node} is {standing:?} at {bounds:?}; {end} is committed")
+            })
+        })
+    }
+
+    /// Reads every byte of every replica. That may find rot, which must then be repaired.
+    fn compare_logs(&mut self) -> Checked<bool> {
+        let mut is_sound = true;
+        for name in self.names.clone() {
+            for node in 0..self.hosts.len() {
+                let Some(log) = self.log(node, &name) else {
+                    continue;
+                };
+                let (mut from, end) = (log.bounds().start, log.bounds().end);
+                while from < end {
+                    match log.read(from, 2 << 10) {
+                        Ok(records) => {
+                            ensure!(!records.is_empty(), "read_failed", "nothing at {from}");
+                            (self.oracle).see_records(node, log.id(), from, &records)?;
+                            from = records.next_offset();
+                        }
+                        Err(Error::Damaged(_)) if self.oracle.has_seen_harm() => {
+                            is_sound = false;
+                            break;
+                        }
+                        Err(error) => {
+                            let detail = format!("node {node} cannot read {name}: {error}");
+                            return Err(Violation::new("read_failed", detail));
+                        }
+                    }
+                }
+                self.follow_up(node)?;
+            }
+        }
+        Ok(is_sound)
+    }
+
+    /// A hand-over to the preferred replica may turn the first few writes away.
+    fn prove_writable(&mut self, name: &PartitionName) -> Checked {
+        for _ in 0..20 {
+            let Some(log_id) = self.oracle.record(name).map(|record| record.log_id) else {
+                return Ok(());
+            };
+            let end = self.oracle.committed_end(log_id);
+            let leader = self.aim(Target::Leader, name);
+            self.write(leader, name, Acks::All)?;
+            self.run_for(GLANCE)?;
+            self.converge()?;
+            if self.oracle.committed_end(log_id) > end {
+                return Ok(());
+            }
+        }
+        Err(Violation::new(
+            "no_convergence",
+            format!("{name} takes no writes"),
+        ))
+    }
+}

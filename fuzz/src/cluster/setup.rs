@@ -1,0 +1,118 @@
+//! What stays the same throughout one seed.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use strandline_engine::{Durability, Engine, EngineBuilder, LogConfig, PartitionName, ReadMode};
+use strandline_replicator::{NodeId, Replicator, ReplicatorBuilder};
+
+pub const DATA_DIR: &str = "/data";
+/// A tenth of the default. Every timer of the protocol keeps pace with it.
+pub const LAG_LIMIT: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Debug)]
+pub struct Setup {
+    pub nodes: usize,
+    pub partitions: usize,
+    pub durability: Durability,
+    /// Whether as many replicas as min ISR may lose data at once.
+    pub exceeds_budget: bool,
+    pub network_latency: Duration,
+    pub disk_latency: Duration,
+    pub store_latency: Duration,
+    /// The share of frames that are held up or lost, and of store calls that go wrong.
+    pub network_trouble: f32,
+    pub store_trouble: f32,
+    pub lease: Duration,
+    election_stagger: Duration,
+    preferred_leader_delay: Option<Duration>,
+    partition_window_bytes: usize,
+    connection_window_bytes: usize,
+    segment_bytes: u32,
+    index_interval_bytes: u32,
+    read_mode: ReadMode,
+    journal_bytes: u64,
+    direct_sync_bytes: usize,
+    queued_bytes: usize,
+    checkpoint_interval: Duration,
+}
+
+pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+    choices[below(rng, choices.len())]
+}
+
+/// The same on hosts of any word size.
+pub fn below(rng: &mut Rng, bound: usize) -> usize {
+    rng.u64(..bound as u64) as usize
+}
+
+pub fn node_id(node: usize) -> NodeId {
+    NodeId::new(node as u32)
+}
+
+pub fn node_index(id: NodeId) -> usize {
+    id.get() as usize
+}
+
+impl Setup {
+    pub fn draw(seed: u64) -> Self {
+        use Durability::{Fsync, PageCache};
+        let rng = &mut Rng::with_seed(seed).fork();
+        let (micros, millis) = (Duration::from_micros, Duration::from_millis);
+        Self {
+            nodes: pick(rng, &[1, 2, 2, 3, 3, 3, 3, 3, 4, 4, 5]),
+            partitions: pick(rng, &[1, 1, 1, 2, 3]),
+            durability: pick(rng, &[Fsync, Fsync, Fsync, PageCache]),
+            exceeds_budget: rng.u8(..6) == 0,
+            network_latency: micros(pick(rng, &[100, 1000, 8000])),
+            disk_latency: micros(pick(rng, &[50, 500, 3000])),
+            store_latency: micros(pick(rng, &[300, 3000, 20_000])),
+            network_trouble: pick(rng, &[0.0, 0.0, 0.002, 0.02]),
+            store_trouble: pick(rng, &[0.0, 0.0, 0.05, 0.3]),
+            lease: millis(pick(rng, &[200, 200, 600])),
+            election_stagger: millis(pick(rng, &[0, 10, 50])),
+            preferred_leader_delay: pick(rng, &[None, Some(millis(100)), Some(millis(1500))]),
+            partition_window_bytes: pick(rng, &[200, 4 << 10, 8 << 20]),
+            connection_window_bytes: pick(rng, &[300, 8 << 10, 32 << 20]),
+            segment_bytes: pick(rng, &[4 << 10, 16 << 10, 1 << 20]),
+            index_interval_bytes: pick(rng, &[0, 500, 4096]),
+            read_mode: pick(rng, &[ReadMode::Mapped, ReadMode::Copied]),
+            journal_bytes: pick(rng, &[16 << 10, 64 << 10]),
+            direct_sync_bytes: pick(rng, &[1, 1 << 10, 4 << 10, 256 << 10]),
+            queued_bytes: pick(rng, &[2 << 10, 1 << 20, 1 << 20]),
+            checkpoint_interval: millis(pick(rng, &[50, 500, 5000])),
+        }
+    }
+
+    pub fn names(&self) -> Vec<PartitionName> {
+        (0..self.partitions as u32)
+            .filter_map(|index| PartitionName::new("p", index).ok())
+            .collect()
+    }
+
+    pub fn log_config(&self) -> LogConfig {
+        LogConfig::default()
+            .segment_bytes(self.segment_bytes)
+            .index_interval_bytes(self.index_interval_bytes)
+    }
+
+    pub fn engine(&self) -> EngineBuilder {
+        Engine::builder(DATA_DIR)
+            .durability(self.durability)
+            .read_mode(self.read_mode)
+            .journal_bytes(self.journal_bytes)
+            .direct_sync_bytes(self.direct_sync_bytes)
+            .max_queued_bytes_per_log(self.queued_bytes)
+            .checkpoint_interval(self.checkpoint_interval)
+    }
+
+    pub fn replicator(&self, node: usize, engine: &Engine) -> ReplicatorBuilder {
+        Replicator::builder(node_id(node), engine)
+            .lag_limit(LAG_LIMIT)
+            .lease(self.lease)
+            .election_stagger(self.election_stagger)
+            .preferred_leader_delay(self.preferred_leader_delay)
+            .partition_window_bytes(self.partition_window_bytes)
+            .connection_window_bytes(self.connection_window_bytes)
+    }
+}

@@ -1,0 +1,108 @@
+//! The clock, what is due on it, and the dice.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use super::errands::{Call, Reply};
+use super::network::Lane;
+use super::store::LeaseId;
+use crate::campaign::Trace;
+
+/// One run of one node's process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Run {
+    pub node: usize,
+    pub number: u64,
+}
+
+pub enum Event {
+    /// The node starts, unless it is running or meant to stay down.
+    Start(usize),
+    /// Something happens in a process, once it is not paused, and if it still lives.
+    Process(Run, Cue),
+    /// The first packet of a lane arrives.
+    Packet(Lane),
+    /// A call reaches the store, even if its caller has died.
+    Call(Run, Call),
+    Expiry(LeaseId),
+}
+
+pub enum Cue {
+    Timer,
+    Tasks,
+    Disk,
+    /// The crash that waited for a disk operation comes without one.
+    Doom,
+    Renew,
+    List,
+    Watch,
+    Reply(Reply),
+}
+
+pub struct Stage<'a> {
+    pub now: Duration,
+    pub rng: Rng,
+    pub trace: &'a mut Trace,
+    /// By time, and then in the order of scheduling.
+    agenda: BTreeMap<(Duration, u64), Event>,
+    pub scheduled: u64,
+}
+
+impl<'a> Stage<'a> {
+    pub fn new(seed: u64, trace: &'a mut Trace) -> Self {
+        Self {
+            now: Duration::ZERO,
+            rng: Rng::with_seed(seed ^ 0x5747_4745).fork(),
+            trace,
+            agenda: BTreeMap::new(),
+            scheduled: 0,
+        }
+    }
+
+    pub fn at(&mut self, moment: Duration, event: Event) {
+        self.scheduled += 1;
+        self.agenda
+            .insert((moment.max(self.now), self.scheduled), event);
+    }
+
+    pub fn after(&mut self, delay: Duration, event: Event) {
+        self.at(self.now + delay, event);
+    }
+
+    /// Schedules `event` up to `limit` from now.
+    pub fn within(&mut self, limit: Duration, event: Event) {
+        let delay = self.up_to(limit);
+        self.after(delay, event);
+    }
+
+    /// Moves the clock to the next event, or to `limit` if there is none until then.
+    pub fn next(&mut self, limit: Duration) -> Option<Event> {
+        let first = self.agenda.first_entry();
+        let due = first.filter(|first| first.key().0 <= limit);
+        self.now = due.as_ref().map_or(limit, |due| due.key().0);
+        due.map(|due| due.remove())
+    }
+
+    pub fn up_to(&mut self, limit: Duration) -> Duration {
+        Duration::from_micros(self.rng.u64(1..=limit.as_micros().max(1) as u64))
+    }
+
+    pub fn chance(&mut self, share: f32) -> bool {
+        share > 0.0 && self.rng.f32() < share
+    }
+
+    pub fn fault(&mut self, kind: &'static str) {
+        self.trace.fault(kind, 1);
+    }
+
+    pub fn case(&mut self, kind: &'static str) {
+        self.trace.case(kind, 1);
+    }
+
+    pub fn tell(&mut self, line: impl FnOnce() -> String) {
+        let now = self.now.as_secs_f64();
+        self.trace.tell(|| format!("{now:8.4} {}", line()));
+    }
+}

@@ -1,0 +1,103 @@
+//! The lines of a history.
+
+use std::fmt;
+use std::time::Duration;
+
+use strandline_replicator::Acks;
+
+/// Something that a client, an operator or bad luck does, and the time that passes afterwards.
+#[derive(Clone, Debug)]
+pub struct Step {
+    /// Which partition is meant, where one is.
+    pub(super) partition: usize,
+    /// Which node is meant, where one is.
+    pub(super) target: Target,
+    pub(super) action: Action,
+    pub(super) then: Wait,
+}
+
+/// Decided as the step is played, so that faults find the nodes that matter.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Target {
+    Node(usize),
+    /// The leader that the store names.
+    Leader,
+    /// Any node that takes itself for the leader.
+    Claimant,
+    /// A replica other than the leader.
+    Follower,
+    /// The node that last asked for a swap.
+    Proposer,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Wait {
+    For(Duration),
+    /// Until a replica begins to lead.
+    Election,
+    /// Until a node asks for a swap.
+    Swap,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Action {
+    Write { batches: u8, acks: Acks },
+    Read,
+    Operate(Operation),
+    Inflict(Fault, Duration),
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Operation {
+    Create {
+        replicas: Vec<usize>,
+        min_isr: Option<u32>,
+    },
+    Delete,
+    DeleteBefore,
+    MoveLeadership(usize),
+    ForceElection(usize),
+    Reassign(Vec<usize>),
+    SetMinIsr(u32),
+}
+
+/// Each lasts for a while, or keeps its node down for that long.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Fault {
+    Crash,
+    PowerLoss,
+    PowerLossEverywhere,
+    Shutdown,
+    Wipe,
+    Rot,
+    FailingSyncs,
+    FullDisk,
+    SlowDisk,
+    Pause,
+    /// The node is cut off from its peers, but not from the store.
+    Isolate,
+    /// The node is cut off from its peers and the store.
+    Unplug,
+    /// The nodes fall into two sides.
+    Split,
+    /// Some paths to or from the node carry nothing, while the way back does.
+    OneWay,
+    ResetConnections,
+    CutFromStore,
+    StoreOutage,
+    /// The node's swaps time out, and land later.
+    LateSwaps,
+    LagWatch,
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self {
+            partition,
+            target,
+            action,
+            then,
+        } = self;
+        write!(f, "p-{partition}, {target:?}: {action:?}, then {then:?}")
+    }
+}

@@ -1,0 +1,376 @@
+//! The event loop, and the life of a process in it.
+
+use std::mem;
+use std::time::Duration;
+
+use strandline_engine::sim::{CrashEffect, Fault};
+use strandline_engine::{Durability, PartitionName};
+use strandline_replicator::Ticket;
+use strandline_replicator::sim::{Output, SimNode, StoreRequest};
+
+use super::errands::Call;
+use super::host::{Ending, Host, Process};
+use super::network::Network;
+use super::oracle::{Oracle, Sight};
+use super::setup::{LAG_LIMIT, Setup, below, node_index};
+use super::stage::{Cue, Event, Run, Stage};
+use super::step::{Action, Step, Target, Wait};
+use super::store::Store;
+use super::{Checked, ensure};
+use crate::campaign::{Trace, Violation};
+
+/// How long a woken thread can take to run.
+const SCHEDULING: Duration = Duration::from_micros(100);
+const SLOW_DISK_LATENCY: Duration = Duration::from_millis(300);
+const RESTART_PAUSE: Duration = Duration::from_millis(100);
+/// Some fifty times what a seed needs.
+const EVENTS_MAX: u64 = 5_000_000;
+
+pub struct World<'a> {
+    pub setup: Setup,
+    pub names: Vec<PartitionName>,
+    pub stage: Stage<'a>,
+    pub hosts: Vec<Host>,
+    pub network: Network,
+    pub store: Store,
+    pub oracle: Oracle,
+    swaps: u64,
+    proposer: usize,
+}
+
+impl<'a> World<'a> {
+    pub fn new(setup: Setup, seed: u64, trace: &'a mut Trace) -> Self {
+        let mut stage = Stage::new(seed, trace);
+        stage.tell(|| format!("{setup:?}"));
+        let hosts = (0..setup.nodes).map(|node| {
+            stage.within(SCHEDULING, Event::Start(node));
+            Host::new(stage.rng.u64(..))
+        });
+        Self {
+            hosts: hosts.collect(),
+            names: setup.names(),
+            network: Network::new(setup.network_latency, setup.network_trouble),
+            store: Store::default(),
+            oracle: Oracle::new(setup.durability),
+            setup,
+            stage,
+            swaps: 0,
+            proposer: 0,
+        }
+    }
+
+    pub fn play(&mut self, steps: &[Step]) -> Checked {
+        self.run_for(self.setup.store_latency * 5)?;
+        for step in steps {
+            let name = self.names[step.partition].clone();
+            let node = self.aim(step.target, &name);
+            self.stage.tell(|| format!("> node {node}: {step}"));
+            let now = self.stage.now;
+            self.hosts.iter_mut().for_each(|host| host.review_disk(now));
+            match &step.action {
+                &Action::Write { batches, acks } => {
+                    (0..batches).try_for_each(|_| self.write(node, &name, acks))?;
+                }
+                Action::Read => self.read(node, &name)?,
+                Action::Operate(operation) => self.operate(node, &name, operation)?,
+                &Action::Inflict(fault, lasts) => self.inflict(node, fault, lasts)?,
+            }
+            let (ascents, swaps) = (self.oracle.ascents, self.swaps);
+            match step.then {
+                Wait::For(span) => self.run_for(span)?,
+                Wait::Election => self.run(LAG_LIMIT, |world| world.oracle.ascents > ascents)?,
+                Wait::Swap => self.run(LAG_LIMIT, |world| world.swaps > swaps)?,
+            }
+        }
+        Ok(())
+    }
+
+    pub fn aim(&mut self, target: Target, name: &PartitionName) -> usize {
+        let record = self.oracle.record(name);
+        let leader = record.and_then(|record| Some(node_index(record.leader?.node)));
+        let candidates: Vec<_> = match target {
+            Target::Node(node) => vec![node],
+            Target::Proposer => vec![self.proposer],
+            Target::Leader => leader.into_iter().collect(),
+            Target::Claimant => self.oracle.claimants(name),
+            Target::Follower => (record.iter().flat_map(|record| &record.replicas))
+                .map(|&node| node_index(node))
+                .filter(|&node| Some(node) != leader)
+                .collect(),
+        };
+        match candidates.len() {
+            0 => below(&mut self.stage.rng, self.hosts.len()),
+            count => candidates[below(&mut self.stage.rng, count)],
+        }
+    }
+
+    pub fn run_for(&mut self, span: Duration) -> Checked {
+        self.run(span, |_| false)
+    }
+
+    fn run(&mut self, span: Duration, is_done: impl Fn(&Self) -> bool) -> Checked {
+        let limit = self.stage.now + span;
+        while !is_done(self)
+            && let Some(event) = self.stage.next(limit)
+        {
+            ensure!(
+                self.stage.scheduled < EVENTS_MAX,
+                "livelock",
+                "the cluster is busy without end"
+            );
+            match event {
+                Event::Start(node) => self.start(node)?,
+                Event::Process(run, cue) => self.cue(run, cue)?,
+                Event::Packet(lane) => self.deliver(lane)?,
+                Event::Call(run, call) => self.serve(run, call)?,
+                Event::Expiry(lease) => self.expire(lease)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn start(&mut self, node: usize) -> Checked {
+        let (host, stage) = (&mut self.hosts[node], &mut self.stage);
+        if host.process.is_some() || stage.now < host.down_until {
+            return Ok(());
+        }
+        host.review_disk(stage.now);
+        (host.has_power, host.runs) = (true, host.runs + 1);
+        let failed_syncs_before = host.disk.fault_count(Fault::FailedSync);
+        let opened = (self.setup.engine()).open_simulated(&host.disk, stage.rng.u64(..));
+        let (engine, report) = match opened {
+            Ok(opened) => opened,
+            Err(_) if host.disk.has_crashed() => return self.meet_doom(node),
+            Err(error) => {
+                ensure!(
+                    host.disk_full_until.or(host.syncs_fail_until).is_some(),
+                    "cannot_open",
+                    "node {node}: {error}"
+                );
+                stage.tell(|| format!("node {node} cannot start: {error}"));
+                return self.end(node, Ending::Crash, RESTART_PAUSE);
+            }
+        };
+        stage.tell(|| {
+            let findings = report.findings().iter().map(|found| format!("; {found}"));
+            format!("node {node} starts{}", findings.collect::<String>())
+        });
+        let builder = self.setup.replicator(node, &engine);
+        let run = Run {
+            node,
+            number: host.runs,
+        };
+        host.process = Some(Process {
+            run,
+            clients: Default::default(),
+            node: SimNode::new(builder, stage.rng.u64(..), stage.now)
+                .map_err(|error| Violation::new("cannot_open", error.to_string()))?,
+            engine,
+            errands: Default::default(),
+            shutdown: None,
+            failed_syncs_before,
+            timer_at: None,
+            are_tasks_due: false,
+            is_disk_due: false,
+        });
+        self.renew(run);
+        self.follow_up(node)
+    }
+
+    /// Ends the node's process if it has one, and starts another after `down`.
+    pub fn end(&mut self, node: usize, ending: Ending, down: Duration) -> Checked {
+        self.stage.tell(|| format!("node {node} ends: {ending:?}"));
+        let host = &mut self.hosts[node];
+        let mut revoked = None;
+        if let (Ending::Shutdown, Some(process)) = (ending, &host.process) {
+            revoked = process.errands.lease.map(|lease| (process.run, lease));
+            let engine = process.engine.clone();
+            host.process = None;
+            // What a failure here costs, the oracle sees at the next start.
+            let _ = engine.close();
+        }
+        match ending {
+            Ending::Shutdown => host.disk.crash_process(),
+            Ending::Crash => {
+                self.stage.fault("process_crash");
+                host.disk.crash_process();
+            }
+            Ending::PowerLoss => {
+                host.disk.lose_power();
+                host.has_power = false;
+                if self.setup.durability == Durability::PageCache {
+                    self.oracle.wound(node, None);
+                }
+            }
+        }
+        (host.process, host.doom) = (None, None);
+        (host.paused_until, host.down_until) = (Duration::ZERO, self.stage.now + down);
+        self.network.abandon(node, host.has_power, &mut self.stage);
+        self.oracle.see_end(node);
+        self.stage.after(down, Event::Start(node));
+        if let Some((run, lease)) = revoked {
+            self.call(run, Call::Revoke(lease));
+        }
+        let violations = self.hosts[node].disk.violations();
+        ensure!(violations.is_empty(), "mapping_misused", "{violations:?}");
+        Ok(())
+    }
+
+    fn meet_doom(&mut self, node: usize) -> Checked {
+        let host = &self.hosts[node];
+        match host.doom {
+            Some((ending, down)) => {
+                let is_midway = host.disk.has_crashed().into();
+                (self.stage.trace).fault("crash_in_disk_operation", is_midway);
+                self.end(node, ending, down)
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn cue(&mut self, run: Run, cue: Cue) -> Checked {
+        let (host, now) = (&mut self.hosts[run.node], self.stage.now);
+        if host.process.as_ref().is_none_or(|other| other.run != run) {
+            return Ok(());
+        }
+        let resumes_in = host.paused_until.saturating_sub(now);
+        let Some(process) = host.enter(now) else {
+            let delay = resumes_in + self.stage.up_to(SCHEDULING);
+            self.stage.after(delay, Event::Process(run, cue));
+            return Ok(());
+        };
+        match cue {
+            Cue::Timer => drop(process.timer_at.take_if(|at| *at <= now)),
+            Cue::Tasks => return self.run_tasks(run.node),
+            Cue::Disk => {
+                process.is_disk_due = false;
+                let (commit, upkeep) = (
+                    || process.engine.step_commit(),
+                    || process.engine.step_upkeep(now),
+                );
+                let has_worked = match self.stage.rng.bool() {
+                    true => commit() || upkeep(),
+                    false => upkeep() || commit(),
+                };
+                if !has_worked {
+                    return Ok(());
+                }
+            }
+            Cue::Doom => return self.meet_doom(run.node),
+            Cue::Renew => self.renew(run),
+            Cue::List => self.call(run, Call::List),
+            Cue::Watch => self.watch(run),
+            Cue::Reply(reply) => self.take_reply(run, reply),
+        }
+        self.follow_up(run.node)
+    }
+
+    fn run_tasks(&mut self, node: usize) -> Checked {
+        let mut steps = 0;
+        while (self.hosts[node].process.as_mut()).is_some_and(|process| process.node.step()) {
+            self.examine(node)?;
+            steps += 1;
+            ensure!(steps < 10_000, "livelock", "node {node} spins");
+        }
+        let Some(process) = &mut self.hosts[node].process else {
+            return Ok(());
+        };
+        let (run, stage) = (process.run, &mut self.stage);
+        process.are_tasks_due = false;
+        let timer_at = process.node.advance(stage.now);
+        if process.timer_at.is_none_or(|at| timer_at < at) {
+            process.timer_at = Some(timer_at);
+            stage.at(timer_at, Event::Process(run, Cue::Timer));
+        }
+        let shutdown = process.shutdown.as_mut().and_then(Ticket::try_take);
+        for output in process.node.take_outputs() {
+            self.carry_out(run, output);
+        }
+        if shutdown.is_some() {
+            self.stage.case("graceful_restart");
+            let down = self.hosts[node].down_until.saturating_sub(self.stage.now);
+            return self.end(node, Ending::Shutdown, down);
+        }
+        self.rouse_disk(node);
+        Ok(())
+    }
+
+    fn carry_out(&mut self, run: Run, output: Output) {
+        let (node, stage) = (run.node, &mut self.stage);
+        match output {
+            Output::Dial(link, to) => self.network.dial(node, link, node_index(to), stage),
+            Output::Send(link, frame) => {
+                stage.trace.observe((stage.now, node, &frame));
+                self.network.send(node, link, frame, stage);
+            }
+            Output::HangUp(link) => self.network.hang_up(node, link, stage),
+            Output::Store(StoreRequest::Get(key)) => self.call(run, Call::Get(key)),
+            Output::Store(StoreRequest::Swap(swap)) => {
+                (self.swaps, self.proposer) = (self.swaps + 1, node);
+                self.call(run, Call::Swap(swap));
+            }
+        }
+    }
+
+    /// Something has happened in the node: checks it, and has it do what follows.
+    pub fn follow_up(&mut self, node: usize) -> Checked {
+        self.examine(node)?;
+        if let Some(process) = &mut self.hosts[node].process
+            && !mem::replace(&mut process.are_tasks_due, true)
+        {
+            (self.stage).within(SCHEDULING, Event::Process(process.run, Cue::Tasks));
+        }
+        Ok(())
+    }
+
+    fn rouse_disk(&mut self, node: usize) {
+        let host = &mut self.hosts[node];
+        if let Some(process) = &mut host.process
+            && !mem::replace(&mut process.is_disk_due, true)
+        {
+            let latency = match self.stage.now < host.disk_slow_until {
+                true => SLOW_DISK_LATENCY,
+                false => self.setup.disk_latency,
+            };
+            (self.stage).within(latency, Event::Process(process.run, Cue::Disk));
+        }
+    }
+
+    /// Shows the oracle each of the node's replicas, and what its clients have been told.
+    pub fn examine(&mut self, node: usize) -> Checked {
+        let host = &mut self.hosts[node];
+        if host.doom.is_some() && host.disk.has_crashed() {
+            return self.meet_doom(node);
+        }
+        let Some(process) = &host.process else {
+            return Ok(());
+        };
+        let drops_writes =
+            host.syncs_fail_until.is_some() && self.setup.durability == Durability::PageCache;
+        for name in &self.names {
+            let sight = process.engine.log(name).map(|log| Sight {
+                log,
+                replica: process.node.inspect(name),
+                incarnation: process.node.identity().incarnation,
+                is_decaying: drops_writes || host.has_rot(name),
+            });
+            self.oracle.see(node, name, sight, &mut self.stage)?;
+        }
+        self.collect_answers(node)
+    }
+
+    pub fn sum_up(&mut self) {
+        let trace = &mut *self.stage.trace;
+        for Host { disk, .. } in &self.hosts {
+            for fault in [Fault::FailedSync, Fault::NoSpace] {
+                trace.fault(fault.name(), disk.fault_count(fault));
+            }
+            for effect in [CrashEffect::PowerLoss, CrashEffect::TornWrite] {
+                trace.fault(effect.name(), disk.effect_count(effect));
+            }
+            trace.observe(disk.operations());
+        }
+        trace.total("events", self.stage.scheduled);
+        trace.total("simulated_seconds", self.stage.now.as_secs());
+    }
+}
