@@ -3,3 +3,4 @@
 pub mod campaign;
 pub mod cluster;
 pub mod processes;
+pub mod real;

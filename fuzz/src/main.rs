@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use strandline_fuzz::cluster::Cluster;
+use strandline_fuzz::real;
 use strandline_fuzz::{campaign, processes};
 
 /// Tries to make Strandline lose an acknowledged record.
@@ -18,6 +19,13 @@ enum Command {
     Failover(processes::failover::Options),
     #[command(hide = true)]
     Node(processes::node::Options),
+    /// Cut the power to the real engine, on a loop image made for the purpose. Needs root
+    PowerCut(real::PowerCutOptions),
+    /// Kill the real engine with SIGKILL
+    Kill(real::Options),
+    /// The process that those two crash
+    #[command(hide = true)]
+    Workload(real::Workload),
 }
 
 fn main() -> ExitCode {
@@ -27,6 +35,9 @@ fn main() -> ExitCode {
             Command::Processes(options) => processes::rounds::main(&options),
             Command::Failover(options) => processes::failover::main(&options),
             Command::Node(options) => processes::node::main(&options),
+            Command::PowerCut(options) => real::power_cut(&options),
+            Command::Kill(options) => real::kill(&options),
+            Command::Workload(workload) => workload.run(),
         },
         Err(error) => error.exit(),
     }

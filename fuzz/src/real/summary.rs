@@ -1,0 +1,100 @@
+//! What a campaign of real crashes found, as text and as JSON.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
+
+use serde_json::json;
+use strandline_engine::Finding;
+
+#[derive(Default)]
+pub(super) struct Summary {
+    seed: u64,
+    /// The rounds on each file system, or under `kill`.
+    rounds: BTreeMap<&'static str, u64>,
+    violation: Option<String>,
+    /// What happened, by kind.
+    cases: BTreeMap<&'static str, u64>,
+    pub io_backend: Option<String>,
+    pub interrupted: bool,
+    pub elapsed: Duration,
+}
+
+impl Summary {
+    pub fn new(seed: u64) -> Self {
+        Self {
+            seed,
+            ..Self::default()
+        }
+    }
+
+    pub fn passed(&self) -> bool {
+        self.violation.is_none() && !self.interrupted
+    }
+
+    pub fn count(&mut self, kind: &'static str, count: u64) {
+        *self.cases.entry(kind).or_default() += count;
+    }
+
+    pub fn count_finding(&mut self, finding: &Finding) {
+        let kind = match finding {
+            Finding::JournalReplayed { .. } => "journal_replayed",
+            Finding::TornRoundDropped => "torn_round_dropped",
+            Finding::TornTail { .. } => "torn_tail",
+            Finding::CutFinished { .. } => "cut_finished",
+            Finding::DeletionFinished { .. } => "deletion_finished",
+            Finding::IndexRebuilt { .. } => "index_rebuilt",
+            Finding::StateCopyRebuilt(_) => "state_copy_rebuilt",
+            _ => return,
+        };
+        self.count(kind, 1);
+    }
+
+    pub fn count_round(&mut self, site: &'static str, verdict: anyhow::Result<()>) {
+        let round = self.rounds.entry(site).or_default();
+        *round += 1;
+        self.violation = verdict
+            .err()
+            .map(|error| format!("{site}, round {round}: {error:#}"));
+    }
+
+    pub fn to_json(&self) -> serde_json::Value {
+        json!({
+            "seed": self.seed,
+            "rounds": self.rounds.values().sum::<u64>(),
+            "rounds_by_kind": self.rounds,
+            "violations": u8::from(self.violation.is_some()),
+            "failure": self.violation,
+            "interrupted": self.interrupted,
+            "cases": self.cases,
+            "io_backend": self.io_backend,
+            "seconds": self.elapsed.as_secs_f64(),
+        })
+    }
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "Cases")?;
+        for (kind, count) in &self.cases {
+            writeln!(f, "  {kind:<32}{count:>12}")?;
+        }
+        if let Some(violation) = &self.violation {
+            writeln!(f, "Violation: {violation}")?;
+        }
+        if self.interrupted {
+            writeln!(f, "Interrupted")?;
+        }
+        for (site, rounds) in &self.rounds {
+            write!(f, "{rounds} rounds ({site}), ")?;
+        }
+        writeln!(
+            f,
+            "{} violations in {:.1} s, from seed {}; I/O back end: {}",
+            u8::from(self.violation.is_some()),
+            self.elapsed.as_secs_f64(),
+            self.seed,
+            self.io_backend.as_deref().unwrap_or("never opened"),
+        )
+    }
+}
