@@ -4,3 +4,4 @@ pub mod campaign;
 pub mod cluster;
 pub mod processes;
 pub mod real;
+pub mod targets;

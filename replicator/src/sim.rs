@@ -14,8 +14,10 @@ use self::protocol::{Identity, LinkId, PartitionRecord};
 pub use crate::node::StoreRequest;
 use crate::node::{Driver, Link, Node, Task};
 use crate::store::{Change, Entry, Listing, StoreError, SwapOutcome, Version};
-pub use crate::wire::{ClusterId, Frame, Hello, Key, PREFIX, WireError, decode_record};
-use crate::wire::{Decoder, LENGTH_BYTES};
+use crate::wire::LENGTH_BYTES;
+pub use crate::wire::{
+    ClusterId, Decoder, Filled, Frame, Hello, Key, PREFIX, WireError, decode_record,
+};
 use crate::{Error, NodeId, Replicator, ReplicatorBuilder, Standing, Ticket};
 
 /// The state machines themselves, for tests that set logs and records by hand.

@@ -1,0 +1,196 @@
+//! Recovery, with one file of a directory edited.
+
+use std::path::Path;
+use std::sync::LazyLock;
+
+use strandline_engine::{Error, Finding, Offset, StoredBatch};
+
+use super::checksums::{SECTOR, seal_index, seal_journal, seal_segment, seal_state};
+use super::directory::{
+    AFTER_GAP, ROOT, Sample, Stop, check_cuts, check_log_lives_on, open, read_all,
+};
+use super::input::Input;
+
+static CLOSED: LazyLock<Sample> = LazyLock::new(|| Sample::new(Stop::Closed));
+static JOURNALLED: LazyLock<Sample> = LazyLock::new(|| Sample::new(Stop::CrashedJournalled));
+static DIRECT: LazyLock<Sample> = LazyLock::new(|| Sample::new(Stop::CrashedDirect));
+static FOREIGN: LazyLock<Sample> = LazyLock::new(|| Sample::new(Stop::Foreign));
+
+fn holds(file: &[u8], batch: &StoredBatch) -> bool {
+    file.windows(batch.bytes().len())
+        .any(|window| window == batch.bytes())
+}
+
+/// Nothing is served that is not in the files, and nothing is lost from before the edit.
+pub fn segment(input: &[u8]) {
+    let mut input = Input(input);
+    let sample = *input.pick(&[&CLOSED, &JOURNALLED, &DIRECT, &FOREIGN]);
+    let (path, repairs) = (input.pick(&sample.files(".log")).clone(), input.flag());
+    let sound = sample.disk.read(&path).unwrap();
+    let mut bytes = input.edit(&sound);
+    if repairs {
+        seal_segment(&mut bytes);
+    }
+    let disk = sample.with_file(&path, &bytes);
+    let engine = match open(&disk, 2) {
+        Err(Error::LegacyFormat { .. }) => return,
+        opened => opened.unwrap().0,
+    };
+    let log = engine.logs().remove(0);
+    let served = read_all(&log);
+    for batch in &served.batches {
+        assert!(
+            sample.batches.contains(batch) || holds(&bytes, batch),
+            "{batch:?}"
+        );
+    }
+    if log.health().offline.is_none() {
+        let same = sound.iter().zip(&bytes).take_while(|(a, b)| a == b).count();
+        let base: u64 = path.file_stem().unwrap().to_str().unwrap().parse().unwrap();
+        let is_before = |batch: &&StoredBatch| {
+            batch.header().base_offset().get() < base || holds(&sound[..same], batch)
+        };
+        let before = sample.batches.iter().take_while(is_before).count();
+        assert_eq!(served.batches[..before], sample.batches[..before]);
+    }
+    check_log_lives_on(&disk, engine, &log);
+}
+
+/// No index, even one with the right checksum, changes what a read or a cut does.
+pub fn index(input: &[u8]) {
+    let mut input = Input(input);
+    let (path, repairs) = (input.pick(&CLOSED.files(".index")).clone(), input.flag());
+    let sound = CLOSED.disk.read(&path).unwrap();
+    let mut bytes = input.edit(&sound);
+    if repairs {
+        seal_index(&mut bytes, &sound);
+    }
+    let disk = CLOSED.with_file(&path, &bytes);
+    let (engine, _) = open(&disk, 2).unwrap();
+    let log = engine.logs().remove(0);
+    for batch in &CLOSED.batches {
+        for offset in batch.header().base_offset().get()..batch.header().end_offset().get() {
+            let records = log.read_uncommitted(Offset::new(offset), 1).unwrap();
+            assert_eq!(records.bytes(), batch.bytes());
+        }
+    }
+    check_cuts(&engine, &log, &CLOSED.batches);
+    assert!(disk.violations().is_empty());
+}
+
+/// Kafka's text checkpoints can raise the start of an adopted log, and change nothing else in it.
+pub fn kafka_checkpoint(input: &[u8]) {
+    let mut input = Input(input);
+    let path = input.pick(&FOREIGN.files("-checkpoint")).clone();
+    let disk = FOREIGN.with_file(&path, &input.edit(&FOREIGN.disk.read(&path).unwrap()));
+    let (engine, _) = open(&disk, 2).unwrap();
+    let log = engine.logs().remove(0);
+    let (served, start) = (read_all(&log), log.bounds().start);
+    assert!(!served.is_damaged);
+    assert_eq!(
+        log.bounds().end,
+        FOREIGN.batches.last().unwrap().header().end_offset()
+    );
+    let wanted = FOREIGN
+        .batches
+        .iter()
+        .filter(|batch| batch.header().end_offset() > start);
+    assert!(
+        served
+            .batches
+            .ends_with(&wanted.cloned().collect::<Vec<_>>())
+    );
+    for header in served.batches.iter().map(StoredBatch::header) {
+        assert_eq!(
+            log.epochs().at(header.base_offset().max(start)),
+            header.epoch()
+        );
+    }
+    check_log_lives_on(&disk, engine, &log);
+}
+
+/// A copy of the state that fails its checksum costs nothing. One that passes may say anything,
+/// and still no batch is served that was not written.
+pub fn state(input: &[u8]) {
+    let mut input = Input(input);
+    let sample = *input.pick(&[&CLOSED, &JOURNALLED]);
+    let (path, repairs) = (Path::new(ROOT).join("strandline.state-a"), input.flag());
+    let sound = sample.disk.read(&path).unwrap();
+    let mut bytes = input.edit(&sound);
+    if repairs {
+        seal_state(&mut bytes);
+    }
+    let disk = sample.with_file(&path, &bytes);
+    let (engine, report) = match open(&disk, 2) {
+        Err(Error::NewerFormat { .. }) => return,
+        opened => opened.unwrap(),
+    };
+    let was_rejected = report
+        .findings()
+        .iter()
+        .any(|finding| matches!(finding, Finding::StateCopyRebuilt(_)));
+    // The fuzzer learns checksums from the engine's comparisons, so it may have forged the header.
+    if was_rejected || bytes.get(..SECTOR) == sound.get(..SECTOR) {
+        assert_eq!(read_all(&engine.logs()[0]).batches, sample.batches);
+    }
+    for log in engine.logs() {
+        // The first batch lies before the log's start.
+        let written = |batch: &StoredBatch| {
+            sample.batches.contains(batch) || batch.header().base_offset() == Offset::ZERO
+        };
+        assert!(read_all(&log).batches.iter().all(written));
+    }
+    let _ = engine.close();
+}
+
+/// Rot in the journal loses nothing silently, and no journal harms what lies below the mark.
+pub fn journal(input: &[u8]) {
+    let mut input = Input(input);
+    let (path, repairs) = (Path::new(ROOT).join("strandline.journal"), input.flag());
+    let sound = JOURNALLED.disk.read(&path).unwrap();
+    let edited = input.edit(&sound);
+    let mut sealed = edited.clone();
+    seal_journal(&mut sealed, JOURNALLED.disk_id);
+    let bytes = if repairs { &sealed } else { &edited };
+    let mut sectors = bytes
+        .chunks_exact(SECTOR)
+        .zip(sealed.chunks(SECTOR))
+        .zip(sound.chunks(SECTOR));
+    let is_forged = sectors.any(|((found, sealed), sound)| found == sealed && found != sound);
+
+    let disk = JOURNALLED.with_file(&path, bytes);
+    let (engine, _) = open(&disk, 2).unwrap();
+    let log = engine.logs().remove(0);
+    let served = read_all(&log);
+    if log.health().offline.is_none() {
+        let marked = JOURNALLED
+            .batches
+            .iter()
+            .take_while(|batch| batch.header().base_offset() <= AFTER_GAP);
+        let kept = if is_forged {
+            marked.count()
+        } else {
+            JOURNALLED.batches.len()
+        };
+        assert_eq!(served.batches[..kept], JOURNALLED.batches[..kept]);
+    }
+    check_log_lives_on(&disk, engine, &log);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn repairs_leave_sound_files_as_they_are() {
+        let check = |part: &str, seal: &dyn Fn(&mut [u8])| {
+            let sound = JOURNALLED.disk.read(&JOURNALLED.files(part)[0]).unwrap();
+            let mut sealed = sound.clone();
+            seal(&mut sealed);
+            assert!(!sound.is_empty() && sealed == sound, "{part}");
+        };
+        check(".log", &seal_segment);
+        check(".state-a", &seal_state);
+        check(".journal", &|bytes| seal_journal(bytes, JOURNALLED.disk_id));
+    }
+}

@@ -1,0 +1,93 @@
+//! The frames that nodes exchange.
+
+use crc32c::{crc32c, crc32c_append};
+use strandline_replicator::sim::{Decoder, Frame, WireError};
+
+use super::input::Input;
+
+const VERSION: u8 = 1;
+/// The bytes of a batch that the frame's head vouches for.
+const STAMP_BYTES: usize = 17;
+
+/// A stream decodes the same however it is split, and each frame survives being encoded again.
+pub fn frames(input: &[u8]) {
+    let mut input = Input(input);
+    let piece_bytes = usize::from(input.byte()) + 1;
+    let mut stream = Vec::new();
+    while !input.is_empty() {
+        match input.byte() % 8 {
+            0 => stream.extend(input.piece()),
+            kind => {
+                let (value, mut batches) = (input.piece(), input.piece().to_vec());
+                // Large frames take a path of their own.
+                if kind == 1 && stream.len() < 1 << 17 {
+                    batches.resize(70_000, 0x7f);
+                }
+                stream.extend(sealed(value, &batches));
+            }
+        }
+    }
+
+    let whole = decode(&stream, usize::MAX);
+    assert_eq!(decode(&stream, piece_bytes), whole);
+    let mut again = Vec::new();
+    for frame in &whole.0 {
+        let batches = frame.encode(&mut again);
+        again.extend(batches);
+    }
+    assert_eq!(decode(&again, usize::MAX), (whole.0, None));
+}
+
+/// A frame with the right length and checksums, whatever `value` encodes.
+fn sealed(value: &[u8], batches: &[u8]) -> Vec<u8> {
+    let (mut stamps, mut rest) = (0, batches);
+    while let Some(stamp) = rest.first_chunk::<STAMP_BYTES>() {
+        stamps = crc32c_append(stamps, stamp);
+        let length = u32::from_be_bytes(stamp[8..12].try_into().unwrap());
+        rest = rest.get(12 + length as usize..).unwrap_or_default();
+    }
+    let mut body = value.to_vec();
+    while stamps >= 0x80 {
+        body.push(stamps as u8 | 0x80);
+        stamps >>= 7;
+    }
+    body.push(stamps as u8);
+    let head = [&[VERSION][..], &crc32c(&body).to_le_bytes(), &body].concat();
+    let length = (1 + head.len() + batches.len()) as u32;
+    [
+        &length.to_le_bytes()[..],
+        &[head.len() as u8],
+        &head,
+        batches,
+    ]
+    .concat()
+}
+
+/// The frames up to the first error, and that error.
+fn decode(stream: &[u8], piece_bytes: usize) -> (Vec<Frame>, Option<WireError>) {
+    let (mut decoder, mut frames) = (Decoder::default(), Vec::new());
+    for mut piece in stream.chunks(piece_bytes) {
+        while !piece.is_empty() {
+            decoder.fill(&mut piece).unwrap();
+            while let Some(frame) = decoder.next_frame().transpose() {
+                match frame {
+                    Ok(frame) => frames.push(frame),
+                    Err(error) => return (frames, Some(error)),
+                }
+            }
+        }
+    }
+    (frames, None)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sealed_frame_passes_the_checksums() {
+        let stream = [sealed(&[1], &[]), sealed(&[1], &[7; 40])].concat();
+        let refusal = WireError::Malformed("only a push carries batches");
+        assert_eq!(decode(&stream, 3), (vec![Frame::Heartbeat], Some(refusal)));
+    }
+}
