@@ -23,8 +23,11 @@ install_without_starting() (
 install_debian_packages() {
     local missing=()
     has cc || missing+=(gcc libc6-dev)
+    has c++ || missing+=(g++)
     has etcd || missing+=(etcd-server)
     has git || missing+=(git)
+    has mkfs.ext4 || missing+=(e2fsprogs)
+    has mkfs.xfs || missing+=(xfsprogs)
     has shellcheck || missing+=(shellcheck)
     python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
     ((${#missing[@]})) || return 0
@@ -54,6 +57,13 @@ install_rust() {
     export PATH=$tools/rust/bin:$PATH
 }
 
+# It only starts other programs, so it need not be optimised.
+install_cargo_fuzz() {
+    export PATH=$PATH:$tools/cargo-fuzz/bin
+    cargo fuzz --version &>/dev/null ||
+        cargo install --quiet --locked --debug --root "$tools/cargo-fuzz" cargo-fuzz@0.13.2
+}
+
 install_python_packages() {
     local venv=$tools/venv
     if ! cmp -s .ci/requirements.txt "$venv/requirements.txt"; then
@@ -66,4 +76,5 @@ install_python_packages() {
 
 install_debian_packages
 install_rust
+install_cargo_fuzz
 install_python_packages
