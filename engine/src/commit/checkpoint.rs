@@ -6,10 +6,8 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use super::flush::Flushed;
 use crate::config::Durability;
 use crate::error::Result;
-use crate::ids::Offset;
 use crate::journal::{self, Ring};
-use crate::kafka_files;
-use crate::log::{Bounds, LogCore, Shared};
+use crate::log::{LogCore, Shared};
 use crate::state::{EngineRecord, StateFile};
 
 /// Flushes its logs a slice at a time, so that direct syncs and requests get turns in between.
@@ -46,11 +44,15 @@ impl Checkpoint {
             .split_off(self.remaining.len().saturating_sub(width))
     }
 
+    pub fn logs(&self) -> &[Arc<LogCore>] {
+        &self.flushed
+    }
+
     pub fn is_flushed(&self) -> bool {
         self.remaining.is_empty()
     }
 
-    /// Takes a slice back from its flush, and writes the side files of its logs.
+    /// Takes a slice back from its flush, and writes the indexes of its logs.
     pub fn absorb(&mut self, shared: &Shared, slice: Vec<Flushed>) {
         let mut online = Vec::new();
         for (log, result) in slice {
@@ -62,7 +64,6 @@ impl Checkpoint {
             self.flushed.push(log);
         }
         store_indexes(shared, &online, shared.is_closing());
-        publish_epochs(shared, &online);
     }
 
     /// Records the marks, and only then frees the journal. Returns whether it could free it.
@@ -141,53 +142,4 @@ pub(super) fn store_indexes(shared: &Shared, logs: &[Arc<LogCore>], all: bool) {
     if let Some(error) = results.into_iter().find_map(Result::err) {
         tracing::warn!(%error, "an index was not stored");
     }
-}
-
-fn publish_epochs(shared: &Shared, logs: &[Arc<LogCore>]) {
-    let stale = logs.iter().filter_map(|log| {
-        let state = log.state();
-        let epochs = &state.record.outline.epochs;
-        (state.published_epochs.as_ref() != Some(epochs)).then(|| (log, epochs.clone()))
-    });
-    let stale: Vec<_> = stale.collect();
-    let files = stale.iter().map(|(log, epochs)| {
-        (
-            log.dir.join(kafka_files::LEADER_EPOCHS),
-            kafka_files::format_epochs(epochs),
-        )
-    });
-    if publish(shared, files.collect()) {
-        stale
-            .into_iter()
-            .for_each(|(log, epochs)| log.state().published_epochs = Some(epochs));
-    }
-}
-
-/// Writes Kafka's three checkpoints of offsets.
-pub(super) fn publish_offsets(shared: &Shared) {
-    let logs = shared.all_logs();
-    let offsets: Vec<(Bounds, Offset)> = (logs.iter().map(|log| log.state()))
-        .map(|state| (state.bounds(), state.synced.offset))
-        .collect();
-    let file = |name, pick: fn(Bounds, Offset) -> Offset| {
-        let picked = offsets.iter().map(|&(bounds, synced)| pick(bounds, synced));
-        let entries = logs.iter().map(|log| &log.name).zip(picked);
-        (shared.root.join(name), kafka_files::format_offsets(entries))
-    };
-    let files = vec![
-        file(kafka_files::HIGH_WATERMARKS, |bounds, synced| {
-            bounds.high_watermark.min(synced)
-        }),
-        file(kafka_files::RECOVERY_POINTS, |_, synced| synced),
-        file(kafka_files::LOG_STARTS, |bounds, _| bounds.start),
-    ];
-    publish(shared, files);
-}
-
-/// Nothing of ours rests on Kafka's files, so a full disk need not stop a checkpoint.
-fn publish(shared: &Shared, files: Vec<(std::path::PathBuf, String)>) -> bool {
-    let published = kafka_files::publish(&shared.disk, files);
-    published
-        .inspect_err(|error| tracing::warn!(%error, "Kafka's checkpoints are stale"))
-        .is_ok()
 }

@@ -22,8 +22,8 @@ pub(super) struct Flush {
 struct Extent {
     generation: u64,
     end: Point,
-    /// Each segment, with the range of its new bytes.
-    segments: Vec<(Offset, std::ops::Range<u64>)>,
+    /// The segments that have new bytes.
+    segments: Vec<Offset>,
     has_new_file: bool,
 }
 
@@ -38,18 +38,12 @@ impl Extent {
             .segments()
             .rev()
             .take_while(|segment| segment.base >= from.segment);
-        let segments = touched.map(|segment| {
-            let start = if segment.base == from.segment {
-                from.position
-            } else {
-                0
-            };
-            (segment.base, start.into()..segment.len.into())
-        });
+        let grown =
+            touched.filter(|segment| (segment.base, segment.len) != (from.segment, from.position));
         Ok(Self {
             generation: state.record.generation,
             end,
-            segments: segments.filter(|(_, range)| !range.is_empty()).collect(),
+            segments: grown.map(|segment| segment.base).collect(),
             has_new_file: end.segment != from.segment,
         })
     }
@@ -63,12 +57,8 @@ impl Extent {
         shared: &'a Shared,
         log: &'a LogCore,
     ) -> impl Iterator<Item = Result<File>> {
-        let segments = self.segments.iter().map(|(base, range)| {
-            let file = shared.files.file(log.segment(self.generation, *base))?;
-            // The device works on the earlier files while the later ones are being opened.
-            file.start_writeback(range.clone());
-            Ok(file)
-        });
+        let open = |&base| shared.files.file(log.segment(self.generation, base));
+        let segments = self.segments.iter().map(open);
         let dir = self.has_new_file.then_some(&log.dir).into_iter();
         segments.chain(dir.map(|dir| shared.files.open(dir, Access::Directory)))
     }

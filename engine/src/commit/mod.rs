@@ -7,6 +7,7 @@
 mod checkpoint;
 mod edit;
 mod flush;
+mod publish;
 mod requests;
 mod round;
 mod upkeep;

@@ -1,29 +1,41 @@
 //! Takes turns among direct syncs, requests and checkpoints.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
 
-use super::checkpoint::{self, Checkpoint};
+use super::checkpoint::Checkpoint;
 use super::flush::Flush;
+use super::publish::Publisher;
 use super::requests;
 use crate::error::{Error, Result};
 use crate::journal::Ring;
-use crate::log::{Request, Shared};
+use crate::log::{LogCore, Request, Shared};
 use crate::state::StateFile;
 
 /// The logs in one flush. More would hold up the other kinds of work for longer.
 const WIDTH: usize = 64;
 /// How long to wait when the process is out of descriptors, or the journal cannot be freed.
 const RETRY_DELAY: Duration = Duration::from_millis(100);
-/// Kafka's checkpoints list every log, so they are not rewritten by every checkpoint.
-const PUBLISH_INTERVAL: Duration = Duration::from_secs(5);
 
 /// What a flush is for.
 enum Purpose {
     Direct,
     Requests(Vec<Request>),
     Checkpoint,
+    /// Kafka's checkpoints, which need no flush.
+    Publish,
 }
+
+/// What to do next, and the logs to flush first.
+type Work = (Purpose, Vec<Arc<LogCore>>);
+type Turn = fn(&mut Upkeep, &Shared, Duration) -> Option<Work>;
+
+const TURNS: [Turn; 3] = [
+    Upkeep::direct_turn,
+    Upkeep::requests_turn,
+    Upkeep::background_turn,
+];
 
 struct Job {
     purpose: Purpose,
@@ -41,7 +53,7 @@ pub(crate) struct Upkeep {
     changed_since: Option<Duration>,
     paused_until: Duration,
     no_checkpoint_until: Duration,
-    published_at: Option<Duration>,
+    publisher: Publisher,
 }
 
 impl Upkeep {
@@ -54,7 +66,7 @@ impl Upkeep {
             changed_since: None,
             paused_until: Duration::ZERO,
             no_checkpoint_until: Duration::ZERO,
-            published_at: None,
+            publisher: Publisher::default(),
         }
     }
 
@@ -108,7 +120,8 @@ impl Upkeep {
             .map(|since| since.saturating_add(interval));
         let deadlines = [self.paused_until, self.no_checkpoint_until]
             .into_iter()
-            .chain(checkpoint);
+            .chain(checkpoint)
+            .chain(self.publisher.due());
         deadlines.filter(|&deadline| deadline > now).min()
     }
 
@@ -140,30 +153,37 @@ impl Upkeep {
         if self.checkpoint.is_none() && self.is_checkpoint_due(shared, now) {
             (self.checkpoint, self.changed_since) = (Some(Checkpoint::begin(shared)), None);
         }
-        let (purpose, logs) = (0..3).find_map(|_| {
-            self.turn = (self.turn + 1) % 3;
-            match self.turn {
-                0 => {
-                    let mut direct = shared.agenda.direct.lock();
-                    let count = direct.len().min(WIDTH);
-                    (count > 0).then(|| (Purpose::Direct, direct.drain(..count).collect()))
-                }
-                1 => {
-                    let requests = shared.agenda.take_requests(WIDTH);
-                    let logs = requests::logs_to_flush(&requests);
-                    (!requests.is_empty()).then_some((Purpose::Requests(requests), logs))
-                }
-                _ => Some((
-                    Purpose::Checkpoint,
-                    self.checkpoint.as_mut()?.next_slice(WIDTH),
-                )),
-            }
+        let (purpose, logs) = TURNS.iter().find_map(|_| {
+            self.turn = (self.turn + 1) % TURNS.len();
+            TURNS[self.turn](self, shared, now)
         })?;
         Some(Job {
             purpose,
             flush: Flush::begin(shared, logs),
             is_synced: false,
         })
+    }
+
+    fn direct_turn(&mut self, shared: &Shared, _now: Duration) -> Option<Work> {
+        let mut direct = shared.agenda.direct.lock();
+        let count = direct.len().min(WIDTH);
+        (count > 0).then(|| (Purpose::Direct, direct.drain(..count).collect()))
+    }
+
+    fn requests_turn(&mut self, shared: &Shared, _now: Duration) -> Option<Work> {
+        let requests = shared.agenda.take_requests(WIDTH);
+        let logs = requests::logs_to_flush(&requests);
+        (!requests.is_empty()).then_some((Purpose::Requests(requests), logs))
+    }
+
+    fn background_turn(&mut self, shared: &Shared, now: Duration) -> Option<Work> {
+        match &mut self.checkpoint {
+            Some(checkpoint) => Some((Purpose::Checkpoint, checkpoint.next_slice(WIDTH))),
+            None => self
+                .publisher
+                .is_due(shared, now)
+                .then(|| (Purpose::Publish, Vec::new())),
+        }
     }
 
     fn is_checkpoint_due(&mut self, shared: &Shared, now: Duration) -> bool {
@@ -209,6 +229,7 @@ impl Upkeep {
             Purpose::Requests(requests) => {
                 return requests::carry_out(shared, &mut self.state_file, requests, &flushed);
             }
+            Purpose::Publish => self.publisher.publish_slice(shared),
             Purpose::Checkpoint => {
                 if let Some(checkpoint) = &mut self.checkpoint {
                     checkpoint.absorb(shared, flushed);
@@ -230,13 +251,9 @@ impl Upkeep {
         checkpoint: Checkpoint,
         now: Duration,
     ) -> Result<()> {
+        self.publisher.note(shared, checkpoint.logs(), now);
         if !checkpoint.finish(shared, &mut self.state_file)? {
             self.no_checkpoint_until = self.no_checkpoint_until.max(now + 10 * RETRY_DELAY);
-        }
-        let is_fresh = |at| now.saturating_sub(at) < PUBLISH_INTERVAL;
-        if shared.is_closing() || !self.published_at.is_some_and(is_fresh) {
-            checkpoint::publish_offsets(shared);
-            self.published_at = Some(now);
         }
         Ok(())
     }

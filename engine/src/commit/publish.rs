@@ -1,0 +1,101 @@
+//! Keeps Kafka's text checkpoints up to date. Nothing of ours rests on them, so they come after
+//! the work that does, and a failure to write them stops nothing.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::epochs::Epochs;
+use crate::ids::{Offset, PartitionName};
+use crate::kafka_files;
+use crate::log::{Bounds, LogCore, Shared};
+
+/// Each file costs a creation, a rename and two syncs, while direct syncs wait.
+const SLICE_LOGS: usize = 16;
+
+#[derive(Default)]
+pub(super) struct Publisher {
+    /// The logs whose epochs have changed.
+    stale: BTreeMap<PartitionName, Arc<LogCore>>,
+    due: Option<Duration>,
+}
+
+impl Publisher {
+    /// Notes that a checkpoint has covered `logs`. The files of offsets list every log, so they
+    /// are rewritten only once an interval, however many checkpoints there are.
+    pub fn note(&mut self, shared: &Shared, logs: &[Arc<LogCore>], now: Duration) {
+        let stale = logs.iter().filter(|log| unpublished_epochs(log).is_some());
+        self.stale
+            .extend(stale.map(|log| (log.name.clone(), Arc::clone(log))));
+        self.due
+            .get_or_insert(now.saturating_add(shared.settings.checkpoint_interval));
+    }
+
+    pub fn due(&self) -> Option<Duration> {
+        self.due
+    }
+
+    pub fn is_due(&self, shared: &Shared, now: Duration) -> bool {
+        self.due
+            .is_some_and(|due| due <= now || shared.is_closing())
+    }
+
+    /// Writes the epochs of a few logs, or when those are done, the offsets of all.
+    pub fn publish_slice(&mut self, shared: &Shared) {
+        if self.stale.is_empty() {
+            self.due = None;
+            return publish_offsets(shared);
+        }
+        let logs = std::iter::from_fn(|| self.stale.pop_first()).take(SLICE_LOGS);
+        let stale: Vec<_> = logs
+            .filter_map(|(_, log)| Some((unpublished_epochs(&log)?, log)))
+            .collect();
+        let files = stale.iter().map(|(epochs, log)| {
+            (
+                log.dir.join(kafka_files::LEADER_EPOCHS),
+                kafka_files::format_epochs(epochs),
+            )
+        });
+        if publish(shared, files.collect()) {
+            for (epochs, log) in stale {
+                log.state().published_epochs = Some(epochs);
+            }
+        }
+    }
+}
+
+fn unpublished_epochs(log: &LogCore) -> Option<Epochs> {
+    let state = log.state();
+    let epochs = &state.record.outline.epochs;
+    (state.offline.is_none() && state.published_epochs.as_ref() != Some(epochs))
+        .then(|| epochs.clone())
+}
+
+fn publish_offsets(shared: &Shared) {
+    let logs = shared.all_logs();
+    let states = logs.iter().map(|log| log.state());
+    let offsets: Vec<_> = states
+        .map(|state| (state.bounds(), state.synced.offset))
+        .collect();
+    let file = |name, pick: fn(Bounds, Offset) -> Offset| {
+        let picked = offsets.iter().map(|&(bounds, synced)| pick(bounds, synced));
+        let entries = logs.iter().map(|log| &log.name).zip(picked);
+        (shared.root.join(name), kafka_files::format_offsets(entries))
+    };
+    let files = vec![
+        file(kafka_files::HIGH_WATERMARKS, |bounds, synced| {
+            bounds.high_watermark.min(synced)
+        }),
+        file(kafka_files::RECOVERY_POINTS, |_, synced| synced),
+        file(kafka_files::LOG_STARTS, |bounds, _| bounds.start),
+    ];
+    publish(shared, files);
+}
+
+fn publish(shared: &Shared, files: Vec<(PathBuf, String)>) -> bool {
+    let published = kafka_files::publish(&shared.disk, files);
+    published
+        .inspect_err(|error| tracing::warn!(%error, "Kafka's checkpoints are stale"))
+        .is_ok()
+}
