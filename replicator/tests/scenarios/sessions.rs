@@ -66,7 +66,8 @@ fn an_acknowledgement_from_an_earlier_session_on_the_same_connection_moves_no_po
 
 #[test]
 fn a_push_out_of_place_changes_nothing_and_ends_the_session() {
-    for follows in [8, 4].map(Offset::new) {
+    // From 10, it carries only news of the high watermark.
+    for follows in [8, 4, 10].map(Offset::new) {
         let mut cluster = with_an_acknowledgement_of_lost_records_under_way();
         let mut message = last_message(&cluster);
         let session = message.session;
