@@ -31,6 +31,9 @@ pub(super) struct Machine {
     pub operations: u64,
     /// The value of `operations` at which the machine stops.
     pub crash_at: Option<u64>,
+    /// The share of operations that leave a crash point, and those not yet taken.
+    pub crash_point_share: f64,
+    pub crash_points: Vec<Self>,
     restarts: u64,
     forks: u64,
 }
@@ -90,6 +93,8 @@ impl Machine {
             capacity: None,
             operations: 0,
             crash_at: None,
+            crash_point_share: 0.0,
+            crash_points: Vec::new(),
             restarts: 0,
             forks: 0,
         }
@@ -104,9 +109,26 @@ impl Machine {
             faults: self.faults.clone(),
             effects: self.effects.clone(),
             violations: self.violations.clone(),
+            crash_point_share: 0.0,
+            crash_points: Vec::new(),
             forks: 0,
             ..*self
         }
+    }
+
+    pub fn reseed(&mut self, seed: u64) {
+        (self.rng, self.forks) = (Rng::with_seed(seed), 0);
+    }
+
+    /// If the next operation is to leave a crash point: a fork that the operation will stop.
+    pub fn keep_crash_point(&mut self) -> Option<&mut Self> {
+        if self.crash_point_share <= 0.0 || self.rng.f64() >= self.crash_point_share {
+            return None;
+        }
+        let mut fork = self.fork();
+        fork.crash_at = Some(fork.operations + 1);
+        self.crash_points.push(fork);
+        self.crash_points.last_mut()
     }
 
     pub fn has_crashed(&self) -> bool {
@@ -143,6 +165,10 @@ impl Machine {
         &mut self,
         operation: impl FnOnce(&mut Self) -> io::Result<T>,
     ) -> io::Result<T> {
+        if let Some(fork) = self.keep_crash_point() {
+            // Stopped before the operation. The next crash point shows what it did.
+            fork.is_interrupted();
+        }
         if !self.is_interrupted() {
             return operation(self);
         }

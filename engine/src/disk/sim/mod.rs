@@ -83,6 +83,26 @@ impl SimDisk {
         Self::holding(self.machine.lock().fork())
     }
 
+    /// Draws all further random numbers from `seed`. Done before each step of a test, it keeps
+    /// the fate of that step the same when earlier steps are left out.
+    pub fn reseed(&self, seed: u64) {
+        self.machine.lock().reseed(seed);
+    }
+
+    /// Has this share of all changes and syncs, from 0 to 1, leave a *crash point*: a
+    /// [`fork`](Self::fork) that has crashed during that operation. This disk runs on, so one run
+    /// shows a crash at every moment. The points pile up until they are taken.
+    pub fn keep_crash_points(&self, share: f64) {
+        self.machine.lock().crash_point_share = share;
+    }
+
+    /// The crash points kept since the last call, oldest first. Each waits for
+    /// [`crash_process`](Self::crash_process) or [`lose_power`](Self::lose_power).
+    pub fn take_crash_points(&self) -> Vec<Self> {
+        let points = std::mem::take(&mut self.machine.lock().crash_points);
+        points.into_iter().map(Self::holding).collect()
+    }
+
     /// How many changes and syncs have been attempted. A sync of several files counts each.
     pub fn operations(&self) -> u64 {
         self.machine.lock().operations

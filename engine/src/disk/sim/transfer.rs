@@ -85,6 +85,10 @@ impl Transfer<'_> {
         let range = extent(position, bytes.len() as u64)?;
         let position = range.start;
         self.check_views(bytes, position)?;
+        if let Some(machine) = self.machine.keep_crash_point() {
+            // It fails, having been interrupted.
+            let _ = Transfer { machine, ..*self }.write(bytes, position as u64, manner);
+        }
         let is_interrupted = self.machine.is_interrupted();
         let mut bytes = &bytes[..self.machine.room(self.node, range, self.path)?];
         if is_interrupted {
