@@ -21,6 +21,7 @@ pub enum Durability {
     #[default]
     Fsync,
     /// It is in the page cache, and survives only the death of the process. Kafka's default.
+    /// Only a batch that begins an epoch or follows a gap is synced first, as no CRC covers that.
     PageCache,
 }
 

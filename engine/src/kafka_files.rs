@@ -28,9 +28,7 @@ pub(crate) fn is_kafkas(name: &str) -> bool {
 /// The entries of a checkpoint of `N` fields a line; `None` if it is malformed.
 fn parse<const N: usize, T>(text: &str, entry: impl Fn([&str; N]) -> Option<T>) -> Option<Vec<T>> {
     let mut lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
-    let Some(version) = lines.next() else {
-        return Some(Vec::new());
-    };
+    let version = lines.next()?;
     let count: usize = lines.next()?.parse().ok()?;
     let entries = lines
         .filter(|line| !line.is_empty())
@@ -64,6 +62,10 @@ fn parse_offsets(text: &str) -> Option<BTreeMap<PartitionName, Offset>> {
 }
 
 fn parse_epochs(text: &str) -> Option<Epochs> {
+    // Kafka creates this file empty.
+    if text.is_empty() {
+        return Some(Epochs::default());
+    }
     let starts = parse(text, |[epoch, start]| {
         let epoch = Some(Epoch::new(epoch.parse().ok()?)).filter(|&epoch| epoch <= Epoch::MAX);
         Some((epoch?, parse_offset(start)?))
@@ -160,7 +162,7 @@ mod tests {
         assert_eq!(text, "0\n1\na-b 3 14\n");
         assert_eq!(parse_offsets(&text), Some(offsets.clone()));
         assert_eq!(parse_offsets(&text.replace('\n', "\r\n")), Some(offsets));
-        assert_eq!(parse_offsets(""), Some(BTreeMap::new()));
+        assert_eq!(parse_offsets(""), None);
     }
 
     #[test]

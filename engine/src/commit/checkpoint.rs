@@ -124,7 +124,7 @@ fn save_entries_of_failed(
         let generation = log.state().record.generation;
         let entries = contents.entries.remove(&generation).unwrap_or_default();
         let saved = journal::save(&shared.disk, &shared.root, &entries)?;
-        log.state().record.saved_entries = saved;
+        log.state().record.saved_entries = Some(saved);
     }
     Ok(())
 }

@@ -152,22 +152,18 @@ fn salvage(shared: &Shared, state_file: &mut StateFile, log: &Arc<LogCore>) -> R
     let entries = match record.saved_entries {
         Some(crc) => {
             match journal::load_saved(&shared.disk, &shared.root, record.generation, crc) {
-                Err(Error::Damaged(_)) => Some(Vec::new()),
-                loaded => Some(loaded?),
+                Err(Error::Damaged(_)) => Vec::new(),
+                loaded => loaded?,
             }
         }
         None if shared.settings.durability == Durability::Fsync => {
             let mut contents = read_journal(shared, &state_file.engine)?;
-            Some(
-                contents
-                    .entries
-                    .remove(&record.generation)
-                    .unwrap_or_default(),
-            )
+            let entries = contents.entries.remove(&record.generation);
+            entries.unwrap_or_default()
         }
-        None => None,
+        None => Vec::new(),
     };
-    recovery::salvage(&shared.disk, &log.dir, record, entries.as_deref(), scope)
+    recovery::salvage(&shared.disk, &log.dir, record, &entries, scope)
 }
 
 impl Sequel {

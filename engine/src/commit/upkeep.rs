@@ -195,11 +195,13 @@ impl Upkeep {
         let is_journal_half_full = !live.is_empty()
             && Ring::new(engine.disk_id, engine.journal_sectors).is_half_full(live);
         let interval = shared.settings.checkpoint_interval;
+        let has_grown =
+            shared.counters.appended_bytes.get() > shared.checkpoint_at_bytes.load(Relaxed);
+        // An append is counted before its log is listed as changed, so the count alone is early.
         let is_due = is_journal_half_full
-            || shared.counters.appended_bytes.get() > shared.checkpoint_at_bytes.load(Relaxed)
             || self
                 .changed_since
-                .is_some_and(|since| now.saturating_sub(since) >= interval);
+                .is_some_and(|since| has_grown || now.saturating_sub(since) >= interval);
         is_due && now >= self.no_checkpoint_until
     }
 

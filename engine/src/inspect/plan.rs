@@ -8,13 +8,13 @@ use super::note::{Note, NoteKind};
 use super::overlay::Overlay;
 use crate::config::Settings;
 use crate::disk::{Backend, Disk};
-use crate::error::{Damage, Flaw, Result};
+use crate::error::Result;
 use crate::ids::{LogId, Offset, PartitionName};
-use crate::journal::{self, Entry, JOURNAL_FILE};
+use crate::journal::{self, Entry};
 use crate::kafka_files::{self, Checkpoint};
 use crate::recovery::{Adopter, Finding, Report, Witness, extend};
 use crate::segment::{Listing, log_path};
-use crate::state::{LogRecord, Loss, Quarantine, STATE_FILES};
+use crate::state::{LogRecord, Loss, Quarantine};
 
 /// What a log's files should hold.
 pub(super) struct Plan {
@@ -87,13 +87,7 @@ fn loss_note(dir: &Path, loss: Loss) -> Note {
 }
 
 fn quarantine_note(root: &Path, dir: &Path, quarantine: Quarantine) -> Note {
-    let damage = match quarantine {
-        Quarantine::Journal(at) => Damage::new(&root.join(JOURNAL_FILE), at, Flaw::Checksum),
-        Quarantine::StateLost => Damage::new(&root.join(STATE_FILES[0]), 0u64, Flaw::StateLost),
-        Quarantine::Adoption { segment, position } => {
-            Damage::new(&log_path(dir, segment), position, Flaw::BadWhenAdopted)
-        }
-    };
+    let damage = quarantine.damage(root, dir);
     let mut note = Note::at(NoteKind::Damaged, &damage);
     note.detail = format!(
         "{}, as an earlier open found; {} is offline until it is salvaged",

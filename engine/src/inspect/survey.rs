@@ -91,9 +91,9 @@ impl Survey {
         Ok(())
     }
 
-    /// A log's live entries; `None` unless the last run kept a journal, and did not end.
+    /// A log's live entries; `None` if the last run ended cleanly.
     pub fn entries_of(&self, record: &LogRecord) -> Option<&[Entry]> {
-        let is_live = self.engine.as_ref()?.running == Some(Durability::Fsync);
+        let is_live = self.engine.as_ref()?.running.is_some();
         is_live.then(|| {
             self.journal
                 .get(&record.generation)

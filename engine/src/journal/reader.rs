@@ -60,6 +60,8 @@ enum Sector<'a> {
     New(Stamp, &'a [u8]),
     /// An intact sector of an earlier lap: this one was never written.
     Old,
+    /// An intact sector of this number, which was written to the wrong place.
+    Stray(u64),
     Bad,
 }
 
@@ -108,7 +110,7 @@ impl Reader {
                     end = end.max(start + u64::from(stamp.round_sectors));
                     payload.extend_from_slice(bytes);
                 }
-                Sector::New(..) | Sector::Bad => first_bad = first_bad.or(Some(number)),
+                _ => first_bad = first_bad.or(Some(number)),
             }
             number += 1;
         }
@@ -119,15 +121,19 @@ impl Reader {
     }
 
     /// One round is in flight at a time, so any part of a later one shows that the round at
-    /// `start` had completed. Returns whether part of that round is there.
+    /// `start` had completed. So does a stray sector of that round. Returns whether part of that round is there.
     fn check_nothing_follows(&mut self, start: u64) -> Result<bool> {
         let mut begun = false;
         for number in start..self.end.min(start + LOOK_AHEAD_SECTORS) {
-            if let Sector::New(stamp, _) = self.sector(number)? {
-                if u64::from(stamp.index_in_round) != number - start {
+            match self.sector(number)? {
+                Sector::New(stamp, _) if u64::from(stamp.index_in_round) == number - start => {
+                    begun = true;
+                }
+                Sector::Stray(meant) if meant < start => {}
+                Sector::New(..) | Sector::Stray(_) => {
                     return Err(self.damage(start, Flaw::LostWrite));
                 }
-                begun = true;
+                Sector::Old | Sector::Bad => {}
             }
         }
         Ok(begun)
@@ -148,7 +154,8 @@ impl Reader {
         Ok(match self.ring.unseal(sector, number) {
             Some(stamp) if stamp.number == number => Sector::New(stamp, &sector[HEADER_BYTES..]),
             Some(stamp) if stamp.number < number => Sector::Old,
-            _ => Sector::Bad,
+            Some(_) => Sector::Bad,
+            None => (self.ring.identify(sector)).map_or(Sector::Bad, Sector::Stray),
         })
     }
 

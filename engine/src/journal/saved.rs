@@ -9,16 +9,17 @@ use crate::error::{Damage, Flaw, Result};
 pub(crate) const SAVED_PREFIX: &str = "strandline.saved-";
 /// The size of the largest journal.
 const SAVED_BYTES_MAX: u64 = 4 << 30;
+const CRC_OF_NOTHING: u32 = 0;
 
 pub(crate) fn saved_path(root: &Path, generation: u64) -> PathBuf {
     root.join(format!("{SAVED_PREFIX}{generation}"))
 }
 
-/// Durably saves the entries of one generation. Returns the checksum for the log's record, or
-/// `None` if there is nothing to save.
-pub(crate) fn save(disk: &Disk, root: &Path, entries: &[Entry]) -> Result<Option<u32>> {
+/// Durably saves the entries of one generation. Returns the checksum for the log's record.
+/// Having none takes no file.
+pub(crate) fn save(disk: &Disk, root: &Path, entries: &[Entry]) -> Result<u32> {
     let Some(first) = entries.first() else {
-        return Ok(None);
+        return Ok(CRC_OF_NOTHING);
     };
     let mut stream = Vec::new();
     for entry in entries {
@@ -29,7 +30,7 @@ pub(crate) fn save(disk: &Disk, root: &Path, entries: &[Entry]) -> Result<Option
         file.write(&stream, 0)
     })?;
     disk.sync_dir(root)?;
-    Ok(Some(crc32c::crc32c(&stream)))
+    Ok(crc32c::crc32c(&stream))
 }
 
 pub(crate) fn load_saved(
@@ -42,6 +43,7 @@ pub(crate) fn load_saved(
     let damage = |flaw| Damage::new(&path, 0u64, flaw);
     let stream = disk
         .read(&path, SAVED_BYTES_MAX)?
+        .or((crc == CRC_OF_NOTHING).then(Vec::new))
         .ok_or_else(|| damage(Flaw::Missing))?;
     let entries = (crc32c::crc32c(&stream) == crc).then(|| Entry::decode_all(stream.into()));
     Ok(entries.flatten().ok_or_else(|| damage(Flaw::Checksum))?)

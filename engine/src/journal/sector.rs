@@ -92,6 +92,12 @@ impl Ring {
         })
     }
 
+    /// The number of a sector that is intact, wherever it was read from.
+    pub(super) fn identify(self, sector: &[u8]) -> Option<u64> {
+        let number = (&sector[4..]).get_u64();
+        self.unseal(sector, number).map(|_| number)
+    }
+
     fn checksum(self, sector: &[u8], number: u64) -> u32 {
         crc32c::crc32c_append(self.salt ^ (number % self.sectors) as u32, &sector[4..])
     }

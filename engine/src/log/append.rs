@@ -302,12 +302,7 @@ fn place(shared: &Shared, state: &mut LogState, slot: Slot, batch: Incoming) -> 
         bytes,
     } = batch;
     let record = &mut state.record;
-    let is_boundary = match shared.settings.durability {
-        Durability::Fsync => record.outline.check_continues(base, epoch).is_err(),
-        // Recovery believes the batches, but takes a leap between segments for a hole.
-        Durability::PageCache => slot.rolls && slot.segment != record.outline.end,
-    };
-    if is_boundary {
+    if record.outline.check_continues(base, epoch).is_err() {
         state.boundary = Some(record.outline.end);
     }
     if slot.rolls {

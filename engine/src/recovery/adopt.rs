@@ -100,10 +100,10 @@ impl<'a> Adopter<'a> {
             record.outline.epochs = epochs;
         }
         match self.log_starts.get(&name) {
-            Some(&start) if start > record.outline.end => {
-                record.reset(start);
-                record.cutting = true;
-            }
+            // A number without a checksum is no reason to drop every record.
+            Some(&start) if start > record.outline.end => report.push(Finding::CheckpointIgnored {
+                path: dir.with_file_name(kafka_files::LOG_STARTS),
+            }),
             Some(&start) if start > first_base => drop(record.raise_start(start, start)),
             _ => {}
         }

@@ -14,9 +14,9 @@ use crate::state::LogRecord;
 /// What can vouch for a gap or a new epoch, which a batch's CRC does not cover.
 #[derive(Clone, Copy)]
 pub(crate) enum Witness<'a> {
-    /// After an unclean stop in fsync mode: the journal, as nothing else was acknowledged.
+    /// After an unclean stop: the journal, if any, as nothing else was acknowledged.
     Journal(&'a [Entry]),
-    /// After any other stop: the batches, within a segment.
+    /// After a clean stop, when another program must have appended: the batches, within a segment.
     Batches,
     /// In a directory that Kafka wrote: the batches and the names of the segments.
     Kafka,

@@ -3,7 +3,7 @@
 //! | Found | Meaning | Action |
 //! | --- | --- | --- |
 //! | The last journal round has an old sector | never acknowledged | drop that round |
-//! | A round with a bad sector and no old one, or a round after an incomplete one | corruption | keep the journal aside; every log is damaged |
+//! | A round with a bad sector and no old one, a round after an incomplete one, or one in the wrong place | corruption | keep the journal aside; every log is damaged |
 //! | A bad batch or a hole past the mark | torn | note the loss, then end the log there |
 //! | A segment that ends before its mark | corruption | change nothing; that log is damaged |
 //! | A cut or a deletion under way | recorded, not done | finish it |

@@ -7,17 +7,15 @@ use super::adopt::Adopter;
 use super::extend::Witness;
 use super::replay::{Unsynced, recover, store_indexes};
 use super::report::{Finding, Report};
-use super::trim::{Shorten, needs_trim, remove_log_dir, set_aside, trim};
+use super::trim::{Shorten, needs_trim, remove_indexes, remove_log_dir, set_aside, trim};
 use crate::config::{Durability, Settings};
 use crate::disk::{Access, DirEntry, Disk, if_present};
-use crate::error::{Damage, Error, Flaw, Result};
+use crate::error::{Error, Result};
 use crate::ids::{DiskId, LogId, PartitionName};
 use crate::journal::{self, Entry, JOURNAL_FILE, Ring, SAVED_PREFIX};
 use crate::kafka_files;
 use crate::segment::{Listing, log_path};
-use crate::state::{
-    EngineRecord, Found, LogRecord, Loss, Quarantine, STATE_FILES, State, StateFile,
-};
+use crate::state::{EngineRecord, Found, LogRecord, Loss, Quarantine, State, StateFile};
 
 const OUR_PREFIX: &str = "strandline.";
 const KEPT_INFIX: &str = ".kept-";
@@ -143,27 +141,15 @@ impl Recovering {
         };
         self.record = record;
         if self.record.saved_entries.is_none() {
-            self.record.saved_entries = journal::save(disk, root, &entries)?;
+            self.record.saved_entries = Some(journal::save(disk, root, &entries)?);
         }
         (self.unsynced, self.needs_trim, self.offline) = (Unsynced::default(), false, Some(reason));
         Ok(())
     }
 
     fn check_quarantine(&self, root: &Path) -> Result<()> {
-        let (path, position, flaw) = match self.record.quarantine {
-            None => return Ok(()),
-            Some(Quarantine::Journal(at)) => (root.join(JOURNAL_FILE), at, Flaw::Checksum),
-            Some(Quarantine::StateLost) => (root.join(STATE_FILES[0]), 0, Flaw::StateLost),
-            Some(Quarantine::Adoption { segment, position }) => {
-                (log_path(&self.dir, segment), position, Flaw::BadWhenAdopted)
-            }
-        };
-        Err(Damage {
-            path,
-            position,
-            flaw,
-        }
-        .into())
+        let quarantine = self.record.quarantine;
+        quarantine.map_or(Ok(()), |cause| Err(cause.damage(root, &self.dir).into()))
     }
 }
 
@@ -192,8 +178,7 @@ impl Recovery<'_> {
                 .remove(&record.generation)
                 .unwrap_or_default();
             log.fallback = Some((log.record.clone(), entries.clone()));
-            let was_journalled = engine.running == Some(Durability::Fsync);
-            if let Err(reason) = self.recover_log(&mut log, was_journalled.then_some(entries)) {
+            if let Err(reason) = self.recover_log(&mut log, engine.running.and(Some(entries))) {
                 log.give_up(self.disk, self.root, reason)?;
             }
             self.logs.push(log);
@@ -298,6 +283,7 @@ impl Recovery<'_> {
                 if log.record.loss.is_some() {
                     set_aside(self.disk, &log.dir, &listing, &log.record)?;
                 }
+                remove_indexes(self.disk, &log.dir, log.record.active.base)?;
                 store_indexes(self.disk, &log.dir, &mut log.record, &mut log.unsynced);
                 log.needs_trim = needs_trim(&log.record, &listing);
             }

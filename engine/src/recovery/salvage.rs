@@ -20,12 +20,12 @@ pub(crate) enum Scope {
 }
 
 /// Returns the record of the log up to its first bad batch, having synced that much and set the
-/// rest aside. `entries` are its journal entries, if it was written in fsync mode.
+/// rest aside. `entries` are its journal entries.
 pub(crate) fn salvage(
     disk: &Disk,
     dir: &Path,
     mut record: LogRecord,
-    entries: Option<&[Entry]>,
+    entries: &[Entry],
     scope: Scope,
 ) -> Result<LogRecord> {
     let (mark, mut unsynced) = (record.end(), Unsynced::default());
@@ -34,8 +34,8 @@ pub(crate) fn salvage(
     // Past a quarantined log's mark lies only what was judged bad, or cannot be judged.
     let may_extend = matches!(record.quarantine, None | Some(Quarantine::Journal(_)));
     if is_whole && may_extend && !record.cutting {
-        replay(disk, dir, mark, entries.unwrap_or_default())?;
-        let witness = entries.map_or(Witness::Batches, Witness::Journal);
+        replay(disk, dir, mark, entries)?;
+        let witness = Witness::Journal(entries);
         extend(disk, dir, &Listing::of(disk, dir)?, &mut record, witness)?;
         rewrite_past(disk, dir, mark, &record, &mut unsynced)?;
     }

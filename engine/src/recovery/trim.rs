@@ -75,6 +75,14 @@ pub(crate) fn remove_below(disk: &Disk, dir: &Path, first_base: Offset) -> Resul
     below.try_for_each(|(_, name)| disk.remove_file(&dir.join(name)))
 }
 
+/// Removes Kafka's indexes of a segment that we go on to write. They would fall behind, and Kafka
+/// would take the segment for older than it is.
+pub(super) fn remove_indexes(disk: &Disk, dir: &Path, base: Offset) -> Result<()> {
+    let index = index_path(dir, base);
+    disk.remove_file(&index.with_extension("timeindex"))?;
+    disk.remove_file(&index)
+}
+
 /// Keeps the bytes that `record` lacks under other names, durably.
 pub(super) fn set_aside(
     disk: &Disk,

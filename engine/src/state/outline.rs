@@ -45,7 +45,8 @@ impl Outline {
                 found: base,
             });
         }
-        if epoch != self.last_epoch {
+        // A log that knows no epochs starts in the first.
+        if epoch != self.last_epoch && (self.last_epoch, epoch) != (None, Some(Epoch::default())) {
             return Err(Flaw::Epoch {
                 expected: self.last_epoch,
                 found: epoch,

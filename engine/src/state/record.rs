@@ -4,10 +4,12 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use super::STATE_FILES;
 use super::outline::Outline;
 use crate::config::{Durability, LogConfig, SEGMENT_BYTES_MAX};
-use crate::error::Damage;
+use crate::error::{Damage, Flaw};
 use crate::ids::{DiskId, Epoch, LogId, Offset, PartitionName};
+use crate::journal::JOURNAL_FILE;
 use crate::record::BatchHeader;
 use crate::segment::{Segment, log_path};
 
@@ -78,6 +80,19 @@ pub(crate) enum Quarantine {
     },
 }
 
+impl Quarantine {
+    /// The damage as it was found, for the log in `dir` under the data directory `root`.
+    pub fn damage(self, root: &Path, dir: &Path) -> Damage {
+        match self {
+            Self::Journal(at) => Damage::new(&root.join(JOURNAL_FILE), at, Flaw::Checksum),
+            Self::StateLost => Damage::new(&root.join(STATE_FILES[0]), 0u64, Flaw::StateLost),
+            Self::Adoption { segment, position } => {
+                Damage::new(&log_path(dir, segment), position, Flaw::BadWhenAdopted)
+            }
+        }
+    }
+}
+
 /// A place between two batches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Point {
@@ -108,7 +123,8 @@ pub(crate) struct LogRecord {
     pub cutting: bool,
     pub loss: Option<Loss>,
     pub quarantine: Option<Quarantine>,
-    /// The checksum of the file in which this log's journal entries were saved.
+    /// Set while the bytes past the mark wait to be judged: the checksum of the journal entries
+    /// that were saved for that.
     pub saved_entries: Option<u32>,
 }
 

@@ -160,7 +160,6 @@ fn time_or_volume_starts_a_checkpoint() {
         let (engine, _) = builder.open().unwrap();
         let log = create(&engine, "a-0");
         append(&log, batch(1, 2000));
-        append(&log, batch(1, 2000));
         let segment = engine.dir().join("a-0/00000000000000000000.log");
         wait_until("the batch is in its segment and checkpointed", || {
             engine.metrics().checkpoints > 0 && fs::read(&segment).unwrap().len() > 2000

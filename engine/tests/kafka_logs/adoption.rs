@@ -242,12 +242,7 @@ fn the_batches_overrule_an_epoch_checkpoint_that_contradicts_them() {
 
 #[test]
 fn the_log_starts_where_its_checkpoint_says() {
-    let cases: [(u64, &[u64], u64); 4] = [
-        (3, &[2, 4, 6], 8),
-        (4, &[4, 6], 8),
-        (8, &[], 8),
-        (20, &[], 20),
-    ];
+    let cases: [(u64, &[u64], u64); 3] = [(3, &[2, 4, 6], 8), (4, &[4, 6], 8), (8, &[], 8)];
     for (start, bases, end) in cases {
         let dir = KafkaDir::new();
         dir.checkpoint(LOG_STARTS, start);

@@ -1,0 +1,7 @@
+//! Bugs that the engine has had, each cut down to a script on the simulated disk.
+
+#![allow(clippy::unwrap_used, reason = "the fixture is test code too")]
+
+mod adoption;
+mod fixture;
+mod rot;
