@@ -2,6 +2,7 @@
 
 pub mod campaign;
 pub mod cluster;
+pub mod crash;
 pub mod processes;
 pub mod real;
 pub mod targets;

@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use strandline_fuzz::cluster::Cluster;
+use strandline_fuzz::crash::Crash;
 use strandline_fuzz::real;
 use strandline_fuzz::{campaign, processes};
 
@@ -11,6 +12,8 @@ use strandline_fuzz::{campaign, processes};
 #[derive(Parser)]
 #[command(version)]
 enum Command {
+    /// Crash the engine on a simulated disk, and check what it recovers
+    Crash(campaign::Options),
     /// Run clusters on a simulated disk, network, clock and store, and check every step
     Cluster(campaign::Options),
     /// Kill, freeze and wipe three real node processes on etcd, under load
@@ -31,6 +34,7 @@ enum Command {
 fn main() -> ExitCode {
     match Command::try_parse() {
         Ok(command) => match command {
+            Command::Crash(options) => campaign::main(&Crash, &options),
             Command::Cluster(options) => campaign::main(&Cluster, &options),
             Command::Processes(options) => processes::rounds::main(&options),
             Command::Failover(options) => processes::failover::main(&options),

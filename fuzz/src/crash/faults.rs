@@ -1,0 +1,141 @@
+//! Chooses what goes wrong with the disk.
+
+use fastrand::Rng;
+use strandline_engine::BatchHeader;
+use strandline_engine::sim::{Fault, SimDisk};
+
+use super::setup::one_of;
+
+/// The faults that make an operation fail. Short transfers excuse nothing.
+const HARMFUL: [Fault; 5] = [
+    Fault::FailedRead,
+    Fault::FailedWrite,
+    Fault::FailedSync,
+    Fault::TooManyOpenFiles,
+    Fault::NoSpace,
+];
+/// The faults that change stored bytes behind the engine's back.
+const ROTTEN: [Fault; 2] = [Fault::BitRot, Fault::MisdirectedWrite];
+/// The ends of the paths that a fault is aimed at.
+const TARGETS: &[&str] = &[
+    "", "", "", ".log", ".log", ".log", ".log", ".index", ".journal", "state-a", "state-b", ".tmp",
+    "log-0", "data",
+];
+
+/// How often operations have failed.
+pub(super) fn harms(disk: &SimDisk) -> u64 {
+    HARMFUL.iter().map(|&fault| disk.fault_count(fault)).sum()
+}
+
+pub(super) fn has_rotted(disk: &SimDisk) -> bool {
+    ROTTEN.iter().any(|&fault| disk.fault_count(fault) > 0)
+}
+
+pub(super) fn heal(disk: &SimDisk) {
+    disk.clear_faults();
+    disk.set_capacity(None);
+    disk.crash_after(u64::MAX);
+}
+
+/// Makes operations of every kind fail at `rate`, on some of the files.
+pub(super) fn make_flaky(disk: &SimDisk, rng: &mut Rng, rate: f64) -> String {
+    let target = one_of(rng, &["", ".log"]);
+    for fault in [Fault::ShortRead, Fault::ShortWrite]
+        .into_iter()
+        .chain(HARMFUL)
+    {
+        disk.set_fault_rate_on(fault, target, rate);
+    }
+    format!("failures at a rate of {rate} on *{target}")
+}
+
+/// Sets a fault other than rot, and says which.
+pub(super) fn inject(disk: &SimDisk, rng: &mut Rng) -> String {
+    let fault = match rng.u8(..8) {
+        0 => Fault::ShortRead,
+        1 => Fault::ShortWrite,
+        2 => Fault::FailedSync,
+        _ => one_of(rng, &HARMFUL),
+    };
+    let target = one_of(rng, TARGETS);
+    if rng.u8(..3) > 0 {
+        disk.inject_on(fault, target);
+        return format!("{} once on *{target}", fault.name());
+    }
+    let rate = one_of(rng, &[0.03, 0.1, 0.3, 1.0]);
+    disk.set_fault_rate_on(fault, target, rate);
+    format!("{} at a rate of {rate} on *{target}", fault.name())
+}
+
+/// Sets one bit to rot as it is read, or one write to go astray, and says which.
+pub(super) fn inject_rot(disk: &SimDisk, rng: &mut Rng) -> String {
+    let fault = one_of(rng, &[ROTTEN[0], ROTTEN[1], ROTTEN[1]]);
+    let target = one_of(rng, TARGETS);
+    disk.inject_on(fault, target);
+    format!("{} once on *{target}", fault.name())
+}
+
+/// Leaves a few blocks free, and says how many.
+pub(super) fn fill(disk: &SimDisk, rng: &mut Rng) -> String {
+    let blocks = one_of(rng, &[0, 0, 1, 2, 5, 20]);
+    disk.set_capacity(Some(disk.used_bytes() + blocks * 4096));
+    format!("the disk has {blocks} blocks left")
+}
+
+/// Flips one stored bit, and says which.
+pub(super) fn flip_bit(disk: &SimDisk, rng: &mut Rng) -> Option<String> {
+    let (target, mut files) = (one_of(rng, TARGETS), disk.files());
+    files.retain(|path| path.to_string_lossy().ends_with(target));
+    let path = rng.choice(files)?;
+    let bytes = disk.read(&path).ok().filter(|bytes| !bytes.is_empty())?;
+    let position = match target == ".log" && rng.bool() {
+        // The 17 bytes of a batch that lie before its CRC, which does not cover them.
+        true => rng.choice(batch_starts(&bytes))? + rng.usize(..17),
+        false => rng.usize(..bytes.len()),
+    };
+    let bit = rng.u8(..8);
+    let is_set = bytes.get(position)? >> bit & 1 == 1;
+    if is_set && path.extension()? == "log" && is_in_boundary(&bytes, position) {
+        return None;
+    }
+    disk.flip_bit(&path, position as u64, bit).ok()?;
+    Some(format!(
+        "bit {bit} of byte {position} of {} flipped",
+        path.display()
+    ))
+}
+
+/// Whether `position` is in the offset or epoch of a batch that may follow a gap or begin an epoch.
+///
+/// Until such a batch is acknowledged, nothing but its header says so. If rot lowers that field
+/// to just what the batch before leads to, no check can tell.
+fn is_in_boundary(segment: &[u8], position: usize) -> bool {
+    let starts = batch_starts(segment);
+    let mut starts = starts.iter().rev().filter(|&&start| start <= position);
+    let header = |start: Option<&usize>| BatchHeader::parse(&segment[*start?..]).ok();
+    let (start, previous) = (starts.next(), header(starts.next()));
+    let continues = previous.zip(header(start)).is_some_and(|(previous, this)| {
+        (previous.end_offset(), previous.epoch()) == (this.base_offset(), this.epoch())
+    });
+    !continues && start.is_some_and(|start| matches!(position - start, 0..8 | 12..16))
+}
+
+fn batch_starts(segment: &[u8]) -> Vec<usize> {
+    let next = |&start: &usize| {
+        let length = segment.get(start + 8..)?.first_chunk()?;
+        Some(start + 12 + u32::from_be_bytes(*length) as usize)
+    };
+    std::iter::successors(Some(0), next)
+        .filter(|&start| start < segment.len())
+        .collect()
+}
+
+/// The segments that are not the only one of their log.
+pub(super) fn rolled_segments(disk: &SimDisk) -> u64 {
+    let mut files = disk.files();
+    files.retain(|path| path.extension().is_some_and(|extension| extension == "log"));
+    let pairs = files.windows(2);
+    pairs
+        .filter(|pair| pair[0].parent() == pair[1].parent())
+        .count() as u64
+}

@@ -1,0 +1,370 @@
+//! A machine through its restarts: the disk, the oracle, and the checks after each recovery.
+
+use fastrand::Rng;
+use strandline_engine::sim::{Fault, SimDisk};
+use strandline_engine::{Damage, Engine, Error, Finding, Flaw, Report};
+
+use super::oracle::{Oracle, Outage, Seen};
+use super::run::{Ending, Run};
+use super::setup::{Shape, Tuning, name_of, one_of};
+use super::step::Step;
+use super::{Halt, faults, require};
+use crate::campaign::{Trace, Violation};
+
+/// A fork may crash in its recovery, and so may that fork's fork.
+const DEPTH_MAX: u32 = 3;
+
+pub(super) struct Host<'a> {
+    pub trace: &'a mut Trace,
+    pub disk: SimDisk,
+    pub rng: Rng,
+    pub oracle: Oracle,
+    pub shape: Shape,
+    pub tuning: Tuning,
+    /// How many forks lie between this host and the one that plays the history.
+    depth: u32,
+    /// The last crash, if the engine has not been closed since.
+    last_outage: Option<Outage>,
+    /// What the disk had counted when it was forked.
+    inherited: Vec<(&'static str, u64)>,
+}
+
+impl<'a> Host<'a> {
+    pub fn new(seed: u64, trace: &'a mut Trace) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let (disk, shape) = (SimDisk::new(seed), Shape::draw(&mut rng));
+        disk.keep_crash_points(shape.crash_point_share);
+        Self {
+            trace,
+            inherited: disk.counts(),
+            disk,
+            oracle: Oracle::new(shape.logs),
+            shape,
+            tuning: Tuning::draw(&mut rng),
+            rng,
+            depth: 0,
+            last_outage: None,
+        }
+    }
+
+    /// Plays a history. Then the faults stop, and the engine has to get back to work.
+    pub fn live(mut self, steps: &[Step]) -> Result<(), Violation> {
+        let outcome = self.play(steps).and_then(|()| self.prove_recovered());
+        self.trace.observe(self.disk.content_hash());
+        self.trace.case("roll", faults::rolled_segments(&self.disk));
+        self.conclude(outcome)
+    }
+
+    pub fn tell(&mut self, line: impl FnOnce() -> String) {
+        if self.depth == 0 {
+            self.trace.tell(line);
+        }
+    }
+
+    pub fn reseed(&mut self, luck: u64) {
+        self.rng = Rng::with_seed(luck);
+        self.disk.reseed(!luck);
+    }
+
+    /// Crashes and recovers each fork that the last call to the engine left behind. The oracle
+    /// must know what that call was asked, and nothing of what it answered. Returns their number.
+    pub fn try_crash_points(&mut self, oracle: Option<&Oracle>) -> Result<u64, Violation> {
+        self.oracle.is_rotten |= faults::has_rotted(&self.disk);
+        let points = self.disk.take_crash_points();
+        let count = points.len() as u64;
+        for disk in points {
+            let mut fork = Host {
+                trace: self.trace,
+                inherited: self.disk.counts(),
+                disk,
+                rng: self.rng.fork(),
+                oracle: oracle.unwrap_or(&self.oracle).clone(),
+                depth: self.depth + 1,
+                ..*self
+            };
+            fork.oracle.is_rotten |= self.oracle.is_rotten;
+            fork.crash_and_recover()?;
+        }
+        Ok(count)
+    }
+
+    fn play(&mut self, steps: &[Step]) -> Result<(), Halt> {
+        let mut steps = steps.iter();
+        let (mut engine, mut held) = (self.open(false)?, Vec::new());
+        let mut is_first = true;
+        loop {
+            let mut run = Run::new(self, engine, held);
+            let ending = run.play(&mut steps, std::mem::take(&mut is_first));
+            held = run.end(ending)?;
+            if steps.len() == 0 {
+                return Ok(());
+            }
+            self.maybe_retune(3);
+            engine = self.open_despite_faults()?;
+        }
+    }
+
+    /// With no more faults, every log must take appends, and a close must keep all as it is.
+    fn prove_recovered(&mut self) -> Result<(), Halt> {
+        self.tell(|| "the faults stop".to_owned());
+        self.reseed(0);
+        faults::heal(&self.disk);
+        let engine = self.open(false)?;
+        let mut run = Run::new(self, engine, Vec::new());
+        let ending = run.prove_progress().map(|()| Ending::Close);
+        run.end(ending)?;
+        self.lose(Outage::Power);
+        self.open(false).map(drop)
+    }
+
+    fn crash_and_recover(mut self) -> Result<(), Violation> {
+        let outage = self.draw_outage();
+        self.crash(outage);
+        faults::heal(&self.disk);
+        let is_rot_due = !self.oracle.is_rotten && self.rng.u8(..12) == 0;
+        let rot = is_rot_due.then(|| self.flip_bit()).flatten();
+        if self.depth < DEPTH_MAX && self.rng.u8(..8) == 0 {
+            self.disk.keep_crash_points(0.1);
+        }
+        self.maybe_retune(16);
+        let (operation, mode) = (self.disk.operations(), self.tuning.durability);
+        let outcome = self.recover_and_go_on();
+        self.conclude(outcome).map_err(|violation| {
+            let rot = rot.map(|rot| format!(", {rot}")).unwrap_or_default();
+            let detail = format!(
+                "{outage:?} lost at operation {operation}{rot}, opened as {mode}: {}",
+                violation.detail
+            );
+            Violation::new(violation.rule, detail)
+        })
+    }
+
+    /// What recovery served must survive the next crash too, along with what follows it.
+    fn recover_and_go_on(&mut self) -> Result<(), Halt> {
+        let engine = match self.rng.u8(..8) {
+            0 => self.open_despite_faults()?,
+            _ => self.open(false)?,
+        };
+        faults::heal(&self.disk);
+        let odds = match self.last_outage {
+            Some(Outage::Process) => 2,
+            _ => 10,
+        };
+        if self.rng.u8(..odds) > 0 {
+            return Ok(());
+        }
+        self.disk.keep_crash_points(0.0);
+        let goes_on = self.rng.bool();
+        let mut run = Run::new(self, engine, Vec::new());
+        let worked = if goes_on {
+            run.prove_progress()
+        } else {
+            Ok(())
+        };
+        run.end(worked.map(|()| Ending::Crash(Outage::Power)))?;
+        self.open(false).map(drop)
+    }
+
+    fn conclude(self, outcome: Result<(), Halt>) -> Result<(), Violation> {
+        let counts = self.disk.counts().into_iter().zip(self.inherited);
+        for ((kind, count), (_, inherited)) in counts {
+            self.trace.fault(kind, count.saturating_sub(inherited));
+        }
+        if let Err(Halt::Violation(violation)) = outcome {
+            return Err(violation);
+        }
+        let misuses = self.disk.violations();
+        require!(misuses.is_empty(), "mapping_misused", "{}", misuses[0]);
+        Ok(())
+    }
+}
+
+/// Crashing.
+impl Host<'_> {
+    pub fn draw_outage(&mut self) -> Outage {
+        use Outage::{Power, Process};
+        one_of(&mut self.rng, &[Power, Power, Power, Process])
+    }
+
+    pub fn crash(&mut self, outage: Outage) {
+        self.oracle.interrupt(self.tuning.durability);
+        self.lose(outage);
+    }
+
+    pub fn note_close(&mut self) {
+        self.trace.case("clean_close", 1);
+        self.last_outage = None;
+    }
+
+    pub fn make_flaky(&mut self) {
+        if self.shape.failure_rate > 0.0 {
+            let flakiness = faults::make_flaky(&self.disk, &mut self.rng, self.shape.failure_rate);
+            self.tell(|| flakiness);
+        }
+    }
+
+    /// Flips a bit of some file, and says which.
+    pub fn flip_bit(&mut self) -> Option<String> {
+        let flipped = faults::flip_bit(&self.disk, &mut self.rng)?;
+        self.trace.fault(Fault::BitRot.name(), 1);
+        self.oracle.is_rotten = true;
+        Some(flipped)
+    }
+
+    fn lose(&mut self, outage: Outage) {
+        self.tell(|| format!("{outage:?} is lost"));
+        if (self.last_outage.replace(outage), outage) == (Some(Outage::Process), Outage::Power) {
+            self.trace.case("power_loss_after_process_crash", 1);
+        }
+        match outage {
+            Outage::Process => self.disk.crash_process(),
+            Outage::Power => {
+                self.disk.lose_power();
+                self.oracle.lose_power();
+            }
+        }
+    }
+}
+
+/// Opening.
+impl Host<'_> {
+    fn maybe_retune(&mut self, odds: u8) {
+        if self.rng.u8(..odds) == 0 {
+            let old = std::mem::replace(&mut self.tuning, Tuning::draw(&mut self.rng));
+            let is_switch = old.durability != self.tuning.durability;
+            self.trace.case("mode_switch", is_switch.into());
+        }
+    }
+
+    /// Faults, a full disk and crashes may defeat a few attempts, but not one without them.
+    fn open_despite_faults(&mut self) -> Result<Engine, Halt> {
+        self.disk.clear_faults();
+        for _ in 0..3 {
+            match self.rng.u8(..8) {
+                0 | 1 => {
+                    let fault = faults::inject(&self.disk, &mut self.rng);
+                    self.tell(|| fault);
+                }
+                2 => self.disk.crash_after(self.rng.u64(1..40)),
+                3..6 => self.make_flaky(),
+                _ => {}
+            }
+            match self.open(true) {
+                Err(Halt::Crashed) => {
+                    self.trace.case("failed_open", 1);
+                    let outage = self.draw_outage();
+                    self.crash(outage);
+                    self.disk.clear_faults();
+                }
+                opened => return opened,
+            }
+        }
+        faults::heal(&self.disk);
+        self.open(false)
+    }
+
+    /// Opens the engine, and holds each log against the oracle.
+    fn open(&mut self, may_meet_faults: bool) -> Result<Engine, Halt> {
+        let (tuning, harms_before) = (self.tuning, faults::harms(&self.disk));
+        self.tell(|| format!("open with {tuning:?}"));
+        let opened = tuning
+            .builder()
+            .open_simulated(&self.disk, self.rng.u64(..));
+        let crashes = self.try_crash_points(None)?;
+        self.trace.case("crash_in_recovery", crashes);
+        self.trace.observe(self.disk.operations());
+        let is_excused = may_meet_faults
+            && (faults::harms(&self.disk) > harms_before || self.disk.has_crashed());
+        let (engine, report) = match opened {
+            Ok(_) if self.disk.has_crashed() => return Err(Halt::Crashed),
+            Ok(opened) => opened,
+            Err(error) => {
+                self.tell(|| format!("  fails: {error}"));
+                require!(is_excused, "cannot_open", "{error}");
+                return Err(Halt::Crashed);
+            }
+        };
+        self.disk.clear_faults();
+        if self.last_outage.is_some() {
+            self.trace.total("crash_states", 1);
+        }
+        self.count(&report);
+        for slot in 0..self.shape.logs {
+            self.check_log(&engine, slot, is_excused)
+                .map_err(|violation| {
+                    let findings = report.findings().iter().map(ToString::to_string);
+                    let findings = findings.collect::<Vec<_>>().join("; ");
+                    let detail = format!("log-{slot}: {} [{findings}]", violation.detail);
+                    Violation::new(violation.rule, detail)
+                })?;
+        }
+        if report.offline().any(|(_, reason)| is_state_lost(reason)) {
+            self.trace.case("state_lost", 1);
+            return Err(Halt::StateLost);
+        }
+        Ok(engine)
+    }
+
+    fn check_log(
+        &mut self,
+        engine: &Engine,
+        slot: usize,
+        is_excused: bool,
+    ) -> Result<(), Violation> {
+        let (log, is_rotten) = (engine.log(&name_of(slot)), self.oracle.is_rotten);
+        if let Some(reason) = log.as_ref().and_then(|log| log.health().offline) {
+            let is_damage = matches!(reason, Error::Damaged(_));
+            require!(
+                if is_damage { is_rotten } else { is_excused },
+                "offline",
+                "{reason}"
+            );
+            return Ok(());
+        }
+        let seen = log.map(|log| Seen::whole(&log, &mut self.rng));
+        if let Some(seen) = &seen {
+            let (bounds, loss) = (seen.bounds, seen.health.loss);
+            self.tell(|| format!("  log-{slot}: {bounds:?}, loss {loss:?}"));
+            self.trace.observe((bounds.high_watermark, bounds.end));
+            self.trace.case("loss_noted", loss.is_some().into());
+            self.trace
+                .case("damage_found_by_read", seen.met_damage().into());
+        }
+        self.oracle.slots[slot].settle(seen.as_ref(), is_rotten)
+    }
+
+    fn count(&mut self, report: &Report) {
+        for finding in report.findings() {
+            self.tell(|| format!("  {finding}"));
+            let kind = match finding {
+                Finding::UncleanStop => "unclean_stop",
+                Finding::JournalReplayed { .. } => "journal_replayed",
+                Finding::TornRoundDropped => "torn_round_dropped",
+                Finding::TornTail { .. } => "torn_tail",
+                Finding::CutFinished { .. } => "cut_finished",
+                Finding::DeletionFinished { .. } => "deletion_finished",
+                Finding::IndexRebuilt { .. } => "index_rebuilt",
+                Finding::StateCopyRebuilt(_) => "state_copy_rebuilt",
+                Finding::Offline {
+                    reason: Error::Damaged(damage),
+                    ..
+                } if damage.path.ends_with("strandline.journal") => "journal_damaged",
+                Finding::Offline { .. } => "log_offline",
+                Finding::Stranger { .. } => "stranger_left_alone",
+                _ => "other_finding",
+            };
+            self.trace.observe(kind);
+            self.trace.case(kind, 1);
+        }
+    }
+}
+
+fn is_state_lost(reason: &Error) -> bool {
+    matches!(
+        reason,
+        Error::Damaged(Damage {
+            flaw: Flaw::StateLost,
+            ..
+        })
+    )
+}

@@ -1,0 +1,121 @@
+//! Crashes the production engine on the simulated disk, and checks what comes back.
+//!
+//! A seed stands for settings and a history of appends, edits, faults and restarts. While the
+//! history plays, the disk is forked in the middle of its operations. Each fork is crashed and
+//! recovered, and must agree with an oracle that knows only what callers were told.
+
+mod batches;
+mod client;
+mod faults;
+mod host;
+mod oracle;
+mod run;
+mod setup;
+mod step;
+
+use strandline_engine::sim::{CrashEffect, Fault};
+
+use self::host::Host;
+pub use self::step::Step;
+use crate::campaign::{Simulation, Trace, Violation};
+
+/// The situations that recovery and the running engine must have met in a long run.
+const CASES: &[&str] = &[
+    "crash_states",
+    "crash_in_recovery",
+    "power_loss_after_process_crash",
+    "failed_open",
+    "clean_close",
+    "mode_switch",
+    "unclean_stop",
+    "journal_replayed",
+    "torn_round_dropped",
+    "torn_tail",
+    "cut_finished",
+    "deletion_finished",
+    "index_rebuilt",
+    "state_copy_rebuilt",
+    "log_offline",
+    "journal_damaged",
+    "damage_found_by_read",
+    "loss_noted",
+    "journal_round",
+    "journal_wrap",
+    "direct_sync",
+    "checkpoint",
+    "roll",
+    "gap",
+    "far_gap",
+    "truncate",
+    "reset",
+    "delete_before",
+    "delete",
+    "salvage",
+    "edit_unconfirmed",
+    "busy",
+    "handle_held",
+];
+
+/// The simulation behind `strandline-fuzz crash`.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Crash;
+
+impl Simulation for Crash {
+    type Step = Step;
+
+    fn command(&self) -> String {
+        "crash".to_owned()
+    }
+
+    fn plan(&self, seed: u64) -> Vec<Step> {
+        step::plan(seed)
+    }
+
+    fn play(&self, seed: u64, steps: &[Step], trace: &mut Trace) -> Result<(), Violation> {
+        Host::new(seed, trace).live(steps)
+    }
+
+    fn required(&self) -> Vec<&'static str> {
+        let faults = Fault::ALL.iter().map(|fault| fault.name());
+        let effects = CrashEffect::ALL.iter().map(|effect| effect.name());
+        faults.chain(effects).chain(CASES.iter().copied()).collect()
+    }
+}
+
+/// Plays the history that `bytes` spell, for a coverage-guided fuzzer. Any bytes will do.
+///
+/// # Panics
+///
+/// If the engine breaks a promise.
+pub fn run_bytes(bytes: &[u8]) {
+    let (seed, steps) = step::decode(bytes);
+    if let Err(violation) = Crash.play(seed, &steps, &mut Trace::default()) {
+        panic!("{violation}");
+    }
+}
+
+/// Why a history, or one run of the engine, ends early.
+enum Halt {
+    Violation(Violation),
+    /// The disk stopped where it was told to.
+    Crashed,
+    /// Rot and a crash spoiled both copies of the state. Every log says so, and nothing more is
+    /// promised.
+    StateLost,
+}
+
+impl From<Violation> for Halt {
+    fn from(violation: Violation) -> Self {
+        Self::Violation(violation)
+    }
+}
+
+/// Returns a violation of `$rule` unless `$holds`.
+macro_rules! require {
+    ($holds:expr, $rule:literal, $($detail:tt)+) => {
+        if !$holds {
+            return Err($crate::campaign::Violation::new($rule, format!($($detail)+)).into());
+        }
+    };
+}
+use require;

@@ -1,0 +1,458 @@
+//! One run of the engine, from its opening to its end: drives it, and hears its answers.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::time::Duration;
+
+use strandline_engine::{Appended, Engine, Error, Log, Offset, Records, Ticket};
+
+use super::host::Host;
+use super::oracle::{Edit, Outage, Seen};
+use super::setup::{name_of, one_of};
+use super::step::{Action, Step};
+use super::{Halt, faults, require};
+use crate::campaign::Violation;
+
+/// No history leaves the engine this much to do.
+const STEPS_TO_SETTLE_MAX: usize = 5000;
+/// The journal is written in whole blocks.
+const ROUND_BYTES_MIN: u64 = 4096;
+
+pub(super) enum Ending {
+    Close,
+    /// The engine is dropped, and the process lives on.
+    Abandon,
+    Crash(Outage),
+}
+
+/// What a reader holds, and a copy of the bytes that it first saw.
+pub(super) type Held = (Records, Vec<u8>);
+
+pub(super) enum EditTicket {
+    Create(Ticket<Log>),
+    Other(Ticket<()>),
+}
+
+/// The tickets of one log that have not resolved, in order.
+#[derive(Default)]
+pub(super) struct Tickets {
+    pub appends: VecDeque<(Range<Offset>, Ticket<Appended>)>,
+    pub edits: VecDeque<(Edit, EditTicket)>,
+    /// Whether the last edit to be answered succeeded.
+    last_edit_succeeded: bool,
+}
+
+pub(super) struct Run<'h, 'a> {
+    pub host: &'h mut Host<'a>,
+    pub engine: Engine,
+    pub tickets: Vec<Tickets>,
+    pub held: Vec<Held>,
+    now: Duration,
+    harms_before: u64,
+    /// Whether recovery left a log offline, which the host has found to be in order.
+    began_impaired: bool,
+    /// One rot is allowed in a history, as two can hide each other.
+    awaits_rot: bool,
+}
+
+impl<'h, 'a> Run<'h, 'a> {
+    pub fn new(host: &'h mut Host<'a>, engine: Engine, held: Vec<Held>) -> Self {
+        let is_offline = |log: &Log| log.health().offline.is_some();
+        Self {
+            tickets: (0..host.shape.logs).map(|_| Tickets::default()).collect(),
+            harms_before: faults::harms(&host.disk),
+            began_impaired: engine.logs().iter().any(is_offline),
+            host,
+            engine,
+            held,
+            now: Duration::ZERO,
+            awaits_rot: false,
+        }
+    }
+
+    /// Plays steps until one ends this run. If none does, the faults stop and work must resume.
+    pub fn play<'s>(
+        &mut self,
+        steps: impl Iterator<Item = &'s Step>,
+        is_first: bool,
+    ) -> Result<Ending, Halt> {
+        if is_first {
+            (0..self.host.shape.logs).try_for_each(|slot| self.create(slot))?;
+            self.settle()?;
+        }
+        self.host.make_flaky();
+        for step in steps {
+            self.host.reseed(step.luck);
+            // Little can be learnt from an engine that has failed, so it is soon restarted.
+            let is_down = self
+                .engine
+                .logs()
+                .iter()
+                .all(|log| log.health().offline.is_some());
+            if is_down && self.host.rng.u8(..6) == 0 {
+                return Ok(Ending::Crash(self.host.draw_outage()));
+            }
+            if let Some(ending) = self.act(step.action)? {
+                return Ok(ending);
+            }
+        }
+        self.host.tell(|| "the faults stop".to_owned());
+        self.host.reseed(0);
+        faults::heal(&self.host.disk);
+        self.prove_progress().map(|()| Ending::Close)
+    }
+
+    fn act(&mut self, action: Action) -> Result<Option<Ending>, Halt> {
+        let Host { rng, disk, .. } = self.host;
+        match action {
+            Action::Commit => (0..rng.u8(1..=3)).try_for_each(|_| self.commit().map(drop))?,
+            Action::Upkeep => (0..rng.u8(1..=4)).try_for_each(|_| self.upkeep().map(drop))?,
+            Action::Settle => self.settle()?,
+            Action::Wait => {
+                let delay = Duration::from_millis(one_of(rng, &[1, 100, 1000, 6000]));
+                self.host.tell(|| format!("{delay:?} pass"));
+                self.now += delay;
+            }
+            Action::InjectFault | Action::FillDisk => {
+                let fault = match action {
+                    Action::FillDisk => faults::fill(disk, rng),
+                    _ => faults::inject(disk, rng),
+                };
+                self.host.tell(|| fault);
+            }
+            Action::Heal => {
+                faults::heal(disk);
+                self.host.tell(|| "the disk heals".to_owned());
+                self.awaits_rot = false;
+            }
+            Action::Rot if self.awaits_rot || self.host.oracle.is_rotten => {}
+            Action::Rot => {
+                let rot = match rng.u8(..3) {
+                    0 => self.host.flip_bit().unwrap_or_default(),
+                    _ => faults::inject_rot(disk, rng),
+                };
+                self.host.tell(|| rot);
+                self.awaits_rot = true;
+            }
+            Action::CrashSoon => {
+                let operations = rng.u64(1..12);
+                disk.crash_after(operations);
+                self.host
+                    .tell(|| format!("a crash is {operations} operations away"));
+            }
+            Action::Crash => return Ok(Some(Ending::Crash(self.host.draw_outage()))),
+            Action::Abandon => return Ok(Some(Ending::Abandon)),
+            Action::Close => return Ok(Some(Ending::Close)),
+            action => self.call(action)?,
+        }
+        Ok(None)
+    }
+
+    /// Once the faults have stopped, every ticket resolves, salvage brings back any log of an
+    /// engine that still runs, and every log that is online takes an append.
+    pub fn prove_progress(&mut self) -> Result<(), Halt> {
+        self.settle_fully()?;
+        for slot in 0..self.host.shape.logs {
+            let offline = |run: &Self| run.log(slot).and_then(|log| log.health().offline);
+            if offline(self).is_some() {
+                self.edit(slot, Edit::Salvage)?;
+                self.edit(slot, Edit::DiscardSalvaged)?;
+                self.settle_fully()?;
+                require!(
+                    offline(self).is_none() || !self.tickets[slot].last_edit_succeeded,
+                    "no_progress",
+                    "log-{slot} cannot be salvaged: {:?}",
+                    offline(self)
+                );
+            }
+            if let Some(log) = self.log(slot).filter(|_| offline(self).is_none()) {
+                let before = log.bounds().end;
+                self.append(slot, 8)?;
+                self.settle_fully()?;
+                require!(
+                    log.bounds().durable_end > before,
+                    "no_progress",
+                    "log-{slot} takes no append: {:?}",
+                    log.health()
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends the run. Returns the handles that outlive it.
+    pub fn end(mut self, ending: Result<Ending, Halt>) -> Result<Vec<Held>, Halt> {
+        let ending = match ending {
+            Ok(Ending::Close) => self.close(),
+            ending => ending,
+        };
+        self.count();
+        let ending = match ending {
+            Err(Halt::Crashed) => Ending::Crash(self.host.draw_outage()),
+            ending => ending?,
+        };
+        for (records, first_seen) in &self.held {
+            require!(
+                records.bytes() == first_seen,
+                "handle_changed",
+                "{records:?}"
+            );
+        }
+        match ending {
+            Ending::Close => return Ok(self.held),
+            Ending::Abandon => {
+                self.host.tell(|| "the engine is dropped".to_owned());
+                self.host.oracle.interrupt(self.host.tuning.durability);
+            }
+            Ending::Crash(outage) => self.host.crash(outage),
+        }
+        Ok(Vec::new())
+    }
+
+    fn close(&mut self) -> Result<Ending, Halt> {
+        let closed = self.engine.close();
+        self.host.tell(|| format!("close: {closed:?}"));
+        let mut unheard = self.host.oracle.clone();
+        unheard.doubt_all_edits();
+        self.host.try_crash_points(Some(&unheard))?;
+        if self.host.disk.has_crashed() {
+            self.host.oracle = unheard;
+            self.host.oracle.is_rotten |= faults::has_rotted(&self.host.disk);
+            return Err(Halt::Crashed);
+        }
+        self.hear_answers()?;
+        self.check_all_answered()?;
+        if let Err(error) = closed {
+            self.check_error(&error)?;
+            return Ok(Ending::Abandon);
+        }
+        self.host.note_close();
+        Ok(Ending::Close)
+    }
+
+    fn count(&mut self) {
+        let (metrics, trace) = (self.engine.metrics(), &mut *self.host.trace);
+        trace.observe((metrics.appended_bytes, metrics.journal_writes));
+        trace.total("appends", metrics.appends);
+        trace.case("journal_round", metrics.journal_writes);
+        trace.case("direct_sync", metrics.direct_syncs);
+        trace.case("checkpoint", metrics.checkpoints);
+        let laps = metrics.journal_writes * ROUND_BYTES_MIN / self.host.tuning.journal_bytes;
+        trace.case("journal_wrap", laps);
+    }
+}
+
+/// Driving the engine.
+impl Run<'_, '_> {
+    pub fn log(&self, slot: usize) -> Option<Log> {
+        self.engine.log(&name_of(slot))
+    }
+
+    fn commit(&mut self) -> Result<bool, Halt> {
+        let stepped = self.engine.step_commit();
+        self.after_step(stepped, "step_commit")
+    }
+
+    fn upkeep(&mut self) -> Result<bool, Halt> {
+        let stepped = self.engine.step_upkeep(self.now);
+        self.after_step(stepped, "step_upkeep")
+    }
+
+    fn after_step(&mut self, stepped: bool, name: &str) -> Result<bool, Halt> {
+        if stepped {
+            let operations = self.host.disk.operations();
+            self.host
+                .tell(|| format!("{name}, up to operation {operations}"));
+        }
+        self.after_call().map(|()| stepped)
+    }
+
+    /// Steps until there is nothing to do at this time.
+    fn settle(&mut self) -> Result<(), Halt> {
+        for _ in 0..STEPS_TO_SETTLE_MAX {
+            if !(self.commit()? | self.upkeep()?) {
+                return Ok(());
+            }
+        }
+        Err(Violation::new("no_progress", "the engine never comes to rest").into())
+    }
+
+    /// Also waits out any pause, and then expects every ticket to have resolved.
+    fn settle_fully(&mut self) -> Result<(), Halt> {
+        for _ in 0..2 {
+            self.settle()?;
+            self.now += Duration::from_millis(1100);
+        }
+        Ok(self.check_all_answered()?)
+    }
+
+    /// Follows every call to the engine, once the oracle knows what was asked in it.
+    pub fn after_call(&mut self) -> Result<(), Halt> {
+        self.host.try_crash_points(None)?;
+        // A process that has crashed tells nobody anything.
+        if self.host.disk.has_crashed() {
+            return Err(Halt::Crashed);
+        }
+        Ok(self.hear_answers()?)
+    }
+}
+
+/// Hearing its answers.
+impl Run<'_, '_> {
+    fn hear_answers(&mut self) -> Result<(), Violation> {
+        (0..self.host.shape.logs).try_for_each(|slot| {
+            // In this order, as a cut comes after the appends before it.
+            self.hear_appends(slot)
+                .and_then(|()| self.hear_edits(slot))
+                .and_then(|()| self.hear_bounds(slot))
+                .map_err(|Violation { rule, detail }| {
+                    Violation::new(rule, format!("log-{slot}: {detail}"))
+                })
+        })
+    }
+
+    fn hear_appends(&mut self, slot: usize) -> Result<(), Violation> {
+        while let Some((offsets, ticket)) = self.tickets[slot].appends.front_mut()
+            && let Some(answer) = ticket.try_take()
+        {
+            let offsets = offsets.clone();
+            self.tickets[slot].appends.pop_front();
+            match answer {
+                Ok(appended) => {
+                    let given = appended.base_offset..appended.end_offset;
+                    require!(
+                        given == offsets,
+                        "wrong_bounds",
+                        "{given:?} for {offsets:?}"
+                    );
+                    self.acknowledge(slot, offsets.end);
+                }
+                Err(error) => {
+                    require!(error.may_be_present(), "false_refusal", "{error}");
+                    self.check_error(&error)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn hear_edits(&mut self, slot: usize) -> Result<(), Violation> {
+        while let Some((edit, ticket)) = self.tickets[slot].edits.front_mut()
+            && let Some(answer) = ticket.try_take()
+        {
+            let edit = *edit;
+            self.tickets[slot].edits.pop_front();
+            self.tickets[slot].last_edit_succeeded = answer.is_ok();
+            self.host
+                .tell(|| format!("  log-{slot}: {edit:?}: {answer:?}"));
+            self.host.trace.observe((slot, answer.is_ok()));
+            let known = &mut self.host.oracle.slots[slot];
+            match answer {
+                Ok(()) => {
+                    known.confirmed()?;
+                    self.conclude_edit(slot, edit)?;
+                }
+                Err(Error::Exists { path }) if !known.may_be_taken() => {
+                    require!(false, "no_progress", "{} cannot be reused", path.display());
+                }
+                Err(error) if error.may_be_present() => {
+                    known.unconfirmed();
+                    self.host.trace.case("edit_unconfirmed", 1);
+                    self.check_error(&error)?;
+                }
+                Err(error) => {
+                    known.refused();
+                    self.check_error(&error)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn conclude_edit(&mut self, slot: usize, edit: Edit) -> Result<(), Violation> {
+        let kind = match edit {
+            Edit::Delete => "delete",
+            Edit::Truncate(_) => "truncate",
+            Edit::Reset(_) => "reset",
+            Edit::DeleteBefore(_) => "delete_before",
+            Edit::Salvage => "salvage",
+            _ => return Ok(()),
+        };
+        self.host.trace.case(kind, 1);
+        if edit != Edit::Salvage {
+            return Ok(());
+        }
+        let (seen, oracle) = (
+            self.log(slot).as_ref().map(Seen::outline),
+            &mut self.host.oracle,
+        );
+        oracle.slots[slot].settle(seen.as_ref(), oracle.is_rotten)
+    }
+
+    fn hear_bounds(&mut self, slot: usize) -> Result<(), Violation> {
+        let Some(log) = self.log(slot) else {
+            let known = &self.host.oracle.slots[slot];
+            require!(known.may_be_vacant(), "lost_log", "the log is gone");
+            return Ok(());
+        };
+        match log.health().offline {
+            Some(Error::Closed) => {}
+            Some(reason) => self.check_error(&reason)?,
+            None => {
+                let bounds = log.bounds();
+                let expected = self.host.oracle.slots[slot].running(bounds)?;
+                expected.check_running(bounds)?;
+                self.acknowledge(slot, bounds.durable_end);
+            }
+        }
+        Ok(())
+    }
+
+    fn acknowledge(&mut self, slot: usize, end: Offset) {
+        let durability = self.host.tuning.durability;
+        let logs = self.host.oracle.slots[slot].each();
+        logs.for_each(|log| log.acknowledge(end, durability));
+    }
+
+    fn check_all_answered(&self) -> Result<(), Violation> {
+        let is_waiting = |tickets: &Tickets| tickets.appends.len() + tickets.edits.len() > 0;
+        let slot = self.tickets.iter().position(is_waiting);
+        require!(
+            slot.is_none(),
+            "no_progress",
+            "a ticket of log {slot:?} hangs"
+        );
+        Ok(())
+    }
+
+    /// Only a fault excuses a failure, and only rot excuses damage.
+    pub fn check_error(&self, error: &Error) -> Result<(), Violation> {
+        let Host { disk, oracle, .. } = &*self.host;
+        let is_rotten = oracle.is_rotten || faults::has_rotted(disk);
+        let is_excused = match error {
+            Error::Unconfirmed { cause } => return self.check_error(cause),
+            Error::Busy
+            | Error::Deleted { .. }
+            | Error::Exists { .. }
+            | Error::IdInUse { .. }
+            | Error::BatchExceedsSegment { .. }
+            | Error::OutOfRange { .. } => true,
+            Error::Damaged(_) => is_rotten,
+            Error::Io { .. } | Error::NoSpace { .. } | Error::Salvaging { .. } => {
+                faults::harms(disk) > self.harms_before || disk.has_crashed() || self.began_impaired
+            }
+            _ => false,
+        };
+        require!(is_excused, "needless_error", "{error}");
+        Ok(())
+    }
+}
+
+impl EditTicket {
+    fn try_take(&mut self) -> Option<Result<(), Error>> {
+        match self {
+            Self::Create(ticket) => ticket.try_take().map(|answer| answer.map(drop)),
+            Self::Other(ticket) => ticket.try_take(),
+        }
+    }
+}
