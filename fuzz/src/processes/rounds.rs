@@ -97,7 +97,7 @@ struct Run {
     rounds: u64,
     checks: u64,
     faults: BTreeMap<&'static str, u64>,
-    /// Those whose chosen node led a partition at the time.
+    /// Those that struck a leader. When all are killed and one is wiped, that one counts.
     faults_on_leaders: BTreeMap<&'static str, u64>,
 }
 
@@ -157,12 +157,19 @@ impl Run {
         let calm = self.span(0..600);
         self.cluster.run_for(calm)?;
 
-        let views = self.cluster.ask(node, Request::Survey)?;
-        let (name, led) = (fault.name(), views.iter().filter(|it| it.leads).count());
+        let victims: &[u32] = match fault {
+            Fault::KillAll => &NODES,
+            _ => &[node],
+        };
+        let (name, mut led) = (fault.name(), 0);
+        for &victim in victims {
+            let views = self.cluster.ask(victim, Request::Survey)?;
+            led += views.iter().filter(|view| view.leads).count();
+        }
         self.rounds += 1;
         *self.faults.entry(name).or_default() += 1;
         *self.faults_on_leaders.entry(name).or_default() += u64::from(led > 0);
-        eprintln!("round {}: {name}, node {node}, leading {led}", self.rounds);
+        eprintln!("round {}: {name} {victims:?}, leading {led}", self.rounds);
 
         let rush = self.span(50..100);
         self.cluster.client.pace = Some(RUSH);
