@@ -181,6 +181,9 @@ impl Repair {
             return Standing::Halted(Halt::RecordBehind).into();
         }
 
+        // An earlier run may have moved bytes aside, and stopped before it was back in the ISR.
+        self.has_salvage |= !record.isr.contains(&node);
+
         // A last copy is never cut for damage: one bad bit would cost all that follows it.
         let may_cut = !condition.damaged
             || record

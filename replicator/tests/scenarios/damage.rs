@@ -39,6 +39,29 @@ fn a_crash_between_the_cut_and_the_swap_does_not_hide_a_loss() {
 }
 
 #[test]
+fn bytes_moved_aside_stay_until_the_replica_rejoins_even_across_a_restart() {
+    let has_bytes_aside = |cluster: &Cluster| {
+        let mut files = cluster.disk(B).files().into_iter();
+        files.any(|path| path.to_string_lossy().contains("strandline.aside"))
+    };
+    let mut cluster = Scene::new().replicas(&[A, B], "0-9:0", 10).led_by(A, 0);
+    cluster.isolate(B);
+    cluster.settle();
+    cluster.rot(B, 4);
+    assert_eq!(cluster.read(B, 4), Err(code::KAFKA_STORAGE_ERROR));
+    cluster.settle();
+    cluster.stop(B);
+    cluster.start(B);
+    cluster.settle();
+    assert!(has_bytes_aside(&cluster));
+
+    cluster.release(B);
+    cluster.run_for(SECOND);
+    assert_eq!(cluster.record(), "A leads e0, ISR A B");
+    assert!(!has_bytes_aside(&cluster));
+}
+
+#[test]
 fn one_torn_log_may_lack_an_acknowledged_record_so_it_does_not_lead() {
     for intact in [A, C] {
         let mut cluster = Scene::new()
