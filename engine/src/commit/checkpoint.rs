@@ -92,15 +92,11 @@ impl Checkpoint {
     }
 }
 
-/// The live journal, as far as it has been written.
+/// The live journal, as far as it has been written and is not damaged.
 pub(super) fn read_journal(shared: &Shared, engine: &EngineRecord) -> Result<journal::Contents> {
     let ring = Ring::new(engine.disk_id, engine.journal_sectors);
     let head = Some(shared.journal_head.load(SeqCst));
-    let contents = journal::read(&shared.disk, &shared.root, ring, engine.journal_tail, head)?;
-    contents
-        .damage
-        .clone()
-        .map_or(Ok(contents), |damage| Err(damage.into()))
+    journal::read(&shared.disk, &shared.root, ring, engine.journal_tail, head)
 }
 
 /// A failed log's segments may lack what the journal acknowledged.
@@ -120,6 +116,9 @@ fn save_entries_of_failed(
         return Ok(());
     }
     let mut contents = read_journal(shared, engine)?;
+    if let Some(damage) = contents.damage {
+        return Err(damage.into());
+    }
     for log in failed {
         let generation = log.state().record.generation;
         let entries = contents.entries.remove(&generation).unwrap_or_default();

@@ -157,6 +157,7 @@ fn salvage(shared: &Shared, state_file: &mut StateFile, log: &Arc<LogCore>) -> R
             }
         }
         None if shared.settings.durability == Durability::Fsync => {
+            // What lies beyond any damage in it is covered by the note.
             let mut contents = read_journal(shared, &state_file.engine)?;
             let entries = contents.entries.remove(&record.generation);
             entries.unwrap_or_default()
@@ -222,6 +223,8 @@ fn cut(shared: &Shared, log: &Arc<LogCore>, mut record: LogRecord, heals: bool) 
         // The high watermark may have risen since the record was made.
         let exposed = state.record.high_watermark;
         record.high_watermark = exposed.clamp(start, end);
+        // A cut that failed has lowered it, and left the bytes above it in place.
+        let may_be_viewed = end < exposed || state.record.cutting;
         let damage = state
             .damage
             .take()
@@ -230,7 +233,7 @@ fn cut(shared: &Shared, log: &Arc<LogCore>, mut record: LogRecord, heals: bool) 
         state.damage = damage;
         // The engine may have stopped meanwhile, on another thread.
         state.offline = shared.stopped().cloned();
-        if end < exposed {
+        if may_be_viewed {
             Shorten::ByCopy
         } else {
             Shorten::InPlace

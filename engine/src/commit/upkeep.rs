@@ -135,7 +135,8 @@ impl Upkeep {
         // A log that failed in this run has bytes past its mark that only recovery can judge.
         for log in shared.all_logs() {
             let state = log.state();
-            if state.synced != state.record.end() {
+            let is_half_cut = state.record.cutting && state.record.saved_entries.is_none();
+            if state.synced != state.record.end() || is_half_cut {
                 return state.check_online();
             }
         }

@@ -9,7 +9,8 @@ use crate::error::{Damage, Flaw, Result};
 pub(crate) const SAVED_PREFIX: &str = "strandline.saved-";
 /// The size of the largest journal.
 const SAVED_BYTES_MAX: u64 = 4 << 30;
-const CRC_OF_NOTHING: u32 = 0;
+/// Stands for no entries, whatever file an earlier failure has left.
+const NOTHING: u32 = 0;
 
 pub(crate) fn saved_path(root: &Path, generation: u64) -> PathBuf {
     root.join(format!("{SAVED_PREFIX}{generation}"))
@@ -19,7 +20,7 @@ pub(crate) fn saved_path(root: &Path, generation: u64) -> PathBuf {
 /// Having none takes no file.
 pub(crate) fn save(disk: &Disk, root: &Path, entries: &[Entry]) -> Result<u32> {
     let Some(first) = entries.first() else {
-        return Ok(CRC_OF_NOTHING);
+        return Ok(NOTHING);
     };
     let mut stream = Vec::new();
     for entry in entries {
@@ -30,7 +31,7 @@ pub(crate) fn save(disk: &Disk, root: &Path, entries: &[Entry]) -> Result<u32> {
         file.write(&stream, 0)
     })?;
     disk.sync_dir(root)?;
-    Ok(crc32c::crc32c(&stream))
+    Ok(checksum(&stream))
 }
 
 pub(crate) fn load_saved(
@@ -39,12 +40,18 @@ pub(crate) fn load_saved(
     generation: u64,
     crc: u32,
 ) -> Result<Vec<Entry>> {
+    if crc == NOTHING {
+        return Ok(Vec::new());
+    }
     let path = saved_path(root, generation);
     let damage = |flaw| Damage::new(&path, 0u64, flaw);
     let stream = disk
         .read(&path, SAVED_BYTES_MAX)?
-        .or((crc == CRC_OF_NOTHING).then(Vec::new))
         .ok_or_else(|| damage(Flaw::Missing))?;
-    let entries = (crc32c::crc32c(&stream) == crc).then(|| Entry::decode_all(stream.into()));
+    let entries = (checksum(&stream) == crc).then(|| Entry::decode_all(stream.into()));
     Ok(entries.flatten().ok_or_else(|| damage(Flaw::Checksum))?)
+}
+
+fn checksum(stream: &[u8]) -> u32 {
+    crc32c::crc32c(stream).max(NOTHING + 1)
 }

@@ -3,5 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "the fixture is test code too")]
 
 mod adoption;
+mod cuts;
+mod failed_recovery;
 mod fixture;
 mod rot;

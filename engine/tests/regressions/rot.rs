@@ -58,6 +58,18 @@ fn a_clean_stop_does_not_vouch_for_a_log_that_was_offline() {
     assert_eq!((node.end(), node.log.health().loss), (0, Some(Loss::Torn)));
 }
 
+/// Salvage gave up at the first bad sector, so the log stayed offline until a restart.
+#[test]
+fn salvage_gets_past_a_damaged_journal() {
+    let disk = SimDisk::new(1);
+    let node = Node::open(&disk, builder());
+    node.append();
+    disk.flip_bit("/data/strandline.journal", 100, 0).unwrap();
+    node.wait(node.log.salvage()).unwrap();
+    node.append();
+    assert_eq!(node.end(), 2);
+}
+
 /// The place of the last round held only old sectors, so it seemed never to have been written.
 #[test]
 fn a_last_journal_round_that_went_astray_is_damage() {
