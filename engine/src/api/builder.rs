@@ -66,7 +66,7 @@ impl EngineBuilder {
         self
     }
 
-    /// How much of its synced end a log that is written in bulk keeps in the page cache. Readers
+    /// How much of the synced end of a segment written in bulk stays in the page cache. Readers
     /// further behind go to the device. `u32::MAX` leaves it to the kernel. Default: 64 MiB.
     pub fn bulk_cache_bytes(mut self, bytes: u32) -> Self {
         self.settings.bulk_cache_bytes = bytes;

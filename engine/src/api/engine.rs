@@ -210,7 +210,8 @@ impl Engine {
     }
 
     /// Finishes what was accepted, syncs everything in either mode, and unlocks the directory.
-    /// Blocks meanwhile. After an error nothing acknowledged is lost, and the next open recovers.
+    /// Blocks meanwhile. After an error nothing acknowledged is lost, and the next open recovers;
+    /// the directory then stays locked as if the engine had not been closed.
     pub fn close(&self) -> Result<()> {
         let Inner {
             workers,

@@ -90,7 +90,8 @@ impl Log {
     /// Waits for room and gives the batch its offsets. The ticket resolves once it is durable.
     /// Batches submitted before an earlier ticket resolves share its sync, or the next.
     ///
-    /// The batch is not copied: the log holds its buffer until it has been written.
+    /// The batch is not copied: the log holds its buffer until it is both written and durable,
+    /// and perhaps until it is committed. Copy a small batch out of a large buffer.
     pub fn submit(&self, batch: Batch) -> Submit<'_> {
         Submit { log: self, batch }
     }
@@ -184,8 +185,8 @@ impl Log {
     /// Brings a failed or damaged log back, at the price of all from its first bad batch on.
     ///
     /// It notes [`Loss::Worse`], checks the log (after a mere failed write, only past the mark),
-    /// and moves what it drops into `strandline.aside-*` files. The engine's direct syncs and
-    /// checkpoints wait meanwhile. If it fails, the log is offline, and it may be tried again.
+    /// and moves what it drops into `strandline.aside-*` files. Other logs' syncs get their turns
+    /// between its segments. If it fails, the log is offline, and it may be tried again.
     pub fn salvage(&self) -> Ticket<()> {
         self.request(Edit::Salvage)
     }
@@ -245,7 +246,9 @@ impl Log {
         self.core.change(self.shared(), |state| {
             let record = &mut state.record;
             let offset = offset.min(record.outline.end);
-            if record.replicated && offset > record.high_watermark && state.offline.is_none() {
+            // The last checkpoint must record all that readers can have mapped.
+            let is_running = state.offline.is_none() && !self.shared().is_closing();
+            if record.replicated && offset > record.high_watermark && is_running {
                 (record.high_watermark, state.changed) = (offset, true);
             }
         });
@@ -255,6 +258,9 @@ impl Log {
     /// one. That may be on any thread, within any call, so waking must not call the engine.
     pub fn watch(&self, waker: Waker) {
         let _earlier = self.core.state().watcher.replace(waker);
+        if self.shared().stopped().is_some() || !self.shared().is_enrolled(&self.core) {
+            self.core.drop_watcher();
+        }
     }
 }
 

@@ -1,5 +1,7 @@
 //! The two workers of an engine, and the threads that drive them.
 
+use std::io;
+use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Instant;
@@ -26,13 +28,22 @@ impl Workers {
             let workers = Arc::clone(self);
             let thread = thread::Builder::new()
                 .name(name.to_owned())
-                .spawn(move || run(&workers));
+                .spawn(move || workers.guard(run));
             let thread =
                 thread.map_err(|cause| Error::io("start a thread for", &self.shared.root, cause));
             thread.map(|thread| threads.push(thread))
         };
         spawn("strand-commit", Self::drive_committer)?;
         spawn("strand-upkeep", Self::drive_upkeep)
+    }
+
+    /// Callers' wakers run on these threads. If one panics, nobody must be left waiting.
+    fn guard(&self, run: fn(&Self)) {
+        if panic::catch_unwind(AssertUnwindSafe(|| run(self))).is_err() {
+            let cause = io::Error::other("a thread of the engine panicked");
+            self.shared
+                .stop(Error::io("go on serving", &self.shared.root, cause));
+        }
     }
 
     /// Runs a round on the caller's thread, unless one is under way.

@@ -3,16 +3,15 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::checkpoint::read_journal;
-use crate::config::Durability;
+use super::salvage;
+use crate::config::ReadMode;
 use crate::disk::Access;
 use crate::error::{Error, Result};
 use crate::ids::Offset;
-use crate::journal;
 use crate::log::{Edit, LogCore, Shared, Writer};
-use crate::recovery::{self, Scope, Shorten};
+use crate::recovery::{self, Shorten};
 use crate::segment::log_path;
-use crate::state::{LogRecord, Loss, StateFile};
+use crate::state::{LogRecord, StateFile};
 
 /// What remains to be done once an edit is recorded.
 pub(super) enum Sequel {
@@ -25,6 +24,8 @@ pub(super) enum Sequel {
         heals: bool,
     },
     RemoveLog,
+    /// The edit has more steps to take.
+    Resume,
 }
 
 /// Whether the edit starts from a log that is synced to its end.
@@ -78,9 +79,12 @@ pub(super) fn stage(
                 heals: true,
             }
         }
-        Edit::Salvage => Sequel::Cut {
-            record: salvage(shared, state_file, log)?.into(),
-            heals: true,
+        Edit::Salvage => match salvage::advance(shared, state_file, log)? {
+            Some(record) => Sequel::Cut {
+                record: record.into(),
+                heals: true,
+            },
+            None => Sequel::Resume,
         },
         Edit::Delete => {
             log.change(shared, |state| {
@@ -88,6 +92,7 @@ pub(super) fn stage(
                     name: log.name.clone(),
                 })
             });
+            log.drop_watcher();
             state_file.stage_removal(log.id);
             state_file.engine.doomed.push(log.name.clone());
             return Ok(Sequel::RemoveLog);
@@ -125,53 +130,12 @@ fn raise_start(shared: &Shared, log: &Arc<LogCore>, start: Offset) -> Result<Seq
     })
 }
 
-fn salvage(shared: &Shared, state_file: &mut StateFile, log: &Arc<LogCore>) -> Result<LogRecord> {
-    let (record, scope) = log.change(shared, |state| {
-        let has_failed = state.offline.is_some() && state.damage.is_none();
-        state.record.note_loss(Loss::Worse);
-        state.go_offline(Error::Salvaging {
-            name: log.name.clone(),
-        });
-        let was_begun = matches!(state.offline, Some(Error::Salvaging { .. }));
-        (
-            state.snapshot(),
-            if has_failed && !was_begun {
-                Scope::PastMark
-            } else {
-                Scope::WholeLog
-            },
-        )
-    });
-    // An append that began before the log went offline may still be writing.
-    drop(log.writer.lock());
-    state_file.stage(&record);
-    state_file
-        .commit()
-        .inspect_err(|error| shared.stop(error.clone()))?;
-
-    let entries = match record.saved_entries {
-        Some(crc) => {
-            match journal::load_saved(&shared.disk, &shared.root, record.generation, crc) {
-                Err(Error::Damaged(_)) => Vec::new(),
-                loaded => loaded?,
-            }
-        }
-        None if shared.settings.durability == Durability::Fsync => {
-            // What lies beyond any damage in it is covered by the note.
-            let mut contents = read_journal(shared, &state_file.engine)?;
-            let entries = contents.entries.remove(&record.generation);
-            entries.unwrap_or_default()
-        }
-        None => Vec::new(),
-    };
-    recovery::salvage(&shared.disk, &log.dir, record, &entries, scope)
-}
-
 impl Sequel {
     /// Changes the files, now that the edit is durable. Returns those to sync.
     pub fn carry_out(&self, shared: &Shared, log: &Arc<LogCore>) -> Result<Vec<(PathBuf, Access)>> {
         match self {
-            Self::Nothing => Ok(Vec::new()),
+            Self::Nothing | Self::Resume => Ok(Vec::new()),
+            Self::RemoveHead(bases) if bases.is_empty() => Ok(Vec::new()),
             Self::RemoveHead(bases) => {
                 let generation = log.state().record.generation;
                 bases
@@ -201,7 +165,7 @@ impl Sequel {
     /// Stages the end of the edit, once its files are synced. Returns whether it staged any.
     pub fn conclude(&self, state_file: &mut StateFile, log: &LogCore) -> bool {
         match self {
-            Self::Nothing | Self::RemoveHead(_) => return false,
+            Self::Nothing | Self::Resume | Self::RemoveHead(_) => return false,
             Self::Cut { .. } => {
                 let mut state = log.state();
                 state.record.cutting = false;
@@ -233,7 +197,7 @@ fn cut(shared: &Shared, log: &Arc<LogCore>, mut record: LogRecord, heals: bool) 
         state.damage = damage;
         // The engine may have stopped meanwhile, on another thread.
         state.offline = shared.stopped().cloned();
-        if may_be_viewed {
+        if may_be_viewed && shared.settings.read_mode == ReadMode::Mapped {
             Shorten::ByCopy
         } else {
             Shorten::InPlace

@@ -5,11 +5,13 @@
 //! the state, so no two syncs of one file ever race for its error.
 
 mod checkpoint;
+mod create;
 mod edit;
 mod flush;
 mod publish;
 mod requests;
 mod round;
+mod salvage;
 mod upkeep;
 
 pub(crate) use round::Committer;

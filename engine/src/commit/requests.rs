@@ -4,15 +4,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::checkpoint::store_indexes;
+use super::create;
 use super::edit::{self, Sequel};
 use super::flush::Flushed;
 use crate::disk::Access;
 use crate::error::{Error, Result};
-use crate::ids::LogId;
 use crate::log::{Edit, LogCore, Request, Shared};
-use crate::recovery;
-use crate::segment::{Listing, index_path, log_path};
-use crate::state::{LogRecord, StateFile};
+use crate::state::StateFile;
 
 /// The logs that must be flushed before `requests` are carried out.
 pub(super) fn logs_to_flush(requests: &[Request]) -> Vec<Arc<LogCore>> {
@@ -30,7 +28,7 @@ struct Task {
     unsynced: Vec<(PathBuf, Access)>,
 }
 
-/// Answers every request. Fails only if the state cannot be written.
+/// Answers every request that is done. Fails only if the state cannot be written.
 pub(super) fn carry_out(
     shared: &Shared,
     state_file: &mut StateFile,
@@ -43,65 +41,54 @@ pub(super) fn carry_out(
         unsynced: Vec::new(),
     };
     let mut tasks: Vec<Task> = requests.into_iter().map(task).collect();
-    let result = run(shared, state_file, &mut tasks, flushed);
+    make_new_files(shared, state_file, &mut tasks);
+    let result = record(shared, state_file, &mut tasks, flushed).and_then(|()| {
+        change_files(shared, &mut tasks);
+        conclude(state_file, &tasks)
+    });
     // First, so that no append resumes in a cut that the state still shows as under way.
     if let Err(error) = &result {
         shared.stop(error.clone());
     }
-    for Task {
-        request, progress, ..
-    } in tasks
-    {
-        let outcome = progress.and(result.clone().map_err(Error::unconfirmed));
-        match request {
-            Request::Create { record, reply } => reply(outcome.map(|()| enrol(shared, *record))),
-            Request::Edit { log, edit, reply } => {
-                log.end_edit(shared, edit);
-                reply.resolve(outcome);
-            }
-        }
-    }
+    tasks
+        .into_iter()
+        .for_each(|task| answer(shared, task, &result));
     result
 }
 
-fn run(
+fn make_new_files(shared: &Shared, state_file: &mut StateFile, tasks: &mut [Task]) {
+    let mut created = Vec::new();
+    for task in tasks.iter_mut() {
+        let Request::Create { record, .. } = &task.request else {
+            continue;
+        };
+        match create::make_files(shared, state_file, record, &created) {
+            Ok(dir) => {
+                created.push(record.id);
+                task.unsynced = [dir, shared.root.clone()]
+                    .map(|dir| (dir, Access::Directory))
+                    .into();
+            }
+            Err(error) => task.progress = Err(error),
+        }
+    }
+    sync(shared, tasks);
+}
+
+fn record(
     shared: &Shared,
     state_file: &mut StateFile,
     tasks: &mut [Task],
     flushed: &[Flushed],
 ) -> Result<()> {
-    let mut created = Vec::new();
-    for Task {
-        request,
-        progress,
-        unsynced,
-    } in tasks.iter_mut()
-    {
-        if let Request::Create { record, .. } = request {
-            match create_files(shared, state_file, record, &created) {
-                Ok(dir) => {
-                    created.push(record.id);
-                    *unsynced = [dir, shared.root.clone()]
-                        .map(|dir| (dir, Access::Directory))
-                        .into();
-                }
-                Err(error) => *progress = Err(error),
-            }
-        }
-    }
-    sync(shared, tasks);
-
-    for Task {
-        request, progress, ..
-    } in tasks.iter_mut().filter(|task| task.progress.is_ok())
-    {
-        match request {
+    for task in tasks.iter_mut().filter(|task| task.progress.is_ok()) {
+        match &mut task.request {
             Request::Create { record, .. } => {
                 record.generation = state_file.engine.next_generation();
                 state_file.stage(record);
             }
             Request::Edit { log, edit, .. } => {
-                *progress = check(shared, log, *edit, flushed)
+                task.progress = check(shared, log, *edit, flushed)
                     .and_then(|()| edit::stage(shared, state_file, log, *edit));
                 shared
                     .stopped()
@@ -109,26 +96,22 @@ fn run(
             }
         }
     }
-    state_file.commit()?;
+    state_file.commit()
+}
 
+/// A log whose files cannot be cut to its record goes offline.
+fn change_files(shared: &Shared, tasks: &mut [Task]) {
     let mut cut_logs = Vec::new();
-    for (
-        index,
-        Task {
-            request,
-            progress,
-            unsynced,
-        },
-    ) in tasks.iter_mut().enumerate()
-    {
-        if let (Request::Edit { log, .. }, Ok(sequel)) = (&*request, &*progress) {
-            if matches!(sequel, Sequel::Cut { .. }) {
-                cut_logs.push((index, Arc::clone(log)));
-            }
-            match sequel.carry_out(shared, log) {
-                Ok(paths) => *unsynced = paths,
-                Err(error) => *progress = Err(error.unconfirmed()),
-            }
+    for (index, task) in tasks.iter_mut().enumerate() {
+        let (Request::Edit { log, .. }, Ok(sequel)) = (&task.request, &task.progress) else {
+            continue;
+        };
+        if matches!(sequel, Sequel::Cut { .. }) {
+            cut_logs.push((index, Arc::clone(log)));
+        }
+        match sequel.carry_out(shared, log) {
+            Ok(paths) => task.unsynced = paths,
+            Err(error) => task.progress = Err(error.unconfirmed()),
         }
     }
     sync(shared, tasks);
@@ -137,17 +120,34 @@ fn run(
             log.fail(shared, error.cause());
         }
     }
+}
 
+fn conclude(state_file: &mut StateFile, tasks: &[Task]) -> Result<()> {
     let mut staged = false;
-    for Task {
-        request, progress, ..
-    } in tasks
-    {
-        if let (Request::Edit { log, .. }, Ok(sequel)) = (request, progress) {
+    for task in tasks {
+        if let (Request::Edit { log, .. }, Ok(sequel)) = (&task.request, &task.progress) {
             staged |= sequel.conclude(state_file, log);
         }
     }
     if staged { state_file.commit() } else { Ok(()) }
+}
+
+fn answer(shared: &Shared, task: Task, recorded: &Result<()>) {
+    if matches!((&task.progress, recorded), (Ok(Sequel::Resume), Ok(()))) {
+        return shared.resume(task.request);
+    }
+    let outcome = task
+        .progress
+        .and(recorded.clone().map_err(Error::unconfirmed));
+    match task.request {
+        Request::Create { record, reply } => {
+            reply(outcome.map(|()| create::enrol(shared, *record)))
+        }
+        Request::Edit { log, edit, reply } => {
+            log.end_edit(shared, edit);
+            reply.resolve(outcome);
+        }
+    }
 }
 
 /// Whether an edit can go ahead.
@@ -172,61 +172,6 @@ fn check(shared: &Shared, log: &Arc<LogCore>, edit: Edit, flushed: &[Flushed]) -
         }
         None => Ok(()),
     }
-}
-
-/// Makes a new log's directory. If the state never names it, it is an empty stranger.
-fn create_files(
-    shared: &Shared,
-    state_file: &mut StateFile,
-    record: &LogRecord,
-    created: &[LogId],
-) -> Result<PathBuf> {
-    let (disk, dir, limit) = (
-        &shared.disk,
-        shared.dir_of(&record.name),
-        shared.settings.max_logs,
-    );
-    let logs = shared.logs.read();
-    if logs.contains_key(&record.name) {
-        return Err(Error::Exists { path: dir });
-    }
-    if state_file.has_log(record.id) || created.contains(&record.id) {
-        return Err(Error::IdInUse { id: record.id });
-    }
-    if logs.len() + created.len() >= limit {
-        return Err(Error::TooManyLogs { limit });
-    }
-    drop(logs);
-    state_file.make_room()?;
-    if state_file.engine.doomed.contains(&record.name) {
-        recovery::remove_log_dir(disk, &dir)?;
-        disk.sync_dir(&shared.root)?;
-        state_file.engine.doomed.retain(|name| *name != record.name);
-    }
-    if Listing::of(disk, &dir)?.logs.values().any(|&len| len > 0) {
-        return Err(Error::Exists { path: dir });
-    }
-    disk.ensure_dir(&dir)?;
-    for path in [
-        log_path(&dir, record.active.base),
-        index_path(&dir, record.active.base),
-    ] {
-        shared.files.open(&path, Access::Create)?;
-    }
-    Ok(dir)
-}
-
-fn enrol(shared: &Shared, record: LogRecord) -> Arc<LogCore> {
-    let log = LogCore::new(shared, record, None);
-    shared
-        .logs
-        .write()
-        .insert(log.name.clone(), Arc::clone(&log));
-    // The engine may have stopped, on another thread, without seeing this log.
-    if let Some(reason) = shared.stopped() {
-        log.change(shared, |state| state.go_offline(reason.clone()));
-    }
-    log
 }
 
 /// Syncs what the tasks have left unsynced, each path once.

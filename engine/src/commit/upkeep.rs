@@ -140,6 +140,10 @@ impl Upkeep {
                 return state.check_online();
             }
         }
+        shared
+            .all_logs()
+            .iter()
+            .for_each(|log| log.release_reservation(shared));
         self.state_file.engine.running = None;
         self.state_file.commit()
     }

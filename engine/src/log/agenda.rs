@@ -133,6 +133,11 @@ impl Agenda {
         taken
     }
 
+    /// Puts a request first, so that it stays ahead of later ones for the same log.
+    pub fn put_back(&self, request: Request) {
+        self.requests.lock().queue.push_front(request);
+    }
+
     pub fn refuse_new_requests(&self, reason: Error) {
         self.requests.lock().refusal.get_or_insert(reason);
     }

@@ -162,6 +162,11 @@ impl LogCore {
         });
     }
 
+    /// For a log that will have no more news. Its watcher may hold it, and keep it alive for ever.
+    pub fn drop_watcher(&self) {
+        let _dropped_unlocked = self.state().watcher.take();
+    }
+
     pub fn begin_edit(&self, edit: Edit) {
         self.state().cuts_pending += usize::from(edit.excludes_appends());
     }

@@ -104,6 +104,15 @@ impl Shared {
         }
     }
 
+    /// Hands back a request that has more steps to take.
+    pub fn resume(&self, request: Request) {
+        self.agenda.put_back(request);
+        // If the engine stopped meanwhile, the queue was emptied without it.
+        if let Some(reason) = self.stopped() {
+            self.stop(reason.clone());
+        }
+    }
+
     pub fn refuse(&self, request: Request, error: Error) {
         match request {
             Request::Create { reply, .. } => reply(Err(error)),
@@ -136,8 +145,7 @@ impl Shared {
         self.agenda.refuse_new_requests(reason.clone());
         for log in self.all_logs() {
             log.change(self, |state| state.go_offline(reason.clone()));
-            // A watcher may well hold the log, and would keep it alive for ever.
-            let _watcher = log.state().watcher.take();
+            log.drop_watcher();
         }
         for request in self.agenda.clear() {
             self.refuse(request, reason.clone());

@@ -84,6 +84,8 @@ pub(crate) struct LogState {
     pub changed: bool,
     /// The edits under way that exclude appends.
     pub cuts_pending: usize,
+    /// The segment at which a salvage goes on checking.
+    pub salvage_at: Option<Offset>,
     pub damage: Option<Damage>,
     pub offline: Option<Error>,
     /// Set when there is news for the watcher.
@@ -114,6 +116,7 @@ impl LogState {
             write_postponed: false,
             changed: false,
             cuts_pending: 0,
+            salvage_at: None,
             damage: None,
             offline: None,
             has_news: false,

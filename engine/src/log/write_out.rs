@@ -61,6 +61,24 @@ impl LogCore {
         })
     }
 
+    /// Gives back the space reserved past the end of a log that is synced, and takes no more.
+    pub fn release_reservation(&self, shared: &Shared) {
+        let writer = self.writer.lock();
+        let (generation, end, is_online) = {
+            let state = self.state();
+            (
+                state.record.generation,
+                state.record.end(),
+                state.offline.is_none(),
+            )
+        };
+        if is_online && writer.reserved > end.position {
+            // If this fails, the space merely stays reserved.
+            let file = shared.files.file(self.segment(generation, end.segment));
+            let _ = file.and_then(|file| file.set_len(end.position.into()));
+        }
+    }
+
     /// The segments whose index entries are worth writing now; with `all`, any that has some.
     pub fn indexes_due(&self, all: bool) -> Vec<Offset> {
         let state = self.state();

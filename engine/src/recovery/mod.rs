@@ -27,5 +27,5 @@ pub(crate) use adopt::Adopter;
 pub(crate) use extend::{Witness, extend};
 pub(crate) use open::{Opened, open};
 pub use report::{Finding, Report};
-pub(crate) use salvage::{Scope, salvage};
+pub(crate) use salvage::{Checked, cut_at_first_flaw, salvage};
 pub(crate) use trim::{Shorten, discard_set_aside, remove_below, remove_log_dir, trim};

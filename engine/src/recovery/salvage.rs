@@ -7,64 +7,49 @@ use super::replay::{Unsynced, replay, rewrite_past, store_indexes};
 use super::trim::set_aside;
 use crate::disk::{Access, Disk};
 use crate::error::Result;
+use crate::ids::Offset;
 use crate::journal::Entry;
 use crate::segment::{Listing, Scanner, log_path};
 use crate::state::{Audit, Depth, LogRecord, Quarantine};
 
-/// Which bytes are in doubt.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Scope {
-    /// A write or a sync failed. That is no reason to cut a last copy at some old flaw.
-    PastMark,
-    WholeLog,
+/// How far [`cut_at_first_flaw`] got.
+pub(crate) enum Checked {
+    /// To the mark.
+    Sound,
+    /// To a flaw, where the record now ends.
+    Cut,
+    /// To the segment of this name, which is the next to check.
+    UpTo(Offset),
 }
 
-/// Returns the record of the log up to its first bad batch, having synced that much and set the
-/// rest aside. `entries` are its journal entries.
-pub(crate) fn salvage(
+/// Checks every byte of whole segments, from the one named `from`, until `budget` bytes are
+/// passed. Their indexes are rebuilt on the way.
+pub(crate) fn cut_at_first_flaw(
     disk: &Disk,
     dir: &Path,
-    mut record: LogRecord,
-    entries: &[Entry],
-    scope: Scope,
-) -> Result<LogRecord> {
-    let (mark, mut unsynced) = (record.end(), Unsynced::default());
+    record: &mut LogRecord,
+    from: Offset,
+    budget: u64,
+) -> Result<Checked> {
     disk.ensure_dir(dir)?;
-    let is_whole = scope == Scope::PastMark || cut_at_first_flaw(disk, dir, &mut record)?;
-    // Past a quarantined log's mark lies only what was judged bad, or cannot be judged.
-    let may_extend = matches!(record.quarantine, None | Some(Quarantine::Journal(_)));
-    if is_whole && may_extend && !record.cutting {
-        replay(disk, dir, mark, entries)?;
-        let witness = Witness::Journal(entries);
-        extend(disk, dir, &Listing::of(disk, dir)?, &mut record, witness)?;
-        rewrite_past(disk, dir, mark, &record, &mut unsynced)?;
-    }
-    store_indexes(disk, dir, &mut record, &mut unsynced);
-    disk.sync_each(unsynced.open(disk))
-        .into_iter()
-        .collect::<Result<()>>()?;
-    set_aside(disk, dir, &Listing::of(disk, dir)?, &record)?;
-    Ok(LogRecord {
-        quarantine: None,
-        saved_entries: None,
-        ..record
-    })
-}
-
-/// Checks every recorded byte, rebuilding the indexes on the way. Returns whether all is sound.
-fn cut_at_first_flaw(disk: &Disk, dir: &Path, record: &mut LogRecord) -> Result<bool> {
-    let listing = Listing::of(disk, dir)?;
-    let extents: Vec<_> = record
-        .segments()
-        .map(|segment| (segment.base, segment.len))
+    let extents = record.segments().map(|segment| (segment.base, segment.len));
+    let extents: Vec<_> = extents
+        .filter(|&(base, len)| base >= from && len > 0)
         .collect();
-    for (base, len) in extents.into_iter().filter(|&(_, len)| len > 0) {
+    let mut spent = 0;
+    for (base, len) in extents {
+        if spent > budget {
+            sync_with_indexes(disk, dir, record, Unsynced::default())?;
+            return Ok(Checked::UpTo(base));
+        }
+        spent += u64::from(len);
         // A missing segment is created, and found to end too early.
         let file = disk.open(&log_path(dir, base), Access::Create)?;
-        let scanner = Scanner::over(file, 0, listing.log_len(base).min(len.into()));
+        let found = file.len()?.min(len.into());
+        let (scanner, extent) = (Scanner::over(file, 0, found), (base, len));
         let audit = Audit::of(
             scanner,
-            (base, len),
+            extent,
             &record.outline,
             &record.config,
             Depth::EveryByte,
@@ -75,8 +60,45 @@ fn cut_at_first_flaw(disk: &Disk, dir: &Path, record: &mut LogRecord) -> Result<
         }
         if audit.damage.is_some() {
             record.cut(audit.next_base, base, sound_len);
-            return Ok(false);
+            return Ok(Checked::Cut);
         }
     }
-    Ok(true)
+    Ok(Checked::Sound)
+}
+
+/// Returns the record of all that can be kept, having synced that much and set the rest aside.
+/// `entries` are the log's journal entries, or `None` if the record has been cut at a flaw.
+pub(crate) fn salvage(
+    disk: &Disk,
+    dir: &Path,
+    mut record: LogRecord,
+    entries: Option<&[Entry]>,
+) -> Result<LogRecord> {
+    let (mark, mut unsynced) = (record.end(), Unsynced::default());
+    disk.ensure_dir(dir)?;
+    // Past a quarantined log's mark lies only what was judged bad, or cannot be judged.
+    let may_extend = matches!(record.quarantine, None | Some(Quarantine::Journal(_)));
+    if let Some(entries) = entries.filter(|_| may_extend && !record.cutting) {
+        replay(disk, dir, mark, entries)?;
+        let witness = Witness::Journal(entries);
+        extend(disk, dir, &Listing::of(disk, dir)?, &mut record, witness)?;
+        rewrite_past(disk, dir, mark, &record, &mut unsynced)?;
+    }
+    sync_with_indexes(disk, dir, &mut record, unsynced)?;
+    set_aside(disk, dir, &Listing::of(disk, dir)?, &record)?;
+    Ok(LogRecord {
+        quarantine: None,
+        saved_entries: None,
+        ..record
+    })
+}
+
+fn sync_with_indexes(
+    disk: &Disk,
+    dir: &Path,
+    record: &mut LogRecord,
+    mut unsynced: Unsynced,
+) -> Result<()> {
+    store_indexes(disk, dir, record, &mut unsynced);
+    disk.sync_each(unsynced.open(disk)).into_iter().collect()
 }

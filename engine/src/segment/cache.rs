@@ -1,5 +1,6 @@
 //! Bounded caches of descriptors, mappings and checked indexes.
 
+use std::io::ErrorKind::OutOfMemory;
 use std::num::NonZeroUsize;
 use std::path::Path;
 use std::sync::{Arc, Weak};
@@ -19,7 +20,7 @@ use crate::ids::Offset;
 /// Far below the kernel's default limit of 65,530 mappings a process.
 const MAPPINGS_MAX: usize = 8192;
 /// A full segment's index has 2 MiB, which `ReadMode::Copied` keeps on the heap.
-const INDEXES_MAX: usize = 256;
+const COPIED_INDEXES_MAX: usize = 256;
 const MAPPING_BYTES_MIN: u64 = 1 << 20;
 
 /// One segment of one generation of a log.
@@ -62,7 +63,10 @@ impl FileCache {
             lock: Arc::downgrade(lock),
             files: lru(files),
             mappings: lru(MAPPINGS_MAX),
-            indexes: lru(INDEXES_MAX),
+            indexes: lru(match read_mode {
+                ReadMode::Mapped => MAPPINGS_MAX,
+                ReadMode::Copied => COPIED_INDEXES_MAX,
+            }),
         }
     }
 
@@ -131,7 +135,7 @@ impl FileCache {
                     .push(segment.key(), (bytes.clone(), stored));
                 Ok(Some(bytes))
             }
-            Err(error) if error.is_out_of_descriptors() => Err(error),
+            Err(error) if error.is_out_of_descriptors() || error.is_io(OutOfMemory) => Err(error),
             _ => Ok(None),
         }
     }

@@ -7,3 +7,4 @@ mod cuts;
 mod failed_recovery;
 mod fixture;
 mod rot;
+mod upkeep;

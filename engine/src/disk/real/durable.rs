@@ -58,6 +58,7 @@ impl DurableWriter for DurableFile {
         if self.is_direct && result == Err(Errno::INVAL) {
             fcntl_setfl(&self.file, fcntl_getfl(&self.file)? - OFlags::DIRECT)?;
             self.is_direct = false;
+            tracing::warn!("O_DIRECT is refused, so durable writes go through the page cache");
             result = retry_on_intr(|| self.write(blocks, position, route));
         }
         // Whole blocks only, so that the rest of a short write is aligned too.

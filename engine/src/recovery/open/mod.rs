@@ -1,24 +1,20 @@
 //! The order in which a whole directory is recovered.
 
-use std::collections::BTreeSet;
+mod root;
+mod take_over;
+
 use std::path::{Path, PathBuf};
 
-use super::adopt::Adopter;
 use super::extend::Witness;
-use super::replay::{Unsynced, recover, store_indexes};
+use super::replay::{Unsynced, recover};
 use super::report::{Finding, Report};
-use super::trim::{Shorten, needs_trim, remove_indexes, remove_log_dir, set_aside, trim};
+use super::trim::{Shorten, needs_trim, trim};
 use crate::config::{Durability, Settings};
-use crate::disk::{Access, DirEntry, Disk, if_present};
+use crate::disk::{DirEntry, Disk};
 use crate::error::{Error, Result};
-use crate::ids::{DiskId, LogId, PartitionName};
-use crate::journal::{self, Entry, JOURNAL_FILE, Ring, SAVED_PREFIX};
-use crate::kafka_files;
-use crate::segment::{Listing, log_path};
+use crate::journal::{self, Entry, JOURNAL_FILE, Ring};
+use crate::segment::log_path;
 use crate::state::{EngineRecord, Found, LogRecord, Loss, Quarantine, State, StateFile};
-
-const OUR_PREFIX: &str = "strandline.";
-const KEPT_INFIX: &str = ".kept-";
 
 /// A directory that is checkpointed, marked as running, and ready to be served.
 pub(crate) struct Opened {
@@ -237,61 +233,6 @@ impl Recovery<'_> {
         Ok(())
     }
 
-    /// Takes over the partition directories of a root that has no valid state.
-    fn adopt_logs(&mut self, rng: &mut fastrand::Rng) -> Result<EngineRecord> {
-        let is_ours = |name: &&str| name.starts_with(OUR_PREFIX) && !name.ends_with(".tmp");
-        let ours: Vec<String> = self
-            .names(false)
-            .filter(is_ours)
-            .map(str::to_owned)
-            .collect();
-        let partitions: Vec<PartitionName> = self.names(true).flat_map(str::parse).collect();
-        if partitions.len() > self.settings.max_logs {
-            return Err(Error::TooManyLogs {
-                limit: self.settings.max_logs,
-            });
-        }
-        let mut engine = EngineRecord::new(DiskId::new(rng.u128(..)));
-        let adopter = Adopter::new(self.disk, self.root, self.settings, self.report)?;
-        for name in partitions {
-            let dir = self.root.join(name.to_string());
-            let mut record = adopter.adopt(&dir, LogId::new(rng.u128(..)), name, self.report)?;
-            record.generation = engine.next_generation();
-            if !ours.is_empty() {
-                (record.quarantine, record.cutting) = (Some(Quarantine::StateLost), false);
-            }
-            self.logs.push(Recovering::new(self.root, record));
-        }
-
-        // Only now is it certain that nothing here has to be refused.
-        for name in ours.iter().filter(|name| !name.contains(KEPT_INFIX)) {
-            self.keep_copy(name, &engine.disk_id.to_string())?;
-        }
-        for log in &mut self.logs {
-            log.offline = log.check_quarantine(self.root).err();
-            let listing = Listing::of(self.disk, &log.dir)?;
-            // Kafka acknowledges what it has not synced.
-            listing
-                .logs
-                .keys()
-                .for_each(|&base| log.unsynced.file(log_path(&log.dir, base)));
-            log.unsynced.dir(&log.dir);
-            if log.offline.is_none() {
-                self.report.push(Finding::Adopted {
-                    name: log.record.name.clone(),
-                });
-                if log.record.loss.is_some() {
-                    set_aside(self.disk, &log.dir, &listing, &log.record)?;
-                }
-                remove_indexes(self.disk, &log.dir, log.record.active.base)?;
-                store_indexes(self.disk, &log.dir, &mut log.record, &mut log.unsynced);
-                log.needs_trim = needs_trim(&log.record, &listing);
-            }
-        }
-        self.disk.sync_ancestors(self.root)?;
-        Ok(engine)
-    }
-
     /// Syncs the files of all logs together.
     fn sync_logs(&mut self) -> Result<()> {
         let files = self
@@ -326,81 +267,5 @@ impl Recovery<'_> {
             }
         }
         self.sync_logs()
-    }
-
-    fn tidy_root(&mut self, engine: &mut EngineRecord) -> Result<()> {
-        let doomed = std::mem::take(&mut engine.doomed);
-        for name in doomed.iter().cloned() {
-            match remove_log_dir(self.disk, &self.root.join(name.to_string())) {
-                Ok(()) => self.report.push(Finding::DeletionFinished { name }),
-                Err(_) => engine.doomed.push(name),
-            }
-        }
-        let records = self.logs.iter().map(|log| &log.record);
-        let saved: BTreeSet<_> = (records
-            .clone()
-            .filter(|record| record.saved_entries.is_some()))
-        .map(|record| journal::saved_path(self.root, record.generation))
-        .collect();
-        let known: BTreeSet<_> = records
-            .map(|record| &record.name)
-            .chain(&doomed)
-            .map(ToString::to_string)
-            .collect();
-        for entry in &self.entries {
-            let (name, path) = (entry.name.to_string_lossy(), self.root.join(&entry.name));
-            let is_spent = name
-                .strip_prefix(SAVED_PREFIX)
-                .is_some_and(|rest| !rest.contains(KEPT_INFIX));
-            if is_spent && !saved.contains(&path) || name == kafka_files::CLEAN_SHUTDOWN {
-                self.disk.remove_file(&path)?;
-            } else if !(known.contains(&*name)
-                || name.starts_with(OUR_PREFIX)
-                || kafka_files::is_kafkas(&name))
-            {
-                self.report.push(Finding::Stranger { path });
-            }
-        }
-        self.disk.sync_dir(self.root)
-    }
-
-    /// Starts a new lap, past any sector that the last run can have written.
-    fn prepare_journal(&self, engine: &mut EngineRecord) -> Result<()> {
-        let old = Ring::new(engine.disk_id, engine.journal_sectors);
-        if self.settings.durability == Durability::PageCache {
-            return Ok(());
-        }
-        let mut ring = Ring::within(engine.disk_id, self.settings.journal_bytes);
-        let file = self.entries.iter().find(|entry| entry.name == JOURNAL_FILE);
-        let is_usable = old.sectors() > 0 && file.is_some_and(|file| file.len == old.bytes());
-        if !is_usable || ring.sectors() != old.sectors() {
-            match journal::format(self.disk, self.root, ring) {
-                Err(Error::NoSpace { .. }) if is_usable => ring = old,
-                formatted => formatted?,
-            }
-        }
-        engine.journal_tail = ring.lap_after(engine.journal_tail + old.sectors());
-        engine.journal_sectors = ring.sectors();
-        Ok(())
-    }
-
-    /// Keeps a copy of a file of ours that cannot be used, for whoever investigates.
-    fn keep_copy(&self, name: &str, tag: &str) -> Result<()> {
-        let path = self.root.join(name);
-        let Some(file) = if_present(self.disk.open(&path, Access::Read))? else {
-            return Ok(());
-        };
-        let kept = self.root.join(format!("{name}{KEPT_INFIX}{tag}"));
-        self.disk
-            .replace(&kept, |copy| copy.copy_from(&file, 0..file.len()?, 0))?;
-        self.disk.sync_dir(self.root)
-    }
-
-    fn names(&self, of_dirs: bool) -> impl Iterator<Item = &str> {
-        let entries = self
-            .entries
-            .iter()
-            .filter(move |entry| entry.is_dir == of_dirs);
-        entries.filter_map(|entry| entry.name.to_str())
     }
 }
