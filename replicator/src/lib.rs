@@ -46,3 +46,8 @@ pub use api::{
 pub use error::{Cause, Error};
 pub use node::Ticket;
 pub use protocol::{Halt, NodeId, Refusal, Standing};
+
+/// Runs the README's example as a test.
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+struct Readme;
