@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use strandline_engine::{Epoch, InvalidName, PartitionName};
 
-use crate::protocol::{NodeId, Refusal};
+use crate::protocol::{Halt, NodeId, Refusal};
 use crate::store::StoreError;
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
@@ -50,6 +50,10 @@ pub enum Cause {
     ElectionNotNeeded { leader: NodeId },
     #[error("node {0} did not become the leader")]
     NotElected(NodeId),
+    #[error("a later reassignment replaced this one")]
+    MoveReplaced,
+    #[error(transparent)]
+    Halted(Halt),
     #[error(transparent)]
     Refused(Refusal),
     #[error("the replicator has stopped")]
@@ -96,7 +100,10 @@ impl Error {
         match self.cause() {
             Cause::Io { .. } => -1,
             Cause::UnknownPartition(_) => 3,
-            Cause::NotLeader { .. } | Cause::NotInSync { .. } | Cause::Closed => 6,
+            Cause::NotLeader { .. }
+            | Cause::NotInSync { .. }
+            | Cause::Closed
+            | Cause::Refused(Refusal::Superseded) => 6,
             Cause::Busy | Cause::TimedOut | Cause::Store(_) => 7,
             Cause::InvalidName(_) => 17,
             Cause::NotEnoughReplicas { .. } => 19,
@@ -107,10 +114,12 @@ impl Error {
             }
             Cause::Refused(_) => 39,
             Cause::InvalidSetting { .. } => 40,
+            Cause::Halted(_) => 56,
             Cause::FencedEpoch { .. } => 74,
             Cause::UnknownEpoch { .. } => 75,
             Cause::OffsetNotAvailable => 78,
             Cause::ElectionNotNeeded { .. } => 84,
+            Cause::MoveReplaced => 85,
             Cause::Engine(error) => error.kafka_code(),
         }
     }

@@ -144,6 +144,11 @@ impl SimNode {
         (key, value, self.node().config.lease)
     }
 
+    /// Whether another run holds its key. While so, neither renew nor register.
+    pub fn is_superseded(&self) -> bool {
+        self.node().is_superseded()
+    }
+
     /// Moves its clock on, and says when to do so again at the latest. Coming four ticks late
     /// (a tenth of the lag limit) is a stall. Steps can bring that moment forward, so call this
     /// again after them.

@@ -209,6 +209,11 @@ impl World<'_> {
             return;
         };
         let errands = &mut process.errands;
+        if process.node.is_superseded() {
+            errands.rounds_unseen = RENEWALS_PER_LEASE;
+            let interval = self.setup.lease / RENEWALS_PER_LEASE;
+            return self.stage.after(interval, Event::Process(run, Cue::Renew));
+        }
         // A late write by an earlier run can take the key with it while this lease lives on.
         let nodes = process.node.replicator().nodes();
         let is_seen = nodes.iter().any(|node| node.id == node_id(run.node));

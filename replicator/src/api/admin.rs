@@ -9,7 +9,7 @@ use super::replicator::Replicator;
 use super::status::Status;
 use crate::error::{Cause, Error, Result};
 use crate::node::{Node, Ticket};
-use crate::protocol::{Edit, NodeId};
+use crate::protocol::{Edit, Halt, NodeId, Standing};
 
 /// A partition to create.
 #[derive(Clone, Debug)]
@@ -50,6 +50,9 @@ impl PartitionSpec {
 
 impl Replicator {
     /// Creates a partition. Resolves once it has a leader, or at once if no replica is running.
+    ///
+    /// Fails with [`Cause::Halted`] if this node is to be a replica, and holds a log of that name
+    /// which the store does not account for.
     pub fn create_partition(&self, spec: PartitionSpec) -> Ticket<Partition> {
         self.create(spec, false)
     }
@@ -76,6 +79,9 @@ impl Replicator {
             config,
         } = spec;
         let node = self.node().clone();
+        if replicas.contains(&node.me.node) && node.has_unrecorded_log(&name) {
+            return Ticket::ready(&node.alarms, Err(Cause::Halted(Halt::RecordMissing).into()));
+        }
         let edit = Edit::Create {
             log_id: node.fresh_log_id(),
             config,
@@ -89,15 +95,22 @@ impl Replicator {
 
         Ticket::awaiting(&self.node().alarms, Error::Unknown, async move {
             let (slot, created) = queued?;
-            match created.timeout(Duration::MAX).await {
-                Err(Error::Rejected(Cause::PartitionExists(_))) if may_exist => {}
-                created => created?,
+            let failure = match created.timeout(Duration::MAX).await {
+                Ok(()) => Error::Unknown,
+                Err(Error::Rejected(Cause::PartitionExists(_))) if may_exist => Error::Rejected,
+                Err(error) => return Err(error),
+            };
+            let partition = Partition::open(&node, slot);
+            let partition = partition.ok_or_else(|| failure(Cause::UnknownPartition(name)))?;
+            let is_settled = move |status: &Status| {
+                let is_halted = matches!(status.standing, Standing::Halted(_));
+                status.leader.is_some() || is_halted || !can_elect(&node, status)
+            };
+            let status = take_effect(partition.wait_until(is_settled)).await?;
+            match (status.leader, status.standing) {
+                (None, Standing::Halted(halt)) => Err(failure(Cause::Halted(halt))),
+                _ => Ok(partition),
             }
-            let partition = Partition::open(&node, slot).ok_or(Cause::UnknownPartition(name))?;
-            let is_settled =
-                move |status: &Status| status.leader.is_some() || !can_elect(&node, status);
-            take_effect(partition.wait_until(is_settled)).await?;
-            Ok(partition)
         })
     }
 }
@@ -137,10 +150,18 @@ impl Partition {
 
     /// Moves the partition to `replicas` while it takes writes. New ones copy the log and join
     /// the ISR, and only then are the others removed. Resolves when the move is over, which for
-    /// a large log needs a longer [`timeout`](Ticket::timeout). A later call replaces it.
+    /// a large log needs a longer [`timeout`](Ticket::timeout). A later call replaces it,
+    /// and this one then fails with [`Cause::MoveReplaced`].
     pub fn reassign(&self, replicas: impl IntoIterator<Item = NodeId>) -> Ticket<()> {
-        let recorded = self.edit(Edit::Reassign(replicas.into_iter().collect()));
-        self.edit_then(recorded, |status| status.moving_to.is_none(), |_| Ok(()))
+        let wanted: Vec<_> = replicas.into_iter().collect();
+        let recorded = self.edit(Edit::Reassign(wanted.clone()));
+        let is_over = |status: &Status| status.moving_to.is_none();
+        self.edit_then(recorded, is_over, move |status| {
+            match status.replicas == wanted {
+                true => Ok(()),
+                false => Err(Cause::MoveReplaced),
+            }
+        })
     }
 
     /// Changes how many replicas must be in sync for anything to be committed.
@@ -157,7 +178,7 @@ impl Partition {
         self.edit_then(recorded, is_decided, move |status| {
             match status.leader == Some(node) {
                 true => Ok(()),
-                false => Err(Cause::NotElected(node).into()),
+                false => Err(Cause::NotElected(node)),
             }
         })
     }
@@ -166,12 +187,12 @@ impl Partition {
         &self,
         recorded: Ticket<()>,
         is_over: fn(&Status) -> bool,
-        judge: impl FnOnce(Status) -> Result<()> + Send + 'static,
+        judge: impl FnOnce(Status) -> Result<(), Cause> + Send + 'static,
     ) -> Ticket<()> {
         let partition = self.clone();
         Ticket::awaiting(&self.node.alarms, Error::Unknown, async move {
             recorded.timeout(Duration::MAX).await?;
-            judge(take_effect(partition.wait_until(is_over)).await?)
+            judge(take_effect(partition.wait_until(is_over)).await?).map_err(Error::Unknown)
         })
     }
 }

@@ -61,6 +61,8 @@ impl Partition {
     ///
     /// Any replica in sync serves reads, up to its own high watermark. From there to its log end
     /// the result is empty. Only the leader's out-of-range error proves that an offset is.
+    ///
+    /// It blocks on the disk for what is not in memory, so keep it off an async runtime's threads.
     pub fn read(&self, from: Offset, max_bytes: usize) -> Result<Records> {
         Ok(self.readable_log()?.read(from, max_bytes)?)
     }
@@ -70,8 +72,10 @@ impl Partition {
         Ok(self.readable_log()?.bounds())
     }
 
-    /// The leader's high watermark. It never goes back, so a new leader fails with
-    /// [`Cause::OffsetNotAvailable`] until it has caught up with its predecessor's.
+    /// The leader's high watermark. Barring unclean elections, it never falls as the epoch rises,
+    /// so a new leader fails with [`Cause::OffsetNotAvailable`] until it has caught up with its
+    /// predecessor's. A deposed leader can give an older one until both its lease and its
+    /// connections are gone.
     pub fn latest_offset(&self) -> Result<Offset> {
         let state = self.slot.lock();
         let (record, leader, log) = self.leading(&state)?;

@@ -1,15 +1,17 @@
 //! Writing through the leader.
 
 use std::fmt;
+use std::future::poll_fn;
 use std::pin::Pin;
 use std::str::FromStr;
 use std::task::{Context, Poll, Wake};
+use std::time::Duration;
 
 use strandline_engine::{Appended, Batch, Log, Offset};
 
 use super::partition::Partition;
 use crate::error::{Cause, Error, Result};
-use crate::node::{Threshold, Ticket, Watch};
+use crate::node::{DEFAULT_TIMEOUT, Threshold, Ticket, Watch};
 
 /// What a write's ticket waits for. "Has it" means synced, or with the engine in page-cache
 /// mode, written.
@@ -70,8 +72,8 @@ enum Attempt {
 }
 
 impl Partition {
-    /// Appends `batch`, waiting for room if need be, which fixes its place in the log. The
-    /// ticket resolves when `acks` is met.
+    /// Appends `batch`, waiting for room if need be. Writes take their places in the log in the
+    /// order in which each [`Submit`] resolves. The ticket resolves when `acks` is met.
     ///
     /// An error from this call is [`Error::Rejected`]; one from the ticket is [`Error::Unknown`].
     pub fn submit(&self, batch: Batch, acks: Acks) -> Submit<'_> {
@@ -79,7 +81,8 @@ impl Partition {
             partition: self,
             batch,
             acks,
-            watch: None,
+            timeout: DEFAULT_TIMEOUT,
+            waiting: None,
         }
     }
 
@@ -123,7 +126,12 @@ impl Partition {
         if acks == Acks::All && in_sync < needed {
             return Err(Cause::NotEnoughReplicas { in_sync, needed }.into());
         }
-        if state.waiters.is_full() {
+        let has_room = match acks {
+            Acks::None => true,
+            Acks::Leader => state.waiters.has_room_until_durable(),
+            Acks::All => state.waiters.has_room_until_committed(),
+        };
+        if !has_room {
             return Ok(Attempt::Crowded);
         }
         let has_followers = record.replicas.len() > 1;
@@ -142,6 +150,22 @@ impl Partition {
         }
         Ok(Attempt::Taken(ticket))
     }
+
+    async fn append_when_room(self, batch: Batch, acks: Acks) -> Result<Ticket<Appended>> {
+        let mut watch = Watch::new(&self.slot);
+        poll_fn(|context| {
+            // Whichever room is lacking, a step-down or a shutdown ends the wait.
+            watch.arm(Threshold::AnyStep, context.waker());
+            loop {
+                match self.attempt(&batch, acks)? {
+                    Attempt::Taken(ticket) => return Poll::Ready(Ok(ticket)),
+                    Attempt::LogBusy(log) => std::task::ready!(log.poll_room(context)),
+                    Attempt::Crowded => return Poll::Pending,
+                }
+            }
+        })
+        .await
+    }
 }
 
 /// A write waiting for room. Dropping it before it resolves writes nothing.
@@ -150,15 +174,37 @@ pub struct Submit<'a> {
     partition: &'a Partition,
     batch: Batch,
     acks: Acks,
-    watch: Option<Watch>,
+    timeout: Duration,
+    waiting: Option<Ticket<Ticket<Appended>>>,
 }
 
 impl Submit<'_> {
+    /// How long to wait for room, before it is rejected with [`Cause::TimedOut`]. The write's
+    /// ticket has a timeout of its own. Default: 30 s.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout;
+        self.waiting = self.waiting.map(|waiting| waiting.timeout(timeout));
+        self
+    }
+
     /// Blocks this thread until the batch is in the log.
-    pub fn blocking(self) -> Result<Ticket<Appended>> {
-        match self.partition.attempt(&self.batch, self.acks)? {
-            Attempt::Taken(ticket) => Ok(ticket),
-            Attempt::Crowded | Attempt::LogBusy(_) => pollster::block_on(self),
+    pub fn blocking(mut self) -> Result<Ticket<Appended>> {
+        self.take_or_wait().unwrap_or_else(Ticket::blocking)
+    }
+
+    /// The outcome if there is one at once, or else the wait for it.
+    fn take_or_wait(&mut self) -> Result<Result<Ticket<Appended>>, Ticket<Ticket<Appended>>> {
+        if let Some(waiting) = self.waiting.take() {
+            return Err(waiting);
+        }
+        match self.partition.attempt(&self.batch, self.acks) {
+            Ok(Attempt::Taken(ticket)) => Ok(Ok(ticket)),
+            Err(error) => Ok(Err(error)),
+            Ok(Attempt::Crowded | Attempt::LogBusy(_)) => {
+                let (partition, alarms) = (self.partition.clone(), &self.partition.node.alarms);
+                let append = partition.append_when_room(self.batch.clone(), self.acks);
+                Err(Ticket::awaiting(alarms, Error::Rejected, append).timeout(self.timeout))
+            }
         }
     }
 }
@@ -167,24 +213,9 @@ impl Future for Submit<'_> {
     type Output = Result<Ticket<Appended>>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        let Self {
-            partition,
-            batch,
-            acks,
-            watch,
-        } = &mut *self;
-        let mut is_armed = false;
-        loop {
-            match partition.attempt(batch, *acks)? {
-                Attempt::Taken(ticket) => return Poll::Ready(Ok(ticket)),
-                Attempt::LogBusy(log) => std::task::ready!(log.poll_room(context)),
-                Attempt::Crowded if is_armed => return Poll::Pending,
-                Attempt::Crowded => {
-                    let watch = watch.get_or_insert_with(|| Watch::new(&partition.slot));
-                    watch.arm(Threshold::AnyStep, context.waker());
-                    is_armed = true;
-                }
-            }
+        match self.take_or_wait() {
+            Ok(outcome) => Poll::Ready(outcome),
+            Err(waiting) => Pin::new(self.waiting.insert(waiting)).poll(context),
         }
     }
 }

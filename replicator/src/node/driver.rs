@@ -13,6 +13,10 @@ pub trait Driver: Send + Sync {
     fn now(&self) -> Duration;
     fn schedule(&self, task: Task);
     fn request(&self, request: StoreRequest);
+    /// How long the slowest of its threads has been away from its tasks and sockets.
+    fn busy_for(&self) -> Duration {
+        Duration::ZERO
+    }
 }
 
 pub enum Task {

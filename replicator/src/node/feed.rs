@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::sync::Arc;
 
-use strandline_engine::PartitionName;
+use strandline_engine::{Engine, Log, PartitionName};
 
-use super::Node;
-use crate::protocol::{NodeId, PartitionRecord, SwapResult};
+use super::{Node, Slot};
+use crate::protocol::{Halt, NodeId, PartitionRecord, SwapResult};
 use crate::store::{Change, Entry, Listing, StoreError, SwapOutcome, Version};
 use crate::wire::{Key, NodeEntry, decode_record, unseal};
 
@@ -22,7 +22,7 @@ impl Node {
             tracing::debug!(node = %self.me.node, "ignored a listing older than what was seen");
             return;
         }
-        *listed = listing.version;
+        let is_first = mem::replace(&mut *listed, listing.version) == Version::default();
 
         let (mut registered, mut names, mut fresh) = (BTreeMap::new(), BTreeSet::new(), Vec::new());
         for entry in &listing.entries {
@@ -35,6 +35,9 @@ impl Node {
                 Some(Key::Cluster) | None => {}
             }
         }
+        if is_first {
+            self.report_unrecorded_logs(&names);
+        }
         self.adopt(registered, listing.version);
         for (name, entry) in fresh {
             self.handle_record(&name, entry.version, Some(&entry.value));
@@ -46,6 +49,37 @@ impl Node {
         {
             self.handle_record(&slot.name, listing.version, None);
         }
+    }
+
+    fn report_unrecorded_logs(&self, recorded: &BTreeSet<PartitionName>) {
+        let logs = self.engine.read().as_ref().map(Engine::logs);
+        for partition in logs.iter().flatten().map(Log::name) {
+            if !recorded.contains(partition) {
+                let reason = Halt::RecordMissing;
+                tracing::warn!(node = %self.me.node, %partition, %reason, "a log is not replicated");
+            }
+        }
+    }
+
+    /// Whether this node holds a log of that name, of which the store has no record.
+    pub fn has_unrecorded_log(&self, name: &PartitionName) -> bool {
+        let is_unrecorded = |slot: &Arc<Slot>| {
+            let state = slot.lock();
+            state.log.is_some() && state.replica.record().is_none()
+        };
+        let has_listed = self.roster().version > Version::default();
+        has_listed && self.with_slot(name, is_unrecorded).unwrap_or(false)
+    }
+
+    /// Whether another run is registered under this node's id. It came later, since nothing is
+    /// read from the store until this one has registered.
+    pub fn is_superseded(&self) -> bool {
+        self.rival(&self.roster().registered).is_some()
+    }
+
+    fn rival<'a>(&self, registered: &'a Registrations) -> Option<&'a Arc<NodeEntry>> {
+        let entry = registered.get(&self.me.node);
+        entry.filter(|entry| entry.incarnation != self.me.incarnation)
     }
 
     /// Takes in the next changes of a watch that began at a listing.
@@ -106,6 +140,14 @@ impl Node {
         });
         if before == registered {
             return;
+        }
+        let rival = self.rival(&registered);
+        if let Some(rival) = rival.filter(|_| rival != self.rival(&before)) {
+            tracing::error!(
+                node = %self.me.node, other = %rival.address,
+                "another process has registered with this node's id; this one stands aside"
+            );
+            self.disconnect_if("this node is superseded", |_| true);
         }
         // A host that died without a word leaves a connection that only looks open.
         self.disconnect_if("the peer has restarted", |link| {

@@ -27,7 +27,7 @@ pub use self::driver::{Driver, StoreRequest, Task};
 pub use self::link::Link;
 use self::peers::Links;
 pub use self::slot::{Slot, State, Threshold, Watch};
-pub use self::ticket::Ticket;
+pub use self::ticket::{DEFAULT_TIMEOUT, Ticket};
 use self::view::Roster;
 pub use self::view::Surroundings;
 use crate::error::{Cause, Error, Result};

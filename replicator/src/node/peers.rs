@@ -1,6 +1,6 @@
 //! Keeps one connection to every other registered node. The lower id dials.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -20,6 +20,8 @@ pub(super) struct Links {
     /// Each open link, and when it was last heard from.
     open: BTreeMap<LinkId, (Arc<Link>, Duration)>,
     count: u64,
+    /// The peers whose latest dial failed, which has been logged.
+    unreached: BTreeSet<NodeId>,
 }
 
 impl Node {
@@ -49,6 +51,9 @@ impl Node {
     }
 
     pub(super) fn dial_missing(&self) {
+        if self.is_superseded() {
+            return;
+        }
         let roster = self.roster();
         let mut links = self.links.lock();
         let unlinked = (roster.registered.range(self.me.node..))
@@ -131,6 +136,7 @@ impl Node {
             ));
         }
         link.hello.get_or_init(|| hello);
+        self.links.lock().unreached.remove(&hello.from);
         if link.dialled.is_none() {
             self.greet(link, hello.from);
         }
@@ -152,6 +158,22 @@ impl Node {
 
     /// Ends a link and every session on it. The next tick dials again.
     pub fn disconnect(&self, link: &Arc<Link>, reason: impl Display) {
+        if let Some(peer) = link.dialled
+            && link.hello.get().is_none()
+            && !link.is_closed()
+            && self.links.lock().unreached.insert(peer)
+        {
+            let roster = self.roster();
+            let address = roster
+                .registered
+                .get(&peer)
+                .map(|entry| entry.address.as_str());
+            tracing::warn!(node = %self.me.node, %peer, address, %reason, "cannot reach a peer");
+        }
+        self.hang_up(link, reason);
+    }
+
+    fn hang_up(&self, link: &Arc<Link>, reason: impl Display) {
         if self.links.lock().open.remove(&link.id).is_none() {
             return;
         }
@@ -177,7 +199,7 @@ impl Node {
             .map(|(link, _)| link.clone())
             .collect();
         for link in links.iter().filter(|link| condition(link)) {
-            self.disconnect(link, reason);
+            self.hang_up(link, reason);
         }
     }
 
@@ -186,8 +208,9 @@ impl Node {
     }
 
     pub(super) fn tick(&self, now: Duration) {
+        let is_held_up = self.driver.busy_for() > self.config.stall_limit();
         let awake_since = self.update_roster(|roster| {
-            if now > roster.last_tick + self.config.stall_limit() {
+            if is_held_up || now > roster.last_tick + self.config.stall_limit() {
                 roster.awake_since = now;
             }
             roster.last_tick = now;

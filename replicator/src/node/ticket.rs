@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::alarms::{Alarm, Alarms};
 use crate::error::{Cause, Error, Result};
 
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Resolves when an operation is done, or after 30 s unless given another
 /// [`timeout`](Self::timeout). Await it on any runtime, or call [`blocking`](Self::blocking).

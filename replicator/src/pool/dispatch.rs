@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, unbounded};
 use mio::{Poll, Token};
+use parking_lot::Mutex;
 
 use crate::node::{Driver, Link, Slot, StoreRequest, Task};
 use crate::store::Swap;
@@ -27,6 +28,8 @@ pub(super) enum Job {
 pub(super) struct Dispatch {
     origin: Instant,
     pub mailboxes: Vec<Mailbox>,
+    /// A worker has panicked.
+    pub has_failed: AtomicBool,
     dials: Sender<(Arc<Link>, String)>,
     swaps: Sender<Swap>,
     gets: Sender<String>,
@@ -37,6 +40,8 @@ pub(super) struct Mailbox {
     doorbell: mio::Waker,
     /// The worker may be waiting for its sockets. A busy one is sent jobs with no system call.
     pub is_asleep: AtomicBool,
+    /// When the worker began its present round, unless it is waiting.
+    pub busy_since: Mutex<Option<Duration>>,
 }
 
 /// The other ends of a [`Dispatch`].
@@ -57,6 +62,7 @@ impl Dispatch {
                 jobs,
                 doorbell,
                 is_asleep: AtomicBool::new(false),
+                busy_since: Mutex::default(),
             });
             workers.push((poll, inbox));
         }
@@ -66,6 +72,7 @@ impl Dispatch {
             Arc::new(Self {
                 origin,
                 mailboxes,
+                has_failed: AtomicBool::new(false),
                 dials: dials.0,
                 swaps: swaps.0,
                 gets: gets.0,
@@ -82,6 +89,12 @@ impl Dispatch {
     /// Jobs with the same `affinity` go to the same worker, in order.
     pub fn post(&self, affinity: u64, job: Job) {
         self.mailboxes[affinity as usize % self.mailboxes.len()].post(job);
+    }
+
+    pub fn stop_workers(&self) {
+        for mailbox in &self.mailboxes {
+            mailbox.post(Job::Stop);
+        }
     }
 }
 
@@ -109,6 +122,12 @@ impl Driver for Dispatch {
             Task::Dial(link, address) => drop(self.dials.send((link, address))),
             Task::Advance => self.post(0, Job::Nudge),
         }
+    }
+
+    fn busy_for(&self) -> Duration {
+        let began = |mailbox: &Mailbox| *mailbox.busy_since.lock();
+        let earliest = self.mailboxes.iter().filter_map(began).min();
+        earliest.map_or(Duration::ZERO, |since| self.now().saturating_sub(since))
     }
 
     fn request(&self, request: StoreRequest) {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::iter;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, TryRecvError, select_biased};
@@ -96,8 +97,15 @@ impl Errands {
     }
 
     pub fn list(&self) -> Result<Version, StoreError> {
+        let known = self.node.roster().version;
         let listing = self.store.list(PREFIX)?;
         let version = listing.version;
+        if version < known {
+            tracing::error!(
+                node = %self.node.me.node, ?known, listed = ?version,
+                "the metadata store has gone back; was it emptied or restored?"
+            );
+        }
         self.node.handle_listing(listing);
         Ok(version)
     }
@@ -128,18 +136,36 @@ impl Errands {
         Ok(registration)
     }
 
-    /// Keeps the node registered, and gives the registration back on stopping.
+    /// Keeps the node registered while it is fit to lead, and gives the registration back on stopping.
     pub fn renew(&self, mut registration: Box<dyn Registration>) -> Box<dyn Registration> {
         let (node, interval) = (
             self.node.me.node,
             self.node.config.lease / RENEWALS_PER_LEASE,
         );
         let (mut is_failing, mut rounds_unseen) = (false, 0);
+        let mut was_hung = false;
         while self.pause(if is_failing {
             RETRY_PAUSE.min(interval)
         } else {
             interval
         }) {
+            if self.dispatch.has_failed.load(Ordering::Acquire) {
+                break;
+            }
+            let is_hung = self.dispatch.busy_for() > self.node.config.protocol.lag_limit;
+            if is_hung && !was_hung {
+                tracing::error!(%node, "a worker is hung, so this node's registration is left to lapse");
+            }
+            was_hung = is_hung;
+            if is_hung {
+                continue;
+            }
+            if self.node.is_superseded() {
+                // The key is no longer this lease's, so it is to be put again once it is free.
+                rounds_unseen = RENEWALS_PER_LEASE;
+                continue;
+            }
+
             // A late write by an earlier run can take the key with it while this lease lives on.
             let is_seen = self.node.roster().registered.contains_key(&node);
             rounds_unseen = if is_seen { 0 } else { rounds_unseen + 1 };

@@ -11,7 +11,7 @@ use std::thread::{self, JoinHandle};
 use crossbeam_channel::Sender;
 use strandline_engine::Engine;
 
-use self::dispatch::{Dispatch, Job};
+use self::dispatch::Dispatch;
 use self::errands::Errands;
 use self::worker::{LISTENER, Worker};
 use crate::error::{Error, Result};
@@ -127,10 +127,7 @@ impl Pool {
 
     fn halt(&mut self) {
         self.stop = None;
-        self.dispatch
-            .mailboxes
-            .iter()
-            .for_each(|mailbox| mailbox.post(Job::Stop));
+        self.dispatch.stop_workers();
         self.node.close();
     }
 }

@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::ops::ControlFlow;
+use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -13,7 +14,7 @@ use std::time::Duration;
 use crossbeam_channel::Receiver;
 use mio::{Events, Poll, Token};
 
-use super::dispatch::{Dispatch, Job};
+use super::dispatch::{Dispatch, Job, Mailbox};
 use crate::node::{Driver, Link, Node};
 use crate::transport::{Connection, Listener, Stream};
 
@@ -38,7 +39,18 @@ fn token(link: &Link) -> Token {
 }
 
 impl Worker {
+    /// A panic, which can be in a caller's waker, stops the node as a crash would. Otherwise it
+    /// would go on leading partitions that nobody steps.
     pub fn run(mut self) {
+        if panic::catch_unwind(AssertUnwindSafe(|| self.work())).is_err() {
+            tracing::error!(node = %self.node.me.node, "a worker panicked, so this node has stopped");
+            self.dispatch.has_failed.store(true, Ordering::Release);
+            self.dispatch.stop_workers();
+            self.node.close();
+        }
+    }
+
+    fn work(&mut self) {
         let mut events = Events::with_capacity(256);
         let mut connections = Connections::new();
         let mut may_accept = false;
@@ -64,14 +76,20 @@ impl Worker {
     }
 
     fn wait(&mut self, events: &mut Events, timeout: Option<Duration>) {
-        let is_asleep = &self.dispatch.mailboxes[self.index].is_asleep;
+        let Mailbox {
+            is_asleep,
+            busy_since,
+            ..
+        } = &self.dispatch.mailboxes[self.index];
         is_asleep.store(timeout != Some(Duration::ZERO), Ordering::SeqCst);
         let timeout = if self.jobs.is_empty() {
             timeout
         } else {
             Some(Duration::ZERO)
         };
+        *busy_since.lock() = None;
         let polled = self.poll.poll(events, timeout);
+        *busy_since.lock() = Some(self.dispatch.now());
         is_asleep.store(false, Ordering::SeqCst);
         if let Some(error) = polled
             .err()

@@ -55,6 +55,9 @@ pub enum Halt {
         /// The end of what this replica knows to be committed.
         high_watermark: Offset,
     },
+    /// Another process is registered under this node's id. It ends if that registration does.
+    #[error("another process has registered with this node's id")]
+    Superseded,
     /// The engine was closed before the replicator.
     #[error("the engine is closed")]
     EngineClosed,

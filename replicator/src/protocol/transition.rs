@@ -79,6 +79,9 @@ pub enum Refusal {
     /// The edit rests on something that has since changed.
     #[error("the partition's leader or replicas changed meanwhile")]
     Outdated,
+    /// This run of the node takes no part.
+    #[error("another process has registered with this node's id")]
+    Superseded,
     /// The result would be no valid record.
     #[error("{0}")]
     Invalid(&'static str),

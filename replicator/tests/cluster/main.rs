@@ -8,4 +8,5 @@ mod membership;
 mod peers;
 mod repair;
 mod simulated;
+mod unfit;
 mod writing;

@@ -1,8 +1,8 @@
 //! Creating, deleting and moving partitions.
 
 use strandline_engine::Offset;
-use strandline_replicator::store::MetadataStore;
-use strandline_replicator::{Cause, Error};
+use strandline_replicator::store::{MemoryStore, MetadataStore};
+use strandline_replicator::{Cause, Error, Halt};
 
 use crate::harness::{Cluster, eventually, ids, name, spec};
 
@@ -111,4 +111,35 @@ fn a_lost_node_is_replaced_under_load() {
     });
     cluster.wait_to_lead(1, &[1, 2, 4]);
     assert_eq!(cluster.read(4, written.len()), written);
+}
+
+#[test]
+fn a_move_that_was_replaced_does_not_succeed() {
+    let cluster = Cluster::of_three();
+    let never_running = 9;
+    let replaced = cluster.at(1).reassign(ids(&[1, 2, never_running]));
+    cluster.at(1).reassign(ids(&[1, 2])).blocking().unwrap();
+    assert!(matches!(
+        replaced.blocking(),
+        Err(Error::Unknown(Cause::MoveReplaced))
+    ));
+}
+
+#[test]
+fn no_partition_is_created_over_a_log_that_the_store_has_forgotten() {
+    let mut cluster = Cluster::new(1);
+    cluster.create(spec(&[1]));
+    cluster.write(1, &["a"]);
+    cluster.stop(1);
+    let intact = std::mem::replace(&mut cluster.store, MemoryStore::new());
+    cluster.start(1);
+    assert!(matches!(
+        cluster.node(1).ensure_partition(spec(&[1])).blocking(),
+        Err(Error::Rejected(Cause::Halted(Halt::RecordMissing)))
+    ));
+
+    cluster.stop(1);
+    cluster.store = intact;
+    cluster.start(1);
+    assert_eq!(cluster.read(1, 1), ["a"]);
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use strandline_engine::Offset;
 use strandline_replicator::store::{MemoryStore, MetadataStore};
-use strandline_replicator::{Role, Standing};
+use strandline_replicator::{Cause, Error, Halt, Role, Standing};
 
 use crate::harness::{Cluster, eventually, id, name, spec};
 
@@ -132,9 +132,15 @@ fn a_log_is_kept_when_the_store_is_emptied() {
         3
     );
 
-    drop(cluster.node(1).create_partition(spec(&[1])));
+    cluster.start(2);
+    drop(cluster.node(2).create_partition(spec(&[1])));
     let status = cluster.wait(1, |status| matches!(status.standing, Standing::Halted(_)));
     assert_eq!(status.role, Role::None);
+    let ensured = cluster.node(1).ensure_partition(spec(&[1])).blocking();
+    assert!(matches!(
+        ensured,
+        Err(Error::Rejected(Cause::Halted(Halt::ForeignLog)))
+    ));
     cluster
         .node(1)
         .delete_partition(&name())

@@ -16,3 +16,4 @@ mod reads;
 mod sessions;
 mod swaps;
 mod truncation;
+mod waiting;

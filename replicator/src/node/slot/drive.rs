@@ -260,29 +260,38 @@ impl Visit<'_> {
     }
 
     fn drain_backlog(&mut self) {
+        if self.state.backlog.awaits_room && !self.poll_room() {
+            return;
+        }
+        self.state.backlog.awaits_room = false;
         while let Some((from, link, message)) = self.state.backlog.pushes.front().cloned() {
             let bytes = size_of::<Message>() + batch_bytes(&message);
             self.turn(|replica, turn| replica.handle_message(from, link, message, turn));
-            match (self.append_error.take(), &self.state.log) {
-                (Some(Error::Busy), Some(log)) => {
-                    if log
-                        .poll_room(&mut Context::from_waker(&self.slot.waker()))
-                        .is_ready()
-                    {
+            match self.append_error.take() {
+                Some(Error::Busy) => {
+                    self.state.backlog.awaits_room = true;
+                    if self.poll_room() {
                         self.slot.wake_by_ref();
                     }
                     return;
                 }
-                (Some(error), _) => {
+                Some(error) => {
                     let (node, partition) = (self.node.me.node, &self.slot.name);
                     tracing::warn!(%node, %partition, %error, "cannot append the leader's records");
                     self.turn(Replica::handle_append_failed);
                 }
-                (None, _) => {}
+                None => {}
             }
             self.state.backlog.pushes.pop_front();
             self.state.backlog.bytes -= bytes;
         }
+    }
+
+    /// Whether the log has room. If not, the slot is woken when it may have.
+    fn poll_room(&self) -> bool {
+        let waker = self.slot.waker();
+        let log = self.state.log.as_ref();
+        log.is_none_or(|log| log.poll_room(&mut Context::from_waker(&waker)).is_ready())
     }
 
     /// Answers whoever can now be answered, and sets the alarm for the next step.

@@ -59,6 +59,8 @@ pub struct State {
 struct Backlog {
     pushes: VecDeque<(NodeId, LinkId, Message)>,
     bytes: usize,
+    /// The log has turned the first away. Trying again costs a checksum of all its batches.
+    awaits_room: bool,
 }
 
 impl Slot {

@@ -9,7 +9,8 @@ use crate::error::{Cause, Error, Result};
 use crate::node::ticket::Promise;
 use crate::protocol::Extent;
 
-/// With the high watermark stuck, nothing else would bound them.
+/// With the high watermark stuck, nothing else would bound them. Each queue has this many
+/// places, so that writes which cannot commit do not keep out those which need not.
 const WAITERS_MAX: usize = 1 << 16;
 
 pub(super) type Outcome = (Promise<Appended>, Result<Appended>);
@@ -23,8 +24,12 @@ pub struct Waiters {
 }
 
 impl Waiters {
-    pub fn is_full(&self) -> bool {
-        self.durable.len() + self.committed.len() >= WAITERS_MAX
+    pub fn has_room_until_durable(&self) -> bool {
+        self.durable.len() < WAITERS_MAX
+    }
+
+    pub fn has_room_until_committed(&self) -> bool {
+        self.committed.len() < WAITERS_MAX
     }
 
     pub fn until_durable(&mut self, appended: Appended, promise: Promise<Appended>) {

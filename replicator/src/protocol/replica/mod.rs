@@ -241,6 +241,9 @@ impl Replica {
         if self.ledger.went_back {
             return Err(Refusal::Outdated);
         }
+        if is_superseded(turn) {
+            return Err(Refusal::Superseded);
+        }
         self.ledger.propose(edit, turn)
     }
 
@@ -250,6 +253,10 @@ impl Replica {
         let record = self.ledger.record.clone();
         let verdict = match self.ledger.went_back {
             true => Standing::Halted(Halt::RecordBehind).into(),
+            false if is_superseded(turn) => {
+                let halted = turn.log.map(|_| Standing::Halted(Halt::Superseded));
+                halted.unwrap_or_default().into()
+            }
             false => self
                 .repair
                 .judge(record.as_deref(), self.disk.running.as_ref(), turn),
@@ -274,6 +281,7 @@ impl Replica {
             }
         };
         if let Some(edit) = edit
+            && !is_superseded(turn)
             && self.ledger.is_ready(turn)
             && self.ledger.propose(&edit, turn).is_ok()
             && let Role::Leading(leader) = &mut self.role
@@ -282,5 +290,17 @@ impl Replica {
         }
         let anchored = self.leader().is_some() || self.is_matched();
         self.adrift_since = (!anchored).then(|| self.adrift_since.unwrap_or(turn.now));
+        if let Some(since) = self.adrift_since
+            && self.serves_reads(turn.me.node, turn.now, turn.settings)
+        {
+            // Readers who wait are to hear when it stops serving them.
+            turn.is_due(since + turn.settings.lag_limit);
+        }
     }
+}
+
+/// Two runs that both took part would take the node's seat from each other without end.
+fn is_superseded(turn: &Turn) -> bool {
+    let registered = turn.cluster.peer(turn.me.node).incarnation;
+    registered.is_some_and(|run| run != turn.me.incarnation)
 }

@@ -15,6 +15,7 @@ use strandline_replicator::NodeId;
 
 pub use self::clients::{code, failure, success};
 pub use self::cluster::Cluster;
+pub use self::host::batch;
 pub use self::scene::Scene;
 
 pub const A: NodeId = NodeId::new(0);

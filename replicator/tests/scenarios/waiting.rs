@@ -1,0 +1,97 @@
+//! Whoever waits is woken when there is no more point.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll, Wake, Waker};
+
+use strandline_engine::Offset;
+use strandline_replicator::{Acks, Cause, Error, Partition};
+
+use crate::harness::{A, B, C, Cluster, LAG_LIMIT, SECOND, Scene, batch};
+
+#[derive(Default)]
+struct Flag(AtomicBool);
+
+impl Wake for Flag {
+    fn wake(self: Arc<Self>) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+}
+
+/// The error that `future` is woken to by `event`.
+#[track_caller]
+fn woken_by<T>(
+    mut future: impl Future<Output = Result<T, Error>> + Unpin,
+    event: impl FnOnce(),
+) -> Error {
+    let flag = Arc::new(Flag::default());
+    let waker = Waker::from(flag.clone());
+    let mut poll = || Pin::new(&mut future).poll(&mut Context::from_waker(&waker));
+    assert!(poll().is_pending());
+    event();
+    assert!(flag.0.load(Ordering::Relaxed), "it was not woken");
+    match poll() {
+        Poll::Ready(Err(error)) => error,
+        _ => panic!("it did not fail"),
+    }
+}
+
+fn three() -> Cluster {
+    let mut cluster = Scene::new().replicas(&[A, B, C], "0:0", 1).led_by(A, 0);
+    cluster.settle();
+    cluster
+}
+
+/// Writes until there is no room, letting no time pass.
+fn fill(leader: &Partition, value: &[u8], acks: Acks) {
+    let batch = batch(value);
+    let error = std::iter::repeat_with(|| leader.try_submit(&batch, acks)).find_map(Result::err);
+    assert!(matches!(error, Some(Error::Rejected(Cause::Busy))));
+}
+
+fn with_a_stalled_leader() -> (Cluster, Partition) {
+    let mut cluster = Scene::new().replica(A, "0:0", 1).led_by(A, 0);
+    cluster.settle();
+    cluster.stall_disk(A);
+    let leader = cluster.partition(A);
+    fill(&leader, &vec![0; 512 << 10], Acks::None);
+    cluster.settle();
+    (cluster, leader)
+}
+
+#[test]
+fn a_write_waits_for_the_disk_no_longer_than_its_timeout() {
+    let (mut cluster, leader) = with_a_stalled_leader();
+    let submit = leader.submit(batch(b"x"), Acks::All).timeout(SECOND);
+    let error = woken_by(submit, || cluster.run_for(SECOND));
+    assert!(matches!(error, Error::Rejected(Cause::TimedOut)));
+}
+
+#[test]
+fn a_write_that_waits_for_the_disk_hears_that_the_node_has_stopped() {
+    let (mut cluster, leader) = with_a_stalled_leader();
+    let error = woken_by(leader.submit(batch(b"x"), Acks::All), || cluster.crash(A));
+    assert!(matches!(error, Error::Rejected(Cause::Closed)));
+}
+
+#[test]
+fn writes_that_wait_to_commit_keep_out_no_others() {
+    let cluster = three();
+    let leader = cluster.partition(A);
+    fill(&leader, b"x", Acks::All);
+    for acks in [Acks::None, Acks::Leader] {
+        drop(leader.try_submit(&batch(b"x"), acks).unwrap());
+    }
+}
+
+#[test]
+fn a_reader_hears_that_its_follower_has_been_adrift_too_long() {
+    let mut cluster = three();
+    cluster.hold_swaps(A);
+    cluster.isolate(C);
+    cluster.run_until(|cluster| !cluster.inspect(C).is_matched);
+    let wait = cluster.partition(C).wait_for_high_watermark(Offset::new(2));
+    let error = woken_by(wait, || cluster.run_for(LAG_LIMIT));
+    assert!(matches!(error.cause(), Cause::NotInSync { .. }));
+}
