@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use strandline_engine::{Durability, PartitionName, sim};
+use strandline_engine::{PartitionName, sim};
 
 use super::Checked;
 use super::host::{Ending, Rot};
@@ -16,13 +16,18 @@ use super::world::World;
 const DOOM_DELAY: Duration = Duration::from_millis(30);
 
 impl World<'_> {
-    pub(super) fn inflict(&mut self, node: usize, fault: Fault, lasts: Duration) -> Checked {
+    pub(super) fn inflict(
+        &mut self,
+        node: usize,
+        name: &PartitionName,
+        fault: Fault,
+        lasts: Duration,
+    ) -> Checked {
         let (now, nodes) = (self.stage.now, self.hosts.len());
         let loses_data = match fault {
-            Fault::Wipe | Fault::Rot => true,
-            Fault::PowerLoss | Fault::PowerLossEverywhere | Fault::FailingSyncs => {
-                self.setup.durability == Durability::PageCache
-            }
+            Fault::Wipe | Fault::RemoveLog | Fault::Rot => true,
+            Fault::PowerLoss | Fault::FailingDisk => self.hosts[node].skips_syncs,
+            Fault::PowerLossEverywhere => self.hosts.iter().any(|host| host.skips_syncs),
             _ => false,
         };
         let is_affordable = fault != Fault::PowerLossEverywhere && self.oracle.can_spare(node);
@@ -51,18 +56,23 @@ impl World<'_> {
                 }
                 self.follow_up(node)?;
             }
-            Fault::Wipe => {
-                stage.fault("wiped_disk");
+            Fault::Wipe | Fault::RemoveLog => {
+                let name = (fault == Fault::RemoveLog).then_some(name);
+                stage.fault(name.map_or("wiped_disk", |_| "removed_log"));
                 self.end(node, Ending::Crash, lasts)?;
-                self.hosts[node].wipe();
-                self.oracle.wound(node, None);
+                self.hosts[node].wipe(name);
+                self.oracle.wound(node, name);
             }
             Fault::Rot => self.rot(node)?,
-            Fault::FailingSyncs => {
+            Fault::FailingDisk => {
                 let rate = pick(&mut stage.rng, &[0.05, 0.3, 1.0]);
                 let files = pick(&mut stage.rng, &["", ".log", ".log"]);
-                (host.disk).set_fault_rate_on(sim::Fault::FailedSync, files, rate);
-                host.syncs_fail_until = Some(until);
+                let kind = pick(
+                    &mut stage.rng,
+                    &[sim::Fault::FailedSync, sim::Fault::FailedWrite],
+                );
+                host.disk.set_fault_rate_on(kind, files, rate);
+                host.disk_fails_until = Some(until);
                 self.oracle.excuse_unclean_elections();
                 if loses_data {
                     self.oracle.wound(node, None);

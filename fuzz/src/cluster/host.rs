@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use strandline_engine::sim::SimDisk;
+use strandline_engine::sim::{Fault, SimDisk};
 use strandline_engine::{Engine, PartitionName};
 use strandline_replicator::Ticket;
 use strandline_replicator::sim::SimNode;
@@ -18,6 +18,8 @@ pub struct Host {
     pub process: Option<Process>,
     pub runs: u64,
     pub has_power: bool,
+    /// Its latest run acknowledges without a sync.
+    pub skips_syncs: bool,
     /// How its process is about to end, and how long it will then stay down.
     pub doom: Option<(Ending, Duration)>,
     pub rot: Vec<Rot>,
@@ -28,9 +30,9 @@ pub struct Host {
     pub swaps_late_until: Duration,
     pub watch_stalled_until: Duration,
     pub disk_slow_until: Duration,
-    /// Set while its disk is full, or fails to sync.
+    /// Set while its disk is full, or fails to write or sync.
     pub disk_full_until: Option<Duration>,
-    pub syncs_fail_until: Option<Duration>,
+    pub disk_fails_until: Option<Duration>,
 }
 
 pub struct Process {
@@ -40,8 +42,8 @@ pub struct Process {
     pub engine: Engine,
     pub errands: Errands,
     pub shutdown: Option<Ticket<()>>,
-    /// How many syncs had failed on its disk before it began.
-    pub failed_syncs_before: u64,
+    /// How many writes and syncs had failed on its disk before it began.
+    pub disk_failures_before: u64,
     pub timer_at: Option<Duration>,
     pub are_tasks_due: bool,
     pub is_disk_due: bool,
@@ -71,6 +73,7 @@ impl Host {
             process: None,
             runs: 0,
             has_power: true,
+            skips_syncs: false,
             doom: None,
             rot: Vec::new(),
             store_reads: 0,
@@ -81,7 +84,7 @@ impl Host {
             watch_stalled_until: never,
             disk_slow_until: never,
             disk_full_until: None,
-            syncs_fail_until: None,
+            disk_fails_until: None,
         }
     }
 
@@ -90,6 +93,10 @@ impl Host {
         let process = self.process.as_mut().filter(|_| now >= self.paused_until)?;
         process.node.advance(now);
         Some(process)
+    }
+
+    pub fn disk_failures(&self) -> u64 {
+        self.disk.fault_count(Fault::FailedSync) + self.disk.fault_count(Fault::FailedWrite)
     }
 
     pub fn has_rot(&self, name: &PartitionName) -> bool {
@@ -101,7 +108,7 @@ impl Host {
         if self.disk_full_until.take_if(|at| *at <= now).is_some() {
             self.disk.set_capacity(None);
         }
-        if self.syncs_fail_until.take_if(|at| *at <= now).is_some() {
+        if self.disk_fails_until.take_if(|at| *at <= now).is_some() {
             self.disk.clear_faults();
         }
         self.rot.retain(|rot| {
@@ -110,9 +117,12 @@ impl Host {
         });
     }
 
-    pub fn wipe(&mut self) {
-        // It fails only if the directory was never made.
-        let _ = self.disk.wipe(DATA_DIR);
-        self.rot.clear();
+    /// Removes one log's folder, or everything.
+    pub fn wipe(&mut self, name: Option<&PartitionName>) {
+        // These fail only if there is nothing to remove.
+        let _ = match name {
+            Some(name) => self.disk.remove(format!("{DATA_DIR}/{name}")),
+            None => self.disk.wipe(DATA_DIR),
+        };
     }
 }

@@ -15,6 +15,8 @@ enum Trouble {
     Forks,
     /// A fault strikes while a swap is under way.
     Ambush,
+    /// The power fails everywhere in the middle of a write.
+    Blackout,
     Recreate,
     DeleteBefore,
     MoveLeadership,
@@ -29,8 +31,9 @@ const FAULTS: &[Fault] = &[
     Fault::PowerLossEverywhere,
     Fault::Shutdown,
     Fault::Wipe,
+    Fault::RemoveLog,
     Fault::Rot,
-    Fault::FailingSyncs,
+    Fault::FailingDisk,
     Fault::FullDisk,
     Fault::SlowDisk,
     Fault::Pause,
@@ -48,6 +51,7 @@ const FAULTS: &[Fault] = &[
 const OTHER_TROUBLES: &[Trouble] = &[
     Trouble::Forks,
     Trouble::Ambush,
+    Trouble::Blackout,
     Trouble::Recreate,
     Trouble::DeleteBefore,
     Trouble::MoveLeadership,
@@ -178,6 +182,13 @@ impl Planner<'_> {
                     self.inflict(target, fault, Wait::For(Duration::ZERO));
                 }
                 self.write(Target::Claimant, then);
+            }
+            Trouble::Blackout => {
+                let flight = self.setup.network_latency + self.setup.disk_latency;
+                let midway = Wait::For(flight.mul_f32(self.rng.f32()));
+                let (batches, acks) = (5, Acks::All);
+                self.push(Target::Leader, Action::Write { batches, acks }, midway);
+                self.inflict(Target::Leader, Fault::PowerLossEverywhere, Wait::Election);
             }
             Trouble::Recreate => {
                 self.operate(Operation::Delete, then);

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use strandline_engine::sim::Fault;
 use strandline_engine::{Error, Log, PartitionName};
 use strandline_replicator::sim::protocol::PartitionRecord;
 use strandline_replicator::{Acks, Standing};
@@ -70,12 +69,12 @@ impl World<'_> {
         }
     }
 
-    /// An engine that cannot sync its own state stops, and leaves it to its program to start over.
+    /// An engine that cannot save its own state stops, and leaves it to its program to start over.
     fn restart_stopped_engines(&mut self) -> Checked {
         for node in 0..self.hosts.len() {
             let host = &self.hosts[node];
             if let Some(process) = &host.process
-                && host.disk.fault_count(Fault::FailedSync) > process.failed_syncs_before
+                && host.disk_failures() > process.disk_failures_before
                 && process.engine.failure().is_some()
             {
                 self.stage.case("engine_stopped");
@@ -96,7 +95,7 @@ impl World<'_> {
             let is_damaged = |&node: &usize| {
                 let is_offline = |log: Log| log.health().offline.is_some();
                 let log = self.log(node, &name);
-                self.hosts[node].has_rot(&name) && log.is_some_and(is_offline)
+                self.oracle.is_wounded(node, &name) && log.is_some_and(is_offline)
             };
             let operation = match record.leader {
                 None if replicas().any(|node| is_damaged(&node)) => {

@@ -14,7 +14,8 @@ pub const LAG_LIMIT: Duration = Duration::from_secs(1);
 pub struct Setup {
     pub nodes: usize,
     pub partitions: usize,
-    pub durability: Durability,
+    /// Each run of a node takes one of these.
+    pub durabilities: &'static [Durability],
     /// Whether as many replicas as min ISR may lose data at once.
     pub exceeds_budget: bool,
     pub network_latency: Duration,
@@ -62,7 +63,11 @@ impl Setup {
         Self {
             nodes: pick(rng, &[1, 2, 2, 3, 3, 3, 3, 3, 4, 4, 5]),
             partitions: pick(rng, &[1, 1, 1, 2, 3]),
-            durability: pick(rng, &[Fsync, Fsync, Fsync, PageCache]),
+            durabilities: match rng.u8(..8) {
+                0 => &[PageCache],
+                1 => &[Fsync, PageCache],
+                _ => &[Fsync],
+            },
             exceeds_budget: rng.u8(..6) == 0,
             network_latency: micros(pick(rng, &[100, 1000, 8000])),
             disk_latency: micros(pick(rng, &[50, 500, 3000])),
@@ -78,7 +83,7 @@ impl Setup {
             index_interval_bytes: pick(rng, &[0, 500, 4096]),
             read_mode: pick(rng, &[ReadMode::Mapped, ReadMode::Copied]),
             journal_bytes: pick(rng, &[16 << 10, 64 << 10]),
-            direct_sync_bytes: pick(rng, &[1, 1 << 10, 4 << 10, 256 << 10]),
+            direct_sync_bytes: pick(rng, &[1, 1, 1 << 10, 4 << 10, 256 << 10]),
             queued_bytes: pick(rng, &[2 << 10, 1 << 20, 1 << 20]),
             checkpoint_interval: millis(pick(rng, &[50, 500, 5000])),
         }
@@ -98,7 +103,6 @@ impl Setup {
 
     pub fn engine(&self) -> EngineBuilder {
         Engine::builder(DATA_DIR)
-            .durability(self.durability)
             .read_mode(self.read_mode)
             .journal_bytes(self.journal_bytes)
             .direct_sync_bytes(self.direct_sync_bytes)

@@ -12,7 +12,7 @@ use super::errands::Call;
 use super::host::{Ending, Host, Process};
 use super::network::Network;
 use super::oracle::{Oracle, Sight};
-use super::setup::{LAG_LIMIT, Setup, below, node_index};
+use super::setup::{LAG_LIMIT, Setup, below, node_index, pick};
 use super::stage::{Cue, Event, Run, Stage};
 use super::step::{Action, Step, Target, Wait};
 use super::store::Store;
@@ -51,7 +51,7 @@ impl<'a> World<'a> {
             names: setup.names(),
             network: Network::new(setup.network_latency, setup.network_trouble),
             store: Store::default(),
-            oracle: Oracle::new(setup.durability),
+            oracle: Oracle::new(setup.durabilities == [Durability::Fsync]),
             setup,
             stage,
             swaps: 0,
@@ -73,7 +73,7 @@ impl<'a> World<'a> {
                 }
                 Action::Read => self.read(node, &name)?,
                 Action::Operate(operation) => self.operate(node, &name, operation)?,
-                &Action::Inflict(fault, lasts) => self.inflict(node, fault, lasts)?,
+                &Action::Inflict(fault, lasts) => self.inflict(node, &name, fault, lasts)?,
             }
             let (ascents, swaps) = (self.oracle.ascents, self.swaps);
             match step.then {
@@ -136,14 +136,16 @@ impl<'a> World<'a> {
         }
         host.review_disk(stage.now);
         (host.has_power, host.runs) = (true, host.runs + 1);
-        let failed_syncs_before = host.disk.fault_count(Fault::FailedSync);
-        let opened = (self.setup.engine()).open_simulated(&host.disk, stage.rng.u64(..));
+        let disk_failures_before = host.disk_failures();
+        let durability = pick(&mut stage.rng, self.setup.durabilities);
+        let opened = (self.setup.engine().durability(durability))
+            .open_simulated(&host.disk, stage.rng.u64(..));
         let (engine, report) = match opened {
             Ok(opened) => opened,
             Err(_) if host.disk.has_crashed() => return self.meet_doom(node),
             Err(error) => {
                 ensure!(
-                    host.disk_full_until.or(host.syncs_fail_until).is_some(),
+                    host.disk_full_until.or(host.disk_fails_until).is_some(),
                     "cannot_open",
                     "node {node}: {error}"
                 );
@@ -153,8 +155,12 @@ impl<'a> World<'a> {
         };
         stage.tell(|| {
             let findings = report.findings().iter().map(|found| format!("; {found}"));
-            format!("node {node} starts{}", findings.collect::<String>())
+            format!(
+                "node {node} starts in {durability} mode{}",
+                findings.collect::<String>()
+            )
         });
+        host.skips_syncs = durability == Durability::PageCache;
         let builder = self.setup.replicator(node, &engine);
         let run = Run {
             node,
@@ -168,7 +174,7 @@ impl<'a> World<'a> {
             engine,
             errands: Default::default(),
             shutdown: None,
-            failed_syncs_before,
+            disk_failures_before,
             timer_at: None,
             are_tasks_due: false,
             is_disk_due: false,
@@ -198,7 +204,7 @@ impl<'a> World<'a> {
             Ending::PowerLoss => {
                 host.disk.lose_power();
                 host.has_power = false;
-                if self.setup.durability == Durability::PageCache {
+                if host.skips_syncs {
                     self.oracle.wound(node, None);
                 }
             }
@@ -345,8 +351,7 @@ impl<'a> World<'a> {
         let Some(process) = &host.process else {
             return Ok(());
         };
-        let drops_writes =
-            host.syncs_fail_until.is_some() && self.setup.durability == Durability::PageCache;
+        let drops_writes = host.disk_fails_until.is_some() && host.skips_syncs;
         for name in &self.names {
             let sight = process.engine.log(name).map(|log| Sight {
                 log,
@@ -362,7 +367,7 @@ impl<'a> World<'a> {
     pub fn sum_up(&mut self) {
         let trace = &mut *self.stage.trace;
         for Host { disk, .. } in &self.hosts {
-            for fault in [Fault::FailedSync, Fault::NoSpace] {
+            for fault in [Fault::FailedSync, Fault::FailedWrite, Fault::NoSpace] {
                 trace.fault(fault.name(), disk.fault_count(fault));
             }
             for effect in [CrashEffect::PowerLoss, CrashEffect::TornWrite] {

@@ -28,6 +28,10 @@ impl Budget {
         self.is_exceeded
     }
 
+    pub fn is_wounded(&self, node: usize) -> bool {
+        self.wounded.contains(&node)
+    }
+
     pub fn can_spare(&self, node: usize, record: &PartitionRecord) -> bool {
         let others = self.wounded.iter().filter(|&&other| other != node);
         !record.replicas.contains(&node_id(node)) || others.count() + 1 < self.copies_promised

@@ -115,8 +115,10 @@ impl Copy {
             return Ok(());
         };
         let was = before.bounds;
+        // A log without a committed record may start over at the base of a half-deleted batch.
+        let holds_committed = was.high_watermark > was.start;
         ensure!(
-            exempt || now.high_watermark >= was.high_watermark,
+            exempt || !holds_committed || now.high_watermark >= was.high_watermark,
             "high_watermark_fell",
             "node {node} went from {was:?} to {now:?}"
         );

@@ -10,7 +10,7 @@ mod stretch;
 
 use std::collections::BTreeMap;
 
-use strandline_engine::{Durability, LogId, PartitionName};
+use strandline_engine::{LogId, PartitionName};
 use strandline_replicator::sim::protocol::PartitionRecord;
 use strandline_replicator::sim::{Key, decode_record};
 use strandline_replicator::store::Change;
@@ -28,7 +28,7 @@ pub struct Oracle {
     /// What the store holds now, tombstones included.
     records: BTreeMap<PartitionName, PartitionRecord>,
     writes: Writes,
-    durability: Durability,
+    always_syncs: bool,
     /// Whether any disk has done worse than to crash, fill up, or lose what was not acknowledged.
     has_seen_harm: bool,
     /// How often a replica has begun to lead.
@@ -36,12 +36,12 @@ pub struct Oracle {
 }
 
 impl Oracle {
-    pub fn new(durability: Durability) -> Self {
+    pub fn new(always_syncs: bool) -> Self {
         Self {
             histories: BTreeMap::new(),
             records: BTreeMap::new(),
             writes: Writes::default(),
-            durability,
+            always_syncs,
             has_seen_harm: false,
             ascents: 0,
         }
@@ -85,6 +85,13 @@ impl Oracle {
         }
     }
 
+    pub fn is_wounded(&self, node: usize, name: &PartitionName) -> bool {
+        let history = self
+            .record(name)
+            .and_then(|record| self.histories.get(&record.log_id));
+        history.is_some_and(|history| history.budget.is_wounded(node))
+    }
+
     /// Whether every partition would be within its budget if the node lost all that it has.
     pub fn can_spare(&self, node: usize) -> bool {
         let records = self.records.values();
@@ -119,7 +126,7 @@ impl Oracle {
         if record.is_tombstone() {
             return Ok(());
         }
-        let must_be_clean = self.durability == Durability::Fsync && !self.has_seen_harm;
+        let must_be_clean = self.always_syncs && !self.has_seen_harm;
         let history = (self.histories.entry(record.log_id))
             .or_insert_with(|| History::new(name, record.clone()));
         history.see_record(version, record, must_be_clean, stage)?;
