@@ -165,6 +165,13 @@ impl Node {
         }
     }
 
+    fn has_lost_engine(&self) -> bool {
+        let engine = self.engine.read();
+        engine
+            .as_ref()
+            .is_none_or(|engine| engine.failure().is_some())
+    }
+
     pub fn fresh_log_id(&self) -> LogId {
         LogId::new(self.random.lock().u128(..))
     }

@@ -1,8 +1,9 @@
 //! Whether a replica's log can be trusted, and the way back when it cannot.
 //!
-//! A replica that may have lost acknowledged records keeps a durable note of that, cuts away
-//! what is bad, and tells the record, taking a new token. Only when the record shows that token
-//! does the note go. From there it is an ordinary follower outside the ISR.
+//! A replica that may have lost acknowledged records keeps a durable note of that, tells the
+//! record, cuts away what is bad, and tells the record what is left, under a new token. Only when
+//! the record shows that token does the note go. From there it is an ordinary follower outside
+//! the ISR.
 
 use strandline_engine::{Loss, Offset};
 
@@ -120,7 +121,7 @@ impl Repair {
             let doomed = turn
                 .log
                 .filter(|log| log.id() == retired || has_lost_its_id(*log));
-            let gone = doomed.is_none() && running.is_none();
+            let gone = doomed.is_none() && running.is_none() && !turn.may_hide_log;
             return Verdict {
                 standing: Standing::NotReplica,
                 disk: doomed.map(|_| DiskOp::Delete),
@@ -161,8 +162,14 @@ impl Repair {
         if !has_lost_its_id(log) || record.token(turn.me.node).is_none() {
             return Standing::Halted(Halt::ForeignLog).into();
         }
-        let edit = self.confess(record, NOTHING_USABLE, turn);
-        let dispensable = edit.is_none() && record.leader.is_some() && record.can_commit();
+        // It stays untouched until another replica leads, which no shorter log may do unasked.
+        let remnant = Remnant {
+            last_epoch: log.last_epoch(),
+            end: log.extent().end,
+            ..NOTHING_USABLE
+        };
+        let edit = self.confess(record, remnant, turn);
+        let dispensable = edit.is_none() && record.leader.is_some();
         Verdict {
             standing: Standing::Withheld,
             disk: dispensable.then_some(DiskOp::Delete),
@@ -245,7 +252,9 @@ impl Repair {
         let disk = if suspect && condition.loss != Some(Loss::Worse) {
             Some(DiskOp::NoteLoss)
         } else if unusable {
-            may_cut.then_some(DiskOp::Salvage)
+            // Only a swap shows that the other copy is not being cut at the same moment.
+            let is_settled = edit.is_none() || !condition.damaged;
+            (may_cut && is_settled).then_some(DiskOp::Salvage)
         } else {
             edit.is_none().then_some(DiskOp::ClearLoss)
         };

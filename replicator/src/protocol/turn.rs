@@ -21,6 +21,8 @@ pub struct Turn<'a> {
     pub settings: &'a Settings,
     /// Its log of the partition's name, if it has one.
     pub log: Option<&'a dyn LogView>,
+    /// It seems to have none, but its engine has stopped, perhaps half-way through creating one.
+    pub may_hide_log: bool,
     /// The other nodes.
     pub cluster: &'a dyn ClusterView,
     /// What the driver is to do, in order, before the next turn.

@@ -20,20 +20,22 @@ fn a_crash_between_the_cut_and_the_swap_does_not_hide_a_loss() {
     // Below the mark, rot is found by reading it.
     assert_eq!(cluster.read(B, 4), Err(code::KAFKA_STORAGE_ERROR));
     cluster.settle();
+    assert!(cluster.land(B));
+    cluster.settle();
     assert_eq!(cluster.log(B), "0-3:0");
     assert_eq!(cluster.high_watermark(B), 4);
 
     cluster.lose_power(B, Unsynced::Lost);
     cluster.start(B);
     assert!(cluster.engine_log(B).health().damage.is_none());
-    assert_eq!(cluster.history(), ["A leads e0, ISR A B C"]);
+    assert!(cluster.engine_log(B).health().loss.is_some());
+    assert_eq!(
+        cluster.history()[1],
+        "A leads e0, ISR A C, listed B (0,10) withheld"
+    );
     cluster.die(A);
     cluster.run_for(SECOND);
-    assert_eq!(cluster.history()[1], "A leads e0, ISR A C, listed B (0,4)");
-    assert_eq!(
-        cluster.election(1),
-        "C leads e1, ISR C, ELR A, listed B (0,4)"
-    );
+    assert_eq!(cluster.election(1), "C leads e1, ISR C, ELR A");
     assert_eq!(cluster.handshake(B), "offer (0,4), match (0,10)");
     cluster.assert_all_committed("0-9:0");
 }

@@ -13,6 +13,7 @@ mod epochs;
 mod harness;
 mod lag;
 mod reads;
+mod regressions;
 mod sessions;
 mod swaps;
 mod truncation;

@@ -122,6 +122,7 @@ impl Visit<'_> {
             me: self.node.me,
             settings: &self.node.config.protocol,
             log: log.as_ref().map(|log| log as &dyn LogView),
+            may_hide_log: log.is_none() && self.node.has_lost_engine(),
             cluster: &self.around,
             actions: Vec::new(),
             deadline: None,

@@ -1,0 +1,93 @@
+//! Histories that once went wrong.
+
+use strandline_engine::sim::Fault;
+use strandline_replicator::{NodeId, Standing};
+
+use crate::harness::{A, AGES, B, Cluster, SECOND, Scene, code};
+
+/// Each saw the other in the ISR and cut its own log, so both copies of the later records went.
+#[test]
+fn two_replicas_that_find_rot_together_do_not_both_cut() {
+    let mut cluster = Scene::new()
+        .min_isr(2)
+        .replicas(&[A, B], "0-9:0", 10)
+        .led_by(A, 0);
+    cluster.settle();
+    for (node, offset) in [(A, 2), (B, 4)] {
+        cluster.hold_swaps(node);
+        cluster.rot(node, offset);
+        assert_eq!(cluster.read(node, offset), Err(code::KAFKA_STORAGE_ERROR));
+    }
+    cluster.settle();
+    cluster.release_swaps(A);
+    cluster.release_swaps(B);
+    cluster.run_for(AGES);
+    assert_eq!(cluster.read(B, 0).unwrap(), "0-3:0");
+    assert_eq!(cluster.read(B, 5).unwrap(), "5-9:0");
+}
+
+/// The engine stopped while it recorded a new log. The node said that it had no log to remove,
+/// and found one at its next start, which then barred any later partition of that name.
+#[test]
+fn a_stopped_engine_does_not_vouch_that_a_log_is_gone() {
+    let mut cluster = Scene::new().replicas(&[A, B], "0-9:0", 10).led_by(A, 0);
+    cluster.settle();
+    cluster.wipe(B);
+    cluster.disk(B).inject_on(Fault::FailedSync, "state-b");
+    cluster.run_for(SECOND);
+    assert_eq!(cluster.disk(B).fault_count(Fault::FailedSync), 1);
+    drop(cluster.partition(A).reassign([A]));
+    cluster.run_for(SECOND);
+    assert_eq!(cluster.inspect(B).standing, Standing::NotReplica);
+
+    let has_segments = |files: Vec<std::path::PathBuf>| {
+        (files.iter()).any(|path| path.extension().is_some_and(|extension| extension == "log"))
+    };
+    cluster.die(B);
+    cluster.start(B);
+    assert!(has_segments(cluster.disk(B).files()));
+    cluster.run_for(SECOND);
+    assert!(!has_segments(cluster.disk(B).files()));
+}
+
+fn lose_engine_state(cluster: &mut Cluster, node: NodeId) {
+    cluster.die(node);
+    let disk = cluster.disk(node);
+    for path in disk.files() {
+        if path.to_string_lossy().contains("strandline.state") {
+            disk.write(path, b"junk").unwrap();
+        }
+    }
+    cluster.start(node);
+}
+
+/// It kept its useless log until the partition could commit, which needed it back in the ISR.
+#[test]
+fn a_log_that_lost_its_id_is_replaced_even_below_min_isr() {
+    let mut cluster = Scene::new()
+        .min_isr(2)
+        .replicas(&[A, B], "0-9:0", 10)
+        .led_by(A, 0);
+    cluster.settle();
+    lose_engine_state(&mut cluster, B);
+    cluster.run_for(AGES);
+    assert_eq!(cluster.record(), "A leads e0, ISR A B");
+    cluster.assert_all_committed("0-9:0");
+}
+
+/// It was listed as empty, so a shorter log won, and it was then deleted.
+#[test]
+fn a_log_that_lost_its_id_does_not_give_way_to_a_shorter_one() {
+    let mut cluster = Scene::new().replicas(&[A, B], "0-9:0", 10).led_by(A, 0);
+    cluster.settle();
+    cluster.pause(B);
+    cluster.rot(A, 4);
+    assert_eq!(cluster.read(A, 4), Err(code::KAFKA_STORAGE_ERROR));
+    cluster.run_for(SECOND);
+    assert_eq!(cluster.log(A), "0-3:0");
+
+    lose_engine_state(&mut cluster, B);
+    cluster.run_for(AGES);
+    assert_eq!(cluster.inspect(B).standing, Standing::Withheld);
+    assert_eq!(cluster.partition(A).status().unwrap().leader, None);
+}
