@@ -9,6 +9,7 @@ mod errands;
 mod faults;
 mod host;
 mod network;
+mod operator;
 mod oracle;
 mod plan;
 mod settle;
@@ -24,6 +25,10 @@ use self::world::World;
 use crate::campaign::{Simulation, Trace, Violation};
 
 type Checked<T = ()> = Result<T, Violation>;
+
+/// Ends a seed without failing it. With the budget exceeded, every log that vouches for a leader
+/// can have lost records to rot that looks like a torn write, and nothing then records the loss.
+const BEYOND_PROMISES: &str = "ended_beyond_promises";
 
 /// Fails with a violation of `$rule` unless `$holds`.
 macro_rules! ensure {
@@ -54,7 +59,13 @@ impl Simulation for Cluster {
         let mut world = World::new(Setup::draw(seed), seed, trace);
         let played = world.play(steps).and_then(|()| world.settle());
         world.sum_up();
-        played
+        match played {
+            Err(end) if end.rule == BEYOND_PROMISES => {
+                trace.case(BEYOND_PROMISES, 1);
+                Ok(())
+            }
+            played => played,
+        }
     }
 
     fn required(&self) -> Vec<&'static str> {

@@ -3,14 +3,13 @@
 use std::time::Duration;
 
 use strandline_engine::{Error, Log, PartitionName};
-use strandline_replicator::sim::protocol::PartitionRecord;
 use strandline_replicator::{Acks, Standing};
 
 use super::errands::LATENESS_MAX;
 use super::host::Ending;
-use super::setup::{LAG_LIMIT, node_id, node_index};
+use super::setup::{LAG_LIMIT, node_id};
 use super::stage::Event;
-use super::step::{Operation, Target};
+use super::step::Target;
 use super::world::World;
 use super::{Checked, ensure};
 use crate::campaign::Violation;
@@ -49,14 +48,14 @@ impl World<'_> {
 
     fn converge(&mut self) -> Checked {
         let mut deadline = self.stage.now + LAG_LIMIT * PATIENCE;
-        let mut rescues = 0..3;
+        let mut rescues = 0..4;
         loop {
             self.restart_stopped_engines()?;
             match self.complaint() {
                 None if self.compare_logs()? => return Ok(()),
                 complaint if self.stage.now >= deadline => {
                     ensure!(
-                        rescues.next().is_some() && self.rescue_last_copies()?,
+                        rescues.next().is_some() && self.call_operator()?,
                         "no_convergence",
                         "{}",
                         complaint.unwrap_or_else(|| "a log stays unreadable".to_owned())
@@ -84,45 +83,7 @@ impl World<'_> {
         Ok(())
     }
 
-    /// A damaged last copy is never cut without an operator. Says whether there was one.
-    fn rescue_last_copies(&mut self) -> Checked<bool> {
-        let mut has_acted = false;
-        for name in self.names.clone() {
-            let Some(record) = self.oracle.record(&name).cloned() else {
-                continue;
-            };
-            let replicas = || record.replicas.iter().map(|&node| node_index(node));
-            let is_damaged = |&node: &usize| {
-                let is_offline = |log: Log| log.health().offline.is_some();
-                let log = self.log(node, &name);
-                self.oracle.is_wounded(node, &name) && log.is_some_and(is_offline)
-            };
-            let operation = match record.leader {
-                None if replicas().any(|node| is_damaged(&node)) => {
-                    let sound = replicas().find(|node| !is_damaged(node));
-                    Operation::ForceElection(sound.or(replicas().next()).unwrap_or_default())
-                }
-                Some(_) if self.serves_damaged_last_copy(&name, &record) => Operation::Delete,
-                _ => continue,
-            };
-            self.stage.case("last_copy_damaged");
-            self.stage.tell(|| format!("> {name}: {operation:?}"));
-            self.operate(0, &name, &operation)?;
-            has_acted = true;
-        }
-        Ok(has_acted)
-    }
-
-    fn serves_damaged_last_copy(&self, name: &PartitionName, record: &PartitionRecord) -> bool {
-        let is_damaged = |log: Log| log.health().damage.is_some();
-        let leader = record.leader.map(|leader| node_index(leader.node));
-        record.isr.len() + record.elr.len() == 1
-            && leader.is_some_and(|node| {
-                self.hosts[node].has_rot(name) && self.log(node, name).is_some_and(is_damaged)
-            })
-    }
-
-    fn log(&self, node: usize, name: &PartitionName) -> Option<Log> {
+    pub(super) fn log(&self, node: usize, name: &PartitionName) -> Option<Log> {
         self.hosts[node].process.as_ref()?.engine.log(name)
     }
 

@@ -39,6 +39,10 @@ impl Oracle {
         appended: Appended,
     ) -> Checked {
         let (place, base) = (self.writes.0[id].place, appended.base_offset.get());
+        if acks == Acks::None && place.is_none() {
+            // The append took its log offline, so it was never seen.
+            return Ok(());
+        }
         let history = history(self, log_id)?;
         let Some((epoch, _)) = place.filter(|&(_, actual)| actual == base) else {
             let detail = format!("write {id} is said to be at offset {base}, but is at {place:?}");

@@ -135,7 +135,20 @@ impl Copy {
         Ok(())
     }
 
-    /// Reads what is new in the log, or after a restart all of it.
+    /// Takes the log's word for what it holds. Reading would find its rot, which is for the node
+    /// and its clients to do.
+    fn infer(&mut self, log: &Log, catalogue: &mut Catalogue) {
+        let (epochs, end) = (log.epochs(), log.bounds().end.get());
+        while let next = self.held.end()
+            && next < end
+            && let Some(epoch) = epochs.at(Offset::new(next))
+            && let Some(placed) = catalogue.holding(epoch, next)
+        {
+            self.held.extend_to(placed.end, epoch);
+        }
+    }
+
+    /// Reads what is new in the log, or all of it if it has just been opened or salvaged.
     pub fn catch_up(
         &mut self,
         node: usize,
@@ -145,12 +158,13 @@ impl Copy {
     ) -> Checked {
         let (log, bounds) = (&sight.log, sight.log.bounds());
         let (start, end) = (bounds.start.get(), bounds.end.get());
-        // Reading would find the rot, which is for the node and its clients to do.
-        if self.state.is_none() && !sight.is_decaying {
-            self.held = Stretch::empty(start);
+        if !self.state.as_ref().is_some_and(|was| was.is_online) {
+            (self.held, self.credited_end) = (Stretch::empty(start), start);
+            if sight.is_decaying {
+                self.infer(log, catalogue);
+            }
         }
         self.held.keep(start, end);
-        self.credited_end = self.credited_end.clamp(start, self.held.end());
 
         while self.held.end() < end
             && let Ok(records) = log.read_uncommitted(Offset::new(self.held.end()), 1 << 20)
@@ -185,13 +199,18 @@ impl Copy {
             log.last_epoch()
         );
 
-        while self.credited_end < bounds.durable_end.get()
+        Ok(())
+    }
+
+    /// Notes which batches the node has had durably.
+    pub fn credit(&mut self, node: usize, durable_end: Offset, catalogue: &mut Catalogue) {
+        self.credited_end = self.credited_end.clamp(self.held.start(), self.held.end());
+        while self.credited_end < durable_end.get()
             && let Some(epoch) = self.held.at(self.credited_end)
             && let Some(placed) = catalogue.holding(epoch, self.credited_end)
         {
             placed.durable_on |= 1 << node;
             self.credited_end = placed.end;
         }
-        Ok(())
     }
 }

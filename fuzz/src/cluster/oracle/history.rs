@@ -10,9 +10,10 @@ use super::budget::Budget;
 use super::catalogue::{Catalogue, Writes};
 use super::copy::{Copy, Sight, State};
 use super::stretch::Stretch;
+use crate::campaign::Violation;
 use crate::cluster::setup::node_id;
 use crate::cluster::stage::Stage;
-use crate::cluster::{Checked, ensure};
+use crate::cluster::{BEYOND_PROMISES, Checked, ensure};
 
 pub struct History {
     pub name: PartitionName,
@@ -85,12 +86,14 @@ impl History {
         copy.check_move(node, &state, exempt, stage)?;
         if state.is_online {
             copy.catch_up(node, sight, &mut self.catalogue, writes)?;
-        } else if copy.state.is_none() {
-            copy.held = Stretch::default();
+        }
+        copy.credit(node, state.bounds.durable_end, &mut self.catalogue);
+        if state.is_decaying {
+            self.budget.wound(node, &self.record);
         }
         let ascent = state.leads.filter(|_| state.leads != copy.leads());
         copy.era = copy.era.max(state.leads).max(state.follows);
-        let since = copy.state.replace(state.clone()).map(|was| was.version);
+        let before = copy.state.replace(state.clone());
 
         if let Some(epoch) = ascent {
             let (node, incarnation) = (node_id(node), sight.incarnation);
@@ -102,21 +105,27 @@ impl History {
             );
         }
         if self.is_undecided && ascent >= self.upheaval {
-            self.start_over_from(node, &state, stage);
+            self.start_over_from(node, &state, stage)?;
         }
         if state.is_online && !self.is_exempt(node) {
-            self.commit(node, &state, since.unwrap_or_default())?;
+            self.commit(node, &state, before.as_ref())?;
         }
         self.check_members()?;
         Ok(ascent.is_some())
     }
 
     /// Of what was committed, there remains what the first leader after an upheaval holds.
-    fn start_over_from(&mut self, node: usize, state: &State, stage: &mut Stage) {
+    fn start_over_from(&mut self, node: usize, state: &State, stage: &mut Stage) -> Checked {
         let mut left = self.copies[&node].held.clone();
         let end = left.fork(&self.committed).unwrap_or(self.committed.end());
         if end.min(left.end()) < self.committed.end() {
             stage.case("committed_records_given_up");
+            if self.record.unclean_epoch < self.upheaval {
+                return Err(Violation::new(
+                    BEYOND_PROMISES,
+                    "rot passed for a torn write",
+                ));
+            }
         }
         let end = if left.start() < self.committed.start() {
             0
@@ -126,10 +135,11 @@ impl History {
         left.keep(left.start(), end.max(state.bounds.high_watermark.get()));
         (self.committed, self.is_undecided) = (left, false);
         self.latest_offsets.clear();
+        Ok(())
     }
 
     /// Holds the node's high watermark against what is committed, and adds what is new.
-    fn commit(&mut self, node: usize, state: &State, since: Version) -> Checked {
+    fn commit(&mut self, node: usize, state: &State, before: Option<&State>) -> Checked {
         let (name, held) = (&self.name, &self.copies[&node].held);
         let (start, end) = (state.bounds.start.get(), state.bounds.high_watermark.get());
         let fork = held.fork(&self.committed).filter(|&fork| fork < end);
@@ -143,6 +153,9 @@ impl History {
             "start_too_high",
             "{name} starts at {start} on node {node}"
         );
+        // It may have passed through several versions of the record at once.
+        let since = before.map(|was| was.version).unwrap_or_default();
+        let has_led = state.leads.or(before.and_then(|was| was.leads)).is_some();
         let min_isrs = self.min_isrs.range(since..).map(|(_, &min_isr)| min_isr);
         let min_isr = min_isrs.min().unwrap_or(1);
         while let offset = self.committed.end()
@@ -152,7 +165,7 @@ impl History {
         {
             let copies = placed.durable_on.count_ones() as usize;
             ensure!(
-                state.leads.is_some() && copies >= min_isr,
+                has_led && copies >= min_isr,
                 "committed_too_soon",
                 "node {node} commits offset {offset} of {name}, which {copies} replicas have had"
             );

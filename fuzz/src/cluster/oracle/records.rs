@@ -49,7 +49,7 @@ impl History {
             "needless_unclean_election",
             "epoch {epoch} of {name} is unclean, though no disk has lost what it synced"
         );
-        if is_forced || is_unclean && self.budget.is_exceeded() {
+        if is_forced || !before.is_complete(node) && self.budget.is_exceeded() {
             (self.upheaval, self.is_undecided) = (record.epoch, true);
         }
         Ok(())
