@@ -2,9 +2,10 @@
 
 use strandline_engine::{Epoch, Log, LogId, Loss, NewLog, Offset, TrySubmitError};
 
+use super::answers::EditTicket;
 use super::batches::{self, Stored};
 use super::oracle::Edit;
-use super::run::{EditTicket, Run};
+use super::run::Run;
 use super::setup::{draw_log_config, name_of, one_of};
 use super::step::Action;
 use super::{Halt, require};

@@ -124,7 +124,9 @@ impl<'a> Host<'a> {
         let is_rot_due = !self.oracle.is_rotten && self.rng.u8(..12) == 0;
         let rot = is_rot_due.then(|| self.flip_bit()).flatten();
         if self.depth < DEPTH_MAX && self.rng.u8(..8) == 0 {
-            self.disk.keep_crash_points(0.1);
+            // Recovery has more operations with more logs.
+            let share = 0.3 / self.shape.logs.max(3) as f64;
+            self.disk.keep_crash_points(share);
         }
         self.maybe_retune(16);
         let (operation, mode) = (self.disk.operations(), self.tuning.durability);

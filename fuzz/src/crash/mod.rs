@@ -4,6 +4,7 @@
 //! history plays, the disk is forked in the middle of its operations. Each fork is crashed and
 //! recovered, and must agree with an oracle that knows only what callers were told.
 
+mod answers;
 mod batches;
 mod client;
 mod faults;

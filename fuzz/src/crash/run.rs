@@ -1,13 +1,12 @@
-//! One run of the engine, from its opening to its end: drives it, and hears its answers.
+//! One run of the engine, from its opening to its end.
 
-use std::collections::VecDeque;
-use std::ops::Range;
 use std::time::Duration;
 
-use strandline_engine::{Appended, Engine, Error, Log, Offset, Records, Ticket};
+use strandline_engine::{Engine, Log, Records};
 
+use super::answers::Tickets;
 use super::host::Host;
-use super::oracle::{Edit, Outage, Seen};
+use super::oracle::{Edit, Expected, Outage};
 use super::setup::{name_of, one_of};
 use super::step::{Action, Step};
 use super::{Halt, faults, require};
@@ -28,29 +27,15 @@ pub(super) enum Ending {
 /// What a reader holds, and a copy of the bytes that it first saw.
 pub(super) type Held = (Records, Vec<u8>);
 
-pub(super) enum EditTicket {
-    Create(Ticket<Log>),
-    Other(Ticket<()>),
-}
-
-/// The tickets of one log that have not resolved, in order.
-#[derive(Default)]
-pub(super) struct Tickets {
-    pub appends: VecDeque<(Range<Offset>, Ticket<Appended>)>,
-    pub edits: VecDeque<(Edit, EditTicket)>,
-    /// Whether the last edit to be answered succeeded.
-    last_edit_succeeded: bool,
-}
-
 pub(super) struct Run<'h, 'a> {
     pub host: &'h mut Host<'a>,
     pub engine: Engine,
     pub tickets: Vec<Tickets>,
     pub held: Vec<Held>,
     now: Duration,
-    harms_before: u64,
+    pub harms_before: u64,
     /// Whether recovery left a log offline, which the host has found to be in order.
-    began_impaired: bool,
+    pub began_impaired: bool,
     /// One rot is allowed in a history, as two can hide each other.
     awaits_rot: bool,
 }
@@ -210,6 +195,11 @@ impl<'h, 'a> Run<'h, 'a> {
     }
 
     fn close(&mut self) -> Result<Ending, Halt> {
+        let is_online = |&slot: &usize| {
+            self.log(slot)
+                .is_some_and(|log| log.health().offline.is_none())
+        };
+        let online: Vec<_> = (0..self.host.shape.logs).filter(is_online).collect();
         let closed = self.engine.close();
         self.host.tell(|| format!("close: {closed:?}"));
         let mut unheard = self.host.oracle.clone();
@@ -225,6 +215,11 @@ impl<'h, 'a> Run<'h, 'a> {
         if let Err(error) = closed {
             self.check_error(&error)?;
             return Ok(Ending::Abandon);
+        }
+        for slot in online {
+            self.host.oracle.slots[slot]
+                .each()
+                .for_each(Expected::close);
         }
         self.host.note_close();
         Ok(Ending::Close)
@@ -294,165 +289,5 @@ impl Run<'_, '_> {
             return Err(Halt::Crashed);
         }
         Ok(self.hear_answers()?)
-    }
-}
-
-/// Hearing its answers.
-impl Run<'_, '_> {
-    fn hear_answers(&mut self) -> Result<(), Violation> {
-        (0..self.host.shape.logs).try_for_each(|slot| {
-            // In this order, as a cut comes after the appends before it.
-            self.hear_appends(slot)
-                .and_then(|()| self.hear_edits(slot))
-                .and_then(|()| self.hear_bounds(slot))
-                .map_err(|Violation { rule, detail }| {
-                    Violation::new(rule, format!("log-{slot}: {detail}"))
-                })
-        })
-    }
-
-    fn hear_appends(&mut self, slot: usize) -> Result<(), Violation> {
-        while let Some((offsets, ticket)) = self.tickets[slot].appends.front_mut()
-            && let Some(answer) = ticket.try_take()
-        {
-            let offsets = offsets.clone();
-            self.tickets[slot].appends.pop_front();
-            match answer {
-                Ok(appended) => {
-                    let given = appended.base_offset..appended.end_offset;
-                    require!(
-                        given == offsets,
-                        "wrong_bounds",
-                        "{given:?} for {offsets:?}"
-                    );
-                    self.acknowledge(slot, offsets.end);
-                }
-                Err(error) => {
-                    require!(error.may_be_present(), "false_refusal", "{error}");
-                    self.check_error(&error)?;
-                }
-            }
-        }
-        Ok(())
-    }
-
-    fn hear_edits(&mut self, slot: usize) -> Result<(), Violation> {
-        while let Some((edit, ticket)) = self.tickets[slot].edits.front_mut()
-            && let Some(answer) = ticket.try_take()
-        {
-            let edit = *edit;
-            self.tickets[slot].edits.pop_front();
-            self.tickets[slot].last_edit_succeeded = answer.is_ok();
-            self.host
-                .tell(|| format!("  log-{slot}: {edit:?}: {answer:?}"));
-            self.host.trace.observe((slot, answer.is_ok()));
-            let known = &mut self.host.oracle.slots[slot];
-            match answer {
-                Ok(()) => {
-                    known.confirmed()?;
-                    self.conclude_edit(slot, edit)?;
-                }
-                Err(Error::Exists { path }) if !known.may_be_taken() => {
-                    require!(false, "no_progress", "{} cannot be reused", path.display());
-                }
-                Err(error) if error.may_be_present() => {
-                    known.unconfirmed();
-                    self.host.trace.case("edit_unconfirmed", 1);
-                    self.check_error(&error)?;
-                }
-                Err(error) => {
-                    known.refused();
-                    self.check_error(&error)?;
-                }
-            }
-        }
-        Ok(())
-    }
-
-    fn conclude_edit(&mut self, slot: usize, edit: Edit) -> Result<(), Violation> {
-        let kind = match edit {
-            Edit::Delete => "delete",
-            Edit::Truncate(_) => "truncate",
-            Edit::Reset(_) => "reset",
-            Edit::DeleteBefore(_) => "delete_before",
-            Edit::Salvage => "salvage",
-            _ => return Ok(()),
-        };
-        self.host.trace.case(kind, 1);
-        if edit != Edit::Salvage {
-            return Ok(());
-        }
-        let (seen, oracle) = (
-            self.log(slot).as_ref().map(Seen::outline),
-            &mut self.host.oracle,
-        );
-        oracle.slots[slot].settle(seen.as_ref(), oracle.is_rotten)
-    }
-
-    fn hear_bounds(&mut self, slot: usize) -> Result<(), Violation> {
-        let Some(log) = self.log(slot) else {
-            let known = &self.host.oracle.slots[slot];
-            require!(known.may_be_vacant(), "lost_log", "the log is gone");
-            return Ok(());
-        };
-        match log.health().offline {
-            Some(Error::Closed) => {}
-            Some(reason) => self.check_error(&reason)?,
-            None => {
-                let bounds = log.bounds();
-                let expected = self.host.oracle.slots[slot].running(bounds)?;
-                expected.check_running(bounds)?;
-                self.acknowledge(slot, bounds.durable_end);
-            }
-        }
-        Ok(())
-    }
-
-    fn acknowledge(&mut self, slot: usize, end: Offset) {
-        let durability = self.host.tuning.durability;
-        let logs = self.host.oracle.slots[slot].each();
-        logs.for_each(|log| log.acknowledge(end, durability));
-    }
-
-    fn check_all_answered(&self) -> Result<(), Violation> {
-        let is_waiting = |tickets: &Tickets| tickets.appends.len() + tickets.edits.len() > 0;
-        let slot = self.tickets.iter().position(is_waiting);
-        require!(
-            slot.is_none(),
-            "no_progress",
-            "a ticket of log {slot:?} hangs"
-        );
-        Ok(())
-    }
-
-    /// Only a fault excuses a failure, and only rot excuses damage.
-    pub fn check_error(&self, error: &Error) -> Result<(), Violation> {
-        let Host { disk, oracle, .. } = &*self.host;
-        let is_rotten = oracle.is_rotten || faults::has_rotted(disk);
-        let is_excused = match error {
-            Error::Unconfirmed { cause } => return self.check_error(cause),
-            Error::Busy
-            | Error::Deleted { .. }
-            | Error::Exists { .. }
-            | Error::IdInUse { .. }
-            | Error::BatchExceedsSegment { .. }
-            | Error::OutOfRange { .. } => true,
-            Error::Damaged(_) => is_rotten,
-            Error::Io { .. } | Error::NoSpace { .. } | Error::Salvaging { .. } => {
-                faults::harms(disk) > self.harms_before || disk.has_crashed() || self.began_impaired
-            }
-            _ => false,
-        };
-        require!(is_excused, "needless_error", "{error}");
-        Ok(())
-    }
-}
-
-impl EditTicket {
-    fn try_take(&mut self) -> Option<Result<(), Error>> {
-        match self {
-            Self::Create(ticket) => ticket.try_take().map(|answer| answer.map(drop)),
-            Self::Other(ticket) => ticket.try_take(),
-        }
     }
 }

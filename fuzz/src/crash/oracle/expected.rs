@@ -70,6 +70,12 @@ impl Expected {
         self.high_watermark = self.high_watermark.max(offset.min(self.end()));
     }
 
+    /// A clean close syncs all of it, in either mode, and records the high watermark.
+    pub fn close(&mut self) {
+        self.acknowledge(self.end(), Durability::Fsync);
+        self.high_watermark_min = self.high_watermark;
+    }
+
     pub(super) fn interrupt(&mut self, durability: Durability) {
         self.loss_max = self.loss_max.max(Some(match durability {
             Durability::Fsync => Loss::Torn,

@@ -90,7 +90,7 @@ impl Oracle {
         self.each().for_each(Expected::lose_power);
     }
 
-    pub fn each(&mut self) -> impl Iterator<Item = &mut Expected> {
+    fn each(&mut self) -> impl Iterator<Item = &mut Expected> {
         self.slots.iter_mut().flat_map(Slot::each)
     }
 }

@@ -1,0 +1,185 @@
+//! Hears what the engine answers, checks it, and tells the oracle.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use strandline_engine::{Appended, Error, Log, Offset, Ticket};
+
+use super::host::Host;
+use super::oracle::{Edit, Seen};
+use super::run::Run;
+use super::{faults, require};
+use crate::campaign::Violation;
+
+pub(super) enum EditTicket {
+    Create(Ticket<Log>),
+    Other(Ticket<()>),
+}
+
+/// The tickets of one log that have not resolved, in order.
+#[derive(Default)]
+pub(super) struct Tickets {
+    pub appends: VecDeque<(Range<Offset>, Ticket<Appended>)>,
+    pub edits: VecDeque<(Edit, EditTicket)>,
+    /// Whether the last edit to be answered succeeded.
+    pub last_edit_succeeded: bool,
+}
+
+impl Run<'_, '_> {
+    pub(super) fn hear_answers(&mut self) -> Result<(), Violation> {
+        (0..self.host.shape.logs).try_for_each(|slot| {
+            // In this order, as a cut comes after the appends before it.
+            self.hear_appends(slot)
+                .and_then(|()| self.hear_edits(slot))
+                .and_then(|()| self.hear_bounds(slot))
+                .map_err(|Violation { rule, detail }| {
+                    Violation::new(rule, format!("log-{slot}: {detail}"))
+                })
+        })
+    }
+
+    fn hear_appends(&mut self, slot: usize) -> Result<(), Violation> {
+        while let Some((offsets, ticket)) = self.tickets[slot].appends.front_mut()
+            && let Some(answer) = ticket.try_take()
+        {
+            let offsets = offsets.clone();
+            self.tickets[slot].appends.pop_front();
+            match answer {
+                Ok(appended) => {
+                    let given = appended.base_offset..appended.end_offset;
+                    require!(
+                        given == offsets,
+                        "wrong_bounds",
+                        "{given:?} for {offsets:?}"
+                    );
+                    self.acknowledge(slot, offsets.end);
+                }
+                Err(error) => {
+                    require!(error.may_be_present(), "false_refusal", "{error}");
+                    self.check_error(&error)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn hear_edits(&mut self, slot: usize) -> Result<(), Violation> {
+        while let Some((edit, ticket)) = self.tickets[slot].edits.front_mut()
+            && let Some(answer) = ticket.try_take()
+        {
+            let edit = *edit;
+            self.tickets[slot].edits.pop_front();
+            self.tickets[slot].last_edit_succeeded = answer.is_ok();
+            self.host
+                .tell(|| format!("  log-{slot}: {edit:?}: {answer:?}"));
+            self.host.trace.observe((slot, answer.is_ok()));
+            let known = &mut self.host.oracle.slots[slot];
+            match answer {
+                Ok(()) => {
+                    known.confirmed()?;
+                    self.conclude_edit(slot, edit)?;
+                }
+                Err(Error::Exists { path }) if !known.may_be_taken() => {
+                    require!(false, "no_progress", "{} cannot be reused", path.display());
+                }
+                Err(error) if error.may_be_present() => {
+                    known.unconfirmed();
+                    self.host.trace.case("edit_unconfirmed", 1);
+                    self.check_error(&error)?;
+                }
+                Err(error) => {
+                    known.refused();
+                    self.check_error(&error)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn conclude_edit(&mut self, slot: usize, edit: Edit) -> Result<(), Violation> {
+        let kind = match edit {
+            Edit::Delete => "delete",
+            Edit::Truncate(_) => "truncate",
+            Edit::Reset(_) => "reset",
+            Edit::DeleteBefore(_) => "delete_before",
+            Edit::Salvage => "salvage",
+            _ => return Ok(()),
+        };
+        self.host.trace.case(kind, 1);
+        if edit != Edit::Salvage {
+            return Ok(());
+        }
+        let (seen, oracle) = (
+            self.log(slot).as_ref().map(Seen::outline),
+            &mut self.host.oracle,
+        );
+        oracle.slots[slot].settle(seen.as_ref(), oracle.is_rotten)
+    }
+
+    fn hear_bounds(&mut self, slot: usize) -> Result<(), Violation> {
+        let Some(log) = self.log(slot) else {
+            let known = &self.host.oracle.slots[slot];
+            require!(known.may_be_vacant(), "lost_log", "the log is gone");
+            return Ok(());
+        };
+        match log.health().offline {
+            Some(Error::Closed) => {}
+            Some(reason) => self.check_error(&reason)?,
+            None => {
+                let bounds = log.bounds();
+                let expected = self.host.oracle.slots[slot].running(bounds)?;
+                expected.check_running(bounds)?;
+                self.acknowledge(slot, bounds.durable_end);
+            }
+        }
+        Ok(())
+    }
+
+    fn acknowledge(&mut self, slot: usize, end: Offset) {
+        let durability = self.host.tuning.durability;
+        let logs = self.host.oracle.slots[slot].each();
+        logs.for_each(|log| log.acknowledge(end, durability));
+    }
+
+    pub(super) fn check_all_answered(&self) -> Result<(), Violation> {
+        let is_waiting = |tickets: &Tickets| tickets.appends.len() + tickets.edits.len() > 0;
+        let slot = self.tickets.iter().position(is_waiting);
+        require!(
+            slot.is_none(),
+            "no_progress",
+            "a ticket of log {slot:?} hangs"
+        );
+        Ok(())
+    }
+
+    /// Only a fault excuses a failure, and only rot excuses damage.
+    pub(super) fn check_error(&self, error: &Error) -> Result<(), Violation> {
+        let Host { disk, oracle, .. } = &*self.host;
+        let is_rotten = oracle.is_rotten || faults::has_rotted(disk);
+        let is_excused = match error {
+            Error::Unconfirmed { cause } => return self.check_error(cause),
+            Error::Busy
+            | Error::Deleted { .. }
+            | Error::Exists { .. }
+            | Error::IdInUse { .. }
+            | Error::BatchExceedsSegment { .. }
+            | Error::OutOfRange { .. } => true,
+            Error::Damaged(_) => is_rotten,
+            Error::Io { .. } | Error::NoSpace { .. } | Error::Salvaging { .. } => {
+                faults::harms(disk) > self.harms_before || disk.has_crashed() || self.began_impaired
+            }
+            _ => false,
+        };
+        require!(is_excused, "needless_error", "{error}");
+        Ok(())
+    }
+}
+
+impl EditTicket {
+    fn try_take(&mut self) -> Option<Result<(), Error>> {
+        match self {
+            Self::Create(ticket) => ticket.try_take().map(|answer| answer.map(drop)),
+            Self::Other(ticket) => ticket.try_take(),
+        }
+    }
+}
