@@ -4,6 +4,7 @@
 //! to do and what the engine has acknowledged. The parent cuts the power or kills it at a random
 //! moment, reopens the directory, and compares every byte with what it was told.
 
+mod campaign;
 mod child;
 mod event;
 mod loop_device;
@@ -13,13 +14,15 @@ mod summary;
 mod volume;
 mod workload;
 
+use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 
-use self::rounds::{Campaign, Site};
+use self::campaign::Campaign;
+use self::rounds::Site;
 pub use self::volume::FileSystem;
 use self::volume::Volume;
 pub use self::workload::{Mode, Workload};
@@ -34,6 +37,10 @@ pub struct Options {
     /// Decides the writes and when to crash, but not the timing of threads [default: random]
     #[arg(long, value_name = "S")]
     seed: Option<u64>,
+    /// How many directories are crashed side by side, on each file system
+    #[arg(long, value_name = "N", default_value_t = 2)]
+    #[arg(value_parser = clap::value_parser!(u8).range(1..=16))]
+    jobs: u8,
     /// What the engine promises. Power cuts should make page-cache fail
     #[arg(long, value_enum, default_value_t = Mode::Fsync)]
     durability: Mode,
@@ -66,34 +73,30 @@ pub fn power_cut(PowerCutOptions { fs, options }: &PowerCutOptions) -> ExitCode 
     let file_systems = fs
         .as_ref()
         .map_or(FileSystem::value_variants(), std::slice::from_ref);
-    conduct(options, |campaign| {
+    conduct(options, || {
         ensure!(
             rustix::process::geteuid().is_root(),
             "power-cut needs root, to make and mount a loop device; `kill` needs none"
         );
-        let mut rounds_left = options.rounds;
-        for (index, &file_system) in file_systems.iter().enumerate() {
-            let rounds = rounds_left.div_ceil((file_systems.len() - index) as u64);
-            let volume = Volume::create(file_system, &options.dir())?;
-            campaign.run(&mut Site::Volume(volume), rounds)?;
-            rounds_left -= rounds;
-        }
-        Ok(())
+        let kinds = (0..options.jobs).flat_map(|_| file_systems);
+        let volumes = kinds.map(|&kind| Volume::create(kind, &options.dir()));
+        volumes.map(|volume| volume.map(Site::Volume)).collect()
     })
 }
 
 /// Runs `kill`: prints its summary, and gives the exit code.
 pub fn kill(options: &Options) -> ExitCode {
-    conduct(options, |campaign| {
-        let dir = tempfile::tempdir_in(options.dir()).context("cannot make a folder to work in")?;
-        campaign.run(&mut Site::Folder(dir), options.rounds)
+    conduct(options, || {
+        let folders = (0..options.jobs).map(|_| tempfile::tempdir_in(options.dir()));
+        let sites: io::Result<_> = folders.map(|folder| folder.map(Site::Folder)).collect();
+        sites.with_context(|| format!("cannot make a folder in {}", options.dir().display()))
     })
 }
 
-fn conduct(options: &Options, run: impl FnOnce(&mut Campaign) -> Result<()>) -> ExitCode {
+fn conduct(options: &Options, make_sites: impl FnOnce() -> Result<Vec<Site>>) -> ExitCode {
     let seed = options.seed.unwrap_or_else(|| fastrand::u32(..).into());
     let outcome = Campaign::new(seed, options.durability, options.rounds)
-        .and_then(|mut campaign| run(&mut campaign).map(|()| campaign.finish()));
+        .and_then(|campaign| campaign.run(make_sites()?));
     match outcome {
         Ok(summary) => {
             match options.json {

@@ -1,15 +1,11 @@
 //! The parent's side: write, crash, recover, compare, and again.
 
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{fs, thread};
 
 use anyhow::{Context, Result};
 use fastrand::Rng;
-use indicatif::{ProgressBar, ProgressStyle};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use tempfile::TempDir;
 
 use super::child::Child;
@@ -59,71 +55,49 @@ impl Site {
     }
 }
 
-pub(super) struct Campaign {
-    rng: Rng,
+pub(super) struct Rounds {
+    site: Site,
     mode: Mode,
+    rng: Rng,
     models: [Model; LOGS],
     /// The name of the data directory in use.
     directory: String,
-    summary: Summary,
-    started: Instant,
-    progress: ProgressBar,
-    is_interrupted: Arc<AtomicBool>,
+    pub summary: Summary,
 }
 
-impl Campaign {
-    /// From now on Ctrl-C ends the campaign after the round in hand, so that it can clean up.
-    pub fn new(seed: u64, mode: Mode, rounds: u64) -> Result<Self> {
-        let is_interrupted = Arc::default();
-        for signal in [SIGHUP, SIGINT, SIGTERM] {
-            signal_hook::flag::register(signal, Arc::clone(&is_interrupted))?;
-        }
-        let style = ProgressStyle::with_template("{bar:30} {elapsed} {pos}/{len} rounds")?;
-        Ok(Self {
-            rng: Rng::with_seed(seed),
+impl Rounds {
+    pub fn new(site: Site, mode: Mode, rng: Rng) -> Self {
+        let (models, directory, summary) = Default::default();
+        Self {
+            site,
             mode,
-            models: Default::default(),
-            directory: String::new(),
-            summary: Summary::new(seed),
-            started: Instant::now(),
-            progress: ProgressBar::new(rounds).with_style(style),
-            is_interrupted,
-        })
+            rng,
+            models,
+            directory,
+            summary,
+        }
     }
 
-    /// Stops at the first violation. An error means that the test could not be carried out.
-    pub fn run(&mut self, site: &mut Site, rounds: u64) -> Result<()> {
-        for round in 0..rounds {
-            self.summary.interrupted = self.is_interrupted.load(Relaxed);
-            if !self.summary.passed() {
-                break;
+    /// A violation goes into the summary, and is no error.
+    pub fn play(&mut self, round: u64) -> Result<()> {
+        if round.is_multiple_of(ROUNDS_PER_DIRECTORY) {
+            if round > 0 {
+                fs::remove_dir_all(self.data_dir()?)?;
             }
-            if round % ROUNDS_PER_DIRECTORY == 0 {
-                if round > 0 {
-                    fs::remove_dir_all(self.data_dir(site)?)?;
-                }
-                // Under a new name, as a power cut may bring the old one back.
-                (self.directory, self.models) = (format!("data-{round}"), Default::default());
-            }
-            let verdict = self.crash(site)?.and_then(|()| self.check(site));
-            self.summary.count_round(site.name(), verdict);
-            self.progress.inc(1);
+            // Under a new name, as a power cut may bring the old one back.
+            (self.directory, self.models) = (format!("data-{round}"), Default::default());
         }
+        let verdict = self.crash()?.and_then(|()| self.check());
+        self.summary.count_round(self.site.name(), verdict);
         Ok(())
     }
 
-    pub fn finish(mut self) -> Summary {
-        self.progress.finish_and_clear();
-        self.summary.elapsed = self.started.elapsed();
-        self.summary
+    fn data_dir(&self) -> Result<PathBuf> {
+        Ok(self.site.root()?.join(&self.directory))
     }
 
-    fn data_dir(&self, site: &Site) -> Result<PathBuf> {
-        Ok(site.root()?.join(&self.directory))
-    }
-
-    fn spawn(&mut self, site: &Site, idle: bool) -> Result<Child> {
-        Child::spawn(&self.data_dir(site)?, self.mode, self.rng.u64(..), idle)
+    fn spawn(&mut self, idle: bool) -> Result<Child> {
+        Child::spawn(&self.data_dir()?, self.mode, self.rng.u64(..), idle)
     }
 
     fn pause(&mut self, micros_max: u64) {
@@ -132,8 +106,8 @@ impl Campaign {
 
     /// Crashes a writing child, and sometimes the recovery after it. The inner error is the
     /// engine's fault.
-    fn crash(&mut self, site: &mut Site) -> Result<Result<()>> {
-        let child = self.spawn(site, false)?;
+    fn crash(&mut self) -> Result<Result<()>> {
+        let child = self.spawn(false)?;
         let wanted = if self.rng.u32(..10) == 0 {
             0
         } else {
@@ -145,13 +119,13 @@ impl Campaign {
             Err(violation) => return Ok(Err(violation)),
         };
         self.pause(if wanted == 0 { 15_000 } else { 1000 });
-        events.extend(site.crash(child)?);
+        events.extend(self.site.crash(child)?);
         self.absorb(events);
 
         if self.rng.u32(..5) == 0 {
-            let child = self.spawn(site, true)?;
+            let child = self.spawn(true)?;
             self.pause(15_000);
-            let events = site.crash(child)?;
+            let events = self.site.crash(child)?;
             self.absorb(events);
         }
         Ok(Ok(()))
@@ -195,8 +169,8 @@ impl Campaign {
         }
     }
 
-    fn check(&mut self, site: &Site) -> Result<()> {
-        let builder = engine_builder(&self.data_dir(site)?, self.mode);
+    fn check(&mut self) -> Result<()> {
+        let builder = engine_builder(&self.data_dir()?, self.mode);
         let (engine, report) = builder.open().context("the directory does not open")?;
         report
             .findings()

@@ -32,6 +32,19 @@ impl Summary {
         self.violation.is_none() && !self.interrupted
     }
 
+    /// Keeps the first violation.
+    pub fn add(&mut self, other: Self) {
+        for (site, rounds) in other.rounds {
+            *self.rounds.entry(site).or_default() += rounds;
+        }
+        other
+            .cases
+            .into_iter()
+            .for_each(|(kind, count)| self.count(kind, count));
+        self.violation = self.violation.take().or(other.violation);
+        self.io_backend = self.io_backend.take().or(other.io_backend);
+    }
+
     pub fn count(&mut self, kind: &'static str, count: u64) {
         *self.cases.entry(kind).or_default() += count;
     }
