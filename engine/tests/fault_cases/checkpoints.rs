@@ -117,3 +117,15 @@ fn a_bad_checkpoint_of_kafkas_costs_no_record() {
         }
     }
 }
+
+#[test]
+fn lost_log_starts_are_reported_since_deleted_records_may_return() {
+    let (whole, expected) = replicas();
+    for harm in Harm::ALL {
+        let findings = adopt_with(&whole, &expected, LOG_STARTS, harm);
+        let is_reported = findings.iter().any(
+            |finding| matches!(finding, Finding::CheckpointIgnored { path } if path.ends_with(LOG_STARTS)),
+        );
+        assert!(is_reported, "{findings:?}");
+    }
+}
