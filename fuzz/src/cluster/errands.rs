@@ -21,6 +21,8 @@ const RENEWALS_PER_LEASE: u32 = 4;
 
 pub enum Call {
     Register(String, Bytes),
+    /// Its caller has been told that it failed, and may have been succeeded by another run.
+    LateRegister(String, Bytes),
     Renew(LeaseId),
     Revoke(LeaseId),
     List,
@@ -82,14 +84,20 @@ impl World<'_> {
                 }
                 None
             }
+            Call::Register(key, value) if self.stage.chance(self.setup.store_trouble) => {
+                self.stage.fault("registration_landed_late");
+                let late = Call::LateRegister(key, value);
+                self.stage.within(LATENESS_MAX, Event::Call(run, late));
+                Some(Reply::NotRenewed)
+            }
+            Call::LateRegister(key, value) => {
+                self.register(key, value);
+                None
+            }
             Call::Register(..) | Call::Renew(_) if !is_reached => Some(Reply::NotRenewed),
             Call::List if !is_reached => Some(Reply::Listed(None)),
             _ if !is_reached => None,
-            Call::Register(key, value) => {
-                let lease = self.store.register(key, value, now + self.setup.lease);
-                self.stage.after(self.setup.lease, Event::Expiry(lease));
-                Some(Reply::Leased(lease))
-            }
+            Call::Register(key, value) => Some(Reply::Leased(self.register(key, value))),
             Call::Renew(lease) => Some(match self.store.renew(lease, now + self.setup.lease) {
                 true => Reply::Leased(lease),
                 false => Reply::Lapsed,
@@ -116,6 +124,13 @@ impl World<'_> {
             self.reply(run, within, reply);
         }
         self.publish(before)
+    }
+
+    fn register(&mut self, key: String, value: Bytes) -> LeaseId {
+        let expires_at = self.stage.now + self.setup.lease;
+        let lease = self.store.register(key, value, expires_at);
+        self.stage.at(expires_at, Event::Expiry(lease));
+        lease
     }
 
     fn serve_swap(&mut self, run: Run, swap: Swap, is_reached: bool) -> Option<Reply> {

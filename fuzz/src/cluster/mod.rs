@@ -93,6 +93,7 @@ const FAULTS: &[&str] = &[
     "power_loss",
     "power_loss_everywhere",
     "process_crash",
+    "registration_landed_late",
     "removed_log",
     "slow_disk",
     "store_cut_off",

@@ -43,7 +43,8 @@ impl World<'_> {
             }
             self.stage.at(now, Event::Start(node));
         }
-        self.run_for(LATENESS_MAX)
+        // What has timed out may yet land, and a registration that does must then lapse.
+        self.run_for(LATENESS_MAX + self.setup.lease)
     }
 
     fn converge(&mut self) -> Checked {
