@@ -79,7 +79,9 @@ fn check_lengths(dir: &Path, listing: &Listing, record: &LogRecord) -> Result<()
     let mut lengths = record
         .segments()
         .map(|segment| (segment, listing.log_len(segment.base)));
-    match lengths.find(|(segment, found)| *found < segment.len.into()) {
+    // A log is recorded only once it has a file, which may hold anything past the mark.
+    let is_gone = listing.logs.is_empty() && !record.cutting;
+    match lengths.find(|(segment, found)| is_gone || *found < segment.len.into()) {
         Some((segment, found)) => {
             Err(Damage::new(&log_path(dir, segment.base), found, Flaw::Missing).into())
         }

@@ -1,9 +1,11 @@
 //! Histories that once went wrong.
 
-use strandline_engine::sim::Fault;
-use strandline_replicator::{NodeId, Standing};
+use std::path::{Path, PathBuf};
 
-use crate::harness::{A, AGES, B, Cluster, SECOND, Scene, code};
+use strandline_engine::sim::Fault;
+use strandline_replicator::{Acks, NodeId, Standing};
+
+use crate::harness::{A, AGES, B, Cluster, SECOND, Scene, code, success};
 
 /// Each saw the other in the ISR and cut its own log, so both copies of the later records went.
 #[test]
@@ -40,9 +42,7 @@ fn a_stopped_engine_does_not_vouch_that_a_log_is_gone() {
     cluster.run_for(SECOND);
     assert_eq!(cluster.inspect(B).standing, Standing::NotReplica);
 
-    let has_segments = |files: Vec<std::path::PathBuf>| {
-        (files.iter()).any(|path| path.extension().is_some_and(|extension| extension == "log"))
-    };
+    let has_segments = |files: Vec<PathBuf>| files.iter().any(|path| is_segment(path));
     cluster.die(B);
     cluster.start(B);
     assert!(has_segments(cluster.disk(B).files()));
@@ -90,4 +90,31 @@ fn a_log_that_lost_its_id_does_not_give_way_to_a_shorter_one() {
     cluster.run_for(AGES);
     assert_eq!(cluster.inspect(B).standing, Standing::Withheld);
     assert_eq!(cluster.partition(A).status().unwrap().leader, None);
+}
+
+/// No checkpoint had recorded a byte of it yet, so it came back empty and trusted.
+#[test]
+fn a_young_log_whose_files_are_gone_is_not_trusted() {
+    let mut cluster = Scene::new()
+        .direct_syncs()
+        .replicas(&[A, B], "", 0)
+        .led_by(A, 0);
+    cluster.settle();
+    success(cluster.submit(A, "acknowledged", Acks::All).unwrap());
+    cluster.die(A);
+    cluster.die(B);
+    let files = cluster.disk(B).files();
+    let segment = files.iter().find(|path| is_segment(path)).unwrap();
+    cluster.disk(B).remove(segment.parent().unwrap()).unwrap();
+    cluster.start(B);
+    cluster.run_for(AGES);
+    assert!(!cluster.may_win(B));
+
+    cluster.start(A);
+    cluster.run_for(SECOND);
+    assert_eq!(cluster.values(B, 0), ["acknowledged"]);
+}
+
+fn is_segment(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "log")
 }
