@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use strandline_engine::{BatchHeader, PartitionName, sim};
+use strandline_engine::{PartitionName, sim};
 
 use super::Checked;
 use super::host::{Ending, Rot};
@@ -172,10 +172,6 @@ impl World<'_> {
             return Ok(());
         };
         let (position, bit) = (below(rng, last + 1), rng.u8(..8));
-        // Without a journal, nothing vouches for these until the next checkpoint.
-        if host.skips_syncs && is_outside_checksum(&bytes, position) {
-            return Ok(());
-        }
         if host.disk.flip_bit(&path, position as u64, bit).is_ok() {
             self.stage.fault("bit_rot");
             (self.stage).tell(|| format!("bit {bit} of byte {position} rots in {path:?}"));
@@ -190,17 +186,6 @@ impl World<'_> {
         }
         self.examine(node)
     }
-}
-
-/// Whether `position` is in the base offset or the epoch of one of a segment's batches.
-fn is_outside_checksum(mut segment: &[u8], mut position: usize) -> bool {
-    while let Ok(header) = BatchHeader::parse(segment)
-        && header.size() <= position
-    {
-        (segment, position) = (&segment[header.size()..], position - header.size());
-    }
-    // After a header that cannot be parsed, recovery believes nothing.
-    matches!(position, 0..8 | 12..16)
 }
 
 fn partition_of(path: &Path) -> Option<PartitionName> {
