@@ -9,7 +9,7 @@ use crate::cluster::setup::node_id;
 
 pub struct Budget {
     wounded: BTreeSet<usize>,
-    /// A higher min ISR protects nothing until that many replicas are in sync.
+    /// Once raised, and after a forced election, min ISR protects only as far as the ISR refills.
     copies_promised: usize,
     /// Until every replica is sound again.
     is_exceeded: bool,
@@ -26,6 +26,14 @@ impl Budget {
 
     pub fn is_exceeded(&self) -> bool {
         self.is_exceeded
+    }
+
+    pub fn is_short_of_copies(&self, record: &PartitionRecord) -> bool {
+        self.copies_promised < record.min_isr()
+    }
+
+    pub fn see_forced_election(&mut self) {
+        self.copies_promised = 1;
     }
 
     pub fn is_wounded(&self, node: usize) -> bool {

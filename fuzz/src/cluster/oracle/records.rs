@@ -45,10 +45,13 @@ impl History {
             () => "election_from_list_clean",
         });
         ensure!(
-            !is_unclean || is_forced || !must_be_clean,
+            !is_unclean || is_forced || !must_be_clean || self.budget.is_short_of_copies(record),
             "needless_unclean_election",
             "epoch {epoch} of {name} is unclean, though no disk has lost what it synced"
         );
+        if is_forced {
+            self.budget.see_forced_election();
+        }
         if is_forced || !before.is_complete(node) && self.budget.is_exceeded() {
             (self.upheaval, self.is_undecided) = (record.epoch, true);
         }
