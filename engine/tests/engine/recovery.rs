@@ -69,21 +69,31 @@ fn crash_with_a_lost_sector(node: &Node, rounds_after: usize) -> Contents {
 #[test]
 fn the_journal_restores_what_the_segments_lack() {
     let (node, expected) = crashed_after_three_rounds();
-    let without_its_directory = node.copy();
-    fs::remove_dir_all(without_its_directory.path("a-0")).unwrap();
-    for node in [node, without_its_directory] {
-        let (engine, findings) = node.recover();
-        assert_matches!(
-            findings[..],
-            [Finding::UncleanStop, Finding::JournalReplayed { rounds: 3 }]
-        );
-        assert_eq!(log(&engine, "a-0").health().loss, None);
-        drop(engine);
+    let (engine, findings) = node.recover();
+    assert_matches!(
+        findings[..],
+        [Finding::UncleanStop, Finding::JournalReplayed { rounds: 3 }]
+    );
+    assert_eq!(log(&engine, "a-0").health().loss, None);
+    drop(engine);
 
-        let (engine, findings) = node.recover();
-        assert_matches!(findings[..], [Finding::UncleanStop]);
-        assert_eq!(contents(&log(&engine, "a-0")), expected);
-    }
+    let (engine, findings) = node.recover();
+    assert_matches!(findings[..], [Finding::UncleanStop]);
+    assert_eq!(contents(&log(&engine, "a-0")), expected);
+}
+
+/// Direct syncs may have acknowledged more than the journal holds.
+#[test]
+fn a_log_without_its_directory_is_restored_only_by_a_salvage() {
+    let (node, expected) = crashed_after_three_rounds();
+    fs::remove_dir_all(node.path("a-0")).unwrap();
+    let (engine, findings) = node.recover();
+    assert_matches!(findings[2..], [Finding::Offline { .. }]);
+
+    let log = log(&engine, "a-0");
+    wait(log.salvage()).unwrap();
+    assert_eq!(log.health().loss, Some(Loss::Worse));
+    assert_eq!(contents(&log), expected);
 }
 
 #[test]
