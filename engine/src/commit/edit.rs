@@ -4,7 +4,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::salvage;
-use crate::config::ReadMode;
 use crate::disk::Access;
 use crate::error::{Error, Result};
 use crate::ids::Offset;
@@ -197,7 +196,8 @@ fn cut(shared: &Shared, log: &Arc<LogCore>, mut record: LogRecord, heals: bool) 
         state.damage = damage;
         // The engine may have stopped meanwhile, on another thread.
         state.offline = shared.stopped().cloned();
-        if may_be_viewed && shared.settings.read_mode == ReadMode::Mapped {
+        // Whatever the read mode: a view outlives the close of the engine that gave it.
+        if may_be_viewed {
             Shorten::ByCopy
         } else {
             Shorten::InPlace

@@ -224,6 +224,8 @@ impl Upkeep {
         };
         let mut errors = flushed
             .iter()
+            // An offline log only repeats why it failed, and no wait will help it.
+            .filter(|(log, _)| log.state().offline.is_none())
             .filter_map(|(_, result)| result.as_ref().err());
         let postponed = errors.find(|error| error.is_out_of_descriptors()).cloned();
         match job.purpose {

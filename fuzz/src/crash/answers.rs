@@ -82,6 +82,8 @@ impl Run<'_, '_> {
                 Err(Error::Exists { path }) if !known.may_be_taken() => {
                     require!(false, "no_progress", "{} cannot be reused", path.display());
                 }
+                // A close does not wait for a long salvage.
+                Err(Error::Closed) if edit == Edit::Salvage => known.refused(),
                 Err(error) if error.may_be_present() => {
                     known.unconfirmed();
                     self.host.trace.case("edit_unconfirmed", 1);
@@ -165,6 +167,9 @@ impl Run<'_, '_> {
             | Error::BatchExceedsSegment { .. }
             | Error::OutOfRange { .. } => true,
             Error::Damaged(_) => is_rotten,
+            Error::Salvaging { name } if self.tickets[name.index() as usize].await_salvage() => {
+                true
+            }
             Error::Io { .. } | Error::NoSpace { .. } | Error::Salvaging { .. } => {
                 faults::harms(disk) > self.harms_before || disk.has_crashed() || self.began_impaired
             }
@@ -172,6 +177,12 @@ impl Run<'_, '_> {
         };
         require!(is_excused, "needless_error", "{error}");
         Ok(())
+    }
+}
+
+impl Tickets {
+    pub fn await_salvage(&self) -> bool {
+        self.edits.iter().any(|(edit, _)| *edit == Edit::Salvage)
     }
 }
 

@@ -62,9 +62,10 @@ impl Run<'_, '_> {
 
     pub(super) fn create(&mut self, slot: usize) -> Result<(), Halt> {
         let rng = &mut self.host.rng;
-        // A replica that is made anew keeps its id, and a topic that is made anew does not.
-        let id = LogId::new((slot as u128) << 8 | rng.u128(..2));
         let (replicated, loss) = (rng.bool(), (rng.u8(..10) == 0).then_some(Loss::Worse));
+        // A log that is made anew may keep its id, as a replica does. Nothing else shows whether
+        // an empty log is replicated.
+        let id = LogId::new((slot as u128) << 8 | u128::from(replicated) << 1 | rng.u128(..2));
         let edit = Edit::Create {
             id,
             replicated,
@@ -76,7 +77,7 @@ impl Run<'_, '_> {
     pub(super) fn edit(&mut self, slot: usize, edit: Edit) -> Result<(), Halt> {
         let unanswered = &self.tickets[slot].edits;
         // What a salvage kept has to be seen before another edit changes it.
-        let follows_salvage = unanswered.iter().any(|(edit, _)| *edit == Edit::Salvage);
+        let follows_salvage = self.tickets[slot].await_salvage();
         if unanswered.len() >= UNANSWERED_EDITS_MAX
             || follows_salvage && edit != Edit::DiscardSalvaged
         {
