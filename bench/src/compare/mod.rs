@@ -23,7 +23,7 @@ pub struct Options {
     #[arg(long, value_name = "ROW", value_parser = PossibleValuesParser::new(ROWS.map(|row| row.name)))]
     only: Vec<String>,
     /// How long each trial lasts
-    #[arg(long, default_value = "3", value_parser = crate::parse_seconds)]
+    #[arg(long, default_value = "5", value_parser = crate::parse_seconds)]
     seconds: Duration,
     /// Trials for each contender, of which the median counts
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
