@@ -131,7 +131,7 @@ impl Default for Settings {
         Self {
             durability: Durability::default(),
             read_mode: ReadMode::default(),
-            journal_bytes: 128 << 20,
+            journal_bytes: 256 << 20,
             direct_sync_bytes: 256 << 10,
             bulk_cache_bytes: 64 << 20,
             checkpoint_bytes: 256 << 20,

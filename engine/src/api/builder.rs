@@ -53,7 +53,7 @@ impl EngineBuilder {
     }
 
     /// The size of the journal file, from 16 KiB to 4 GiB. It also bounds the bytes that wait in
-    /// memory for their segments, and those that recovery reads. Default: 128 MiB.
+    /// memory for their segments, and those that recovery reads. Default: 256 MiB.
     pub fn journal_bytes(mut self, bytes: u64) -> Self {
         self.settings.journal_bytes = bytes;
         self

@@ -48,29 +48,18 @@ impl Workers {
 
     /// Runs a round on the caller's thread, unless one is under way.
     pub fn commit_here(&self) {
-        let receipt = self
-            .committer
-            .try_lock()
-            .and_then(|mut committer| committer.as_mut()?.run_round(&self.shared, Route::Call));
+        if let Some(Some(committer)) = self.committer.try_lock().as_deref_mut() {
+            committer.run_round(&self.shared, Route::Call);
+        }
         if !self.shared.agenda.journal.lock().is_empty() {
             self.shared.agenda.committer.ring();
         }
-        if let Some(receipt) = receipt {
-            receipt.acknowledge(&self.shared);
-        }
     }
 
-    /// Runs rounds until there is nothing to commit. Waking many writers takes as long as a
-    /// write, so that is done unlocked: the first to come back starts the next round.
+    /// Runs rounds until there is nothing to commit.
     pub fn drain_committer(&self) {
-        let run_round = || {
-            self.committer
-                .lock()
-                .as_mut()?
-                .run_round(&self.shared, Route::Ring)
-        };
-        while let Some(receipt) = run_round() {
-            receipt.acknowledge(&self.shared);
+        if let Some(committer) = &mut *self.committer.lock() {
+            while committer.run_round(&self.shared, Route::Ring) {}
         }
     }
 

@@ -15,14 +15,14 @@ struct Member {
     end: Offset,
 }
 
-/// A round that is durable. The next need not wait for it to be acknowledged.
+/// A round that is durable, and not yet acknowledged.
 #[must_use]
-pub(crate) struct Receipt {
+struct Receipt {
     members: Vec<Member>,
 }
 
 impl Receipt {
-    pub fn acknowledge(self, shared: &Shared) {
+    fn acknowledge(self, shared: &Shared) {
         for Member {
             log,
             generation,
@@ -67,12 +67,16 @@ impl Committer {
         }
     }
 
-    /// Gathers and writes one round, if there is anything to commit.
-    pub fn run_round(&mut self, shared: &Shared, route: Route) -> Option<Receipt> {
+    /// Gathers, writes and acknowledges one round. Returns whether there was one.
+    ///
+    /// The next round waits for the acknowledgements. Started earlier, it would split blocking
+    /// writers into two groups that wait for each other's writes.
+    pub fn run_round(&mut self, shared: &Shared, route: Route) -> bool {
         if self.members.is_empty() {
             self.gather(shared);
         }
-        self.write(shared, route)
+        let receipt = self.write(shared, route);
+        receipt.map(|receipt| receipt.acknowledge(shared)).is_some()
     }
 
     /// Gathers, writes or acknowledges a round, for a simulator to interleave with other work.

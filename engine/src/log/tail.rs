@@ -91,16 +91,13 @@ impl Tail {
 
     /// The batches that end after `offset`.
     pub fn after(&self, offset: Offset) -> impl Iterator<Item = &Placed> {
-        self.batches.range(
-            self.batches
-                .partition_point(|batch| batch.end.offset <= offset)..,
-        )
+        self.batches.range(self.count_up_to(offset)..)
     }
 
     /// The same, as a slice.
     pub fn slice_after(&mut self, offset: Offset) -> &[Placed] {
-        let batches = self.batches.make_contiguous();
-        &batches[batches.partition_point(|batch| batch.end.offset <= offset)..]
+        let skipped = self.count_up_to(offset);
+        &self.batches.make_contiguous()[skipped..]
     }
 
     pub fn bytes_after(&self, offset: Offset) -> usize {
@@ -122,6 +119,19 @@ impl Tail {
         // Ten thousand idle logs must not each keep the capacity of their busiest moment.
         if self.batches.is_empty() {
             self.batches.shrink_to(8);
+        }
+    }
+
+    /// How many batches end at or before `offset`. The usual answers lie at either end, and with
+    /// many logs each step of a search is a cache miss.
+    fn count_up_to(&self, offset: Offset) -> usize {
+        if offset <= self.follows {
+            return 0;
+        }
+        let is_before = |batch: &Placed| batch.end.offset <= offset;
+        match self.batches.iter().rev().take(4).position(is_before) {
+            Some(later) => self.batches.len() - later,
+            None => self.batches.partition_point(is_before),
         }
     }
 
