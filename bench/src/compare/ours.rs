@@ -11,7 +11,7 @@ use crate::payload::{Digest, Values};
 
 /// Distinct batches to cycle through, and how many are in flight.
 const BULK_BATCHES: usize = 8;
-const BULK_WINDOW: usize = 24;
+const BULK_WINDOW: usize = 32;
 
 pub fn blocking_writers(trial: &Trial) -> Result<Sample> {
     let (engine, logs) = open(trial)?;

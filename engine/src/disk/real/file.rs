@@ -56,6 +56,13 @@ impl RealFile {
         }
     }
 
+    /// How many bytes a sync must cover, where 0 means all. Without a bound it would also wait
+    /// for what is appended meanwhile, and so end only when the writer stalls.
+    pub fn sync_extent(&self) -> u32 {
+        let len = self.len().ok().filter(|_| !self.is_dir);
+        len.and_then(|len| u32::try_from(len).ok()).unwrap_or(0)
+    }
+
     pub fn start_whole_writeback(&self) {
         self.start_writeback(0..i64::MAX as u64);
     }

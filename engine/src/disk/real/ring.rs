@@ -72,6 +72,7 @@ impl Ring {
             };
             opcode::Fsync::new(Fd(file.as_fd().as_raw_fd()))
                 .flags(flags)
+                .len(file.sync_extent())
                 .build()
         });
         // SAFETY: the entries refer only to descriptors, which `files` keeps open.
