@@ -122,7 +122,7 @@ fn print(outcome: &Outcome) {
         let p99 = p99
             .map(|micros| format!(", p99 {micros} us"))
             .unwrap_or_default();
-        println!("  {name:<12} {rate:>9.0} {unit} ({least:.0} to {most:.0}){p99}");
+        println!("  {name:<16} {rate:>9.0} {unit} ({least:.0} to {most:.0}){p99}");
     };
     side(
         "strandline",

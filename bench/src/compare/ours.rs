@@ -6,12 +6,11 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use strandline_engine::{Batch, Engine, Log, Offset, PartitionName};
 
-use super::trial::{BULK_BYTES, RECORD_BYTES, Sample, Trial};
+use super::trial::{BULK_BYTES, BULK_WINDOW, RECORD_BYTES, Sample, Trial};
 use crate::payload::{Digest, Values};
 
-/// Distinct batches to cycle through, and how many are in flight.
+/// Distinct batches to cycle through.
 const BULK_BATCHES: usize = 8;
-const BULK_WINDOW: usize = 32;
 
 pub fn blocking_writers(trial: &Trial) -> Result<Sample> {
     let (engine, logs) = open(trial)?;
@@ -46,7 +45,7 @@ pub fn bulk(trial: &Trial) -> Result<Sample> {
         );
         written.merge(*digest);
         bytes += batch.bytes().len() as u64;
-        if tickets.len() > BULK_WINDOW {
+        if tickets.len() >= BULK_WINDOW {
             tickets
                 .pop_front()
                 .map(|ticket| ticket.blocking())

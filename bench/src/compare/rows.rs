@@ -49,21 +49,33 @@ const fn blocking_writers(name: &'static str, writers: usize, partitions: usize)
     }
 }
 
-pub const ROWS: [Row; 5] = [
+const fn bulk(name: &'static str, peers: &'static [Contender]) -> Row {
+    let ours = Contender {
+        name: "strandline",
+        run: ours::bulk,
+    };
     Row {
-        name: "durable-bulk",
+        name,
         unit: "MB/s",
         writers: 1,
         partitions: 1,
-        ours: Contender {
-            name: "strandline",
-            run: ours::bulk,
-        },
-        peers: &[Contender {
-            name: "device",
-            run: device::bulk,
-        }],
-    },
+        ours,
+        peers,
+    }
+}
+
+const DEVICE: Contender = Contender {
+    name: "device",
+    run: device::synced_throughout,
+};
+const DEVICE_SYNCED_ONCE: Contender = Contender {
+    name: "device, one sync",
+    run: device::synced_once,
+};
+
+pub const ROWS: [Row; 6] = [
+    bulk("durable-bulk", &[DEVICE]),
+    bulk("bulk-ceiling", &[DEVICE_SYNCED_ONCE]),
     blocking_writers("durable-1-writer", 1, 1),
     blocking_writers("durable-64-writers-1", 64, 1),
     blocking_writers("durable-64-writers-64", 64, 64),

@@ -14,6 +14,8 @@ use crate::payload::{Digest, Values};
 
 pub const RECORD_BYTES: usize = 1024;
 pub const BULK_BYTES: usize = 1 << 20;
+/// How many bulk writes may be unacknowledged.
+pub const BULK_WINDOW: usize = 48;
 
 pub struct Trial {
     dir: TempDir,

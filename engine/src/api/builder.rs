@@ -67,7 +67,7 @@ impl EngineBuilder {
     }
 
     /// How much of the synced end of a segment written in bulk stays in the page cache. Readers
-    /// further behind go to the device. `u32::MAX` leaves it to the kernel. Default: 64 MiB.
+    /// further behind go to the device. `u32::MAX` leaves it to the kernel. Default: 32 MiB.
     pub fn bulk_cache_bytes(mut self, bytes: u32) -> Self {
         self.settings.bulk_cache_bytes = bytes;
         self
@@ -91,7 +91,7 @@ impl EngineBuilder {
         self
     }
 
-    /// The same limit for any one log. Default: 32 MiB.
+    /// The same limit for any one log. Default: 48 MiB.
     pub fn max_queued_bytes_per_log(mut self, bytes: usize) -> Self {
         self.settings.max_queued_bytes_per_log = bytes;
         self
