@@ -1,6 +1,6 @@
 //! Runs whole clusters of production nodes on a seeded disk, network, clock and store.
 //!
-//! A seed decides a [`Setup`](setup::Setup) and a history of [`Step`]s. While they play, an oracle
+//! A seed decides a set-up and a history of [`Step`]s. While they play, an oracle
 //! looks into a node after everything that it does. Then the faults stop, and the cluster must
 //! converge by itself.
 
