@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use super::flush::Flushed;
 use crate::config::Durability;
+use crate::disk::Access;
 use crate::error::Result;
 use crate::journal::{self, Ring};
 use crate::log::{LogCore, Shared};
@@ -130,14 +131,14 @@ fn save_entries_of_failed(
 
 /// A failure costs only a rebuild, since the state has each index's checksum.
 pub(super) fn store_indexes(shared: &Shared, logs: &[Arc<LogCore>], all: bool) {
-    let due = logs.iter().flat_map(|log| {
-        log.indexes_due(all)
-            .into_iter()
-            .map(move |base| (log, base))
+    let files = logs.iter().flat_map(|log| {
+        let due = log.indexes_due(all);
+        // An index's file may be new.
+        let dir = (!due.is_empty()).then_some(&log.dir).into_iter();
+        let indexes = due.into_iter().map(|base| log.store_index(shared, base));
+        indexes.chain(dir.map(|dir| shared.files.open(dir, Access::Directory)))
     });
-    let results = shared
-        .disk
-        .sync_each(due.map(|(log, base)| log.store_index(shared, base)));
+    let results = shared.disk.sync_each(files);
     if let Some(error) = results.into_iter().find_map(Result::err) {
         tracing::warn!(%error, "an index was not stored");
     }
