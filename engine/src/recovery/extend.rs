@@ -7,8 +7,8 @@ use crate::disk::{Access, Disk};
 use crate::error::{Damage, Error, Flaw, Result};
 use crate::ids::Offset;
 use crate::journal::Entry;
-use crate::record::legacy_magic;
-use crate::segment::{Listing, Scanner, log_path};
+use crate::record::{BatchHeader, legacy_magic};
+use crate::segment::{Listing, Scanner, Segment, log_path};
 use crate::state::LogRecord;
 
 /// What can vouch for a gap or a new epoch, which a batch's CRC does not cover.
@@ -22,15 +22,31 @@ pub(crate) enum Witness<'a> {
     Kafka,
 }
 
-impl Witness<'_> {
-    fn journalled(self, segment: Offset, position: u32) -> bool {
+impl<'a> Witness<'a> {
+    fn entry_at(self, segment: Offset, position: u32) -> Option<&'a Entry> {
         let Self::Journal(entries) = self else {
-            return false;
+            return None;
         };
         let next = entries
             .partition_point(|entry| (entry.place.segment, entry.end()) <= (segment, position));
-        let place = entries.get(next).map(|entry| entry.place);
-        place.is_some_and(|place| place.segment == segment && place.position <= position)
+        let holds =
+            |entry: &&Entry| entry.place.segment == segment && entry.place.position <= position;
+        entries.get(next).filter(holds)
+    }
+
+    fn journalled(self, segment: Offset, position: u32) -> bool {
+        self.entry_at(segment, position).is_some()
+    }
+
+    /// Whether a segment may be named `base` though the log before it ends lower, at `end`. We
+    /// do that only for a batch too far on to be indexed from `end`. Any other such name shows
+    /// that something before it is missing, even if the journal has the segment itself.
+    fn allows_leap(self, end: Offset, base: Offset) -> bool {
+        let first = self
+            .entry_at(base, 0)
+            .and_then(|entry| BatchHeader::parse(&entry.bytes).ok());
+        matches!(self, Self::Kafka)
+            || first.is_some_and(|first| !Segment::reaches(end, first.end_offset()))
     }
 }
 
@@ -52,7 +68,7 @@ pub(crate) fn extend(
         extend_active(disk, dir, listing, record, witness)?;
         for (base, _) in later {
             let end = record.outline.end;
-            if base < end || (base > end && !is_kafkas && !witness.journalled(base, 0)) {
+            if base < end || (base > end && !witness.allows_leap(end, base)) {
                 let flaw = Flaw::Offset {
                     expected: end,
                     found: base,

@@ -68,3 +68,31 @@ fn a_view_from_before_a_change_of_read_mode_is_spared() {
     node.wait(node.log.truncate_to(Offset::ZERO)).unwrap();
     assert_eq!(disk.violations(), []);
 }
+
+#[test]
+fn a_journalled_segment_does_not_vouch_for_a_missing_one_before_it() {
+    use strandline_engine::{LogConfig, NewLog};
+
+    let disk = SimDisk::new(1);
+    let (engine, _) = builder()
+        .direct_sync_bytes(1000)
+        .open_simulated(&disk, 1)
+        .unwrap();
+    let config = LogConfig::default().segment_bytes(1100);
+    let _created = engine.create_log(NewLog::new(crate::fixture::name()).config(config));
+    while engine.step_upkeep(std::time::Duration::ZERO) {}
+    let log = engine.logs().remove(0);
+    let node = Node { engine, log };
+    let large = strandline_engine::Batch::builder().record(None, Some(&[7; 1000]));
+    node.wait(node.log.try_submit(large.build().unwrap()).unwrap())
+        .unwrap();
+    node.append();
+    let metrics = node.engine.metrics();
+    assert_eq!((metrics.direct_syncs, metrics.journal_writes), (1, 1));
+    disk.crash_process();
+    disk.truncate(crate::fixture::FIRST_SEGMENT, 0).unwrap();
+
+    let node = Node::open(&disk, builder());
+    assert_eq!(node.end(), 0, "the hole was taken for a gap");
+    assert!(node.log.health().loss.is_some());
+}
