@@ -139,7 +139,7 @@ impl Log {
     }
 
     /// Like [`read`](Self::read), up to the log's end. What it returns may be lost or cut yet.
-    pub fn read_uncommitted(&self, from: Offset, max_bytes: usize) -> Result<Records> {
+    pub fn read_to_end(&self, from: Offset, max_bytes: usize) -> Result<Records> {
         self.core
             .read(self.shared(), from, max_bytes, Visibility::Everything)
     }

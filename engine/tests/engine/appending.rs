@@ -104,7 +104,7 @@ fn appends_to_many_logs_during_one_round_share_the_next() {
     let bounds = logs[0].bounds();
     assert_eq!((bounds.durable_end, bounds.end), (at(0), at(25)));
     assert!(logs[0].read(at(0), 1).unwrap().is_empty());
-    assert!(!logs[0].read_uncommitted(at(0), 1).unwrap().is_empty());
+    assert!(!logs[0].read_to_end(at(0), 1).unwrap().is_empty());
 
     drop(stall);
     for (index, ticket) in (0..).zip(tickets) {

@@ -41,7 +41,7 @@ fn a_follower_ends_with_the_files_of_its_leader() {
         lead_three_epochs(&leader);
         while follower.bounds().end < leader.bounds().end {
             let end = follower.bounds().end;
-            let records = leader.read_uncommitted(end, 1000).unwrap();
+            let records = leader.read_to_end(end, 1000).unwrap();
             let copied = follower.try_append_copied(end, records.bytes().clone());
             assert_eq!(copied.unwrap(), records.next_offset());
         }
@@ -72,10 +72,7 @@ fn gaps_and_epochs_of_copied_batches_survive_a_crash_in_either_lane() {
         let follower = log(&engine, "a-0");
         assert_eq!(contents(&follower), expected);
         assert_eq!(epoch_starts(&follower)[1..], [(2, 11), (3, 20)]);
-        assert_eq!(
-            decode(&follower.read_uncommitted(at(12), 1).unwrap())[0].0,
-            20
-        );
+        assert_eq!(decode(&follower.read_to_end(at(12), 1).unwrap())[0].0, 20);
     }
 }
 

@@ -93,7 +93,7 @@ fn read_among_cuts(log: &Log, done: &AtomicBool) {
     let mut held = VecDeque::new();
     wait_until("the cuts are done", || {
         let bounds = log.bounds();
-        match log.read_uncommitted(at(bounds.start.get().midpoint(bounds.end.get())), 2000) {
+        match log.read_to_end(at(bounds.start.get().midpoint(bounds.end.get())), 2000) {
             Ok(records) => held.push_back((decode(&records).len(), records)),
             Err(Error::OutOfRange { .. }) => {}
             Err(error) => panic!("{error}"),

@@ -32,7 +32,7 @@ fn a_gap_too_wide_for_the_index_rolls_the_segment() {
         assert_eq!(node.segments("a-0").len(), 3);
         assert_eq!(contents(&follower), expected);
         for (from, next) in [(2, 1), (1 << 31, 1), (bases[1] + 2, 2), (1 << 32, 2)] {
-            let records = follower.read_uncommitted(at(from), 1).unwrap();
+            let records = follower.read_to_end(at(from), 1).unwrap();
             assert_eq!(decode(&records)[0].0, bases[next]);
         }
 

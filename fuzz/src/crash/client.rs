@@ -223,7 +223,7 @@ impl Run<'_, '_> {
         let max_bytes = one_of(&mut self.host.rng, &[0, 300, 5000, usize::MAX]);
         let (read, limit) = match self.host.rng.bool() {
             true => (log.read(from, max_bytes), bounds.high_watermark),
-            false => (log.read_uncommitted(from, max_bytes), bounds.end),
+            false => (log.read_to_end(from, max_bytes), bounds.end),
         };
         let next = read.as_ref().map(|records| records.next_offset());
         self.host

@@ -154,7 +154,7 @@ pub(super) fn read_all(log: &Log) -> Served {
     );
     let (mut batches, mut next) = (Vec::<StoredBatch>::new(), bounds.start);
     let is_damaged = loop {
-        let records = match log.read_uncommitted(next, 300) {
+        let records = match log.read_to_end(next, 300) {
             Ok(records) if records.is_empty() => break false,
             Ok(records) => records,
             Err(Error::Damaged(_)) => break true,

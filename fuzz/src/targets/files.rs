@@ -70,7 +70,7 @@ pub fn index(input: &[u8]) {
     let log = engine.logs().remove(0);
     for batch in &CLOSED.batches {
         for offset in batch.header().base_offset().get()..batch.header().end_offset().get() {
-            let records = log.read_uncommitted(Offset::new(offset), 1).unwrap();
+            let records = log.read_to_end(Offset::new(offset), 1).unwrap();
             assert_eq!(records.bytes(), batch.bytes());
         }
     }

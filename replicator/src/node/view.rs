@@ -111,7 +111,7 @@ impl LogView for Log {
 
     fn read(&self, from: Offset, max_bytes: usize) -> Option<Chunk> {
         let records = self
-            .read_uncommitted(from, max_bytes)
+            .read_to_end(from, max_bytes)
             .inspect_err(
                 |error| tracing::debug!(log = %self.name(), %error, "cannot read for a follower"),
             )

@@ -167,7 +167,7 @@ impl Copy {
         self.held.keep(start, end);
 
         while self.held.end() < end
-            && let Ok(records) = log.read_uncommitted(Offset::new(self.held.end()), 1 << 20)
+            && let Ok(records) = log.read_to_end(Offset::new(self.held.end()), 1 << 20)
         {
             let (from, epochs) = (self.held.end(), log.epochs());
             for batch in records.batches().flatten() {

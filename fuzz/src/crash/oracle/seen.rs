@@ -35,7 +35,7 @@ impl Seen {
         let max_bytes = one_of(rng, &[1500, 1 << 20, 1 << 20, 1 << 20]);
         let mut from = start;
         while from < end {
-            let read = log.read_uncommitted(from, max_bytes);
+            let read = log.read_to_end(from, max_bytes);
             let next = read.as_ref().map_or(from, Records::next_offset);
             seen.reads.push((from, read));
             from = if next > from { next } else { end };
@@ -43,7 +43,7 @@ impl Seen {
         for _ in 0..2 {
             let back = rng.u64(..=(end.get() - start.get()).min(200));
             let from = Offset::new(end.get() - back);
-            seen.reads.push((from, log.read_uncommitted(from, 1)));
+            seen.reads.push((from, log.read_to_end(from, 1)));
         }
         seen
     }

@@ -97,7 +97,7 @@ impl Cluster {
     pub fn batches(&self, node: NodeId, mut from: Offset) -> Bytes {
         let (log, mut bytes) = (self.engine_log(node), Vec::new());
         while from < log.bounds().end {
-            let records = log.read_uncommitted(from, EVERYTHING).unwrap();
+            let records = log.read_to_end(from, EVERYTHING).unwrap();
             bytes.extend_from_slice(records.bytes());
             from = records.next_offset();
         }
