@@ -1,13 +1,10 @@
 //! The operator's commands. Results go to stdout, and all else to stderr.
 
-mod dump;
-mod report;
-mod verify;
-
 use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use strandline::{Dump, Verify};
 use strandline_engine::inspect::InspectError;
 
 const FAILED: u8 = 1;
@@ -26,8 +23,8 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    Dump(dump::Dump),
-    Verify(verify::Verify),
+    Dump(Dump),
+    Verify(Verify),
 }
 
 fn main() -> ExitCode {

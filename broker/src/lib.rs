@@ -1,0 +1,10 @@
+//! The inside of the `strandline` command. It is a library only so that the fuzzer can reach the
+//! request path, and promises no stable API: embed the engine and the replicator instead.
+#![doc(hidden)]
+
+mod dump;
+mod report;
+mod verify;
+
+pub use dump::Dump;
+pub use verify::Verify;
