@@ -18,14 +18,14 @@ mod state;
 mod ticket;
 
 pub use api::{Engine, EngineBuilder, Log, Metrics, NewLog, Submit, TrySubmitError};
-pub use config::{Durability, LogConfig, ReadMode};
+pub use config::{Cleanup, Durability, LogConfig, ReadMode, TimestampType};
 #[cfg(feature = "sim")]
 pub use disk::sim;
 pub use disk::{IoBackend, IoMode};
 pub use epochs::Epochs;
 pub use error::{Damage, Error, Flaw};
 pub use ids::{DiskId, Epoch, InvalidName, LogId, Offset, PartitionName};
-pub use log::{Appended, Bounds, Health, Records};
+pub use log::{Appended, Bounds, Health, Isolation, Records};
 pub use record::{
     Batch, BatchBuilder, BatchError, BatchHeader, Batches, Codec, NewRecord, Record, RecordFlaw,
     RecordHeaders, RecordIter, StoredBatch,

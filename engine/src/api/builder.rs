@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use super::engine::Engine;
 use super::workers::Workers;
 use crate::commit::{Committer, Upkeep};
-use crate::config::{Durability, LogConfig, ReadMode, Settings};
+use crate::config::{Clock, Durability, LogConfig, ReadMode, Settings};
 use crate::disk::{self, Disk, IoBackend, IoMode};
 use crate::error::{Error, Result};
 use crate::journal::{Ring, Writer};
@@ -85,6 +85,19 @@ impl EngineBuilder {
         self
     }
 
+    /// How often logs are looked at for retention, age and compaction. Default: 30 s.
+    pub fn maintenance_interval(mut self, interval: Duration) -> Self {
+        self.settings.maintenance_interval = interval;
+        self
+    }
+
+    /// What tells the time of day, for timestamps, retention and expiry. It is called under the
+    /// engine's locks, so it must not call the engine. Default: the host's clock.
+    pub fn clock(mut self, clock: impl Fn() -> SystemTime + Send + Sync + 'static) -> Self {
+        self.settings.clock = Clock::Given(Arc::new(clock));
+        self
+    }
+
     /// Appends wait while this many bytes are not yet durable. Default: 64 MiB.
     pub fn max_queued_bytes(mut self, bytes: usize) -> Self {
         self.settings.max_queued_bytes = bytes;
@@ -143,7 +156,8 @@ impl EngineBuilder {
 
     /// Opens the engine on a simulated disk, with no threads. The caller drives it by
     /// [`Engine::step_commit`] and [`Engine::step_upkeep`], and must not block on a ticket.
-    /// `seed` decides its ids, so each open needs another.
+    /// `seed` decides its ids, so each open needs another. Unless it was given a
+    /// [clock](Self::clock), its time of day is the start of 2025 plus the `now` of its last step.
     #[cfg(feature = "sim")]
     pub fn open_simulated(
         mut self,
@@ -151,6 +165,7 @@ impl EngineBuilder {
         seed: u64,
     ) -> Result<(Engine, Report)> {
         self.settings.max_open_files.get_or_insert(64);
+        self.settings.clock.simulate();
         let mut report = Report::default();
         let engine = self.recover(
             Disk::new(disk.backend()),

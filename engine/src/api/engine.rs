@@ -150,6 +150,11 @@ impl Engine {
         self.inner.backend
     }
 
+    /// The time of day by its [clock](EngineBuilder::clock), in milliseconds since the Unix epoch.
+    pub fn unix_millis(&self) -> i64 {
+        self.shared().unix_millis()
+    }
+
     /// Its counters at this moment.
     pub fn metrics(&self) -> Metrics {
         Metrics::of(self.shared())
@@ -251,6 +256,7 @@ impl Engine {
     /// Takes one step of a direct sync, a request or a checkpoint in a simulated engine, at the
     /// time `now`. Returns whether there was one.
     pub fn step_upkeep(&self, now: std::time::Duration) -> bool {
+        self.shared().settings.clock.step_to(now);
         let mut upkeep = self.inner.workers.upkeep.try_lock();
         let upkeep = upkeep.as_mut().and_then(|upkeep| upkeep.as_mut());
         upkeep.is_some_and(|upkeep| upkeep.step(self.shared(), now))

@@ -4,6 +4,7 @@ mod agenda;
 mod append;
 mod budget;
 mod core;
+mod isolation;
 mod read;
 mod shared;
 mod state;
@@ -12,6 +13,7 @@ mod write_out;
 
 pub(crate) use self::core::{LogCore, Rouse, Writer};
 pub(crate) use agenda::{Edit, Request};
+pub use isolation::Isolation;
 pub use read::Records;
 pub(crate) use read::Visibility;
 pub(crate) use shared::Shared;

@@ -78,6 +78,11 @@ impl Shared {
         }
     }
 
+    /// The time of day by the engine's clock, which may jump either way.
+    pub fn unix_millis(&self) -> i64 {
+        self.settings.clock.unix_millis()
+    }
+
     pub fn all_logs(&self) -> Vec<Arc<LogCore>> {
         self.logs.read().values().cloned().collect()
     }

@@ -1,18 +1,13 @@
-//! The settings of an engine and of each log.
+//! The settings of an engine.
 
 use std::fmt;
-use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Error, Result};
-use crate::record::BatchHeader;
-
-/// No batch is larger, whatever the settings.
-pub(crate) const BATCH_BYTES_MAX: u32 = 64 << 20;
-/// Kafka's file positions are signed 32-bit numbers.
-pub(crate) const SEGMENT_BYTES_MAX: u32 = i32::MAX as u32;
+use super::clock::millis;
+use super::{Clock, LogConfig, within};
+use crate::error::Result;
 
 /// What must have happened to a write before it is acknowledged.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,68 +41,6 @@ pub enum ReadMode {
     Copied,
 }
 
-/// The settings of one log, which are stored with it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct LogConfig {
-    pub(crate) segment_bytes: u32,
-    pub(crate) max_batch_bytes: u32,
-    pub(crate) index_interval_bytes: u32,
-}
-
-impl Default for LogConfig {
-    fn default() -> Self {
-        Self {
-            segment_bytes: 1 << 30,
-            max_batch_bytes: 1_048_588,
-            index_interval_bytes: 4096,
-        }
-    }
-}
-
-impl LogConfig {
-    /// The size at which a segment rolls. Default: 1 GiB.
-    #[must_use]
-    pub fn segment_bytes(mut self, bytes: u32) -> Self {
-        self.segment_bytes = bytes;
-        self
-    }
-
-    /// The largest batch that a producer may append, up to 64 MiB. Default: 1,048,588.
-    #[must_use]
-    pub fn max_batch_bytes(mut self, bytes: u32) -> Self {
-        self.max_batch_bytes = bytes;
-        self
-    }
-
-    /// How many bytes of a segment lie between two index entries. Default: 4,096.
-    #[must_use]
-    pub fn index_interval_bytes(mut self, bytes: u32) -> Self {
-        self.index_interval_bytes = bytes;
-        self
-    }
-
-    /// Names the first setting that is out of its range.
-    pub fn check(&self) -> Result<()> {
-        let header = BatchHeader::LEN as u64;
-        let (segment_max, batch_max) = (SEGMENT_BYTES_MAX.into(), BATCH_BYTES_MAX.into());
-        within(
-            "segment_bytes",
-            self.segment_bytes.into(),
-            header..=segment_max,
-        )?;
-        within(
-            "max_batch_bytes",
-            self.max_batch_bytes.into(),
-            header..=batch_max,
-        )?;
-        within(
-            "index_interval_bytes",
-            self.index_interval_bytes.into(),
-            0..=segment_max,
-        )
-    }
-}
-
 /// The settings of an engine; its builder documents them.
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
@@ -118,6 +51,8 @@ pub(crate) struct Settings {
     pub bulk_cache_bytes: u32,
     pub checkpoint_bytes: u64,
     pub checkpoint_interval: Duration,
+    pub maintenance_interval: Duration,
+    pub clock: Clock,
     pub max_queued_bytes: usize,
     pub max_queued_bytes_per_log: usize,
     pub max_logs: usize,
@@ -136,6 +71,8 @@ impl Default for Settings {
             bulk_cache_bytes: 32 << 20,
             checkpoint_bytes: 256 << 20,
             checkpoint_interval: Duration::from_secs(5),
+            maintenance_interval: Duration::from_secs(30),
+            clock: Clock::default(),
             max_queued_bytes: 64 << 20,
             max_queued_bytes_per_log: 48 << 20,
             max_logs: 100_000,
@@ -155,6 +92,8 @@ impl Settings {
         positive("max_queued_bytes", self.max_queued_bytes)?;
         positive("max_queued_bytes_per_log", self.max_queued_bytes_per_log)?;
         positive("max_open_files", self.max_open_files.unwrap_or(1))?;
+        let interval_ms = millis(self.maintenance_interval).cast_unsigned();
+        within("maintenance_interval in ms", interval_ms, 1..=u64::MAX)?;
         self.adopted_config.check()
     }
 
@@ -162,17 +101,4 @@ impl Settings {
     pub fn piece_bytes(&self) -> usize {
         (self.direct_sync_bytes / 4).min(64 << 10)
     }
-}
-
-pub(crate) fn within(name: &'static str, value: u64, range: RangeInclusive<u64>) -> Result<()> {
-    if range.contains(&value) {
-        return Ok(());
-    }
-    let (min, max) = range.into_inner();
-    Err(Error::Setting {
-        name,
-        value,
-        min,
-        max,
-    })
 }
