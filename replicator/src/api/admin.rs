@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use strandline_engine::{LogConfig, PartitionName};
+use strandline_engine::{LogConfig, LogId, PartitionName};
 
 use super::partition::Partition;
 use super::replicator::Replicator;
@@ -19,6 +19,7 @@ pub struct PartitionSpec {
     replicas: Vec<NodeId>,
     min_isr: Option<u32>,
     config: LogConfig,
+    log_id: Option<LogId>,
 }
 
 impl PartitionSpec {
@@ -31,6 +32,7 @@ impl PartitionSpec {
             replicas,
             min_isr: None,
             config: LogConfig::default(),
+            log_id: None,
         }
     }
 
@@ -44,6 +46,14 @@ impl PartitionSpec {
     /// The settings of its logs.
     pub fn config(mut self, config: LogConfig) -> Self {
         self.config = config;
+        self
+    }
+
+    /// Its [`Partition::log_id`], by which a front-end can tell which topic it was made for. No
+    /// partition of the cluster may ever have had this id, so keep part of it random.
+    /// Default: a random one.
+    pub fn log_id(mut self, id: LogId) -> Self {
+        self.log_id = Some(id);
         self
     }
 }
@@ -66,7 +76,7 @@ impl Replicator {
     /// Deletes a partition. Each replica removes its log when it hears, now or at its next start.
     pub fn delete_partition(&self, name: &PartitionName) -> Ticket<()> {
         match self.partition(name) {
-            Ok(partition) => partition.edit(Edit::Delete),
+            Ok(partition) => partition.delete(),
             Err(error) => Ticket::ready(&self.node().alarms, Err(error)),
         }
     }
@@ -77,13 +87,14 @@ impl Replicator {
             replicas,
             min_isr,
             config,
+            log_id,
         } = spec;
         let node = self.node().clone();
         if replicas.contains(&node.me.node) && node.has_unrecorded_log(&name) {
             return Ticket::ready(&node.alarms, Err(Cause::Halted(Halt::RecordMissing).into()));
         }
         let edit = Edit::Create {
-            log_id: node.fresh_log_id(),
+            log_id: log_id.unwrap_or_else(|| node.fresh_log_id()),
             config,
             replicas,
             min_isr,
@@ -162,6 +173,11 @@ impl Partition {
                 false => Err(Cause::MoveReplaced),
             }
         })
+    }
+
+    /// As [`Replicator::delete_partition`], but it never deletes a later partition of this name.
+    pub fn delete(&self) -> Ticket<()> {
+        self.edit(Edit::Delete)
     }
 
     /// Changes how many replicas must be in sync for anything to be committed.
