@@ -26,6 +26,9 @@ install_debian_packages() {
     has c++ || missing+=(g++)
     has etcd || missing+=(etcd-server)
     has git || missing+=(git)
+    has javac || missing+=(openjdk-17-jdk-headless)
+    has kcat || missing+=(kcat)
+    has mvn || missing+=(maven)
     has mkfs.ext4 || missing+=(e2fsprogs)
     has mkfs.xfs || missing+=(xfsprogs)
     has shellcheck || missing+=(shellcheck)
@@ -75,6 +78,10 @@ install_python_packages() {
 }
 
 install_debian_packages
+# Maven mostly waits for the network, so it runs beside the rest.
+.ci/kafka/kafka install &
+kafka_install=$!
 install_rust
 install_cargo_fuzz
 install_python_packages
+wait "$kafka_install"
