@@ -214,6 +214,15 @@ impl Engine {
         log.request(Edit::Delete)
     }
 
+    /// Does now, by the engine's [clock](EngineBuilder::clock), what is otherwise done once in
+    /// each [interval](EngineBuilder::maintenance_interval). Offline logs are passed over. The
+    /// ticket has the first failure, which stops no other log's turn.
+    pub fn maintain(&self) -> Ticket<()> {
+        let (reply, ticket) = ticket::pair();
+        self.shared().agenda.request_maintenance(reply);
+        ticket
+    }
+
     /// Finishes what was accepted, syncs everything in either mode, and unlocks the directory.
     /// Blocks meanwhile. After an error nothing acknowledged is lost, and the next open recovers;
     /// the directory then stays locked as if the engine had not been closed.

@@ -8,6 +8,7 @@ mod checkpoint;
 mod create;
 mod edit;
 mod flush;
+mod maintenance;
 mod publish;
 mod requests;
 mod round;

@@ -1,4 +1,4 @@
-//! Takes turns among direct syncs, requests and checkpoints.
+//! Takes turns among direct syncs, requests, checkpoints and maintenance.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::checkpoint::Checkpoint;
 use super::flush::Flush;
+use super::maintenance::Maintenance;
 use super::publish::Publisher;
 use super::requests;
 use crate::error::{Error, Result};
@@ -54,6 +55,7 @@ pub(crate) struct Upkeep {
     paused_until: Duration,
     no_checkpoint_until: Duration,
     publisher: Publisher,
+    maintenance: Maintenance,
 }
 
 impl Upkeep {
@@ -67,6 +69,7 @@ impl Upkeep {
             paused_until: Duration::ZERO,
             no_checkpoint_until: Duration::ZERO,
             publisher: Publisher::default(),
+            maintenance: Maintenance::default(),
         }
     }
 
@@ -79,8 +82,9 @@ impl Upkeep {
         match self.job.take() {
             None if now < self.paused_until => return false,
             None => {
+                let has_maintained = self.maintenance.step(shared, now);
                 self.job = self.next_job(shared, now);
-                return self.job.is_some();
+                return has_maintained || self.job.is_some();
             }
             Some(mut job) if !job.is_synced => {
                 job.flush.sync(shared);
@@ -100,12 +104,13 @@ impl Upkeep {
 
     /// Refuses the requests in hand, as the engine has stopped.
     pub fn abandon(&mut self, shared: &Shared) {
+        let reason = shared.stopped().unwrap_or(&Error::Closed);
+        self.maintenance.abandon(reason);
         if let Some(Job {
             purpose: Purpose::Requests(requests),
             ..
         }) = self.job.take()
         {
-            let reason = shared.stopped().unwrap_or(&Error::Closed);
             requests
                 .into_iter()
                 .for_each(|request| shared.refuse(request, reason.clone()));
@@ -121,7 +126,8 @@ impl Upkeep {
         let deadlines = [self.paused_until, self.no_checkpoint_until]
             .into_iter()
             .chain(checkpoint)
-            .chain(self.publisher.due());
+            .chain(self.publisher.due())
+            .chain(self.maintenance.due());
         deadlines.filter(|&deadline| deadline > now).min()
     }
 

@@ -104,6 +104,8 @@ pub(crate) struct Agenda {
 #[derive(Default)]
 struct Requests {
     queue: VecDeque<Request>,
+    /// Those who have asked for a pass of maintenance that has not begun.
+    maintenance: Vec<Promise<()>>,
     refusal: Option<Error>,
 }
 
@@ -118,6 +120,22 @@ impl Agenda {
         requests.queue.push_back(request);
         self.upkeep.ring();
         None
+    }
+
+    /// Asks for a pass of maintenance, or refuses at once.
+    pub fn request_maintenance(&self, reply: Promise<()>) {
+        let mut requests = self.requests.lock();
+        let full = (requests.maintenance.len() >= REQUESTS_MAX).then_some(Error::Busy);
+        if let Some(error) = requests.refusal.clone().or(full) {
+            drop(requests);
+            return reply.resolve(Err(error));
+        }
+        requests.maintenance.push(reply);
+        self.upkeep.ring();
+    }
+
+    pub fn take_maintenance_waiters(&self) -> Vec<Promise<()>> {
+        std::mem::take(&mut self.requests.lock().maintenance)
     }
 
     /// Takes the oldest requests, at most one for each name.

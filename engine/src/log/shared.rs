@@ -152,6 +152,9 @@ impl Shared {
             log.change(self, |state| state.go_offline(reason.clone()));
             log.drop_watcher();
         }
+        for waiter in self.agenda.take_maintenance_waiters() {
+            waiter.resolve(Err(reason.clone()));
+        }
         for request in self.agenda.clear() {
             self.refuse(request, reason.clone());
         }
