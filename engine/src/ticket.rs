@@ -2,7 +2,10 @@
 
 use std::fmt;
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
 
 use crate::error::{Error, Result};
 
@@ -24,6 +27,10 @@ pub(crate) fn pair<T>() -> (Promise<T>, Ticket<T>) {
 }
 
 impl<T> Promise<T> {
+    pub fn is_awaited(&self) -> bool {
+        !self.sender.is_closed()
+    }
+
     pub fn resolve(self, result: Result<T>) {
         // The caller is free to drop its ticket.
         let _ = self.sender.send(result);
@@ -46,6 +53,19 @@ impl<T> Ticket<T> {
         pollster::block_on(self)
     }
 
+    /// Blocks this thread for at most `timeout`. After `None`, it can be waited for again.
+    pub fn blocking_for(&mut self, timeout: Duration) -> Option<Result<T>> {
+        let began = Instant::now();
+        let waker = Arc::new(Unpark(thread::current())).into();
+        loop {
+            if let Poll::Ready(result) = Pin::new(&mut *self).poll(&mut Context::from_waker(&waker))
+            {
+                return Some(result);
+            }
+            thread::park_timeout(timeout.checked_sub(began.elapsed())?);
+        }
+    }
+
     /// The result, if the operation is done. It is given once.
     pub fn try_take(&mut self) -> Option<Result<T>> {
         match self.receiver.try_recv() {
@@ -53,6 +73,14 @@ impl<T> Ticket<T> {
             Err(oneshot::TryRecvError::Empty) => None,
             Err(oneshot::TryRecvError::Disconnected) => Some(abandoned()),
         }
+    }
+}
+
+struct Unpark(Thread);
+
+impl Wake for Unpark {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
     }
 }
 

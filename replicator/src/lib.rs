@@ -40,8 +40,8 @@ mod transport;
 mod wire;
 
 pub use api::{
-    Acks, FollowerStatus, NodeInfo, Partition, PartitionSpec, Replicator, ReplicatorBuilder, Role,
-    Status, Submit,
+    Acks, Fetch, FollowerStatus, NodeInfo, Partition, PartitionSpec, Replicator, ReplicatorBuilder,
+    Role, Status, Submit, WatchSet,
 };
 pub use error::{Cause, Error};
 pub use node::Ticket;

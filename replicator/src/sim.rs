@@ -32,7 +32,8 @@ pub mod protocol {
 /// every later change under that prefix, in order. After any input, and any step of its engine,
 /// call [`step`](Self::step) until it returns false, and take its outputs.
 ///
-/// Never block on a ticket here: use `try_submit` and `try_take`.
+/// Never block on a ticket here: use `try_submit` and `try_take`. What the pool leaves to its
+/// reader threads is one more step.
 pub struct SimNode {
     replicator: Replicator,
     queues: Arc<Queues>,
@@ -164,6 +165,7 @@ impl SimNode {
             None => return false,
             Some(Task::Advance) => {}
             Some(Task::Step(slot)) => self.node().step(&slot),
+            Some(Task::Read(job)) => job(),
             Some(Task::Flush(link)) => self.flush(&link),
             Some(Task::Dial(link, _)) => {
                 self.outputs

@@ -13,7 +13,8 @@ use crate::epochs::Epochs;
 use crate::error::{Error, Result};
 use crate::ids::{Epoch, LogId, Offset, PartitionName};
 use crate::log::{
-    Appended, Bounds, Edit, Health, LogCore, Records, Request, Rouse, Shared, Visibility,
+    Appended, Bounds, Edit, Health, Isolation, LogCore, Reader, Records, Request, Rouse, Shared,
+    Visibility,
 };
 use crate::record::Batch;
 use crate::state::Loss;
@@ -142,6 +143,31 @@ impl Log {
     pub fn read_to_end(&self, from: Offset, max_bytes: usize) -> Result<Records> {
         self.core
             .read(self.shared(), from, max_bytes, Visibility::Everything)
+    }
+
+    /// Whether a read from `from` should not have to wait for the disk, as those records are in
+    /// memory or were written a moment ago. Give any other read a thread that may block.
+    pub fn is_warm(&self, from: Offset) -> bool {
+        let cached_bytes = self.shared().settings.bulk_cache_bytes;
+        self.core.state().is_warm(from, cached_bytes)
+    }
+
+    /// Resolves once a read at `isolation` reaches past `offset`, or with an error once the log
+    /// is offline, deleted or closed. Dropping the ticket ends the wait.
+    pub fn wait_for(&self, offset: Offset, isolation: Isolation) -> Ticket<Bounds> {
+        let (promise, ticket) = ticket::pair();
+        let reader = Reader {
+            offset,
+            isolation,
+            promise,
+        };
+        let refused = self
+            .core
+            .change(self.shared(), |state| state.add_reader(reader));
+        if let Some(refused) = refused {
+            refused.promise.resolve(Err(Error::Busy));
+        }
+        ticket
     }
 }
 

@@ -112,11 +112,13 @@ impl LogCore {
         let lane = state.lane(settings);
         state.committing |= lane.is_some();
         let answers = state.take_answers();
+        let readers = state.take_readers();
         let has_news = std::mem::take(&mut state.has_news);
         let watcher = has_news.then(|| state.watcher.clone()).flatten();
         // Queued under the lock, so that no round can carry an append of a log that a
         // checkpoint would then miss.
         if state.changed && !was_changed {
+            state.changed_from = state.durable_end;
             let mut changed = agenda.changed.lock();
             changed.push(Arc::clone(self));
             if changed.len() == 1 {
@@ -141,6 +143,9 @@ impl LogCore {
         answers
             .into_iter()
             .for_each(|(promise, answer)| promise.resolve(answer));
+        for (promise, answer) in readers {
+            promise.resolve(answer);
+        }
         if has_news {
             budget.announce_room();
         }

@@ -27,6 +27,15 @@ pub struct Records {
 }
 
 impl Records {
+    /// A read from `from` that found nothing, or had no room for what it found.
+    pub fn empty(from: Offset, bounds: Bounds) -> Self {
+        Self {
+            bytes: Bytes::new(),
+            next_offset: from,
+            bounds,
+        }
+    }
+
     /// The batches as they are stored, and as a Kafka fetch carries them. The first may begin
     /// before the offset that was asked for.
     pub fn bytes(&self) -> &Bytes {

@@ -4,6 +4,8 @@ use std::collections::VecDeque;
 use std::task::Waker;
 
 use super::budget::Usage;
+use super::isolation::Isolation;
+use super::readers::Reader;
 use super::tail::Tail;
 use crate::config::{Durability, Settings};
 use crate::epochs::Epochs;
@@ -27,6 +29,15 @@ pub struct Bounds {
     pub durable_end: Offset,
     /// The log end offset: where the next append goes.
     pub end: Offset,
+}
+
+impl Bounds {
+    /// The end of what a consumer may read at `isolation`.
+    pub fn readable_end(&self, isolation: Isolation) -> Offset {
+        match isolation {
+            Isolation::ReadUncommitted | Isolation::ReadCommitted => self.high_watermark,
+        }
+    }
 }
 
 /// Where a batch was placed.
@@ -76,12 +87,15 @@ pub(crate) struct LogState {
     pub boundary: Option<Offset>,
     pub tail: Tail,
     pub waiters: VecDeque<(Appended, Promise<Appended>)>,
+    pub readers: Vec<Reader>,
     /// Whether a lane has this log. With one commit in flight, what is durable has no holes.
     pub committing: bool,
     /// Whether a write to the segments is waiting for a descriptor.
     pub write_postponed: bool,
     /// Whether a checkpoint has something to do here.
     pub changed: bool,
+    /// The durable end when `changed` was last set.
+    pub changed_from: Offset,
     /// The edits under way that exclude appends.
     pub cuts_pending: usize,
     /// The segment at which a salvage goes on checking.
@@ -112,9 +126,11 @@ impl LogState {
             boundary: None,
             tail: Tail::new(end.offset),
             waiters: VecDeque::new(),
+            readers: Vec::new(),
             committing: false,
             write_postponed: false,
             changed: false,
+            changed_from: end.offset,
             cuts_pending: 0,
             salvage_at: None,
             damage: None,
@@ -129,6 +145,7 @@ impl LogState {
     /// Starts again from a cut `record`, while no append is waiting.
     pub fn restart(&mut self, record: LogRecord) {
         *self = Self {
+            readers: std::mem::take(&mut self.readers),
             committing: self.committing,
             changed: true,
             cuts_pending: self.cuts_pending,

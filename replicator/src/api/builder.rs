@@ -24,6 +24,7 @@ pub struct ReplicatorBuilder {
     store: Option<Arc<dyn MetadataStore>>,
     listen: SocketAddr,
     threads: usize,
+    reader_threads: usize,
 }
 
 impl ReplicatorBuilder {
@@ -43,6 +44,7 @@ impl ReplicatorBuilder {
             store: None,
             listen: (Ipv4Addr::LOCALHOST, 0).into(),
             threads: (cores / 4).clamp(1, 4),
+            reader_threads: 4,
         }
     }
 
@@ -79,6 +81,13 @@ impl ReplicatorBuilder {
     /// How many threads stream to and from peers. Default: a quarter of the cores, from 1 to 4.
     pub fn threads(mut self, threads: usize) -> Self {
         self.threads = threads;
+        self
+    }
+
+    /// How many threads wait for the disk on behalf of fetches, look-ups by time and followers
+    /// that are far behind. Default: 4.
+    pub fn reader_threads(mut self, threads: usize) -> Self {
+        self.reader_threads = threads;
         self
     }
 
@@ -139,6 +148,7 @@ impl ReplicatorBuilder {
             store,
             listen,
             threads,
+            reader_threads,
         } = self;
         let store = store.ok_or_else(|| invalid("store", "is required"))?;
         let (node, pool) = Pool::start(
@@ -149,6 +159,7 @@ impl ReplicatorBuilder {
                 store,
                 listen,
                 threads,
+                reader_threads,
             },
         )?;
         Ok(Replicator::new(node, Some(pool)))
@@ -186,11 +197,12 @@ impl ReplicatorBuilder {
             "election_stagger",
             "must be at most an hour",
         )?;
-        ensure(
-            (1..=256).contains(&self.threads),
-            "threads",
-            "must be from 1 to 256",
-        )?;
+        for (name, count) in [
+            ("threads", self.threads),
+            ("reader_threads", self.reader_threads),
+        ] {
+            ensure((1..=256).contains(&count), name, "must be from 1 to 256")?;
+        }
         ensure(
             self.config.front_end.len() <= 64 << 10,
             "front_end",

@@ -2,6 +2,7 @@
 
 mod admin;
 mod builder;
+mod fetch;
 mod partition;
 mod replicator;
 mod status;
@@ -9,6 +10,7 @@ mod write;
 
 pub use admin::PartitionSpec;
 pub use builder::ReplicatorBuilder;
+pub use fetch::{Fetch, WatchSet};
 pub use partition::Partition;
 pub use replicator::{NodeInfo, Replicator};
 pub use status::{FollowerStatus, Role, Status};

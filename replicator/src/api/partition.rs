@@ -6,7 +6,7 @@ use std::sync::Arc;
 use strandline_engine::{Bounds, Epoch, Log, LogId, Offset, PartitionName, Records};
 
 use crate::error::{Cause, Error, Result};
-use crate::node::{Node, Slot, State, Surroundings, Threshold, Ticket, Watch};
+use crate::node::{Node, Office, Slot, State, Surroundings, Threshold, Ticket, Watch};
 use crate::protocol::{Leader, NodeId, PartitionRecord, living_leader};
 
 /// One partition, as seen from one node. Cheap to clone.
@@ -62,7 +62,8 @@ impl Partition {
     /// Any replica in sync serves reads, up to its own high watermark. From there to its log end
     /// the result is empty. Only the leader's out-of-range error proves that an offset is.
     ///
-    /// It blocks on the disk for what is not in memory, so keep it off an async runtime's threads.
+    /// It blocks on the disk for what is not in memory, so on an async runtime use
+    /// [`Replicator::fetch`](super::Replicator::fetch).
     pub fn read(&self, from: Offset, max_bytes: usize) -> Result<Records> {
         Ok(self.readable_log()?.read(from, max_bytes)?)
     }
@@ -188,7 +189,11 @@ impl Partition {
             .or(other.filter(|&node| node != me))
     }
 
-    fn readable_log(&self) -> Result<Log> {
+    pub(super) fn readable_log(&self) -> Result<Log> {
+        self.serving().map(|(log, _)| log)
+    }
+
+    pub(super) fn serving(&self) -> Result<(Log, Office)> {
         let state = self.slot.lock();
         let record = self.record(&state)?;
         let Node {
@@ -198,7 +203,8 @@ impl Partition {
             .replica
             .serves_reads(me.node, alarms.now(), &config.protocol);
         let log = state.log.clone().filter(|_| serves);
-        log.ok_or_else(|| {
+        let serving = log.map(|log| (log, Office::of(&state.replica)));
+        serving.ok_or_else(|| {
             Cause::NotInSync {
                 leader: self.leader(record, &state),
             }

@@ -1,8 +1,9 @@
 //! Wakers to be woken at a time.
 
 use std::collections::BTreeMap;
+use std::pin::Pin;
 use std::sync::Arc;
-use std::task::Waker;
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -59,6 +60,14 @@ impl Alarms {
         alarm
     }
 
+    pub fn timer(&self, at: Duration) -> Timer<'_> {
+        Timer {
+            alarms: self,
+            at,
+            alarm: None,
+        }
+    }
+
     pub fn cancel(&self, alarm: Alarm) {
         let waker = self.queue.lock().wakers.remove(&alarm);
         drop(waker);
@@ -80,6 +89,36 @@ impl Alarms {
                     return next;
                 }
             }
+        }
+    }
+}
+
+/// Ready from a moment on. Dropping it takes its alarm away.
+pub struct Timer<'a> {
+    alarms: &'a Alarms,
+    at: Duration,
+    alarm: Option<Alarm>,
+}
+
+impl Future for Timer<'_> {
+    type Output = ();
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
+        if self.alarms.now() >= self.at {
+            return Poll::Ready(());
+        }
+        self.alarm = Some(
+            self.alarms
+                .set(self.at, context.waker().clone(), self.alarm),
+        );
+        Poll::Pending
+    }
+}
+
+impl Drop for Timer<'_> {
+    fn drop(&mut self) {
+        if let Some(alarm) = self.alarm {
+            self.alarms.cancel(alarm);
         }
     }
 }

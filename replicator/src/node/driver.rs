@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::link::Link;
+use super::readers::ReadJob;
 use super::slot::Slot;
 use crate::store::Swap;
 
@@ -28,6 +29,8 @@ pub enum Task {
     Dial(Arc<Link>, String),
     /// Call [`Node::advance`](super::Node::advance), which may now be due sooner.
     Advance,
+    /// Run this where waiting for the disk holds up nothing else, or drop it if too many wait.
+    Read(ReadJob),
 }
 
 /// Something to ask of the metadata store.

@@ -9,11 +9,13 @@ use crossbeam_channel::{Receiver, Sender, unbounded};
 use mio::{Poll, Token};
 use parking_lot::Mutex;
 
-use crate::node::{Driver, Link, Slot, StoreRequest, Task};
+use crate::node::{Driver, Link, ReadJob, Slot, StoreRequest, Task};
 use crate::store::Swap;
 use crate::transport::Stream;
 
 pub(super) const DOORBELL: Token = Token(usize::MAX);
+/// How many reads may wait for a reader thread.
+const READS_MAX: usize = 1 << 14;
 
 pub(super) enum Job {
     Step(Arc<Slot>),
@@ -24,7 +26,7 @@ pub(super) enum Job {
     Stop,
 }
 
-/// No channel needs a bound of its own: a partition or link is in each at most once or twice.
+/// Only reads need a bound: a partition or link is in any other channel at most once or twice.
 pub(super) struct Dispatch {
     origin: Instant,
     pub mailboxes: Vec<Mailbox>,
@@ -33,6 +35,7 @@ pub(super) struct Dispatch {
     dials: Sender<(Arc<Link>, String)>,
     swaps: Sender<Swap>,
     gets: Sender<String>,
+    reads: Sender<ReadJob>,
 }
 
 pub(super) struct Mailbox {
@@ -50,6 +53,7 @@ pub(super) struct Inboxes {
     pub dials: Receiver<(Arc<Link>, String)>,
     pub swaps: Receiver<Swap>,
     pub gets: Receiver<String>,
+    pub reads: Receiver<ReadJob>,
 }
 
 impl Dispatch {
@@ -67,6 +71,7 @@ impl Dispatch {
             workers.push((poll, inbox));
         }
         let (dials, swaps, gets) = (unbounded(), unbounded(), unbounded());
+        let reads = unbounded();
         let origin = Instant::now();
         Ok((
             Arc::new(Self {
@@ -76,12 +81,14 @@ impl Dispatch {
                 dials: dials.0,
                 swaps: swaps.0,
                 gets: gets.0,
+                reads: reads.0,
             }),
             Inboxes {
                 workers,
                 dials: dials.1,
                 swaps: swaps.1,
                 gets: gets.1,
+                reads: reads.1,
             },
         ))
     }
@@ -121,6 +128,9 @@ impl Driver for Dispatch {
             Task::Flush(link) => self.post(link.id.get(), Job::Flush(link)),
             Task::Dial(link, address) => drop(self.dials.send((link, address))),
             Task::Advance => self.post(0, Job::Nudge),
+            // A bounded channel would keep its jobs, and their callers waiting, after the node stops.
+            Task::Read(_) if self.reads.len() >= READS_MAX => {}
+            Task::Read(job) => drop(self.reads.send(job)),
         }
     }
 

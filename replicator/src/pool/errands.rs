@@ -1,7 +1,9 @@
-//! The calls that block, each kind on a thread of its own: the store's, and name resolution.
+//! The calls that block, each kind on threads of its own: the store's, name resolution, and
+//! reads from the disk.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::iter;
+use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
@@ -9,7 +11,7 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, RecvTimeoutError, TryRecvError, select_biased};
 
 use super::dispatch::{Dispatch, Job};
-use crate::node::{Driver, Link, Node};
+use crate::node::{Driver, Link, Node, ReadJob};
 use crate::store::{MetadataStore, Registration, StoreError, Swap, Version};
 use crate::transport::Stream;
 use crate::wire::PREFIX;
@@ -60,6 +62,15 @@ impl Errands {
                 None => {}
             }
             *attempt += 1;
+        }
+    }
+
+    pub fn read(&self, jobs: &Receiver<ReadJob>) {
+        while let Some(job) = self.next(jobs) {
+            // A caller's waker can panic, and that must not cost every later reader a thread.
+            if panic::catch_unwind(AssertUnwindSafe(job)).is_err() {
+                tracing::error!(node = %self.node.me.node, "a read panicked");
+            }
         }
     }
 

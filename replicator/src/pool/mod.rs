@@ -25,6 +25,7 @@ pub struct PoolConfig {
     pub store: Arc<dyn MetadataStore>,
     pub listen: SocketAddr,
     pub threads: usize,
+    pub reader_threads: usize,
 }
 
 /// Dropping it stops the node as a crash would.
@@ -47,6 +48,7 @@ impl Pool {
             store,
             listen,
             threads,
+            reader_threads,
         } = pool;
         let cannot_listen = || Error::io(format!("listen for peers on {listen}"));
         let (dispatch, inboxes) = Dispatch::new(threads).map_err(cannot_listen())?;
@@ -113,6 +115,11 @@ impl Pool {
         pool.threads.push(errand("dial", &errands, move |errands| {
             errands.dial(&inboxes.dials)
         })?);
+        for _ in 0..reader_threads {
+            let jobs = inboxes.reads.clone();
+            let reader = errand("read", &errands, move |errands| errands.read(&jobs))?;
+            pool.threads.push(reader);
+        }
         Ok((pool.node.clone(), pool))
     }
 

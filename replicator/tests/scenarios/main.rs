@@ -10,6 +10,7 @@ mod commits;
 mod damage;
 mod elections;
 mod epochs;
+mod fetching;
 mod harness;
 mod lag;
 mod reads;

@@ -1,40 +1,18 @@
 //! Whoever waits is woken when there is no more point.
 
-use std::pin::Pin;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::task::{Context, Poll, Wake, Waker};
-
 use strandline_engine::Offset;
 use strandline_replicator::{Acks, Cause, Error, Partition};
 
-use crate::harness::{A, B, C, Cluster, LAG_LIMIT, SECOND, Scene, batch};
-
-#[derive(Default)]
-struct Flag(AtomicBool);
-
-impl Wake for Flag {
-    fn wake(self: Arc<Self>) {
-        self.0.store(true, Ordering::Relaxed);
-    }
-}
+use crate::harness::{A, B, C, Cluster, LAG_LIMIT, SECOND, Scene, Task, batch};
 
 /// The error that `future` is woken to by `event`.
 #[track_caller]
-fn woken_by<T>(
-    mut future: impl Future<Output = Result<T, Error>> + Unpin,
-    event: impl FnOnce(),
-) -> Error {
-    let flag = Arc::new(Flag::default());
-    let waker = Waker::from(flag.clone());
-    let mut poll = || Pin::new(&mut future).poll(&mut Context::from_waker(&waker));
-    assert!(poll().is_pending());
+fn woken_by<T>(future: impl Future<Output = Result<T, Error>>, event: impl FnOnce()) -> Error {
+    let mut task = Task::new(future);
+    assert!(task.run().is_none());
     event();
-    assert!(flag.0.load(Ordering::Relaxed), "it was not woken");
-    match poll() {
-        Poll::Ready(Err(error)) => error,
-        _ => panic!("it did not fail"),
-    }
+    let result = task.run().expect("it was not woken");
+    result.err().expect("it did not fail")
 }
 
 fn three() -> Cluster {

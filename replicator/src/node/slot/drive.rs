@@ -9,6 +9,7 @@ use std::time::Duration;
 use strandline_engine::Error;
 
 use super::disk::Running;
+use super::watchers::{Office, Outlook};
 use super::{Answers, Backlog, Slot, State};
 use crate::error::Cause;
 use crate::node::{Node, StoreRequest, Surroundings};
@@ -308,17 +309,17 @@ impl Visit<'_> {
         } = &mut self;
         let leader = state.replica.leader();
         state.shares.settle(leader, slot);
-        if leader.is_some() || !state.watchers.is_empty() {
-            let extent = state.log.as_ref().map(LogView::extent).unwrap_or_default();
-            state.waiters.release(extent, answers);
-            let serves =
-                state
-                    .replica
-                    .serves_reads(node.me.node, around.now, &node.config.protocol);
-            state
-                .watchers
-                .collect(serves.then_some(extent.high_watermark), answers);
-        }
+        let extent = state.log.as_ref().map(LogView::extent).unwrap_or_default();
+        state.waiters.release(extent, answers);
+        let serves = state
+            .replica
+            .serves_reads(node.me.node, around.now, &node.config.protocol);
+        let outlook = Outlook {
+            office: Office::of(&state.replica),
+            start: extent.start,
+            high_watermark: extent.high_watermark,
+        };
+        state.watchers.collect(serves.then_some(outlook), answers);
         // An alarm that comes too early costs one step, which is less than moving it every time.
         if let Some(deadline) = *deadline
             && state

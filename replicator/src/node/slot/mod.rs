@@ -24,7 +24,7 @@ use self::shares::Shares;
 
 use self::waiters::Waiters;
 use self::watchers::Watchers;
-pub use self::watchers::{Threshold, Watch};
+pub use self::watchers::{Office, Threshold, Watch};
 use super::alarms::Alarm;
 use super::driver::{Driver, Task};
 use crate::error::Cause;

@@ -2,39 +2,70 @@
 
 use std::collections::BTreeMap;
 use std::future::poll_fn;
+use std::mem;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
-use strandline_engine::Offset;
+use strandline_engine::{Epoch, LogId, Offset};
 
 use super::{Answers, Slot};
+use crate::protocol::Replica;
 
 /// What is worth waking a watcher for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Threshold {
+    /// Anything that a reader can see has changed.
+    News,
     AnyStep,
     /// The high watermark reaches this, or reads are no longer served.
     Committed(Offset),
 }
 
+/// A node's part in a partition. Every change ends its readers' waits.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Office {
+    epoch: Option<(LogId, Option<Epoch>)>,
+    pub leads: bool,
+}
+
+impl Office {
+    pub fn of(replica: &Replica) -> Self {
+        Self {
+            epoch: replica.record().map(|record| (record.log_id, record.epoch)),
+            leads: replica.leader().is_some(),
+        }
+    }
+}
+
+/// What readers can see. The last stable offset moves only with one of these.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Outlook {
+    pub office: Office,
+    pub start: Offset,
+    pub high_watermark: Offset,
+}
+
 #[derive(Default)]
 pub(super) struct Watchers {
+    outlook: Option<Outlook>,
     wakers: BTreeMap<(Threshold, u64), Waker>,
     count: u64,
 }
 
 impl Watchers {
-    pub fn is_empty(&self) -> bool {
-        self.wakers.is_empty()
-    }
-
-    /// Takes those whose threshold is met at this high watermark; all, for `None`.
-    pub fn collect(&mut self, high_watermark: Option<Offset>, answers: &mut Answers) {
-        while let Some(first) = self.wakers.first_entry()
-            && high_watermark.is_none_or(|reached| first.key().0 <= Threshold::Committed(reached))
-        {
-            answers.wakers.push(first.remove());
-        }
+    /// Takes those whose threshold is met; all, if reads are not served.
+    pub fn collect(&mut self, outlook: Option<Outlook>, answers: &mut Answers) {
+        let is_news = mem::replace(&mut self.outlook, outlook) != outlook;
+        let Some(Outlook { high_watermark, .. }) = outlook else {
+            return (answers.wakers).extend(mem::take(&mut self.wakers).into_values());
+        };
+        let first = match is_news {
+            true => Threshold::News,
+            false => Threshold::AnyStep,
+        };
+        let met = (first, 0)..=(Threshold::Committed(high_watermark), u64::MAX);
+        let met = self.wakers.extract_if(met, |_, _| true);
+        answers.wakers.extend(met.map(|(_, waker)| waker));
     }
 }
 

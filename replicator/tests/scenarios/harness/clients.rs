@@ -5,7 +5,7 @@ use std::fmt::Debug;
 use bytes::Bytes;
 use strandline_engine::{Appended, Batches, Log, Offset};
 use strandline_replicator::sim::Inspection;
-use strandline_replicator::{Acks, Error, NodeId, Partition, Ticket};
+use strandline_replicator::{Acks, Error, NodeId, Partition, Replicator, Ticket};
 
 use super::cluster::Cluster;
 use super::host::batch;
@@ -17,6 +17,7 @@ const EVERYTHING: usize = 1 << 20;
 /// The Kafka error codes that the tests expect.
 pub mod code {
     pub const OFFSET_OUT_OF_RANGE: i16 = 1;
+    pub const UNKNOWN_TOPIC_OR_PARTITION: i16 = 3;
     pub const NOT_LEADER_OR_FOLLOWER: i16 = 6;
     pub const REQUEST_TIMED_OUT: i16 = 7;
     pub const NOT_ENOUGH_REPLICAS: i16 = 19;
@@ -37,8 +38,12 @@ pub fn failure<T: Debug>(mut ticket: Ticket<T>) -> Error {
 }
 
 impl Cluster {
+    pub fn replicator(&self, node: NodeId) -> &Replicator {
+        self.node(node).replicator()
+    }
+
     pub fn partition(&self, node: NodeId) -> Partition {
-        self.node(node).replicator().partition(&name()).unwrap()
+        self.replicator(node).partition(&name()).unwrap()
     }
 
     /// Submits one record, and lets it and the news of its commit get as far as they can.

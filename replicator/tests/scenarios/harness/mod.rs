@@ -7,6 +7,7 @@ mod network;
 mod notation;
 mod scene;
 mod store;
+mod task;
 
 use std::time::Duration;
 
@@ -16,7 +17,9 @@ use strandline_replicator::NodeId;
 pub use self::clients::{code, failure, success};
 pub use self::cluster::Cluster;
 pub use self::host::batch;
+pub use self::notation::show_log;
 pub use self::scene::Scene;
+pub use self::task::Task;
 
 pub const A: NodeId = NodeId::new(0);
 pub const B: NodeId = NodeId::new(1);

@@ -1,0 +1,127 @@
+//! Long polls: one wait over many partitions.
+
+mod poller;
+mod reading;
+mod watch_set;
+mod woken;
+
+use std::time::Duration;
+
+use strandline_engine::{Isolation, Offset, Records};
+
+use self::poller::Poller;
+pub use self::watch_set::WatchSet;
+use super::partition::Partition;
+use super::replicator::Replicator;
+use crate::error::{Error, Result};
+use crate::node::{DEFAULT_TIMEOUT, Ticket};
+
+/// What to read, and how long to wait for it. See [`Replicator::fetch`].
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Fetch {
+    wants: Vec<Want>,
+    terms: Terms,
+}
+
+/// One partition of a fetch.
+#[derive(Clone, Debug)]
+struct Want {
+    partition: Partition,
+    from: Offset,
+    max_bytes: usize,
+}
+
+/// What holds for a fetch as a whole.
+#[derive(Clone, Copy, Debug)]
+struct Terms {
+    isolation: Isolation,
+    min_bytes: usize,
+    max_bytes: usize,
+    max_wait: Duration,
+}
+
+impl Default for Terms {
+    fn default() -> Self {
+        Self {
+            isolation: Isolation::default(),
+            min_bytes: 1,
+            max_bytes: 50 << 20,
+            max_wait: Duration::ZERO,
+        }
+    }
+}
+
+impl Fetch {
+    /// A fetch of no partition, which does not wait.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a partition, to be read from the batch that holds `from`, for up to `max_bytes`.
+    /// A handle from [`Partition::in_epoch`] keeps its fence.
+    pub fn partition(mut self, partition: &Partition, from: Offset, max_bytes: usize) -> Self {
+        self.wants.push(Want {
+            partition: partition.clone(),
+            from,
+            max_bytes,
+        });
+        self
+    }
+
+    /// How far to read. Default: to the high watermark.
+    pub fn isolation(mut self, isolation: Isolation) -> Self {
+        self.terms.isolation = isolation;
+        self
+    }
+
+    /// How many bytes, over all partitions, end the wait. Default: 1.
+    pub fn min_bytes(mut self, bytes: usize) -> Self {
+        self.terms.min_bytes = bytes;
+        self
+    }
+
+    /// The most to return over all partitions. Default: 50 MiB.
+    pub fn max_bytes(mut self, bytes: usize) -> Self {
+        self.terms.max_bytes = bytes;
+        self
+    }
+
+    /// How long to wait for [`min_bytes`](Self::min_bytes). Default: not at all.
+    pub fn max_wait(mut self, wait: Duration) -> Self {
+        self.terms.max_wait = wait;
+        self
+    }
+}
+
+impl Replicator {
+    /// Waits for records, and resolves with one result for each partition, in the order asked.
+    ///
+    /// The wait ends as soon as one of these holds, and the results may then be empty:
+    /// - `min_bytes` can be read, or `max_wait` is over;
+    /// - a partition has more than this fetch can return, be it for a limit or a segment's end;
+    /// - a partition fails, as when it is deleted or the node stops;
+    /// - a partition's epoch or this node's role in it changes;
+    /// - a follower's high watermark moves, though it still has nothing for this reader.
+    ///
+    /// Earlier partitions get their share of `max_bytes` first, so rotate them, or let a
+    /// [`WatchSet`] do it. Only the first batch of the first result that has any may exceed a limit.
+    ///
+    /// Recent records are read by the thread that waits, and others by the node's reader threads.
+    /// Dropping the ticket ends the fetch. It times out 30 s after `max_wait`, should the disk hang.
+    pub fn fetch(&self, fetch: Fetch) -> Ticket<Vec<Result<Records>>> {
+        let Fetch { wants, terms } = fetch;
+        let alarms = &self.node().alarms;
+        let deadline = alarms.now().saturating_add(terms.max_wait);
+        let mut poller = Poller::new(self.node());
+        for (key, want) in (0..).zip(wants) {
+            poller.insert(key, want);
+        }
+        let poll = async move {
+            let found = poller.poll(terms, deadline).await;
+            Ok(found.into_iter().map(|(_, result)| result).collect())
+        };
+        Ticket::awaiting(alarms, Error::Rejected, poll)
+            .timeout(terms.max_wait.saturating_add(DEFAULT_TIMEOUT))
+    }
+}

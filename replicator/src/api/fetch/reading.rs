@@ -1,0 +1,85 @@
+//! Reads several partitions within one limit, and leaves what is cold to a reader thread.
+
+use std::collections::VecDeque;
+use std::iter;
+
+use strandline_engine::{Isolation, Log, Offset, Records};
+
+use super::Want;
+use crate::error::Result;
+use crate::node::Node;
+
+/// One result for each of `wants`, in their order.
+pub(super) async fn read(
+    node: &Node,
+    wants: VecDeque<Want>,
+    max_bytes: usize,
+    isolation: Isolation,
+) -> Vec<Result<Records>> {
+    let mut reading = Reading {
+        wants,
+        isolation,
+        room: max_bytes,
+        has_records: false,
+    };
+    let mut results: Vec<_> = iter::from_fn(|| reading.next(Patience::WarmOnly)).collect();
+    let left = reading.wants.len();
+    if left > 0 {
+        let rest = move || Vec::from_iter(iter::from_fn(|| reading.next(Patience::WaitForDisk)));
+        match node.read_aside(rest).await {
+            Ok(rest) => results.extend(rest),
+            Err(error) => results.extend(iter::repeat_n(Err(error), left)),
+        }
+    }
+    results
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Patience {
+    WarmOnly,
+    WaitForDisk,
+}
+
+struct Reading {
+    wants: VecDeque<Want>,
+    isolation: Isolation,
+    room: usize,
+    has_records: bool,
+}
+
+impl Reading {
+    /// The next partition's result, unless there is none or it takes more patience.
+    fn next(&mut self, patience: Patience) -> Option<Result<Records>> {
+        let want = self.wants.front()?;
+        let (from, max_bytes) = (want.from, want.max_bytes.min(self.room));
+        let result = match want.partition.readable_log() {
+            Ok(log) => {
+                let bounds = log.bounds();
+                let readable = bounds.start..bounds.readable_end(self.isolation);
+                match readable.contains(&from) {
+                    true if self.has_records && max_bytes == 0 => Ok(Records::empty(from, bounds)),
+                    true if patience == Patience::WarmOnly && !log.is_warm(from) => return None,
+                    _ => self.read(&log, from, max_bytes),
+                }
+            }
+            Err(error) => Err(error),
+        };
+        self.wants.pop_front();
+        Some(result)
+    }
+
+    fn read(&mut self, log: &Log, from: Offset, max_bytes: usize) -> Result<Records> {
+        let records = log.read(from, max_bytes)?;
+        let len = records.bytes().len();
+        if len > max_bytes && self.has_records {
+            // Every later partition would likewise read a batch, only to find that it does not fit.
+            if len > self.room {
+                self.room = 0;
+            }
+            return Ok(Records::empty(from, records.bounds()));
+        }
+        self.room = self.room.saturating_sub(len);
+        self.has_records |= len > 0;
+        Ok(records)
+    }
+}
