@@ -4,6 +4,7 @@
 
 mod dump;
 mod report;
+pub mod settings;
 mod verify;
 
 pub use dump::Dump;

@@ -1,0 +1,100 @@
+//! Kafka's settings that have no effect here.
+
+/// What becomes of a setting of Kafka's that is not in our table.
+pub enum Verdict {
+    /// Harmless, with what to do instead if there is anything.
+    Ignored(Option<&'static str>),
+    /// To ignore it would leave a cluster open that its operator believes closed.
+    Refused(&'static str),
+}
+
+/// Whole families: features that we lack, and names that listeners or plug-ins extend.
+const FAMILIES: &str = "
+    alter.log.dirs. broker.heartbeat. client.quota. confluent. controlled.shutdown. controller.
+    delegation.token. group.consumer. group.coordinator. group.share. group.streams. kafka.metrics.
+    listener.name. log.local.retention. metadata. metrics. password.encoder. quota. remote.
+    replica.alter.log.dirs. replica.fetch. replica.socket. replication.quota. rlmm.config.
+    rsm.config. sasl. share. ssl. telemetry. transaction. transactional. zookeeper.";
+
+const NAMES: &str = "
+    add.partitions.to.txn.retry.backoff.max.ms add.partitions.to.txn.retry.backoff.ms
+    allow.everyone.if.no.acl.found alter.config.policy.class.name auto.include.jmx.reporter
+    background.threads broker.id broker.id.generation.enable compression.gzip.level
+    compression.lz4.level compression.type compression.zstd.level config.providers
+    connection.failed.authentication.delay.ms connections.max.reauth.ms
+    create.topic.policy.class.name delete.records.purgatory.purge.interval.requests
+    early.start.listeners fetch.purgatory.purge.interval.requests
+    follower.replication.throttled.rate initial.broker.registration.timeout.ms
+    inter.broker.protocol.version leader.imbalance.per.broker.percentage
+    leader.replication.throttled.rate log.cleaner.backoff.ms log.cleaner.dedupe.buffer.size
+    log.cleaner.enable log.cleaner.io.buffer.load.factor log.cleaner.io.buffer.size
+    log.cleaner.io.max.bytes.per.second log.cleaner.threads log.dir log.dir.failure.timeout.ms
+    log.dirs log.flush.interval.messages log.flush.interval.ms
+    log.flush.offset.checkpoint.interval.ms log.flush.scheduler.interval.ms
+    log.flush.start.offset.checkpoint.interval.ms log.index.size.max.bytes
+    log.initial.task.delay.ms log.message.downconversion.enable log.message.format.version
+    log.message.timestamp.difference.max.ms log.preallocate log.roll.jitter.hours
+    log.roll.jitter.ms log.segment.delete.delay.ms max.connection.creation.rate
+    max.connections.per.ip max.connections.per.ip.overrides
+    max.incremental.fetch.session.cache.slots max.request.partition.size.limit metric.reporters
+    node.id num.io.threads num.network.threads num.recovery.threads.per.data.dir
+    num.replica.alter.log.dirs.threads num.replica.fetchers offsets.commit.required.acks
+    offsets.load.buffer.size offsets.topic.compression.codec principal.builder.class process.roles
+    producer.id.expiration.check.interval.ms producer.purgatory.purge.interval.requests
+    queued.max.requests replica.high.watermark.checkpoint.interval.ms replica.selector.class
+    request.timeout.ms reserved.broker.max.id security.inter.broker.protocol security.providers
+    server.max.startup.time.ms socket.connection.setup.timeout.max.ms
+    socket.connection.setup.timeout.ms socket.listen.backlog.size socket.receive.buffer.bytes
+    socket.send.buffer.bytes super.users unclean.leader.election.enable
+    unclean.leader.election.interval.ms unstable.api.versions.enable
+    unstable.feature.versions.enable authorizer.class.name";
+
+/// Settings of a topic that only tune Kafka's own workings.
+const TOPIC_NAMES: &str = "
+    compression.gzip.level compression.lz4.level compression.zstd.level file.delete.delay.ms
+    flush.messages flush.ms follower.replication.throttled.replicas
+    leader.replication.throttled.replicas local.retention.bytes local.retention.ms
+    message.downconversion.enable message.format.version message.timestamp.difference.max.ms
+    preallocate remote.log.copy.disable remote.log.delete.on.disable segment.index.bytes
+    segment.jitter.ms";
+
+/// Settings of a topic of which we have one value only. A client hears no warnings, so any other
+/// is refused.
+pub const TOPIC_FIXED: [(&str, &str); 3] = [
+    ("compression.type", "producer"),
+    ("remote.storage.enable", "false"),
+    ("unclean.leader.election.enable", "false"),
+];
+
+pub fn names() -> impl Iterator<Item = &'static str> {
+    NAMES.split_whitespace()
+}
+
+pub fn topic_names() -> impl Iterator<Item = &'static str> {
+    TOPIC_NAMES.split_whitespace()
+}
+
+/// `None` if Kafka has no such setting either.
+pub fn judge(name: &str, value: &str) -> Option<Verdict> {
+    let advice = match name {
+        "authorizer.class.name" if !value.is_empty() => {
+            return Some(Verdict::Refused("this broker has no access control"));
+        }
+        "security.inter.broker.protocol" if !value.eq_ignore_ascii_case("PLAINTEXT") => {
+            return Some(Verdict::Refused("this broker has neither TLS nor SASL"));
+        }
+        "log.dir" | "log.dirs" => "the data goes where --data-dir says",
+        "broker.id" | "node.id" => "use --node-id",
+        "compression.type" => "batches keep their producer's codec",
+        "log.flush.interval.messages" | "log.flush.interval.ms" => "see the setting durability",
+        "replica.selector.class" => "client.rack is always honoured",
+        "unclean.leader.election.enable" => "only an operator can force an unclean election",
+        _ => {
+            let mut families = FAMILIES.split_whitespace();
+            let is_kafkas = families.any(|family| name.starts_with(family))
+                || names().any(|known| known == name);
+            return is_kafkas.then_some(Verdict::Ignored(None));
+        }
+    };
+    Some(Verdict::Ignored(Some(advice)))
+}

@@ -1,0 +1,58 @@
+//! The broker's settings and each topic's, by Kafka's names.
+
+mod error;
+mod ignored;
+mod listeners;
+mod load;
+mod properties;
+mod table;
+#[cfg(test)]
+mod tests;
+mod topic;
+mod value;
+
+use std::time::Duration;
+
+use strandline_engine::LogConfig;
+
+pub use error::SettingsError;
+pub use listeners::Address;
+pub use table::Settings;
+pub use topic::{Described, Resolved, Source, TopicSettings};
+
+impl Settings {
+    /// The rack of the node that is `index`th in this process, from 0.
+    pub fn rack(&self, index: usize) -> Option<&str> {
+        let in_turn = self.node_racks.iter().cycle().nth(index);
+        in_turn.or(self.broker_rack.as_ref()).map(String::as_str)
+    }
+
+    /// How soon leadership returns to a partition's first replica, if it does.
+    pub fn preferred_leader_delay(&self) -> Option<Duration> {
+        (self.auto_leader_rebalance).then_some(self.leader_rebalance_delay)
+    }
+
+    /// The settings of a log whose topic overrides nothing.
+    pub fn log_config(&self) -> LogConfig {
+        LogConfig::default()
+            .max_batch_bytes(self.max_batch_bytes)
+            .segment_bytes(self.segment_bytes)
+            .segment_age(self.segment_age)
+            .index_interval_bytes(self.index_interval_bytes)
+            .cleanup(self.cleanup)
+            .retention_time(self.retention_time)
+            .retention_bytes(self.retention_bytes)
+            .tombstone_retention(self.tombstone_retention)
+            .min_compaction_lag(self.min_compaction_lag)
+            .max_compaction_lag(self.max_compaction_lag)
+            .min_dirty_ratio(self.min_dirty_ratio)
+            .timestamp_type(self.timestamp_type)
+            .timestamp_before_max(self.timestamp_before_max)
+            .timestamp_after_max(self.timestamp_after_max)
+            .producer_expiry(self.producer_expiry)
+    }
+
+    fn has_crossed_compaction_lags(&self) -> bool {
+        (self.max_compaction_lag).is_some_and(|max| max < self.min_compaction_lag)
+    }
+}

@@ -1,0 +1,238 @@
+//! Every setting that has an effect: its names, default, range and meaning.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use strandline_engine::{Cleanup, Durability, IoMode, ReadMode, TimestampType};
+
+use super::listeners::{self, Address, Listener};
+use super::value::{self, INT, LONG, Parsed, limit, millis, number, optional, time_limit};
+
+pub struct Row {
+    pub name: &'static str,
+    /// Its name in a topic's settings, if a topic can override it.
+    pub topic_name: Option<&'static str>,
+    /// Empty if there is none, or if it depends on the cluster.
+    pub default: &'static str,
+    pub meaning: &'static str,
+    pub apply: fn(&mut Settings, &str) -> Parsed<()>,
+}
+
+/// Declares the fields of [`Settings`], their defaults and their rows together.
+macro_rules! table {
+    ($(
+        $(#[doc = $doc:literal])+
+        $vis:vis $field:ident: $type:ty = $name:literal $(or $topic_name:literal)?,
+        $default:literal, $parse:expr;
+    )+) => {
+        /// A broker's settings.
+        #[derive(Clone, Debug)]
+        pub struct Settings {
+            $($(#[doc = $doc])+ $vis $field: $type,)+
+            /// Where to listen for clients, from `listeners`.
+            pub listen: Option<Address>,
+            /// Where clients are told to connect, from `advertised.listeners`.
+            pub advertised: Option<Address>,
+            /// The values that are not defaults, by the names of their rows.
+            pub(super) given: BTreeMap<&'static str, String>,
+        }
+
+        impl Default for Settings {
+            fn default() -> Self {
+                Self {
+                    $($field: $parse($default).expect("defaults are valid"),)+
+                    listen: None,
+                    advertised: None,
+                    given: BTreeMap::new(),
+                }
+            }
+        }
+
+        pub const TABLE: &[Row] = &[$(Row {
+            name: $name,
+            topic_name: [$(Some($topic_name),)? None][0],
+            default: $default,
+            meaning: concat!($($doc),+).trim_ascii(),
+            apply: |settings, text| $parse(text).map(|value| settings.$field = value),
+        }),+];
+    };
+}
+
+table! {
+    /// Where to listen for clients, unless `--listen` says. An empty host is every interface.
+    pub(super) listeners: Vec<Listener> = "listeners", "", listeners::listeners;
+    /// Where clients are told to connect. By default, the address listened on.
+    pub(super) advertised_listeners: Vec<Listener> = "advertised.listeners",
+        "", listeners::listeners;
+    /// The protocol of each listener's name. Those in use must be `PLAINTEXT`.
+    pub(super) listener_protocols: Vec<(String, &'static str)> = "listener.security.protocol.map",
+        "", listeners::protocol_map;
+    /// Listeners that are never opened, as the metadata store does a controller's work.
+    pub(super) controller_listeners: Vec<String> = "controller.listener.names",
+        "", listeners::names;
+    /// A listener that is opened only if there is no other. Replication uses `--peer-listen`.
+    pub(super) inter_broker_listeners: Vec<String> = "inter.broker.listener.name",
+        "", listeners::names;
+    /// Ours. The `HOST:PORT` at which other nodes reach `--peer-listen`.
+    pub advertised_peer: Option<Address> = "advertised.peer.address",
+        "", |v| optional(v, listeners::reachable_address);
+    /// This node's rack, for placing replicas and for `client.rack`.
+    pub(super) broker_rack: Option<String> = "broker.rack", "", |v| optional(v, value::rack);
+    /// Ours. With `--nodes`, a list of racks that the nodes take in turn.
+    pub(super) node_racks: Vec<String> = "node.racks",
+        "", |v| value::list(v).map(value::rack).collect::<Parsed<_>>();
+
+    /// The largest request. A larger one closes its connection.
+    pub socket_request_max_bytes: usize = "socket.request.max.bytes",
+        "104857600", |v| number(v, 1024..=INT);
+    /// The bytes of requests that a node holds at once, and never less than one request.
+    /// Kafka's -1 gives the default.
+    pub queued_max_request_bytes: usize = "queued.max.request.bytes",
+        "268435456", |v| if v == "-1" { Ok(256 << 20) } else { number(v, 1024..=LONG) };
+    /// How many clients may be connected to a node.
+    pub max_connections: usize = "max.connections", "10000", |v| number(v, 1..=INT);
+    /// A silent connection is closed after this long; -1 for never.
+    pub connections_max_idle: Option<Duration> = "connections.max.idle.ms",
+        "600000", |v| time_limit(v, 1);
+    /// The most that one fetch returns, unless its first batch is larger.
+    pub fetch_max_bytes: usize = "fetch.max.bytes", "57671680", |v| number(v, 1024..=INT);
+
+    /// Whether a topic is created on first use.
+    pub auto_create_topics: bool = "auto.create.topics.enable", "true", value::switch;
+    /// Whether topics can be deleted.
+    pub delete_topics: bool = "delete.topic.enable", "true", value::switch;
+    /// The partitions of a topic whose creator does not say.
+    pub num_partitions: u32 = "num.partitions", "1", |v| number(v, 1..=100_000);
+    /// The replicas of a topic whose creator does not say. By default, the lesser of 3 and the
+    /// nodes.
+    pub default_replication_factor: Option<usize> = "default.replication.factor",
+        "", |v| optional(v, |v| number(v, 1..=32_767));
+    /// How many replicas must be in sync for anything to be committed. By default, a majority.
+    pub(super) min_isr: Option<u32> = "min.insync.replicas" or "min.insync.replicas",
+        "", |v| optional(v, |v| number(v, 1..=32_767));
+    /// How far behind a follower may be and stay in sync. Give every node the same.
+    pub replica_lag_time_max: Duration = "replica.lag.time.max.ms",
+        "10000", |v| millis(v, 100..=3_600_000);
+    /// A node's lease: how soon after its death its partitions get new leaders.
+    pub broker_session_timeout: Duration = "broker.session.timeout.ms",
+        "2000", |v| millis(v, 100..=3_600_000);
+    /// Whether leadership returns to a partition's first replica.
+    pub(super) auto_leader_rebalance: bool = "auto.leader.rebalance.enable", "true", value::switch;
+    /// How long the first replica must be in sync before leadership returns to it.
+    pub(super) leader_rebalance_delay: Duration = "leader.imbalance.check.interval.seconds",
+        "30", value::seconds;
+
+    /// The largest batch, up to 64 MiB.
+    pub(super) max_batch_bytes: u32 = "message.max.bytes" or "max.message.bytes",
+        "1048588", |v| number(v, 61..=64 << 20);
+    /// The size at which a segment rolls.
+    pub(super) segment_bytes: u32 = "log.segment.bytes" or "segment.bytes",
+        "1073741824", |v| number(v, 61..=INT);
+    /// The age at which a segment rolls. Also `log.roll.hours`.
+    pub(super) segment_age: Duration = "log.roll.ms" or "segment.ms",
+        "604800000", |v| millis(v, 1..=LONG);
+    /// The bytes between two index entries.
+    pub(super) index_interval_bytes: u32 = "log.index.interval.bytes" or "index.interval.bytes",
+        "4096", |v| number(v, 0..=INT);
+    /// `delete`, `compact`, or both.
+    pub(super) cleanup: Cleanup = "log.cleanup.policy" or "cleanup.policy",
+        "delete", value::cleanup;
+    /// How long records are kept; -1 for good. Also `log.retention.minutes` and
+    /// `log.retention.hours`, of which the finest unit given counts.
+    pub(super) retention_time: Option<Duration> = "log.retention.ms" or "retention.ms",
+        "604800000", |v| time_limit(v, 0);
+    /// How much of a partition is kept; -1 for all.
+    pub(super) retention_bytes: Option<u64> = "log.retention.bytes" or "retention.bytes",
+        "-1", |v| limit(v, 0);
+    /// How long compaction keeps a tombstone.
+    pub(super) tombstone_retention: Duration =
+        "log.cleaner.delete.retention.ms" or "delete.retention.ms",
+        "86400000", |v| millis(v, 0..=LONG);
+    /// Compaction leaves younger records alone.
+    pub(super) min_compaction_lag: Duration =
+        "log.cleaner.min.compaction.lag.ms" or "min.compaction.lag.ms",
+        "0", |v| millis(v, 0..=LONG);
+    /// A record this old makes compaction due.
+    pub(super) max_compaction_lag: Option<Duration> =
+        "log.cleaner.max.compaction.lag.ms" or "max.compaction.lag.ms",
+        "9223372036854775807", |v| time_limit(v, 1);
+    /// The share of a log that must be new for compaction to be due.
+    pub(super) min_dirty_ratio: f64 =
+        "log.cleaner.min.cleanable.ratio" or "min.cleanable.dirty.ratio", "0.5", value::ratio;
+    /// `CreateTime` or `LogAppendTime`.
+    pub(super) timestamp_type: TimestampType =
+        "log.message.timestamp.type" or "message.timestamp.type",
+        "CreateTime", value::timestamp_type;
+    /// How far a producer's timestamp may lie in the past.
+    pub(super) timestamp_before_max: Option<Duration> =
+        "log.message.timestamp.before.max.ms" or "message.timestamp.before.max.ms",
+        "9223372036854775807", |v| time_limit(v, 0);
+    /// How far a producer's timestamp may lie in the future.
+    pub(super) timestamp_after_max: Option<Duration> =
+        "log.message.timestamp.after.max.ms" or "message.timestamp.after.max.ms",
+        "3600000", |v| time_limit(v, 0);
+    /// A silent idempotent producer is forgotten after this long.
+    pub(super) producer_expiry: Duration = "producer.id.expiration.ms",
+        "86400000", |v| millis(v, 1..=LONG);
+    /// How often retention and compaction look for work.
+    pub maintenance_interval: Duration = "log.retention.check.interval.ms",
+        "300000", |v| millis(v, 1..=INT);
+
+    /// Ours. `fsync` syncs a write before it is acknowledged; `page-cache` does not, as in Kafka.
+    pub durability: Durability = "durability", "fsync", value::durability;
+    /// Ours. `uring`, `plain` system calls, or `auto` for io_uring where the host allows it.
+    pub io: IoMode = "io", "auto", value::io;
+    /// Ours. `mapped`, or `copied` where failing media must give an error and not `SIGBUS`.
+    pub read_mode: ReadMode = "read.mode", "mapped", value::read_mode;
+    /// Ours. The size of each node's journal, from 16 KiB to 4 GiB.
+    pub journal_bytes: u64 = "journal.bytes", "268435456", |v| number(v, 16 << 10..=4 << 30);
+
+    /// The partitions of `__consumer_offsets`, when it is created.
+    pub offsets_partitions: u32 = "offsets.topic.num.partitions", "50", |v| number(v, 1..=1000);
+    /// Its replicas. By default, the lesser of 3 and the nodes.
+    pub offsets_replication_factor: Option<usize> = "offsets.topic.replication.factor",
+        "", |v| optional(v, |v| number(v, 1..=32_767));
+    /// The size of its segments, from 16 MiB.
+    pub offsets_segment_bytes: u32 = "offsets.topic.segment.bytes",
+        "104857600", |v| number(v, 16 << 20..=INT);
+    /// How long a commit waits for the replicas.
+    pub offsets_commit_timeout: Duration = "offsets.commit.timeout.ms",
+        "5000", |v| millis(v, 1..=INT);
+    /// How long a group without members keeps its offsets.
+    pub offsets_retention: Duration = "offsets.retention.minutes", "10080", value::minutes;
+    /// How often expired offsets are looked for.
+    pub offsets_check_interval: Duration = "offsets.retention.check.interval.ms",
+        "600000", |v| millis(v, 1..=INT);
+    /// The longest note that can be committed with an offset.
+    pub offset_metadata_max_bytes: usize = "offset.metadata.max.bytes",
+        "4096", |v| number(v, 0..=32_767);
+    /// How long a new group waits for more members.
+    pub group_initial_rebalance_delay: Duration = "group.initial.rebalance.delay.ms",
+        "3000", |v| millis(v, 0..=INT);
+    /// The shortest session timeout that a member may ask for.
+    pub group_min_session_timeout: Duration = "group.min.session.timeout.ms",
+        "6000", |v| millis(v, 1..=INT);
+    /// The longest.
+    pub group_max_session_timeout: Duration = "group.max.session.timeout.ms",
+        "1800000", |v| millis(v, 1..=INT);
+    /// How many members a group may have.
+    pub group_max_size: usize = "group.max.size", "10000", |v| number(v, 1..=INT);
+    /// Ours. The memory for a node's groups and offsets. Past it, new ones are refused.
+    pub group_memory_max_bytes: usize = "group.memory.max.bytes",
+        "268435456", |v| number(v, 1024..=LONG);
+}
+
+/// Other names for a row, the coarsest first, and how many milliseconds their units hold.
+pub const COARSER: [(&str, &str, i64); 3] = [
+    ("log.roll.hours", "log.roll.ms", 3_600_000),
+    ("log.retention.hours", "log.retention.ms", 3_600_000),
+    ("log.retention.minutes", "log.retention.ms", 60_000),
+];
+
+pub fn row(name: &str) -> Option<&'static Row> {
+    TABLE.iter().find(|row| row.name == name)
+}
+
+pub fn topic_row(name: &str) -> Option<&'static Row> {
+    TABLE.iter().find(|row| row.topic_name == Some(name))
+}

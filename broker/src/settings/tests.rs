@@ -1,0 +1,196 @@
+use std::fs;
+
+use strandline_engine::Cleanup;
+
+use super::table::TABLE;
+use super::*;
+
+const HOUR: Duration = Duration::from_secs(3600);
+
+/// Loads `file` as `server.properties`. Messages lose the temporary folder's name.
+fn load(file: impl AsRef<[u8]>, sets: &[&str]) -> Result<(Settings, Vec<String>), String> {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("server.properties");
+    fs::write(&path, file).unwrap();
+    let sets: Vec<_> = sets.iter().map(ToString::to_string).collect();
+    let local = |text: String| text.replace(&format!("{}/", dir.path().display()), "");
+    let loaded = Settings::load(Some(&path), &sets).map_err(|error| local(error.to_string()))?;
+    Ok((loaded.0, loaded.1.into_iter().map(local).collect()))
+}
+
+#[test]
+fn a_file_means_the_same_however_it_was_saved() {
+    let text = "# größe \\\n  ! old\n\nnum.partitions = 7 \n\tbroker.rack:zürich\n\
+                log.cleanup.policy compact,\\\n    delete\ndur\\u0061bility=page\\-cache";
+    let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+    let files: [Vec<u8>; 6] = [
+        text.into(),
+        text.replace('\n', "\r").into(),
+        text.chars().map(|c| c as u8).collect(),
+        windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        windows.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+        windows.into(),
+    ];
+    for file in files {
+        let (settings, warnings) = load(file, &[]).unwrap();
+        assert_eq!(warnings, [""; 0]);
+        assert_eq!(settings.num_partitions, 7);
+        assert_eq!(settings.rack(0), Some("zürich"));
+        assert_eq!(settings.cleanup, Cleanup::CompactAndDelete);
+        assert_eq!(settings.durability.to_string(), "page-cache");
+    }
+}
+
+#[test]
+fn escapes_and_continuations_follow_java() {
+    let text = "a\\ b\\=c==d\\\\\ne=\\ud83d\\ude00\\tx\\\n #y\nalone\nf=C:\\users\\";
+    let parsed = properties::parse(text);
+    let parsed: Vec<_> = (parsed.iter())
+        .map(|p| (p.line, p.name.as_str(), p.value.as_str()))
+        .collect();
+    let expected = [
+        (1, "a b=c", "=d\\"),
+        (2, "e", "😀\tx#y"),
+        (4, "alone", ""),
+        (5, "f", "C:users"),
+    ];
+    assert_eq!(parsed, expected);
+}
+
+#[test]
+fn each_mistake_is_named_with_its_place_and_remedy() {
+    let cases = [
+        ("num.partitons=3", "did you mean num.partitions?"),
+        ("LOG_RETENTION_HOURS=3", "did you mean log.retention.hours?"),
+        ("retention.ms=3", "did you mean log.retention.ms?"),
+        ("durability=fsnyc", "the nearest valid value is fsync"),
+        ("delete.topic.enable=flase", "nearest valid value is false"),
+        ("num.partitions=0", "the nearest valid value is 1"),
+        ("log.roll.hours=0", "log.roll.hours must be a whole number"),
+        ("log.segment.bytes=1GB", "to 2147483647, not \"1GB\""),
+        ("num.partitions=3 # three", "a line of its own"),
+        ("broker.rack=\"a\"", "leave out the quotes"),
+        ("listeners=localhost:1", "value is PLAINTEXT://localhost:1"),
+        ("listeners=PLAINTXT://:1", "did you mean PLAINTEXT?"),
+        ("listeners=CONTROLLER://:1", "none for clients"),
+        ("advertised.listeners=PLAINTEXT://:1", "clients can reach"),
+        ("group.max.session.timeout.ms=5", "is above group.max"),
+        ("listeners=PLAINTEXT://:1,SSL://:2", "neither TLS nor SASL"),
+        ("advertised.listeners=sasl_ssl://a:2", "neither TLS nor"),
+        ("security.inter.broker.protocol=SSL", "neither TLS nor SASL"),
+        ("authorizer.class.name=Any", "no access control"),
+        (
+            "listeners=IN://:1\nlistener.security.protocol.map=IN:SASL_PLAINTEXT",
+            "neither TLS nor SASL",
+        ),
+    ];
+    for (lines, remedy) in cases {
+        let error = load(format!("# first\r\n{lines}"), &[]).unwrap_err();
+        assert!(error.starts_with("server.properties:2: "), "{error}");
+        assert!(error.contains(remedy), "{error}");
+    }
+    let error = load("oi=plain", &["io", "io=ring"]).unwrap_err();
+    assert_eq!(error.lines().count(), 3, "{error}");
+    assert!(error.ends_with("value is uring"), "{error}");
+    assert!(load(b"i\0o\0", &[]).unwrap_err().contains("UTF-16"));
+    assert!(
+        load(vec![b'#'; 2 << 20], &[])
+            .unwrap_err()
+            .contains("1 MiB")
+    );
+}
+
+#[test]
+fn a_file_for_a_combined_kafka_node_loads_with_warnings() {
+    let file = "process.roles=broker,controller\n\
+        listeners=CONTROLLER://:9093,PLAINTEXT://:9092\n\
+        advertised.listeners=PLAINTEXT://[::1]:19092,CONTROLLER://localhost:9093\n\
+        inter.broker.listener.name=PLAINTEXT\n\
+        controller.listener.names=CONTROLLER\n\
+        listener.security.protocol.map=CONTROLLER:PLAINTEXT,SSL:SSL,SASL_SSL:SASL_SSL\n\
+        ssl.key.password=secret";
+    let (settings, warnings) = load(file, &[]).unwrap();
+    assert_eq!(settings.listen.unwrap().to_string(), "0.0.0.0:9092");
+    assert_eq!(settings.advertised.unwrap().to_string(), "[::1]:19092");
+    let expected = [
+        "server.properties:1: process.roles has no effect here",
+        "server.properties:7: ssl.key.password has no effect here",
+        "server.properties:2: only one listener is opened, and not CONTROLLER://0.0.0.0:9093",
+    ];
+    assert_eq!(warnings, expected);
+}
+
+#[test]
+fn the_finer_unit_wins_and_the_command_line_wins_over_that() {
+    let retention = |file, sets| load(file, sets).unwrap().0.retention_time;
+    let both = "log.retention.minutes=120\nlog.retention.hours=5";
+    assert_eq!(retention("", &[]), Some(168 * HOUR));
+    assert_eq!(retention(both, &[]), Some(2 * HOUR));
+    assert_eq!(retention(both, &["log.retention.hours=1"]), Some(HOUR));
+    assert_eq!(retention("log.retention.hours=-1", &[]), None);
+}
+
+#[test]
+fn nodes_take_racks_in_turn() {
+    let (settings, _) = load("", &["node.racks=a, b"]).unwrap();
+    assert_eq!(
+        [0, 1, 2].map(|i| settings.rack(i).unwrap()),
+        ["a", "b", "a"]
+    );
+}
+
+#[test]
+fn a_topic_overrides_the_broker_which_overrides_the_defaults() {
+    let (broker, _) = load("log.segment.bytes=5000\nlog.retention.ms=1", &[]).unwrap();
+    let mut topic = TopicSettings::default();
+    topic.set("retention.ms", "-1").unwrap();
+    topic.set("flush.ms", "1").unwrap();
+    topic.append("cleanup.policy", "compact", &broker).unwrap();
+    topic.subtract("cleanup.policy", "delete", &broker).unwrap();
+
+    let resolved = topic.resolve(&broker, 5).unwrap();
+    let expected = broker.log_config().retention_time(None);
+    assert_eq!(resolved.log, expected.cleanup(Cleanup::Compact));
+    assert_eq!(resolved.min_isr, 3);
+    let described = topic.describe(&broker, 5);
+    for (name, value, source) in [
+        ("retention.ms", "-1", Source::Topic),
+        ("segment.bytes", "5000", Source::Broker),
+        ("min.insync.replicas", "3", Source::Default),
+    ] {
+        let found = described.iter().find(|found| found.name == name).unwrap();
+        assert_eq!(
+            (found.value.as_deref(), found.source),
+            (Some(value), source)
+        );
+    }
+
+    let before = topic.clone();
+    for (name, value, remedy) in [
+        ("retension.ms", "1", "did you mean retention.ms?"),
+        ("log.retention.ms", "1", "did you mean retention.ms?"),
+        ("cleanup.policy", "compat", "value is compact"),
+        ("compression.type", "lz4", "must be producer"),
+    ] {
+        let error = topic.set(name, value).unwrap_err().to_string();
+        assert!(error.contains(remedy), "{error}");
+    }
+    assert_eq!(topic, before);
+    topic.set("min.compaction.lag.ms", "2").unwrap();
+    topic.set("max.compaction.lag.ms", "1").unwrap();
+    assert!(topic.resolve(&broker, 1).is_err());
+}
+
+#[test]
+fn the_engine_takes_whatever_the_table_does() {
+    let values = ["-1", "0", "1", "61", "2147483647", "9223372036854775807"];
+    for name in TABLE.iter().filter_map(|row| row.topic_name) {
+        for value in values {
+            let mut topic = TopicSettings::default();
+            if topic.set(name, value).is_ok() {
+                let resolved = topic.resolve(&Settings::default(), 3).unwrap();
+                assert!(resolved.log.check().is_ok(), "{name}={value}");
+            }
+        }
+    }
+}
