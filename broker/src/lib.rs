@@ -6,6 +6,7 @@ mod dump;
 mod report;
 pub mod settings;
 mod verify;
+pub mod wire;
 
 pub use dump::Dump;
 pub use verify::Verify;

@@ -1,0 +1,95 @@
+//! Kafka's requests: which we serve, and decoding them in bounded memory.
+
+mod apis;
+mod guard;
+mod requests;
+mod shape;
+#[cfg(test)]
+mod tests;
+
+use bytes::{Buf, Bytes};
+use kafka_protocol::messages::{ApiKey, RequestHeader};
+use kafka_protocol::protocol::{Decodable, StrBytes};
+
+pub use apis::{Api, Request, SUPPORTED};
+pub use guard::Flaw;
+use guard::{ELEMENT_BYTES, Guard};
+
+/// What comes before a request's body.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Header {
+    /// The API.
+    pub api_key: ApiKey,
+    /// The version of the request, and so of its reply.
+    pub version: i16,
+    /// What the reply must begin with.
+    pub correlation_id: i32,
+    /// What the client calls itself; empty if nothing.
+    pub client_id: StrBytes,
+    /// At most how much memory the decoded request holds beside its frame. Never over 32 MB.
+    pub decoded_bytes: usize,
+}
+
+/// Why a frame is no request of ours.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[allow(missing_docs, reason = "each message says what its fields are")]
+pub enum WireError {
+    #[error("a request of {0} bytes is too short for a header")]
+    NoHeader(usize),
+    #[error("{} is not supported", api_name(*.0))]
+    UnsupportedApi(i16),
+    /// ApiVersions must be answered even so.
+    #[error("version {version} of {api_key:?} is not supported")]
+    UnsupportedVersion {
+        api_key: ApiKey,
+        version: i16,
+        correlation_id: i32,
+    },
+    #[error("a malformed {api_key:?} request of version {version}: {flaw}")]
+    Malformed {
+        api_key: ApiKey,
+        version: i16,
+        flaw: Flaw,
+    },
+}
+
+fn api_name(key: i16) -> String {
+    ApiKey::try_from(key).map_or_else(|()| format!("API key {key}"), |key| format!("{key:?}"))
+}
+
+/// Decodes one frame, given without its length.
+pub fn decode(mut frame: Bytes) -> Result<(Header, Request), WireError> {
+    let split = frame.split_at_checked(8);
+    let (mut start, rest) = split.ok_or(WireError::NoHeader(frame.len()))?;
+    let (key, version, correlation_id) = (start.get_i16(), start.get_i16(), start.get_i32());
+    let api = SUPPORTED.iter().find(|api| api.key as i16 == key);
+    let api = api.ok_or(WireError::UnsupportedApi(key))?;
+    let api_key = api.key;
+    if !api.versions.contains(&version) {
+        return Err(WireError::UnsupportedVersion {
+            api_key,
+            version,
+            correlation_id,
+        });
+    }
+
+    let malformed = |flaw| WireError::Malformed {
+        api_key,
+        version,
+        flaw,
+    };
+    let bad_value = |error: anyhow::Error| malformed(Flaw::Value(error.to_string()));
+    let header_version = api_key.request_header_version(version);
+    let mut guard = Guard::new(rest, version, header_version >= 2);
+    let elements = guard.request(api.shape).map_err(malformed)?;
+    let header = RequestHeader::decode(&mut frame, header_version).map_err(bad_value)?;
+    let request = (api.decode)(&mut frame, version).map_err(bad_value)?;
+    let header = Header {
+        api_key,
+        version,
+        correlation_id,
+        client_id: header.client_id.unwrap_or_default(),
+        decoded_bytes: elements * ELEMENT_BYTES,
+    };
+    Ok((header, request))
+}
