@@ -45,19 +45,14 @@ impl Claim {
             let witnesses = remnants().filter(|other| other.torn && !other.outranks(own));
             witnesses.count() >= record.min_isr()
         });
-        // A withheld log may hold more than it can tell, so it wins a tie.
-        let longest = own.is_some_and(|own| {
-            remnants().all(|other| match other.withheld {
-                true => own.outranks(other),
-                false => !other.outranks(own),
-            })
-        });
+        // A log that failed to open may have lost nothing, so it is waited for as if it were down.
+        let longest = record.lists_as_longest(node) && !remnants().any(|other| other.unopened);
         if vouched {
             Some(Self::Vouched)
         } else if record.successor == Some(Successor { node, forced: true }) {
             Some(Self::Forced)
         } else {
-            (longest && record.isr.is_empty() && record.elr.is_empty()).then_some(Self::Longest)
+            longest.then_some(Self::Longest)
         }
     }
 }

@@ -85,6 +85,8 @@ pub struct Remnant {
     pub torn: bool,
     /// The log cannot be used as it is, so its replica does not stand.
     pub withheld: bool,
+    /// The log failed to open, so `end` is only its mark, and its files may hold more.
+    pub unopened: bool,
 }
 
 impl Remnant {
@@ -125,6 +127,19 @@ impl PartitionRecord {
     /// Whether `node` is known to hold all that is committed.
     pub fn is_complete(&self, node: NodeId) -> bool {
         self.isr.contains(&node) || self.elr.contains(&node)
+    }
+
+    /// Whether every electable replica has lost data, and `node` lists the most that is usable.
+    pub(super) fn lists_as_longest(&self, node: NodeId) -> bool {
+        let own = self.listed.get(&node).filter(|own| !own.withheld);
+        // A withheld log wins a tie, as it is discarded once another leads.
+        let is_unbeaten = own.is_some_and(|own| {
+            self.listed.values().all(|other| match other.withheld {
+                true => own.outranks(other),
+                false => !other.outranks(own),
+            })
+        });
+        is_unbeaten && self.isr.is_empty() && self.elr.is_empty()
     }
 
     /// The token that `node` must show.

@@ -7,10 +7,10 @@
 
 use strandline_engine::{Loss, Offset};
 
-use super::ids::Token;
+use super::ids::{NodeId, Token};
 use super::record::{PartitionRecord, Remnant, Seat, Successor};
 use super::transition::Edit;
-use super::turn::{DiskOp, LogView, Turn};
+use super::turn::{Condition, DiskOp, LogView, Turn};
 
 /// How a node stands to its copy of a partition.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -87,6 +87,8 @@ pub(super) struct Repair {
     confession: Option<(Token, Remnant)>,
     /// Once ahead, always: the record may catch up, but by giving out the same epochs again.
     is_ahead_of_record: bool,
+    /// Until the log has been online in this run, its end is only its mark.
+    has_opened: bool,
     /// Bytes may have been moved aside, to be kept until the replica is back in the ISR.
     pub has_salvage: bool,
 }
@@ -98,6 +100,7 @@ impl Repair {
             random,
             confession: None,
             is_ahead_of_record: false,
+            has_opened: false,
             has_salvage: false,
         }
     }
@@ -194,14 +197,8 @@ impl Repair {
         // An earlier run may have moved bytes aside, and stopped before it was back in the ISR.
         self.has_salvage |= !record.isr.contains(&node);
 
-        // A last copy is never cut for damage: one bad bit would cost all that follows it.
-        let may_cut = !condition.damaged
-            || record
-                .isr
-                .iter()
-                .chain(&record.elr)
-                .any(|&other| other != node)
-            || (condition.offline && record.successor == Some(Successor { node, forced: true }));
+        self.has_opened |= !condition.offline;
+        let may_cut = self.may_cut(record, condition, node);
         let unusable = condition.offline
             || (condition.damaged && may_cut)
             || running == Some(&DiskOp::Salvage);
@@ -246,6 +243,7 @@ impl Repair {
             end: log.extent().end,
             torn,
             withheld: unusable,
+            unopened: !self.has_opened,
         };
         // The record is told at once, so that a failed leader is replaced while it is salvaged.
         let edit = self.confess(record, remnant, turn);
@@ -268,6 +266,17 @@ impl Repair {
             disk,
             edit,
         }
+    }
+
+    /// A last copy is never cut for damage: one bad bit would cost all that follows it.
+    fn may_cut(&self, record: &PartitionRecord, condition: Condition, node: NodeId) -> bool {
+        let others = || record.replicas.iter().filter(|&&other| other != node);
+        // By its mark it has lost the election. Only a salvage can show that it holds more.
+        let is_outranked = || others().any(|&other| record.lists_as_longest(other));
+        !condition.damaged
+            || others().any(|&other| record.is_complete(other))
+            || (condition.offline && record.successor == Some(Successor { node, forced: true }))
+            || (!self.has_opened && is_outranked())
     }
 
     /// The edit that tells the record of `remnant`, until the record shows that it has.
@@ -307,4 +316,5 @@ const NOTHING_USABLE: Remnant = Remnant {
     end: Offset::ZERO,
     torn: false,
     withheld: true,
+    unopened: false,
 };

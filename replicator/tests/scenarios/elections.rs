@@ -188,6 +188,29 @@ fn a_forced_election_can_take_a_follower_back_below_its_log_start() {
     cluster.assert_all_committed("0-3:0");
 }
 
+/// The new leader holds those records, and nobody joins its ISR without them.
+#[test]
+fn a_follower_keeps_a_high_watermark_above_that_of_a_forced_leader() {
+    let mut cluster = Scene::new()
+        .min_isr(3)
+        .replicas(&[A, B], "0-7:0", 8)
+        .replica(C, "0-5:0", 4)
+        .isr(&[A])
+        .elr(&[B])
+        .led_by(A, 0);
+    cluster.die(A);
+    cluster.die(B);
+    cluster.force(C);
+    cluster.start(B);
+    cluster.run_for(SECOND);
+    assert_eq!(cluster.record(), "C leads e1, unclean e1, ISR B C");
+    assert_eq!([B, C].map(|node| cluster.high_watermark(node)), [6, 4]);
+
+    cluster.start(A);
+    cluster.run_for(SECOND);
+    cluster.assert_all_committed("0-5:0");
+}
+
 #[test]
 fn without_an_unclean_election_a_follower_halts_rather_than_drop_committed_records() {
     let mut cluster = Scene::new()

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use strandline_engine::sim::Fault;
+use strandline_engine::sim::{Fault, Unsynced};
 use strandline_replicator::{Acks, NodeId, Standing};
 
 use crate::harness::{A, AGES, B, Cluster, SECOND, Scene, code, success};
@@ -90,6 +90,64 @@ fn a_log_that_lost_its_id_does_not_give_way_to_a_shorter_one() {
     cluster.run_for(AGES);
     assert_eq!(cluster.inspect(B).standing, Standing::Withheld);
     assert_eq!(cluster.partition(A).status().unwrap().leader, None);
+}
+
+/// Offsets 2 to 5 are acknowledged, and past both marks. A is down. B's copy of offset 4 has
+/// rotted, which it takes for a torn write.
+fn after_the_follower_lost_acknowledged_records() -> Cluster {
+    let mut cluster = Scene::new()
+        .min_isr(2)
+        .direct_syncs()
+        .replicas(&[A, B], "0-1:0", 2)
+        .led_by(A, 0);
+    cluster.settle();
+    cluster.write(A, 4);
+    cluster.assert_all_committed("0-5:0");
+    cluster.lose_power(A, Unsynced::Lost);
+    cluster.lose_power(B, Unsynced::Lost);
+    cluster.rot(B, 4);
+    cluster.start(B);
+    cluster.settle();
+    cluster
+}
+
+/// It was ranked by its mark, though it had lost nothing, so the shorter log won.
+#[test]
+fn a_log_that_fails_to_open_is_waited_for() {
+    let mut cluster = after_the_follower_lost_acknowledged_records();
+    (cluster.disk(A)).set_fault_rate_on(Fault::FailedSync, ".log", 1.0);
+    cluster.start(A);
+    cluster.run_for(AGES);
+    assert_eq!(
+        cluster.record(),
+        "no leader after e0, listed A (0,2) unopened, listed B (0,4) torn"
+    );
+
+    cluster.disk(A).clear_faults();
+    cluster.run_for(AGES);
+    assert_eq!(cluster.record(), "A leads e1, unclean e1, ISR A B");
+    cluster.assert_all_committed("0-5:0");
+}
+
+#[test]
+fn a_log_that_never_opens_does_not_bar_a_forced_election() {
+    let mut cluster = after_the_follower_lost_acknowledged_records();
+    (cluster.disk(A)).set_fault_rate_on(Fault::FailedSync, ".log", 1.0);
+    cluster.start(A);
+    cluster.force(B);
+    assert_eq!(cluster.record(), "B leads e1, unclean e1, ISR B");
+}
+
+/// The same, when damage kept the log shut and all its records were in its segment.
+#[test]
+fn a_damaged_log_that_its_mark_would_rank_lower_is_salvaged_first() {
+    let mut cluster = after_the_follower_lost_acknowledged_records();
+    cluster.disk(A).remove("/data/strandline.journal").unwrap();
+    cluster.start(A);
+    assert!(cluster.engine_log(A).health().damage.is_some());
+    cluster.run_for(SECOND);
+    assert_eq!(cluster.record(), "A leads e1, unclean e1, ISR A B");
+    cluster.assert_all_committed("0-5:0");
 }
 
 /// No checkpoint had recorded a byte of it yet, so it came back empty and trusted.

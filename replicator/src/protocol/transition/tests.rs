@@ -60,6 +60,7 @@ fn lose(node: NodeId, end: u64, torn: bool) -> Edit {
             end,
             torn,
             withheld: false,
+            unopened: false,
         },
     }
 }
@@ -244,6 +245,7 @@ fn an_empty_log_does_not_displace_a_withheld_one() {
             end: Offset::ZERO,
             torn: false,
             withheld,
+            unopened: false,
         };
         Edit::Distrust {
             node,

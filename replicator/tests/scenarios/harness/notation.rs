@@ -66,7 +66,11 @@ fn show_set(title: &str, nodes: &BTreeSet<NodeId>) -> Option<String> {
 fn show_remnant((&node, remnant): (&NodeId, &Remnant)) -> String {
     let end = show_pair(remnant.last_epoch, remnant.end);
     let torn = if remnant.torn { " torn" } else { "" };
-    let withheld = if remnant.withheld { " withheld" } else { "" };
+    let withheld = match (remnant.withheld, remnant.unopened) {
+        (_, true) => " unopened",
+        (true, _) => " withheld",
+        _ => "",
+    };
     format!("listed {} {end}{torn}{withheld}", letter(node))
 }
 
