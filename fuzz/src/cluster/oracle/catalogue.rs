@@ -41,6 +41,8 @@ pub struct Placed {
     follows: Option<Epoch>,
     /// One bit for each node that has ever had it durably.
     pub durable_on: u32,
+    /// A leader has committed it with enough copies, if only in a history since abandoned.
+    pub was_committed: bool,
 }
 
 /// One log's batches, by epoch and base offset, whether or not they were ever committed.
@@ -95,6 +97,7 @@ impl Catalogue {
             end,
             follows,
             durable_on: 0,
+            was_committed: false,
         });
         placed.follows = placed.follows.or(follows);
         ensure!(

@@ -72,10 +72,10 @@ impl History {
         &mut self,
         node: usize,
         sight: &Sight,
+        state: State,
         writes: &mut Writes,
         stage: &mut Stage,
     ) -> Checked<bool> {
-        let state = State::of(sight);
         let exempt = self.is_exempt(node);
         let copy = self.copies.entry(node).or_default();
         if copy.state.as_ref() == Some(&state) {
@@ -107,8 +107,9 @@ impl History {
         if self.is_undecided && ascent >= self.upheaval {
             self.start_over_from(node, &state, stage)?;
         }
+        self.note_commits(node, &state, before.as_ref());
         if state.is_online && !self.is_exempt(node) {
-            self.commit(node, &state, before.as_ref())?;
+            self.commit(node, &state)?;
         }
         self.check_members()?;
         Ok(ascent.is_some())
@@ -138,8 +139,30 @@ impl History {
         Ok(())
     }
 
+    /// Notes what a leader commits by right. A deposed one may still do so after an upheaval, and
+    /// followers keep that high watermark over whatever the new leader holds too.
+    fn note_commits(&mut self, node: usize, state: &State, before: Option<&State>) {
+        if state.leads.or(before.and_then(|was| was.leads)).is_none() {
+            return;
+        }
+        // It may have passed through several versions of the record at once.
+        let since = before.map(|was| was.version).unwrap_or_default();
+        let min_isrs = self.min_isrs.range(since..).map(|(_, &min_isr)| min_isr);
+        let min_isr = min_isrs.min().unwrap_or(1);
+        let held = &self.copies[&node].held;
+        let from = before.map_or(0, |was| was.bounds.high_watermark.get());
+        let mut offset = from.min(self.committed.end()).max(held.start());
+        while offset < state.bounds.high_watermark.get()
+            && let Some(epoch) = held.at(offset)
+            && let Some(placed) = self.catalogue.holding(epoch, offset)
+        {
+            placed.was_committed |= placed.durable_on.count_ones() as usize >= min_isr;
+            offset = placed.end;
+        }
+    }
+
     /// Holds the node's high watermark against what is committed, and adds what is new.
-    fn commit(&mut self, node: usize, state: &State, before: Option<&State>) -> Checked {
+    fn commit(&mut self, node: usize, state: &State) -> Checked {
         let (name, held) = (&self.name, &self.copies[&node].held);
         let (start, end) = (state.bounds.start.get(), state.bounds.high_watermark.get());
         let fork = held.fork(&self.committed).filter(|&fork| fork < end);
@@ -153,19 +176,14 @@ impl History {
             "start_too_high",
             "{name} starts at {start} on node {node}"
         );
-        // It may have passed through several versions of the record at once.
-        let since = before.map(|was| was.version).unwrap_or_default();
-        let has_led = state.leads.or(before.and_then(|was| was.leads)).is_some();
-        let min_isrs = self.min_isrs.range(since..).map(|(_, &min_isr)| min_isr);
-        let min_isr = min_isrs.min().unwrap_or(1);
         while let offset = self.committed.end()
             && offset < end
             && let Some(epoch) = held.at(offset)
             && let Some(placed) = self.catalogue.holding(epoch, offset)
         {
-            let copies = placed.durable_on.count_ones() as usize;
+            let copies = placed.durable_on.count_ones();
             ensure!(
-                has_led && copies >= min_isr,
+                placed.was_committed,
                 "committed_too_soon",
                 "node {node} commits offset {offset} of {name}, which {copies} replicas have had"
             );
@@ -207,3 +225,6 @@ impl History {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -18,6 +18,7 @@ use strandline_replicator::store::Change;
 pub use self::catalogue::WriteId;
 use self::catalogue::Writes;
 pub use self::copy::Sight;
+use self::copy::State;
 use self::history::History;
 use super::Checked;
 use super::stage::Stage;
@@ -147,7 +148,8 @@ impl Oracle {
             }
             match sight.take_if(|sight| sight.log.id() == log_id) {
                 Some(sight) => {
-                    let has_ascended = history.see_copy(node, &sight, &mut self.writes, stage)?;
+                    let (state, writes) = (State::of(&sight), &mut self.writes);
+                    let has_ascended = history.see_copy(node, &sight, state, writes, stage)?;
                     self.ascents += u64::from(has_ascended);
                 }
                 None => drop(history.copies.remove(&node)),
