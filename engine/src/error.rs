@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::ids::{Epoch, InvalidName, LogId, Offset, PartitionName};
+use crate::producer::ProducerError;
 use crate::record::BatchError;
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
@@ -39,6 +40,8 @@ pub enum Error {
     },
     #[error(transparent)]
     Batch(#[from] BatchError),
+    #[error(transparent)]
+    Producer(#[from] ProducerError),
     #[error("the batch has {size} bytes, more than the limit of {limit}")]
     BatchTooLarge { size: usize, limit: u32 },
     #[error("the batch has {size} bytes, more than a whole segment of {limit}")]
@@ -112,6 +115,7 @@ impl Error {
             Self::StaleEpoch { .. } => 74,
             Self::OutOfOrder { .. } | Self::OffsetsExhausted => 87,
             Self::Batch(error) => error.kafka_code(),
+            Self::Producer(error) => error.kafka_code(),
             Self::Closed
             | Self::Salvaging { .. }
             | Self::NoSpace { .. }

@@ -11,6 +11,7 @@ pub mod inspect;
 mod journal;
 mod kafka_files;
 mod log;
+mod producer;
 mod record;
 mod recovery;
 mod segment;
@@ -26,9 +27,10 @@ pub use epochs::Epochs;
 pub use error::{Damage, Error, Flaw};
 pub use ids::{DiskId, Epoch, InvalidName, LogId, Offset, PartitionName};
 pub use log::{Appended, Bounds, Health, Isolation, Records};
+pub use producer::{AbortedTransaction, ProducerError, ProducerStatus};
 pub use record::{
-    Batch, BatchBuilder, BatchError, BatchHeader, Batches, Codec, NewRecord, Record, RecordFlaw,
-    RecordHeaders, RecordIter, StoredBatch,
+    Batch, BatchBuilder, BatchError, BatchHeader, Batches, Codec, Marker, NewRecord, Record,
+    RecordFlaw, RecordHeaders, RecordIter, StoredBatch,
 };
 pub use recovery::{Finding, Report};
 pub use state::Loss;

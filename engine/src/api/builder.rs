@@ -213,6 +213,14 @@ impl EngineBuilder {
         shared.journal_head.store(tail, SeqCst);
         for (record, offline) in logs {
             let log = LogCore::new(&shared, record, offline);
+            if let Err(reason) = log.catch_up_producers(&shared) {
+                if reason.is_out_of_descriptors() {
+                    return Err(reason);
+                }
+                log.fail(&shared, &reason);
+                let name = log.name.clone();
+                report.push(Finding::Offline { name, reason });
+            }
             shared.logs.write().insert(log.name.clone(), log);
         }
         let upkeep = Some(Upkeep::new(state_file)).into();

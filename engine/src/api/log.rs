@@ -16,6 +16,7 @@ use crate::log::{
     Appended, Bounds, Edit, Health, Isolation, LogCore, Reader, Records, Request, Rouse, Shared,
     Visibility,
 };
+use crate::producer::ProducerStatus;
 use crate::record::Batch;
 use crate::state::Loss;
 use crate::ticket::{self, Ticket};
@@ -68,6 +69,11 @@ impl Log {
         self.core.state().health()
     }
 
+    /// The idempotent and transactional producers that it knows, in order of their ids.
+    pub fn producers(&self) -> Vec<ProducerStatus> {
+        self.core.state().producers.statuses()
+    }
+
     /// Its epoch cache at this moment.
     pub fn epochs(&self) -> Epochs {
         self.core.state().record.outline.epochs.clone()
@@ -93,6 +99,9 @@ impl Log {
     ///
     /// The batch is not copied: the log holds its buffer until it is both written and durable,
     /// and perhaps until it is committed. Copy a small batch out of a large buffer.
+    ///
+    /// A batch that names its producer must be the next in that producer's sequence, or a
+    /// [retry](Appended::is_duplicate) of one of its last five.
     pub fn submit(&self, batch: Batch) -> Submit<'_> {
         Submit { log: self, batch }
     }
@@ -137,6 +146,21 @@ impl Log {
     pub fn read(&self, from: Offset, max_bytes: usize) -> Result<Records> {
         self.core
             .read(self.shared(), from, max_bytes, Visibility::Committed)
+    }
+
+    /// Like [`read`](Self::read), but [`Isolation::ReadCommitted`] stops at the last stable offset
+    /// and lists the [aborted](Records::aborted) transactions. [`Records::data`] skips those.
+    pub fn read_isolated(
+        &self,
+        from: Offset,
+        max_bytes: usize,
+        isolation: Isolation,
+    ) -> Result<Records> {
+        let visibility = match isolation {
+            Isolation::ReadUncommitted => Visibility::Committed,
+            Isolation::ReadCommitted => Visibility::Stable,
+        };
+        self.core.read(self.shared(), from, max_bytes, visibility)
     }
 
     /// Like [`read`](Self::read), up to the log's end. What it returns may be lost or cut yet.
@@ -241,6 +265,7 @@ impl Log {
     }
 
     /// Gives a producer's batch its offsets, or fails with [`Error::Busy`] for lack of room.
+    /// A [retry](Appended::is_duplicate) gets earlier offsets, which may not be durable yet.
     pub fn try_append(&self, batch: &Batch) -> Result<Appended> {
         self.core
             .append(self.shared(), batch, None, Rouse::Committer)

@@ -138,7 +138,8 @@ pub(super) fn store_indexes(shared: &Shared, logs: &[Arc<LogCore>], all: bool) {
         let indexes = due.into_iter().map(|base| log.store_index(shared, base));
         indexes.chain(dir.map(|dir| shared.files.open(dir, Access::Directory)))
     });
-    let results = shared.disk.sync_each(files);
+    let mut results = shared.disk.sync_each(files);
+    results.extend(logs.iter().map(|log| log.store_aborts(shared, all)));
     if let Some(error) = results.into_iter().find_map(Result::err) {
         tracing::warn!(%error, "an index was not stored");
     }

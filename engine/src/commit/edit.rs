@@ -145,6 +145,7 @@ impl Sequel {
             }
             Self::Cut { record, heals } => {
                 cut(shared, log, LogRecord::clone(record), *heals)?;
+                log.catch_up_producers(shared)?;
                 let active = log_path(&log.dir, record.active.base);
                 let dirs =
                     [log.dir.clone(), shared.root.clone()].map(|dir| (dir, Access::Directory));

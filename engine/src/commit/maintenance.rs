@@ -118,6 +118,7 @@ impl Pass {
 
 /// Does what is due for one log in memory, at the time of day `now`. Returns the edit that it
 /// needs, if any.
-fn look_at(_shared: &Shared, _log: &Arc<LogCore>, _now: i64) -> Option<Edit> {
+fn look_at(shared: &Shared, log: &Arc<LogCore>, now: i64) -> Option<Edit> {
+    log.change(shared, |state| state.expire_producers(now));
     None
 }

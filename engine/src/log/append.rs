@@ -13,6 +13,7 @@ use crate::config::{BATCH_BYTES_MAX, Durability, LogConfig, within};
 use crate::disk::Access;
 use crate::error::{Error, Result};
 use crate::ids::{Epoch, Offset};
+use crate::producer::Event;
 use crate::record::{Batch, Batches, StoredBatch};
 use crate::segment::{Segment, log_path};
 use crate::state::{LogRecord, Outline};
@@ -28,6 +29,7 @@ struct Incoming {
     epoch: Option<Epoch>,
     stamp: [u8; STAMP_BYTES],
     bytes: Bytes,
+    event: Option<Event>,
 }
 
 /// Where the next batch goes.
@@ -84,6 +86,16 @@ impl LogCore {
         check_size(batch.header().size(), config)?;
         check_room(shared, &state)?;
         let base = outline.end;
+        let event = Event::offered(batch, base, || shared.unix_millis())?;
+        if let Some(event) = &event
+            && let Some(retry) = state.check_producer(event)?
+        {
+            drop(state);
+            if let Some(promise) = promise {
+                self.change(shared, |state| state.wait_again(retry, promise));
+            }
+            return Ok(retry);
+        }
         let end = Offset::new(base.get() + u64::from(batch.header().offset_count()));
         if end > Offset::MAX {
             return Err(Error::OffsetsExhausted);
@@ -100,11 +112,13 @@ impl LogCore {
             epoch: Some(epoch),
             stamp,
             bytes: batch.bytes().clone(),
+            event,
         };
         let appended = Appended {
             base_offset: base,
             end_offset: end,
             log_start: outline.start,
+            is_duplicate: false,
         };
         let slot = Slot::next(&state.record, &batch);
         drop(state);
@@ -127,7 +141,7 @@ impl LogCore {
         follows: Offset,
         batches: Bytes,
     ) -> Result<Offset> {
-        let batches = Batches::new(batches).map(|batch| incoming(&batch?));
+        let batches = Batches::new(batches).map(|batch| incoming(shared, &batch?));
         let batches = batches.collect::<Result<Vec<_>>>()?;
         let mut writer = self.writer.lock();
         {
@@ -214,7 +228,7 @@ impl LogCore {
     }
 }
 
-fn incoming(batch: &StoredBatch) -> Result<Incoming> {
+fn incoming(shared: &Shared, batch: &StoredBatch) -> Result<Incoming> {
     let (header, bytes) = (batch.header(), batch.bytes().clone());
     if header.size() > BATCH_BYTES_MAX as usize {
         return Err(Error::BatchTooLarge {
@@ -232,6 +246,7 @@ fn incoming(batch: &StoredBatch) -> Result<Incoming> {
         epoch: header.epoch(),
         stamp,
         bytes,
+        event: Event::stored(batch, || shared.unix_millis()),
     })
 }
 
@@ -300,6 +315,7 @@ fn place(shared: &Shared, state: &mut LogState, slot: Slot, batch: Incoming) -> 
         epoch,
         stamp,
         bytes,
+        event,
     } = batch;
     let record = &mut state.record;
     if record.outline.check_continues(base, epoch).is_err() {
@@ -310,6 +326,9 @@ fn place(shared: &Shared, state: &mut LogState, slot: Slot, batch: Incoming) -> 
     }
     record.outline.push(base, end, epoch);
     record.active.push(end, bytes.len(), &record.config);
+    if let Some(event) = event {
+        state.producers.push(&mut record.producers, event);
+    }
 
     shared.counters.appends.add(1);
     let total = shared.counters.appended_bytes.add(bytes.len());

@@ -107,6 +107,7 @@ impl LogCore {
             let written = state.written.offset;
             state.credit(written);
         }
+        state.settle_producers();
         let usage = state.trim_tail(budget.total().held > settings.max_queued_bytes);
         budget.exchange(std::mem::replace(&mut state.usage, usage), usage);
         let lane = state.lane(settings);

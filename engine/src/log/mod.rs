@@ -1,12 +1,15 @@
 //! A running log: what it holds in memory, appending to it, and reading from it.
 
+mod aborts;
 mod agenda;
 mod append;
 mod budget;
 mod core;
 mod isolation;
+mod producers;
 mod read;
 mod readers;
+mod records;
 mod shared;
 mod state;
 mod tail;
@@ -15,9 +18,9 @@ mod write_out;
 pub(crate) use self::core::{LogCore, Rouse, Writer};
 pub(crate) use agenda::{Edit, Request};
 pub use isolation::Isolation;
-pub use read::Records;
 pub(crate) use read::Visibility;
 pub(crate) use readers::Reader;
+pub use records::Records;
 pub(crate) use shared::Shared;
 pub use state::{Appended, Bounds, Health};
 pub(crate) use tail::runs;

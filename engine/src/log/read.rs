@@ -1,75 +1,30 @@
 //! Finds batches by offset, and checks them before they are served.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
 
 use super::core::LogCore;
+use super::records::Records;
 use super::shared::Shared;
-use super::state::{Bounds, LogState};
+use super::state::LogState;
 use super::tail::{self, Placed};
 use crate::config::LogConfig;
 use crate::error::{Error, Flaw, Result};
 use crate::ids::Offset;
-use crate::record::{BatchHeader, Batches};
+use crate::record::BatchHeader;
 use crate::segment::{IndexEntry, Scanner, Source, StoredIndex};
 use crate::state::{Audit, Depth, LogRecord, Outline};
 
 /// Room for the batches between an index entry and the one that is wanted.
 const SEEK_BYTES: u32 = 8 << 10;
-
-/// Whole batches from one read. The bytes never change, whatever becomes of the log.
-#[derive(Clone, Debug)]
-pub struct Records {
-    bytes: Bytes,
-    next_offset: Offset,
-    bounds: Bounds,
-}
-
-impl Records {
-    /// A read from `from` that found nothing, or had no room for what it found.
-    pub fn empty(from: Offset, bounds: Bounds) -> Self {
-        Self {
-            bytes: Bytes::new(),
-            next_offset: from,
-            bounds,
-        }
-    }
-
-    /// The batches as they are stored, and as a Kafka fetch carries them. The first may begin
-    /// before the offset that was asked for.
-    pub fn bytes(&self) -> &Bytes {
-        &self.bytes
-    }
-
-    /// The same bytes, without a copy.
-    pub fn into_bytes(self) -> Bytes {
-        self.bytes
-    }
-
-    /// Each batch in turn.
-    pub fn batches(&self) -> Batches {
-        Batches::new(self.bytes.clone())
-    }
-
-    /// Whether there was nothing to read yet.
-    pub fn is_empty(&self) -> bool {
-        self.bytes.is_empty()
-    }
-
-    /// Where the next read should start.
-    pub fn next_offset(&self) -> Offset {
-        self.next_offset
-    }
-
-    /// The log's offsets at the moment of the read.
-    pub fn bounds(&self) -> Bounds {
-        self.bounds
-    }
-}
+/// How much is read at a time when the engine reads a log for itself.
+const PIECE_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Visibility {
+    Stable,
     Committed,
     Everything,
 }
@@ -197,11 +152,13 @@ impl LogCore {
             });
         }
         let limit = match visibility {
+            Visibility::Stable => bounds.last_stable,
             Visibility::Committed => bounds.high_watermark,
             Visibility::Everything => bounds.end,
         };
         let target = state.record.outline.skip_gap(from);
         let (bytes, next_offset) = if target >= limit {
+            drop(state);
             (Bytes::new(), from.max(limit))
         } else if state.tail.covers(target) {
             let batches = take_within(state.tail.after(target), limit, max_bytes);
@@ -216,11 +173,36 @@ impl LogCore {
             let read = self.read_segment(shared, &search, max_bytes, limit, bounds.high_watermark);
             read.inspect_err(|error| self.note_damage(shared, error))?
         };
+        let aborts = match visibility {
+            Visibility::Stable if !bytes.is_empty() => self.aborts_in(shared, from..next_offset)?,
+            _ => Vec::new(),
+        };
         Ok(Records {
             bytes,
+            from,
             next_offset,
             bounds,
+            aborted: aborts.iter().map(|abort| abort.transaction).collect(),
         })
+    }
+
+    /// The first few batches of a synced `range`, and the offset after them. It may begin below
+    /// the log's start, in its first segment. The caller holds `files_stay`.
+    pub(super) fn read_synced(
+        self: &Arc<Self>,
+        shared: &Shared,
+        range: Range<Offset>,
+    ) -> Result<Option<(Bytes, Offset)>> {
+        let state = self.state();
+        let target = state.record.outline.skip_gap(range.start);
+        if target >= range.end {
+            return Ok(None);
+        }
+        let search = Search::new(&state, target);
+        drop(state);
+        let read = self.read_segment(shared, &search, PIECE_BYTES, range.end, range.end);
+        let read = read.inspect_err(|error| self.note_damage(shared, error))?;
+        Ok(Some(read).filter(|(bytes, _)| !bytes.is_empty()))
     }
 
     /// The record of this log without the batch that holds `offset` and all after it.

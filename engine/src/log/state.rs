@@ -11,6 +11,7 @@ use crate::config::{Durability, Settings};
 use crate::epochs::Epochs;
 use crate::error::{Damage, Error, Result};
 use crate::ids::Offset;
+use crate::producer::Producers;
 use crate::state::{LogRecord, Loss, Point};
 use crate::ticket::Promise;
 
@@ -23,6 +24,9 @@ const FOLLOWER_CACHE_BYTES: usize = 8 << 20;
 pub struct Bounds {
     /// The first offset that can be read.
     pub start: Offset,
+    /// The last stable offset: every transaction below it has its marker below the high
+    /// watermark. It lies from the start to the high watermark.
+    pub last_stable: Offset,
     /// The end of what is committed, and so of what consumers may read.
     pub high_watermark: Offset,
     /// The end of what may be acknowledged: fsynced, or in page-cache mode written.
@@ -35,7 +39,8 @@ impl Bounds {
     /// The end of what a consumer may read at `isolation`.
     pub fn readable_end(&self, isolation: Isolation) -> Offset {
         match isolation {
-            Isolation::ReadUncommitted | Isolation::ReadCommitted => self.high_watermark,
+            Isolation::ReadUncommitted => self.high_watermark,
+            Isolation::ReadCommitted => self.last_stable,
         }
     }
 }
@@ -50,6 +55,9 @@ pub struct Appended {
     pub end_offset: Offset,
     /// The log's start at the time.
     pub log_start: Offset,
+    /// Whether it was an idempotent producer's retry. Nothing was appended, and the offsets are
+    /// those of the first try.
+    pub is_duplicate: bool,
 }
 
 /// What is known to be wrong with a log.
@@ -86,6 +94,7 @@ pub(crate) struct LogState {
     /// so such a batch counts only once the journal or the state vouches for it.
     pub boundary: Option<Offset>,
     pub tail: Tail,
+    pub producers: Producers,
     pub waiters: VecDeque<(Appended, Promise<Appended>)>,
     pub readers: Vec<Reader>,
     /// Whether a lane has this log. With one commit in flight, what is durable has no holes.
@@ -119,6 +128,7 @@ impl LogState {
             record.high_watermark = end.offset;
         }
         Self {
+            producers: Producers::new(&record.producers),
             record,
             written: end,
             synced: end,
@@ -164,9 +174,11 @@ impl LogState {
     }
 
     pub fn bounds(&self) -> Bounds {
+        let (start, high_watermark) = (self.record.outline.start, self.record.high_watermark);
         Bounds {
-            start: self.record.outline.start,
-            high_watermark: self.record.high_watermark,
+            start,
+            last_stable: self.producers.last_stable(high_watermark).max(start),
+            high_watermark,
             durable_end: self.durable_end,
             end: self.record.outline.end,
         }

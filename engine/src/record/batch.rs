@@ -73,11 +73,16 @@ impl Batch {
     }
 
     /// Sets the length and CRC of a batch whose records are known to be sound.
-    pub(super) fn seal(mut bytes: Vec<u8>) -> Result<Self, BatchError> {
+    pub(super) fn seal(bytes: Vec<u8>) -> Result<Self, BatchError> {
+        let batch = Self::seal_trusted(bytes)?;
+        check_header(&batch.header).map(|()| batch)
+    }
+
+    /// The same for a batch of our own making, which may be one that no producer may send.
+    pub(super) fn seal_trusted(mut bytes: Vec<u8>) -> Result<Self, BatchError> {
         check_size(bytes.len())?;
         header::seal(&mut bytes);
         let header = BatchHeader::parse(&bytes)?;
-        check_header(&header)?;
         // Queues count a batch by its size, so it must not pin much more than that.
         if bytes.capacity() / 2 > bytes.len() {
             bytes.shrink_to_fit();

@@ -11,6 +11,7 @@ mod header;
 mod inflate;
 mod layout;
 mod legacy;
+mod marker;
 mod records;
 mod stored;
 #[cfg(test)]
@@ -23,5 +24,6 @@ pub use codec::Codec;
 pub use error::{BatchError, RecordFlaw};
 pub use header::BatchHeader;
 pub(crate) use legacy::legacy_magic;
+pub use marker::Marker;
 pub use records::{Record, RecordHeaders, RecordIter};
 pub use stored::{Batches, StoredBatch};

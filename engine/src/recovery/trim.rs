@@ -27,6 +27,7 @@ fn is_leftover(record: &LogRecord, listing: &Listing, base: Offset, name: &OsStr
     match extension {
         _ if base < record.first_base() => true,
         Some("log" | "index") if is_recorded => false,
+        Some("txnindex") => !is_recorded || record.segment_of(base).aborts.stored().len() == 0,
         // Kafka's other side files would describe what is being cut.
         _ if record.cutting && base >= record.active.base => true,
         Some("log") => listing.log_len(base) == 0,

@@ -2,15 +2,16 @@
 
 use std::io::ErrorKind::OutOfMemory;
 use std::num::NonZeroUsize;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
 use lru::LruCache;
 use parking_lot::Mutex;
 
+use super::aborts::StoredAborts;
 use super::index::StoredIndex;
-use super::names::{index_path, log_path};
+use super::names::{aborts_path, index_path, log_path};
 use super::scan::Source;
 use crate::config::ReadMode;
 use crate::disk::{Access, DirLock, Disk, File, if_present};
@@ -21,6 +22,7 @@ use crate::ids::Offset;
 const MAPPINGS_MAX: usize = 8192;
 /// A full segment's index has 2 MiB, which `ReadMode::Copied` keeps on the heap.
 const COPIED_INDEXES_MAX: usize = 256;
+const ABORT_INDEXES_MAX: usize = 1024;
 const MAPPING_BYTES_MIN: u64 = 1 << 20;
 
 /// One segment of one generation of a log.
@@ -47,6 +49,7 @@ pub(crate) struct FileCache {
     /// Each with the number of bytes that it can show.
     mappings: Mutex<LruCache<Key, (Source, u64)>>,
     indexes: Mutex<LruCache<Key, (Bytes, StoredIndex)>>,
+    aborts: Mutex<LruCache<Key, (Bytes, StoredAborts)>>,
 }
 
 fn lru<V>(capacity: usize) -> Mutex<LruCache<Key, V>> {
@@ -63,6 +66,7 @@ impl FileCache {
             lock: Arc::downgrade(lock),
             files: lru(files),
             mappings: lru(MAPPINGS_MAX),
+            aborts: lru(ABORT_INDEXES_MAX),
             indexes: lru(match read_mode {
                 ReadMode::Mapped => MAPPINGS_MAX,
                 ReadMode::Copied => COPIED_INDEXES_MAX,
@@ -115,24 +119,41 @@ impl FileCache {
 
     /// The stored entries of the segment's index; `None` if the file is not what `stored` says.
     pub fn index(&self, segment: SegmentRef<'_>, stored: StoredIndex) -> Result<Option<Bytes>> {
-        if stored.len() == 0 {
+        let path = || index_path(segment.dir, segment.base);
+        let wanted = (segment.key(), stored, stored.len());
+        self.checked(&self.indexes, wanted, path, StoredIndex::matches)
+    }
+
+    /// The same for its index of aborted transactions.
+    pub fn aborts(&self, segment: SegmentRef<'_>, stored: StoredAborts) -> Result<Option<Bytes>> {
+        let path = || aborts_path(segment.dir, segment.base);
+        let wanted = (segment.key(), stored, stored.len());
+        self.checked(&self.aborts, wanted, path, StoredAborts::matches)
+    }
+
+    /// The first `len` bytes of a file, if they match what the state has `stored` of them.
+    fn checked<S: Copy + PartialEq>(
+        &self,
+        cache: &Mutex<LruCache<Key, (Bytes, S)>>,
+        (key, stored, len): (Key, S, u64),
+        path: impl FnOnce() -> PathBuf,
+        matches: fn(S, &[u8]) -> bool,
+    ) -> Result<Option<Bytes>> {
+        if len == 0 {
             return Ok(Some(Bytes::new()));
         }
-        if let Some((bytes, checked)) = self.indexes.lock().get(&segment.key())
+        if let Some((bytes, checked)) = cache.lock().get(&key)
             && *checked == stored
         {
             return Ok(Some(bytes.clone()));
         }
         let loaded = self
-            .open(&index_path(segment.dir, segment.base), Access::Read)
-            .and_then(|file| self.source_of(file, stored.len(), stored.len()))
-            .and_then(|source| source.fetch(0..stored.len()));
+            .open(&path(), Access::Read)
+            .and_then(|file| self.source_of(file, len, len))
+            .and_then(|source| source.fetch(0..len));
         match loaded {
-            Ok(bytes) if stored.matches(&bytes) => {
-                let _evicted = self
-                    .indexes
-                    .lock()
-                    .push(segment.key(), (bytes.clone(), stored));
+            Ok(bytes) if matches(stored, &bytes) => {
+                let _evicted = cache.lock().push(key, (bytes.clone(), stored));
                 Ok(Some(bytes))
             }
             Err(error) if error.is_out_of_descriptors() || error.is_io(OutOfMemory) => Err(error),
@@ -145,12 +166,14 @@ impl FileCache {
         let _file = self.files.lock().pop(&segment.key());
         let _mapping = self.mappings.lock().pop(&segment.key());
         let _index = self.indexes.lock().pop(&segment.key());
+        let _aborts = self.aborts.lock().pop(&segment.key());
     }
 
     pub fn clear(&self) {
         self.files.lock().clear();
         self.mappings.lock().clear();
         self.indexes.lock().clear();
+        self.aborts.lock().clear();
     }
 
     pub fn open_files(&self) -> usize {

@@ -1,5 +1,6 @@
 //! One segment: its files, its sparse index, and reading its batches.
 
+mod aborts;
 mod cache;
 mod index;
 mod names;
@@ -7,9 +8,10 @@ mod scan;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use aborts::{AbortIndex, StoredAborts};
 pub(crate) use cache::{FileCache, SegmentRef};
 pub(crate) use index::{Index, IndexEntry, StoredIndex};
-pub(crate) use names::{Listing, index_path, log_path};
+pub(crate) use names::{Listing, aborts_path, index_path, log_path};
 pub(crate) use scan::{Scanner, Source};
 
 use crate::config::LogConfig;
@@ -25,6 +27,7 @@ pub(crate) struct Segment {
     pub base: Offset,
     pub len: u32,
     pub index: Index,
+    pub aborts: AbortIndex,
 }
 
 impl Segment {
@@ -33,6 +36,7 @@ impl Segment {
             base,
             len: 0,
             index: Index::default(),
+            aborts: AbortIndex::default(),
         }
     }
 

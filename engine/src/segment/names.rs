@@ -28,6 +28,10 @@ pub(crate) fn index_path(dir: &Path, base: Offset) -> PathBuf {
     log_path(dir, base).with_extension("index")
 }
 
+pub(crate) fn aborts_path(dir: &Path, base: Offset) -> PathBuf {
+    log_path(dir, base).with_extension("txnindex")
+}
+
 fn parse(name: &OsStr) -> Option<(Offset, &str)> {
     let (digits, extension) = name.to_str()?.split_once('.')?;
     let is_number = digits.len() == DIGITS && digits.bytes().all(|byte| byte.is_ascii_digit());

@@ -37,6 +37,11 @@ impl Outline {
         self.start == self.end
     }
 
+    /// Whether some offsets before the end have no batch here.
+    pub fn is_partial(&self) -> bool {
+        self.start > Offset::ZERO || !self.gaps.is_empty()
+    }
+
     /// Whether a batch carries on from the last one, so that its place needs no record.
     pub fn check_continues(&self, base: Offset, epoch: Option<Epoch>) -> Result<(), Flaw> {
         if base != self.end {

@@ -10,6 +10,7 @@ use crate::config::{Durability, LogConfig, SEGMENT_BYTES_MAX};
 use crate::error::{Damage, Flaw};
 use crate::ids::{DiskId, Epoch, LogId, Offset, PartitionName};
 use crate::journal::JOURNAL_FILE;
+use crate::producer::Settled;
 use crate::record::BatchHeader;
 use crate::segment::{Segment, log_path};
 
@@ -119,6 +120,7 @@ pub(crate) struct LogRecord {
     /// The segments before the last, oldest first.
     pub sealed: Vec<Segment>,
     pub active: Segment,
+    pub producers: Settled,
     /// A cut is under way: whatever the files hold past the mark is to be dropped.
     pub cutting: bool,
     pub loss: Option<Loss>,
@@ -140,6 +142,7 @@ impl LogRecord {
             high_watermark: start,
             sealed: Vec::new(),
             active: Segment::empty(start),
+            producers: Settled::default(),
             cutting: false,
             loss: None,
             quarantine: None,
@@ -197,6 +200,7 @@ impl LogRecord {
         self.outline
             .push(header.base_offset(), header.end_offset(), header.epoch());
         self.active.push_stored(header, &self.config);
+        self.producers.pass(header);
     }
 
     /// The log as it was when it ended at `point`. Indexes are the caller's concern.
@@ -207,6 +211,8 @@ impl LogRecord {
             self.active = previous;
         }
         self.active.len = point.position;
+        self.active.aborts.rewind(point.offset);
+        self.producers.rewind(self.outline.start, point.offset);
         self.outline.rewind(point.offset, point.epoch);
         self.high_watermark = self.high_watermark.min(point.offset);
     }
@@ -217,13 +223,18 @@ impl LogRecord {
         self.high_watermark = start;
         self.sealed.clear();
         self.active = Segment::empty(start);
+        self.producers = Settled::default();
     }
 
     /// Drops the batch at offset `base`, which lies at `position` of `segment`, and all after it.
     pub fn cut(&mut self, base: Offset, segment: Offset, position: u32) {
         let offset = self.outline.end_before(base);
         if offset <= self.outline.start {
-            return self.reset(self.outline.start);
+            let (start, mut producers) = (self.outline.start, self.producers.clone());
+            producers.rewind(start, start);
+            self.reset(start);
+            self.producers = producers;
+            return;
         }
         // A segment that began after a gap goes whole, or its name would lie past the end.
         let last = self.segment_of(offset.min(segment));
@@ -272,6 +283,7 @@ impl LogRecord {
         let Outline { start, end, .. } = self.outline;
         self.outline.is_sound()
             && self.config.check().is_ok()
+            && self.producers.is_sound(end)
             && (start..=end).contains(&self.high_watermark)
             && self.first_base() <= start
             && self.active.base <= end

@@ -1,0 +1,109 @@
+//! Finds a log's aborted transactions, and keeps the files that list them.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::core::LogCore;
+use super::shared::Shared;
+use crate::error::Result;
+use crate::ids::Offset;
+use crate::producer::{Abort, Producers};
+use crate::segment::{Segment, StoredAborts, aborts_path};
+
+/// An active segment's entries wait in the state until there are this many, which spares most
+/// checkpoints a sync.
+const PENDING_MAX: usize = 64;
+
+impl LogCore {
+    /// The aborted transactions that overlap `range`, in the order of their markers. The range
+    /// ends by the last stable offset, and the caller holds `files_stay`.
+    pub fn aborts_in(
+        self: &Arc<Self>,
+        shared: &Shared,
+        range: Range<Offset>,
+    ) -> Result<Vec<Abort>> {
+        'search: loop {
+            let (mut found, mut files) = (Vec::new(), Vec::new());
+            let state = self.state();
+            let record = &state.record;
+            let (generation, first) = (record.generation, record.segment_of(range.start).base);
+            for segment in (record.segments().rev()).take_while(|segment| segment.base >= first) {
+                let stored = segment.aborts.stored();
+                files.extend(stored.may_overlap(&range).then_some((segment.base, stored)));
+                let pending = segment.aborts.seek_pending(range.start);
+                found.extend(Abort::overlapping(pending, &range));
+            }
+            let unsettled = state.producers.unsettled_aborts(range.start);
+            found.extend(Abort::overlapping(unsettled, &range));
+            drop(state);
+
+            for (base, stored) in files {
+                let Some(file) = shared
+                    .files
+                    .aborts(self.segment(generation, base), stored)?
+                else {
+                    self.rebuild_aborts(shared, base, stored)?;
+                    continue 'search;
+                };
+                let later = StoredAborts::seek(&file, range.start);
+                found.extend(Abort::overlapping(later, &range));
+            }
+            found.sort_unstable_by_key(Abort::marker_offset);
+            return Ok(found);
+        }
+    }
+
+    /// Finds again the entries of a bad file, for the next checkpoint to store. A transaction may
+    /// begin anywhere before its marker, so this reads from the log's start.
+    fn rebuild_aborts(
+        self: &Arc<Self>,
+        shared: &Shared,
+        base: Offset,
+        stored: StoredAborts,
+    ) -> Result<()> {
+        let path = aborts_path(&self.dir, base);
+        tracing::warn!(index = %path.display(), "rebuilding a bad index");
+        let mut settled = Default::default();
+        let (mut producers, mut rebuilt) = (Producers::new(&settled), Vec::new());
+        let start = self.state().record.outline.start;
+        self.read_events(shared, start..stored.end(), |events, next| {
+            producers.catch_up(&mut settled, events, Some(next));
+            let aborts = producers.settle(&mut settled, next).into_iter();
+            rebuilt.extend(aborts.filter(|abort| abort.marker_offset() >= base));
+        })?;
+        self.change(shared, |state| {
+            let segment = state.record.segment_mut(base);
+            // Another reader may have been quicker.
+            if let Some(segment) = segment.filter(|segment| segment.aborts.stored() == stored) {
+                segment.aborts.replace_stored(rebuilt);
+                state.changed = true;
+            }
+        });
+        Ok(())
+    }
+
+    /// Moves entries from the state to their files, where that is due; with `all`, every one.
+    /// After a failure they stay in the state. Only upkeep calls this.
+    pub fn store_aborts(&self, shared: &Shared, all: bool) -> Result<()> {
+        let state = self.state();
+        let active = state.record.active.base;
+        let is_due = |segment: &&Segment| match segment.base == active && !all {
+            true => segment.aborts.pending_count() >= PENDING_MAX,
+            false => segment.aborts.pending_count() > 0,
+        };
+        let due = state.record.segments().filter(is_due);
+        let due: Vec<_> = due.map(|due| (due.base, due.aborts.clone())).collect();
+        drop(state);
+
+        for (base, aborts) in due {
+            let stored = aborts.write(&shared.disk, &aborts_path(&self.dir, base))?;
+            if aborts.stored().len() == 0 {
+                shared.disk.sync_dir(&self.dir)?;
+            }
+            if let Some(segment) = self.state().record.segment_mut(base) {
+                segment.aborts.note_written(&aborts, stored);
+            }
+        }
+        Ok(())
+    }
+}

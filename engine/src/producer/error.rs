@@ -1,0 +1,55 @@
+//! Why a producer's batch or a marker is refused.
+
+/// Why a log refused a batch on account of its producer. Nothing was written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message says what its fields are")]
+pub enum ProducerError {
+    #[error("producer {producer_id} sent sequence {found} where {expected} comes next")]
+    OutOfSequence {
+        producer_id: i64,
+        expected: i32,
+        found: i32,
+    },
+    #[error("producer {producer_id} is new to this log, but sent sequence {found} instead of 0")]
+    Unknown { producer_id: i64, found: i32 },
+    #[error("epoch {epoch} of producer {producer_id} is older than its epoch {latest}")]
+    Fenced {
+        producer_id: i64,
+        epoch: i16,
+        latest: i16,
+    },
+    #[error(
+        "coordinator epoch {epoch} is older than {latest}, which producer {producer_id} has seen"
+    )]
+    CoordinatorFenced {
+        producer_id: i64,
+        epoch: i32,
+        latest: i32,
+    },
+    #[error("producer {producer_id} has a transaction open, but its batch is not transactional")]
+    InTransaction { producer_id: i64 },
+    #[error("a producer's id and epoch may not be negative")]
+    Negative,
+    #[error("this log already has its limit of {limit} open transactions")]
+    TooManyTransactions { limit: usize },
+    #[error(
+        "this log already has its limit of {limit} producers' batches above the high watermark"
+    )]
+    TooManyUncommitted { limit: usize },
+}
+
+impl ProducerError {
+    /// The error code that a Kafka client expects for this refusal.
+    pub fn kafka_code(&self) -> i16 {
+        match self {
+            Self::TooManyTransactions { .. } | Self::TooManyUncommitted { .. } => 7,
+            Self::OutOfSequence { .. } => 45,
+            Self::Fenced { .. } => 47,
+            Self::InTransaction { .. } => 48,
+            Self::CoordinatorFenced { .. } => 52,
+            Self::Unknown { .. } => 59,
+            Self::Negative => 87,
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! What the state holds of a log's producers.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::table::Table;
+use crate::ids::Offset;
+use crate::record::BatchHeader;
+
+/// The producers as of the high watermark or the mark, whichever is lower. So no ordinary cut
+/// reaches it, and retention and compaction remove nothing that it lacks. Cheap to clone.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Settled {
+    pub(super) table: Arc<Table>,
+    /// No batch before this has a producer and is missing from the table. `None` says so of the
+    /// whole log, which then need not be read.
+    pub(super) resume_at: Option<Offset>,
+}
+
+impl Settled {
+    /// Notes a batch found at the log's end.
+    pub fn pass(&mut self, header: &BatchHeader) {
+        if header.producer_id().is_some() {
+            self.resume_at.get_or_insert(header.base_offset());
+        }
+    }
+
+    /// Follows a log that now reaches only from `start` to `end`. A table cannot be undone, so if
+    /// it has passed `end`, the log is read again, on top of what is known from before `start`.
+    pub fn rewind(&mut self, start: Offset, end: Offset) {
+        if self.table.end() > end {
+            Arc::make_mut(&mut self.table).rewind(start);
+            self.resume_at = Some(start);
+        }
+        self.resume_at.take_if(|offset| *offset >= end);
+    }
+
+    pub fn is_sound(&self, log_end: Offset) -> bool {
+        self.table.is_sound() && self.table.end() <= log_end && self.resume_at <= Some(log_end)
+    }
+}
