@@ -70,6 +70,15 @@ pub enum Error {
     Damaged(#[from] Damage),
     #[error("{} is in use by another engine or by Kafka", dir.display())]
     InUse { dir: PathBuf },
+    #[error(
+        "Kafka has run on {} since it was last opened, but {obstacle}; nothing was changed. \
+         To adopt it as Kafka left it, move the strandline.* files out of it",
+        dir.display()
+    )]
+    UsedByKafka {
+        dir: PathBuf,
+        obstacle: &'static str,
+    },
     #[error("{} has format version {found}; this release reads up to {supported}", path.display())]
     NewerFormat {
         path: PathBuf,
@@ -122,6 +131,7 @@ impl Error {
             | Self::Io { .. }
             | Self::Damaged(_)
             | Self::InUse { .. }
+            | Self::UsedByKafka { .. }
             | Self::NewerFormat { .. }
             | Self::LegacyFormat { .. }
             | Self::Unconfirmed { .. } => 56,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
-use crate::disk::{Access, Disk, draft_of};
+use crate::disk::{Access, Disk, KAFKA_LOCK, draft_of};
 use crate::epochs::Epochs;
 use crate::error::Result;
 use crate::ids::{Epoch, Offset, PartitionName};
@@ -22,7 +22,13 @@ const FILE_BYTES_MAX: u64 = 64 << 20;
 pub(crate) fn is_kafkas(name: &str) -> bool {
     let name = name.strip_suffix(".tmp").unwrap_or(name);
     name.ends_with("-offset-checkpoint")
-        || [".lock", "meta.properties", "bootstrap.checkpoint"].contains(&name)
+        || [
+            KAFKA_LOCK,
+            CLEAN_SHUTDOWN,
+            "meta.properties",
+            "bootstrap.checkpoint",
+        ]
+        .contains(&name)
 }
 
 /// The entries of a checkpoint of `N` fields a line; `None` if it is malformed.

@@ -15,7 +15,8 @@ pub(crate) use aligned::AlignedBuffer;
 pub(crate) use handle::{Disk, DurableFile, File, draft_of, if_present};
 pub(crate) use host::{open_files_limit, random_seed};
 pub(crate) use seam::{
-    Access, BLOCK, Backend, DirEntry, DirLock, DurableWriter, Mapping, RawFile, Route, SECTOR,
+    Access, BLOCK, Backend, DirEntry, DirLock, DurableWriter, KAFKA_LOCK, Mapping, RawFile, Route,
+    SECTOR,
 };
 pub(crate) use select::select;
 pub use select::{IoBackend, IoMode};

@@ -54,6 +54,9 @@ pub(crate) struct DirEntry {
     pub len: u64,
 }
 
+/// The file on which a running Kafka broker holds an exclusive record lock.
+pub(crate) const KAFKA_LOCK: &str = ".lock";
+
 /// Held until it is released or dropped.
 pub(crate) trait DirLock: Send + Sync {
     fn release(&self);

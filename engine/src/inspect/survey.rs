@@ -11,6 +11,7 @@ use crate::error::Result;
 use crate::ids::PartitionName;
 use crate::journal::{self, Entry, JOURNAL_FILE, Ring};
 use crate::kafka_files;
+use crate::recovery::is_outdated;
 use crate::state::{EngineRecord, Found, LogRecord};
 
 /// How often a root that looks damaged, but never the same way twice, is read again.
@@ -19,7 +20,7 @@ const SECOND_LOOKS: usize = 4;
 #[derive(Default)]
 pub(super) struct Survey {
     pub entries: Vec<DirEntry>,
-    /// `None` in a directory of Kafka's, and in one that has lost its state.
+    /// `None` in a directory that Kafka used last, and in one that has lost its state.
     pub engine: Option<EngineRecord>,
     pub logs: BTreeMap<PartitionName, LogRecord>,
     /// The live entries of each generation.
@@ -57,6 +58,7 @@ impl Survey {
         let bad_copies = |kind| found.damage.iter().map(move |copy| Note::at(kind, copy));
         let files = || names(&survey.entries, false);
         match found.state() {
+            Some(state) if is_outdated(state, root, &survey.entries)? => {}
             Some(state) => {
                 survey.notes.extend(bad_copies(NoteKind::Rebuildable));
                 let logs = state.logs.values();

@@ -10,6 +10,7 @@
 //! | One bad copy of the state; a short index | redundant | rebuild it |
 //! | No valid state beside other files of ours | corruption | keep them aside; every log is damaged |
 //! | No state and no other files of ours | Kafka's directory, or a new one | adopt it |
+//! | A state, and a trace that Kafka has run since | outdated | adopt it again, or refuse if that would hide anything |
 //! | A newer format, a lock, Kafka's old message formats | not ours to touch | refuse, changing nothing |
 //! | Any other file or directory | not ours | leave it alone |
 //!
@@ -17,6 +18,7 @@
 
 mod adopt;
 mod extend;
+mod handover;
 mod open;
 mod replay;
 mod report;
@@ -25,6 +27,7 @@ mod trim;
 
 pub(crate) use adopt::Adopter;
 pub(crate) use extend::{Witness, extend};
+pub(crate) use handover::is_outdated;
 pub(crate) use open::{Opened, open};
 pub use report::{Finding, Report};
 pub(crate) use salvage::{Checked, cut_at_first_flaw, salvage};

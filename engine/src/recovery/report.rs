@@ -41,6 +41,8 @@ pub enum Finding {
     Offline { name: PartitionName, reason: Error },
     /// A partition that Kafka wrote was taken over.
     Adopted { name: PartitionName },
+    /// Kafka has run since the last close, and has deleted or renamed this log's directory.
+    RemovedByKafka { name: PartitionName },
     /// One of Kafka's checkpoints made no sense. If it held log starts, records that had been
     /// deleted may be readable again.
     CheckpointIgnored { path: PathBuf },
@@ -95,6 +97,7 @@ impl fmt::Display for Finding {
             Self::StateCopyRebuilt(damage) => write!(f, "rebuilt a copy of the state ({damage})"),
             Self::Offline { name, reason } => write!(f, "{name} is offline: {reason}"),
             Self::Adopted { name } => write!(f, "adopted {name}"),
+            Self::RemovedByKafka { name } => write!(f, "{name}: Kafka has removed it"),
             Self::CheckpointIgnored { path } => write!(f, "ignored malformed {}", path.display()),
             Self::Stranger { path } => write!(f, "left {} alone", path.display()),
             Self::Fallback { facility, reason } => {

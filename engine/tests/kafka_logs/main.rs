@@ -4,6 +4,7 @@
 
 mod adoption;
 mod directories;
+mod handover;
 mod independent_reader;
 mod real_brokers;
 mod summary;

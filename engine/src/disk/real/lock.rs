@@ -1,28 +1,25 @@
 //! Keeping other engines, and Kafka, out of a data directory.
 #![allow(unsafe_code)]
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::mem;
 use std::os::fd::AsRawFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 
 use super::file::open;
-use crate::disk::DirLock;
-
-/// The file on which a running Kafka broker holds an exclusive record lock.
-const KAFKA_LOCK: &str = ".lock";
+use crate::disk::{DirLock, KAFKA_LOCK};
 
 pub(super) struct RealLock(Mutex<Option<Held>>);
 
 struct Held {
     /// Locking the directory itself creates no file, so it works on a full or read-only disk.
     dir: File,
-    kafka: Option<File>,
+    kafka: Option<(File, PathBuf)>,
 }
 
 impl RealLock {
@@ -32,9 +29,10 @@ impl RealLock {
             kafka: None,
         };
         held.dir.try_lock()?;
-        match open(&dir.join(KAFKA_LOCK), OFlags::RDONLY | OFlags::NONBLOCK) {
+        let path = dir.join(KAFKA_LOCK);
+        match open(&path, OFlags::RDONLY | OFlags::NONBLOCK) {
             // A shared lock is enough to clash with Kafka's, and needs no right to write.
-            Ok(file) => set_record_lock(held.kafka.insert(file), libc::F_RDLCK)?,
+            Ok(file) => set_record_lock(&held.kafka.insert((file, path)).0, libc::F_RDLCK)?,
             Err(Errno::NOENT) => {}
             Err(errno) => return Err(errno.into()),
         }
@@ -44,14 +42,18 @@ impl RealLock {
 
 impl DirLock for RealLock {
     fn release(&self) {
-        self.0.lock().take();
+        let held = self.0.lock().take();
+        // As Kafka does on a clean stop, so that a lock file found later is a new one.
+        if let Some((_, path)) = held.as_ref().and_then(|held| held.kafka.as_ref()) {
+            let _ = fs::remove_file(path);
+        }
     }
 }
 
 impl Drop for Held {
     // Closing is not enough: a child that our host is just starting shares the descriptors.
     fn drop(&mut self) {
-        if let Some(kafka) = &self.kafka {
+        if let Some((kafka, _)) = &self.kafka {
             let _ = set_record_lock(kafka, libc::F_UNLCK);
         }
         let _ = self.dir.unlock();
@@ -91,7 +93,7 @@ mod tests {
             fcntl_lock(&kafka, NonBlockingLockExclusive),
             Err(Errno::AGAIN)
         );
-        ours.release();
+        drop(ours);
 
         fcntl_lock(&kafka, NonBlockingLockExclusive).unwrap();
         let refusal = RealLock::acquire(dir.path()).err().unwrap();

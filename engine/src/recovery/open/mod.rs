@@ -6,6 +6,7 @@ mod take_over;
 use std::path::{Path, PathBuf};
 
 use super::extend::Witness;
+use super::handover::is_outdated;
 use super::replay::{Unsynced, recover};
 use super::report::{Finding, Report};
 use super::trim::{Shorten, needs_trim, trim};
@@ -43,8 +44,10 @@ pub(crate) fn open(
         logs: Vec::new(),
     };
     let engine = match found.state() {
-        Some(state) => recovery.recover_logs(&found, state)?,
-        None => recovery.adopt_logs(rng)?,
+        Some(state) if !is_outdated(state, root, &recovery.entries)? => {
+            recovery.recover_logs(&found, state)?
+        }
+        outdated => recovery.adopt_logs(outdated, rng)?,
     };
     recovery.sync_logs()?;
 

@@ -8,6 +8,7 @@ use crate::disk::{Access, if_present};
 use crate::error::{Error, Result};
 use crate::journal::{self, JOURNAL_FILE, Ring, SAVED_PREFIX};
 use crate::kafka_files;
+use crate::recovery::handover::erase_traces;
 use crate::recovery::report::Finding;
 use crate::recovery::trim::remove_log_dir;
 use crate::state::EngineRecord;
@@ -41,7 +42,7 @@ impl Recovery<'_> {
             let is_spent = name
                 .strip_prefix(SAVED_PREFIX)
                 .is_some_and(|rest| !rest.contains(KEPT_INFIX));
-            if is_spent && !saved.contains(&path) || name == kafka_files::CLEAN_SHUTDOWN {
+            if is_spent && !saved.contains(&path) {
                 self.disk.remove_file(&path)?;
             } else if !(known.contains(&*name)
                 || name.starts_with(OUR_PREFIX)
@@ -50,6 +51,7 @@ impl Recovery<'_> {
                 self.report.push(Finding::Stranger { path });
             }
         }
+        erase_traces(self.disk, self.root, &self.entries)?;
         self.disk.sync_dir(self.root)
     }
 

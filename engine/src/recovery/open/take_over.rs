@@ -1,23 +1,40 @@
-//! Opens a directory that has no valid state: a new one, Kafka's, or one of ours that lost it.
+//! Opens a directory that has no state to go by: a new one, Kafka's, one that Kafka has used
+//! since we did, or one of ours that lost its state.
+
+use std::collections::BTreeMap;
 
 use super::root::{KEPT_INFIX, OUR_PREFIX};
 use super::{Recovering, Recovery};
 use crate::error::{Error, Result};
 use crate::ids::{DiskId, LogId, PartitionName};
 use crate::recovery::adopt::Adopter;
+use crate::recovery::handover::erase_traces;
 use crate::recovery::replay::store_indexes;
 use crate::recovery::report::Finding;
 use crate::recovery::trim::{needs_trim, remove_indexes, set_aside};
 use crate::segment::{Listing, log_path};
-use crate::state::{EngineRecord, Quarantine};
+use crate::state::{EngineRecord, LogRecord, Loss, Quarantine, State};
+
+/// Carries over what Kafka cannot know. The id is not, as Kafka may have re-created the topic.
+fn inherit(record: &mut LogRecord, earlier: &LogRecord) {
+    record.config = earlier.config;
+    record.loss = record.loss.max(earlier.loss);
+    if record.outline.end < earlier.outline.end {
+        record.note_loss(Loss::Worse);
+    }
+}
 
 impl Recovery<'_> {
-    /// Takes over the partition directories of a root that has no valid state.
-    pub(super) fn adopt_logs(&mut self, rng: &mut fastrand::Rng) -> Result<EngineRecord> {
-        let is_ours = |name: &&str| name.starts_with(OUR_PREFIX) && !name.ends_with(".tmp");
+    /// Takes over the partition directories of a root whose state is missing or `outdated`.
+    pub(super) fn adopt_logs(
+        &mut self,
+        outdated: Option<&State>,
+        rng: &mut fastrand::Rng,
+    ) -> Result<EngineRecord> {
+        let is_ours = |name: &str| name.starts_with(OUR_PREFIX) && !name.ends_with(".tmp");
         let ours: Vec<String> = self
             .names(false)
-            .filter(is_ours)
+            .filter(|name| outdated.is_none() && is_ours(name))
             .map(str::to_owned)
             .collect();
         let partitions: Vec<PartitionName> = self.names(true).flat_map(str::parse).collect();
@@ -26,19 +43,41 @@ impl Recovery<'_> {
                 limit: self.settings.max_logs,
             });
         }
-        let mut engine = EngineRecord::new(DiskId::new(rng.u128(..)));
+        let mut engine = match outdated {
+            // A directory of a doomed name may be Kafka's by now.
+            Some(state) => EngineRecord {
+                doomed: Vec::new(),
+                ..state.engine.clone()
+            },
+            None => EngineRecord::new(DiskId::new(rng.u128(..))),
+        };
+        let mut earlier: BTreeMap<_, _> = (outdated.iter())
+            .flat_map(|state| state.logs.values())
+            .map(|log| (&log.name, log))
+            .collect();
         let adopter = Adopter::new(self.disk, self.root, self.settings, self.report)?;
         for name in partitions {
             let dir = self.root.join(name.to_string());
             let mut record = adopter.adopt(&dir, LogId::new(rng.u128(..)), name, self.report)?;
             record.generation = engine.next_generation();
+            if let Some(earlier) = earlier.remove(&record.name) {
+                inherit(&mut record, earlier);
+            }
             if !ours.is_empty() {
                 (record.quarantine, record.cutting) = (Some(Quarantine::StateLost), false);
             }
             self.logs.push(Recovering::new(self.root, record));
         }
 
+        for name in earlier.into_keys().cloned() {
+            self.report.push(Finding::RemovedByKafka { name });
+        }
+
         // Only now is it certain that nothing here has to be refused.
+        if outdated.is_none() {
+            // After a crash they would seem to outdate the state that is about to be written.
+            erase_traces(self.disk, self.root, &self.entries)?;
+        }
         for name in ours.iter().filter(|name| !name.contains(KEPT_INFIX)) {
             self.keep_copy(name, &engine.disk_id.to_string())?;
         }
@@ -55,7 +94,7 @@ impl Recovery<'_> {
                 self.report.push(Finding::Adopted {
                     name: log.record.name.clone(),
                 });
-                if log.record.loss.is_some() {
+                if log.record.cutting {
                     set_aside(self.disk, &log.dir, &listing, &log.record)?;
                 }
                 remove_indexes(self.disk, &log.dir, log.record.active.base)?;

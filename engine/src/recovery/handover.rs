@@ -1,0 +1,52 @@
+//! Tells whether Kafka has run on a directory since we last did, which outdates the state.
+//!
+//! Kafka leaves one of two traces: its marker after a clean stop, and otherwise its lock file,
+//! which is empty. Every open erases them before it serves anything.
+
+use std::path::Path;
+
+use crate::disk::{Access, DirEntry, Disk, KAFKA_LOCK};
+use crate::error::{Error, Result};
+use crate::kafka_files::CLEAN_SHUTDOWN;
+use crate::state::{LogRecord, State};
+
+fn is_trace(entry: &&DirEntry) -> bool {
+    let is_new_lock = entry.name == KAFKA_LOCK && entry.len == 0;
+    !entry.is_dir && (is_new_lock || entry.name == CLEAN_SHUTDOWN)
+}
+
+/// Whether the directory, whose root holds `entries`, is to be adopted again in spite of `state`.
+/// That is refused if it would hide something that only the state knows.
+pub(crate) fn is_outdated(state: &State, root: &Path, entries: &[DirEntry]) -> Result<bool> {
+    if !entries.iter().any(|entry| is_trace(&entry)) {
+        return Ok(false);
+    }
+    let any_log = |test: fn(&LogRecord) -> bool| state.logs.values().any(test);
+    let obstacle = if state.engine.running.is_some() {
+        "it had not been closed, so Kafka may have missed acknowledged records"
+    } else if any_log(|log| log.quarantine.is_some() || log.saved_entries.is_some()) {
+        "a log was offline, so Kafka may have missed acknowledged records"
+    } else if any_log(|log| log.replicated) {
+        "its logs are replicas, which may now differ from what their cluster knows"
+    } else {
+        return Ok(true);
+    };
+    let dir = root.to_owned();
+    Err(Error::UsedByKafka { dir, obstacle })
+}
+
+/// The caller syncs `root` afterwards.
+pub(super) fn erase_traces(disk: &Disk, root: &Path, entries: &[DirEntry]) -> Result<()> {
+    for entry in entries.iter().filter(is_trace) {
+        let path = root.join(&entry.name);
+        if entry.name == KAFKA_LOCK {
+            // It has to stay until we close, since our lock on it keeps Kafka out.
+            let lock = disk.open(&path, Access::Write)?;
+            lock.set_len(1)?;
+            disk.sync(&lock)?;
+        } else {
+            disk.remove_file(&path)?;
+        }
+    }
+    Ok(())
+}
