@@ -15,29 +15,14 @@ struct Member {
     end: Offset,
 }
 
-/// A round that is durable, and not yet acknowledged.
-#[must_use]
-struct Receipt {
-    members: Vec<Member>,
-}
-
-impl Receipt {
-    fn acknowledge(self, shared: &Shared) {
-        for Member {
-            log,
-            generation,
-            end,
-        } in self.members
-        {
-            log.change(shared, |state| {
-                state.committing = false;
-                // After a cut, the same offsets may name other records.
-                if state.record.generation == generation {
-                    state.credit(end);
-                }
-            });
-        }
-    }
+/// How far the current round has come.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    /// It has no members yet.
+    Empty,
+    Gathered,
+    /// It is durable, and not yet acknowledged.
+    Written,
 }
 
 /// What became of a log that was offered to the round.
@@ -50,11 +35,9 @@ enum Offer {
 
 pub(crate) struct Committer {
     journal: Writer,
-    /// The logs in the round that is being gathered.
+    /// The logs in the current round.
     members: Vec<Member>,
-    /// A round that [`step`](Self::step) has written and not yet acknowledged.
-    #[cfg(feature = "sim")]
-    written: Option<Receipt>,
+    stage: Stage,
 }
 
 impl Committer {
@@ -62,8 +45,7 @@ impl Committer {
         Self {
             journal,
             members: Vec::new(),
-            #[cfg(feature = "sim")]
-            written: None,
+            stage: Stage::Empty,
         }
     }
 
@@ -72,21 +54,27 @@ impl Committer {
     /// The next round waits for the acknowledgements. Started earlier, it would split blocking
     /// writers into two groups that wait for each other's writes.
     pub fn run_round(&mut self, shared: &Shared, route: Route) -> bool {
-        if self.members.is_empty() {
+        if self.stage == Stage::Empty {
             self.gather(shared);
         }
-        let receipt = self.write(shared, route);
-        receipt.map(|receipt| receipt.acknowledge(shared)).is_some()
+        if self.stage == Stage::Gathered {
+            self.write(shared, route);
+        }
+        let is_written = self.stage == Stage::Written;
+        if is_written {
+            self.acknowledge(shared);
+        }
+        is_written
     }
 
     /// Gathers, writes or acknowledges a round, for a simulator to interleave with other work.
     /// Returns whether there was anything to do.
     #[cfg(feature = "sim")]
     pub fn step(&mut self, shared: &Shared) -> bool {
-        match self.written.take() {
-            Some(receipt) => receipt.acknowledge(shared),
-            None if self.members.is_empty() => return self.gather(shared),
-            None => self.written = self.write(shared, Route::Ring),
+        match self.stage {
+            Stage::Empty => return self.gather(shared),
+            Stage::Gathered => self.write(shared, Route::Ring),
+            Stage::Written => self.acknowledge(shared),
         }
         true
     }
@@ -97,7 +85,7 @@ impl Committer {
         let offered = !waiting.is_empty();
         while let Some(log) = waiting.pop_front() {
             match self.offer(shared, &log) {
-                Offer::Taken => {}
+                Offer::Taken => self.stage = Stage::Gathered,
                 Offer::NothingToCommit => log.change(shared, |state| state.committing = false),
                 Offer::NoRoom if !self.members.is_empty() => {
                     let mut queue = shared.agenda.journal.lock();
@@ -151,15 +139,15 @@ impl Committer {
         Offer::Taken
     }
 
-    fn write(&mut self, shared: &Shared, route: Route) -> Option<Receipt> {
-        let members = std::mem::take(&mut self.members);
-        if members.is_empty() || shared.stopped().is_some() {
-            return None;
+    fn write(&mut self, shared: &Shared, route: Route) {
+        if shared.stopped().is_some() {
+            return self.abandon();
         }
         if let Err(error) = self.journal.write_round(route) {
             shared.stop(error);
-            return None;
+            return self.abandon();
         }
+        self.stage = Stage::Written;
         shared.counters.journal_writes.add(1);
         let before = shared.journal_head.swap(self.journal.head(), SeqCst);
         let tail = shared.journal_tail.load(SeqCst);
@@ -167,6 +155,24 @@ impl Committer {
         if !ring.is_half_full(tail..before) && ring.is_half_full(tail..self.journal.head()) {
             shared.agenda.upkeep.ring();
         }
-        Some(Receipt { members })
+    }
+
+    fn acknowledge(&mut self, shared: &Shared) {
+        for member in self.members.drain(..) {
+            member.log.change(shared, |state| {
+                state.committing = false;
+                // After a cut, the same offsets may name other records.
+                if state.record.generation == member.generation {
+                    state.credit(member.end);
+                }
+            });
+        }
+        self.stage = Stage::Empty;
+    }
+
+    /// The engine has stopped, which fails the members' tickets.
+    fn abandon(&mut self) {
+        self.members.clear();
+        self.stage = Stage::Empty;
     }
 }
