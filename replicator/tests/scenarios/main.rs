@@ -10,6 +10,7 @@ mod commits;
 mod damage;
 mod elections;
 mod epochs;
+mod fault_cases;
 mod fetching;
 mod harness;
 mod lag;

@@ -206,12 +206,16 @@ impl Cluster {
 
     /// Flips a bit in the record at `offset`.
     pub fn rot(&self, node: NodeId, offset: u64) {
+        self.rot_byte(node, offset, |size| size - 2);
+    }
+
+    /// Flips a bit in the batch at `offset`, in the byte that `pick` chooses from its size.
+    pub fn rot_byte(&self, node: NodeId, offset: u64, pick: impl FnOnce(usize) -> usize) {
         let (path, bytes) = self.segment(node);
-        let mut end = 0;
-        for _ in 0..=offset {
-            end += BatchHeader::parse(&bytes[end..]).unwrap().size();
-        }
-        self.disk(node).flip_bit(path, end as u64 - 2, 0).unwrap();
+        let size_at = |start: usize| BatchHeader::parse(&bytes[start..]).unwrap().size();
+        let start = (0..offset).fold(0, |start, _| start + size_at(start));
+        let position = start + pick(size_at(start));
+        self.disk(node).flip_bit(path, position as u64, 0).unwrap();
     }
 
     /// Loses power half-way through writing one more batch.
