@@ -3,6 +3,7 @@
 pub mod campaign;
 pub mod cluster;
 pub mod crash;
+mod findings;
 pub mod processes;
 pub mod real;
 pub mod targets;

@@ -1,5 +1,7 @@
 //! Chooses what goes wrong with the disk.
 
+use std::path::{Path, PathBuf};
+
 use fastrand::Rng;
 use strandline_engine::BatchHeader;
 use strandline_engine::sim::{Fault, SimDisk};
@@ -16,6 +18,8 @@ const HARMFUL: [Fault; 5] = [
 ];
 /// The faults that change stored bytes behind the engine's back.
 const ROTTEN: [Fault; 2] = [Fault::BitRot, Fault::MisdirectedWrite];
+/// The kind under which [`remove_file`] is counted.
+pub(super) const FILE_REMOVED: &str = "file_removed";
 /// The ends of the paths that a fault is aimed at.
 const TARGETS: &[&str] = &[
     "", "", "", ".log", ".log", ".log", ".log", ".index", ".journal", "state-a", "state-b", ".tmp",
@@ -82,11 +86,40 @@ pub(super) fn fill(disk: &SimDisk, rng: &mut Rng) -> String {
     format!("the disk has {blocks} blocks left")
 }
 
+fn choose_file(disk: &SimDisk, rng: &mut Rng, target: &str) -> Option<PathBuf> {
+    let mut files = disk.files();
+    files.retain(|path| path.to_string_lossy().ends_with(target));
+    rng.choice(files)
+}
+
+/// Removes one whole file, and says which.
+pub(super) fn remove_file(disk: &SimDisk, rng: &mut Rng) -> Option<String> {
+    let target = one_of(rng, TARGETS);
+    let path = choose_file(disk, rng, target).filter(|path| !is_newest_of_several(disk, path))?;
+    disk.remove(&path).ok()?;
+    Some(format!("{} removed", path.display()))
+}
+
+/// Whether `path` is a segment that has others beside it, and no record after it.
+///
+/// Until a checkpoint, nothing but its name says that it was begun. Without it the log looks as
+/// it did just before the roll.
+fn is_newest_of_several(disk: &SimDisk, path: &Path) -> bool {
+    let mut others = disk.files();
+    others.retain(|other| is_segment(other) && other.parent() == path.parent() && other != path);
+    let holds_records = |other| disk.read(other).is_ok_and(|bytes| !bytes.is_empty());
+    let mut later = others.iter().filter(|&other| other > path);
+    is_segment(path) && !others.is_empty() && !later.any(holds_records)
+}
+
+fn is_segment(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "log")
+}
+
 /// Flips one stored bit, and says which.
 pub(super) fn flip_bit(disk: &SimDisk, rng: &mut Rng) -> Option<String> {
-    let (target, mut files) = (one_of(rng, TARGETS), disk.files());
-    files.retain(|path| path.to_string_lossy().ends_with(target));
-    let path = rng.choice(files)?;
+    let target = one_of(rng, TARGETS);
+    let path = choose_file(disk, rng, target)?;
     let bytes = disk.read(&path).ok().filter(|bytes| !bytes.is_empty())?;
     let position = match target == ".log" && rng.bool() {
         // The 17 bytes of a batch that lie before its CRC, which does not cover them.
@@ -133,7 +166,7 @@ fn batch_starts(segment: &[u8]) -> Vec<usize> {
 /// The segments that are not the only one of their log.
 pub(super) fn rolled_segments(disk: &SimDisk) -> u64 {
     let mut files = disk.files();
-    files.retain(|path| path.extension().is_some_and(|extension| extension == "log"));
+    files.retain(|path| is_segment(path));
     let pairs = files.windows(2);
     pairs
         .filter(|pair| pair[0].parent() == pair[1].parent())

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use strandline_engine::sim::{Fault, SimDisk};
-use strandline_engine::{Damage, Engine, Error, Finding, Flaw, Report};
+use strandline_engine::{Damage, Engine, Error, Flaw, Report};
 
 use super::oracle::{Oracle, Outage, Seen};
 use super::run::{Ending, Run};
@@ -10,6 +10,7 @@ use super::setup::{Shape, Tuning, name_of, one_of};
 use super::step::Step;
 use super::{Halt, faults, require};
 use crate::campaign::{Trace, Violation};
+use crate::findings;
 
 /// A fork may crash in its recovery, and so may that fork's fork.
 const DEPTH_MAX: u32 = 3;
@@ -99,6 +100,10 @@ impl<'a> Host<'a> {
             if steps.len() == 0 {
                 return Ok(());
             }
+            if !self.oracle.is_rotten && self.rng.u8(..24) == 0 {
+                let removal = self.remove_file();
+                self.tell(|| removal.unwrap_or_default());
+            }
             self.maybe_retune(3);
             engine = self.open_despite_faults()?;
         }
@@ -121,8 +126,12 @@ impl<'a> Host<'a> {
         let outage = self.draw_outage();
         self.crash(outage);
         faults::heal(&self.disk);
-        let is_rot_due = !self.oracle.is_rotten && self.rng.u8(..12) == 0;
-        let rot = is_rot_due.then(|| self.flip_bit()).flatten();
+        let rot = match self.rng.u8(..24) {
+            _ if self.oracle.is_rotten => None,
+            0 | 1 => self.flip_bit(),
+            2 => self.remove_file(),
+            _ => None,
+        };
         if self.depth < DEPTH_MAX && self.rng.u8(..8) == 0 {
             // Recovery has more operations with more logs.
             let share = 0.3 / self.shape.logs.max(3) as f64;
@@ -211,6 +220,14 @@ impl Host<'_> {
         self.trace.fault(Fault::BitRot.name(), 1);
         self.oracle.is_rotten = true;
         Some(flipped)
+    }
+
+    /// Removes some file while the engine is not running, and says which.
+    fn remove_file(&mut self) -> Option<String> {
+        let removed = faults::remove_file(&self.disk, &mut self.rng)?;
+        self.trace.fault(faults::FILE_REMOVED, 1);
+        self.oracle.is_rotten = true;
+        Some(removed)
     }
 
     fn lose(&mut self, outage: Outage) {
@@ -338,23 +355,7 @@ impl Host<'_> {
     fn count(&mut self, report: &Report) {
         for finding in report.findings() {
             self.tell(|| format!("  {finding}"));
-            let kind = match finding {
-                Finding::UncleanStop => "unclean_stop",
-                Finding::JournalReplayed { .. } => "journal_replayed",
-                Finding::TornRoundDropped => "torn_round_dropped",
-                Finding::TornTail { .. } => "torn_tail",
-                Finding::CutFinished { .. } => "cut_finished",
-                Finding::DeletionFinished { .. } => "deletion_finished",
-                Finding::IndexRebuilt { .. } => "index_rebuilt",
-                Finding::StateCopyRebuilt(_) => "state_copy_rebuilt",
-                Finding::Offline {
-                    reason: Error::Damaged(damage),
-                    ..
-                } if damage.path.ends_with("strandline.journal") => "journal_damaged",
-                Finding::Offline { .. } => "log_offline",
-                Finding::Stranger { .. } => "stranger_left_alone",
-                _ => "other_finding",
-            };
+            let kind = findings::kind_of(finding);
             self.trace.observe(kind);
             self.trace.case(kind, 1);
         }

@@ -78,6 +78,7 @@ impl Simulation for Crash {
 
     fn required(&self) -> Vec<&'static str> {
         let faults = Fault::ALL.iter().map(|fault| fault.name());
+        let faults = faults.chain([faults::FILE_REMOVED]);
         let effects = CrashEffect::ALL.iter().map(|effect| effect.name());
         faults.chain(effects).chain(CASES.iter().copied()).collect()
     }

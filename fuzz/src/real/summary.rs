@@ -7,6 +7,8 @@ use std::time::Duration;
 use serde_json::json;
 use strandline_engine::Finding;
 
+use crate::findings;
+
 #[derive(Default)]
 pub(super) struct Summary {
     seed: u64,
@@ -50,17 +52,7 @@ impl Summary {
     }
 
     pub fn count_finding(&mut self, finding: &Finding) {
-        let kind = match finding {
-            Finding::JournalReplayed { .. } => "journal_replayed",
-            Finding::TornRoundDropped => "torn_round_dropped",
-            Finding::TornTail { .. } => "torn_tail",
-            Finding::CutFinished { .. } => "cut_finished",
-            Finding::DeletionFinished { .. } => "deletion_finished",
-            Finding::IndexRebuilt { .. } => "index_rebuilt",
-            Finding::StateCopyRebuilt(_) => "state_copy_rebuilt",
-            _ => return,
-        };
-        self.count(kind, 1);
+        self.count(findings::kind_of(finding), 1);
     }
 
     pub fn count_round(&mut self, site: &'static str, verdict: anyhow::Result<()>) {
