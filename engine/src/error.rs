@@ -46,6 +46,8 @@ pub enum Error {
     BatchTooLarge { size: usize, limit: u32 },
     #[error("the batch has {size} bytes, more than a whole segment of {limit}")]
     BatchExceedsSegment { size: usize, limit: u32 },
+    #[error("a record's timestamp is {timestamp}, but must now be from {min} to {max}")]
+    TimestampOutOfRange { timestamp: i64, min: i64, max: i64 },
     #[error("offset {offset} is outside the range {start} to {end}")]
     OutOfRange {
         offset: Offset,
@@ -118,6 +120,7 @@ impl Error {
             Self::BatchTooLarge { .. } => 10,
             Self::Name(_) => 17,
             Self::BatchExceedsSegment { .. } => 18,
+            Self::TimestampOutOfRange { .. } => 32,
             Self::Exists { .. } | Self::IdInUse { .. } => 36,
             Self::Setting { .. } => 40,
             Self::TooManyLogs { .. } => 44,

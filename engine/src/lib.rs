@@ -26,7 +26,7 @@ pub use disk::{IoBackend, IoMode};
 pub use epochs::Epochs;
 pub use error::{Damage, Error, Flaw};
 pub use ids::{DiskId, Epoch, InvalidName, LogId, Offset, PartitionName};
-pub use log::{Appended, Bounds, Health, Isolation, Records};
+pub use log::{Appended, Bounds, Health, Isolation, Records, TimedOffset};
 pub use producer::{AbortedTransaction, ProducerError, ProducerStatus};
 pub use record::{
     Batch, BatchBuilder, BatchError, BatchHeader, Batches, Codec, Marker, NewRecord, Record,

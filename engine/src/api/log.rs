@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 use crate::ids::{Epoch, LogId, Offset, PartitionName};
 use crate::log::{
     Appended, Bounds, Edit, Health, Isolation, LogCore, Reader, Records, Request, Rouse, Shared,
-    Visibility,
+    TimeSearch, TimedOffset, Visibility,
 };
 use crate::producer::ProducerStatus;
 use crate::record::Batch;
@@ -195,6 +195,21 @@ impl Log {
     }
 }
 
+/// Searching by time, among the records from the log's start up to what `isolation` lets a
+/// consumer read. Those with no timestamp, or a negative one, are never found. A search may wait
+/// for the disk.
+impl Log {
+    /// The first record whose timestamp is at least `millis`.
+    pub fn offset_at_time(&self, millis: i64, isolation: Isolation) -> Result<Option<TimedOffset>> {
+        TimeSearch::new(&self.core, self.shared(), isolation)?.first_from(millis)
+    }
+
+    /// The first record with the greatest timestamp.
+    pub fn max_timestamp(&self, isolation: Isolation) -> Result<Option<TimedOffset>> {
+        TimeSearch::new(&self.core, self.shared(), isolation)?.newest()
+    }
+}
+
 /// Changes that are durable when their tickets resolve. They take effect in the order asked.
 impl Log {
     /// Syncs the segments, in either durability mode, and records the high watermark.
@@ -217,9 +232,22 @@ impl Log {
     }
 
     /// Raises the log's start to `start`, which must not be above the high watermark, and
-    /// removes the segments that lie wholly below it.
+    /// removes the segments that lie wholly below it, the active one too.
     pub fn delete_before(&self, start: Offset) -> Ticket<()> {
         self.request(Edit::DeleteBefore(start))
+    }
+
+    /// Seals the active segment, unless it is empty, and starts another.
+    pub fn roll(&self) -> Ticket<()> {
+        self.request(Edit::Roll)
+    }
+
+    /// Replaces its settings, whatever its health. They govern later appends and maintenance.
+    pub fn reconfigure(&self, config: LogConfig) -> Ticket<()> {
+        match config.check() {
+            Ok(()) => self.request(Edit::Reconfigure(config)),
+            Err(error) => Ticket::ready(Err(error)),
+        }
     }
 
     /// Notes that acknowledged records may be missing. A note is never softened.

@@ -135,7 +135,9 @@ pub(super) fn store_indexes(shared: &Shared, logs: &[Arc<LogCore>], all: bool) {
         let due = log.indexes_due(all);
         // An index's file may be new.
         let dir = (!due.is_empty()).then_some(&log.dir).into_iter();
-        let indexes = due.into_iter().map(|base| log.store_index(shared, base));
+        let indexes = due
+            .into_iter()
+            .flat_map(move |base| log.store_indexes(shared, base, all));
         indexes.chain(dir.map(|dir| shared.files.open(dir, Access::Directory)))
     });
     let mut results = shared.disk.sync_each(files);

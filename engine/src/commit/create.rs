@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 use crate::ids::LogId;
 use crate::log::{LogCore, Shared};
 use crate::recovery;
-use crate::segment::{Listing, index_path, log_path};
+use crate::segment::{Listing, index_path, log_path, time_index_path};
 use crate::state::{LogRecord, StateFile};
 
 /// Makes a new log's directory. If the state never names it, it is an empty stranger.
@@ -47,6 +47,7 @@ pub(super) fn make_files(
     for path in [
         log_path(&dir, record.active.base),
         index_path(&dir, record.active.base),
+        time_index_path(&dir, record.active.base),
     ] {
         shared.files.open(&path, Access::Create)?;
     }
@@ -54,7 +55,8 @@ pub(super) fn make_files(
 }
 
 /// Starts to serve a log whose record is durable.
-pub(super) fn enrol(shared: &Shared, record: LogRecord) -> Arc<LogCore> {
+pub(super) fn enrol(shared: &Shared, mut record: LogRecord) -> Arc<LogCore> {
+    record.active.note_index_lens(Some(0), Some(0));
     let log = LogCore::new(shared, record, None);
     shared
         .logs

@@ -29,11 +29,34 @@ pub(super) enum Sequel {
 
 /// Whether the edit starts from a log that is synced to its end.
 pub(super) fn needs_flush(edit: Edit) -> bool {
-    use Edit::{DeleteBefore, Flush, ResetTo, Salvage, TruncateTo};
+    use Edit::{DeleteBefore, Flush, ResetTo, Retain, Roll, Salvage, TruncateTo};
     matches!(
         edit,
-        Flush | TruncateTo(_) | ResetTo(_) | DeleteBefore(_) | Salvage
+        Flush | TruncateTo(_) | ResetTo(_) | DeleteBefore(_) | Retain | Roll | Salvage
     )
+}
+
+/// Rolls the log if the edit calls for that, so that the flush covers the new segment. The
+/// active segment can be deleted only once another is durable, whose name keeps the log's end.
+pub(super) fn prepare(shared: &Shared, log: &Arc<LogCore>, edit: Edit) -> Result<()> {
+    let rolls = match edit {
+        Edit::Roll => return log.roll(shared),
+        Edit::DeleteBefore(start) => {
+            let bounds = log.state().bounds();
+            start == bounds.end && start == bounds.high_watermark
+        }
+        Edit::Retain => {
+            let (now, record) = (shared.unix_millis(), &log.state().record);
+            let expired_end = record.expired_end(now, record.high_watermark);
+            expired_end == Some(record.outline.end) || record.is_roll_due(now)
+        }
+        _ => false,
+    };
+    // The sealed segments go in any case, which may make room for the next pass to roll.
+    if rolls && let Err(error) = log.roll(shared) {
+        tracing::warn!(log = %log.name, %error, "the active segment was not rolled");
+    }
+    Ok(())
 }
 
 /// Stages an edit in the state. No segment loses a byte before that is durable.
@@ -44,7 +67,11 @@ pub(super) fn stage(
     edit: Edit,
 ) -> Result<Sequel> {
     let sequel = match edit {
-        Edit::Flush => Sequel::Nothing,
+        Edit::Flush | Edit::Roll => Sequel::Nothing,
+        Edit::Reconfigure(config) => {
+            log.reconfigure(shared, config);
+            Sequel::Nothing
+        }
         Edit::NoteLoss(loss) => {
             log.state().record.note_loss(loss);
             Sequel::Nothing
@@ -58,6 +85,13 @@ pub(super) fn stage(
             Sequel::Nothing
         }
         Edit::DeleteBefore(start) => raise_start(shared, log, start)?,
+        Edit::Retain => {
+            let (now, state) = (shared.unix_millis(), log.state());
+            let limit = state.record.high_watermark.min(state.synced.offset);
+            let expired_end = state.record.expired_end(now, limit);
+            drop(state);
+            expired_end.map_or(Ok(Sequel::Nothing), |end| raise_start(shared, log, end))?
+        }
         Edit::TruncateTo(offset) if offset >= log.state().record.outline.end => {
             log.change(shared, |state| {
                 let outline = &mut state.record.outline;
@@ -119,9 +153,8 @@ fn raise_start(shared: &Shared, log: &Arc<LogCore>, start: Offset) -> Result<Seq
                 end,
             });
         }
-        if start <= bounds.start {
-            return Ok(Sequel::Nothing);
-        }
+        // Even if the start stays, a roll may have left a segment wholly below it.
+        let start = start.max(bounds.start);
         state.changed = true;
         Ok(Sequel::RemoveHead(
             state.record.raise_start(start, synced.segment),

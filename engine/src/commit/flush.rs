@@ -6,6 +6,7 @@ use crate::disk::{Access, File};
 use crate::error::Result;
 use crate::ids::Offset;
 use crate::log::{LogCore, Shared};
+use crate::segment::Peak;
 use crate::state::{Point, StateFile};
 
 /// A log, and whether all that it held when the flush began is now synced and durable. After an
@@ -22,6 +23,7 @@ pub(super) struct Flush {
 struct Extent {
     generation: u64,
     end: Point,
+    peak: Option<Peak>,
     /// The segments that have new bytes.
     segments: Vec<Offset>,
     has_new_file: bool,
@@ -43,6 +45,7 @@ impl Extent {
         Ok(Self {
             generation: state.record.generation,
             end,
+            peak: state.record.active.peak,
             segments: grown.map(|segment| segment.base).collect(),
             has_new_file: end.segment != from.segment,
         })
@@ -100,6 +103,7 @@ impl Flush {
             let Ok(extent) = extent else { continue };
             let mut state = log.state();
             state.synced = extent.end;
+            state.synced_peak = extent.peak;
             if state.has_unvouched_boundary() {
                 let snapshot = state.snapshot();
                 drop(state);

@@ -119,6 +119,14 @@ impl Pass {
 /// Does what is due for one log in memory, at the time of day `now`. Returns the edit that it
 /// needs, if any.
 fn look_at(shared: &Shared, log: &Arc<LogCore>, now: i64) -> Option<Edit> {
-    log.change(shared, |state| state.expire_producers(now));
-    None
+    log.change(shared, |state| {
+        state.check_online().ok()?;
+        state.expire_producers(now);
+        let record = &mut state.record;
+        state.changed |= record.date_segments(now);
+        match record.expired_end(now, record.high_watermark) {
+            Some(_) => Some(Edit::Retain),
+            None => record.is_roll_due(now).then_some(Edit::Roll),
+        }
+    })
 }

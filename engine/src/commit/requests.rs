@@ -12,6 +12,20 @@ use crate::error::{Error, Result};
 use crate::log::{Edit, LogCore, Request, Shared};
 use crate::state::StateFile;
 
+/// Does what must come before the flush. Returns the requests that have not failed at that.
+pub(super) fn prepare(shared: &Shared, requests: Vec<Request>) -> Vec<Request> {
+    let prepared = requests.into_iter().filter_map(|request| {
+        if let Request::Edit { log, edit, .. } = &request
+            && let Err(error) = edit::prepare(shared, log, *edit)
+        {
+            shared.refuse(request, error);
+            return None;
+        }
+        Some(request)
+    });
+    prepared.collect()
+}
+
 /// The logs that must be flushed before `requests` are carried out.
 pub(super) fn logs_to_flush(requests: &[Request]) -> Vec<Arc<LogCore>> {
     let needed = requests.iter().filter_map(|request| match request {

@@ -149,7 +149,7 @@ impl Upkeep {
         shared
             .all_logs()
             .iter()
-            .for_each(|log| log.release_reservation(shared));
+            .for_each(|log| log.release_reservation(shared, &mut log.writer.lock()));
         self.state_file.engine.running = None;
         self.state_file.commit()
     }
@@ -182,9 +182,12 @@ impl Upkeep {
     }
 
     fn requests_turn(&mut self, shared: &Shared, _now: Duration) -> Option<Work> {
-        let requests = shared.agenda.take_requests(WIDTH);
-        let logs = requests::logs_to_flush(&requests);
-        (!requests.is_empty()).then_some((Purpose::Requests(requests), logs))
+        let taken = shared.agenda.take_requests(WIDTH);
+        (!taken.is_empty()).then(|| {
+            let requests = requests::prepare(shared, taken);
+            let logs = requests::logs_to_flush(&requests);
+            (Purpose::Requests(requests), logs)
+        })
     }
 
     fn background_turn(&mut self, shared: &Shared, now: Duration) -> Option<Work> {

@@ -12,7 +12,7 @@ use crate::ids::Offset;
 use crate::journal::{JOURNAL_FILE, Ring};
 use crate::kafka_files::{self, Checkpoint};
 use crate::record::BatchHeader;
-use crate::segment::{Segment, index_path};
+use crate::segment::{Segment, StoredIndex, index_path, time_index_path};
 use crate::state::EngineRecord;
 
 /// Kafka's own default is 10 MiB.
@@ -29,9 +29,20 @@ fn rebuildable(path: &Path, check: impl FnOnce() -> Result<()>) -> Result<Option
     Ok(damage.map(|damage| Note::at(NoteKind::Rebuildable, &damage)))
 }
 
-/// Checks an index of ours against the checksum in the state.
-pub(super) fn check_index(disk: &Disk, dir: &Path, segment: &Segment) -> Result<Option<Note>> {
-    let (path, stored) = (index_path(dir, segment.base), segment.index.stored());
+/// Checks a segment's indexes against their checksums in the state.
+pub(super) fn check_indexes(disk: &Disk, dir: &Path, segment: &Segment) -> Result<Vec<Note>> {
+    let indexes = [
+        (index_path(dir, segment.base), segment.index.stored()),
+        (
+            time_index_path(dir, segment.base),
+            segment.time_index.stored(),
+        ),
+    ];
+    let check = |(path, stored)| check_index(disk, path, stored).transpose();
+    indexes.into_iter().filter_map(check).collect()
+}
+
+fn check_index(disk: &Disk, path: PathBuf, stored: StoredIndex) -> Result<Option<Note>> {
     if stored.len() == 0 {
         return Ok(None);
     }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::note::{Note, NoteKind};
 use super::plan::Plan;
-use super::side_files::{KafkaIndex, check_index};
+use super::side_files::{KafkaIndex, check_indexes};
 use crate::disk::{Access, File, if_present};
 use crate::epochs::Epochs;
 use crate::error::{Damage, Error, Flaw, Result};
@@ -136,8 +136,14 @@ impl Walk<'_, '_> {
 
         let mut kafkas = None;
         if self.plan.is_recorded {
-            let note = check_index(disk, self.dir, segment)?;
-            self.summary.notes.extend(note);
+            let notes = check_indexes(disk, self.dir, segment)?;
+            self.summary.notes.extend(notes);
+            if audit.damage.is_none() && audit.sound.peak != segment.peak {
+                let detail = "its greatest timestamp differs from that in the state";
+                self.summary
+                    .notes
+                    .push(Note::new(NoteKind::Rebuildable, &path, detail));
+            }
         } else {
             kafkas = KafkaIndex::read(disk, self.dir, segment.base)?;
         }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use parking_lot::{Condvar, Mutex};
 
 use super::core::LogCore;
+use crate::config::LogConfig;
 use crate::error::{Error, Result};
 use crate::ids::{Offset, PartitionName};
 use crate::state::{LogRecord, Loss};
@@ -22,6 +23,10 @@ pub(crate) enum Edit {
     TruncateTo(Offset),
     ResetTo(Offset),
     DeleteBefore(Offset),
+    /// Deletes the segments that have had their time.
+    Retain,
+    Roll,
+    Reconfigure(LogConfig),
     NoteLoss(Loss),
     ClearLoss,
     Salvage,

@@ -9,6 +9,7 @@ use super::core::{LogCore, Rouse, Writer};
 use super::shared::Shared;
 use super::state::{Appended, LogState};
 use super::tail::STAMP_BYTES;
+use super::timestamps;
 use crate::config::{BATCH_BYTES_MAX, Durability, LogConfig, within};
 use crate::disk::Access;
 use crate::error::{Error, Result};
@@ -27,6 +28,7 @@ struct Incoming {
     base: Offset,
     end: Offset,
     epoch: Option<Epoch>,
+    timestamp: Option<i64>,
     stamp: [u8; STAMP_BYTES],
     bytes: Bytes,
     event: Option<Event>,
@@ -79,6 +81,7 @@ impl LogCore {
         rouse: Rouse,
     ) -> Result<Appended> {
         let mut writer = self.writer.lock();
+        let now = shared.unix_millis();
         let state = self.state();
         let LogRecord {
             config, outline, ..
@@ -86,7 +89,7 @@ impl LogCore {
         check_size(batch.header().size(), config)?;
         check_room(shared, &state)?;
         let base = outline.end;
-        let event = Event::offered(batch, base, || shared.unix_millis())?;
+        let event = Event::offered(batch, base, || now)?;
         if let Some(event) = &event
             && let Some(retry) = state.check_producer(event)?
         {
@@ -106,27 +109,34 @@ impl LogCore {
             .or(outline.last_epoch)
             .unwrap_or_default();
         let stamp = batch.header().stamp(base, epoch);
-        let batch = Incoming {
+        let mut incoming = Incoming {
             base,
             end,
             epoch: Some(epoch),
+            timestamp: batch.header().newest_timestamp(),
             stamp,
             bytes: batch.bytes().clone(),
             event,
         };
-        let appended = Appended {
+        let mut appended = Appended {
             base_offset: base,
             end_offset: end,
             log_start: outline.start,
+            append_time: None,
             is_duplicate: false,
         };
-        let slot = Slot::next(&state.record, &batch);
+        let slot = Slot::next(&state.record, &incoming);
         drop(state);
 
-        self.reserve(shared, &mut writer, slot, batch.bytes.len() as u32)?;
+        if let Some(dated) = timestamps::date(batch, &slot.config, now)? {
+            (incoming.stamp, incoming.timestamp) = (dated.stamp(base, epoch), Some(now));
+            appended.append_time = Some(now);
+            incoming.event = event.map(|event| event.with_append_time(now));
+        }
+        self.reserve(shared, &mut writer, slot, incoming.bytes.len() as u32)?;
         let write_is_due = self.change_rousing(shared, rouse, |state| {
             let waiter = promise.map(|promise| (appended, promise));
-            place(shared, state, slot, batch).inspect(|_| state.waiters.extend(waiter))
+            place(shared, state, slot, incoming, now).inspect(|_| state.waiters.extend(waiter))
         })?;
         if write_is_due {
             self.write_behind(shared, &mut writer);
@@ -150,13 +160,13 @@ impl LogCore {
             check_order(&state.record.outline, follows, &batches)?;
         }
         let end = batches.last().map_or(follows, |batch| batch.end);
-        let mut write_is_due = false;
+        let (now, mut write_is_due) = (shared.unix_millis(), false);
         let placed = batches.into_iter().try_for_each(|batch| {
             let slot = Slot::next(&self.state().record, &batch);
             self.reserve(shared, &mut writer, slot, batch.bytes.len() as u32)?;
             // Roused once, below, so that the batches share a round.
             write_is_due = self.change_rousing(shared, Rouse::Nobody, |state| {
-                place(shared, state, slot, batch)
+                place(shared, state, slot, batch, now)
             })?;
             Ok(())
         });
@@ -244,6 +254,7 @@ fn incoming(shared: &Shared, batch: &StoredBatch) -> Result<Incoming> {
         base,
         end,
         epoch: header.epoch(),
+        timestamp: header.newest_timestamp(),
         stamp,
         bytes,
         event: Event::stored(batch, || shared.unix_millis()),
@@ -307,12 +318,19 @@ fn check_order(outline: &Outline, follows: Offset, batches: &[Incoming]) -> Resu
 }
 
 /// Returns whether enough has gathered to be written to the segments.
-fn place(shared: &Shared, state: &mut LogState, slot: Slot, batch: Incoming) -> Result<bool> {
+fn place(
+    shared: &Shared,
+    state: &mut LogState,
+    slot: Slot,
+    batch: Incoming,
+    now: i64,
+) -> Result<bool> {
     state.check_online()?;
     let Incoming {
         base,
         end,
         epoch,
+        timestamp,
         stamp,
         bytes,
         event,
@@ -325,7 +343,10 @@ fn place(shared: &Shared, state: &mut LogState, slot: Slot, batch: Incoming) -> 
         record.roll(slot.segment);
     }
     record.outline.push(base, end, epoch);
-    record.active.push(end, bytes.len(), &record.config);
+    record
+        .active
+        .push(end, bytes.len(), timestamp, &record.config);
+    record.active.note_written(now);
     if let Some(event) = event {
         state.producers.push(&mut record.producers, event);
     }

@@ -21,6 +21,7 @@ impl LogState {
             base_offset: first.base,
             end_offset: first.end(),
             log_start: outline.start,
+            append_time: first.append_time,
             is_duplicate: true,
         }))
     }

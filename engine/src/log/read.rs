@@ -14,7 +14,7 @@ use crate::config::LogConfig;
 use crate::error::{Error, Flaw, Result};
 use crate::ids::Offset;
 use crate::record::BatchHeader;
-use crate::segment::{IndexEntry, Scanner, Source, StoredIndex};
+use crate::segment::{Index, IndexEntry, Scanner, Source, StoredIndex};
 use crate::state::{Audit, Depth, LogRecord, Outline};
 
 /// Room for the batches between an index entry and the one that is wanted.
@@ -45,18 +45,13 @@ impl Search {
     /// `target` belongs to a batch that has been written out.
     fn new(state: &LogState, target: Offset) -> Self {
         let segment = state.record.segment_of(target);
-        let is_partly_written = segment.base == state.written.segment;
         Self {
             target,
             outline: state.record.outline.clone(),
             config: state.record.config,
             generation: state.record.generation,
             segment: segment.base,
-            written_len: if is_partly_written {
-                state.written.position
-            } else {
-                segment.len
-            },
+            written_len: state.written_len(segment),
             stored: segment.index.stored(),
             pending: segment
                 .index
@@ -230,6 +225,7 @@ impl LogCore {
         // The search may have rebuilt the index.
         record = self.state().record.clone();
         record.cut(base, search.segment, position);
+        self.cut_peaks(shared, &mut record)?;
         let active = &mut record.active;
         let file = shared.files.index(
             self.segment(search.generation, active.base),
@@ -274,7 +270,7 @@ impl LogCore {
         let entry = match search.pending {
             Some(entry) => Some(entry),
             None => match shared.files.index(segment, search.stored)? {
-                Some(file) => StoredIndex::seek(&file, relative),
+                Some(file) => Index::seek(&file, relative),
                 None => self.rebuild_index(shared, search, &source, relative)?,
             },
         };

@@ -12,6 +12,7 @@ use crate::epochs::Epochs;
 use crate::error::{Damage, Error, Result};
 use crate::ids::Offset;
 use crate::producer::Producers;
+use crate::segment::{Peak, Segment};
 use crate::state::{LogRecord, Loss, Point};
 use crate::ticket::Promise;
 
@@ -55,6 +56,8 @@ pub struct Appended {
     pub end_offset: Offset,
     /// The log's start at the time.
     pub log_start: Offset,
+    /// The timestamp that its records were given, if the log dates them itself.
+    pub append_time: Option<i64>,
     /// Whether it was an idempotent producer's retry. Nothing was appended, and the offsets are
     /// those of the first try.
     pub is_duplicate: bool,
@@ -88,6 +91,8 @@ pub(crate) struct LogState {
     pub written: Point,
     /// The end of what is synced in the segment files: the next mark.
     pub synced: Point,
+    /// That of the segment that `synced` is in, up to there.
+    pub synced_peak: Option<Peak>,
     pub durable_end: Offset,
     /// The log's end just before the latest batch that recovery could not check by the batch
     /// before it: one after a gap, or in a new epoch. Kafka's CRC does not cover those fields,
@@ -129,6 +134,7 @@ impl LogState {
         }
         Self {
             producers: Producers::new(&record.producers),
+            synced_peak: record.active.peak,
             record,
             written: end,
             synced: end,
@@ -170,7 +176,16 @@ impl LogState {
     pub fn snapshot(&self) -> LogRecord {
         let mut record = self.record.clone();
         record.rewind(self.synced);
+        record.active.peak = self.synced_peak;
         record
+    }
+
+    /// How much of `segment`, which has been begun, is in its file.
+    pub fn written_len(&self, segment: &Segment) -> u32 {
+        match segment.base == self.written.segment {
+            true => self.written.position,
+            false => segment.len,
+        }
     }
 
     pub fn bounds(&self) -> Bounds {

@@ -8,10 +8,10 @@ use std::collections::VecDeque;
 use bytes::Bytes;
 
 use crate::ids::Offset;
+use crate::record::BatchHeader;
 use crate::state::Point;
 
-/// The leading bytes of a batch that a leader rewrites: base offset, length and epoch.
-pub(super) const STAMP_BYTES: usize = 16;
+pub(super) const STAMP_BYTES: usize = BatchHeader::STAMP_LEN;
 
 /// A batch with its place in the log. The producer's buffer is neither changed nor copied.
 #[derive(Clone)]

@@ -10,7 +10,6 @@ use crate::config::Durability;
 use crate::disk::{BLOCK, File};
 use crate::error::Result;
 use crate::ids::Offset;
-use crate::segment::index_path;
 
 /// The device is put to work once this much is written, so that the sync finds little to do.
 const WRITEBACK_BYTES: u32 = 512 << 10;
@@ -61,9 +60,8 @@ impl LogCore {
         })
     }
 
-    /// Gives back the space reserved past the end of a log that is synced, and takes no more.
-    pub fn release_reservation(&self, shared: &Shared) {
-        let writer = self.writer.lock();
+    /// Gives back the space reserved past the end of a log that has been written out.
+    pub fn release_reservation(&self, shared: &Shared, writer: &mut Writer) {
         let (generation, end, is_online) = {
             let state = self.state();
             (
@@ -76,6 +74,7 @@ impl LogCore {
             // If this fails, the space merely stays reserved.
             let file = shared.files.file(self.segment(generation, end.segment));
             let _ = file.and_then(|file| file.set_len(end.position.into()));
+            writer.reserved = end.position;
         }
     }
 
@@ -88,32 +87,30 @@ impl LogCore {
             .filter(|segment| segment.base <= state.synced.segment);
         let due = synced.filter(|segment| match segment.base == record.active.base && !all {
             true => segment.index.pending_count() >= INDEX_PAGE_ENTRIES,
-            false => segment.index.pending_count() > 0,
+            false => segment.has_indexes_to_store(true),
         });
         due.map(|segment| segment.base).collect()
     }
 
-    /// Writes the index entries of what is synced of one segment. Returns the file, unsynced.
-    pub fn store_index(&self, shared: &Shared, base: Offset) -> Result<File> {
+    /// Writes the index entries of what is synced of one segment; with `all`, as if it were
+    /// sealed. Returns the files to sync.
+    pub fn store_indexes(&self, shared: &Shared, base: Offset, all: bool) -> Vec<Result<File>> {
         let _writer = self.writer.lock();
-        let (mut index, synced_len) = {
-            let state = self.state();
-            let segment = state.record.segment_of(base);
-            let is_partly_synced = base == state.synced.segment;
-            (
-                segment.index.clone(),
-                if is_partly_synced {
-                    state.synced.position
-                } else {
-                    segment.len
-                },
-            )
+        let state = self.state();
+        let mut segment = state.record.segment_of(base).clone();
+        let synced = match base == state.synced.segment {
+            true => state.synced.position,
+            false => segment.len,
         };
-        let file = index.store(&shared.disk, &index_path(&self.dir, base), synced_len)?;
-        if let Some(segment) = self.state().record.segment_mut(base) {
-            segment.index = index;
+        let synced = (synced, state.synced.offset);
+        let is_final = all || base != state.record.active.base;
+        drop(state);
+
+        let files = segment.store_indexes(&shared.disk, &self.dir, synced, is_final);
+        if let Some(live) = self.state().record.segment_mut(base) {
+            (live.index, live.time_index) = (segment.index, segment.time_index);
         }
-        Ok(file)
+        files
     }
 }
 

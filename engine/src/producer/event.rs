@@ -93,6 +93,14 @@ impl Event {
         })
     }
 
+    /// The event of the same batch once the log has dated it.
+    pub fn with_append_time(mut self, millis: i64) -> Self {
+        if let Kind::Data { append_time, .. } = &mut self.kind {
+            *append_time = Some(millis);
+        }
+        self
+    }
+
     pub(super) fn end(&self) -> Offset {
         Offset::new(self.base.get() + u64::from(self.offset_count))
     }

@@ -48,6 +48,8 @@ pub struct BatchHeader {
 impl BatchHeader {
     /// The size of a header, and so of the smallest batch.
     pub const LEN: usize = 61;
+    /// The leading bytes hold all that a leader may rewrite, the last being the max timestamp.
+    pub(crate) const STAMP_LEN: usize = at::PRODUCER_ID;
 
     /// Reads the header at the start of `bytes`, and checks that each field is in range.
     ///
@@ -190,8 +192,27 @@ impl BatchHeader {
         self.has(attribute::CONTROL)
     }
 
-    /// The 16 leading bytes as a leader rewrites them. They lie outside the CRC.
-    pub(crate) fn stamp(&self, base: Offset, epoch: Epoch) -> [u8; 16] {
+    /// The greatest timestamp that a search can find: none is negative, or in an emptied batch.
+    #[inline]
+    pub(crate) fn newest_timestamp(&self) -> Option<i64> {
+        let timestamp = self.i64(at::MAX_TIMESTAMP);
+        (timestamp >= 0 && self.record_count() > 0).then_some(timestamp)
+    }
+
+    /// The header that gives every record of `batch` the timestamp `millis`.
+    pub(crate) fn with_append_time(mut self, millis: i64, batch: &[u8]) -> Self {
+        let attributes = u16::from_be_bytes(bytes_at(&self.bytes, at::ATTRIBUTES));
+        let attributes = attributes | attribute::LOG_APPEND_TIME;
+        put(&mut self.bytes, at::ATTRIBUTES, attributes.to_be_bytes());
+        put(&mut self.bytes, at::MAX_TIMESTAMP, millis.to_be_bytes());
+        let crc = crc32c::crc32c(&self.bytes[at::ATTRIBUTES..]);
+        let crc = crc32c::crc32c_append(crc, &batch[Self::LEN..]);
+        put(&mut self.bytes, at::CRC, crc.to_be_bytes());
+        self
+    }
+
+    /// The leading bytes, with the offset and epoch that a leader gives. Those lie outside the CRC.
+    pub(crate) fn stamp(&self, base: Offset, epoch: Epoch) -> [u8; Self::STAMP_LEN] {
         let mut lead = bytes_at(&self.bytes, 0);
         put(&mut lead, at::BASE_OFFSET, base.get().to_be_bytes());
         put(&mut lead, at::EPOCH, epoch.get().to_be_bytes());

@@ -19,6 +19,7 @@
 mod adopt;
 mod extend;
 mod handover;
+mod indexes;
 mod open;
 mod replay;
 mod report;

@@ -4,12 +4,13 @@ use std::io::IoSlice;
 use std::path::{Path, PathBuf};
 
 use super::extend::{Witness, extend};
+use super::indexes::{rebuild_short_indexes, store_indexes};
 use super::report::{Finding, Report};
 use crate::disk::{Access, Disk, File};
 use crate::error::{Damage, Flaw, Result};
 use crate::journal::Entry;
-use crate::segment::{Listing, Scanner, index_path, log_path};
-use crate::state::{Audit, Depth, LogRecord, Loss, Point};
+use crate::segment::{Listing, log_path};
+use crate::state::{LogRecord, Loss, Point};
 
 /// What must be synced before a recovered record is believed.
 #[derive(Default)]
@@ -146,47 +147,4 @@ pub(super) fn rewrite_past(
         unsynced.dir(dir);
     }
     Ok(())
-}
-
-/// An index of the right length but with wrong contents is found, and rebuilt, on first use.
-fn rebuild_short_indexes(
-    disk: &Disk,
-    dir: &Path,
-    listing: &Listing,
-    record: &mut LogRecord,
-    report: &mut Report,
-) -> Result<()> {
-    let (outline, config) = (record.outline.clone(), record.config);
-    for segment in record.segments_mut() {
-        if listing.index_len(segment.base) < segment.index.stored().len() {
-            let file = disk.open(&log_path(dir, segment.base), Access::Read)?;
-            let scanner = Scanner::over(file, 0, segment.len.into());
-            let extent = (segment.base, segment.len);
-            segment.index = Audit::of(scanner, extent, &outline, &config, Depth::Headers)?
-                .sound
-                .index;
-            report.push(Finding::IndexRebuilt {
-                path: index_path(dir, segment.base),
-            });
-        }
-    }
-    Ok(())
-}
-
-/// An index that cannot be written stays in memory, for a checkpoint to try again.
-pub(super) fn store_indexes(
-    disk: &Disk,
-    dir: &Path,
-    record: &mut LogRecord,
-    unsynced: &mut Unsynced,
-) {
-    for segment in record
-        .segments_mut()
-        .filter(|segment| segment.index.pending_count() > 0)
-    {
-        let path = index_path(dir, segment.base);
-        if segment.index.store(disk, &path, segment.len).is_ok() {
-            unsynced.file(path);
-        }
-    }
 }

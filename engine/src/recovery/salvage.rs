@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use super::extend::{Witness, extend};
-use super::replay::{Unsynced, replay, rewrite_past, store_indexes};
+use super::indexes::store_indexes;
+use super::replay::{Unsynced, replay, rewrite_past};
 use super::trim::set_aside;
 use crate::disk::{Access, Disk};
 use crate::error::Result;
@@ -56,7 +57,8 @@ pub(crate) fn cut_at_first_flaw(
         )?;
         let sound_len = audit.sound.len;
         if let Some(segment) = record.segment_mut(base) {
-            segment.index = audit.sound.index;
+            (segment.index, segment.time_index) = (audit.sound.index, audit.sound.time_index);
+            segment.peak = audit.sound.peak;
         }
         if audit.damage.is_some() {
             record.cut(audit.next_base, base, sound_len);

@@ -7,7 +7,7 @@ use std::path::Path;
 use crate::disk::{Access, Disk, if_present};
 use crate::error::Result;
 use crate::ids::Offset;
-use crate::segment::{Listing, index_path, log_path};
+use crate::segment::{Listing, index_path, log_path, time_index_path};
 use crate::state::LogRecord;
 
 /// Ends in no suffix of Kafka's, which would stop a broker.
@@ -26,11 +26,11 @@ fn is_leftover(record: &LogRecord, listing: &Listing, base: Offset, name: &OsStr
     let is_recorded = record.segment_of(base).base == base;
     match extension {
         _ if base < record.first_base() => true,
-        Some("log" | "index") if is_recorded => false,
+        Some("log" | "index" | "timeindex") if is_recorded => false,
         Some("txnindex") => !is_recorded || record.segment_of(base).aborts.stored().len() == 0,
         // Kafka's other side files would describe what is being cut.
         _ if record.cutting && base >= record.active.base => true,
-        Some("log") => listing.log_len(base) == 0,
+        Some("log" | "index" | "timeindex") => listing.log_len(base) == 0,
         other => other == Some("tmp"),
     }
 }
@@ -79,9 +79,8 @@ pub(crate) fn remove_below(disk: &Disk, dir: &Path, first_base: Offset) -> Resul
 /// Removes Kafka's indexes of a segment that we go on to write. They would fall behind, and Kafka
 /// would take the segment for older than it is.
 pub(super) fn remove_indexes(disk: &Disk, dir: &Path, base: Offset) -> Result<()> {
-    let index = index_path(dir, base);
-    disk.remove_file(&index.with_extension("timeindex"))?;
-    disk.remove_file(&index)
+    disk.remove_file(&time_index_path(dir, base))?;
+    disk.remove_file(&index_path(dir, base))
 }
 
 /// Keeps the bytes that `record` lacks under other names, durably.

@@ -10,8 +10,8 @@ use lru::LruCache;
 use parking_lot::Mutex;
 
 use super::aborts::StoredAborts;
-use super::index::StoredIndex;
-use super::names::{aborts_path, index_path, log_path};
+use super::index_file::StoredIndex;
+use super::names::{aborts_path, index_path, log_path, time_index_path};
 use super::scan::Source;
 use crate::config::ReadMode;
 use crate::disk::{Access, DirLock, Disk, File, if_present};
@@ -158,6 +158,22 @@ impl FileCache {
             }
             Err(error) if error.is_out_of_descriptors() || error.is_io(OutOfMemory) => Err(error),
             _ => Ok(None),
+        }
+    }
+
+    /// The same of its time index. Searches by time are rare, so that is read afresh for each.
+    pub fn time_index(
+        &self,
+        segment: SegmentRef<'_>,
+        stored: StoredIndex,
+    ) -> Result<Option<Vec<u8>>> {
+        if stored.len() == 0 {
+            return Ok(Some(Vec::new()));
+        }
+        let file = self.open(&time_index_path(segment.dir, segment.base), Access::Read);
+        match file.and_then(|file| file.read(0..stored.len().min(file.len()?))) {
+            Err(error) if error.is_out_of_descriptors() => Err(error),
+            read => Ok(read.ok().filter(|bytes| stored.matches(bytes))),
         }
     }
 

@@ -1,14 +1,12 @@
 //! The sparse offset index, in Kafka's format.
-//!
-//! Its file is disposable: the state holds the count and checksum of the entries written, and
-//! a file that does not match them is rebuilt from the segment.
 
 use std::path::Path;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::disk::{Access, Disk, File};
+use super::index_file::{IndexFile, StoredIndex};
+use crate::disk::{Disk, File};
 use crate::error::Result;
 
 const ENTRY_BYTES: usize = 8;
@@ -34,20 +32,19 @@ impl IndexEntry {
     }
 }
 
-/// What vouches for the entries in an index file.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct StoredIndex {
-    entries: u32,
-    crc: u32,
+/// The entries in the file, followed by newer ones in memory.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Index {
+    pub(super) file: IndexFile,
+    last_position: u32,
+    /// A crash loses these, which only leaves the index sparser.
+    #[serde(skip)]
+    pending: Vec<IndexEntry>,
 }
 
-impl StoredIndex {
-    pub fn len(self) -> u64 {
-        u64::from(self.entries) * ENTRY_BYTES as u64
-    }
-
-    pub fn matches(self, file: &[u8]) -> bool {
-        self == Self::default().followed_by(file)
+impl Index {
+    pub fn stored(&self) -> StoredIndex {
+        self.file.stored
     }
 
     /// The last entry of `file` at or below `offset`.
@@ -59,40 +56,19 @@ impl StoredIndex {
             .map(IndexEntry::decode)
     }
 
-    fn followed_by(self, bytes: &[u8]) -> Self {
-        let entries = self.entries + (bytes.len() / ENTRY_BYTES) as u32;
-        Self {
-            entries,
-            crc: crc32c::crc32c_append(self.crc, bytes),
-        }
-    }
-}
-
-/// The entries in the file, followed by newer ones in memory.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Index {
-    stored: StoredIndex,
-    last_position: u32,
-    /// A crash loses these, which only leaves the index sparser.
-    #[serde(skip)]
-    pending: Vec<IndexEntry>,
-}
-
-impl Index {
-    pub fn stored(&self) -> StoredIndex {
-        self.stored
-    }
-
     pub fn pending_count(&self) -> usize {
         self.pending.len()
     }
 
-    /// Takes the entry if more than `interval` bytes lie between it and the last one.
-    pub fn offer(&mut self, entry: IndexEntry, interval: u32) {
-        if entry.position.saturating_sub(self.last_position) > interval {
+    /// Takes the entry if more than `interval` bytes lie between it and the last one, and says
+    /// whether it did.
+    pub fn offer(&mut self, entry: IndexEntry, interval: u32) -> bool {
+        let is_due = entry.position.saturating_sub(self.last_position) > interval;
+        if is_due {
             self.last_position = entry.position;
             self.pending.push(entry);
         }
+        is_due
     }
 
     /// The last entry in memory at or below `offset`.
@@ -107,8 +83,8 @@ impl Index {
     pub fn cut(&mut self, file: &Bytes, position: u32) {
         let entries = file.as_chunks().0;
         let kept = entries.partition_point(|entry| IndexEntry::decode(entry).position < position);
-        self.stored = StoredIndex::default().followed_by(entries[..kept].as_flattened());
-        self.pending.retain(|entry| entry.position < position);
+        self.file = IndexFile::starting_with(entries[..kept].as_flattened());
+        self.cut_pending(position);
         let last_stored = entries[..kept].last().map(IndexEntry::decode);
         let last = self.pending.last().copied().or(last_stored);
         self.last_position = last.map_or(0, |entry| entry.position);
@@ -122,20 +98,19 @@ impl Index {
         *self = rebuilt;
     }
 
-    /// Moves the entries for the first `len` bytes to the file, which is returned unsynced.
-    pub fn store(&mut self, disk: &Disk, path: &Path, len: u32) -> Result<File> {
-        let file = match self.stored.entries {
-            // Any file there is not ours to believe, and may still be mapped.
-            0 => disk.create_anew(path)?,
-            _ => disk.open(path, Access::Create)?,
-        };
+    pub(super) fn cut_pending(&mut self, position: u32) {
+        self.pending.retain(|entry| entry.position < position);
+    }
+
+    /// Moves the entries for the first `len` bytes to the file, which is returned if it needs a
+    /// sync.
+    pub(super) fn store(&mut self, disk: &Disk, path: &Path, len: u32) -> Result<Option<File>> {
         let due = self.pending.partition_point(|entry| entry.position < len);
         let bytes: Vec<u8> = self.pending[..due]
             .iter()
             .flat_map(|entry| entry.encode())
             .collect();
-        file.write(&bytes, self.stored.len())?;
-        self.stored = self.stored.followed_by(&bytes);
+        let file = self.file.append(disk, path, &bytes)?;
         self.pending = self.pending.split_off(due);
         Ok(file)
     }

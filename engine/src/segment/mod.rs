@@ -1,20 +1,28 @@
-//! One segment: its files, its sparse index, and reading its batches.
+//! One segment: its files, its sparse indexes, and reading its batches.
 
 mod aborts;
 mod cache;
 mod index;
+mod index_file;
 mod names;
 mod scan;
+mod time_index;
+
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
 pub(crate) use aborts::{AbortIndex, StoredAborts};
 pub(crate) use cache::{FileCache, SegmentRef};
-pub(crate) use index::{Index, IndexEntry, StoredIndex};
-pub(crate) use names::{Listing, aborts_path, index_path, log_path};
+pub(crate) use index::{Index, IndexEntry};
+pub(crate) use index_file::StoredIndex;
+pub(crate) use names::{Listing, aborts_path, index_path, log_path, time_index_path};
 pub(crate) use scan::{Scanner, Source};
+pub(crate) use time_index::{Peak, TimeIndex};
 
 use crate::config::LogConfig;
+use crate::disk::{Disk, File};
+use crate::error::Result;
 use crate::ids::Offset;
 use crate::record::BatchHeader;
 
@@ -27,6 +35,12 @@ pub(crate) struct Segment {
     pub base: Offset,
     pub len: u32,
     pub index: Index,
+    pub time_index: TimeIndex,
+    /// Its greatest timestamp.
+    pub peak: Option<Peak>,
+    /// When its first and last batches were written, by the engine's clock, if that is known.
+    pub first_written: Option<i64>,
+    pub last_written: Option<i64>,
     pub aborts: AbortIndex,
 }
 
@@ -36,6 +50,10 @@ impl Segment {
             base,
             len: 0,
             index: Index::default(),
+            time_index: TimeIndex::default(),
+            peak: None,
+            first_written: None,
+            last_written: None,
             aborts: AbortIndex::default(),
         }
     }
@@ -46,7 +64,8 @@ impl Segment {
     }
 
     /// Accounts for a batch placed at the end, whose offsets end at `end`.
-    pub fn push(&mut self, end: Offset, size: usize, config: &LogConfig) {
+    pub fn push(&mut self, end: Offset, size: usize, timestamp: Option<i64>, config: &LogConfig) {
+        self.peak = Peak::after(self.peak, end, timestamp);
         // Old Kafka releases wrote segments that outgrow their index's reach.
         if Self::reaches(self.base, end) {
             let last_offset = (end.get() - 1 - self.base.get()) as u32;
@@ -54,12 +73,73 @@ impl Segment {
                 last_offset,
                 position: self.len,
             };
-            self.index.offer(entry, config.index_interval_bytes);
+            if self.index.offer(entry, config.index_interval_bytes) {
+                self.index_peak();
+            }
         }
         self.len += size as u32;
     }
 
     pub fn push_stored(&mut self, header: &BatchHeader, config: &LogConfig) {
-        self.push(header.end_offset(), header.size(), config);
+        let timestamp = header.newest_timestamp();
+        self.push(header.end_offset(), header.size(), timestamp, config);
+        self.last_written = None;
+    }
+
+    pub fn note_written(&mut self, now: i64) {
+        self.first_written.get_or_insert(now);
+        self.last_written = Some(now);
+    }
+
+    /// Ends it at `len` and `end`. The peak and the stored entries are the caller's concern.
+    pub fn shorten(&mut self, len: u32, end: Offset) {
+        self.len = len;
+        self.index.cut_pending(len);
+        self.time_index.cut_pending(end);
+        if len == 0 {
+            (self.first_written, self.last_written) = (None, None);
+        }
+    }
+
+    /// Notes how long its index files were found to be, if they are there.
+    pub fn note_index_lens(&mut self, index: Option<u64>, time_index: Option<u64>) {
+        self.index.file.note_len(index);
+        self.time_index.file.note_len(time_index);
+    }
+
+    /// Whether its index files are missing or behind. Kafka takes a segment's greatest timestamp
+    /// from the last time entry, so one that `is_final` must have that too.
+    pub fn has_indexes_to_store(&self, is_final: bool) -> bool {
+        let lacks = |peak| self.time_index.lacks(peak, self.base);
+        self.index.pending_count() > 0
+            || self.time_index.has_pending()
+            || !(self.index.file.is_exact && self.time_index.file.is_exact)
+            || (is_final && self.peak.is_some_and(lacks))
+    }
+
+    /// Writes the index entries of the batches up to `len` and `end`, which are synced. Returns
+    /// the files to sync. What cannot be written stays in memory.
+    pub fn store_indexes(
+        &mut self,
+        disk: &Disk,
+        dir: &Path,
+        (len, end): (u32, Offset),
+        is_final: bool,
+    ) -> Vec<Result<File>> {
+        if is_final {
+            self.index_peak();
+        }
+        let base = self.base;
+        let files = [
+            self.index.store(disk, &index_path(dir, base), len),
+            (self.time_index).store(disk, &time_index_path(dir, base), base, end),
+        ];
+        files.into_iter().filter_map(Result::transpose).collect()
+    }
+
+    fn index_peak(&mut self) {
+        if let Some(peak) = self.peak {
+            self.time_index.offer(peak, self.base);
+        }
     }
 }

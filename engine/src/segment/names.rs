@@ -32,6 +32,10 @@ pub(crate) fn aborts_path(dir: &Path, base: Offset) -> PathBuf {
     log_path(dir, base).with_extension("txnindex")
 }
 
+pub(crate) fn time_index_path(dir: &Path, base: Offset) -> PathBuf {
+    log_path(dir, base).with_extension("timeindex")
+}
+
 fn parse(name: &OsStr) -> Option<(Offset, &str)> {
     let (digits, extension) = name.to_str()?.split_once('.')?;
     let is_number = digits.len() == DIGITS && digits.bytes().all(|byte| byte.is_ascii_digit());
@@ -47,6 +51,8 @@ pub(crate) struct Listing {
     pub logs: BTreeMap<Offset, u64>,
     /// The length of each `.index`, by base offset.
     pub indexes: BTreeMap<Offset, u64>,
+    /// The length of each `.timeindex`, by base offset.
+    pub time_indexes: BTreeMap<Offset, u64>,
     /// Every file that belongs to a segment.
     pub files: Vec<(Offset, OsString)>,
 }
@@ -62,6 +68,7 @@ impl Listing {
             match extension {
                 "log" => listing.logs.insert(base, entry.len),
                 "index" => listing.indexes.insert(base, entry.len),
+                "timeindex" => listing.time_indexes.insert(base, entry.len),
                 _ => None,
             };
             listing.files.push((base, entry.name));

@@ -4,6 +4,7 @@ mod audit;
 mod file;
 mod outline;
 mod record;
+mod retention;
 
 pub(crate) use audit::{Audit, Depth};
 pub(crate) use file::{Found, STATE_FILES, State, StateFile};

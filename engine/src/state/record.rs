@@ -190,6 +190,15 @@ impl LogRecord {
             .find(|segment| segment.base == base)
     }
 
+    /// Where the offsets of one of its segments end.
+    pub fn end_of(&self, segment: &Segment) -> Offset {
+        let begun = self.sealed.partition_point(|own| own.base <= segment.base);
+        match segment.base < self.active.base {
+            true => self.sealed.get(begun).unwrap_or(&self.active).base,
+            false => self.outline.end,
+        }
+    }
+
     pub fn roll(&mut self, base: Offset) {
         self.sealed
             .push(std::mem::replace(&mut self.active, Segment::empty(base)));
@@ -203,14 +212,15 @@ impl LogRecord {
         self.producers.pass(header);
     }
 
-    /// The log as it was when it ended at `point`. Indexes are the caller's concern.
+    /// The log as it was when it ended at `point`. Stored indexes and the peak are the
+    /// caller's concern.
     pub fn rewind(&mut self, point: Point) {
         while self.active.base > point.segment
             && let Some(previous) = self.sealed.pop()
         {
             self.active = previous;
         }
-        self.active.len = point.position;
+        self.active.shorten(point.position, point.offset);
         self.active.aborts.rewind(point.offset);
         self.producers.rewind(self.outline.start, point.offset);
         self.outline.rewind(point.offset, point.epoch);

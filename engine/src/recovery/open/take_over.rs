@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 use crate::ids::{DiskId, LogId, PartitionName};
 use crate::recovery::adopt::Adopter;
 use crate::recovery::handover::erase_traces;
-use crate::recovery::replay::store_indexes;
+use crate::recovery::indexes::store_indexes;
 use crate::recovery::report::Finding;
 use crate::recovery::trim::{needs_trim, remove_indexes, set_aside};
 use crate::segment::{Listing, log_path};

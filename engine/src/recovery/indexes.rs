@@ -1,0 +1,71 @@
+//! Brings a log's index files in line with its record.
+
+use std::path::Path;
+
+use super::replay::Unsynced;
+use super::report::{Finding, Report};
+use crate::disk::{Access, Disk};
+use crate::error::Result;
+use crate::segment::{Listing, Scanner, index_path, log_path, time_index_path};
+use crate::state::{Audit, Depth, LogRecord};
+
+/// An index of the right length but with wrong contents is found, and rebuilt, on first use.
+pub(super) fn rebuild_short_indexes(
+    disk: &Disk,
+    dir: &Path,
+    listing: &Listing,
+    record: &mut LogRecord,
+    report: &mut Report,
+) -> Result<()> {
+    let (outline, config) = (record.outline.clone(), record.config);
+    for segment in record.segments_mut() {
+        let (base, len) = (segment.base, segment.len);
+        let audit = |depth| {
+            let scanner = Scanner::over(
+                disk.open(&log_path(dir, base), Access::Read)?,
+                0,
+                len.into(),
+            );
+            Audit::of(scanner, (base, len), &outline, &config, depth).map(|audit| audit.sound)
+        };
+        let [index_len, time_index_len] =
+            [&listing.indexes, &listing.time_indexes].map(|lens| lens.get(&base).copied());
+        segment.note_index_lens(index_len, time_index_len);
+        if index_len.unwrap_or(0) < segment.index.stored().len() {
+            segment.index = audit(Depth::Headers)?.index;
+            let path = index_path(dir, base);
+            report.push(Finding::IndexRebuilt { path });
+        }
+        if time_index_len.unwrap_or(0) < segment.time_index.stored().len() {
+            // Only its CRC vouches for a batch's timestamp.
+            segment.time_index = audit(Depth::EveryByte)?.time_index;
+            let path = time_index_path(dir, base);
+            report.push(Finding::IndexRebuilt { path });
+        }
+    }
+    Ok(())
+}
+
+/// An index that cannot be written stays in memory, for a checkpoint to try again.
+pub(super) fn store_indexes(
+    disk: &Disk,
+    dir: &Path,
+    record: &mut LogRecord,
+    unsynced: &mut Unsynced,
+) {
+    let (active, end) = (record.active.base, record.outline.end);
+    let mut has_stored = false;
+    for segment in record.segments_mut() {
+        let is_sealed = segment.base != active;
+        if segment.has_indexes_to_store(is_sealed) {
+            let files = segment.store_indexes(disk, dir, (segment.len, end), is_sealed);
+            for file in files.into_iter().flatten() {
+                unsynced.file(file.path().to_owned());
+            }
+            has_stored = true;
+        }
+    }
+    if has_stored {
+        unsynced.dir(dir);
+    }
+}

@@ -1,0 +1,50 @@
+//! Which segments have had their time. `now` is always the time of day.
+
+use super::record::LogRecord;
+use crate::ids::Offset;
+use crate::segment::Segment;
+
+impl LogRecord {
+    /// Takes the segments that were written at an unknown time for written `now`. Returns
+    /// whether there were any.
+    pub fn date_segments(&mut self, now: i64) -> bool {
+        let is_undated = |segment: &&mut Segment| segment.len > 0 && segment.last_written.is_none();
+        let undated = self.segments_mut().filter(is_undated);
+        undated.map(|segment| segment.note_written(now)).count() > 0
+    }
+
+    /// Whether the active segment is old enough to roll.
+    pub fn is_roll_due(&self, now: i64) -> bool {
+        let age = |first: i64| now.saturating_sub(first);
+        (self.active.first_written).is_some_and(|first| age(first) >= self.config.segment_age_ms)
+    }
+
+    /// The end of the oldest segments, the active one too, that can go and end by `limit`.
+    pub fn expired_end(&self, now: i64, limit: Offset) -> Option<Offset> {
+        let config = &self.config;
+        let mut rest: u64 = self.segments().map(|own| u64::from(own.len)).sum();
+        let mut is_due = |segment: &Segment| {
+            rest -= u64::from(segment.len);
+            let is_surplus = config.retention_bytes.is_some_and(|kept| rest >= kept);
+            let is_old =
+                (config.retention_time_ms).is_some_and(|kept| is_older(segment, kept, now));
+            config.cleanup.deletes() && (is_surplus || is_old)
+        };
+        let expired = self.segments().map_while(|segment| {
+            let end = self.end_of(segment);
+            let can_go = is_due(segment) || end <= self.outline.start;
+            (can_go && segment.base < end && end <= limit).then_some(end)
+        });
+        expired.last()
+    }
+}
+
+/// A segment is as old as its newest record. If that has no date, or one yet to come, the last
+/// write stands in, so that no producer can keep a log from shrinking.
+fn is_older(segment: &Segment, age_ms: i64, now: i64) -> bool {
+    let newest = segment.peak.map(|peak| peak.timestamp);
+    let date = newest
+        .filter(|&newest| newest <= now)
+        .or(segment.last_written);
+    date.map_or(segment.len == 0, |date| now.saturating_sub(date) > age_ms)
+}
