@@ -16,7 +16,7 @@ use crate::log::{
     Appended, Bounds, Edit, Health, Isolation, LogCore, Reader, Records, Request, Rouse, Shared,
     TimeSearch, TimedOffset, Visibility,
 };
-use crate::producer::ProducerStatus;
+use crate::producer::{ProducerStatus, Snapshot};
 use crate::record::Batch;
 use crate::state::Loss;
 use crate::ticket::{self, Ticket};
@@ -306,6 +306,28 @@ impl Log {
     /// full or fails, the first few may have been appended.
     pub fn try_append_copied(&self, follows: Offset, batches: Bytes) -> Result<Offset> {
         self.core.append_copied(self.shared(), follows, batches)
+    }
+
+    /// What this log knows of producers from batches below `offset`, for a replica that begins
+    /// there. `None` if it knows nothing.
+    pub fn producer_snapshot(&self, offset: Offset) -> Option<Bytes> {
+        let snapshot = self.core.state().producers.snapshot(offset);
+        snapshot.encode()
+    }
+
+    /// Takes over a leader's [`producer_snapshot`](Self::producer_snapshot) at once, and durably
+    /// when the ticket resolves. It does nothing unless this log is empty, ends at the snapshot's
+    /// offset, and knows no producer.
+    pub fn inherit_producers(&self, snapshot: &[u8]) -> Ticket<()> {
+        let taken = Snapshot::decode(snapshot).map(|snapshot| {
+            let _no_appends = self.core.writer.lock();
+            self.core.state().inherit_producers(snapshot)
+        });
+        match taken {
+            Ok(true) => self.flush(),
+            Ok(false) => Ticket::ready(Ok(())),
+            Err(error) => Ticket::ready(Err(error.into())),
+        }
     }
 
     /// Ready when an append would not be [`Error::Busy`].

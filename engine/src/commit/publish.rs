@@ -9,7 +9,7 @@ use std::time::Duration;
 use crate::epochs::Epochs;
 use crate::ids::{Offset, PartitionName};
 use crate::kafka_files;
-use crate::log::{Bounds, LogCore, Shared};
+use crate::log::{LogCore, Shared};
 
 /// Each file costs a creation, a rename and two syncs, while direct syncs wait.
 const SLICE_LOGS: usize = 16;
@@ -72,23 +72,39 @@ fn unpublished_epochs(log: &LogCore) -> Option<Epochs> {
         .then(|| epochs.clone())
 }
 
+/// Each log's offsets, as Kafka's three files have them.
+struct Offsets {
+    start: Offset,
+    high_watermark: Offset,
+    recovery_point: Offset,
+}
+
+impl Offsets {
+    fn of(log: &LogCore) -> Self {
+        let state = log.state();
+        let (bounds, synced) = (state.bounds(), state.synced.offset);
+        // No `.txnindex` has this abort yet, and Kafka rebuilds those from its recovery point on.
+        let unindexed = state.producers.unsettled_aborts(Offset::ZERO).next();
+        Self {
+            start: bounds.start,
+            high_watermark: bounds.high_watermark.min(synced),
+            recovery_point: unindexed.map_or(synced, |abort| abort.marker_offset().min(synced)),
+        }
+    }
+}
+
 fn publish_offsets(shared: &Shared) {
     let logs = shared.all_logs();
-    let states = logs.iter().map(|log| log.state());
-    let offsets: Vec<_> = states
-        .map(|state| (state.bounds(), state.synced.offset))
-        .collect();
-    let file = |name, pick: fn(Bounds, Offset) -> Offset| {
-        let picked = offsets.iter().map(|&(bounds, synced)| pick(bounds, synced));
-        let entries = logs.iter().map(|log| &log.name).zip(picked);
+    let offsets: Vec<_> = logs.iter().map(|log| Offsets::of(log)).collect();
+    let file = |name, pick: fn(&Offsets) -> Offset| {
+        let names = logs.iter().map(|log| &log.name);
+        let entries = names.zip(offsets.iter().map(pick));
         (shared.root.join(name), kafka_files::format_offsets(entries))
     };
     let files = vec![
-        file(kafka_files::HIGH_WATERMARKS, |bounds, synced| {
-            bounds.high_watermark.min(synced)
-        }),
-        file(kafka_files::RECOVERY_POINTS, |_, synced| synced),
-        file(kafka_files::LOG_STARTS, |bounds, _| bounds.start),
+        file(kafka_files::HIGH_WATERMARKS, |log| log.high_watermark),
+        file(kafka_files::RECOVERY_POINTS, |log| log.recovery_point),
+        file(kafka_files::LOG_STARTS, |log| log.start),
     ];
     publish(shared, files);
 }

@@ -12,7 +12,7 @@ use crate::ids::Offset;
 use crate::journal::{JOURNAL_FILE, Ring};
 use crate::kafka_files::{self, Checkpoint};
 use crate::record::BatchHeader;
-use crate::segment::{Segment, StoredIndex, index_path, time_index_path};
+use crate::segment::{Segment, aborts_path, index_path, time_index_path};
 use crate::state::EngineRecord;
 
 /// Kafka's own default is 10 MiB.
@@ -31,29 +31,39 @@ fn rebuildable(path: &Path, check: impl FnOnce() -> Result<()>) -> Result<Option
 
 /// Checks a segment's indexes against their checksums in the state.
 pub(super) fn check_indexes(disk: &Disk, dir: &Path, segment: &Segment) -> Result<Vec<Note>> {
-    let indexes = [
-        (index_path(dir, segment.base), segment.index.stored()),
-        (
-            time_index_path(dir, segment.base),
-            segment.time_index.stored(),
-        ),
+    let (offsets, times) = (segment.index.stored(), segment.time_index.stored());
+    let (base, aborts) = (segment.base, segment.aborts.stored());
+    let notes = [
+        check_index(disk, &index_path(dir, base), offsets.len(), |file| {
+            offsets.matches(file)
+        })?,
+        check_index(disk, &time_index_path(dir, base), times.len(), |file| {
+            times.matches(file)
+        })?,
+        check_index(disk, &aborts_path(dir, base), aborts.len(), |file| {
+            aborts.matches(file)
+        })?,
     ];
-    let check = |(path, stored)| check_index(disk, path, stored).transpose();
-    indexes.into_iter().filter_map(check).collect()
+    Ok(notes.into_iter().flatten().collect())
 }
 
-fn check_index(disk: &Disk, path: PathBuf, stored: StoredIndex) -> Result<Option<Note>> {
-    if stored.len() == 0 {
+fn check_index(
+    disk: &Disk,
+    path: &Path,
+    stored_len: u64,
+    matches: impl FnOnce(&[u8]) -> bool,
+) -> Result<Option<Note>> {
+    if stored_len == 0 {
         return Ok(None);
     }
-    rebuildable(&path, || {
-        let file = disk.open(&path, Access::Read)?;
+    rebuildable(path, || {
+        let file = disk.open(path, Access::Read)?;
         let len = file.len()?;
-        if len < stored.len() {
-            return Err(Damage::new(&path, len, Flaw::Missing).into());
+        if len < stored_len {
+            return Err(Damage::new(path, len, Flaw::Missing).into());
         }
-        if !stored.matches(&file.read(0..stored.len())?) {
-            return Err(Damage::new(&path, 0u64, Flaw::Checksum).into());
+        if !matches(&file.read(0..stored_len)?) {
+            return Err(Damage::new(path, 0u64, Flaw::Checksum).into());
         }
         Ok(())
     })

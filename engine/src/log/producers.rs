@@ -8,7 +8,7 @@ use super::shared::Shared;
 use super::state::{Appended, LogState};
 use crate::error::Result;
 use crate::ids::Offset;
-use crate::producer::Event;
+use crate::producer::{Event, Snapshot};
 use crate::record::Batches;
 use crate::ticket::Promise;
 
@@ -47,6 +47,14 @@ impl LogState {
                 segment.aborts.push(abort);
             }
         }
+    }
+
+    /// Returns whether the log was empty and ignorant, and so took the snapshot.
+    pub fn inherit_producers(&mut self, snapshot: Snapshot) -> bool {
+        let (record, offset) = (&mut self.record, snapshot.offset());
+        (record.outline.start, record.outline.end) == (offset, offset)
+            && self.offline.is_none()
+            && self.producers.inherit(&mut record.producers, snapshot)
     }
 
     /// Forgets the producers that have been silent for too long at the time `now`.

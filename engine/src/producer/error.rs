@@ -31,6 +31,8 @@ pub enum ProducerError {
     InTransaction { producer_id: i64 },
     #[error("a producer's id and epoch may not be negative")]
     Negative,
+    #[error("the snapshot of producers is damaged")]
+    BadSnapshot,
     #[error("this log already has its limit of {limit} open transactions")]
     TooManyTransactions { limit: usize },
     #[error(
@@ -43,12 +45,13 @@ impl ProducerError {
     /// The error code that a Kafka client expects for this refusal.
     pub fn kafka_code(&self) -> i16 {
         match self {
+            Self::BadSnapshot => 2,
             Self::TooManyTransactions { .. } | Self::TooManyUncommitted { .. } => 7,
-            Self::OutOfSequence { .. } => 45,
+            // The log has forgotten nothing, so a stranger's first batch is merely late.
+            Self::OutOfSequence { .. } | Self::Unknown { .. } => 45,
             Self::Fenced { .. } => 47,
             Self::InTransaction { .. } => 48,
             Self::CoordinatorFenced { .. } => 52,
-            Self::Unknown { .. } => 59,
             Self::Negative => 87,
         }
     }

@@ -199,8 +199,7 @@ impl History {
         self.batches.retain(|batch| batch.end() <= offset);
         (self.end, self.saw_epoch_begin, self.coordinator_epoch) = (offset, false, None);
         self.transaction_start.take_if(|first| *first >= offset);
-        // Only a batch shows that the epoch had begun by then.
-        !self.batches.is_empty()
+        !self.batches.is_empty() || self.transaction_start.is_some()
     }
 
     pub fn status(&self, producer_id: i64) -> ProducerStatus {

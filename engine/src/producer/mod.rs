@@ -12,6 +12,7 @@ mod event;
 mod history;
 mod running;
 mod settled;
+mod snapshot;
 mod table;
 
 pub(crate) use aborted::Abort;
@@ -21,3 +22,4 @@ pub(crate) use event::Event;
 pub use history::ProducerStatus;
 pub(crate) use running::Producers;
 pub(crate) use settled::Settled;
+pub(crate) use snapshot::Snapshot;

@@ -8,6 +8,7 @@ use super::error::ProducerError;
 use super::event::{Event, Kind};
 use super::history::{History, ProducerStatus, Written};
 use super::settled::Settled;
+use super::snapshot::Snapshot;
 use super::table::{Ending, Table};
 use crate::ids::Offset;
 
@@ -142,6 +143,23 @@ impl Producers {
             Arc::make_mut(table).forget(expired.iter().copied());
         }
         true
+    }
+
+    /// What a log that begins at `offset` could not learn from its own batches.
+    pub fn snapshot(&self, offset: Offset) -> Snapshot {
+        let table = Arc::clone(&self.table);
+        Snapshot { offset, table }
+    }
+
+    /// Starts from another replica's `snapshot`, unless some producer is known already. Returns
+    /// whether it did. The log is empty, and at the snapshot's offset.
+    pub fn inherit(&mut self, settled: &mut Settled, snapshot: Snapshot) -> bool {
+        let knows_none = self.table.is_empty();
+        if knows_none {
+            settled.table = snapshot.table;
+            *self = Self::new(settled);
+        }
+        knows_none
     }
 
     /// In order of their ids.

@@ -38,6 +38,10 @@ pub(super) struct Ending {
 }
 
 impl Table {
+    pub fn is_empty(&self) -> bool {
+        self.producers.is_empty()
+    }
+
     pub fn end(&self) -> Offset {
         self.end
     }

@@ -5,6 +5,7 @@
 mod appending;
 mod bad_input;
 mod cutting;
+mod exactly_once;
 mod fixture;
 mod following;
 mod reading;
