@@ -230,6 +230,8 @@ pub enum Flaw {
     Oversized { size: usize },
     #[error("found offset {found} where {expected} belongs")]
     Offset { expected: Offset, found: Offset },
+    #[error("a batch runs to offset {found}, though it must end by {end}")]
+    Overrun { end: Offset, found: Offset },
     #[error("found epoch {} where {} belongs", or_none(*found), or_none(*expected))]
     Epoch {
         expected: Option<Epoch>,

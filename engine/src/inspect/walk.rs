@@ -131,7 +131,7 @@ impl Walk<'_, '_> {
         let file = if_present(disk.open(&path, Access::Read))?;
         let file = file.ok_or_else(|| Damage::new(&path, 0u64, Flaw::Missing))?;
         let scanner = Scanner::over(file.clone(), 0, file.len()?.min(segment.len.into()));
-        let (extent, depth) = ((segment.base, segment.len), Depth::EveryByte);
+        let (extent, depth) = (record.extent_of(segment), Depth::EveryByte);
         let audit = Audit::of(scanner, extent, &record.outline, &record.config, depth)?;
 
         let mut kafkas = None;

@@ -23,14 +23,16 @@ impl LogCore {
         tracing::warn!(log = %self.name, segment = %base, "rebuilding a bad time index");
         let state = self.state();
         let record = &state.record;
-        let len = state.written_len(record.segment_of(base));
+        let extent = state.written_extent(record.segment_of(base));
         let (generation, outline, config) =
             (record.generation, record.outline.clone(), record.config);
         drop(state);
 
-        let source = shared.files.source(self.segment(generation, base), len)?;
-        let scanner = Scanner::new(source, 0..len, 1 << 20);
-        let audit = Audit::of(scanner, (base, len), &outline, &config, Depth::EveryByte)?;
+        let source = shared
+            .files
+            .source(self.segment(generation, base), extent.len)?;
+        let scanner = Scanner::new(source, 0..extent.len, 1 << 20);
+        let audit = Audit::of(scanner, extent, &outline, &config, Depth::EveryByte)?;
         let rebuilt = audit.sound.time_index;
         let _writer = self.writer.lock();
         self.change(shared, |state| {

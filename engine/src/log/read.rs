@@ -15,7 +15,7 @@ use crate::error::{Error, Flaw, Result};
 use crate::ids::Offset;
 use crate::record::BatchHeader;
 use crate::segment::{Index, IndexEntry, Scanner, Source, StoredIndex};
-use crate::state::{Audit, Depth, LogRecord, Outline};
+use crate::state::{Audit, Depth, Extent, LogRecord, Outline};
 
 /// Room for the batches between an index entry and the one that is wanted.
 const SEEK_BYTES: u32 = 8 << 10;
@@ -35,8 +35,8 @@ struct Search {
     outline: Outline,
     config: LogConfig,
     generation: u64,
-    segment: Offset,
-    written_len: u32,
+    /// As far as it is written.
+    segment: Extent,
     stored: StoredIndex,
     pending: Option<IndexEntry>,
 }
@@ -50,8 +50,7 @@ impl Search {
             outline: state.record.outline.clone(),
             config: state.record.config,
             generation: state.record.generation,
-            segment: segment.base,
-            written_len: state.written_len(segment),
+            segment: state.written_extent(segment),
             stored: segment.index.stored(),
             pending: segment
                 .index
@@ -70,8 +69,8 @@ impl Search {
         let read_ahead = u32::try_from(wanted_bytes)
             .unwrap_or(u32::MAX)
             .saturating_add(SEEK_BYTES);
-        let mut scanner = Scanner::new(source.clone(), position..self.written_len, read_ahead);
-        let mut previous_end = self.segment;
+        let mut scanner = Scanner::new(source.clone(), position..self.segment.len, read_ahead);
+        let mut previous_end = self.segment.base;
         loop {
             let header = scanner
                 .header()?
@@ -90,7 +89,7 @@ impl Search {
     }
 
     fn check_entry(&self, entry: IndexEntry, header: &BatchHeader) -> Result<(), Flaw> {
-        let expected = Offset::new(self.segment.get() + u64::from(entry.last_offset));
+        let expected = Offset::new(self.segment.base.get() + u64::from(entry.last_offset));
         let found = Offset::new(header.end_offset().get() - 1);
         if found == expected {
             Ok(())
@@ -109,6 +108,7 @@ impl Search {
     ) -> Result<(usize, Offset), Flaw> {
         let check_one = |bytes: &[u8], header: &BatchHeader| {
             header.verify(bytes).map_err(Flaw::Batch)?;
+            self.segment.check(header, &self.outline)?;
             self.outline.check_epoch(header)
         };
         check_one(piece, &first)?;
@@ -224,7 +224,7 @@ impl LogCore {
 
         // The search may have rebuilt the index.
         record = self.state().record.clone();
-        record.cut(base, search.segment, position);
+        record.cut(base, search.segment.base, position);
         self.cut_peaks(shared, &mut record)?;
         let active = &mut record.active;
         let file = shared.files.index(
@@ -264,9 +264,9 @@ impl LogCore {
         search: &Search,
         wanted_bytes: usize,
     ) -> Result<(Source, Scanner, BatchHeader)> {
-        let segment = self.segment(search.generation, search.segment);
-        let source = shared.files.source(segment, search.written_len)?;
-        let relative = search.target.get() - search.segment.get();
+        let segment = self.segment(search.generation, search.segment.base);
+        let source = shared.files.source(segment, search.segment.len)?;
+        let relative = search.target.get() - search.segment.base.get();
         let entry = match search.pending {
             Some(entry) => Some(entry),
             None => match shared.files.index(segment, search.stored)? {
@@ -291,11 +291,10 @@ impl LogCore {
         relative: u64,
     ) -> Result<Option<IndexEntry>> {
         tracing::warn!(segment = %source.path().display(), "rebuilding a bad index");
-        let scanner = Scanner::new(source.clone(), 0..search.written_len, 1 << 20);
-        let extent = (search.segment, search.written_len);
+        let scanner = Scanner::new(source.clone(), 0..search.segment.len, 1 << 20);
         let audit = Audit::of(
             scanner,
-            extent,
+            search.segment,
             &search.outline,
             &search.config,
             Depth::Headers,
@@ -303,7 +302,7 @@ impl LogCore {
         let entry = audit.sound.index.seek_pending(relative);
         let _writer = self.writer.lock();
         self.change(shared, |state| {
-            if let Some(segment) = state.record.segment_mut(search.segment) {
+            if let Some(segment) = state.record.segment_mut(search.segment.base) {
                 segment.index.replace_stored(audit.sound.index);
             }
             state.changed = true;

@@ -13,7 +13,7 @@ use crate::error::{Damage, Error, Result};
 use crate::ids::Offset;
 use crate::producer::Producers;
 use crate::segment::{Peak, Segment};
-use crate::state::{LogRecord, Loss, Point};
+use crate::state::{Extent, LogRecord, Loss, Point};
 use crate::ticket::Promise;
 
 /// How much of one log's tail is kept for followers that have not copied it yet.
@@ -181,10 +181,14 @@ impl LogState {
     }
 
     /// How much of `segment`, which has been begun, is in its file.
-    pub fn written_len(&self, segment: &Segment) -> u32 {
+    pub fn written_extent(&self, segment: &Segment) -> Extent {
         match segment.base == self.written.segment {
-            true => self.written.position,
-            false => segment.len,
+            true => Extent {
+                base: segment.base,
+                len: self.written.position,
+                end: self.written.offset,
+            },
+            false => self.record.extent_of(segment),
         }
     }
 

@@ -18,7 +18,8 @@ pub(super) fn rebuild_short_indexes(
     report: &mut Report,
 ) -> Result<()> {
     let (outline, config) = (record.outline.clone(), record.config);
-    for segment in record.segments_mut() {
+    let extents: Vec<_> = record.extents().collect();
+    for (segment, extent) in record.segments_mut().zip(extents) {
         let (base, len) = (segment.base, segment.len);
         let audit = |depth| {
             let scanner = Scanner::over(
@@ -26,7 +27,7 @@ pub(super) fn rebuild_short_indexes(
                 0,
                 len.into(),
             );
-            Audit::of(scanner, (base, len), &outline, &config, depth).map(|audit| audit.sound)
+            Audit::of(scanner, extent, &outline, &config, depth).map(|audit| audit.sound)
         };
         let [index_len, time_index_len] =
             [&listing.indexes, &listing.time_indexes].map(|lens| lens.get(&base).copied());

@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::ids::Offset;
 use crate::journal::Entry;
 use crate::segment::{Listing, Scanner, log_path};
-use crate::state::{Audit, Depth, LogRecord, Quarantine};
+use crate::state::{Audit, Depth, Extent, LogRecord, Quarantine};
 
 /// How far [`cut_at_first_flaw`] got.
 pub(crate) enum Checked {
@@ -33,12 +33,11 @@ pub(crate) fn cut_at_first_flaw(
     budget: u64,
 ) -> Result<Checked> {
     disk.ensure_dir(dir)?;
-    let extents = record.segments().map(|segment| (segment.base, segment.len));
-    let extents: Vec<_> = extents
-        .filter(|&(base, len)| base >= from && len > 0)
+    let extents: Vec<_> = (record.extents())
+        .filter(|extent| extent.base >= from && extent.len > 0)
         .collect();
     let mut spent = 0;
-    for (base, len) in extents {
+    for extent @ Extent { base, len, .. } in extents {
         if spent > budget {
             sync_with_indexes(disk, dir, record, Unsynced::default())?;
             return Ok(Checked::UpTo(base));
@@ -47,9 +46,8 @@ pub(crate) fn cut_at_first_flaw(
         // A missing segment is created, and found to end too early.
         let file = disk.open(&log_path(dir, base), Access::Create)?;
         let found = file.len()?.min(len.into());
-        let (scanner, extent) = (Scanner::over(file, 0, found), (base, len));
         let audit = Audit::of(
-            scanner,
+            Scanner::over(file, 0, found),
             extent,
             &record.outline,
             &record.config,

@@ -4,6 +4,7 @@ use super::outline::Outline;
 use crate::config::LogConfig;
 use crate::error::{Damage, Error, Flaw, Result};
 use crate::ids::Offset;
+use crate::record::BatchHeader;
 use crate::segment::{Scanner, Segment};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -11,6 +12,27 @@ pub(crate) enum Depth {
     /// Only what it takes to step from batch to batch.
     Headers,
     EveryByte,
+}
+
+/// The bytes and offsets that the state gives to one segment.
+#[derive(Clone, Copy)]
+pub(crate) struct Extent {
+    pub base: Offset,
+    pub len: u32,
+    pub end: Offset,
+}
+
+impl Extent {
+    /// Whether a batch stops short of the next gap and of the segment's end.
+    pub fn check(self, header: &BatchHeader, outline: &Outline) -> Result<(), Flaw> {
+        let gap = outline.next_gap(header.base_offset());
+        let end = gap.map_or(self.end, |gap| gap.min(self.end));
+        let found = header.end_offset();
+        if found > end {
+            return Err(Flaw::Overrun { end, found });
+        }
+        Ok(())
+    }
 }
 
 /// How much of a segment is sound.
@@ -24,17 +46,17 @@ pub(crate) struct Audit {
 }
 
 impl Audit {
-    /// Audits the segment named `base`, which should have `len` bytes.
+    /// Audits a segment, which should fill `extent` exactly.
     pub fn of(
         mut scanner: Scanner,
-        (base, len): (Offset, u32),
+        extent: Extent,
         outline: &Outline,
         config: &LogConfig,
         depth: Depth,
     ) -> Result<Self> {
-        let (mut sound, mut end) = (Segment::empty(base), base);
+        let (mut sound, mut end) = (Segment::empty(extent.base), extent.base);
         let mut walk = || {
-            while sound.len < len {
+            while sound.len < extent.len || outline.skip_gap(end) < extent.end {
                 let header = scanner
                     .header()?
                     .ok_or_else(|| scanner.damage(Flaw::Missing))?;
@@ -47,6 +69,9 @@ impl Audit {
                         .check_epoch(&header)
                         .map_err(|flaw| scanner.damage(flaw))?;
                 }
+                extent
+                    .check(&header, outline)
+                    .map_err(|flaw| scanner.damage(flaw))?;
                 scanner.skip(&header);
                 sound.push_stored(&header, config);
                 end = header.end_offset();

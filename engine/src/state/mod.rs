@@ -6,7 +6,7 @@ mod outline;
 mod record;
 mod retention;
 
-pub(crate) use audit::{Audit, Depth};
+pub(crate) use audit::{Audit, Depth, Extent};
 pub(crate) use file::{Found, STATE_FILES, State, StateFile};
 pub(crate) use outline::Outline;
 pub use record::Loss;

@@ -122,6 +122,12 @@ impl Outline {
             .map_or(offset, |&(_, to)| to)
     }
 
+    /// Where the first gap above `offset` begins.
+    pub fn next_gap(&self, offset: Offset) -> Option<Offset> {
+        let later = self.gaps.partition_point(|&(from, _)| from <= offset);
+        self.gaps.get(later).map(|&(from, _)| from)
+    }
+
     /// Where the batch before the one at `base` ends.
     pub fn end_before(&self, base: Offset) -> Offset {
         let found = self.gaps.binary_search_by_key(&base, |&(_, to)| to);

@@ -5,6 +5,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::STATE_FILES;
+use super::audit::Extent;
 use super::outline::Outline;
 use crate::config::{Durability, LogConfig, SEGMENT_BYTES_MAX};
 use crate::error::{Damage, Flaw};
@@ -197,6 +198,18 @@ impl LogRecord {
             true => self.sealed.get(begun).unwrap_or(&self.active).base,
             false => self.outline.end,
         }
+    }
+
+    pub fn extent_of(&self, segment: &Segment) -> Extent {
+        Extent {
+            base: segment.base,
+            len: segment.len,
+            end: self.end_of(segment),
+        }
+    }
+
+    pub fn extents(&self) -> impl Iterator<Item = Extent> {
+        self.segments().map(|segment| self.extent_of(segment))
     }
 
     pub fn roll(&mut self, base: Offset) {

@@ -145,6 +145,12 @@ impl Sample {
     }
 }
 
+/// Whether it was given more offsets than [`batch`] gives, and a CRC to match. Within its segment,
+/// only that CRC says where a batch ends, so it may hide or overlap those after it until a salvage.
+fn is_stretched(batch: &StoredBatch) -> bool {
+    batch.header().end_offset().get() - batch.header().base_offset().get() > 2
+}
+
 /// Reads from the start, and checks that what is served is sound, in order and within bounds.
 pub(super) fn read_all(log: &Log) -> Served {
     let bounds = log.bounds();
@@ -155,7 +161,10 @@ pub(super) fn read_all(log: &Log) -> Served {
     let (mut batches, mut next) = (Vec::<StoredBatch>::new(), bounds.start);
     let is_damaged = loop {
         let records = match log.read_to_end(next, 300) {
-            Ok(records) if records.is_empty() => break false,
+            Ok(records) if records.is_empty() => {
+                assert_eq!(records.next_offset(), bounds.end);
+                break false;
+            }
             Ok(records) => records,
             Err(Error::Damaged(_)) => break true,
             Err(error) => panic!("only damage explains a failed read: {error}"),
@@ -163,7 +172,8 @@ pub(super) fn read_all(log: &Log) -> Served {
         // Copied, as a view would keep the directory locked.
         for batch in Batches::new(Bytes::copy_from_slice(records.bytes())).map(Result::unwrap) {
             batch.verify().unwrap();
-            let previous_end = batches.last().map(|batch| batch.header().end_offset());
+            let previous = batches.last().filter(|batch| !is_stretched(batch));
+            let previous_end = previous.map(|batch| batch.header().end_offset());
             assert!(Some(batch.header().base_offset()) >= previous_end);
             assert!(batch.header().end_offset() <= bounds.end);
             batches.push(batch);
@@ -180,7 +190,8 @@ pub(super) fn read_all(log: &Log) -> Served {
 /// Whatever it was opened from, a log that can be read, or salvaged, must take an append and
 /// serve the same again after a power loss.
 pub(super) fn check_log_lives_on(disk: &SimDisk, engine: Engine, log: &Log) {
-    if read_all(log).is_damaged {
+    let served = read_all(log);
+    if served.is_damaged || served.batches.iter().any(is_stretched) {
         drive(&engine, log.salvage()).unwrap();
     }
     match log.try_submit(batch(99)) {

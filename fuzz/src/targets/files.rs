@@ -21,7 +21,13 @@ fn holds(file: &[u8], batch: &StoredBatch) -> bool {
         .any(|window| window == batch.bytes())
 }
 
-/// Nothing is served that is not in the files, and nothing is lost from before the edit.
+fn base_of(segment: &Path) -> Option<u64> {
+    let name = segment.file_name()?.to_str()?;
+    name.strip_suffix(".log")?.parse().ok()
+}
+
+/// Nothing is served that is not in the files or that runs into the next segment, and nothing is
+/// lost from before the edit.
 pub fn segment(input: &[u8]) {
     let mut input = Input(input);
     let sample = *input.pick(&[&CLOSED, &JOURNALLED, &DIRECT, &FOREIGN]);
@@ -31,22 +37,33 @@ pub fn segment(input: &[u8]) {
     if repairs {
         seal_segment(&mut bytes);
     }
-    let disk = sample.with_file(&path, &bytes);
+    check_edited_segment(sample, &path, &sound, &bytes);
+}
+
+fn check_edited_segment(sample: &Sample, path: &Path, sound: &[u8], bytes: &[u8]) {
+    let disk = sample.with_file(path, bytes);
     let engine = match open(&disk, 2) {
         Err(Error::LegacyFormat { .. }) => return,
         opened => opened.unwrap().0,
     };
     let log = engine.logs().remove(0);
     let served = read_all(&log);
+    let bases: Vec<_> = disk
+        .files()
+        .iter()
+        .filter_map(|path| base_of(path))
+        .collect();
     for batch in &served.batches {
         assert!(
-            sample.batches.contains(batch) || holds(&bytes, batch),
+            sample.batches.contains(batch) || holds(bytes, batch),
             "{batch:?}"
         );
+        let inside = batch.header().base_offset().get() + 1..batch.header().end_offset().get();
+        assert!(!bases.iter().any(|base| inside.contains(base)), "{batch:?}");
     }
     if log.health().offline.is_none() {
-        let same = sound.iter().zip(&bytes).take_while(|(a, b)| a == b).count();
-        let base: u64 = path.file_stem().unwrap().to_str().unwrap().parse().unwrap();
+        let same = sound.iter().zip(bytes).take_while(|(a, b)| a == b).count();
+        let base = base_of(path).unwrap();
         let is_before = |batch: &&StoredBatch| {
             batch.header().base_offset().get() < base || holds(&sound[..same], batch)
         };
@@ -179,7 +196,35 @@ pub fn journal(input: &[u8]) {
 
 #[cfg(test)]
 mod tests {
+    use strandline_engine::BatchHeader;
+
     use super::*;
+
+    /// The log's end hid it, with no error, until appends had carried that end past it.
+    #[test]
+    fn a_batch_that_runs_past_the_end_of_the_log_is_damage() {
+        segment(b"\xa8\xf3\xf3\x73\xf3\x06\x06\x06\x06\x06\x06\x06\x06\x06\x06\x06\x6a\x06\x06\x06\x06\x06\x7b\x06");
+    }
+
+    #[test]
+    fn recovery_passes_any_batch_that_is_stretched_or_shrunk() {
+        const LAST_OFFSET_DELTA: usize = 23;
+        for sample in [&CLOSED, &DIRECT] {
+            for path in sample.files(".log") {
+                let (sound, mut start) = (sample.disk.read(&path).unwrap(), 0);
+                while let Ok(header) = BatchHeader::parse(&sound[start..]) {
+                    for delta in [0_u32, 2, 14] {
+                        let mut bytes = sound.clone();
+                        let field = &mut bytes[start + LAST_OFFSET_DELTA..][..4];
+                        field.copy_from_slice(&delta.to_be_bytes());
+                        seal_segment(&mut bytes);
+                        check_edited_segment(sample, &path, &sound, &bytes);
+                    }
+                    start += header.size();
+                }
+            }
+        }
+    }
 
     #[test]
     fn repairs_leave_sound_files_as_they_are() {
