@@ -40,12 +40,12 @@ mod transport;
 mod wire;
 
 pub use api::{
-    Acks, Fetch, FollowerStatus, NodeInfo, Partition, PartitionSpec, Replicator, ReplicatorBuilder,
-    Role, Status, Submit, WatchSet,
+    Acks, Census, Fetch, FollowerStatus, Metrics, NodeInfo, Partition, PartitionSpec, Replicator,
+    ReplicatorBuilder, Status, Submit, WatchSet,
 };
 pub use error::{Cause, Error};
-pub use node::Ticket;
-pub use protocol::{Halt, NodeId, Refusal, Standing};
+pub use node::{Event, Events, Ticket};
+pub use protocol::{Halt, NodeId, Refusal, Role, Standing};
 
 /// Runs the README's example as a test.
 #[cfg(doctest)]

@@ -185,6 +185,15 @@ impl Partition {
         self.edit(Edit::SetMinIsr(replicas))
     }
 
+    /// Replaces the settings of every replica's log. Resolves when they are in the record, and in
+    /// force on this node. The others follow when they hear, now or at their next start.
+    pub fn reconfigure(&self, config: LogConfig) -> Ticket<()> {
+        match config.check() {
+            Ok(()) => self.edit(Edit::Reconfigure(config)),
+            Err(error) => Ticket::ready(&self.node.alarms, Err(error.into())),
+        }
+    }
+
     fn edit(&self, edit: Edit) -> Ticket<()> {
         self.node.request(&self.slot, Some(self.log_id), edit)
     }
@@ -213,8 +222,8 @@ impl Partition {
     }
 }
 
-/// Waits on an edit that is in the record, which no later failure undoes.
-async fn take_effect(effect: Ticket<Status>) -> Result<Status> {
+/// Waits on the effect of a change that has been made, which no later failure undoes.
+pub(super) async fn take_effect<T>(effect: Ticket<T>) -> Result<T> {
     effect
         .timeout(Duration::MAX)
         .await

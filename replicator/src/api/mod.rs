@@ -3,6 +3,7 @@
 mod admin;
 mod builder;
 mod fetch;
+mod metrics;
 mod partition;
 mod replicator;
 mod status;
@@ -11,7 +12,8 @@ mod write;
 pub use admin::PartitionSpec;
 pub use builder::ReplicatorBuilder;
 pub use fetch::{Fetch, WatchSet};
+pub use metrics::{Census, Metrics};
 pub use partition::Partition;
 pub use replicator::{NodeInfo, Replicator};
-pub use status::{FollowerStatus, Role, Status};
+pub use status::{FollowerStatus, Status};
 pub use write::{Acks, Submit};

@@ -10,7 +10,7 @@ use strandline_engine::{Engine, PartitionName};
 use super::builder::ReplicatorBuilder;
 use super::partition::Partition;
 use crate::error::{Cause, Result};
-use crate::node::Node;
+use crate::node::{Events, Node};
 use crate::pool::Pool;
 use crate::protocol::NodeId;
 
@@ -92,6 +92,12 @@ impl Replicator {
         slots
             .filter_map(|slot| Partition::open(self.node(), slot))
             .collect()
+    }
+
+    /// Subscribes to every later change of role, leader, ISR or standing. To miss nothing,
+    /// subscribe first and then look at the [`partitions`](Self::partitions).
+    pub fn events(&self) -> Events {
+        self.node().subscribers.subscribe()
     }
 
     /// Lets the writes under way commit, hands each partition that this node leads to a

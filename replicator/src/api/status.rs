@@ -5,7 +5,7 @@ use strandline_engine::{Bounds, Epoch, LogConfig, Offset};
 use super::partition::Partition;
 use crate::error::Result;
 use crate::node::{Threshold, Ticket};
-use crate::protocol::{Leader, NodeId, Standing};
+use crate::protocol::{Leader, NodeId, Role, Standing};
 
 /// A partition as one node sees it at one moment.
 #[derive(Clone, Debug)]
@@ -41,18 +41,6 @@ pub struct Status {
     pub followers: Vec<FollowerStatus>,
 }
 
-/// What a node does for a partition.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Role {
-    /// It takes the writes.
-    Leader,
-    /// It is copying from the leader, inside the ISR or not.
-    Follower,
-    /// Neither, for now or because it is no replica.
-    None,
-}
-
 /// A follower, as its leader sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -71,11 +59,7 @@ impl Partition {
         let replica = &state.replica;
         let positions = replica.leader().into_iter().flat_map(Leader::positions);
         Ok(Status {
-            role: match replica.leader() {
-                Some(_) => Role::Leader,
-                None if replica.is_matched() => Role::Follower,
-                None => Role::None,
-            },
+            role: replica.role(),
             standing: replica.standing(),
             bounds: state
                 .log

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use strandline_engine::{Appended, Batch, Log, Offset};
 
+use super::admin::take_effect;
 use super::partition::Partition;
 use crate::error::{Cause, Error, Result};
 use crate::node::{DEFAULT_TIMEOUT, Threshold, Ticket, Watch};
@@ -100,16 +101,20 @@ impl Partition {
     }
 
     /// On the leader: raises the log start to `offset`, which may not pass the high watermark.
-    /// Resolves when the leader has recorded it; the followers do so a moment later.
+    /// Resolves when it is durable on the whole ISR, and no replica joins that without it.
     pub fn delete_before(&self, offset: Offset) -> Ticket<()> {
         let mut state = self.slot.lock();
-        match self
-            .leading(&state)
-            .map(|(_, _, log)| log.delete_before(offset))
-        {
-            Ok(trim) => self.node.follow_trim(&self.slot, &mut state, trim),
-            Err(error) => Ticket::ready(&self.node.alarms, Err(error)),
-        }
+        let trim = (self.leading(&state)).map(|(_, _, log)| log.delete_before(offset));
+        let here = trim.map(|trim| self.node.follow_trim(&self.slot, &mut state, trim));
+        let everywhere = self.wait(Threshold::AnyStep, move |partition| {
+            let state = partition.slot.lock();
+            let (record, leader, _) = partition.leading(&state)?;
+            Ok((leader.has_trimmed(record, partition.node.me.node, offset)).then_some(()))
+        });
+        Ticket::awaiting(&self.node.alarms, Error::Unknown, async move {
+            here?.timeout(Duration::MAX).await?;
+            take_effect(everywhere).await
+        })
     }
 
     fn attempt(&self, batch: &Batch, acks: Acks) -> Result<Attempt> {

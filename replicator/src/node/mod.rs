@@ -5,7 +5,9 @@
 //! map of slots, one slot, then any of the small ones, none of which is held across a call out.
 
 mod alarms;
+mod counters;
 mod driver;
+mod events;
 mod feed;
 mod link;
 mod peers;
@@ -24,7 +26,10 @@ use parking_lot::{Mutex, RwLock};
 use strandline_engine::{Engine, LogId, PartitionName};
 
 use self::alarms::Alarms;
+use self::counters::Counters;
 pub use self::driver::{Driver, StoreRequest, Task};
+use self::events::Subscribers;
+pub use self::events::{Event, Events};
 pub use self::link::Link;
 use self::peers::Links;
 pub use self::readers::ReadJob;
@@ -63,6 +68,8 @@ pub struct Node {
     pub me: Identity,
     pub config: Config,
     pub alarms: Arc<Alarms>,
+    pub counters: Counters,
+    pub subscribers: Subscribers,
     cluster: ClusterId,
     driver: Arc<dyn Driver>,
     /// Let go on closing, so that stray handles do not keep the directory locked.
@@ -98,6 +105,8 @@ impl Node {
             },
             config,
             alarms: Arc::new(Alarms::new(driver.clone())),
+            counters: Counters::default(),
+            subscribers: Subscribers::default(),
             cluster,
             driver,
             engine: RwLock::new(Some(engine)),
@@ -167,6 +176,11 @@ impl Node {
         }
     }
 
+    /// `None` once the node is closed.
+    pub fn engine(&self) -> Option<Engine> {
+        self.engine.read().clone()
+    }
+
     fn has_lost_engine(&self) -> bool {
         let engine = self.engine.read();
         engine
@@ -189,7 +203,7 @@ impl Node {
     /// Calls `with` on the slot of that name, made if need be, which cannot be dropped meanwhile.
     fn with_slot<T>(&self, name: &PartitionName, with: impl FnOnce(&Arc<Slot>) -> T) -> Result<T> {
         let mut slots = self.slots.write();
-        let engine = self.engine.read().clone().ok_or(Cause::Closed)?;
+        let engine = self.engine().ok_or(Cause::Closed)?;
         let slot = slots.entry(name.clone()).or_insert_with(|| {
             let seed = self.random.lock().u64(..);
             Slot::new(name.clone(), engine.log(name), seed, self.driver.clone())
@@ -246,6 +260,7 @@ impl Node {
         slots.values().for_each(|slot| slot.close());
         self.routes.write().clear();
         self.close_links();
+        self.subscribers.close();
         self.alarms.ring(Duration::MAX, Duration::ZERO);
     }
 }

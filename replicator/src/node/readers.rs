@@ -6,24 +6,29 @@ use crate::error::{Cause, Result};
 pub type ReadJob = Box<dyn FnOnce() + Send>;
 
 impl Node {
-    /// Queues `read` for a reader thread, which skips it if the future has been dropped.
-    pub fn read_aside<T: Send + 'static>(
+    /// Has a reader thread run `read`, unless the future is dropped first.
+    pub async fn read_aside<T: Send + 'static>(
         &self,
         read: impl FnOnce() -> T + Send + 'static,
-    ) -> impl Future<Output = Result<T>> {
+    ) -> Result<T> {
+        let result = self.start_read(read).await;
+        result.map_err(|_| match self.engine() {
+            Some(_) => Cause::Busy.into(),
+            None => Cause::Closed.into(),
+        })
+    }
+
+    pub(super) fn start_read<T: Send + 'static>(
+        &self,
+        read: impl FnOnce() -> T + Send + 'static,
+    ) -> oneshot::Receiver<T> {
         let (sender, receiver) = oneshot::channel();
+        self.counters.cold_reads.add(1);
         self.driver.schedule(Task::Read(Box::new(move || {
             if !sender.is_closed() {
                 drop(sender.send(read()));
             }
         })));
-        async move {
-            receiver
-                .await
-                .map_err(|_| match self.engine.read().is_some() {
-                    true => Cause::Busy.into(),
-                    false => Cause::Closed.into(),
-                })
-        }
+        receiver
     }
 }

@@ -109,6 +109,10 @@ impl LogView for Log {
         Log::end_of_epoch(self, epoch)
     }
 
+    fn is_warm(&self, from: Offset) -> bool {
+        Log::is_warm(self, from)
+    }
+
     fn read(&self, from: Offset, max_bytes: usize) -> Option<Chunk> {
         let records = self
             .read_to_end(from, max_bytes)

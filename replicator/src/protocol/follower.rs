@@ -37,6 +37,7 @@ struct Stream {
     channel: Channel,
     matched_at: Offset,
     acked: Option<Offset>,
+    reported_start: Offset,
     leader_start: Offset,
     leader_high_watermark: Offset,
 }
@@ -96,6 +97,7 @@ impl Follower {
                 channel,
                 matched_at: log.extent().end,
                 acked: None,
+                reported_start: Offset::ZERO,
                 leader_start: Offset::ZERO,
                 leader_high_watermark: Offset::ZERO,
             }),
@@ -161,7 +163,7 @@ impl Follower {
             };
         }
         let offer_at = match &mut self.state {
-            State::Matched(stream) => return stream.step(self.leader, log, turn),
+            State::Matched(stream) => return stream.step(self.leader, log, disk_is_free, turn),
             State::Halted(_) => return None,
             State::Resting { until } => *until,
             State::Offered { at, .. } => *at + turn.settings.caught_up_limit(),
@@ -193,8 +195,19 @@ impl Follower {
 }
 
 impl Stream {
-    fn step(&mut self, leader: NodeId, log: &dyn LogView, turn: &mut Turn) -> Option<DiskOp> {
+    fn step(
+        &mut self,
+        leader: NodeId,
+        log: &dyn LogView,
+        disk_is_free: bool,
+        turn: &mut Turn,
+    ) -> Option<DiskOp> {
         let extent = log.extent();
+        // The start rises before it is durable.
+        if disk_is_free && self.reported_start < extent.start {
+            self.reported_start = extent.start;
+            turn.send(leader, self.channel, Body::Trimmed(extent.start));
+        }
         if self.acked < Some(extent.durable_end) {
             self.acked = Some(extent.durable_end);
             turn.send(leader, self.channel, Body::Ack(extent.durable_end));

@@ -33,6 +33,8 @@ pub enum Body {
     Ack(Offset),
     /// Either side ends the session, and says which epoch it knows to be the latest.
     Close(Option<Epoch>),
+    /// The follower's log durably starts at this offset.
+    Trimmed(Offset),
 }
 
 /// The next part of the leader's log.

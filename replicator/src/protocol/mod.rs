@@ -14,6 +14,7 @@ mod message;
 mod record;
 mod repair;
 mod replica;
+mod role;
 mod transition;
 mod turn;
 
@@ -26,6 +27,7 @@ pub use message::{Body, Message};
 pub use record::PartitionRecord;
 pub use repair::{Halt, Standing};
 pub use replica::Replica;
+pub use role::Role;
 pub use transition::{Edit, Refusal};
 pub use turn::{
     Action, Chunk, ClusterView, Condition, DiskOp, Extent, Identity, LogView, Peer, Settings, Turn,

@@ -27,6 +27,8 @@ pub enum Edit {
     Delete,
     /// Changes the setting, and with it nobody's standing.
     SetMinIsr(u32),
+    /// Changes the settings of every replica's log.
+    Reconfigure(LogConfig),
     /// Starts a move to these replicas. New ones begin outside the ISR.
     Reassign(Vec<NodeId>),
     /// Asks that a replica which could win an election lead next.
@@ -110,6 +112,7 @@ pub fn transition(
         Edit::Create { .. } => {}
         Edit::Delete => record = record.into_tombstone(),
         Edit::SetMinIsr(setting) => record.min_isr_setting = Some(*setting),
+        Edit::Reconfigure(config) => record.config = *config,
         Edit::Reassign(target) => record.start_move(target),
         Edit::Nominate(node) => record.nominate(*node)?,
         Edit::Force { node, epoch } => record.force(*node, *epoch)?,

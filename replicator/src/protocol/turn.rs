@@ -58,6 +58,9 @@ pub enum Action {
     },
     /// Step again when the connection to this node has room.
     AwaitRoom(NodeId),
+    /// Read from here on, where waiting for the disk is harmless, unless that is under way for
+    /// this follower. Report to [`Replica::handle_read_ahead`](super::Replica).
+    ReadAhead { follower: NodeId, from: Offset },
     /// Append the leader's batches. If the log is busy, deliver the same push again later; if
     /// it refuses them, call [`Replica::handle_append_failed`](super::Replica).
     Append { follows: Offset, batches: Bytes },
@@ -180,6 +183,8 @@ pub trait LogView {
     fn last_epoch(&self) -> Option<Epoch>;
     /// The greatest epoch it knows up to `epoch`, and where that ends.
     fn end_of_epoch(&self, epoch: Epoch) -> Option<(Epoch, Offset)>;
+    /// Whether a read from `from` should not have to wait for the disk.
+    fn is_warm(&self, from: Offset) -> bool;
     /// Whole batches from the one that holds `from`, at least one. `None` at the end of the
     /// log, or if they cannot be read.
     fn read(&self, from: Offset, max_bytes: usize) -> Option<Chunk>;

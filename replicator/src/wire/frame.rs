@@ -108,7 +108,9 @@ fn is_in_range(message: &Message) -> bool {
     let (epoch, offset) = match &message.body {
         Body::Offer(offer) => (offer.last_epoch, offer.end),
         Body::Answer(Answer::Matched | Answer::Undefined) => (None, Offset::ZERO),
-        Body::Answer(Answer::Restart(offset)) | Body::Ack(offset) => (None, *offset),
+        Body::Answer(Answer::Restart(offset)) | Body::Ack(offset) | Body::Trimmed(offset) => {
+            (None, *offset)
+        }
         Body::Answer(Answer::Diverged {
             epoch,
             end,

@@ -14,8 +14,8 @@ use super::{Answers, Backlog, Slot, State};
 use crate::error::Cause;
 use crate::node::{Node, StoreRequest, Surroundings};
 use crate::protocol::{
-    Action, Body, DiskOp, Leader, LinkId, LogView, Message, NodeId, PartitionRecord, Replica,
-    Standing, SwapResult, Turn,
+    Action, Body, DiskOp, LinkId, LogView, Message, NodeId, PartitionRecord, Replica, SwapResult,
+    Turn,
 };
 use crate::store::{StoreError, Swap, Version};
 use crate::wire::{Frame, Key, seal};
@@ -69,7 +69,6 @@ impl Node {
         if state.is_closed {
             return;
         }
-        let before = summary(&state.replica);
         let mut visit = Visit {
             node: self,
             slot,
@@ -82,26 +81,9 @@ impl Node {
         event(&mut visit);
         visit.step();
         let answers = visit.finish();
-
-        let after @ (standing, leads) = summary(&state.replica);
         drop(state);
-        let (node, partition) = (self.me.node, &slot.name);
-        match standing {
-            _ if after == before => {}
-            Standing::Halted(reason) => {
-                tracing::error!(%node, %partition, %reason, "replica halted")
-            }
-            Standing::Repairing | Standing::Withheld => {
-                tracing::warn!(%node, %partition, ?standing, "replica may have lost data");
-            }
-            _ => tracing::debug!(%node, %partition, ?standing, ?leads, "replica changed"),
-        }
         answers.give();
     }
-}
-
-fn summary(replica: &Replica) -> (Standing, Option<strandline_engine::Epoch>) {
-    (replica.standing(), replica.leader().map(Leader::epoch))
 }
 
 /// One hold of a slot's lock.
@@ -146,12 +128,21 @@ impl Visit<'_> {
             self.turn(|replica, turn| requests.propose(slot, replica, turn, &mut answers));
             (self.state.requests, self.answers) = (requests, answers);
         }
-        self.finish_disk_op();
+        self.finish_work();
         self.turn(Replica::step);
         // What was just started is polled to learn of its end, which may have come already.
-        while self.finish_disk_op() {
+        while self.finish_work() {
             self.turn(Replica::step);
         }
+    }
+
+    fn finish_work(&mut self) -> bool {
+        let State {
+            read_ahead,
+            replica,
+            ..
+        } = &mut *self.state;
+        read_ahead.finish(self.slot, replica) | self.finish_disk_op()
     }
 
     fn finish_disk_op(&mut self) -> bool {
@@ -166,12 +157,7 @@ impl Visit<'_> {
             tracing::warn!(node = %self.node.me.node, %partition, ?op, %error, "a log operation failed");
         }
         if matches!(op, DiskOp::Create { .. } | DiskOp::Delete) {
-            let log = self
-                .node
-                .engine
-                .read()
-                .as_ref()
-                .and_then(|engine| engine.log(partition));
+            let log = self.node.engine().and_then(|engine| engine.log(partition));
             self.state.attach(log, self.slot);
         }
         self.state.running = None;
@@ -197,6 +183,7 @@ impl Visit<'_> {
             shares,
             waiters,
             running,
+            read_ahead,
             replica,
             ..
         } = &mut *self.state;
@@ -205,7 +192,8 @@ impl Visit<'_> {
         match (action, log.as_ref()) {
             (Action::Send { to, link, message }, _) => {
                 if let Some(link) = links.get(&to).filter(|current| current.id == link) {
-                    if batch_bytes(&message) > 0 {
+                    if let bytes @ 1.. = batch_bytes(&message) {
+                        self.node.counters.pushed_bytes.add(bytes);
                         shares.of(link).pushed = true;
                     }
                     link.send(Frame::Message(message), &self.node.alarms);
@@ -217,10 +205,17 @@ impl Visit<'_> {
                 }
             }
             (Action::Append { follows, batches }, Some(log)) => {
-                self.append_error = log.try_append_copied(follows, batches).err();
+                let bytes = batches.len();
+                match log.try_append_copied(follows, batches) {
+                    Ok(_) => self.node.counters.copied_bytes.add(bytes),
+                    Err(error) => self.append_error = Some(error),
+                }
             }
             (Action::Commit(offset), Some(log)) => log.raise_high_watermark(offset),
-            (Action::Append { .. } | Action::Commit(_), None) => {}
+            (Action::ReadAhead { follower, from }, Some(log)) => {
+                read_ahead.start(self.node, log, follower, from);
+            }
+            (Action::Append { .. } | Action::Commit(_) | Action::ReadAhead { .. }, None) => {}
             (Action::StepDown, log) => {
                 if let Some(log) = log {
                     waiters.release(log.extent(), &mut self.answers);
@@ -232,7 +227,7 @@ impl Visit<'_> {
                 waiters.abandon(&Cause::NotLeader { leader }, &mut self.answers);
             }
             (Action::Disk(op), log) => {
-                let engine = self.node.engine.read().clone();
+                let engine = self.node.engine();
                 *running = Some(Running::start(op, &self.slot.name, engine.as_ref(), log));
             }
             (Action::Swap { expected, record }, _) => {
@@ -320,6 +315,7 @@ impl Visit<'_> {
             high_watermark: extent.high_watermark,
         };
         state.watchers.collect(serves.then_some(outlook), answers);
+        (state.herald).announce(node, &slot.name, &state.replica, &mut answers.wakers);
         // An alarm that comes too early costs one step, which is less than moving it every time.
         if let Some(deadline) = *deadline
             && state

@@ -5,6 +5,8 @@
 
 mod disk;
 mod drive;
+mod herald;
+mod read_ahead;
 mod requests;
 mod shares;
 mod waiters;
@@ -19,6 +21,8 @@ use parking_lot::{Mutex, MutexGuard};
 use strandline_engine::{Log, LogId, PartitionName};
 
 use self::disk::Running;
+use self::herald::Herald;
+use self::read_ahead::ReadAhead;
 use self::requests::Requests;
 use self::shares::Shares;
 
@@ -46,6 +50,8 @@ pub struct State {
     pub waiters: Waiters,
     pub is_closed: bool,
     watchers: Watchers,
+    herald: Herald,
+    read_ahead: ReadAhead,
     requests: Requests,
     shares: Shares,
     running: Option<Running>,
@@ -76,6 +82,8 @@ impl Slot {
             waiters: Waiters::default(),
             is_closed: false,
             watchers: Watchers::default(),
+            herald: Herald::default(),
+            read_ahead: ReadAhead::default(),
             requests: Requests::default(),
             shares: Shares::default(),
             running: None,
@@ -111,7 +119,7 @@ impl Slot {
         state.requests.abandon(&mut answers);
         state.watchers.collect(None, &mut answers);
         state.attach(None, self);
-        (state.running, state.backlog, state.shares) = Default::default();
+        (state.running, state.backlog, state.shares, state.read_ahead) = Default::default();
         drop(state);
         answers.give();
     }

@@ -32,12 +32,16 @@ impl Waiters {
         self.committed.len() < WAITERS_MAX
     }
 
+    pub fn count(&self) -> usize {
+        self.durable.len() + self.committed.len()
+    }
+
     pub fn until_durable(&mut self, appended: Appended, promise: Promise<Appended>) {
-        self.durable.push_back((appended, promise));
+        enqueue(&mut self.durable, appended, promise);
     }
 
     pub fn until_committed(&mut self, appended: Appended, promise: Promise<Appended>) {
-        self.committed.push_back((appended, promise));
+        enqueue(&mut self.committed, appended, promise);
     }
 
     pub(super) fn release(&mut self, extent: Extent, answers: &mut Answers) {
@@ -51,6 +55,16 @@ impl Waiters {
         answers
             .writes
             .extend(durable.into_iter().chain(committed).map(unknown));
+    }
+}
+
+/// Keeps the queue in the order of offsets. Only a retry, which has those of its first try, does
+/// not go last.
+fn enqueue(queue: &mut Queue, appended: Appended, promise: Promise<Appended>) {
+    let is_earlier = |(other, _): &(Appended, _)| other.end_offset <= appended.end_offset;
+    match queue.back().is_none_or(is_earlier) {
+        true => queue.push_back((appended, promise)),
+        false => queue.insert(queue.partition_point(is_earlier), (appended, promise)),
     }
 }
 

@@ -20,6 +20,8 @@ impl Leader {
                     remove.push(node);
                 }
             } else if let Some(stream) = &progress.stream
+                // Elected, it would otherwise bring deleted records back.
+                && stream.start >= extent.start
                 && self.caught_up(node, turn) >= Some(extent.high_watermark)
             {
                 add.push((node, stream.token));

@@ -101,6 +101,13 @@ impl Leader {
         record.isr.union(&self.joining).copied()
     }
 
+    /// Whether every follower that may be in the ISR has durably deleted what lies before `start`.
+    pub fn has_trimmed(&self, record: &PartitionRecord, me: NodeId, start: Offset) -> bool {
+        let start_of = |node| Some(self.followers.get(&node)?.stream.as_ref()?.start);
+        (self.maximal_isr(record).filter(|&node| node != me))
+            .all(|node| start_of(node).unwrap_or_default() >= start)
+    }
+
     /// Whether a successor is unlikely: nobody stands against a registered leader, and whoever
     /// won would have ended its session. What involves no follower is answered only if so.
     pub fn is_assured(&self, record: &PartitionRecord, cluster: &dyn ClusterView) -> bool {
@@ -137,15 +144,28 @@ impl Leader {
     }
 
     pub(super) fn handle_ack(&mut self, from: NodeId, end: Offset, turn: &mut Turn) {
-        let stream = self
-            .followers
-            .get_mut(&from)
-            .and_then(|progress| progress.stream.as_mut());
+        let stream = self.stream(from);
         if stream.is_some_and(|stream| stream.handle_ack(end).is_err())
             && let Some(channel) = self.forget(from, turn.now)
         {
             turn.send(from, channel, Body::Close(Some(self.epoch)));
         }
+    }
+
+    pub(super) fn handle_trimmed(&mut self, from: NodeId, start: Offset) {
+        if let Some(stream) = self.stream(from) {
+            stream.start = start;
+        }
+    }
+
+    pub(super) fn handle_read_ahead(&mut self, follower: NodeId, bytes: usize) {
+        if let Some(stream) = self.stream(follower) {
+            stream.warm_bytes = bytes.max(1);
+        }
+    }
+
+    fn stream(&mut self, follower: NodeId) -> Option<&mut Stream> {
+        self.followers.get_mut(&follower)?.stream.as_mut()
     }
 
     /// Ends the session with `follower`, and with it all knowledge of its position.

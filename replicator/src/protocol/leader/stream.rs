@@ -18,7 +18,11 @@ pub(super) struct Stream {
     pub token: Token,
     /// Set by acknowledgements alone: the end that was offered may not be durable.
     pub acked: Option<Offset>,
+    /// The follower's durable log start.
+    pub start: Offset,
     sent: Offset,
+    /// How much has been read ahead, from `sent` on.
+    pub warm_bytes: usize,
     /// The end and size of each unacknowledged push.
     in_flight: VecDeque<(Offset, usize)>,
     pub in_flight_bytes: usize,
@@ -35,7 +39,9 @@ impl Stream {
             channel,
             token: offer.token,
             acked: None,
+            start: Offset::ZERO,
             sent: offer.end,
+            warm_bytes: 0,
             in_flight: VecDeque::new(),
             in_flight_bytes: 0,
             told: (Offset::ZERO, Offset::ZERO),
@@ -69,10 +75,18 @@ impl Stream {
                 turn.actions.push(Action::AwaitRoom(to));
                 break;
             }
-            let max_bytes = PUSH_BYTES_MAX.min(window - self.in_flight_bytes).min(*room);
-            let chunk = log
-                .read(self.sent.max(extent.start), max_bytes)
-                .ok_or(Broken)?;
+            let from = self.sent.max(extent.start);
+            let at_hand = match self.warm_bytes {
+                0 if log.is_warm(from) => PUSH_BYTES_MAX,
+                0 => {
+                    turn.actions.push(Action::ReadAhead { follower: to, from });
+                    break;
+                }
+                bytes => bytes.min(PUSH_BYTES_MAX),
+            };
+            let max_bytes = at_hand.min(window - self.in_flight_bytes).min(*room);
+            let chunk = log.read(from, max_bytes).ok_or(Broken)?;
+            self.warm_bytes = self.warm_bytes.saturating_sub(chunk.batches.len());
             let deleted_meanwhile = self.sent < extent.start && chunk.base > self.sent;
             if deleted_meanwhile {
                 return Err(Broken);

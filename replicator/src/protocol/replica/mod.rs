@@ -90,6 +90,15 @@ impl Replica {
         matches!(&self.role, Role::Following(follower) if follower.is_matched())
     }
 
+    /// What it does for the partition.
+    pub fn role(&self) -> super::Role {
+        match self.leader() {
+            Some(_) => super::Role::Leader,
+            None if self.is_matched() => super::Role::Follower,
+            None => super::Role::None,
+        }
+    }
+
     /// Whether a swap is under way.
     pub fn is_proposing(&self) -> bool {
         self.ledger.is_proposing()
@@ -164,6 +173,13 @@ impl Replica {
         }
     }
 
+    /// Takes in the end of an [`Action::ReadAhead`](super::Action::ReadAhead).
+    pub fn handle_read_ahead(&mut self, follower: NodeId, bytes: usize) {
+        if let Role::Leading(leader) = &mut self.role {
+            leader.handle_read_ahead(follower, bytes);
+        }
+    }
+
     /// The log refused the latest [`Action::Append`](super::Action::Append).
     pub fn handle_append_failed(&mut self, turn: &mut Turn) {
         if let Role::Following(follower) = &mut self.role {
@@ -198,6 +214,7 @@ impl Replica {
             (Role::Leading(leader), body, _) if leader.channel(from) == Some(channel) => match body
             {
                 Body::Ack(end) => leader.handle_ack(from, end, turn),
+                Body::Trimmed(start) => leader.handle_trimmed(from, start),
                 _ => drop(leader.forget(from, turn.now)),
             },
             (Role::Following(follower), body, Some(log)) if follower.channel() == Some(channel) => {

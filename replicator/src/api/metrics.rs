@@ -1,0 +1,106 @@
+//! A snapshot of a node's counters, and a census of its partitions.
+
+use super::replicator::Replicator;
+use crate::error::{Cause, Result};
+use crate::node::{Node, Slot};
+use crate::protocol::{Standing, living_leader};
+
+/// A node's totals since it started, and how it stands now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Metrics {
+    /// Its engine's.
+    pub engine: strandline_engine::Metrics,
+    /// Its partitions.
+    pub partitions: Census,
+    /// Other nodes that it is connected to.
+    pub peers: u64,
+    /// Bytes of batches sent to followers.
+    pub pushed_bytes: u64,
+    /// Bytes of batches appended as a follower.
+    pub copied_bytes: u64,
+    /// Times that an ISR which it leads lost members.
+    pub isr_shrinks: u64,
+    /// Times that one gained members.
+    pub isr_expansions: u64,
+    /// Epochs that it has begun to lead.
+    pub elections_won: u64,
+    /// Reads left to the reader threads.
+    pub cold_reads: u64,
+}
+
+/// Counts over the partitions, as one node sees them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Census {
+    /// All in the cluster.
+    pub total: u64,
+    /// Those with no living leader.
+    pub leaderless: u64,
+    /// Those of which this node is a replica.
+    pub held: u64,
+    /// Copies here that are being repaired, withheld or halted.
+    pub unsound: u64,
+    /// Those that this node leads. The remaining figures are over these.
+    pub led: u64,
+    /// Those with a replica outside the ISR.
+    pub under_replicated: u64,
+    /// Those with too small an ISR to commit.
+    pub below_min_isr: u64,
+    /// Writes that wait for their acks.
+    pub waiting_writes: u64,
+    /// The most offsets that a connected follower has yet to acknowledge.
+    pub max_follower_lag: u64,
+}
+
+impl Replicator {
+    /// Its metrics at this moment. This visits every partition, so poll it by the second.
+    pub fn metrics(&self) -> Result<Metrics> {
+        let node = self.node();
+        let mut partitions = Census::default();
+        for slot in node.slots() {
+            partitions.count(node, &slot);
+        }
+        let counters = &node.counters;
+        Ok(Metrics {
+            engine: node.engine().ok_or(Cause::Closed)?.metrics(),
+            partitions,
+            peers: node.roster().links.len() as u64,
+            pushed_bytes: counters.pushed_bytes.get(),
+            copied_bytes: counters.copied_bytes.get(),
+            isr_shrinks: counters.isr_shrinks.get(),
+            isr_expansions: counters.isr_expansions.get(),
+            elections_won: counters.elections_won.get(),
+            cold_reads: counters.cold_reads.get(),
+        })
+    }
+}
+
+impl Census {
+    fn count(&mut self, node: &Node, slot: &Slot) {
+        let state = slot.lock();
+        let replica = &state.replica;
+        self.unsound += u64::from(matches!(
+            replica.standing(),
+            Standing::Repairing | Standing::Withheld | Standing::Halted(_)
+        ));
+        let Some(record) = replica.record().filter(|record| !record.is_tombstone()) else {
+            return;
+        };
+        self.total += 1;
+        self.held += u64::from(record.replicas.contains(&node.me.node));
+        let Some((leader, log)) = replica.leader().zip(state.log.as_ref()) else {
+            let leader = living_leader(record, replica.version(), &node.surroundings(slot));
+            self.leaderless += u64::from(leader.is_none_or(|leader| leader == node.me.node));
+            return;
+        };
+        self.led += 1;
+        self.under_replicated += u64::from(record.isr.len() < record.replicas.len());
+        self.below_min_isr += u64::from(record.isr.len() < record.min_isr());
+        self.waiting_writes += state.waiters.count() as u64;
+        let end = log.bounds().end.get();
+        let acked = leader.positions().filter_map(|(_, acked)| acked);
+        let lags = acked.map(|acked| end.saturating_sub(acked.get()));
+        self.max_follower_lag = lags.fold(self.max_follower_lag, u64::max);
+    }
+}

@@ -1,0 +1,144 @@
+//! Announces what has changed about a partition: to subscribers, to the log, and in the totals.
+
+use std::sync::Arc;
+use std::task::Waker;
+
+use strandline_engine::{Epoch, PartitionName};
+
+use crate::node::{Event, Node};
+use crate::protocol::{Leader, PartitionRecord, Replica, Role, Standing};
+
+/// What was last announced.
+#[derive(Default)]
+pub(super) struct Herald {
+    record: Option<Arc<PartitionRecord>>,
+    role: Role,
+    leads: Option<Epoch>,
+    standing: Standing,
+}
+
+impl Herald {
+    pub fn announce(
+        &mut self,
+        node: &Node,
+        partition: &PartitionName,
+        replica: &Replica,
+        wakers: &mut Vec<Waker>,
+    ) {
+        let mut crier = Crier {
+            node,
+            partition,
+            wakers,
+        };
+        let record = replica.record().filter(|record| !record.is_tombstone());
+        if self.record.as_ref().map(Arc::as_ptr) != record.map(Arc::as_ptr) {
+            let former = std::mem::replace(&mut self.record, record.cloned());
+            crier.record(former.as_deref(), self.record.as_deref());
+        }
+        let (role, leads) = (replica.role(), replica.leader().map(Leader::epoch));
+        if (role, leads) != (self.role, self.leads) {
+            crier.role(role, record.and_then(|record| record.epoch), self.role);
+            (self.role, self.leads) = (role, leads);
+        }
+        if replica.standing() != self.standing {
+            self.standing = replica.standing();
+            crier.standing(self.standing);
+        }
+    }
+}
+
+struct Crier<'a> {
+    node: &'a Node,
+    partition: &'a PartitionName,
+    wakers: &'a mut Vec<Waker>,
+}
+
+impl Crier<'_> {
+    fn publish(&mut self, event: impl FnOnce(PartitionName) -> Event) {
+        let event = event(self.partition.clone());
+        self.node.subscribers.publish(&event, self.wakers);
+    }
+
+    fn record(&mut self, former: Option<&PartitionRecord>, record: Option<&PartitionRecord>) {
+        let log_id = record.map(|record| record.log_id);
+        let same = former.filter(|former| Some(former.log_id) == log_id);
+        if former.is_some() && same.is_none() {
+            self.publish(|partition| Event::Deleted { partition });
+        }
+        let Some(record) = record else {
+            return;
+        };
+        let (leader, epoch) = (record.leader.map(|leader| leader.node), record.epoch);
+        if same.is_none_or(|former| (former.leader, former.epoch) != (record.leader, epoch)) {
+            self.publish(|partition| Event::Leader {
+                partition,
+                leader,
+                epoch,
+            });
+        }
+        if same.is_none_or(|former| former.isr != record.isr) {
+            let isr = record.isr.iter().copied().collect();
+            self.publish(|partition| Event::Isr { partition, isr });
+        }
+        // Every node sees every record, but each change is to be logged and counted once.
+        if let Some(former) = same.filter(|_| leader == Some(self.node.me.node)) {
+            self.account_for(former, record);
+        }
+    }
+
+    fn account_for(&self, former: &PartitionRecord, record: &PartitionRecord) {
+        let (node, partition, counters) = (self.node.me.node, self.partition, &self.node.counters);
+        let isr = || record.isr.iter().map(|id| id.get()).collect::<Vec<_>>();
+        if !former.isr.is_subset(&record.isr) {
+            counters.isr_shrinks.add(1);
+            let can_commit = record.can_commit();
+            tracing::warn!(%node, %partition, isr = ?isr(), can_commit, "the ISR shrank");
+        }
+        if !record.isr.is_subset(&former.isr) {
+            counters.isr_expansions.add(1);
+            tracing::info!(%node, %partition, isr = ?isr(), "the ISR grew");
+        }
+        if record.unclean_epoch != former.unclean_epoch {
+            tracing::error!(%node, %partition, "an unclean election may have lost committed records");
+        }
+        if record.config != former.config {
+            tracing::info!(%node, %partition, config = ?record.config, "the settings changed");
+        }
+    }
+
+    fn role(&mut self, role: Role, epoch: Option<Epoch>, former: Role) {
+        let (node, partition) = (self.node.me.node, self.partition);
+        let number = epoch.map(Epoch::get);
+        self.node
+            .counters
+            .elections_won
+            .add((role == Role::Leader).into());
+        // The first election is part of every creation, of which there may be thousands.
+        match (role == Role::Leader || former == Role::Leader) && number > Some(0) {
+            true => tracing::info!(%node, %partition, ?role, epoch = number, "the role changed"),
+            false => tracing::debug!(%node, %partition, ?role, epoch = number, "the role changed"),
+        }
+        self.publish(|partition| Event::Role {
+            partition,
+            role,
+            epoch,
+        });
+    }
+
+    fn standing(&mut self, standing: Standing) {
+        let (node, partition) = (self.node.me.node, self.partition);
+        match standing {
+            Standing::Halted(reason) => {
+                tracing::error!(%node, %partition, %reason, "replica halted");
+            }
+            Standing::Repairing | Standing::Withheld => {
+                tracing::warn!(%node, %partition, ?standing, "replica may have lost data");
+            }
+            _ => tracing::debug!(%node, %partition, ?standing, "replica changed"),
+        }
+        self.publish(|partition| Event::Standing {
+            partition,
+            standing,
+        });
+    }
+}
