@@ -355,8 +355,8 @@ impl Log {
         });
     }
 
-    /// Has `waker` woken whenever the durable end or the health changes, in place of any earlier
-    /// one. That may be on any thread, within any call, so waking must not call the engine.
+    /// Has `waker` woken whenever the start, the durable end or the health changes, in place of any
+    /// earlier one. That may be on any thread, within any call, so waking must not call the engine.
     pub fn watch(&self, waker: Waker) {
         let _earlier = self.core.state().watcher.replace(waker);
         if self.shared().stopped().is_some() || !self.shared().is_enrolled(&self.core) {

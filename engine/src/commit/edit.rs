@@ -155,6 +155,7 @@ fn raise_start(shared: &Shared, log: &Arc<LogCore>, start: Offset) -> Result<Seq
         }
         // Even if the start stays, a roll may have left a segment wholly below it.
         let start = start.max(bounds.start);
+        state.has_news |= start > bounds.start;
         state.changed = true;
         Ok(Sequel::RemoveHead(
             state.record.raise_start(start, synced.segment),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use strandline_engine::{Appended, Batch, LogId, Offset, PartitionName};
+use strandline_engine::{Appended, Batch, Isolation, LogId, Offset, PartitionName};
 use strandline_replicator::{Acks, Cause, Error, Partition, PartitionSpec, Ticket};
 
 use super::oracle::WriteId;
@@ -128,7 +128,7 @@ impl World<'_> {
         let reach = pick(rng, &[6, end]).min(end);
         let from = Offset::new(end - rng.u64(..=reach));
         let read = partition.read(from, pick(rng, &[1, 500, 1 << 20]));
-        if let Ok(latest) = partition.latest_offset() {
+        if let Ok(latest) = partition.latest_offset(Isolation::ReadUncommitted) {
             self.oracle.see_latest_offset(node, log_id, latest)?;
         }
         match read.as_ref().map_err(Error::cause) {

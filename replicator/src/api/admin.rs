@@ -8,7 +8,7 @@ use super::partition::Partition;
 use super::replicator::Replicator;
 use super::status::Status;
 use crate::error::{Cause, Error, Result};
-use crate::node::{Node, Ticket};
+use crate::node::{Node, Threshold, Ticket};
 use crate::protocol::{Edit, Halt, NodeId, Standing};
 
 /// A partition to create.
@@ -186,12 +186,24 @@ impl Partition {
     }
 
     /// Replaces the settings of every replica's log. Resolves when they are in the record, and in
-    /// force on this node. The others follow when they hear, now or at their next start.
+    /// force on this node's copy unless that is unsound. The others follow when they hear: now,
+    /// at their next start, or once repaired.
     pub fn reconfigure(&self, config: LogConfig) -> Ticket<()> {
-        match config.check() {
-            Ok(()) => self.edit(Edit::Reconfigure(config)),
-            Err(error) => Ticket::ready(&self.node.alarms, Err(error.into())),
+        if let Err(error) = config.check() {
+            return Ticket::ready(&self.node.alarms, Err(error.into()));
         }
+        let recorded = self.edit(Edit::Reconfigure(config));
+        let applied = self.wait(Threshold::AnyStep, |partition| {
+            let state = partition.slot.lock();
+            let recorded = partition.record(&state)?.config;
+            let is_trusted = state.replica.standing() == Standing::Trusted;
+            let log = state.log.as_ref().filter(|_| is_trusted);
+            Ok(log.is_none_or(|log| log.config() == recorded).then_some(()))
+        });
+        Ticket::awaiting(&self.node.alarms, Error::Unknown, async move {
+            recorded.timeout(Duration::MAX).await?;
+            take_effect(applied).await
+        })
     }
 
     fn edit(&self, edit: Edit) -> Ticket<()> {

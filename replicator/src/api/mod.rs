@@ -2,6 +2,7 @@
 
 mod admin;
 mod builder;
+mod by_time;
 mod fetch;
 mod metrics;
 mod partition;

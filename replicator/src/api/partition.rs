@@ -3,7 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use strandline_engine::{Bounds, Epoch, Log, LogId, Offset, PartitionName, Records};
+use strandline_engine::{
+    Bounds, Epoch, Isolation, Log, LogId, Offset, PartitionName, ProducerStatus, Records,
+};
 
 use crate::error::{Cause, Error, Result};
 use crate::node::{Node, Office, Slot, State, Surroundings, Threshold, Ticket, Watch};
@@ -68,24 +70,42 @@ impl Partition {
         Ok(self.readable_log()?.read(from, max_bytes)?)
     }
 
+    /// Like [`read`](Self::read), but [`Isolation::ReadCommitted`] stops at this replica's last
+    /// stable offset, and lists the [aborted](Records::aborted) transactions.
+    pub fn read_isolated(
+        &self,
+        from: Offset,
+        max_bytes: usize,
+        isolation: Isolation,
+    ) -> Result<Records> {
+        Ok(self
+            .readable_log()?
+            .read_isolated(from, max_bytes, isolation)?)
+    }
+
+    /// The idempotent and transactional producers that this replica knows, if it serves reads.
+    pub fn producers(&self) -> Result<Vec<ProducerStatus>> {
+        Ok(self.readable_log()?.producers())
+    }
+
     /// This replica's bounds, if it serves reads.
     pub fn offsets(&self) -> Result<Bounds> {
         Ok(self.readable_log()?.bounds())
     }
 
-    /// The leader's high watermark. Barring unclean elections, it never falls as the epoch rises,
-    /// so a new leader fails with [`Cause::OffsetNotAvailable`] until it has caught up with its
-    /// predecessor's. A deposed leader can give an older one until both its lease and its
-    /// connections are gone.
-    pub fn latest_offset(&self) -> Result<Offset> {
+    /// The leader's high watermark, or at [`Isolation::ReadCommitted`] its last stable offset.
+    /// Barring unclean elections, it never falls as the epoch rises, so a new leader fails with
+    /// [`Cause::OffsetNotAvailable`] until it has caught up with its predecessor's. A deposed
+    /// leader can give an older one until both its lease and its connections are gone.
+    pub fn latest_offset(&self, isolation: Isolation) -> Result<Offset> {
         let state = self.slot.lock();
         let (record, leader, log) = self.leading(&state)?;
         if !leader.is_assured(record, &self.surroundings()) {
             return Err(Cause::NotLeader { leader: None }.into());
         }
-        let high_watermark = log.bounds().high_watermark;
-        match high_watermark >= leader.epoch_start() {
-            true => Ok(high_watermark),
+        let bounds = log.bounds();
+        match bounds.high_watermark >= leader.epoch_start() {
+            true => Ok(bounds.readable_end(isolation)),
             false => Err(Cause::OffsetNotAvailable.into()),
         }
     }

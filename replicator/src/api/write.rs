@@ -76,6 +76,9 @@ impl Partition {
     /// Appends `batch`, waiting for room if need be. Writes take their places in the log in the
     /// order in which each [`Submit`] resolves. The ticket resolves when `acks` is met.
     ///
+    /// An idempotent producer's retry appends nothing, and waits for the offsets of its first try.
+    /// A transaction's [marker](Batch::marker) is submitted like any other batch.
+    ///
     /// An error from this call is [`Error::Rejected`]; one from the ticket is [`Error::Unknown`].
     pub fn submit(&self, batch: Batch, acks: Acks) -> Submit<'_> {
         Submit {
@@ -103,16 +106,14 @@ impl Partition {
     /// On the leader: raises the log start to `offset`, which may not pass the high watermark.
     /// Resolves when it is durable on the whole ISR, and no replica joins that without it.
     pub fn delete_before(&self, offset: Offset) -> Ticket<()> {
-        let mut state = self.slot.lock();
-        let trim = (self.leading(&state)).map(|(_, _, log)| log.delete_before(offset));
-        let here = trim.map(|trim| self.node.follow_trim(&self.slot, &mut state, trim));
+        let here = (self.leading(&self.slot.lock())).map(|(_, _, log)| log.delete_before(offset));
         let everywhere = self.wait(Threshold::AnyStep, move |partition| {
             let state = partition.slot.lock();
             let (record, leader, _) = partition.leading(&state)?;
             Ok((leader.has_trimmed(record, partition.node.me.node, offset)).then_some(()))
         });
         Ticket::awaiting(&self.node.alarms, Error::Unknown, async move {
-            here?.timeout(Duration::MAX).await?;
+            here?.await?;
             take_effect(everywhere).await
         })
     }
@@ -150,7 +151,8 @@ impl Partition {
             Acks::All => state.waiters.until_committed(appended, promise),
         }
         drop(state);
-        if has_followers {
+        // A retry's offsets may be committed already, and then nothing else would cause a step.
+        if has_followers || appended.is_duplicate {
             self.slot.wake_by_ref();
         }
         Ok(Attempt::Taken(ticket))

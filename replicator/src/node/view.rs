@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use strandline_engine::{BatchHeader, Epoch, Error, Log, LogId, Offset};
+use strandline_engine::{BatchHeader, Epoch, Error, Log, LogConfig, LogId, Offset};
 
 use super::link::Link;
 use crate::protocol::{Chunk, ClusterView, Condition, Extent, LogView, NodeId, Peer};
@@ -79,6 +79,10 @@ impl ClusterView for Surroundings {
 impl LogView for Log {
     fn id(&self) -> LogId {
         Log::id(self)
+    }
+
+    fn config(&self) -> LogConfig {
+        Log::config(self)
     }
 
     fn extent(&self) -> Extent {

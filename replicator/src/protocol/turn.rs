@@ -94,6 +94,7 @@ pub enum DiskOp {
     Truncate(Offset),
     Reset(Offset),
     DeleteBefore(Offset),
+    Reconfigure(LogConfig),
     NoteLoss,
     ClearLoss,
     Salvage,
@@ -175,6 +176,8 @@ impl Settings {
 pub trait LogView {
     /// Which log it is.
     fn id(&self) -> LogId;
+    /// Its settings.
+    fn config(&self) -> LogConfig;
     /// Its bounds.
     fn extent(&self) -> Extent;
     /// What is wrong with it.

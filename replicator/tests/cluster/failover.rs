@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use strandline_engine::{Epoch, Offset};
+use strandline_engine::{Epoch, Isolation, Offset};
 use strandline_replicator::{Acks, Cause, Error, Refusal, Role};
 
 use crate::harness::{Cluster, batch, id, ids, spec};
@@ -94,7 +94,14 @@ fn a_crashed_leader_is_replaced_and_later_gets_its_place_back() {
     cluster.crash(1);
     cluster.wait_to_lead(2, &[2, 3]);
     cluster.write(2, &["b"]);
-    assert_eq!(cluster.at(2).latest_offset().unwrap().get(), 2);
+    assert_eq!(
+        cluster
+            .at(2)
+            .latest_offset(Isolation::ReadUncommitted)
+            .unwrap()
+            .get(),
+        2
+    );
 
     cluster.start(1);
     cluster.wait_to_lead(1, &[1, 2, 3]);

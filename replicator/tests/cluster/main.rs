@@ -3,7 +3,9 @@
 #![allow(clippy::unwrap_used, reason = "test code")]
 
 mod failover;
+mod fetching;
 mod harness;
+mod many;
 mod membership;
 mod peers;
 mod repair;

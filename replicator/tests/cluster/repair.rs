@@ -3,11 +3,11 @@
 use std::fs;
 use std::path::Path;
 
-use strandline_engine::Offset;
+use strandline_engine::{Isolation, LogConfig, Offset, PartitionName};
 use strandline_replicator::store::{MemoryStore, MetadataStore};
-use strandline_replicator::{Cause, Error, Halt, Role, Standing};
+use strandline_replicator::{Acks, Cause, Error, Fetch, Halt, PartitionSpec, Role, Standing};
 
-use crate::harness::{Cluster, eventually, id, name, spec};
+use crate::harness::{Cluster, batch, eventually, id, name, spec};
 
 const VALUES: [&str; 3] = ["first", "second", "third"];
 
@@ -94,7 +94,14 @@ fn a_last_copy_with_rot_is_left_whole_and_serves_the_rest() {
             .get(),
         3
     );
-    assert_eq!(cluster.at(1).latest_offset().unwrap().get(), 4);
+    assert_eq!(
+        cluster
+            .at(1)
+            .latest_offset(Isolation::ReadUncommitted)
+            .unwrap()
+            .get(),
+        4
+    );
 }
 
 #[test]
@@ -154,4 +161,46 @@ fn a_log_is_kept_when_the_store_is_emptied() {
         cluster.engine(1).log(&name()).unwrap().bounds().end.get(),
         3
     );
+}
+
+#[test]
+fn a_damaged_partition_stops_no_other_and_can_be_managed() {
+    let mut cluster = Cluster::new(1);
+    let other = PartitionName::new("other", 0).unwrap();
+    cluster.create(spec(&[1]));
+    let created = cluster
+        .node(1)
+        .create_partition(PartitionSpec::new(other.clone(), [id(1)]));
+    created.blocking().unwrap();
+    cluster.write(1, &VALUES);
+    cluster.stop(1);
+    fs::remove_file(cluster.segment(1)).unwrap();
+    cluster.start(1);
+
+    cluster.wait(1, |status| status.standing == Standing::Withheld);
+    let (node, damaged) = (cluster.node(1), cluster.at(1));
+    let sound = node.partition(&other).unwrap();
+    sound
+        .wait_until(|status| status.role == Role::Leader)
+        .blocking()
+        .unwrap();
+    sound.append(batch("fine"), Acks::All).unwrap();
+    let fetch = Fetch::new().partition(&damaged, Offset::ZERO, 1024);
+    let found = node
+        .fetch(fetch.partition(&sound, Offset::ZERO, 1024))
+        .blocking()
+        .unwrap();
+    assert!(found[0].is_err() && !found[1].as_ref().unwrap().is_empty());
+    assert_eq!(node.partitions().len(), 2);
+    assert_eq!(node.metrics().unwrap().partitions.unsound, 1);
+
+    let config = LogConfig::default().segment_bytes(1 << 20);
+    damaged.reconfigure(config).blocking().unwrap();
+    assert_eq!(damaged.status().unwrap().config, config);
+    damaged.delete().blocking().unwrap();
+    let dir = cluster.dir(1).join(name().to_string());
+    eventually("the removal", || (!dir.exists()).then_some(()));
+    cluster.create(spec(&[1]));
+    cluster.write(1, &["again"]);
+    assert_eq!(cluster.read(1, 1), ["again"]);
 }

@@ -1,6 +1,6 @@
 //! What readers are told by a new leader, and by a follower.
 
-use strandline_engine::{Epoch, Offset};
+use strandline_engine::{Epoch, Isolation, Offset};
 
 use crate::harness::{A, B, C, Cluster, LAG_LIMIT, SECOND, Scene, code, failure, success};
 
@@ -12,14 +12,22 @@ fn a_new_leader_withholds_the_latest_offset_until_it_commits_up_to_its_epoch() {
     cluster.settle();
     assert_eq!(cluster.record(), "B leads e1, ISR B C");
     let leader = cluster.partition(B);
-    let withheld = leader.latest_offset().unwrap_err();
+    let withheld = leader
+        .latest_offset(Isolation::ReadUncommitted)
+        .unwrap_err();
     assert_eq!(withheld.kafka_code(), code::OFFSET_NOT_AVAILABLE);
     assert_eq!(leader.offsets().unwrap().start.get(), 0);
     assert_eq!(cluster.read(B, 4).unwrap(), "");
 
     cluster.release(C);
     cluster.settle();
-    assert_eq!(leader.latest_offset().unwrap().get(), 5);
+    assert_eq!(
+        leader
+            .latest_offset(Isolation::ReadUncommitted)
+            .unwrap()
+            .get(),
+        5
+    );
 }
 
 /// B follows in epoch 3 with log start 2, high watermark 6 and end 9, as C is held at 6.

@@ -69,7 +69,7 @@ impl Reading {
     }
 
     fn read(&mut self, log: &Log, from: Offset, max_bytes: usize) -> Result<Records> {
-        let records = log.read(from, max_bytes)?;
+        let records = log.read_isolated(from, max_bytes, self.isolation)?;
         let len = records.bytes().len();
         if len > max_bytes && self.has_records {
             // Every later partition would likewise read a batch, only to find that it does not fit.

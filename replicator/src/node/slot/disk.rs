@@ -43,6 +43,7 @@ impl Running {
             (&DiskOp::DeleteBefore(start), _, Some(log)) => {
                 Work::Changing(log.delete_before(start))
             }
+            (&DiskOp::Reconfigure(config), _, Some(log)) => Work::Changing(log.reconfigure(config)),
             (DiskOp::NoteLoss, _, Some(log)) => Work::Changing(log.note_loss(Loss::Worse)),
             (DiskOp::ClearLoss, _, Some(log)) => Work::Changing(log.clear_loss()),
             (DiskOp::Salvage, _, Some(log)) => Work::Changing(log.salvage()),

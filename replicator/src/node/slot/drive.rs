@@ -124,7 +124,6 @@ impl Visit<'_> {
         if !self.state.requests.is_empty() {
             let (slot, mut requests) = (self.slot, mem::take(&mut self.state.requests));
             let mut answers = mem::take(&mut self.answers);
-            requests.poll_trims(slot, &mut answers);
             self.turn(|replica, turn| requests.propose(slot, replica, turn, &mut answers));
             (self.state.requests, self.answers) = (requests, answers);
         }

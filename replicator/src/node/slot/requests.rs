@@ -1,13 +1,12 @@
-//! What operators have asked of a partition: edits to its record, and deletion of old records.
+//! What operators have asked of a partition: edits to its record.
 
 use std::collections::VecDeque;
-use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, Wake};
+use std::task::Wake;
 
 use strandline_engine::LogId;
 
-use super::{Answers, Slot, State};
+use super::{Answers, Slot};
 use crate::error::{Cause, Error, Result};
 use crate::node::Node;
 use crate::node::ticket::{Promise, Ticket};
@@ -22,7 +21,6 @@ pub(super) type Outcome = (Promise<()>, Result<()>);
 pub(super) struct Requests {
     queued: VecDeque<Request>,
     proposed: Option<Request>,
-    trims: Vec<(strandline_engine::Ticket<()>, Promise<()>)>,
 }
 
 struct Request {
@@ -51,35 +49,11 @@ impl Node {
         }
         ticket
     }
-
-    /// Follows a rise of the log start, so that followers hear of it even if the caller leaves.
-    pub fn follow_trim(
-        &self,
-        slot: &Arc<Slot>,
-        state: &mut State,
-        trim: strandline_engine::Ticket<()>,
-    ) -> Ticket<()> {
-        let (promise, ticket) = Ticket::promised(&self.alarms);
-        state.requests.trims.push((trim, promise));
-        slot.wake_by_ref();
-        ticket
-    }
 }
 
 impl Requests {
     pub fn is_empty(&self) -> bool {
-        self.queued.is_empty() && self.proposed.is_none() && self.trims.is_empty()
-    }
-
-    pub fn poll_trims(&mut self, slot: &Arc<Slot>, answers: &mut Answers) {
-        for (mut trim, promise) in std::mem::take(&mut self.trims) {
-            match Pin::new(&mut trim).poll(&mut Context::from_waker(&slot.waker())) {
-                Poll::Ready(result) => answers
-                    .requests
-                    .push((promise, result.map_err(Error::from))),
-                Poll::Pending => self.trims.push((trim, promise)),
-            }
-        }
+        self.queued.is_empty() && self.proposed.is_none()
     }
 
     pub fn propose(
@@ -125,17 +99,11 @@ impl Requests {
     }
 
     pub fn abandon(&mut self, answers: &mut Answers) {
-        let Self {
-            queued,
-            proposed,
-            trims,
-        } = std::mem::take(self);
+        let Self { queued, proposed } = std::mem::take(self);
         let unsent = queued
             .into_iter()
             .map(|request| (request.promise, Err(Cause::Closed.into())));
-        let begun = (proposed.map(|request| request.promise).into_iter())
-            .chain(trims.into_iter().map(|(_, promise)| promise))
-            .map(|promise| (promise, Err(Error::Unknown(Cause::Closed))));
+        let begun = proposed.map(|request| (request.promise, Err(Error::Unknown(Cause::Closed))));
         answers.requests.extend(unsent.chain(begun));
     }
 }

@@ -283,7 +283,11 @@ impl Replica {
         let edit = match (record.as_deref(), turn.log) {
             (Some(record), Some(log)) if self.standing == Standing::Trusted => {
                 self.take_role(record, turn);
-                self.play_role(record, log, turn)
+                let edit = self.play_role(record, log, turn);
+                let is_outdated = log.config() != record.config;
+                let reconfigure = is_outdated.then_some(DiskOp::Reconfigure(record.config));
+                self.disk.try_start(reconfigure, turn);
+                edit
             }
             (record, _) => {
                 self.leave_role(record.and_then(|record| record.epoch), turn);

@@ -3,7 +3,7 @@
 use std::fmt::Debug;
 
 use bytes::Bytes;
-use strandline_engine::{Appended, Batches, Log, Offset};
+use strandline_engine::{Appended, Batch, Batches, Engine, Log, Offset};
 use strandline_replicator::sim::Inspection;
 use strandline_replicator::{Acks, Error, NodeId, Partition, Replicator, Ticket};
 
@@ -21,6 +21,8 @@ pub mod code {
     pub const NOT_LEADER_OR_FOLLOWER: i16 = 6;
     pub const REQUEST_TIMED_OUT: i16 = 7;
     pub const NOT_ENOUGH_REPLICAS: i16 = 19;
+    pub const OUT_OF_ORDER_SEQUENCE_NUMBER: i16 = 45;
+    pub const INVALID_PRODUCER_EPOCH: i16 = 47;
     pub const KAFKA_STORAGE_ERROR: i16 = 56;
     pub const FENCED_LEADER_EPOCH: i16 = 74;
     pub const UNKNOWN_LEADER_EPOCH: i16 = 75;
@@ -53,8 +55,16 @@ impl Cluster {
         value: &str,
         acks: Acks,
     ) -> Result<Ticket<Appended>, Error> {
-        let partition = self.partition(node);
-        let ticket = partition.try_submit(&batch(value.as_bytes()), acks)?;
+        self.submit_batch(node, &batch(value.as_bytes()), acks)
+    }
+
+    pub fn submit_batch(
+        &mut self,
+        node: NodeId,
+        batch: &Batch,
+        acks: Acks,
+    ) -> Result<Ticket<Appended>, Error> {
+        let ticket = self.partition(node).try_submit(batch, acks)?;
         self.run_for(2 * MILLISECOND);
         Ok(ticket)
     }
@@ -92,6 +102,21 @@ impl Cluster {
         let records = batches.flat_map(|batch| batch.unwrap().records());
         let values = records.map(|record| record.unwrap().value().unwrap().clone());
         values.collect()
+    }
+
+    pub fn engine(&self, node: NodeId) -> &Engine {
+        &self.hosts[&node]
+            .process
+            .as_ref()
+            .expect("it is down")
+            .engine
+    }
+
+    /// Has `node` apply retention and compaction to its copy.
+    pub fn maintain(&mut self, node: NodeId) {
+        let mut pass = self.engine(node).maintain();
+        self.settle();
+        pass.try_take().expect("it is not done").unwrap();
     }
 
     pub fn engine_log(&self, node: NodeId) -> Log {

@@ -21,10 +21,11 @@ pub fn show_log(batches: Batches) -> String {
     let mut runs: Vec<(u64, u64, Epoch)> = Vec::new();
     for batch in batches.map(Result::unwrap) {
         let header = batch.header();
-        let (offset, epoch) = (header.base_offset().get(), header.epoch().unwrap());
+        let (base, epoch) = (header.base_offset().get(), header.epoch().unwrap());
+        let offset = header.end_offset().get() - 1;
         match runs.last_mut() {
-            Some((_, last, same)) if *last + 1 == offset && *same == epoch => *last = offset,
-            _ => runs.push((offset, offset, epoch)),
+            Some((_, last, same)) if *last + 1 == base && *same == epoch => *last = offset,
+            _ => runs.push((base, offset, epoch)),
         }
     }
     let runs = runs.iter().map(|(first, last, epoch)| match first == last {

@@ -1,0 +1,135 @@
+//! The log start is replicated, whoever raises it.
+
+use std::time::Duration;
+
+use strandline_engine::{Batch, LogConfig, Offset};
+use strandline_replicator::sim::protocol::Body;
+use strandline_replicator::{Acks, Cause, Error, NodeId};
+
+use crate::harness::{A, B, C, Cluster, SECOND, Scene, batch, code, failure, success};
+
+fn three() -> Cluster {
+    let mut cluster = Scene::new().replicas(&[A, B, C], "0-5:0", 6).led_by(A, 0);
+    cluster.settle();
+    cluster
+}
+
+fn starts<const N: usize>(cluster: &Cluster, nodes: [NodeId; N]) -> [u64; N] {
+    nodes.map(|node| cluster.engine_log(node).bounds().start.get())
+}
+
+#[test]
+fn a_deletion_is_answered_once_the_whole_isr_has_made_it_durable() {
+    let mut cluster = three();
+    cluster.stall_disk(C);
+    let mut deleted = cluster.partition(A).delete_before(Offset::new(4));
+    cluster.settle();
+    assert_eq!(starts(&cluster, [A, B, C]), [4, 4, 0]);
+    assert!(deleted.try_take().is_none());
+
+    cluster.resume(C);
+    cluster.settle();
+    success(deleted);
+    cluster.die(A);
+    cluster.crash(C);
+    cluster.start(C);
+    cluster.elect(C);
+    assert_eq!(cluster.read(C, 3), Err(code::OFFSET_OUT_OF_RANGE));
+}
+
+#[test]
+fn a_deletion_that_loses_its_leader_has_an_unknown_outcome() {
+    let mut cluster = three();
+    cluster.stall_disk(C);
+    let mut deleted = cluster.partition(A).delete_before(Offset::new(4));
+    cluster.settle();
+    assert!(deleted.try_take().is_none());
+    cluster.elect(B);
+    assert!(matches!(
+        failure(deleted),
+        Error::Unknown(Cause::NotLeader { .. })
+    ));
+}
+
+#[test]
+fn no_replica_joins_the_isr_with_records_that_were_deleted() {
+    let mut cluster = three();
+    cluster.die(C);
+    cluster.run_until(|cluster| cluster.record() == "A leads e0, ISR A B");
+    let deleted = cluster.partition(A).delete_before(Offset::new(4));
+    cluster.settle();
+    success(deleted);
+
+    cluster.hold(C, |body| matches!(body, Body::Trimmed(_)));
+    cluster.start(C);
+    cluster.run_for(SECOND);
+    assert_eq!(cluster.position(A, C), Some(6));
+    assert_eq!(cluster.record(), "A leads e0, ISR A B");
+    cluster.release(C);
+    cluster.settle();
+    assert_eq!(cluster.record(), "A leads e0, ISR A B C");
+}
+
+/// Offsets 0 to 2 have a segment of their own, which has expired. Offset 3 has not.
+fn with_an_expired_segment() -> Cluster {
+    let mut cluster = Scene::new().replicas(&[A, B, C], "", 0).led_by(A, 0);
+    cluster.settle();
+    let config = LogConfig::default().retention_time(Some(Duration::from_secs(3600)));
+    let reconfigured = cluster.partition(A).reconfigure(config);
+    let old = Batch::builder().timestamp(1);
+    let old = old.record(None, Some(b"old")).build().unwrap();
+    for _ in 0..3 {
+        success(cluster.submit_batch(A, &old, Acks::All).unwrap());
+    }
+    for node in [A, B, C] {
+        drop(cluster.engine_log(node).roll());
+    }
+    cluster.settle();
+    success(reconfigured);
+    success(cluster.submit_batch(A, &batch(b"new"), Acks::All).unwrap());
+    cluster
+}
+
+#[test]
+fn followers_follow_the_retention_of_an_idle_leader() {
+    let mut cluster = with_an_expired_segment();
+    cluster.maintain(A);
+    assert_eq!(starts(&cluster, [A, B, C]), [3, 3, 3]);
+}
+
+#[test]
+fn a_follower_whose_retention_ran_ahead_stays_in_sync_and_can_lead() {
+    let mut cluster = with_an_expired_segment();
+    cluster.maintain(B);
+    assert_eq!(starts(&cluster, [A, B, C]), [0, 3, 0]);
+    cluster.handshake(B);
+    cluster.disconnect(B);
+    cluster.run_for(SECOND);
+    assert_eq!(cluster.handshake(B), "offer (0,4), match (0,4)");
+    success(cluster.submit(A, "more", Acks::All).unwrap());
+    assert_eq!(cluster.record(), "A leads e0, ISR A B C");
+
+    cluster.elect(B);
+    assert_eq!(starts(&cluster, [A, B, C]), [3, 3, 3]);
+    cluster.assert_all_committed("3-4:0");
+}
+
+#[test]
+fn offsets_go_on_after_everything_is_deleted_and_a_follower_has_missed_it_all() {
+    let mut cluster = three();
+    cluster.die(C);
+    cluster.run_until(|cluster| cluster.record() == "A leads e0, ISR A B");
+    cluster.write(A, 2);
+    let deleted = cluster.partition(A).delete_before(Offset::new(8));
+    cluster.settle();
+    success(deleted);
+
+    cluster.start(C);
+    cluster.run_for(SECOND);
+    assert!(cluster.handshake(C).contains("reset to 8"));
+    cluster.die(A);
+    cluster.elect(C);
+    let next = success(cluster.submit(C, "next", Acks::All).unwrap());
+    assert_eq!((next.log_start.get(), next.base_offset.get()), (8, 8));
+    cluster.assert_all_committed("8:1");
+}
