@@ -39,21 +39,29 @@ pub(super) fn needs_flush(edit: Edit) -> bool {
 /// Rolls the log if the edit calls for that, so that the flush covers the new segment. The
 /// active segment can be deleted only once another is durable, whose name keeps the log's end.
 pub(super) fn prepare(shared: &Shared, log: &Arc<LogCore>, edit: Edit) -> Result<()> {
-    let rolls = match edit {
+    let (deletes_all, is_aged) = match edit {
         Edit::Roll => return log.roll(shared),
         Edit::DeleteBefore(start) => {
             let bounds = log.state().bounds();
-            start == bounds.end && start == bounds.high_watermark
+            (start == bounds.end && start == bounds.high_watermark, false)
         }
         Edit::Retain => {
             let (now, record) = (shared.unix_millis(), &log.state().record);
             let expired_end = record.expired_end(now, record.high_watermark);
-            expired_end == Some(record.outline.end) || record.is_roll_due(now)
+            (
+                expired_end == Some(record.outline.end),
+                record.is_roll_due(now),
+            )
         }
-        _ => false,
+        _ => return Ok(()),
+    };
+    let rolled = match (deletes_all, is_aged) {
+        (true, _) => log.roll_to_delete(shared),
+        (false, true) => log.roll(shared),
+        (false, false) => Ok(()),
     };
     // The sealed segments go in any case, which may make room for the next pass to roll.
-    if rolls && let Err(error) = log.roll(shared) {
+    if let Err(error) = rolled {
         tracing::warn!(log = %log.name, %error, "the active segment was not rolled");
     }
     Ok(())

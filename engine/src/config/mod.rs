@@ -2,6 +2,7 @@
 
 mod clock;
 mod engine;
+mod getters;
 mod log;
 
 use std::ops::RangeInclusive;

@@ -6,8 +6,8 @@ use super::core::{LogCore, Writer};
 use super::shared::Shared;
 use crate::config::LogConfig;
 use crate::disk::Access;
-use crate::error::Result;
-use crate::segment::log_path;
+use crate::error::{Error, Result};
+use crate::segment::{index_path, log_path, time_index_path};
 
 impl LogCore {
     /// Seals the active segment, unless it is empty. The next flush makes that durable.
@@ -27,6 +27,23 @@ impl LogCore {
             (state.written, state.changed) = (state.record.end(), true);
         });
         Ok(())
+    }
+
+    /// Rolls a segment that is about to be deleted. A full disk may refuse even an empty file, and
+    /// then the segment's indexes make way, as they can be rebuilt.
+    pub fn roll_to_delete(self: &Arc<Self>, shared: &Shared) -> Result<()> {
+        match self.roll(shared) {
+            Err(Error::NoSpace { .. }) if self.state().offline.is_none() => {}
+            rolled => return rolled,
+        }
+        let state = self.state();
+        let segment = self.segment(state.record.generation, state.record.active.base);
+        drop(state);
+        shared.files.forget(segment);
+        for path in [index_path, time_index_path].map(|path| path(&self.dir, segment.base)) {
+            shared.disk.remove_file(&path)?;
+        }
+        self.roll(shared)
     }
 
     /// Has later appends follow `config`. What is stored stays as it is.

@@ -11,3 +11,4 @@ mod following;
 mod reading;
 mod recovery;
 mod stress;
+mod time;

@@ -14,6 +14,7 @@ mod indexes;
 mod io_uring;
 mod offsets;
 mod strangers;
+mod timestamps;
 
 use strandline_engine::Engine;
 
