@@ -4,6 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use crate::error_kind::ErrorKind;
 use crate::ids::{Epoch, InvalidName, LogId, Offset, PartitionName};
 use crate::producer::ProducerError;
 use crate::record::BatchError;
@@ -111,23 +112,23 @@ impl Error {
         matches!(self, Self::Unconfirmed { .. })
     }
 
-    /// The error code that a Kafka client expects for this failure.
-    pub fn kafka_code(&self) -> i16 {
+    /// What sort of failure it is.
+    pub fn kind(&self) -> ErrorKind {
         match self {
-            Self::OutOfRange { .. } => 1,
-            Self::Deleted { .. } => 3,
-            Self::Busy => 7,
-            Self::BatchTooLarge { .. } => 10,
-            Self::Name(_) => 17,
-            Self::BatchExceedsSegment { .. } => 18,
-            Self::TimestampOutOfRange { .. } => 32,
-            Self::Exists { .. } | Self::IdInUse { .. } => 36,
-            Self::Setting { .. } => 40,
-            Self::TooManyLogs { .. } => 44,
-            Self::StaleEpoch { .. } => 74,
-            Self::OutOfOrder { .. } | Self::OffsetsExhausted => 87,
-            Self::Batch(error) => error.kafka_code(),
-            Self::Producer(error) => error.kafka_code(),
+            Self::OutOfRange { .. } => ErrorKind::OutOfRange,
+            Self::Deleted { .. } => ErrorKind::UnknownPartition,
+            Self::Busy => ErrorKind::Busy,
+            Self::BatchTooLarge { .. } => ErrorKind::BatchTooLarge,
+            Self::Name(_) => ErrorKind::InvalidName,
+            Self::BatchExceedsSegment { .. } => ErrorKind::BatchExceedsSegment,
+            Self::TimestampOutOfRange { .. } => ErrorKind::InvalidTimestamp,
+            Self::Exists { .. } | Self::IdInUse { .. } => ErrorKind::PartitionExists,
+            Self::Setting { .. } => ErrorKind::InvalidSetting,
+            Self::TooManyLogs { .. } => ErrorKind::TooManyLogs,
+            Self::StaleEpoch { .. } => ErrorKind::FencedEpoch,
+            Self::OutOfOrder { .. } | Self::OffsetsExhausted => ErrorKind::InvalidRecord,
+            Self::Batch(error) => error.kind(),
+            Self::Producer(error) => error.kind(),
             Self::Closed
             | Self::Salvaging { .. }
             | Self::NoSpace { .. }
@@ -137,13 +138,18 @@ impl Error {
             | Self::UsedByKafka { .. }
             | Self::NewerFormat { .. }
             | Self::LegacyFormat { .. }
-            | Self::Unconfirmed { .. } => 56,
+            | Self::Unconfirmed { .. } => ErrorKind::Storage,
         }
+    }
+
+    /// The error code that a Kafka client expects for this failure.
+    pub fn kafka_code(&self) -> i16 {
+        self.kind().kafka_code()
     }
 
     /// Whether a Kafka client would try again, here or at another replica.
     pub fn is_retriable(&self) -> bool {
-        matches!(self.kafka_code(), 2 | 3 | 7 | 56 | 74)
+        self.kind().is_retriable()
     }
 
     pub(crate) fn io(action: &'static str, path: &Path, cause: io::Error) -> Self {

@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use strandline_engine::{Epoch, InvalidName, PartitionName};
+use strandline_engine::{Epoch, ErrorKind, InvalidName, PartitionName};
 
 use crate::protocol::{Halt, NodeId, Refusal};
 use crate::store::StoreError;
@@ -95,42 +95,48 @@ impl Error {
         matches!(self, Self::Unknown(_))
     }
 
-    /// The error code that a Kafka client expects for this failure.
-    pub fn kafka_code(&self) -> i16 {
+    /// What sort of failure it is.
+    pub fn kind(&self) -> ErrorKind {
         match self.cause() {
-            Cause::Io { .. } => -1,
-            Cause::UnknownPartition(_) => 3,
+            Cause::UnknownPartition(_) => ErrorKind::UnknownPartition,
+            Cause::PartitionExists(_) => ErrorKind::PartitionExists,
             Cause::NotLeader { .. }
             | Cause::NotInSync { .. }
             | Cause::Closed
-            | Cause::Refused(Refusal::Superseded) => 6,
-            Cause::Busy | Cause::TimedOut | Cause::Store(_) => 7,
-            Cause::InvalidName(_) => 17,
-            Cause::NotEnoughReplicas { .. } => 19,
-            Cause::InvalidAcks(_) => 21,
-            Cause::PartitionExists(_) => 36,
-            Cause::Refused(Refusal::NotEligible(_) | Refusal::Outdated) | Cause::NotElected(_) => {
-                83
+            | Cause::Refused(Refusal::Superseded) => ErrorKind::NotLeader,
+            Cause::FencedEpoch { .. } => ErrorKind::FencedEpoch,
+            Cause::UnknownEpoch { .. } => ErrorKind::UnknownEpoch,
+            Cause::OffsetNotAvailable => ErrorKind::OffsetNotAvailable,
+            Cause::NotEnoughReplicas { .. } if self.may_be_present() => {
+                ErrorKind::NotEnoughReplicasAfterAppend
             }
-            Cause::Refused(_) => 39,
-            Cause::InvalidSetting { .. } => 40,
-            Cause::Halted(_) => 56,
-            Cause::FencedEpoch { .. } => 74,
-            Cause::UnknownEpoch { .. } => 75,
-            Cause::OffsetNotAvailable => 78,
-            Cause::ElectionNotNeeded { .. } => 84,
-            Cause::MoveReplaced => 85,
-            Cause::Engine(error) => error.kafka_code(),
+            Cause::NotEnoughReplicas { .. } => ErrorKind::NotEnoughReplicas,
+            Cause::Busy => ErrorKind::Busy,
+            Cause::TimedOut => ErrorKind::TimedOut,
+            Cause::ElectionNotNeeded { .. } => ErrorKind::ElectionNotNeeded,
+            Cause::NotElected(_) | Cause::Refused(Refusal::NotEligible(_) | Refusal::Outdated) => {
+                ErrorKind::NotElected
+            }
+            Cause::MoveReplaced => ErrorKind::MoveReplaced,
+            Cause::Halted(_) => ErrorKind::Storage,
+            Cause::Refused(_) => ErrorKind::InvalidAssignment,
+            Cause::InvalidAcks(_) => ErrorKind::InvalidAcks,
+            Cause::InvalidName(_) => ErrorKind::InvalidName,
+            Cause::InvalidSetting { .. } => ErrorKind::InvalidSetting,
+            Cause::Io { .. } | Cause::Store(StoreError::Refused(_)) => ErrorKind::Other,
+            Cause::Store(_) => ErrorKind::StoreUnavailable,
+            Cause::Engine(error) => error.kind(),
         }
+    }
+
+    /// The error code that a Kafka client expects for this failure.
+    pub fn kafka_code(&self) -> i16 {
+        self.kind().kafka_code()
     }
 
     /// Whether a Kafka client would try again, here or at another replica.
     pub fn is_retriable(&self) -> bool {
-        match self.cause() {
-            Cause::Engine(error) => error.is_retriable(),
-            Cause::Store(StoreError::Refused(_)) => false,
-            _ => matches!(self.kafka_code(), 3 | 6 | 7 | 19 | 74 | 75 | 78 | 83),
-        }
+        self.kind().is_retriable()
     }
 
     pub(crate) fn io(action: impl Into<String>) -> impl FnOnce(io::Error) -> Self {
@@ -167,6 +173,35 @@ impl From<strandline_engine::Error> for Error {
         match error.may_be_present() {
             true => Self::Unknown(Cause::Engine(error)),
             false => Self::Rejected(Cause::Engine(error)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_code_and_a_retry_follow_from_the_cause_and_the_outcome() {
+        let short = Cause::NotEnoughReplicas {
+            in_sync: 1,
+            needed: 2,
+        };
+        let cases = [
+            (Error::Rejected(short.clone()), 19, true),
+            (Error::Unknown(short), 20, true),
+            (Error::Unknown(Cause::TimedOut), 7, true),
+            (Cause::Halted(Halt::ForeignLog).into(), 56, true),
+            (StoreError::Unavailable(String::new()).into(), 7, true),
+            (StoreError::Refused(String::new()).into(), -1, false),
+            (strandline_engine::Error::OffsetsExhausted.into(), 87, false),
+        ];
+        for (error, code, is_retriable) in cases {
+            assert_eq!(
+                (error.kafka_code(), error.is_retriable()),
+                (code, is_retriable),
+                "{error}"
+            );
         }
     }
 }

@@ -46,6 +46,7 @@ pub use api::{
 pub use error::{Cause, Error};
 pub use node::{Event, Events, Ticket};
 pub use protocol::{Halt, NodeId, Refusal, Role, Standing};
+pub use strandline_engine::ErrorKind;
 
 /// Runs the README's example as a test.
 #[cfg(doctest)]

@@ -157,7 +157,7 @@ impl Engine {
 
     /// Its counters at this moment.
     pub fn metrics(&self) -> Metrics {
-        Metrics::of(self.shared())
+        Metrics::of(self.shared(), self.inner.backend)
     }
 
     /// Why it has stopped, if it has: it was closed, or could not sync its journal or its state.

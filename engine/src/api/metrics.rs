@@ -1,21 +1,31 @@
 //! A snapshot of an engine's counters.
 
+use std::time::Duration;
+
+use crate::disk::IoBackend;
 use crate::log::Shared;
 
 /// Totals since the engine was opened, and what it holds now.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Metrics {
+    /// What carries its journal writes and syncs.
+    pub io_backend: IoBackend,
     /// Batches appended.
     pub appends: u64,
     /// Their bytes.
     pub appended_bytes: u64,
     /// Journal rounds written.
     pub journal_writes: u64,
-    /// Batches that those rounds carried.
+    /// Batches that those rounds carried. Over `journal_writes`, it is the mean size of a group.
     pub journalled_appends: u64,
     /// Times that a log's appends were made durable in its segments, past the journal.
     pub direct_syncs: u64,
+    /// Waits for the device, each for a durable write or for a group of syncs. A simulated disk
+    /// has none.
+    pub syncs: u64,
+    /// How long those took in all.
+    pub sync_time: Duration,
     /// Checkpoints completed.
     pub checkpoints: u64,
     /// Bytes appended and not yet durable.
@@ -29,14 +39,18 @@ pub struct Metrics {
 }
 
 impl Metrics {
-    pub(super) fn of(shared: &Shared) -> Self {
+    pub(super) fn of(shared: &Shared, io_backend: IoBackend) -> Self {
         let (counters, usage) = (&shared.counters, shared.budget.total());
+        let (syncs, sync_time) = shared.disk.device_waits();
         Self {
+            io_backend,
             appends: counters.appends.get(),
             appended_bytes: counters.appended_bytes.get(),
             journal_writes: counters.journal_writes.get(),
             journalled_appends: counters.journalled_appends.get(),
             direct_syncs: counters.direct_syncs.get(),
+            syncs,
+            sync_time,
             checkpoints: counters.checkpoints.get(),
             queued_bytes: usage.queued as u64,
             memory_bytes: usage.held as u64,

@@ -4,6 +4,7 @@ use std::io::{self, ErrorKind, IoSlice};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::seam::{Access, Backend, DirEntry, DirLock, DurableWriter, Mapping, RawFile, Route};
 use crate::error::{Damage, Error, Flaw, Result};
@@ -163,6 +164,10 @@ impl Disk {
     /// Succeeds if there is no such directory.
     pub fn remove_dir(&self, path: &Path) -> Result<()> {
         if_present(context("remove", path, self.backend.remove_dir(path))).map(drop)
+    }
+
+    pub fn device_waits(&self) -> (u64, Duration) {
+        self.backend.device_waits()
     }
 
     pub fn sync(&self, file: &File) -> Result<()> {

@@ -6,6 +6,7 @@ use std::io::{self, IoSlice};
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 
@@ -32,6 +33,10 @@ pub(crate) trait Backend: Send + Sync {
     /// Syncs all of `files`, at once where it can, and gives one result for each.
     /// A file's sync covers its bytes and length; a directory's covers its names.
     fn sync(&self, files: &[&dyn RawFile]) -> Vec<io::Result<()>>;
+    /// How often, and how long in all, syncs and durable writes have waited for a real device.
+    fn device_waits(&self) -> (u64, Duration) {
+        (0, Duration::ZERO)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

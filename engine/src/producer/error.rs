@@ -1,5 +1,7 @@
 //! Why a producer's batch or a marker is refused.
 
+use crate::error_kind::ErrorKind;
+
 /// Why a log refused a batch on account of its producer. Nothing was written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -42,17 +44,16 @@ pub enum ProducerError {
 }
 
 impl ProducerError {
-    /// The error code that a Kafka client expects for this refusal.
-    pub fn kafka_code(&self) -> i16 {
+    pub(crate) fn kind(&self) -> ErrorKind {
         match self {
-            Self::BadSnapshot => 2,
-            Self::TooManyTransactions { .. } | Self::TooManyUncommitted { .. } => 7,
+            Self::BadSnapshot => ErrorKind::CorruptBatch,
+            Self::TooManyTransactions { .. } | Self::TooManyUncommitted { .. } => ErrorKind::Busy,
             // The log has forgotten nothing, so a stranger's first batch is merely late.
-            Self::OutOfSequence { .. } | Self::Unknown { .. } => 45,
-            Self::Fenced { .. } => 47,
-            Self::InTransaction { .. } => 48,
-            Self::CoordinatorFenced { .. } => 52,
-            Self::Negative => 87,
+            Self::OutOfSequence { .. } | Self::Unknown { .. } => ErrorKind::OutOfSequence,
+            Self::Fenced { .. } => ErrorKind::FencedProducer,
+            Self::InTransaction { .. } => ErrorKind::InvalidTransactionState,
+            Self::CoordinatorFenced { .. } => ErrorKind::FencedCoordinator,
+            Self::Negative => ErrorKind::InvalidRecord,
         }
     }
 }

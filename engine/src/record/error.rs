@@ -1,6 +1,7 @@
 //! Why some bytes are not a batch.
 
 use super::codec::Codec;
+use crate::error_kind::ErrorKind;
 
 /// What is wrong with a batch.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -141,23 +142,20 @@ pub enum RecordFlaw {
 
 impl BatchError {
     /// The error code with which a Kafka broker refuses such a batch.
-    ///
-    /// Clients retry only `CORRUPT_MESSAGE`, which is kept for what damage in transit explains.
     pub fn kafka_code(&self) -> i16 {
-        const CORRUPT_MESSAGE: i16 = 2;
-        const MESSAGE_TOO_LARGE: i16 = 10;
-        const INVALID_TIMESTAMP: i16 = 32;
-        const UNSUPPORTED_COMPRESSION_TYPE: i16 = 76;
-        const INVALID_RECORD: i16 = 87;
+        self.kind().kafka_code()
+    }
 
+    /// Clients retry only a corrupt batch, so that is kept for what damage in transit explains.
+    pub(crate) fn kind(&self) -> ErrorKind {
         match self {
             Self::Truncated { .. }
             | Self::BadMagic { magic: 2.. }
             | Self::BadCrc { .. }
-            | Self::BadField { .. } => CORRUPT_MESSAGE,
-            Self::TooLarge { .. } | Self::RecordsTooLarge { .. } => MESSAGE_TOO_LARGE,
-            Self::LogAppendTime => INVALID_TIMESTAMP,
-            Self::UnknownCodec { .. } => UNSUPPORTED_COMPRESSION_TYPE,
+            | Self::BadField { .. } => ErrorKind::CorruptBatch,
+            Self::TooLarge { .. } | Self::RecordsTooLarge { .. } => ErrorKind::BatchTooLarge,
+            Self::LogAppendTime => ErrorKind::InvalidTimestamp,
+            Self::UnknownCodec { .. } => ErrorKind::UnsupportedCodec,
             Self::BadMagic { magic: 0 | 1 }
             | Self::TrailingBytes { .. }
             | Self::BaseOffsetSet { .. }
@@ -168,7 +166,7 @@ impl BatchError {
             | Self::MissingProducer
             | Self::BadRecord { .. }
             | Self::ExcessRecords { .. }
-            | Self::Compression { .. } => INVALID_RECORD,
+            | Self::Compression { .. } => ErrorKind::InvalidRecord,
         }
     }
 }

@@ -10,6 +10,7 @@ use rustix::io::{Errno, ReadWriteFlags, pwritev2, retry_on_intr};
 
 use super::file::open;
 use super::ring::Ring;
+use super::stopwatch::Stopwatch;
 use crate::disk::seam::check_aligned;
 use crate::disk::{BLOCK, DurableWriter, Route};
 
@@ -17,10 +18,11 @@ pub(super) struct DurableFile {
     file: File,
     is_direct: bool,
     ring: Option<Ring>,
+    stopwatch: Stopwatch,
 }
 
 impl DurableFile {
-    pub fn open(path: &Path, ring: Option<Ring>) -> io::Result<Self> {
+    pub fn open(path: &Path, ring: Option<Ring>, stopwatch: Stopwatch) -> io::Result<Self> {
         let (file, is_direct) = match open(path, OFlags::RDWR | OFlags::DIRECT) {
             Err(Errno::INVAL) => (open(path, OFlags::RDWR)?, false),
             direct => (direct?, true),
@@ -29,6 +31,7 @@ impl DurableFile {
             file,
             is_direct,
             ring,
+            stopwatch,
         })
     }
 
@@ -53,7 +56,8 @@ impl DurableFile {
 impl DurableWriter for DurableFile {
     fn write_at(&mut self, blocks: &[u8], position: u64, route: Route) -> io::Result<usize> {
         check_aligned(blocks, position)?;
-        let mut result = retry_on_intr(|| self.write(blocks, position, route));
+        let stopwatch = self.stopwatch.clone();
+        let mut result = stopwatch.time(|| retry_on_intr(|| self.write(blocks, position, route)));
         // Some file systems accept `O_DIRECT` at open, and refuse it here before writing anything.
         if self.is_direct && result == Err(Errno::INVAL) {
             fcntl_setfl(&self.file, fcntl_getfl(&self.file)? - OFlags::DIRECT)?;

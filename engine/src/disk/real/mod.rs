@@ -10,10 +10,12 @@ mod lock;
 mod mapping;
 mod pool;
 mod ring;
+mod stopwatch;
 
 use std::any::Any;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 use std::{fs, io};
 
 use self::durable::DurableFile;
@@ -21,16 +23,21 @@ use self::file::RealFile;
 use self::lock::RealLock;
 use self::pool::RingPool;
 use self::ring::Ring;
+use self::stopwatch::Stopwatch;
 use super::{Access, Backend, DirEntry, DirLock, DurableWriter, RawFile};
 
 pub(super) struct RealDisk {
     /// `None` in the plain back end.
     rings: Option<RingPool>,
+    stopwatch: Stopwatch,
 }
 
 impl RealDisk {
     pub fn plain() -> Self {
-        Self { rings: None }
+        Self {
+            rings: None,
+            stopwatch: Stopwatch::default(),
+        }
     }
 
     /// Fails if the host refuses io_uring, or lacks an operation that we need.
@@ -38,7 +45,10 @@ impl RealDisk {
         let rings = RingPool::new().map_err(|cause| {
             io::Error::new(cause.kind(), format!("io_uring is unavailable: {cause}"))
         })?;
-        Ok(Self { rings: Some(rings) })
+        Ok(Self {
+            rings: Some(rings),
+            ..Self::plain()
+        })
     }
 
     fn sync_real(&self, files: &[&RealFile]) -> Vec<io::Result<()>> {
@@ -76,7 +86,11 @@ impl Backend for RealDisk {
 
     fn open_durable(&self, path: &Path) -> io::Result<Box<dyn DurableWriter>> {
         let ring = self.rings.as_ref().and_then(|_| Ring::new_or_warn(1));
-        Ok(Box::new(DurableFile::open(path, ring)?))
+        Ok(Box::new(DurableFile::open(
+            path,
+            ring,
+            self.stopwatch.clone(),
+        )?))
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
@@ -91,13 +105,17 @@ impl Backend for RealDisk {
         fs::remove_dir(path)
     }
 
+    fn device_waits(&self) -> (u64, Duration) {
+        self.stopwatch.totals()
+    }
+
     fn sync(&self, files: &[&dyn RawFile]) -> Vec<io::Result<()>> {
         let real: Option<Vec<&RealFile>> = files
             .iter()
             .map(|&file| (file as &dyn Any).downcast_ref())
             .collect();
         match real {
-            Some(files) => self.sync_real(&files),
+            Some(files) => self.stopwatch.time(|| self.sync_real(&files)),
             None => files
                 .iter()
                 .map(|_| Err(io::Error::other("asked to sync another disk's file")))
