@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 
 use super::alarms::Alarms;
 use super::driver::{Driver, Task};
-use crate::protocol::{Body, LinkId, Message, NodeId};
+use crate::protocol::{LinkId, NodeId};
 use crate::wire::{Frame, Hello};
 
 /// Up to this size, copying batches next to their head is cheaper than a slice of their own.
@@ -89,17 +89,15 @@ impl Link {
         flow.queued_bytes += flow.tail.len() - before + batches.len();
 
         let mut is_urgent = true;
-        if let Frame::Message(Message {
-            body: Body::Push(push),
-            ..
-        }) = frame
+        if let Frame::Message(message) = &frame
+            && let Some(payload) = message.body.payload()
         {
-            is_urgent = !push.batches.is_empty();
-            if push.batches.len() <= INLINE_BYTES_MAX {
-                flow.tail.extend_from_slice(&push.batches);
+            is_urgent = !payload.is_empty();
+            if payload.len() <= INLINE_BYTES_MAX {
+                flow.tail.extend_from_slice(payload);
             } else {
                 flow.seal_tail();
-                flow.chunks.push_back(push.batches);
+                flow.chunks.push_back(payload.clone());
             }
         }
         if is_urgent {

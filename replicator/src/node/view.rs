@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use bytes::Bytes;
 use strandline_engine::{BatchHeader, Epoch, Error, Log, LogConfig, LogId, Offset};
 
 use super::link::Link;
@@ -111,6 +112,10 @@ impl LogView for Log {
 
     fn end_of_epoch(&self, epoch: Epoch) -> Option<(Epoch, Offset)> {
         Log::end_of_epoch(self, epoch)
+    }
+
+    fn producer_snapshot(&self, offset: Offset) -> Option<Bytes> {
+        Log::producer_snapshot(self, offset)
     }
 
     fn is_warm(&self, from: Offset) -> bool {

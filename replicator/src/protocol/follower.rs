@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use strandline_engine::{Epoch, Offset};
 
 use super::handshake::{self, Answer, Offer};
@@ -14,6 +15,8 @@ use super::turn::{Action, DiskOp, LogView, Turn};
 pub(super) struct Follower {
     pub leader: NodeId,
     pub epoch: Epoch,
+    /// It has taken over the leader's producers since its log was last cut.
+    pub has_inherited: bool,
     state: State,
     sessions: u64,
     /// Sessions lost since the log last grew.
@@ -51,6 +54,7 @@ impl Follower {
         Self {
             leader,
             epoch,
+            has_inherited: false,
             state,
             sessions,
             failures: 0,
@@ -106,7 +110,20 @@ impl Follower {
             },
             Err(halt) => State::Halted(halt),
         };
-        verdict.ok().flatten()
+        let cut = verdict.ok().flatten();
+        self.has_inherited &= cut.is_none();
+        cut
+    }
+
+    /// Nothing is copied until they are durable here, as only an empty log can take them.
+    pub fn handle_producers(&mut self, snapshot: Bytes) -> Option<DiskOp> {
+        let State::Offered { .. } = self.state else {
+            return None;
+        };
+        self.state = State::Resting {
+            until: Duration::ZERO,
+        };
+        Some(DiskOp::InheritProducers(snapshot))
     }
 
     pub fn handle_push(&mut self, push: Push, log: &dyn LogView, turn: &mut Turn) {
@@ -182,6 +199,7 @@ impl Follower {
                 token,
                 last_epoch: log.last_epoch(),
                 end: log.extent().end,
+                lacks_producers: log.last_epoch().is_none() && !self.has_inherited,
             };
             turn.send(self.leader, channel, Body::Offer(offer));
             self.state = State::Offered {

@@ -21,6 +21,8 @@ pub struct Offer {
     pub last_epoch: Option<Epoch>,
     /// Its end, which may not be durable yet.
     pub end: Offset,
+    /// It is empty, and has not been told of the producers that wrote before its start.
+    pub lacks_producers: bool,
 }
 
 /// How an [`Offer`] compares with the leader's log.

@@ -35,6 +35,19 @@ pub enum Body {
     Close(Option<Epoch>),
     /// The follower's log durably starts at this offset.
     Trimmed(Offset),
+    /// In place of an answer: what the batches before the follower's empty log said of their
+    /// producers. The follower takes it over, and offers again.
+    Producers(#[serde(skip)] Bytes),
+}
+
+impl Body {
+    /// The bytes that travel beside the encoded message, if it can have any.
+    pub(crate) fn payload(&self) -> Option<&Bytes> {
+        match self {
+            Self::Push(Push { batches: bytes, .. }) | Self::Producers(bytes) => Some(bytes),
+            _ => None,
+        }
+    }
 }
 
 /// The next part of the leader's log.

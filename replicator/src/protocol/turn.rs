@@ -95,6 +95,7 @@ pub enum DiskOp {
     Reset(Offset),
     DeleteBefore(Offset),
     Reconfigure(LogConfig),
+    InheritProducers(Bytes),
     NoteLoss,
     ClearLoss,
     Salvage,
@@ -186,6 +187,8 @@ pub trait LogView {
     fn last_epoch(&self) -> Option<Epoch>;
     /// The greatest epoch it knows up to `epoch`, and where that ends.
     fn end_of_epoch(&self, epoch: Epoch) -> Option<(Epoch, Offset)>;
+    /// What it knows of producers from batches below `offset`, if anything.
+    fn producer_snapshot(&self, offset: Offset) -> Option<Bytes>;
     /// Whether a read from `from` should not have to wait for the disk.
     fn is_warm(&self, from: Offset) -> bool;
     /// Whole batches from the one that holds `from`, at least one. `None` at the end of the

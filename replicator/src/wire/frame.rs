@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use strandline_engine::{Epoch, Offset};
 
 use super::seal::{WireError, seal_into, unseal};
-use crate::protocol::{Answer, Body, Incarnation, Message, NodeId};
+use crate::protocol::{Answer, Body, Incarnation, Message, NodeId, Push};
 
 /// The frame's length as four bytes, which does not count them.
 pub const LENGTH_BYTES: usize = 4;
@@ -43,15 +43,13 @@ pub struct Hello {
 }
 
 impl Frame {
-    /// Appends the frame to `out`, except for its batches, which it returns to be sent next.
+    /// Appends the frame to `out`, except for its payload, which it returns to be sent next.
     pub fn encode(&self, out: &mut Vec<u8>) -> &[u8] {
-        let batches = match self {
-            Self::Message(Message {
-                body: Body::Push(push),
-                ..
-            }) => &push.batches[..],
-            _ => &[],
+        let payload = match self {
+            Self::Message(message) => message.body.payload(),
+            _ => None,
         };
+        let batches = payload.map_or(&[][..], |bytes| bytes);
         let start = out.len();
         let head = start + LENGTH_BYTES + 1;
         out.resize(head, 0);
@@ -82,12 +80,14 @@ impl Frame {
             }
             _ if batches.is_empty() => {}
             Self::Message(Message {
-                body: Body::Push(push),
+                body:
+                    Body::Push(Push {
+                        batches: payload, ..
+                    })
+                    | Body::Producers(payload),
                 ..
-            }) => {
-                push.batches = own(bytes.len() - batches.len());
-            }
-            _ => return Err(WireError::Malformed("only a push carries batches")),
+            }) => *payload = own(bytes.len() - batches.len()),
+            _ => return Err(WireError::Malformed("this frame carries no payload")),
         }
         Ok(frame)
     }
@@ -107,7 +107,9 @@ fn stamps_checksum(mut batches: &[u8]) -> u32 {
 fn is_in_range(message: &Message) -> bool {
     let (epoch, offset) = match &message.body {
         Body::Offer(offer) => (offer.last_epoch, offer.end),
-        Body::Answer(Answer::Matched | Answer::Undefined) => (None, Offset::ZERO),
+        Body::Answer(Answer::Matched | Answer::Undefined) | Body::Producers(_) => {
+            (None, Offset::ZERO)
+        }
         Body::Answer(Answer::Restart(offset)) | Body::Ack(offset) | Body::Trimmed(offset) => {
             (None, *offset)
         }

@@ -1,5 +1,6 @@
 //! Idempotent producers and transactions, across failovers and cuts.
 
+use strandline_engine::sim::Unsynced;
 use strandline_engine::{Appended, Batch, Isolation, Marker, Offset};
 use strandline_replicator::{Acks, Fetch, NodeId, Ticket};
 
@@ -255,4 +256,25 @@ fn a_read_committed_fetch_waits_for_the_marker() {
         (records.next_offset().get(), records.data().count()),
         (3, 1)
     );
+}
+
+#[test]
+fn a_replica_that_begins_past_a_producers_batches_still_knows_its_retries() {
+    let mut cluster = three(Scene::new());
+    success(send(&mut cluster, A, sequences(0, 4)));
+    cluster.write(A, 1);
+    let deleted = cluster.partition(A).delete_before(Offset::new(5));
+    cluster.settle();
+    success(deleted);
+
+    cluster.wipe(B);
+    cluster.run_for(SECOND);
+    cluster.lose_power(B, Unsynced::Lost);
+    cluster.start(B);
+    cluster.run_for(SECOND);
+    cluster.die(A);
+    cluster.elect(B);
+    let retry = success(send(&mut cluster, B, sequences(0, 4)));
+    assert_eq!((retry.base_offset.get(), retry.is_duplicate), (0, true));
+    cluster.assert_all_committed("5:0");
 }

@@ -44,6 +44,9 @@ impl Running {
                 Work::Changing(log.delete_before(start))
             }
             (&DiskOp::Reconfigure(config), _, Some(log)) => Work::Changing(log.reconfigure(config)),
+            (DiskOp::InheritProducers(snapshot), _, Some(log)) => {
+                Work::Changing(log.inherit_producers(snapshot))
+            }
             (DiskOp::NoteLoss, _, Some(log)) => Work::Changing(log.note_loss(Loss::Worse)),
             (DiskOp::ClearLoss, _, Some(log)) => Work::Changing(log.clear_loss()),
             (DiskOp::Salvage, _, Some(log)) => Work::Changing(log.salvage()),

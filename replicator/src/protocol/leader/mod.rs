@@ -133,6 +133,10 @@ impl Leader {
         turn: &mut Turn,
     ) {
         let answer = handshake::answer(&offer, from, record, log);
+        let is_heir = answer == Answer::Matched && offer.lacks_producers;
+        if let Some(snapshot) = is_heir.then(|| log.producer_snapshot(offer.end)).flatten() {
+            return turn.send(from, channel, Body::Producers(snapshot));
+        }
         turn.send(from, channel, Body::Answer(answer));
         if answer == Answer::Matched {
             self.progress(from, turn.now).stream = Some(Stream::new(channel, &offer));

@@ -162,6 +162,9 @@ impl Replica {
         let op = self.disk.finish(succeeded, turn);
         match (op, &mut self.role, turn.log) {
             (Some(DiskOp::DiscardSalvaged), ..) => self.repair.has_salvage = false,
+            (Some(DiskOp::InheritProducers(_)), Role::Following(follower), _) => {
+                follower.has_inherited = true
+            }
             (Some(DiskOp::Flush), Role::Ascending(_, rung), _) => *rung = Rung::BeginEpoch,
             (Some(DiskOp::BeginEpoch(begun)), &mut Role::Ascending(epoch, _), Some(log))
                 if begun == epoch =>
@@ -223,6 +226,9 @@ impl Replica {
                         self.disk
                             .try_start(follower.handle_answer(answer, &record, log), turn);
                     }
+                    Body::Producers(snapshot) => self
+                        .disk
+                        .try_start(follower.handle_producers(snapshot), turn),
                     Body::Push(push) => follower.handle_push(push, log, turn),
                     _ => follower.handle_closed(turn),
                 }
