@@ -199,7 +199,8 @@ impl History {
         self.batches.retain(|batch| batch.end() <= offset);
         (self.end, self.saw_epoch_begin, self.coordinator_epoch) = (offset, false, None);
         self.transaction_start.take_if(|first| *first >= offset);
-        !self.batches.is_empty() || self.transaction_start.is_some()
+        // Only a batch shows that the epoch had begun by then.
+        !self.batches.is_empty()
     }
 
     pub fn status(&self, producer_id: i64) -> ProducerStatus {

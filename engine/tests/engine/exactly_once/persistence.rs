@@ -6,7 +6,7 @@ use strandline_engine::inspect::{Inspector, NoteKind};
 use strandline_engine::sim::Fault;
 use strandline_engine::{Error, LogConfig};
 
-use super::rig::{Rig, abort, commit, idempotent, plain, transactional};
+use super::rig::{Rig, abort, commit, data, idempotent, plain, transactional};
 use crate::fixture::{self, Node, assert_matches, at, files};
 
 /// Three segments, each with a marker that aborts a transaction, and one transaction left open.
@@ -108,6 +108,16 @@ fn a_cut_below_the_high_watermark_keeps_the_producers_whose_batches_are_gone() {
         assert_eq!(rig.retry(idempotent(1, 0)), 0);
         rig.write([idempotent(2, end as i32 - 1)]);
     }
+}
+
+#[test]
+fn an_epoch_that_was_cut_fences_nobody() {
+    let rig = Rig::new(1);
+    rig.write([transactional(1, 0), plain(), data(1, 1, 0, 1, true)]);
+    rig.settle();
+    rig.wait(rig.log.delete_before(at(1))).unwrap();
+    rig.wait(rig.log.truncate_to(at(2))).unwrap();
+    rig.write([transactional(1, 1)]);
 }
 
 #[test]
