@@ -4,13 +4,13 @@ use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use strandline::{Dump, Verify};
+use strandline::{Dump, Serve, UsageError, Verify};
 use strandline_engine::inspect::InspectError;
 
 const FAILED: u8 = 1;
 const WRONG_USAGE: u8 = 2;
 
-/// Reads and checks logs that Strandline or Kafka wrote.
+/// Serves Kafka's clients, and reads and checks logs that Strandline or Kafka wrote.
 #[derive(Parser)]
 #[command(
     version,
@@ -23,6 +23,7 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    Serve(Box<Serve>),
     Dump(Dump),
     Verify(Verify),
 }
@@ -31,6 +32,7 @@ fn main() -> ExitCode {
     let command = Arguments::parse().command;
     let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
     let is_sound = match command {
+        Command::Serve(serve) => serve.run().map(|()| true),
         Command::Dump(dump) => dump.run(&mut out),
         Command::Verify(verify) => verify.run(&mut out),
     };
@@ -41,6 +43,7 @@ fn main() -> ExitCode {
             // With stderr gone too, the exit status is all that is left to say it.
             let _ = writeln!(io::stderr(), "error: {error:#}");
             ExitCode::from(match error.downcast_ref() {
+                None if error.is::<UsageError>() => WRONG_USAGE,
                 None | Some(InspectError::Engine(_)) => FAILED,
                 Some(_) => WRONG_USAGE,
             })

@@ -85,15 +85,22 @@ table! {
     /// The largest request. A larger one closes its connection.
     pub socket_request_max_bytes: usize = "socket.request.max.bytes",
         "104857600", |v| number(v, 1024..=INT);
-    /// The bytes of requests that a node holds at once, and never less than one request.
+    /// The bytes of requests that a node holds at once, beside one that may overdraw.
     /// Kafka's -1 gives the default.
     pub queued_max_request_bytes: usize = "queued.max.request.bytes",
         "268435456", |v| if v == "-1" { Ok(256 << 20) } else { number(v, 1024..=LONG) };
+    /// Ours. The bytes of fetched records that a node holds for clients at once, and never less
+    /// than one reply. As much again is allowed for other replies.
+    pub queued_max_response_bytes: usize = "queued.max.response.bytes",
+        "268435456", |v| number(v, 1024..=LONG);
     /// How many clients may be connected to a node.
     pub max_connections: usize = "max.connections", "10000", |v| number(v, 1..=INT);
     /// A silent connection is closed after this long; -1 for never.
     pub connections_max_idle: Option<Duration> = "connections.max.idle.ms",
         "600000", |v| time_limit(v, 1);
+    /// Ours. How long a request may take to arrive, and a reply to be read.
+    pub connections_max_stall: Duration = "connections.max.stall.ms",
+        "30000", |v| millis(v, 1..=INT);
     /// The most that one fetch returns, unless its first batch is larger.
     pub fetch_max_bytes: usize = "fetch.max.bytes", "57671680", |v| number(v, 1024..=INT);
 

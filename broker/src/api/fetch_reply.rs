@@ -1,0 +1,100 @@
+//! The reply to Fetch, versions 4 to 11. It is encoded here because `kafka-protocol` would copy
+//! the records into it.
+
+use bytes::{BufMut, Bytes};
+use kafka_protocol::messages::fetch_request::FetchTopic;
+use strandline_engine::{Bounds, Records};
+use strandline_replicator::NodeId;
+
+use super::Fault;
+use super::broker::{wire_id, wire_offset};
+use super::reply::{Asked, Reply};
+
+pub enum Outcome {
+    Read(Records),
+    /// The client should read from this replica.
+    Nearer(NodeId, Bounds),
+    Failed(i16),
+}
+
+/// `outcomes` has one for each partition of `topics`.
+pub fn encode(
+    asked: Asked,
+    error_code: i16,
+    topics: &[FetchTopic],
+    outcomes: impl IntoIterator<Item = Outcome>,
+) -> Result<Reply, Fault> {
+    let mut outcomes = outcomes.into_iter();
+    let mut fields = vec![0; 4];
+    // Records, and where in `fields` they belong.
+    let mut insertions = Vec::new();
+    fields.put_i32(asked.correlation_id);
+    fields.put_i32(0); // throttle time
+    if asked.version >= 7 {
+        fields.put_i16(error_code);
+        fields.put_i32(0); // no session
+    }
+    // These counts and lengths all came in fields of the same width.
+    fields.put_u32(topics.len() as u32);
+    for topic in topics {
+        fields.put_u16(topic.topic.len() as u16);
+        fields.put_slice(topic.topic.as_bytes());
+        fields.put_u32(topic.partitions.len() as u32);
+        for (wanted, outcome) in topic.partitions.iter().zip(&mut outcomes) {
+            fields.put_i32(wanted.partition);
+            let records = put_partition(&mut fields, outcome, asked.version);
+            if !records.is_empty() {
+                insertions.push((fields.len(), records));
+            }
+        }
+    }
+
+    let encoded_bytes = fields.len();
+    let record_bytes: usize = insertions.iter().map(|(_, records)| records.len()).sum();
+    let len = i32::try_from(encoded_bytes - 4 + record_bytes);
+    let len = len.map_err(|error| Fault::Unencodable(error.into()))?;
+    fields[..4].copy_from_slice(&len.to_be_bytes());
+
+    let (fields, mut start) = (Bytes::from(fields), 0);
+    let mut pieces = Vec::with_capacity(2 * insertions.len() + 1);
+    for (end, records) in insertions {
+        pieces.extend([fields.slice(start..end), records]);
+        start = end;
+    }
+    pieces.push(fields.slice(start..));
+    Ok(Reply {
+        pieces,
+        encoded_bytes,
+        records: None,
+    })
+}
+
+/// Puts all but the records, and returns those.
+fn put_partition(fields: &mut Vec<u8>, outcome: Outcome, version: i16) -> Bytes {
+    let (error_code, bounds, nearer, records) = match outcome {
+        Outcome::Read(records) => (0, Some(records.bounds()), None, Some(records)),
+        Outcome::Nearer(replica, bounds) => (0, Some(bounds), Some(replica), None),
+        Outcome::Failed(code) => (code, None, None, None),
+    };
+    let [high_watermark, last_stable, start] = bounds.map_or([-1; 3], |bounds| {
+        [bounds.high_watermark, bounds.last_stable, bounds.start].map(wire_offset)
+    });
+    fields.put_i16(error_code);
+    fields.put_i64(high_watermark);
+    fields.put_i64(last_stable);
+    if version >= 5 {
+        fields.put_i64(start);
+    }
+    let aborted = records.as_ref().map_or(&[][..], Records::aborted);
+    fields.put_u32(aborted.len() as u32);
+    for transaction in aborted {
+        fields.put_i64(transaction.producer_id);
+        fields.put_i64(wire_offset(transaction.first_offset));
+    }
+    if version >= 11 {
+        fields.put_i32(nearer.map_or(-1, |replica| wire_id(replica).0));
+    }
+    let records = records.map(Records::into_bytes).unwrap_or_default();
+    fields.put_u32(records.len() as u32);
+    records
+}

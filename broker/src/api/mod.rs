@@ -1,0 +1,113 @@
+//! Answers Kafka's requests.
+
+mod admin;
+mod broker;
+mod configs;
+mod fetch;
+mod fetch_reply;
+mod metadata;
+mod offsets;
+mod produce;
+mod reply;
+
+use std::pin::Pin;
+use std::time::Duration;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::ApiKey;
+
+pub use self::broker::Broker;
+use self::reply::Asked;
+pub use self::reply::Reply;
+use crate::refusal::Refusal;
+use crate::wire::{Header, Request, WireError};
+
+/// Resolves with a request's reply, if it is to have one.
+pub type Answer<'a> = Pin<Box<dyn Future<Output = Result<Option<Reply>, Fault>> + Send + 'a>>;
+
+/// How a request relates to the others on its connection.
+pub enum Work<'a> {
+    /// Its batches have their places in the logs, so the next request can begin.
+    Begun(Answer<'a>),
+    /// As in Kafka, it runs after the earlier requests and before the later ones.
+    InTurn(Answer<'a>),
+}
+
+/// A request that only closing its connection can answer.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "each message says what it is")]
+pub enum Fault {
+    #[error(transparent)]
+    Wire(WireError),
+    #[error("a write with acks=0 failed: {0}")]
+    Unacknowledged(Refusal),
+    #[error("cannot encode a reply: {0}")]
+    Unencodable(anyhow::Error),
+}
+
+pub async fn accept(broker: &Broker, decoded: Result<(Header, Request), WireError>) -> Work<'_> {
+    let (header, request) = match decoded {
+        Ok(decoded) => decoded,
+        Err(error) => return Work::InTurn(Box::pin(async { undecoded(error) })),
+    };
+    let asked = Asked {
+        correlation_id: header.correlation_id,
+        version: header.version,
+    };
+    match request {
+        Request::Produce(request) => {
+            let writes = produce::submit(broker, request, asked.version).await;
+            Work::Begun(Box::pin(writes.answer(asked)))
+        }
+        request => Work::InTurn(Box::pin(answer(broker, header, asked, request))),
+    }
+}
+
+async fn answer(
+    broker: &Broker,
+    header: Header,
+    asked: Asked,
+    request: Request,
+) -> Result<Option<Reply>, Fault> {
+    let version = asked.version;
+    match request {
+        Request::Fetch(r) => fetch::fetch(broker, r, asked).await.map(Some),
+        Request::ApiVersions(_) => asked.reply(metadata::api_versions()),
+        Request::Metadata(r) => asked.reply(metadata::metadata(broker, r, version).await),
+        Request::InitProducerId(r) => asked.reply(produce::init_producer_id(broker, r).await),
+        Request::ListOffsets(r) => asked.reply(offsets::list(broker, r, version).await),
+        Request::OffsetForLeaderEpoch(r) => asked.reply(offsets::epoch_ends(broker, r)),
+        Request::DeleteRecords(r) => asked.reply(offsets::delete_records(broker, r).await),
+        Request::CreateTopics(r) => asked.reply(admin::create_topics(broker, r).await),
+        Request::DeleteTopics(r) => asked.reply(admin::delete_topics(broker, r).await),
+        Request::CreatePartitions(r) => asked.reply(admin::create_partitions(broker, r).await),
+        Request::DescribeConfigs(r) => asked.reply(configs::describe(broker, r)),
+        Request::AlterConfigs(r) => asked.reply(configs::replace(broker, r).await),
+        Request::IncrementalAlterConfigs(r) => asked.reply(configs::alter(broker, r).await),
+        _ => Err(Fault::Wire(WireError::UnsupportedApi(
+            header.api_key as i16,
+        ))),
+    }
+}
+
+/// A client that is newer than we are learns, in the oldest form, which versions to use.
+fn undecoded(error: WireError) -> Result<Option<Reply>, Fault> {
+    let WireError::UnsupportedVersion {
+        api_key: ApiKey::ApiVersions,
+        correlation_id,
+        ..
+    } = error
+    else {
+        return Err(Fault::Wire(error));
+    };
+    let asked = Asked {
+        correlation_id,
+        version: 0,
+    };
+    asked.reply(metadata::api_versions().with_error_code(ResponseError::UnsupportedVersion.code()))
+}
+
+/// The time that a request gives itself, but at most `limit`.
+fn patience(millis: i32, limit: Duration) -> Duration {
+    Duration::from_millis(millis.try_into().unwrap_or(0)).min(limit)
+}

@@ -1,0 +1,44 @@
+//! A reply's bytes.
+
+use bytes::{BufMut, Bytes};
+use kafka_protocol::messages::ResponseHeader;
+use kafka_protocol::protocol::{Encodable, HeaderVersion};
+
+use super::Fault;
+use crate::room::Share;
+
+/// One whole frame, in pieces.
+pub struct Reply {
+    pub pieces: Vec<Bytes>,
+    /// How much of it is not records.
+    pub encoded_bytes: usize,
+    /// The room that its records take.
+    pub records: Option<Share>,
+}
+
+/// The request that a reply answers. Unlike its header, this keeps no frame alive.
+#[derive(Clone, Copy)]
+pub struct Asked {
+    pub correlation_id: i32,
+    pub version: i16,
+}
+
+impl Asked {
+    pub fn reply<R: Encodable + HeaderVersion>(self, response: R) -> Result<Option<Reply>, Fault> {
+        let header = ResponseHeader::default().with_correlation_id(self.correlation_id);
+        let header_version = R::header_version(self.version);
+        let encode = || {
+            let len = header.compute_size(header_version)? + response.compute_size(self.version)?;
+            let mut frame = Vec::with_capacity(4 + len);
+            frame.put_i32(len.try_into()?);
+            header.encode(&mut frame, header_version)?;
+            response.encode(&mut frame, self.version).map(|()| frame)
+        };
+        let frame = encode().map_err(Fault::Unencodable)?;
+        Ok(Some(Reply {
+            encoded_bytes: frame.len(),
+            pieces: vec![frame.into()],
+            records: None,
+        }))
+    }
+}

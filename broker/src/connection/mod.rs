@@ -1,0 +1,147 @@
+//! Clients' connections: requests in, replies out in the same order, in bounded memory and time.
+
+mod budget;
+mod inbound;
+mod listener;
+mod outbound;
+
+use std::convert::Infallible;
+use std::io;
+use std::pin::pin;
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::{mpsc, oneshot};
+
+use self::budget::Budget;
+use self::inbound::{Charge, Inbound};
+pub use self::listener::listen;
+use self::outbound::Outbound;
+use crate::api::{self, Answer, Broker, Fault, Work};
+use crate::settings::Settings;
+
+/// A connection is not read while this many of its requests await their replies.
+const UNANSWERED_MAX: usize = 256;
+/// How long the replies that are due may take, once no more requests will be read.
+const LINGER: Duration = Duration::from_secs(2);
+
+/// What the connections of one node may take.
+pub struct Limits {
+    request_bytes: usize,
+    idle: Duration,
+    /// How long one request may take to arrive, and one reply to leave.
+    stall: Duration,
+    budget: Budget,
+}
+
+/// Why a connection ended.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "each message says what it is")]
+pub enum Hangup {
+    #[error("the client closed it")]
+    Left,
+    #[error("the broker is stopping")]
+    Stopping,
+    #[error("it was idle for too long")]
+    Idle,
+    #[error("a request did not arrive, or find room, in time")]
+    HalfSent,
+    #[error("a reply was not read in time")]
+    NotReading,
+    #[error("other clients' unread replies leave no room for its own")]
+    NoRoom,
+    #[error(
+        "a request claims {stated} bytes, and the limit is {limit}; is it plain Kafka protocol?"
+    )]
+    Oversized { stated: i32, limit: usize },
+    #[error(transparent)]
+    Fault(#[from] Fault),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+struct Unanswered<'a> {
+    answer: Answer<'a>,
+    _charge: Charge,
+    /// Its dropping tells the reader to go on.
+    _turn: Option<oneshot::Sender<()>>,
+}
+
+impl Limits {
+    /// The limits that `settings` give.
+    pub fn new(settings: &Settings) -> Self {
+        Self {
+            request_bytes: settings.socket_request_max_bytes,
+            idle: settings.connections_max_idle.unwrap_or(Duration::MAX),
+            stall: settings.connections_max_stall,
+            budget: Budget::new(
+                settings.queued_max_request_bytes,
+                settings.queued_max_response_bytes,
+            ),
+        }
+    }
+}
+
+/// Serves one client, over any stream, until either side ends it or `stop` resolves.
+pub async fn converse(
+    broker: &Broker,
+    limits: &Limits,
+    stream: impl AsyncRead + AsyncWrite,
+    stop: impl Future<Output = ()>,
+) -> Hangup {
+    let (input, output) = tokio::io::split(stream);
+    let (queue, queued) = mpsc::channel(UNANSWERED_MAX);
+    let mut replying = pin!(reply(Outbound::new(output, limits), queued));
+    let reading = read(broker, Inbound::new(input, limits), queue);
+    let hangup = tokio::select! {
+        biased;
+        () = stop => Hangup::Stopping,
+        Err(hangup) = reading => hangup,
+        Err(hangup) = &mut replying => return hangup,
+    };
+    match tokio::time::timeout(LINGER, replying).await {
+        Ok(Err(earlier)) => earlier,
+        _ => hangup,
+    }
+}
+
+async fn read<'a>(
+    broker: &'a Broker,
+    mut inbound: Inbound<'_, impl AsyncRead + Unpin>,
+    queue: mpsc::Sender<Unanswered<'a>>,
+) -> Result<Infallible, Hangup> {
+    loop {
+        let place = queue.reserve().await.or(Err(Hangup::Stopping))?;
+        let (decoded, _charge) = inbound.next().await?;
+        let (answer, (_turn, answered)) = match api::accept(broker, decoded).await {
+            Work::Begun(answer) => (answer, (None, None)),
+            Work::InTurn(answer) => (answer, Some(oneshot::channel()).unzip()),
+        };
+        place.send(Unanswered {
+            answer,
+            _charge,
+            _turn,
+        });
+        if let Some(answered) = answered {
+            tokio::select! {
+                biased;
+                _ = answered => {}
+                hangup = inbound.departure() => return Err(hangup),
+            }
+        }
+    }
+}
+
+async fn reply(
+    mut outbound: Outbound<'_, impl AsyncWrite + Unpin>,
+    mut queued: mpsc::Receiver<Unanswered<'_>>,
+) -> Result<(), Hangup> {
+    while let Some(mut request) = outbound.wait_for(queued.recv()).await? {
+        match outbound.wait_for(&mut request.answer).await? {
+            Ok(Some(reply)) => outbound.send(reply).await?,
+            Ok(None) => {}
+            Err(fault) => return outbound.flush().await.and(Err(fault.into())),
+        }
+    }
+    outbound.flush().await
+}

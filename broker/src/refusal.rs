@@ -1,0 +1,77 @@
+//! A failure as a Kafka client is told of it.
+
+use std::fmt::Display;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::protocol::StrBytes;
+use strandline_engine::{BatchError, InvalidName};
+use strandline_replicator::Error;
+use strandline_replicator::store::StoreError;
+
+use crate::settings::SettingsError;
+
+/// One of Kafka's error codes, and the cause in words.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Refusal {
+    pub code: i16,
+    message: String,
+}
+
+impl Refusal {
+    pub fn new(error: ResponseError, message: impl Display) -> Self {
+        Self::with_code(error.code(), message)
+    }
+
+    fn with_code(code: i16, message: impl Display) -> Self {
+        // A message may quote the request, and must fit a string of the protocol.
+        let mut message = message.to_string();
+        message.truncate(message.floor_char_boundary(1024));
+        Self { code, message }
+    }
+
+    pub fn is(&self, error: ResponseError) -> bool {
+        self.code == error.code()
+    }
+
+    /// The error code and message that a reply gives for `outcome`.
+    pub fn fields<T>(outcome: Result<T, Self>) -> (i16, Option<StrBytes>) {
+        match outcome {
+            Ok(_) => (0, None),
+            Err(refusal) => (refusal.code, Some(refusal.message.into())),
+        }
+    }
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        Self::with_code(error.kafka_code(), error)
+    }
+}
+
+impl From<BatchError> for Refusal {
+    fn from(error: BatchError) -> Self {
+        Self::with_code(error.kafka_code(), error)
+    }
+}
+
+impl From<StoreError> for Refusal {
+    fn from(error: StoreError) -> Self {
+        match error {
+            StoreError::Refused(_) => Self::new(ResponseError::PolicyViolation, error),
+            _ => Self::new(ResponseError::RequestTimedOut, error),
+        }
+    }
+}
+
+impl From<SettingsError> for Refusal {
+    fn from(error: SettingsError) -> Self {
+        Self::new(ResponseError::InvalidConfig, error)
+    }
+}
+
+impl From<InvalidName> for Refusal {
+    fn from(error: InvalidName) -> Self {
+        Self::new(ResponseError::InvalidTopicException, error)
+    }
+}

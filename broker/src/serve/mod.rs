@@ -1,0 +1,73 @@
+//! `strandline serve`: runs nodes, and serves Kafka's clients from them.
+
+mod node;
+mod plan;
+mod running;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+pub use self::plan::UsageError;
+use crate::settings::{Address, Settings};
+
+/// Serve Kafka's clients
+///
+/// Runs a whole cluster in this process, or with --etcd one node of a cluster. SIGTERM or SIGINT
+/// hands its partitions over and closes its logs.
+#[derive(clap::Args)]
+pub struct Serve {
+    /// Where the logs are kept. Without --etcd, node I keeps DIR/node-I
+    #[arg(long, value_name = "DIR")]
+    data_dir: PathBuf,
+    /// Where clients connect. Each further node takes the next port; port 0 takes free ones
+    /// [default: 127.0.0.1:9092]
+    #[arg(long, value_name = "HOST:PORT")]
+    listen: Option<Address>,
+    /// How many nodes to run in this process [default: 1]
+    #[arg(long, value_name = "N", conflicts_with_all = ["etcd", "node_id", "peer_listen"])]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..=64))]
+    nodes: Option<u16>,
+    /// This node's id, with --etcd
+    #[arg(long, value_name = "ID", requires = "etcd")]
+    #[arg(value_parser = clap::value_parser!(u32).range(..=i64::from(i32::MAX)))]
+    node_id: Option<u32>,
+    /// The etcd that the cluster's nodes share
+    #[arg(long, value_name = "URL[,URL]", requires_all = ["node_id", "peer_listen"])]
+    etcd: Option<String>,
+    /// Keeps this cluster's keys apart from others' in the same etcd
+    #[arg(long, value_name = "PREFIX", requires = "etcd")]
+    etcd_prefix: Option<String>,
+    /// Where the other nodes connect, with --etcd
+    #[arg(long, value_name = "HOST:PORT", requires = "etcd")]
+    peer_listen: Option<Address>,
+    /// A file of settings, such as Kafka's server.properties
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// A setting, over those in the file
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+}
+
+impl Serve {
+    /// Returns once a signal has stopped the nodes.
+    pub fn run(self) -> anyhow::Result<()> {
+        let loaded = Settings::load(self.config.as_deref(), &self.set);
+        let (settings, warnings) = loaded.map_err(UsageError::new)?;
+        for warning in warnings {
+            say(format_args!("warning: {warning}"));
+        }
+        let plan = self.plan(&settings)?;
+        tracing_subscriber::fmt()
+            .with_writer(io::stderr)
+            .with_target(false)
+            .log_internal_errors(false)
+            .init();
+        running::run(plan, &Arc::new(settings))
+    }
+}
+
+/// A line on stderr. That nobody listens there any more is no reason to stop.
+fn say(line: std::fmt::Arguments) {
+    let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
+}

@@ -1,0 +1,72 @@
+//! The stages of one node's start. Each blocks.
+
+use std::net::{Ipv4Addr, Ipv6Addr, TcpListener};
+use std::sync::Arc;
+
+use anyhow::Context;
+use strandline_engine::Engine;
+use strandline_replicator::Replicator;
+use strandline_replicator::store::MetadataStore;
+
+use super::plan::NodePlan;
+use crate::api::Broker;
+use crate::settings::Settings;
+
+impl NodePlan {
+    /// Takes the port, and notes which it is.
+    pub fn bind(&mut self) -> anyhow::Result<Vec<TcpListener>> {
+        let socket = TcpListener::bind(self.listen);
+        let socket = socket.with_context(|| format!("cannot listen on {}", self.listen))?;
+        self.listen = socket.local_addr()?;
+        if self.advertised.port == 0 {
+            self.advertised.port = self.listen.port();
+        }
+        let mut sockets = vec![socket];
+        // Clients are given `localhost`, which some take to mean ::1. Not every host has that.
+        if self.listen.ip() == Ipv4Addr::LOCALHOST {
+            sockets.extend(TcpListener::bind((Ipv6Addr::LOCALHOST, self.listen.port())));
+        }
+        for socket in &sockets {
+            // The default of 128 is too few for clients that all come back at once.
+            rustix::net::listen(socket, 4096)?;
+            socket.set_nonblocking(true)?;
+        }
+        Ok(sockets)
+    }
+
+    pub fn open(&self, settings: &Settings, open_files: usize) -> anyhow::Result<Engine> {
+        // The engine logs what its report holds.
+        let _span = tracing::info_span!("opening", node = %self.id).entered();
+        let (engine, _report) = Engine::builder(&self.dir)
+            .durability(settings.durability)
+            .io(settings.io)
+            .read_mode(settings.read_mode)
+            .journal_bytes(settings.journal_bytes)
+            .maintenance_interval(settings.maintenance_interval)
+            .max_open_files(open_files)
+            .open()?;
+        Ok(engine)
+    }
+
+    pub fn join(
+        &self,
+        engine: &Engine,
+        store: &Arc<dyn MetadataStore>,
+        settings: &Arc<Settings>,
+    ) -> anyhow::Result<Broker> {
+        let mut builder = Replicator::builder(self.id, engine)
+            .store(store.clone())
+            .listen(self.peer_listen)
+            .front_end(self.advertised.to_string())
+            .lease(settings.broker_session_timeout)
+            .lag_limit(settings.replica_lag_time_max)
+            .preferred_leader_delay(settings.preferred_leader_delay());
+        if let Some(address) = &self.peer_advertised {
+            builder = builder.advertise(address.to_string());
+        }
+        if let Some(rack) = &self.rack {
+            builder = builder.rack(rack);
+        }
+        Broker::start(builder.start()?, store.clone(), settings.clone())
+    }
+}

@@ -1,0 +1,200 @@
+//! Makes the partitions match the topics.
+//!
+//! Every change to a topic is one swap of its record, so none is ever half made. The running
+//! broker with the lowest id then carries it out, and its successor finishes what it left. Two that
+//! both take themselves for the controller do no harm.
+
+use std::sync::Weak;
+use std::time::{Duration, Instant};
+
+use strandline_engine::{LogConfig, PartitionName};
+use strandline_replicator::{Cause, Error, Partition, PartitionSpec, Ticket};
+
+use super::Topics;
+use super::catalog::{Agenda, note};
+use super::record::{Topic, is_of_a_topic};
+use crate::cluster::members;
+use crate::settings::Resolved;
+
+/// How soon a new controller starts, and how long it waits for a step.
+const TICK: Duration = Duration::from_millis(500);
+/// How often everything is compared, to undo the late steps of a former controller.
+const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
+
+/// A way in which a partition differs from its topic.
+pub enum Step {
+    Create(PartitionSpec),
+    Delete(Partition),
+    Reconfigure(Partition, LogConfig),
+    SetMinIsr(Partition, u32),
+    /// Only an operator can help, for this reason.
+    Obstructed(PartitionName, &'static str),
+}
+
+enum Begun {
+    Creation(Ticket<Partition>),
+    Edit(Ticket<()>),
+}
+
+/// Runs until the topics are dropped.
+pub fn run(topics: &Weak<Topics>) {
+    let mut unfinished = Agenda::new();
+    let mut next_sweep = Instant::now();
+    while let Some(topics) = topics.upgrade() {
+        let patience = if unfinished.is_empty() {
+            TICK
+        } else {
+            TICK / 10
+        };
+        let mut agenda = topics.catalog.take_changed(patience);
+        let lowest = members(&topics.replicator).first().map(|member| member.id);
+        if lowest != Some(topics.replicator.id()) {
+            (next_sweep, unfinished) = (Instant::now(), Agenda::new());
+            continue;
+        }
+        if Instant::now() >= next_sweep {
+            next_sweep = Instant::now() + SWEEP_INTERVAL;
+            topics.note_everything(&mut agenda);
+        }
+        for (name, count) in &unfinished {
+            note(&mut agenda, name, *count);
+        }
+        unfinished = topics.carry_out(agenda);
+    }
+}
+
+impl Topics {
+    fn note_everything(&self, agenda: &mut Agenda) {
+        for (name, topic) in self.catalog.all() {
+            note(agenda, &name, topic.partition_count());
+        }
+        for partition in self.replicator.partitions() {
+            if is_of_a_topic(partition.log_id()) {
+                let name = partition.name();
+                note(agenda, name.topic(), name.index() as usize + 1);
+            }
+        }
+    }
+
+    /// Takes one step for each partition that needs it, and returns the topics to look at again.
+    fn carry_out(&self, mut agenda: Agenda) -> Agenda {
+        let mut begun = Vec::new();
+        agenda.retain(|name, &mut count| {
+            let found = self.found(name, count);
+            if (self.steps(&found, self.catalog.get(name).as_deref()).next()).is_none() {
+                return false;
+            }
+            // A partition is made only after its topic's record. So if a read that comes after
+            // the sight of a partition does not show its topic, that topic is gone for good.
+            let topic = match Topic::read(self.store.blocking(), name) {
+                Ok(topic) => topic.map(|(topic, _)| topic),
+                Err(error) => {
+                    tracing::debug!(topic = name, %error, "cannot read a topic");
+                    return true;
+                }
+            };
+            let before = begun.len();
+            let steps = self.steps(&found, topic.as_ref());
+            begun.extend(steps.filter_map(|step| Some((name.clone(), self.begin(step)?))));
+            begun.len() > before
+        });
+        for (name, step) in begun {
+            let outcome = match step {
+                Begun::Creation(ticket) => ticket.timeout(TICK).blocking().map(drop),
+                Begun::Edit(ticket) => ticket.timeout(TICK).blocking(),
+            };
+            if let Err(error) = outcome
+                && !is_passing(&error)
+                && agenda.remove(&name).is_some()
+            {
+                tracing::warn!(topic = name, %error, "cannot bring a partition in line");
+            }
+        }
+        agenda
+    }
+
+    /// The first `count` partition names of a topic, and what has each.
+    pub(super) fn found(
+        &self,
+        name: &str,
+        count: usize,
+    ) -> Vec<(PartitionName, Option<Partition>)> {
+        let names = (0..count as u32).filter_map(|index| PartitionName::new(name, index).ok());
+        let found = names.map(|name| {
+            let partition = self.replicator.partition(&name).ok();
+            (name, partition)
+        });
+        found.collect()
+    }
+
+    pub(super) fn steps(
+        &self,
+        found: &[(PartitionName, Option<Partition>)],
+        topic: Option<&Topic>,
+    ) -> impl Iterator<Item = Step> {
+        let topic = topic.map(|topic| {
+            let resolved = (topic.settings).resolve(&self.settings, topic.replica_count());
+            (topic, resolved.ok())
+        });
+        found.iter().filter_map(move |(name, partition)| {
+            let index = name.index() as usize;
+            let wanted = topic.filter(|(topic, _)| index < topic.partition_count());
+            match (partition.clone(), wanted) {
+                (None, None) => None,
+                (_, Some((_, None))) => Some(Step::Obstructed(
+                    name.clone(),
+                    "its settings conflict with this node's",
+                )),
+                (None, Some((topic, Some(resolved)))) => {
+                    let replicas = &topic.assignment[index];
+                    let spec = PartitionSpec::new(name.clone(), replicas.iter().copied())
+                        .log_id(topic.fresh_log_id())
+                        .config(resolved.log)
+                        .min_isr(resolved.min_isr);
+                    Some(Step::Create(spec))
+                }
+                (Some(partition), Some((topic, Some(resolved))))
+                    if topic.owns(partition.log_id()) =>
+                {
+                    adjustment(partition, resolved)
+                }
+                (Some(partition), _) if is_of_a_topic(partition.log_id()) => {
+                    Some(Step::Delete(partition))
+                }
+                (Some(_), wanted) => wanted.map(|_| {
+                    Step::Obstructed(name.clone(), "a partition that no broker made has its name")
+                }),
+            }
+        })
+    }
+
+    fn begin(&self, step: Step) -> Option<Begun> {
+        Some(match step {
+            Step::Create(spec) => Begun::Creation(self.replicator.create_partition(spec)),
+            Step::Delete(partition) => Begun::Edit(partition.delete()),
+            Step::Reconfigure(partition, to) => Begun::Edit(partition.reconfigure(to)),
+            Step::SetMinIsr(partition, replicas) => Begun::Edit(partition.set_min_isr(replicas)),
+            Step::Obstructed(partition, why) => {
+                tracing::warn!(%partition, "cannot bring a partition in line: {why}");
+                return None;
+            }
+        })
+    }
+}
+
+fn adjustment(partition: Partition, resolved: Resolved) -> Option<Step> {
+    let status = partition.status().ok()?;
+    let replicas = status.replicas.len();
+    let Resolved { log, min_isr } = resolved;
+    if status.config != log {
+        Some(Step::Reconfigure(partition, log))
+    } else if status.min_isr != replicas.min(min_isr as usize) && status.moving_to.is_none() {
+        Some(Step::SetMinIsr(partition, min_isr))
+    } else {
+        None
+    }
+}
+
+fn is_passing(error: &Error) -> bool {
+    error.is_retriable() || matches!(error.cause(), Cause::PartitionExists(_))
+}

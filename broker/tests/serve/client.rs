@@ -1,0 +1,95 @@
+//! A small Kafka client that hides nothing.
+
+use std::io::{ErrorKind, Read, Write};
+use std::net::{SocketAddr, TcpStream};
+
+use bytes::Bytes;
+use kafka_protocol::messages::{RequestHeader, ResponseHeader};
+use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
+
+use crate::harness::PATIENCE;
+
+pub struct Client {
+    pub stream: TcpStream,
+    next_id: i32,
+}
+
+/// A request whose reply has not been read.
+pub struct Sent<R> {
+    id: i32,
+    version: i16,
+    _request: std::marker::PhantomData<R>,
+}
+
+/// A request as it goes on the wire, with its length.
+pub fn frame<R: Request>(id: i32, version: i16, request: &R) -> Vec<u8> {
+    let header = RequestHeader::default()
+        .with_request_api_key(R::KEY)
+        .with_request_api_version(version)
+        .with_correlation_id(id)
+        .with_client_id(Some("test".into()));
+    let mut frame = vec![0; 4];
+    (header.encode(&mut frame, R::header_version(version))).unwrap();
+    request.encode(&mut frame, version).unwrap();
+    let len = frame.len() as u32 - 4;
+    frame[..4].copy_from_slice(&len.to_be_bytes());
+    frame
+}
+
+impl Client {
+    pub fn connect(address: SocketAddr) -> Self {
+        let stream = TcpStream::connect(address).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_write_timeout(Some(PATIENCE)).unwrap();
+        stream.set_nodelay(true).unwrap();
+        Self { stream, next_id: 0 }
+    }
+
+    pub fn call<R: Request>(&mut self, version: i16, request: &R) -> R::Response {
+        let sent = self.send(version, request);
+        self.receive(sent)
+    }
+
+    pub fn send<R: Request>(&mut self, version: i16, request: &R) -> Sent<R> {
+        self.next_id += 1;
+        let (id, _request) = (self.next_id, std::marker::PhantomData);
+        self.send_bytes(&frame(id, version, request));
+        Sent {
+            id,
+            version,
+            _request,
+        }
+    }
+
+    /// The next reply, which must be the one to `sent`.
+    pub fn receive<R: Request>(&mut self, sent: Sent<R>) -> R::Response {
+        let mut frame = self.receive_frame();
+        let header = ResponseHeader::decode(&mut frame, R::Response::header_version(sent.version));
+        assert_eq!(header.unwrap().correlation_id, sent.id);
+        let response = R::Response::decode(&mut frame, sent.version).unwrap();
+        assert!(frame.is_empty(), "{} bytes follow the reply", frame.len());
+        response
+    }
+
+    pub fn send_bytes(&mut self, bytes: &[u8]) {
+        self.stream.write_all(bytes).unwrap();
+    }
+
+    pub fn receive_frame(&mut self) -> Bytes {
+        let mut len = [0; 4];
+        self.stream.read_exact(&mut len).unwrap();
+        let mut frame = vec![0; u32::from_be_bytes(len) as usize];
+        self.stream.read_exact(&mut frame).unwrap();
+        frame.into()
+    }
+
+    /// Waits for the broker to close the connection, with nothing more said.
+    #[track_caller]
+    pub fn expect_hangup(&mut self) {
+        match self.stream.read(&mut [0]) {
+            Ok(0) => {}
+            Err(error) if error.kind() == ErrorKind::ConnectionReset => {}
+            other => panic!("the connection is still open: {other:?}"),
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! Describing and altering settings.
+
+use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use kafka_protocol::messages::{
+    AlterConfigsRequest, DescribeConfigsRequest, IncrementalAlterConfigsRequest,
+    alter_configs_request as whole, incremental_alter_configs_request as incremental,
+};
+
+use crate::client::Client;
+use crate::harness::{Cluster, eventually_eq};
+use crate::requests::{batch, text};
+
+const TOPIC: (i8, &str) = (2, "t");
+const SET: i8 = 0;
+const DELETE: i8 = 1;
+const APPEND: i8 = 2;
+const SUBTRACT: i8 = 3;
+
+/// The value and the number of its source, or the error code.
+fn describe(client: &mut Client, version: i16, (kind, name): (i8, &str), key: &str) -> String {
+    let resource = DescribeConfigsResource::default()
+        .with_resource_type(kind)
+        .with_resource_name(text(name))
+        .with_configuration_keys(Some(vec![text(key)]));
+    let request = DescribeConfigsRequest::default().with_resources(vec![resource]);
+    let result = client.call(version, &request).results.remove(0);
+    match &result.configs[..] {
+        [one] => format!("{} from {}", one.value.as_ref().unwrap(), one.config_source),
+        _ => format!("error {}", result.error_code),
+    }
+}
+
+fn alter(client: &mut Client, (kind, name): (i8, &str), changes: &[(i8, &str, &str)]) -> i16 {
+    let configs = changes.iter().map(|&(operation, key, value)| {
+        incremental::AlterableConfig::default()
+            .with_config_operation(operation)
+            .with_name(text(key))
+            .with_value(Some(text(value)))
+    });
+    let resource = incremental::AlterConfigsResource::default()
+        .with_resource_type(kind)
+        .with_resource_name(text(name))
+        .with_configs(configs.collect());
+    let request = IncrementalAlterConfigsRequest::default().with_resources(vec![resource]);
+    let [old, new] = [0, 1].map(|version| client.call(version, &request).responses[0].error_code);
+    assert_eq!(old, new);
+    new
+}
+
+#[test]
+fn settings_are_shown_with_their_sources() {
+    let (_cluster, mut client) = Cluster::with_topic(&["log.segment.bytes=5000000"]);
+    for version in 1..=2 {
+        let mut show = |resource, key| describe(&mut client, version, resource, key);
+        assert_eq!(show(TOPIC, "retention.ms"), "604800000 from 5");
+        assert_eq!(show(TOPIC, "segment.bytes"), "5000000 from 4");
+        assert_eq!(show((4, "1"), "log.segment.bytes"), "5000000 from 4");
+        assert_eq!(show((4, "2"), "log.segment.bytes"), "error 42");
+        assert_eq!(show((2, "missing"), "segment.bytes"), "error 3");
+    }
+}
+
+#[test]
+fn an_alteration_is_made_whole_or_not_at_all() {
+    let (_cluster, mut client) = Cluster::with_topic(&[]);
+    let half_bad = [(SET, "retention.ms", "5"), (SET, "segment.bytes", "large")];
+    assert_eq!(alter(&mut client, TOPIC, &half_bad), 40);
+    assert_eq!(alter(&mut client, (2, "missing"), &half_bad[..1]), 3);
+    assert_eq!(alter(&mut client, (4, "1"), &half_bad[..1]), 42);
+    assert_eq!(
+        describe(&mut client, 2, TOPIC, "retention.ms"),
+        "604800000 from 5"
+    );
+
+    for (operation, value, expected) in [
+        (APPEND, "compact", "delete,compact from 1"),
+        (SUBTRACT, "delete", "compact from 1"),
+        (DELETE, "", "delete from 5"),
+    ] {
+        assert_eq!(
+            alter(&mut client, TOPIC, &[(operation, "cleanup.policy", value)]),
+            0
+        );
+        assert_eq!(describe(&mut client, 2, TOPIC, "cleanup.policy"), expected);
+    }
+}
+
+#[test]
+fn altered_settings_reach_the_logs_from_any_node() {
+    let cluster = Cluster::start(3, &["log.retention.check.interval.ms=20"]);
+    let mut admin = cluster.connect(3);
+    admin.create("t", 1, &[("max.message.bytes", "100")]);
+    let mut leader = cluster.leader("t", 0);
+    assert_eq!(leader.write("t", batch([0; 200])).error_code, 10);
+
+    for version in 0..=1 {
+        let config = whole::AlterableConfig::default()
+            .with_name(text("message.timestamp.type"))
+            .with_value(Some(text("LogAppendTime")));
+        let resource = whole::AlterConfigsResource::default()
+            .with_resource_type(2)
+            .with_resource_name(text("t"))
+            .with_configs(vec![config]);
+        let request = AlterConfigsRequest::default().with_resources(vec![resource]);
+        assert_eq!(admin.call(version, &request).responses[0].error_code, 0);
+    }
+    eventually_eq(
+        || leader.write("t", batch([0; 200])).log_append_time_ms > 0,
+        true,
+    );
+
+    assert_eq!(alter(&mut admin, TOPIC, &[(SET, "retention.ms", "1")]), 0);
+    eventually_eq(|| leader.offset_at(5, "t", -2).offset, 1);
+}

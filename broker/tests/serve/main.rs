@@ -1,0 +1,12 @@
+//! `strandline serve`, run as a process and driven over the wire.
+#![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+mod bad_input;
+mod client;
+mod configs;
+mod fetching;
+mod harness;
+mod lifecycle;
+mod producing;
+mod requests;
+mod topics;
