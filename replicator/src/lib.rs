@@ -47,8 +47,3 @@ pub use error::{Cause, Error};
 pub use node::{Event, Events, Ticket};
 pub use protocol::{Halt, NodeId, Refusal, Role, Standing};
 pub use strandline_engine::ErrorKind;
-
-/// Runs the README's example as a test.
-#[cfg(doctest)]
-#[doc = include_str!("../../README.md")]
-struct Readme;

@@ -1,12 +1,13 @@
 //! Segments, index lookups, and the handles that reads return.
 
 use std::fs;
+use std::time::Duration;
 
-use strandline_engine::{Error, Records};
+use strandline_engine::{Error, Isolation, Records};
 
-use crate::fixture::records::{check_every_lookup, contents, decode, fill};
+use crate::fixture::records::{append, batch, check_every_lookup, contents, decode, fill};
 use crate::fixture::waiting::wait;
-use crate::fixture::{Node, SEGMENT_BYTES, assert_matches, at, create, files, log};
+use crate::fixture::{Node, SEGMENT_BYTES, assert_matches, at, create, create_replica, files, log};
 
 #[test]
 fn every_lookup_matches_a_linear_scan() {
@@ -125,4 +126,49 @@ fn few_descriptors_serve_many_segments() {
         assert_eq!(contents(&log), expected);
         assert!(engine.metrics().open_files <= 2);
     }
+}
+
+#[test]
+fn a_reader_waits_for_the_commit_of_its_offset_or_the_end_of_the_log() {
+    let node = Node::new();
+    let engine = node.open();
+    let log = create_replica(&engine, "a-0");
+    let wait_for = |offset| log.wait_for(at(offset), Isolation::ReadUncommitted);
+    let (mut first, mut second) = (wait_for(0), wait_for(1));
+    append(&log, batch(2, 10));
+    assert!(first.blocking_for(Duration::from_millis(1)).is_none());
+
+    log.raise_high_watermark(at(1));
+    assert_eq!(wait(first).unwrap().high_watermark, at(1));
+    assert_matches!(wait_for(0).try_take(), Some(Ok(_)));
+    assert!(second.try_take().is_none());
+
+    // Those who gave up take no place from those who come later.
+    (0..70_000).for_each(|_| drop(wait_for(9)));
+    let last = wait_for(9);
+    wait(engine.delete_log(&log)).unwrap();
+    for ticket in [second, last] {
+        assert_matches!(wait(ticket), Err(Error::Deleted { .. }));
+    }
+}
+
+#[test]
+fn only_what_was_written_lately_is_warm() {
+    let node = Node::new();
+    let engine = node.open();
+    fill(&create(&engine, "a-0"), 3);
+    engine.close().unwrap();
+
+    let engine = node
+        .builder()
+        .checkpoint_interval(Duration::from_secs(3600))
+        .open()
+        .unwrap()
+        .0;
+    let log = log(&engine, "a-0");
+    let recent = log.bounds().end;
+    append(&log, batch(1, 10));
+    assert_eq!([at(0), recent].map(|from| log.is_warm(from)), [false, true]);
+    let metrics = engine.metrics();
+    assert!(metrics.syncs > 0 && !metrics.sync_time.is_zero());
 }
