@@ -13,6 +13,7 @@ use crate::ids::{Epoch, Offset, PartitionName};
 pub(crate) const HIGH_WATERMARKS: &str = "replication-offset-checkpoint";
 pub(crate) const RECOVERY_POINTS: &str = "recovery-point-offset-checkpoint";
 pub(crate) const LOG_STARTS: &str = "log-start-offset-checkpoint";
+pub(crate) const CLEAN_ENDS: &str = "cleaner-offset-checkpoint";
 pub(crate) const LEADER_EPOCHS: &str = "leader-epoch-checkpoint";
 /// With this in a directory, Kafka checks nothing there.
 pub(crate) const CLEAN_SHUTDOWN: &str = ".kafka_cleanshutdown";

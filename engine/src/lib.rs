@@ -2,6 +2,7 @@
 
 mod api;
 mod commit;
+mod compaction;
 mod config;
 mod disk;
 mod epochs;

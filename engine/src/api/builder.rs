@@ -98,6 +98,13 @@ impl EngineBuilder {
         self
     }
 
+    /// The most memory that a pass of compaction takes for keys, at 32 bytes each, from 48 bytes
+    /// to 16 GiB. A pass covers the keys that fit, and the next goes on. Default: 64 MiB.
+    pub fn compaction_map_bytes(mut self, bytes: usize) -> Self {
+        self.settings.compaction_map_bytes = bytes;
+        self
+    }
+
     /// Appends wait while this many bytes are not yet durable. Default: 64 MiB.
     pub fn max_queued_bytes(mut self, bytes: usize) -> Self {
         self.settings.max_queued_bytes = bytes;
@@ -136,9 +143,10 @@ impl EngineBuilder {
         self
     }
 
-    /// Creates or locks the directory, recovers it, and starts the engine's two threads. Blocks
+    /// Creates or locks the directory, recovers it, and starts the engine's three threads. Blocks
     /// meanwhile. A log that cannot be recovered is in the report, and stops no other.
-    pub fn open(self) -> Result<(Engine, Report)> {
+    pub fn open(mut self) -> Result<(Engine, Report)> {
+        self.settings.key_secret = [disk::random_seed(), disk::random_seed()];
         let selected = disk::select(self.io)
             .map_err(|cause| Error::io("set up io_uring for", &self.dir, cause))?;
         let mut report = Report::default();
@@ -155,7 +163,8 @@ impl EngineBuilder {
     }
 
     /// Opens the engine on a simulated disk, with no threads. The caller drives it by
-    /// [`Engine::step_commit`] and [`Engine::step_upkeep`], and must not block on a ticket.
+    /// [`Engine::step_commit`], [`Engine::step_upkeep`] and [`Engine::step_compaction`], and must
+    /// not block on a ticket.
     /// `seed` decides its ids, so each open needs another. Unless it was given a
     /// [clock](Self::clock), its time of day is the start of 2025 plus the `now` of its last step.
     #[cfg(feature = "sim")]
@@ -166,6 +175,7 @@ impl EngineBuilder {
     ) -> Result<(Engine, Report)> {
         self.settings.max_open_files.get_or_insert(64);
         self.settings.clock.simulate();
+        self.settings.key_secret = [seed, !seed];
         let mut report = Report::default();
         let engine = self.recover(
             Disk::new(disk.backend()),
@@ -228,6 +238,7 @@ impl EngineBuilder {
             shared,
             committer: committer.into(),
             upkeep,
+            compactor: Default::default(),
         });
         Ok(Engine::new(workers, lock, disk_id, backend, rng))
     }

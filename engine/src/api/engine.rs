@@ -237,9 +237,11 @@ impl Engine {
             self.inner.join_threads();
             workers.drain_committer();
             let upkeep = &mut *workers.upkeep.lock();
-            upkeep
+            let closed = upkeep
                 .as_mut()
-                .map_or(Err(Error::Closed), |upkeep| upkeep.close(&workers.shared))
+                .map_or(Err(Error::Closed), |upkeep| upkeep.close(&workers.shared));
+            workers.compactor.lock().abandon(&workers.shared);
+            closed
         };
         let mut closed = closed.lock();
         let result = closed.get_or_insert_with(close).clone();
@@ -270,6 +272,12 @@ impl Engine {
         let upkeep = upkeep.as_mut().and_then(|upkeep| upkeep.as_mut());
         upkeep.is_some_and(|upkeep| upkeep.step(self.shared(), now))
     }
+
+    /// Takes one step of compaction in a simulated engine. Returns whether there was one.
+    /// Maintenance starts it, and upkeep records what it does, so step that too.
+    pub fn step_compaction(&self) -> bool {
+        self.inner.workers.compactor.lock().step(self.shared())
+    }
 }
 
 impl Inner {
@@ -278,6 +286,7 @@ impl Inner {
         shared.begin_closing();
         shared.agenda.committer.ring();
         shared.agenda.upkeep.ring();
+        shared.agenda.compactions.bell.ring();
         for thread in std::mem::take(&mut *self.threads.lock()) {
             if thread.join().is_err() {
                 shared.stop(Error::Closed);
@@ -291,10 +300,12 @@ impl Inner {
             shared,
             committer,
             upkeep,
+            compactor,
         } = &*self.workers;
         shared.stop(Error::Closed);
         self.join_threads();
         committer.lock().take();
+        compactor.lock().abandon(shared);
         if let Some(mut upkeep) = upkeep.lock().take() {
             upkeep.abandon(shared);
         }

@@ -64,6 +64,12 @@ impl Log {
         self.core.state().bounds()
     }
 
+    /// How far it is compacted: below this, no key has more than one record.
+    pub fn compacted_to(&self) -> Offset {
+        let record = &self.core.state().record;
+        record.compacted.clean_to.max(record.outline.start)
+    }
+
     /// What is known to be wrong with it.
     pub fn health(&self) -> Health {
         self.core.state().health()
@@ -219,6 +225,7 @@ impl Log {
 
     /// Drops the batch that holds `offset` and all after it, and the epochs that start from the
     /// new end on. The high watermark comes down with the end. Appends wait meanwhile.
+    /// A [filler](crate::BatchHeader::is_filler) keeps its part below `offset`.
     pub fn truncate_to(&self, offset: Offset) -> Ticket<()> {
         self.request(Edit::TruncateTo(offset))
     }
@@ -300,7 +307,8 @@ impl Log {
     }
 
     /// Appends a leader's batches with their offsets and epochs, which may leave gaps, and
-    /// returns the new end. `follows` must be the log's end.
+    /// returns the new end. `follows` must be the log's end. Only a
+    /// [filler](crate::BatchHeader::is_filler) may begin below that, and is shortened to fit.
     ///
     /// Bad batches are refused together, and [`Error::Busy`] appends nothing. If the disk is
     /// full or fails, the first few may have been appended.

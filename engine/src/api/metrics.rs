@@ -28,6 +28,8 @@ pub struct Metrics {
     pub sync_time: Duration,
     /// Checkpoints completed.
     pub checkpoints: u64,
+    /// Passes of compaction completed, each over one log.
+    pub compaction_passes: u64,
     /// Bytes appended and not yet durable.
     pub queued_bytes: u64,
     /// Bytes of batches held in memory, durable or not.
@@ -52,6 +54,7 @@ impl Metrics {
             syncs,
             sync_time,
             checkpoints: counters.checkpoints.get(),
+            compaction_passes: counters.compaction_passes.get(),
             queued_bytes: usage.queued as u64,
             memory_bytes: usage.held as u64,
             open_files: shared.files.open_files() as u64,

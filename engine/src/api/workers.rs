@@ -1,4 +1,4 @@
-//! The two workers of an engine, and the threads that drive them.
+//! The three workers of an engine, and the threads that drive them.
 
 use std::io;
 use std::panic::{self, AssertUnwindSafe};
@@ -9,6 +9,7 @@ use std::time::Instant;
 use parking_lot::Mutex;
 
 use crate::commit::{Committer, Upkeep};
+use crate::compaction::Compactor;
 use crate::disk::Route;
 use crate::error::{Error, Result};
 use crate::log::Shared;
@@ -19,6 +20,7 @@ pub(super) struct Workers {
     pub committer: Mutex<Option<Committer>>,
     /// `None` once the engine has stopped.
     pub upkeep: Mutex<Option<Upkeep>>,
+    pub compactor: Mutex<Compactor>,
 }
 
 impl Workers {
@@ -34,7 +36,8 @@ impl Workers {
             thread.map(|thread| threads.push(thread))
         };
         spawn("strand-commit", Self::drive_committer)?;
-        spawn("strand-upkeep", Self::drive_upkeep)
+        spawn("strand-upkeep", Self::drive_upkeep)?;
+        spawn("strand-compact", Self::drive_compactor)
     }
 
     /// Callers' wakers run on these threads. If one panics, nobody must be left waiting.
@@ -67,6 +70,14 @@ impl Workers {
         while !self.shared.is_closing() {
             self.drain_committer();
             self.shared.agenda.committer.wait(None);
+        }
+    }
+
+    fn drive_compactor(&self) {
+        while !self.shared.is_closing() {
+            if !self.compactor.lock().step(&self.shared) {
+                self.shared.agenda.compactions.bell.wait(None);
+            }
         }
     }
 

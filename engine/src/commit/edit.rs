@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::salvage;
+use super::swap::Swap;
 use crate::disk::Access;
 use crate::error::{Error, Result};
 use crate::ids::Offset;
@@ -22,6 +23,7 @@ pub(super) enum Sequel {
         record: Box<LogRecord>,
         heals: bool,
     },
+    Swap(Box<Swap>),
     RemoveLog,
     /// The edit has more steps to take.
     Resume,
@@ -83,6 +85,10 @@ pub(super) fn stage(
         Edit::NoteLoss(loss) => {
             log.state().record.note_loss(loss);
             Sequel::Nothing
+        }
+        Edit::Compacted => {
+            let swap = Swap::stage(shared, state_file, log)?;
+            return Ok(swap.map_or(Sequel::Nothing, |swap| Sequel::Swap(swap.into())));
         }
         Edit::ClearLoss => {
             log.state().record.loss = None;
@@ -193,6 +199,7 @@ impl Sequel {
                     [log.dir.clone(), shared.root.clone()].map(|dir| (dir, Access::Directory));
                 Ok([(active, Access::Read)].into_iter().chain(dirs).collect())
             }
+            Self::Swap(swap) => swap.carry_out(shared, log).map(|()| Vec::new()),
             Self::RemoveLog => {
                 shared.logs.write().remove(&log.name);
                 let _no_readers = log.files_stay.write();
@@ -211,6 +218,11 @@ impl Sequel {
             Self::Cut { .. } => {
                 let mut state = log.state();
                 state.record.cutting = false;
+                state_file.stage(&state.snapshot());
+            }
+            Self::Swap(_) => {
+                let mut state = log.state();
+                state.record.compacted.swapping = None;
                 state_file.stage(&state.snapshot());
             }
             Self::RemoveLog => state_file.engine.doomed.retain(|name| *name != log.name),

@@ -21,6 +21,7 @@ pub(super) struct Maintenance {
 
 struct Pass {
     remaining: Vec<Arc<LogCore>>,
+    compacted: Vec<Arc<LogCore>>,
     /// Upkeep itself answers these, so it needs no waking for them.
     edits: Vec<Ticket<()>>,
     /// The first failure. It stops no other log's turn.
@@ -68,6 +69,7 @@ impl Maintenance {
             self.due = Some(next);
             self.pass = Some(Pass {
                 remaining: shared.all_logs(),
+                compacted: Vec::new(),
                 edits: Vec::new(),
                 outcome: Ok(()),
                 waiters,
@@ -84,6 +86,9 @@ impl Pass {
             let Some(log) = self.remaining.pop() else {
                 break;
             };
+            if log.state().record.config.cleanup.compacts() {
+                self.compacted.push(Arc::clone(&log));
+            }
             if let Some(edit) = look_at(shared, &log, now) {
                 let (reply, ticket) = ticket::pair();
                 shared.request(Request::Edit { log, edit, reply });
@@ -107,12 +112,9 @@ impl Pass {
         });
     }
 
-    /// Every log has had its turn. Work that follows on another thread starts here, and takes
-    /// the waiters with it.
-    fn finish(self, _shared: &Shared) {
-        for waiter in self.waiters {
-            waiter.resolve(self.outcome.clone());
-        }
+    /// Every log has had its turn. Compaction follows, and takes the waiters with it.
+    fn finish(self, shared: &Shared) {
+        (shared.agenda.compactions).place(self.compacted, self.waiters, &self.outcome);
     }
 }
 

@@ -13,6 +13,7 @@ mod publish;
 mod requests;
 mod round;
 mod salvage;
+mod swap;
 mod upkeep;
 
 pub(crate) use round::Committer;

@@ -101,11 +101,17 @@ fn publish_offsets(shared: &Shared) {
         let entries = names.zip(offsets.iter().map(pick));
         (shared.root.join(name), kafka_files::format_offsets(entries))
     };
-    let files = vec![
+    let mut files = vec![
         file(kafka_files::HIGH_WATERMARKS, |log| log.high_watermark),
         file(kafka_files::RECOVERY_POINTS, |log| log.recovery_point),
         file(kafka_files::LOG_STARTS, |log| log.start),
     ];
+    let clean_ends = logs.iter().filter_map(|log| {
+        let clean_to = log.state().record.compacted.clean_to;
+        (clean_to > Offset::ZERO).then_some((&log.name, clean_to))
+    });
+    let path = shared.root.join(kafka_files::CLEAN_ENDS);
+    files.push((path, kafka_files::format_offsets(clean_ends)));
     publish(shared, files);
 }
 

@@ -50,7 +50,7 @@ fn begin(
     state_file: &mut StateFile,
     log: &Arc<LogCore>,
 ) -> Result<Option<Offset>> {
-    let (record, has_merely_failed) = log.change(shared, |state| {
+    let (mut record, has_merely_failed) = log.change(shared, |state| {
         state.record.note_loss(Loss::Worse);
         state.go_offline(Error::Salvaging {
             name: log.name.clone(),
@@ -64,6 +64,8 @@ fn begin(
     state_file
         .commit()
         .inspect_err(|error| shared.stop(error.clone()))?;
+    recovery::finish_swap(&shared.disk, &log.dir, &mut record)?;
+    log.state().record.compacted = record.compacted;
     // A failed write or sync is no reason to cut a last copy at some old flaw.
     Ok((!has_merely_failed).then(|| record.first_base()))
 }

@@ -53,6 +53,9 @@ pub(crate) struct Settings {
     pub checkpoint_interval: Duration,
     pub maintenance_interval: Duration,
     pub clock: Clock,
+    pub compaction_map_bytes: usize,
+    /// Keys the hash of compaction's map. It is drawn when the engine opens.
+    pub key_secret: [u64; 2],
     pub max_queued_bytes: usize,
     pub max_queued_bytes_per_log: usize,
     pub max_logs: usize,
@@ -73,6 +76,8 @@ impl Default for Settings {
             checkpoint_interval: Duration::from_secs(5),
             maintenance_interval: Duration::from_secs(30),
             clock: Clock::default(),
+            compaction_map_bytes: 64 << 20,
+            key_secret: [0; 2],
             max_queued_bytes: 64 << 20,
             max_queued_bytes_per_log: 48 << 20,
             max_logs: 100_000,
@@ -94,6 +99,8 @@ impl Settings {
         positive("max_open_files", self.max_open_files.unwrap_or(1))?;
         let interval_ms = millis(self.maintenance_interval).cast_unsigned();
         within("maintenance_interval in ms", interval_ms, 1..=u64::MAX)?;
+        let map_bytes = self.compaction_map_bytes as u64;
+        within("compaction_map_bytes", map_bytes, 48..=16 << 30)?;
         self.adopted_config.check()
     }
 

@@ -78,6 +78,10 @@ impl Disk {
         Self { backend }
     }
 
+    pub fn backend(&self) -> Arc<dyn Backend> {
+        Arc::clone(&self.backend)
+    }
+
     pub fn lock(&self, dir: &Path) -> Result<Arc<dyn DirLock>> {
         self.backend.lock(dir).map_err(|cause| match cause.kind() {
             ErrorKind::WouldBlock => Error::InUse {

@@ -232,13 +232,14 @@ impl<'a> Pass<'a> {
         Ok(log)
     }
 
-    /// An engine records a cut or a deletion before it touches a file. So if a log's files have
-    /// lost bytes for a good reason, the state shows that by now.
+    /// An engine records a cut, a swap or a deletion before it touches a file. So if a log's files
+    /// have lost bytes for a good reason, the state shows that by now.
     fn finish(self, mut logs: Vec<LogSummary>) -> Result<Inspection> {
         let has_state = self.survey.engine.is_some();
         if has_state && logs.iter().any(has_failed) {
             let found = Found::read(self.disk, self.root)?;
-            let extent = |record: &LogRecord| (record.generation, record.first_base());
+            let extent =
+                |record: &LogRecord| (record.generation, record.first_base(), record.compacted);
             for log in logs.iter_mut().filter(|log| has_failed(log)) {
                 let name = log
                     .dir

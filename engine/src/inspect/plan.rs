@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::ids::{LogId, Offset, PartitionName};
 use crate::journal::{self, Entry};
 use crate::kafka_files::{self, Checkpoint};
-use crate::recovery::{Adopter, Finding, Report, Witness, extend};
+use crate::recovery::{Adopter, Finding, Report, Witness, extend, kafka_swaps, swap_of};
 use crate::segment::{Listing, log_path};
 use crate::state::{LogRecord, Loss, Quarantine};
 
@@ -38,7 +38,8 @@ impl Plan {
         entries: Option<&[Entry]>,
         notes: &mut Vec<Note>,
     ) -> Result<Self> {
-        let mut disk = Overlay::bare(Arc::clone(backend)).into_disk();
+        let disk = Overlay::bare(Arc::clone(backend)).into_disk();
+        let mut disk = swap_of(&disk, dir, &record)?.preview(&disk);
         let mut journal_only_records = 0;
         notes.extend(record.loss.map(|loss| loss_note(dir, loss)));
         if let Some(quarantine) = record.quarantine {
@@ -48,7 +49,7 @@ impl Plan {
             let saved = record.saved_entries.map(load).transpose()?;
             let entries = saved.as_deref().or(entries);
             let live = entries.unwrap_or_default();
-            let overlay = Overlay::replaying(Arc::clone(backend), dir, record.end(), live);
+            let overlay = Overlay::replaying(disk.backend(), dir, record.end(), live);
             journal_only_records = overlay.records_lacking(&disk)?;
             if journal_only_records > 0 {
                 let detail = format!(
@@ -130,14 +131,15 @@ impl<'a> StatelessPlanner<'a> {
                 notes.push(Note::torn(at, *dropped_bytes));
             }
         }
+        let disk = kafka_swaps(self.disk, dir)?.preview(self.disk);
         let sequels = match record.quarantine {
-            Some(_) => self.go_past_damage(dir, &mut record, notes)?,
+            Some(_) => Self::go_past_damage(&disk, dir, &mut record, notes)?,
             None => Vec::new(),
         };
         // Adoption stops at damage, before it has looked at the log's start.
         let checkpointed = self.log_starts.get(name).copied().unwrap_or_default();
         Ok(Plan {
-            disk: self.disk.clone(),
+            disk,
             start: record.outline.start.max(checkpointed),
             record,
             sequels,
@@ -148,21 +150,21 @@ impl<'a> StatelessPlanner<'a> {
 
     /// Notes the damage that ended `record`, and starts again at the segment after it.
     fn go_past_damage(
-        &self,
+        disk: &Disk,
         dir: &Path,
         record: &mut LogRecord,
         notes: &mut Vec<Note>,
     ) -> Result<Vec<LogRecord>> {
-        let listing = Listing::of(self.disk, dir)?;
+        let listing = Listing::of(disk, dir)?;
         let (mut bases, mut sequels) = (listing.logs.keys().copied(), Vec::new());
-        let mut stop = extend(self.disk, dir, &listing, record, Witness::Kafka)?;
+        let mut stop = extend(disk, dir, &listing, record, Witness::Kafka)?;
         while let Some(at) = stop.take() {
             notes.push(Note::at(NoteKind::Damaged, &at));
             let damaged = bases.find(|&base| log_path(dir, base) == at.path);
             if let Some(base) = damaged.and(bases.clone().next()) {
                 let mut sequel = record.clone();
                 sequel.reset(base);
-                stop = extend(self.disk, dir, &listing, &mut sequel, Witness::Kafka)?;
+                stop = extend(disk, dir, &listing, &mut sequel, Witness::Kafka)?;
                 sequels.push(sequel);
             }
         }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use parking_lot::{Condvar, Mutex};
 
 use super::core::LogCore;
+use super::orders::Orders;
 use crate::config::LogConfig;
 use crate::error::{Error, Result};
 use crate::ids::{Offset, PartitionName};
@@ -27,6 +28,8 @@ pub(crate) enum Edit {
     Retain,
     Roll,
     Reconfigure(LogConfig),
+    /// Records the progress that the compactor has left with the log.
+    Compacted,
     NoteLoss(Loss),
     ClearLoss,
     Salvage,
@@ -101,6 +104,7 @@ pub(crate) struct Agenda {
     pub direct: Mutex<VecDeque<Arc<LogCore>>>,
     /// Logs that changed since a checkpoint last took them.
     pub changed: Mutex<Vec<Arc<LogCore>>>,
+    pub compactions: Orders,
     requests: Mutex<Requests>,
     pub committer: Bell,
     pub upkeep: Bell,

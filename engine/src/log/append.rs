@@ -87,6 +87,9 @@ impl LogCore {
             config, outline, ..
         } = &state.record;
         check_size(batch.header().size(), config)?;
+        if config.cleanup.compacts() {
+            batch.check_keys()?;
+        }
         check_room(shared, &state)?;
         let base = outline.end;
         let event = Event::offered(batch, base, || now)?;
@@ -151,7 +154,14 @@ impl LogCore {
         follows: Offset,
         batches: Bytes,
     ) -> Result<Offset> {
-        let batches = Batches::new(batches).map(|batch| incoming(shared, &batch?));
+        let batches = Batches::new(batches).map(|batch| {
+            // The leader may have joined into one filler what this log has only the start of.
+            let batch = batch?;
+            incoming(
+                shared,
+                &batch.clipped(follows..Offset::MAX).unwrap_or(batch),
+            )
+        });
         let batches = batches.collect::<Result<Vec<_>>>()?;
         let mut writer = self.writer.lock();
         {

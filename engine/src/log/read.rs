@@ -15,7 +15,7 @@ use crate::error::{Error, Flaw, Result};
 use crate::ids::Offset;
 use crate::record::BatchHeader;
 use crate::segment::{Index, IndexEntry, Scanner, Source, StoredIndex};
-use crate::state::{Audit, Depth, Extent, LogRecord, Outline};
+use crate::state::{Audit, Depth, Extent, LogRecord, Outline, Point};
 
 /// Room for the batches between an index entry and the one that is wanted.
 const SEEK_BYTES: u32 = 8 << 10;
@@ -201,6 +201,7 @@ impl LogCore {
     }
 
     /// The record of this log without the batch that holds `offset` and all after it.
+    /// A filler keeps its part below `offset`.
     /// Everything has been written out, and no append is under way.
     pub fn record_cut_at(self: &Arc<Self>, shared: &Shared, offset: Offset) -> Result<LogRecord> {
         let state = self.state();
@@ -218,13 +219,23 @@ impl LogCore {
                 // The index vouches for where a batch ends, and only its CRC for where it starts.
                 scanner
                     .verify(&header)
-                    .map(|()| (header.base_offset(), scanner.position()))
+                    .map(|()| (header, scanner.position()))
             });
-        let (base, position) = found.inspect_err(|error| self.note_damage(shared, error))?;
+        let (header, position) = found.inspect_err(|error| self.note_damage(shared, error))?;
 
         // The search may have rebuilt the index.
         record = self.state().record.clone();
-        record.cut(base, search.segment.base, position);
+        let clips = header.is_filler() && header.base_offset().max(record.outline.start) < target;
+        if clips {
+            record.rewind(Point {
+                offset: target,
+                epoch: header.epoch(),
+                segment: search.segment.base,
+                position,
+            });
+        } else {
+            record.cut(header.base_offset(), search.segment.base, position);
+        }
         self.cut_peaks(shared, &mut record)?;
         let active = &mut record.active;
         let file = shared.files.index(
@@ -232,6 +243,11 @@ impl LogCore {
             active.index.stored(),
         );
         active.index.cut(&file?.unwrap_or_default(), active.len);
+        if clips {
+            active.push(target, header.size(), None, &record.config);
+            record.compacted.cut(target);
+            record.compacted.cut_in_filler = Some(target);
+        }
         Ok(record)
     }
 
@@ -310,7 +326,7 @@ impl LogCore {
         Ok(entry)
     }
 
-    fn note_damage(self: &Arc<Self>, shared: &Shared, error: &Error) {
+    pub fn note_damage(self: &Arc<Self>, shared: &Shared, error: &Error) {
         if let Error::Damaged(damage) = error {
             self.change(shared, |state| {
                 if state.damage.is_none() {

@@ -39,6 +39,7 @@ pub(crate) struct Counters {
     pub journalled_appends: Counter,
     pub direct_syncs: Counter,
     pub checkpoints: Counter,
+    pub compaction_passes: Counter,
 }
 
 pub(crate) struct Shared {
@@ -148,6 +149,7 @@ impl Shared {
             reason
         });
         self.agenda.refuse_new_requests(reason.clone());
+        self.agenda.compactions.bell.ring();
         for log in self.all_logs() {
             log.change(self, |state| state.go_offline(reason.clone()));
             log.drop_watcher();

@@ -13,7 +13,7 @@ use crate::error::{Damage, Error, Result};
 use crate::ids::Offset;
 use crate::producer::Producers;
 use crate::segment::{Peak, Segment};
-use crate::state::{Extent, LogRecord, Loss, Point};
+use crate::state::{Extent, LogRecord, Loss, Point, Progress};
 use crate::ticket::Promise;
 
 /// How much of one log's tail is kept for followers that have not copied it yet.
@@ -114,6 +114,8 @@ pub(crate) struct LogState {
     pub cuts_pending: usize,
     /// The segment at which a salvage goes on checking.
     pub salvage_at: Option<Offset>,
+    /// What the compactor has asked upkeep to record.
+    pub compaction_progress: Option<Box<Progress>>,
     pub damage: Option<Damage>,
     pub offline: Option<Error>,
     /// Set when there is news for the watcher.
@@ -149,6 +151,7 @@ impl LogState {
             changed_from: end.offset,
             cuts_pending: 0,
             salvage_at: None,
+            compaction_progress: None,
             damage: None,
             offline: None,
             has_news: false,
@@ -184,6 +187,7 @@ impl LogState {
     pub fn written_extent(&self, segment: &Segment) -> Extent {
         match segment.base == self.written.segment {
             true => Extent {
+                may_overhang: false,
                 base: segment.base,
                 len: self.written.position,
                 end: self.written.offset,

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::history::ProducerStatus;
 use super::table::Table;
 use crate::ids::Offset;
 use crate::record::BatchHeader;
@@ -19,6 +20,15 @@ pub(crate) struct Settled {
 }
 
 impl Settled {
+    /// Where the oldest transaction starts that has no marker yet.
+    pub fn oldest_open(&self) -> Option<Offset> {
+        self.table.oldest_open()
+    }
+
+    pub fn statuses(&self) -> impl Iterator<Item = ProducerStatus> {
+        self.table.iter().map(|(id, history)| history.status(id))
+    }
+
     /// Notes a batch found at the log's end.
     pub fn pass(&mut self, header: &BatchHeader) {
         if header.producer_id().is_some() {

@@ -17,6 +17,8 @@ use super::records::RecordIter;
 pub struct Batch {
     header: BatchHeader,
     bytes: Bytes,
+    /// The index of the first record that has no key.
+    first_keyless: Option<u32>,
 }
 
 impl Batch {
@@ -42,7 +44,7 @@ impl Batch {
         }
         check_header(&header)?;
 
-        let max_timestamp = match header.codec() {
+        let (max_timestamp, first_keyless) = match header.codec() {
             Codec::None => check_records(&header, Plain::new(&bytes[BatchHeader::LEN..]))?,
             codec => match Inflater::new(codec, bytes.slice(BatchHeader::LEN..)) {
                 Ok(inflater) => check_records(&header, inflater)?,
@@ -50,11 +52,15 @@ impl Batch {
             },
         };
         if header.max_timestamp() == header::timestamp(max_timestamp) {
-            return Ok(Self { header, bytes });
+            return Ok(Self {
+                header,
+                bytes,
+                first_keyless,
+            });
         }
         let mut copy = bytes.to_vec();
         header::put(&mut copy, at::MAX_TIMESTAMP, max_timestamp.to_be_bytes());
-        Self::seal(copy)
+        Ok(Self::seal(copy)?.noting_keyless(first_keyless))
     }
 
     /// The header. Its base offset is 0: the log assigns offsets as it appends.
@@ -88,7 +94,24 @@ impl Batch {
             bytes.shrink_to_fit();
         }
         let bytes = bytes.into();
-        Ok(Self { header, bytes })
+        Ok(Self {
+            header,
+            bytes,
+            first_keyless: None,
+        })
+    }
+
+    pub(super) fn noting_keyless(self, first_keyless: Option<u32>) -> Self {
+        Self {
+            first_keyless,
+            ..self
+        }
+    }
+
+    /// Refuses a batch that a compacted log cannot take.
+    pub(crate) fn check_keys(&self) -> Result<(), BatchError> {
+        let flaw = RecordFlaw::NoKey;
+        (self.first_keyless).map_or(Ok(()), |index| Err(BatchError::BadRecord { index, flaw }))
     }
 }
 
@@ -132,9 +155,12 @@ fn check_header(header: &BatchHeader) -> Result<(), BatchError> {
     }
 }
 
-/// Passes over every record, and returns their greatest timestamp.
-fn check_records(header: &BatchHeader, mut input: impl Input) -> Result<i64, BatchError> {
-    let mut max_timestamp = NO_TIMESTAMP;
+/// Passes over every record. Returns their greatest timestamp, and the first that has no key.
+fn check_records(
+    header: &BatchHeader,
+    mut input: impl Input,
+) -> Result<(i64, Option<u32>), BatchError> {
+    let (mut max_timestamp, mut first_keyless) = (NO_TIMESTAMP, None);
     for index in 0..header.record_count() {
         let record = Layout::read(&mut input).map_err(|fault| fault.in_record(index, header))?;
         if record.offset_delta != index.cast_signed() {
@@ -142,7 +168,10 @@ fn check_records(header: &BatchHeader, mut input: impl Input) -> Result<i64, Bat
             return Err(BatchError::BadRecord { index, flaw });
         }
         max_timestamp = max_timestamp.max(header.record_timestamp(record.timestamp_delta));
+        if record.key.is_none() {
+            first_keyless.get_or_insert(index);
+        }
     }
     input.finish(header)?;
-    Ok(max_timestamp)
+    Ok((max_timestamp, first_keyless))
 }

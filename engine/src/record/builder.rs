@@ -70,6 +70,7 @@ pub struct BatchBuilder {
     timestamp: i64,
     base_timestamp: i64,
     max_timestamp: i64,
+    first_keyless: Option<u32>,
     codec: Codec,
     producer: Option<(i64, i16, i32)>,
     transactional: bool,
@@ -84,6 +85,7 @@ impl BatchBuilder {
             timestamp: NO_TIMESTAMP,
             base_timestamp: NO_TIMESTAMP,
             max_timestamp: NO_TIMESTAMP,
+            first_keyless: None,
             codec: Codec::None,
             producer: None,
             transactional: false,
@@ -142,6 +144,9 @@ impl BatchBuilder {
             self.base_timestamp = timestamp;
         }
         self.max_timestamp = self.max_timestamp.max(timestamp);
+        if record.key.is_none() {
+            self.first_keyless.get_or_insert(self.len as u32);
+        }
         let timestamp_delta = timestamp.wrapping_sub(self.base_timestamp);
         let offset_delta = self.len as i64;
         let header_count = record.headers.len() as i64;
@@ -226,7 +231,7 @@ impl BatchBuilder {
             put(out, at::PRODUCER_EPOCH, epoch.to_be_bytes());
             put(out, at::BASE_SEQUENCE, base_sequence.to_be_bytes());
         }
-        Batch::seal(batch)
+        Ok(Batch::seal(batch)?.noting_keyless(self.first_keyless))
     }
 }
 
@@ -261,7 +266,7 @@ fn string_size(string: Option<&[u8]>) -> usize {
 }
 
 #[inline]
-fn write_string(out: &mut Vec<u8>, string: Option<&[u8]>) {
+pub(super) fn write_string(out: &mut Vec<u8>, string: Option<&[u8]>) {
     varint::write(out, stated_len(string));
     if let Some(bytes) = string {
         out.extend_from_slice(bytes);

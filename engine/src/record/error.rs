@@ -138,6 +138,9 @@ pub enum RecordFlaw {
     /// The offset delta is out of order, or outside the batch.
     #[error("has offset delta {0}, which is out of sequence")]
     OffsetDelta(i32),
+    /// The key is null, and the log is compacted.
+    #[error("has no key, which a compacted log requires")]
+    NoKey,
 }
 
 impl BatchError {

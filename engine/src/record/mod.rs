@@ -13,6 +13,7 @@ mod layout;
 mod legacy;
 mod marker;
 mod records;
+mod rewrite;
 mod stored;
 #[cfg(test)]
 mod tests;

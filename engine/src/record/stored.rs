@@ -6,7 +6,7 @@ use std::iter::FusedIterator;
 use bytes::Bytes;
 
 use super::error::BatchError;
-use super::header::{BatchHeader, truncated};
+use super::header::{self, BatchHeader, truncated};
 use super::records::RecordIter;
 
 /// Splits bytes into batches by their headers, copying nothing and checking no CRC.
@@ -77,6 +77,13 @@ impl StoredBatch {
     /// The records. Those of a [control](BatchHeader::is_control) batch are markers, not data.
     pub fn records(&self) -> RecordIter {
         RecordIter::new(self.header, &self.bytes)
+    }
+
+    /// Sets the length and CRC of a batch whose records are known to be sound.
+    pub(super) fn seal(mut bytes: Vec<u8>) -> Result<Self, BatchError> {
+        header::seal(&mut bytes);
+        let (header, bytes) = (BatchHeader::parse(&bytes)?, bytes.into());
+        Ok(Self { header, bytes })
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::extend::{Witness, extend};
+use super::kafka_swaps::kafka_swaps;
 use super::report::{Finding, Report};
 use crate::config::Settings;
 use crate::disk::Disk;
@@ -54,7 +55,7 @@ impl<'a> Adopter<'a> {
         })
     }
 
-    /// Reads one partition directory, and changes nothing.
+    /// Reads one partition directory as it will be after Kafka's swaps, and changes nothing.
     pub fn adopt(
         &self,
         dir: &Path,
@@ -62,12 +63,13 @@ impl<'a> Adopter<'a> {
         name: PartitionName,
         report: &mut Report,
     ) -> Result<LogRecord> {
-        let listing = Listing::of(self.disk, dir)?;
+        let disk = &kafka_swaps(self.disk, dir)?.preview(self.disk);
+        let listing = Listing::of(disk, dir)?;
         let first_base = listing.logs.keys().next().copied().unwrap_or_default();
         let mut record =
             LogRecord::empty(id, name.clone(), self.settings.adopted_config, first_base);
         record.replicated = self.settings.adopted_as_replicas;
-        if let Some(at) = extend(self.disk, dir, &listing, &mut record, Witness::Kafka)? {
+        if let Some(at) = extend(disk, dir, &listing, &mut record, Witness::Kafka)? {
             let flushed = self.recovery_points.get(&name).copied().unwrap_or_default();
             let is_last = listing.above(record.active.base).next().is_none();
             if is_last && record.outline.end >= flushed {

@@ -6,7 +6,7 @@
 //! | A round with a bad sector and no old one, a round after an incomplete one, or one in the wrong place | corruption | keep the journal aside; every log is damaged |
 //! | A bad batch or a hole past the mark | torn | note the loss, then end the log there |
 //! | A segment that ends before its mark | corruption | change nothing; that log is damaged |
-//! | A cut or a deletion under way | recorded, not done | finish it |
+//! | A cut, a deletion or compaction's swap under way | recorded, not done | finish it |
 //! | One bad copy of the state; a short index | redundant | rebuild it |
 //! | No valid state beside other files of ours | corruption | keep them aside; every log is damaged |
 //! | No state and no other files of ours | Kafka's directory, or a new one | adopt it |
@@ -20,16 +20,20 @@ mod adopt;
 mod extend;
 mod handover;
 mod indexes;
+mod kafka_swaps;
 mod open;
 mod replay;
 mod report;
 mod salvage;
+mod swap;
 mod trim;
 
 pub(crate) use adopt::Adopter;
 pub(crate) use extend::{Witness, extend};
 pub(crate) use handover::is_outdated;
+pub(crate) use kafka_swaps::kafka_swaps;
 pub(crate) use open::{Opened, open};
 pub use report::{Finding, Report};
 pub(crate) use salvage::{Checked, cut_at_first_flaw, salvage};
+pub(crate) use swap::{finish_swap, swap_of};
 pub(crate) use trim::{Shorten, discard_set_aside, remove_below, remove_log_dir, trim};

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use super::extend::{Witness, extend};
 use super::indexes::{rebuild_short_indexes, store_indexes};
 use super::report::{Finding, Report};
+use super::swap::finish_swap;
 use crate::disk::{Access, Disk, File};
 use crate::error::{Damage, Flaw, Result};
 use crate::journal::Entry;
@@ -48,6 +49,7 @@ pub(super) fn recover(
     unsynced: &mut Unsynced,
     report: &mut Report,
 ) -> Result<(LogRecord, Listing)> {
+    finish_swap(disk, dir, &mut record)?;
     let mut listing = Listing::of(disk, dir)?;
     check_lengths(dir, &listing, &record)?;
     let (name, mark) = (record.name.clone(), record.end());

@@ -4,9 +4,10 @@ use std::ffi::OsStr;
 use std::io::ErrorKind;
 use std::path::Path;
 
-use crate::disk::{Access, Disk, if_present};
+use crate::disk::{Access, Disk, File, if_present};
 use crate::error::Result;
 use crate::ids::Offset;
+use crate::record::{BatchHeader, Batches, StoredBatch};
 use crate::segment::{Listing, index_path, log_path, time_index_path};
 use crate::state::LogRecord;
 
@@ -31,7 +32,7 @@ fn is_leftover(record: &LogRecord, listing: &Listing, base: Offset, name: &OsStr
         // Kafka's other side files would describe what is being cut.
         _ if record.cutting && base >= record.active.base => true,
         Some("log" | "index" | "timeindex") => listing.log_len(base) == 0,
-        other => other == Some("tmp"),
+        other => matches!(other, Some("tmp" | "cleaned")),
     }
 }
 
@@ -56,7 +57,14 @@ pub(crate) fn trim(disk: &Disk, dir: &Path, record: &LogRecord, shorten: Shorten
     }
     let (base, len) = (record.active.base, u64::from(record.active.len));
     let file = disk.open(&log_path(dir, base), Access::Create)?;
+    let filler = clipped_filler(&file, listing.log_len(base), record)?;
     match shorten {
+        // By copy in any case, as a crash could tear a header that is written in place.
+        _ if let Some(filler) = filler => disk.replace(file.path(), |copy| {
+            let position = len - BatchHeader::LEN as u64;
+            copy.copy_from(&file, 0..position, 0)?;
+            copy.write(filler.bytes(), position)
+        })?,
         _ if listing.log_len(base) <= len => {}
         Shorten::InPlace => file.set_len(len)?,
         Shorten::ByCopy => disk.replace(file.path(), |copy| copy.copy_from(&file, 0..len, 0))?,
@@ -67,6 +75,20 @@ pub(crate) fn trim(disk: &Disk, dir: &Path, record: &LogRecord, shorten: Shorten
             .set_len(index_len)?;
     }
     Ok(())
+}
+
+/// What must replace the last batch that stays, if the cut falls inside it.
+fn clipped_filler(file: &File, file_len: u64, record: &LogRecord) -> Result<Option<StoredBatch>> {
+    let (end, len) = (record.outline.end, u64::from(record.active.len));
+    let is_due = record.compacted.cut_in_filler == Some(end) && len <= file_len;
+    let Some(position) = len.checked_sub(BatchHeader::LEN as u64).filter(|_| is_due) else {
+        return Ok(None);
+    };
+    // A bad one stays as it is, for a read to find.
+    let last = Batches::new(file.read(position..len)?.into())
+        .flatten()
+        .next();
+    Ok(last.and_then(|filler| filler.clipped(Offset::ZERO..end)))
 }
 
 /// Removes the segments below `first_base`. If a crash brings them back, recovery does the same.

@@ -2,6 +2,7 @@
 
 mod aborts;
 mod cache;
+mod draft;
 mod index;
 mod index_file;
 mod names;
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use aborts::{AbortIndex, StoredAborts};
 pub(crate) use cache::{FileCache, SegmentRef};
+pub(crate) use draft::drafts;
 pub(crate) use index::{Index, IndexEntry};
 pub(crate) use index_file::StoredIndex;
 pub(crate) use names::{Listing, aborts_path, index_path, log_path, time_index_path};

@@ -40,7 +40,9 @@ fn parse(name: &OsStr) -> Option<(Offset, &str)> {
     let (digits, extension) = name.to_str()?.split_once('.')?;
     let is_number = digits.len() == DIGITS && digits.bytes().all(|byte| byte.is_ascii_digit());
     let base = Offset::new(digits.parse().ok()?);
-    (is_number && base <= Offset::MAX && EXTENSIONS.contains(&extension))
+    let suffixes = [".cleaned", ".swap"];
+    let kind = (suffixes.iter()).find_map(|suffix| extension.strip_suffix(suffix));
+    (is_number && base <= Offset::MAX && EXTENSIONS.contains(&kind.unwrap_or(extension)))
         .then_some((base, extension))
 }
 
@@ -74,6 +76,12 @@ impl Listing {
             listing.files.push((base, entry.name));
         }
         Ok(listing)
+    }
+
+    /// The files that a compaction is about to put in place, by the last part of their names.
+    pub fn with_suffix(&self, suffix: &str) -> impl Iterator<Item = (Offset, &OsStr)> {
+        let files = self.files.iter().map(|(base, name)| (*base, &**name));
+        files.filter(move |(_, name)| Path::new(name).extension() == Some(suffix.as_ref()))
     }
 
     pub fn log_len(&self, base: Offset) -> u64 {

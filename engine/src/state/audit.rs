@@ -20,6 +20,8 @@ pub(crate) struct Extent {
     pub base: Offset,
     pub len: u32,
     pub end: Offset,
+    /// Whether a cut under way has yet to shorten the filler that it ends in.
+    pub may_overhang: bool,
 }
 
 impl Extent {
@@ -28,7 +30,8 @@ impl Extent {
         let gap = outline.next_gap(header.base_offset());
         let end = gap.map_or(self.end, |gap| gap.min(self.end));
         let found = header.end_offset();
-        if found > end {
+        let overhangs = self.may_overhang && header.is_filler() && end == self.end;
+        if found > end && !overhangs {
             return Err(Flaw::Overrun { end, found });
         }
         Ok(())

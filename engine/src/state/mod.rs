@@ -1,12 +1,14 @@
 //! The checksummed state that safety rests on, kept in two copies.
 
 mod audit;
+mod compacted;
 mod file;
 mod outline;
 mod record;
 mod retention;
 
 pub(crate) use audit::{Audit, Depth, Extent};
+pub(crate) use compacted::{Progress, Replacement};
 pub(crate) use file::{Found, STATE_FILES, State, StateFile};
 pub(crate) use outline::Outline;
 pub use record::Loss;

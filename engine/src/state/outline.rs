@@ -1,5 +1,6 @@
 //! The offsets and epochs of a log. Kafka's CRC omits both, so batches are checked against this.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -153,6 +154,17 @@ impl Outline {
         }
         self.end = end;
         self.last_epoch = last_epoch;
+    }
+
+    /// Notes that batches now take up all of `offsets`.
+    pub fn close_gaps(&mut self, offsets: Range<Offset>) {
+        if !offsets.is_empty() {
+            let rest = |&(from, to): &(Offset, Offset)| {
+                [(from, to.min(offsets.start)), (from.max(offsets.end), to)]
+            };
+            let gaps = self.gaps.iter().flat_map(rest);
+            self.gaps = Arc::new(gaps.filter(|(from, to)| from < to).collect());
+        }
     }
 
     /// Moves the start up. `first_base` names the first segment that is left.

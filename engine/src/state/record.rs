@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::STATE_FILES;
 use super::audit::Extent;
+use super::compacted::Compacted;
 use super::outline::Outline;
 use crate::config::{Durability, LogConfig, SEGMENT_BYTES_MAX};
 use crate::error::{Damage, Flaw};
@@ -121,6 +122,7 @@ pub(crate) struct LogRecord {
     /// The segments before the last, oldest first.
     pub sealed: Vec<Segment>,
     pub active: Segment,
+    pub compacted: Compacted,
     pub producers: Settled,
     /// A cut is under way: whatever the files hold past the mark is to be dropped.
     pub cutting: bool,
@@ -143,6 +145,7 @@ impl LogRecord {
             high_watermark: start,
             sealed: Vec::new(),
             active: Segment::empty(start),
+            compacted: Compacted::default(),
             producers: Settled::default(),
             cutting: false,
             loss: None,
@@ -201,10 +204,12 @@ impl LogRecord {
     }
 
     pub fn extent_of(&self, segment: &Segment) -> Extent {
+        let end = self.end_of(segment);
         Extent {
             base: segment.base,
             len: segment.len,
-            end: self.end_of(segment),
+            end,
+            may_overhang: self.cutting && self.compacted.cut_in_filler == Some(end),
         }
     }
 
@@ -245,6 +250,7 @@ impl LogRecord {
         self.outline = Outline::empty(start);
         self.high_watermark = start;
         self.sealed.clear();
+        self.compacted.cut(start);
         self.active = Segment::empty(start);
         self.producers = Settled::default();
     }
@@ -259,6 +265,7 @@ impl LogRecord {
             self.producers = producers;
             return;
         }
+        self.compacted.cut(offset);
         // A segment that began after a gap goes whole, or its name would lie past the end.
         let last = self.segment_of(offset.min(segment));
         let position = if last.base == segment {

@@ -16,7 +16,10 @@ impl LogRecord {
     /// Whether the active segment is old enough to roll.
     pub fn is_roll_due(&self, now: i64) -> bool {
         let age = |first: i64| now.saturating_sub(first);
-        (self.active.first_written).is_some_and(|first| age(first) >= self.config.segment_age_ms)
+        // Compaction reaches only sealed segments.
+        let lag = (self.config.max_compaction_lag_ms).filter(|_| self.config.cleanup.compacts());
+        let age_max = self.config.segment_age_ms.min(lag.unwrap_or(i64::MAX));
+        (self.active.first_written).is_some_and(|first| age(first) >= age_max)
     }
 
     /// The end of the oldest segments, the active one too, that can go and end by `limit`.

@@ -10,6 +10,7 @@ use crate::ids::{DiskId, LogId, PartitionName};
 use crate::recovery::adopt::Adopter;
 use crate::recovery::handover::erase_traces;
 use crate::recovery::indexes::store_indexes;
+use crate::recovery::kafka_swaps::kafka_swaps;
 use crate::recovery::report::Finding;
 use crate::recovery::trim::{needs_trim, remove_indexes, set_aside};
 use crate::segment::{Listing, log_path};
@@ -83,6 +84,12 @@ impl Recovery<'_> {
         }
         for log in &mut self.logs {
             log.offline = log.check_quarantine(self.root).err();
+            let swaps = kafka_swaps(self.disk, &log.dir)?;
+            if !swaps.is_empty() {
+                swaps.remove(self.disk)?;
+                self.disk.sync_dir(&log.dir)?;
+                swaps.rename(self.disk)?;
+            }
             let listing = Listing::of(self.disk, &log.dir)?;
             // Kafka acknowledges what it has not synced.
             listing

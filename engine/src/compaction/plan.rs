@@ -1,0 +1,81 @@
+//! Whether a log is due for compaction, and which segments a pass covers.
+
+use crate::config::LogConfig;
+use crate::ids::Offset;
+use crate::segment::Segment;
+use crate::state::{Extent, LogRecord};
+
+/// The most segments that are merged into one, since upkeep removes them all in one step.
+const GROUP_MAX: usize = 256;
+
+/// A sealed segment, as it was when the pass began.
+#[derive(Clone, Copy)]
+pub(super) struct Piece {
+    pub extent: Extent,
+    pub first_written: Option<i64>,
+    pub last_written: Option<i64>,
+}
+
+pub(super) struct Plan {
+    /// From the log's first segment on. There is at least one.
+    pub pieces: Vec<Piece>,
+    pub dirty_from: Offset,
+    pub end: Offset,
+}
+
+impl Plan {
+    /// The pass that is due at the time of day `now`, over segments that end by `limit`.
+    pub fn of(record: &LogRecord, limit: Offset, now: i64) -> Option<Self> {
+        let (config, compacted) = (&record.config, &record.compacted);
+        let dirty_from = compacted.clean_to.max(record.outline.start);
+        let age = |date: i64| now.saturating_sub(date).max(0);
+        let (mut pieces, mut is_overdue) = (Vec::new(), false);
+        let (mut bytes, mut dirty_bytes) = (0, 0);
+        for segment in &record.sealed {
+            let end = record.end_of(segment);
+            let is_dirty = end > dirty_from;
+            let newest = segment.peak.map(|peak| peak.timestamp);
+            // No producer can put compaction off by a date that is yet to come.
+            let newest = newest.filter(|&date| date <= now).or(segment.last_written);
+            let is_young = newest.is_some_and(|date| age(date) < config.min_compaction_lag_ms);
+            if end > limit || (is_dirty && is_young) {
+                break;
+            }
+            bytes += u64::from(segment.len);
+            if is_dirty {
+                dirty_bytes += u64::from(segment.len);
+                let mut dates = newest.into_iter().chain(segment.first_written);
+                let lag = config.max_compaction_lag_ms;
+                is_overdue |= lag.is_some_and(|lag| dates.any(|date| age(date) >= lag));
+            }
+            pieces.push(Piece {
+                extent: record.extent_of(segment),
+                first_written: segment.first_written,
+                last_written: segment.last_written,
+            });
+        }
+
+        let is_dirty_enough = dirty_bytes as f64 >= bytes as f64 * config.get_min_dirty_ratio();
+        let is_unfinished = dirty_from < compacted.goal;
+        let is_due = (dirty_bytes > 0 && (is_dirty_enough || is_overdue || is_unfinished))
+            || compacted.last_horizon.is_some_and(|horizon| horizon <= now);
+        let end = pieces.last()?.extent.end;
+        (is_due && config.cleanup.compacts()).then_some(Self {
+            pieces,
+            dirty_from,
+            end,
+        })
+    }
+}
+
+/// How many of `pieces` become one segment: at least one, if there is any.
+pub(super) fn group_len(pieces: &[Piece], config: &LogConfig) -> usize {
+    let mut bytes = 0;
+    let fits = |piece: &&Piece| {
+        bytes += u64::from(piece.extent.len);
+        bytes <= config.segment_bytes.into()
+            && Segment::reaches(pieces[0].extent.base, piece.extent.end)
+    };
+    let count = pieces.iter().take(GROUP_MAX).take_while(fits).count();
+    count.max(1).min(pieces.len())
+}
