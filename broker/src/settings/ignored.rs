@@ -11,19 +11,21 @@ pub enum Verdict {
 /// Whole families: features that we lack, and names that listeners or plug-ins extend.
 const FAMILIES: &str = "
     alter.log.dirs. broker.heartbeat. client.quota. confluent. controlled.shutdown. controller.
-    delegation.token. group.consumer. group.coordinator. group.share. group.streams. kafka.metrics.
-    listener.name. log.local.retention. metadata. metrics. password.encoder. quota. remote.
-    replica.alter.log.dirs. replica.fetch. replica.socket. replication.quota. rlmm.config.
-    rsm.config. sasl. share. ssl. telemetry. transaction. transactional. zookeeper.";
+    delegation.token. errors.deadletterqueue. group.consumer. group.coordinator. group.share.
+    group.streams. internal.metadata. kafka.metrics. listener.name. log.local.retention.
+    log.remote. metadata. metrics. password.encoder. quota. remote. replica.alter.log.dirs.
+    replica.fetch. replica.socket. replication.quota. rlmm.config. rsm.config. sasl. share. ssl.
+    telemetry. transaction. transactional. zookeeper.";
 
 const NAMES: &str = "
     add.partitions.to.txn.retry.backoff.max.ms add.partitions.to.txn.retry.backoff.ms
-    allow.everyone.if.no.acl.found alter.config.policy.class.name auto.include.jmx.reporter
-    background.threads broker.id broker.id.generation.enable compression.gzip.level
-    compression.lz4.level compression.type compression.zstd.level config.providers
-    connection.failed.authentication.delay.ms connections.max.reauth.ms
-    create.topic.policy.class.name delete.records.purgatory.purge.interval.requests
-    early.start.listeners fetch.purgatory.purge.interval.requests
+    allow.everyone.if.no.acl.found alter.config.policy.class.name authorizer.class.name
+    auto.include.jmx.reporter background.threads broker.id broker.id.generation.enable
+    compression.gzip.level compression.lz4.level compression.type compression.zstd.level
+    config.providers connection.failed.authentication.delay.ms connections.max.reauth.ms
+    cordoned.log.dirs create.topic.policy.class.name
+    delete.records.purgatory.purge.interval.requests early.start.listeners
+    fetch.purgatory.purge.interval.requests follower.fetch.last.tiered.offset.enable
     follower.replication.throttled.rate initial.broker.registration.timeout.ms
     inter.broker.protocol.version leader.imbalance.per.broker.percentage
     leader.replication.throttled.rate log.cleaner.backoff.ms log.cleaner.dedupe.buffer.size
@@ -35,7 +37,7 @@ const NAMES: &str = "
     log.initial.task.delay.ms log.message.downconversion.enable log.message.format.version
     log.message.timestamp.difference.max.ms log.preallocate log.roll.jitter.hours
     log.roll.jitter.ms log.segment.delete.delay.ms max.connection.creation.rate
-    max.connections.per.ip max.connections.per.ip.overrides
+    max.connections.per.ip max.connections.per.ip.overrides max.decompressed.message.bytes
     max.incremental.fetch.session.cache.slots max.request.partition.size.limit metric.reporters
     node.id num.io.threads num.network.threads num.recovery.threads.per.data.dir
     num.replica.alter.log.dirs.threads num.replica.fetchers offsets.commit.required.acks
@@ -47,16 +49,17 @@ const NAMES: &str = "
     socket.connection.setup.timeout.ms socket.listen.backlog.size socket.receive.buffer.bytes
     socket.send.buffer.bytes super.users unclean.leader.election.enable
     unclean.leader.election.interval.ms unstable.api.versions.enable
-    unstable.feature.versions.enable authorizer.class.name";
+    unstable.feature.versions.enable";
 
 /// Settings of a topic that only tune Kafka's own workings.
 const TOPIC_NAMES: &str = "
-    compression.gzip.level compression.lz4.level compression.zstd.level file.delete.delay.ms
-    flush.messages flush.ms follower.replication.throttled.replicas
+    compression.gzip.level compression.lz4.level compression.zstd.level
+    errors.deadletterqueue.group.enable file.delete.delay.ms flush.messages flush.ms
+    follower.replication.throttled.replicas internal.segment.bytes
     leader.replication.throttled.replicas local.retention.bytes local.retention.ms
-    message.downconversion.enable message.format.version message.timestamp.difference.max.ms
-    preallocate remote.log.copy.disable remote.log.delete.on.disable segment.index.bytes
-    segment.jitter.ms";
+    max.decompressed.message.bytes message.downconversion.enable message.format.version
+    message.timestamp.difference.max.ms preallocate remote.copy.lag.bytes remote.copy.lag.ms
+    remote.log.copy.disable remote.log.delete.on.disable segment.index.bytes segment.jitter.ms";
 
 /// Settings of a topic of which we have one value only. A client hears no warnings, so any other
 /// is refused.

@@ -194,3 +194,30 @@ fn the_engine_takes_whatever_the_table_does() {
         }
     }
 }
+
+#[test]
+fn the_manual_lists_the_table() {
+    let rows = |of_topics| {
+        let rows = TABLE
+            .iter()
+            .filter(move |row| row.topic_name.is_some() == of_topics);
+        rows.map(|row| {
+            let cell = |text: &str| match text {
+                "" => " |".to_owned(),
+                _ => format!(" `{text}` |"),
+            };
+            let names: String = row
+                .topic_name
+                .into_iter()
+                .chain([row.name])
+                .map(cell)
+                .collect();
+            format!("|{names}{} {} |\n", cell(row.default), row.meaning)
+        })
+    };
+    for of_topics in [false, true] {
+        let table = format!("--- |\n{}\n", String::from_iter(rows(of_topics)));
+        let manual = include_str!("../../../docs/settings.md");
+        assert!(manual.contains(&table), "docs/settings.md needs:\n{table}");
+    }
+}
