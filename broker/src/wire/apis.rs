@@ -16,7 +16,8 @@ pub struct Api {
     pub key: ApiKey,
     /// The versions that we serve.
     pub versions: RangeInclusive<i16>,
-    pub(super) shape: &'static [Field],
+    /// The fields of its request.
+    pub shape: &'static [Field],
     pub(super) decode: fn(&mut Bytes, i16) -> anyhow::Result<Request>,
 }
 

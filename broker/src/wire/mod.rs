@@ -14,6 +14,7 @@ use kafka_protocol::protocol::{Decodable, StrBytes};
 pub use apis::{Api, Request, SUPPORTED};
 pub use guard::Flaw;
 use guard::{ELEMENT_BYTES, Guard};
+pub use shape::{Field, Kind};
 
 /// What comes before a request's body.
 #[derive(Clone, Debug, PartialEq)]
