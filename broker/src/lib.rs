@@ -6,6 +6,7 @@ mod api;
 mod cluster;
 mod connection;
 mod dump;
+mod groups;
 mod lane;
 mod refusal;
 mod report;

@@ -9,6 +9,7 @@ use strandline_replicator::store::MetadataStore;
 use strandline_replicator::{NodeId, Partition, Replicator, Role, Status};
 
 use crate::cluster::{Member, ProducerIds, Store, members};
+use crate::groups::Coordinator;
 use crate::lane::Lane;
 use crate::refusal::Refusal;
 use crate::room::Room;
@@ -20,6 +21,7 @@ pub struct Broker {
     pub(crate) replicator: Replicator,
     pub(crate) settings: Arc<Settings>,
     pub(crate) topics: Arc<Topics>,
+    pub(super) groups: Arc<Coordinator>,
     pub(super) cluster_id: String,
     pub(super) producer_ids: ProducerIds,
     /// For batches that are large or compressed.
@@ -29,7 +31,8 @@ pub struct Broker {
 }
 
 impl Broker {
-    /// Puts a broker on a node that uses `store`, and whose front end is its `HOST:PORT`. Blocks.
+    /// Puts a broker on a node that uses `store`, and whose front end is its `HOST:PORT`. Blocks,
+    /// and must be called inside a runtime.
     pub fn start(
         replicator: Replicator,
         store: Arc<dyn MetadataStore>,
@@ -37,9 +40,11 @@ impl Broker {
     ) -> anyhow::Result<Self> {
         let store = Store::new(store);
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let topics = Topics::start(replicator.clone(), store.clone(), settings.clone())?;
         Ok(Self {
             cluster_id: store.cluster_id()?,
-            topics: Topics::start(replicator.clone(), store.clone(), settings.clone())?,
+            groups: Coordinator::start(replicator.clone(), topics.clone(), settings.clone()),
+            topics,
             producer_ids: ProducerIds::new(store),
             // Wide enough that a few slow jobs keep no quick one waiting.
             checks: Lane::new(cores.max(4)),

@@ -10,6 +10,7 @@ mod offsets;
 mod produce;
 mod reply;
 
+use std::net::IpAddr;
 use std::pin::Pin;
 use std::time::Duration;
 
@@ -45,7 +46,11 @@ pub enum Fault {
     Unencodable(anyhow::Error),
 }
 
-pub async fn accept(broker: &Broker, decoded: Result<(Header, Request), WireError>) -> Work<'_> {
+pub async fn accept(
+    broker: &Broker,
+    client: IpAddr,
+    decoded: Result<(Header, Request), WireError>,
+) -> Work<'_> {
     let (header, request) = match decoded {
         Ok(decoded) => decoded,
         Err(error) => return Work::InTurn(Box::pin(async { undecoded(error) })),
@@ -59,17 +64,18 @@ pub async fn accept(broker: &Broker, decoded: Result<(Header, Request), WireErro
             let writes = produce::submit(broker, request, asked.version).await;
             Work::Begun(Box::pin(writes.answer(asked)))
         }
-        request => Work::InTurn(Box::pin(answer(broker, header, asked, request))),
+        request => Work::InTurn(Box::pin(answer(broker, client, header, asked, request))),
     }
 }
 
 async fn answer(
     broker: &Broker,
+    client: IpAddr,
     header: Header,
     asked: Asked,
     request: Request,
 ) -> Result<Option<Reply>, Fault> {
-    let version = asked.version;
+    let (version, groups) = (asked.version, &broker.groups);
     match request {
         Request::Fetch(r) => fetch::fetch(broker, r, asked).await.map(Some),
         Request::ApiVersions(_) => asked.reply(metadata::api_versions()),
@@ -84,9 +90,17 @@ async fn answer(
         Request::DescribeConfigs(r) => asked.reply(configs::describe(broker, r)),
         Request::AlterConfigs(r) => asked.reply(configs::replace(broker, r).await),
         Request::IncrementalAlterConfigs(r) => asked.reply(configs::alter(broker, r).await),
-        _ => Err(Fault::Wire(WireError::UnsupportedApi(
-            header.api_key as i16,
-        ))),
+        Request::FindCoordinator(r) => asked.reply(groups.find_coordinator(r).await),
+        Request::JoinGroup(r) => asked.reply(groups.join_group(r, &header, client).await),
+        Request::SyncGroup(r) => asked.reply(groups.sync_group(r).await),
+        Request::Heartbeat(r) => asked.reply(groups.heartbeat(&r)),
+        Request::LeaveGroup(r) => asked.reply(groups.leave_group(&r, version)),
+        Request::OffsetCommit(r) => asked.reply(groups.offset_commit(r).await),
+        Request::OffsetFetch(r) => asked.reply(groups.offset_fetch(&r, version)),
+        Request::ListGroups(r) => asked.reply(groups.list_groups(&r)),
+        Request::DescribeGroups(r) => asked.reply(groups.describe_groups(&r)),
+        Request::DeleteGroups(r) => asked.reply(groups.delete_groups(r).await),
+        Request::Produce(_) => unreachable!("a write never waits for its turn"),
     }
 }
 

@@ -62,7 +62,8 @@ pub async fn listen(
                     // A failure here shows again at the first read.
                     let _ = stream.set_nodelay(true);
                     let stop = async { drop(stop.changed().await) };
-                    (client, converse(&broker, &limits, stream, stop).await)
+                    let hangup = converse(&broker, &limits, stream, client.ip(), stop).await;
+                    (client, hangup)
                 });
             }
             Err(error) => {

@@ -7,6 +7,7 @@ mod outbound;
 
 use std::convert::Infallible;
 use std::io;
+use std::net::IpAddr;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -87,12 +88,13 @@ pub async fn converse(
     broker: &Broker,
     limits: &Limits,
     stream: impl AsyncRead + AsyncWrite,
+    client: IpAddr,
     stop: impl Future<Output = ()>,
 ) -> Hangup {
     let (input, output) = tokio::io::split(stream);
     let (queue, queued) = mpsc::channel(UNANSWERED_MAX);
     let mut replying = pin!(reply(Outbound::new(output, limits), queued));
-    let reading = read(broker, Inbound::new(input, limits), queue);
+    let reading = read(broker, client, Inbound::new(input, limits), queue);
     let hangup = tokio::select! {
         biased;
         () = stop => Hangup::Stopping,
@@ -107,13 +109,14 @@ pub async fn converse(
 
 async fn read<'a>(
     broker: &'a Broker,
+    client: IpAddr,
     mut inbound: Inbound<'_, impl AsyncRead + Unpin>,
     queue: mpsc::Sender<Unanswered<'a>>,
 ) -> Result<Infallible, Hangup> {
     loop {
         let place = queue.reserve().await.or(Err(Hangup::Stopping))?;
         let (decoded, _charge) = inbound.next().await?;
-        let (answer, (_turn, answered)) = match api::accept(broker, decoded).await {
+        let (answer, (_turn, answered)) = match api::accept(broker, client, decoded).await {
             Work::Begun(answer) => (answer, (None, None)),
             Work::InTurn(answer) => (answer, Some(oneshot::channel()).unzip()),
         };

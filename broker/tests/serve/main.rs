@@ -5,6 +5,7 @@ mod bad_input;
 mod client;
 mod configs;
 mod fetching;
+mod groups;
 mod harness;
 mod lifecycle;
 mod producing;

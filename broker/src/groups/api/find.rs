@@ -1,0 +1,100 @@
+//! FindCoordinator, which also creates the offsets topic on first use.
+
+use std::time::Duration;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
+
+use crate::cluster::{Member, members};
+use crate::groups::group::GROUP_BYTES_MAX;
+use crate::groups::{Coordinator, GROUP_ID_BYTES_MAX, OFFSETS_TOPIC};
+use crate::refusal::Refusal;
+use crate::settings::{SettingsError, TopicSettings};
+use crate::topics::{Edit, Layout};
+
+const GROUP: i8 = 0;
+const TRANSACTION: i8 = 1;
+const DEFAULT_REPLICAS: usize = 3;
+const CREATION_PATIENCE: Duration = Duration::from_secs(3);
+
+impl Coordinator {
+    pub async fn find_coordinator(
+        &self,
+        request: FindCoordinatorRequest,
+    ) -> FindCoordinatorResponse {
+        let found = match request.key_type {
+            GROUP => self.find(&request.key).await,
+            // The one error here that every client takes as final. The others are retried.
+            TRANSACTION => Err(Refusal::new(
+                ResponseError::TransactionalIdAuthorizationFailed,
+                "this broker does not support transactions; leave transactional.id unset",
+            )),
+            other => Err(Refusal::new(
+                ResponseError::InvalidRequest,
+                format!("there are no coordinators of type {other}"),
+            )),
+        };
+        let response = FindCoordinatorResponse::default();
+        match found {
+            Ok(node) => response
+                .with_error_message(None)
+                .with_node_id(node.id.get().cast_signed().into())
+                .with_host(node.address.host.into())
+                .with_port(node.address.port.into()),
+            Err(refusal) => response
+                .with_error_code(refusal.code)
+                .with_error_message(Some(refusal.to_string().into()))
+                .with_node_id((-1).into())
+                .with_port(-1),
+        }
+    }
+
+    async fn find(&self, group_id: &str) -> Result<Member, Refusal> {
+        let unavailable = |why: String| Refusal::new(ResponseError::CoordinatorNotAvailable, why);
+        if group_id.len() > GROUP_ID_BYTES_MAX {
+            let message = format!("a group's id has at most {GROUP_ID_BYTES_MAX} bytes");
+            return Err(Refusal::new(ResponseError::InvalidGroupId, message));
+        }
+        if self.seats().is_empty() {
+            self.create_topic().await.map_err(|why| {
+                tracing::warn!(%why, "cannot create {OFFSETS_TOPIC}");
+                unavailable(format!("cannot create {OFFSETS_TOPIC}: {why}"))
+            })?;
+        }
+        let status = self.seat(group_id).ok().and_then(|seat| seat.status());
+        let leader = status.and_then(|status| status.leader);
+        let mut nodes = members(&self.node.replicator).into_iter();
+        (nodes.find(|node| Some(node.id) == leader))
+            .ok_or_else(|| unavailable("the group's partition has no leader now".into()))
+    }
+
+    async fn create_topic(&self) -> anyhow::Result<()> {
+        let settings = &self.node.settings;
+        let nodes = members(&self.node.replicator).len();
+        let replicas = settings.offsets_replication_factor;
+        let layout = Layout::Counts {
+            partitions: Some(settings.offsets_partitions as usize),
+            replicas: replicas.or(Some(nodes.min(DEFAULT_REPLICAS))),
+        };
+        let create = Edit::Create(layout, self.topic_settings()?);
+        match self.topics.edit(OFFSETS_TOPIC, create, false).await {
+            Ok(edited) => self.topics.settle([edited], CREATION_PATIENCE).await,
+            Err(refusal) if refusal.is(ResponseError::TopicAlreadyExists) => {}
+            Err(refusal) => return Err(refusal.into()),
+        }
+        Ok(())
+    }
+
+    /// Whatever the broker's defaults, nothing may be deleted by age or refused for its size.
+    fn topic_settings(&self) -> Result<TopicSettings, SettingsError> {
+        let mut topic = TopicSettings::default();
+        let segment_bytes = self.node.settings.offsets_segment_bytes;
+        let batch_bytes = GROUP_BYTES_MAX.next_power_of_two();
+        topic.set("cleanup.policy", "compact")?;
+        topic.set("segment.bytes", &segment_bytes.to_string())?;
+        topic.set("max.message.bytes", &batch_bytes.to_string())?;
+        // The timestamps are ours, so no limit on producers' should apply.
+        topic.set("message.timestamp.type", "LogAppendTime")?;
+        Ok(topic)
+    }
+}

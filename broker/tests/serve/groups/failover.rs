@@ -1,0 +1,147 @@
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use kafka_protocol::ResponseError::*;
+use rustix::process::Signal;
+use strandline::settings::Settings;
+use strandline::{Broker, Limits, converse};
+use strandline_engine::{Engine, PartitionName};
+use strandline_replicator::store::{MemoryStore, MetadataStore};
+use strandline_replicator::{NodeId, Partition, Replicator};
+use tempfile::TempDir;
+use tokio::net::TcpListener;
+use tokio::runtime::Runtime;
+
+use super::QUICK;
+use super::requests::*;
+use crate::client::Client;
+use crate::harness::{Cluster, eventually_eq};
+
+/// A node inside this process, so that a test can move leadership and stop it alone.
+struct Node {
+    address: SocketAddr,
+    replicator: Replicator,
+    _runtime: Runtime,
+    _dir: TempDir,
+}
+
+impl Node {
+    fn start(id: u32, store: &Arc<dyn MetadataStore>) -> Self {
+        let (settings, _) = Settings::load(None, &QUICK.map(String::from)).unwrap();
+        let (dir, runtime) = (tempfile::tempdir().unwrap(), Runtime::new().unwrap());
+        let socket = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
+        let address = socket.local_addr().unwrap();
+        let engine = Engine::builder(dir.path()).journal_bytes(1 << 20);
+        let replicator = Replicator::builder(NodeId::new(id), &engine.open().unwrap().0)
+            .store(store.clone())
+            .front_end(address.to_string())
+            .preferred_leader_delay(None);
+        let replicator = replicator.start().unwrap();
+
+        let limits = Limits::new(&settings);
+        let _entered = runtime.enter();
+        let broker = Broker::start(replicator.clone(), store.clone(), Arc::new(settings));
+        let shared = Arc::new((broker.unwrap(), limits));
+        runtime.spawn(async move {
+            while let Ok((stream, client)) = socket.accept().await {
+                let (shared, never) = (shared.clone(), std::future::pending());
+                tokio::spawn(async move {
+                    converse(&shared.0, &shared.1, stream, client.ip(), never).await
+                });
+            }
+        });
+        Self {
+            address,
+            replicator,
+            _runtime: runtime,
+            _dir: dir,
+        }
+    }
+
+    /// Three, with the topic `t`, and a connection to the coordinator.
+    fn cluster() -> ([Self; 3], Client) {
+        let store: Arc<dyn MetadataStore> = Arc::new(MemoryStore::new());
+        let nodes = [1, 2, 3].map(|id| Self::start(id, &store));
+        eventually_eq(|| nodes[0].replicator.nodes().len(), 3);
+        nodes[0].connect().create("t", 1, &[]);
+        let coordinator = nodes[0].connect().coordinator();
+        (nodes, coordinator)
+    }
+
+    fn connect(&self) -> Client {
+        Client::connect(self.address)
+    }
+
+    fn serves(&self, client: &Client) -> bool {
+        client.stream.peer_addr().unwrap() == self.address
+    }
+
+    fn offsets_partition(&self) -> Partition {
+        let name = PartitionName::new("__consumer_offsets", 0).unwrap();
+        self.replicator.partition(&name).unwrap()
+    }
+}
+
+#[test]
+fn members_and_offsets_outlive_a_killed_cluster() {
+    let mut cluster = Cluster::start(3, &QUICK);
+    cluster.connect(1).create("t", 1, &[]);
+    let mut client = cluster.connect(1).coordinator();
+    let joined = client.join_alone(&join(""));
+    let member = (&*joined.member_id, joined.generation_id);
+    client.commit_first(member, 0);
+    (1..=20).for_each(|offset| assert_eq!(client.commit(member, offset), 0));
+
+    cluster.process.stop(Signal::KILL);
+    cluster.start_again();
+    let mut client = cluster.connect(2).coordinator();
+    assert_eq!((client.beat(member), client.committed()), (0, 20));
+    assert_eq!(client.call(3, &sync(&joined)).assignment, member.0);
+}
+
+#[test]
+fn a_deposed_coordinator_sends_everyone_to_the_next() {
+    let (nodes, mut client) = Node::cluster();
+    let joined = client.join_alone(&join(""));
+    let member = (&*joined.member_id, joined.generation_id);
+    client.commit_first(member, 1);
+    let old = nodes.iter().find(|node| node.serves(&client)).unwrap();
+    let new = nodes.iter().find(|node| !node.serves(&client)).unwrap();
+    let (mut newcomer, partition) = (old.connect(), old.offsets_partition());
+    let joining = newcomer.send(3, &join(""));
+    eventually_eq(|| client.beat(member), RebalanceInProgress.code());
+
+    let hand_to = |node: &Node| partition.move_leadership(node.replicator.id()).blocking();
+    hand_to(new).unwrap();
+    assert_eq!(newcomer.receive(joining).error_code, NotCoordinator.code());
+    assert_eq!(client.commit(member, 9), NotCoordinator.code());
+    let stale = client.call(1, &fetch_offset());
+    assert_eq!(
+        stale.topics[0].partitions[0].error_code,
+        NotCoordinator.code()
+    );
+
+    let mut client = client.coordinator();
+    assert!(new.serves(&client));
+    assert_eq!((client.beat(member), client.committed()), (0, 1));
+    client.commit_first(member, 2);
+
+    // Nothing of its first term is left in the old one.
+    hand_to(old).unwrap();
+    let mut client = client.coordinator();
+    assert!(old.serves(&client));
+    assert_eq!((client.beat(member), client.committed()), (0, 2));
+}
+
+#[test]
+fn a_commit_without_enough_replicas_is_refused_and_never_shown() {
+    let (nodes, mut client) = Node::cluster();
+    client.commit_first(NO_MEMBER, 1);
+    for follower in nodes.iter().filter(|node| !node.serves(&client)) {
+        follower.replicator.shutdown().unwrap();
+    }
+    let leader = nodes.iter().find(|node| node.serves(&client)).unwrap();
+    eventually_eq(|| leader.offsets_partition().status().unwrap().isr.len(), 1);
+    assert_eq!(client.commit(NO_MEMBER, 2), CoordinatorNotAvailable.code());
+    assert_eq!(client.committed(), 1);
+}
