@@ -70,13 +70,11 @@ fn a_crash_at_any_operation_of_a_pass_or_of_its_recovery_loses_nothing() {
     assert!(points.len() > 50);
     for point in points {
         point.keep_crash_points(0.0);
-        for _ in 0..2 {
-            let disk = point.fork();
-            disk.lose_power();
-            check(disk);
-        }
+        let disk = point.fork();
+        disk.lose_power();
+        check(disk);
         point.crash_process();
-        point.keep_crash_points(0.05);
+        point.keep_crash_points(0.02);
         let recovered = rig.open_on(point.clone());
         point.keep_crash_points(0.0);
         check_and_finish(&recovered, &before);

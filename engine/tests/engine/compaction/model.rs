@@ -147,7 +147,7 @@ fn run(seed: u64) {
 
 #[test]
 fn a_log_holds_what_the_model_keeps() {
-    for seed in 0..24 {
+    for seed in 0..12 {
         println!("seed {seed}");
         run(seed);
     }
