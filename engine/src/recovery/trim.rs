@@ -8,7 +8,7 @@ use crate::disk::{Access, Disk, File, if_present};
 use crate::error::Result;
 use crate::ids::Offset;
 use crate::record::{BatchHeader, Batches, StoredBatch};
-use crate::segment::{Listing, index_path, log_path, time_index_path};
+use crate::segment::{Listing, aborts_path, index_path, log_path, time_index_path};
 use crate::state::LogRecord;
 
 /// Ends in no suffix of Kafka's, which would stop a broker.
@@ -73,6 +73,20 @@ pub(crate) fn trim(disk: &Disk, dir: &Path, record: &LogRecord, shorten: Shorten
     if listing.index_len(base) > index_len {
         disk.open(&index_path(dir, base), Access::Write)?
             .set_len(index_len)?;
+    }
+    trim_aborts(disk, dir, record)
+}
+
+/// A crash can leave entries that the state lacks. Kafka would believe them after their markers
+/// were cut.
+fn trim_aborts(disk: &Disk, dir: &Path, record: &LogRecord) -> Result<()> {
+    let (base, len) = (record.active.base, record.active.aborts.stored().len());
+    if len > 0
+        && let Some(file) = if_present(disk.open(&aborts_path(dir, base), Access::Write))?
+        && file.len()? > len
+    {
+        file.set_len(len)?;
+        disk.sync(&file)?;
     }
     Ok(())
 }

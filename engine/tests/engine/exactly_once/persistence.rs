@@ -70,6 +70,21 @@ fn aborts_that_cannot_be_written_to_their_file_stay_in_the_state() {
 }
 
 #[test]
+fn a_cut_drops_an_entry_that_a_crash_left_in_the_file() {
+    let rig = Rig::new(1);
+    rig.write([transactional(1, 0), abort(1)]);
+    rig.settle();
+    rig.write([transactional(1, 1), abort(1)]);
+    let rig = rig.restart(Rig::close);
+    let file = rig.files("txnindex").remove(0);
+    let sound = rig.disk.read(&file).unwrap();
+    rig.disk.overwrite(&file, 34, &sound).unwrap();
+    rig.wait(rig.log.truncate_to(at(3))).unwrap();
+    rig.lose_power();
+    assert_eq!(rig.disk.read(&file).unwrap(), sound);
+}
+
+#[test]
 fn opening_reads_only_what_is_not_settled_and_believes_no_bad_batch() {
     let rig = Rig::with(1, LogConfig::default().index_interval_bytes(0));
     rig.write((0..3).map(|sequence| idempotent(7, sequence)));

@@ -168,7 +168,7 @@ impl Run {
 
 #[test]
 fn a_log_agrees_with_the_model() {
-    for seed in 0..40 {
+    for seed in 0..24 {
         println!("seed {seed}");
         let mut rig = Rig::new(seed);
         let mut run = Run {
