@@ -29,10 +29,11 @@ fn is_leftover(record: &LogRecord, listing: &Listing, base: Offset, name: &OsStr
         _ if base < record.first_base() => true,
         Some("log" | "index" | "timeindex") if is_recorded => false,
         Some("txnindex") => !is_recorded || record.segment_of(base).aborts.stored().len() == 0,
-        // Kafka's other side files would describe what is being cut.
+        // Kafka would start from it, and miss any marker that we have compacted away since.
+        Some("snapshot") => true,
         _ if record.cutting && base >= record.active.base => true,
         Some("log" | "index" | "timeindex") => listing.log_len(base) == 0,
-        other => matches!(other, Some("tmp" | "cleaned")),
+        other => matches!(other, Some("tmp" | "cleaned" | "deleted")),
     }
 }
 

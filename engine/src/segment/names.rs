@@ -40,7 +40,7 @@ fn parse(name: &OsStr) -> Option<(Offset, &str)> {
     let (digits, extension) = name.to_str()?.split_once('.')?;
     let is_number = digits.len() == DIGITS && digits.bytes().all(|byte| byte.is_ascii_digit());
     let base = Offset::new(digits.parse().ok()?);
-    let suffixes = [".cleaned", ".swap"];
+    let suffixes = [".cleaned", ".swap", ".deleted"];
     let kind = (suffixes.iter()).find_map(|suffix| extension.strip_suffix(suffix));
     (is_number && base <= Offset::MAX && EXTENSIONS.contains(&kind.unwrap_or(extension)))
         .then_some((base, extension))

@@ -295,3 +295,20 @@ fn kafkas_clean_shutdown_marker_goes_and_strange_files_stay() {
         assert_eq!(fs::read_to_string(dir.path(name)).unwrap(), name);
     }
 }
+
+#[test]
+fn kafkas_producer_snapshots_go_and_so_does_what_it_was_about_to_delete() {
+    let dir = KafkaDir::new();
+    let spent = [
+        "t-0/00000000000000000004.snapshot",
+        "t-0/00000000000000000008.snapshot",
+        "t-0/00000000000000000000.log.deleted",
+        "t-0/00000000000000000002.timeindex.deleted",
+    ];
+    spent.iter().for_each(|name| dir.write(name, name));
+    let (engine, log, _) = dir.open();
+    for name in spent {
+        assert!(!dir.path(name).exists(), "{name}");
+    }
+    dir.assert_carries_on((engine, log), &[0, 2, 4, 6], 8);
+}
