@@ -215,8 +215,9 @@ impl Engine {
     }
 
     /// Does now, by the engine's [clock](EngineBuilder::clock), what is otherwise done once in
-    /// each [interval](EngineBuilder::maintenance_interval). Offline logs are passed over. The
-    /// ticket has the first failure, which stops no other log's turn.
+    /// each [interval](EngineBuilder::maintenance_interval): rolls, retention, expiry of
+    /// producers, and a pass of compaction for each log that is due. Offline logs are passed
+    /// over. The ticket has the first failure, which stops no other log's turn.
     pub fn maintain(&self) -> Ticket<()> {
         let (reply, ticket) = ticket::pair();
         self.shared().agenda.request_maintenance(reply);

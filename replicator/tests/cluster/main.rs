@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, reason = "test code")]
 
+mod compaction;
 mod failover;
 mod fetching;
 mod harness;
