@@ -17,7 +17,7 @@ use super::admin::{SETTLING_MAX, edit_all, invalid};
 use super::broker::Broker;
 use crate::refusal::Refusal;
 use crate::settings::{Described, TopicSettings};
-use crate::topics::{Edit, unknown_topic};
+use crate::topics::{Edit, refuse_if_internal, unknown_topic};
 
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
@@ -90,13 +90,17 @@ fn entry(setting: Described, is_fixed: bool, with_synonyms: bool) -> DescribeCon
 pub async fn replace(broker: &Broker, request: AlterConfigsRequest) -> AlterConfigsResponse {
     let edits = request.resources.iter().map(|resource| {
         let configs = resource.configs.clone();
-        let edit = alteration(resource.resource_type, move |settings| {
-            *settings = TopicSettings::default();
-            let mut given = configs
-                .iter()
-                .filter_map(|c| Some((&c.name, c.value.as_ref()?)));
-            Ok(given.try_for_each(|(name, value)| settings.set(name, value))?)
-        });
+        let edit = alteration(
+            resource.resource_type,
+            &resource.resource_name,
+            move |settings| {
+                *settings = TopicSettings::default();
+                let mut given = configs
+                    .iter()
+                    .filter_map(|c| Some((&c.name, c.value.as_ref()?)));
+                Ok(given.try_for_each(|(name, value)| settings.set(name, value))?)
+            },
+        );
         (&*resource.resource_name, edit)
     });
     let outcomes = edit_all(broker, edits.collect(), request.validate_only, SETTLING_MAX).await;
@@ -116,19 +120,23 @@ pub async fn alter(
 ) -> IncrementalAlterConfigsResponse {
     let edits = request.resources.iter().map(|resource| {
         let (configs, defaults) = (resource.configs.clone(), broker.settings.clone());
-        let edit = alteration(resource.resource_type, move |settings| {
-            for config in &configs {
-                let (name, value) = (&config.name, config.value.as_deref().unwrap_or_default());
-                match config.config_operation {
-                    SET => settings.set(name, value)?,
-                    DELETE => settings.remove(name)?,
-                    APPEND => settings.append(name, value, &defaults)?,
-                    SUBTRACT => settings.subtract(name, value, &defaults)?,
-                    _ => return Err(invalid("there is no such operation on a setting")),
+        let edit = alteration(
+            resource.resource_type,
+            &resource.resource_name,
+            move |settings| {
+                for config in &configs {
+                    let (name, value) = (&config.name, config.value.as_deref().unwrap_or_default());
+                    match config.config_operation {
+                        SET => settings.set(name, value)?,
+                        DELETE => settings.remove(name)?,
+                        APPEND => settings.append(name, value, &defaults)?,
+                        SUBTRACT => settings.subtract(name, value, &defaults)?,
+                        _ => return Err(invalid("there is no such operation on a setting")),
+                    }
                 }
-            }
-            Ok(())
-        });
+                Ok(())
+            },
+        );
         (&*resource.resource_name, edit)
     });
     let outcomes = edit_all(broker, edits.collect(), request.validate_only, SETTLING_MAX).await;
@@ -144,10 +152,11 @@ pub async fn alter(
 
 fn alteration(
     resource_type: i8,
+    name: &str,
     change: impl Fn(&mut TopicSettings) -> Result<(), Refusal> + Send + 'static,
 ) -> Result<Edit, Refusal> {
     match resource_type {
-        TOPIC => Ok(Edit::Alter(Box::new(change))),
+        TOPIC => refuse_if_internal(name).map(|()| Edit::Alter(Box::new(change))),
         _ => Err(invalid(
             "only a topic's settings can change while the broker runs",
         )),

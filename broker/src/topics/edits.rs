@@ -86,7 +86,6 @@ impl Topics {
 
     /// The topic, which is created if it does not exist.
     /// Its partitions may take a moment more to appear.
-    #[expect(dead_code, reason = "no internal topic is made yet")]
     pub async fn ensure(
         self: &Arc<Self>,
         name: &str,

@@ -1,7 +1,5 @@
 //! FindCoordinator, which also creates the offsets topic on first use.
 
-use std::time::Duration;
-
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
 
@@ -10,12 +8,11 @@ use crate::groups::group::GROUP_BYTES_MAX;
 use crate::groups::{Coordinator, GROUP_ID_BYTES_MAX, OFFSETS_TOPIC};
 use crate::refusal::Refusal;
 use crate::settings::{SettingsError, TopicSettings};
-use crate::topics::{Edit, Layout};
+use crate::topics::Layout;
 
 const GROUP: i8 = 0;
 const TRANSACTION: i8 = 1;
 const DEFAULT_REPLICAS: usize = 3;
-const CREATION_PATIENCE: Duration = Duration::from_secs(3);
 
 impl Coordinator {
     pub async fn find_coordinator(
@@ -56,10 +53,8 @@ impl Coordinator {
             return Err(Refusal::new(ResponseError::InvalidGroupId, message));
         }
         if self.seats().is_empty() {
-            self.create_topic().await.map_err(|why| {
-                tracing::warn!(%why, "cannot create {OFFSETS_TOPIC}");
-                unavailable(format!("cannot create {OFFSETS_TOPIC}: {why}"))
-            })?;
+            let created = self.create_topic().await;
+            created.map_err(|why| unavailable(format!("{OFFSETS_TOPIC} is not there: {why}")))?;
         }
         let status = self.seat(group_id).ok().and_then(|seat| seat.status());
         let leader = status.and_then(|status| status.leader);
@@ -76,12 +71,8 @@ impl Coordinator {
             partitions: Some(settings.offsets_partitions as usize),
             replicas: replicas.or(Some(nodes.min(DEFAULT_REPLICAS))),
         };
-        let create = Edit::Create(layout, self.topic_settings()?);
-        match self.topics.edit(OFFSETS_TOPIC, create, false).await {
-            Ok(edited) => self.topics.settle([edited], CREATION_PATIENCE).await,
-            Err(refusal) if refusal.is(ResponseError::TopicAlreadyExists) => {}
-            Err(refusal) => return Err(refusal.into()),
-        }
+        let overrides = self.topic_settings()?;
+        self.topics.ensure(OFFSETS_TOPIC, layout, overrides).await?;
         Ok(())
     }
 
@@ -93,6 +84,8 @@ impl Coordinator {
         topic.set("cleanup.policy", "compact")?;
         topic.set("segment.bytes", &segment_bytes.to_string())?;
         topic.set("max.message.bytes", &batch_bytes.to_string())?;
+        // A load that has read an offset must still find its tombstone.
+        topic.set("delete.retention.ms", "86400000")?;
         // The timestamps are ours, so no limit on producers' should apply.
         topic.set("message.timestamp.type", "LogAppendTime")?;
         Ok(topic)

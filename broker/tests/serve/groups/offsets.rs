@@ -1,8 +1,12 @@
 use kafka_protocol::ResponseError::*;
-use kafka_protocol::messages::DeleteTopicsRequest;
+use kafka_protocol::messages::alter_configs_request::AlterConfigsResource;
+use kafka_protocol::messages::{AlterConfigsRequest, DeleteTopicsRequest};
+use rustix::process::Signal;
+use strandline_engine::Batches;
 
 use super::QUICK;
 use super::requests::*;
+use crate::client::Client;
 use crate::harness::{Cluster, eventually_eq};
 use crate::requests::{batch, name, text};
 
@@ -53,10 +57,48 @@ fn a_topic_that_is_made_again_inherits_no_offsets() {
 }
 
 #[test]
-fn clients_cannot_write_to_the_offsets_topic() {
+fn clients_cannot_write_to_or_alter_the_offsets_topic() {
     let (_cluster, mut client) = Cluster::with_topic(&QUICK);
     let mut client = client.coordinator();
     assert!(client.topic("__consumer_offsets").is_internal);
     let written = client.write("__consumer_offsets", batch("x"));
     assert_eq!(written.error_code, InvalidTopicException.code());
+
+    // This would put it back under the broker's retention.
+    let topic = AlterConfigsResource::default()
+        .with_resource_type(2)
+        .with_resource_name(text("__consumer_offsets"));
+    let altered = client.call(
+        1,
+        &AlterConfigsRequest::default().with_resources(vec![topic]),
+    );
+    assert_eq!(
+        altered.responses[0].error_code,
+        InvalidTopicException.code()
+    );
+}
+
+#[test]
+fn a_compacted_log_still_holds_the_group_and_its_last_offset() {
+    let hasty = [
+        "log.roll.ms=1",
+        "log.retention.check.interval.ms=20",
+        "log.retention.ms=1",
+    ];
+    let (mut cluster, mut client) = Cluster::with_topic(&[QUICK, hasty].concat());
+    let mut client = client.coordinator();
+    let joined = client.join_alone(&join(""));
+    let member = (&*joined.member_id, joined.generation_id);
+    (1..=10).for_each(|offset| assert_eq!(client.commit(member, offset), 0));
+    let second_offset = |client: &mut Client| {
+        let batches = Batches::new(client.read("__consumer_offsets", 1).records.unwrap());
+        let mut records = batches.flat_map(|batch| batch.unwrap().records());
+        records.find_map(|record| Some(record.unwrap().offset().get()).filter(|&at| at > 0))
+    };
+    eventually_eq(|| second_offset(&mut client) != Some(1), true);
+
+    cluster.process.stop(Signal::KILL);
+    cluster.start_again();
+    let mut client = cluster.connect(1).coordinator();
+    assert_eq!((client.beat(member), client.committed()), (0, 10));
 }
