@@ -11,10 +11,14 @@ mod directory;
 mod files;
 mod frames;
 mod input;
+#[cfg(any(test, feature = "requests"))]
+mod requests;
 
 pub use self::batch::batch;
 pub use self::files::{index, journal, kafka_checkpoint, segment, state};
 pub use self::frames::frames;
+#[cfg(any(test, feature = "requests"))]
+pub use self::requests::requests;
 
 #[cfg(test)]
 mod tests {
