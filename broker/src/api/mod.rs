@@ -50,6 +50,7 @@ pub async fn accept(
     broker: &Broker,
     client: IpAddr,
     decoded: Result<(Header, Request), WireError>,
+    frame_bytes: usize,
 ) -> Work<'_> {
     let (header, request) = match decoded {
         Ok(decoded) => decoded,
@@ -61,7 +62,7 @@ pub async fn accept(
     };
     match request {
         Request::Produce(request) => {
-            let writes = produce::submit(broker, request, asked.version).await;
+            let writes = produce::submit(broker, request, asked.version, frame_bytes).await;
             Work::Begun(Box::pin(writes.answer(asked)))
         }
         request => Work::InTurn(Box::pin(answer(broker, client, header, asked, request))),

@@ -39,21 +39,24 @@ struct Submission<'a> {
     acks: Result<Acks, Refusal>,
     commit_patience: Duration,
     deadline: Instant,
-    request_bytes: usize,
+    frame_bytes: usize,
     /// A batch inflated past the limit. One request gets to waste that much time only once.
     bomb: Option<BatchError>,
 }
 
-pub async fn submit(broker: &Broker, request: ProduceRequest, version: i16) -> Writes {
-    let partitions = (request.topic_data.iter()).flat_map(|topic| &topic.partition_data);
-    let batches = partitions.filter_map(|partition| partition.records.as_ref());
+pub async fn submit(
+    broker: &Broker,
+    request: ProduceRequest,
+    version: i16,
+    frame_bytes: usize,
+) -> Writes {
     let mut submission = Submission {
         broker,
         version,
         acks: Acks::try_from(request.acks).map_err(Refusal::from),
         commit_patience: patience(request.timeout_ms, COMMIT_PATIENCE_MAX),
         deadline: Instant::now() + SUBMIT_PATIENCE,
-        request_bytes: batches.map(Bytes::len).sum(),
+        frame_bytes,
         bomb: None,
     };
     let mut topics = Vec::with_capacity(request.topic_data.len());
@@ -100,7 +103,7 @@ impl Submission<'_> {
             ));
         }
         // The log counts a batch by its size, so it must not keep a much larger request alive.
-        if bytes.len() < self.request_bytes / 4 {
+        if bytes.len() < self.frame_bytes / 4 {
             bytes = Bytes::copy_from_slice(&bytes);
         }
         if header.codec() == Codec::None && bytes.len() <= QUICK_CHECK_BYTES {

@@ -25,6 +25,7 @@ pub struct Inbound<'a, R> {
 
 /// What a request counts against the limits, until it has been answered.
 pub struct Charge {
+    pub frame_bytes: usize,
     _memory: Loan,
     _unanswered: Share,
 }
@@ -55,6 +56,7 @@ impl<'a, R: AsyncRead + Unpin> Inbound<'a, R> {
         let body = timeout(stall, self.request(len)).await;
         let (decoded, _memory) = body.or(Err(Hangup::HalfSent))??;
         let charge = Charge {
+            frame_bytes: len,
             _memory,
             _unanswered,
         };

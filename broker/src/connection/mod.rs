@@ -115,14 +115,15 @@ async fn read<'a>(
 ) -> Result<Infallible, Hangup> {
     loop {
         let place = queue.reserve().await.or(Err(Hangup::Stopping))?;
-        let (decoded, _charge) = inbound.next().await?;
-        let (answer, (_turn, answered)) = match api::accept(broker, client, decoded).await {
+        let (decoded, charge) = inbound.next().await?;
+        let work = api::accept(broker, client, decoded, charge.frame_bytes).await;
+        let (answer, (_turn, answered)) = match work {
             Work::Begun(answer) => (answer, (None, None)),
             Work::InTurn(answer) => (answer, Some(oneshot::channel()).unzip()),
         };
         place.send(Unanswered {
             answer,
-            _charge,
+            _charge: charge,
             _turn,
         });
         if let Some(answered) = answered {

@@ -35,9 +35,9 @@ impl NodePlan {
     }
 
     pub fn open(&self, settings: &Settings, open_files: usize) -> anyhow::Result<Engine> {
-        // The engine logs what its report holds.
+        // The engine logs its findings, but does not know which node it is.
         let _span = tracing::info_span!("opening", node = %self.id).entered();
-        let (engine, _report) = Engine::builder(&self.dir)
+        let (engine, report) = Engine::builder(&self.dir)
             .durability(settings.durability)
             .io(settings.io)
             .read_mode(settings.read_mode)
@@ -45,6 +45,9 @@ impl NodePlan {
             .maintenance_interval(settings.maintenance_interval)
             .max_open_files(open_files)
             .open()?;
+        for (partition, reason) in report.offline() {
+            tracing::error!(%partition, "cannot be served: {reason}");
+        }
         Ok(engine)
     }
 

@@ -10,8 +10,8 @@ use crate::client::Client;
 use crate::harness::{Cluster, eventually_eq};
 use crate::requests::{batch, text};
 
-const TOPIC: (i8, &str) = (2, "t");
-const SET: i8 = 0;
+pub const TOPIC: (i8, &str) = (2, "t");
+pub const SET: i8 = 0;
 const DELETE: i8 = 1;
 const APPEND: i8 = 2;
 const SUBTRACT: i8 = 3;
@@ -30,7 +30,7 @@ fn describe(client: &mut Client, version: i16, (kind, name): (i8, &str), key: &s
     }
 }
 
-fn alter(client: &mut Client, (kind, name): (i8, &str), changes: &[(i8, &str, &str)]) -> i16 {
+pub fn alter(client: &mut Client, (kind, name): (i8, &str), changes: &[(i8, &str, &str)]) -> i16 {
     let configs = changes.iter().map(|&(operation, key, value)| {
         incremental::AlterableConfig::default()
             .with_config_operation(operation)

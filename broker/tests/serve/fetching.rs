@@ -1,18 +1,15 @@
 //! Fetch, ListOffsets, OffsetForLeaderEpoch and DeleteRecords.
 
+use kafka_protocol::messages::DeleteRecordsRequest;
 use kafka_protocol::messages::delete_records_request::{
     DeleteRecordsPartition, DeleteRecordsTopic,
 };
-use kafka_protocol::messages::offset_for_leader_epoch_request::{
-    OffsetForLeaderPartition, OffsetForLeaderTopic,
-};
-use kafka_protocol::messages::{DeleteRecordsRequest, OffsetForLeaderEpochRequest};
 use rustix::process::Signal;
 use strandline_engine::{Batch, Engine, Marker, PartitionName};
 
 use crate::client::Client;
 use crate::harness::{Cluster, eventually_eq};
-use crate::requests::{batch, fetch, fetched, name, produce, text, values, written};
+use crate::requests::{batch, epoch_end, fetch, fetched, name, produce, text, values, written};
 
 #[test]
 fn every_version_reads_several_partitions() {
@@ -92,12 +89,7 @@ fn bad_offsets_epochs_and_sessions_are_refused() {
 
     for version in 2..=3 {
         let ends = [(1, 0), (1, 1), (1, 2), (0, 0)].map(|(current, epoch)| {
-            let wanted = OffsetForLeaderPartition::default()
-                .with_current_leader_epoch(current)
-                .with_leader_epoch(epoch);
-            let topic = OffsetForLeaderTopic::default().with_topic(name("t"));
-            let topics = vec![topic.with_partitions(vec![wanted])];
-            let request = OffsetForLeaderEpochRequest::default().with_topics(topics);
+            let request = epoch_end("t", current, epoch);
             let end = &client.call(version, &request).topics[0].partitions[0];
             (end.error_code, end.leader_epoch, end.end_offset)
         });

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 use tempfile::TempDir;
 
 use crate::client::Client;
@@ -96,8 +96,18 @@ impl Process {
         self.child.id()
     }
 
-    pub fn stop(&mut self, signal: Signal) -> ExitStatus {
+    pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    /// Returns once it does nothing more, until SIGCONT.
+    pub fn freeze(&self) {
+        self.signal(Signal::STOP);
+        waitpid(Some(Pid::from_child(&self.child)), WaitOptions::UNTRACED).unwrap();
+    }
+
+    pub fn stop(&mut self, signal: Signal) -> ExitStatus {
+        self.signal(signal);
         self.wait()
     }
 

@@ -4,10 +4,13 @@
 mod bad_input;
 mod client;
 mod configs;
+#[path = "../../../replicator/tests/store/etcd_server.rs"]
+mod etcd_server;
 mod fetching;
 mod groups;
 mod harness;
 mod lifecycle;
+mod processes;
 mod producing;
 mod requests;
 mod topics;

@@ -9,11 +9,14 @@ use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListO
 use kafka_protocol::messages::list_offsets_response::ListOffsetsPartitionResponse;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
+use kafka_protocol::messages::offset_for_leader_epoch_request::{
+    OffsetForLeaderPartition, OffsetForLeaderTopic,
+};
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::produce_response::PartitionProduceResponse;
 use kafka_protocol::messages::{
     CreateTopicsRequest, FetchRequest, FetchResponse, ListOffsetsRequest, MetadataRequest,
-    ProduceRequest, ProduceResponse, TopicName,
+    OffsetForLeaderEpochRequest, ProduceRequest, ProduceResponse, TopicName,
 };
 use kafka_protocol::protocol::StrBytes;
 use strandline_engine::{Batch, Batches};
@@ -69,6 +72,15 @@ pub fn values(data: &PartitionData) -> Vec<String> {
     let records = batches.flat_map(|batch| batch.unwrap().records());
     let values = records.map(|record| record.unwrap().value().unwrap().to_vec());
     values.map(|value| value.try_into().unwrap()).collect()
+}
+
+/// In partition 0.
+pub fn epoch_end(topic: &str, current: i32, epoch: i32) -> OffsetForLeaderEpochRequest {
+    let wanted = OffsetForLeaderPartition::default()
+        .with_current_leader_epoch(current)
+        .with_leader_epoch(epoch);
+    let topic = OffsetForLeaderTopic::default().with_topic(name(topic));
+    OffsetForLeaderEpochRequest::default().with_topics(vec![topic.with_partitions(vec![wanted])])
 }
 
 pub fn metadata(topic: &str, may_create: bool) -> MetadataRequest {
