@@ -46,6 +46,9 @@ impl Group {
     }
 
     pub fn sift(&mut self, sieve: &Sieve, batch: &StoredBatch) -> Result<()> {
+        if let Some(abort) = sieve.lasting_abort(batch.header(), &self.tally) {
+            self.output.note_abort(abort);
+        }
         let verdict = sieve.judge(batch, &mut self.tally)?;
         self.has_changed |= !matches!(verdict, Verdict::Keep) && !batch.header().is_filler();
         match verdict {
@@ -77,8 +80,8 @@ impl Group {
         Ok(())
     }
 
-    /// Makes the new segment's files durable, if it has any. It needs no index of aborted
-    /// transactions: their records lie in it or before it, and are gone.
+    /// Makes the new segment's files durable, if it has any. Its aborted transactions go into
+    /// the state, and from there to their file with the next checkpoint.
     pub fn seal(&mut self, shared: &Shared, files: &Files) -> Result<Option<Replacement>, Setback> {
         let Some(draft) = self.draft.take() else {
             return Ok(None);

@@ -3,6 +3,7 @@
 use crate::config::{LogConfig, SEGMENT_BYTES_MAX};
 use crate::error::{Error, Result};
 use crate::ids::{Epoch, Offset};
+use crate::producer::Abort;
 use crate::record::{BatchHeader, StoredBatch};
 use crate::segment::Segment;
 use crate::state::{Outline, Replacement};
@@ -60,6 +61,10 @@ impl Output {
     pub fn push_dropped(&mut self, header: &BatchHeader) -> Result<()> {
         self.fill_gap(header.base_offset())?;
         self.extend_run(header.end_offset())
+    }
+
+    pub fn note_abort(&mut self, abort: Abort) {
+        self.segment.aborts.push(abort);
     }
 
     /// Lays out all that lies below `offset`.

@@ -145,7 +145,7 @@ impl Pass {
             let (input, aborts) = self
                 .files
                 .open(shared, self.pieces[self.next_piece - 1].extent)?;
-            (self.sieve.producers).set_aborted(aborts.iter().map(|abort| abort.transaction));
+            self.sieve.producers.set_aborted(aborts.into_iter());
             self.input = Some(input);
         }
     }

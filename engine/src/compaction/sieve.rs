@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::key_map::KeyMap;
 use crate::ids::Offset;
-use crate::producer::{AbortedTransaction, ProducerStatus};
+use crate::producer::{Abort, ProducerStatus};
 use crate::record::{BatchError, BatchHeader, Record, StoredBatch};
 
 /// What a log knows of its producers.
@@ -12,7 +12,7 @@ pub(super) struct Producers {
     /// Those that were live when the pass began, as of what no cut takes back.
     live: BTreeMap<i64, ProducerStatus>,
     /// The aborted transactions that overlap the segment in hand, by producer and marker.
-    aborted: BTreeMap<(i64, Offset), AbortedTransaction>,
+    aborted: BTreeMap<(i64, Offset), Abort>,
 }
 
 impl Producers {
@@ -23,15 +23,15 @@ impl Producers {
         }
     }
 
-    pub fn set_aborted(&mut self, aborted: impl Iterator<Item = AbortedTransaction>) {
-        let keyed = aborted.map(|own| ((own.producer_id, own.marker_offset), own));
+    pub fn set_aborted(&mut self, aborted: impl Iterator<Item = Abort>) {
+        let keyed = aborted.map(|own| ((own.transaction.producer_id, own.marker_offset()), own));
         self.aborted = keyed.collect();
     }
 
     fn has_aborted(&self, header: &BatchHeader) -> bool {
         let next = |id| self.aborted.range((id, header.base_offset())..).next();
         let next = header.producer_id().and_then(next);
-        next.is_some_and(|(_, transaction)| transaction.holds(header))
+        next.is_some_and(|(_, abort)| abort.transaction.holds(header))
     }
 
     /// Whether a new replica needs this batch to learn its producer's sequence or epoch.
@@ -90,6 +90,18 @@ impl Sieve {
         }
         self.learnt_to = self.learnt_to.max(header.end_offset());
         Ok(true)
+    }
+
+    /// The abort that the next batch marks, if an emptied batch of that transaction was kept.
+    /// Unless it stays in the index, Kafka's cleaner drops the marker and keeps that batch.
+    pub fn lasting_abort(&self, header: &BatchHeader, tally: &Tally) -> Option<Abort> {
+        let id = header
+            .producer_id()
+            .filter(|id| tally.unmarked.contains(id))?;
+        self.producers
+            .aborted
+            .get(&(id, header.base_offset()))
+            .copied()
     }
 
     pub fn judge(&self, batch: &StoredBatch, tally: &mut Tally) -> Result<Verdict, BatchError> {

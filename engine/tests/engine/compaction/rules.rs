@@ -1,7 +1,11 @@
 //! What stays and what goes, and when.
 
+use std::time::Duration;
+
 use strandline_engine::sim::Fault;
-use strandline_engine::{Batch, Codec, Epoch, NewLog, NewRecord, StoredBatch, TrySubmitError};
+use strandline_engine::{
+    Batch, Codec, Epoch, Isolation, NewLog, NewRecord, StoredBatch, TrySubmitError,
+};
 
 use super::rig::{self, HOUR, Rig, batches, config, offsets, shape};
 use crate::fixture::records::stamped;
@@ -132,6 +136,32 @@ fn a_marker_outlives_its_transaction_and_a_last_batch_its_records() {
     rig.maintain();
     assert_eq!(shape(&rig.log), "0..5 filler, 5..6 data(1), 6..7 data(1)");
     rig.check_files();
+}
+
+#[test]
+fn an_abort_stays_in_kafkas_index_while_an_empty_batch_of_it_does() {
+    for (idle, expected) in [(Duration::ZERO, 1), (2 * HOUR, 0)] {
+        let rig = Rig::new(config());
+        let batch = rig.batch(&[("a", Some("aborted"))]);
+        rig.append(batch.producer(7, 0, 0).transactional(true));
+        rig.roll();
+        rig.end_transaction(7, false);
+        rig.pass_time(idle);
+        for value in ["first pass", "second pass"] {
+            rig.put("a", value);
+            rig.compact();
+        }
+        assert_eq!(shape(&rig.log).matches("empty").count(), expected);
+
+        let rig = rig.after_power_loss();
+        let read = rig
+            .log
+            .read_isolated(at(0), 1 << 20, Isolation::ReadCommitted);
+        assert_eq!(read.unwrap().aborted().len(), expected);
+        rig.engine.close().unwrap();
+        assert_eq!(rig.files("txnindex").len(), expected);
+        rig.check_files();
+    }
 }
 
 #[test]
