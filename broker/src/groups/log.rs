@@ -66,7 +66,8 @@ pub async fn append(
                 Ok(ticket) => last = Some(ticket),
                 Err(error) if index > 0 || error.may_be_present() => return Err(error),
                 Err(error) => {
-                    tracing::warn!(group = write.group_id, %error, "cannot save a group's change");
+                    // Clients retry at once, and the replicator has warned of a short ISR.
+                    tracing::debug!(group = write.group_id, %error, "cannot save a group's change");
                     outcome = Err(ResponseError::CoordinatorNotAvailable);
                     break;
                 }
