@@ -66,7 +66,11 @@ impl Cluster {
     }
 
     pub fn tuned(nodes: u32, tuning: Tuning) -> Self {
-        let (store, dir) = (MemoryStore::new(), TempDir::new().unwrap());
+        Self::within(TempDir::new().unwrap(), nodes, tuning)
+    }
+
+    pub fn within(dir: TempDir, nodes: u32, tuning: Tuning) -> Self {
+        let store = MemoryStore::new();
         let mut cluster = Self {
             nodes: BTreeMap::new(),
             store,

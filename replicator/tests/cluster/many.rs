@@ -4,9 +4,11 @@ use std::process::Command;
 use std::time::Duration;
 use std::{env, thread};
 
+use rustix::fs::statvfs;
 use rustix::process::{Resource, Rlimit, setrlimit};
 use strandline_engine::{Offset, PartitionName};
 use strandline_replicator::{Acks, Fetch, Partition, PartitionSpec, Role, Ticket};
+use tempfile::TempDir;
 
 use crate::harness::{Cluster, batch, id};
 
@@ -35,6 +37,15 @@ fn with_few_descriptors(body: impl FnOnce()) {
     );
 }
 
+/// In memory if there is room. A disk that discards freed blocks takes minutes over this many files.
+fn roomy_dir() -> TempDir {
+    let free = statvfs("/dev/shm").map_or(0, |shm| shm.f_bavail * shm.f_frsize);
+    match free > 4 << 30 {
+        true => TempDir::new_in("/dev/shm").unwrap(),
+        false => TempDir::new().unwrap(),
+    }
+}
+
 /// Starts them all before it waits for any, so that they share their syncs.
 fn finish<T>(tickets: impl Iterator<Item = Ticket<T>>) -> Vec<T> {
     let tickets = Vec::from_iter(tickets).into_iter();
@@ -61,9 +72,12 @@ fn assert_each_holds_its_name(cluster: &Cluster, partitions: &[Partition]) {
 }
 
 #[test]
+#[ignore = "takes too long for every run"]
 fn ten_thousand_partitions_work_with_a_thousand_descriptors() {
     with_few_descriptors(|| {
-        let mut cluster = Cluster::tuned(1, |builder| builder.lag_limit(PATIENCE).lease(PATIENCE));
+        let mut cluster = Cluster::within(roomy_dir(), 1, |builder| {
+            builder.lag_limit(PATIENCE).lease(PATIENCE)
+        });
         let partitions = finish((0..PARTITIONS).map(|index| {
             let spec = PartitionSpec::new(PartitionName::new("many", index).unwrap(), [id(1)]);
             cluster.node(1).create_partition(spec)

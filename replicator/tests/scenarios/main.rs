@@ -7,6 +7,7 @@
 #![allow(clippy::unwrap_used, reason = "test code")]
 
 mod commits;
+mod compacted;
 mod damage;
 mod elections;
 mod epochs;

@@ -88,7 +88,9 @@ impl Cluster {
             let process = self.process(node);
             let stepped = process.node.step()
                 || !process.is_disk_stalled
-                    && (process.engine.step_commit() || process.engine.step_upkeep(now));
+                    && (process.engine.step_commit()
+                        || process.engine.step_upkeep(now)
+                        || process.engine.step_compaction());
             let outputs = process.node.take_outputs();
             if let Some((before, after)) = before.zip(bounds(self)) {
                 self.network.note_cut(node, before, after);

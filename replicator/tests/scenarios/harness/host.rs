@@ -1,6 +1,7 @@
 //! One machine: its disk, and the process that may be running on it.
 
 use std::path::PathBuf;
+use std::slice;
 use std::time::Duration;
 
 use strandline_engine::sim::{SimDisk, Unsynced};
@@ -22,6 +23,7 @@ pub struct Setup {
     pub durability: Durability,
     pub direct_syncs: bool,
     pub in_lockstep: bool,
+    pub keys: &'static [u8],
 }
 
 pub struct Host {
@@ -91,7 +93,13 @@ impl Host {
             }
             log.begin_epoch(epoch).unwrap();
             let value = format!("{offset}:{epoch}");
-            log.try_append(&batch(value.as_bytes())).unwrap();
+            let key = self
+                .setup
+                .keys
+                .get(offset.get() as usize)
+                .map(slice::from_ref);
+            let batch = Batch::builder().record(key, Some(value.as_bytes()));
+            log.try_append(&batch.build().unwrap()).unwrap();
         }
         log.raise_high_watermark(Offset::new(high_watermark));
         engine.close().unwrap();

@@ -69,6 +69,12 @@ impl Scene {
         self
     }
 
+    /// One letter for each offset: the key of the record there.
+    pub fn keys(mut self, keys: &'static str) -> Self {
+        self.setup.keys = keys.as_bytes();
+        self
+    }
+
     pub fn without_epoch_cache(mut self, node: NodeId) -> Self {
         self.without_epoch_cache = Some(node);
         self

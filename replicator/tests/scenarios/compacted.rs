@@ -1,0 +1,77 @@
+//! Copying a log that compaction has removed records from.
+
+use strandline_engine::{Cleanup, LogConfig};
+
+use crate::harness::{A, B, C, Cluster, SECOND, Scene, success};
+
+/// Once compacted, it has an empty batch in place of 2 and 3.
+const LOG: &str = "0-1:0 2-3:1 4-5:2";
+const SURVIVORS: [&str; 4] = ["0:0", "1:0", "4:2", "5:2"];
+
+/// B has copied A's compacted log, in which epoch 1 has no record left, and leads. C is down.
+fn led_by_the_copy(log_of_c: &'static str, high_watermark: u64) -> Cluster {
+    let mut cluster = Scene::new()
+        .keys("abcdcd")
+        .replica(A, LOG, 6)
+        .replica(B, "", 0)
+        .replica(C, log_of_c, high_watermark)
+        .isr(&[A])
+        .led_by(A, 2);
+    cluster.die(B);
+    cluster.die(C);
+    cluster.settle();
+    let config = LogConfig::default().cleanup(Cleanup::Compact);
+    let reconfigured = cluster.partition(A).reconfigure(config);
+    drop(cluster.engine_log(A).roll());
+    cluster.settle();
+    success(reconfigured);
+    cluster.maintain(A);
+    assert_eq!(cluster.values(A, 0), SURVIVORS);
+
+    cluster.start(B);
+    cluster.run_for(SECOND);
+    cluster.assert_all_committed(LOG);
+    cluster.die(A);
+    cluster.elect(B);
+    assert_eq!(cluster.record(), "B leads e3, ISR B");
+    cluster
+}
+
+#[test]
+fn a_copy_of_a_compacted_log_knows_every_epoch() {
+    let cluster = led_by_the_copy("", 0);
+    assert_eq!(cluster.epoch_cache(B), "(0,0) (1,2) (2,4) (3,6)");
+    assert_eq!(cluster.values(B, 0), SURVIVORS);
+}
+
+#[test]
+fn a_fork_where_compaction_left_no_record_is_still_found() {
+    let mut cluster = led_by_the_copy("0-3:0", 2);
+    cluster.start(C);
+    cluster.run_for(SECOND);
+    assert_eq!(
+        cluster.handshake(C),
+        "offer (0,4), answer (0,2); cut to 2; offer (0,2), match (0,2)"
+    );
+    cluster.assert_all_committed(LOG);
+}
+
+#[test]
+fn a_replica_with_the_records_that_compaction_removed_keeps_them() {
+    let mut cluster = led_by_the_copy("0-1:0 2-3:1", 4);
+    cluster.start(C);
+    cluster.run_for(SECOND);
+    assert_eq!(cluster.handshake(C), "offer (1,4), match (1,4)");
+    assert_eq!(cluster.log(C), LOG);
+    assert_eq!(cluster.record(), "B leads e3, ISR B C");
+}
+
+#[test]
+fn a_replica_that_ends_among_the_removed_records_carries_on_from_there() {
+    let mut cluster = led_by_the_copy("0-1:0 2:1", 3);
+    cluster.start(C);
+    cluster.run_for(SECOND);
+    assert_eq!(cluster.handshake(C), "offer (1,3), match (1,4)");
+    assert_eq!(cluster.log(C), LOG);
+    assert_eq!(cluster.record(), "B leads e3, ISR B C");
+}
