@@ -172,12 +172,13 @@ struct Answers {
 
 impl Answers {
     fn give(self) {
+        // Watchers first, so that a writer who has its answer finds its write in a watch set.
+        self.wakers.into_iter().for_each(Waker::wake);
         self.writes
             .into_iter()
             .for_each(|(promise, result)| promise.resolve(result));
         self.requests
             .into_iter()
             .for_each(|(promise, result)| promise.resolve(result));
-        self.wakers.into_iter().for_each(Waker::wake);
     }
 }
