@@ -110,7 +110,7 @@ impl Poller {
                     terms.isolation,
                 );
                 let found = found.await;
-                // Offsets that compaction emptied look like records until they are read.
+                // A gap in the offsets looks like records until it is read.
                 if is_over
                     || !found
                         .iter()

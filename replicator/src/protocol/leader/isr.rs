@@ -1,5 +1,7 @@
 //! Whom the leader wants in the ISR.
 
+use strandline_engine::Offset;
+
 use super::{Leader, Progress};
 use crate::protocol::ids::NodeId;
 use crate::protocol::record::PartitionRecord;
@@ -7,6 +9,13 @@ use crate::protocol::transition::Edit;
 use crate::protocol::turn::{Extent, Turn};
 
 impl Leader {
+    /// Whether every follower that may be in the ISR has durably deleted what lies before `start`.
+    pub fn has_trimmed(&self, record: &PartitionRecord, me: NodeId, start: Offset) -> bool {
+        let start_of = |node| Some(self.followers.get(&node)?.stream.as_ref()?.start);
+        (self.maximal_isr(record).filter(|&node| node != me))
+            .all(|node| start_of(node).unwrap_or_default() >= start)
+    }
+
     pub(super) fn revise_isr(
         &self,
         record: &PartitionRecord,

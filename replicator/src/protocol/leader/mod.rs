@@ -101,13 +101,6 @@ impl Leader {
         record.isr.union(&self.joining).copied()
     }
 
-    /// Whether every follower that may be in the ISR has durably deleted what lies before `start`.
-    pub fn has_trimmed(&self, record: &PartitionRecord, me: NodeId, start: Offset) -> bool {
-        let start_of = |node| Some(self.followers.get(&node)?.stream.as_ref()?.start);
-        (self.maximal_isr(record).filter(|&node| node != me))
-            .all(|node| start_of(node).unwrap_or_default() >= start)
-    }
-
     /// Whether a successor is unlikely: nobody stands against a registered leader, and whoever
     /// won would have ended its session. What involves no follower is answered only if so.
     pub fn is_assured(&self, record: &PartitionRecord, cluster: &dyn ClusterView) -> bool {

@@ -1,6 +1,7 @@
 //! One node's part in one partition.
 
 mod disk;
+mod messages;
 mod role;
 
 use std::collections::BTreeMap;
@@ -12,10 +13,10 @@ use strandline_engine::{Epoch, LogId};
 use self::disk::Disk;
 use self::role::{Role, Rung};
 use super::handshake::Offer;
-use super::ids::{LinkId, NodeId};
+use super::ids::NodeId;
 use super::leader::Leader;
 use super::ledger::{Ledger, Settled, SwapResult};
-use super::message::{Body, Channel, Message};
+use super::message::Channel;
 use super::record::PartitionRecord;
 use super::repair::{Halt, Repair, Standing};
 use super::transition::{Edit, Refusal};
@@ -188,75 +189,6 @@ impl Replica {
         if let Role::Following(follower) = &mut self.role {
             follower.close(Some(follower.epoch), turn);
         }
-    }
-
-    /// Takes in a message that came from `from` over `link`.
-    pub fn handle_message(
-        &mut self,
-        from: NodeId,
-        link: LinkId,
-        message: Message,
-        turn: &mut Turn,
-    ) {
-        let channel = Channel::of(link, &message);
-        let Some(record) = self.ledger.record.clone() else {
-            return;
-        };
-        if record.log_id != message.log_id || turn.cluster.peer(from).link != Some(link) {
-            return;
-        }
-        let latest_epoch = match message.body {
-            Body::Close(latest) => latest,
-            _ => Some(message.epoch),
-        };
-        if latest_epoch > record.epoch {
-            self.ledger.doubt(turn);
-        }
-        match (&mut self.role, message.body, turn.log) {
-            (_, Body::Offer(offer), _) => self.handle_offer(from, channel, offer, &record, turn),
-            (Role::Leading(leader), body, _) if leader.channel(from) == Some(channel) => match body
-            {
-                Body::Ack(end) => leader.handle_ack(from, end, turn),
-                Body::Trimmed(start) => leader.handle_trimmed(from, start),
-                _ => drop(leader.forget(from, turn.now)),
-            },
-            (Role::Following(follower), body, Some(log)) if follower.channel() == Some(channel) => {
-                match body {
-                    Body::Answer(answer) => {
-                        self.disk
-                            .try_start(follower.handle_answer(answer, &record, log), turn);
-                    }
-                    Body::Producers(snapshot) => self
-                        .disk
-                        .try_start(follower.handle_producers(snapshot), turn),
-                    Body::Push(push) => follower.handle_push(push, log, turn),
-                    _ => follower.handle_closed(turn),
-                }
-            }
-            (_, Body::Close(_), _) => {}
-            // Of a session that is over. The reply tells a deposed leader that it is.
-            _ => turn.send(from, channel, Body::Close(record.epoch)),
-        }
-    }
-
-    fn handle_offer(
-        &mut self,
-        from: NodeId,
-        channel: Channel,
-        offer: Offer,
-        record: &PartitionRecord,
-        turn: &mut Turn,
-    ) {
-        if Some(channel.epoch) < record.epoch {
-            return turn.send(from, channel, Body::Close(record.epoch));
-        }
-        if let Role::Leading(leader) = &mut self.role {
-            leader.forget(from, turn.now);
-        }
-        if record.token(from) != Some(offer.token) {
-            self.ledger.doubt(turn);
-        }
-        self.offers.insert(from, (channel, offer));
     }
 
     /// Proposes an operator's edit. No swap may be under way.
