@@ -190,6 +190,12 @@ pub(super) fn read_all(log: &Log) -> Served {
 /// Whatever it was opened from, a log that can be read, or salvaged, must take an append and
 /// serve the same again after a power loss.
 pub(super) fn check_log_lives_on(disk: &SimDisk, engine: Engine, log: &Log) {
+    let (served, reopened) = append_and_lose_power(disk, engine, log);
+    assert_eq!(read_all(&reopened.logs()[0]), served);
+}
+
+/// Returns what the log served after the append, and the engine as it then opened.
+pub(super) fn append_and_lose_power(disk: &SimDisk, engine: Engine, log: &Log) -> (Served, Engine) {
     let served = read_all(log);
     if served.is_damaged || served.batches.iter().any(is_stretched) {
         drive(&engine, log.salvage()).unwrap();
@@ -204,8 +210,8 @@ pub(super) fn check_log_lives_on(disk: &SimDisk, engine: Engine, log: &Log) {
     disk.lose_power_with(Unsynced::Lost);
 
     let (engine, _) = open(disk, 3).unwrap();
-    assert_eq!(read_all(&engine.log(log.name()).unwrap()), served);
     assert!(disk.violations().is_empty());
+    (served, engine)
 }
 
 /// Cuts the log shorter and shorter.

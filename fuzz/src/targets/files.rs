@@ -7,7 +7,8 @@ use strandline_engine::{Error, Finding, Offset, StoredBatch};
 
 use super::checksums::{SECTOR, seal_index, seal_journal, seal_segment, seal_state};
 use super::directory::{
-    AFTER_GAP, ROOT, Sample, Stop, check_cuts, check_log_lives_on, open, read_all,
+    AFTER_GAP, ROOT, Sample, Stop, append_and_lose_power, check_cuts, check_log_lives_on, open,
+    read_all,
 };
 use super::input::Input;
 
@@ -191,7 +192,17 @@ pub fn journal(input: &[u8]) {
         };
         assert_eq!(served.batches[..kept], JOURNALLED.batches[..kept]);
     }
-    check_log_lives_on(&disk, engine, &log);
+    // An edit outside the live journal waits there. If the next run stops just short of it,
+    // nothing tells it from a round that was acknowledged and then spoiled.
+    let (served, reopened) = append_and_lose_power(&disk, engine, &log);
+    let log = reopened.logs().remove(0);
+    match log.health().damage {
+        Some(damage) => {
+            let from = damage.position as usize;
+            assert!(damage.path == path && bytes.get(from..) != sound.get(from..));
+        }
+        None => assert_eq!(read_all(&log), served),
+    }
 }
 
 #[cfg(test)]
@@ -224,6 +235,11 @@ mod tests {
                 }
             }
         }
+    }
+
+    #[test]
+    fn a_spoiled_block_that_the_next_run_stops_short_of_is_reported() {
+        journal(b"strCndline.\x9a\xbc\x03\x03RRJRJRRRRRR\xff\xff\xffRRRRRRRRRRRRRRRRRRRRRRRRRRRRRRR\x03\x03rRR");
     }
 
     #[test]
