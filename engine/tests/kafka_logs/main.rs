@@ -6,5 +6,6 @@ mod adoption;
 mod directories;
 mod handover;
 mod independent_reader;
+mod live_kafka;
 mod real_brokers;
 mod summary;
