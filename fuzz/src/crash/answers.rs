@@ -1,12 +1,12 @@
 //! Hears what the engine answers, checks it, and tells the oracle.
 
 use std::collections::VecDeque;
-use std::ops::Range;
 
 use strandline_engine::{Appended, Error, Log, Offset, Ticket};
 
+use super::batches::Stored;
 use super::host::Host;
-use super::oracle::{Edit, Seen};
+use super::oracle::{Edit, Place, Seen};
 use super::run::Run;
 use super::{faults, require};
 use crate::campaign::Violation;
@@ -16,10 +16,18 @@ pub(super) enum EditTicket {
     Other(Ticket<()>),
 }
 
+/// An append that has not been answered.
+pub(super) struct Awaited {
+    /// Where it may say that the batch is.
+    pub places: Vec<Place>,
+    is_retry: bool,
+    ticket: Ticket<Appended>,
+}
+
 /// The tickets of one log that have not resolved, in order.
 #[derive(Default)]
 pub(super) struct Tickets {
-    pub appends: VecDeque<(Range<Offset>, Ticket<Appended>)>,
+    appends: VecDeque<Awaited>,
     pub edits: VecDeque<(Edit, EditTicket)>,
     /// Whether the last edit to be answered succeeded.
     pub last_edit_succeeded: bool,
@@ -27,6 +35,15 @@ pub(super) struct Tickets {
 
 impl Run<'_, '_> {
     pub(super) fn hear_answers(&mut self) -> Result<(), Violation> {
+        while let Some(answer) = self.maintenances.front_mut().and_then(Ticket::try_take) {
+            self.maintenances.pop_front();
+            self.host.tell(|| format!("  maintenance: {answer:?}"));
+            match answer {
+                Ok(()) => self.host.trace.case("maintenance", 1),
+                Err(Error::Closed) if self.engine.failure().is_some() => {}
+                Err(error) => self.check_error(&error)?,
+            }
+        }
         (0..self.host.shape.logs).try_for_each(|slot| {
             // In this order, as a cut comes after the appends before it.
             self.hear_appends(slot)
@@ -39,20 +56,29 @@ impl Run<'_, '_> {
     }
 
     fn hear_appends(&mut self, slot: usize) -> Result<(), Violation> {
-        while let Some((offsets, ticket)) = self.tickets[slot].appends.front_mut()
-            && let Some(answer) = ticket.try_take()
+        while let Some(awaited) = self.tickets[slot].appends.front_mut()
+            && let Some(answer) = awaited.ticket.try_take()
         {
-            let offsets = offsets.clone();
+            let (places, is_retry) = (std::mem::take(&mut awaited.places), awaited.is_retry);
             self.tickets[slot].appends.pop_front();
             match answer {
                 Ok(appended) => {
-                    let given = appended.base_offset..appended.end_offset;
-                    require!(
-                        given == offsets,
-                        "wrong_bounds",
-                        "{given:?} for {offsets:?}"
+                    let given = (
+                        appended.base_offset,
+                        appended.end_offset,
+                        appended.append_time,
                     );
-                    self.acknowledge(slot, offsets.end);
+                    let place =
+                        (places.iter()).find(|own| (own.base, own.end, own.append_time) == given);
+                    require!(
+                        place.is_some() && appended.is_duplicate == is_retry,
+                        "wrong_offsets",
+                        "{appended:?} for one of {places:?}"
+                    );
+                    let is_recovered = place.is_some_and(|place| place.is_recovered);
+                    self.host.trace.case("retry", is_retry.into());
+                    (self.host.trace).case("retry_after_recovery", is_recovered.into());
+                    self.acknowledge(slot, appended.end_offset);
                 }
                 Err(error) => {
                     require!(error.may_be_present(), "false_refusal", "{error}");
@@ -104,6 +130,8 @@ impl Run<'_, '_> {
             Edit::Truncate(_) => "truncate",
             Edit::Reset(_) => "reset",
             Edit::DeleteBefore(_) => "delete_before",
+            Edit::Roll => "roll_asked",
+            Edit::Reconfigure(_) => "reconfigure",
             Edit::Salvage => "salvage",
             _ => return Ok(()),
         };
@@ -115,7 +143,7 @@ impl Run<'_, '_> {
             self.log(slot).as_ref().map(Seen::outline),
             &mut self.host.oracle,
         );
-        oracle.slots[slot].settle(seen.as_ref(), oracle.is_rotten)
+        oracle.slots[slot].settle(seen.as_ref(), oracle.is_rotten, self.host.trace)
     }
 
     fn hear_bounds(&mut self, slot: usize) -> Result<(), Violation> {
@@ -129,8 +157,7 @@ impl Run<'_, '_> {
             Some(reason) => self.check_error(&reason)?,
             None => {
                 let bounds = log.bounds();
-                let expected = self.host.oracle.slots[slot].running(bounds)?;
-                expected.check_running(bounds)?;
+                self.host.oracle.slots[slot].follow(bounds, self.host.trace)?;
                 self.acknowledge(slot, bounds.durable_end);
             }
         }
@@ -150,6 +177,11 @@ impl Run<'_, '_> {
             slot.is_none(),
             "no_progress",
             "a ticket of log {slot:?} hangs"
+        );
+        require!(
+            self.maintenances.is_empty(),
+            "no_progress",
+            "maintenance hangs"
         );
         Ok(())
     }
@@ -180,7 +212,35 @@ impl Run<'_, '_> {
     }
 }
 
+impl Awaited {
+    pub fn first_try(batch: &Stored, ticket: Ticket<Appended>) -> Self {
+        Self {
+            places: vec![Place::of(batch)],
+            is_retry: false,
+            ticket,
+        }
+    }
+
+    pub fn retry(places: Vec<Place>, ticket: Ticket<Appended>) -> Self {
+        Self {
+            places,
+            is_retry: true,
+            ticket,
+        }
+    }
+
+    fn end(&self) -> Option<Offset> {
+        self.places.iter().map(|place| place.end).max()
+    }
+}
+
 impl Tickets {
+    /// A retry is answered ahead of the appends made since its first try.
+    pub fn await_append(&mut self, new: Awaited) {
+        let place = self.appends.partition_point(|old| old.end() <= new.end());
+        self.appends.insert(place, new);
+    }
+
     pub fn await_salvage(&self) -> bool {
         self.edits.iter().any(|(edit, _)| *edit == Edit::Salvage)
     }

@@ -1,20 +1,16 @@
-//! What producers, followers, readers and operators ask of a running engine.
+//! Turns an action into a call, and makes those of replicators and operators.
 
-use strandline_engine::{Epoch, Log, LogId, Loss, NewLog, Offset, TrySubmitError};
+use strandline_engine::{Epoch, Log, LogId, Loss, NewLog, Offset};
 
+use super::Halt;
 use super::answers::EditTicket;
-use super::batches::{self, Stored};
 use super::oracle::Edit;
 use super::run::Run;
 use super::setup::{draw_log_config, name_of, one_of};
 use super::step::Action;
-use super::{Halt, require};
 
 /// Each unanswered edit doubles what a log may look like after a crash in `close`.
 const UNANSWERED_EDITS_MAX: usize = 3;
-const HANDLES_MAX: usize = 8;
-/// More offsets than one segment's index can span.
-const FAR: u64 = 1 << 31;
 
 impl Run<'_, '_> {
     /// Does `action` to some log.
@@ -28,21 +24,28 @@ impl Run<'_, '_> {
         let is_salvage_due = log.health().offline.is_some() && self.host.rng.u8(..5) == 0;
         let edit = match action {
             _ if is_salvage_due => Edit::Salvage,
-            Action::Append => return self.append(slot, shape.value_bytes),
+            Action::Append => return self.append(slot),
+            Action::Retry => return self.retry(slot, &log),
             Action::Burst => {
                 let mut slots = (0..shape.logs.max(4)).map(|turn| turn % shape.logs);
-                return slots.try_for_each(|slot| self.append(slot, shape.value_bytes));
+                return slots.try_for_each(|slot| self.append(slot));
             }
             Action::Copy => return self.copy(slot, &log),
             Action::BeginEpoch => return self.begin_epoch(slot, &log),
             Action::RaiseHighWatermark => return self.raise_high_watermark(slot, &log),
             Action::Read => return self.read(slot, &log),
+            Action::Search => return self.search(slot, &log),
+            Action::Scan => return self.scan(slot, &log),
             Action::ReleaseHandle => {
                 self.held.pop();
                 return Ok(());
             }
             Action::Delete => Edit::Delete,
             Action::Flush => Edit::Flush,
+            Action::Roll => Edit::Roll,
+            Action::Reconfigure => {
+                Edit::Reconfigure(draw_log_config(&mut self.host.rng, shape.features))
+            }
             Action::Truncate => Edit::Truncate(self.draw_offset(slot, &log)),
             Action::Reset if loss == Loss::Torn => Edit::Reset(self.draw_offset(slot, &log)),
             Action::Reset => Edit::Reset(Offset::new(self.host.rng.u64(..100))),
@@ -69,6 +72,7 @@ impl Run<'_, '_> {
         let edit = Edit::Create {
             id,
             replicated,
+            config: draw_log_config(rng, self.host.shape.features),
             loss,
         };
         self.edit(slot, edit)
@@ -98,10 +102,9 @@ impl Run<'_, '_> {
             Edit::Create {
                 id,
                 replicated,
+                config,
                 loss,
             } => {
-                let config = draw_log_config(&mut self.host.rng);
-                self.host.tell(|| format!("log-{slot}: {config:?}"));
                 let new = NewLog::new(name_of(slot)).id(id).config(config);
                 let new = if replicated { new.replicated() } else { new };
                 let new = loss.into_iter().fold(new, NewLog::loss);
@@ -109,6 +112,8 @@ impl Run<'_, '_> {
             }
             Edit::Delete => self.engine.delete_log(&log?),
             Edit::Flush => log?.flush(),
+            Edit::Roll => log?.roll(),
+            Edit::Reconfigure(config) => log?.reconfigure(config),
             Edit::Truncate(offset) => log?.truncate_to(offset),
             Edit::Reset(start) => log?.reset_to(start),
             Edit::DeleteBefore(start) => log?.delete_before(start),
@@ -117,78 +122,6 @@ impl Run<'_, '_> {
             Edit::Salvage => log?.salvage(),
             Edit::DiscardSalvaged => log?.discard_salvaged(),
         }))
-    }
-
-    pub(super) fn append(&mut self, slot: usize, value_bytes: usize) -> Result<(), Halt> {
-        let Some(log) = self.log(slot) else {
-            return Ok(());
-        };
-        let batch = batches::draw(&mut self.host.rng, value_bytes);
-        let (base, begun) = (log.bounds().end, log.epochs().latest());
-        match log.try_submit(batch.clone()) {
-            Ok(ticket) => {
-                let epoch = begun.or(log.last_epoch()).unwrap_or_default();
-                let stored = Stored::new(&batch, base, epoch);
-                self.tickets[slot]
-                    .appends
-                    .push_back((base..stored.end, ticket));
-                self.placed(slot, stored, "append");
-            }
-            Err(TrySubmitError::Busy(_)) => self.host.trace.case("busy", 1),
-            Err(TrySubmitError::Refused(error)) => {
-                self.host.tell(|| format!("log-{slot}: append: {error}"));
-                self.check_error(&error)?;
-            }
-        }
-        self.after_call()
-    }
-
-    /// Appends as a follower does: with the leader's offsets and epochs, and the gaps that
-    /// compaction leaves.
-    fn copy(&mut self, slot: usize, log: &Log) -> Result<(), Halt> {
-        let (follows, rng) = (log.bounds().end, &mut self.host.rng);
-        let (mut end, mut epoch) = (follows, log.last_epoch().unwrap_or_default());
-        let mut copied = Vec::new();
-        for _ in 0..rng.u8(1..=4) {
-            let gap = match rng.u8(..40) {
-                0 => FAR - 4 + rng.u64(..8),
-                1 => 3 * FAR,
-                2..8 => rng.u64(1..300),
-                _ => 0,
-            };
-            self.host.trace.case("gap", (gap > 0).into());
-            self.host.trace.case("far_gap", (gap >= FAR).into());
-            epoch = Epoch::new(epoch.get() + u32::from(rng.u8(..6) == 0) * rng.u32(1..4));
-            let batch = batches::draw(rng, self.host.shape.value_bytes);
-            let stored = Stored::new(&batch, Offset::new(end.get() + gap), epoch);
-            end = stored.end;
-            copied.push(stored);
-        }
-        let bytes: Vec<_> = copied.iter().map(|batch| &batch.bytes[..]).collect();
-        match log.try_append_copied(follows, bytes.concat().into()) {
-            Ok(new_end) => require!(new_end == end, "wrong_bounds", "{new_end} for {end}"),
-            Err(error) => {
-                self.host.tell(|| format!("log-{slot}: copy: {error}"));
-                self.check_error(&error)?;
-                // The first few may have been appended.
-                copied.retain(|batch| batch.end <= log.bounds().end);
-            }
-        }
-        for batch in copied {
-            self.placed(slot, batch, "copy");
-        }
-        self.after_call()
-    }
-
-    fn placed(&mut self, slot: usize, batch: Stored, how: &str) {
-        let Stored {
-            base, end, epoch, ..
-        } = batch;
-        let len = batch.bytes.len();
-        self.host
-            .tell(|| format!("log-{slot}: {how} {base}..{end} in epoch {epoch}, {len} bytes"));
-        let logs = self.host.oracle.slots[slot].each();
-        logs.for_each(|log| log.push(batch.clone()));
     }
 
     fn begin_epoch(&mut self, slot: usize, log: &Log) -> Result<(), Halt> {
@@ -218,34 +151,8 @@ impl Run<'_, '_> {
         self.after_call()
     }
 
-    fn read(&mut self, slot: usize, log: &Log) -> Result<(), Halt> {
-        let (from, bounds) = (self.draw_offset(slot, log), log.bounds());
-        let max_bytes = one_of(&mut self.host.rng, &[0, 300, 5000, usize::MAX]);
-        let (read, limit) = match self.host.rng.bool() {
-            true => (log.read(from, max_bytes), bounds.high_watermark),
-            false => (log.read_to_end(from, max_bytes), bounds.end),
-        };
-        let next = read.as_ref().map(|records| records.next_offset());
-        self.host
-            .tell(|| format!("log-{slot}: read from {from} below {limit}: {next:?}"));
-        match read {
-            Ok(records) => {
-                let expected = self.host.oracle.slots[slot].running(bounds)?;
-                expected.check_read(from, limit, &records)?;
-                self.host.trace.observe(records.next_offset());
-                if !records.is_empty() && self.held.len() < HANDLES_MAX {
-                    self.host.trace.case("handle_held", 1);
-                    let first_seen = records.bytes().to_vec();
-                    self.held.push((records, first_seen));
-                }
-            }
-            Err(error) => self.check_error(&error)?,
-        }
-        self.after_call()
-    }
-
     /// An offset at or near the edge of some batch, more often a late one.
-    fn draw_offset(&mut self, slot: usize, log: &Log) -> Offset {
+    pub(super) fn draw_offset(&mut self, slot: usize, log: &Log) -> Offset {
         let (bounds, rng) = (log.bounds(), &mut self.host.rng);
         let known = self.host.oracle.slots[slot].running(bounds);
         let batches = known.map(|log| log.batches()).unwrap_or_default();

@@ -22,8 +22,24 @@ const ROTTEN: [Fault; 2] = [Fault::BitRot, Fault::MisdirectedWrite];
 pub(super) const FILE_REMOVED: &str = "file_removed";
 /// The ends of the paths that a fault is aimed at.
 const TARGETS: &[&str] = &[
-    "", "", "", ".log", ".log", ".log", ".log", ".index", ".journal", "state-a", "state-b", ".tmp",
-    "log-0", "data",
+    "",
+    "",
+    "",
+    ".log",
+    ".log",
+    ".log",
+    ".log",
+    ".index",
+    ".journal",
+    "state-a",
+    "state-b",
+    ".tmp",
+    "log-0",
+    "data",
+    ".log",
+    ".timeindex",
+    ".txnindex",
+    ".cleaned",
 ];
 
 /// How often operations have failed.

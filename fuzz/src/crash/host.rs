@@ -1,12 +1,17 @@
 //! A machine through its restarts: the disk, the oracle, and the checks after each recovery.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::Relaxed;
+
 use fastrand::Rng;
 use strandline_engine::sim::{Fault, SimDisk};
 use strandline_engine::{Damage, Engine, Error, Flaw, Report};
 
+use super::batches::Draft;
 use super::oracle::{Oracle, Outage, Seen};
 use super::run::{Ending, Run};
-use super::setup::{Shape, Tuning, name_of, one_of};
+use super::setup::{Features, Shape, Tuning, name_of, one_of};
 use super::step::Step;
 use super::{Halt, faults, require};
 use crate::campaign::{Trace, Violation};
@@ -14,6 +19,8 @@ use crate::findings;
 
 /// A fork may crash in its recovery, and so may that fork's fork.
 const DEPTH_MAX: u32 = 3;
+/// The time of day at which each history begins.
+const FIRST_MILLIS: i64 = 1_800_000_000_000;
 
 pub(super) struct Host<'a> {
     pub trace: &'a mut Trace,
@@ -22,6 +29,10 @@ pub(super) struct Host<'a> {
     pub oracle: Oracle,
     pub shape: Shape,
     pub tuning: Tuning,
+    /// Each batch that a producer has sent, with its log's number.
+    pub sent: Vec<(usize, Draft)>,
+    /// The time of day, in milliseconds. No fork moves it.
+    clock: Arc<AtomicI64>,
     /// How many forks lie between this host and the one that plays the history.
     depth: u32,
     /// The last crash, if the engine has not been closed since.
@@ -33,7 +44,10 @@ pub(super) struct Host<'a> {
 impl<'a> Host<'a> {
     pub fn new(seed: u64, trace: &'a mut Trace) -> Self {
         let mut rng = Rng::with_seed(seed);
-        let (disk, shape) = (SimDisk::new(seed), Shape::draw(&mut rng));
+        let (disk, shape) = (
+            SimDisk::new(seed),
+            Shape::draw(&mut rng, Features::of(seed)),
+        );
         disk.keep_crash_points(shape.crash_point_share);
         Self {
             trace,
@@ -43,6 +57,8 @@ impl<'a> Host<'a> {
             shape,
             tuning: Tuning::draw(&mut rng),
             rng,
+            sent: Vec::new(),
+            clock: Arc::new(FIRST_MILLIS.into()),
             depth: 0,
             last_outage: None,
         }
@@ -59,6 +75,19 @@ impl<'a> Host<'a> {
     pub fn tell(&mut self, line: impl FnOnce() -> String) {
         if self.depth == 0 {
             self.trace.tell(line);
+        }
+    }
+
+    pub fn now(&self) -> i64 {
+        self.clock.load(Relaxed)
+    }
+
+    pub fn move_clock(&mut self, millis: i64) {
+        let now = self.clock.fetch_add(millis, Relaxed) + millis;
+        self.tell(|| format!("the clock moves by {millis} ms, to {now}"));
+        if millis < 0 {
+            self.trace.case("clock_set_back", 1);
+            self.oracle.each().for_each(|log| log.turn_clock_back(now));
         }
     }
 
@@ -80,6 +109,8 @@ impl<'a> Host<'a> {
                 disk,
                 rng: self.rng.fork(),
                 oracle: oracle.unwrap_or(&self.oracle).clone(),
+                sent: Vec::new(),
+                clock: Arc::clone(&self.clock),
                 depth: self.depth + 1,
                 ..*self
             };
@@ -287,7 +318,7 @@ impl Host<'_> {
         let (tuning, harms_before) = (self.tuning, faults::harms(&self.disk));
         self.tell(|| format!("open with {tuning:?}"));
         let opened = tuning
-            .builder()
+            .builder(Arc::clone(&self.clock))
             .open_simulated(&self.disk, self.rng.u64(..));
         let crashes = self.try_crash_points(None)?;
         self.trace.case("crash_in_recovery", crashes);
@@ -346,10 +377,15 @@ impl Host<'_> {
             self.tell(|| format!("  log-{slot}: {bounds:?}, loss {loss:?}"));
             self.trace.observe((bounds.high_watermark, bounds.end));
             self.trace.case("loss_noted", loss.is_some().into());
+            self.trace.case(
+                "damage_found_by_read",
+                seen.errors().next().is_some().into(),
+            );
+            let is_held_back = bounds.last_stable < bounds.high_watermark;
             self.trace
-                .case("damage_found_by_read", seen.met_damage().into());
+                .case("open_transaction_recovered", is_held_back.into());
         }
-        self.oracle.slots[slot].settle(seen.as_ref(), is_rotten)
+        self.oracle.slots[slot].settle(seen.as_ref(), is_rotten, self.trace)
     }
 
     fn count(&mut self, report: &Report) {

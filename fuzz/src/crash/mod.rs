@@ -10,9 +10,11 @@ mod client;
 mod faults;
 mod host;
 mod oracle;
+mod reader;
 mod run;
 mod setup;
 mod step;
+mod writer;
 
 use strandline_engine::sim::{CrashEffect, Fault};
 
@@ -55,6 +57,35 @@ const CASES: &[&str] = &[
     "edit_unconfirmed",
     "busy",
     "handle_held",
+    "retry",
+    "retry_after_recovery",
+    "sequence_refused",
+    "producer_fenced",
+    "coordinator_fenced",
+    "refused_in_transaction",
+    "producer_forgotten",
+    "commit_marker",
+    "abort_marker",
+    "aborted_range",
+    "open_transaction_recovered",
+    "log_append_time",
+    "timestamp_refused",
+    "found_by_time",
+    "clock_set_back",
+    "roll_asked",
+    "reconfigure",
+    "maintenance",
+    "retention",
+    "retention_of_all",
+    "keyless_refused",
+    "compaction_pass",
+    "crash_in_compaction",
+    "value_compacted",
+    "tombstone_compacted",
+    "aborted_compacted",
+    "marker_compacted",
+    "filler",
+    "cut_in_filler",
 ];
 
 /// The simulation behind `strandline-fuzz crash`.

@@ -1,8 +1,9 @@
 //! One run of the engine, from its opening to its end.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
-use strandline_engine::{Engine, Log, Records};
+use strandline_engine::{Engine, Log, Records, Ticket};
 
 use super::answers::Tickets;
 use super::host::Host;
@@ -31,6 +32,7 @@ pub(super) struct Run<'h, 'a> {
     pub host: &'h mut Host<'a>,
     pub engine: Engine,
     pub tickets: Vec<Tickets>,
+    pub maintenances: VecDeque<Ticket<()>>,
     pub held: Vec<Held>,
     now: Duration,
     pub harms_before: u64,
@@ -49,6 +51,7 @@ impl<'h, 'a> Run<'h, 'a> {
             began_impaired: engine.logs().iter().any(is_offline),
             host,
             engine,
+            maintenances: VecDeque::new(),
             held,
             now: Duration::ZERO,
             awaits_rot: false,
@@ -92,11 +95,24 @@ impl<'h, 'a> Run<'h, 'a> {
         match action {
             Action::Commit => (0..rng.u8(1..=3)).try_for_each(|_| self.commit().map(drop))?,
             Action::Upkeep => (0..rng.u8(1..=4)).try_for_each(|_| self.upkeep().map(drop))?,
+            Action::Compact => (0..rng.u8(1..=12)).try_for_each(|_| match self.compact()? {
+                true => Ok(()),
+                false => self.upkeep().map(drop),
+            })?,
+            Action::Maintain => {
+                self.host.tell(|| "ask for maintenance".to_owned());
+                self.maintenances.push_back(self.engine.maintain());
+            }
+            Action::JumpClock => {
+                let seconds = one_of(rng, &[-100, -3, 1, 3, 20, 200]);
+                self.host.move_clock(seconds * 1000);
+            }
             Action::Settle => self.settle()?,
             Action::Wait => {
                 let delay = Duration::from_millis(one_of(rng, &[1, 100, 1000, 6000]));
                 self.host.tell(|| format!("{delay:?} pass"));
                 self.now += delay;
+                self.host.move_clock(delay.as_millis() as i64);
             }
             Action::InjectFault | Action::FillDisk => {
                 let fault = match action {
@@ -152,7 +168,7 @@ impl<'h, 'a> Run<'h, 'a> {
             }
             if let Some(log) = self.log(slot).filter(|_| offline(self).is_none()) {
                 let before = log.bounds().end;
-                self.append(slot, 8)?;
+                self.append_tame(slot, &log)?;
                 self.settle_fully()?;
                 require!(
                     log.bounds().durable_end > before,
@@ -200,6 +216,7 @@ impl<'h, 'a> Run<'h, 'a> {
                 .is_some_and(|log| log.health().offline.is_none())
         };
         let online: Vec<_> = (0..self.host.shape.logs).filter(is_online).collect();
+        self.allow(Expected::allow_maintenance);
         let closed = self.engine.close();
         self.host.tell(|| format!("close: {closed:?}"));
         let mut unheard = self.host.oracle.clone();
@@ -232,6 +249,7 @@ impl<'h, 'a> Run<'h, 'a> {
         trace.case("journal_round", metrics.journal_writes);
         trace.case("direct_sync", metrics.direct_syncs);
         trace.case("checkpoint", metrics.checkpoints);
+        trace.case("compaction_pass", metrics.compaction_passes);
         let laps = metrics.journal_writes * ROUND_BYTES_MIN / self.host.tuning.journal_bytes;
         trace.case("journal_wrap", laps);
     }
@@ -249,8 +267,25 @@ impl Run<'_, '_> {
     }
 
     fn upkeep(&mut self) -> Result<bool, Halt> {
+        self.allow(Expected::allow_maintenance);
         let stepped = self.engine.step_upkeep(self.now);
         self.after_step(stepped, "step_upkeep")
+    }
+
+    fn compact(&mut self) -> Result<bool, Halt> {
+        if !self.engine.step_compaction() {
+            return Ok(false);
+        }
+        // A step of its own changes no log, so the oracle may hear of it afterwards.
+        self.allow(Expected::allow_compaction);
+        let crashes = self.host.try_crash_points(None)?;
+        self.host.trace.case("crash_in_compaction", crashes);
+        self.after_step(true, "step_compaction")
+    }
+
+    fn allow(&mut self, allow: fn(&mut Expected, i64)) {
+        let now = self.host.now();
+        self.host.oracle.each().for_each(|log| allow(log, now));
     }
 
     fn after_step(&mut self, stepped: bool, name: &str) -> Result<bool, Halt> {
@@ -265,7 +300,7 @@ impl Run<'_, '_> {
     /// Steps until there is nothing to do at this time.
     fn settle(&mut self) -> Result<(), Halt> {
         for _ in 0..STEPS_TO_SETTLE_MAX {
-            if !(self.commit()? | self.upkeep()?) {
+            if !(self.commit()? | self.upkeep()? | self.compact()?) {
                 return Ok(());
             }
         }

@@ -1,9 +1,14 @@
 //! The settings of a history. Most are tiny, so that a short one reaches every limit.
 
-use std::time::Duration;
+use std::sync::Arc;
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, UNIX_EPOCH};
 
 use fastrand::Rng;
-use strandline_engine::{Durability, Engine, EngineBuilder, LogConfig, PartitionName, ReadMode};
+use strandline_engine::{
+    Cleanup, Durability, Engine, EngineBuilder, LogConfig, PartitionName, ReadMode, TimestampType,
+};
 
 pub(super) const ROOT: &str = "/srv/data";
 
@@ -11,9 +16,36 @@ pub(super) fn one_of<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())]
 }
 
+/// What a history uses beside plain appends and cuts.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Features {
+    pub producers: bool,
+    /// Timestamps near the clock, and all that goes by it.
+    pub time: bool,
+    pub compaction: bool,
+}
+
+impl Features {
+    /// Four seeds in ten use none, and so spend all their steps on the journal and on cuts.
+    pub fn of(seed: u64) -> Self {
+        let mut rng = Rng::with_seed(seed.rotate_left(32));
+        let bits = match rng.u8(..10) {
+            0..4 => 0,
+            4 | 5 => 0b111,
+            _ => rng.u8(1..8),
+        };
+        Self {
+            producers: bits & 1 > 0,
+            time: bits & 2 > 0,
+            compaction: bits & 4 > 0,
+        }
+    }
+}
+
 /// What stays the same for a whole history.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Shape {
+    pub features: Features,
     pub logs: usize,
     /// Most values are up to this long, and a few are many times longer.
     pub value_bytes: usize,
@@ -24,7 +56,7 @@ pub(super) struct Shape {
 }
 
 impl Shape {
-    pub fn draw(rng: &mut Rng) -> Self {
+    pub fn draw(rng: &mut Rng, features: Features) -> Self {
         // More logs than the engine flushes at once, now and then.
         let is_wide = rng.u32(..100) == 0;
         let (logs, crash_point_share) = match is_wide {
@@ -35,6 +67,7 @@ impl Shape {
             ),
         };
         Self {
+            features,
             logs,
             value_bytes: one_of(rng, &[8, 60, 200, 700]),
             crash_point_share,
@@ -55,6 +88,8 @@ pub(super) struct Tuning {
     max_queued_bytes: usize,
     max_queued_bytes_per_log: usize,
     max_open_files: usize,
+    maintenance_interval: Duration,
+    compaction_map_bytes: usize,
 }
 
 impl Tuning {
@@ -70,11 +105,16 @@ impl Tuning {
             max_queued_bytes: one_of(rng, &[1, 4000, 1 << 20, 1 << 20, 1 << 20]),
             max_queued_bytes_per_log: one_of(rng, &[2000, 1 << 20, 1 << 20]),
             max_open_files: one_of(rng, &[1, 2, 64]),
+            maintenance_interval: Duration::from_millis(one_of(rng, &[100, 5000, 30_000])),
+            compaction_map_bytes: one_of(rng, &[48, 200, 4096, 4096]),
         }
     }
 
-    pub fn builder(&self) -> EngineBuilder {
+    pub fn builder(&self, clock: Arc<AtomicI64>) -> EngineBuilder {
         Engine::builder(ROOT)
+            .clock(move || UNIX_EPOCH + Duration::from_millis(clock.load(Relaxed) as u64))
+            .maintenance_interval(self.maintenance_interval)
+            .compaction_map_bytes(self.compaction_map_bytes)
             .durability(self.durability)
             .journal_bytes(self.journal_bytes)
             .read_mode(self.read_mode)
@@ -87,10 +127,47 @@ impl Tuning {
     }
 }
 
-pub(super) fn draw_log_config(rng: &mut Rng) -> LogConfig {
-    LogConfig::default()
+pub(super) fn draw_log_config(rng: &mut Rng, features: Features) -> LogConfig {
+    use Cleanup::{Compact, CompactAndDelete, Delete};
+    use TimestampType::{CreateTime, LogAppendTime};
+    let span = |rng: &mut Rng| Duration::from_secs(one_of(rng, &[1, 5, 60, 10_000]));
+    let limit = |rng: &mut Rng, odds: u8| (rng.u8(..odds) == 0).then(|| span(rng));
+    let mut config = LogConfig::default()
         .segment_bytes(one_of(rng, &[600, 2000, 5000, 20_000, 1 << 20]))
-        .index_interval_bytes(one_of(rng, &[0, 100, 1000, 4096]))
+        .index_interval_bytes(one_of(rng, &[0, 100, 1000, 4096]));
+    if features.time {
+        config = config
+            .segment_age(span(rng))
+            .retention_time(limit(rng, 2))
+            .retention_bytes(one_of(
+                rng,
+                &[None, None, None, Some(0), Some(1500), Some(6000)],
+            ))
+            .timestamp_type(one_of(rng, &[CreateTime, CreateTime, LogAppendTime]))
+            .timestamp_before_max(limit(rng, 8))
+            .timestamp_after_max(limit(rng, 8))
+            .producer_expiry(span(rng));
+    }
+    if features.compaction {
+        config = config
+            .segment_bytes(one_of(rng, &[600, 600, 2000, 5000]))
+            .cleanup(one_of(
+                rng,
+                &[
+                    Compact,
+                    Compact,
+                    Compact,
+                    CompactAndDelete,
+                    CompactAndDelete,
+                    Delete,
+                ],
+            ))
+            .tombstone_retention(limit(rng, 2).unwrap_or_default())
+            .min_compaction_lag(Duration::from_secs(one_of(rng, &[0, 0, 0, 1])))
+            .max_compaction_lag(limit(rng, 3))
+            .min_dirty_ratio(one_of(rng, &[0.0, 0.0, 0.5]));
+    }
+    config
 }
 
 /// The name of the log numbered `slot`.

@@ -4,6 +4,8 @@ use std::fmt;
 
 use fastrand::Rng;
 
+use super::setup::Features;
+
 /// Keeps one input of a coverage-guided fuzzer quick.
 const DECODED_STEPS_MAX: usize = 200;
 
@@ -19,14 +21,19 @@ pub struct Step {
 pub(super) enum Action {
     Append,
     Burst,
+    Retry,
     Copy,
     BeginEpoch,
     RaiseHighWatermark,
     Read,
+    Search,
+    Scan,
     ReleaseHandle,
     Create,
     Delete,
     Flush,
+    Roll,
+    Reconfigure,
     Truncate,
     Reset,
     DeleteBefore,
@@ -36,8 +43,11 @@ pub(super) enum Action {
     DiscardSalvaged,
     Commit,
     Upkeep,
+    Maintain,
+    Compact,
     Settle,
     Wait,
+    JumpClock,
     InjectFault,
     FillDisk,
     Heal,
@@ -81,10 +91,34 @@ const MIX: &[(Action, u32, bool)] = &[
     (Action::Close, 2, true),
 ];
 
+/// The usual mix, and the actions that only `features` give a meaning.
+fn mix(features: Features) -> impl Iterator<Item = (Action, u32, bool)> {
+    let Features {
+        producers,
+        time,
+        compaction,
+    } = features;
+    let sheds = time || compaction;
+    let more = [
+        (producers, (Action::Retry, 14, false)),
+        (sheds, (Action::Search, 6, true)),
+        (sheds || producers, (Action::Scan, 4, true)),
+        (sheds || producers, (Action::Roll, 4, true)),
+        (sheds, (Action::Reconfigure, 3, true)),
+        (sheds, (Action::Maintain, 12, false)),
+        (sheds, (Action::JumpClock, 6, true)),
+        (compaction, (Action::Compact, 24, false)),
+    ];
+    let more = more
+        .into_iter()
+        .filter_map(|(is_used, entry)| is_used.then_some(entry));
+    MIX.iter().copied().chain(more)
+}
+
 /// Each seed has a mix of its own. A bug often hides unless some action is absent, or frequent.
 pub(super) fn plan(seed: u64) -> Vec<Step> {
     let mut rng = Rng::with_seed(!seed);
-    let mix = MIX.iter().map(|&(action, weight, is_optional)| {
+    let mix = mix(Features::of(seed)).map(|(action, weight, is_optional)| {
         let factor = [0, 0, 0, 1, 2, 2, 2, 6][rng.usize(if is_optional { 0..8 } else { 3..8 })];
         (action, weight * factor)
     });
@@ -99,13 +133,13 @@ pub(super) fn plan(seed: u64) -> Vec<Step> {
 /// Two bytes give the seed. Each three after them give an action and its luck.
 pub(super) fn decode(bytes: &[u8]) -> (u64, Vec<Step>) {
     let (seed, rest) = bytes.split_first_chunk().unwrap_or((&[0; 2], &[]));
-    let urn = urn(MIX.iter().map(|&(action, weight, _)| (action, weight)));
+    let seed = u16::from_le_bytes(*seed).into();
+    let urn = urn(mix(Features::of(seed)).map(|(action, weight, _)| (action, weight)));
     let steps = rest.as_chunks().0.iter().map(|&[action, low, high]| Step {
-        action: urn[usize::from(action) % urn.len()],
+        action: urn[usize::from(u16::from_be_bytes([action, high])) * urn.len() >> 16],
         luck: u16::from_le_bytes([low, high]).into(),
     });
-    let steps = steps.take(DECODED_STEPS_MAX).collect();
-    (u16::from_le_bytes(*seed).into(), steps)
+    (seed, steps.take(DECODED_STEPS_MAX).collect())
 }
 
 fn urn(mix: impl Iterator<Item = (Action, u32)>) -> Vec<Action> {

@@ -1,29 +1,43 @@
 //! One log, as its callers know it.
 
 use std::ops::Range;
+use std::time::Duration;
 
-use strandline_engine::{Bounds, Durability, Error, LogId, Loss, Offset, Records};
+use strandline_engine::{Bounds, Durability, Error, LogConfig, LogId, Loss, Offset, TimestampType};
 
+use super::ledger::{Ledger, Verdict};
+use super::shedding::{Entry, Fate};
 use super::{Edit, Seen};
-use crate::campaign::Violation;
-use crate::crash::batches::Stored;
+use crate::campaign::{Trace, Violation};
+use crate::crash::batches::{Draft, Stored};
 use crate::crash::require;
 
 #[derive(Clone)]
 pub(in crate::crash) struct Expected {
     id: LogId,
-    is_replicated: bool,
-    start: Offset,
+    pub(super) is_replicated: bool,
+    pub(super) config: LogConfig,
+    pub(super) start: Offset,
+    /// How far retention may have raised the start since that was last seen.
+    pub(super) start_max: Offset,
+    /// The time of day at upkeep's last step.
+    pub(super) maintained_at: i64,
+    /// From here on, compaction has changed nothing. If a cut leaves this past the last batch,
+    /// the log may end anywhere up to here, in a filler.
+    pub(super) compactable_to: Offset,
+    /// Where a cut was seen to end the log in a filler.
+    pub(super) filled_to: Offset,
+    pub(super) ledger: Ledger,
     /// Every batch that was given offsets and ends after the start, acknowledged or not.
-    batches: Vec<Stored>,
+    pub(super) batches: Vec<Entry>,
     /// A log that ends below this must say that it has lost something.
-    acknowledged: Offset,
+    pub(super) acknowledged: Offset,
     /// Only rot excuses a log that ends below this.
-    guaranteed: Offset,
+    pub(super) guaranteed: Offset,
     /// What is still guaranteed after a power loss.
-    synced: Offset,
+    pub(super) synced: Offset,
     /// The high watermark of a replicated log, and the least that it may come back as.
-    high_watermark: Offset,
+    pub(super) high_watermark: Offset,
     high_watermark_min: Offset,
     loss_min: Option<Loss>,
     loss_max: Option<Loss>,
@@ -33,11 +47,22 @@ pub(in crate::crash) struct Expected {
 
 /// What happens to it.
 impl Expected {
-    pub(super) fn new(id: LogId, is_replicated: bool, loss: Option<Loss>) -> Self {
+    pub(super) fn new(
+        id: LogId,
+        is_replicated: bool,
+        config: LogConfig,
+        loss: Option<Loss>,
+    ) -> Self {
         Self {
             id,
             is_replicated,
+            config,
             start: Offset::ZERO,
+            start_max: Offset::ZERO,
+            maintained_at: 0,
+            compactable_to: Offset::ZERO,
+            filled_to: Offset::ZERO,
+            ledger: Ledger::default(),
             batches: Vec::new(),
             acknowledged: Offset::ZERO,
             guaranteed: Offset::ZERO,
@@ -50,12 +75,18 @@ impl Expected {
         }
     }
 
-    pub fn batches(&self) -> &[Stored] {
+    pub fn batches(&self) -> &[Entry] {
         &self.batches
     }
 
-    pub fn push(&mut self, batch: Stored) {
-        self.batches.push(batch);
+    pub fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    pub fn push(&mut self, batch: Stored, now: i64) {
+        self.ledger.is_partial |= batch.base > self.end();
+        self.ledger.push(&batch, now);
+        self.batches.push(Entry::new(batch, now));
     }
 
     pub fn acknowledge(&mut self, end: Offset, durability: Durability) {
@@ -92,7 +123,10 @@ impl Expected {
         match edit {
             Edit::Flush => self.flushing = (self.end(), self.high_watermark),
             // Even one that fails has noted the loss.
-            Edit::Salvage => self.loss_max = Some(Loss::Worse),
+            Edit::Salvage => {
+                self.loss_max = Some(Loss::Worse);
+                self.doubt_producers();
+            }
             _ => {}
         }
     }
@@ -106,17 +140,28 @@ impl Expected {
                 log.acknowledge(self.flushing.0, Durability::Fsync);
                 log.high_watermark_min = self.flushing.1;
             }
-            Edit::Truncate(offset) if offset >= self.end() => {}
-            Edit::Truncate(offset) => log.end_durably_by(offset),
+            Edit::Roll => {}
+            Edit::Reconfigure(config) => {
+                log.config = config;
+                // A close goes on to apply retention, with no call between the two.
+                log.allow_maintenance(self.maintained_at);
+            }
+            Edit::Truncate(offset) if offset >= self.end().max(self.compactable_to) => {}
+            Edit::Truncate(offset) => {
+                log.end_durably_by(offset.max(self.start));
+                if log.end() < self.committed_at_most() {
+                    log.ledger
+                        .doubt_below(self.start_max.max(self.compactable_to));
+                }
+            }
             Edit::Reset(start) => {
-                (log.start, log.high_watermark) = (start, start);
+                (log.start, log.start_max, log.high_watermark) = (start, start, start);
                 log.end_durably_by(Offset::ZERO);
+                log.ledger = Ledger::default();
+                log.ledger.is_partial = start > Offset::ZERO;
             }
             Edit::DeleteBefore(start) if start > self.committed_at_most() => return None,
-            Edit::DeleteBefore(start) => {
-                log.start = self.start.max(start);
-                log.batches.retain(|batch| batch.end > start);
-            }
+            Edit::DeleteBefore(start) => log.raise_start(start),
             Edit::NoteLoss(loss) => {
                 log.loss_min = self.loss_min.max(Some(loss));
                 log.loss_max = self.loss_max.max(Some(loss));
@@ -132,22 +177,40 @@ impl Expected {
     }
 
     fn end_durably_by(&mut self, offset: Offset) {
-        self.batches.retain(|batch| batch.end <= offset);
+        let kept = self.batches.partition_point(|batch| batch.end <= offset);
+        let solid = self
+            .batches
+            .get(kept)
+            .filter(|first| first.kept().next().is_some());
+        let fillable = solid.map_or(offset, |first| first.base.min(offset));
+        self.compactable_to = self.compactable_to.min(fillable);
+        if self.filled_to > offset {
+            self.filled_to = Offset::ZERO;
+        }
+        self.batches.truncate(kept);
         let end = self.end();
+        self.ledger.cut(end);
         (self.acknowledged, self.guaranteed, self.synced) = (end, end, end);
         self.high_watermark = self.high_watermark.min(end);
         self.high_watermark_min = self.high_watermark_min.min(end);
     }
 
-    fn end(&self) -> Offset {
-        self.batches.last().map_or(self.start, |batch| batch.end)
+    /// The log may read its producers afresh, from what retention and compaction have left.
+    fn doubt_producers(&mut self) {
+        (self.ledger).doubt_below(self.start_max.max(self.compactable_to));
     }
 
-    fn committed_at_most(&self) -> Offset {
-        match self.is_replicated {
+    pub(super) fn end(&self) -> Offset {
+        let last = self.batches.last().map_or(self.start, |batch| batch.end);
+        last.max(self.filled_to)
+    }
+
+    pub(super) fn committed_at_most(&self) -> Offset {
+        let committed = match self.is_replicated {
             true => self.high_watermark.max(self.start),
             false => self.end(),
-        }
+        };
+        committed.max(self.compactable_to)
     }
 }
 
@@ -177,56 +240,73 @@ impl Expected {
             "it has {bounds:?}, after acknowledging up to {}",
             self.acknowledged
         );
+        self.check_last_stable(bounds)
+    }
+
+    fn check_last_stable(&self, bounds: Bounds) -> Result<(), Violation> {
+        let (least, most) = self.ledger.last_stable(bounds.high_watermark);
+        let sane = least.max(self.start)..=most.max(self.start);
+        require!(
+            sane.contains(&bounds.last_stable) && bounds.start <= bounds.high_watermark,
+            "wrong_last_stable",
+            "it has {bounds:?}, and the last stable offset should be in {sane:?}"
+        );
         Ok(())
     }
 
-    /// A read from `from` must serve the next batches that end by `limit`, and at least one.
-    pub fn check_read(&self, from: Offset, limit: Offset, read: &Records) -> Result<(), Violation> {
-        let first = self.batches.partition_point(|batch| batch.end <= from);
-        let mut due = self.batches[first..]
-            .iter()
-            .take_while(|batch| batch.end <= limit)
-            .peekable();
-        require!(
-            !read.is_empty() || due.peek().is_none(),
-            "lost_record",
-            "a read from {from} gave nothing below {limit}"
-        );
-        let mut rest = &read.bytes()[..];
-        while !rest.is_empty() {
-            let batch = due.next();
-            require!(
-                batch.is_some_and(|batch| rest.starts_with(&batch.bytes)),
-                "wrong_data",
-                "a read from {from} gave a batch that begins {:02x?}, where {:?} belongs",
-                &rest[..rest.len().min(21)],
-                batch.map(|batch| (batch.base, batch.end, batch.epoch))
-            );
-            rest = &rest[batch.map_or(0, |batch| batch.bytes.len())..];
+    /// All that it may say to a producer's batch at the time of day `now`.
+    pub fn verdicts(&self, draft: &Draft, now: i64) -> Vec<Verdict> {
+        let (config, records) = (&self.config, &draft.records);
+        let is_data = draft.sender.is_none_or(|sender| !sender.is_marker());
+        let lacks_key = records.iter().any(|record| record.key.is_none());
+        if is_data && lacks_key && config.get_cleanup().compacts() {
+            return vec![Verdict::Keyless];
         }
-        let next = read.next_offset();
-        let served = self.batches[first..]
-            .iter()
-            .take_while(|batch| batch.end <= next);
-        require!(
-            served.map(|batch| batch.bytes.len()).sum::<usize>() == read.bytes().len(),
-            "wrong_data",
-            "a read from {from} says to go on from {next}, which skips or repeats a batch"
-        );
-        Ok(())
+        let exceeds = |by: i64, limit: Option<Duration>| {
+            limit.is_some_and(|limit| by > limit.as_millis() as i64)
+        };
+        let is_untimely = |date: i64| {
+            exceeds(now - date, config.get_timestamp_before_max())
+                || exceeds(date - now, config.get_timestamp_after_max())
+        };
+        let mut dates = records.iter().filter_map(|record| record.timestamp);
+        let is_dated = is_data && config.get_timestamp_type() == TimestampType::CreateTime;
+        let otherwise = match is_dated && dates.any(is_untimely) {
+            true => Verdict::Untimely,
+            false => Verdict::Append,
+        };
+        let Some(sender) = draft.sender else {
+            return vec![otherwise];
+        };
+        let verdicts = self.ledger.verdicts(sender, records.len()).into_iter();
+        let checked = |verdict| {
+            if verdict == Verdict::Append {
+                otherwise
+            } else {
+                verdict
+            }
+        };
+        verdicts.map(checked).collect()
     }
 
-    pub(super) fn settle(&mut self, seen: &Seen, is_rotten: bool) -> Result<(), Violation> {
+    pub(super) fn settle(
+        &mut self,
+        seen: &Seen,
+        is_rotten: bool,
+        trace: &mut Trace,
+    ) -> Result<(), Violation> {
+        self.follow(seen.bounds);
         self.check_extent(seen, is_rotten)?;
         self.check_notes(seen, is_rotten)?;
         self.end_durably_by(seen.bounds.end);
-        for (from, read) in &seen.reads {
-            match read {
-                Ok(records) => self.check_read(*from, seen.bounds.end, records)?,
-                Err(Error::Damaged(_)) if is_rotten => {}
-                Err(error) => require!(false, "unreadable", "a read from {from} failed: {error}"),
-            }
+        self.follow(seen.bounds);
+        // Compaction goes by no high watermark that a crash can take back.
+        self.compactable_to = self.compactable_to.min(seen.bounds.high_watermark);
+        for error in seen.errors() {
+            let is_excused = is_rotten && matches!(error, Error::Damaged(_));
+            require!(is_excused, "unreadable", "a read failed: {error}");
         }
+        self.check_served(seen, trace)?;
         require!(
             self.spans(seen.bounds),
             "wrong_bounds",
@@ -234,6 +314,13 @@ impl Expected {
             seen.bounds.end
         );
         self.check_epochs(seen)?;
+        self.check_last_stable(seen.bounds)?;
+        self.ledger.note_recovery();
+        if seen.is_whole {
+            // No pass is under way, so what is there stays until another begins.
+            let fates = self.batches.iter_mut().flat_map(|entry| &mut entry.fates);
+            (fates.filter(|fate| **fate != Fate::Gone)).for_each(|fate| *fate = Fate::Kept);
+        }
         self.high_watermark = seen.bounds.high_watermark;
         self.high_watermark_min = seen.bounds.high_watermark;
         (self.loss_min, self.loss_max) = (seen.health.loss, seen.health.loss);
@@ -249,6 +336,12 @@ impl Expected {
             ..
         } = seen.bounds;
         require!(seen.id == self.id, "undead_log", "it has another's id");
+        require!(
+            seen.config == self.config,
+            "wrong_config",
+            "it has {:?}",
+            seen.config
+        );
         require!(
             start == self.start && end <= self.end() && durable_end == end,
             "wrong_bounds",
@@ -298,11 +391,13 @@ impl Expected {
 
     fn check_epochs(&self, seen: &Seen) -> Result<(), Violation> {
         let (epochs, end) = (&seen.epochs, self.end());
-        let is_known = |batch: &Stored| epochs.at(batch.base.max(self.start)) == Some(batch.epoch);
+        let is_known = |batch: &Entry| epochs.at(batch.base.max(self.start)) == Some(batch.epoch);
+        let last = self.batches.last();
+        let ends_in_filler = end > last.map_or(self.start, |batch| batch.end);
         require!(
             self.batches.iter().all(is_known)
                 && epochs.iter().all(|(_, start)| start <= end)
-                && seen.last_epoch == self.batches.last().map(|batch| batch.epoch),
+                && (ends_in_filler || seen.last_epoch == last.map(|batch| batch.epoch)),
             "wrong_epochs",
             "{epochs:?}, ending in {:?}, do not fit its batches in {:?}",
             seen.last_epoch,

@@ -2,16 +2,20 @@
 //! engine, and never looks at a file.
 
 mod expected;
+mod ledger;
 mod seen;
+mod served;
+mod shedding;
 
 use std::collections::VecDeque;
 
-use strandline_engine::{Bounds, Durability, LogId, Loss, Offset};
+use strandline_engine::{Bounds, Durability, LogConfig, LogId, Loss, Offset};
 
 pub(super) use self::expected::Expected;
-pub(super) use self::seen::Seen;
+pub(super) use self::ledger::{Place, Standing, Verdict};
+pub(super) use self::seen::{Read, Search, Seen};
 use super::require;
-use crate::campaign::Violation;
+use crate::campaign::{Trace, Violation};
 
 /// A change that is durable once its ticket resolves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,10 +23,13 @@ pub(super) enum Edit {
     Create {
         id: LogId,
         replicated: bool,
+        config: LogConfig,
         loss: Option<Loss>,
     },
     Delete,
     Flush,
+    Roll,
+    Reconfigure(LogConfig),
     Truncate(Offset),
     Reset(Offset),
     DeleteBefore(Offset),
@@ -90,7 +97,7 @@ impl Oracle {
         self.each().for_each(Expected::lose_power);
     }
 
-    fn each(&mut self) -> impl Iterator<Item = &mut Expected> {
+    pub fn each(&mut self) -> impl Iterator<Item = &mut Expected> {
         self.slots.iter_mut().flat_map(Slot::each)
     }
 }
@@ -142,17 +149,38 @@ impl Slot {
     }
 
     /// The log that a running engine shows as `bounds`.
-    pub fn running(&self, bounds: Bounds) -> Result<&Expected, Violation> {
-        let mut logs = self.possible.iter().flatten();
-        logs.find(|log| log.spans(bounds)).ok_or_else(|| {
-            let expected: Vec<_> = self.possible.iter().flatten().map(Expected::span).collect();
-            let detail = format!("it has {bounds:?}, and should span one of {expected:?}");
-            Violation::new("wrong_bounds", detail)
-        })
+    pub fn running(&mut self, bounds: Bounds) -> Result<&mut Expected, Violation> {
+        let mut expected = Vec::new();
+        for log in self.each() {
+            if log.spans(bounds) {
+                return Ok(log);
+            }
+            expected.push(log.span());
+        }
+        let detail = format!("it has {bounds:?}, and should span one of {expected:?}");
+        Err(Violation::new("wrong_bounds", detail))
+    }
+
+    /// Takes in the `bounds` of a log that is online, and checks them.
+    pub fn follow(&mut self, bounds: Bounds, trace: &mut Trace) -> Result<(), Violation> {
+        for log in self.each() {
+            let (start, end) = (log.start, log.end());
+            log.follow(bounds);
+            trace.case("retention", (log.start > start).into());
+            let took_all = log.start > start && log.start == bounds.end;
+            trace.case("retention_of_all", took_all.into());
+            trace.case("cut_in_filler", (log.end() > end).into());
+        }
+        self.running(bounds)?.check_running(bounds)
     }
 
     /// Checks a log that was recovered or salvaged. From now on it must stay as it was seen.
-    pub fn settle(&mut self, seen: Option<&Seen>, is_rotten: bool) -> Result<(), Violation> {
+    pub fn settle(
+        &mut self,
+        seen: Option<&Seen>,
+        is_rotten: bool,
+        trace: &mut Trace,
+    ) -> Result<(), Violation> {
         let Some(seen) = seen else {
             require!(self.may_be_vacant(), "lost_log", "the log is gone");
             self.possible = vec![None];
@@ -160,7 +188,7 @@ impl Slot {
         };
         let mut objection = None;
         for mut log in self.possible.drain(..).flatten().collect::<Vec<_>>() {
-            match log.settle(seen, is_rotten) {
+            match log.settle(seen, is_rotten, trace) {
                 Ok(()) => {
                     self.possible.push(Some(log));
                     return Ok(());
@@ -184,8 +212,9 @@ impl Slot {
             Some(&Edit::Create {
                 id,
                 replicated,
+                config,
                 loss,
-            }) if self.may_be_vacant() => vec![Some(Expected::new(id, replicated, loss))],
+            }) if self.may_be_vacant() => vec![Some(Expected::new(id, replicated, config, loss))],
             Some(Edit::Delete) if self.may_be_taken() => vec![None],
             Some(&edit) => {
                 let logs = self.possible.iter().flatten();
