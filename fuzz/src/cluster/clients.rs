@@ -1,22 +1,23 @@
-//! What producers, consumers and operators ask of a node, and what they are told.
+//! What writers and operators ask of a node, and what they are told.
 
 use std::time::Duration;
 
-use strandline_engine::{Appended, Batch, Isolation, LogId, Offset, PartitionName};
+use strandline_engine::{Appended, Batch, Epoch, LogId, Offset, PartitionName};
 use strandline_replicator::{Acks, Cause, Error, Partition, PartitionSpec, Ticket};
 
+use super::Checked;
 use super::oracle::WriteId;
+use super::producers::Try;
 use super::setup::{node_id, pick};
 use super::step::Operation;
 use super::world::World;
-use super::{Checked, ensure};
-use crate::campaign::Violation;
 
 /// Those who wait on one process. None of them ever gives up, so each must be answered.
 #[derive(Default)]
 pub struct Clients {
     writes: Vec<Pending>,
     creations: Vec<Ticket<Partition>>,
+    deletions: Vec<Deletion>,
     /// Each with the case that its success counts as.
     operations: Vec<(&'static str, Ticket<()>)>,
 }
@@ -25,7 +26,16 @@ struct Pending {
     write: WriteId,
     log_id: LogId,
     acks: Acks,
+    attempt: Option<Try>,
     ticket: Ticket<Appended>,
+}
+
+struct Deletion {
+    log_id: LogId,
+    /// The epoch that the node led when it was asked.
+    epoch: Option<Epoch>,
+    start: u64,
+    ticket: Ticket<()>,
 }
 
 impl Clients {
@@ -33,12 +43,13 @@ impl Clients {
     pub fn awaited(&self) -> Option<&'static str> {
         (self.writes.first().map(|_| "write_acknowledged"))
             .or(self.creations.first().map(|_| "partition_created"))
+            .or(self.deletions.first().map(|_| "log_start_raised"))
             .or(self.operations.first().map(|&(case, _)| case))
     }
 }
 
 impl World<'_> {
-    fn partition(&mut self, node: usize, name: &PartitionName) -> Option<Partition> {
+    pub(super) fn partition(&mut self, node: usize, name: &PartitionName) -> Option<Partition> {
         let process = self.hosts[node].enter(self.stage.now)?;
         process.node.replicator().partition(name).ok()
     }
@@ -47,28 +58,43 @@ impl World<'_> {
         let Some(partition) = self.partition(node, name) else {
             return Ok(());
         };
-        let rng = &mut self.stage.rng;
-        let write = self.oracle.next_write();
-        let mut builder = Batch::builder().timestamp(write as i64);
-        for _ in 0..pick(rng, &[1, 1, 2, 3]) {
-            let mut value = vec![0; pick(rng, &[4, 4, 60, 900])];
-            rng.fill(&mut value);
-            builder.push(None, Some(&value));
-        }
-        let batch =
-            (builder.build()).map_err(|error| Violation::new("bad_batch", error.to_string()))?;
-        self.oracle.see_write(&batch);
+        let count = self.draw_record_count();
+        let batch = self.fill(Batch::builder(), count)?;
+        self.submit(node, &partition, &batch, acks, None)
+    }
 
-        let submitted = partition.try_submit(&batch, acks);
+    pub(super) fn submit(
+        &mut self,
+        node: usize,
+        partition: &Partition,
+        batch: &Batch,
+        acks: Acks,
+        attempt: Option<Try>,
+    ) -> Checked {
+        let (write, log_id) = (self.oracle.next_write(), partition.log_id());
+        self.oracle.see_write(batch, self.stage.unix_millis());
+        let submitted = partition.try_submit(batch, acks);
+        if let Some(attempt) = attempt {
+            let outcome = submitted.as_ref().map(drop);
+            (self.stage).tell(|| format!("write {write} is {attempt:?}: {outcome:?}"));
+        }
         self.follow_up(node)?;
         match (submitted, &mut self.hosts[node].process) {
             (Ok(ticket), Some(process)) => process.clients.writes.push(Pending {
                 write,
-                log_id: partition.log_id(),
+                log_id,
                 acks,
+                attempt,
                 ticket: ticket.timeout(Duration::MAX),
             }),
-            (Err(error), Some(_)) => self.take_failure(write, &error)?,
+            (Err(error), Some(_)) => {
+                self.take_failure(write, &error)?;
+                if let Cause::Engine(strandline_engine::Error::Producer(_)) = error.cause()
+                    && let Some(attempt) = attempt
+                {
+                    self.take_rebuff(node, log_id, attempt)?;
+                }
+            }
             (_, None) => {}
         }
         self.collect_answers(node)
@@ -99,51 +125,45 @@ impl World<'_> {
             }
             answer.is_none()
         });
-        let mut answers = Vec::new();
-        clients.writes.retain_mut(|pending| {
-            let answer = pending.ticket.try_take();
-            let is_waiting = answer.is_none();
-            answers.extend(answer.map(|told| (pending.write, pending.log_id, pending.acks, told)));
-            is_waiting
+        let mut deleted = Vec::new();
+        clients.deletions.retain_mut(|deletion| {
+            let answer = deletion.ticket.try_take();
+            if let Some(Ok(())) = answer {
+                deleted.push((deletion.log_id, deletion.epoch, deletion.start));
+            }
+            answer.is_none()
         });
-        for (write, log_id, acks, answer) in answers {
+        let mut answers = Vec::new();
+        let answered = clients.writes.extract_if(.., |pending| {
+            let answer = pending.ticket.try_take();
+            answer.map(|answer| answers.push(answer)).is_some()
+        });
+        let answered: Vec<_> = answered.collect();
+        for (log_id, epoch, start) in deleted {
+            self.stage.case("log_start_raised");
+            self.oracle.see_deletion(log_id, epoch, start)?;
+        }
+        for (pending, answer) in answered.iter().zip(answers) {
             match answer {
-                Ok(appended) => {
-                    self.stage.case("write_acknowledged");
-                    self.stage.trace.observe((write, appended.base_offset));
-                    (self.oracle).see_acknowledgement(node, log_id, write, acks, appended)?;
-                }
-                Err(error) => self.take_failure(write, &error)?,
+                Ok(appended) => self.take_success(node, pending, appended)?,
+                Err(error) => self.take_failure(pending.write, &error)?,
             }
         }
         Ok(())
     }
 
-    pub(super) fn read(&mut self, node: usize, name: &PartitionName) -> Checked {
-        let Some(partition) = self.partition(node, name) else {
-            return Ok(());
-        };
-        let (log_id, rng) = (partition.log_id(), &mut self.stage.rng);
-        let end = self.oracle.committed_end(log_id) + 2;
-        let reach = pick(rng, &[6, end]).min(end);
-        let from = Offset::new(end - rng.u64(..=reach));
-        let read = partition.read(from, pick(rng, &[1, 500, 1 << 20]));
-        if let Ok(latest) = partition.latest_offset(Isolation::ReadUncommitted) {
-            self.oracle.see_latest_offset(node, log_id, latest)?;
+    fn take_success(&mut self, node: usize, pending: &Pending, appended: Appended) -> Checked {
+        let &Pending { write, log_id, .. } = pending;
+        self.stage.case("write_acknowledged");
+        self.stage.trace.observe((write, appended.base_offset));
+        (self.stage.trace).case("write_dated_by_log", appended.append_time.is_some().into());
+        if let Some(attempt) = pending.attempt {
+            self.take_acknowledgement(log_id, attempt);
         }
-        match read.as_ref().map_err(Error::cause) {
-            Ok(records) => (self.oracle).see_read(node, log_id, from, records, &mut self.stage)?,
-            Err(Cause::Engine(strandline_engine::Error::OutOfRange { .. })) => {
-                self.oracle.see_out_of_range(node, log_id, from)?;
-            }
-            Err(Cause::Engine(error)) => ensure!(
-                self.oracle.has_seen_harm(),
-                "read_failed",
-                "node {node} cannot read {name} at {from}: {error}"
-            ),
-            Err(_) => {}
+        match appended.is_duplicate {
+            true => (self.oracle).see_duplicate(node, log_id, write, appended, &mut self.stage),
+            false => (self.oracle).see_acknowledgement(node, log_id, write, pending.acks, appended),
         }
-        self.follow_up(node)
     }
 
     pub(super) fn operate(
@@ -163,7 +183,7 @@ impl World<'_> {
             (Operation::Create { replicas, min_isr }, existing) => {
                 let spec = PartitionSpec::new(name.clone(), ids(replicas));
                 let spec = (min_isr.iter().copied()).fold(spec, PartitionSpec::min_isr);
-                let ticket = replicator.create_partition(spec.config(self.setup.log_config()));
+                let ticket = replicator.create_partition(spec.config(self.setup.log_config));
                 process
                     .clients
                     .creations
@@ -183,9 +203,16 @@ impl World<'_> {
                 let rng = &mut self.stage.rng;
                 let reach = pick(rng, &[0, 5, end]).min(end);
                 let start = end - rng.u64(..=reach);
-                self.oracle.allow_start(partition.log_id(), start);
+                let log_id = partition.log_id();
+                self.oracle.allow_start(log_id, start);
                 let ticket = partition.delete_before(Offset::new(start));
-                ("log_start_raised", ticket)
+                process.clients.deletions.push(Deletion {
+                    log_id,
+                    epoch: self.oracle.epoch_led(node, log_id),
+                    start,
+                    ticket: ticket.timeout(Duration::MAX),
+                });
+                return self.follow_up(node);
             }
             (&Operation::MoveLeadership(to), Ok(partition)) => {
                 ("leadership_moved", partition.move_leadership(node_id(to)))
@@ -198,6 +225,12 @@ impl World<'_> {
             }
             (&Operation::SetMinIsr(min_isr), Ok(partition)) => {
                 ("min_isr_changed", partition.set_min_isr(min_isr))
+            }
+            (&Operation::Reconfigure(config), Ok(partition)) if is_any_down => {
+                ("reconfigured_with_node_down", partition.reconfigure(config))
+            }
+            (&Operation::Reconfigure(config), Ok(partition)) => {
+                ("reconfigured", partition.reconfigure(config))
             }
         };
         let ticket = ticket.timeout(Duration::MAX);

@@ -10,6 +10,7 @@ use strandline_replicator::sim::SimNode;
 
 use super::clients::Clients;
 use super::errands::Errands;
+use super::readers::Readers;
 use super::setup::DATA_DIR;
 use super::stage::Run;
 
@@ -38,6 +39,7 @@ pub struct Host {
 pub struct Process {
     pub run: Run,
     pub clients: Clients,
+    pub readers: Readers,
     pub node: SimNode,
     pub engine: Engine,
     pub errands: Errands,

@@ -4,6 +4,7 @@
 //! looks into a node after everything that it does. Then the faults stop, and the cluster must
 //! converge by itself.
 
+mod batches;
 mod clients;
 mod errands;
 mod faults;
@@ -12,11 +13,14 @@ mod network;
 mod operator;
 mod oracle;
 mod plan;
+mod producers;
+mod readers;
 mod settle;
 mod setup;
 mod stage;
 mod step;
 mod store;
+mod workload;
 mod world;
 
 use self::setup::Setup;
@@ -69,7 +73,7 @@ impl Simulation for Cluster {
     }
 
     fn required(&self) -> Vec<&'static str> {
-        [FAULTS, OPERATIONS, CASES].concat()
+        [FAULTS, OPERATIONS, CASES, PRODUCING, READING, SHEDDING].concat()
     }
 
     fn long_run_seeds(&self) -> u64 {
@@ -116,6 +120,8 @@ const OPERATIONS: &[&str] = &[
     "log_start_raised",
     "min_isr_changed",
     "reassignment_finished",
+    "reconfigured",
+    "reconfigured_with_node_down",
 ];
 
 const CASES: &[&str] = &[
@@ -128,11 +134,42 @@ const CASES: &[&str] = &[
     "isr_shrank",
     "log_reset",
     "log_truncated",
-    "read_from_follower",
-    "read_from_leader",
     "repair_begun",
     "repair_rejoined",
     "write_acknowledged",
     "write_outcome_unknown",
     "write_refused",
+];
+
+const PRODUCING: &[&str] = &[
+    "producer_epoch_raised",
+    "retry_recognised",
+    "retry_recognised_after_failover",
+    "sequence_refused",
+    "transaction_aborted",
+    "transaction_committed",
+    "write_dated_by_log",
+];
+
+const READING: &[&str] = &[
+    "aborted_record_hidden",
+    "found_by_time",
+    "poll_expired",
+    "poll_woken_by_records",
+    "read_committed_from_follower",
+    "read_committed_from_leader",
+    "read_from_follower",
+    "read_from_leader",
+    "read_held_back",
+];
+
+const SHEDDING: &[&str] = &[
+    "compacted_aborted_record",
+    "compacted_marker",
+    "compacted_record",
+    "compacted_tombstone",
+    "filler_copied",
+    "headless_log_copied",
+    "retention_by_size",
+    "retention_by_time",
 ];

@@ -5,6 +5,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use strandline_replicator::Acks;
 
+use super::producers::{FIRST_TRANSACTIONAL, PRODUCERS};
 use super::setup::{Setup, below, pick};
 use super::step::{Action, Fault, Operation, Step, Target, Wait};
 
@@ -23,6 +24,9 @@ enum Trouble {
     ForceElection,
     Reassign,
     SetMinIsr,
+    Reconfigure,
+    /// A leader fails with a producer's batches in flight, and they are sent to the next.
+    Retry,
 }
 
 const FAULTS: &[Fault] = &[
@@ -75,6 +79,12 @@ pub fn plan(setup: &Setup, seed: u64) -> Vec<Step> {
     faults.extend(FAULTS.iter().filter(|_| rng.f32() < share));
     let mut troubles: Vec<_> = faults.iter().copied().map(Trouble::Fault).collect();
     troubles.extend(OTHER_TROUBLES.iter().filter(|_| rng.f32() < share));
+    if setup.workload.sheds_records {
+        troubles.push(Trouble::Reconfigure);
+    }
+    if setup.workload.has_producers {
+        troubles.push(Trouble::Retry);
+    }
     let trouble_share = pick(&mut rng, &[0.05, 0.15, 0.3]);
     let (length, pace) = (rng.u32(40..300), pick(&mut rng, &[10, 40, 100]));
 
@@ -96,8 +106,7 @@ pub fn plan(setup: &Setup, seed: u64) -> Vec<Step> {
             let trouble = pick(&mut planner.rng, &troubles);
             planner.trouble(trouble, then);
         } else if planner.rng.u8(..3) == 0 {
-            let target = planner.target();
-            planner.push(target, Action::Read, then);
+            planner.read(then);
         } else {
             let target =
                 [Target::Claimant, planner.target()][usize::from(planner.rng.u8(..8) == 0)];
@@ -121,6 +130,12 @@ impl Planner<'_> {
     fn span(&mut self, millis: u64) -> Duration {
         let limit = millis * pick(&mut self.rng, &[20, 300, 1000, 1000]);
         Duration::from_micros(self.rng.u64(..=limit))
+    }
+
+    /// Less than a write may take to be durable on a follower.
+    fn midway(&mut self) -> Wait {
+        let flight = self.setup.network_latency + self.setup.disk_latency;
+        Wait::For(flight.mul_f32(self.rng.f32()))
     }
 
     fn node(&mut self) -> usize {
@@ -150,8 +165,25 @@ impl Planner<'_> {
         self.push(target, Action::Operate(operation), then);
     }
 
+    fn read(&mut self, then: Wait) {
+        let (target, action) = match self.rng.u8(..4) {
+            0 if self.setup.workload.has_polls => (self.target(), Action::Poll),
+            1 if self.setup.workload.has_polls => (Target::Claimant, Action::SearchByTime),
+            _ => (self.target(), Action::Read),
+        };
+        self.push(target, action, then);
+    }
+
     fn write(&mut self, target: Target, then: Wait) {
         let batches = pick(&mut self.rng, &[1, 1, 1, 2, 5]);
+        if self.setup.workload.has_producers && self.rng.u8(..4) > 0 {
+            let (producer, commits) = (self.rng.i64(0..PRODUCERS), self.rng.bool());
+            let action = match producer >= FIRST_TRANSACTIONAL && self.rng.u8(..5) < 2 {
+                true => Action::EndTransaction { producer, commits },
+                false => Action::Produce { producer, batches },
+            };
+            return self.push(target, action, then);
+        }
         let acks = [Acks::All, Acks::All, Acks::All, Acks::Leader, Acks::None];
         let acks = pick(&mut self.rng, &acks);
         self.push(target, Action::Write { batches, acks }, then);
@@ -184,8 +216,7 @@ impl Planner<'_> {
                 self.write(Target::Claimant, then);
             }
             Trouble::Blackout => {
-                let flight = self.setup.network_latency + self.setup.disk_latency;
-                let midway = Wait::For(flight.mul_f32(self.rng.f32()));
+                let midway = self.midway();
                 let (batches, acks) = (5, Acks::All);
                 self.push(Target::Leader, Action::Write { batches, acks }, midway);
                 self.inflict(Target::Leader, Fault::PowerLossEverywhere, Wait::Election);
@@ -215,6 +246,18 @@ impl Planner<'_> {
             Trouble::SetMinIsr => {
                 let min_isr = self.rng.u32(1..=3);
                 self.operate(Operation::SetMinIsr(min_isr), then);
+            }
+            Trouble::Reconfigure => {
+                let config = self.setup.workload.draw_config(&mut self.rng);
+                self.operate(Operation::Reconfigure(config), then);
+            }
+            Trouble::Retry => {
+                let (producer, batches) = (self.rng.i64(0..PRODUCERS), self.rng.u8(1..=5));
+                let (produce, midway) = (Action::Produce { producer, batches }, self.midway());
+                self.push(Target::Leader, produce.clone(), midway);
+                let fault = pick(&mut self.rng, &[Fault::Crash, Fault::Unplug]);
+                self.inflict(Target::Leader, fault, Wait::Election);
+                self.push(Target::Leader, produce, then);
             }
         }
     }

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use strandline_engine::{Error, Log, PartitionName};
+use strandline_engine::{Error, Isolation, Log, PartitionName};
 use strandline_replicator::{Acks, Standing};
 
 use super::errands::LATENESS_MAX;
 use super::host::Ending;
+use super::oracle::Reading;
 use super::setup::{LAG_LIMIT, node_id};
 use super::stage::Event;
 use super::step::Target;
@@ -24,6 +25,7 @@ impl World<'_> {
         self.converge()?;
         for name in self.names.clone() {
             self.prove_writable(&name)?;
+            self.finish_producing(&name)?;
         }
         Ok(())
     }
@@ -100,7 +102,8 @@ impl World<'_> {
                 let Some(process) = process.filter(|process| process.errands.has_listed) else {
                     return Some(format!("node {node} is not running"));
                 };
-                let awaited = process.clients.awaited()?;
+                let reads = process.readers.are_waiting().then_some("records");
+                let awaited = process.clients.awaited().or(reads)?;
                 Some(format!("a client of node {node} still waits for {awaited}"))
             })
         })
@@ -132,7 +135,12 @@ impl World<'_> {
                     && (replica.is_matched || replica.leads.is_some())
             });
             let (bounds, end) = (log.bounds(), self.oracle.committed_end(record.log_id));
-            let is_level = bounds.high_watermark == bounds.end && bounds.end.get() == end;
+            if log.config() != record.config {
+                return Some(format!("node {node} has other settings than the record"));
+            }
+            let is_level = bounds.high_watermark == bounds.end
+                && bounds.end.get() == end
+                && bounds.last_stable.get() >= self.oracle.stable_end(record.log_id);
             (!has_role || !is_level).then(|| {
                 let standing = replica.map(|replica| replica.standing);
                 format!("node {node} is {standing:?} at {bounds:?}; {end} is committed")
@@ -148,28 +156,58 @@ impl World<'_> {
                 let Some(log) = self.log(node, &name) else {
                     continue;
                 };
-                let (mut from, end) = (log.bounds().start, log.bounds().end);
-                while from < end {
-                    match log.read(from, 2 << 10) {
-                        Ok(records) => {
-                            ensure!(!records.is_empty(), "read_failed", "nothing at {from}");
-                            (self.oracle).see_records(node, log.id(), from, &records)?;
-                            from = records.next_offset();
-                        }
-                        Err(Error::Damaged(_)) if self.oracle.has_seen_harm() => {
-                            is_sound = false;
-                            break;
-                        }
-                        Err(error) => {
-                            let detail = format!("node {node} cannot read {name}: {error}");
-                            return Err(Violation::new("read_failed", detail));
-                        }
-                    }
+                is_sound &= self.scan(node, &log, Isolation::ReadUncommitted)?;
+                if self.setup.workload.has_producers {
+                    is_sound &= self.scan(node, &log, Isolation::ReadCommitted)?;
                 }
                 self.follow_up(node)?;
             }
         }
         Ok(is_sound)
+    }
+
+    /// Says whether the log could be read to its end.
+    fn scan(&mut self, node: usize, log: &Log, isolation: Isolation) -> Checked<bool> {
+        let (log_id, mut from) = (log.id(), log.bounds().start);
+        while from < log.bounds().readable_end(isolation) {
+            match log.read_isolated(from, 2 << 10, isolation) {
+                Ok(records) => {
+                    let reading = Reading {
+                        node,
+                        log_id,
+                        from,
+                        isolation,
+                    };
+                    (self.oracle).see_records(reading, &records, &mut self.stage)?;
+                    from = records.next_offset();
+                }
+                Err(Error::Damaged(_)) if self.oracle.has_seen_harm() => return Ok(false),
+                Err(error) => {
+                    let detail = format!("node {node} cannot read {}: {error}", log.name());
+                    return Err(Violation::new("read_failed", detail));
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    /// Every batch and marker that a producer still has in flight gets its acknowledgement.
+    fn finish_producing(&mut self, name: &PartitionName) -> Checked {
+        for _ in 0..20 {
+            let log_id = self.oracle.record(name).map(|record| record.log_id);
+            let waiting = log_id.map_or(Vec::new(), |log_id| self.waiting_producers(log_id));
+            if waiting.is_empty() {
+                return Ok(());
+            }
+            for producer in waiting {
+                let leader = self.aim(Target::Leader, name);
+                self.produce(leader, name, producer, 0)?;
+            }
+            self.run_for(GLANCE)?;
+            self.converge()?;
+        }
+        let detail = format!("a producer's retries to {name} are never acknowledged");
+        Err(Violation::new("no_convergence", detail))
     }
 
     /// A hand-over to the preferred replica may turn the first few writes away.

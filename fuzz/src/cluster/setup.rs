@@ -6,6 +6,8 @@ use fastrand::Rng;
 use strandline_engine::{Durability, Engine, EngineBuilder, LogConfig, PartitionName, ReadMode};
 use strandline_replicator::{NodeId, Replicator, ReplicatorBuilder};
 
+use super::workload::Workload;
+
 pub const DATA_DIR: &str = "/data";
 /// A tenth of the default. Every timer of the protocol keeps pace with it.
 pub const LAG_LIMIT: Duration = Duration::from_secs(1);
@@ -14,6 +16,9 @@ pub const LAG_LIMIT: Duration = Duration::from_secs(1);
 pub struct Setup {
     pub nodes: usize,
     pub partitions: usize,
+    pub workload: Workload,
+    /// The settings that a partition begins with.
+    pub log_config: LogConfig,
     /// Each run of a node takes one of these.
     pub durabilities: &'static [Durability],
     /// Whether as many replicas as min ISR may lose data at once.
@@ -29,13 +34,13 @@ pub struct Setup {
     preferred_leader_delay: Option<Duration>,
     partition_window_bytes: usize,
     connection_window_bytes: usize,
-    segment_bytes: u32,
-    index_interval_bytes: u32,
     read_mode: ReadMode,
     journal_bytes: u64,
     direct_sync_bytes: usize,
     queued_bytes: usize,
     checkpoint_interval: Duration,
+    maintenance_interval: Duration,
+    compaction_map_bytes: usize,
 }
 
 pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
@@ -60,7 +65,10 @@ impl Setup {
         use Durability::{Fsync, PageCache};
         let rng = &mut Rng::with_seed(seed).fork();
         let (micros, millis) = (Duration::from_micros, Duration::from_millis);
+        let workload = Workload::draw(rng);
         Self {
+            workload,
+            log_config: workload.draw_config(rng),
             nodes: pick(rng, &[1, 2, 2, 3, 3, 3, 3, 3, 4, 4, 5]),
             partitions: pick(rng, &[1, 1, 1, 2, 3]),
             durabilities: match rng.u8(..8) {
@@ -79,13 +87,16 @@ impl Setup {
             preferred_leader_delay: pick(rng, &[None, Some(millis(100)), Some(millis(1500))]),
             partition_window_bytes: pick(rng, &[200, 4 << 10, 8 << 20]),
             connection_window_bytes: pick(rng, &[300, 8 << 10, 32 << 20]),
-            segment_bytes: pick(rng, &[4 << 10, 16 << 10, 1 << 20]),
-            index_interval_bytes: pick(rng, &[0, 500, 4096]),
             read_mode: pick(rng, &[ReadMode::Mapped, ReadMode::Copied]),
             journal_bytes: pick(rng, &[16 << 10, 64 << 10]),
             direct_sync_bytes: pick(rng, &[1, 1, 1 << 10, 4 << 10, 256 << 10]),
             queued_bytes: pick(rng, &[2 << 10, 1 << 20, 1 << 20]),
             checkpoint_interval: millis(pick(rng, &[50, 500, 5000])),
+            maintenance_interval: millis(match workload.sheds_records {
+                true => pick(rng, &[40, 300]),
+                false => 30_000,
+            }),
+            compaction_map_bytes: pick(rng, &[200, 64 << 10]),
         }
     }
 
@@ -95,12 +106,6 @@ impl Setup {
             .collect()
     }
 
-    pub fn log_config(&self) -> LogConfig {
-        LogConfig::default()
-            .segment_bytes(self.segment_bytes)
-            .index_interval_bytes(self.index_interval_bytes)
-    }
-
     pub fn engine(&self) -> EngineBuilder {
         Engine::builder(DATA_DIR)
             .read_mode(self.read_mode)
@@ -108,6 +113,8 @@ impl Setup {
             .direct_sync_bytes(self.direct_sync_bytes)
             .max_queued_bytes_per_log(self.queued_bytes)
             .checkpoint_interval(self.checkpoint_interval)
+            .maintenance_interval(self.maintenance_interval)
+            .compaction_map_bytes(self.compaction_map_bytes)
     }
 
     pub fn replicator(&self, node: usize, engine: &Engine) -> ReplicatorBuilder {

@@ -1,7 +1,9 @@
 //! The clock, what is due on it, and the dice.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use fastrand::Rng;
 
@@ -9,6 +11,9 @@ use super::errands::{Call, Reply};
 use super::network::Lane;
 use super::store::LeaseId;
 use crate::campaign::Trace;
+
+/// The time of day at which a history begins, in milliseconds since the Unix epoch.
+const ORIGIN: u64 = 1_700_000_000_000;
 
 /// One run of one node's process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -43,6 +48,8 @@ pub enum Cue {
 
 pub struct Stage<'a> {
     pub now: Duration,
+    /// The time of day, as the engines read it.
+    unix_millis: Arc<AtomicU64>,
     pub rng: Rng,
     pub trace: &'a mut Trace,
     /// By time, and then in the order of scheduling.
@@ -54,6 +61,7 @@ impl<'a> Stage<'a> {
     pub fn new(seed: u64, trace: &'a mut Trace) -> Self {
         Self {
             now: Duration::ZERO,
+            unix_millis: Arc::new(AtomicU64::new(ORIGIN)),
             rng: Rng::with_seed(seed ^ 0x5747_4745).fork(),
             trace,
             agenda: BTreeMap::new(),
@@ -82,7 +90,18 @@ impl<'a> Stage<'a> {
         let first = self.agenda.first_entry();
         let due = first.filter(|first| first.key().0 <= limit);
         self.now = due.as_ref().map_or(limit, |due| due.key().0);
+        let millis = ORIGIN + self.now.as_millis() as u64;
+        self.unix_millis.store(millis, Ordering::Relaxed);
         due.map(|due| due.remove())
+    }
+
+    pub fn unix_millis(&self) -> i64 {
+        self.unix_millis.load(Ordering::Relaxed) as i64
+    }
+
+    pub fn clock(&self) -> impl Fn() -> SystemTime + use<> {
+        let millis = self.unix_millis.clone();
+        move || UNIX_EPOCH + Duration::from_millis(millis.load(Ordering::Relaxed))
     }
 
     pub fn up_to(&mut self, limit: Duration) -> Duration {

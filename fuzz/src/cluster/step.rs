@@ -3,6 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
+use strandline_engine::LogConfig;
 use strandline_replicator::Acks;
 
 /// Something that a client, an operator or bad luck does, and the time that passes afterwards.
@@ -42,7 +43,11 @@ pub(super) enum Wait {
 #[derive(Clone, Debug)]
 pub(super) enum Action {
     Write { batches: u8, acks: Acks },
+    Produce { producer: i64, batches: u8 },
+    EndTransaction { producer: i64, commits: bool },
     Read,
+    Poll,
+    SearchByTime,
     Operate(Operation),
     Inflict(Fault, Duration),
 }
@@ -59,6 +64,7 @@ pub(super) enum Operation {
     ForceElection(usize),
     Reassign(Vec<usize>),
     SetMinIsr(u32),
+    Reconfigure(LogConfig),
 }
 
 /// Each lasts for a while, or keeps its node down for that long.

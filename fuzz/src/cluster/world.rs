@@ -1,10 +1,11 @@
 //! The event loop, and the life of a process in it.
 
+use std::collections::BTreeMap;
 use std::mem;
 use std::time::Duration;
 
 use strandline_engine::sim::{CrashEffect, Fault};
-use strandline_engine::{Durability, PartitionName};
+use strandline_engine::{Durability, LogId, PartitionName};
 use strandline_replicator::Ticket;
 use strandline_replicator::sim::{Output, SimNode, StoreRequest};
 
@@ -12,6 +13,7 @@ use super::errands::Call;
 use super::host::{Ending, Host, Process};
 use super::network::Network;
 use super::oracle::{Oracle, Sight};
+use super::producers::Producer;
 use super::setup::{LAG_LIMIT, Setup, below, node_index, pick};
 use super::stage::{Cue, Event, Run, Stage};
 use super::step::{Action, Step, Target, Wait};
@@ -34,6 +36,8 @@ pub struct World<'a> {
     pub network: Network,
     pub store: Store,
     pub oracle: Oracle,
+    /// By their logs and ids. They outlive the nodes' processes.
+    pub producers: BTreeMap<(LogId, i64), Producer>,
     swaps: u64,
     proposer: usize,
 }
@@ -54,6 +58,7 @@ impl<'a> World<'a> {
             oracle: Oracle::new(setup.durabilities == [Durability::Fsync]),
             setup,
             stage,
+            producers: BTreeMap::new(),
             swaps: 0,
             proposer: 0,
         }
@@ -71,7 +76,15 @@ impl<'a> World<'a> {
                 &Action::Write { batches, acks } => {
                     (0..batches).try_for_each(|_| self.write(node, &name, acks))?;
                 }
+                &Action::Produce { producer, batches } => {
+                    self.produce(node, &name, producer, batches)?;
+                }
+                &Action::EndTransaction { producer, commits } => {
+                    self.end_transaction(node, &name, producer, commits)?;
+                }
                 Action::Read => self.read(node, &name)?,
+                Action::Poll => self.poll(node)?,
+                Action::SearchByTime => self.search(node, &name)?,
                 Action::Operate(operation) => self.operate(node, &name, operation)?,
                 &Action::Inflict(fault, lasts) => self.inflict(node, &name, fault, lasts)?,
             }
@@ -139,6 +152,7 @@ impl<'a> World<'a> {
         let disk_failures_before = host.disk_failures();
         let durability = pick(&mut stage.rng, self.setup.durabilities);
         let opened = (self.setup.engine().durability(durability))
+            .clock(stage.clock())
             .open_simulated(&host.disk, stage.rng.u64(..));
         let (engine, report) = match opened {
             Ok(opened) => opened,
@@ -169,6 +183,7 @@ impl<'a> World<'a> {
         host.process = Some(Process {
             run,
             clients: Default::default(),
+            readers: Default::default(),
             node: SimNode::new(builder, stage.rng.u64(..), stage.now)
                 .map_err(|error| Violation::new("cannot_open", error.to_string()))?,
             engine,
@@ -250,13 +265,13 @@ impl<'a> World<'a> {
             Cue::Tasks => return self.run_tasks(run.node),
             Cue::Disk => {
                 process.is_disk_due = false;
-                let (commit, upkeep) = (
-                    || process.engine.step_commit(),
-                    || process.engine.step_upkeep(now),
-                );
-                let has_worked = match self.stage.rng.bool() {
-                    true => commit() || upkeep(),
-                    false => upkeep() || commit(),
+                let engine = &process.engine;
+                let (commit, upkeep) = (|| engine.step_commit(), || engine.step_upkeep(now));
+                let compaction = || engine.step_compaction();
+                let has_worked = match self.stage.rng.u8(..3) {
+                    0 => commit() || upkeep() || compaction(),
+                    1 => upkeep() || commit() || compaction(),
+                    _ => compaction() || commit() || upkeep(),
                 };
                 if !has_worked {
                     return Ok(());
@@ -272,6 +287,8 @@ impl<'a> World<'a> {
     }
 
     fn run_tasks(&mut self, node: usize) -> Checked {
+        // The clock alone may have ended a poll.
+        self.collect_reads(node)?;
         let mut steps = 0;
         while (self.hosts[node].process.as_mut()).is_some_and(|process| process.node.step()) {
             self.examine(node)?;
@@ -283,6 +300,7 @@ impl<'a> World<'a> {
         };
         let (run, stage) = (process.run, &mut self.stage);
         process.are_tasks_due = false;
+        process.readers.check_asleep(node, stage.now)?;
         let timer_at = process.node.advance(stage.now);
         if process.timer_at.is_none_or(|at| timer_at < at) {
             process.timer_at = Some(timer_at);
@@ -361,6 +379,7 @@ impl<'a> World<'a> {
             });
             self.oracle.see(node, name, sight, &mut self.stage)?;
         }
+        self.collect_reads(node)?;
         self.collect_answers(node)
     }
 

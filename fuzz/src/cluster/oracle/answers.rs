@@ -1,9 +1,9 @@
-//! Checks what clients are told.
+//! Checks what writers are told.
 
-use strandline_engine::{Appended, Batch, LogId, Offset, Records};
+use strandline_engine::{Appended, Batch, Epoch, LogId};
 use strandline_replicator::Acks;
 
-use super::history::History;
+use super::history::find;
 use super::{Oracle, WriteId};
 use crate::campaign::Violation;
 use crate::cluster::stage::Stage;
@@ -14,8 +14,8 @@ impl Oracle {
         self.writes.0.len()
     }
 
-    pub fn see_write(&mut self, batch: &Batch) {
-        self.writes.push(batch);
+    pub fn see_write(&mut self, batch: &Batch, now: i64) {
+        self.writes.push(batch, now);
     }
 
     pub fn see_refusal(&mut self, id: WriteId) -> Checked {
@@ -43,14 +43,15 @@ impl Oracle {
             // The append took its log offline, so it was never seen.
             return Ok(());
         }
-        let history = history(self, log_id)?;
+        let history = find(&mut self.histories, log_id)?;
         let Some((epoch, _)) = place.filter(|&(_, actual)| actual == base) else {
             let detail = format!("write {id} is said to be at offset {base}, but is at {place:?}");
             return Err(Violation::new("false_acknowledgement", detail));
         };
         let placed = history.catalogue.holding(epoch, base);
         let is_durable = placed.is_some_and(|placed| {
-            placed.end == appended.end_offset.get() && placed.durable_on & 1 << node != 0
+            (placed.end, placed.append_time) == (appended.end_offset.get(), appended.append_time)
+                && placed.durable_on & 1 << node != 0
         });
         let is_committed = history.committed.at(base) == Some(epoch) || history.is_exempt(node);
         ensure!(
@@ -65,93 +66,65 @@ impl Oracle {
         Ok(())
     }
 
-    pub fn see_read(
+    /// A retry is absent itself, and gets the offsets of a committed try of the same batch.
+    pub fn see_duplicate(
         &mut self,
         node: usize,
         log_id: LogId,
-        from: Offset,
-        records: &Records,
+        id: WriteId,
+        appended: Appended,
         stage: &mut Stage,
     ) -> Checked {
-        stage.trace.observe(records.bytes());
-        if !records.is_empty() {
-            let copy = history(self, log_id)?.copies.get(&node);
-            stage.case(match copy.and_then(|copy| copy.leads()) {
-                Some(_) => "read_from_leader",
-                None => "read_from_follower",
-            });
-        }
-        self.see_records(node, log_id, from, records)
-    }
-
-    /// They are the committed batches from the one that holds `from` on, byte for byte.
-    pub fn see_records(
-        &mut self,
-        node: usize,
-        log_id: LogId,
-        from: Offset,
-        records: &Records,
-    ) -> Checked {
-        let unknown = || Violation::new("invented_record", format!("there is no log {log_id}"));
-        let history = self.histories.get_mut(&log_id).ok_or_else(unknown)?;
-        let mut next = from.get();
-        for batch in records.batches() {
-            let batch = batch.map_err(|error| Violation::new("bad_read", error.to_string()))?;
-            let (base, end) = (batch.header().base_offset(), batch.header().end_offset());
-            ensure!(
-                base.get().max(from.get()) == next && next < end.get(),
-                "bad_read",
-                "node {node} serves offsets {base} to {end} where {next} belongs"
-            );
-            let epoch = (history.catalogue).see(node, &batch, None, &mut self.writes)?;
-            ensure!(
-                history.committed.at(next) == Some(epoch)
-                    || next < history.committed.start()
-                    || history.is_exempt(node),
-                "uncommitted_read",
-                "node {node} serves offset {next} of epoch {epoch}, which is not committed"
-            );
-            next = end.get();
-        }
-        ensure!(
-            !records.is_empty() || from >= records.bounds().high_watermark,
-            "bad_read",
-            "node {node} serves nothing at offset {from}, below its high watermark"
-        );
-        Ok(())
-    }
-
-    pub fn see_out_of_range(&mut self, node: usize, log_id: LogId, offset: Offset) -> Checked {
-        let history = history(self, log_id)?;
-        let retained = history.allowed_start..=history.committed.end();
-        ensure!(
-            !history.is_current_leader(node) || !retained.contains(&offset.get()),
-            "committed_out_of_range",
-            "node {node} leads, and calls the committed offset {offset} out of range"
-        );
-        Ok(())
-    }
-
-    pub fn see_latest_offset(&mut self, node: usize, log_id: LogId, latest: Offset) -> Checked {
-        let history = history(self, log_id)?;
-        let leads = history.copies.get(&node).and_then(|copy| copy.leads());
-        let Some(epoch) = leads.filter(|_| !history.is_exempt(node)) else {
+        self.see_refusal(id)?;
+        let history = find(&mut self.histories, log_id)?;
+        if history.ledger.is_none() {
             return Ok(());
-        };
-        let earlier = history.latest_offsets.range(..=epoch).map(|(_, &at)| at);
-        let end = history.committed.end();
+        }
+        let (base, end) = (appended.base_offset.get(), appended.end_offset.get());
+        let (retry, epoch) = (&self.writes.0[id], history.committed.at(base));
+        let first = epoch.and_then(|epoch| history.catalogue.holding(epoch, base));
         ensure!(
-            earlier.max() <= Some(latest)
-                && (latest.get() == end || latest.get() < end && !history.is_current_leader(node)),
-            "latest_offset_wrong",
-            "node {node} gives {latest} as the latest offset in epoch {epoch}; {end} is committed"
+            first.is_some_and(|first| {
+                (first.end, first.append_time) == (end, appended.append_time)
+                    && end - base == retry.records.len() as u64
+                    && retry.is_try_of(self.writes.0[first.write].batch.header())
+            }),
+            "false_acknowledgement",
+            "node {node} answers write {id} with offset {base}, where no try of it is committed"
         );
-        history.latest_offsets.insert(epoch, latest);
+        let leads = history.copies.get(&node).and_then(|copy| copy.leads());
+        stage.case(match leads > epoch {
+            true => "retry_recognised_after_failover",
+            false => "retry_recognised",
+        });
         Ok(())
     }
-}
 
-fn history(oracle: &mut Oracle, log_id: LogId) -> Checked<&mut History> {
-    let unknown = || Violation::new("invented_record", format!("there is no log {log_id}"));
-    oracle.histories.get_mut(&log_id).ok_or_else(unknown)
+    /// The node refuses a producer whose earlier batches were all acknowledged. Returns whether
+    /// that is final, as it is from a leader that has an excuse for not knowing them.
+    pub fn see_rebuff(&mut self, node: usize, log_id: LogId, producer: i64) -> Checked<bool> {
+        let history = find(&mut self.histories, log_id)?;
+        let is_final = history.is_current_leader(node);
+        ensure!(
+            !is_final || history.ledger.is_none() || history.may_compact(),
+            "producer_refused",
+            "node {node} leads {}, and refuses what producer {producer} rightly sends",
+            history.name
+        );
+        Ok(is_final)
+    }
+
+    /// The epoch that the node leads.
+    pub fn epoch_led(&self, node: usize, log_id: LogId) -> Option<Epoch> {
+        self.histories.get(&log_id)?.copies.get(&node)?.leads()
+    }
+
+    /// The leader of `epoch` has confirmed that the records below `start` are deleted.
+    pub fn see_deletion(&mut self, log_id: LogId, epoch: Option<Epoch>, start: u64) -> Checked {
+        let history = find(&mut self.histories, log_id)?;
+        if epoch >= history.outsider_epoch {
+            history.confirmed_start = history.confirmed_start.max(start);
+        }
+        history.check_starts()
+    }
 }

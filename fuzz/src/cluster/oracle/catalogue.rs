@@ -1,42 +1,22 @@
-//! Every batch that was submitted, and every place in a log where one was ever seen.
+//! Every place in a log where a batch was ever seen.
 
 use std::collections::BTreeMap;
 
-use bytes::Bytes;
-use strandline_engine::{Batch, Epoch, StoredBatch};
+use strandline_engine::{Epoch, StoredBatch};
 
+use super::writes::{WriteId, Writes, identify};
 use crate::campaign::Violation;
 use crate::cluster::{Checked, ensure};
 
-/// Numbers the batches that clients submit. Each carries its number as its timestamp.
-pub type WriteId = usize;
-
-/// The leader fills in the offset and the epoch, which lie before this.
-const PRODUCED_FROM: usize = 16;
-
-pub struct Write {
-    bytes: Bytes,
-    pub is_refused: bool,
-    /// The epoch and base offset that it was given.
-    pub place: Option<(Epoch, u64)>,
-}
-
-#[derive(Default)]
-pub struct Writes(pub Vec<Write>);
-
-impl Writes {
-    pub fn push(&mut self, batch: &Batch) {
-        self.0.push(Write {
-            bytes: batch.bytes().clone(),
-            is_refused: false,
-            place: None,
-        });
-    }
-}
+/// What a record can grow by when compaction encodes it again.
+const GROWTH_MAX: u64 = 16;
 
 pub struct Placed {
     pub write: WriteId,
     pub end: u64,
+    /// The timestamp that the leader gave its records, if it gave any.
+    pub append_time: Option<i64>,
+    most_bytes: u64,
     /// The epoch of the offset before it, once some log has shown that.
     follows: Option<Epoch>,
     /// One bit for each node that has ever had it durably.
@@ -56,6 +36,12 @@ impl Catalogue {
         (offset < placed.end).then_some(placed)
     }
 
+    /// No replica can have held more bytes than this from `offset` on.
+    pub fn most_bytes_from(&self, offset: u64) -> u64 {
+        let later = self.0.values().filter(|placed| placed.end > offset);
+        later.map(|placed| placed.most_bytes).sum()
+    }
+
     /// Takes in a batch that the node's log holds after one of the epoch `follows`.
     pub fn see(
         &mut self,
@@ -66,13 +52,25 @@ impl Catalogue {
     ) -> Checked<Epoch> {
         let header = batch.header();
         let (base, end) = (header.base_offset().get(), header.end_offset().get());
-        let id = header.max_timestamp().unwrap_or(-1) as WriteId;
-        let write = (writes.0.get_mut(id))
-            .filter(|write| write.bytes[PRODUCED_FROM..] == batch.bytes()[PRODUCED_FROM..]);
-        let (Some(write), Some(epoch)) = (write, header.epoch()) else {
+        let invented = || {
             let detail = format!("node {node} has bytes at offset {base} that nobody wrote");
-            return Err(Violation::new("invented_record", detail));
+            Violation::new("invented_record", detail)
         };
+        let epoch = header.epoch().ok_or_else(invented)?;
+        if header.is_filler() {
+            let mut is_known = |offset| self.holding(epoch, offset).is_some();
+            return ((base..end).all(&mut is_known).then_some(epoch)).ok_or_else(invented);
+        }
+        let known = self.0.get(&(epoch, base));
+        let stamped = (header.max_timestamp()).filter(|_| header.is_log_append_time());
+        let append_time = known.map_or(stamped, |known| known.append_time);
+        let id = (known.map(|known| known.write))
+            .filter(|&id| header.record_count() == 0 || writes.0[id].is_exactly(batch))
+            .or_else(|| identify(batch))
+            .ok_or_else(invented)?;
+        let write = (writes.0.get_mut(id))
+            .filter(|write| write.matches(batch, append_time))
+            .ok_or_else(invented)?;
         ensure!(
             !write.is_refused,
             "refused_write_appeared",
@@ -95,6 +93,8 @@ impl Catalogue {
         let placed = self.0.entry(place).or_insert(Placed {
             write: id,
             end,
+            append_time,
+            most_bytes: header.size() as u64 + GROWTH_MAX * (end - base),
             follows,
             durable_on: 0,
             was_committed: false,

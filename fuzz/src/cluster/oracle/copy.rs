@@ -1,13 +1,14 @@
 //! Follows one replica, reading only what has changed, and checks what concerns it alone.
 
-use strandline_engine::{Bounds, Epoch, Log, Offset};
+use strandline_engine::{Bounds, Epoch, Log, Offset, StoredBatch};
 use strandline_replicator::sim::Inspection;
 use strandline_replicator::sim::protocol::Incarnation;
 use strandline_replicator::store::Version;
 use strandline_replicator::{NodeId, Standing};
 
-use super::catalogue::{Catalogue, Writes};
+use super::catalogue::Catalogue;
 use super::stretch::Stretch;
+use super::writes::Writes;
 use crate::cluster::stage::Stage;
 use crate::cluster::{Checked, ensure};
 
@@ -62,6 +63,7 @@ impl State {
     pub fn describe(&self) -> String {
         let Bounds {
             start,
+            last_stable,
             high_watermark,
             durable_end,
             end,
@@ -74,7 +76,8 @@ impl State {
             _ => String::new(),
         };
         let standing = self.standing;
-        format!("{standing:?}{role}, {start}..{end}, durable {durable_end}, HW {high_watermark}")
+        let marks = format!("durable {durable_end}, HW {high_watermark}, LSO {last_stable}");
+        format!("{standing:?}{role}, {start}..{end}, {marks}")
     }
 }
 
@@ -94,6 +97,10 @@ impl Copy {
         self.state.as_ref()?.leads
     }
 
+    pub fn is_online(&self) -> bool {
+        self.state.as_ref().is_some_and(|state| state.is_online)
+    }
+
     /// Checks the move to `state`. One that is `exempt` may hold an abandoned history.
     pub fn check_move(
         &self,
@@ -105,7 +112,8 @@ impl Copy {
         let now = state.bounds;
         ensure!(
             !state.is_online
-                || now.start <= now.high_watermark.min(now.durable_end)
+                || now.start <= now.last_stable.min(now.durable_end)
+                    && now.last_stable <= now.high_watermark
                     && now.high_watermark.max(now.durable_end) <= now.end,
             "bounds_disordered",
             "node {node} has {now:?}"
@@ -129,6 +137,8 @@ impl Copy {
         );
         if now.start < was.start || now.start > was.end {
             stage.case("log_reset");
+            let is_fresh = was.end == Offset::ZERO;
+            stage.trace.case("headless_log_copied", is_fresh.into());
         } else if now.end < was.end {
             stage.case("log_truncated");
         }
@@ -149,16 +159,18 @@ impl Copy {
     }
 
     /// Reads what is new in the log, or all of it if it has just been opened or salvaged.
+    /// Returns the batches that lack records.
     pub fn catch_up(
         &mut self,
         node: usize,
         sight: &Sight,
         catalogue: &mut Catalogue,
         writes: &mut Writes,
-    ) -> Checked {
+    ) -> Checked<Vec<StoredBatch>> {
+        let mut thinned = Vec::new();
         let (log, bounds) = (&sight.log, sight.log.bounds());
         let (start, end) = (bounds.start.get(), bounds.end.get());
-        if !self.state.as_ref().is_some_and(|was| was.is_online) {
+        if !self.is_online() {
             (self.held, self.credited_end) = (Stretch::empty(start), start);
             if sight.is_decaying {
                 self.infer(log, catalogue);
@@ -172,8 +184,9 @@ impl Copy {
             let (from, epochs) = (self.held.end(), log.epochs());
             for batch in records.batches().flatten() {
                 let (header, next) = (batch.header(), self.held.end());
+                let base = header.base_offset().get();
                 ensure!(
-                    header.base_offset().get().max(start) == next,
+                    base.max(start) == next || header.is_filler() && base < next,
                     "log_has_gap",
                     "node {node} has {header:?} where offset {next} belongs"
                 );
@@ -184,6 +197,9 @@ impl Copy {
                     "node {node} has epoch {epoch} at offset {next}, but caches {epochs:?}"
                 );
                 self.held.extend_to(header.end_offset().get(), epoch);
+                if header.record_count() < header.offset_count() {
+                    thinned.push(batch);
+                }
             }
             ensure!(
                 self.held.end() > from,
@@ -198,8 +214,7 @@ impl Copy {
             self.held.last(),
             log.last_epoch()
         );
-
-        Ok(())
+        Ok(thinned)
     }
 
     /// Notes which batches the node has had durably.

@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use strandline_engine::{Epoch, Offset, PartitionName};
+use strandline_engine::{Epoch, LogConfig, LogId, Offset, PartitionName, StoredBatch};
 use strandline_replicator::sim::protocol::{Leadership, PartitionRecord};
 use strandline_replicator::store::Version;
 
 use super::budget::Budget;
-use super::catalogue::{Catalogue, Writes};
+use super::catalogue::Catalogue;
 use super::copy::{Copy, Sight, State};
+use super::ledger::{Ledger, Status};
 use super::stretch::Stretch;
+use super::writes::Writes;
 use crate::campaign::Violation;
 use crate::cluster::setup::node_id;
 use crate::cluster::stage::Stage;
@@ -20,10 +22,14 @@ pub struct History {
     /// The latest in the store, or the last before the log was deleted.
     pub record: PartitionRecord,
     pub min_isrs: BTreeMap<Version, usize>,
+    /// All the settings that it has had.
+    pub configs: Vec<LogConfig>,
     pub winners: BTreeMap<Epoch, Leadership>,
     pub catalogue: Catalogue,
     /// All that was ever below a high watermark.
     pub committed: Stretch,
+    /// What that means. An upheaval ends it, and with it the checks that need it.
+    pub ledger: Option<Ledger>,
     pub copies: BTreeMap<usize, Copy>,
     pub budget: Budget,
     /// The latest election that was allowed to lose committed records, as it was forced or the
@@ -32,9 +38,17 @@ pub struct History {
     /// Nobody has led since, so what is left is not known yet.
     pub is_undecided: bool,
     pub allowed_start: u64,
+    pub confirmed_start: u64,
+    /// The latest that was won from outside the ISR, by a replica that may have missed a deletion.
+    pub outsider_epoch: Option<Epoch>,
     pub latest_offsets: BTreeMap<Epoch, Offset>,
     /// The nodes that have owned up to a loss, and have yet to rejoin the ISR.
     pub repairing: u32,
+}
+
+pub fn find(histories: &mut BTreeMap<LogId, History>, log_id: LogId) -> Checked<&mut History> {
+    let unknown = || Violation::new("invented_record", format!("there is no log {log_id}"));
+    histories.get_mut(&log_id).ok_or_else(unknown)
 }
 
 impl History {
@@ -44,6 +58,8 @@ impl History {
             budget: Budget::new(&record),
             record,
             min_isrs: BTreeMap::new(),
+            configs: Vec::new(),
+            ledger: Some(Ledger::default()),
             winners: BTreeMap::new(),
             catalogue: Catalogue::default(),
             committed: Stretch::default(),
@@ -51,6 +67,8 @@ impl History {
             upheaval: None,
             is_undecided: false,
             allowed_start: 0,
+            confirmed_start: 0,
+            outsider_epoch: None,
             latest_offsets: BTreeMap::new(),
             repairing: 0,
         }
@@ -65,6 +83,11 @@ impl History {
     pub fn is_current_leader(&self, node: usize) -> bool {
         let leads = self.copies.get(&node).and_then(Copy::leads);
         self.record.leader.is_some() && leads.is_some() && leads == self.record.epoch
+    }
+
+    /// The ledger, while every replica must agree with it on transactions.
+    pub fn transactions(&self) -> Option<&Ledger> {
+        (self.ledger.as_ref()).filter(|ledger| !ledger.has_missed_marker)
     }
 
     /// Says whether the node has begun to lead.
@@ -84,9 +107,11 @@ impl History {
         stage.trace.total("states_checked", 1);
         stage.tell(|| format!("  {} on {node}: {}", self.name, state.describe()));
         copy.check_move(node, &state, exempt, stage)?;
-        if state.is_online {
-            copy.catch_up(node, sight, &mut self.catalogue, writes)?;
-        }
+        let was_online = copy.is_online();
+        let thinned = match state.is_online {
+            true => copy.catch_up(node, sight, &mut self.catalogue, writes)?,
+            false => Vec::new(),
+        };
         copy.credit(node, state.bounds.durable_end, &mut self.catalogue);
         if state.is_decaying {
             self.budget.wound(node, &self.record);
@@ -109,10 +134,43 @@ impl History {
         }
         self.note_commits(node, &state, before.as_ref());
         if state.is_online && !self.is_exempt(node) {
-            self.commit(node, &state)?;
+            self.commit(node, &state, writes, stage)?;
         }
+        for batch in &thinned {
+            self.check_omissions(node, batch, stage)?;
+            if was_online {
+                self.note_copied(batch, stage);
+            }
+        }
+        self.check_last_stable(node, &state)?;
         self.check_members()?;
         Ok(ascent.is_some())
+    }
+
+    /// A replica has been sent a batch that lacks records.
+    fn note_copied(&mut self, batch: &StoredBatch, stage: &mut Stage) {
+        let header = batch.header();
+        stage.trace.case("filler_copied", header.is_filler().into());
+        if let Some(ledger) = &mut self.ledger {
+            let offsets = header.base_offset().get()..header.end_offset().get();
+            let is_missed = (ledger.within(offsets)).any(|(_, own)| own.status == Status::Marker);
+            ledger.has_missed_marker |= is_missed;
+        }
+    }
+
+    fn check_last_stable(&self, node: usize, state: &State) -> Checked {
+        let (ledger, bounds) = (
+            self.transactions().filter(|_| state.is_online),
+            state.bounds,
+        );
+        let open = ledger.and_then(|ledger| ledger.first_open(bounds.start.get()));
+        ensure!(
+            open.is_none_or(|open| bounds.last_stable.get() <= open),
+            "isolation_broken",
+            "node {node} has {bounds:?} of {}, where {open:?} is in an open transaction",
+            self.name
+        );
+        Ok(())
     }
 
     /// Of what was committed, there remains what the first leader after an upheaval holds.
@@ -162,7 +220,14 @@ impl History {
     }
 
     /// Holds the node's high watermark against what is committed, and adds what is new.
-    fn commit(&mut self, node: usize, state: &State) -> Checked {
+    fn commit(
+        &mut self,
+        node: usize,
+        state: &State,
+        writes: &Writes,
+        stage: &mut Stage,
+    ) -> Checked {
+        self.allow_retention(state.bounds.start.get(), stage);
         let (name, held) = (&self.name, &self.copies[&node].held);
         let (start, end) = (state.bounds.start.get(), state.bounds.high_watermark.get());
         let fork = held.fork(&self.committed).filter(|&fork| fork < end);
@@ -188,12 +253,16 @@ impl History {
                 "node {node} commits offset {offset} of {name}, which {copies} replicas have had"
             );
             self.committed.extend_to(placed.end, epoch);
+            if let Some(ledger) = &mut self.ledger {
+                ledger.add(&writes.0[placed.write], placed.append_time, stage)?;
+            }
         }
         Ok(())
     }
 
     /// Whoever could be elected holds all that is committed, and is waited for.
     pub fn check_members(&mut self) -> Checked {
+        self.check_starts()?;
         let (name, record, end) = (&self.name, &self.record, self.committed.end());
         for (&node, copy) in &self.copies {
             let Some(state) = copy.state.as_ref().filter(|state| state.is_trusted) else {

@@ -5,8 +5,12 @@ mod budget;
 mod catalogue;
 mod copy;
 mod history;
+mod ledger;
+mod reads;
 mod records;
+mod removals;
 mod stretch;
+mod writes;
 
 use std::collections::BTreeMap;
 
@@ -15,11 +19,12 @@ use strandline_replicator::sim::protocol::PartitionRecord;
 use strandline_replicator::sim::{Key, decode_record};
 use strandline_replicator::store::Change;
 
-pub use self::catalogue::WriteId;
-use self::catalogue::Writes;
 pub use self::copy::Sight;
 use self::copy::State;
 use self::history::History;
+pub use self::reads::{Reading, Search};
+use self::writes::Writes;
+pub use self::writes::{WriteId, label};
 use super::Checked;
 use super::stage::Stage;
 use crate::campaign::Violation;
@@ -65,6 +70,14 @@ impl Oracle {
 
     pub fn committed_end(&self, log_id: LogId) -> u64 {
         (self.histories.get(&log_id)).map_or(0, |history| history.committed.end())
+    }
+
+    /// The least last stable offset that a replica with all committed records may have.
+    pub fn stable_end(&self, log_id: LogId) -> u64 {
+        let ledger = self.histories.get(&log_id).and_then(History::transactions);
+        ledger.map_or(0, |ledger| {
+            (ledger.first_open(0)).unwrap_or(self.committed_end(log_id))
+        })
     }
 
     pub fn has_seen_harm(&self) -> bool {

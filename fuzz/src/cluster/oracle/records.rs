@@ -20,6 +20,9 @@ impl History {
         stage: &mut Stage,
     ) -> Checked {
         self.min_isrs.insert(version, record.min_isr());
+        if !self.configs.contains(&record.config) {
+            self.configs.push(record.config);
+        }
         let before = mem::replace(&mut self.record, record);
         self.count_changes(&before, stage);
         let (name, record) = (&self.name, &self.record);
@@ -49,11 +52,14 @@ impl History {
             "needless_unclean_election",
             "epoch {epoch} of {name} is unclean, though no disk has lost what it synced"
         );
+        if !before.isr.contains(&node) {
+            (self.outsider_epoch, self.confirmed_start) = (record.epoch, 0);
+        }
         if is_forced {
             self.budget.see_forced_election();
         }
         if is_forced || !before.is_complete(node) && self.budget.is_exceeded() {
-            (self.upheaval, self.is_undecided) = (record.epoch, true);
+            (self.upheaval, self.is_undecided, self.ledger) = (record.epoch, true, None);
         }
         Ok(())
     }

@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use strandline_engine::sim::SimDisk;
-use strandline_engine::{Batch, DiskId, Engine, LogConfig, NewLog};
+use strandline_engine::{Batch, DiskId, Engine, NewLog, NewRecord};
 use strandline_replicator::sim::protocol::{Edit, Incarnation, Seat, Token, transition};
 
 use super::*;
 use crate::campaign::Trace;
+use crate::cluster::oracle::label;
 
 enum Role {
     Leads(u32),
@@ -34,9 +35,10 @@ impl Script {
         settle();
         let (log, mut writes) = (created.try_take().unwrap().unwrap(), Writes::default());
         for id in 0..2 {
-            let batch = Batch::builder().timestamp(id).record(None, None);
-            let batch = batch.build().unwrap();
-            writes.push(&batch);
+            let (mut builder, label) = (Batch::builder(), label(id));
+            builder.push_record(NewRecord::new(None, None).headers(&[("", Some(&label))]));
+            let batch = builder.build().unwrap();
+            writes.push(&batch, 0);
             log.try_append(&batch).unwrap();
         }
         settle();
@@ -92,6 +94,7 @@ impl Script {
     fn show(&mut self, node: usize, role: Role, high_watermark: u64) -> Option<&'static str> {
         let mut state = State::of(&self.sight);
         state.bounds.high_watermark = Offset::new(high_watermark);
+        state.bounds.last_stable = state.bounds.high_watermark;
         match role {
             Leads(epoch) => state.leads = Some(Epoch::new(epoch)),
             Follows(epoch) => state.follows = Some(Epoch::new(epoch)),

@@ -1,0 +1,82 @@
+//! Every batch that was submitted. Each try of a producer's batch is a write of its own, so that a
+//! log shows which of them it took.
+
+use strandline_engine::{Batch, BatchHeader, Epoch, Record, StoredBatch};
+
+/// Numbers the writes. A marker has its number for a coordinator epoch, and other records have
+/// theirs as a [`label`].
+pub type WriteId = usize;
+
+/// The leader fills in the offset and the epoch, which lie before this.
+const PRODUCED_FROM: usize = 16;
+
+/// The value of the first header of each of the write's records.
+pub fn label(id: WriteId) -> [u8; 4] {
+    (id as u32).to_be_bytes()
+}
+
+/// Which write a batch that has records claims to be.
+pub fn identify(batch: &StoredBatch) -> Option<WriteId> {
+    if let Some(marker) = batch.marker() {
+        return marker.coordinator_epoch().try_into().ok();
+    }
+    let (_, label) = batch.records().next()?.ok()?.headers().next()?;
+    Some(u32::from_be_bytes(label?[..].try_into().ok()?) as WriteId)
+}
+
+pub struct Write {
+    pub batch: Batch,
+    /// Their offsets count from 0.
+    pub records: Vec<Record>,
+    pub sent_at: i64,
+    pub is_refused: bool,
+    /// The epoch and base offset that it was given.
+    pub place: Option<(Epoch, u64)>,
+}
+
+impl Write {
+    pub fn is_exactly(&self, batch: &StoredBatch) -> bool {
+        self.batch.bytes()[PRODUCED_FROM..] == batch.bytes()[PRODUCED_FROM..]
+    }
+
+    /// Whether the batch is this write, or what a log's dating and compaction can make of it.
+    pub fn matches(&self, batch: &StoredBatch, append_time: Option<i64>) -> bool {
+        let is_own = |record: Record| {
+            let index = record.offset().get() - batch.header().base_offset().get();
+            self.records.get(index as usize).is_some_and(|own| {
+                (own.key(), own.value()) == (record.key(), record.value())
+                    && own.headers().eq(record.headers())
+                    && append_time.or(own.timestamp()) == record.timestamp()
+            })
+        };
+        append_time.is_none() && self.is_exactly(batch)
+            || self.is_try_of(batch.header())
+                && batch.verify().is_ok()
+                && batch.records().all(|record| record.is_ok_and(is_own))
+    }
+
+    /// Whether a log cannot tell the two apart by their producers.
+    pub fn is_try_of(&self, other: &BatchHeader) -> bool {
+        let stamp = |of: &BatchHeader| {
+            let producer = (of.producer_id(), of.producer_epoch(), of.base_sequence());
+            let kind = (of.is_transactional(), of.is_control());
+            (producer, kind, of.offset_count())
+        };
+        stamp(self.batch.header()) == stamp(other)
+    }
+}
+
+#[derive(Default)]
+pub struct Writes(pub Vec<Write>);
+
+impl Writes {
+    pub fn push(&mut self, batch: &Batch, sent_at: i64) {
+        self.0.push(Write {
+            batch: batch.clone(),
+            records: batch.records().flatten().collect(),
+            sent_at,
+            is_refused: false,
+            place: None,
+        });
+    }
+}
