@@ -18,8 +18,16 @@ pub const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Tries until it succeeds, and fails the test with the last error if that takes too long.
 #[track_caller]
-pub fn eventually<T, E: Debug>(mut attempt: impl FnMut() -> Result<T, E>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+pub fn eventually<T, E: Debug>(attempt: impl FnMut() -> Result<T, E>) -> T {
+    eventually_within(PATIENCE, attempt)
+}
+
+#[track_caller]
+pub fn eventually_within<T, E: Debug>(
+    patience: Duration,
+    mut attempt: impl FnMut() -> Result<T, E>,
+) -> T {
+    let deadline = Instant::now() + patience;
     loop {
         match attempt() {
             Ok(value) => return value,

@@ -13,4 +13,5 @@ mod lifecycle;
 mod processes;
 mod producing;
 mod requests;
+mod stock;
 mod topics;

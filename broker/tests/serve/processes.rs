@@ -1,8 +1,13 @@
 //! One node to a process, on etcd.
 
+use std::net::SocketAddr;
+use std::path::Path;
+use std::process::Command;
+
 use kafka_protocol::messages::create_topics_request::CreatableReplicaAssignment;
 use rustix::process::Signal;
 use tempfile::TempDir;
+use tokio::net::TcpSocket;
 
 use crate::client::Client;
 use crate::configs::{SET, TOPIC, alter};
@@ -10,26 +15,64 @@ use crate::etcd_server::EtcdCluster;
 use crate::harness::{Process, eventually_eq, serve};
 use crate::requests::{batch, epoch_end, new_topic, produce, values, written};
 
+/// A free loopback port. Linux gives it to nobody else, even while nothing listens on it, so a
+/// client that remembers a dead node never reaches a stranger.
+pub struct Port(TcpSocket);
+
+impl Port {
+    pub fn reserve() -> Self {
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.set_reuseaddr(true).unwrap();
+        socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+        Self(socket)
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.0.local_addr().unwrap()
+    }
+}
+
+/// What a node keeps from one run to the next.
+struct Home {
+    command: Command,
+    dir: TempDir,
+    peers: Port,
+    _clients: Port,
+}
+
 /// Nodes 1 to 3, with a topic `t` that node 1 leads.
 pub struct Processes {
     pub nodes: Vec<Process>,
-    _dirs: [TempDir; 3],
+    homes: [Home; 3],
     _etcd: EtcdCluster,
 }
 
 impl Processes {
     pub fn start(settings: &[&str]) -> Self {
+        Self::start_each(settings, [&[]; 3])
+    }
+
+    /// Each node also gets its `own` settings.
+    pub fn start_each(settings: &[&str], own: [&[&str]; 3]) -> Self {
         let etcd = EtcdCluster::start(1);
-        let dirs = [(); 3].map(|()| tempfile::tempdir().unwrap());
-        let nodes = (1..).zip(&dirs).map(|(id, dir): (i32, _)| {
-            let mut command = serve(dir.path(), settings);
+        let mut homes = [1, 2, 3].map(|id: usize| {
+            let dir = tempfile::tempdir().unwrap();
+            let (clients, peers) = (Port::reserve(), Port::reserve());
+            let mut command = serve(dir.path(), &[settings, own[id - 1]].concat());
             command.args(["--node-id", &id.to_string(), "--etcd", &etcd.endpoints()]);
-            command.args(["--listen", "127.0.0.1:0", "--peer-listen", "127.0.0.1:0"]);
-            Process::start(&mut command)
+            command.args(["--listen", &clients.address().to_string()]);
+            command.args(["--peer-listen", &peers.address().to_string()]);
+            Home {
+                command,
+                dir,
+                peers,
+                _clients: clients,
+            }
         });
+        let commands = homes.iter_mut().map(|home| &mut home.command);
         let cluster = Self {
-            nodes: nodes.collect(),
-            _dirs: dirs,
+            nodes: commands.map(Process::start).collect(),
+            homes,
             _etcd: etcd,
         };
         let replicas = [1, 2, 3].map(Into::into).to_vec();
@@ -40,8 +83,34 @@ impl Processes {
         cluster
     }
 
+    pub fn node(&self, node: i32) -> &Process {
+        &self.nodes[node as usize - 1]
+    }
+
+    pub fn address(&self, node: i32) -> SocketAddr {
+        self.node(node).addresses[0]
+    }
+
+    pub fn peer_address(&self, node: i32) -> SocketAddr {
+        self.homes[node as usize - 1].peers.address()
+    }
+
+    pub fn dir(&self, node: i32) -> &Path {
+        self.homes[node as usize - 1].dir.path()
+    }
+
     pub fn connect(&self, node: i32) -> Client {
-        Client::connect(self.nodes[node as usize - 1].addresses[0])
+        Client::connect(self.address(node))
+    }
+
+    pub fn kill(&mut self, node: i32) {
+        self.nodes[node as usize - 1].stop(Signal::KILL);
+    }
+
+    /// Starts a node that has stopped, with the same directory and ports.
+    pub fn start_again(&mut self, node: i32) {
+        let index = node as usize - 1;
+        self.nodes[index] = Process::start(&mut self.homes[index].command);
     }
 
     fn leader_seen_by(&self, node: i32) -> Option<i32> {
@@ -51,7 +120,7 @@ impl Processes {
 }
 
 /// With these, only a hand-over can move a leader or shrink an ISR within the test's patience.
-const NO_FAILURE_DETECTION: [&str; 2] = [
+pub const NO_FAILURE_DETECTION: [&str; 2] = [
     "broker.session.timeout.ms=600000",
     "replica.lag.time.max.ms=600000",
 ];
