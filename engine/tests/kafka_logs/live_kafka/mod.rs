@@ -68,7 +68,9 @@ fn kafka_and_the_engine_take_turns_on_one_directory_and_serve_the_same() {
     let mut theirs = Theirs::connect(&broker);
     assert_same("after our turn", &views(&mut theirs), &served);
     let output = broker.output();
-    let is_about_logs = |line: &&str| line.contains("org.apache.kafka.storage");
+    // By the logger's name: a stack trace of some race within Kafka may name the package too.
+    let is_about_logs =
+        |line: &&str| line.starts_with('[') && line.contains(" org.apache.kafka.storage.");
     assert_eq!(output.lines().find(is_about_logs), None);
     let kafkas = workload.take_turn(&mut theirs);
     drop(theirs);
