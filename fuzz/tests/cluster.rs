@@ -7,7 +7,15 @@ use strandline_fuzz::cluster::Cluster;
 fn clusters_keep_their_promises_under_faults() {
     let summary = run(&Cluster, &Options::seeds(0, 40));
     assert!(summary.passed(), "{summary}");
-    for case in ["election_from_elr", "log_truncated", "repair_rejoined"] {
+    for case in [
+        "election_from_elr",
+        "log_truncated",
+        "repair_rejoined",
+        "retry_recognised_after_failover",
+        "aborted_record_hidden",
+        "compacted_record",
+        "poll_woken_by_records",
+    ] {
         assert!(summary.cases.get(case) > Some(&0), "no {case}: {summary}");
     }
 }
