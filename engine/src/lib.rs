@@ -29,7 +29,7 @@ pub use epochs::Epochs;
 pub use error::{Damage, Error, Flaw};
 pub use error_kind::ErrorKind;
 pub use ids::{DiskId, Epoch, InvalidName, LogId, Offset, PartitionName};
-pub use log::{Appended, Bounds, Health, Isolation, Records, TimedOffset};
+pub use log::{Appended, Bounds, Health, Isolation, Records, Shedding, TimedOffset};
 pub use producer::{AbortedTransaction, ProducerError, ProducerStatus};
 pub use record::{
     Batch, BatchBuilder, BatchError, BatchHeader, Batches, Codec, Marker, NewRecord, Record,

@@ -75,7 +75,7 @@ impl NewLog {
     }
 
     /// Leaves the high watermark to [`Log::raise_high_watermark`]. Otherwise it follows the
-    /// durable end.
+    /// durable end. Retention and compaction then wait for [`Log::allow_shedding`].
     pub fn replicated(mut self) -> Self {
         self.replicated = true;
         self

@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 use crate::ids::{Epoch, LogId, Offset, PartitionName};
 use crate::log::{
     Appended, Bounds, Edit, Health, Isolation, LogCore, Reader, Records, Request, Rouse, Shared,
-    TimeSearch, TimedOffset, Visibility,
+    Shedding, TimeSearch, TimedOffset, Visibility,
 };
 use crate::producer::{ProducerStatus, Snapshot};
 use crate::record::Batch;
@@ -316,6 +316,11 @@ impl Log {
         self.core.append_copied(self.shared(), follows, batches)
     }
 
+    /// Whether it knows any [producer](Self::producers).
+    pub fn knows_producers(&self) -> bool {
+        !self.core.state().producers.is_empty()
+    }
+
     /// What this log knows of producers from batches below `offset`, for a replica that begins
     /// there. `None` if it knows nothing.
     pub fn producer_snapshot(&self, offset: Offset) -> Option<Bytes> {
@@ -363,8 +368,20 @@ impl Log {
         });
     }
 
-    /// Has `waker` woken whenever the start, the durable end or the health changes, in place of any
-    /// earlier one. That may be on any thread, within any call, so waking must not call the engine.
+    /// The start that a power loss would leave. The one in its [bounds](Self::bounds) rises first.
+    pub fn durable_start(&self) -> Offset {
+        self.core.state().durable_start
+    }
+
+    /// Says what maintenance may remove from a replicated log from now on. Whenever the engine
+    /// opens, that is [`Shedding::Nothing`]. Other logs go by their settings alone.
+    pub fn allow_shedding(&self, shedding: Shedding) {
+        self.core.state().shedding = shedding;
+    }
+
+    /// Has `waker` woken whenever the start, the durable start or end, or the health changes, in
+    /// place of any earlier one. That may be on any thread, within any call, so waking must not
+    /// call the engine.
     pub fn watch(&self, waker: Waker) {
         let _earlier = self.core.state().watcher.replace(waker);
         if self.shared().stopped().is_some() || !self.shared().is_enrolled(&self.core) {

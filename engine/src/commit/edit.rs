@@ -48,8 +48,9 @@ pub(super) fn prepare(shared: &Shared, log: &Arc<LogCore>, edit: Edit) -> Result
             (start == bounds.end && start == bounds.high_watermark, false)
         }
         Edit::Retain => {
-            let (now, record) = (shared.unix_millis(), &log.state().record);
-            let expired_end = record.expired_end(now, record.high_watermark);
+            let (now, state) = (shared.unix_millis(), log.state());
+            let record = &state.record;
+            let expired_end = state.expired_end(now, record.high_watermark);
             (
                 expired_end == Some(record.outline.end),
                 record.is_roll_due(now),
@@ -102,7 +103,7 @@ pub(super) fn stage(
         Edit::Retain => {
             let (now, state) = (shared.unix_millis(), log.state());
             let limit = state.record.high_watermark.min(state.synced.offset);
-            let expired_end = state.record.expired_end(now, limit);
+            let expired_end = state.expired_end(now, limit);
             drop(state);
             expired_end.map_or(Ok(Sequel::Nothing), |end| raise_start(shared, log, end))?
         }
@@ -182,8 +183,14 @@ impl Sequel {
     pub fn carry_out(&self, shared: &Shared, log: &Arc<LogCore>) -> Result<Vec<(PathBuf, Access)>> {
         match self {
             Self::Nothing | Self::Resume => Ok(Vec::new()),
-            Self::RemoveHead(bases) if bases.is_empty() => Ok(Vec::new()),
             Self::RemoveHead(bases) => {
+                log.change(shared, |state| {
+                    state.has_news |= state.durable_start < state.record.outline.start;
+                    state.durable_start = state.record.outline.start;
+                });
+                if bases.is_empty() {
+                    return Ok(Vec::new());
+                }
                 let generation = log.state().record.generation;
                 bases
                     .iter()

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::error::{Error, Result};
-use crate::log::{Edit, LogCore, Request, Shared};
+use crate::log::{Edit, LogCore, Request, Shared, Shedding};
 use crate::ticket::{self, Promise, Ticket};
 
 /// The logs looked at in one step. One with nothing due costs a lock, and no I/O.
@@ -86,7 +86,7 @@ impl Pass {
             let Some(log) = self.remaining.pop() else {
                 break;
             };
-            if log.state().record.config.cleanup.compacts() {
+            if log.state().may_compact() {
                 self.compacted.push(Arc::clone(&log));
             }
             if let Some(edit) = look_at(shared, &log, now) {
@@ -123,10 +123,12 @@ impl Pass {
 fn look_at(shared: &Shared, log: &Arc<LogCore>, now: i64) -> Option<Edit> {
     log.change(shared, |state| {
         state.check_online().ok()?;
-        state.expire_producers(now);
-        let record = &mut state.record;
-        state.changed |= record.date_segments(now);
-        match record.expired_end(now, record.high_watermark) {
+        if state.may_shed(Shedding::Compaction) {
+            state.expire_producers(now);
+        }
+        state.changed |= state.record.date_segments(now);
+        let record = &state.record;
+        match state.expired_end(now, record.high_watermark) {
             Some(_) => Some(Edit::Retain),
             None => record.is_roll_due(now).then_some(Edit::Roll),
         }

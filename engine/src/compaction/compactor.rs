@@ -82,6 +82,7 @@ fn is_due(shared: &Shared, log: &LogCore) -> bool {
     let (now, state) = (shared.unix_millis(), log.state());
     state.offline.is_none()
         && state.damage.is_none()
+        && state.may_compact()
         && Plan::of(&state.record, state.bounds().last_stable, now).is_some()
 }
 

@@ -94,6 +94,7 @@ impl Pass {
                 Poll::Pending => return Ok(Step::Waiting),
                 Poll::Ready(answer) => self.take_answer(shared, answer),
             },
+            None if !self.files.log.state().may_compact() => Err(Setback::Overtaken),
             None if self.is_learning => self.learn(shared).map(|()| Step::Taken),
             None if self.pieces.is_empty() => return Ok(Step::Done),
             None => self.sift(shared).map(|()| Step::Taken),

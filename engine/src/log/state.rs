@@ -6,6 +6,7 @@ use std::task::Waker;
 use super::budget::Usage;
 use super::isolation::Isolation;
 use super::readers::Reader;
+use super::shedding::Shedding;
 use super::tail::Tail;
 use crate::config::{Durability, Settings};
 use crate::epochs::Epochs;
@@ -94,6 +95,9 @@ pub(crate) struct LogState {
     /// That of the segment that `synced` is in, up to there.
     pub synced_peak: Option<Peak>,
     pub durable_end: Offset,
+    /// The start in the state file. The record's rises before that is written.
+    pub durable_start: Offset,
+    pub shedding: Shedding,
     /// The log's end just before the latest batch that recovery could not check by the batch
     /// before it: one after a gap, or in a new epoch. Kafka's CRC does not cover those fields,
     /// so such a batch counts only once the journal or the state vouches for it.
@@ -137,6 +141,8 @@ impl LogState {
         Self {
             producers: Producers::new(&record.producers),
             synced_peak: record.active.peak,
+            durable_start: record.outline.start,
+            shedding: Shedding::Nothing,
             record,
             written: end,
             synced: end,
@@ -165,6 +171,7 @@ impl LogState {
     pub fn restart(&mut self, record: LogRecord) {
         *self = Self {
             readers: std::mem::take(&mut self.readers),
+            shedding: self.shedding,
             committing: self.committing,
             changed: true,
             cuts_pending: self.cuts_pending,

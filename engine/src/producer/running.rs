@@ -162,6 +162,10 @@ impl Producers {
         knows_none
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.table.is_empty()
+    }
+
     /// In order of their ids.
     pub fn statuses(&self) -> Vec<ProducerStatus> {
         let producers = self.table.iter();

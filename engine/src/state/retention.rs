@@ -23,10 +23,11 @@ impl LogRecord {
     }
 
     /// The end of the oldest segments, the active one too, that can go and end by `limit`.
-    pub fn expired_end(&self, now: i64, limit: Offset) -> Option<Offset> {
+    /// Without a `now` retention is off, and only those below the start can.
+    pub fn expired_end(&self, now: Option<i64>, limit: Offset) -> Option<Offset> {
         let config = &self.config;
         let mut rest: u64 = self.segments().map(|own| u64::from(own.len)).sum();
-        let mut is_due = |segment: &Segment| {
+        let mut is_due = |segment: &Segment, now| {
             rest -= u64::from(segment.len);
             let is_surplus = config.retention_bytes.is_some_and(|kept| rest >= kept);
             let is_old =
@@ -35,7 +36,7 @@ impl LogRecord {
         };
         let expired = self.segments().map_while(|segment| {
             let end = self.end_of(segment);
-            let can_go = is_due(segment) || end <= self.outline.start;
+            let can_go = now.is_some_and(|now| is_due(segment, now)) || end <= self.outline.start;
             (can_go && segment.base < end && end <= limit).then_some(end)
         });
         expired.last()

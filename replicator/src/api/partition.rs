@@ -118,7 +118,7 @@ impl Partition {
     }
 
     /// On the leader: where a reader in `rack` should read from `offset` (KIP-392). That is the
-    /// leader itself, unless it is elsewhere and an ISR member in the rack has got that far.
+    /// leader itself, unless it is elsewhere and an ISR member in the rack holds that offset.
     pub fn select_replica(&self, rack: &str, offset: Offset) -> Result<NodeId> {
         let state = self.slot.lock();
         let (record, leader, log) = self.leading(&state)?;
@@ -133,7 +133,8 @@ impl Partition {
             return Ok(me);
         }
         let nearby = leader.positions().filter(|&(node, acked)| {
-            record.isr.contains(&node) && in_rack(node) && acked >= Some(offset)
+            let holds_it = leader.start_of(node) <= Some(offset) && acked >= Some(offset);
+            record.isr.contains(&node) && in_rack(node) && holds_it
         });
         Ok(nearby
             .max_by_key(|&(_, acked)| acked)

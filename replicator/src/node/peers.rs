@@ -209,13 +209,18 @@ impl Node {
 
     pub(super) fn tick(&self, now: Duration) {
         let is_held_up = self.driver.busy_for() > self.config.stall_limit();
-        let awake_since = self.update_roster(|roster| {
+        let (awake_since, has_lapsed) = self.update_roster(|roster| {
             if is_held_up || now > roster.last_tick + self.config.stall_limit() {
                 roster.awake_since = now;
             }
+            let has_lapsed = roster.last_tick < roster.lease_until && roster.lease_until <= now;
             roster.last_tick = now;
-            roster.awake_since
+            (roster.awake_since, has_lapsed)
         });
+        if has_lapsed {
+            // Idle partitions too must stop deleting by settings that may now be stale.
+            self.wake_all();
+        }
         let mut lost = Vec::new();
         for (link, heard_at) in self.links.lock().open.values_mut() {
             if link.take_heard() {

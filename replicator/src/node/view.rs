@@ -96,6 +96,10 @@ impl LogView for Log {
         }
     }
 
+    fn durable_start(&self) -> Offset {
+        Log::durable_start(self)
+    }
+
     fn condition(&self) -> Condition {
         let health = self.health();
         Condition {
@@ -112,6 +116,10 @@ impl LogView for Log {
 
     fn end_of_epoch(&self, epoch: Epoch) -> Option<(Epoch, Offset)> {
         Log::end_of_epoch(self, epoch)
+    }
+
+    fn knows_producers(&self) -> bool {
+        Log::knows_producers(self)
     }
 
     fn producer_snapshot(&self, offset: Offset) -> Option<Bytes> {

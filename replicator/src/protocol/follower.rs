@@ -89,13 +89,14 @@ impl Follower {
     pub fn handle_answer(
         &mut self,
         answer: Answer,
+        me: NodeId,
         record: &PartitionRecord,
         log: &dyn LogView,
     ) -> Option<DiskOp> {
         let State::Offered { channel, .. } = self.state else {
             return None;
         };
-        let verdict = handshake::reconcile(answer, record, log);
+        let verdict = handshake::reconcile(answer, record.is_complete(me), record, log);
         self.state = match verdict {
             Ok(None) => State::Matched(Stream {
                 channel,
@@ -180,7 +181,7 @@ impl Follower {
             };
         }
         let offer_at = match &mut self.state {
-            State::Matched(stream) => return stream.step(self.leader, log, disk_is_free, turn),
+            State::Matched(stream) => return stream.step(self.leader, log, turn),
             State::Halted(_) => return None,
             State::Resting { until } => *until,
             State::Offered { at, .. } => *at + turn.settings.caught_up_limit(),
@@ -199,7 +200,9 @@ impl Follower {
                 token,
                 last_epoch: log.last_epoch(),
                 end: log.extent().end,
-                lacks_producers: log.last_epoch().is_none() && !self.has_inherited,
+                lacks_producers: log.last_epoch().is_none()
+                    && !self.has_inherited
+                    && !log.knows_producers(),
             };
             turn.send(self.leader, channel, Body::Offer(offer));
             self.state = State::Offered {
@@ -213,18 +216,11 @@ impl Follower {
 }
 
 impl Stream {
-    fn step(
-        &mut self,
-        leader: NodeId,
-        log: &dyn LogView,
-        disk_is_free: bool,
-        turn: &mut Turn,
-    ) -> Option<DiskOp> {
+    fn step(&mut self, leader: NodeId, log: &dyn LogView, turn: &mut Turn) -> Option<DiskOp> {
         let extent = log.extent();
-        // The start rises before it is durable.
-        if disk_is_free && self.reported_start < extent.start {
-            self.reported_start = extent.start;
-            turn.send(leader, self.channel, Body::Trimmed(extent.start));
+        if self.reported_start < extent.start && self.reported_start < log.durable_start() {
+            self.reported_start = log.durable_start();
+            turn.send(leader, self.channel, Body::Trimmed(self.reported_start));
         }
         if self.acked < Some(extent.durable_end) {
             self.acked = Some(extent.durable_end);

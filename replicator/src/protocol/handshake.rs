@@ -7,7 +7,7 @@
 use serde::{Deserialize, Serialize};
 use strandline_engine::{Epoch, Offset};
 
-use super::ids::{NodeId, Token};
+use super::ids::Token;
 use super::record::PartitionRecord;
 use super::repair::Halt;
 use super::turn::{DiskOp, LogView};
@@ -47,17 +47,26 @@ pub enum Answer {
     Undefined,
 }
 
-/// The leader's half.
+/// The leader's half. A follower that `is_electable` holds all that is committed.
 pub(super) fn answer(
     offer: &Offer,
-    follower: NodeId,
+    is_electable: bool,
     record: &PartitionRecord,
     log: &dyn LogView,
 ) -> Answer {
     let extent = log.extent();
+    // Its log is then a prefix, though no batch is left to compare. A fresh copy would cost it its
+    // producers, and it could be elected before it had them back.
+    let has_nothing_to_compare = match offer.last_epoch {
+        Some(epoch) => offer.end == extent.start && log.end_of_epoch(epoch).is_some(),
+        None => (extent.start..=extent.end).contains(&offer.end),
+    };
+    if is_electable && has_nothing_to_compare {
+        return Answer::Matched;
+    }
     let Some(offered) = offer.last_epoch else {
         // With no batch to compare, its position is good only if no history was abandoned.
-        let same_history = record.unclean_epoch.is_none() || record.is_complete(follower);
+        let same_history = record.unclean_epoch.is_none() || is_electable;
         let position = if same_history {
             offer.end.max(extent.start)
         } else {
@@ -95,6 +104,7 @@ fn batch_base(log: &dyn LogView, offset: Offset) -> Offset {
 /// The follower's half: what to do to its log before offering again. `None` once they match.
 pub(super) fn reconcile(
     answer: Answer,
+    is_electable: bool,
     record: &PartitionRecord,
     log: &dyn LogView,
 ) -> Result<Option<DiskOp>, Halt> {
@@ -129,7 +139,10 @@ pub(super) fn reconcile(
     }
     // What lies below the leader's start cannot be checked, so it cannot be kept.
     let keeps_its_start = cut == first_base && cut == extent.start;
-    Ok(Some(match cut > log_start || keeps_its_start {
+    // Unless the leader vouches for it, once the rest is gone.
+    let may_match = is_electable && cut == log_start && (extent.start..extent.end).contains(&cut);
+    let keeps_its_head = cut > log_start || keeps_its_start || may_match;
+    Ok(Some(match keeps_its_head {
         true => DiskOp::Truncate(cut),
         false => DiskOp::Reset(first_base),
     }))

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use strandline_engine::{DiskId, Epoch, LogConfig, LogId, Loss, Offset};
+use strandline_engine::{DiskId, Epoch, LogConfig, LogId, Loss, Offset, Shedding};
 
 use super::ids::{Incarnation, LinkId, NodeId};
 use super::message::{Body, Channel, Message};
@@ -66,6 +66,8 @@ pub enum Action {
     Append { follows: Offset, batches: Bytes },
     /// Raise the log's high watermark.
     Commit(Offset),
+    /// Tell the log what its maintenance may remove.
+    AllowShedding(Shedding),
     /// Leadership is over: writes that still wait have an unknown outcome.
     StepDown,
     /// Start this, and report to [`Replica::handle_disk_done`](super::Replica).
@@ -181,12 +183,16 @@ pub trait LogView {
     fn config(&self) -> LogConfig;
     /// Its bounds.
     fn extent(&self) -> Extent;
+    /// The start that a power loss would leave.
+    fn durable_start(&self) -> Offset;
     /// What is wrong with it.
     fn condition(&self) -> Condition;
     /// The epoch of its last batch.
     fn last_epoch(&self) -> Option<Epoch>;
     /// The greatest epoch it knows up to `epoch`, and where that ends.
     fn end_of_epoch(&self, epoch: Epoch) -> Option<(Epoch, Offset)>;
+    /// Whether it knows any producer.
+    fn knows_producers(&self) -> bool;
     /// What it knows of producers from batches below `offset`, if anything.
     fn producer_snapshot(&self, offset: Offset) -> Option<Bytes>;
     /// Whether a read from `from` should not have to wait for the disk.

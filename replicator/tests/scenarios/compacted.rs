@@ -75,3 +75,24 @@ fn a_replica_that_ends_among_the_removed_records_carries_on_from_there() {
     assert_eq!(cluster.log(C), LOG);
     assert_eq!(cluster.record(), "B leads e3, ISR B C");
 }
+
+#[test]
+fn a_follower_compacts_only_while_it_would_hear_of_another_policy() {
+    let scene = Scene::new().keys("abcdcd").replicas(&[A, B, C], LOG, 6);
+    let mut cluster = scene.led_by(A, 2);
+    cluster.settle();
+    let config = LogConfig::default().cleanup(Cleanup::Compact);
+    drop(cluster.partition(A).reconfigure(config));
+    drop([B, C].map(|node| cluster.engine_log(node).roll()));
+    cluster.settle();
+    cluster.maintain(C);
+    assert_eq!(cluster.values(C, 0), SURVIVORS);
+
+    cluster.cut_off_from_store(B);
+    cluster.run_for(3 * SECOND);
+    drop(cluster.partition(A).reconfigure(LogConfig::default()));
+    cluster.settle();
+    assert!(cluster.inspect(B).is_matched);
+    cluster.maintain(B);
+    assert_eq!(cluster.engine_log(B).compacted_to().get(), 0);
+}

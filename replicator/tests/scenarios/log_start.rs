@@ -98,9 +98,45 @@ fn followers_follow_the_retention_of_an_idle_leader() {
 }
 
 #[test]
-fn a_follower_whose_retention_ran_ahead_stays_in_sync_and_can_lead() {
+fn a_replica_that_missed_a_longer_retention_deletes_nothing() {
     let mut cluster = with_an_expired_segment();
     cluster.maintain(B);
+    cluster.die(B);
+    drop(cluster.partition(A).reconfigure(LogConfig::default()));
+    cluster.settle();
+    cluster.deafen(B);
+    cluster.start(B);
+    cluster.maintain(B);
+
+    cluster.undeafen(B);
+    cluster.run_until(|cluster| cluster.record() == "A leads e0, ISR A B C");
+    cluster.run_for(SECOND);
+    cluster.elect(B);
+    cluster.maintain(B);
+    assert_eq!(starts(&cluster, [A, B, C]), [0, 0, 0]);
+}
+
+#[test]
+fn a_leader_applies_retention_only_while_it_has_its_lease() {
+    let mut cluster = with_an_expired_segment();
+    // So that it stays the leader, and has no reason to step.
+    [B, C].into_iter().for_each(|node| cluster.deafen(node));
+    cluster.cut_off_from_store(A);
+    cluster.run_for(3 * SECOND);
+    cluster.maintain(A);
+    assert_eq!(starts(&cluster, [A, B, C]), [0, 0, 0]);
+
+    cluster.undeafen(A);
+    cluster.settle();
+    cluster.maintain(A);
+    assert_eq!(starts(&cluster, [A, B, C]), [3, 3, 3]);
+}
+
+#[test]
+fn a_follower_whose_start_is_ahead_stays_in_sync_and_can_lead() {
+    let mut cluster = with_an_expired_segment();
+    drop(cluster.engine_log(B).delete_before(Offset::new(3)));
+    cluster.settle();
     assert_eq!(starts(&cluster, [A, B, C]), [0, 3, 0]);
     cluster.handshake(B);
     cluster.disconnect(B);

@@ -2,6 +2,7 @@
 
 use strandline_engine::sim::Unsynced;
 use strandline_engine::{Appended, Batch, Isolation, Marker, Offset};
+use strandline_replicator::sim::protocol::Body;
 use strandline_replicator::{Acks, Fetch, NodeId, Ticket};
 
 use crate::harness::{A, AGES, B, C, Cluster, SECOND, Scene, Task, code, success};
@@ -277,4 +278,44 @@ fn a_replica_that_begins_past_a_producers_batches_still_knows_its_retries() {
     let retry = success(send(&mut cluster, B, sequences(0, 4)));
     assert_eq!((retry.base_offset.get(), retry.is_duplicate), (0, true));
     cluster.assert_all_committed("5:0");
+}
+
+fn is_snapshot(body: &Body) -> bool {
+    matches!(body, Body::Producers(_))
+}
+
+#[test]
+fn an_isr_member_that_meets_an_emptied_leader_keeps_its_producers() {
+    for tail in [0, 1] {
+        let mut cluster = three(Scene::new());
+        success(send(&mut cluster, A, sequences(0, 4)));
+        // C alone gets the tail, and never hears of the deletion.
+        cluster.isolate(B);
+        cluster.write(A, tail);
+        cluster.lose_held(A);
+        cluster.die(A);
+        cluster.release(B);
+        drop(cluster.engine_log(B).delete_before(Offset::new(5)));
+        cluster.hold(B, is_snapshot);
+        cluster.elect(B);
+        assert_eq!(cluster.record(), "B leads e1, ISR B C");
+
+        cluster.lose_held(B);
+        cluster.die(B);
+        cluster.elect(C);
+        let retry = success(send(&mut cluster, C, sequences(0, 4)));
+        assert_eq!((retry.base_offset.get(), retry.is_duplicate), (0, true));
+    }
+}
+
+#[test]
+fn an_emptied_log_that_knows_its_producers_is_not_sent_them() {
+    let mut cluster = three(Scene::new());
+    success(send(&mut cluster, A, sequences(0, 4)));
+    drop(cluster.partition(A).delete_before(Offset::new(5)));
+    cluster.settle();
+    cluster.elect(B);
+    assert!(cluster.inspect(C).is_matched);
+    let sent = cluster.messages(B, C);
+    assert!(!sent.iter().any(|message| is_snapshot(&message.body)));
 }

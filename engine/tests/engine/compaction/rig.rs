@@ -10,7 +10,7 @@ use strandline_engine::inspect::Inspector;
 use strandline_engine::sim::SimDisk;
 use strandline_engine::{
     Batch, BatchBuilder, BatchHeader, Cleanup, Engine, EngineBuilder, Error, Isolation, Log,
-    LogConfig, Marker, NewLog, Record, StoredBatch, Ticket,
+    LogConfig, Marker, NewLog, Record, Shedding, StoredBatch, Ticket,
 };
 
 use crate::fixture::name;
@@ -126,6 +126,7 @@ impl Rig {
     }
 
     pub fn maintain(&self) {
+        self.log.allow_shedding(Shedding::Retention);
         self.wait(self.engine.maintain()).unwrap();
     }
 

@@ -7,7 +7,8 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use strandline_engine::sim::SimDisk;
 use strandline_engine::{
-    Appended, Batch, Engine, Error, Isolation, Log, LogConfig, Marker, NewLog, Report, Ticket,
+    Appended, Batch, Engine, Error, Isolation, Log, LogConfig, Marker, NewLog, Report, Shedding,
+    Ticket,
 };
 
 use crate::fixture::{at, name};
@@ -119,6 +120,7 @@ impl Rig {
 
     pub fn pass_hours(&self, hours: u64) {
         self.hours.fetch_add(hours, Relaxed);
+        self.log.allow_shedding(Shedding::Retention);
         self.wait(self.engine.maintain()).unwrap();
     }
 

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use strandline_engine::sim::{Fault, SimDisk};
-use strandline_engine::{Cleanup, Epoch, Error, NewLog};
+use strandline_engine::{Cleanup, Epoch, Error, NewLog, Shedding};
 
 use super::{HOUR, batch_bytes, kept_for_an_hour, span, tens};
 use crate::fixture::records::{batch, decode, fill};
@@ -196,4 +196,25 @@ fn a_simulated_engine_ages_by_its_steps_and_a_pass_over_idle_logs_does_no_io() {
     assert!(logs.iter().all(|log| log.bounds().start == at(0)));
     run_at(HOUR + 30_000);
     assert!(logs.iter().all(|log| log.bounds().start == at(1)));
+}
+
+#[test]
+fn a_replica_applies_retention_only_while_allowed_to_and_always_frees_what_is_deleted() {
+    let mut timed = Timed::replica(1, kept_for_an_hour().retention_bytes(Some(0)));
+    for _ in 0..2 {
+        timed.append([NOW]);
+        timed.wait(timed.log.roll());
+    }
+    timed.log.raise_high_watermark(at(2));
+    timed.restart();
+    timed.maintain_after(0);
+    timed.log.allow_shedding(Shedding::Compaction);
+    timed.maintain_after(0);
+    assert_eq!(timed.span(), (0, 2));
+
+    timed.wait(timed.log.delete_before(at(1)));
+    assert_eq!(timed.segments(), [1, 2]);
+    timed.log.allow_shedding(Shedding::Retention);
+    timed.maintain_after(0);
+    assert_eq!((timed.span(), timed.log.durable_start()), ((2, 2), at(2)));
 }

@@ -9,11 +9,15 @@ use crate::protocol::transition::Edit;
 use crate::protocol::turn::{Extent, Turn};
 
 impl Leader {
+    /// The durable log start that `follower` has reported in its present session.
+    pub fn start_of(&self, follower: NodeId) -> Option<Offset> {
+        Some(self.followers.get(&follower)?.stream.as_ref()?.start)
+    }
+
     /// Whether every follower that may be in the ISR has durably deleted what lies before `start`.
     pub fn has_trimmed(&self, record: &PartitionRecord, me: NodeId, start: Offset) -> bool {
-        let start_of = |node| Some(self.followers.get(&node)?.stream.as_ref()?.start);
         (self.maximal_isr(record).filter(|&node| node != me))
-            .all(|node| start_of(node).unwrap_or_default() >= start)
+            .all(|node| self.start_of(node).unwrap_or_default() >= start)
     }
 
     pub(super) fn revise_isr(

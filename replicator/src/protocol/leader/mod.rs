@@ -116,7 +116,8 @@ impl Leader {
         self.followers.get(&node)?.acked()
     }
 
-    /// Answers an offer whose epoch and token are the record's.
+    /// Answers an offer whose epoch and token are the record's. Returns false if the answer has
+    /// to wait for room on the connection.
     pub(super) fn handle_offer(
         &mut self,
         from: NodeId,
@@ -124,16 +125,23 @@ impl Leader {
         record: &PartitionRecord,
         log: &dyn LogView,
         turn: &mut Turn,
-    ) {
-        let answer = handshake::answer(&offer, from, record, log);
-        let is_heir = answer == Answer::Matched && offer.lacks_producers;
+    ) -> bool {
+        let is_electable = record.is_complete(from) || self.joining.contains(&from);
+        let answer = handshake::answer(&offer, is_electable, record, log);
+        let is_heir = answer == Answer::Matched && offer.lacks_producers && log.knows_producers();
+        if is_heir && turn.cluster.room(from) == 0 {
+            turn.actions.push(Action::AwaitRoom(from));
+            return false;
+        }
         if let Some(snapshot) = is_heir.then(|| log.producer_snapshot(offer.end)).flatten() {
-            return turn.send(from, channel, Body::Producers(snapshot));
+            turn.send(from, channel, Body::Producers(snapshot));
+            return true;
         }
         turn.send(from, channel, Body::Answer(answer));
         if answer == Answer::Matched {
             self.progress(from, turn.now).stream = Some(Stream::new(channel, &offer));
         }
+        true
     }
 
     pub(super) fn channel(&self, follower: NodeId) -> Option<Channel> {

@@ -42,8 +42,8 @@ impl Replica {
             (Role::Following(follower), body, Some(log)) if follower.channel() == Some(channel) => {
                 match body {
                     Body::Answer(answer) => {
-                        self.disk
-                            .try_start(follower.handle_answer(answer, &record, log), turn);
+                        let cut = follower.handle_answer(answer, turn.me.node, &record, log);
+                        self.disk.try_start(cut, turn);
                     }
                     Body::Producers(snapshot) => self
                         .disk

@@ -5,10 +5,11 @@ mod messages;
 mod role;
 
 use std::collections::BTreeMap;
+use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use strandline_engine::{Epoch, LogId};
+use strandline_engine::{Epoch, LogId, Shedding};
 
 use self::disk::Disk;
 use self::role::{Role, Rung};
@@ -20,7 +21,7 @@ use super::message::Channel;
 use super::record::PartitionRecord;
 use super::repair::{Halt, Repair, Standing};
 use super::transition::{Edit, Refusal};
-use super::turn::{ClusterView, DiskOp, Settings, Turn};
+use super::turn::{Action, ClusterView, DiskOp, Settings, Turn};
 use crate::store::Version;
 
 /// The protocol for one partition on one node, whether or not that node keeps a copy.
@@ -41,6 +42,7 @@ pub struct Replica {
     vacant_since: Option<Duration>,
     /// Since when it has neither led nor had a matched session.
     adrift_since: Option<Duration>,
+    shedding: Shedding,
 }
 
 impl Replica {
@@ -57,6 +59,7 @@ impl Replica {
             sessions: 0,
             vacant_since: None,
             adrift_since: None,
+            shedding: Shedding::Nothing,
         }
     }
 
@@ -139,7 +142,7 @@ impl Replica {
         self.note_version(before);
     }
 
-    /// Takes in the reply to the latest [`Action::Swap`](super::Action::Swap).
+    /// Takes in the reply to the latest [`Action::Swap`].
     pub fn handle_swapped(&mut self, result: SwapResult, turn: &mut Turn) -> Settled {
         let before = self.ledger.version;
         let settled = self.ledger.settle(result, turn);
@@ -158,7 +161,7 @@ impl Replica {
         }
     }
 
-    /// Takes in the end of the latest [`Action::Disk`](super::Action::Disk).
+    /// Takes in the end of the latest [`Action::Disk`].
     pub fn handle_disk_done(&mut self, succeeded: bool, turn: &mut Turn) {
         let op = self.disk.finish(succeeded, turn);
         match (op, &mut self.role, turn.log) {
@@ -177,14 +180,14 @@ impl Replica {
         }
     }
 
-    /// Takes in the end of an [`Action::ReadAhead`](super::Action::ReadAhead).
+    /// Takes in the end of an [`Action::ReadAhead`].
     pub fn handle_read_ahead(&mut self, follower: NodeId, bytes: usize) {
         if let Role::Leading(leader) = &mut self.role {
             leader.handle_read_ahead(follower, bytes);
         }
     }
 
-    /// The log refused the latest [`Action::Append`](super::Action::Append).
+    /// The log refused the latest [`Action::Append`].
     pub fn handle_append_failed(&mut self, turn: &mut Turn) {
         if let Role::Following(follower) = &mut self.role {
             follower.close(Some(follower.epoch), turn);
@@ -247,6 +250,7 @@ impl Replica {
         {
             leader.handle_proposed(&edit);
         }
+        self.review_shedding(turn);
         let anchored = self.leader().is_some() || self.is_matched();
         self.adrift_since = (!anchored).then(|| self.adrift_since.unwrap_or(turn.now));
         if let Some(since) = self.adrift_since
@@ -254,6 +258,21 @@ impl Replica {
         {
             // Readers who wait are to hear when it stops serving them.
             turn.is_due(since + turn.settings.lag_limit);
+        }
+    }
+
+    /// A log sheds nothing by settings that may be stale. Only a leader's start may rise of its
+    /// own accord, because any replica's start becomes everyone's once it leads.
+    fn review_shedding(&mut self, turn: &mut Turn) {
+        let is_current = (self.record().zip(turn.log))
+            .is_some_and(|(record, log)| turn.cluster.has_lease() && log.config() == record.config);
+        let shedding = match self.role() {
+            super::Role::Leader if is_current => Shedding::Retention,
+            super::Role::Follower if is_current => Shedding::Compaction,
+            _ => Shedding::Nothing,
+        };
+        if mem::replace(&mut self.shedding, shedding) != shedding {
+            turn.actions.push(Action::AllowShedding(shedding));
         }
     }
 }

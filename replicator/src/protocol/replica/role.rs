@@ -96,10 +96,9 @@ impl Replica {
                 self.offers.retain(|&from, &mut (channel, offer)| {
                     let due =
                         channel.epoch == leader.epoch() && record.token(from) == Some(offer.token);
-                    if due {
-                        leader.handle_offer(from, (channel, offer), record, log, turn);
-                    }
-                    !due && channel.epoch >= leader.epoch()
+                    let is_answered =
+                        due && leader.handle_offer(from, (channel, offer), record, log, turn);
+                    !is_answered && channel.epoch >= leader.epoch()
                 });
                 self.vacant_since = None;
                 return leader.step(record, log, turn);

@@ -23,6 +23,7 @@ pub struct Store {
     /// The nodes whose swaps wait for the test, and the swap that each has waiting.
     held: BTreeMap<NodeId, Option<Swap>>,
     deaf: BTreeSet<NodeId>,
+    unreachable: BTreeSet<NodeId>,
 }
 
 impl Store {
@@ -92,6 +93,9 @@ impl Cluster {
 
     /// Renews the node's registration, and returns whether there was news for it.
     pub(super) fn keep_in_touch_with_store(&mut self, node: NodeId) -> bool {
+        if self.store.unreachable.contains(&node) {
+            return false;
+        }
         self.register(node);
         let listing = self.store.table.list(PREFIX).unwrap();
         let is_deaf = self.store.deaf.contains(&node);
@@ -165,8 +169,15 @@ impl Cluster {
         self.store.deaf.insert(node);
     }
 
+    /// It hears nothing from the store, and cannot renew its lease.
+    pub fn cut_off_from_store(&mut self, node: NodeId) {
+        self.store.unreachable.insert(node);
+        self.deafen(node);
+    }
+
     pub fn undeafen(&mut self, node: NodeId) {
         self.store.deaf.remove(&node);
+        self.store.unreachable.remove(&node);
     }
 
     pub fn hold_swaps(&mut self, node: NodeId) {

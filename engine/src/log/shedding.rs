@@ -1,0 +1,34 @@
+//! What maintenance may remove from a log on the strength of its settings and the clock.
+
+use super::state::LogState;
+use crate::ids::Offset;
+
+/// What maintenance may remove from a replicated log, whose settings may be stale. Each level
+/// includes those before it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Shedding {
+    /// Only the segments below the log's start.
+    #[default]
+    Nothing,
+    /// Silent producers, and what compaction removes. The start stays.
+    Compaction,
+    /// What retention removes too, as from a log that is not replicated.
+    Retention,
+}
+
+impl LogState {
+    pub fn may_shed(&self, level: Shedding) -> bool {
+        !self.record.replicated || self.shedding >= level
+    }
+
+    pub fn may_compact(&self) -> bool {
+        self.record.config.cleanup.compacts() && self.may_shed(Shedding::Compaction)
+    }
+
+    /// The end of the oldest segments that can go at the time of day `now`, and end by `limit`.
+    pub fn expired_end(&self, now: i64, limit: Offset) -> Option<Offset> {
+        let retains = self.may_shed(Shedding::Retention);
+        self.record.expired_end(retains.then_some(now), limit)
+    }
+}
