@@ -23,6 +23,14 @@ impl Refusal {
         Self::with_code(error.code(), message)
     }
 
+    /// The one code that both Java and librdkafka take as fatal, and show.
+    pub fn no_transactions() -> Self {
+        Self::new(
+            ResponseError::TransactionalIdAuthorizationFailed,
+            "this broker does not support transactions; remove transactional.id",
+        )
+    }
+
     fn with_code(code: i16, message: impl Display) -> Self {
         // A message may quote the request, and must fit a string of the protocol.
         let mut message = message.to_string();

@@ -20,6 +20,10 @@ impl Room {
         Self { free, size }
     }
 
+    pub fn free_bytes(&self) -> usize {
+        self.free.available_permits()
+    }
+
     pub fn try_take(&self, bytes: usize) -> Option<Share> {
         let free = self.free.clone();
         free.try_acquire_many_owned(self.clamp(bytes)).ok()

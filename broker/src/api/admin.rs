@@ -15,6 +15,7 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 use strandline_replicator::NodeId;
+use tokio::time::Instant;
 
 use super::broker::Broker;
 use super::patience;
@@ -22,11 +23,12 @@ use crate::refusal::Refusal;
 use crate::settings::TopicSettings;
 use crate::topics::{Edit, Layout, refuse_if_internal};
 
-/// The longest that a reply is held back for its edits to be carried out.
-pub(super) const SETTLING_MAX: Duration = Duration::from_secs(10);
+/// The longest that a reply is held back for its edits to be carried out. Clients give up
+/// on one after 30 s.
+pub(super) const SETTLING_MAX: Duration = Duration::from_secs(20);
 
 pub async fn create_topics(broker: &Broker, request: CreateTopicsRequest) -> CreateTopicsResponse {
-    let edits = (request.topics.iter()).map(|topic| (&**topic.name, creation(topic)));
+    let edits = (request.topics.iter()).map(|topic| (&**topic.name, creation(broker, topic)));
     let patience = patience(request.timeout_ms, SETTLING_MAX);
     let outcomes = edit_all(broker, edits.collect(), request.validate_only, patience).await;
     let results = (request.topics.iter().zip(outcomes)).map(|(topic, (code, message))| {
@@ -73,7 +75,7 @@ pub async fn create_partitions(
     CreatePartitionsResponse::default().with_results(results.collect())
 }
 
-/// Makes each edit, and gives its error code and message.
+/// Makes each edit, and gives its error code and message. With no `patience`, recording it is enough.
 pub(super) async fn edit_all(
     broker: &Broker,
     edits: Vec<(&str, Result<Edit, Refusal>)>,
@@ -84,22 +86,28 @@ pub(super) async fn edit_all(
     for (name, _) in &edits {
         *mentions.entry(*name).or_default() += 1;
     }
-    let (mut outcomes, mut made) = (Vec::new(), Vec::new());
+    let mut made = Vec::new();
     for (name, edit) in edits {
         let outcome = match edit {
             Ok(_) if mentions[name] > 1 => Err(invalid("the request names the topic twice")),
             Ok(edit) => broker.topics.edit(name, edit, is_trial).await,
             Err(refusal) => Err(refusal),
         };
-        outcomes.push(Refusal::fields(outcome.map(|edited| made.push(edited))));
+        made.push(outcome);
     }
-    broker.topics.settle(made, patience).await;
+    let (mut outcomes, deadline) = (Vec::new(), Instant::now() + patience);
+    for edited in made {
+        outcomes.push(Refusal::fields(match edited {
+            Ok(edited) if !patience.is_zero() => broker.topics.settle(edited, deadline).await,
+            other => other.map(drop),
+        }));
+    }
     outcomes
 }
 
-fn creation(topic: &CreatableTopic) -> Result<Edit, Refusal> {
+fn creation(broker: &Broker, topic: &CreatableTopic) -> Result<Edit, Refusal> {
     refuse_if_internal(&topic.name)?;
-    let mut settings = TopicSettings::default();
+    let mut settings = TopicSettings::inheriting(&broker.settings);
     for config in &topic.configs {
         settings.set(&config.name, config.value.as_deref().unwrap_or_default())?;
     }
@@ -110,7 +118,7 @@ fn creation(topic: &CreatableTopic) -> Result<Edit, Refusal> {
     let layout = match counts {
         (partitions, replicas) if topic.assignments.is_empty() => Layout::Counts {
             partitions,
-            replicas,
+            replicas: replicas.or(broker.settings.default_replication_factor),
         },
         (None, None) => Layout::Given(assignment(topic)?),
         _ => return Err(invalid("give either counts or an assignment, not both")),

@@ -8,7 +8,7 @@ use strandline_engine::{Epoch, Isolation, Offset};
 use strandline_replicator::store::MetadataStore;
 use strandline_replicator::{NodeId, Partition, Replicator, Role, Status};
 
-use crate::cluster::{Member, ProducerIds, Store, members};
+use crate::cluster::{ProducerIds, RunningNode, Store, enrol, running_nodes};
 use crate::groups::Coordinator;
 use crate::lane::Lane;
 use crate::refusal::Refusal;
@@ -28,6 +28,8 @@ pub struct Broker {
     pub(super) checks: Lane,
     /// For the records of replies that have not been written yet.
     pub(super) fetched: Room,
+    /// For the frames that small batches keep alive while the logs hold them.
+    pub(super) pinned: Room,
 }
 
 impl Broker {
@@ -39,6 +41,7 @@ impl Broker {
         settings: Arc<Settings>,
     ) -> anyhow::Result<Self> {
         let store = Store::new(store);
+        enrol(&replicator, store.blocking())?;
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let topics = Topics::start(replicator.clone(), store.clone(), settings.clone())?;
         Ok(Self {
@@ -49,14 +52,15 @@ impl Broker {
             // Wide enough that a few slow jobs keep no quick one waiting.
             checks: Lane::new(cores.max(4)),
             fetched: Room::new(settings.queued_max_response_bytes),
+            pinned: Room::new(settings.queued_max_request_bytes / 2),
             replicator,
             settings,
         })
     }
 
     /// The running brokers, by id.
-    pub(crate) fn brokers(&self) -> Vec<Member> {
-        members(&self.replicator)
+    pub(crate) fn brokers(&self) -> Vec<RunningNode> {
+        running_nodes(&self.replicator)
     }
 
     /// A partition that fails unless it is in `epoch`, if the client gave one (KIP-320).

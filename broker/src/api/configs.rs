@@ -86,7 +86,7 @@ fn entry(setting: Described, is_fixed: bool, with_synonyms: bool) -> DescribeCon
         .with_synonyms(itself.into_iter().collect())
 }
 
-/// The settings given take the place of all that a topic had.
+/// The settings given take the place of all that a topic had overridden.
 pub async fn replace(broker: &Broker, request: AlterConfigsRequest) -> AlterConfigsResponse {
     let edits = request.resources.iter().map(|resource| {
         let configs = resource.configs.clone();
@@ -94,7 +94,7 @@ pub async fn replace(broker: &Broker, request: AlterConfigsRequest) -> AlterConf
             resource.resource_type,
             &resource.resource_name,
             move |settings| {
-                *settings = TopicSettings::default();
+                settings.clear();
                 let mut given = configs
                     .iter()
                     .filter_map(|c| Some((&c.name, c.value.as_ref()?)));
@@ -128,9 +128,9 @@ pub async fn alter(
                     let (name, value) = (&config.name, config.value.as_deref().unwrap_or_default());
                     match config.config_operation {
                         SET => settings.set(name, value)?,
-                        DELETE => settings.remove(name)?,
-                        APPEND => settings.append(name, value, &defaults)?,
-                        SUBTRACT => settings.subtract(name, value, &defaults)?,
+                        DELETE => settings.remove(name, &defaults)?,
+                        APPEND => settings.append(name, value)?,
+                        SUBTRACT => settings.subtract(name, value)?,
                         _ => return Err(invalid("there is no such operation on a setting")),
                     }
                 }

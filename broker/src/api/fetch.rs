@@ -5,21 +5,24 @@ use std::time::Duration;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::FetchPartition;
-use strandline_engine::{Offset, Records};
+use strandline_engine::Offset;
 use strandline_replicator::{Fetch, Partition, Role};
+use tokio::time::{Instant, timeout_at};
 
 use super::broker::{Broker, isolation, not_leader};
-use super::fetch_reply::{Outcome, encode};
+use super::fetch_reply::{Fetched, encode};
 use super::reply::{Asked, Reply};
 use super::{Fault, patience};
 use crate::refusal::Refusal;
 use crate::room::Share;
 
 const WAIT_MAX: Duration = Duration::from_secs(30);
+/// The records that a reply may hold whatever other clients do. A connection has one at a time.
+const ALLOWANCE_BYTES: usize = 64 << 10;
 
 enum Plan {
     Read(Source),
-    Answer(Outcome),
+    Known(Fetched),
 }
 
 struct Source {
@@ -39,29 +42,32 @@ pub async fn fetch(broker: &Broker, request: FetchRequest, asked: Asked) -> Resu
     for topic in &request.topics {
         plans.extend(topic.partitions.iter().map(|wanted| {
             plan(broker, &topic.topic, wanted, &request.rack_id)
-                .unwrap_or_else(|refusal| Plan::Answer(Outcome::Failed(refusal.code)))
+                .unwrap_or_else(|refusal| Plan::Known(Fetched::Failed(refusal.code)))
         }));
     }
 
     let max_bytes = size(request.max_bytes).min(broker.settings.fetch_max_bytes);
+    // The client must hear of an error or of a nearer replica at once.
+    let max_wait = match plans.iter().any(|plan| matches!(plan, Plan::Known(_))) {
+        true => Duration::ZERO,
+        false => patience(request.max_wait_ms, WAIT_MAX),
+    };
     let mut fetch = Fetch::new()
         .isolation(isolation(request.isolation_level))
         .min_bytes(size(request.min_bytes))
         .max_bytes(max_bytes)
-        .max_wait(patience(request.max_wait_ms, WAIT_MAX));
+        .max_wait(max_wait);
     for plan in &plans {
-        fetch = match plan {
-            Plan::Read(source) => fetch.partition(&source.partition, source.from, source.max_bytes),
-            // The client must hear of an error or of a nearer replica at once.
-            Plan::Answer(_) => fetch.max_wait(Duration::ZERO),
-        };
+        if let Plan::Read(source) = plan {
+            fetch = fetch.partition(&source.partition, source.from, source.max_bytes);
+        }
     }
-    let (results, records) = read(broker, fetch).await;
+    let (results, records) = read(broker, fetch, Instant::now() + max_wait).await;
 
     let mut results = results.into_iter();
     let outcomes = plans.into_iter().map(|plan| match plan {
         Plan::Read(source) => source.outcome(results.next()),
-        Plan::Answer(outcome) => outcome,
+        Plan::Known(outcome) => outcome,
     });
     let reply = encode(asked, 0, &request.topics, outcomes)?;
     Ok(Reply { records, ..reply })
@@ -74,19 +80,19 @@ fn plan(
     rack: &str,
 ) -> Result<Plan, Refusal> {
     let partition = broker.fenced(topic, wanted.partition, wanted.current_leader_epoch)?;
-    let is_leader = partition.status()?.role == Role::Leader;
+    let is_leader = partition.role()? == Role::Leader;
     // Only a client that names a rack can have been sent to a follower.
     if !is_leader && rack.is_empty() {
         return Err(not_leader());
     }
     let Ok(from) = wanted.fetch_offset.try_into().map(Offset::new) else {
         let error = ResponseError::OffsetOutOfRange.code();
-        return Ok(Plan::Answer(Outcome::Failed(error)));
+        return Ok(Plan::Known(Fetched::Failed(error)));
     };
     if is_leader && !rack.is_empty() {
         let replica = partition.select_replica(rack, from)?;
         if replica != broker.replicator.id() {
-            return Ok(Plan::Answer(Outcome::Nearer(replica, partition.offsets()?)));
+            return Ok(Plan::Known(Fetched::Nearer(replica, partition.offsets()?)));
         }
     }
     Ok(Plan::Read(Source {
@@ -97,40 +103,59 @@ fn plan(
     }))
 }
 
-/// Waits for records, and then for room to hold them until they are written.
-async fn read(broker: &Broker, fetch: Fetch) -> (Vec<Result<Records, i16>>, Option<Share>) {
-    let results = run(broker, fetch.clone()).await;
-    let sizes = results.iter().flatten().map(|found| found.bytes().len());
-    let bytes = sizes.sum();
-    if bytes == 0 {
-        return (results, None);
-    }
-    if let Some(share) = broker.fetched.try_take(bytes) {
-        return (results, Some(share));
+/// Waits for records, and then for room to hold them until they are written. At the `deadline` it
+/// makes do with fewer, or none.
+async fn read(broker: &Broker, fetch: Fetch, deadline: Instant) -> (Vec<Fetched>, Option<Share>) {
+    let room = &broker.fetched;
+    let try_hold = |bytes| match bytes {
+        ..=ALLOWANCE_BYTES => Some(None),
+        _ => room.try_take(bytes).map(Some),
+    };
+    let (results, bytes) = run(broker, fetch.clone()).await;
+    if let Some(share) = try_hold(bytes) {
+        return (results, share);
     }
     drop(results);
-    let share = broker.fetched.take(bytes).await;
-    let again = fetch.max_bytes(bytes).max_wait(Duration::ZERO);
-    (run(broker, again).await, Some(share))
+
+    let again = |bytes| run(broker, fetch.max_bytes(bytes).max_wait(Duration::ZERO));
+    if let Ok(share) = timeout_at(deadline, room.take(bytes)).await {
+        return (again(bytes).await.0, Some(share));
+    }
+    // Half, so that a client that has stopped reading leaves some for the next.
+    let (mut results, bytes) = again((room.free_bytes() / 2).clamp(ALLOWANCE_BYTES, bytes)).await;
+    if let Some(share) = try_hold(bytes) {
+        return (results, share);
+    }
+    for result in &mut results {
+        if let Fetched::Read(records) = result {
+            *result = Fetched::Withheld(records.bounds());
+        }
+    }
+    (results, None)
 }
 
-/// No results at all if the disk hangs or the node stops.
-async fn run(broker: &Broker, fetch: Fetch) -> Vec<Result<Records, i16>> {
-    let results = broker.replicator.fetch(fetch).await.into_iter().flatten();
-    (results.map(|result| result.map_err(|error| error.kafka_code()))).collect()
+/// The results, and the bytes of their records. None at all if the disk hangs or the node stops.
+async fn run(broker: &Broker, fetch: Fetch) -> (Vec<Fetched>, usize) {
+    let results = broker.replicator.fetch(fetch).await.unwrap_or_default();
+    let sizes = results.iter().flatten().map(|found| found.bytes().len());
+    let bytes = sizes.sum();
+    let results = results.into_iter().map(|result| match result {
+        Ok(records) => Fetched::Read(records),
+        Err(error) => Fetched::Failed(error.kafka_code()),
+    });
+    (results.collect(), bytes)
 }
 
 impl Source {
-    fn outcome(&self, result: Option<Result<Records, i16>>) -> Outcome {
+    fn outcome(&self, result: Option<Fetched>) -> Fetched {
         let out_of_range = ResponseError::OffsetOutOfRange.code();
         match result {
-            Some(Ok(records)) => Outcome::Read(records),
             // Only the leader can tell, and a client that is told so loses its place.
-            Some(Err(code)) if code == out_of_range && !self.is_leader => {
-                Outcome::Failed(not_leader().code)
+            Some(Fetched::Failed(code)) if code == out_of_range && !self.is_leader => {
+                Fetched::Failed(not_leader().code)
             }
-            Some(Err(code)) => Outcome::Failed(code),
-            None => Outcome::Failed(ResponseError::KafkaStorageError.code()),
+            Some(fetched) => fetched,
+            None => Fetched::Failed(ResponseError::KafkaStorageError.code()),
         }
     }
 }

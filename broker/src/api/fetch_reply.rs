@@ -10,8 +10,10 @@ use super::Fault;
 use super::broker::{wire_id, wire_offset};
 use super::reply::{Asked, Reply};
 
-pub enum Outcome {
+pub enum Fetched {
     Read(Records),
+    /// There are records, but no room for them.
+    Withheld(Bounds),
     /// The client should read from this replica.
     Nearer(NodeId, Bounds),
     Failed(i16),
@@ -22,7 +24,7 @@ pub fn encode(
     asked: Asked,
     error_code: i16,
     topics: &[FetchTopic],
-    outcomes: impl IntoIterator<Item = Outcome>,
+    outcomes: impl IntoIterator<Item = Fetched>,
 ) -> Result<Reply, Fault> {
     let mut outcomes = outcomes.into_iter();
     let mut fields = vec![0; 4];
@@ -70,11 +72,12 @@ pub fn encode(
 }
 
 /// Puts all but the records, and returns those.
-fn put_partition(fields: &mut Vec<u8>, outcome: Outcome, version: i16) -> Bytes {
+fn put_partition(fields: &mut Vec<u8>, outcome: Fetched, version: i16) -> Bytes {
     let (error_code, bounds, nearer, records) = match outcome {
-        Outcome::Read(records) => (0, Some(records.bounds()), None, Some(records)),
-        Outcome::Nearer(replica, bounds) => (0, Some(bounds), Some(replica), None),
-        Outcome::Failed(code) => (code, None, None, None),
+        Fetched::Read(records) => (0, Some(records.bounds()), None, Some(records)),
+        Fetched::Withheld(bounds) => (0, Some(bounds), None, None),
+        Fetched::Nearer(replica, bounds) => (0, Some(bounds), Some(replica), None),
+        Fetched::Failed(code) => (code, None, None, None),
     };
     let [high_watermark, last_stable, start] = bounds.map_or([-1; 3], |bounds| {
         [bounds.high_watermark, bounds.last_stable, bounds.start].map(wire_offset)

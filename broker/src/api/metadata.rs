@@ -11,9 +11,10 @@ use kafka_protocol::messages::metadata_response::{
 use kafka_protocol::messages::{ApiVersionsResponse, MetadataRequest, MetadataResponse, TopicName};
 use strandline_engine::PartitionName;
 use strandline_replicator::{NodeId, Status};
+use tokio::time::Instant;
 
 use super::broker::{Broker, wire_epoch, wire_id};
-use crate::cluster::Member;
+use crate::cluster::RunningNode;
 use crate::refusal::Refusal;
 use crate::settings::TopicSettings;
 use crate::topics::{Edit, Layout, Topic, is_internal};
@@ -49,25 +50,27 @@ pub async fn metadata(broker: &Broker, request: MetadataRequest, version: i16) -
         let _ = tokio::time::timeout(CREATION_PATIENCE, creation).await;
     }
 
-    let members = broker.brokers();
+    let running = broker.brokers();
     let topics = names.iter().map(|name| {
-        let found = match (broker.topics.get(name), refused.get(name)) {
-            (Some(topic), _) => Ok(partitions(broker, name, &topic, &members)),
+        let topic = broker.topics.get(name);
+        let found = match (&topic, refused.get(name)) {
+            (Some(topic), _) => Ok(partitions(broker, name, topic, &running)),
             (None, Some(&code)) => Err(code),
             (None, None) => Err(absence(name, may_create).code()),
         };
         MetadataResponseTopic::default()
             .with_name(Some(name.clone()))
+            .with_topic_id(topic.map(|topic| topic.id()).unwrap_or_default())
             .with_is_internal(is_internal(name))
             .with_error_code(found.as_ref().err().copied().unwrap_or(0))
             .with_partitions(found.unwrap_or_default())
     });
-    let brokers = members.iter().map(|member| {
+    let brokers = running.iter().map(|node| {
         MetadataResponseBroker::default()
-            .with_node_id(wire_id(member.id))
-            .with_host(member.address.host.clone().into())
-            .with_port(member.address.port.into())
-            .with_rack(member.rack.clone().map(Into::into))
+            .with_node_id(wire_id(node.id))
+            .with_host(node.address.host.clone().into())
+            .with_port(node.address.port.into())
+            .with_rack(node.rack.clone().map(Into::into))
     });
     MetadataResponse::default()
         .with_cluster_id(Some(broker.cluster_id.clone().into()))
@@ -87,14 +90,22 @@ async fn create_missing<'a>(
         if broker.topics.get(name).is_some() || is_internal(name) {
             continue;
         }
-        let edit = Edit::Create(Layout::default(), TopicSettings::default());
+        let layout = Layout::Counts {
+            partitions: None,
+            replicas: broker.settings.default_replication_factor,
+        };
+        let edit = Edit::Create(layout, TopicSettings::inheriting(&broker.settings));
         match broker.topics.edit(name, edit, false).await {
             Ok(edited) => created.push(edited),
             Err(refusal) if is_worth_asking_again(&refusal) => {}
             Err(refusal) => drop(refused.insert(name, refusal.code)),
         }
     }
-    broker.topics.settle(created, CREATION_PATIENCE).await;
+    let deadline = Instant::now() + CREATION_PATIENCE;
+    for edited in created {
+        // The reply shows each partition that is not ready.
+        let _ = broker.topics.settle(edited, deadline).await;
+    }
 }
 
 fn is_worth_asking_again(refusal: &Refusal) -> bool {
@@ -115,12 +126,12 @@ fn partitions(
     broker: &Broker,
     name: &str,
     topic: &Topic,
-    members: &[Member],
+    running: &[RunningNode],
 ) -> Vec<MetadataResponsePartition> {
     let partitions = (0..).zip(&topic.assignment).map(|(index, assigned)| {
         let partition = broker.topics.partition_of(topic, name, index);
         let status = partition.and_then(|partition| partition.status().ok());
-        describe(status.as_ref(), assigned, members).with_partition_index(index)
+        describe(status.as_ref(), assigned, running).with_partition_index(index)
     });
     partitions.collect()
 }
@@ -129,9 +140,9 @@ fn partitions(
 fn describe(
     status: Option<&Status>,
     assigned: &[NodeId],
-    members: &[Member],
+    running: &[RunningNode],
 ) -> MetadataResponsePartition {
-    let is_running = |node: &NodeId| members.iter().any(|member| member.id == *node);
+    let is_running = |node: &NodeId| running.iter().any(|it| it.id == *node);
     let replicas = status.map_or(assigned, |status| &status.replicas);
     let isr = status.into_iter().flat_map(|status| &status.isr);
     let offline = replicas.iter().filter(|node| !is_running(node));

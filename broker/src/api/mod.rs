@@ -1,6 +1,7 @@
 //! Answers Kafka's requests.
 
 mod admin;
+mod batches;
 mod broker;
 mod configs;
 mod fetch;
@@ -46,12 +47,14 @@ pub enum Fault {
     Unencodable(anyhow::Error),
 }
 
-pub async fn accept(
-    broker: &Broker,
+/// `charge` is kept for as long as the request's memory is.
+pub async fn accept<'a>(
+    broker: &'a Broker,
     client: IpAddr,
     decoded: Result<(Header, Request), WireError>,
     frame_bytes: usize,
-) -> Work<'_> {
+    charge: impl Send + 'a,
+) -> Work<'a> {
     let (header, request) = match decoded {
         Ok(decoded) => decoded,
         Err(error) => return Work::InTurn(Box::pin(async { undecoded(error) })),
@@ -63,19 +66,30 @@ pub async fn accept(
     match request {
         Request::Produce(request) => {
             let writes = produce::submit(broker, request, asked.version, frame_bytes).await;
-            Work::Begun(Box::pin(writes.answer(asked)))
+            Work::Begun(Box::pin(async move {
+                let _charge = charge;
+                writes.answer(asked).await
+            }))
         }
-        request => Work::InTurn(Box::pin(answer(broker, client, header, asked, request))),
+        // These can wait for minutes on the rest of their group, and hold no request meanwhile.
+        Request::JoinGroup(request) => Work::InTurn(Box::pin(async move {
+            let joined = broker.groups.join_group(&request, &header, client);
+            drop((request, header, charge));
+            asked.reply(joined.await)
+        })),
+        Request::SyncGroup(request) => Work::InTurn(Box::pin(async move {
+            let synced = broker.groups.sync_group(&request);
+            drop((request, charge));
+            asked.reply(synced.await)
+        })),
+        request => Work::InTurn(Box::pin(async move {
+            let _charge = charge;
+            answer(broker, asked, request).await
+        })),
     }
 }
 
-async fn answer(
-    broker: &Broker,
-    client: IpAddr,
-    header: Header,
-    asked: Asked,
-    request: Request,
-) -> Result<Option<Reply>, Fault> {
+async fn answer(broker: &Broker, asked: Asked, request: Request) -> Result<Option<Reply>, Fault> {
     let (version, groups) = (asked.version, &broker.groups);
     match request {
         Request::Fetch(r) => fetch::fetch(broker, r, asked).await.map(Some),
@@ -92,16 +106,16 @@ async fn answer(
         Request::AlterConfigs(r) => asked.reply(configs::replace(broker, r).await),
         Request::IncrementalAlterConfigs(r) => asked.reply(configs::alter(broker, r).await),
         Request::FindCoordinator(r) => asked.reply(groups.find_coordinator(r).await),
-        Request::JoinGroup(r) => asked.reply(groups.join_group(r, &header, client).await),
-        Request::SyncGroup(r) => asked.reply(groups.sync_group(r).await),
         Request::Heartbeat(r) => asked.reply(groups.heartbeat(&r)),
         Request::LeaveGroup(r) => asked.reply(groups.leave_group(&r, version)),
         Request::OffsetCommit(r) => asked.reply(groups.offset_commit(r).await),
-        Request::OffsetFetch(r) => asked.reply(groups.offset_fetch(&r, version)),
+        Request::OffsetFetch(r) => asked.reply(groups.offset_fetch(&r, version).await),
         Request::ListGroups(r) => asked.reply(groups.list_groups(&r)),
         Request::DescribeGroups(r) => asked.reply(groups.describe_groups(&r)),
         Request::DeleteGroups(r) => asked.reply(groups.delete_groups(r).await),
-        Request::Produce(_) => unreachable!("a write never waits for its turn"),
+        Request::Produce(_) | Request::JoinGroup(_) | Request::SyncGroup(_) => {
+            unreachable!("`accept` takes these")
+        }
     }
 }
 

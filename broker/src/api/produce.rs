@@ -2,27 +2,24 @@
 
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::produce_request::PartitionProduceData;
 use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
 use kafka_protocol::messages::{
     InitProducerIdRequest, InitProducerIdResponse, ProduceRequest, ProduceResponse, TopicName,
 };
-use strandline_engine::{Appended, Batch, BatchError, BatchHeader, Codec};
+use strandline_engine::{Appended, BatchHeader, Codec};
 use strandline_replicator::{Acks, Cause, Error, Ticket};
+use tokio::task::coop::consume_budget;
 
 use super::broker::{Broker, wire_offset};
 use super::reply::{Asked, Reply};
-use super::{Fault, patience};
+use super::{Fault, batches, patience};
 use crate::refusal::Refusal;
 use crate::topics::refuse_if_internal;
 
 /// How long one request may take to have its batches checked and find room for them.
 const SUBMIT_PATIENCE: Duration = Duration::from_secs(30);
 const COMMIT_PATIENCE_MAX: Duration = Duration::from_secs(300);
-/// An uncompressed batch up to this size is checked sooner than a thread could be woken for it.
-const QUICK_CHECK_BYTES: usize = 128 << 10;
 const FIRST_VERSION_WITH_ZSTD: i16 = 7;
 
 type Write = Result<Ticket<Appended>, Refusal>;
@@ -33,91 +30,75 @@ pub struct Writes {
     topics: Vec<(String, Vec<(i32, Write)>)>,
 }
 
-struct Submission<'a> {
-    broker: &'a Broker,
-    version: i16,
-    acks: Result<Acks, Refusal>,
-    commit_patience: Duration,
-    deadline: Instant,
-    frame_bytes: usize,
-    /// A batch inflated past the limit. One request gets to waste that much time only once.
-    bomb: Option<BatchError>,
-}
-
 pub async fn submit(
     broker: &Broker,
-    request: ProduceRequest,
+    mut request: ProduceRequest,
     version: i16,
     frame_bytes: usize,
 ) -> Writes {
-    let mut submission = Submission {
-        broker,
-        version,
-        acks: Acks::try_from(request.acks).map_err(Refusal::from),
-        commit_patience: patience(request.timeout_ms, COMMIT_PATIENCE_MAX),
-        deadline: Instant::now() + SUBMIT_PATIENCE,
-        frame_bytes,
-        bomb: None,
-    };
-    let mut topics = Vec::with_capacity(request.topic_data.len());
-    for topic in request.topic_data {
-        let mut writes = Vec::with_capacity(topic.partition_data.len());
-        for data in topic.partition_data {
-            writes.push((data.index, submission.write(&topic.name, data).await));
-            tokio::task::coop::consume_budget().await;
+    let deadline = Instant::now() + SUBMIT_PATIENCE;
+    let commit_patience = patience(request.timeout_ms, COMMIT_PATIENCE_MAX);
+    let acks = Acks::try_from(request.acks).map_err(Refusal::from);
+
+    let (mut targets, mut unchecked) = (Vec::new(), Vec::new());
+    for topic in &mut request.topic_data {
+        for data in &mut topic.partition_data {
+            let records = data.records.take().unwrap_or_default();
+            targets.push(acks.clone().and_then(|acks| {
+                refuse_if_internal(&topic.name)?;
+                let partition = broker.topics.partition(&topic.name, data.index)?;
+                screen(&records, version)?;
+                unchecked.push(records);
+                Ok((partition, acks))
+            }));
+            consume_budget().await;
         }
-        topics.push((topic.name.to_string(), writes));
     }
+    let batches = batches::check(broker, unchecked, frame_bytes, deadline).await;
+
+    let (mut batches, mut writes) = (batches.into_iter(), Vec::with_capacity(targets.len()));
+    for target in targets {
+        let write = async {
+            let (partition, acks) = target?;
+            let batch = batches.next().expect("each target has a batch")?;
+            let left = deadline.checked_duration_since(Instant::now());
+            let left = left.ok_or(Error::from(Cause::TimedOut))?;
+            let ticket = partition.submit(batch, acks).timeout(left).await?;
+            Ok(match acks {
+                Acks::All => ticket.timeout(commit_patience),
+                _ => ticket,
+            })
+        };
+        writes.push(write.await);
+        consume_budget().await;
+    }
+
+    let mut writes = writes.into_iter();
+    let topics = request.topic_data.iter().map(|topic| {
+        let indexes = topic.partition_data.iter().map(|data| data.index);
+        (topic.name.to_string(), indexes.zip(&mut writes).collect())
+    });
     Writes {
         wants_reply: request.acks != 0,
-        topics,
+        topics: topics.collect(),
     }
 }
 
-impl Submission<'_> {
-    async fn write(&mut self, topic: &str, data: PartitionProduceData) -> Write {
-        let acks = self.acks.clone()?;
-        refuse_if_internal(topic)?;
-        let partition = self.broker.topics.partition(topic, data.index)?;
-        let left = self.deadline.checked_duration_since(Instant::now());
-        let left = left.ok_or(Error::from(Cause::TimedOut))?;
-        let batch = self.check(data.records.unwrap_or_default()).await?;
-        let ticket = partition.submit(batch, acks).timeout(left).await?;
-        Ok(match acks {
-            Acks::All => ticket.timeout(self.commit_patience),
-            _ => ticket,
-        })
+/// Refuses what a batch's header alone rules out.
+fn screen(records: &[u8], version: i16) -> Result<(), Refusal> {
+    let header = BatchHeader::parse(records)?;
+    if header.is_transactional() {
+        // Nothing would ever end its transaction, and that would stop every careful reader.
+        return Err(Refusal::no_transactions());
     }
-
-    async fn check(&mut self, mut bytes: Bytes) -> Result<Batch, Refusal> {
-        let header = BatchHeader::parse(&bytes)?;
-        if header.is_transactional() {
-            // Nothing would ever end its transaction, and that would stop every careful reader.
-            return Err(no_transactions());
-        }
-        if header.codec() == Codec::Zstd && self.version < FIRST_VERSION_WITH_ZSTD {
-            let message = "zstd needs version 7 of Produce";
-            return Err(Refusal::new(
-                ResponseError::UnsupportedCompressionType,
-                message,
-            ));
-        }
-        // The log counts a batch by its size, so it must not keep a much larger request alive.
-        if bytes.len() < self.frame_bytes / 4 {
-            bytes = Bytes::copy_from_slice(&bytes);
-        }
-        if header.codec() == Codec::None && bytes.len() <= QUICK_CHECK_BYTES {
-            return Ok(Batch::parse(bytes)?);
-        }
-        if let Some(bomb) = self.bomb.clone() {
-            return Err(bomb.into());
-        }
-        let checked = self.broker.checks.run(|| Batch::parse(bytes)).await;
-        if let Err(bomb @ BatchError::RecordsTooLarge { .. }) = &checked {
-            self.bomb = Some(bomb.clone());
-        }
-        Ok(checked?)
+    if header.codec() == Codec::Zstd && version < FIRST_VERSION_WITH_ZSTD {
+        let message = "zstd needs version 7 of Produce";
+        return Err(Refusal::new(
+            ResponseError::UnsupportedCompressionType,
+            message,
+        ));
     }
+    Ok(())
 }
 
 impl Writes {
@@ -164,7 +145,7 @@ pub async fn init_producer_id(
     request: InitProducerIdRequest,
 ) -> InitProducerIdResponse {
     let id = match request.transactional_id {
-        Some(_) => Err(no_transactions().code),
+        Some(_) => Err(Refusal::no_transactions().code),
         None => broker.producer_ids.next().await.map_err(|error| {
             tracing::warn!(%error, "cannot take producer ids");
             ResponseError::CoordinatorLoadInProgress.code()
@@ -175,12 +156,4 @@ pub async fn init_producer_id(
         Ok(id) => response.with_producer_id(id.into()),
         Err(code) => response.with_error_code(code).with_producer_epoch(-1),
     }
-}
-
-/// The one code that both Java and librdkafka take as fatal, and show.
-pub(super) fn no_transactions() -> Refusal {
-    Refusal::new(
-        ResponseError::TransactionalIdAuthorizationFailed,
-        "this broker does not support transactions; remove transactional.id",
-    )
 }

@@ -1,9 +1,9 @@
 //! What brokers share, other than topics: the store, their addresses and producer ids.
 
-mod members;
+mod nodes;
 mod producer_ids;
 mod store;
 
-pub use members::{Member, members};
+pub use nodes::{KnownNode, RunningNode, enrol, known_nodes, running_nodes};
 pub use producer_ids::ProducerIds;
 pub use store::{Store, swap};

@@ -1,13 +1,14 @@
 //! Cuts a stream into requests.
 
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 
-use bytes::{BufMut, Bytes};
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
-use tokio::time::timeout;
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+use kafka_protocol::messages::ApiKey;
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::time::{sleep, timeout};
 
 use super::budget::{ALLOWANCE_BYTES, Account, Loan};
-use super::{Hangup, Limits};
+use super::{Hangup, LINGER, Limits};
 use crate::room::{Room, Share};
 use crate::wire::{self, Header, Request, WireError};
 
@@ -15,15 +16,20 @@ type Decoded = Result<(Header, Request), WireError>;
 
 /// A connection is not read while this many bytes of its requests await their replies.
 const UNANSWERED_BYTES_MAX: usize = 32 << 20;
+/// For all but Produce. The largest honest one is a whole group's assignments.
+const CONTROL_BYTES_MAX: usize = 16 << 20;
+const AHEAD_BYTES_MAX: usize = 8 << 10;
 
 pub struct Inbound<'a, R> {
-    stream: BufReader<R>,
+    stream: R,
+    /// Read, and not yet part of a request.
+    ahead: BytesMut,
     limits: &'a Limits,
     account: Account<'a>,
     unanswered: Room,
 }
 
-/// What a request counts against the limits, until it has been answered.
+/// What a request counts against the limits, until it is dropped.
 pub struct Charge {
     pub frame_bytes: usize,
     _memory: Loan,
@@ -33,7 +39,8 @@ pub struct Charge {
 impl<'a, R: AsyncRead + Unpin> Inbound<'a, R> {
     pub fn new(stream: R, limits: &'a Limits) -> Self {
         Self {
-            stream: BufReader::new(stream),
+            stream,
+            ahead: BytesMut::new(),
             limits,
             account: limits.budget.account(),
             unanswered: Room::new(UNANSWERED_BYTES_MAX),
@@ -42,15 +49,14 @@ impl<'a, R: AsyncRead + Unpin> Inbound<'a, R> {
 
     pub async fn next(&mut self) -> Result<(Decoded, Charge), Hangup> {
         let Limits { idle, stall, .. } = *self.limits;
-        let waiting = timeout(idle, self.stream.fill_buf()).await;
-        if waiting.or(Err(Hangup::Idle))??.is_empty() {
-            return Err(Hangup::Left);
+        if self.ahead.is_empty() {
+            let arrived = timeout(idle, self.read_ahead()).await;
+            if arrived.or(Err(Hangup::Idle))?? == 0 {
+                return Err(Hangup::Left);
+            }
         }
-        let stated = timeout(stall, self.stream.read_i32()).await;
-        let stated = stated.or(Err(Hangup::HalfSent))??;
-        let limit = self.limits.request_bytes;
-        let len = usize::try_from(stated).ok().filter(|&len| len <= limit);
-        let len = len.ok_or(Hangup::Oversized { stated, limit })?;
+        let len = timeout(stall, self.length()).await;
+        let len = len.or(Err(Hangup::HalfSent))??;
 
         let _unanswered = self.unanswered.take(len).await;
         let body = timeout(stall, self.request(len)).await;
@@ -63,13 +69,53 @@ impl<'a, R: AsyncRead + Unpin> Inbound<'a, R> {
         Ok((decoded, charge))
     }
 
-    /// Resolves if the peer leaves without sending more.
+    /// Resolves if the peer leaves, unless it has sent more than is read ahead.
     pub async fn departure(&mut self) -> Hangup {
-        match self.stream.fill_buf().await {
-            Ok([]) => Hangup::Left,
-            Ok(_) => std::future::pending().await,
-            Err(error) => error.into(),
+        while self.ahead.len() < AHEAD_BYTES_MAX {
+            match self.read_ahead().await {
+                Ok(0) if self.ahead.is_empty() => return Hangup::Left,
+                Ok(0) => {
+                    // Its last requests may be writes with acks=0, which deserve their turn.
+                    sleep(LINGER).await;
+                    return Hangup::Left;
+                }
+                Ok(_) => {}
+                Err(error) => return error.into(),
+            }
         }
+        std::future::pending().await
+    }
+
+    async fn length(&mut self) -> Result<usize, Hangup> {
+        self.await_bytes(4).await?;
+        let stated = self.ahead.get_i32();
+        let within = |limit| {
+            let len = usize::try_from(stated).ok().filter(|&len| len <= limit);
+            len.ok_or(Hangup::Oversized { stated, limit })
+        };
+        let len = within(self.limits.request_bytes)?;
+        if len > CONTROL_BYTES_MAX {
+            self.await_bytes(2).await?;
+            if (&self.ahead[..]).get_i16() != ApiKey::Produce as i16 {
+                return within(CONTROL_BYTES_MAX);
+            }
+        }
+        Ok(len)
+    }
+
+    async fn await_bytes(&mut self, count: usize) -> io::Result<()> {
+        while self.ahead.len() < count {
+            if self.read_ahead().await? == 0 {
+                return Err(ErrorKind::UnexpectedEof.into());
+            }
+        }
+        Ok(())
+    }
+
+    async fn read_ahead(&mut self) -> io::Result<usize> {
+        let room = AHEAD_BYTES_MAX - self.ahead.len();
+        self.ahead.reserve(room);
+        (self.stream.read_buf(&mut (&mut self.ahead).limit(room))).await
     }
 
     async fn request(&mut self, len: usize) -> Result<(Decoded, Loan), Hangup> {
@@ -98,12 +144,11 @@ impl<'a, R: AsyncRead + Unpin> Inbound<'a, R> {
                 self.account.extend(&mut loan, growth).await;
                 frame.reserve_exact(growth);
             }
-            if self
-                .stream
-                .read_buf(&mut (&mut frame).limit(missing))
-                .await?
-                == 0
-            {
+            let room = missing.min(frame.capacity() - frame.len());
+            if !self.ahead.is_empty() || missing < AHEAD_BYTES_MAX {
+                self.await_bytes(1).await?;
+                frame.put(Buf::take(&mut self.ahead, room));
+            } else if self.stream.read_buf(&mut (&mut frame).limit(room)).await? == 0 {
                 return Err(Hangup::Io(ErrorKind::UnexpectedEof.into()));
             }
         }

@@ -15,7 +15,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{mpsc, oneshot};
 
 use self::budget::Budget;
-use self::inbound::{Charge, Inbound};
+use self::inbound::Inbound;
 pub use self::listener::listen;
 use self::outbound::Outbound;
 use crate::api::{self, Answer, Broker, Fault, Work};
@@ -63,7 +63,6 @@ pub enum Hangup {
 
 struct Unanswered<'a> {
     answer: Answer<'a>,
-    _charge: Charge,
     /// Its dropping tells the reader to go on.
     _turn: Option<oneshot::Sender<()>>,
 }
@@ -95,8 +94,8 @@ pub async fn converse(
     let (queue, queued) = mpsc::channel(UNANSWERED_MAX);
     let mut replying = pin!(reply(Outbound::new(output, limits), queued));
     let reading = read(broker, client, Inbound::new(input, limits), queue);
+    // Unbiased, or a reader that always has more would use up each turn of the task.
     let hangup = tokio::select! {
-        biased;
         () = stop => Hangup::Stopping,
         Err(hangup) = reading => hangup,
         Err(hangup) = &mut replying => return hangup,
@@ -116,16 +115,13 @@ async fn read<'a>(
     loop {
         let place = queue.reserve().await.or(Err(Hangup::Stopping))?;
         let (decoded, charge) = inbound.next().await?;
-        let work = api::accept(broker, client, decoded, charge.frame_bytes).await;
+        let frame_bytes = charge.frame_bytes;
+        let work = api::accept(broker, client, decoded, frame_bytes, charge).await;
         let (answer, (_turn, answered)) = match work {
             Work::Begun(answer) => (answer, (None, None)),
             Work::InTurn(answer) => (answer, Some(oneshot::channel()).unzip()),
         };
-        place.send(Unanswered {
-            answer,
-            _charge: charge,
-            _turn,
-        });
+        place.send(Unanswered { answer, _turn });
         if let Some(answered) = answered {
             tokio::select! {
                 biased;

@@ -25,9 +25,8 @@ use self::shard::{Memory, Now, Shard};
 use self::waiter::Outcome;
 use crate::lane::Lane;
 use crate::settings::Settings;
-use crate::topics::Topics;
+use crate::topics::{OFFSETS_TOPIC, Topics};
 
-const OFFSETS_TOPIC: &str = "__consumer_offsets";
 /// Every record of a group repeats its id.
 const GROUP_ID_BYTES_MAX: usize = 1024;
 /// Between two looks for the topic, which any node may create.
@@ -36,7 +35,6 @@ const POLL: Duration = Duration::from_millis(500);
 /// One node's part in coordinating groups. Dropping it ends its tasks.
 pub struct Coordinator {
     node: Arc<Surroundings>,
-    topics: Arc<Topics>,
     runtime: Handle,
     /// One for each partition, once the topic exists. It is never resized or deleted.
     seats: OnceLock<(Vec<Arc<Seat>>, JoinSet<()>)>,
@@ -52,11 +50,11 @@ impl Coordinator {
         let coordinator = Arc::new(Self {
             node: Arc::new(Surroundings {
                 replicator,
+                topics,
                 memory: Memory::new(settings.group_memory_max_bytes),
                 settings,
                 loads: Lane::new(2),
             }),
-            topics,
             runtime: Handle::current(),
             seats: OnceLock::new(),
         });
@@ -72,7 +70,7 @@ impl Coordinator {
 
     fn seats(&self) -> &[Arc<Seat>] {
         let seats = self.seats.get().or_else(|| {
-            let count = self.topics.get(OFFSETS_TOPIC)?.partition_count();
+            let count = self.node.topics.get(OFFSETS_TOPIC)?.partition_count();
             Some(self.seats.get_or_init(|| self.take_seats(count)))
         });
         seats.map_or(&[], |(seats, _)| seats)

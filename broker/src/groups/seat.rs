@@ -1,5 +1,6 @@
 //! One partition of `__consumer_offsets`: whoever leads it coordinates its groups.
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -13,10 +14,12 @@ use tokio::sync::Notify;
 use tokio::time::{sleep, timeout_at};
 
 use super::log;
+use super::record::Committed;
 use super::shard::{Memory, Now, Shard};
 use super::waiter::Outcome;
 use crate::lane::Lane;
 use crate::settings::Settings;
+use crate::topics::Topics;
 
 /// Between two looks for a partition that is yet to be created.
 const POLL: Duration = Duration::from_millis(50);
@@ -26,15 +29,25 @@ const PAUSE: Duration = Duration::from_secs(1);
 /// What a node's seats share.
 pub struct Surroundings {
     pub replicator: Replicator,
+    pub topics: Arc<Topics>,
     pub settings: Arc<Settings>,
     pub memory: Memory,
     pub loads: Lane,
 }
 
 impl Surroundings {
-    /// From the replicator's view of the store, which is never older than our own election.
+    /// From the replicator's view of the store, which can be older than our own election.
     pub fn log_id(&self, name: &PartitionName) -> Option<LogId> {
         Some(self.replicator.partition(name).ok()?.log_id())
+    }
+
+    /// The logs of those `offsets` that this node does not see, for [`Topics::deleted`] to judge.
+    pub fn unseen<'a>(
+        &self,
+        offsets: impl Iterator<Item = (&'a PartitionName, &'a Committed)>,
+    ) -> BTreeSet<(PartitionName, LogId)> {
+        let unseen = offsets.filter(|(name, offset)| self.log_id(name) != Some(offset.log_id));
+        (unseen.map(|(name, offset)| (name.clone(), offset.log_id))).collect()
     }
 }
 
@@ -197,10 +210,13 @@ impl Seat {
 
     async fn expire(&self) -> Infallible {
         let settings = &self.node.settings;
-        let log_id = |name: &PartitionName| self.node.log_id(name);
         loop {
             sleep(settings.offsets_check_interval).await;
-            self.visit(|term, now| term.shard.expire(now, settings.offsets_retention, log_id));
+            let unseen = self.visit(|term, _| self.node.unseen(term.shard.all_offsets()));
+            let deleted = self.node.topics.deleted(unseen.unwrap_or_default()).await;
+            // Without the store, they are left for the next time.
+            let deleted = deleted.unwrap_or_default();
+            self.visit(|term, now| term.shard.expire(now, settings.offsets_retention, &deleted));
         }
     }
 }

@@ -10,12 +10,12 @@ pub type Outcome<T> = Result<T, ResponseError>;
 pub struct Waiter<T>(oneshot::Sender<Outcome<T>>);
 
 /// The request's end.
-pub struct Answer<T>(oneshot::Receiver<Outcome<T>>);
+pub struct Pending<T>(oneshot::Receiver<Outcome<T>>);
 
 impl<T> Waiter<T> {
-    pub fn new() -> (Self, Answer<T>) {
+    pub fn new() -> (Self, Pending<T>) {
         let (sender, receiver) = oneshot::channel();
-        (Self(sender), Answer(receiver))
+        (Self(sender), Pending(receiver))
     }
 
     pub fn answer(self, outcome: Outcome<T>) {
@@ -24,7 +24,7 @@ impl<T> Waiter<T> {
     }
 }
 
-impl<T> Answer<T> {
+impl<T> Pending<T> {
     pub fn ready(value: T) -> Self {
         let (waiter, answer) = Waiter::new();
         waiter.answer(Ok(value));

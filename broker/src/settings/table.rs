@@ -178,8 +178,9 @@ table! {
     pub(super) timestamp_after_max: Option<Duration> =
         "log.message.timestamp.after.max.ms" or "message.timestamp.after.max.ms",
         "3600000", |v| time_limit(v, 0);
-    /// A silent idempotent producer is forgotten after this long.
-    pub(super) producer_expiry: Duration = "producer.id.expiration.ms",
+    /// A silent idempotent producer is forgotten after this long. In Kafka, a topic cannot set it.
+    pub(super) producer_expiry: Duration =
+        "producer.id.expiration.ms" or "producer.id.expiration.ms",
         "86400000", |v| millis(v, 1..=LONG);
     /// How often retention and compaction look for work.
     pub maintenance_interval: Duration = "log.retention.check.interval.ms",

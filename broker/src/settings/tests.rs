@@ -142,13 +142,13 @@ fn nodes_take_racks_in_turn() {
 #[test]
 fn a_topic_overrides_the_broker_which_overrides_the_defaults() {
     let (broker, _) = load("log.segment.bytes=5000\nlog.retention.ms=1", &[]).unwrap();
-    let mut topic = TopicSettings::default();
+    let mut topic = TopicSettings::inheriting(&broker);
     topic.set("retention.ms", "-1").unwrap();
     topic.set("flush.ms", "1").unwrap();
-    topic.append("cleanup.policy", "compact", &broker).unwrap();
-    topic.subtract("cleanup.policy", "delete", &broker).unwrap();
+    topic.append("cleanup.policy", "compact").unwrap();
+    topic.subtract("cleanup.policy", "delete").unwrap();
 
-    let resolved = topic.resolve(&broker, 5).unwrap();
+    let resolved = topic.resolve(5).unwrap();
     let expected = broker.log_config().retention_time(None);
     assert_eq!(resolved.log, expected.cleanup(Cleanup::Compact));
     assert_eq!(resolved.min_isr, 3);
@@ -178,7 +178,7 @@ fn a_topic_overrides_the_broker_which_overrides_the_defaults() {
     assert_eq!(topic, before);
     topic.set("min.compaction.lag.ms", "2").unwrap();
     topic.set("max.compaction.lag.ms", "1").unwrap();
-    assert!(topic.resolve(&broker, 1).is_err());
+    assert!(topic.resolve(1).is_err());
 }
 
 #[test]
@@ -186,9 +186,9 @@ fn the_engine_takes_whatever_the_table_does() {
     let values = ["-1", "0", "1", "61", "2147483647", "9223372036854775807"];
     for name in TABLE.iter().filter_map(|row| row.topic_name) {
         for value in values {
-            let mut topic = TopicSettings::default();
+            let mut topic = TopicSettings::inheriting(&Settings::default());
             if topic.set(name, value).is_ok() {
-                let resolved = topic.resolve(&Settings::default(), 3).unwrap();
+                let resolved = topic.resolve(3).unwrap();
                 assert!(resolved.log.check().is_ok(), "{name}={value}");
             }
         }

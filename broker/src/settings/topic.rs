@@ -1,4 +1,4 @@
-//! A topic's own settings, over the broker's.
+//! A topic's own settings, over those that it inherited from the broker.
 
 use std::collections::BTreeMap;
 
@@ -13,10 +13,15 @@ use super::value::{choice, list};
 /// No valid value is nearly this long, unless it is padded.
 const VALUE_BYTES_MAX: usize = 64;
 
-/// A topic's overrides, by Kafka's names.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct TopicSettings(BTreeMap<String, String>);
+/// All that decides how a topic's logs behave, by Kafka's names. No node's settings add to it, so
+/// a node that starts with others changes no topic.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TopicSettings {
+    own: BTreeMap<String, String>,
+    /// The broker's values when the topic was made.
+    inherited: BTreeMap<String, String>,
+}
 
 /// What a topic's partitions are given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,7 +49,7 @@ pub struct Described {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(i8)]
 pub enum Source {
-    /// The topic's settings.
+    /// The topic's settings, or a default that it has kept and this broker lacks.
     Topic = 1,
     /// The broker's file or command line.
     Broker = 4,
@@ -53,6 +58,15 @@ pub enum Source {
 }
 
 impl TopicSettings {
+    /// Those of a new topic that overrides nothing.
+    pub fn inheriting(broker: &Settings) -> Self {
+        let inherited = TABLE.iter().filter_map(|row| broker.bequest(row));
+        Self {
+            own: BTreeMap::new(),
+            inherited: inherited.collect(),
+        }
+    }
+
     /// Overrides a setting. One that only tunes Kafka's workings is accepted and not kept.
     pub fn set(&mut self, name: &str, value: &str) -> Result<(), SettingsError> {
         let value = value.trim();
@@ -62,7 +76,7 @@ impl TopicSettings {
                 return Err(SettingsError::new(problem));
             }
             Some(row) => (row.apply)(&mut Settings::default(), value).map(|()| {
-                self.0.insert(name.to_owned(), value.to_owned());
+                self.own.insert(name.to_owned(), value.to_owned());
             }),
             None => match TOPIC_FIXED.iter().find(|(fixed, _)| *fixed == name) {
                 Some(&(_, only)) => choice(value, &[(only, ())]),
@@ -72,42 +86,38 @@ impl TopicSettings {
         checked.map_err(|expected| SettingsError::new(expected.explain(name, value)))
     }
 
-    /// Goes back to the broker's value.
-    pub fn remove(&mut self, name: &str) -> Result<(), SettingsError> {
-        find(name)?;
-        self.0.remove(name);
+    /// Goes back to the broker's value, as that is now.
+    pub fn remove(&mut self, name: &str, broker: &Settings) -> Result<(), SettingsError> {
+        let bequest = find(name)?.and_then(|row| broker.bequest(row));
+        self.inherited.extend(bequest);
+        self.own.remove(name);
         Ok(())
     }
 
+    /// Goes back to all that was inherited.
+    pub fn clear(&mut self) {
+        self.own.clear();
+    }
+
     /// Adds `items` to a setting that is a list.
-    pub fn append(
-        &mut self,
-        name: &str,
-        items: &str,
-        broker: &Settings,
-    ) -> Result<(), SettingsError> {
-        let present = self.list(name, broker)?;
+    pub fn append(&mut self, name: &str, items: &str) -> Result<(), SettingsError> {
+        let present = self.list(name)?;
         let added = list(items).filter(|&item| list(&present).all(|old| old != item));
         let all: Vec<_> = list(&present).chain(added).collect();
         self.set(name, &all.join(","))
     }
 
     /// Takes `items` out of a setting that is a list.
-    pub fn subtract(
-        &mut self,
-        name: &str,
-        items: &str,
-        broker: &Settings,
-    ) -> Result<(), SettingsError> {
-        let present = self.list(name, broker)?;
+    pub fn subtract(&mut self, name: &str, items: &str) -> Result<(), SettingsError> {
+        let present = self.list(name)?;
         let kept = list(&present).filter(|&old| list(items).all(|item| item != old));
         self.set(name, &kept.collect::<Vec<_>>().join(","))
     }
 
     /// What is in force for a partition with so many `replicas`. Fails if two values conflict.
-    pub fn resolve(&self, broker: &Settings, replicas: usize) -> Result<Resolved, SettingsError> {
-        let mut merged = broker.clone();
-        for (name, value) in &self.0 {
+    pub fn resolve(&self, replicas: usize) -> Result<Resolved, SettingsError> {
+        let mut merged = Settings::default();
+        for (name, value) in self.inherited.iter().chain(&self.own) {
             if let Some(row) = table::topic_row(name) {
                 (row.apply)(&mut merged, value)
                     .map_err(|expected| SettingsError::new(expected.explain(name, value)))?;
@@ -143,17 +153,23 @@ impl TopicSettings {
     fn describe_one(&self, name: &'static str, row: &Row, broker: &Settings) -> Described {
         let mut described = broker.describe_one(row);
         described.name = name;
-        if let Some(value) = self.0.get(name) {
-            (described.value, described.source) = (Some(value.clone()), Source::Topic);
+        let value = self.value(name, row);
+        if self.own.contains_key(name) || value != described.value.as_deref().unwrap_or_default() {
+            described.value = (!value.is_empty()).then(|| value.to_owned());
+            described.source = Source::Topic;
         }
         described
     }
 
-    fn list(&self, name: &str, broker: &Settings) -> Result<String, SettingsError> {
-        const LIST: &str = "cleanup.policy";
-        let row = find(name)?.filter(|_| name == LIST);
+    fn value(&self, name: &str, row: &Row) -> &str {
+        let value = self.own.get(name).or(self.inherited.get(name));
+        value.map_or(row.default, String::as_str)
+    }
+
+    fn list(&self, name: &str) -> Result<String, SettingsError> {
+        let row = find(name)?.filter(|_| name == "cleanup.policy");
         let row = row.ok_or_else(|| SettingsError::new(format!("{name} is not a list")))?;
-        Ok((self.describe_one(LIST, row, broker).value).unwrap_or_default())
+        Ok(self.value(name, row).to_owned())
     }
 }
 
@@ -161,6 +177,12 @@ impl Settings {
     /// Every setting of the broker.
     pub fn describe(&self) -> Vec<Described> {
         TABLE.iter().map(|row| self.describe_one(row)).collect()
+    }
+
+    /// The name and value that a topic inherits, if the row is for topics.
+    fn bequest(&self, row: &Row) -> Option<(String, String)> {
+        let name = row.topic_name?.to_owned();
+        Some((name, self.describe_one(row).value.unwrap_or_default()))
     }
 
     fn describe_one(&self, row: &Row) -> Described {

@@ -2,18 +2,21 @@
 //!
 //! Every change to a topic is one swap of its record, so none is ever half made. The running
 //! broker with the lowest id then carries it out, and its successor finishes what it left. Two that
-//! both take themselves for the controller do no harm.
+//! both take themselves for the controller do no harm, as the record alone says what to do.
 
+use std::ops::Range;
 use std::sync::Weak;
 use std::time::{Duration, Instant};
 
 use strandline_engine::{LogConfig, PartitionName};
-use strandline_replicator::{Cause, Error, Partition, PartitionSpec, Ticket};
+use strandline_replicator::store::StoreError;
+use strandline_replicator::{Cause, Error, NodeId, Partition, PartitionSpec, Ticket};
 
-use super::Topics;
 use super::catalog::{Agenda, note};
+use super::layout::DEFAULT_REPLICAS;
 use super::record::{Topic, is_of_a_topic};
-use crate::cluster::members;
+use super::{Edit, OFFSETS_TOPIC, Topics, is_internal};
+use crate::cluster::running_nodes;
 use crate::settings::Resolved;
 
 /// How soon a new controller starts, and how long it waits for a step.
@@ -27,6 +30,7 @@ pub enum Step {
     Delete(Partition),
     Reconfigure(Partition, LogConfig),
     SetMinIsr(Partition, u32),
+    Reassign(Partition, Vec<NodeId>),
     /// Only an operator can help, for this reason.
     Obstructed(PartitionName, &'static str),
 }
@@ -34,6 +38,7 @@ pub enum Step {
 enum Begun {
     Creation(Ticket<Partition>),
     Edit(Ticket<()>),
+    Move(Ticket<()>),
 }
 
 /// Runs until the topics are dropped.
@@ -47,8 +52,8 @@ pub fn run(topics: &Weak<Topics>) {
             TICK / 10
         };
         let mut agenda = topics.catalog.take_changed(patience);
-        let lowest = members(&topics.replicator).first().map(|member| member.id);
-        if lowest != Some(topics.replicator.id()) {
+        let running = running_nodes(&topics.replicator);
+        if running.first().map(|node| node.id) != Some(topics.replicator.id()) {
             (next_sweep, unfinished) = (Instant::now(), Agenda::new());
             continue;
         }
@@ -56,6 +61,7 @@ pub fn run(topics: &Weak<Topics>) {
             next_sweep = Instant::now() + SWEEP_INTERVAL;
             topics.note_everything(&mut agenda);
         }
+        topics.widen_offsets_topic(running.len());
         for (name, count) in &unfinished {
             note(&mut agenda, name, *count);
         }
@@ -64,6 +70,18 @@ pub fn run(topics: &Weak<Topics>) {
 }
 
 impl Topics {
+    /// Nobody chose its replicas, and it may have been made before the other nodes first started.
+    fn widen_offsets_topic(&self, running: usize) {
+        let replicas = running.min(DEFAULT_REPLICAS);
+        let is_narrow = (self.get(OFFSETS_TOPIC)).is_some_and(|it| it.replica_count() < replicas);
+        if is_narrow && self.settings.offsets_replication_factor.is_none() {
+            let (store, edit) = (self.store.blocking(), Edit::Widen(replicas));
+            if let Err(error) = self.swap_in(store, OFFSETS_TOPIC.into(), &edit, false) {
+                tracing::warn!(%error, "cannot add replicas to {OFFSETS_TOPIC}");
+            }
+        }
+    }
+
     fn note_everything(&self, agenda: &mut Agenda) {
         for (name, topic) in self.catalog.all() {
             note(agenda, &name, topic.partition_count());
@@ -80,21 +98,25 @@ impl Topics {
     fn carry_out(&self, mut agenda: Agenda) -> Agenda {
         let mut begun = Vec::new();
         agenda.retain(|name, &mut count| {
-            let found = self.found(name, count);
-            if (self.steps(&found, self.catalog.get(name).as_deref()).next()).is_none() {
+            let found = self.found(name, 0..count);
+            if (steps(&found, self.catalog.get(name).as_deref()).next()).is_none() {
                 return false;
             }
             // A partition is made only after its topic's record. So if a read that comes after
             // the sight of a partition does not show its topic, that topic is gone for good.
             let topic = match Topic::read(self.store.blocking(), name) {
                 Ok(topic) => topic.map(|(topic, _)| topic),
+                Err(error @ StoreError::Refused(_)) => {
+                    tracing::warn!(topic = name, %error, "leaving a topic's partitions as they are");
+                    return false;
+                }
                 Err(error) => {
                     tracing::debug!(topic = name, %error, "cannot read a topic");
                     return true;
                 }
             };
             let before = begun.len();
-            let steps = self.steps(&found, topic.as_ref());
+            let steps = steps(&found, topic.as_ref());
             begun.extend(steps.filter_map(|step| Some((name.clone(), self.begin(step)?))));
             begun.len() > before
         });
@@ -102,6 +124,8 @@ impl Topics {
             let outcome = match step {
                 Begun::Creation(ticket) => ticket.timeout(TICK).blocking().map(drop),
                 Begun::Edit(ticket) => ticket.timeout(TICK).blocking(),
+                // Long enough to hear a refusal. The copying goes on without us.
+                Begun::Move(ticket) => ticket.timeout(TICK / 50).blocking(),
             };
             if let Err(error) = outcome
                 && !is_passing(&error)
@@ -113,13 +137,13 @@ impl Topics {
         agenda
     }
 
-    /// The first `count` partition names of a topic, and what has each.
+    /// Some partition names of a topic, and what has each.
     pub(super) fn found(
         &self,
         name: &str,
-        count: usize,
+        indexes: Range<usize>,
     ) -> Vec<(PartitionName, Option<Partition>)> {
-        let names = (0..count as u32).filter_map(|index| PartitionName::new(name, index).ok());
+        let names = indexes.filter_map(|index| PartitionName::new(name, index as u32).ok());
         let found = names.map(|name| {
             let partition = self.replicator.partition(&name).ok();
             (name, partition)
@@ -127,53 +151,26 @@ impl Topics {
         found.collect()
     }
 
-    pub(super) fn steps(
-        &self,
-        found: &[(PartitionName, Option<Partition>)],
-        topic: Option<&Topic>,
-    ) -> impl Iterator<Item = Step> {
-        let topic = topic.map(|topic| {
-            let resolved = (topic.settings).resolve(&self.settings, topic.replica_count());
-            (topic, resolved.ok())
-        });
-        found.iter().filter_map(move |(name, partition)| {
-            let index = name.index() as usize;
-            let wanted = topic.filter(|(topic, _)| index < topic.partition_count());
-            match (partition.clone(), wanted) {
-                (None, None) => None,
-                (_, Some((_, None))) => Some(Step::Obstructed(
-                    name.clone(),
-                    "its settings conflict with this node's",
-                )),
-                (None, Some((topic, Some(resolved)))) => {
-                    let replicas = &topic.assignment[index];
-                    let spec = PartitionSpec::new(name.clone(), replicas.iter().copied())
-                        .log_id(topic.fresh_log_id())
-                        .config(resolved.log)
-                        .min_isr(resolved.min_isr);
-                    Some(Step::Create(spec))
-                }
-                (Some(partition), Some((topic, Some(resolved))))
-                    if topic.owns(partition.log_id()) =>
-                {
-                    adjustment(partition, resolved)
-                }
-                (Some(partition), _) if is_of_a_topic(partition.log_id()) => {
-                    Some(Step::Delete(partition))
-                }
-                (Some(_), wanted) => wanted.map(|_| {
-                    Step::Obstructed(name.clone(), "a partition that no broker made has its name")
-                }),
-            }
-        })
-    }
-
     fn begin(&self, step: Step) -> Option<Begun> {
         Some(match step {
             Step::Create(spec) => Begun::Creation(self.replicator.create_partition(spec)),
-            Step::Delete(partition) => Begun::Edit(partition.delete()),
-            Step::Reconfigure(partition, to) => Begun::Edit(partition.reconfigure(to)),
-            Step::SetMinIsr(partition, replicas) => Begun::Edit(partition.set_min_isr(replicas)),
+            Step::Delete(partition) => {
+                let (name, log) = (partition.name(), partition.log_id());
+                tracing::info!(partition = %name, %log, "deleting, as its topic is gone");
+                Begun::Edit(partition.delete())
+            }
+            Step::Reconfigure(partition, to) => {
+                tracing::info!(partition = %partition.name(), ?to, "reconfiguring");
+                Begun::Edit(partition.reconfigure(to))
+            }
+            Step::SetMinIsr(partition, to) => {
+                tracing::info!(partition = %partition.name(), to, "setting min ISR");
+                Begun::Edit(partition.set_min_isr(to))
+            }
+            Step::Reassign(partition, to) => {
+                tracing::info!(partition = %partition.name(), ?to, "adding replicas");
+                Begun::Move(partition.reassign(to))
+            }
             Step::Obstructed(partition, why) => {
                 tracing::warn!(%partition, "cannot bring a partition in line: {why}");
                 return None;
@@ -182,13 +179,56 @@ impl Topics {
     }
 }
 
-fn adjustment(partition: Partition, resolved: Resolved) -> Option<Step> {
+/// What each of the partitions `found` needs next.
+pub fn steps(
+    found: &[(PartitionName, Option<Partition>)],
+    topic: Option<&Topic>,
+) -> impl Iterator<Item = Step> {
+    let topic = topic.map(|topic| {
+        let resolved = (topic.settings).resolve(topic.replica_count());
+        (topic, resolved.ok())
+    });
+    found.iter().filter_map(move |(name, partition)| {
+        let index = name.index() as usize;
+        let wanted = topic.filter(|(topic, _)| index < topic.partition_count());
+        match (partition.clone(), wanted) {
+            (None, None) => None,
+            (_, Some((_, None))) => Some(Step::Obstructed(
+                name.clone(),
+                "its topic's settings are not valid",
+            )),
+            (None, Some((topic, Some(resolved)))) => {
+                let replicas = &topic.assignment[index];
+                let spec = PartitionSpec::new(name.clone(), replicas.iter().copied())
+                    .log_id(topic.fresh_log_id())
+                    .config(resolved.log)
+                    .min_isr(resolved.min_isr);
+                Some(Step::Create(spec))
+            }
+            (Some(partition), Some((topic, Some(resolved)))) if topic.owns(partition.log_id()) => {
+                adjustment(partition, &topic.assignment[index], resolved)
+            }
+            (Some(partition), _) if is_of_a_topic(partition.log_id()) => {
+                Some(Step::Delete(partition))
+            }
+            (Some(_), wanted) => wanted.map(|_| {
+                Step::Obstructed(name.clone(), "a partition that no broker made has its name")
+            }),
+        }
+    })
+}
+
+fn adjustment(partition: Partition, assigned: &[NodeId], resolved: Resolved) -> Option<Step> {
     let status = partition.status().ok()?;
     let replicas = status.replicas.len();
     let Resolved { log, min_isr } = resolved;
     if status.config != log {
         Some(Step::Reconfigure(partition, log))
-    } else if status.min_isr != replicas.min(min_isr as usize) && status.moving_to.is_none() {
+    } else if status.moving_to.is_some() {
+        None
+    } else if replicas < assigned.len() && is_internal(partition.name().topic()) {
+        Some(Step::Reassign(partition, assigned.to_vec()))
+    } else if status.min_isr != replicas.min(min_isr as usize) {
         Some(Step::SetMinIsr(partition, min_isr))
     } else {
         None
@@ -196,5 +236,10 @@ fn adjustment(partition: Partition, resolved: Resolved) -> Option<Step> {
 }
 
 fn is_passing(error: &Error) -> bool {
-    error.is_retriable() || matches!(error.cause(), Cause::PartitionExists(_))
+    match error.cause() {
+        Cause::PartitionExists(_) => true,
+        // A client would try another replica. We would meet the same log again.
+        Cause::Halted(_) => false,
+        _ => error.is_retriable(),
+    }
 }

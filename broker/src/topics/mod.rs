@@ -2,9 +2,12 @@
 
 mod catalog;
 mod controller;
+mod deleted;
 mod edits;
+mod layout;
 mod placement;
 mod record;
+mod settling;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,11 +18,14 @@ use strandline_engine::PartitionName;
 use strandline_replicator::{Partition, Replicator};
 
 use self::catalog::Catalog;
-pub use self::edits::{Edit, Layout};
+pub use self::edits::Edit;
+pub use self::layout::Layout;
 pub use self::record::Topic;
 use crate::cluster::Store;
 use crate::refusal::Refusal;
 use crate::settings::Settings;
+
+pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
 
 /// The cluster's topics, as one node sees and changes them.
 pub struct Topics {
@@ -78,7 +84,7 @@ impl Topics {
 
 /// Whether only the broker may create, write, resize or delete the topic.
 pub fn is_internal(name: &str) -> bool {
-    name == "__consumer_offsets"
+    name == OFFSETS_TOPIC
 }
 
 pub fn refuse_if_internal(name: &str) -> Result<(), Refusal> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use strandline_replicator::NodeId;
 
-use crate::cluster::Member;
+use crate::cluster::KnownNode;
 
 /// How much one node has been given.
 #[derive(Clone, Copy, Debug, Default)]
@@ -36,36 +36,41 @@ impl Loads {
     }
 }
 
-/// The replicas of one more partition of a topic, its leader first.
+/// The replicas of one more partition of a topic, its leader first, or those that a partition
+/// has been `given` and some more.
 ///
-/// A partition's replicas go to as many racks as there are. Next it matters that the topic is
-/// spread evenly, and then the cluster. Chance breaks ties, so that the partitions of a dead leader
-/// do not all fall to one node.
+/// A node that is down is taken only for want of others, and never to lead. Within that, a
+/// partition's replicas go to as many racks as there are. Next it matters that the topic is spread
+/// evenly, and then the cluster. Chance breaks ties, so that the partitions of a dead leader do not
+/// all fall to one node.
 pub fn place(
-    members: &[Member],
+    known: &[KnownNode],
+    given: &[NodeId],
     replicas: usize,
     (topic, cluster): (&Loads, &Loads),
     rng: &mut fastrand::Rng,
 ) -> Vec<NodeId> {
-    let mut left: Vec<_> = members.iter().collect();
+    let mut chosen = given.to_vec();
+    let (mut taken, mut left): (Vec<_>, Vec<_>) =
+        known.iter().partition(|node| given.contains(&node.id));
     rng.shuffle(&mut left);
-    let mut chosen: Vec<&Member> = Vec::new();
     while chosen.len() < replicas {
-        let cost = |member: &Member| {
-            let (topic, cluster) = (topic.on(member.id), cluster.on(member.id));
-            let shares_rack = |other: &&&Member| other.rack.is_some() && other.rack == member.rack;
+        let cost = |node: &KnownNode| {
+            let (topic, cluster) = (topic.on(node.id), cluster.on(node.id));
+            let shares_rack = |other: &&&KnownNode| other.rack.is_some() && other.rack == node.rack;
             let crowding = match chosen.is_empty() {
                 true => (topic.leaders, cluster.leaders),
-                false => (chosen.iter().filter(shares_rack).count(), 0),
+                false => (taken.iter().filter(shares_rack).count(), 0),
             };
-            (crowding, topic.replicas, cluster.replicas)
+            (!node.is_running, crowding, topic.replicas, cluster.replicas)
         };
         let Some(best) = (0..left.len()).min_by_key(|&index| cost(left[index])) else {
             break;
         };
-        chosen.push(left.remove(best));
+        chosen.push(left[best].id);
+        taken.push(left.remove(best));
     }
-    chosen.iter().map(|member| member.id).collect()
+    chosen
 }
 
 #[cfg(test)]
@@ -74,41 +79,41 @@ mod tests {
 
     use super::*;
 
-    fn members(racks: &str) -> Vec<Member> {
-        let members = (1..).zip(racks.chars()).map(|(id, rack)| Member {
+    fn known(racks: &str) -> Vec<KnownNode> {
+        let known = (1..).zip(racks.chars()).map(|(id, rack)| KnownNode {
             id: NodeId::new(id),
-            address: "host:1".parse().unwrap(),
             rack: (rack != '-').then(|| rack.into()),
+            is_running: true,
         });
-        members.collect()
+        known.collect()
     }
 
     #[test]
     fn leaders_are_even_and_replicas_take_every_rack() {
         for (seed, racks) in (0..).zip(["aabbcc", "aaaabc", "abcde", "aab"]) {
-            let (members, mut loads) = (members(racks), Loads::default());
+            let (known, mut loads) = (known(racks), Loads::default());
             let mut rng = fastrand::Rng::with_seed(seed);
             let rack_count = BTreeSet::from_iter(racks.chars()).len();
-            for _ in 0..members.len() * 4 {
-                let nodes = place(&members, 3, (&loads, &loads), &mut rng);
-                let used = nodes.iter().map(|id| &members[id.get() as usize - 1].rack);
+            for _ in 0..known.len() * 4 {
+                let nodes = place(&known, &[], 3, (&loads, &loads), &mut rng);
+                let used = nodes.iter().map(|id| &known[id.get() as usize - 1].rack);
                 assert_eq!(BTreeSet::from_iter(used).len(), rack_count.min(3));
                 assert_eq!(BTreeSet::from_iter(&nodes).len(), 3);
                 loads.add(&nodes);
             }
-            assert!(members.iter().all(|node| loads.on(node.id).leaders == 4));
+            assert!(known.iter().all(|node| loads.on(node.id).leaders == 4));
         }
     }
 
     #[test]
     fn topics_of_one_partition_are_spread_too() {
-        let (members, mut cluster) = (members("-----"), Loads::default());
+        let (known, mut cluster) = (known("-----"), Loads::default());
         let mut rng = fastrand::Rng::with_seed(0);
         for _ in 0..50 {
-            let nodes = place(&members, 2, (&Loads::default(), &cluster), &mut rng);
+            let nodes = place(&known, &[], 2, (&Loads::default(), &cluster), &mut rng);
             cluster.add(&nodes);
         }
-        for load in members.iter().map(|node| cluster.on(node.id)) {
+        for load in known.iter().map(|node| cluster.on(node.id)) {
             assert_eq!(load.leaders, 10);
             assert!((19..=21).contains(&load.replicas), "{cluster:?}");
         }

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use strandline_engine::LogId;
 use strandline_replicator::NodeId;
 use strandline_replicator::store::{MetadataStore, StoreError, Version};
+use uuid::Uuid;
 
 use crate::settings::TopicSettings;
 
@@ -17,8 +18,9 @@ const LOG_ID_MARK: u32 = u32::from_be_bytes(*b"topc");
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Topic {
-    /// Tells it from other topics that have had its name. Its logs' ids carry it.
-    tag: u32,
+    /// Tells it from other topics that have had its name. Its id carries it, and its logs' ids
+    /// the lower half.
+    tag: u64,
     /// For each partition, the nodes that it is created on.
     pub assignment: Vec<Vec<NodeId>>,
     pub settings: TopicSettings,
@@ -27,7 +29,7 @@ pub struct Topic {
 impl Topic {
     pub(super) fn new(assignment: Vec<Vec<NodeId>>, settings: TopicSettings) -> Self {
         Self {
-            tag: fastrand::u32(..),
+            tag: fastrand::u64(..),
             assignment,
             settings,
         }
@@ -41,14 +43,19 @@ impl Topic {
         self.assignment.first().map_or(0, Vec::len)
     }
 
-    /// The mark, the tag and 64 random bits.
+    /// Tells a client that the topic was made again, and so that its leader epochs start over.
+    pub fn id(&self) -> Uuid {
+        Uuid::from_u64_pair(LOG_ID_MARK.into(), self.tag)
+    }
+
+    /// The mark, half the tag and 64 random bits.
     pub(super) fn fresh_log_id(&self) -> LogId {
-        let owner = u128::from(LOG_ID_MARK) << 32 | u128::from(self.tag);
+        let owner = u128::from(LOG_ID_MARK) << 32 | u128::from(self.tag as u32);
         LogId::new(owner << 64 | u128::from(fastrand::u64(..)))
     }
 
     pub(super) fn owns(&self, log: LogId) -> bool {
-        is_of_a_topic(log) && (log.get() >> 64) as u32 == self.tag
+        is_of_a_topic(log) && (log.get() >> 64) as u32 == self.tag as u32
     }
 
     pub(super) fn encode(&self) -> Result<Bytes, StoreError> {

@@ -63,13 +63,13 @@ macro_rules! apis {
     };
 }
 
-// Staying below Fetch 13 and Metadata 10 keeps topic ids off the wire. kafka-python guesses a
-// release from the highest versions of Produce, Fetch and ListOffsets: retest it if one rises.
+// Metadata 10 shows topic ids, and below Metadata 12 and Fetch 13 no request names a topic by one.
+// kafka-python guesses a release from the highest versions: retest it if one rises.
 apis! {
     Produce 3..=8, ProduceRequest, PRODUCE;
     Fetch 4..=11, FetchRequest, FETCH;
     ListOffsets 1..=5, ListOffsetsRequest, LIST_OFFSETS;
-    Metadata 0..=9, MetadataRequest, METADATA;
+    Metadata 0..=10, MetadataRequest, METADATA;
     OffsetCommit 2..=7, OffsetCommitRequest, OFFSET_COMMIT;
     OffsetFetch 1..=7, OffsetFetchRequest, OFFSET_FETCH;
     FindCoordinator 0..=2, FindCoordinatorRequest, FIND_COORDINATOR;

@@ -1,6 +1,6 @@
 //! The shape of each request, in the versions that we serve.
 
-use super::shape::Kind::{Array, Blob, Boolean, Struct, Text};
+use super::shape::Kind::{Array, Blob, Boolean, Fixed, Struct, Text};
 use super::shape::{Field, INT8, INT16, INT32, INT64, field};
 
 pub const PRODUCE: &[Field] = &[
@@ -74,7 +74,13 @@ pub const LIST_OFFSETS: &[Field] = &[
 ];
 
 pub const METADATA: &[Field] = &[
-    field("topics", Array(&Struct(&[field("name", Text)]))),
+    field(
+        "topics",
+        Array(&Struct(&[
+            field("topic_id", Fixed(16)).since(10),
+            field("name", Text),
+        ])),
+    ),
     field("allow_auto_topic_creation", Boolean).since(4),
     field("include_cluster_authorized_operations", Boolean).since(8),
     field("include_topic_authorized_operations", Boolean).since(8),

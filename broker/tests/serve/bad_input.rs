@@ -10,8 +10,8 @@ use kafka_protocol::protocol::Decodable;
 use strandline_engine::BatchHeader;
 
 use crate::client::{Client, frame};
-use crate::harness::{Cluster, eventually};
-use crate::requests::{batch, fetch, produce, values, written};
+use crate::harness::{Cluster, eventually, eventually_eq};
+use crate::requests::{batch, fetch, fetched, produce, values, written};
 
 fn raw(key: i16, version: i16, body: &[u8]) -> Vec<u8> {
     let mut frame = Vec::new();
@@ -128,7 +128,8 @@ fn large_requests_and_replies_all_finish_in_a_small_budget() {
                 for sent in [(); 3].map(|()| client.send(8, &request)) {
                     assert_eq!(written(client.receive(sent)).error_code, 0);
                 }
-                assert_eq!(&values(&client.read("t", 0))[0], value);
+                let found = eventually(|| values(&client.read("t", 0)).pop().ok_or("no room"));
+                assert_eq!(&found, value);
             });
         }
     });
@@ -150,7 +151,38 @@ fn a_client_that_does_not_read_is_dropped_and_its_room_is_freed() {
     cluster
         .process
         .wait_for_line("a reply was not read in time");
-    assert_eq!(values(&client.read("t", 0)).len(), 1);
+    eventually_eq(|| values(&client.read("t", 0)).len(), 1);
+}
+
+#[test]
+fn a_client_that_does_not_read_holds_up_no_fetch() {
+    let small = [
+        "connections.max.stall.ms=600000",
+        "queued.max.response.bytes=100000",
+    ];
+    let (cluster, mut client) = Cluster::with_topic(&small);
+    for _ in 0..16 {
+        client.append("t", &"x".repeat(1_000_000));
+    }
+    client.append("t", "tail");
+    let mut deaf = cluster.connect(1);
+    deaf.send(11, &fetch("t", 0, 0));
+    // The reply has its room, and is more than the sockets can take.
+    deaf.stream.peek(&mut [0]).unwrap();
+
+    assert_eq!(values(&client.read("t", 16)), ["tail"]);
+    let withheld = fetched(client.call(11, &fetch("t", 0, 0).with_max_wait_ms(10)));
+    assert_eq!((withheld.error_code, withheld.high_watermark), (0, 17));
+    assert!(values(&withheld).is_empty());
+}
+
+#[test]
+fn only_a_write_may_be_very_large() {
+    let cluster = Cluster::start(1, &[]);
+    let mut client = cluster.connect(1);
+    client.send_bytes(&[2, 0, 0, 0, 0, 11]);
+    client.expect_hangup();
+    cluster.process.wait_for_line("the limit is 16777216");
 }
 
 #[test]

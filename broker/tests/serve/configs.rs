@@ -5,10 +5,12 @@ use kafka_protocol::messages::{
     AlterConfigsRequest, DescribeConfigsRequest, IncrementalAlterConfigsRequest,
     alter_configs_request as whole, incremental_alter_configs_request as incremental,
 };
+use rustix::process::Signal;
 
 use crate::client::Client;
 use crate::harness::{Cluster, eventually_eq};
 use crate::requests::{batch, text};
+use crate::topics::start_as;
 
 pub const TOPIC: (i8, &str) = (2, "t");
 pub const SET: i8 = 0;
@@ -111,4 +113,25 @@ fn altered_settings_reach_the_logs_from_any_node() {
 
     assert_eq!(alter(&mut admin, TOPIC, &[(SET, "retention.ms", "1")]), 0);
     eventually_eq(|| leader.offset_at(5, "t", -2).offset, 1);
+}
+
+#[test]
+fn a_topic_keeps_the_defaults_of_its_creation_until_it_is_altered() {
+    let (mut cluster, _) = Cluster::with_topic(&["message.max.bytes=100"]);
+    cluster.process.stop(Signal::TERM);
+    start_as(&mut cluster, 1, &["log.retention.ms=1"]);
+    let mut client = cluster.leader("t", 0);
+    // Its reply comes once the partition matches the whole record.
+    assert_eq!(alter(&mut client, TOPIC, &[(SET, "segment.ms", "9999")]), 0);
+    assert_eq!(client.write("t", batch([0; 200])).error_code, 10);
+    let mut show = |key| describe(&mut client, 2, TOPIC, key);
+    assert_eq!(show("max.message.bytes"), "100 from 1");
+    assert_eq!(show("retention.ms"), "604800000 from 1");
+
+    assert_eq!(
+        alter(&mut client, TOPIC, &[(DELETE, "max.message.bytes", "")]),
+        0
+    );
+    eventually_eq(|| client.write("t", batch([0; 200])).error_code, 0);
+    cluster.process.wait_for_line("reconfiguring");
 }

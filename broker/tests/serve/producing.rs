@@ -154,3 +154,30 @@ fn a_transactional_producer_is_refused() {
     let response = cluster.connect(1).call(4, &request);
     assert_eq!((response.error_code, response.producer_id.0), (53, -1));
 }
+
+#[test]
+fn each_batch_of_a_request_gets_its_own_result() {
+    let (_cluster, mut client) = Cluster::with_topic(&[]);
+    let zipped = Batch::builder()
+        .codec(Codec::Gzip)
+        .record(None, Some(b"zipped"));
+    let zipped = zipped.build().unwrap().bytes().clone();
+    let mut corrupt = zipped.to_vec();
+    *corrupt.last_mut().unwrap() ^= 1;
+    let parts = [
+        (0, batch("plain")),
+        (9, batch("nowhere")),
+        (0, zipped.clone()),
+        (0, corrupt.into()),
+        (0, batch("plain")),
+        (0, zipped),
+    ];
+    let mut request = produce("t", 0, -1, batch(""));
+    let part = |(index, bytes)| produce("t", index, -1, bytes).topic_data.remove(0);
+    request.topic_data = parts.map(part).into();
+    let topics = client.call(8, &request).responses;
+    let replies = topics.iter().flat_map(|topic| &topic.partition_responses);
+    let results = Vec::from_iter(replies.map(|reply| (reply.error_code, reply.base_offset)));
+    assert_eq!(results, [(0, 0), (3, -1), (0, 1), (2, -1), (0, 2), (0, 3)]);
+    assert_eq!(values(&client.read("t", 0)), ["plain", "zipped"].repeat(2));
+}

@@ -1,7 +1,7 @@
 //! Metadata, and creating, growing and deleting topics.
 
 use std::collections::BTreeSet;
-use std::thread;
+use std::{fs, thread};
 
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::create_topics_request::CreatableReplicaAssignment;
@@ -12,14 +12,21 @@ use rustix::process::Signal;
 use strandline_replicator::store::{EmbeddedStore, MetadataStore, Swap};
 
 use crate::client::Client;
-use crate::harness::{Cluster, eventually_eq};
-use crate::requests::{metadata, name, new_topic, values};
+use crate::harness::{Cluster, Process, eventually_eq, serve};
+use crate::requests::{batch, metadata, name, new_topic, values};
 
 fn delete(client: &mut Client, version: i16, topic: &str, timeout_ms: i32) -> i16 {
     let request = DeleteTopicsRequest::default()
         .with_topic_names(vec![name(topic)])
         .with_timeout_ms(timeout_ms);
     client.call(version, &request).responses[0].error_code
+}
+
+/// Starts a stopped cluster with other nodes or settings.
+pub fn start_as(cluster: &mut Cluster, nodes: usize, settings: &[&str]) {
+    let mut command = serve(cluster.dir.path(), settings);
+    command.args(["--listen", "127.0.0.1:0", "--nodes", &nodes.to_string()]);
+    cluster.process = Process::start(&mut command);
 }
 
 fn grow(client: &mut Client, version: i16, topic: &str, count: i32) -> i16 {
@@ -40,7 +47,7 @@ fn a_topic_is_created_on_first_use_and_shown_in_every_version() {
     eventually_eq(|| ask("t"), 0);
     eventually_eq(|| client.topic("t").partitions[0].error_code, 0);
 
-    for version in 0..=9 {
+    for version in 0..=10 {
         let all = MetadataRequest::default().with_topics((version == 0).then(Vec::new));
         let response = client.call(version, &all);
         let ports = response.brokers.iter().map(|broker| broker.port as u16);
@@ -164,11 +171,14 @@ fn of_nodes_that_race_to_create_a_topic_one_wins() {
 }
 
 #[test]
-fn a_topic_made_again_at_once_has_none_of_the_old_records() {
+fn a_topic_made_again_at_once_has_a_new_id_and_none_of_the_old_records() {
     let cluster = Cluster::start(3, &[]);
     let mut admin = cluster.connect(2);
+    let mut ids = BTreeSet::new();
     for version in 1..=3 {
         admin.create("t", 1, &[]);
+        let id = admin.call(10, &metadata("t", false)).topics[0].topic_id;
+        assert!(!id.is_nil() && ids.insert(id));
         for node in 1..=3 {
             let leader = admin.topic("t").partitions[0].leader_id;
             let mut client = cluster.connect(node);
@@ -227,4 +237,51 @@ fn edits_that_a_crash_cut_short_are_finished_at_the_next_start() {
         let dir = cluster.dir.path().join("node-1").join(gone);
         eventually_eq(|| dir.exists(), false);
     }
+}
+
+#[test]
+fn a_node_that_is_down_still_gets_its_replicas_but_does_not_lead() {
+    let mut cluster = Cluster::start(3, &[]);
+    cluster.process.stop(Signal::TERM);
+    start_as(&mut cluster, 2, &[]);
+    let mut client = cluster.connect(1);
+    client.create("t", 3, &[]);
+    for partition in client.topic("t").partitions {
+        assert_eq!(partition.replica_nodes[2..], [3]);
+    }
+    let mut leader = cluster.leader("t", 0);
+    eventually_eq(|| leader.write("t", batch("x")).error_code, 0);
+}
+
+#[test]
+fn a_name_that_a_stray_log_holds_is_refused_or_times_out() {
+    let (mut cluster, mut client) = Cluster::with_topic(&[]);
+    client.append("t", "stray");
+    cluster.process.stop(Signal::TERM);
+    fs::remove_dir_all(cluster.dir.path().join("metadata")).unwrap();
+    start_as(&mut cluster, 2, &[]);
+
+    let topic = new_topic("t", 1, &[]);
+    let refusal = cluster.connect(1).try_create(topic.clone());
+    assert_eq!(refusal.error_code, 44);
+    assert!(refusal.error_message.unwrap().contains("holds a log t-0"));
+
+    // Node 2 cannot know.
+    let request = CreateTopicsRequest::default().with_topics(vec![topic]);
+    let response = cluster.connect(2).call(4, &request.with_timeout_ms(100));
+    assert_eq!(response.topics[0].error_code, 7);
+    cluster.process.wait_for_line("cannot bring a partition");
+}
+
+#[test]
+fn a_creation_is_answered_once_its_last_partition_has_a_leader() {
+    let cluster = Cluster::start(1, &[]);
+    let mut client = cluster.connect(1);
+    client.create("t", 70, &[]);
+    let partitions = client.topic("t").partitions;
+    assert!(
+        partitions
+            .iter()
+            .all(|partition| partition.leader_epoch == 0)
+    );
 }

@@ -94,6 +94,12 @@ impl Replicator {
             .collect()
     }
 
+    /// Whether this node holds a log of that name which the store does not account for. It can be
+    /// no replica of a new partition of that name until an operator has moved the log away.
+    pub fn has_unrecorded_log(&self, name: &PartitionName) -> bool {
+        self.node().has_unrecorded_log(name)
+    }
+
     /// Subscribes to every later change of role, leader, ISR or standing. To miss nothing,
     /// subscribe first and then look at the [`partitions`](Self::partitions).
     pub fn events(&self) -> Events {

@@ -82,6 +82,12 @@ impl Partition {
         })
     }
 
+    /// What this node does for the partition, at less cost than a whole [`status`](Self::status).
+    pub fn role(&self) -> Result<Role> {
+        let state = self.slot.lock();
+        self.record(&state).map(|_| state.replica.role())
+    }
+
     /// Resolves with the first status that meets `condition`, which is tested again whenever
     /// something has happened to the partition. A state that passes quickly can be missed.
     pub fn wait_until(

@@ -3,16 +3,15 @@
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
 
-use crate::cluster::{Member, members};
+use crate::cluster::{RunningNode, running_nodes};
 use crate::groups::group::GROUP_BYTES_MAX;
-use crate::groups::{Coordinator, GROUP_ID_BYTES_MAX, OFFSETS_TOPIC};
+use crate::groups::{Coordinator, GROUP_ID_BYTES_MAX};
 use crate::refusal::Refusal;
 use crate::settings::{SettingsError, TopicSettings};
-use crate::topics::Layout;
+use crate::topics::{Layout, OFFSETS_TOPIC};
 
 const GROUP: i8 = 0;
 const TRANSACTION: i8 = 1;
-const DEFAULT_REPLICAS: usize = 3;
 
 impl Coordinator {
     pub async fn find_coordinator(
@@ -21,11 +20,7 @@ impl Coordinator {
     ) -> FindCoordinatorResponse {
         let found = match request.key_type {
             GROUP => self.find(&request.key).await,
-            // The one error here that every client takes as final. The others are retried.
-            TRANSACTION => Err(Refusal::new(
-                ResponseError::TransactionalIdAuthorizationFailed,
-                "this broker does not support transactions; leave transactional.id unset",
-            )),
+            TRANSACTION => Err(Refusal::no_transactions()),
             other => Err(Refusal::new(
                 ResponseError::InvalidRequest,
                 format!("there are no coordinators of type {other}"),
@@ -46,7 +41,7 @@ impl Coordinator {
         }
     }
 
-    async fn find(&self, group_id: &str) -> Result<Member, Refusal> {
+    async fn find(&self, group_id: &str) -> Result<RunningNode, Refusal> {
         let unavailable = |why: String| Refusal::new(ResponseError::CoordinatorNotAvailable, why);
         if group_id.len() > GROUP_ID_BYTES_MAX {
             let message = format!("a group's id has at most {GROUP_ID_BYTES_MAX} bytes");
@@ -58,27 +53,28 @@ impl Coordinator {
         }
         let status = self.seat(group_id).ok().and_then(|seat| seat.status());
         let leader = status.and_then(|status| status.leader);
-        let mut nodes = members(&self.node.replicator).into_iter();
+        let mut nodes = running_nodes(&self.node.replicator).into_iter();
         (nodes.find(|node| Some(node.id) == leader))
             .ok_or_else(|| unavailable("the group's partition has no leader now".into()))
     }
 
     async fn create_topic(&self) -> anyhow::Result<()> {
         let settings = &self.node.settings;
-        let nodes = members(&self.node.replicator).len();
-        let replicas = settings.offsets_replication_factor;
         let layout = Layout::Counts {
             partitions: Some(settings.offsets_partitions as usize),
-            replicas: replicas.or(Some(nodes.min(DEFAULT_REPLICAS))),
+            replicas: settings.offsets_replication_factor,
         };
         let overrides = self.topic_settings()?;
-        self.topics.ensure(OFFSETS_TOPIC, layout, overrides).await?;
+        self.node
+            .topics
+            .ensure(OFFSETS_TOPIC, layout, overrides)
+            .await?;
         Ok(())
     }
 
     /// Whatever the broker's defaults, nothing may be deleted by age or refused for its size.
     fn topic_settings(&self) -> Result<TopicSettings, SettingsError> {
-        let mut topic = TopicSettings::default();
+        let mut topic = TopicSettings::inheriting(&self.node.settings);
         let segment_bytes = self.node.settings.offsets_segment_bytes;
         let batch_bytes = GROUP_BYTES_MAX.next_power_of_two();
         topic.set("cleanup.policy", "compact")?;

@@ -14,7 +14,7 @@ use kafka_protocol::messages::{
 
 use super::{caller, code};
 use crate::groups::Coordinator;
-use crate::groups::group::{Admission, Join, Joined, Limits, Profile, Protocol};
+use crate::groups::group::{Admission, GroupRules, Join, Joined, Profile, Protocol};
 use crate::groups::waiter::Outcome;
 use crate::wire::Header;
 
@@ -22,23 +22,28 @@ use crate::wire::Header;
 const CLIENT_ID_BYTES_MAX: usize = 255;
 
 impl Coordinator {
-    pub async fn join_group(
+    /// Joins at once. The future keeps nothing of the request alive.
+    pub fn join_group(
         &self,
-        request: JoinGroupRequest,
+        request: &JoinGroupRequest,
         header: &Header,
         client: IpAddr,
-    ) -> JoinGroupResponse {
-        let refusal = |error: ResponseError| {
+    ) -> impl Future<Output = JoinGroupResponse> + use<> {
+        let admission = self.admit(&request.group_id, join(request, header, client));
+        let member_id = request.member_id.to_string();
+        let refusal = |error: ResponseError, member_id: String| {
             JoinGroupResponse::default()
                 .with_error_code(error.code())
-                .with_member_id(request.member_id.clone())
+                .with_member_id(member_id.into())
         };
-        match self.admit(&request.group_id, join(&request, header, client)) {
-            Ok(Admission::Admitted(answer)) => answer.wait().await.map_or_else(refusal, welcome),
-            Ok(Admission::IdRequired(id)) => {
-                refusal(ResponseError::MemberIdRequired).with_member_id(id.into())
+        async move {
+            match admission {
+                Ok(Admission::Admitted(joined)) => {
+                    (joined.wait().await).map_or_else(|error| refusal(error, member_id), welcome)
+                }
+                Ok(Admission::IdRequired(id)) => refusal(ResponseError::MemberIdRequired, id),
+                Err(error) => refusal(error, member_id),
             }
-            Err(error) => refusal(error),
         }
     }
 
@@ -47,7 +52,7 @@ impl Coordinator {
             return Err(ResponseError::InvalidGroupId);
         }
         let settings = &self.node.settings;
-        let limits = Limits {
+        let limits = GroupRules {
             initial_delay: settings.group_initial_rebalance_delay,
             min_session_timeout: settings.group_min_session_timeout,
             max_session_timeout: settings.group_max_session_timeout,
@@ -60,7 +65,11 @@ impl Coordinator {
         })
     }
 
-    pub async fn sync_group(&self, request: SyncGroupRequest) -> SyncGroupResponse {
+    /// As with [`Self::join_group`], the future keeps nothing of the request alive.
+    pub fn sync_group(
+        &self,
+        request: &SyncGroupRequest,
+    ) -> impl Future<Output = SyncGroupResponse> + use<> {
         let (group_id, instance) = (&request.group_id, &request.group_instance_id);
         let caller = caller(&request.member_id, instance, request.generation_id);
         let assignments = (request.assignments.iter())
@@ -71,10 +80,12 @@ impl Coordinator {
                 group.sync(now.instant, caller, &assignments, room)
             })
         });
-        let outcome = async { answer?.wait().await }.await;
-        SyncGroupResponse::default()
-            .with_error_code(code(&outcome))
-            .with_assignment(outcome.unwrap_or_default())
+        async move {
+            let outcome = async { answer?.wait().await }.await;
+            SyncGroupResponse::default()
+                .with_error_code(code(&outcome))
+                .with_assignment(outcome.unwrap_or_default())
+        }
     }
 
     pub fn heartbeat(&self, request: &HeartbeatRequest) -> HeartbeatResponse {

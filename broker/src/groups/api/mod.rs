@@ -11,7 +11,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::Coordinator;
 use super::group::Caller;
-use super::waiter::{Answer, Outcome};
+use super::waiter::{Outcome, Pending};
 
 impl Coordinator {
     fn commit_deadline(&self) -> Instant {
@@ -20,7 +20,7 @@ impl Coordinator {
 }
 
 /// Waits for a write. One that takes too long may still be committed.
-async fn committed(write: Outcome<Answer<()>>, deadline: Instant) -> Outcome<()> {
+async fn committed(write: Outcome<Pending<()>>, deadline: Instant) -> Outcome<()> {
     let outcome = timeout_at(deadline, write?.wait()).await;
     outcome.unwrap_or(Err(ResponseError::CoordinatorNotAvailable))
 }

@@ -78,17 +78,13 @@ impl Coordinator {
         Ok((name, committed))
     }
 
-    pub fn offset_fetch(&self, request: &OffsetFetchRequest, version: i16) -> OffsetFetchResponse {
-        let group_id = &request.group_id;
+    pub async fn offset_fetch(
+        &self,
+        request: &OffsetFetchRequest,
+        version: i16,
+    ) -> OffsetFetchResponse {
         let asked = request.topics.as_deref().map(wanted);
-        let outcome = self.serve(group_id, |shard, _| {
-            let wanted = asked.clone().unwrap_or_else(|| self.all(shard, group_id));
-            Ok(fetched(wanted, |topic, index| {
-                let name = partition_name(topic, index);
-                let offset = name.and_then(|name| self.live_offset(shard, group_id, &name));
-                offset.map_or_else(absent, present)
-            }))
-        });
+        let outcome = self.live_offsets(&request.group_id, asked.as_ref()).await;
         let error_code = code(&outcome);
         let response = OffsetFetchResponse::default();
         match outcome {
@@ -101,27 +97,44 @@ impl Coordinator {
         }
     }
 
-    fn all<'a>(&self, shard: &'a Shard, group_id: &str) -> Wanted<'a> {
-        let mut all = Wanted::new();
-        for (name, offset) in shard.offsets(group_id) {
-            if self.node.log_id(name) == Some(offset.log_id) {
-                let indexes = all.entry(name.topic()).or_default();
-                indexes.insert(name.index().cast_signed());
-            }
-        }
-        all
-    }
-
     /// One left by a deleted topic stays until the next expiry, and is never shown.
-    fn live_offset<'a>(
+    async fn live_offsets(
         &self,
-        shard: &'a Shard,
         group_id: &str,
-        name: &PartitionName,
-    ) -> Option<&'a Committed> {
-        let offset = shard.offset(group_id, name);
-        offset.filter(|offset| self.node.log_id(name) == Some(offset.log_id))
+        asked: Option<&Wanted<'_>>,
+    ) -> Outcome<Vec<OffsetFetchResponseTopic>> {
+        let unseen = self.serve(group_id, |shard, _| {
+            let offsets = shard.offsets(group_id);
+            let is_asked = |topic: &str| asked.is_none_or(|asked| asked.contains_key(topic));
+            Ok((self.node).unseen(offsets.filter(|(name, _)| is_asked(name.topic()))))
+        })?;
+        // Clients retry this error at the same node.
+        let deleted = (self.node.topics.deleted(unseen).await)
+            .or(Err(ResponseError::CoordinatorLoadInProgress))?;
+        let is_live = |offset: &Committed| !deleted.contains(&offset.log_id);
+        self.serve(group_id, |shard, _| {
+            let wanted = (asked.cloned()).unwrap_or_else(|| all(shard, group_id, is_live));
+            Ok(fetched(wanted, |topic, index| {
+                let offset =
+                    partition_name(topic, index).and_then(|name| shard.offset(group_id, &name));
+                offset
+                    .filter(|offset| is_live(offset))
+                    .map_or_else(absent, present)
+            }))
+        })
     }
+}
+
+fn all<'a>(shard: &'a Shard, group_id: &str, is_live: impl Fn(&Committed) -> bool) -> Wanted<'a> {
+    let mut all = Wanted::new();
+    for (name, _) in shard
+        .offsets(group_id)
+        .filter(|(_, offset)| is_live(offset))
+    {
+        let indexes = all.entry(name.topic()).or_default();
+        indexes.insert(name.index().cast_signed());
+    }
+    all
 }
 
 fn partition_name(topic: &str, index: i32) -> Option<PartitionName> {

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use kafka_protocol::ResponseError;
 
 use super::member::{Member, Profile};
-use super::{Answer, GROUP_BYTES_MAX, Group, Limits, MemberSnapshot, Outcome, Phase, Waiter};
+use super::{GROUP_BYTES_MAX, Group, GroupRules, MemberSnapshot, Outcome, Pending, Phase, Waiter};
 
 const PROTOCOLS_MAX: usize = 32;
 const MEMBER_BYTES_MAX: usize = 1 << 20;
@@ -25,7 +25,7 @@ pub struct Join {
 pub enum Admission {
     /// It must ask again with this id.
     IdRequired(String),
-    Admitted(Answer<Joined>),
+    Admitted(Pending<Joined>),
 }
 
 /// A generation, as one of its members hears of it.
@@ -45,7 +45,7 @@ impl Group {
         &mut self,
         now: Instant,
         mut join: Join,
-        limits: &Limits,
+        limits: &GroupRules,
         room: usize,
     ) -> Outcome<Admission> {
         let instance = join.profile.instance_id.as_deref();
@@ -78,7 +78,7 @@ impl Group {
         Ok(Admission::Admitted(self.admit(now, join, earlier, limits)))
     }
 
-    fn check(&self, join: &Join, earlier: Option<&str>, limits: &Limits) -> Outcome<()> {
+    fn check(&self, join: &Join, earlier: Option<&str>, limits: &GroupRules) -> Outcome<()> {
         let profile = &join.profile;
         let sessions = limits.min_session_timeout..=limits.max_session_timeout;
         if !sessions.contains(&profile.session_timeout) {
@@ -102,8 +102,8 @@ impl Group {
         now: Instant,
         join: Join,
         earlier: Option<String>,
-        limits: &Limits,
-    ) -> Answer<Joined> {
+        limits: &GroupRules,
+    ) -> Pending<Joined> {
         let id = join.member_id;
         let has_restarted = earlier.as_ref().is_some_and(|earlier| *earlier != id);
         let dismissal = match has_restarted {
@@ -142,7 +142,7 @@ impl Group {
                 self.leader = Some(id);
             }
             self.wants_saving |= has_restarted;
-            return Answer::ready(joined);
+            return Pending::ready(joined);
         }
         if earlier.is_none() {
             self.hold_on(now, limits.initial_delay);

@@ -19,7 +19,7 @@ use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
 
-use super::waiter::{Answer, Outcome, Waiter};
+use super::waiter::{Outcome, Pending, Waiter};
 pub use join::{Admission, Join, Joined};
 use member::{MEMBER_BYTES, Member};
 pub use member::{Profile, Protocol};
@@ -29,7 +29,7 @@ pub use snapshot::{MemberSnapshot, Snapshot};
 pub const GROUP_BYTES_MAX: usize = 15 << 20;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Limits {
+pub struct GroupRules {
     pub initial_delay: Duration,
     pub min_session_timeout: Duration,
     pub max_session_timeout: Duration,

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
 
-use super::{Answer, Caller, GROUP_BYTES_MAX, Group, Member, Outcome, Phase, Waiter};
+use super::{Caller, GROUP_BYTES_MAX, Group, Member, Outcome, Pending, Phase, Waiter};
 
 /// A deadline may be renewed again and again, so a client must not choose how fast.
 const REBALANCE_TIMEOUT_MIN: Duration = Duration::from_millis(100);
@@ -19,13 +19,13 @@ impl Group {
         caller: Caller,
         assignments: &BTreeMap<&str, &[u8]>,
         room: usize,
-    ) -> Outcome<Answer<Bytes>> {
+    ) -> Outcome<Pending<Bytes>> {
         let phase = self.phase;
         let member = self.hear(now, caller)?;
         let (waiter, answer) = Waiter::new();
         match phase {
             Phase::Empty | Phase::Joining { .. } => return Err(ResponseError::RebalanceInProgress),
-            Phase::Stable => return Ok(Answer::ready(member.assignment.clone())),
+            Phase::Stable => return Ok(Pending::ready(member.assignment.clone())),
             Phase::Syncing { .. } | Phase::Saving => {
                 member.dismiss(ResponseError::RebalanceInProgress);
                 member.syncing = Some(waiter);

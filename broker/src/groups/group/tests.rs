@@ -6,7 +6,7 @@ use super::*;
 
 const SECOND: Duration = Duration::from_secs(1);
 const ROOM: usize = usize::MAX / 2;
-const LIMITS: Limits = Limits {
+const LIMITS: GroupRules = GroupRules {
     initial_delay: Duration::from_secs(3),
     min_session_timeout: Duration::from_secs(6),
     max_session_timeout: Duration::from_secs(60),
@@ -87,14 +87,14 @@ impl Scene {
         self.group.join(self.now, join, &LIMITS, ROOM)
     }
 
-    fn join(&mut self, join: Join) -> Answer<Joined> {
+    fn join(&mut self, join: Join) -> Pending<Joined> {
         match self.try_join(join).unwrap() {
             Admission::Admitted(answer) => answer,
             Admission::IdRequired(id) => panic!("{id} was sent back"),
         }
     }
 
-    fn sync(&mut self, id: &str, generation: i32) -> Outcome<Answer<Bytes>> {
+    fn sync(&mut self, id: &str, generation: i32) -> Outcome<Pending<Bytes>> {
         let ids: Vec<_> = self.group.members.keys().cloned().collect();
         let shares = ids.iter().map(|id| (id.as_str(), id.as_bytes())).collect();
         (self.group).sync(self.now, caller(id, generation), &shares, ROOM)
@@ -127,7 +127,7 @@ fn caller(id: &str, generation: i32) -> Caller<'_> {
     }
 }
 
-fn done<T>(answer: &mut Answer<T>) -> T {
+fn done<T>(answer: &mut Pending<T>) -> T {
     answer.peek().expect("it is answered").unwrap()
 }
 

@@ -1,6 +1,6 @@
 //! Committing offsets, and removing them on request or with age.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
@@ -9,7 +9,7 @@ use strandline_engine::{LogId, PartitionName};
 use super::{Now, Shard, offset_weight};
 use crate::groups::group::Caller;
 use crate::groups::record::{Change, Committed};
-use crate::groups::waiter::{Answer, Outcome, Waiter};
+use crate::groups::waiter::{Outcome, Pending, Waiter};
 
 impl Shard {
     pub fn commit(
@@ -18,7 +18,7 @@ impl Shard {
         group_id: &str,
         caller: Caller,
         offsets: BTreeMap<PartitionName, Committed>,
-    ) -> Outcome<Answer<()>> {
+    ) -> Outcome<Pending<()>> {
         let room = self.room(group_id)?;
         match self.entries.get_mut(group_id) {
             Some(entry) => entry.group.admit_commit(now.instant, caller)?,
@@ -26,7 +26,7 @@ impl Shard {
             None => return Err(ResponseError::UnknownMemberId),
         }
         if offsets.is_empty() {
-            return Ok(Answer::ready(()));
+            return Ok(Pending::ready(()));
         }
         let growth = offsets.iter().map(|(partition, new)| {
             let weight = |offset| offset_weight(group_id, partition, Some(offset));
@@ -51,7 +51,11 @@ impl Shard {
         entry.into_iter().flat_map(|entry| &entry.offsets)
     }
 
-    pub fn delete(&mut self, group_id: &str) -> Outcome<Answer<()>> {
+    pub fn all_offsets(&self) -> impl Iterator<Item = (&PartitionName, &Committed)> {
+        self.entries.values().flat_map(|entry| &entry.offsets)
+    }
+
+    pub fn delete(&mut self, group_id: &str) -> Outcome<Pending<()>> {
         let entry = self.entries.get(group_id);
         let entry = entry.ok_or(ResponseError::GroupIdNotFound)?;
         if !entry.group.is_empty() {
@@ -68,23 +72,17 @@ impl Shard {
         Ok(answer)
     }
 
-    /// Removes the offsets of logs that are gone, those that an empty group has not used for
+    /// Removes the offsets of the `deleted` logs, those that an empty group has not used for
     /// `retention`, and then the empty groups that have none.
-    pub fn expire(
-        &mut self,
-        now: Now,
-        retention: Duration,
-        log_id: impl Fn(&PartitionName) -> Option<LogId>,
-    ) {
+    pub fn expire(&mut self, now: Now, retention: Duration, deleted: &BTreeSet<LogId>) {
         let cutoff = now.unix_millis.saturating_sub(retention.as_millis() as i64);
         let mut writes = Vec::new();
         // A tombstone behind a commit that is under way would erase it.
         for (group_id, entry) in (self.entries.iter()).filter(|(_, e)| e.writes_under_way == 0) {
             let is_deserted = entry.group.is_deserted();
             let is_idle = is_deserted && entry.saved_at.is_none_or(|at| at <= cutoff);
-            let expired = entry.offsets.iter().filter(|(partition, offset)| {
-                (is_idle && offset.unix_millis <= cutoff)
-                    || log_id(partition) != Some(offset.log_id)
+            let expired = entry.offsets.iter().filter(|(_, offset)| {
+                (is_idle && offset.unix_millis <= cutoff) || deleted.contains(&offset.log_id)
             });
             let mut changes: Vec<_> = expired.map(|(name, _)| tombstone(name.clone())).collect();
             if is_deserted && changes.len() == entry.offsets.len() {

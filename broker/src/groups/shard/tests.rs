@@ -5,9 +5,9 @@ use kafka_protocol::ResponseError::*;
 use strandline_engine::{Batch, LogId};
 
 use super::*;
-use crate::groups::group::{Join, Limits, Profile, Protocol};
+use crate::groups::group::{GroupRules, Join, Profile, Protocol};
 use crate::groups::record;
-use crate::groups::waiter::Answer;
+use crate::groups::waiter::Pending;
 
 const DAY: Duration = Duration::from_secs(86_400);
 const LOG: LogId = LogId::new(7);
@@ -44,7 +44,7 @@ impl Scene {
         }
     }
 
-    fn commit(&mut self, caller: Caller, index: u32, offset: i64) -> Outcome<Answer<()>> {
+    fn commit(&mut self, caller: Caller, index: u32, offset: i64) -> Outcome<Pending<()>> {
         let committed = Committed {
             offset,
             leader_epoch: 3,
@@ -56,13 +56,13 @@ impl Scene {
         self.shard.commit(self.now, "g", caller, offsets)
     }
 
-    fn commit_alone(&mut self, index: u32, offset: i64) -> Outcome<Answer<()>> {
+    fn commit_alone(&mut self, index: u32, offset: i64) -> Outcome<Pending<()>> {
         self.commit(caller("", -1), index, offset)
     }
 
     /// Makes `m` the only member, with a session of ten days.
     fn join(&mut self) {
-        let limits = Limits {
+        let limits = GroupRules {
             initial_delay: Duration::ZERO,
             min_session_timeout: DAY,
             max_session_timeout: 10 * DAY,
@@ -121,7 +121,7 @@ impl Scene {
         self.now.instant += days * DAY;
         self.now.unix_millis += (days * DAY).as_millis() as i64;
         self.shard.tick(self.now);
-        self.shard.expire(self.now, 7 * DAY, |_| Some(LOG));
+        self.shard.expire(self.now, 7 * DAY, &[].into());
         self.flush(Ok(()));
     }
 
@@ -200,7 +200,7 @@ fn neither_expiry_nor_deletion_erases_a_commit_that_is_under_way() {
     scene.pass(0);
     assert_eq!(scene.offsets(), [6]);
 
-    scene.shard.expire(scene.now, DAY, |_| Some(LogId::new(8)));
+    scene.shard.expire(scene.now, DAY, &[LOG].into());
     scene.flush(Ok(()));
     scene.assert_forgotten();
 }

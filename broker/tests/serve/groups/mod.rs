@@ -3,6 +3,7 @@
 mod failover;
 mod membership;
 mod offsets;
+mod parked;
 mod requests;
 
 /// So that a test waits for nothing.

@@ -9,6 +9,7 @@ use super::requests::*;
 use crate::client::Client;
 use crate::harness::{Cluster, eventually_eq};
 use crate::requests::{batch, name, text};
+use crate::topics::start_as;
 
 #[test]
 fn each_partition_of_a_commit_is_judged_alone() {
@@ -101,4 +102,22 @@ fn a_compacted_log_still_holds_the_group_and_its_last_offset() {
     cluster.start_again();
     let mut client = cluster.connect(1).coordinator();
     assert_eq!((client.beat(member), client.committed()), (0, 10));
+}
+
+#[test]
+fn the_offsets_topic_gains_replicas_as_nodes_appear() {
+    let (mut cluster, mut client) = Cluster::with_topic(&QUICK);
+    assert_eq!(client.coordinator().commit(NO_MEMBER, 7), 0);
+    cluster.process.stop(Signal::TERM);
+    start_as(&mut cluster, 3, &QUICK);
+    let mut client = cluster.connect(1);
+    eventually_eq(
+        || {
+            client.topic("__consumer_offsets").partitions[0]
+                .isr_nodes
+                .len()
+        },
+        3,
+    );
+    assert_eq!(client.coordinator().committed(), 7);
 }
