@@ -66,7 +66,7 @@ pub async fn fetch(broker: &Broker, request: FetchRequest, asked: Asked) -> Resu
 
     let mut results = results.into_iter();
     let outcomes = plans.into_iter().map(|plan| match plan {
-        Plan::Read(source) => source.outcome(results.next()),
+        Plan::Read(source) => source.outcome(broker, results.next()),
         Plan::Known(outcome) => outcome,
     });
     let reply = encode(asked, 0, &request.topics, outcomes)?;
@@ -147,15 +147,27 @@ async fn run(broker: &Broker, fetch: Fetch) -> (Vec<Fetched>, usize) {
 }
 
 impl Source {
-    fn outcome(&self, result: Option<Fetched>) -> Fetched {
-        let out_of_range = ResponseError::OffsetOutOfRange.code();
+    fn outcome(&self, broker: &Broker, result: Option<Fetched>) -> Fetched {
+        // Only the leader can call an offset out of range: a client that is told so loses its place.
+        let for_leader = [
+            ResponseError::OffsetOutOfRange,
+            ResponseError::NotLeaderOrFollower,
+        ];
+        let is_for_leader = |code| for_leader.iter().any(|error| error.code() == code);
         match result {
-            // Only the leader can tell, and a client that is told so loses its place.
-            Some(Fetched::Failed(code)) if code == out_of_range && !self.is_leader => {
-                Fetched::Failed(not_leader().code)
+            Some(Fetched::Failed(code)) if !self.is_leader && is_for_leader(code) => {
+                self.back_to_leader(broker)
             }
             Some(fetched) => fetched,
             None => Fetched::Failed(ResponseError::KafkaStorageError.code()),
+        }
+    }
+
+    /// After a mere error, librdkafka 2.0 keeps asking its follower unless the leader has changed.
+    fn back_to_leader(&self, broker: &Broker) -> Fetched {
+        match self.partition.status().map(|status| status.leader) {
+            Ok(Some(leader)) if leader != broker.replicator.id() => Fetched::Leader(leader),
+            _ => Fetched::Failed(not_leader().code),
         }
     }
 }

@@ -16,6 +16,8 @@ pub enum Fetched {
     Withheld(Bounds),
     /// The client should read from this replica.
     Nearer(NodeId, Bounds),
+    /// This follower cannot serve the client, who should read from this leader.
+    Leader(NodeId),
     Failed(i16),
 }
 
@@ -73,10 +75,11 @@ pub fn encode(
 
 /// Puts all but the records, and returns those.
 fn put_partition(fields: &mut Vec<u8>, outcome: Fetched, version: i16) -> Bytes {
-    let (error_code, bounds, nearer, records) = match outcome {
+    let (error_code, bounds, preferred, records) = match outcome {
         Fetched::Read(records) => (0, Some(records.bounds()), None, Some(records)),
         Fetched::Withheld(bounds) => (0, Some(bounds), None, None),
         Fetched::Nearer(replica, bounds) => (0, Some(bounds), Some(replica), None),
+        Fetched::Leader(leader) => (0, None, Some(leader), None),
         Fetched::Failed(code) => (code, None, None, None),
     };
     let [high_watermark, last_stable, start] = bounds.map_or([-1; 3], |bounds| {
@@ -95,7 +98,7 @@ fn put_partition(fields: &mut Vec<u8>, outcome: Fetched, version: i16) -> Bytes 
         fields.put_i64(wire_offset(transaction.first_offset));
     }
     if version >= 11 {
-        fields.put_i32(nearer.map_or(-1, |replica| wire_id(replica).0));
+        fields.put_i32(preferred.map_or(-1, |replica| wire_id(replica).0));
     }
     let records = records.map(Records::into_bytes).unwrap_or_default();
     fields.put_u32(records.len() as u32);

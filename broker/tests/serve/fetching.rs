@@ -121,11 +121,22 @@ fn a_client_is_sent_to_the_follower_in_its_rack() {
     let near = vec!["near".to_owned()];
     eventually_eq(|| values(&fetched(follower.call(11, &request))), near);
     assert_eq!(follower.read("t", 0).error_code, 6);
-    assert_eq!(
-        fetched(follower.call(11, &from(follower_id, 9))).error_code,
-        6
-    );
+    let sent_back = fetched(follower.call(11, &from(follower_id, 9)));
+    assert_eq!(sent_back.error_code, 0);
+    assert_eq!(sent_back.preferred_read_replica, leader_id);
     assert_eq!(follower.offset_at(5, "t", -2).error_code, 6);
+}
+
+#[test]
+fn a_node_that_serves_no_reads_sends_a_client_with_a_rack_to_the_leader() {
+    let cluster = Cluster::start(2, &["default.replication.factor=1"]);
+    cluster.connect(1).create("t", 1, &[]);
+    let leader = cluster.leader("t", 0).topic("t").partitions[0].leader_id;
+    let mut other = cluster.connect(3 - leader.0);
+    let request = fetch("t", 0, 0).with_rack_id(text("r"));
+    let mut answer = || fetched(other.call(11, &request));
+    eventually_eq(|| answer().preferred_read_replica, leader);
+    assert_eq!(answer().error_code, 0);
 }
 
 /// No client can begin a transaction here, so they are put into the stopped node's log.

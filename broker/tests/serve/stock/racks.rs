@@ -10,7 +10,7 @@ use tokio::runtime::Runtime;
 
 use super::QUICK_GROUPS;
 use super::observe::{NODES, values_on_disk};
-use super::program::{Program, confluent, java, kcat};
+use super::program::{Program, confluent, java, kafka_python, kcat};
 use crate::configs::{SET, TOPIC, alter};
 use crate::harness::eventually_eq;
 use crate::processes::{Port, Processes};
@@ -30,13 +30,14 @@ fn link(from: &Port, to: SocketAddr) -> Runtime {
     runtime
 }
 
-/// An old and a new librdkafka, and Java's consumer, all in rack c.
+/// One consumer of each kind, all in rack c.
 struct Readers {
     /// Prints the node that each record came from.
     kcat: Program,
     /// Logs its statistics.
     confluent: Program,
-    java: Program,
+    /// These do not say who served them, but must keep reading.
+    others: [Program; 2],
     expected: Vec<&'static str>,
 }
 
@@ -47,9 +48,12 @@ impl Readers {
         let consume = "consume t all group.id=g statistics.interval.ms=100";
         let console = "console-consumer --topic t --from-beginning --command-property";
         Self {
-            java: java(node, &format!("{console} {rack}")),
             kcat: kcat(node, &format!("-C -t t -u -J -X {rack} -X {isolation}")),
             confluent: confluent(node, &format!("{consume} {rack} {isolation}")),
+            others: [
+                java(node, &format!("{console} {rack}")),
+                kafka_python(node, &format!("consume t all {rack}")),
+            ],
             expected: Vec::new(),
         }
     }
@@ -79,8 +83,9 @@ impl Readers {
         let record: Value = self.kcat.wait_for_lines(count)[count - 1].parse().unwrap();
         assert_eq!(record["payload"], value);
         assert_eq!(record["broker"], node, "{record}");
-        assert_eq!(self.confluent.wait_for_lines(count), self.expected);
-        assert_eq!(self.java.wait_for_lines(count), self.expected);
+        for reader in self.others.iter().chain([&self.confluent]) {
+            assert_eq!(reader.wait_for_lines(count), self.expected);
+        }
         eventually_eq(|| self.source(), Some(node));
     }
 }
@@ -119,10 +124,20 @@ fn a_consumer_reads_from_its_racks_follower_while_that_is_in_sync() {
     eventually_eq(|| values_on_disk(cluster.dir(3), "t-0").len(), 2);
     let fetches = readers.fetches_sent_to(3);
     eventually_eq(|| readers.fetches_sent_to(3) > fetches + 3, true);
-    assert_eq!(readers.kcat.lines().len(), 1);
-    assert_eq!(readers.confluent.lines(), ["first"]);
-    assert_eq!(readers.java.lines(), ["first"]);
+    for reader in readers
+        .others
+        .iter()
+        .chain([&readers.kcat, &readers.confluent])
+    {
+        assert_eq!(reader.lines().len(), 1);
+    }
     cluster.node(2).signal(Signal::CONT);
     readers.expect("uncommitted", 3);
+
+    // Node 3 still answers its clients, so only what it tells them can move them.
+    assert_eq!(alter(&mut leader, TOPIC, &min_isr("2")), 0);
     drop(link);
+    leader.append("t", "without node 3");
+    cluster.leaders_once_in_sync("t", &[1, 2]);
+    readers.expect("without node 3", 1);
 }
