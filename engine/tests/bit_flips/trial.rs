@@ -7,9 +7,11 @@ use std::sync::Arc;
 
 use strandline_engine::inspect::{Inspector, NoteKind};
 use strandline_engine::sim::SimDisk;
-use strandline_engine::{BatchHeader, Batches, Damage, Error, Finding, Log, Loss, Offset};
+use strandline_engine::{
+    BatchHeader, Batches, Damage, Error, Finding, Isolation, Log, Loss, Offset,
+};
 
-use crate::specimen::{self, ROOT, Specimen};
+use crate::specimen::{self, ABORTED, ROOT, Specimen};
 
 const SECTOR: u64 = 512;
 const JOURNAL_HEADER_BYTES: u64 = 16;
@@ -24,7 +26,7 @@ pub struct Flip {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Outcome {
-    /// The same bytes, bounds and epochs were served.
+    /// The same bytes, bounds, epochs, producers, aborts and times were served.
     Harmless,
     Damaged,
     Torn,
@@ -76,7 +78,7 @@ impl Trial {
         flips
     }
 
-    /// Whether it is in the header of a batch, a journal sector or a state, or in an index.
+    /// Whether it is in the header of a batch, a journal sector or a state, or in an offset index.
     pub fn is_in_header(&self, flip: &Flip) -> bool {
         let depth = flip.byte - self.unit_start(flip);
         match flip
@@ -161,8 +163,24 @@ impl Trial {
         }
         assert_eq!(log.bounds(), self.specimen.bounds, "{flip:?}");
         assert_eq!(log.epochs(), self.specimen.epochs, "{flip:?}");
-        let damage = self.read_all(&log, flip).inspect(assert_placed);
-        damage.map_or(Outcome::Harmless, |_| Outcome::Damaged)
+        assert_eq!(log.producers(), self.specimen.producers, "{flip:?}");
+        if self.read_all(&log, flip).inspect(assert_placed).is_some() {
+            return Outcome::Damaged;
+        }
+        // One search in each of the time indexes. The journal holds nothing of those segments.
+        if flip.path.extension() != Some("journal".as_ref()) {
+            for (millis, offset) in [(2, 3), (8, 9)] {
+                let found = log
+                    .offset_at_time(millis, Isolation::ReadCommitted)
+                    .unwrap();
+                assert_eq!(
+                    found.map(|found| found.offset.get()),
+                    Some(offset),
+                    "{flip:?}"
+                );
+            }
+        }
+        Outcome::Harmless
     }
 
     /// Reads from every offset. Whatever is served must be what was written; returns the first
@@ -170,8 +188,16 @@ impl Trial {
     fn read_all(&self, log: &Log, flip: &Flip) -> Option<Damage> {
         let mut first_damage = None;
         for offset in (0..log.bounds().end.get()).map(Offset::new) {
-            match log.read(offset, 1 << 10) {
+            match log.read_isolated(offset, 1 << 10, Isolation::ReadCommitted) {
                 Ok(records) => {
+                    let overlaps = offset <= ABORTED.2 && ABORTED.1 < records.next_offset();
+                    let listed = records.aborted().iter();
+                    let listed =
+                        listed.map(|own| (own.producer_id, own.first_offset, own.marker_offset));
+                    assert!(
+                        listed.eq(overlaps.then_some(ABORTED)),
+                        "{flip:?} at {offset}"
+                    );
                     let (mut rest, batches) = (&records.bytes()[..], self.specimen.batches.iter());
                     let due =
                         batches.filter(|(end, _)| offset < *end && *end <= records.next_offset());
