@@ -1,4 +1,4 @@
-//! Fuzzes offset indexes.
+//! Fuzzes the indexes of offsets, times and aborted transactions.
 #![no_main]
 
 #[macro_use]

@@ -35,6 +35,13 @@ pub(super) fn seal_state(bytes: &mut [u8]) {
     }
 }
 
+/// Makes the last four bytes the checksum of the rest.
+pub(super) fn seal_snapshot(bytes: &mut [u8]) {
+    if let Some(end) = bytes.len().checked_sub(4) {
+        put(bytes, end, crc32c(&bytes[..end]));
+    }
+}
+
 pub(super) fn seal_journal(bytes: &mut [u8], disk_id: DiskId) {
     let salt = crc32c(&disk_id.get().to_be_bytes());
     for (position, sector) in (0..).zip(bytes.chunks_exact_mut(SECTOR)) {

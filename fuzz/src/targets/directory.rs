@@ -7,19 +7,22 @@ use std::time::Duration;
 use bytes::Bytes;
 use strandline_engine::sim::{SimDisk, Unsynced};
 use strandline_engine::{
-    Batch, Batches, Codec, DiskId, Engine, EngineBuilder, Epoch, Error, Log, LogConfig, NewLog,
-    Offset, Report, StoredBatch, Ticket,
+    Batch, Batches, Codec, DiskId, Engine, EngineBuilder, Epoch, Error, Log, LogConfig, Marker,
+    NewLog, Offset, Report, StoredBatch, Ticket,
 };
 
 pub(super) const ROOT: &str = "/data";
 /// The base of the last batch before the mark, in a directory that crashed.
 pub(super) const AFTER_GAP: Offset = Offset::new(30);
+pub(super) const PRODUCERS: [i64; 2] = [7, 9];
 const LOG_START: Offset = Offset::new(2);
 
 /// How a sample directory was left.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Stop {
     Closed,
+    /// All is committed, and it ends with transactions: most aborted, and one open.
+    ClosedInTransaction,
     /// Its last batches are only in the journal.
     CrashedJournalled,
     /// Its last batches are synced in the segments, past the mark.
@@ -59,11 +62,11 @@ pub(super) fn open(disk: &SimDisk, seed: u64) -> Result<(Engine, Report), Error>
     builder().open_simulated(disk, seed)
 }
 
-fn settle(engine: &Engine) {
+pub(super) fn settle(engine: &Engine) {
     while engine.step_commit() || engine.step_upkeep(Duration::ZERO) {}
 }
 
-fn drive<T>(engine: &Engine, mut ticket: Ticket<T>) -> Result<T, Error> {
+pub(super) fn drive<T>(engine: &Engine, mut ticket: Ticket<T>) -> Result<T, Error> {
     settle(engine);
     ticket
         .try_take()
@@ -78,8 +81,33 @@ fn batch(number: u8) -> Batch {
     };
     let builder = Batch::builder()
         .codec(codec)
+        .timestamp(i64::from(number ^ 1))
         .record(None, Some(&[number; 20]));
     builder.record(Some(&[number]), None).build().unwrap()
+}
+
+fn append_transactions(log: &Log) {
+    let append = |batch: Batch| _ = log.try_append(&batch).unwrap();
+    let data = |id, sequence| {
+        let builder = Batch::builder()
+            .producer(id, 0, sequence)
+            .transactional(true);
+        builder.record(None, Some(b"t")).build().unwrap()
+    };
+    for sequence in 0..3 {
+        PRODUCERS
+            .into_iter()
+            .for_each(|id| append(data(id, sequence)));
+        let second = if sequence == 1 {
+            Marker::commit
+        } else {
+            Marker::abort
+        };
+        append(Batch::marker(Marker::abort(PRODUCERS[0], 0, 1)));
+        append(Batch::marker(second(PRODUCERS[1], 0, 1)));
+    }
+    append(data(PRODUCERS[0], 3));
+    log.raise_high_watermark(log.bounds().end);
 }
 
 impl Sample {
@@ -110,9 +138,15 @@ impl Sample {
         drive(&engine, log.delete_before(LOG_START)).unwrap();
         append(9..12);
         append(12..22);
+        if stop == Stop::ClosedInTransaction {
+            append_transactions(&log);
+        }
 
         let (batches, disk_id) = (read_all(&log).batches, engine.disk_id());
-        if matches!(stop, Stop::Closed | Stop::Foreign) {
+        if matches!(
+            stop,
+            Stop::Closed | Stop::ClosedInTransaction | Stop::Foreign
+        ) {
             engine.close().unwrap();
         }
         drop(engine);

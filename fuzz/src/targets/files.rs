@@ -3,7 +3,9 @@
 use std::path::Path;
 use std::sync::LazyLock;
 
-use strandline_engine::{Error, Finding, Offset, StoredBatch};
+use strandline_engine::{
+    AbortedTransaction, Error, Finding, Isolation, Log, Offset, StoredBatch, TimedOffset,
+};
 
 use super::checksums::{SECTOR, seal_index, seal_journal, seal_segment, seal_state};
 use super::directory::{
@@ -13,6 +15,7 @@ use super::directory::{
 use super::input::Input;
 
 static CLOSED: LazyLock<Sample> = LazyLock::new(|| Sample::new(Stop::Closed));
+static TRANSACTIONAL: LazyLock<Sample> = LazyLock::new(|| Sample::new(Stop::ClosedInTransaction));
 static JOURNALLED: LazyLock<Sample> = LazyLock::new(|| Sample::new(Stop::CrashedJournalled));
 static DIRECT: LazyLock<Sample> = LazyLock::new(|| Sample::new(Stop::CrashedDirect));
 static FOREIGN: LazyLock<Sample> = LazyLock::new(|| Sample::new(Stop::Foreign));
@@ -74,25 +77,60 @@ fn check_edited_segment(sample: &Sample, path: &Path, sound: &[u8], bytes: &[u8]
     check_log_lives_on(&disk, engine, &log);
 }
 
-/// No index, even one with the right checksum, changes what a read or a cut does.
-pub fn index(input: &[u8]) {
-    let mut input = Input(input);
-    let (path, repairs) = (input.pick(&CLOSED.files(".index")).clone(), input.flag());
-    let sound = CLOSED.disk.read(&path).unwrap();
-    let mut bytes = input.edit(&sound);
-    if repairs {
-        seal_index(&mut bytes, &sound);
+/// What only the time index and the index of aborted transactions can tell quickly.
+#[derive(Debug, PartialEq)]
+struct Lookups {
+    by_time: Vec<Option<TimedOffset>>,
+    aborted: Vec<Vec<AbortedTransaction>>,
+}
+
+impl Lookups {
+    fn of(log: &Log) -> Result<Self, Error> {
+        let (bounds, isolation) = (log.bounds(), Isolation::ReadCommitted);
+        let by_time = (0..24).map(|millis| log.offset_at_time(millis, isolation));
+        let by_time = by_time.chain([log.max_timestamp(isolation)]);
+        let offsets = (bounds.start.get()..bounds.end.get()).take(100);
+        let reads = offsets.map(|from| log.read_isolated(Offset::new(from), 200, isolation));
+        Ok(Self {
+            by_time: by_time.collect::<Result<_, _>>()?,
+            aborted: (reads.map(|read| Ok(read?.aborted().to_vec())))
+                .collect::<Result<_, Error>>()?,
+        })
     }
-    let disk = CLOSED.with_file(&path, &bytes);
+}
+
+static SOUND_LOOKUPS: LazyLock<Lookups> = LazyLock::new(|| {
+    let (engine, _) = open(&TRANSACTIONAL.disk.fork(), 2).unwrap();
+    Lookups::of(&engine.logs()[0]).unwrap()
+});
+
+/// No index, even one with the right checksum, changes what a read or a cut does. Only with
+/// that can one change what is found by time, or listed as aborted.
+pub fn index(input: &[u8]) {
+    let (mut input, sample) = (Input(input), &*TRANSACTIONAL);
+    let kind = *input.pick(&[".index", ".timeindex", ".txnindex"]);
+    let mut paths = sample.files(kind);
+    paths.retain(|path| !sample.disk.read(path).unwrap().is_empty());
+    let (path, repairs) = (input.pick(&paths), input.flag());
+    let sound = sample.disk.read(path).unwrap();
+    let edited = input.edit(&sound);
+    let mut sealed = edited.clone();
+    seal_index(&mut sealed, &sound);
+    let bytes = if repairs { &sealed } else { &edited };
+    let disk = sample.with_file(path, bytes);
     let (engine, _) = open(&disk, 2).unwrap();
     let log = engine.logs().remove(0);
-    for batch in &CLOSED.batches {
+    for batch in &sample.batches {
         for offset in batch.header().base_offset().get()..batch.header().end_offset().get() {
             let records = log.read_to_end(Offset::new(offset), 1).unwrap();
             assert_eq!(records.bytes(), batch.bytes());
         }
     }
-    check_cuts(&engine, &log, &CLOSED.batches);
+    let lookups = Lookups::of(&log).unwrap();
+    if kind == ".index" || sealed == sound || !bytes.starts_with(&sealed) {
+        assert_eq!(lookups, *SOUND_LOOKUPS);
+    }
+    check_cuts(&engine, &log, &sample.batches);
     assert!(disk.violations().is_empty());
 }
 
@@ -131,7 +169,7 @@ pub fn kafka_checkpoint(input: &[u8]) {
 /// and still no batch is served that was not written.
 pub fn state(input: &[u8]) {
     let mut input = Input(input);
-    let sample = *input.pick(&[&CLOSED, &JOURNALLED]);
+    let sample = *input.pick(&[&CLOSED, &JOURNALLED, &TRANSACTIONAL]);
     let (path, repairs) = (Path::new(ROOT).join("strandline.state-a"), input.flag());
     let sound = sample.disk.read(&path).unwrap();
     let mut bytes = input.edit(&sound);
@@ -157,6 +195,7 @@ pub fn state(input: &[u8]) {
             sample.batches.contains(batch) || batch.header().base_offset() == Offset::ZERO
         };
         assert!(read_all(&log).batches.iter().all(written));
+        let _ = (Lookups::of(&log), log.producers());
     }
     let _ = engine.close();
 }

@@ -13,12 +13,14 @@ mod frames;
 mod input;
 #[cfg(any(test, feature = "requests"))]
 mod requests;
+mod snapshot;
 
 pub use self::batch::batch;
 pub use self::files::{index, journal, kafka_checkpoint, segment, state};
 pub use self::frames::frames;
 #[cfg(any(test, feature = "requests"))]
 pub use self::requests::requests;
+pub use self::snapshot::snapshot;
 
 #[cfg(test)]
 mod tests {
@@ -43,7 +45,7 @@ mod tests {
 
     #[test]
     fn recovery_passes_random_edits_of_every_file() {
-        for target in [index, journal, kafka_checkpoint, segment, state] {
+        for target in [index, journal, kafka_checkpoint, segment, snapshot, state] {
             run_on_random_inputs(target, 150);
         }
     }
