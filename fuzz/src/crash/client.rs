@@ -46,7 +46,7 @@ impl Run<'_, '_> {
             Action::Reconfigure => {
                 Edit::Reconfigure(draw_log_config(&mut self.host.rng, shape.features))
             }
-            Action::Truncate => Edit::Truncate(self.draw_offset(slot, &log)),
+            Action::Truncate => Edit::Truncate(self.draw_cut(slot, &log)),
             Action::Reset if loss == Loss::Torn => Edit::Reset(self.draw_offset(slot, &log)),
             Action::Reset => Edit::Reset(Offset::new(self.host.rng.u64(..100))),
             Action::DeleteBefore => {
@@ -149,6 +149,19 @@ impl Run<'_, '_> {
             logs.for_each(|log| log.raise_high_watermark(offset));
         }
         self.after_call()
+    }
+
+    /// Half the cuts of a compacted log go into what is compacted.
+    fn draw_cut(&mut self, slot: usize, log: &Log) -> Offset {
+        let (bounds, rng) = (log.bounds(), &mut self.host.rng);
+        let clean_to = log.compacted_to();
+        let known = self.host.oracle.slots[slot].running(bounds);
+        let batches = known.map(|log| log.batches()).unwrap_or_default();
+        let compacted = &batches[..batches.partition_point(|batch| batch.end <= clean_to)];
+        match rng.choice(compacted).filter(|_| rng.bool()) {
+            Some(batch) => Offset::new(batch.end.get() - rng.u64(..2)),
+            None => self.draw_offset(slot, log),
+        }
     }
 
     /// An offset at or near the edge of some batch, more often a late one.

@@ -83,8 +83,10 @@ impl Run<'_, '_> {
             }
             Err(TrySubmitError::Refused(error)) => self.hear_refusal(slot, &error)?,
         };
+        // A log that is offline may give any reason.
+        let is_excused = verdict != Some(Verdict::Append) && log.health().offline.is_some();
         require!(
-            verdict.is_none_or(|verdict| allowed.contains(&verdict)),
+            is_excused || verdict.is_none_or(|verdict| allowed.contains(&verdict)),
             "wrong_verdict",
             "log-{slot} gave {sender:?} {verdict:?}, instead of {allowed:?}"
         );

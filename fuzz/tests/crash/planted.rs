@@ -30,7 +30,7 @@ fn hunks(patch: &str) -> Vec<(&str, String)> {
 fn every_patch_still_applies() {
     let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
     let planted = workspace.join("fuzz/planted");
-    assert!(entries(&planted.join("crash")).count() >= 11);
+    assert!(entries(&planted.join("crash")).count() >= 15);
     let folders = entries(&planted).filter(|path| path.is_dir());
     let files = folders.flat_map(|folder| entries(&folder));
     for path in files.filter(|path| path.extension().is_some_and(|end| end == "patch")) {
