@@ -53,6 +53,8 @@ impl Writer<'_, '_> {
     fn write(&mut self, name: &str, kind: Kind) {
         match kind {
             Kind::Boolean => self.out.push(self.input.flag().into()),
+            // An id, which is wider than any number.
+            Kind::Fixed(width @ 9..) => self.out.put_bytes(self.input.byte(), width),
             Kind::Fixed(width) => {
                 let max = i64::MAX >> (64 - 8 * width);
                 let number = *self.input.pick(&NUMBERS);
