@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use strandline_engine::{Engine, Log, Records, Ticket};
+use strandline_engine::{Engine, Error, Log, Records, Ticket};
 
 use super::answers::Tickets;
 use super::host::Host;
@@ -157,6 +157,12 @@ impl<'h, 'a> Run<'h, 'a> {
             let offline = |run: &Self| run.log(slot).and_then(|log| log.health().offline);
             if offline(self).is_some() {
                 self.edit(slot, Edit::Salvage)?;
+                self.settle_fully()?;
+                // After a mere failure it checks only past the mark, and may then meet older rot
+                // as it reads the producers' batches.
+                if matches!(offline(self), Some(Error::Damaged(_))) {
+                    self.edit(slot, Edit::Salvage)?;
+                }
                 self.edit(slot, Edit::DiscardSalvaged)?;
                 self.settle_fully()?;
                 require!(
