@@ -136,7 +136,7 @@ pub(super) fn decode(bytes: &[u8]) -> (u64, Vec<Step>) {
     let seed = u16::from_le_bytes(*seed).into();
     let urn = urn(mix(Features::of(seed)).map(|(action, weight, _)| (action, weight)));
     let steps = rest.as_chunks().0.iter().map(|&[action, low, high]| Step {
-        action: urn[usize::from(u16::from_be_bytes([action, high])) * urn.len() >> 16],
+        action: urn[(usize::from(u16::from_be_bytes([action, high])) * urn.len()) >> 16],
         luck: u16::from_le_bytes([low, high]).into(),
     });
     (seed, steps.take(DECODED_STEPS_MAX).collect())
