@@ -148,6 +148,9 @@ fn check_header(header: &BatchHeader) -> Result<(), BatchError> {
     if header.is_log_append_time() {
         return Err(BatchError::LogAppendTime);
     }
+    if header.delete_horizon().is_some() {
+        return Err(BatchError::DeleteHorizon);
+    }
     match (header.producer_id(), header.base_sequence()) {
         (Some(producer_id), None) => Err(BatchError::MissingSequence { producer_id }),
         (None, _) if header.is_transactional() => Err(BatchError::MissingProducer),

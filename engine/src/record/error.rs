@@ -86,6 +86,9 @@ pub enum BatchError {
     /// A producer marked its timestamps as the log's.
     #[error("a producer may not mark its timestamps as log append time")]
     LogAppendTime,
+    /// A producer said when its tombstones may go, which is for compaction to say.
+    #[error("a producer may not set a delete horizon")]
+    DeleteHorizon,
     /// The batch names its producer, but not its place in that producer's sequence.
     #[error("the batch from producer {producer_id} has no sequence number")]
     MissingSequence {
@@ -165,6 +168,7 @@ impl BatchError {
             | Self::Empty
             | Self::CountMismatch { .. }
             | Self::Control
+            | Self::DeleteHorizon
             | Self::MissingSequence { .. }
             | Self::MissingProducer
             | Self::BadRecord { .. }

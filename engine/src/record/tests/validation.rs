@@ -162,6 +162,7 @@ fn each_bad_header_is_refused_by_name_and_code() {
         (flagged(5), UnknownCodec { id: 5 }, 76),
         (flagged(attribute::CONTROL), Control, 87),
         (flagged(attribute::LOG_APPEND_TIME), LogAppendTime, 32),
+        (flagged(attribute::DELETE_HORIZON), DeleteHorizon, 87),
         (flagged(attribute::TRANSACTIONAL), MissingProducer, 87),
     ];
     for (batch, error, code) in cases {
