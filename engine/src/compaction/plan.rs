@@ -70,11 +70,16 @@ impl Plan {
 
 /// How many of `pieces` become one segment: at least one, if there is any.
 pub(super) fn group_len(pieces: &[Piece], config: &LogConfig) -> usize {
-    let mut bytes = 0;
+    // A segment expires with its newest record. One that went on taking in newer ones never would.
+    let span_max = (config.retention_time_ms).filter(|_| config.cleanup.deletes());
+    let (mut bytes, mut first, mut last) = (0, i64::MAX, i64::MIN);
     let fits = |piece: &&Piece| {
         bytes += u64::from(piece.extent.len);
+        first = first.min(piece.first_written.unwrap_or(first));
+        last = last.max(piece.last_written.unwrap_or(last));
         bytes <= config.segment_bytes.into()
             && Segment::reaches(pieces[0].extent.base, piece.extent.end)
+            && span_max.is_none_or(|span| last.saturating_sub(first) <= span)
     };
     let count = pieces.iter().take(GROUP_MAX).take_while(fits).count();
     count.max(1).min(pieces.len())

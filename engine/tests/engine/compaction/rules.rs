@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use strandline_engine::sim::Fault;
 use strandline_engine::{
-    Batch, Codec, Epoch, Isolation, NewLog, NewRecord, StoredBatch, TrySubmitError,
+    Batch, Cleanup, Codec, Epoch, Isolation, NewLog, NewRecord, StoredBatch, TrySubmitError,
 };
 
 use super::rig::{self, HOUR, Rig, batches, config, offsets, shape};
@@ -267,4 +267,19 @@ fn a_segment_that_loses_nothing_is_not_written() {
     (rig.disk).set_fault_rate_on(Fault::FailedWrite, ".cleaned", 1.0);
     rig.compact();
     assert_eq!(rig.log.compacted_to(), at(10));
+}
+
+#[test]
+fn merging_does_not_keep_an_old_key_from_expiring() {
+    let config = config().cleanup(Cleanup::CompactAndDelete);
+    let rig = Rig::new(config.retention_time(Some(3 * HOUR)));
+    let old = rig.put("old", "value");
+    for hours in 1..=7 {
+        rig.put("busy", "value");
+        rig.compact();
+        assert!(hours > 3 || offsets(&rig.log).contains(&old));
+        rig.pass_time(HOUR);
+    }
+    rig.maintain();
+    assert_eq!(offsets(&rig.log), [7]);
 }
