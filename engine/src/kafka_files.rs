@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
-use crate::disk::{Access, Disk, KAFKA_LOCK, draft_of};
+use crate::disk::{Disk, KAFKA_LOCK, draft_of};
 use crate::epochs::Epochs;
 use crate::error::Result;
 use crate::ids::{Epoch, Offset, PartitionName};
@@ -136,8 +136,9 @@ pub(crate) fn format_epochs(epochs: &Epochs) -> String {
     )
 }
 
-/// Durably replaces each file whose text has changed. They share their syncs.
-pub(crate) fn publish(disk: &Disk, mut files: Vec<(PathBuf, String)>) -> Result<()> {
+/// Replaces each file whose text has changed. They share their syncs. Returns the directories
+/// that are left to sync.
+pub(crate) fn publish(disk: &Disk, mut files: Vec<(PathBuf, String)>) -> Result<Vec<PathBuf>> {
     files.retain(|(path, text)| {
         let current = disk.read(path, text.len() as u64).ok().flatten();
         current.as_deref() != Some(text.as_bytes())
@@ -152,10 +153,7 @@ pub(crate) fn publish(disk: &Disk, mut files: Vec<(PathBuf, String)>) -> Result<
     }
     let mut dirs: Vec<_> = files.iter().filter_map(|(path, _)| path.parent()).collect();
     dirs.dedup();
-    let dirs = dirs
-        .into_iter()
-        .map(|dir| disk.open(dir, Access::Directory));
-    disk.sync_each(dirs).into_iter().collect()
+    Ok(dirs.into_iter().map(Path::to_owned).collect())
 }
 
 #[cfg(test)]

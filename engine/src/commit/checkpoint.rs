@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use super::flush::Flushed;
+use super::side_files;
 use crate::config::Durability;
-use crate::disk::Access;
 use crate::error::Result;
 use crate::journal::{self, Ring};
 use crate::log::{LogCore, Shared};
@@ -64,7 +64,8 @@ impl Checkpoint {
             online.extend(result.is_ok().then(|| Arc::clone(&log)));
             self.flushed.push(log);
         }
-        store_indexes(shared, &online, shared.is_closing());
+        let all = shared.is_closing();
+        side_files::store(shared, &Vec::from_iter(online.iter().map(|log| (log, all))));
     }
 
     /// Records the marks, and only then frees the journal. Returns whether it could free it.
@@ -127,22 +128,4 @@ fn save_entries_of_failed(
         log.state().record.saved_entries = Some(saved);
     }
     Ok(())
-}
-
-/// A failure costs only a rebuild, since the state has each index's checksum.
-pub(super) fn store_indexes(shared: &Shared, logs: &[Arc<LogCore>], all: bool) {
-    let files = logs.iter().flat_map(|log| {
-        let due = log.indexes_due(all);
-        // An index's file may be new.
-        let dir = (!due.is_empty()).then_some(&log.dir).into_iter();
-        let indexes = due
-            .into_iter()
-            .flat_map(move |base| log.store_indexes(shared, base, all));
-        indexes.chain(dir.map(|dir| shared.files.open(dir, Access::Directory)))
-    });
-    let mut results = shared.disk.sync_each(files);
-    results.extend(logs.iter().map(|log| log.store_aborts(shared, all)));
-    if let Some(error) = results.into_iter().find_map(Result::err) {
-        tracing::warn!(%error, "an index was not stored");
-    }
 }

@@ -13,6 +13,7 @@ mod publish;
 mod requests;
 mod round;
 mod salvage;
+mod side_files;
 mod swap;
 mod upkeep;
 

@@ -1,12 +1,13 @@
 //! Keeps Kafka's text checkpoints up to date. Nothing of ours rests on them, so they come after
-//! the work that does, and a failure to write them stops nothing.
+//! the work that does, and only the failed sync of a log's directory stops anything.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::side_files::sync_dirs;
 use crate::epochs::Epochs;
+use crate::error::{Error, Result};
 use crate::ids::{Offset, PartitionName};
 use crate::kafka_files;
 use crate::log::{LogCore, Shared};
@@ -57,7 +58,14 @@ impl Publisher {
                 kafka_files::format_epochs(epochs),
             )
         });
-        if publish(shared, files.collect()) {
+        let published = kafka_files::publish(&shared.disk, files.collect()).and_then(|dirs| {
+            let logs = stale.iter().map(|(_, log)| log);
+            let changed: Vec<_> = logs.filter(|log| dirs.contains(&log.dir)).collect();
+            sync_dirs(shared, &changed)
+                .into_iter()
+                .collect::<Result<()>>()
+        });
+        if published.inspect_err(warn).is_ok() {
             for (epochs, log) in stale {
                 log.state().published_epochs = Some(epochs);
             }
@@ -112,12 +120,11 @@ fn publish_offsets(shared: &Shared) {
     });
     let path = shared.root.join(kafka_files::CLEAN_ENDS);
     files.push((path, kafka_files::format_offsets(clean_ends)));
-    publish(shared, files);
+    let published = kafka_files::publish(&shared.disk, files)
+        .and_then(|dirs| dirs.iter().try_for_each(|dir| shared.disk.sync_dir(dir)));
+    published.unwrap_or_else(|error| warn(&error));
 }
 
-fn publish(shared: &Shared, files: Vec<(PathBuf, String)>) -> bool {
-    let published = kafka_files::publish(&shared.disk, files);
-    published
-        .inspect_err(|error| tracing::warn!(%error, "Kafka's checkpoints are stale"))
-        .is_ok()
+fn warn(error: &Error) {
+    tracing::warn!(%error, "Kafka's checkpoints are stale");
 }

@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::checkpoint::store_indexes;
 use super::create;
 use super::edit::{self, Sequel};
 use super::flush::Flushed;
+use super::side_files;
 use crate::disk::Access;
 use crate::error::{Error, Result};
 use crate::log::{Edit, LogCore, Request, Shared};
@@ -49,6 +49,7 @@ pub(super) fn carry_out(
     requests: Vec<Request>,
     flushed: &[Flushed],
 ) -> Result<()> {
+    store_side_files(shared, &requests, flushed);
     let task = |request| Task {
         request,
         progress: Ok(Sequel::Nothing),
@@ -68,6 +69,22 @@ pub(super) fn carry_out(
         .into_iter()
         .for_each(|task| answer(shared, task, &result));
     result
+}
+
+fn store_side_files(shared: &Shared, requests: &[Request], flushed: &[Flushed]) {
+    let logs = requests.iter().filter_map(|request| match request {
+        Request::Edit { log, edit, .. } if matches!(flush_of(log, flushed), Some(Ok(()))) => {
+            // So that the state covers the whole index, which a cut would otherwise leave sparse.
+            Some((log, matches!(edit, Edit::TruncateTo(_))))
+        }
+        _ => None,
+    });
+    side_files::store(shared, &logs.collect::<Vec<_>>());
+}
+
+fn flush_of<'a>(log: &Arc<LogCore>, flushed: &'a [Flushed]) -> Option<&'a Result<()>> {
+    let flush = flushed.iter().find(|(other, _)| Arc::ptr_eq(other, log));
+    flush.map(|(_, result)| result)
 }
 
 fn make_new_files(shared: &Shared, state_file: &mut StateFile, tasks: &mut [Task]) {
@@ -171,19 +188,11 @@ fn check(shared: &Shared, log: &Arc<LogCore>, edit: Edit, flushed: &[Flushed]) -
             name: log.name.clone(),
         });
     }
-    let flush = flushed.iter().find(|(other, _)| Arc::ptr_eq(other, log));
-    match flush.map(|(_, result)| result) {
-        Some(Err(_)) if edit == Edit::Salvage && log.state().offline.is_some() => Ok(()),
+    match flush_of(log, flushed) {
+        Some(_) if edit == Edit::Salvage && log.state().offline.is_some() => Ok(()),
         Some(Err(error)) => Err(error.clone()),
-        Some(Ok(())) => {
-            // So that the state covers the whole index, which a cut would otherwise leave sparse.
-            store_indexes(
-                shared,
-                std::slice::from_ref(log),
-                matches!(edit, Edit::TruncateTo(_)),
-            );
-            Ok(())
-        }
+        // It may have failed since.
+        Some(Ok(())) => log.state().check_online(),
         None => Ok(()),
     }
 }

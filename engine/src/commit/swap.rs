@@ -43,8 +43,11 @@ impl Swap {
 
         let files = recovery::swap_of(&shared.disk, &log.dir, &record)?;
         let dir = shared.files.open(&log.dir, Access::Directory)?;
-        // For the drafts' names. Only upkeep syncs a directory, so no error goes to another.
-        shared.disk.sync(&dir)?;
+        // For the drafts' names. A new segment's may be waiting too, so a failure is the log's.
+        if let Err(error) = shared.disk.sync(&dir) {
+            log.fail(shared, &error);
+            return Err(error.unconfirmed());
+        }
         state_file.stage(&record);
         Ok(Some(Self {
             progress,

@@ -8,7 +8,7 @@ use super::shared::Shared;
 use crate::error::Result;
 use crate::ids::Offset;
 use crate::producer::{Abort, Producers};
-use crate::segment::{Segment, StoredAborts, aborts_path};
+use crate::segment::{AbortIndex, Segment, StoredAborts, aborts_path};
 
 /// An active segment's entries wait in the state until there are this many, which spares most
 /// checkpoints a sync.
@@ -82,9 +82,9 @@ impl LogCore {
         Ok(())
     }
 
-    /// Moves entries from the state to their files, where that is due; with `all`, every one.
-    /// After a failure they stay in the state. Only upkeep calls this.
-    pub fn store_aborts(&self, shared: &Shared, all: bool) -> Result<()> {
+    /// Copies of the indexes whose entries are due to move from the state to their files, each
+    /// with its segment's base; with `all`, of any that has some.
+    pub fn aborts_due(&self, all: bool) -> Vec<(Offset, AbortIndex)> {
         let state = self.state();
         let active = state.record.active.base;
         let is_due = |segment: &&Segment| match segment.base == active && !all {
@@ -92,18 +92,6 @@ impl LogCore {
             false => segment.aborts.pending_count() > 0,
         };
         let due = state.record.segments().filter(is_due);
-        let due: Vec<_> = due.map(|due| (due.base, due.aborts.clone())).collect();
-        drop(state);
-
-        for (base, aborts) in due {
-            let stored = aborts.write(&shared.disk, &aborts_path(&self.dir, base))?;
-            if aborts.stored().len() == 0 {
-                shared.disk.sync_dir(&self.dir)?;
-            }
-            if let Some(segment) = self.state().record.segment_mut(base) {
-                segment.aborts.note_written(&aborts, stored);
-            }
-        }
-        Ok(())
+        due.map(|due| (due.base, due.aborts.clone())).collect()
     }
 }

@@ -94,7 +94,7 @@ impl LogCore {
 
     /// Writes the index entries of what is synced of one segment; with `all`, as if it were
     /// sealed. Returns the files to sync.
-    pub fn store_indexes(&self, shared: &Shared, base: Offset, all: bool) -> Vec<Result<File>> {
+    pub fn write_due_indexes(&self, shared: &Shared, base: Offset, all: bool) -> Vec<Result<File>> {
         let _writer = self.writer.lock();
         let state = self.state();
         let mut segment = state.record.segment_of(base).clone();

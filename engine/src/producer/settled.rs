@@ -36,12 +36,17 @@ impl Settled {
         }
     }
 
+    /// Has the log read again, on top of what is known from before its `start`.
+    pub fn read_again(&mut self, start: Offset) {
+        Arc::make_mut(&mut self.table).rewind(start);
+        self.resume_at = Some(self.resume_at.map_or(start, |offset| offset.min(start)));
+    }
+
     /// Follows a log that now reaches only from `start` to `end`. A table cannot be undone, so if
-    /// it has passed `end`, the log is read again, on top of what is known from before `start`.
+    /// it has passed `end`, the log is read again.
     pub fn rewind(&mut self, start: Offset, end: Offset) {
         if self.table.end() > end {
-            Arc::make_mut(&mut self.table).rewind(start);
-            self.resume_at = Some(start);
+            self.read_again(start);
         }
         self.resume_at.take_if(|offset| *offset >= end);
     }

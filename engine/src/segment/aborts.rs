@@ -8,7 +8,7 @@ use std::path::Path;
 use bytes::{Buf, BufMut};
 use serde::{Deserialize, Serialize};
 
-use crate::disk::{Access, Disk};
+use crate::disk::{Access, Disk, File};
 use crate::error::Result;
 use crate::ids::Offset;
 use crate::producer::{Abort, AbortedTransaction};
@@ -75,7 +75,7 @@ impl StoredAborts {
         entries[before..].iter().map(decode)
     }
 
-    fn followed_by(mut self, aborts: &[Abort], bytes: &[u8]) -> Self {
+    fn followed_by(mut self, aborts: &[Abort]) -> Self {
         for abort in aborts {
             let first = abort.transaction.first_offset;
             if self.entries == 0 || first < self.start {
@@ -84,7 +84,7 @@ impl StoredAborts {
             self.entries = self.entries.saturating_add(1);
             self.end = end_of(abort);
         }
-        self.crc = crc32c::crc32c_append(self.crc, bytes);
+        self.crc = crc32c::crc32c_append(self.crc, &encode(aborts));
         self
     }
 }
@@ -126,11 +126,17 @@ impl AbortIndex {
         }
     }
 
-    /// A cut that drops a settled marker has the log read again, which fills the index anew.
-    pub fn rewind(&mut self, end: Offset) {
-        if self.end() > end {
-            *self = Self::default();
+    /// Drops the entries whose markers lie past `end`. A file cannot be cut without reading it, so
+    /// it goes whole. Returns whether it did: the log must then be read again, to fill the index.
+    #[must_use]
+    pub fn rewind(&mut self, end: Offset) -> bool {
+        let loses_file = self.stored.end > end;
+        if loses_file {
+            self.stored = StoredAborts::default();
         }
+        let kept = (self.pending).partition_point(|abort| abort.marker_offset() < end);
+        self.pending.truncate(kept);
+        loses_file
     }
 
     /// Gives up the file for the same entries, `rebuilt` from the log.
@@ -139,23 +145,21 @@ impl AbortIndex {
         (self.stored, self.pending) = (StoredAborts::default(), rebuilt);
     }
 
-    /// Adds the pending entries to the file, and syncs it. Returns what now vouches for it.
-    pub fn write(&self, disk: &Disk, path: &Path) -> Result<StoredAborts> {
+    /// Adds the pending entries to the file, and returns that to be synced.
+    pub fn write(&self, disk: &Disk, path: &Path) -> Result<File> {
         let file = match self.stored.entries {
             // Any file there is not ours to believe, and may still be mapped.
             0 => disk.create_anew(path)?,
             _ => disk.open(path, Access::Create)?,
         };
-        let bytes = encode(&self.pending);
-        file.write(&bytes, self.stored.len())?;
-        disk.sync(&file)?;
-        Ok(self.stored.followed_by(&self.pending, &bytes))
+        file.write(&encode(&self.pending), self.stored.len())?;
+        Ok(file)
     }
 
-    /// Notes that `earlier`, a copy of this index, was [written](Self::write).
-    pub fn note_written(&mut self, earlier: &Self, stored: StoredAborts) {
+    /// Notes that `earlier`, a copy of this index, was [written](Self::write) and is durable.
+    pub fn note_written(&mut self, earlier: &Self) {
         if self.stored == earlier.stored && self.pending.starts_with(&earlier.pending) {
-            self.stored = stored;
+            self.stored = self.stored.followed_by(&earlier.pending);
             self.pending = self.pending.split_off(earlier.pending.len());
         }
     }

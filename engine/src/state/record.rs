@@ -239,7 +239,10 @@ impl LogRecord {
             self.active = previous;
         }
         self.active.shorten(point.position, point.offset);
-        self.active.aborts.rewind(point.offset);
+        // An unfinished reading leaves the table behind the index, so it may not call for another.
+        if self.active.aborts.rewind(point.offset) {
+            self.producers.read_again(self.outline.start);
+        }
         self.producers.rewind(self.outline.start, point.offset);
         self.outline.rewind(point.offset, point.epoch);
         self.high_watermark = self.high_watermark.min(point.offset);

@@ -4,6 +4,7 @@
 
 mod adoption;
 mod cuts;
+mod directory_syncs;
 mod failed_recovery;
 mod fixture;
 mod rot;

@@ -125,6 +125,33 @@ fn a_cut_below_the_high_watermark_keeps_the_producers_whose_batches_are_gone() {
     }
 }
 
+/// The second cut emptied the index of aborts, and did not have the log read again to fill it.
+#[test]
+fn a_salvage_after_a_cut_that_met_rot_keeps_the_aborts_below_it() {
+    for is_in_file in [false, true] {
+        let mut rig = Rig::with(1, LogConfig::default().index_interval_bytes(0));
+        rig.write([transactional(1, 0), abort(1), plain()]);
+        let rot = rig
+            .log
+            .read_to_end(at(0), usize::MAX)
+            .unwrap()
+            .bytes()
+            .len()
+            + 65;
+        rig.write([idempotent(2, 0), transactional(1, 1), abort(1)]);
+        rig.write([idempotent(2, 1), idempotent(2, 2)]);
+        rig.settle();
+        if is_in_file {
+            rig = rig.restart(Rig::close);
+        }
+        (rig.disk.flip_bit(&rig.files("log")[0], rot as u64, 0)).unwrap();
+        rig.wait(rig.log.truncate_to(at(7))).unwrap_err();
+        rig.wait(rig.log.salvage()).unwrap();
+        assert_eq!(rig.consume(1).offsets, [2]);
+        assert_eq!(rig.restart(Rig::lose_power).consume(1).offsets, [2]);
+    }
+}
+
 #[test]
 fn an_epoch_that_was_cut_fences_nobody() {
     let rig = Rig::new(1);
