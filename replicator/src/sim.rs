@@ -165,7 +165,7 @@ impl SimNode {
             None => return false,
             Some(Task::Advance) => {}
             Some(Task::Step(slot)) => self.node().step(&slot),
-            Some(Task::Read(job)) => job(),
+            Some(Task::Read(job) | Task::ReadAhead(job)) => job(),
             Some(Task::Flush(link)) => self.flush(&link),
             Some(Task::Dial(link, _)) => {
                 self.outputs

@@ -178,8 +178,14 @@ impl Log {
     /// Whether a read from `from` should not have to wait for the disk, as those records are in
     /// memory or were written a moment ago. Give any other read a thread that may block.
     pub fn is_warm(&self, from: Offset) -> bool {
+        self.is_warm_isolated(from, Isolation::ReadUncommitted)
+    }
+
+    /// Like [`is_warm`](Self::is_warm), for [`read_isolated`](Self::read_isolated), which may also
+    /// need the files that list aborted transactions.
+    pub fn is_warm_isolated(&self, from: Offset, isolation: Isolation) -> bool {
         let cached_bytes = self.shared().settings.bulk_cache_bytes;
-        self.core.state().is_warm(from, cached_bytes)
+        self.core.is_warm(from, isolation, cached_bytes)
     }
 
     /// Resolves once a read at `isolation` reaches past `offset`, or with an error once the log
@@ -398,3 +404,6 @@ impl fmt::Debug for Log {
             .finish()
     }
 }
+
+#[cfg(all(test, feature = "sim"))]
+mod tests;

@@ -8,7 +8,7 @@ use bytes::Bytes;
 
 use super::core::LogCore;
 use super::isolation::Isolation;
-use super::read::Visibility;
+use super::reach::Visibility;
 use super::shared::Shared;
 use crate::error::{Error, Result};
 use crate::ids::{Epoch, Offset};

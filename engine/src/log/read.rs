@@ -6,10 +6,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::core::LogCore;
+use super::reach::{Reach, Visibility};
 use super::records::Records;
 use super::shared::Shared;
 use super::state::LogState;
-use super::tail::{self, Placed};
+use super::tail;
 use crate::config::LogConfig;
 use crate::error::{Error, Flaw, Result};
 use crate::ids::Offset;
@@ -21,13 +22,6 @@ use crate::state::{Audit, Depth, Extent, LogRecord, Outline, Point};
 const SEEK_BYTES: u32 = 8 << 10;
 /// How much is read at a time when the engine reads a log for itself.
 const PIECE_BYTES: usize = 1 << 20;
-
-#[derive(Clone, Copy)]
-pub(crate) enum Visibility {
-    Stable,
-    Committed,
-    Everything,
-}
 
 /// What a search in one segment needs, copied out from under the lock.
 struct Search {
@@ -135,50 +129,44 @@ impl LogCore {
         max_bytes: usize,
         visibility: Visibility,
     ) -> Result<Records> {
+        // First without `files_stay`, behind which a slow read and a waiting cut would hold it up.
+        let state = self.state();
+        let reach = Reach::of(&state, from, visibility)?;
+        if let Some((batches, next_offset)) = reach.in_memory(&state, max_bytes) {
+            let (aborts, files) = match visibility {
+                Visibility::Stable if !batches.is_empty() => {
+                    state.find_aborts(&(from..next_offset))
+                }
+                _ => Default::default(),
+            };
+            if files.is_empty() {
+                drop(state);
+                return Ok(reach.records(tail::join(&batches), next_offset, aborts));
+            }
+        }
+        drop(state);
+
         let _files_stay = self.files_stay.read();
         let state = self.state();
-        state.check_online()?;
-        let bounds = state.bounds();
-        if !(bounds.start..=bounds.end).contains(&from) {
-            return Err(Error::OutOfRange {
-                offset: from,
-                start: bounds.start,
-                end: bounds.end,
-            });
-        }
-        let limit = match visibility {
-            Visibility::Stable => bounds.last_stable,
-            Visibility::Committed => bounds.high_watermark,
-            Visibility::Everything => bounds.end,
-        };
-        let target = state.record.outline.skip_gap(from);
-        let (bytes, next_offset) = if target >= limit {
-            drop(state);
-            (Bytes::new(), from.max(limit))
-        } else if state.tail.covers(target) {
-            let batches = take_within(state.tail.after(target), limit, max_bytes);
-            drop(state);
-            (
-                tail::join(&batches),
-                batches.last().map_or(from, |batch| batch.end.offset),
-            )
-        } else {
-            let search = Search::new(&state, target);
-            drop(state);
-            let read = self.read_segment(shared, &search, max_bytes, limit, bounds.high_watermark);
-            read.inspect_err(|error| self.note_damage(shared, error))?
+        let reach = Reach::of(&state, from, visibility)?;
+        let (bytes, next_offset) = match reach.in_memory(&state, max_bytes) {
+            Some((batches, next_offset)) => {
+                drop(state);
+                (tail::join(&batches), next_offset)
+            }
+            None => {
+                let search = Search::new(&state, reach.target);
+                drop(state);
+                let committed = reach.bounds.high_watermark;
+                let read = self.read_segment(shared, &search, max_bytes, reach.limit, committed);
+                read.inspect_err(|error| self.note_damage(shared, error))?
+            }
         };
         let aborts = match visibility {
             Visibility::Stable if !bytes.is_empty() => self.aborts_in(shared, from..next_offset)?,
             _ => Vec::new(),
         };
-        Ok(Records {
-            bytes,
-            from,
-            next_offset,
-            bounds,
-            aborted: aborts.iter().map(|abort| abort.transaction).collect(),
-        })
+        Ok(reach.records(bytes, next_offset, aborts))
     }
 
     /// The first few batches of a synced `range`, and the offset after them. It may begin below
@@ -336,18 +324,4 @@ impl LogCore {
             });
         }
     }
-}
-
-/// The first of `batches` that end by `limit`: as many as fit `max_bytes`, and at least one.
-fn take_within<'a>(
-    batches: impl Iterator<Item = &'a Placed>,
-    limit: Offset,
-    max_bytes: usize,
-) -> Vec<Placed> {
-    let mut total = 0;
-    let fits = |batch: &&Placed| {
-        total += batch.size();
-        batch.end.offset <= limit && (total <= max_bytes || total == batch.size())
-    };
-    batches.take_while(fits).cloned().collect()
 }

@@ -1,9 +1,14 @@
 //! What spares a reader a wait for the disk, or a loop that looks for new records.
 
+use std::ops::Range;
+
+use super::core::LogCore;
 use super::isolation::Isolation;
 use super::state::{Bounds, LogState};
 use crate::error::Result;
 use crate::ids::Offset;
+use crate::producer::Abort;
+use crate::segment::{Segment, StoredAborts};
 use crate::ticket::Promise;
 
 const READERS_MAX: usize = 1 << 16;
@@ -15,17 +20,55 @@ pub(crate) struct Reader {
     pub promise: Promise<Bounds>,
 }
 
+impl LogCore {
+    /// Whether a read should wait neither for the disk nor for a lock that is held over it.
+    pub fn is_warm(&self, from: Offset, isolation: Isolation, cached_bytes: u32) -> bool {
+        let state = self.state();
+        let needs_index = isolation == Isolation::ReadCommitted && {
+            let range = from..state.bounds().last_stable;
+            state.abort_files(&range).next().is_some()
+        };
+        let is_cached =
+            || state.is_cached(from, cached_bytes) && !self.files_stay.is_locked_exclusive();
+        !needs_index && (state.tail.covers(from) || is_cached())
+    }
+}
+
 impl LogState {
-    /// Whether the batch that holds `from` is in memory, or was written to the page cache since
-    /// the last checkpoint and is within `cached_bytes` of the end.
-    pub fn is_warm(&self, from: Offset, cached_bytes: u32) -> bool {
+    /// The aborted transactions in memory that overlap `range`, in no order, and the files that
+    /// may list more, by their segments' bases.
+    pub fn find_aborts(&self, range: &Range<Offset>) -> (Vec<Abort>, Vec<(Offset, StoredAborts)>) {
+        let mut found = Vec::new();
+        for segment in self.segments_from(range.start) {
+            let pending = segment.aborts.seek_pending(range.start);
+            found.extend(Abort::overlapping(pending, range));
+        }
+        let unsettled = self.producers.unsettled_aborts(range.start);
+        found.extend(Abort::overlapping(unsettled, range));
+        (found, self.abort_files(range).collect())
+    }
+
+    fn abort_files(&self, range: &Range<Offset>) -> impl Iterator<Item = (Offset, StoredAborts)> {
+        (self.segments_from(range.start))
+            .map(|segment| (segment.base, segment.aborts.stored()))
+            .filter(|(_, stored)| stored.may_overlap(range))
+    }
+
+    /// From the newest back to the one that holds `offset`.
+    fn segments_from(&self, offset: Offset) -> impl Iterator<Item = &Segment> {
+        let first = self.record.segment_of(offset).base;
+        (self.record.segments().rev()).take_while(move |segment| segment.base >= first)
+    }
+
+    /// Whether the batch that holds `from` was written to the page cache since the last
+    /// checkpoint, and is within `cached_bytes` of the end.
+    fn is_cached(&self, from: Offset, cached_bytes: u32) -> bool {
         let active = &self.record.active;
         let is_near_end = || {
             let entry = active.index.seek_pending(from.get() - active.base.get());
             active.len - entry.map_or(0, |entry| entry.position) <= cached_bytes
         };
-        self.tail.covers(from)
-            || from >= self.synced.offset
+        from >= self.synced.offset
             || (self.changed && from >= self.changed_from.max(active.base) && is_near_end())
     }
 

@@ -31,6 +31,8 @@ pub enum Task {
     Advance,
     /// Run this where waiting for the disk holds up nothing else, or drop it if too many wait.
     Read(ReadJob),
+    /// The same for a follower, whom commits may be waiting for: run it first, and never drop it.
+    ReadAhead(ReadJob),
 }
 
 /// Something to ask of the metadata store.

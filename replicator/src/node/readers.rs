@@ -11,7 +11,7 @@ impl Node {
         &self,
         read: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T> {
-        let result = self.start_read(read).await;
+        let result = self.start_read(Task::Read, read).await;
         result.map_err(|_| match self.engine() {
             Some(_) => Cause::Busy.into(),
             None => Cause::Closed.into(),
@@ -20,11 +20,12 @@ impl Node {
 
     pub(super) fn start_read<T: Send + 'static>(
         &self,
+        task: fn(ReadJob) -> Task,
         read: impl FnOnce() -> T + Send + 'static,
     ) -> oneshot::Receiver<T> {
         let (sender, receiver) = oneshot::channel();
         self.counters.cold_reads.add(1);
-        self.driver.schedule(Task::Read(Box::new(move || {
+        self.driver.schedule(task(Box::new(move || {
             if !sender.is_closed() {
                 drop(sender.send(read()));
             }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, Sender, unbounded};
+use crossbeam_channel::{Receiver, Sender, select_biased, unbounded};
 use mio::{Poll, Token};
 use parking_lot::Mutex;
 
@@ -26,7 +26,7 @@ pub(super) enum Job {
     Stop,
 }
 
-/// Only reads need a bound: a partition or link is in any other channel at most once or twice.
+/// Only callers' reads need a bound: a partition or link is in any other channel a few times at most.
 pub(super) struct Dispatch {
     origin: Instant,
     pub mailboxes: Vec<Mailbox>,
@@ -36,6 +36,7 @@ pub(super) struct Dispatch {
     swaps: Sender<Swap>,
     gets: Sender<String>,
     reads: Sender<ReadJob>,
+    reads_ahead: Sender<ReadJob>,
 }
 
 pub(super) struct Mailbox {
@@ -53,7 +54,25 @@ pub(super) struct Inboxes {
     pub dials: Receiver<(Arc<Link>, String)>,
     pub swaps: Receiver<Swap>,
     pub gets: Receiver<String>,
-    pub reads: Receiver<ReadJob>,
+    pub reads: Reads,
+}
+
+/// What the reader threads share.
+#[derive(Clone)]
+pub(super) struct Reads {
+    for_followers: Receiver<ReadJob>,
+    for_callers: Receiver<ReadJob>,
+}
+
+impl Reads {
+    /// Followers go first, since the high watermark may be waiting for one.
+    pub fn next(&self, stop: &Receiver<()>) -> Option<ReadJob> {
+        select_biased! {
+            recv(stop) -> _ => None,
+            recv(self.for_followers) -> job => job.ok(),
+            recv(self.for_callers) -> job => job.ok(),
+        }
+    }
 }
 
 impl Dispatch {
@@ -71,7 +90,7 @@ impl Dispatch {
             workers.push((poll, inbox));
         }
         let (dials, swaps, gets) = (unbounded(), unbounded(), unbounded());
-        let reads = unbounded();
+        let (reads, reads_ahead) = (unbounded(), unbounded());
         let origin = Instant::now();
         Ok((
             Arc::new(Self {
@@ -82,13 +101,17 @@ impl Dispatch {
                 swaps: swaps.0,
                 gets: gets.0,
                 reads: reads.0,
+                reads_ahead: reads_ahead.0,
             }),
             Inboxes {
                 workers,
                 dials: dials.1,
                 swaps: swaps.1,
                 gets: gets.1,
-                reads: reads.1,
+                reads: Reads {
+                    for_followers: reads_ahead.1,
+                    for_callers: reads.1,
+                },
             },
         ))
     }
@@ -131,6 +154,7 @@ impl Driver for Dispatch {
             // A bounded channel would keep its jobs, and their callers waiting, after the node stops.
             Task::Read(_) if self.reads.len() >= READS_MAX => {}
             Task::Read(job) => drop(self.reads.send(job)),
+            Task::ReadAhead(job) => drop(self.reads_ahead.send(job)),
         }
     }
 
@@ -145,5 +169,22 @@ impl Driver for Dispatch {
             StoreRequest::Swap(swap) => drop(self.swaps.send(swap)),
             StoreRequest::Get(key) => drop(self.gets.send(key)),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_follower_is_read_for_first_however_many_callers_wait() {
+        let (dispatch, inboxes) = Dispatch::new(1).unwrap();
+        for _ in 0..READS_MAX {
+            dispatch.schedule(Task::Read(Box::new(|| {})));
+        }
+        let (done, is_done) = unbounded();
+        dispatch.schedule(Task::ReadAhead(Box::new(move || done.send(()).unwrap())));
+        inboxes.reads.next(&crossbeam_channel::never()).unwrap()();
+        assert_eq!(is_done.try_recv(), Ok(()));
     }
 }

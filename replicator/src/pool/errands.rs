@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, TryRecvError, select_biased};
 
-use super::dispatch::{Dispatch, Job};
-use crate::node::{Driver, Link, Node, ReadJob};
+use super::dispatch::{Dispatch, Job, Reads};
+use crate::node::{Driver, Link, Node};
 use crate::store::{MetadataStore, Registration, StoreError, Swap, Version};
 use crate::transport::Stream;
 use crate::wire::PREFIX;
@@ -65,8 +65,8 @@ impl Errands {
         }
     }
 
-    pub fn read(&self, jobs: &Receiver<ReadJob>) {
-        while let Some(job) = self.next(jobs) {
+    pub fn read(&self, jobs: &Reads) {
+        while let Some(job) = jobs.next(&self.stop) {
             // A caller's waker can panic, and that must not cost every later reader a thread.
             if panic::catch_unwind(AssertUnwindSafe(job)).is_err() {
                 tracing::error!(node = %self.node.me.node, "a read panicked");

@@ -3,14 +3,17 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use strandline_engine::Engine;
+use bytes::Bytes;
 use strandline_engine::sim::SimDisk;
-use strandline_replicator::sim::protocol::LinkId;
-use strandline_replicator::sim::{Output, PREFIX, SimNode, StoreRequest, decode_frame};
+use strandline_engine::{Batch, Engine, Offset, PartitionName};
+use strandline_replicator::sim::protocol::{Body, LinkId};
+use strandline_replicator::sim::{Frame, Output, PREFIX, SimNode, StoreRequest, decode_frame};
 use strandline_replicator::store::{MemoryStore, MetadataStore, Swap};
-use strandline_replicator::{Acks, Error, Replicator, Ticket};
+use strandline_replicator::{Acks, Error, PartitionSpec, Replicator, Ticket};
 
 use crate::harness::{batch, id, name, spec};
+
+const WINDOW: usize = 1024;
 
 /// Three nodes on a network and a store that never fail.
 struct World {
@@ -23,6 +26,8 @@ struct World {
     /// The first node hears nothing from the store once its next swap has landed.
     deafens: bool,
     is_deaf: bool,
+    /// While it is there, acknowledgements wait in it, each with where it is going.
+    held_acks: Option<Vec<(usize, LinkId, Bytes)>>,
 }
 
 impl World {
@@ -32,7 +37,7 @@ impl World {
             let seed = seed * 10 + u64::from(node);
             let builder = Engine::builder("/data").journal_bytes(64 << 10);
             let (engine, _) = builder.open_simulated(&SimDisk::new(seed), seed).unwrap();
-            let builder = Replicator::builder(id(node), &engine);
+            let builder = Replicator::builder(id(node), &engine).connection_window_bytes(WINDOW);
             let node = SimNode::new(builder, seed, Duration::ZERO).unwrap();
             let (key, value, _) = node.registration();
             store.compare_and_swap(&[Swap::put(key, None, value)]);
@@ -47,6 +52,7 @@ impl World {
             trace: Vec::new(),
             deafens: false,
             is_deaf: false,
+            held_acks: None,
         }
     }
 
@@ -75,9 +81,11 @@ impl World {
                 self.wires.extend([(near, far), (far, near)]);
             }
             Output::Send(link, frame) => {
-                decode_frame(frame).unwrap();
                 let (to, link) = self.wires[&(at, *link)];
-                self.nodes[to].0.receive(link, frame);
+                match (body_of(frame), &mut self.held_acks) {
+                    (Some(Body::Ack(_)), Some(held)) => held.push((to, link, frame.clone())),
+                    _ => self.nodes[to].0.receive(link, frame),
+                }
             }
             Output::Store(StoreRequest::Swap(swap)) => {
                 let result = self
@@ -102,6 +110,13 @@ impl World {
                 None => self.run_a_millisecond(),
             }
         }
+    }
+}
+
+fn body_of(frame: &Bytes) -> Option<Body> {
+    match decode_frame(frame).unwrap() {
+        Frame::Message(message) => Some(message.body),
+        _ => None,
     }
 }
 
@@ -162,4 +177,44 @@ fn a_leader_takes_no_write_while_its_resignation_is_unanswered() {
         first.try_submit(&batch("c"), Acks::All),
         Err(Error::Rejected(_))
     ));
+}
+
+#[test]
+fn a_snapshot_of_producers_waits_for_room_on_the_connection() {
+    let mut world = World::new(1);
+    world.run_a_millisecond();
+    let emptied = PartitionSpec::new(PartitionName::new("emptied", 0).unwrap(), [id(0)]);
+    let [busy, emptied] = [spec(&[0, 1]), emptied].map(|spec| {
+        let created = world.nodes[0].0.replicator().create_partition(spec);
+        world.resolve(created)
+    });
+    let idempotent = Batch::builder().producer(1, 0, 0).record(None, None);
+    world.resolve(
+        emptied
+            .try_submit(&idempotent.build().unwrap(), Acks::All)
+            .unwrap(),
+    );
+    world.resolve(emptied.delete_before(Offset::new(1)));
+    world.resolve(busy.try_submit(&batch("a"), Acks::All).unwrap());
+
+    world.held_acks = Some(Vec::new());
+    world.resolve(
+        busy.try_submit(&batch(&"x".repeat(WINDOW)), Acks::Leader)
+            .unwrap(),
+    );
+    let moved = emptied.reassign([id(0), id(1)]);
+    let snapshots = |world: &World| {
+        let is_snapshot = |frame| matches!(body_of(frame), Some(Body::Producers(_)));
+        let outputs = world.trace.iter();
+        (outputs.filter(|output| matches!(output, Output::Send(_, frame) if is_snapshot(frame))))
+            .count()
+    };
+    (0..100).for_each(|_| world.run_a_millisecond());
+    assert_eq!(snapshots(&world), 0);
+
+    for (to, link, frame) in world.held_acks.take().unwrap() {
+        world.nodes[to].0.receive(link, &frame);
+    }
+    world.resolve(moved);
+    assert_eq!(snapshots(&world), 1);
 }

@@ -76,6 +76,12 @@ fn a_follower_serves_reads_and_refuses_writes() {
         ],
         [2, 1, 1]
     );
+
+    // As a former leader's can, the follower's start gets ahead. Its next ack follows the news.
+    let log = cluster.engine(2).logs().remove(0);
+    log.delete_before(Offset::new(1)).blocking().unwrap();
+    cluster.write(1, &["b"]);
+    assert_eq!([0, 1].map(|offset| select("rack-2", offset)), [1, 2]);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use strandline_engine::sim::Fault;
 use strandline_engine::{Batch, LogConfig, Offset};
 use strandline_replicator::sim::protocol::Body;
 use strandline_replicator::{Acks, Cause, Error, NodeId};
@@ -168,4 +169,26 @@ fn offsets_go_on_after_everything_is_deleted_and_a_follower_has_missed_it_all() 
     let next = success(cluster.submit(C, "next", Acks::All).unwrap());
     assert_eq!((next.log_start.get(), next.base_offset.get()), (8, 8));
     cluster.assert_all_committed("8:1");
+}
+
+#[test]
+fn a_follower_does_not_report_a_start_that_it_has_failed_to_record() {
+    let mut cluster = three();
+    // Not by the leader's word, as when it began this while it led.
+    for file in ["strandline.state-a", "strandline.state-b"] {
+        (cluster.disk(C)).set_fault_rate_on(Fault::FailedSync, file, 1.0);
+    }
+    let failed = cluster.engine_log(C).delete_before(Offset::new(4));
+    while cluster.engine_log(C).bounds().start.get() < 4 {
+        assert!(cluster.engine(C).step_upkeep(Duration::ZERO));
+    }
+    cluster.settle();
+    assert!(pollster::block_on(failed).is_err());
+    assert_eq!(cluster.engine_log(C).durable_start(), Offset::ZERO);
+    let sent = cluster.messages(C, A);
+    assert!(
+        !sent
+            .iter()
+            .any(|sent| matches!(sent.body, Body::Trimmed(_)))
+    );
 }

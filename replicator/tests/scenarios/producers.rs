@@ -319,3 +319,19 @@ fn an_emptied_log_that_knows_its_producers_is_not_sent_them() {
     let sent = cluster.messages(B, C);
     assert!(!sent.iter().any(|message| is_snapshot(&message.body)));
 }
+
+#[test]
+fn a_watch_set_passes_over_an_open_transaction_until_the_isolation_changes() {
+    let mut cluster = three(Scene::new());
+    success(send(&mut cluster, A, transactional(0)));
+    let mut set = cluster.replicator(A).watch_set();
+    let mut poll = |fetch: Fetch, isolation| {
+        let fetch = set.fetch(fetch.isolation(isolation).min_bytes(0));
+        let found = Task::new(Box::pin(fetch)).run().unwrap().into_iter();
+        Vec::from_iter(found.map(|(_, records)| records.unwrap().next_offset().get()))
+    };
+    let first = Fetch::new().partition(&cluster.partition(A), Offset::ZERO, 1 << 20);
+    assert_eq!(poll(first, Isolation::ReadCommitted), [0]);
+    assert!(poll(Fetch::new(), Isolation::ReadCommitted).is_empty());
+    assert_eq!(poll(Fetch::new(), Isolation::ReadUncommitted), [1]);
+}

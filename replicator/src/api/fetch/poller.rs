@@ -27,6 +27,8 @@ pub(super) struct Poller {
     woken: Woken,
     /// Something has happened that the reader must hear of, records or not.
     is_urgent: bool,
+    /// That of the latest poll.
+    isolation: Isolation,
 }
 
 struct Entry {
@@ -34,6 +36,8 @@ struct Entry {
     watch: Watch,
     waker: Waker,
     is_due: bool,
+    /// It is idle only because an open transaction hides its records.
+    is_held_back: bool,
     /// This node's office and high watermark at the last look.
     seen: Option<(Office, Offset)>,
 }
@@ -54,6 +58,7 @@ impl Poller {
             due: Vec::new(),
             woken: Woken::default(),
             is_urgent: false,
+            isolation: Isolation::default(),
         }
     }
 
@@ -68,6 +73,7 @@ impl Poller {
             waker: self.woken.waker(key),
             want,
             is_due: true,
+            is_held_back: false,
             seen: None,
         };
         let former = self.entries.insert(key, entry);
@@ -89,6 +95,7 @@ impl Poller {
     ) -> Vec<(PartitionName, Result<Records>)> {
         let min_bytes = terms.min_bytes.min(terms.max_bytes.max(1));
         let mut tally = Tally::default();
+        self.set_isolation(terms.isolation);
         self.take_woken();
         let mut stirred = self.due.clone();
         loop {
@@ -121,6 +128,17 @@ impl Poller {
             }
             self.wait(deadline).await;
             stirred = self.take_woken();
+        }
+    }
+
+    fn set_isolation(&mut self, isolation: Isolation) {
+        if mem::replace(&mut self.isolation, isolation) == isolation {
+            return;
+        }
+        for (&key, entry) in &mut self.entries {
+            if entry.is_held_back && !mem::replace(&mut entry.is_due, true) {
+                self.due.push(key);
+            }
         }
     }
 
@@ -211,9 +229,9 @@ impl Poller {
             };
             match &result {
                 Ok(records) if !records.is_empty() => served.push(key),
-                // The next poll may have another isolation.
-                Ok(records) if !has_more(records, Isolation::ReadUncommitted) => {
-                    entry.is_due = false
+                Ok(records) if !has_more(records, self.isolation) => {
+                    entry.is_due = false;
+                    entry.is_held_back = has_more(records, Isolation::ReadUncommitted);
                 }
                 _ => self.due.push(key),
             }

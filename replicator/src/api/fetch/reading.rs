@@ -56,9 +56,10 @@ impl Reading {
             Ok(log) => {
                 let bounds = log.bounds();
                 let readable = bounds.start..bounds.readable_end(self.isolation);
+                let is_cold = || !log.is_warm_isolated(from, self.isolation);
                 match readable.contains(&from) {
                     true if self.has_records && max_bytes == 0 => Ok(Records::empty(from, bounds)),
-                    true if patience == Patience::WarmOnly && !log.is_warm(from) => return None,
+                    true if patience == Patience::WarmOnly && is_cold() => return None,
                     _ => self.read(&log, from, max_bytes),
                 }
             }

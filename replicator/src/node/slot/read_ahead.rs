@@ -8,7 +8,7 @@ use std::task::{Context, Poll};
 use strandline_engine::{Log, Offset};
 
 use super::Slot;
-use crate::node::Node;
+use crate::node::{Node, Task};
 use crate::protocol::{NodeId, Replica};
 
 const READ_AHEAD_BYTES: usize = 4 << 20;
@@ -22,7 +22,7 @@ impl ReadAhead {
     pub fn start(&mut self, node: &Node, log: &Log, follower: NodeId, from: Offset) {
         self.0.entry(follower).or_insert_with(|| {
             let log = log.clone();
-            node.start_read(move || {
+            node.start_read(Task::ReadAhead, move || {
                 let records = log.read_to_end(from, READ_AHEAD_BYTES);
                 records.map_or(0, |records| records.bytes().len())
             })

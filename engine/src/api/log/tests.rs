@@ -1,0 +1,56 @@
+//! Which reads can wait, seen from inside.
+
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
+
+use crate::sim::SimDisk;
+use crate::{Batch, Engine, Isolation, Log, Marker, NewLog, Offset, PartitionName};
+
+fn settle(engine: &Engine) {
+    while engine.step_commit() | engine.step_upkeep(Duration::ZERO) {}
+}
+
+/// Offsets 0 and 1 are an aborted transaction, and are in memory.
+fn with_an_abort() -> (Engine, Log) {
+    let builder = Engine::builder("/data").journal_bytes(64 << 10);
+    let (engine, _) = builder.open_simulated(&SimDisk::new(1), 1).unwrap();
+    let name = PartitionName::new("a", 0).unwrap();
+    drop(engine.create_log(NewLog::new(name.clone()).replicated()));
+    settle(&engine);
+    let log = engine.log(&name).unwrap();
+    let data = Batch::builder().producer(1, 0, 0).transactional(true);
+    let data = data.record(None, Some(b"x")).build().unwrap();
+    for batch in [data, Batch::marker(Marker::abort(1, 0, 0))] {
+        log.try_append(&batch).unwrap();
+    }
+    log.raise_high_watermark(Offset::new(2));
+    (engine, log)
+}
+
+#[test]
+fn a_read_from_memory_does_not_wait_for_a_change_to_the_files() {
+    let (_engine, log) = with_an_abort();
+    let (reader, (sender, receiver)) = (log.clone(), mpsc::channel());
+    let _cutting = log.core.files_stay.write();
+    assert!(log.is_warm_isolated(Offset::ZERO, Isolation::ReadCommitted));
+    thread::spawn(move || {
+        drop(sender.send(reader.read_isolated(Offset::ZERO, 1 << 20, Isolation::ReadCommitted)));
+    });
+    let records = receiver.recv_timeout(Duration::from_secs(60));
+    assert_eq!(records.unwrap().unwrap().aborted().len(), 1);
+}
+
+#[test]
+fn a_read_that_needs_the_index_of_aborts_or_changing_files_is_not_warm() {
+    let (engine, log) = with_an_abort();
+    drop(log.roll());
+    settle(&engine);
+    // As if no checkpoint had passed since they were written.
+    log.core.state().synced.offset = Offset::ZERO;
+    assert!(log.is_warm(Offset::ZERO));
+    assert!(!log.is_warm_isolated(Offset::ZERO, Isolation::ReadCommitted));
+
+    let _cutting = log.core.files_stay.write();
+    assert!(!log.is_warm(Offset::ZERO));
+}
