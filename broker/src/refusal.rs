@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
-use strandline_engine::{BatchError, InvalidName};
+use strandline_engine::{BatchError, ErrorKind, InvalidName};
 use strandline_replicator::Error;
 use strandline_replicator::store::StoreError;
 
@@ -53,7 +53,15 @@ impl Refusal {
 
 impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
-        Self::with_code(error.kafka_code(), error)
+        Self::with_code(code_of(&error), error)
+    }
+}
+
+/// The requests that reach a partition name its topic, so their replies cannot fault a topic id.
+pub fn code_of(error: &Error) -> i16 {
+    match error.kind() {
+        ErrorKind::UnknownLogId => ErrorKind::UnknownPartition.kafka_code(),
+        kind => kind.kafka_code(),
     }
 }
 
@@ -81,5 +89,19 @@ impl From<SettingsError> for Refusal {
 impl From<InvalidName> for Refusal {
     fn from(error: InvalidName) -> Self {
         Self::new(ResponseError::InvalidTopicException, error)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use strandline_engine::PartitionName;
+    use strandline_replicator::Cause;
+
+    use super::*;
+
+    #[test]
+    fn a_replaced_partition_is_unknown_by_name() {
+        let replaced = Cause::Replaced(PartitionName::new("a", 0).unwrap());
+        assert_eq!(code_of(&replaced.into()), 3);
     }
 }

@@ -8,6 +8,9 @@ pub enum ErrorKind {
     OutOfRange,
     /// There is no such partition, or no longer.
     UnknownPartition,
+    /// The name now belongs to another log. Only requests that name topics by id can carry its
+    /// code; answer the others as for [`UnknownPartition`](Self::UnknownPartition).
+    UnknownLogId,
     /// There is one already.
     PartitionExists,
     /// Too much is queued.
@@ -108,6 +111,7 @@ impl ErrorKind {
             Self::ElectionNotNeeded => 84,
             Self::MoveReplaced => 85,
             Self::InvalidRecord => 87,
+            Self::UnknownLogId => 100,
         }
     }
 
@@ -117,6 +121,7 @@ impl ErrorKind {
             self,
             Self::CorruptBatch
                 | Self::UnknownPartition
+                | Self::UnknownLogId
                 | Self::NotLeader
                 | Self::Busy
                 | Self::TimedOut

@@ -28,6 +28,8 @@ pub enum Error {
 pub enum Cause {
     #[error("there is no partition {0}")]
     UnknownPartition(PartitionName),
+    #[error("partition {0} was deleted, and another has its name")]
+    Replaced(PartitionName),
     #[error("partition {0} already exists")]
     PartitionExists(PartitionName),
     #[error("this node does not lead the partition now{}", hint(*leader))]
@@ -99,6 +101,7 @@ impl Error {
     pub fn kind(&self) -> ErrorKind {
         match self.cause() {
             Cause::UnknownPartition(_) => ErrorKind::UnknownPartition,
+            Cause::Replaced(_) => ErrorKind::UnknownLogId,
             Cause::PartitionExists(_) => ErrorKind::PartitionExists,
             Cause::NotLeader { .. }
             | Cause::NotInSync { .. }

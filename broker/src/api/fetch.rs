@@ -13,7 +13,7 @@ use super::broker::{Broker, isolation, not_leader};
 use super::fetch_reply::{Fetched, encode};
 use super::reply::{Asked, Reply};
 use super::{Fault, patience};
-use crate::refusal::Refusal;
+use crate::refusal::{Refusal, code_of};
 use crate::room::Share;
 
 const WAIT_MAX: Duration = Duration::from_secs(30);
@@ -141,7 +141,7 @@ async fn run(broker: &Broker, fetch: Fetch) -> (Vec<Fetched>, usize) {
     let bytes = sizes.sum();
     let results = results.into_iter().map(|result| match result {
         Ok(records) => Fetched::Read(records),
-        Err(error) => Fetched::Failed(error.kafka_code()),
+        Err(error) => Fetched::Failed(code_of(&error)),
     });
     (results.collect(), bytes)
 }

@@ -172,8 +172,11 @@ impl Partition {
             return Err(Cause::Closed.into());
         }
         let record = (state.replica.record())
-            .filter(|record| record.log_id == self.log_id && !record.is_tombstone())
+            .filter(|record| !record.is_tombstone())
             .ok_or_else(|| Cause::UnknownPartition(self.name().clone()))?;
+        if record.log_id != self.log_id {
+            return Err(Cause::Replaced(self.name().clone()).into());
+        }
         match (self.fence, record.epoch) {
             (Some(given), Some(current)) if given < current => {
                 Err(Cause::FencedEpoch { given, current }.into())

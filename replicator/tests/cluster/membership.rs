@@ -77,7 +77,11 @@ fn a_name_used_again_inherits_nothing() {
         .unwrap();
     cluster.create(spec(&[1, 2, 3]));
     cluster.write(1, &["new"]);
-    assert_eq!(stale.read(Offset::ZERO, 1).unwrap_err().kafka_code(), 3);
+    assert_eq!(stale.read(Offset::ZERO, 1).unwrap_err().kafka_code(), 100);
+    assert_eq!(
+        stale.set_min_isr(1).blocking().unwrap_err().kafka_code(),
+        100
+    );
 
     cluster.start(3);
     assert_eq!(cluster.read(3, 1), ["new"]);

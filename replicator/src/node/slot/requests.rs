@@ -67,12 +67,17 @@ impl Requests {
             && let Some(request) = self.queued.pop_front()
         {
             let current = replica.record().map(|record| record.log_id);
+            let is_replaced = request.log_id.is_some_and(|meant| Some(meant) != current)
+                && replica
+                    .record()
+                    .is_some_and(|record| !record.is_tombstone());
             let proposed = match request.log_id {
                 Some(meant) if Some(meant) != current => Err(Refusal::Missing),
                 _ => replica.propose(&request.edit, turn),
             };
             let cause = match proposed {
                 Ok(()) => return self.proposed = Some(request),
+                Err(Refusal::Missing) if is_replaced => Cause::Replaced(slot.name.clone()),
                 Err(Refusal::Missing) => Cause::UnknownPartition(slot.name.clone()),
                 Err(Refusal::Exists) => Cause::PartitionExists(slot.name.clone()),
                 Err(refusal) => Cause::Refused(refusal),
