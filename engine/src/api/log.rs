@@ -405,5 +405,6 @@ impl fmt::Debug for Log {
     }
 }
 
-#[cfg(all(test, feature = "sim"))]
+#[cfg(test)]
+#[cfg(feature = "sim")]
 mod tests;
