@@ -23,18 +23,9 @@ impl LogCore {
         range: Range<Offset>,
     ) -> Result<Vec<Abort>> {
         'search: loop {
-            let (mut found, mut files) = (Vec::new(), Vec::new());
             let state = self.state();
-            let record = &state.record;
-            let (generation, first) = (record.generation, record.segment_of(range.start).base);
-            for segment in (record.segments().rev()).take_while(|segment| segment.base >= first) {
-                let stored = segment.aborts.stored();
-                files.extend(stored.may_overlap(&range).then_some((segment.base, stored)));
-                let pending = segment.aborts.seek_pending(range.start);
-                found.extend(Abort::overlapping(pending, &range));
-            }
-            let unsettled = state.producers.unsettled_aborts(range.start);
-            found.extend(Abort::overlapping(unsettled, &range));
+            let generation = state.record.generation;
+            let (mut found, files) = state.find_aborts(&range);
             drop(state);
 
             for (base, stored) in files {
