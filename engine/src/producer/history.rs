@@ -196,9 +196,12 @@ impl History {
         if self.end <= offset {
             return true;
         }
+        // A batch that straddles `offset` is not known yet, so neither is a transaction it began.
+        let straddler = self.batches.iter().find(|batch| batch.end() > offset);
+        let known_to = straddler.map_or(offset, |batch| batch.base.min(offset));
         self.batches.retain(|batch| batch.end() <= offset);
         (self.end, self.saw_epoch_begin, self.coordinator_epoch) = (offset, false, None);
-        self.transaction_start.take_if(|first| *first >= offset);
+        self.transaction_start.take_if(|first| *first >= known_to);
         // Only a batch shows that the epoch had begun by then.
         !self.batches.is_empty()
     }

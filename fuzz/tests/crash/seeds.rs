@@ -29,6 +29,13 @@ fn the_first_seeds_break_no_promise() {
     }
 }
 
+/// The oracle took the emptied log for one that retention had emptied, which keeps its producers.
+#[test]
+fn a_crash_may_finish_a_reset_to_the_end_of_the_log() {
+    let summary = campaign::run(&Crash, &Options::seeds(3_000_381, 1));
+    assert!(summary.passed(), "{summary}");
+}
+
 #[test]
 fn the_seeds_alone_decide_the_trace() {
     let one_thread = summary("--seed 100 --seeds 2 --threads 1 --json");

@@ -69,6 +69,17 @@ fn markers_fence_old_producers_and_old_coordinators() {
 }
 
 #[test]
+fn one_whose_only_batch_is_cut_across_the_start_holds_nothing_back() {
+    let rig = Rig::new(1);
+    rig.write([transactional(7, 0), commit(7), data(7, 0, 1, 2, true)]);
+    rig.settle();
+    rig.wait(rig.log.delete_before(at(3))).unwrap();
+    rig.wait(rig.log.truncate_to(at(3))).unwrap();
+    rig.write([plain()]);
+    assert_eq!(rig.last_stable_at(4), 4);
+}
+
+#[test]
 fn a_marker_is_kafkas_control_batch() {
     let rig = Rig::new(1);
     let marker = Marker::commit(7, 2, 0x0102).timestamp(99);

@@ -315,6 +315,12 @@ impl Expected {
         );
         self.check_epochs(seen)?;
         self.check_last_stable(seen.bounds)?;
+        // Only this tells a log that was reset from one that retention emptied at the same offset.
+        require!(
+            seen.knows_producers || !self.ledger.is_sure_of_any(),
+            "lost_producers",
+            "it has forgotten all its producers"
+        );
         self.ledger.note_recovery();
         if seen.is_whole {
             // No pass is under way, so what is there stays until another begins.

@@ -165,6 +165,11 @@ impl Ledger {
         standing(self.of(id))
     }
 
+    /// Whether the log has no excuse for knowing no producer.
+    pub(super) fn is_sure_of_any(&self) -> bool {
+        self.lines.values().any(|lines| !sure(lines).is_empty())
+    }
+
     /// All that a leader may say to a batch of `count` records.
     pub(super) fn verdicts(&self, sender: Sender, count: usize) -> Vec<Verdict> {
         let all = self.of(sender.id);

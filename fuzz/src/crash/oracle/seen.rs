@@ -16,6 +16,7 @@ pub(in crate::crash) struct Seen {
     pub epochs: Epochs,
     pub last_epoch: Option<Epoch>,
     pub compacted_to: Offset,
+    pub knows_producers: bool,
     pub reads: Vec<Read>,
     pub searches: Vec<Search>,
     /// Whether the reads show every batch.
@@ -48,6 +49,7 @@ impl Seen {
             epochs: log.epochs(),
             last_epoch: log.last_epoch(),
             compacted_to: log.compacted_to(),
+            knows_producers: log.knows_producers(),
             reads: Vec::new(),
             searches: Vec::new(),
             is_whole: false,
