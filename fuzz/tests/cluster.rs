@@ -26,3 +26,11 @@ fn a_seed_replays_exactly() {
     assert_eq!(hash(100), hash(100));
     assert_ne!(hash(100), hash(103));
 }
+
+/// A replica returned after an abort's marker had been compacted away. The next marker committed
+/// those records there, and compaction let one of them replace a key's true value.
+#[test]
+fn markers_wait_for_a_replica_that_is_away() {
+    let summary = run(&Cluster, &Options::seeds(2_010_824, 1));
+    assert!(summary.passed(), "{summary}");
+}

@@ -385,6 +385,12 @@ impl Log {
         self.core.state().shedding = shedding;
     }
 
+    /// While `hold` is set, compaction keeps the tombstones and markers whose time is up. A replica
+    /// that is behind needs them, to end a transaction or delete a key that it has already.
+    pub fn hold_tombstones(&self, hold: bool) {
+        self.core.state().holds_tombstones = hold;
+    }
+
     /// Has `waker` woken whenever the start, the durable start or end, or the health changes, in
     /// place of any earlier one. That may be on any thread, within any call, so waking must not
     /// call the engine.

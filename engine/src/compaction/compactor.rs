@@ -83,7 +83,7 @@ fn is_due(shared: &Shared, log: &LogCore) -> bool {
     state.offline.is_none()
         && state.damage.is_none()
         && state.may_compact()
-        && Plan::of(&state.record, state.bounds().last_stable, now).is_some()
+        && Plan::of(&state, state.bounds().last_stable, now).is_some()
 }
 
 fn advance(shared: &Shared, log: &Arc<LogCore>, turn: &mut Turn) -> Result<Step> {

@@ -53,7 +53,8 @@ impl Pass {
         // A transaction whose marker is not synced may yet turn out otherwise.
         let limit = (state.bounds().last_stable.min(state.synced.segment))
             .min(state.record.producers.oldest_open().unwrap_or(Offset::MAX));
-        let plan = Plan::of(&state.record, limit, now)?;
+        let plan = Plan::of(&state, limit, now)?;
+        let horizon_passed = state.horizon_passed(now);
         let record = &state.record;
         let (generation, config, outline) =
             (record.generation, record.config, record.outline.clone());
@@ -63,7 +64,7 @@ impl Pass {
         let (settings, log) = (&shared.settings, Arc::clone(log));
         let keys_max = plan.end.get().saturating_sub(plan.dirty_from.get());
         let sieve = Sieve {
-            now,
+            horizon_passed,
             horizon: now.saturating_add(config.tombstone_retention_ms),
             log_start: outline.start,
             producers: Producers::new(producers.statuses()),

@@ -2,8 +2,9 @@
 
 use crate::config::LogConfig;
 use crate::ids::Offset;
+use crate::log::LogState;
 use crate::segment::Segment;
-use crate::state::{Extent, LogRecord};
+use crate::state::Extent;
 
 /// The most segments that are merged into one, since upkeep removes them all in one step.
 const GROUP_MAX: usize = 256;
@@ -25,7 +26,8 @@ pub(super) struct Plan {
 
 impl Plan {
     /// The pass that is due at the time of day `now`, over segments that end by `limit`.
-    pub fn of(record: &LogRecord, limit: Offset, now: i64) -> Option<Self> {
+    pub fn of(state: &LogState, limit: Offset, now: i64) -> Option<Self> {
+        let record = &state.record;
         let (config, compacted) = (&record.config, &record.compacted);
         let dirty_from = compacted.clean_to.max(record.outline.start);
         let age = |date: i64| now.saturating_sub(date).max(0);
@@ -58,7 +60,8 @@ impl Plan {
         let is_dirty_enough = dirty_bytes as f64 >= bytes as f64 * config.get_min_dirty_ratio();
         let is_unfinished = dirty_from < compacted.goal;
         let is_due = (dirty_bytes > 0 && (is_dirty_enough || is_overdue || is_unfinished))
-            || compacted.last_horizon.is_some_and(|horizon| horizon <= now);
+            || (compacted.last_horizon.is_some()
+                && compacted.last_horizon <= state.horizon_passed(now));
         let end = pieces.last()?.extent.end;
         (is_due && config.cleanup.compacts()).then_some(Self {
             pieces,

@@ -62,7 +62,8 @@ pub(super) struct Tally {
 /// Is shown the dirty batches by [`learn`](Self::learn), and then all batches from the log's
 /// first by [`judge`](Self::judge), each time in order.
 pub(super) struct Sieve {
-    pub now: i64,
+    /// The latest delete horizon that has passed; `None` while tombstones are held.
+    pub horizon_passed: Option<i64>,
     /// The delete horizon for batches that get one now.
     pub horizon: i64,
     pub log_start: Offset,
@@ -173,7 +174,7 @@ impl Sieve {
     /// supersedes is gone from this copy too.
     fn has_expired(&self, header: &BatchHeader) -> bool {
         let horizon = header.delete_horizon();
-        horizon.is_some_and(|horizon| horizon <= self.now) && header.end_offset() <= self.learnt_to
+        horizon.is_some() && horizon <= self.horizon_passed && header.end_offset() <= self.learnt_to
     }
 
     fn horizon_of(&self, header: &BatchHeader) -> Option<i64> {

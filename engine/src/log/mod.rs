@@ -33,5 +33,6 @@ pub(crate) use readers::Reader;
 pub use records::Records;
 pub(crate) use shared::Shared;
 pub use shedding::Shedding;
+pub(crate) use state::LogState;
 pub use state::{Appended, Bounds, Health};
 pub(crate) use tail::runs;

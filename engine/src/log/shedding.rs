@@ -26,6 +26,11 @@ impl LogState {
         self.record.config.cleanup.compacts() && self.may_shed(Shedding::Compaction)
     }
 
+    /// The latest delete horizon that counts as passed at the time of day `now`.
+    pub fn horizon_passed(&self, now: i64) -> Option<i64> {
+        (!self.holds_tombstones).then_some(now)
+    }
+
     /// The end of the oldest segments that can go at the time of day `now`, and end by `limit`.
     pub fn expired_end(&self, now: i64, limit: Offset) -> Option<Offset> {
         let retains = self.may_shed(Shedding::Retention);

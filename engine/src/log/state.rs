@@ -98,6 +98,7 @@ pub(crate) struct LogState {
     /// The start in the state file. The record's rises before that is written.
     pub durable_start: Offset,
     pub shedding: Shedding,
+    pub holds_tombstones: bool,
     /// The log's end just before the latest batch that recovery could not check by the batch
     /// before it: one after a gap, or in a new epoch. Kafka's CRC does not cover those fields,
     /// so such a batch counts only once the journal or the state vouches for it.
@@ -143,6 +144,7 @@ impl LogState {
             synced_peak: record.active.peak,
             durable_start: record.outline.start,
             shedding: Shedding::Nothing,
+            holds_tombstones: false,
             record,
             written: end,
             synced: end,
@@ -172,6 +174,7 @@ impl LogState {
         *self = Self {
             readers: std::mem::take(&mut self.readers),
             shedding: self.shedding,
+            holds_tombstones: self.holds_tombstones,
             committing: self.committing,
             changed: true,
             cuts_pending: self.cuts_pending,

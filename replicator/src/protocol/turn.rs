@@ -67,7 +67,10 @@ pub enum Action {
     /// Raise the log's high watermark.
     Commit(Offset),
     /// Tell the log what its maintenance may remove.
-    AllowShedding(Shedding),
+    AllowShedding {
+        shedding: Shedding,
+        holds_tombstones: bool,
+    },
     /// Leadership is over: writes that still wait have an unknown outcome.
     StepDown,
     /// Start this, and report to [`Replica::handle_disk_done`](super::Replica).

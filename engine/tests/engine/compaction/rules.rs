@@ -283,3 +283,21 @@ fn merging_does_not_keep_an_old_key_from_expiring() {
     rig.maintain();
     assert_eq!(offsets(&rig.log), [7]);
 }
+
+#[test]
+fn a_held_tombstone_outlives_its_time_and_goes_once_released() {
+    let rig = Rig::new(config());
+    rig.put("a", "1");
+    rig.append(rig.batch(&[("a", None)]));
+    rig.compact();
+    rig.log.hold_tombstones(true);
+    rig.pass_time(2 * HOUR);
+    rig.put("b", "1");
+    rig.put("b", "2");
+    rig.compact();
+    assert_eq!(offsets(&rig.log), [1, 3]);
+
+    rig.log.hold_tombstones(false);
+    rig.maintain();
+    assert_eq!(offsets(&rig.log), [3]);
+}

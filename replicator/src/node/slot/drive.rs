@@ -211,12 +211,21 @@ impl Visit<'_> {
                 }
             }
             (Action::Commit(offset), Some(log)) => log.raise_high_watermark(offset),
-            (Action::AllowShedding(shedding), Some(log)) => log.allow_shedding(shedding),
+            (
+                Action::AllowShedding {
+                    shedding,
+                    holds_tombstones,
+                },
+                Some(log),
+            ) => {
+                log.hold_tombstones(holds_tombstones);
+                log.allow_shedding(shedding);
+            }
             (Action::ReadAhead { follower, from }, Some(log)) => {
                 read_ahead.start(self.node, log, follower, from);
             }
             (Action::Append { .. } | Action::Commit(_), None)
-            | (Action::AllowShedding(_) | Action::ReadAhead { .. }, None) => {}
+            | (Action::AllowShedding { .. } | Action::ReadAhead { .. }, None) => {}
             (Action::StepDown, log) => {
                 if let Some(log) = log {
                     waiters.release(log.extent(), &mut self.answers);

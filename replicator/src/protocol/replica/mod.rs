@@ -5,7 +5,6 @@ mod messages;
 mod role;
 
 use std::collections::BTreeMap;
-use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -43,6 +42,7 @@ pub struct Replica {
     /// Since when it has neither led nor had a matched session.
     adrift_since: Option<Duration>,
     shedding: Shedding,
+    holds_tombstones: bool,
 }
 
 impl Replica {
@@ -60,6 +60,7 @@ impl Replica {
             vacant_since: None,
             adrift_since: None,
             shedding: Shedding::Nothing,
+            holds_tombstones: false,
         }
     }
 
@@ -271,8 +272,19 @@ impl Replica {
             super::Role::Follower if is_current => Shedding::Compaction,
             _ => Shedding::Nothing,
         };
-        if mem::replace(&mut self.shedding, shedding) != shedding {
-            turn.actions.push(Action::AllowShedding(shedding));
+        // A replica that missed a marker would let its producer's next one decide that transaction.
+        let holds_tombstones = (self.record()).is_some_and(|record| {
+            record
+                .replicas
+                .iter()
+                .any(|node| !record.isr.contains(node))
+        });
+        if (self.shedding, self.holds_tombstones) != (shedding, holds_tombstones) {
+            (self.shedding, self.holds_tombstones) = (shedding, holds_tombstones);
+            turn.actions.push(Action::AllowShedding {
+                shedding,
+                holds_tombstones,
+            });
         }
     }
 }
