@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::io::ErrorKind;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::disk::{Access, Disk, File, if_present};
 use crate::error::Result;
@@ -120,6 +120,10 @@ pub(super) fn remove_indexes(disk: &Disk, dir: &Path, base: Offset) -> Result<()
     disk.remove_file(&index_path(dir, base))
 }
 
+pub(super) fn aside_path(dir: &Path, generation: u64, base: Offset, position: u32) -> PathBuf {
+    dir.join(format!("{ASIDE_PREFIX}{generation}-{base}-{position}"))
+}
+
 /// Keeps the bytes that `record` lacks under other names, durably.
 pub(super) fn set_aside(
     disk: &Disk,
@@ -127,12 +131,7 @@ pub(super) fn set_aside(
     listing: &Listing,
     record: &LogRecord,
 ) -> Result<()> {
-    let aside = |base: Offset, position: u32| {
-        dir.join(format!(
-            "{ASIDE_PREFIX}{}-{base}-{position}",
-            record.generation
-        ))
-    };
+    let aside = |base, position| aside_path(dir, record.generation, base, position);
     let active = &record.active;
     let rest = u64::from(active.len)..listing.log_len(active.base);
     if !rest.is_empty() {
