@@ -87,7 +87,7 @@ mod tests {
     #[test]
     fn a_sealed_frame_passes_the_checksums() {
         let stream = [sealed(&[1], &[]), sealed(&[1], &[7; 40])].concat();
-        let refusal = WireError::Malformed("only a push carries batches");
+        let refusal = WireError::Malformed("this frame carries no payload");
         assert_eq!(decode(&stream, 3), (vec![Frame::Heartbeat], Some(refusal)));
     }
 }
