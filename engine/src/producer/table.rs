@@ -135,7 +135,12 @@ impl Table {
     }
 
     pub fn is_sound(&self) -> bool {
+        let is_in_order = |history: &History| {
+            history.transaction_start < Some(history.end) && history.end <= self.end
+        };
+        // Two transactions cannot begin at one offset, and `open` would lose one with the other.
         self.open == self.transaction_starts().collect()
-            && self.iter().all(|(_, history)| history.end <= self.end)
+            && self.open.len() == self.transaction_starts().count()
+            && self.iter().all(|(_, history)| is_in_order(history))
     }
 }
