@@ -41,7 +41,7 @@ fn a_follower_that_ends_inside_the_leaders_filler_catches_up_and_can_lead() {
 
     cluster.start(3);
     cluster.wait_to_lead(1, &[1, 2, 3]);
-    cluster.at(3).move_leadership(id(3)).blocking().unwrap();
+    cluster.at(1).move_leadership(id(3)).blocking().unwrap();
     cluster.wait_to_lead(3, &[1, 2, 3]);
     put(&cluster, 3, &["c"]);
     for node in 1..=3 {

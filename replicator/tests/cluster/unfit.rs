@@ -1,8 +1,11 @@
 //! Nodes that are alive, and must not lead.
 
 use std::pin::Pin;
-use std::sync::{Arc, Barrier};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, RwLock};
 use std::task::{Context, Wake, Waker};
+use std::thread;
 use std::time::Duration;
 
 use strandline_engine::{Bounds, Engine, Offset};
@@ -25,14 +28,28 @@ fn lone_leader() -> Cluster {
     cluster
 }
 
-/// A commit wakes its readers on the worker that made it.
+/// A commit wakes its readers on the thread that made it. That is a worker, unless the sync is so
+/// quick that the submitting call still sees it; then this tries again.
 fn run_on_worker(cluster: &Cluster, run: impl Fn() + Send + Sync + 'static) -> Ticket<Bounds> {
-    let waker = Waker::from(Arc::new(OnWake(run)));
-    let mut commit = cluster.at(1).wait_for_high_watermark(Offset::new(1));
-    let polled = Pin::new(&mut commit).poll(&mut Context::from_waker(&waker));
-    assert!(polled.is_pending());
-    drop(cluster.at(1).try_submit(&batch("a"), Acks::All).unwrap());
-    commit
+    let (submitter, was_here) = (thread::current().id(), Arc::new(AtomicBool::new(false)));
+    let noted = was_here.clone();
+    let waker = Waker::from(Arc::new(OnWake(move || {
+        match thread::current().id() == submitter {
+            true => noted.store(true, Relaxed),
+            false => run(),
+        }
+    })));
+    let mut end = 0;
+    loop {
+        end += 1;
+        let mut commit = cluster.at(1).wait_for_high_watermark(Offset::new(end));
+        let polled = Pin::new(&mut commit).poll(&mut Context::from_waker(&waker));
+        assert!(polled.is_pending());
+        drop(cluster.at(1).try_submit(&batch("a"), Acks::All).unwrap());
+        if !was_here.swap(false, Relaxed) {
+            return commit;
+        }
+    }
 }
 
 fn wait_until_registered(cluster: &Cluster, wanted: bool) {
@@ -44,17 +61,13 @@ fn wait_until_registered(cluster: &Cluster, wanted: bool) {
 
 #[test]
 fn a_node_is_not_registered_while_its_worker_hangs() {
-    let (cluster, barrier) = (lone_leader(), Arc::new(Barrier::new(2)));
-    let hang = barrier.clone();
-    let _commit = run_on_worker(&cluster, move || _ = hang.wait());
-    let lapsed = std::thread::scope(|scope| {
-        scope
-            .spawn(|| wait_until_registered(&cluster, false))
-            .join()
-    });
-    // Released whatever came of it, or a failure would hang the test.
-    barrier.wait();
-    lapsed.unwrap();
+    let (cluster, gate) = (lone_leader(), Arc::new(RwLock::new(())));
+    // Dropped before the cluster, so that a failure does not hang the test.
+    let closed = gate.write().unwrap();
+    let hang = gate.clone();
+    let _commit = run_on_worker(&cluster, move || drop(hang.read()));
+    wait_until_registered(&cluster, false);
+    drop(closed);
     wait_until_registered(&cluster, true);
 }
 
