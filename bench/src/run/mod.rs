@@ -14,6 +14,7 @@ use serde::Serialize;
 use strandline_engine::{Durability, IoMode};
 use strandline_replicator::Acks;
 
+use crate::host::{self, Host};
 use crate::latency::Percentiles;
 use cluster::Cluster;
 use source::{Input, RECORD_BYTES_MAX};
@@ -102,6 +103,7 @@ struct Outcome {
     appends_per_journal_write: Option<f64>,
     direct_syncs: u64,
     verified: bool,
+    host: Host,
 }
 
 pub fn main(options: &Options) -> Result<()> {
@@ -112,6 +114,12 @@ pub fn main(options: &Options) -> Result<()> {
             record_bytes: options.record_bytes as usize,
         },
     };
+    let dir = options.dir.clone().unwrap_or_else(|| ".".into());
+    host::require_free(&dir, u64::from(options.replicas) << 27)?;
+    let host = Host::of(&dir);
+    if let Some(warning) = host.sync_warning() {
+        eprintln!("warning: {warning}");
+    }
     let cluster = Cluster::start(options)?;
     let load = load::run(&cluster, input.open()?, options)?;
     let metrics = cluster.metrics();
@@ -136,6 +144,7 @@ pub fn main(options: &Options) -> Result<()> {
         appends_per_journal_write: (writes > 0).then(|| journalled as f64 / writes as f64),
         direct_syncs: metrics.iter().map(|node| node.direct_syncs).sum(),
         verified: difference.is_none(),
+        host,
     };
     cluster.stop()?;
     match options.json {
@@ -164,6 +173,7 @@ fn print(outcome: &Outcome, options: &Options) {
     } = outcome;
     let Percentiles { p50, p99, p999 } = outcome.latency_us;
     let durability = options.durability();
+    print!("{}", outcome.host);
     println!("setup       replicas {replicas}, partitions {partitions}, acks {acks}, {durability}");
     println!("records     {records} in {seconds:.3} s");
     println!("throughput  {records_per_second:.0} records/s, {megabytes_per_second:.1} MB/s");
