@@ -1,6 +1,7 @@
 //! Load generator, and comparisons with other logs and with the device.
 
 mod compare;
+mod device;
 mod host;
 mod latency;
 mod payload;

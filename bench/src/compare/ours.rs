@@ -6,7 +6,8 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use strandline_engine::{Batch, Engine, Log, Offset, PartitionName};
 
-use super::trial::{BULK_BYTES, BULK_WINDOW, RECORD_BYTES, Sample, Trial};
+use super::suite::Sample;
+use super::trial::{BULK_BYTES, BULK_WINDOW, RECORD_BYTES, Trial};
 use crate::payload::{Digest, Values};
 
 /// Distinct batches to cycle through.
@@ -57,7 +58,7 @@ pub fn bulk(trial: &Trial) -> Result<Sample> {
         .try_for_each(|ticket| ticket.blocking().map(drop))?;
     finish(
         &engine,
-        Sample::megabytes_per_second(bytes, started.elapsed()),
+        Sample::new(bytes as f64 / 1e6 / started.elapsed().as_secs_f64()),
         written,
     )
 }
@@ -87,7 +88,7 @@ fn open(trial: &Trial) -> Result<(Engine, Vec<Log>)> {
 
 /// Reads back from a reopened engine, so that nothing comes from the tails in memory.
 fn finish(engine: &Engine, sample: Sample, written: Digest) -> Result<Sample> {
-    let checkpoints = Some(engine.metrics().checkpoints);
+    let checkpoints = engine.metrics().checkpoints;
     engine.close()?;
     let (engine, _) = Engine::builder(engine.dir()).open()?;
     let mut read = Digest::default();
@@ -101,8 +102,5 @@ fn finish(engine: &Engine, sample: Sample, written: Digest) -> Result<Sample> {
     }
     ensure!(read == written, "wrote {written:?}, but read back {read:?}");
     engine.close()?;
-    Ok(Sample {
-        checkpoints,
-        ..sample
-    })
+    Ok(sample.with("checkpoints", checkpoints as f64))
 }

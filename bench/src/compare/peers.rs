@@ -3,7 +3,8 @@
 use anyhow::Result;
 use raft_engine::{Config, Engine, LogBatch, ReadableSize};
 
-use super::trial::{Sample, Trial};
+use super::suite::Sample;
+use super::trial::Trial;
 
 /// okaywal has one log and no partitions, and here throws away what it checkpoints, so its
 /// files are reused. Both are in its favour.

@@ -9,11 +9,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow};
 use tempfile::TempDir;
 
+use super::suite::Sample;
 use crate::latency::Latencies;
 use crate::payload::{Digest, Values};
 
 pub const RECORD_BYTES: usize = 1024;
-pub const BULK_BYTES: usize = 1 << 20;
+pub const BULK_BYTES: usize = crate::device::WRITE_BYTES;
 /// How many bulk writes may be unacknowledged.
 pub const BULK_WINDOW: usize = 48;
 
@@ -22,23 +23,6 @@ pub struct Trial {
     pub duration: Duration,
     pub writers: usize,
     pub partitions: usize,
-}
-
-#[derive(Clone, Copy)]
-pub struct Sample {
-    pub rate: f64,
-    pub p99_us: Option<u64>,
-    pub checkpoints: Option<u64>,
-}
-
-impl Sample {
-    pub fn megabytes_per_second(bytes: u64, elapsed: Duration) -> Self {
-        Self {
-            rate: bytes as f64 / 1e6 / elapsed.as_secs_f64(),
-            p99_us: None,
-            checkpoints: None,
-        }
-    }
 }
 
 impl Trial {
@@ -105,15 +89,7 @@ impl Trial {
                 latencies.merge(&written.1);
             }
             let rate = digest.values as f64 / started.elapsed().as_secs_f64();
-            let p99_us = Some(latencies.percentiles().p99);
-            Ok((
-                Sample {
-                    rate,
-                    p99_us,
-                    checkpoints: None,
-                },
-                digest,
-            ))
+            Ok((Sample::new(rate).p99(latencies.percentiles().p99), digest))
         })
     }
 }

@@ -1,0 +1,232 @@
+//! The device's own limit, by the quickest raw method that we know: direct 1 MiB writes from
+//! huge pages into allocated space, eight at a time.
+
+use std::collections::BTreeSet;
+use std::fs::{File, OpenOptions};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::Path;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use memmap2::{Advice, MmapMut};
+use parking_lot::{Condvar, Mutex};
+use rustix::fs::{FallocateFlags, OFlags, fallocate};
+use tempfile::Builder;
+
+pub const WRITE_BYTES: usize = 1 << 20;
+const DEPTH: usize = 8;
+const HUGE_PAGE: usize = 2 << 20;
+/// Writes into allocated space need not extend the file, and so can run side by side.
+const ALLOCATION_STEP: u64 = 256;
+
+/// A run of raw writes. It ends with its duration or at `max_bytes`, whichever comes first.
+#[derive(Clone, Copy)]
+pub struct Probe {
+    pub duration: Duration,
+    /// Rounded up to whole writes. The file takes no more space than this.
+    pub max_bytes: u64,
+    /// Has syncs run beside the writes, of which this many may be unsynced. With `None`,
+    /// nothing is durable until one sync at the end, which gives the device's ceiling.
+    pub window: Option<u64>,
+}
+
+/// What a probe wrote, in a file without a name that is gone when this is dropped.
+pub struct Written {
+    file: File,
+    noise: Vec<u8>,
+    writes: u64,
+    elapsed: Duration,
+}
+
+impl Probe {
+    /// Finds the most that the device takes, in at most 2 GiB of space.
+    pub fn ceiling(duration: Duration) -> Self {
+        Self {
+            duration,
+            max_bytes: 2 << 30,
+            window: None,
+        }
+    }
+
+    pub fn run(self, dir: &Path) -> Result<Written> {
+        let mut options = OpenOptions::new();
+        options.read(true).write(true).create_new(true);
+        options.custom_flags(OFlags::DIRECT.bits() as i32);
+        let file = Builder::new()
+            .prefix("strandline-probe-")
+            .make_in(dir, |path| options.open(path))
+            .with_context(|| format!("cannot create a file with O_DIRECT in {}", dir.display()))?
+            .into_file();
+        let mut noise = vec![0; WRITE_BYTES];
+        fastrand::fill(&mut noise);
+        let mut memory = huge_pages()?;
+        let buffers: Vec<_> = buffers(&mut memory)
+            .map(|buffer| {
+                buffer.copy_from_slice(&noise);
+                buffer
+            })
+            .collect();
+
+        let started = Instant::now();
+        let run = &Run {
+            file: &file,
+            window: self.window,
+            deadline: started + self.duration,
+            max_writes: self.max_bytes.div_ceil(WRITE_BYTES as u64),
+            progress: Mutex::default(),
+            changed: Condvar::new(),
+        };
+        run.allocate_from(0)?;
+        thread::scope(|scope| {
+            let mut threads: Vec<_> = (buffers.into_iter())
+                .map(|buffer| scope.spawn(|| run.repeat(|| run.write(buffer))))
+                .collect();
+            threads.extend(
+                self.window
+                    .map(|_| scope.spawn(|| run.repeat(|| run.sync()))),
+            );
+            join(threads)
+        })?;
+        file.sync_data()?;
+        let (writes, elapsed) = (run.progress.lock().begun, started.elapsed());
+        Ok(Written {
+            file,
+            noise,
+            writes,
+            elapsed,
+        })
+    }
+}
+
+impl Written {
+    pub fn megabytes_per_second(&self) -> f64 {
+        (self.writes * WRITE_BYTES as u64) as f64 / 1e6 / self.elapsed.as_secs_f64()
+    }
+
+    /// Reads every write back from the device, and compares it.
+    pub fn check(&self) -> Result<()> {
+        let check_from = |first: u64, buffer: &mut [u8]| {
+            let mut expected = self.noise.clone();
+            for number in (first..self.writes).step_by(DEPTH) {
+                let position = number * WRITE_BYTES as u64;
+                self.file.read_exact_at(buffer, position)?;
+                stamp(&mut expected, number);
+                ensure!(
+                    *buffer == expected,
+                    "the write at byte {position} reads back wrong"
+                );
+            }
+            Ok(())
+        };
+        let mut memory = huge_pages()?;
+        thread::scope(|scope| {
+            let threads = (0..).zip(buffers(&mut memory));
+            let threads = threads.map(|(i, buffer)| scope.spawn(move || check_from(i, buffer)));
+            join(threads.collect())
+        })
+    }
+}
+
+fn huge_pages() -> Result<MmapMut> {
+    let memory = MmapMut::map_anon(DEPTH * WRITE_BYTES + HUGE_PAGE)?;
+    // Without huge pages the figure is lower, and still this host's.
+    let _ = memory.advise(Advice::HugePage);
+    Ok(memory)
+}
+
+fn buffers(memory: &mut [u8]) -> impl Iterator<Item = &mut [u8]> {
+    let start = memory.as_ptr().align_offset(HUGE_PAGE);
+    memory[start..].chunks_exact_mut(WRITE_BYTES).take(DEPTH)
+}
+
+/// Makes each write unlike the others, so that a misplaced one shows.
+fn stamp(buffer: &mut [u8], number: u64) {
+    buffer[..8].copy_from_slice(&number.to_le_bytes());
+}
+
+fn join(threads: Vec<thread::ScopedJoinHandle<Result<()>>>) -> Result<()> {
+    let mut joined = threads.into_iter().map(|thread| thread.join());
+    joined.try_for_each(|result| result.map_err(|_| anyhow!("a thread panicked"))?)
+}
+
+/// Counted in writes.
+#[derive(Default)]
+struct Progress {
+    begun: u64,
+    under_way: BTreeSet<u64>,
+    durable: u64,
+    is_over: bool,
+}
+
+struct Run<'a> {
+    file: &'a File,
+    window: Option<u64>,
+    deadline: Instant,
+    max_writes: u64,
+    progress: Mutex<Progress>,
+    changed: Condvar,
+}
+
+impl Run<'_> {
+    fn repeat(&self, mut step: impl FnMut() -> Result<()>) -> Result<()> {
+        let mut result = Ok(());
+        while result.is_ok() && Instant::now() < self.deadline && !self.progress.lock().is_over {
+            result = step();
+        }
+        self.progress.lock().is_over = true;
+        self.changed.notify_all();
+        result
+    }
+
+    fn write(&self, buffer: &mut [u8]) -> Result<()> {
+        let mut progress = self.progress.lock();
+        progress.is_over |= progress.begun == self.max_writes;
+        if progress.is_over {
+            return Ok(());
+        }
+        let unsynced = progress.begun - progress.durable;
+        if self.window.is_some_and(|window| unsynced >= window) {
+            self.changed.wait_until(&mut progress, self.deadline);
+            return Ok(());
+        }
+        let number = progress.begun;
+        progress.begun += 1;
+        progress.under_way.insert(number);
+        drop(progress);
+        if number.is_multiple_of(ALLOCATION_STEP) {
+            self.allocate_from(number + ALLOCATION_STEP)?;
+        }
+        stamp(buffer, number);
+        self.file
+            .write_all_at(buffer, number * WRITE_BYTES as u64)?;
+        self.progress.lock().under_way.remove(&number);
+        self.changed.notify_all();
+        Ok(())
+    }
+
+    fn sync(&self) -> Result<()> {
+        let mut progress = self.progress.lock();
+        let written = *progress.under_way.first().unwrap_or(&progress.begun);
+        if written == progress.durable {
+            if !progress.is_over {
+                self.changed.wait_until(&mut progress, self.deadline);
+            }
+            return Ok(());
+        }
+        drop(progress);
+        self.file.sync_data()?;
+        self.progress.lock().durable = written;
+        self.changed.notify_all();
+        Ok(())
+    }
+
+    fn allocate_from(&self, number: u64) -> Result<()> {
+        let writes = ALLOCATION_STEP.min(self.max_writes.saturating_sub(number));
+        let [start, len] = [number, writes].map(|writes| writes * WRITE_BYTES as u64);
+        if len > 0 {
+            fallocate(self.file, FallocateFlags::empty(), start, len)?;
+        }
+        Ok(())
+    }
+}
