@@ -137,9 +137,12 @@ impl LogView for Log {
                 |error| tracing::debug!(log = %self.name(), %error, "cannot read for a follower"),
             )
             .ok()?;
-        let base = BatchHeader::parse(records.bytes()).ok()?.base_offset();
+        let first = BatchHeader::parse(records.bytes()).ok()?;
         Some(Chunk {
-            base,
+            base: match first.is_filler() {
+                true => first.base_offset().max(from),
+                false => first.base_offset(),
+            },
             end: records.next_offset(),
             batches: records.into_bytes(),
         })

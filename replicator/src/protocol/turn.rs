@@ -234,7 +234,7 @@ pub struct Condition {
 /// Consecutive whole batches.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Chunk {
-    /// The first batch's base offset.
+    /// Where a copy of them begins: at the first batch's base, or anywhere inside a filler.
     pub base: Offset,
     /// The last batch's end.
     pub end: Offset,

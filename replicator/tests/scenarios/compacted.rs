@@ -1,6 +1,6 @@
 //! Copying a log that compaction has removed records from.
 
-use strandline_engine::{Cleanup, LogConfig};
+use strandline_engine::{Cleanup, LogConfig, Offset};
 
 use crate::harness::{A, B, C, Cluster, SECOND, Scene, success};
 
@@ -73,6 +73,19 @@ fn a_replica_that_ends_among_the_removed_records_carries_on_from_there() {
     cluster.run_for(SECOND);
     assert_eq!(cluster.handshake(C), "offer (1,3), match (1,4)");
     assert_eq!(cluster.log(C), LOG);
+    assert_eq!(cluster.record(), "B leads e3, ISR B C");
+}
+
+#[test]
+fn a_fresh_copy_begins_at_the_start_even_inside_a_filler() {
+    let mut cluster = led_by_the_copy("0-1:0 2:1", 3);
+    drop(cluster.partition(B).delete_before(Offset::new(3)));
+    cluster.settle();
+    cluster.start(C);
+    cluster.run_for(SECOND);
+    let handshake = cluster.handshake(C);
+    assert!(handshake.contains("reset to 3"), "{handshake}");
+    assert_eq!(cluster.values(C, 3), SURVIVORS[2..]);
     assert_eq!(cluster.record(), "B leads e3, ISR B C");
 }
 
