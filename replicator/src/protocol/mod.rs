@@ -23,7 +23,7 @@ pub use handshake::Answer;
 pub use ids::{Incarnation, LinkId, NodeId};
 pub use leader::Leader;
 pub use ledger::{Settled, SwapResult};
-pub use message::{Body, Message};
+pub use message::{Body, Message, Push};
 pub use record::PartitionRecord;
 pub use repair::{Halt, Standing};
 pub use replica::Replica;
@@ -37,7 +37,6 @@ pub use turn::{
 pub use {
     handshake::Offer,
     ids::{SessionId, Token},
-    message::Push,
     record::{Leadership, Remnant, Seat, Successor},
     transition::transition,
 };
