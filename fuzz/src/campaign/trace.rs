@@ -11,7 +11,7 @@ pub struct Trace {
     hasher: DefaultHasher,
     pub(super) faults: Counts,
     pub(super) cases: Counts,
-    pub(super) totals: Counts,
+    pub(crate) totals: Counts,
     /// Kept only for the history that is shown.
     pub(super) story: Option<Vec<String>>,
 }

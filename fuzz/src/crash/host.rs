@@ -8,6 +8,7 @@ use fastrand::Rng;
 use strandline_engine::sim::{Fault, SimDisk};
 use strandline_engine::{Damage, Engine, Error, Flaw, Report};
 
+use super::allowance::Allowance;
 use super::batches::Draft;
 use super::oracle::{Oracle, Outage, Seen};
 use super::run::{Ending, Run};
@@ -24,6 +25,8 @@ const FIRST_MILLIS: i64 = 1_800_000_000_000;
 
 pub(super) struct Host<'a> {
     pub trace: &'a mut Trace,
+    /// Shared with its forks.
+    pub allowance: &'a Allowance,
     pub disk: SimDisk,
     pub rng: Rng,
     pub oracle: Oracle,
@@ -42,7 +45,7 @@ pub(super) struct Host<'a> {
 }
 
 impl<'a> Host<'a> {
-    pub fn new(seed: u64, trace: &'a mut Trace) -> Self {
+    pub fn new(seed: u64, allowance: &'a Allowance, trace: &'a mut Trace) -> Self {
         let mut rng = Rng::with_seed(seed);
         let (disk, shape) = (
             SimDisk::new(seed),
@@ -51,6 +54,7 @@ impl<'a> Host<'a> {
         disk.keep_crash_points(shape.crash_point_share);
         Self {
             trace,
+            allowance,
             inherited: disk.counts(),
             disk,
             oracle: Oracle::new(shape.logs),
@@ -100,14 +104,19 @@ impl<'a> Host<'a> {
     /// must know what that call was asked, and nothing of what it answered. Returns their number.
     pub fn try_crash_points(&mut self, oracle: Option<&Oracle>) -> Result<u64, Violation> {
         self.oracle.is_rotten |= faults::has_rotted(&self.disk);
-        let points = self.disk.take_crash_points();
-        let count = points.len() as u64;
-        for disk in points {
+        let mut count = 0;
+        for disk in self.disk.take_crash_points() {
+            // Drawn in any case, so that the allowance does not change the history.
+            let rng = self.rng.fork();
+            if !self.allowance.buy_fork(self.shape.logs) {
+                continue;
+            }
+            count += 1;
             let mut fork = Host {
                 trace: self.trace,
                 inherited: self.disk.counts(),
                 disk,
-                rng: self.rng.fork(),
+                rng,
                 oracle: oracle.unwrap_or(&self.oracle).clone(),
                 sent: Vec::new(),
                 clock: Arc::clone(&self.clock),

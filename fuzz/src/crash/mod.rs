@@ -4,6 +4,7 @@
 //! history plays, the disk is forked in the middle of its operations. Each fork is crashed and
 //! recovered, and must agree with an oracle that knows only what callers were told.
 
+mod allowance;
 mod answers;
 mod batches;
 mod client;
@@ -18,6 +19,7 @@ mod writer;
 
 use strandline_engine::sim::{CrashEffect, Fault};
 
+use self::allowance::Allowance;
 use self::host::Host;
 pub use self::step::Step;
 use crate::campaign::{Simulation, Trace, Violation};
@@ -104,7 +106,7 @@ impl Simulation for Crash {
     }
 
     fn play(&self, seed: u64, steps: &[Step], trace: &mut Trace) -> Result<(), Violation> {
-        Host::new(seed, trace).live(steps)
+        Host::new(seed, &Allowance::unbounded(), trace).live(steps)
     }
 
     fn required(&self) -> Vec<&'static str> {
@@ -116,15 +118,20 @@ impl Simulation for Crash {
 }
 
 /// Plays the history that `bytes` spell, for a coverage-guided fuzzer. Any bytes will do.
+/// It tries only a few of the history's crash points, so that every input is quick.
 ///
 /// # Panics
 ///
 /// If the engine breaks a promise.
 pub fn run_bytes(bytes: &[u8]) {
-    let (seed, steps) = step::decode(bytes);
-    if let Err(violation) = Crash.play(seed, &steps, &mut Trace::default()) {
+    if let Err(violation) = play_bytes(bytes, &mut Trace::default()) {
         panic!("{violation}");
     }
+}
+
+fn play_bytes(bytes: &[u8], trace: &mut Trace) -> Result<(), Violation> {
+    let (seed, steps) = step::decode(bytes);
+    Host::new(seed, &Allowance::bounded(), trace).live(&steps)
 }
 
 /// Why a history, or one run of the engine, ends early.
@@ -152,3 +159,26 @@ macro_rules! require {
     };
 }
 use require;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Its forty copies make eighty segments, whose recoveries forked into 3,692 crash states.
+    #[test]
+    fn an_input_cannot_ask_for_many_crash_states() {
+        let runs = [
+            (0xff, 3),
+            (0xf6, 1),
+            (0xff, 41),
+            (0x3f, 121),
+            (0xff, 15),
+            (0x0a, 1),
+        ];
+        let input = runs.map(|(byte, count)| vec![byte; count]).concat();
+        let mut trace = Trace::default();
+        play_bytes(&input, &mut trace).unwrap();
+        let states = trace.totals["crash_states"];
+        assert!((5..40).contains(&states), "{states}");
+    }
+}

@@ -71,6 +71,7 @@ impl<'h, 'a> Run<'h, 'a> {
         self.host.make_flaky();
         for step in steps {
             self.host.reseed(step.luck);
+            self.host.allowance.earn_step();
             // Little can be learnt from an engine that has failed, so it is soon restarted.
             let is_down = self
                 .engine
