@@ -3,6 +3,7 @@
 mod aligned;
 mod handle;
 mod host;
+mod read_only;
 mod real;
 mod reshuffle;
 mod seam;
@@ -15,6 +16,7 @@ mod tests;
 pub(crate) use aligned::AlignedBuffer;
 pub(crate) use handle::{Disk, DurableFile, File, draft_of, if_present};
 pub(crate) use host::{open_files_limit, random_seed};
+pub(crate) use read_only::{View, refuse_change};
 pub(crate) use reshuffle::Reshuffle;
 pub(crate) use seam::{
     Access, BLOCK, Backend, DirEntry, DirLock, DurableWriter, KAFKA_LOCK, Mapping, RawFile, Route,

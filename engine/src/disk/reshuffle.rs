@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::handle::Disk;
-use super::seam::{Access, Backend, DirEntry, DirLock, DurableWriter, RawFile};
+use super::read_only::View;
+use super::seam::{Access, Backend, DirEntry, RawFile};
 use crate::error::Result;
 
 /// What is left to do, in one directory, to put new files in the place of old ones.
@@ -32,7 +33,7 @@ impl Reshuffle {
     /// A disk for reading only, on which it has been done.
     pub fn preview(self, disk: &Disk) -> Disk {
         let (below, reshuffle) = (disk.backend(), self);
-        Disk::new(Arc::new(Preview { below, reshuffle }))
+        Preview { below, reshuffle }.into_disk()
     }
 
     /// Where the file is now that will be at `path`.
@@ -51,11 +52,7 @@ struct Preview {
     reshuffle: Reshuffle,
 }
 
-fn refuse<T>() -> io::Result<T> {
-    Err(ErrorKind::ReadOnlyFilesystem.into())
-}
-
-impl Backend for Preview {
+impl View for Preview {
     fn list(&self, dir: &Path) -> io::Result<Vec<DirEntry>> {
         let mut entries = self.below.list(dir)?;
         entries.retain_mut(|entry| {
@@ -71,39 +68,8 @@ impl Backend for Preview {
         Ok(entries)
     }
 
-    fn open(&self, path: &Path, access: Access) -> io::Result<Arc<dyn RawFile>> {
-        if access != Access::Read {
-            return refuse();
-        }
+    fn open_to_read(&self, path: &Path) -> io::Result<Arc<dyn RawFile>> {
         let source = self.reshuffle.source(path).ok_or(ErrorKind::NotFound)?;
-        self.below.open(source, access)
-    }
-
-    fn lock(&self, _: &Path) -> io::Result<Arc<dyn DirLock>> {
-        refuse()
-    }
-
-    fn create_dir(&self, _: &Path) -> io::Result<()> {
-        refuse()
-    }
-
-    fn open_durable(&self, _: &Path) -> io::Result<Box<dyn DurableWriter>> {
-        refuse()
-    }
-
-    fn rename(&self, _: &Path, _: &Path) -> io::Result<()> {
-        refuse()
-    }
-
-    fn remove_file(&self, _: &Path) -> io::Result<()> {
-        refuse()
-    }
-
-    fn remove_dir(&self, _: &Path) -> io::Result<()> {
-        refuse()
-    }
-
-    fn sync(&self, files: &[&dyn RawFile]) -> Vec<io::Result<()>> {
-        files.iter().map(|_| refuse()).collect()
+        self.below.open(source, Access::Read)
     }
 }

@@ -13,7 +13,7 @@ use super::side_files::{check_epoch_checkpoint, check_journal_sectors, check_off
 use super::survey::Survey;
 use super::walk::{FoundBatch, LogSummary, Visit, walk};
 use crate::config::Settings;
-use crate::disk::{self, Backend, Disk, IoMode};
+use crate::disk::{self, Backend, Disk, IoMode, View};
 use crate::error::{Error, Result};
 use crate::ids::PartitionName;
 use crate::segment::Listing;

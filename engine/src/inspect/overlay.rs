@@ -9,7 +9,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use crate::disk::{
-    Access, Backend, DirEntry, DirLock, Disk, DurableWriter, Mapping, RawFile, if_present,
+    Access, Backend, DirEntry, DirLock, Disk, Mapping, RawFile, View, if_present, refuse_change,
 };
 use crate::error::Result;
 use crate::journal::Entry;
@@ -30,7 +30,7 @@ impl Patch {
     }
 }
 
-/// A back end that refuses every change, and lays patches over what it reads.
+/// Lays patches over what it reads.
 pub(super) struct Overlay {
     below: Arc<dyn Backend>,
     /// The patches of each segment file, in order.
@@ -87,21 +87,13 @@ impl Overlay {
         }
         Ok(lacking)
     }
-
-    pub fn into_disk(self) -> Disk {
-        Disk::new(Arc::new(self))
-    }
-}
-
-fn refuse<T>() -> io::Result<T> {
-    Err(ErrorKind::ReadOnlyFilesystem.into())
 }
 
 fn patched_len(len: u64, patches: &[Patch]) -> u64 {
     patches.last().map_or(len, |last| last.end().max(len))
 }
 
-impl Backend for Overlay {
+impl View for Overlay {
     fn list(&self, dir: &Path) -> io::Result<Vec<DirEntry>> {
         let mut entries = match self.below.list(dir) {
             Err(error) if error.kind() == ErrorKind::NotFound && !self.patches.is_empty() => {
@@ -124,44 +116,13 @@ impl Backend for Overlay {
         Ok(entries)
     }
 
-    fn open(&self, path: &Path, access: Access) -> io::Result<Arc<dyn RawFile>> {
-        if access != Access::Read {
-            return refuse();
-        }
+    fn open_to_read(&self, path: &Path) -> io::Result<Arc<dyn RawFile>> {
         let patches = self.patches.get(path).cloned().unwrap_or_default();
-        let below = match self.below.open(path, access) {
+        let below = match self.below.open(path, Access::Read) {
             Err(error) if error.kind() == ErrorKind::NotFound && !patches.is_empty() => None,
             opened => Some(opened?),
         };
         Ok(Arc::new(PatchedFile { below, patches }))
-    }
-
-    fn lock(&self, _: &Path) -> io::Result<Arc<dyn DirLock>> {
-        refuse()
-    }
-
-    fn create_dir(&self, _: &Path) -> io::Result<()> {
-        refuse()
-    }
-
-    fn open_durable(&self, _: &Path) -> io::Result<Box<dyn DurableWriter>> {
-        refuse()
-    }
-
-    fn rename(&self, _: &Path, _: &Path) -> io::Result<()> {
-        refuse()
-    }
-
-    fn remove_file(&self, _: &Path) -> io::Result<()> {
-        refuse()
-    }
-
-    fn remove_dir(&self, _: &Path) -> io::Result<()> {
-        refuse()
-    }
-
-    fn sync(&self, files: &[&dyn RawFile]) -> Vec<io::Result<()>> {
-        files.iter().map(|_| refuse()).collect()
     }
 }
 
@@ -202,20 +163,20 @@ impl RawFile for PatchedFile {
     }
 
     fn write_at(&self, _: &[IoSlice<'_>], _: u64) -> io::Result<usize> {
-        refuse()
+        refuse_change()
     }
 
     fn reserve(&self, _: Range<u64>) -> io::Result<()> {
-        refuse()
+        refuse_change()
     }
 
     fn set_len(&self, _: u64) -> io::Result<()> {
-        refuse()
+        refuse_change()
     }
 
     fn start_writeback(&self, _: Range<u64>) {}
 
     fn map(&self, _: u64, _: Arc<dyn DirLock>) -> io::Result<Arc<dyn Mapping>> {
-        refuse()
+        refuse_change()
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::note::{Note, NoteKind};
 use super::overlay::Overlay;
 use crate::config::Settings;
-use crate::disk::{Backend, Disk};
+use crate::disk::{Backend, Disk, View};
 use crate::error::Result;
 use crate::ids::{LogId, Offset, PartitionName};
 use crate::journal::{self, Entry};
