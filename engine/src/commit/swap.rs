@@ -1,11 +1,13 @@
 //! The short part of compaction: a finished draft takes the place of old segments.
 
+use std::io::ErrorKind;
 use std::sync::Arc;
 
 use crate::disk::{Access, File, Reshuffle};
 use crate::error::{Error, Result};
 use crate::log::{LogCore, Shared};
 use crate::recovery;
+use crate::segment::drafts;
 use crate::state::{Progress, StateFile};
 
 /// A swap that is staged. All that can be tried beforehand has been, since a failure from here
@@ -31,17 +33,21 @@ impl Swap {
         let progress = *progress.ok_or(Error::Busy)?;
         let mut record = state.snapshot();
         record.take_progress(&progress);
-        if progress.replacement.is_none() {
+        let Some(new) = &progress.replacement else {
             state.record.take_progress(&progress);
             drop(state);
             // So that Kafka's checkpoint follows.
             log.change(shared, |state| state.changed = true);
             state_file.stage(&record);
             return Ok(None);
-        }
+        };
         drop(state);
 
         let files = recovery::swap_of(&shared.disk, &log.dir, &record)?;
+        let [draft, ..] = drafts(&log.dir, new.segment.base);
+        if !files.renames.contains(&draft) {
+            return Err(Error::io("rename", &draft.0, ErrorKind::NotFound.into()));
+        }
         let dir = shared.files.open(&log.dir, Access::Directory)?;
         // For the drafts' names. A new segment's may be waiting too, so a failure is the log's.
         if let Err(error) = shared.disk.sync(&dir) {

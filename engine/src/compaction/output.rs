@@ -18,6 +18,7 @@ struct Run {
 
 pub(super) struct Output {
     segment: Segment,
+    crc: u32,
     config: LogConfig,
     outline: Outline,
     /// The end of the batches so far, and of `run`.
@@ -33,6 +34,7 @@ impl Output {
     pub fn new(base: Offset, config: LogConfig, outline: Outline) -> Self {
         Self {
             segment: Segment::empty(base),
+            crc: 0,
             config,
             outline,
             end: base,
@@ -77,6 +79,7 @@ impl Output {
     pub fn replacement(&self) -> Replacement {
         Replacement {
             segment: self.segment.clone(),
+            crc: self.crc,
             end: self.end,
             gapless_to: self.first_gap.unwrap_or(self.end),
         }
@@ -137,6 +140,7 @@ impl Output {
             return Err(Error::BatchExceedsSegment { size, limit });
         }
         self.segment.push_stored(batch.header(), &self.config);
+        self.crc = crc32c::crc32c_append(self.crc, batch.bytes());
         self.bytes.extend_from_slice(batch.bytes());
         Ok(())
     }

@@ -3,63 +3,72 @@
 use std::path::Path;
 
 use super::trim::aside_path;
-use crate::disk::{Disk, Reshuffle};
+use crate::disk::{Access, Disk, Reshuffle};
 use crate::error::Result;
-use crate::ids::Offset;
 use crate::segment::{Listing, aborts_path, drafts, log_path};
-use crate::state::LogRecord;
+use crate::state::{LogRecord, Swapping};
+
+const PIECE_BYTES: u64 = 1 << 20;
 
 /// What is left to do of the swap that `record` has under way. Any part of it can be done again,
 /// in any order, as the drafts were durable before the record was.
+///
+/// If the draft was lost rather than renamed, the old segment must not pass for the new one, which
+/// has no index of the aborted records that it dropped. So the old ones are kept under other
+/// names, and the new one is then found missing.
 pub(crate) fn swap_of(disk: &Disk, dir: &Path, record: &LogRecord) -> Result<Reshuffle> {
     let mut swap = Reshuffle::default();
-    let Some(base) = record.compacted.swapping else {
+    let Some(swapping @ Swapping { base, .. }) = record.compacted.swapping else {
         return Ok(swap);
     };
-    let (drafts, end) = (drafts(dir, base), record.end_of(record.segment_of(base)));
-    for (own, name) in Listing::of(disk, dir)?.files {
+    let (listing, new) = (Listing::of(disk, dir)?, record.segment_of(base));
+    let (drafts, replaced) = (drafts(dir, base), base..record.end_of(new));
+    let [(log_draft, _), ..] = &drafts;
+    let has_draft = (listing.files.iter()).any(|(_, name)| dir.join(name) == *log_draft);
+    let len = u64::from(new.len);
+    let is_safe =
+        has_draft || (listing.log_len(base) == len && is_renamed(disk, dir, swapping, len)?);
+
+    for &(own, ref name) in listing
+        .files
+        .iter()
+        .filter(|(own, _)| replaced.contains(own))
+    {
         let path = dir.join(name);
         if let Some(draft) = drafts.iter().find(|(draft, _)| *draft == path) {
             swap.renames.push(draft.clone());
-        } else if (base < own && own < end) || path == aborts_path(dir, base) {
+        // An empty one may be a salvage's, and must not replace what was set aside before it.
+        } else if !is_safe && path == log_path(dir, own) && listing.log_len(own) > 0 {
+            let aside = aside_path(dir, record.generation, own, 0);
+            swap.renames.push((path, aside));
+        } else if own > base || path == aborts_path(dir, base) {
             swap.removals.push(path);
         }
     }
     Ok(swap)
 }
 
+/// Whether the `len` bytes under the segment's own name are the new ones.
+fn is_renamed(disk: &Disk, dir: &Path, swapping: Swapping, len: u64) -> Result<bool> {
+    if len == 0 {
+        return Ok(true);
+    }
+    let (file, mut crc) = (disk.open(&log_path(dir, swapping.base), Access::Read)?, 0);
+    for from in (0..len).step_by(PIECE_BYTES as usize) {
+        crc = crc32c::crc32c_append(crc, &file.read(from..len.min(from + PIECE_BYTES))?);
+    }
+    Ok(crc == swapping.crc)
+}
+
 /// Finishes, durably, a swap that a crash or a failure interrupted.
 pub(crate) fn finish_swap(disk: &Disk, dir: &Path, record: &mut LogRecord) -> Result<()> {
-    if let Some(base) = record.compacted.swapping {
-        set_aside_if_draft_is_lost(disk, dir, record, base)?;
+    if record.compacted.swapping.is_some() {
         let swap = swap_of(disk, dir, record)?;
         swap.rename(disk)?;
         swap.remove(disk)?;
         disk.ensure_dir(dir)?;
         disk.sync_dir(dir)?;
         record.compacted.swapping = None;
-    }
-    Ok(())
-}
-
-/// If the draft was lost rather than renamed, the old segment would pass for the new one, which
-/// has no index of the aborted records that it dropped. So the old ones are kept under other
-/// names, and the new one is then found missing.
-fn set_aside_if_draft_is_lost(
-    disk: &Disk,
-    dir: &Path,
-    record: &LogRecord,
-    base: Offset,
-) -> Result<()> {
-    let (listing, new) = (Listing::of(disk, dir)?, record.segment_of(base));
-    let [(draft, _), ..] = drafts(dir, base);
-    let has_draft = (listing.files.iter()).any(|(_, name)| dir.join(name) == draft);
-    if has_draft || listing.log_len(base) == u64::from(new.len) {
-        return Ok(());
-    }
-    for (&old, _) in listing.logs.range(base..record.end_of(new)).rev() {
-        let aside = aside_path(dir, record.generation, old, 0);
-        disk.rename(&log_path(dir, old), &aside)?;
     }
     Ok(())
 }

@@ -16,11 +16,18 @@ pub(crate) struct Compacted {
     pub last_horizon: Option<i64>,
     /// How often segments have been replaced, which tells a reader of the state that they were.
     pub swaps: u64,
-    /// The segment whose new files are recorded, but may still have their names as drafts.
-    pub swapping: Option<Offset>,
+    pub swapping: Option<Swapping>,
     /// Where the last cut ended the log, if that was inside a filler. Until the cut is done, the
     /// filler in the file may reach further.
     pub cut_in_filler: Option<Offset>,
+}
+
+/// A segment whose new files are recorded, but may still have their names as drafts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Swapping {
+    pub base: Offset,
+    /// Of the whole new `.log`. Nothing else tells it from an old one of the same length.
+    pub crc: u32,
 }
 
 impl Compacted {
@@ -45,6 +52,8 @@ pub(crate) struct Progress {
 #[derive(Clone)]
 pub(crate) struct Replacement {
     pub segment: Segment,
+    /// Of all its bytes.
+    pub crc: u32,
     pub end: Offset,
     /// Its batches take up every offset from its base to here.
     pub gapless_to: Offset,
@@ -68,7 +77,8 @@ impl LogRecord {
             return Vec::new();
         };
         let base = new.segment.base;
-        (compacted.swapping, compacted.swaps) = (Some(base), compacted.swaps.wrapping_add(1));
+        compacted.swapping = Some(Swapping { base, crc: new.crc });
+        compacted.swaps = compacted.swaps.wrapping_add(1);
         self.outline.close_gaps(base..new.gapless_to);
         let place = |offset| self.sealed.partition_point(|old| old.base < offset);
         let old = place(base)..place(new.end);

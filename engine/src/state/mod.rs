@@ -8,7 +8,7 @@ mod record;
 mod retention;
 
 pub(crate) use audit::{Audit, Depth, Extent};
-pub(crate) use compacted::{Progress, Replacement};
+pub(crate) use compacted::{Progress, Replacement, Swapping};
 pub(crate) use file::{Found, STATE_FILES, State, StateFile};
 pub(crate) use outline::Outline;
 pub use record::Loss;

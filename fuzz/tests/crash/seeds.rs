@@ -36,13 +36,6 @@ fn a_crash_may_finish_a_reset_to_the_end_of_the_log() {
     assert!(summary.passed(), "{summary}");
 }
 
-/// Recovery took the old segment for the compacted one, and served its aborted records.
-#[test]
-fn a_compacted_segment_that_is_lost_before_its_rename_is_missed() {
-    let summary = campaign::run(&Crash, &Options::seeds(3_002_422, 1));
-    assert!(summary.passed(), "{summary}");
-}
-
 #[test]
 fn the_seeds_alone_decide_the_trace() {
     let one_thread = summary("--seed 100 --seeds 2 --threads 1 --json");

@@ -3,6 +3,7 @@
 mod copying;
 mod crashes;
 mod kafka_leftovers;
+mod lost_drafts;
 mod model;
 mod racing;
 mod rig;
