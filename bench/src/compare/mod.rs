@@ -1,5 +1,6 @@
 //! `strandline-bench compare`: each row for us and for its peers, interleaved in one run.
 
+mod cached;
 mod ours;
 mod outcome;
 #[cfg(feature = "peers")]
@@ -7,6 +8,7 @@ mod peers;
 mod rows;
 mod suite;
 mod trial;
+mod writers;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -14,6 +16,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use clap::builder::PossibleValuesParser;
 
+use crate::host::Host;
 use outcome::Outcome;
 use suite::{Row, Settings, Suite};
 
@@ -28,6 +31,9 @@ pub struct Options {
     /// Trials for each contender, of which the median counts
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..))]
     trials: u16,
+    /// A trial ends early once it has written this many MiB
+    #[arg(long, default_value_t = 4096, value_parser = clap::value_parser!(u32).range(1..))]
+    max_mib: u32,
     /// A directory on the device to measure; only a new folder inside it is used
     #[arg(long, default_value = ".")]
     dir: PathBuf,
@@ -37,7 +43,7 @@ pub struct Options {
 }
 
 fn suites() -> Vec<Box<dyn Suite>> {
-    vec![Box::new(rows::OneEngine)]
+    vec![Box::new(rows::OneEngine::new())]
 }
 
 fn row_names() -> PossibleValuesParser {
@@ -50,20 +56,28 @@ pub fn main(options: &Options) -> Result<()> {
         dir: &options.dir,
         duration: options.seconds,
         trials: options.trials.into(),
+        max_bytes: u64::from(options.max_mib) << 20,
     };
     let plan = (suites().into_iter())
         .map(|suite| Ok((choose(suite.as_ref(), &options.only)?, suite)))
         .collect::<Result<Vec<_>>>()?;
+    // With --json, the standard output holds nothing else.
+    let tell = |text: String| match options.json {
+        true => eprintln!("{text}"),
+        false => println!("{text}"),
+    };
+    let host = Host::of(&options.dir);
+    tell(host.to_string());
+    if let Some(warning) = host.sync_warning() {
+        eprintln!("warning: {warning}");
+    }
     let mut outcomes = Vec::new();
     for (rows, mut suite) in plan {
         for row in rows {
             let outcome = (suite.measure(&row, &settings))
                 .and_then(|measured| Outcome::new(&row, measured))
                 .context(row.name)?;
-            match options.json {
-                true => eprintln!("{outcome}"),
-                false => println!("{outcome}"),
-            }
+            tell(outcome.to_string());
             outcomes.push(outcome);
         }
     }

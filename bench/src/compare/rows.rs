@@ -2,109 +2,142 @@
 
 use anyhow::{Context, Result};
 
-use super::ours;
+#[cfg(feature = "peers")]
+use super::peers;
 use super::suite::{Measured, Row, Sample, Settings, Suite};
-use super::trial::{BULK_WINDOW, Trial};
+use super::trial::Trial;
+use super::writers::Writers;
+use super::{cached, ours};
 use crate::device::Probe;
+use crate::host::Host;
 
-type Run = fn(&Trial) -> Result<Sample>;
+type Run = Box<dyn Fn(&Trial) -> Result<Sample>>;
 
 struct Contest {
     row: Row,
-    writers: usize,
-    partitions: usize,
+    /// All that a trial writes must fit in the page cache, with room to spare.
+    stays_in_memory: bool,
     ours: Run,
     /// Empty if they were not built.
-    peers: &'static [(&'static str, Run)],
+    peers: Vec<(&'static str, Run)>,
 }
 
-const CONTESTS: [Contest; 6] = [
-    bulk(
-        Row::new("durable-bulk", "MB/s").target(0.8, 0.95),
-        &[("device", |trial| device(trial, Some(BULK_WINDOW as u64)))],
-    ),
-    bulk(
-        Row::new("bulk-ceiling", "MB/s"),
-        &[("device, one sync", |trial| device(trial, None))],
-    ),
-    writers(
-        Row::new("durable-1-writer", "appends/s").target(0.9, 1.1),
-        1,
-        1,
-    ),
-    many_writers("durable-64-writers-1", 1),
-    many_writers("durable-64-writers-64", 64),
-    many_writers("durable-64-writers-1000", 1000),
-];
+/// Keeps nothing between rows: every trial starts in an empty folder.
+pub struct OneEngine(Vec<Contest>);
 
-const fn bulk(row: Row, peers: &'static [(&'static str, Run)]) -> Contest {
-    Contest {
-        row,
-        writers: 1,
-        partitions: 1,
-        ours: ours::bulk,
-        peers,
+impl OneEngine {
+    pub fn new() -> Self {
+        let window = Some(ours::BULK_WINDOW as u64);
+        let appends = |name| Row::new(name, "appends/s");
+        let many = |name| appends(name).target(1.7, 3.0).aiming_at_lower_p99();
+        let megabytes = |name| Row::new(name, "MB/s");
+        Self(vec![
+            bulk(
+                megabytes("durable-bulk").target(0.8, 0.95),
+                "device",
+                window,
+            ),
+            bulk(megabytes("bulk-ceiling"), "device, one sync", None),
+            writers(appends("durable-1-writer").target(0.9, 1.1), 1, 1),
+            writers(many("durable-64-writers-1"), 64, 1),
+            writers(many("durable-64-writers-64"), 64, 64),
+            writers(many("durable-64-writers-1000"), 64, 1000),
+            Contest {
+                row: megabytes("unsynced-append").target(0.9, 1.2),
+                stays_in_memory: true,
+                ours: Box::new(cached::append::<ours::Unsynced>),
+                peers: vec![
+                    #[cfg(feature = "peers")]
+                    ("commitlog", Box::new(cached::append::<peers::Commitlog>)),
+                ],
+            },
+            Contest {
+                row: megabytes("cached-read").target(1.5, 2.0),
+                stays_in_memory: true,
+                ours: Box::new(cached::read::<ours::Unsynced>),
+                peers: vec![
+                    #[cfg(feature = "peers")]
+                    ("commitlog", Box::new(cached::read::<peers::Commitlog>)),
+                ],
+            },
+        ])
+    }
+
+    fn contest(&self, row: &Row) -> Option<&Contest> {
+        self.0.iter().find(|contest| contest.row.name == row.name)
     }
 }
 
-const fn writers(row: Row, writers: usize, partitions: usize) -> Contest {
+fn bulk(row: Row, peer: &'static str, window: Option<u64>) -> Contest {
+    let device = move |trial: &Trial| {
+        let probe = Probe {
+            duration: trial.duration,
+            max_bytes: trial.max_bytes,
+            window,
+        };
+        let written = probe.run(trial.dir())?;
+        written.check()?;
+        Ok(Sample::new(written.megabytes_per_second()))
+    };
     Contest {
         row,
-        writers,
-        partitions,
-        ours: ours::blocking_writers,
-        peers: &[
+        stays_in_memory: false,
+        ours: Box::new(ours::bulk),
+        peers: vec![(peer, Box::new(device))],
+    }
+}
+
+fn writers(row: Row, count: usize, partitions: usize) -> Contest {
+    let load = |run: fn(&Trial, Writers) -> Result<Sample>| -> Run {
+        Box::new(move |trial| run(trial, Writers { count, partitions }))
+    };
+    Contest {
+        row,
+        stays_in_memory: false,
+        ours: load(ours::blocking_writers),
+        peers: vec![
             #[cfg(feature = "peers")]
-            ("okaywal", super::peers::okaywal),
+            ("okaywal", load(peers::okaywal)),
             #[cfg(feature = "peers")]
-            ("raft-engine", super::peers::raft_engine),
+            ("raft-engine", load(peers::raft_engine)),
         ],
     }
 }
 
-const fn many_writers(name: &'static str, partitions: usize) -> Contest {
-    let row = Row::new(name, "appends/s").target(1.7, 3.0);
-    writers(row.aiming_at_lower_p99(), 64, partitions)
-}
-
-fn device(trial: &Trial, window: Option<u64>) -> Result<Sample> {
-    let probe = Probe {
-        window,
-        max_bytes: 4 << 30,
-        ..Probe::ceiling(trial.duration)
-    };
-    let written = probe.run(trial.dir())?;
-    written.check()?;
-    Ok(Sample::new(written.megabytes_per_second()))
-}
-
-fn contest(row: &Row) -> Option<&'static Contest> {
-    CONTESTS.iter().find(|contest| contest.row.name == row.name)
-}
-
-/// Keeps nothing: every trial starts in an empty folder.
-pub struct OneEngine;
-
 impl Suite for OneEngine {
     fn rows(&self) -> Vec<Row> {
-        CONTESTS.iter().map(|contest| contest.row).collect()
+        self.0.iter().map(|contest| contest.row).collect()
     }
 
     fn lacks(&self, row: &Row) -> Option<String> {
         let hint = "its peers: build with --features peers";
-        contest(row)?.peers.is_empty().then(|| hint.into())
+        self.contest(row)?.peers.is_empty().then(|| hint.into())
     }
 
     fn measure(&mut self, row: &Row, settings: &Settings) -> Result<Measured> {
-        let contest = contest(row).context("no such row")?;
-        let (names, mut runs): (Vec<_>, Vec<_>) = contest.peers.iter().copied().unzip();
-        runs.insert(0, contest.ours);
-        settings.interleave(row, &names, |index| {
-            let (writers, partitions) = (contest.writers, contest.partitions);
-            let trial = Trial::new(settings.dir, settings.duration, writers, partitions)?;
+        let contest = self.contest(row).context("no such row")?;
+        let (names, mut runs): (Vec<_>, Vec<_>) =
+            (contest.peers.iter().map(|(name, run)| (*name, run))).unzip();
+        runs.insert(0, &contest.ours);
+        let max_bytes = match Host::machine().memory_bytes {
+            Some(memory) if contest.stays_in_memory => settings.max_bytes.min(memory / 8),
+            _ => settings.max_bytes,
+        };
+        let measured = settings.interleave(row, &names, |index| {
+            let trial = Trial::new(settings.dir, settings.duration, max_bytes)?;
             let sample = runs[index](&trial)?;
             trial.clean_up()?;
             Ok(sample)
-        })
+        })?;
+        for figure in ["checkpoints", "rolls"] {
+            let had_none = |sample: &Sample| sample.figures.get(figure) == Some(&0.0);
+            if measured.ours.samples.iter().any(had_none) {
+                eprintln!(
+                    "warning: a trial of {} was too short for any {figure}",
+                    row.name
+                );
+            }
+        }
+        Ok(measured)
     }
 }

@@ -72,6 +72,8 @@ pub struct Settings<'a> {
     pub dir: &'a Path,
     pub duration: Duration,
     pub trials: usize,
+    /// The most that one replica is given to store in a trial.
+    pub max_bytes: u64,
 }
 
 /// Further figures by their names in the JSON, such as `cpu_seconds_per_gb`.
@@ -93,6 +95,11 @@ impl Sample {
             p99_us: None,
             figures: Figures::new(),
         }
+    }
+
+    /// In MB/s.
+    pub fn megabytes(bytes: u64, elapsed: Duration) -> Self {
+        Self::new(bytes as f64 / 1e6 / elapsed.as_secs_f64())
     }
 
     pub fn p99(mut self, micros: u64) -> Self {
@@ -164,6 +171,7 @@ mod tests {
             dir: Path::new("."),
             duration: Duration::ZERO,
             trials: 3,
+            max_bytes: 0,
         };
         let mut turns = Vec::new();
         let measured = settings.interleave(&Row::new("row", "MB/s"), &["a", "b"], |index| {

@@ -1,44 +1,35 @@
-//! One contender's turn at one row, and the load that all contenders share.
+//! One contender's turn at one row: its folder and its bounds.
 
 use std::fs::File;
 use std::path::Path;
-use std::sync::Barrier;
-use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use tempfile::TempDir;
 
-use super::suite::Sample;
-use crate::latency::Latencies;
-use crate::payload::{Digest, Values};
+use crate::host;
 
 pub const RECORD_BYTES: usize = 1024;
-pub const BULK_BYTES: usize = crate::device::WRITE_BYTES;
-/// How many bulk writes may be unacknowledged.
-pub const BULK_WINDOW: usize = 48;
+/// Room for a journal, and for space reserved past a log's end.
+const SLACK_BYTES: u64 = 512 << 20;
 
 pub struct Trial {
     dir: TempDir,
     pub duration: Duration,
-    pub writers: usize,
-    pub partitions: usize,
+    /// Writing stops here, even if there is time left.
+    pub max_bytes: u64,
 }
 
 impl Trial {
-    pub fn new(
-        parent: &Path,
-        duration: Duration,
-        writers: usize,
-        partitions: usize,
-    ) -> Result<Self> {
+    pub fn new(parent: &Path, duration: Duration, max_bytes: u64) -> Result<Self> {
+        // A small log reserves about as much space as it fills.
+        host::require_free(parent, 2 * max_bytes + SLACK_BYTES)?;
         let dir = TempDir::with_prefix_in("strandline-bench-", parent)
             .with_context(|| format!("cannot create a folder in {}", parent.display()))?;
         Ok(Self {
             dir,
             duration,
-            writers,
-            partitions,
+            max_bytes,
         })
     }
 
@@ -46,50 +37,24 @@ impl Trial {
         self.dir.path()
     }
 
-    /// Removes the files and waits for the file system, so that the next trial pays nothing.
+    /// For a single log that is written in batches, on either side.
+    pub fn segment_bytes(&self) -> u32 {
+        (self.max_bytes / 4).min(256 << 20) as u32
+    }
+
+    pub fn goes_on(&self, started: Instant, bytes: u64) -> bool {
+        bytes < self.max_bytes && started.elapsed() < self.duration
+    }
+
+    /// Waits for the file system, so that what comes next pays for no earlier write.
+    pub fn settle(&self) -> Result<()> {
+        Ok(rustix::fs::syncfs(File::open(self.dir())?)?)
+    }
+
+    /// Removes the files, and settles.
     pub fn clean_up(self) -> Result<()> {
         let handle = File::open(self.dir())?;
         self.dir.close()?;
         Ok(rustix::fs::syncfs(handle)?)
-    }
-
-    /// Has each writer call `append(writer, partition, value)`, which returns once the value is
-    /// durable, again and again for random partitions.
-    pub fn run_writers(
-        &self,
-        append: impl Fn(usize, usize, &[u8]) -> Result<()> + Sync,
-    ) -> Result<(Sample, Digest)> {
-        let ready = Barrier::new(self.writers + 1);
-        let write = |writer: usize| {
-            let mut values = Values::new(RECORD_BYTES, writer as u64);
-            let mut rng = fastrand::Rng::with_seed(writer as u64);
-            let (mut digest, mut latencies) = (Digest::default(), Latencies::default());
-            ready.wait();
-            let mut now = Instant::now();
-            let deadline = now + self.duration;
-            while now < deadline {
-                let value = values.draw();
-                digest.add(value);
-                append(writer, rng.usize(..self.partitions), value)?;
-                let sent = std::mem::replace(&mut now, Instant::now());
-                latencies.record(now - sent, 1);
-            }
-            anyhow::Ok((digest, latencies))
-        };
-        thread::scope(|scope| {
-            let threads: Vec<_> = (0..self.writers)
-                .map(|i| scope.spawn(move || write(i)))
-                .collect();
-            ready.wait();
-            let started = Instant::now();
-            let (mut digest, mut latencies) = (Digest::default(), Latencies::default());
-            for thread in threads {
-                let written = thread.join().map_err(|_| anyhow!("a writer panicked"))??;
-                digest.merge(written.0);
-                latencies.merge(&written.1);
-            }
-            let rate = digest.values as f64 / started.elapsed().as_secs_f64();
-            Ok((Sample::new(rate).p99(latencies.percentiles().p99), digest))
-        })
     }
 }

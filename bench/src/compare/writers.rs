@@ -1,0 +1,104 @@
+//! The load of blocking writers, which every contender gets alike.
+
+use std::sync::Barrier;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::thread;
+use std::time::Instant;
+
+use anyhow::{Result, anyhow};
+
+use super::suite::Sample;
+use super::trial::{RECORD_BYTES, Trial};
+use crate::latency::Latencies;
+use crate::payload::Values;
+
+#[derive(Clone, Copy)]
+pub struct Writers {
+    pub count: usize,
+    pub partitions: usize,
+}
+
+/// How many appends each writer made. That is enough to tell what they were, so the timed part
+/// keeps no accounts.
+pub struct Written {
+    writers: Writers,
+    appends: Vec<u64>,
+}
+
+/// One writer's appends, which depend on its number alone.
+struct Script {
+    values: Values,
+    rng: fastrand::Rng,
+    partitions: usize,
+}
+
+impl Script {
+    fn next(&mut self) -> (usize, &[u8]) {
+        (self.rng.usize(..self.partitions), self.values.draw())
+    }
+}
+
+impl Writers {
+    /// Has each writer call `append(writer, partition, value)`, which returns once the value is
+    /// durable, again and again for random partitions.
+    pub fn run(
+        self,
+        trial: &Trial,
+        append: impl Fn(usize, usize, &[u8]) -> Result<()> + Sync,
+    ) -> Result<(Sample, Written)> {
+        let (ready, bytes) = (Barrier::new(self.count + 1), AtomicU64::new(0));
+        let has_room = || bytes.fetch_add(RECORD_BYTES as u64, Relaxed) < trial.max_bytes;
+        let write = |writer: usize| {
+            let (mut script, mut latencies) = (self.script(writer), Latencies::default());
+            ready.wait();
+            let (mut now, mut appends) = (Instant::now(), 0);
+            let deadline = now + trial.duration;
+            while now < deadline && has_room() {
+                let (partition, value) = script.next();
+                append(writer, partition, value)?;
+                let sent = std::mem::replace(&mut now, Instant::now());
+                latencies.record(now - sent, 1);
+                appends += 1;
+            }
+            anyhow::Ok((appends, latencies))
+        };
+        thread::scope(|scope| {
+            let threads: Vec<_> = (0..self.count)
+                .map(|i| scope.spawn(move || write(i)))
+                .collect();
+            let started = Instant::now();
+            ready.wait();
+            let (mut appends, mut latencies) = (Vec::new(), Latencies::default());
+            for thread in threads {
+                let done = thread.join().map_err(|_| anyhow!("a writer panicked"))??;
+                appends.push(done.0);
+                latencies.merge(&done.1);
+            }
+            let rate = appends.iter().sum::<u64>() as f64 / started.elapsed().as_secs_f64();
+            let sample = Sample::new(rate).p99(latencies.percentiles().p99);
+            let writers = self;
+            Ok((sample, Written { writers, appends }))
+        })
+    }
+
+    fn script(self, writer: usize) -> Script {
+        Script {
+            values: Values::new(RECORD_BYTES, writer as u64),
+            rng: fastrand::Rng::with_seed(writer as u64),
+            partitions: self.partitions,
+        }
+    }
+}
+
+impl Written {
+    /// Goes through every `(writer, partition, value)` again, each writer's in order.
+    pub fn replay(&self, mut visit: impl FnMut(usize, usize, &[u8])) {
+        for (writer, &appends) in self.appends.iter().enumerate() {
+            let mut script = self.writers.script(writer);
+            for _ in 0..appends {
+                let (partition, value) = script.next();
+                visit(writer, partition, value);
+            }
+        }
+    }
+}
