@@ -3,9 +3,11 @@
 mod compare;
 mod device;
 mod host;
+mod kafka;
 mod latency;
 mod payload;
 mod run;
+mod servers;
 
 use std::process::ExitCode;
 
@@ -19,12 +21,16 @@ enum Command {
     Run(run::Options),
     /// Measure the engine beside the device and other logs, interleaved in one run
     Compare(compare::Options),
+    /// `strandline serve`, so that a benchmark's nodes are of the same build as the benchmark
+    #[command(hide = true)]
+    Serve(Box<strandline::Serve>),
 }
 
 fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Run(options) => run::main(&options),
         Command::Compare(options) => compare::main(&options),
+        Command::Serve(serve) => serve.run(),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,
