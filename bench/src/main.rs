@@ -1,7 +1,9 @@
 //! Load generator, and comparisons with other logs and with the device.
 
+mod chart;
 mod compare;
 mod device;
+mod growth;
 mod host;
 mod kafka;
 mod latency;
@@ -24,6 +26,12 @@ enum Command {
     /// `strandline serve`, so that a benchmark's nodes are of the same build as the benchmark
     #[command(hide = true)]
     Serve(Box<strandline::Serve>),
+    /// Draw the ratios of saved `compare` runs as an SVG
+    Chart(chart::Options),
+    /// Measure what ten times the data, the partitions or the time cost
+    Growth(growth::Options),
+    #[command(hide = true)]
+    GrowthWriter(growth::writer::Options),
 }
 
 fn main() -> ExitCode {
@@ -31,6 +39,9 @@ fn main() -> ExitCode {
         Command::Run(options) => run::main(&options),
         Command::Compare(options) => compare::main(&options),
         Command::Serve(serve) => serve.run(),
+        Command::Chart(options) => chart::main(&options),
+        Command::Growth(options) => growth::main(&options),
+        Command::GrowthWriter(options) => growth::writer::main(&options),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,
