@@ -1,5 +1,6 @@
 //! `strandline-bench compare`: each row for us and for its peers, interleaved in one run.
 
+mod brokers;
 mod cached;
 mod ours;
 mod outcome;
@@ -40,14 +41,21 @@ pub struct Options {
     /// Print the results as JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    brokers: brokers::Options,
 }
 
-fn suites() -> Vec<Box<dyn Suite>> {
-    vec![Box::new(rows::OneEngine::new())]
+fn suites(brokers: brokers::Options) -> Vec<Box<dyn Suite>> {
+    vec![
+        Box::new(rows::OneEngine::new()),
+        Box::new(brokers::Brokers::new(brokers)),
+    ]
 }
 
 fn row_names() -> PossibleValuesParser {
-    let rows = suites().into_iter().flat_map(|suite| suite.rows());
+    let rows = suites(Default::default())
+        .into_iter()
+        .flat_map(|suite| suite.rows());
     PossibleValuesParser::new(rows.map(|row| row.name))
 }
 
@@ -58,7 +66,7 @@ pub fn main(options: &Options) -> Result<()> {
         trials: options.trials.into(),
         max_bytes: u64::from(options.max_mib) << 20,
     };
-    let plan = (suites().into_iter())
+    let plan = (suites(options.brokers.clone()).into_iter())
         .map(|suite| Ok((choose(suite.as_ref(), &options.only)?, suite)))
         .collect::<Result<Vec<_>>>()?;
     // With --json, the standard output holds nothing else.

@@ -36,12 +36,12 @@ struct Summary {
 }
 
 impl Summary {
-    fn of(Side { name, mut samples }: Side) -> Option<Self> {
-        samples.sort_by(|a, b| a.value.total_cmp(&b.value));
+    fn of(side: Side) -> Option<Self> {
+        let values = || side.samples.iter().map(|sample| sample.value);
         Some(Self {
-            name,
-            range: [samples.first()?.value, samples.last()?.value],
-            median: samples.swap_remove(samples.len() / 2),
+            name: side.name,
+            range: [values().reduce(f64::min)?, values().reduce(f64::max)?],
+            median: side.median()?.clone(),
         })
     }
 }

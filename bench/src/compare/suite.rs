@@ -58,6 +58,11 @@ impl Row {
         self
     }
 
+    pub const fn lower_is_better(mut self) -> Self {
+        self.lower_is_better = true;
+        self
+    }
+
     pub const fn aiming_at_lower_p99(mut self) -> Self {
         if let Some(target) = &mut self.target {
             target.aim_needs_lower_p99 = true;
@@ -120,6 +125,14 @@ pub struct Side {
     pub samples: Vec<Sample>,
 }
 
+impl Side {
+    pub fn median(&self) -> Option<&Sample> {
+        let mut samples = Vec::from_iter(&self.samples);
+        samples.sort_by(|a, b| a.value.total_cmp(&b.value));
+        samples.get(samples.len() / 2).copied()
+    }
+}
+
 /// All the trials of a row.
 #[derive(Clone)]
 pub struct Measured {
@@ -128,6 +141,19 @@ pub struct Measured {
     pub peers: Vec<Side>,
     /// Those that belong to neither side, such as the disk's ceiling.
     pub figures: Figures,
+}
+
+impl Measured {
+    /// The same trials, judged by one of their further figures.
+    pub fn by_figure(mut self, name: &str) -> Result<Self> {
+        let sides = self.peers.iter_mut().chain([&mut self.ours]);
+        for sample in sides.flat_map(|side| &mut side.samples) {
+            let figure = sample.figures.get(name);
+            *sample = Sample::new(*figure.with_context(|| format!("a trial has no {name}"))?);
+        }
+        self.figures.clear();
+        Ok(self)
+    }
 }
 
 impl Settings<'_> {
