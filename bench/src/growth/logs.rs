@@ -1,7 +1,7 @@
 //! The claims about a log's size. They share two logs, one ten times the other.
 
 use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -10,7 +10,7 @@ use strandline_engine::{BatchHeader, Engine, Log, Offset};
 
 use super::Session;
 use super::claim::{Claim, Outcome};
-use super::writer::{self, BATCH_BYTES, Killed, OVERRUN_BATCHES};
+use super::writer::{self, BATCH_BYTES, Home, Killed, OVERRUN_BATCHES};
 use crate::host;
 
 const SEGMENTS: u64 = 20;
@@ -53,18 +53,24 @@ enum Cache {
 
 /// A closed engine with one log.
 struct Stored {
-    dir: PathBuf,
+    home: Home,
     acknowledged_end: Offset,
 }
 
-pub fn measure(session: &mut Session, dir: &Path, small_bytes: u64) -> Result<()> {
+pub fn measure(session: &mut Session) -> Result<()> {
+    let (folder, options) = (session.folder()?, session.options);
+    let home = |name| Home {
+        dir: folder.path().join(name),
+        journal_bytes: options.journal_bytes(),
+    };
+    let batches = ((u64::from(options.mib) << 20) / SEGMENTS).div_ceil(BATCH_BYTES);
+    let small_bytes = SEGMENTS * batches * BATCH_BYTES;
     // Two journals, space reserved ahead, and what each writer adds before its kill.
     let kills = 2 * (1 + 2 * TRIALS as u64);
     let slack = (1 << 30) + kills * (OVERRUN_BATCHES * BATCH_BYTES + small_bytes / KILLED_SHARE);
-    host::require_free(dir, 11 * small_bytes + slack)?;
-    let batches = (small_bytes / SEGMENTS).div_ceil(BATCH_BYTES);
-    let (small, _, small_millis) = Stored::fill(dir.join("small"), batches)?;
-    let (large, fill, large_millis) = Stored::fill(dir.join("large"), 10 * batches)?;
+    host::require_free(folder.path(), 11 * small_bytes + slack)?;
+    let (small, _, small_millis) = Stored::fill(home("small"), batches)?;
+    let (large, fill, large_millis) = Stored::fill(home("large"), 10 * batches)?;
     let [small_size, large_size] = [small_bytes, 10 * small_bytes].map(host::size);
     let sizes = format!("{small_size} and {large_size}, each in {SEGMENTS} segments");
 
@@ -80,7 +86,7 @@ pub fn measure(session: &mut Session, dir: &Path, small_bytes: u64) -> Result<()
         (KILLED, Ending::Kill, Cache::Warm),
         (KILLED_COLD, Ending::Kill, Cache::Dropped),
     ] {
-        if !session.wants(&[claim]) {
+        if !session.wants(&claim) {
             continue;
         }
         let mut millis = [[0.0; TRIALS]; 2];
@@ -126,11 +132,11 @@ fn describe(ending: Ending, cache: Cache) -> String {
 
 impl Stored {
     /// Also returns the milliseconds that it took to open after the writer's kill.
-    fn fill(dir: PathBuf, batches: u64) -> Result<(Self, Killed, f64)> {
+    fn fill(home: Home, batches: u64) -> Result<(Self, Killed, f64)> {
         eprintln!("writing {}", host::size(SEGMENTS * batches * BATCH_BYTES));
-        let killed = writer::write_and_kill(&dir, SEGMENTS, batches)?;
+        let killed = writer::write_and_kill(&home, SEGMENTS, batches)?;
         let stored = Self {
-            dir,
+            home,
             acknowledged_end: killed.acknowledged_end,
         };
         let millis = stored.reopen()?;
@@ -139,11 +145,11 @@ impl Stored {
 
     fn trial(&mut self, ending: Ending, cache: Cache, batches: u64) -> Result<f64> {
         if ending == Ending::Kill {
-            let killed = writer::write_and_kill(&self.dir, 1, batches)?;
+            let killed = writer::write_and_kill(&self.home, 1, batches)?;
             self.acknowledged_end = killed.acknowledged_end;
         }
         if cache == Cache::Dropped {
-            drop_cache(&self.dir)?;
+            drop_cache(&self.home.dir)?;
         }
         self.reopen()
     }
@@ -162,7 +168,7 @@ impl Stored {
     }
 
     fn open(&self) -> Result<(Engine, Log)> {
-        let (engine, report) = Engine::builder(&self.dir).open()?;
+        let (engine, report) = self.home.builder().open()?;
         if let Some((name, error)) = report.offline().next() {
             bail!("{name} is offline: {error}");
         }

@@ -3,19 +3,19 @@
 use std::collections::VecDeque;
 use std::io::{self, BufRead, BufReader};
 use std::os::unix::process::ExitStatusExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Signal, set_parent_process_death_signal};
 use serde::{Deserialize, Serialize};
-use strandline_engine::{Batch, Engine, LogConfig, NewLog, Offset, PartitionName};
+use strandline_engine::{Batch, Engine, EngineBuilder, LogConfig, NewLog, Offset, PartitionName};
 
 use crate::payload::Values;
 
 const RECORD_BYTES: usize = 1024;
-const BATCH_RECORDS: usize = 16;
+pub const BATCH_RECORDS: usize = 16;
 pub const BATCH_BYTES: u64 = (BATCH_RECORDS * RECORD_BYTES) as u64;
 /// How many batches may be unacknowledged.
 const WINDOW: u64 = 1024;
@@ -24,11 +24,30 @@ pub const OVERRUN_BATCHES: u64 = 4 * WINDOW;
 
 #[derive(clap::Args)]
 pub struct Options {
-    dir: PathBuf,
+    #[command(flatten)]
+    home: Home,
     /// Each after the first begins a new segment
     stretches: u64,
     /// In each stretch
     batches: u64,
+}
+
+/// Where an engine lives. Parent and child must open it alike.
+#[derive(clap::Args)]
+pub struct Home {
+    pub dir: PathBuf,
+    #[arg(long)]
+    pub journal_bytes: Option<u64>,
+}
+
+impl Home {
+    pub fn builder(&self) -> EngineBuilder {
+        let builder = Engine::builder(&self.dir);
+        match self.journal_bytes {
+            Some(bytes) => builder.journal_bytes(bytes),
+            None => builder,
+        }
+    }
 }
 
 /// What the child tells of each stretch.
@@ -50,11 +69,15 @@ pub fn batch() -> Result<Batch> {
     Ok(batch.build()?)
 }
 
-/// Has a child append that much to the log in `dir`, and sends it SIGKILL as it goes on.
-pub fn write_and_kill(dir: &Path, stretches: u64, batches: u64) -> Result<Killed> {
+/// Has a child append that much to the log in `home`, and sends it SIGKILL as it goes on.
+pub fn write_and_kill(home: &Home, stretches: u64, batches: u64) -> Result<Killed> {
     let child = Command::new("/proc/self/exe")
         .arg("growth-writer")
-        .arg(std::path::absolute(dir)?)
+        .arg(std::path::absolute(&home.dir)?)
+        .args(
+            home.journal_bytes
+                .map(|bytes| format!("--journal-bytes={bytes}")),
+        )
         .args([stretches, batches].map(|count| count.to_string()))
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
@@ -90,7 +113,7 @@ impl Drop for Doomed {
 /// The child's part.
 pub fn main(options: &Options) -> Result<()> {
     set_parent_process_death_signal(Some(Signal::KILL))?;
-    let (engine, _) = Engine::builder(&options.dir).open()?;
+    let (engine, _) = options.home.builder().open()?;
     let name = PartitionName::new("bench", 0)?;
     // Only a stretch rolls it, so that logs of any size have as many segments.
     let config = LogConfig::default().segment_bytes(i32::MAX as u32);
