@@ -9,8 +9,10 @@ use serde::Deserialize;
 
 const WIDTH: f64 = 860.0;
 const MARGIN: f64 = 20.0;
-const PLOT_LEFT: f64 = 350.0;
-const PLOT_RIGHT: f64 = WIDTH - 96.0;
+const PEER_LEFT: f64 = 200.0;
+const PLOT_LEFT: f64 = 330.0;
+const PLOT_RIGHT: f64 = WIDTH - 136.0;
+const RATIO_RIGHT: f64 = WIDTH - 72.0;
 const PLOT_TOP: f64 = 96.0;
 const ROW_HEIGHT: f64 = 28.0;
 
@@ -22,7 +24,8 @@ svg{--paper:#0d1117;--ink:#f0f6fc;--faint:#9198a1;--grid:#30363d;--good:#4493f8;
 text{font:13px system-ui,Helvetica,Arial,sans-serif;fill:var(--ink);dominant-baseline:central}
 .title{font-size:16px;font-weight:600}.ratio{font-weight:600;text-anchor:end}
 .faint{fill:var(--faint)}.tick{fill:var(--faint);text-anchor:middle}.paper{fill:var(--paper)}
-.grid{stroke:var(--grid)}.even,.range{stroke:var(--ink)}.must{stroke:var(--ink);stroke-width:2.5}
+.grid{stroke:var(--grid)}.even{stroke:var(--ink);stroke-width:1.5}.range{stroke:var(--ink)}
+.must{stroke:var(--ink);stroke-width:2.5}
 .aim{stroke:var(--ink);stroke-width:1.5;fill:var(--paper)}
 .reached{fill:var(--good)}.missed{fill:var(--bad)}.plain{fill:var(--faint)}";
 
@@ -109,20 +112,24 @@ impl Chart {
     }
 
     fn draw_legend(&self, pen: &mut Pen) -> fmt::Result {
-        let title = "Strandline against each peer: above 1× it is ahead";
+        let title = "Strandline against each peer, on a log scale: above 1× it is ahead";
         pen.text("title", MARGIN, 28.0, title)?;
         let y = 58.0;
-        pen.bar("reached", MARGIN, MARGIN + 14.0, y)?;
-        pen.text("faint", MARGIN + 22.0, y, "target reached")?;
-        pen.bar("missed", 156.0, 170.0, y)?;
-        pen.text("faint", 178.0, y, "missed")?;
-        pen.must(254.0, y)?;
-        pen.text("faint", 264.0, y, "target")?;
-        pen.aim(336.0, y)?;
-        pen.text("faint", 348.0, y, "aim")?;
+        for (verdict, x, label) in [
+            ("reached", MARGIN, "reached"),
+            ("missed", 116.0, "missed"),
+            ("plain", 206.0, "no target"),
+        ] {
+            pen.bar(verdict, x, x + 14.0, y)?;
+            pen.text("faint", x + 22.0, y, label)?;
+        }
+        pen.must(PLOT_LEFT, y)?;
+        pen.text("faint", PLOT_LEFT + 10.0, y, "must reach")?;
+        pen.aim(440.0, y)?;
+        pen.text("faint", 452.0, y, "aim")?;
         if self.bars.iter().any(|bar| bar.range[0] < bar.range[1]) {
-            pen.line("range", [400.0, y], [422.0, y])?;
-            pen.text("faint", 430.0, y, "range over runs")?;
+            pen.line("range", [500.0, y], [522.0, y])?;
+            pen.text("faint", 530.0, y, "range over runs")?;
         }
         Ok(())
     }
@@ -134,7 +141,7 @@ impl Chart {
             None => "plain",
         };
         pen.text("", MARGIN, y, &median.row)?;
-        pen.text("faint", 210.0, y, &median.peer_name)?;
+        pen.text("faint", PEER_LEFT, y, &median.peer_name)?;
         pen.bar(verdict, self.x(1.0), self.x(median.ratio), y)?;
         pen.line("range", [self.x(range[0]), y], [self.x(range[1]), y])?;
         if let Some(must) = median.must_reach {
@@ -143,8 +150,13 @@ impl Chart {
         if let Some(aim) = median.aim {
             pen.aim(self.x(aim), y)?;
         }
-        let ratio = format!("{:.2}×", median.ratio);
-        pen.text(&format!("ratio {verdict}"), WIDTH - MARGIN, y, &ratio)
+        if verdict == "missed" {
+            // In words too, for those who cannot tell the colours apart.
+            pen.text(verdict, RATIO_RIGHT + 8.0, y, verdict)?;
+        }
+        // Rounded down, so that a near miss does not read as its target.
+        let ratio = format!("{:.2}×", (median.ratio * 100.0 + 1e-9).floor() / 100.0);
+        pen.text(&format!("ratio {verdict}"), RATIO_RIGHT, y, &ratio)
     }
 }
 

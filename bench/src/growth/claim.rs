@@ -64,6 +64,7 @@ pub struct Outcome {
     pub claim: Claim,
     at_1x: f64,
     at_10x: f64,
+    /// Null in JSON if the figure at 1× is zero.
     ratio: f64,
     holds: bool,
     conditions: String,
@@ -89,7 +90,10 @@ impl fmt::Display for Outcome {
         let bounds = Vec::from_iter(bounds.into_iter().flatten()).join(" and ");
         let verdict = if self.holds { "holds" } else { "missed" };
         let (small, large, ratio) = (self.at_1x, self.at_10x, self.ratio);
-        write!(f, "{row}: {small:.2} and {large:.2} {unit}, {ratio:.2}x")?;
+        write!(f, "{row}: {small:.2} and {large:.2} {unit}")?;
+        if ratio.is_finite() {
+            write!(f, ", {ratio:.2}x")?;
+        }
         write!(f, " ({bounds}: {verdict})\n  {}", self.conditions)?;
         self.figures.iter().try_for_each(|(name, [small, large])| {
             write!(

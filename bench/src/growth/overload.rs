@@ -43,7 +43,7 @@ struct Load {
     peak_bytes: u64,
 }
 
-/// From the load's start until some moment.
+/// From the first acknowledgement until some moment.
 struct Figures {
     peak_megabytes: f64,
     megabytes_per_second: f64,
@@ -70,8 +70,6 @@ fn measure(session: &mut Session, claim: Claim, frozen: Option<usize>) -> Result
     eprintln!("overloading for {:?}", 10 * time);
     let mut load = Load::start(&topic, connections)?;
     if let Some(broker) = frozen {
-        // The first acknowledgement shows that its streams are under way.
-        load.step(None)?;
         cluster.brokers[broker].signal(Signal::STOP)?;
     }
     let figures = [
@@ -104,6 +102,7 @@ fn create(cluster: &Cluster) -> Result<Topic> {
 }
 
 impl Load {
+    /// Returns at the first acknowledgement, when replication is under way.
     fn start(topic: &Topic, connections: usize) -> Result<Self> {
         let shape = Shape {
             connections,
@@ -115,13 +114,16 @@ impl Load {
             (0..connections * IN_FLIGHT)
                 .for_each(|_| producer.submit(partition, batch.clone(), ()));
         }
-        Ok(Self {
+        let mut load = Self {
             producer,
             batch,
             started: Instant::now(),
             acknowledged: [0; PARTITIONS],
             peak_bytes: 0,
-        })
+        };
+        load.step(None)?;
+        load.started = Instant::now();
+        Ok(load)
     }
 
     fn step(&mut self, deadline: Option<Instant>) -> Result<()> {

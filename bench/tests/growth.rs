@@ -1,0 +1,90 @@
+//! `strandline-bench growth`, at sizes too small for its verdicts to mean anything.
+
+#![cfg(test)]
+
+use std::fs;
+use std::process::Command;
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+const TINY: &str = "growth --json --mib 1 --journal-mib 1 --partitions 2 --idle-seconds 0.1 \
+                    --load-seconds 0.05 --connections 1";
+const LOG_ROWS: [&str; 6] = [
+    "append-rate",
+    "reopen-after-fill",
+    "reopen-clean",
+    "reopen-clean-cold",
+    "reopen-killed",
+    "reopen-killed-cold",
+];
+const CLUSTER_ROWS: [&str; 4] = [
+    "idle-cpu",
+    "idle-memory",
+    "overload-memory",
+    "frozen-follower-memory",
+];
+
+fn growth(dir: &TempDir, only: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_strandline-bench"));
+    command.current_dir(dir).args(TINY.split(' '));
+    command.args(only.iter().flat_map(|row| ["--only", row]));
+    command
+}
+
+/// Requires just these rows, each well formed. Returns them, and the standard error.
+fn measure(command: &mut Command, expected: &[&str]) -> (Vec<Value>, String) {
+    let output = command.output().unwrap();
+    let messages = String::from_utf8(output.stderr).unwrap();
+    assert!(output.status.success(), "{messages}");
+    let rows: Vec<Value> = serde_json::from_slice(&output.stdout).unwrap();
+    assert_eq!(Vec::from_iter(rows.iter().map(|it| &it["row"])), expected);
+    for row in &rows {
+        assert!(row["unit"].is_string() && row["conditions"].is_string());
+        assert!(row["holds"].is_boolean() && row["figures"].is_object());
+        let bounds = ["min_ratio", "max_ratio", "max_at_10x"];
+        assert!(bounds.iter().any(|bound| row[bound].is_number()), "{row}");
+        let [small, large] = ["at_1x", "at_10x"].map(|key| row[key].as_f64().unwrap());
+        // So short a watch may see no tick of the CPU.
+        if row["row"] != "idle-cpu" {
+            assert!(small > 0.0 && large > 0.0, "{row}");
+            assert!((row["ratio"].as_f64().unwrap() - large / small).abs() < 1e-6);
+        }
+    }
+    let left = fs::read_dir(command.get_current_dir().unwrap()).unwrap();
+    assert_eq!(left.count(), 0, "files were left behind");
+    (rows, messages)
+}
+
+#[test]
+fn without_etcd_the_log_rows_run_and_the_rest_are_left_out() {
+    let dir = TempDir::new().unwrap();
+    let (_, messages) = measure(growth(&dir, &[]).env("PATH", dir.path()), &LOG_ROWS);
+    for row in CLUSTER_ROWS {
+        let message = format!("{row} is left out, as it needs etcd");
+        assert!(messages.contains(&message), "{messages}");
+    }
+}
+
+#[test]
+fn without_etcd_a_cluster_row_asked_for_by_name_is_an_error() {
+    let dir = TempDir::new().unwrap();
+    let mut command = growth(&dir, &["reopen-clean", "idle-memory"]);
+    let output = command.env("PATH", dir.path()).output().unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("idle-memory needs etcd"));
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn the_cluster_rows_run() {
+    let dir = TempDir::new().unwrap();
+    let (rows, _) = measure(&mut growth(&dir, &CLUSTER_ROWS), &CLUSTER_ROWS);
+    assert_eq!(rows[0]["max_at_10x"], 2.0);
+    assert_eq!(rows[1]["max_at_10x"], 300.0);
+    for row in &rows[2..] {
+        assert!(row["at_10x"].as_f64() >= row["at_1x"].as_f64(), "{row}");
+        let rate = &row["figures"]["acknowledged_mb_per_s"][1];
+        assert!(rate.as_f64().unwrap() > 0.0, "{row}");
+    }
+}
