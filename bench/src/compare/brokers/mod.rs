@@ -5,7 +5,7 @@ mod load;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
@@ -30,6 +30,9 @@ pub struct Options {
     /// The load generator's connections to each leader
     #[arg(long, default_value_t = 16, value_parser = clap::value_parser!(u16).range(1..=1024))]
     connections: u16,
+    /// How long Kafka is loaded before anything counts, for its JVMs to compile their hot paths
+    #[arg(long, value_name = "SECONDS", default_value = "240", value_parser = crate::parse_seconds)]
+    warm_up: Duration,
 }
 
 /// Who syncs before acknowledging.
@@ -46,6 +49,13 @@ struct Work {
     syncing: Syncing,
 }
 
+const fn on(partitions: usize, syncing: Syncing) -> Work {
+    Work {
+        partitions,
+        syncing,
+    }
+}
+
 #[derive(Clone, Copy)]
 enum Figure {
     Throughput,
@@ -58,12 +68,6 @@ const CONTESTS: [(Row, Figure, Work); 7] = {
     use {Figure::*, Syncing::*};
     const fn rate(name: &'static str, must: f64, aim: f64) -> Row {
         Row::new(name, "MB/s").target(must, aim)
-    }
-    const fn on(partitions: usize, syncing: Syncing) -> Work {
-        Work {
-            partitions,
-            syncing,
-        }
     }
     let memory = Row::new("kafka-memory", "MB")
         .target(5.0, 10.0)
@@ -130,7 +134,6 @@ impl Brokers {
         Ok(measured)
     }
 
-    /// After a turn for each side that does not count, in which the JVM compiles its hot paths.
     fn contest(
         &mut self,
         row: &Row,
@@ -140,11 +143,28 @@ impl Brokers {
     ) -> Result<Measured> {
         let needed = BROKERS as u64 * settings.max_bytes + SLACK_BYTES;
         host::require_free(settings.dir, needed)?;
-        let mut trial = |side| self.trial(side == 0, work, settings, &run);
-        for side in 0..2 {
-            trial(side).context("the warm-up failed")?;
+        if self.kafka.is_none() {
+            self.warm_kafka(settings)
+                .context("Kafka's warm-up failed")?;
         }
-        settings.interleave(row, &[PEER], trial)
+        settings.interleave(row, &[PEER], |side| {
+            self.trial(side == 0, work, settings, &run)
+        })
+    }
+
+    /// Prints each round, so that one can see whether Kafka still gains.
+    fn warm_kafka(&mut self, settings: &Settings) -> Result<()> {
+        self.kafka(settings)?;
+        let started = Instant::now();
+        for partitions in [1, 100].into_iter().cycle() {
+            let (work, flood) = (on(partitions, Syncing::OnlyWe), |load: &Load| load.flood());
+            let rate = self.trial(false, work, settings, flood)?.value;
+            eprintln!("warming up: {PEER} {rate:.0} MB/s over {partitions}");
+            if started.elapsed() >= self.options.warm_up {
+                break;
+            }
+        }
+        Ok(())
     }
 
     fn trial(
