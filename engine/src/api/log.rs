@@ -8,7 +8,7 @@ use bytes::Bytes;
 
 use super::submit::{Submit, TrySubmitError};
 use super::workers::Workers;
-use crate::config::{LogConfig, within};
+use crate::config::{Durability, LogConfig, within};
 use crate::epochs::Epochs;
 use crate::error::{Error, Result};
 use crate::ids::{Epoch, LogId, Offset, PartitionName};
@@ -123,7 +123,11 @@ impl Log {
     /// Appends a batch and blocks until it is durable. This is the quickest way for a lone
     /// writer, whose own thread then does the journal write.
     pub fn append(&self, batch: Batch) -> Result<Appended> {
+        if self.shared().settings.durability == Durability::PageCache {
+            return self.submit(batch).blocking()?.blocking();
+        }
         let (promise, ticket) = ticket::pair();
+        let gate = self.shared().agenda.next_gate.join();
         match self
             .core
             .append(self.shared(), &batch, Some(promise), Rouse::Nobody)
@@ -131,7 +135,7 @@ impl Log {
             Err(Error::Busy) => self.submit(batch).blocking()?.blocking(),
             placed => {
                 placed?;
-                self.workers.commit_here();
+                self.workers.commit_here(gate);
                 ticket.blocking()
             }
         }

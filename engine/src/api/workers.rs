@@ -12,7 +12,7 @@ use crate::commit::{Committer, Upkeep};
 use crate::compaction::Compactor;
 use crate::disk::Route;
 use crate::error::{Error, Result};
-use crate::log::Shared;
+use crate::log::{Gate, Shared};
 
 pub(super) struct Workers {
     pub shared: Shared,
@@ -49,13 +49,20 @@ impl Workers {
         }
     }
 
-    /// Runs a round on the caller's thread, unless one is under way.
-    pub fn commit_here(&self) {
-        if let Some(Some(committer)) = self.committer.try_lock().as_deref_mut() {
+    /// Runs a round on the caller's thread. If one is under way, waits at `gate` for the next.
+    pub fn commit_here(&self, gate: Gate) {
+        let agenda = &self.shared.agenda;
+        let Some(mut guard) = self.committer.try_lock() else {
+            agenda.committer.ring();
+            return gate.wait();
+        };
+        drop(gate);
+        if let Some(committer) = &mut *guard {
             committer.run_round(&self.shared, Route::Call);
         }
-        if !self.shared.agenda.journal.lock().is_empty() {
-            self.shared.agenda.committer.ring();
+        drop(guard);
+        if !agenda.journal.lock().is_empty() {
+            agenda.committer.ring();
         }
     }
 

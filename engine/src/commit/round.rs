@@ -54,6 +54,7 @@ impl Committer {
     /// The next round waits for the acknowledgements. Started earlier, it would split blocking
     /// writers into two groups that wait for each other's writes.
     pub fn run_round(&mut self, shared: &Shared, route: Route) -> bool {
+        let _opens_at_the_end = shared.agenda.next_gate.take();
         if self.stage == Stage::Empty {
             self.gather(shared);
         }
@@ -71,6 +72,7 @@ impl Committer {
     /// Returns whether there was anything to do.
     #[cfg(feature = "sim")]
     pub fn step(&mut self, shared: &Shared) -> bool {
+        shared.agenda.next_gate.take();
         match self.stage {
             Stage::Empty => return self.gather(shared),
             Stage::Gathered => self.write(shared, Route::Ring),

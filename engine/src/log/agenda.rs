@@ -7,6 +7,7 @@ use std::time::Duration;
 use parking_lot::{Condvar, Mutex};
 
 use super::core::LogCore;
+use super::gate::NextGate;
 use super::orders::Orders;
 use crate::config::LogConfig;
 use crate::error::{Error, Result};
@@ -100,6 +101,7 @@ impl Bell {
 pub(crate) struct Agenda {
     /// Logs with appends for the next round.
     pub journal: Mutex<VecDeque<Arc<LogCore>>>,
+    pub next_gate: NextGate,
     /// Logs whose appends are to be synced in their segments.
     pub direct: Mutex<VecDeque<Arc<LogCore>>>,
     /// Logs that changed since a checkpoint last took them.
@@ -172,6 +174,7 @@ impl Agenda {
     /// Empties every queue, and returns the requests that were in them.
     pub fn clear(&self) -> VecDeque<Request> {
         self.journal.lock().clear();
+        self.next_gate.take();
         self.direct.lock().clear();
         self.changed.lock().clear();
         std::mem::take(&mut self.requests.lock().queue)
