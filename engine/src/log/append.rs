@@ -5,11 +5,12 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 
-use super::core::{LogCore, Rouse, Writer};
+use super::core::{LogCore, Rouse};
 use super::shared::Shared;
 use super::state::{Appended, LogState};
 use super::tail::STAMP_BYTES;
 use super::timestamps;
+use super::writer::Writer;
 use crate::config::{BATCH_BYTES_MAX, Durability, LogConfig, within};
 use crate::disk::Access;
 use crate::error::{Error, Result};
@@ -80,7 +81,7 @@ impl LogCore {
         promise: Option<Promise<Appended>>,
         rouse: Rouse,
     ) -> Result<Appended> {
-        let mut writer = self.writer.lock();
+        let mut writer = self.writer.lock_to_append();
         let now = shared.unix_millis();
         let state = self.state();
         let LogRecord {
@@ -142,7 +143,7 @@ impl LogCore {
             place(shared, state, slot, incoming, now).inspect(|_| state.waiters.extend(waiter))
         })?;
         if write_is_due {
-            self.write_behind(shared, &mut writer);
+            self.write_behind(shared, writer);
         }
         Ok(appended)
     }
@@ -163,7 +164,7 @@ impl LogCore {
             )
         });
         let batches = batches.collect::<Result<Vec<_>>>()?;
-        let mut writer = self.writer.lock();
+        let mut writer = self.writer.lock_to_append();
         {
             let state = self.state();
             check_room(shared, &state)?;
@@ -184,7 +185,7 @@ impl LogCore {
             shared.agenda.committer.ring();
         }
         if write_is_due {
-            self.write_behind(shared, &mut writer);
+            self.write_behind(shared, writer);
         }
         placed.map(|()| end)
     }
@@ -229,12 +230,6 @@ impl LogCore {
         let ample = (needed + step).min(slot.config.segment_bytes).max(needed);
         let reserve = |end: u32| file.reserve(slot.position.into()..end.into()).map(|()| end);
         match reserve(ample).or_else(|_| reserve(needed)) {
-            Ok(reserved) if slot.rolls => {
-                *writer = Writer {
-                    reserved,
-                    ..Writer::default()
-                }
-            }
             Ok(reserved) => writer.reserved = reserved,
             Err(error) => {
                 if slot.rolls {

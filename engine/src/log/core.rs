@@ -8,6 +8,7 @@ use parking_lot::{Mutex, MutexGuard, RwLock};
 use super::agenda::Edit;
 use super::shared::Shared;
 use super::state::{Lane, LogState};
+use super::writer::WriterLock;
 use crate::config::Durability;
 use crate::error::Error;
 use crate::ids::{LogId, Offset, PartitionName};
@@ -22,20 +23,9 @@ pub(crate) struct LogCore {
     /// Shared by readers while they look at files, and taken to cut or remove those.
     pub files_stay: RwLock<()>,
     /// Orders appends, and all writes to the files.
-    pub writer: Mutex<Writer>,
+    pub writer: WriterLock,
     /// Never held during I/O.
     state: Mutex<LogState>,
-}
-
-/// Positions in the active segment.
-#[derive(Default)]
-pub(crate) struct Writer {
-    /// Space is reserved below this.
-    pub reserved: u32,
-    /// Writeback has been started below this.
-    pub written_back: u32,
-    /// Bulk writes have left the page cache below this.
-    pub evicted: u32,
 }
 
 /// Who runs the next journal round.

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use super::core::{LogCore, Writer};
+use super::core::LogCore;
 use super::shared::Shared;
+use super::writer::Writer;
 use crate::config::LogConfig;
 use crate::disk::Access;
 use crate::error::{Error, Result};

@@ -3,29 +3,43 @@
 use std::io::IoSlice;
 use std::sync::Arc;
 
-use super::core::{LogCore, Writer};
+use parking_lot::MutexGuard;
+
+use super::core::LogCore;
+use super::pager::Pager;
 use super::shared::Shared;
 use super::tail::{Placed, runs};
+use super::writer::Writer;
 use crate::config::Durability;
-use crate::disk::{BLOCK, File};
+use crate::disk::File;
 use crate::error::Result;
 use crate::ids::Offset;
 
-/// The device is put to work once this much is written, so that the sync finds little to do.
-const WRITEBACK_BYTES: u32 = 512 << 10;
 /// An active segment's index is written a page at a time, which spares most checkpoints a sync.
 const INDEX_PAGE_ENTRIES: usize = 512;
 
 impl LogCore {
     /// Writes out on an appender's thread. The batches have offsets by now, so a failure is
     /// for their tickets to report.
-    pub(super) fn write_behind(self: &Arc<Self>, shared: &Shared, writer: &mut Writer) {
-        let _ = self.write_out(shared, writer);
+    pub(super) fn write_behind(self: &Arc<Self>, shared: &Shared, writer: MutexGuard<Writer>) {
+        let pager = match shared.settings.durability {
+            // If another is writing, the next append or flush takes these batches along.
+            Durability::Fsync => self.writer.try_pager(&writer),
+            Durability::PageCache => Some(self.writer.pager(&writer)),
+        };
+        drop(writer);
+        if let Some(mut pager) = pager {
+            let _ = self.write_segments(shared, &mut pager);
+        }
     }
 
     /// Writes all that the segments lack. A lack of descriptors leaves it for later; any other
     /// failure takes the log offline.
     pub fn write_out(self: &Arc<Self>, shared: &Shared, writer: &mut Writer) -> Result<()> {
+        self.write_segments(shared, &mut self.writer.pager(writer))
+    }
+
+    fn write_segments(self: &Arc<Self>, shared: &Shared, pager: &mut Pager) -> Result<()> {
         let state = self.state();
         state.check_online()?;
         let (generation, active) = (state.record.generation, state.record.active.base);
@@ -44,10 +58,11 @@ impl LogCore {
                 .collect();
             file.write_vectored(&mut pieces, first.position().into())?;
             if shared.settings.durability == Durability::Fsync && end.segment == active {
-                writer.start_writeback(&file, end.position);
+                pager.turn_to(generation, active);
+                pager.start_writeback(&file, end.position);
                 let cached = shared.settings.bulk_cache_bytes;
                 let cold = synced.map_or(0, |synced| synced.position.saturating_sub(cached));
-                writer.evict(&file, cold, is_bulk);
+                pager.evict(&file, cold, is_bulk);
             }
             self.change(shared, |state| {
                 (state.written, state.write_postponed) = (end, false)
@@ -111,29 +126,5 @@ impl LogCore {
             (live.index, live.time_index) = (segment.index, segment.time_index);
         }
         files
-    }
-}
-
-impl Writer {
-    /// A bulk writer reuses its own old pages. Taking new ones pushes other logs out of the
-    /// cache, and on a virtual machine costs more than all the rest of an append.
-    fn evict(&mut self, file: &File, cold: u32, is_bulk: bool) {
-        // The cache drops only whole folios, of up to this size.
-        let end = cold - cold % (2 << 20);
-        if end > self.evicted {
-            if is_bulk {
-                file.evict(self.evicted.into()..end.into());
-            }
-            self.evicted = end;
-        }
-    }
-
-    fn start_writeback(&mut self, file: &File, written: u32) {
-        // Whole pages only: the next append would have to wait for a page under writeback.
-        let end = written - written % BLOCK as u32;
-        if end.saturating_sub(self.written_back) >= WRITEBACK_BYTES {
-            file.start_writeback(self.written_back.into()..end.into());
-            self.written_back = end;
-        }
     }
 }
