@@ -178,6 +178,7 @@ impl BatchHeader {
     }
 
     /// Whether every record bears the time of the append instead of the producer's.
+    #[inline]
     pub fn is_log_append_time(&self) -> bool {
         self.has(attribute::LOG_APPEND_TIME)
     }

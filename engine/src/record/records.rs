@@ -1,9 +1,10 @@
 //! Reading a batch's records.
 
-use std::fmt;
 use std::iter::FusedIterator;
+use std::ops::Range;
+use std::{fmt, mem};
 
-use bytes::{Buf, Bytes};
+use bytes::Bytes;
 
 use super::codec::Codec;
 use super::error::{BatchError, RecordFlaw};
@@ -24,21 +25,25 @@ pub struct Record {
 
 impl Record {
     /// The record's place in its log.
+    #[inline]
     pub fn offset(&self) -> Offset {
         self.offset
     }
 
     /// Milliseconds since the Unix epoch. Timestamps need not rise with offsets.
+    #[inline]
     pub fn timestamp(&self) -> Option<i64> {
         self.timestamp
     }
 
     /// The key, unless it is null.
+    #[inline]
     pub fn key(&self) -> Option<&Bytes> {
         self.key.as_ref()
     }
 
     /// The value, unless it is null, which makes the record a tombstone.
+    #[inline]
     pub fn value(&self) -> Option<&Bytes> {
         self.value.as_ref()
     }
@@ -77,62 +82,89 @@ impl FusedIterator for RecordHeaders {}
 /// A compressed batch is decompressed as it is read, up to 256 MiB.
 pub struct RecordIter {
     header: BatchHeader,
-    /// `None` once the end or an error has been reached.
-    source: Option<Result<Source, Fault>>,
+    source: Source,
     index: u32,
     offset_delta_min: u32,
 }
 
 enum Source {
-    Plain(Bytes),
-    Compressed(Inflater),
+    /// The batch, and where its next record starts.
+    Plain(Bytes, usize),
+    Compressed(Box<Inflater>),
+    /// With an error that is still to be reported.
+    Ended(Option<BatchError>),
 }
 
 impl RecordIter {
     pub(super) fn new(header: BatchHeader, batch: &Bytes) -> Self {
         Self {
             header,
-            source: Some(Source::new(header.codec(), batch.slice(BatchHeader::LEN..))),
+            source: Source::new(&header, batch),
             index: 0,
             offset_delta_min: 0,
         }
     }
 
-    fn read(&mut self, source: &mut Source) -> Result<Record, Fault> {
-        let (layout, mut bytes) = source.read()?;
+    #[inline]
+    fn read(&mut self) -> Result<Record, Fault> {
+        let inflated;
+        let (layout, bytes, place) = match &mut self.source {
+            Source::Plain(batch, position) => {
+                let (start, mut input) = (*position, Plain::new(&batch[*position..]));
+                let layout = Layout::read(&mut input)?;
+                *position += input.position();
+                (layout, &*batch, start..*position)
+            }
+            Source::Compressed(inflater) => {
+                let layout = Layout::read(&mut **inflater)?;
+                inflated = inflater.take();
+                (layout, &inflated, 0..inflated.len())
+            }
+            Source::Ended(_) => return Err(RecordFlaw::Truncated.into()),
+        };
         let delta = u32::try_from(layout.offset_delta)
             .ok()
             .filter(|delta| (self.offset_delta_min..self.header.offset_count()).contains(delta))
             .ok_or(RecordFlaw::OffsetDelta(layout.offset_delta))?;
         self.offset_delta_min = delta + 1;
         self.index += 1;
+        // Each part that is not empty costs two atomic operations, so nothing else is sliced.
+        let part = |span: Range<usize>| match span.is_empty() {
+            true => Bytes::new(),
+            false => bytes.slice(place.start + span.start..place.start + span.end),
+        };
         Ok(Record {
             offset: Offset::new(self.header.base_offset().get() + u64::from(delta)),
             timestamp: header::timestamp(self.header.record_timestamp(layout.timestamp_delta)),
-            key: layout.key.map(|span| bytes.slice(span)),
-            value: layout.value.map(|span| bytes.slice(span)),
-            headers: {
-                bytes.advance(layout.headers_start);
-                bytes
-            },
+            key: layout.key.map(part),
+            value: layout.value.map(part),
+            headers: part(layout.headers_start..place.len()),
         })
+    }
+
+    /// Ends the iteration, with the error of the record at hand or of what follows the last.
+    fn end(&mut self, fault: Option<Fault>) -> Option<BatchError> {
+        match (mem::replace(&mut self.source, Source::Ended(None)), fault) {
+            (Source::Ended(error), _) => error,
+            (_, Some(fault)) => Some(fault.in_record(self.index, &self.header)),
+            (Source::Plain(batch, end), _) => Plain::new(&batch[end..]).finish(&self.header).err(),
+            (Source::Compressed(mut inflater), _) => inflater.finish(&self.header).err(),
+        }
     }
 }
 
 impl Iterator for RecordIter {
     type Item = Result<Record, BatchError>;
 
+    #[inline]
     fn next(&mut self) -> Option<Self::Item> {
-        let mut source = match self.source.take()? {
-            Ok(source) => source,
-            Err(fault) => return Some(Err(fault.in_record(0, &self.header))),
-        };
         if self.index == self.header.record_count() {
-            return source.finish(&self.header).err().map(Err);
+            return self.end(None).map(Err);
         }
-        let record = self.read(&mut source);
-        self.source = record.is_ok().then_some(Ok(source));
-        Some(record.map_err(|fault| fault.in_record(self.index, &self.header)))
+        match self.read() {
+            Ok(record) => Some(Ok(record)),
+            Err(fault) => self.end(Some(fault)).map(Err),
+        }
     }
 }
 
@@ -148,31 +180,14 @@ impl fmt::Debug for RecordIter {
 }
 
 impl Source {
-    fn new(codec: Codec, records: Bytes) -> Result<Self, Fault> {
+    fn new(header: &BatchHeader, batch: &Bytes) -> Self {
         // An emptied batch has no payload, even if it still names a codec.
-        if codec == Codec::None || records.is_empty() {
-            return Ok(Self::Plain(records));
+        if header.codec() == Codec::None || batch.len() == BatchHeader::LEN {
+            return Self::Plain(batch.clone(), BatchHeader::LEN);
         }
-        Ok(Self::Compressed(Inflater::new(codec, records)?.keeping()))
-    }
-
-    /// The next record's layout and bytes.
-    fn read(&mut self) -> Result<(Layout, Bytes), Fault> {
-        match self {
-            Self::Plain(rest) => {
-                let mut input = Plain::new(rest);
-                let layout = Layout::read(&mut input)?;
-                let len = input.position();
-                Ok((layout, rest.split_to(len)))
-            }
-            Self::Compressed(inflater) => Ok((Layout::read(inflater)?, inflater.take())),
-        }
-    }
-
-    fn finish(self, header: &BatchHeader) -> Result<(), BatchError> {
-        match self {
-            Self::Plain(rest) => Plain::new(&rest).finish(header),
-            Self::Compressed(mut inflater) => inflater.finish(header),
+        match Inflater::new(header.codec(), batch.slice(BatchHeader::LEN..)) {
+            Ok(inflater) => Self::Compressed(Box::new(inflater.keeping())),
+            Err(fault) => Self::Ended(Some(fault.in_record(0, header))),
         }
     }
 }
