@@ -11,16 +11,18 @@ use std::sync::Arc;
 use rustix::fs::{FallocateFlags, Mode, OFlags};
 use rustix::io::{Errno, retry_on_intr};
 
+use super::ahead::MapAhead;
 use super::mapping::RealMapping;
 use crate::disk::{Access, DirLock, Mapping, RawFile};
 
 pub(super) struct RealFile {
     file: File,
     is_dir: bool,
+    ahead: MapAhead,
 }
 
 impl RealFile {
-    pub fn open(path: &Path, access: Access) -> io::Result<Self> {
+    pub fn open(path: &Path, access: Access, ahead: MapAhead) -> io::Result<Self> {
         let flags = match access {
             Access::Read => OFlags::RDONLY,
             Access::Write => OFlags::RDWR,
@@ -41,7 +43,11 @@ impl RealFile {
                 ));
             }
         }
-        Ok(Self { file, is_dir })
+        Ok(Self {
+            file,
+            is_dir,
+            ahead,
+        })
     }
 
     pub fn is_dir(&self) -> bool {
@@ -141,6 +147,7 @@ impl RawFile for RealFile {
     }
 
     fn map(&self, capacity: u64, lock: Arc<dyn DirLock>) -> io::Result<Arc<dyn Mapping>> {
-        Ok(Arc::new(RealMapping::new(&self.file, capacity, lock)?))
+        let mapping = RealMapping::new(&self.file, capacity, self.ahead.clone(), lock)?;
+        Ok(Arc::new(mapping))
     }
 }

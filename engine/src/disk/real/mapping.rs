@@ -9,26 +9,38 @@ use std::{io, slice};
 use bytes::Bytes;
 use memmap2::{MmapOptions, MmapRaw};
 
+use super::ahead::MapAhead;
 use crate::disk::seam::check_view;
 use crate::disk::{DirLock, Mapping};
 
 /// Raw, because the file's tail is still being written: a slice over all of it would be unsound.
 pub(super) struct RealMapping {
-    map: MmapRaw,
+    map: Arc<MmapRaw>,
+    ahead: MapAhead,
     _lock: Arc<dyn DirLock>,
 }
 
 impl RealMapping {
-    pub fn new(file: &File, capacity: u64, lock: Arc<dyn DirLock>) -> io::Result<Self> {
+    pub fn new(
+        file: &File,
+        capacity: u64,
+        ahead: MapAhead,
+        lock: Arc<dyn DirLock>,
+    ) -> io::Result<Self> {
         let len = usize::try_from(capacity).map_err(|_| io::ErrorKind::OutOfMemory)?;
-        let map = MmapOptions::new().len(len).map_raw_read_only(file)?;
-        Ok(Self { map, _lock: lock })
+        let map = MmapOptions::new().len(len).map_raw_read_only(file)?.into();
+        Ok(Self {
+            map,
+            ahead,
+            _lock: lock,
+        })
     }
 }
 
 impl Mapping for RealMapping {
     fn view(self: Arc<Self>, range: Range<u64>) -> io::Result<Bytes> {
         let range = check_view(range, self.map.len())?;
+        self.ahead.note_read(&self.map, &range);
         Ok(Bytes::from_owner(View {
             mapping: self,
             range,

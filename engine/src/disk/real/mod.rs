@@ -3,6 +3,7 @@
 //! The ring carries only what waits for the device: syncs and durable writes. A buffered write
 //! is three times faster as a plain call, so the two back ends share everything else.
 
+mod ahead;
 mod durable;
 mod file;
 mod list;
@@ -18,6 +19,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, io};
 
+use self::ahead::MapAhead;
 use self::durable::DurableFile;
 use self::file::RealFile;
 use self::lock::RealLock;
@@ -30,6 +32,7 @@ pub(super) struct RealDisk {
     /// `None` in the plain back end.
     rings: Option<RingPool>,
     stopwatch: Stopwatch,
+    ahead: MapAhead,
 }
 
 impl RealDisk {
@@ -37,6 +40,7 @@ impl RealDisk {
         Self {
             rings: None,
             stopwatch: Stopwatch::default(),
+            ahead: MapAhead::default(),
         }
     }
 
@@ -81,7 +85,7 @@ impl Backend for RealDisk {
     }
 
     fn open(&self, path: &Path, access: Access) -> io::Result<Arc<dyn RawFile>> {
-        Ok(Arc::new(RealFile::open(path, access)?))
+        Ok(Arc::new(RealFile::open(path, access, self.ahead.clone())?))
     }
 
     fn open_durable(&self, path: &Path) -> io::Result<Box<dyn DurableWriter>> {
