@@ -5,19 +5,20 @@ use std::sync::Arc;
 
 use super::salvage;
 use super::swap::Swap;
+use super::unlinking::Unlinking;
 use crate::disk::Access;
 use crate::error::{Error, Result};
 use crate::ids::Offset;
 use crate::log::{Edit, LogCore, Shared, Writer};
 use crate::recovery::{self, Shorten};
-use crate::segment::log_path;
+use crate::segment::{Segment, log_path};
 use crate::state::{LogRecord, StateFile};
 
 /// What remains to be done once an edit is recorded.
 pub(super) enum Sequel {
     Nothing,
     /// Segments below the start are to be removed.
-    RemoveHead(Vec<Offset>),
+    RemoveHead(Vec<Segment>),
     /// The files are to be cut to this record.
     Cut {
         record: Box<LogRecord>,
@@ -183,18 +184,16 @@ impl Sequel {
     pub fn carry_out(&self, shared: &Shared, log: &Arc<LogCore>) -> Result<Vec<(PathBuf, Access)>> {
         match self {
             Self::Nothing | Self::Resume => Ok(Vec::new()),
-            Self::RemoveHead(bases) => {
+            Self::RemoveHead(segments) => {
                 log.change(shared, |state| {
                     state.has_news |= state.durable_start < state.record.outline.start;
                     state.durable_start = state.record.outline.start;
                 });
-                if bases.is_empty() {
+                if segments.is_empty() {
                     return Ok(Vec::new());
                 }
                 let generation = log.state().record.generation;
-                bases
-                    .iter()
-                    .for_each(|&base| shared.files.forget(log.segment(generation, base)));
+                let _unlinking = Unlinking::begin(shared, log, generation, segments);
                 let first_base = log.state().record.first_base();
                 recovery::remove_below(&shared.disk, &log.dir, first_base).map(|()| Vec::new())
             }
@@ -211,7 +210,9 @@ impl Sequel {
                 shared.logs.write().remove(&log.name);
                 let _no_readers = log.files_stay.write();
                 let _no_writers = log.writer.lock();
-                forget_files(shared, log);
+                let record = log.state().record.clone();
+                let _unlinking =
+                    Unlinking::begin(shared, log, record.generation, record.segments());
                 recovery::remove_log_dir(&shared.disk, &log.dir)?;
                 Ok(vec![(shared.root.clone(), Access::Directory)])
             }

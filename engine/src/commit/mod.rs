@@ -15,6 +15,7 @@ mod round;
 mod salvage;
 mod side_files;
 mod swap;
+mod unlinking;
 mod upkeep;
 
 pub(crate) use round::Committer;

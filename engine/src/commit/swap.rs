@@ -3,6 +3,7 @@
 use std::io::ErrorKind;
 use std::sync::Arc;
 
+use super::unlinking::Unlinking;
 use crate::disk::{Access, File, Reshuffle};
 use crate::error::{Error, Result};
 use crate::log::{LogCore, Shared};
@@ -69,9 +70,7 @@ impl Swap {
             state.changed = true;
             state.record.take_progress(&self.progress)
         });
-        for base in old {
-            (shared.files).forget(log.segment(self.progress.generation, base));
-        }
+        let _unlinking = Unlinking::begin(shared, log, self.progress.generation, &old);
         let fail = |error: &Error| log.fail(shared, error);
         self.files.rename(&shared.disk).inspect_err(fail)?;
         drop(no_readers);

@@ -27,6 +27,10 @@ pub(crate) struct Compactor {
 impl Compactor {
     /// Takes the next step. Returns whether there was one; if not, its bell rings when there is.
     pub fn step(&mut self, shared: &Shared) -> bool {
+        // First, since a pass may need that space.
+        if shared.files.free_remains() {
+            return true;
+        }
         if shared.stopped().is_some() {
             self.abandon(shared);
             return false;

@@ -23,6 +23,7 @@ const MAPPINGS_MAX: usize = 8192;
 /// A full segment's index has 2 MiB, which `ReadMode::Copied` keeps on the heap.
 const COPIED_INDEXES_MAX: usize = 256;
 const ABORT_INDEXES_MAX: usize = 1024;
+const REMAINS_MAX: usize = 16;
 const MAPPING_BYTES_MIN: u64 = 1 << 20;
 
 /// One segment of one generation of a log.
@@ -41,6 +42,12 @@ impl SegmentRef<'_> {
     }
 }
 
+/// Keeps a segment's blocks allocated after it is unlinked.
+pub(crate) struct Remains {
+    _file: Option<File>,
+    _mapping: Option<(Source, u64)>,
+}
+
 pub(crate) struct FileCache {
     disk: Disk,
     read_mode: ReadMode,
@@ -50,6 +57,8 @@ pub(crate) struct FileCache {
     mappings: Mutex<LruCache<Key, (Source, u64)>>,
     indexes: Mutex<LruCache<Key, (Bytes, StoredIndex)>>,
     aborts: Mutex<LruCache<Key, (Bytes, StoredAborts)>>,
+    /// Of unlinked segments, waiting to be freed.
+    remains: Mutex<Vec<Remains>>,
 }
 
 fn lru<V>(capacity: usize) -> Mutex<LruCache<Key, V>> {
@@ -66,6 +75,7 @@ impl FileCache {
             lock: Arc::downgrade(lock),
             files: lru(files),
             mappings: lru(MAPPINGS_MAX),
+            remains: Mutex::default(),
             aborts: lru(ABORT_INDEXES_MAX),
             indexes: lru(match read_mode {
                 ReadMode::Mapped => MAPPINGS_MAX,
@@ -185,7 +195,32 @@ impl FileCache {
         let _aborts = self.aborts.lock().pop(&segment.key());
     }
 
+    pub fn room_for_remains(&self) -> usize {
+        REMAINS_MAX.saturating_sub(self.remains.lock().len())
+    }
+
+    /// Takes hold of a segment that is about to be unlinked, as far as it can.
+    pub fn take_remains(&self, segment: SegmentRef<'_>) -> Remains {
+        let cached = self.files.lock().pop(&segment.key());
+        let path = log_path(segment.dir, segment.base);
+        Remains {
+            _file: cached.or_else(|| self.disk.open(&path, Access::Read).ok()),
+            _mapping: self.mappings.lock().pop(&segment.key()),
+        }
+    }
+
+    pub fn leave_remains(&self, remains: &mut Vec<Remains>) {
+        self.remains.lock().append(remains);
+    }
+
+    /// Frees one unlinked segment, which can be slow. Returns whether there was any.
+    pub fn free_remains(&self) -> bool {
+        let dropped_unlocked = self.remains.lock().pop();
+        dropped_unlocked.is_some()
+    }
+
     pub fn clear(&self) {
+        self.remains.lock().clear();
         self.files.lock().clear();
         self.mappings.lock().clear();
         self.indexes.lock().clear();

@@ -14,7 +14,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use aborts::{AbortIndex, StoredAborts};
-pub(crate) use cache::{FileCache, SegmentRef};
+pub(crate) use cache::{FileCache, Remains, SegmentRef};
 pub(crate) use draft::drafts;
 pub(crate) use index::{Index, IndexEntry};
 pub(crate) use index_file::StoredIndex;

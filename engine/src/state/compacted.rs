@@ -68,8 +68,8 @@ impl LogRecord {
             && progress.replacement.as_ref().is_none_or(is_there)
     }
 
-    /// Returns the bases of the segments that give way.
-    pub fn take_progress(&mut self, progress: &Progress) -> Vec<Offset> {
+    /// Returns the segments that give way.
+    pub fn take_progress(&mut self, progress: &Progress) -> Vec<Segment> {
         let compacted = &mut self.compacted;
         compacted.clean_to = compacted.clean_to.max(progress.clean_to);
         (compacted.goal, compacted.last_horizon) = (progress.goal, progress.last_horizon);
@@ -82,7 +82,6 @@ impl LogRecord {
         self.outline.close_gaps(base..new.gapless_to);
         let place = |offset| self.sealed.partition_point(|old| old.base < offset);
         let old = place(base)..place(new.end);
-        let old = self.sealed.splice(old, [new.segment.clone()]);
-        old.map(|old| old.base).collect()
+        self.sealed.splice(old, [new.segment.clone()]).collect()
     }
 }

@@ -285,19 +285,16 @@ impl LogRecord {
         });
     }
 
-    /// Moves the start up, and returns the bases of the segments that lie wholly below it.
+    /// Moves the start up, and returns the segments that lie wholly below it.
     /// The segment named `spared` and those after it stay in any case.
-    pub fn raise_start(&mut self, start: Offset, spared: Offset) -> Vec<Offset> {
+    pub fn raise_start(&mut self, start: Offset, spared: Offset) -> Vec<Segment> {
         let first_base = self.segment_of(start).base.min(spared);
         let below = self
             .sealed
             .partition_point(|segment| segment.base < first_base);
         self.outline.raise_start(start, first_base);
         self.high_watermark = self.high_watermark.max(start);
-        self.sealed
-            .drain(..below)
-            .map(|segment| segment.base)
-            .collect()
+        self.sealed.drain(..below).collect()
     }
 
     /// Whether the damage lies in bytes of this log, whose directory is `dir`.

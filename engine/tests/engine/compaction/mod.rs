@@ -2,6 +2,7 @@
 
 mod copying;
 mod crashes;
+mod freeing;
 mod kafka_leftovers;
 mod lost_drafts;
 mod model;
