@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::salvage;
 use super::swap::Swap;
@@ -13,6 +14,9 @@ use crate::log::{Edit, LogCore, Shared, Writer};
 use crate::recovery::{self, Shorten};
 use crate::segment::{Segment, log_path};
 use crate::state::{LogRecord, StateFile};
+
+/// Longer than an ordinary read takes, so that only one that rebuilds an index outlasts it.
+const READERS_WAIT_MAX: Duration = Duration::from_millis(100);
 
 /// What remains to be done once an edit is recorded.
 pub(super) enum Sequel {
@@ -158,7 +162,10 @@ pub(super) fn stage(
 }
 
 fn raise_start(shared: &Shared, log: &Arc<LogCore>, start: Offset) -> Result<Sequel> {
-    let _no_readers = log.files_stay.write();
+    // Nothing is recorded yet, so the other logs' work can have its turns first.
+    let Some(_no_readers) = log.files_stay.try_write_for(READERS_WAIT_MAX) else {
+        return Ok(Sequel::Resume);
+    };
     log.change(shared, |state| {
         let (bounds, synced) = (state.bounds(), state.synced);
         let end = bounds.high_watermark.min(synced.offset);

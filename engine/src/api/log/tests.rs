@@ -1,4 +1,4 @@
-//! Which reads can wait, seen from inside.
+//! What waits for reads, and which reads can wait, seen from inside.
 
 use std::sync::mpsc;
 use std::thread;
@@ -53,4 +53,22 @@ fn a_read_that_needs_the_index_of_aborts_or_changing_files_is_not_warm() {
 
     let _cutting = log.core.files_stay.write();
     assert!(!log.is_warm(Offset::ZERO));
+}
+
+#[test]
+fn a_slow_read_holds_up_the_deletion_of_its_records_and_no_other_log() {
+    let (engine, log) = with_an_abort();
+    let reading = log.core.files_stay.read();
+    let mut deleted = log.delete_before(Offset::new(2));
+    let mut created = engine.create_log(NewLog::new(PartitionName::new("b", 0).unwrap()));
+    while created.try_take().is_none() {
+        assert!(engine.step_commit() | engine.step_upkeep(Duration::ZERO));
+    }
+    assert!(deleted.try_take().is_none());
+    assert_eq!(log.bounds().start, Offset::ZERO);
+
+    drop(reading);
+    settle(&engine);
+    deleted.try_take().unwrap().unwrap();
+    assert_eq!(log.bounds().start, Offset::new(2));
 }
