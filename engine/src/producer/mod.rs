@@ -14,6 +14,7 @@ mod running;
 mod settled;
 mod snapshot;
 mod table;
+mod waypoints;
 
 pub(crate) use aborted::Abort;
 pub use aborted::AbortedTransaction;

@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use super::aborted::Abort;
 use super::error::ProducerError;
-use super::event::{Event, Kind};
+use super::event::Event;
 use super::history::{History, ProducerStatus, Written};
 use super::settled::Settled;
 use super::snapshot::Snapshot;
 use super::table::{Ending, Table};
+use super::waypoints::Waypoints;
 use crate::ids::Offset;
 
 /// Checkpoints settle what is committed, but nothing else bounds what is not.
@@ -21,6 +22,7 @@ pub(crate) struct Producers {
     unsettled: VecDeque<Event>,
     /// The transactions that `unsettled` ends.
     endings: VecDeque<Ending>,
+    waypoints: Waypoints,
     /// Where reading the log has to go on, after an opening or a cut.
     unread: Option<Offset>,
 }
@@ -31,6 +33,7 @@ impl Producers {
             table: Arc::clone(&settled.table),
             unsettled: VecDeque::new(),
             endings: VecDeque::new(),
+            waypoints: Waypoints::default(),
             unread: settled.resume_at,
         }
     }
@@ -71,6 +74,7 @@ impl Producers {
         let ending = Arc::make_mut(&mut self.table).apply(&event);
         self.endings.extend(ending);
         self.unsettled.push_back(event);
+        self.waypoints.pass(&self.table);
     }
 
     /// Whether [`settle`](Self::settle) has anything to do.
@@ -81,14 +85,17 @@ impl Producers {
 
     /// Moves the batches below `end` to the settled table. Returns the aborts among them.
     pub fn settle(&mut self, settled: &mut Settled, end: Offset) -> Vec<Abort> {
-        let (table, mut aborts) = (Arc::make_mut(&mut settled.table), Vec::new());
+        if let Some(table) = self.waypoints.take_up_to(end) {
+            let covered = (self.unsettled).partition_point(|event| event.end() <= table.end());
+            self.unsettled.drain(..covered);
+            settled.table = table.into();
+        }
+        let table = Arc::make_mut(&mut settled.table);
         while let Some(event) = self.unsettled.pop_front_if(|event| event.end() <= end) {
             table.apply(&event);
-            if let Kind::Marker { .. } = event.kind {
-                let is_its = |ending: &mut Ending| ending.marker_offset == event.base;
-                aborts.extend(self.endings.pop_front_if(is_its).and_then(|end| end.abort));
-            }
         }
+        let ended = self.endings.drain(..self.endings_before(table.end()));
+        let aborts = ended.filter_map(|ending| ending.abort).collect();
         // Ten thousand idle logs must not each keep the capacity of their busiest moment.
         if self.unsettled.is_empty() {
             self.unsettled.shrink_to(8);
@@ -139,8 +146,9 @@ impl Producers {
         if expired.is_empty() {
             return false;
         }
-        for table in [&mut settled.table, &mut self.table] {
-            Arc::make_mut(table).forget(expired.iter().copied());
+        let tables = [&mut settled.table, &mut self.table].map(Arc::make_mut);
+        for table in tables.into_iter().chain(self.waypoints.tables_mut()) {
+            table.forget(expired.iter().copied());
         }
         true
     }

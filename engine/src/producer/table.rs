@@ -42,6 +42,10 @@ impl Table {
         self.producers.is_empty()
     }
 
+    pub fn len(&self) -> usize {
+        self.producers.len()
+    }
+
     pub fn end(&self) -> Offset {
         self.end
     }
