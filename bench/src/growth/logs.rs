@@ -89,10 +89,10 @@ pub fn measure(session: &mut Session) -> Result<()> {
         if !session.wants(&claim) {
             continue;
         }
-        let mut millis = [[0.0; TRIALS]; 2];
+        let mut millis = [Vec::new(), Vec::new()];
         for trial in 0..TRIALS {
             for side in [trial % 2, 1 - trial % 2] {
-                millis[side][trial] = logs[side].trial(ending, cache, batches)?;
+                millis[side].push(logs[side].trial(ending, cache, batches)?);
             }
         }
         let millis = millis.map(|mut trials| {
@@ -100,7 +100,7 @@ pub fn measure(session: &mut Session) -> Result<()> {
             trials
         });
         let outcome = claim.judge(
-            millis.map(|trials| trials[TRIALS / 2]),
+            millis.each_ref().map(|trials| trials[TRIALS / 2]),
             format!("{sizes}; {}", describe(ending, cache)),
         );
         session.report(outcome.with("slowest_ms", millis.map(|trials| trials[TRIALS - 1])));
