@@ -151,6 +151,13 @@ impl FileSystem {
 }
 
 impl Device {
+    /// Since the host started, by all its programs.
+    pub fn written_bytes(&self) -> Option<u64> {
+        let counters = read(format!("/sys/class/block/{}/stat", self.name))?;
+        let sectors: u64 = counters.split_whitespace().nth(6)?.parse().ok()?;
+        Some(sectors * 512)
+    }
+
     fn numbered(number: u64) -> Option<Self> {
         let (major, minor) = (rustix::fs::major(number), rustix::fs::minor(number));
         let own = fs::canonicalize(format!("/sys/dev/block/{major}:{minor}")).ok()?;

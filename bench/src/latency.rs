@@ -15,6 +15,7 @@ pub struct Percentiles {
     pub p50: u64,
     pub p99: u64,
     pub p999: u64,
+    pub max: u64,
 }
 
 impl Default for Latencies {
@@ -34,8 +35,22 @@ impl Latencies {
         self.0 += &other.0;
     }
 
+    pub fn count(&self) -> u64 {
+        self.0.len()
+    }
+
+    /// `quantile` is from 0 to 1. The result is within 1%.
+    pub fn micros_at(&self, quantile: f64) -> u64 {
+        self.0.value_at_quantile(quantile)
+    }
+
     pub fn percentiles(&self) -> Percentiles {
-        let [p50, p99, p999] = [0.5, 0.99, 0.999].map(|q| self.0.value_at_quantile(q));
-        Percentiles { p50, p99, p999 }
+        let [p50, p99, p999, max] = [0.5, 0.99, 0.999, 1.0].map(|q| self.micros_at(q));
+        Percentiles {
+            p50,
+            p99,
+            p999,
+            max,
+        }
     }
 }

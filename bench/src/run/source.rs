@@ -13,21 +13,31 @@ use crate::payload::Values;
 pub const RECORD_BYTES_MAX: usize = Batch::SIZE_MAX - 1024;
 
 pub enum Input {
-    Lines(File),
+    Lines(Lines),
     Generated { record_bytes: usize },
 }
 
+/// A file of which each line can be a record.
+pub struct Lines {
+    file: File,
+    pub count: u64,
+    pub value_bytes: u64,
+    longest: usize,
+}
+
 pub enum Source<'a> {
-    Lines {
-        reader: BufReader<&'a File>,
-        line: Vec<u8>,
-        number: u64,
-    },
-    Generated(Values),
+    Lines(LineReader<'a>),
+    Generated { values: Values, len: usize },
+}
+
+pub struct LineReader<'a> {
+    reader: BufReader<&'a File>,
+    line: Vec<u8>,
+    number: u64,
+    is_peeked: bool,
 }
 
 impl Input {
-    /// Opens a file and checks that each of its lines can be a record.
     pub fn lines(path: &Path) -> Result<Self> {
         let open = || {
             let mut file = File::open(path)?;
@@ -37,64 +47,96 @@ impl Input {
                 io::copy(&mut file, &mut copy)?;
                 file = copy;
             }
-            let input = Self::Lines(file);
-            let mut source = input.open()?;
-            while source.next()?.is_some() {}
-            anyhow::Ok(input)
+            let mut reader = LineReader::new(&file)?;
+            let (mut count, mut value_bytes, mut longest) = (0, 0, 0);
+            while let Some(line) = reader.next()? {
+                count += 1;
+                value_bytes += line.len() as u64;
+                longest = longest.max(line.len());
+            }
+            anyhow::Ok(Self::Lines(Lines {
+                file,
+                count,
+                value_bytes,
+                longest,
+            }))
         };
         open().with_context(|| format!("cannot use {} as input", path.display()))
     }
 
+    pub fn record_bytes_max(&self) -> usize {
+        match self {
+            Self::Lines(lines) => lines.longest,
+            Self::Generated { record_bytes } => *record_bytes,
+        }
+    }
+
     /// Starts from the first record.
     pub fn open(&self) -> Result<Source<'_>> {
-        Ok(match self {
-            Self::Lines(file) => {
-                let mut reader = BufReader::with_capacity(1 << 20, file);
-                reader.rewind()?;
-                Source::Lines {
-                    reader,
-                    line: Vec::new(),
-                    number: 0,
-                }
-            }
-            Self::Generated { record_bytes } => Source::Generated(Values::new(*record_bytes, 0)),
+        Ok(match *self {
+            Self::Lines(ref lines) => Source::Lines(LineReader::new(&lines.file)?),
+            Self::Generated { record_bytes: len } => Source::Generated {
+                values: Values::new(len, 0),
+                len,
+            },
         })
     }
 }
 
 impl Source<'_> {
     pub fn is_endless(&self) -> bool {
-        matches!(self, Self::Generated(_))
+        matches!(self, Self::Generated { .. })
     }
 
-    /// The next value. A line is taken as it is, without its LF or CRLF.
-    pub fn next(&mut self) -> Result<Option<&[u8]>> {
+    /// The length of what [`next`](Self::next) will give.
+    pub fn peek_len(&mut self) -> Result<Option<usize>> {
         match self {
-            Self::Generated(values) => Ok(Some(values.draw())),
-            Self::Lines {
-                reader,
-                line,
-                number,
-            } => {
-                line.clear();
-                *number += 1;
-                if reader
-                    .take(RECORD_BYTES_MAX as u64 + 2)
-                    .read_until(b'\n', line)?
-                    == 0
-                {
-                    return Ok(None);
-                }
-                let value = line
-                    .strip_suffix(b"\r\n")
-                    .or(line.strip_suffix(b"\n"))
-                    .unwrap_or(line);
-                ensure!(
-                    value.len() <= RECORD_BYTES_MAX,
-                    "line {number} is longer than a record may be, {RECORD_BYTES_MAX} bytes"
-                );
-                Ok(Some(value))
+            Self::Generated { len, .. } => Ok(Some(*len)),
+            Self::Lines(reader) => {
+                let len = reader.next()?.map(<[u8]>::len);
+                reader.is_peeked = true;
+                Ok(len)
             }
         }
+    }
+
+    pub fn next(&mut self) -> Result<Option<&[u8]>> {
+        match self {
+            Self::Generated { values, .. } => Ok(Some(values.draw())),
+            Self::Lines(reader) => reader.next(),
+        }
+    }
+}
+
+impl<'a> LineReader<'a> {
+    fn new(file: &'a File) -> Result<Self> {
+        let mut reader = BufReader::with_capacity(1 << 20, file);
+        reader.rewind()?;
+        Ok(Self {
+            reader,
+            line: Vec::new(),
+            number: 0,
+            is_peeked: false,
+        })
+    }
+
+    /// A line is taken as it is, without its LF or CRLF.
+    fn next(&mut self) -> Result<Option<&[u8]>> {
+        if !std::mem::take(&mut self.is_peeked) {
+            self.line.clear();
+            self.number += 1;
+            let mut bounded = self.reader.by_ref().take(RECORD_BYTES_MAX as u64 + 2);
+            bounded.read_until(b'\n', &mut self.line)?;
+        }
+        let (line, number) = (&self.line, self.number);
+        let value = line
+            .strip_suffix(b"\r\n")
+            .or(line.strip_suffix(b"\n"))
+            .unwrap_or(line);
+        ensure!(
+            value.len() <= RECORD_BYTES_MAX,
+            "line {number} is longer than a record may be, {RECORD_BYTES_MAX} bytes"
+        );
+        Ok((!line.is_empty()).then_some(value))
     }
 }

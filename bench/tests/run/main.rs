@@ -2,22 +2,65 @@
 
 #![cfg(test)]
 
-use std::fs;
-use std::path::Path;
-use std::process::{Command, Output};
+mod broker;
+mod host;
+mod measures;
 
+use std::path::Path;
+use std::process::{Command, Output, Stdio};
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use strandline_engine::{Engine, Offset};
 use tempfile::TempDir;
 
-fn run(dir: &Path, args: &str) -> Output {
+fn command(dir: &Path, args: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_strandline-bench"));
+    command.current_dir(dir).arg("run").args(args.split(' '));
     command
-        .current_dir(dir)
-        .arg("run")
-        .args(args.split(' '))
-        .output()
-        .unwrap()
+}
+
+/// Without the probe, which takes a second.
+fn run(dir: &Path, args: &str) -> Output {
+    command(dir, args).arg("--no-probe").output().unwrap()
+}
+
+/// Also without journals, which take a node longer to make than these tests take to run.
+fn run_unsynced(dir: &Path, args: &str) -> Output {
+    run(dir, &format!("{args} --durability page-cache"))
+}
+
+fn assert_refused(output: &Output, code: i32, complaint: &str) {
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    assert_eq!(output.status.code(), Some(code), "{complaint}: {stderr}");
+    assert!(stderr.contains(complaint), "{complaint}: {stderr}");
+    assert!(output.stdout.is_empty());
+}
+
+fn wait_until(condition: impl Fn() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while !condition() {
+        assert!(Instant::now() < deadline, "waited in vain");
+        thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// Starts an endless run, and presses Ctrl-C once it `has_begun`.
+fn interrupt(dir: &Path, args: &str, has_begun: impl Fn() -> bool) {
+    let mut command = command(dir, &format!("{args} --rate 100 --readers 1 --seconds 600"));
+    let child = command.stderr(Stdio::piped()).spawn().unwrap();
+    wait_until(has_begun);
+    kill_process(Pid::from_child(&child), Signal::INT).unwrap();
+    assert_refused(&child.wait_with_output().unwrap(), 1, "error: interrupted");
+}
+
+fn names_in(dir: &Path) -> Vec<String> {
+    let entries = fs::read_dir(dir).unwrap();
+    entries
+        .map(|entry| entry.unwrap().file_name().into_string().unwrap())
+        .collect()
 }
 
 fn json_of(output: &Output) -> Value {
@@ -83,7 +126,10 @@ fn each_line_becomes_a_record_on_every_replica() {
 fn an_empty_file_is_no_records() {
     let dir = TempDir::new().unwrap();
     fs::write(dir.path().join("empty"), "").unwrap();
-    let json = json_of(&run(dir.path(), "--input empty --replicas 1 --json"));
+    let json = json_of(&run_unsynced(
+        dir.path(),
+        "--input empty --replicas 1 --json",
+    ));
     assert_eq!(
         (&json["records"], &json["verified"]),
         (&0.into(), &true.into())
@@ -128,15 +174,28 @@ fn bad_input_is_named_and_nothing_is_written() {
         ("--durability never", 2, "page-cache"),
         ("--replicas 0", 2, "--replicas"),
         ("--seconds nan", 2, "number of seconds"),
+        ("--rate 0", 2, "records a second, from 1"),
+        ("--rate -5", 2, "records a second, from 1"),
+        ("--readers 65", 2, "0..=64"),
+        ("--topic kept", 2, "--topic"),
+        (
+            "--report absent/out.html",
+            1,
+            "absent/out.html: No such file",
+        ),
+        ("--report .", 1, "Is a directory"),
+        ("--input huge --report ./huge", 1, "it is the input"),
+        ("--input absent --report out.html", 1, "absent as input"),
         ("--input absent", 1, "absent as input: No such file"),
         ("--input .", 1, "Is a directory"),
         ("--input huge", 1, "line 1 is longer"),
     ] {
-        let output = run(dir.path(), &format!("{args} --dir logs"));
-        let stderr = String::from_utf8_lossy(&output.stderr);
-        assert_eq!(output.status.code(), Some(code), "{args}: {stderr}");
-        assert!(stderr.contains(complaint), "{args}: {stderr}");
-        assert!(!dir.path().join("logs").exists());
+        assert_refused(
+            &run(dir.path(), &format!("{args} --dir logs")),
+            code,
+            complaint,
+        );
+        assert_eq!(names_in(dir.path()), ["huge"]);
     }
 }
 

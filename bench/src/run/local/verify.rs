@@ -1,12 +1,15 @@
 //! Reads everything back from the followers, and compares it with the input.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
 use anyhow::{Context, Result};
 use strandline_engine::{Batches, Offset, StoredBatch};
 use strandline_replicator::Partition;
 
 use super::cluster::Cluster;
-use super::load::Load;
-use super::source::Source;
+use crate::run::load::Totals;
+use crate::run::source::Source;
+use crate::run::{interrupt, progress};
 
 const READ_BYTES: usize = 1 << 20;
 
@@ -56,8 +59,19 @@ impl<'a> Reader<'a> {
 /// Says where the logs first differ from the records that were appended, if they do.
 pub fn first_difference(
     cluster: &Cluster,
+    source: Source<'_>,
+    totals: &Totals,
+) -> Result<Option<String>> {
+    progress::counting("verifying", totals.records, |done| {
+        compare(cluster, source, totals, done)
+    })
+}
+
+fn compare(
+    cluster: &Cluster,
     mut source: Source<'_>,
-    load: &Load,
+    totals: &Totals,
+    done: &AtomicU64,
 ) -> Result<Option<String>> {
     let readers = cluster
         .partitions
@@ -67,7 +81,9 @@ pub fn first_difference(
         .collect::<Result<Vec<_>>>()
         .context("the followers did not catch up")?;
     let mut matched = 0;
-    for turn in (0..readers.len()).cycle().take(load.batches as usize) {
+    for turn in (0..readers.len()).cycle().take(totals.batches as usize) {
+        interrupt::check()?;
+        done.store(matched, Relaxed);
         let name = readers[turn].replica.name();
         let Some(batch) = readers[turn].next_batch()? else {
             return Ok(Some(format!("{name} ends before record {}", matched + 1)));
@@ -91,6 +107,7 @@ pub fn first_difference(
             )));
         }
     }
-    let is_complete = matched == load.records && (source.is_endless() || source.next()?.is_none());
+    let may_have_more = source.is_endless() || totals.ran_out_of_space;
+    let is_complete = matched == totals.records && (may_have_more || source.next()?.is_none());
     Ok((!is_complete).then(|| format!("the logs hold only the first {matched} records")))
 }

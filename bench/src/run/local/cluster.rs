@@ -1,58 +1,76 @@
 //! The nodes of a run: one process, real sockets on loopback, the embedded store.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use anyhow::{Context, Result, ensure};
 use strandline_engine::{Batch, Engine, Finding, IoBackend, LogConfig, Metrics, PartitionName};
 use strandline_replicator::store::EmbeddedStore;
 use strandline_replicator::{NodeId, Partition, PartitionSpec, Replicator, Role};
-use tempfile::TempDir;
 
-use super::Options;
+use super::space::JOURNAL_BYTES;
+use crate::run::options::Options;
+use crate::run::outcome::Warnings;
+use crate::run::{interrupt, progress};
 
 const STORE_DIR: &str = "metadata";
 
 pub struct Cluster {
     /// Each partition's replicas, the leader first.
     pub partitions: Vec<Vec<Partition>>,
+    leader_ids: Vec<NodeId>,
     nodes: Vec<(Replicator, Engine)>,
-    /// Last, so that it is removed after the nodes have stopped.
-    _temporary: Option<TempDir>,
+    pub dir: PathBuf,
 }
 
 impl Cluster {
     /// Returns once every partition has a leader and all its replicas are in sync.
-    pub fn start(options: &Options) -> Result<Self> {
-        let (dir, temporary) = match &options.dir {
-            Some(dir) => (dir.clone(), None),
-            None => {
-                let temporary = TempDir::with_prefix_in("strandline-bench-", ".")
-                    .context("cannot create a folder here for the logs; name one with --dir")?;
-                (temporary.path().to_owned(), Some(temporary))
-            }
-        };
+    pub fn start(
+        dir: &Path,
+        replicas: u32,
+        options: &Options,
+        warnings: &mut Warnings,
+    ) -> Result<Self> {
         let node_dir = |id: u32| dir.join(format!("node-{id}"));
-        for path in (1..=options.replicas)
-            .map(node_dir)
-            .chain([dir.join(STORE_DIR)])
-        {
+        for path in (1..=replicas).map(node_dir).chain([dir.join(STORE_DIR)]) {
             ensure!(
                 !path.exists(),
                 "{} is in use already; name another --dir",
                 path.display()
             );
         }
-        let store = EmbeddedStore::open(dir.join(STORE_DIR))?;
-        let start = |id| start_node(id, &node_dir(id), &store, options);
-        let nodes = (1..=options.replicas)
-            .map(start)
-            .collect::<Result<Vec<_>>>()?;
-        let partitions = create_partitions(&nodes, options.partitions)?;
+        let store = EmbeddedStore::open(dir.join(STORE_DIR))
+            .with_context(|| format!("cannot keep the logs in {}", dir.display()))?;
+        let nodes = progress::counting("starting", replicas.into(), |started| {
+            let start = |id: u32| {
+                started.store((id - 1).into(), Relaxed);
+                start_node(id, &node_dir(id), &store, options, warnings)
+            };
+            (1..=replicas).map(start).collect::<Result<Vec<_>>>()
+        })?;
+        let partitions = progress::counting("creating", options.partitions.into(), |created| {
+            create_partitions(&nodes, options.partitions, created)
+        })?;
+        let (leader_ids, partitions) = partitions.into_iter().unzip();
         Ok(Self {
             partitions,
+            leader_ids,
             nodes,
-            _temporary: temporary,
+            dir: dir.to_owned(),
         })
+    }
+
+    /// The nodes that lead any partitions, each with those that it leads.
+    pub fn leaders(&self) -> impl Iterator<Item = (&Replicator, Vec<&Partition>)> {
+        let nodes = self.nodes.iter().map(|(node, _)| {
+            let all = self.partitions.iter().zip(&self.leader_ids);
+            let led = all.filter(|&(_, &leader)| leader == node.id());
+            (
+                node,
+                led.map(|(replicas, _)| &replicas[0]).collect::<Vec<_>>(),
+            )
+        });
+        nodes.filter(|(_, led)| !led.is_empty())
     }
 
     pub fn io_backend(&self) -> IoBackend {
@@ -80,9 +98,12 @@ fn start_node(
     dir: &Path,
     store: &EmbeddedStore,
     options: &Options,
+    warnings: &mut Warnings,
 ) -> Result<(Replicator, Engine)> {
+    interrupt::check()?;
     let builder = Engine::builder(dir)
         .durability(options.durability())
+        .journal_bytes(JOURNAL_BYTES)
         .io(options.io());
     let (engine, report) = builder.open()?;
     for finding in report
@@ -90,7 +111,7 @@ fn start_node(
         .iter()
         .filter(|f| matches!(f, Finding::Fallback { .. }))
     {
-        eprintln!("node {id}: {finding}");
+        warnings.raise(format!("node {id}: {finding}"));
     }
     let node = Replicator::builder(NodeId::new(id), &engine)
         .store(store.clone())
@@ -98,7 +119,12 @@ fn start_node(
     Ok((node, engine))
 }
 
-fn create_partitions(nodes: &[(Replicator, Engine)], count: u32) -> Result<Vec<Vec<Partition>>> {
+/// Gives each partition's leader, and its replicas.
+fn create_partitions(
+    nodes: &[(Replicator, Engine)],
+    count: u32,
+    created: &AtomicU64,
+) -> Result<Vec<(NodeId, Vec<Partition>)>> {
     let config = LogConfig::default().max_batch_bytes(Batch::SIZE_MAX as u32);
     let mut tickets = Vec::new();
     for index in 0..count {
@@ -119,7 +145,9 @@ fn create_partitions(nodes: &[(Replicator, Engine)], count: u32) -> Result<Vec<V
         );
     }
     let mut partitions = Vec::new();
-    for tickets in tickets {
+    for (index, tickets) in tickets.into_iter().enumerate() {
+        interrupt::check()?;
+        created.store(index as u64, Relaxed);
         let replicas = tickets.into_iter().map(|ticket| ticket.blocking());
         let mut replicas = replicas.collect::<Result<Vec<_>, _>>()?;
         let mut leader = 0;
@@ -132,7 +160,7 @@ fn create_partitions(nodes: &[(Replicator, Engine)], count: u32) -> Result<Vec<V
             }
         }
         replicas.swap(0, leader);
-        partitions.push(replicas);
+        partitions.push((nodes[(index + leader) % nodes.len()].0.id(), replicas));
     }
     Ok(partitions)
 }
