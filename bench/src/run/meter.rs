@@ -12,6 +12,8 @@ const SLICES_MAX: usize = 256;
 const SLICES_WANTED: u32 = 100;
 /// With fewer, a steady rate would be drawn as a comb.
 const SLICE_RECORDS_MIN: u64 = 20;
+/// Likewise, since a sync acknowledges many records at once.
+const SLICE_WIDTH_MIN: Duration = Duration::from_millis(50);
 
 /// A batch on its way.
 #[derive(Clone, Copy)]
@@ -46,7 +48,7 @@ impl Meter {
         let for_rate = schedule.map_or(Duration::ZERO, |it| it.due(SLICE_RECORDS_MIN));
         Self {
             schedule,
-            width: for_duration.max(for_rate).max(Duration::from_millis(10)),
+            width: for_duration.max(for_rate).max(SLICE_WIDTH_MIN),
             slices: Vec::new(),
             records: 0,
             last_arrival: Duration::ZERO,
