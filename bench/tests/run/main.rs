@@ -143,7 +143,7 @@ fn generated_records_are_verified_in_each_mode_and_leave_nothing_behind() {
     for mode in [
         "--acks 0 --io plain",
         "--acks 1 --durability page-cache",
-        "--replicas 2",
+        "--acks all --replicas 2",
     ] {
         let json = json_of(&run(
             dir.path(),
@@ -153,10 +153,11 @@ fn generated_records_are_verified_in_each_mode_and_leave_nothing_behind() {
             json["records"].as_u64() > Some(0) && json["verified"] == true,
             "{json}"
         );
-        assert_eq!(
-            json["appends_per_journal_write"].is_null(),
-            mode.contains("page-cache")
-        );
+        // With `--acks 0`, a run may end before its first sync does.
+        let has_no_journal = json["appends_per_journal_write"].is_null();
+        let has_synced = !has_no_journal || json["direct_syncs"].as_u64() > Some(0);
+        assert!(!mode.contains("--acks all") || has_synced, "{json}");
+        assert!(!mode.contains("page-cache") || has_no_journal, "{json}");
         assert!(!mode.contains("plain") || json["io_backend"] == "plain");
     }
     assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 0);
