@@ -105,7 +105,8 @@ impl EngineBuilder {
         self
     }
 
-    /// Appends wait while this many bytes are not yet durable. Default: 64 MiB.
+    /// Appends wait while this many bytes are not yet durable. Copies from leaders count only
+    /// each other, and leave producers a quarter, so twice as much can be held. Default: 64 MiB.
     pub fn max_queued_bytes(mut self, bytes: usize) -> Self {
         self.settings.max_queued_bytes = bytes;
         self

@@ -13,8 +13,8 @@ use crate::epochs::Epochs;
 use crate::error::{Error, Result};
 use crate::ids::{Epoch, LogId, Offset, PartitionName};
 use crate::log::{
-    Appended, Bounds, Edit, Health, Isolation, LogCore, Reader, Records, Request, Rouse, Shared,
-    Shedding, TimeSearch, TimedOffset, Visibility,
+    Appended, Bounds, Edit, Health, Isolation, LogCore, Origin, Reader, Records, Request, Rouse,
+    Shared, Shedding, TimeSearch, TimedOffset, Visibility,
 };
 use crate::producer::{ProducerStatus, Snapshot};
 use crate::record::Batch;
@@ -355,9 +355,18 @@ impl Log {
 
     /// Ready when an append would not be [`Error::Busy`].
     pub fn poll_room(&self, context: &mut Context<'_>) -> Poll<()> {
-        if self.core.is_busy(self.shared()) {
+        self.poll_room_for(Origin::Producer, context)
+    }
+
+    /// The same for [`try_append_copied`](Self::try_append_copied), which finds room sooner.
+    pub fn poll_room_to_copy(&self, context: &mut Context<'_>) -> Poll<()> {
+        self.poll_room_for(Origin::Leader, context)
+    }
+
+    fn poll_room_for(&self, origin: Origin, context: &mut Context<'_>) -> Poll<()> {
+        if self.core.is_busy(self.shared(), origin) {
             self.shared().budget.wait_for_room(context.waker());
-            if self.core.is_busy(self.shared()) {
+            if self.core.is_busy(self.shared(), origin) {
                 return Poll::Pending;
             }
         }

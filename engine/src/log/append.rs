@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 
+use super::budget::Origin;
 use super::core::{LogCore, Rouse};
 use super::shared::Shared;
 use super::state::{Appended, LogState};
@@ -26,6 +27,7 @@ const RESERVE_STEP: std::ops::RangeInclusive<u32> = 64 << 10..=32 << 20;
 
 /// A batch that has been checked against the log, which cannot change meanwhile.
 struct Incoming {
+    origin: Origin,
     base: Offset,
     end: Offset,
     epoch: Option<Epoch>,
@@ -91,7 +93,7 @@ impl LogCore {
         if config.cleanup.compacts() {
             batch.check_keys()?;
         }
-        check_room(shared, &state)?;
+        check_room(shared, &state, Origin::Producer)?;
         let base = outline.end;
         let event = Event::offered(batch, base, || now)?;
         if let Some(event) = &event
@@ -114,6 +116,7 @@ impl LogCore {
             .unwrap_or_default();
         let stamp = batch.header().stamp(base, epoch);
         let mut incoming = Incoming {
+            origin: Origin::Producer,
             base,
             end,
             epoch: Some(epoch),
@@ -167,7 +170,7 @@ impl LogCore {
         let mut writer = self.writer.lock_to_append();
         {
             let state = self.state();
-            check_room(shared, &state)?;
+            check_room(shared, &state, Origin::Leader)?;
             check_order(&state.record.outline, follows, &batches)?;
         }
         let end = batches.last().map_or(follows, |batch| batch.end);
@@ -208,8 +211,8 @@ impl LogCore {
     }
 
     /// Whether an append would be refused as busy.
-    pub fn is_busy(&self, shared: &Shared) -> bool {
-        matches!(check_room(shared, &self.state()), Err(Error::Busy))
+    pub fn is_busy(&self, shared: &Shared, origin: Origin) -> bool {
+        matches!(check_room(shared, &self.state(), origin), Err(Error::Busy))
     }
 
     /// Makes sure that the slot's file exists and has space for `size` more bytes.
@@ -256,6 +259,7 @@ fn incoming(shared: &Shared, batch: &StoredBatch) -> Result<Incoming> {
     stamp.copy_from_slice(&bytes[..STAMP_BYTES]);
     let (base, end) = (header.base_offset(), header.end_offset());
     Ok(Incoming {
+        origin: Origin::Leader,
         base,
         end,
         epoch: header.epoch(),
@@ -281,14 +285,14 @@ fn check_size(size: usize, config: &LogConfig) -> Result<()> {
 }
 
 /// The limits are checked before an append, so each may be passed by one append a thread.
-fn check_room(shared: &Shared, state: &LogState) -> Result<()> {
+fn check_room(shared: &Shared, state: &LogState, origin: Origin) -> Result<()> {
     state.check_online()?;
     if shared.is_closing() {
         return Err(Error::Closed);
     }
     let is_busy = state.cuts_pending > 0
         || state.usage.queued >= shared.settings.max_queued_bytes_per_log
-        || shared.budget.total().queued >= shared.settings.max_queued_bytes;
+        || !(shared.budget.total()).admits(origin, shared.settings.max_queued_bytes);
     if is_busy { Err(Error::Busy) } else { Ok(()) }
 }
 
@@ -332,6 +336,7 @@ fn place(
 ) -> Result<bool> {
     state.check_online()?;
     let Incoming {
+        origin,
         base,
         end,
         epoch,
@@ -362,7 +367,7 @@ fn place(
         shared.agenda.upkeep.ring();
     }
     state.tail.push(stamp, bytes, record.end());
-    state.changed = true;
+    (state.origin, state.changed) = (origin, true);
     Ok(shared.settings.durability == Durability::PageCache
         || state.tail.bytes_after(state.written.offset) >= shared.settings.piece_bytes())
 }

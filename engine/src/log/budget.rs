@@ -6,18 +6,40 @@ use std::task::Waker;
 
 use parking_lot::Mutex;
 
+/// Where a log's batches come from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Origin {
+    Producer,
+    Leader,
+}
+
 /// A log's share of the budget.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Usage {
     /// Bytes that are not durable yet.
     pub queued: usize,
+    /// Those of them that came from leaders.
+    pub copied: usize,
     /// Bytes in the tail, durable or not.
     pub held: usize,
+}
+
+impl Usage {
+    /// Copies go first: producers that crowded them out would cost this node its place in
+    /// other leaders' ISRs. Producers keep a quarter, so that they always move.
+    pub fn admits(self, origin: Origin, limit: usize) -> bool {
+        let produced = self.queued.saturating_sub(self.copied);
+        match origin {
+            Origin::Leader => self.copied < limit,
+            Origin::Producer => self.queued < limit || produced < limit.div_ceil(4),
+        }
+    }
 }
 
 #[derive(Default)]
 pub(crate) struct Budget {
     queued: AtomicUsize,
+    copied: AtomicUsize,
     held: AtomicUsize,
     /// Spares the lock while nobody waits.
     has_waiters: AtomicBool,
@@ -28,15 +50,20 @@ impl Budget {
     pub fn total(&self) -> Usage {
         Usage {
             queued: self.queued.load(SeqCst),
+            copied: self.copied.load(SeqCst),
             held: self.held.load(SeqCst),
         }
     }
 
     pub fn exchange(&self, old: Usage, new: Usage) {
-        if old != new {
-            self.queued
-                .fetch_add(new.queued.wrapping_sub(old.queued), SeqCst);
-            self.held.fetch_add(new.held.wrapping_sub(old.held), SeqCst);
+        for (total, old, new) in [
+            (&self.queued, old.queued, new.queued),
+            (&self.copied, old.copied, new.copied),
+            (&self.held, old.held, new.held),
+        ] {
+            if old != new {
+                total.fetch_add(new.wrapping_sub(old), SeqCst);
+            }
         }
     }
 

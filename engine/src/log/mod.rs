@@ -27,6 +27,7 @@ mod writer;
 
 pub(crate) use self::core::{LogCore, Rouse};
 pub(crate) use agenda::{Edit, Request};
+pub(crate) use budget::Origin;
 pub(crate) use by_time::TimeSearch;
 pub use by_time::TimedOffset;
 pub(crate) use gate::Gate;

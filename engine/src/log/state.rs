@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::task::Waker;
 
-use super::budget::Usage;
+use super::budget::{Origin, Usage};
 use super::isolation::Isolation;
 use super::readers::Reader;
 use super::shedding::Shedding;
@@ -109,6 +109,8 @@ pub(crate) struct LogState {
     pub readers: Vec<Reader>,
     /// Whether a lane has this log. With one commit in flight, what is durable has no holes.
     pub committing: bool,
+    /// Of the last batch.
+    pub origin: Origin,
     /// Whether a write to the segments is waiting for a descriptor.
     pub write_postponed: bool,
     /// Whether a checkpoint has something to do here.
@@ -154,6 +156,7 @@ impl LogState {
             waiters: VecDeque::new(),
             readers: Vec::new(),
             committing: false,
+            origin: Origin::Producer,
             write_postponed: false,
             changed: false,
             changed_from: end.offset,
@@ -281,8 +284,14 @@ impl LogState {
             done = done.min(self.record.high_watermark);
         }
         self.tail.release(done);
+        let queued = self.tail.bytes_after(self.durable_end);
         Usage {
-            queued: self.tail.bytes_after(self.durable_end),
+            queued,
+            copied: if self.origin == Origin::Leader {
+                queued
+            } else {
+                0
+            },
             held: self.tail.bytes(),
         }
     }

@@ -9,9 +9,9 @@ use std::{fs, thread};
 
 use strandline_engine::{Batch, Codec, Durability, Error, Log, TrySubmitError};
 
-use crate::fixture::records::{append, batch, contents, fill, placed};
+use crate::fixture::records::{append, batch, contents, fill, placed, stamped};
 use crate::fixture::waiting::{PATIENCE, wait, wait_until};
-use crate::fixture::{JOURNAL, Node, assert_matches, at, create, log, name};
+use crate::fixture::{JOURNAL, Node, assert_matches, at, create, create_replica, log, name};
 
 /// A watcher that keeps the thread that wakes it.
 struct Trap {
@@ -205,6 +205,33 @@ fn a_full_queue_hands_a_batch_back_or_makes_it_wait() {
     });
     wait(queued).unwrap();
     assert_eq!(contents(&other), placed(&late, at(0)));
+}
+
+#[test]
+fn producers_and_leaders_cannot_crowd_each_other_out() {
+    let copy = |log: &Log| {
+        let end = log.bounds().end;
+        log.try_append_copied(end, stamped(&batch(1, 1000), end.get(), 0))
+    };
+    let produce = |log: &Log| log.try_append(&batch(1, 1000));
+    for copies_come_first in [false, true] {
+        let node = Node::new();
+        let (engine, _) = node.builder().max_queued_bytes(1000).open().unwrap();
+        let (led, followed) = (create(&engine, "a-0"), create_replica(&engine, "a-1"));
+        let _stall = stall_commits(&create(&engine, "trap-0"));
+        let context = &mut Context::from_waker(Waker::noop());
+        if copies_come_first {
+            copy(&followed).unwrap();
+            produce(&led).unwrap();
+        } else {
+            produce(&led).unwrap();
+            assert!(followed.poll_room_to_copy(context).is_ready());
+            copy(&followed).unwrap();
+        }
+        assert_matches!(produce(&led), Err(Error::Busy));
+        assert_matches!(copy(&followed), Err(Error::Busy));
+        assert!(followed.poll_room_to_copy(context).is_pending());
+    }
 }
 
 #[test]

@@ -298,7 +298,10 @@ impl Visit<'_> {
     fn poll_room(&self) -> bool {
         let waker = self.slot.waker();
         let log = self.state.log.as_ref();
-        log.is_none_or(|log| log.poll_room(&mut Context::from_waker(&waker)).is_ready())
+        log.is_none_or(|log| {
+            log.poll_room_to_copy(&mut Context::from_waker(&waker))
+                .is_ready()
+        })
     }
 
     /// Answers whoever can now be answered, and sets the alarm for the next step.
