@@ -88,7 +88,7 @@ table! {
     /// The bytes of requests that a node holds at once, beside one that may overdraw.
     /// Kafka's -1 gives the default.
     pub queued_max_request_bytes: usize = "queued.max.request.bytes",
-        "268435456", |v| if v == "-1" { Ok(256 << 20) } else { number(v, 1024..=LONG) };
+        "104857600", |v| if v == "-1" { Ok(100 << 20) } else { number(v, 1024..=LONG) };
     /// Ours. The bytes of fetched records that a node holds for clients at once, and never less
     /// than one reply. As much again is allowed for other replies.
     pub queued_max_response_bytes: usize = "queued.max.response.bytes",
