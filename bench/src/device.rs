@@ -61,12 +61,8 @@ impl Probe {
         let mut noise = vec![0; WRITE_BYTES];
         fastrand::fill(&mut noise);
         let mut memory = huge_pages()?;
-        let buffers: Vec<_> = buffers(&mut memory)
-            .map(|buffer| {
-                buffer.copy_from_slice(&noise);
-                buffer
-            })
-            .collect();
+        let mut buffers: Vec<_> = buffers(&mut memory).collect();
+        (buffers.iter_mut()).for_each(|buffer| buffer.copy_from_slice(&noise));
 
         let started = Instant::now();
         let run = &Run {

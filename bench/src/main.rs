@@ -19,9 +19,9 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(version)]
 enum Command {
-    /// Append to a replicated log in this process, read it back, and report speed and latency
+    /// Load nodes in this process or any Kafka-protocol broker, and report speed and latency
     Run(run::Options),
-    /// Measure the engine beside the device and other logs, interleaved in one run
+    /// Measure Strandline beside the device, other logs and Kafka, interleaved in one run
     Compare(compare::Options),
     /// `strandline serve`, so that a benchmark's nodes are of the same build as the benchmark
     #[command(hide = true)]

@@ -1,7 +1,5 @@
 //! Generated record values, and a digest to check them by when they are read back.
 
-use strandline_engine::Records;
-
 /// An endless supply of incompressible values, each unlike the last.
 pub struct Values {
     noise: Vec<u8>,
@@ -39,15 +37,6 @@ impl Digest {
             bytes: value.len() as u64,
             checksums,
         });
-    }
-
-    pub fn add_records(&mut self, records: &Records) -> anyhow::Result<()> {
-        for batch in records.batches() {
-            for record in batch?.records() {
-                self.add(record?.value().map_or(&[], |value| value));
-            }
-        }
-        Ok(())
     }
 
     pub fn merge(&mut self, other: Self) {
