@@ -146,10 +146,11 @@ impl Producers {
         if expired.is_empty() {
             return false;
         }
-        let tables = [&mut settled.table, &mut self.table].map(Arc::make_mut);
-        for table in tables.into_iter().chain(self.waypoints.tables_mut()) {
-            table.forget(expired.iter().copied());
+        for table in [&mut settled.table, &mut self.table] {
+            Arc::make_mut(table).forget(expired.iter().copied());
         }
+        // They hold these producers still, and one may have a transaction open there.
+        self.waypoints = Waypoints::default();
         true
     }
 

@@ -12,7 +12,7 @@ use crate::ids::Offset;
 
 /// Past this, the producers that have been quiet longest are forgotten. Refusing new ones instead
 /// would let short-lived clients shut a log for a day.
-const PRODUCERS_MAX: usize = 16_384;
+pub(super) const PRODUCERS_MAX: usize = 16_384;
 /// Finding the quietest takes a pass over all, so it is done for many at once.
 const FORGOTTEN_AT_ONCE: usize = PRODUCERS_MAX / 16;
 /// A producer in a transaction cannot be forgotten, so this leaves room for others.

@@ -34,16 +34,13 @@ impl Waypoints {
         let reached = self.tables.partition_point(|table| table.end() <= end);
         self.tables.drain(..reached).next_back()
     }
-
-    pub fn tables_mut(&mut self) -> impl Iterator<Item = &mut Table> {
-        self.tables.iter_mut()
-    }
 }
 
 #[cfg(test)]
 mod tests {
     use crate::ids::Offset;
     use crate::producer::event::{Event, Kind};
+    use crate::producer::table::PRODUCERS_MAX;
     use crate::producer::{Producers, Settled};
 
     fn draw_event(rng: &mut fastrand::Rng, base: u64) -> Event {
@@ -95,5 +92,42 @@ mod tests {
             from = to;
         }
         assert!(expiries > 1);
+    }
+
+    #[test]
+    fn a_producer_that_expires_after_it_was_crowded_out_leaves_no_transaction_open() {
+        let data = |is_transactional| Kind::Data {
+            sequence: Some(0),
+            is_transactional,
+            append_time: None,
+        };
+        let commit = Kind::Marker {
+            aborts: false,
+            coordinator_epoch: Some(0),
+        };
+        let past_a_waypoint = std::iter::repeat_n((1, data(false)), super::BATCHES_BETWEEN_MIN);
+        let script = [(0, data(false)), (0, data(true))].into_iter();
+        let script = script.chain(past_a_waypoint).chain([(0, commit)]);
+        let crowd = (2..).map(|id| (id, data(false)));
+
+        let mut settled = Settled::default();
+        let mut producers = Producers::new(&settled);
+        let mut end = Offset::ZERO;
+        for (producer_id, kind) in script.chain(crowd.take(PRODUCERS_MAX)) {
+            let event = Event {
+                producer_id,
+                epoch: 0,
+                base: end,
+                offset_count: 1,
+                seen_at: 0,
+                kind,
+            };
+            producers.push(&mut settled, event);
+            end = event.end();
+        }
+        producers.settle(&mut settled, Offset::new(1));
+        assert!(producers.expire(&mut settled, 0));
+        producers.settle(&mut settled, Offset::new(2000));
+        assert!(settled.table.is_sound());
     }
 }
