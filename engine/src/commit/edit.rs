@@ -16,7 +16,7 @@ use crate::segment::{Segment, log_path};
 use crate::state::{LogRecord, StateFile};
 
 /// Longer than an ordinary read takes, so that only one that rebuilds an index outlasts it.
-const READERS_WAIT_MAX: Duration = Duration::from_millis(100);
+const READERS_FIRST_WAIT: Duration = Duration::from_millis(100);
 
 /// What remains to be done once an edit is recorded.
 pub(super) enum Sequel {
@@ -163,10 +163,15 @@ pub(super) fn stage(
 
 fn raise_start(shared: &Shared, log: &Arc<LogCore>, start: Offset) -> Result<Sequel> {
     // Nothing is recorded yet, so the other logs' work can have its turns first.
-    let Some(_no_readers) = log.files_stay.try_write_for(READERS_WAIT_MAX) else {
+    let wait = READERS_FIRST_WAIT.saturating_mul(log.state().patience_with_readers);
+    let Some(_no_readers) = log.files_stay.try_write_for(wait) else {
+        // New reads begin whenever we give up, and might always outlast a wait that stayed short.
+        let patience = &mut log.state().patience_with_readers;
+        *patience = patience.saturating_mul(2);
         return Ok(Sequel::Resume);
     };
     log.change(shared, |state| {
+        state.patience_with_readers = 1;
         let (bounds, synced) = (state.bounds(), state.synced);
         let end = bounds.high_watermark.min(synced.offset);
         if start > end {
@@ -200,9 +205,10 @@ impl Sequel {
                     return Ok(Vec::new());
                 }
                 let generation = log.state().record.generation;
-                let _unlinking = Unlinking::begin(shared, log, generation, segments);
                 let first_base = log.state().record.first_base();
-                recovery::remove_below(&shared.disk, &log.dir, first_base).map(|()| Vec::new())
+                Unlinking::begin(shared, log, generation, segments)
+                    .by(|| recovery::remove_below(&shared.disk, &log.dir, first_base))?;
+                Ok(Vec::new())
             }
             Self::Cut { record, heals } => {
                 cut(shared, log, LogRecord::clone(record), *heals)?;
@@ -218,9 +224,8 @@ impl Sequel {
                 let _no_readers = log.files_stay.write();
                 let _no_writers = log.writer.lock();
                 let record = log.state().record.clone();
-                let _unlinking =
-                    Unlinking::begin(shared, log, record.generation, record.segments());
-                recovery::remove_log_dir(&shared.disk, &log.dir)?;
+                Unlinking::begin(shared, log, record.generation, record.segments())
+                    .by(|| recovery::remove_log_dir(&shared.disk, &log.dir))?;
                 Ok(vec![(shared.root.clone(), Access::Directory)])
             }
         }

@@ -2,6 +2,7 @@
 //!
 //! That is freeing its blocks and cached pages, which falls to whoever lets go of it last.
 
+use crate::error::Result;
 use crate::log::{LogCore, Shared};
 use crate::segment::{Remains, Segment};
 
@@ -32,6 +33,17 @@ impl<'a> Unlinking<'a> {
             files.forget(segment);
         }
         Self { shared, held }
+    }
+
+    /// Removes the files. If the descriptors held here are what `remove` lacks, it gets them.
+    pub fn by(mut self, remove: impl Fn() -> Result<()>) -> Result<()> {
+        match remove() {
+            Err(error) if error.is_out_of_descriptors() && !self.held.is_empty() => {
+                self.held.clear();
+                remove()
+            }
+            removed => removed,
+        }
     }
 }
 

@@ -119,6 +119,8 @@ pub(crate) struct LogState {
     pub changed_from: Offset,
     /// The edits under way that exclude appends.
     pub cuts_pending: usize,
+    /// How many times longer than at first a raise of the start now waits for reads.
+    pub patience_with_readers: u32,
     /// The segment at which a salvage goes on checking.
     pub salvage_at: Option<Offset>,
     /// What the compactor has asked upkeep to record.
@@ -161,6 +163,7 @@ impl LogState {
             changed: false,
             changed_from: end.offset,
             cuts_pending: 0,
+            patience_with_readers: 1,
             salvage_at: None,
             compaction_progress: None,
             damage: None,

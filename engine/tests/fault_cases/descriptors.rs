@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::iter;
 
 use rustix::process::{Resource, Rlimit, setrlimit};
-use strandline_engine::{Error, Finding};
+use strandline_engine::{Error, Finding, LogConfig};
 
 use crate::child::in_child;
 use crate::fixture::records::{append, batch, contents, placed};
@@ -84,5 +84,30 @@ fn recovery_that_runs_out_of_descriptors_at_any_point_finds_no_damage() {
         assert_eq!(report.offline().count(), 0, "{report:?}");
         assert!(engine.logs().iter().all(|log| log.health().loss.is_none()));
         assert_eq!(all_contents(&engine), expected);
+    });
+}
+
+#[test]
+fn large_segments_are_removed_with_few_descriptors_to_spare() {
+    in_child(|| {
+        limit_descriptors(64);
+        let node = Node::new();
+        let engine = node.open();
+        let first = create(&engine, "a-0");
+        let config = LogConfig::default().max_batch_bytes(2 << 20);
+        first.reconfigure(config).blocking().unwrap();
+        for _ in 0..8 {
+            first.append(batch(1, 1 << 20)).unwrap();
+            first.roll().blocking().unwrap();
+        }
+        engine.close().unwrap();
+
+        let engine = node.open();
+        let first = log(&engine, "a-0");
+        let mut taken: Vec<_> = iter::from_fn(|| File::open("/dev/null").ok()).collect();
+        taken.truncate(taken.len() - 6);
+        first.delete_before(first.bounds().end).blocking().unwrap();
+        drop(taken);
+        assert_eq!(files::with_extension(&node.path("a-0"), "log").len(), 1);
     });
 }

@@ -1,6 +1,6 @@
 //! What waits for reads, and which reads can wait, seen from inside.
 
-use std::sync::mpsc;
+use std::sync::{Barrier, mpsc};
 use std::thread;
 use std::time::Duration;
 
@@ -71,4 +71,26 @@ fn a_slow_read_holds_up_the_deletion_of_its_records_and_no_other_log() {
     settle(&engine);
     deleted.try_take().unwrap().unwrap();
     assert_eq!(log.bounds().start, Offset::new(2));
+}
+
+#[test]
+fn a_run_of_slow_reads_does_not_keep_records_from_being_deleted() {
+    let (engine, log) = with_an_abort();
+    let mut deleted = log.delete_before(Offset::new(2));
+    let is_deleted = (0..20).any(|_| {
+        let begun = Barrier::new(2);
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                let _reading = log.core.files_stay.read();
+                begun.wait();
+                // The read itself, which outlasts the first wait.
+                thread::sleep(Duration::from_millis(150));
+            });
+            begun.wait();
+            engine.step_commit();
+            engine.step_upkeep(Duration::ZERO);
+        });
+        deleted.try_take().is_some()
+    });
+    assert!(is_deleted);
 }
