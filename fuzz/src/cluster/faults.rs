@@ -176,7 +176,7 @@ impl World<'_> {
             self.stage.fault("bit_rot");
             (self.stage).tell(|| format!("bit {bit} of byte {position} rots in {path:?}"));
             let name = partition_of(&path);
-            self.oracle.wound(node, name.as_ref());
+            self.oracle.rot(node, name.as_ref());
             host.rot.push(Rot {
                 byte: bytes[position] ^ 1 << bit,
                 path,

@@ -32,6 +32,8 @@ pub struct History {
     pub ledger: Option<Ledger>,
     pub copies: BTreeMap<usize, Copy>,
     pub budget: Budget,
+    /// A bit has flipped in a file that one of its replicas rests on.
+    pub has_rotted: bool,
     /// The latest election that was allowed to lose committed records, as it was forced or the
     /// budget was exceeded.
     pub upheaval: Option<Epoch>,
@@ -56,6 +58,7 @@ impl History {
         Self {
             name,
             budget: Budget::new(&record),
+            has_rotted: false,
             record,
             min_isrs: BTreeMap::new(),
             configs: Vec::new(),
@@ -180,10 +183,16 @@ impl History {
         if end.min(left.end()) < self.committed.end() {
             stage.case("committed_records_given_up");
             if self.record.unclean_epoch < self.upheaval {
-                return Err(Violation::new(
-                    BEYOND_PROMISES,
-                    "rot passed for a torn write",
-                ));
+                return Err(match self.has_rotted {
+                    true => Violation::new(BEYOND_PROMISES, "rot passed for a torn write"),
+                    false => Violation::new(
+                        "unrecorded_loss",
+                        format!(
+                            "{} lost records in an election recorded as clean",
+                            self.name
+                        ),
+                    ),
+                });
             }
         }
         let end = if left.start() < self.committed.start() {

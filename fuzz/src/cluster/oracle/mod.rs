@@ -99,6 +99,14 @@ impl Oracle {
         }
     }
 
+    /// A wound that may pass for a torn write.
+    pub fn rot(&mut self, node: usize, name: Option<&PartitionName>) {
+        self.wound(node, name);
+        for history in self.histories.values_mut() {
+            history.has_rotted |= name.is_none_or(|name| *name == history.name);
+        }
+    }
+
     pub fn is_wounded(&self, node: usize, name: &PartitionName) -> bool {
         let history = self
             .record(name)
