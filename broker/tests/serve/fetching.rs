@@ -88,12 +88,15 @@ fn bad_offsets_epochs_and_sessions_are_refused() {
     assert_eq!(client.call(11, &in_session).error_code, 70);
 
     for version in 2..=3 {
-        let ends = [(1, 0), (1, 1), (1, 2), (0, 0)].map(|(current, epoch)| {
+        let ends = [(1, 0), (1, 1), (1, 2), (1, -1), (0, 0)].map(|(current, epoch)| {
             let request = epoch_end("t", current, epoch);
             let end = &client.call(version, &request).topics[0].partitions[0];
             (end.error_code, end.leader_epoch, end.end_offset)
         });
-        assert_eq!(ends, [(0, 0, 1), (0, 1, 2), (0, -1, -1), (74, -1, -1)]);
+        assert_eq!(
+            ends,
+            [(0, 0, 1), (0, 1, 2), (0, -1, -1), (0, -1, -1), (74, -1, -1)]
+        );
     }
 }
 

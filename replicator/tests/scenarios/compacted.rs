@@ -1,8 +1,11 @@
 //! Copying a log that compaction has removed records from.
 
-use strandline_engine::{Cleanup, LogConfig, Offset};
+use std::time::Duration;
 
-use crate::harness::{A, B, C, Cluster, SECOND, Scene, success};
+use strandline_engine::{Batch, Cleanup, LogConfig, Offset};
+use strandline_replicator::Acks;
+
+use crate::harness::{A, AGES, B, C, Cluster, SECOND, Scene, success};
 
 /// Once compacted, it has an empty batch in place of 2 and 3.
 const LOG: &str = "0-1:0 2-3:1 4-5:2";
@@ -108,4 +111,34 @@ fn a_follower_compacts_only_while_it_would_hear_of_another_policy() {
     assert!(cluster.inspect(B).is_matched);
     cluster.maintain(B);
     assert_eq!(cluster.engine_log(B).compacted_to().get(), 0);
+}
+
+#[test]
+fn a_tombstone_stays_until_every_replica_has_it() {
+    let scene = Scene::new().keys("ab").replicas(&[A, B, C], "0-1:0", 2);
+    let mut cluster = scene.led_by(A, 0);
+    cluster.die(C);
+    cluster.run_for(AGES);
+    let config = LogConfig::default().cleanup(Cleanup::Compact);
+    let config = config
+        .tombstone_retention(Duration::ZERO)
+        .min_dirty_ratio(0.0);
+    drop(cluster.partition(A).reconfigure(config));
+    let tombstone = Batch::builder().record(Some(b"a"), None).build().unwrap();
+    success(cluster.submit_batch(A, &tombstone, Acks::All).unwrap());
+    let last = Batch::builder().record(Some(b"c"), Some(b"last"));
+    success((cluster.submit_batch(A, &last.build().unwrap(), Acks::All)).unwrap());
+    drop(cluster.engine_log(A).roll());
+    let offsets_once_compacted = |cluster: &mut Cluster| {
+        for _ in 0..3 {
+            cluster.run_for(SECOND);
+            cluster.maintain(A);
+        }
+        let records = cluster.partition(A).read(Offset::ZERO, 1 << 20).unwrap();
+        Vec::from_iter(records.data().map(|record| record.unwrap().offset().get()))
+    };
+    assert_eq!(offsets_once_compacted(&mut cluster), [1, 2, 3]);
+
+    cluster.start(C);
+    assert_eq!(offsets_once_compacted(&mut cluster), [1, 3]);
 }

@@ -41,6 +41,32 @@ fn a_crash_between_the_cut_and_the_swap_does_not_hide_a_loss() {
 }
 
 #[test]
+fn a_torn_log_that_crashes_again_before_its_swap_still_owns_up() {
+    let mut cluster = Scene::new()
+        .min_isr(2)
+        .replicas(&[A, B, C], "0-9:0", 10)
+        .led_by(A, 0);
+    cluster.tear(B);
+    cluster.start(B);
+    cluster.hold_swaps(B);
+    cluster.settle();
+    assert_eq!(cluster.record(), "A leads e0, ISR A B C");
+
+    // The torn bytes are gone now, and only the note tells of them.
+    cluster.lose_power(B, Unsynced::Lost);
+    cluster.die(A);
+    cluster.start(B);
+    cluster.release_swaps(B);
+    cluster.run_for(SECOND);
+    let history = cluster.history();
+    assert!(
+        history.iter().any(|it| it.contains("listed B")),
+        "{history:?}"
+    );
+    assert!(cluster.election(1).starts_with("C leads e1"), "{history:?}");
+}
+
+#[test]
 fn bytes_moved_aside_stay_until_the_replica_rejoins_even_across_a_restart() {
     let has_bytes_aside = |cluster: &Cluster| {
         let mut files = cluster.disk(B).files().into_iter();
