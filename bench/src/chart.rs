@@ -10,7 +10,7 @@ use serde::Deserialize;
 const WIDTH: f64 = 860.0;
 const MARGIN: f64 = 20.0;
 const PEER_LEFT: f64 = 200.0;
-const PLOT_LEFT: f64 = 330.0;
+const PLOT_LEFT: f64 = 360.0;
 const PLOT_RIGHT: f64 = WIDTH - 136.0;
 const RATIO_RIGHT: f64 = WIDTH - 72.0;
 const PLOT_TOP: f64 = 96.0;
@@ -125,11 +125,11 @@ impl Chart {
         }
         pen.must(PLOT_LEFT, y)?;
         pen.text("faint", PLOT_LEFT + 10.0, y, "must reach")?;
-        pen.aim(440.0, y)?;
-        pen.text("faint", 452.0, y, "aim")?;
+        pen.aim(470.0, y)?;
+        pen.text("faint", 482.0, y, "aim")?;
         if self.bars.iter().any(|bar| bar.range[0] < bar.range[1]) {
-            pen.line("range", [500.0, y], [522.0, y])?;
-            pen.text("faint", 530.0, y, "range over runs")?;
+            pen.line("range", [530.0, y], [552.0, y])?;
+            pen.text("faint", 560.0, y, "range over runs")?;
         }
         Ok(())
     }

@@ -26,9 +26,17 @@ pub struct Probe {
     pub duration: Duration,
     /// Rounded up to whole writes. The file takes no more space than this.
     pub max_bytes: u64,
-    /// Has syncs run beside the writes, of which this many may be unsynced. With `None`,
-    /// nothing is durable until one sync at the end, which gives the device's ceiling.
-    pub window: Option<u64>,
+    /// Has syncs run beside the writes. With `None`, nothing is durable until one sync at the
+    /// end, which gives the device's ceiling.
+    pub window: Option<Window>,
+}
+
+/// Counted in writes.
+#[derive(Clone, Copy)]
+pub struct Window {
+    pub unsynced_max: u64,
+    /// A sync waits until it would cover this many. Some devices write slowly while they flush.
+    pub per_sync_min: u64,
 }
 
 /// What a probe wrote, in a file without a name that is gone when this is dropped.
@@ -80,7 +88,7 @@ impl Probe {
                 .collect();
             threads.extend(
                 self.window
-                    .map(|_| scope.spawn(|| run.repeat(|| run.sync()))),
+                    .map(|it| scope.spawn(move || run.repeat(|| run.sync(it.per_sync_min)))),
             );
             join(threads)
         })?;
@@ -157,7 +165,7 @@ struct Progress {
 
 struct Run<'a> {
     file: &'a File,
-    window: Option<u64>,
+    window: Option<Window>,
     deadline: Instant,
     max_writes: u64,
     progress: Mutex<Progress>,
@@ -182,7 +190,7 @@ impl Run<'_> {
             return Ok(());
         }
         let unsynced = progress.begun - progress.durable;
-        if self.window.is_some_and(|window| unsynced >= window) {
+        if self.window.is_some_and(|it| unsynced >= it.unsynced_max) {
             self.changed.wait_until(&mut progress, self.deadline);
             return Ok(());
         }
@@ -201,10 +209,10 @@ impl Run<'_> {
         Ok(())
     }
 
-    fn sync(&self) -> Result<()> {
+    fn sync(&self, writes_min: u64) -> Result<()> {
         let mut progress = self.progress.lock();
         let written = *progress.under_way.first().unwrap_or(&progress.begun);
-        if written == progress.durable {
+        if written < progress.durable + writes_min {
             if !progress.is_over {
                 self.changed.wait_until(&mut progress, self.deadline);
             }

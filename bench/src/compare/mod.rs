@@ -79,8 +79,11 @@ pub fn main(options: &Options) -> Result<()> {
     if let Some(warning) = host.sync_warning() {
         eprintln!("warning: {warning}");
     }
+    if cfg!(debug_assertions) {
+        eprintln!("warning: this is a debug build; build with --release to measure");
+    }
     let mut outcomes = Vec::new();
-    for (rows, mut suite) in plan {
+    let measured = plan.into_iter().try_for_each(|(rows, mut suite)| {
         for row in rows {
             let outcome = (suite.measure(&row, &settings))
                 .and_then(|measured| Outcome::new(&row, measured))
@@ -88,11 +91,13 @@ pub fn main(options: &Options) -> Result<()> {
             tell(outcome.to_string());
             outcomes.push(outcome);
         }
-    }
+        Ok(())
+    });
+    // A row that fails does not cost the ones before it.
     if options.json {
         println!("{}", serde_json::to_string_pretty(&outcomes)?);
     }
-    Ok(())
+    measured
 }
 
 /// The rows to run. One that cannot run is an error only if it was asked for by name.

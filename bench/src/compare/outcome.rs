@@ -27,6 +27,15 @@ pub struct Outcome {
     ours_figures: Figures,
     peer_figures: Figures,
     figures: Figures,
+    /// The best one too.
+    peers: Vec<Peer>,
+}
+
+#[derive(Serialize)]
+struct Peer {
+    name: &'static str,
+    value: f64,
+    p99_us: Option<u64>,
 }
 
 struct Summary {
@@ -53,11 +62,17 @@ impl Outcome {
             true => peer.median.value / ours.median.value,
             false => ours.median.value / peer.median.value,
         };
-        let peer = (measured.peers.into_iter().filter_map(Summary::of))
+        let summaries = Vec::from_iter(measured.peers.into_iter().filter_map(Summary::of));
+        let peers = Vec::from_iter(summaries.iter().map(|peer| Peer {
+            name: peer.name,
+            value: peer.median.value,
+            p99_us: peer.median.p99_us,
+        }));
+        let peer = (summaries.into_iter())
             .min_by(|a, b| ratio_to(a).total_cmp(&ratio_to(b)))
             .context("no peer had a trial")?;
         let ratio = ratio_to(&peer);
-        let p99s = ours.median.p99_us.zip(peer.median.p99_us);
+        let p99s = (ours.median.p99_us).zip(peers.iter().filter_map(|peer| peer.p99_us).min());
         let has_lower_p99 = p99s.is_some_and(|(ours, peer)| ours < peer);
         Ok(Self {
             row: row.name,
@@ -78,6 +93,7 @@ impl Outcome {
             ours_figures: ours.median.figures,
             peer_figures: peer.median.figures,
             figures: measured.figures,
+            peers,
         })
     }
 }
@@ -106,12 +122,23 @@ impl fmt::Display for Outcome {
             let unit = self.unit;
             write!(
                 f,
-                "\n  {name:<16} {value:>9.0} {unit} ({least:.0} to {most:.0})"
+                "\n  {name:<22} {value:>9.0} {unit} ({least:.0} to {most:.0})"
             )?;
             if let Some(micros) = p99 {
                 write!(f, ", p99 {micros} us")?;
             }
             write_figures(f, figures)?;
+        }
+        for Peer {
+            name,
+            value,
+            p99_us,
+        } in &self.peers
+        {
+            if *name != self.peer_name {
+                write!(f, "\n  {name:<22} {value:>9.0} {}", self.unit)?;
+                p99_us.map_or(Ok(()), |micros| write!(f, ", p99 {micros} us"))?;
+            }
         }
         Ok(())
     }
@@ -137,7 +164,7 @@ mod tests {
             ours: side(OURS, [90.0, 10.0, 40.0], our_p99),
             peers: vec![
                 side("low", [10.0; 3], 5),
-                side("high", [1.0, 99.0, 20.0], 5),
+                side("high", [1.0, 99.0, 20.0], 9),
             ],
             figures: Figures::new(),
         };
@@ -161,7 +188,7 @@ mod tests {
     }
 
     #[test]
-    fn an_aim_may_need_the_lower_p99() {
+    fn an_aim_may_need_a_lower_p99_than_any_peer_has() {
         let row = Row::new("row", "MB/s")
             .target(1.0, 2.0)
             .aiming_at_lower_p99();

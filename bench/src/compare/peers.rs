@@ -18,6 +18,9 @@ use super::trial::{RECORD_BYTES, Trial};
 use super::writers::Writers;
 use crate::payload::{Digest, Values};
 
+/// raft-engine prepares half as much again.
+const PREFILL_BYTES: u64 = 512 << 20;
+
 /// okaywal has one log and no partitions, and here throws away what it checkpoints, so its
 /// files are reused. Both are in its favour. Only the entries after its last checkpoint can be
 /// read back.
@@ -30,6 +33,11 @@ pub fn okaywal(trial: &Trial, writers: Writers) -> Result<Sample> {
         .buffer_bytes(256 << 10);
     let keeper = Keeper::default();
     let wal = config.clone().open(keeper.clone())?;
+    // It fills its second file with zeros when it first needs it, which should not be timed.
+    let mut entry = wal.begin_entry()?;
+    entry.write_chunk(b"first")?;
+    entry.commit()?;
+    wal.checkpoint_active()?;
     let ids: Vec<Mutex<Vec<EntryId>>> = (0..writers.count).map(|_| Mutex::default()).collect();
     let (sample, written) = writers.run(trial, |writer, _, value| {
         let mut entry = wal.begin_entry()?;
@@ -89,6 +97,10 @@ pub fn raft_engine(trial: &Trial, writers: Writers) -> Result<Sample> {
     let config = Config {
         dir: trial.dir().to_string_lossy().into_owned(),
         batch_compression_threshold: ReadableSize(0),
+        // Like our journal, its files are written once beforehand, so that a sync allocates nothing.
+        enable_log_recycle: true,
+        prefill_for_recycle: true,
+        prefill_limit: Some(ReadableSize(trial.max_bytes.min(PREFILL_BYTES))),
         ..Config::default()
     };
     let key = |writer: usize| writer.to_be_bytes().to_vec();
@@ -114,7 +126,11 @@ pub fn raft_engine(trial: &Trial, writers: Writers) -> Result<Sample> {
         found == counts,
         "its files have other entries than were written"
     );
-    let engine = Engine::open(config)?;
+    let engine = Engine::open(Config {
+        prefill_for_recycle: false,
+        prefill_limit: None,
+        ..config
+    })?;
     for ((group, writer), value) in last_values {
         let is_intact = engine.get(group, &key(writer)) == Some(value);
         ensure!(

@@ -8,7 +8,7 @@ use super::suite::{Measured, Row, Sample, Settings, Suite};
 use super::trial::Trial;
 use super::writers::Writers;
 use super::{cached, ours};
-use crate::device::Probe;
+use crate::device::{Probe, Window};
 use crate::host::Host;
 
 type Run = Box<dyn Fn(&Trial) -> Result<Sample>>;
@@ -27,17 +27,26 @@ pub struct OneEngine(Vec<Contest>);
 
 impl OneEngine {
     pub fn new() -> Self {
-        let window = Some(ours::BULK_WINDOW as u64);
+        let syncing_every = |per_sync_min| {
+            Some(Window {
+                unsynced_max: ours::BULK_WINDOW as u64,
+                per_sync_min,
+            })
+        };
+        let syncing_devices = [
+            ("device, always syncing", syncing_every(1)),
+            ("device, sync per 24", syncing_every(24)),
+            ("device, sync per 48", syncing_every(48)),
+        ];
         let appends = |name| Row::new(name, "appends/s");
         let many = |name| appends(name).target(1.7, 3.0).aiming_at_lower_p99();
         let megabytes = |name| Row::new(name, "MB/s");
         Self(vec![
             bulk(
                 megabytes("durable-bulk").target(0.8, 0.95),
-                "device",
-                window,
+                &syncing_devices,
             ),
-            bulk(megabytes("bulk-ceiling"), "device, one sync", None),
+            bulk(megabytes("bulk-ceiling"), &[("device, one sync", None)]),
             writers(appends("durable-1-writer").target(0.9, 1.1), 1, 1),
             writers(many("durable-64-writers-1"), 64, 1),
             writers(many("durable-64-writers-64"), 64, 64),
@@ -68,22 +77,25 @@ impl OneEngine {
     }
 }
 
-fn bulk(row: Row, peer: &'static str, window: Option<u64>) -> Contest {
-    let device = move |trial: &Trial| {
-        let probe = Probe {
-            duration: trial.duration,
-            max_bytes: trial.max_bytes,
-            window,
+fn bulk(row: Row, devices: &[(&'static str, Option<Window>)]) -> Contest {
+    let device = |&(name, window)| -> (_, Run) {
+        let run = move |trial: &Trial| {
+            let probe = Probe {
+                duration: trial.duration,
+                max_bytes: trial.max_bytes,
+                window,
+            };
+            let written = probe.run(trial.dir())?;
+            written.check()?;
+            Ok(Sample::new(written.megabytes_per_second()))
         };
-        let written = probe.run(trial.dir())?;
-        written.check()?;
-        Ok(Sample::new(written.megabytes_per_second()))
+        (name, Box::new(run))
     };
     Contest {
         row,
         stays_in_memory: false,
         ours: Box::new(ours::bulk),
-        peers: vec![(peer, Box::new(device))],
+        peers: devices.iter().map(device).collect(),
     }
 }
 

@@ -35,7 +35,7 @@ pub struct Row {
 pub struct Target {
     pub must: f64,
     pub aim: f64,
-    /// The aim is reached only if our p99 is also below the peer's.
+    /// The aim is reached only if our p99 is also below every peer's.
     pub aim_needs_lower_p99: bool,
 }
 

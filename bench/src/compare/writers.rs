@@ -46,6 +46,7 @@ impl Writers {
         trial: &Trial,
         append: impl Fn(usize, usize, &[u8]) -> Result<()> + Sync,
     ) -> Result<(Sample, Written)> {
+        trial.settle()?;
         let (ready, bytes) = (Barrier::new(self.count + 1), AtomicU64::new(0));
         let has_room = || bytes.fetch_add(RECORD_BYTES as u64, Relaxed) < trial.max_bytes;
         let write = |writer: usize| {

@@ -28,7 +28,7 @@ const SEGMENT_BYTES: u64 = 32 << 20;
 /// What retention leaves of a replica, with room for what is written between two checks.
 const REPLICA_BYTES: u64 = 3 * SEGMENT_BYTES;
 
-/// The longer time includes the shorter, so its peak is a little higher by chance alone.
+/// Two peaks differ a little by chance alone.
 const fn flat(row: &'static str) -> Claim {
     Claim::new(row, "MB").max_ratio(1.25)
 }
@@ -40,10 +40,9 @@ struct Load {
     started: Instant,
     /// Batches, by partition.
     acknowledged: [u64; PARTITIONS],
-    peak_bytes: u64,
 }
 
-/// From the first acknowledgement until some moment.
+/// Of one stretch of time.
 struct Figures {
     peak_megabytes: f64,
     megabytes_per_second: f64,
@@ -72,15 +71,21 @@ fn measure(session: &mut Session, claim: Claim, frozen: Option<usize>) -> Result
     if let Some(broker) = frozen {
         cluster.brokers[broker].signal(Signal::STOP)?;
     }
-    let figures = [
-        load.run_until(time, &mut cluster)?,
-        load.run_until(10 * time, &mut cluster)?,
-    ];
+    // The start has a peak of its own, under which slow growth could hide.
+    load.run_until(time / 2, &mut cluster)?;
+    let early = load.run_until(time, &mut cluster)?;
+    load.run_until(10 * time - time / 2, &mut cluster)?;
+    let figures = [early, load.run_until(10 * time, &mut cluster)?];
+    ensure!(
+        frozen.is_some() || cluster.admin()?.topic(&topic.name)?.is_in_sync,
+        "a replica fell out of sync, and so had less to hold"
+    );
     let waiting = host::size(load.producer.unacknowledged() as u64 * BATCH_BYTES);
     load.check(&topic)?;
     let conditions = format!(
-        "the worst node's peak within {time:?} and {:?}; {connections} connections to each of {} \
-         leaders keep {waiting} unacknowledged{}",
+        "the worst node's peak in the {:?} before {time:?} and {:?}; {connections} connections to \
+         each of {} leaders keep {waiting} unacknowledged{}",
+        time / 2,
         10 * time,
         topic.leaders.len(),
         frozen.map_or("", |_| "; their follower has had SIGSTOP"),
@@ -119,7 +124,6 @@ impl Load {
             batch,
             started: Instant::now(),
             acknowledged: [0; PARTITIONS],
-            peak_bytes: 0,
         };
         load.step(None)?;
         load.started = Instant::now();
@@ -135,6 +139,8 @@ impl Load {
     }
 
     fn run_until(&mut self, age: Duration, cluster: &mut Cluster) -> Result<Figures> {
+        let (begun, batches_before) = (Instant::now(), self.acknowledged.iter().sum::<u64>());
+        let mut peak_bytes = 0;
         loop {
             let next_sample = Instant::now() + SAMPLE_INTERVAL;
             while Instant::now() < next_sample {
@@ -142,14 +148,13 @@ impl Load {
             }
             for broker in &mut cluster.brokers {
                 broker.require_running()?;
-                self.peak_bytes = self.peak_bytes.max(broker.usage()?.anonymous_bytes);
+                peak_bytes = peak_bytes.max(broker.usage()?.anonymous_bytes);
             }
-            let elapsed = self.started.elapsed();
-            if elapsed >= age {
-                let bytes = self.acknowledged.iter().sum::<u64>() * BATCH_BYTES;
+            if self.started.elapsed() >= age {
+                let bytes = (self.acknowledged.iter().sum::<u64>() - batches_before) * BATCH_BYTES;
                 return Ok(Figures {
-                    peak_megabytes: self.peak_bytes as f64 / 1e6,
-                    megabytes_per_second: bytes as f64 / 1e6 / elapsed.as_secs_f64(),
+                    peak_megabytes: peak_bytes as f64 / 1e6,
+                    megabytes_per_second: bytes as f64 / 1e6 / begun.elapsed().as_secs_f64(),
                 });
             }
         }

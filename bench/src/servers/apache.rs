@@ -29,10 +29,21 @@ socket.receive.buffer.bytes=-1
 replica.socket.receive.buffer.bytes=-1
 # A fetcher syncs its partitions one after another.
 num.replica.fetchers=4
+# One for each of the generator's connections, as a thread that syncs serves no other.
+num.io.threads=16
 # A trial's files must be gone before the next one begins.
 log.segment.delete.delay.ms=100
 log.initial.task.delay.ms=100
 ";
+
+/// As the name of the server's jar has it.
+pub fn kafka_version(jars: &Path) -> Option<String> {
+    fs::read_dir(jars).ok()?.find_map(|entry| {
+        let name = entry.ok()?.file_name().into_string().ok()?;
+        let versions = name.strip_prefix("kafka_")?.strip_suffix(".jar")?;
+        Some(versions.split_once('-')?.1.to_owned())
+    })
+}
 
 pub fn start(cluster: &mut Cluster, jars: &Path) -> Result<()> {
     let controllers = free_addresses::<BROKERS>()?;

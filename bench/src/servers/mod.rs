@@ -14,6 +14,7 @@ use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
 use crate::kafka::Admin;
+pub use apache::kafka_version;
 pub use process::{Process, Usage};
 
 pub const BROKERS: usize = 3;

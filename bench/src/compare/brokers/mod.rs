@@ -13,10 +13,9 @@ use super::suite::{Measured, Row, Sample, Settings, Suite};
 use crate::device::Probe;
 use crate::host;
 use crate::kafka::NewTopic;
-use crate::servers::{BROKERS, Cluster, is_installed};
+use crate::servers::{BROKERS, Cluster, is_installed, kafka_version};
 use load::{ANONYMOUS_MB, Load};
 
-const PEER: &str = "kafka";
 const PROBE_DURATION: Duration = Duration::from_secs(3);
 /// Room for the journals, and for space reserved past the logs' ends.
 const SLACK_BYTES: u64 = 4 << 30;
@@ -41,6 +40,15 @@ enum Syncing {
     Both,
     OnlyWe,
     Neither,
+}
+
+impl Syncing {
+    fn peer_name(self) -> &'static str {
+        match self {
+            Self::Both => "Kafka, fsync",
+            Self::OnlyWe | Self::Neither => "Kafka, no fsync",
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -130,6 +138,10 @@ impl Brokers {
         let device = Probe::ceiling(settings.duration.min(PROBE_DURATION)).run(settings.dir)?;
         let ceiling = device.megabytes_per_second() / BROKERS as f64;
         (measured.figures).insert("disk_ceiling_mb_per_second", ceiling);
+        if work.syncing != Syncing::Neither {
+            // What goes through the journal is written to a segment as well.
+            (measured.figures).insert("journalled_ceiling_mb_per_second", ceiling / 2.0);
+        }
         self.floods.insert(work, measured.clone());
         Ok(measured)
     }
@@ -147,7 +159,7 @@ impl Brokers {
             self.warm_kafka(settings)
                 .context("Kafka's warm-up failed")?;
         }
-        settings.interleave(row, &[PEER], |side| {
+        settings.interleave(row, &[work.syncing.peer_name()], |side| {
             self.trial(side == 0, work, settings, &run)
         })
     }
@@ -159,7 +171,7 @@ impl Brokers {
         for partitions in [1, 100].into_iter().cycle() {
             let (work, flood) = (on(partitions, Syncing::OnlyWe), |load: &Load| load.flood());
             let rate = self.trial(false, work, settings, flood)?.value;
-            eprintln!("warming up: {PEER} {rate:.0} MB/s over {partitions}");
+            eprintln!("warming up: Kafka {rate:.0} MB/s over {partitions}");
             if started.elapsed() >= self.options.warm_up {
                 break;
             }
@@ -214,6 +226,9 @@ impl Brokers {
     fn kafka(&mut self, settings: &Settings) -> Result<&mut Cluster> {
         let jars = (self.options.kafka_jars.as_ref()).context("no --kafka-jars")?;
         let running = self.kafka.take();
+        if running.is_none() {
+            eprintln!("starting Kafka {}", kafka_version(jars).unwrap_or_default());
+        }
         let cluster = running.map_or_else(|| Cluster::kafka(settings.dir, jars), Ok)?;
         Ok(self.kafka.insert(cluster))
     }
@@ -227,7 +242,9 @@ impl Suite for Brokers {
     fn lacks(&self, _: &Row) -> Option<String> {
         match &self.options.kafka_jars {
             None => Some("Kafka: name the folder of its jars with --kafka-jars".into()),
-            Some(jars) if !jars.is_dir() => Some(format!("{} to be a folder", jars.display())),
+            Some(jars) if kafka_version(jars).is_none_or(|it| !it.starts_with("4.")) => {
+                Some(format!("the jars of Kafka 4 in {}", jars.display()))
+            }
             Some(_) => (["java", "etcd"].into_iter())
                 .find(|program| !is_installed(program))
                 .map(|program| format!("{program} on the PATH")),
