@@ -36,6 +36,8 @@ mod protocol;
 #[cfg(feature = "sim")]
 pub mod sim;
 pub mod store;
+#[cfg(feature = "tls")]
+mod tls;
 mod transport;
 mod wire;
 
@@ -47,3 +49,5 @@ pub use error::{Cause, Error};
 pub use node::{Event, Events, Ticket};
 pub use protocol::{Halt, NodeId, Refusal, Role, Standing};
 pub use strandline_engine::ErrorKind;
+#[cfg(feature = "tls")]
+pub use tls::{Tls, TlsError};

@@ -14,6 +14,9 @@ use crate::node::Config;
 use crate::pool::{Pool, PoolConfig};
 use crate::protocol::{NodeId, Settings};
 use crate::store::MetadataStore;
+use crate::transport::Security;
+#[cfg(feature = "tls")]
+use crate::{tls::Tls, transport::MutualTls};
 
 /// Sets up a [`Replicator`]. Only [`store`](Self::store) is required.
 #[must_use]
@@ -23,6 +26,9 @@ pub struct ReplicatorBuilder {
     pub(crate) config: Config,
     store: Option<Arc<dyn MetadataStore>>,
     listen: SocketAddr,
+    #[cfg(feature = "tls")]
+    tls: Option<Tls>,
+    allow_plaintext: bool,
     threads: usize,
     reader_threads: usize,
 }
@@ -43,6 +49,9 @@ impl ReplicatorBuilder {
             },
             store: None,
             listen: (Ipv4Addr::LOCALHOST, 0).into(),
+            #[cfg(feature = "tls")]
+            tls: None,
+            allow_plaintext: false,
             threads: (cores / 4).clamp(1, 4),
             reader_threads: 4,
         }
@@ -54,7 +63,8 @@ impl ReplicatorBuilder {
         self
     }
 
-    /// Where to listen for peers. Default: a free port on `127.0.0.1`.
+    /// Where to listen for peers. Default: a free port on `127.0.0.1`. Beyond loopback it needs
+    /// `tls` (feature `tls`) or [`allow_plaintext`](Self::allow_plaintext).
     pub fn listen(mut self, address: SocketAddr) -> Self {
         self.listen = address;
         self
@@ -63,6 +73,24 @@ impl ReplicatorBuilder {
     /// The `host:port` at which peers reach this node. Default: the address listened on.
     pub fn advertise(mut self, address: impl Into<String>) -> Self {
         self.config.address = address.into();
+        self
+    }
+
+    /// Uses mutual TLS with every peer, and talks to no other. Default: none.
+    ///
+    /// `tls` needs an identity that is good for both a client and a server, and that names the
+    /// [advertised](Self::advertise) host. Whoever has a certificate from one of its authorities
+    /// can act as any node, so keep an authority for the cluster's nodes alone.
+    #[cfg(feature = "tls")]
+    pub fn tls(mut self, tls: Tls) -> Self {
+        self.tls = Some(tls);
+        self
+    }
+
+    /// Whether to listen beyond loopback with no TLS, so that anyone who can reach the port can
+    /// read and write every log. It has no effect on a node with TLS. Default: off.
+    pub fn allow_plaintext(mut self, allow: bool) -> Self {
+        self.allow_plaintext = allow;
         self
     }
 
@@ -141,6 +169,7 @@ impl ReplicatorBuilder {
     /// Registers the node, reads every partition's record and starts the threads. Blocks.
     pub fn start(self) -> Result<Replicator> {
         self.check()?;
+        let security = self.security()?;
         let Self {
             id,
             engine,
@@ -149,6 +178,7 @@ impl ReplicatorBuilder {
             listen,
             threads,
             reader_threads,
+            ..
         } = self;
         let store = store.ok_or_else(|| invalid("store", "is required"))?;
         let (node, pool) = Pool::start(
@@ -158,11 +188,32 @@ impl ReplicatorBuilder {
             PoolConfig {
                 store,
                 listen,
+                security,
                 threads,
                 reader_threads,
             },
         )?;
         Ok(Replicator::new(node, Some(pool)))
+    }
+
+    fn security(&self) -> Result<Security> {
+        #[cfg(feature = "tls")]
+        if let Some(tls) = &self.tls {
+            let problem = "needs an identity: a certificate and its key";
+            let identity = tls
+                .identity
+                .as_ref()
+                .ok_or_else(|| invalid("tls", problem))?;
+            let tls = MutualTls::new(tls, identity.certified.clone());
+            return tls.map(Security::Tls).map_err(Error::io("set up TLS"));
+        }
+        if self.allow_plaintext || self.listen.ip().to_canonical().is_loopback() {
+            return Ok(Security::Plain);
+        }
+        Err(invalid(
+            "listen",
+            "is beyond loopback, which needs tls or allow_plaintext",
+        ))
     }
 
     pub(crate) fn check(&self) -> Result<()> {

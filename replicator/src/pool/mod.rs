@@ -18,12 +18,13 @@ use crate::error::{Error, Result};
 use crate::node::{Config, Node};
 use crate::protocol::NodeId;
 use crate::store::{MetadataStore, Registration, StoreError, Swap, SwapOutcome};
-use crate::transport::Listener;
+use crate::transport::{Listener, Refusals, Security};
 use crate::wire::{ClusterId, Key, seal, unseal};
 
 pub struct PoolConfig {
     pub store: Arc<dyn MetadataStore>,
     pub listen: SocketAddr,
+    pub security: Security,
     pub threads: usize,
     pub reader_threads: usize,
 }
@@ -47,6 +48,7 @@ impl Pool {
         let PoolConfig {
             store,
             listen,
+            security,
             threads,
             reader_threads,
         } = pool;
@@ -58,6 +60,10 @@ impl Pool {
             .map_err(cannot_listen())?;
         if config.address.is_empty() {
             config.address = listener.address().map_err(cannot_listen())?.to_string();
+        }
+        // Not an error: while authorities are being replaced, peers may trust what this node does not.
+        if let Err(reason) = security.check_identity(&config.address) {
+            tracing::warn!(node = %id, %reason, "peers may refuse this node's own certificate");
         }
 
         let node = Node::new(
@@ -91,12 +97,15 @@ impl Pool {
         let listed = errands.list()?;
 
         let mut listener = Some(listener);
+        let (security, refusals) = (Arc::new(security), Arc::new(Refusals::default()));
         for (index, (poll, jobs)) in inboxes.workers.into_iter().enumerate() {
             let (node, dispatch) = (pool.node.clone(), pool.dispatch.clone());
             let worker = Worker {
                 index,
                 node,
                 dispatch,
+                security: security.clone(),
+                refusals: refusals.clone(),
                 poll,
                 jobs,
                 listener: listener.take(),

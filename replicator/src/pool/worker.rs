@@ -16,7 +16,7 @@ use mio::{Events, Poll, Token};
 
 use super::dispatch::{Dispatch, Job, Mailbox};
 use crate::node::{Driver, Link, Node};
-use crate::transport::{Connection, Listener, Stream};
+use crate::transport::{Connection, Listener, Refusals, Security, Stream};
 
 pub(super) const LISTENER: Token = Token(usize::MAX - 1);
 /// How many jobs are run before the sockets have their turn.
@@ -26,6 +26,8 @@ pub(super) struct Worker {
     pub index: usize,
     pub node: Arc<Node>,
     pub dispatch: Arc<Dispatch>,
+    pub security: Arc<Security>,
+    pub refusals: Arc<Refusals>,
     pub poll: Poll,
     pub jobs: Receiver<Job>,
     /// The first worker has it, and also keeps the node's time.
@@ -117,7 +119,13 @@ impl Worker {
     }
 
     fn adopt(&self, link: Arc<Link>, stream: Stream, connections: &mut Connections) {
-        match Connection::new(link.clone(), stream, self.poll.registry(), token(&link)) {
+        match Connection::new(
+            link.clone(),
+            stream,
+            &self.security,
+            self.poll.registry(),
+            token(&link),
+        ) {
             Ok(connection) => drop(connections.insert(token(&link), connection)),
             Err(error) => self.node.disconnect(&link, error),
         }
@@ -126,6 +134,8 @@ impl Worker {
     fn serve(&self, connections: &mut Connections, io: impl Fn(&mut Connection) -> io::Result<()>) {
         connections.retain(|_, connection| {
             if let Err(error) = io(connection) {
+                let (node, now) = (self.node.me.node, self.dispatch.now());
+                self.refusals.note(node, connection.remote, &error, now);
                 self.node.disconnect(&connection.link, error);
             }
             !connection.link.is_closed()

@@ -1,14 +1,16 @@
 //! Moves bytes between one socket and its link, and never waits.
 
 use std::collections::VecDeque;
-use std::io::{self, ErrorKind, IoSlice, Write};
+use std::io::{self, ErrorKind, IoSlice};
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
 use mio::event::Event;
 use mio::{Registry, Token};
 
-use super::stream::{Socket, Stream};
+use super::socket::Socket;
+use super::stream::{Security, Stream};
 use crate::node::{Link, Node};
 use crate::wire::{Decoder, Filled};
 
@@ -18,7 +20,8 @@ const SLICES_PER_WRITE: usize = 256;
 
 pub struct Connection {
     pub link: Arc<Link>,
-    socket: Socket,
+    pub remote: SocketAddr,
+    socket: Box<dyn Socket>,
     decoder: Decoder,
     /// Taken from the outbox, and not yet written.
     unsent: VecDeque<Bytes>,
@@ -33,12 +36,14 @@ impl Connection {
     pub fn new(
         link: Arc<Link>,
         stream: Stream,
+        security: &Security,
         registry: &Registry,
         token: Token,
     ) -> io::Result<Self> {
         Ok(Self {
             link,
-            socket: stream.register(registry, token)?,
+            remote: stream.remote,
+            socket: stream.register(security, registry, token)?,
             decoder: Decoder::default(),
             unsent: VecDeque::new(),
             is_readable: false,
@@ -64,7 +69,7 @@ impl Connection {
             if !self.is_readable || self.link.is_closed() {
                 break;
             }
-            match self.decoder.fill(self.socket.bytes()) {
+            match self.socket.fill(&mut self.decoder) {
                 Ok(Filled::Full) => {}
                 // Asking again would only cost a system call: more bytes bring a new event.
                 Ok(Filled::Short) => self.is_readable = self.is_hung_up,
@@ -74,6 +79,7 @@ impl Connection {
                 Err(error) => return Err(error),
             }
             node.receive(&self.link, &mut self.decoder);
+            self.wants_flush |= self.socket.has_unsent();
         }
         Ok(())
     }
@@ -87,20 +93,26 @@ impl Connection {
             self.link.take_outbox(&mut self.unsent);
             self.wants_flush = false;
         }
+        loop {
+            match self.send_unsent() {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    (self.is_writable, self.wants_flush) = (false, true);
+                    return Ok(());
+                }
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                sent => return sent,
+            }
+        }
+    }
+
+    fn send_unsent(&mut self) -> io::Result<()> {
         while !self.unsent.is_empty() {
             let chunks = self.unsent.iter().take(SLICES_PER_WRITE);
             let slices: Vec<_> = chunks.map(|chunk| IoSlice::new(chunk)).collect();
-            match self.socket.bytes().write_vectored(&slices) {
-                Ok(written) => self.advance(written),
-                Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                    (self.is_writable, self.wants_flush) = (false, true);
-                    break;
-                }
-                Err(error) if error.kind() == ErrorKind::Interrupted => {}
-                Err(error) => return Err(error),
-            }
+            let written = self.socket.write(&slices)?;
+            self.advance(written);
         }
-        Ok(())
+        self.socket.flush()
     }
 
     fn advance(&mut self, mut written: usize) {

@@ -1,10 +1,34 @@
 //! The only place that knows what kind of byte stream joins two nodes.
 
-use std::io::{self, Read, Write};
+use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
 
 use mio::net::{TcpListener, TcpStream};
 use mio::{Interest, Registry, Token};
+
+use super::plain::PlainSocket;
+use super::socket::Socket;
+#[cfg(feature = "tls")]
+use super::tls::MutualTls;
+
+/// What all of a node's connections are wrapped in.
+pub enum Security {
+    Plain,
+    #[cfg(feature = "tls")]
+    Tls(MutualTls),
+}
+
+impl Security {
+    /// Says why a peer that dials this node at `address` would refuse it.
+    #[cfg_attr(not(feature = "tls"), expect(unused_variables))]
+    pub fn check_identity(&self, address: &str) -> io::Result<()> {
+        match self {
+            Self::Plain => Ok(()),
+            #[cfg(feature = "tls")]
+            Self::Tls(tls) => tls.check_identity(address),
+        }
+    }
+}
 
 pub struct Listener(TcpListener);
 
@@ -22,37 +46,58 @@ impl Listener {
     }
 
     pub fn accept(&self) -> io::Result<Stream> {
-        self.0.accept().map(|(socket, _)| Stream(socket))
+        self.0.accept().map(|(tcp, remote)| Stream {
+            tcp,
+            remote,
+            dialled: None,
+        })
     }
 }
 
 /// A connection that no worker has yet.
-pub struct Stream(TcpStream);
+pub struct Stream {
+    tcp: TcpStream,
+    pub(super) remote: SocketAddr,
+    /// The address as the peer advertises it, if this node dialled.
+    #[cfg_attr(not(feature = "tls"), expect(dead_code))]
+    dialled: Option<String>,
+}
 
 impl Stream {
     /// Blocks to resolve a host name, but not to connect. Each `attempt` takes another of the
     /// name's addresses, since only one of them may be listened on.
     pub fn dial(address: &str, attempt: usize) -> io::Result<Self> {
         let addresses: Vec<_> = address.to_socket_addrs()?.collect();
-        let address = addresses
+        let remote = addresses
             .iter()
             .cycle()
             .nth(attempt % addresses.len().max(1));
-        TcpStream::connect(*address.ok_or(io::ErrorKind::NotFound)?).map(Self)
+        let remote = *remote.ok_or(io::ErrorKind::NotFound)?;
+        Ok(Self {
+            tcp: TcpStream::connect(remote)?,
+            remote,
+            dialled: Some(address.to_owned()),
+        })
     }
 
-    pub(super) fn register(mut self, registry: &Registry, token: Token) -> io::Result<Socket> {
-        self.0.set_nodelay(true)?;
-        registry.register(&mut self.0, token, Interest::READABLE | Interest::WRITABLE)?;
+    pub(super) fn register(
+        mut self,
+        security: &Security,
+        registry: &Registry,
+        token: Token,
+    ) -> io::Result<Box<dyn Socket>> {
+        self.tcp.set_nodelay(true)?;
+        registry.register(
+            &mut self.tcp,
+            token,
+            Interest::READABLE | Interest::WRITABLE,
+        )?;
         // The standard type can read into memory without zeroing it first.
-        Ok(Socket(self.0.into()))
-    }
-}
-
-pub(super) struct Socket(std::net::TcpStream);
-
-impl Socket {
-    pub fn bytes(&mut self) -> &mut (impl Read + Write) {
-        &mut self.0
+        let tcp = std::net::TcpStream::from(self.tcp);
+        Ok(match security {
+            Security::Plain => Box::new(PlainSocket::new(tcp)),
+            #[cfg(feature = "tls")]
+            Security::Tls(tls) => Box::new(tls.secure(tcp, self.dialled.as_deref())?),
+        })
     }
 }

@@ -1,18 +1,21 @@
-//! Requests to etcd: time-outs, size bounds, and which endpoint to ask.
+//! Requests to etcd: time-outs, and which endpoint to ask.
 
 use std::fmt;
-use std::io::ErrorKind;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use ureq::typestate::WithBody;
-use ureq::{Agent, Body, RequestBuilder, Timeout};
+use ureq::Agent;
+use ureq::config::ConfigBuilder;
+use ureq::typestate::AgentScope;
 
+use super::endpoint::Endpoints;
+use super::failure::Failure;
+use super::login::Login;
+use super::member::Member;
 use super::wire::Status;
-use crate::store::contract::StoreError;
 
 pub(super) const READ_TIMEOUT: Duration = Duration::from_millis(1500);
 /// Longer, since a write waits for etcd's disks and cannot be tried again.
@@ -22,83 +25,6 @@ const RESOLVE_TIMEOUT: Duration = Duration::from_secs(1);
 /// No further endpoint is tried once a request has taken this long.
 const FAILOVER_TIME_MAX: Duration = Duration::from_millis(3500);
 
-pub(super) const REPLY_BYTES_MAX: u64 = 32 << 20;
-const STATUS_BYTES_MAX: u64 = 4096;
-
-/// How one attempt at one endpoint failed.
-pub(super) enum Failure {
-    /// No connection was made, so etcd saw nothing.
-    Unsent(String),
-    /// etcd may have acted on the request, or may yet.
-    Unknown(String),
-    /// The reply was longer than [`REPLY_BYTES_MAX`].
-    Oversized,
-    /// etcd changed nothing, and every member would say the same.
-    Rejected(Status),
-}
-
-impl Failure {
-    pub(super) fn is_rejected_as(&self, code: u32) -> bool {
-        matches!(self, Self::Rejected(status) if status.code == code)
-    }
-}
-
-impl fmt::Display for Failure {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Unsent(reason) | Self::Unknown(reason) => formatter.write_str(reason),
-            Self::Oversized => write!(formatter, "etcd's reply is over {REPLY_BYTES_MAX} bytes"),
-            Self::Rejected(status) => formatter.write_str(&status.message),
-        }
-    }
-}
-
-impl From<Status> for Failure {
-    fn from(status: Status) -> Self {
-        match status.code {
-            Status::INVALID_ARGUMENT
-            | Status::NOT_FOUND
-            | Status::PERMISSION_DENIED
-            | Status::OUT_OF_RANGE
-            | Status::UNAUTHENTICATED => Self::Rejected(status),
-            // Among these is "database space exceeded", which can follow a write that was applied.
-            _ => Self::Unknown(status.message),
-        }
-    }
-}
-
-impl From<ureq::Error> for Failure {
-    fn from(error: ureq::Error) -> Self {
-        use ureq::Error::{BodyExceedsLimit, ConnectionFailed, HostNotFound, Io};
-        match &error {
-            BodyExceedsLimit(_) => Self::Oversized,
-            Io(cause) if cause.kind() == ErrorKind::ConnectionRefused => {
-                Self::Unsent(cause.to_string())
-            }
-            HostNotFound
-            | ConnectionFailed
-            | ureq::Error::Timeout(Timeout::Resolve | Timeout::Connect) => {
-                Self::Unsent(error.to_string())
-            }
-            _ => Self::Unknown(error.to_string()),
-        }
-    }
-}
-
-impl From<Failure> for StoreError {
-    fn from(failure: Failure) -> Self {
-        match &failure {
-            // A lease or a revision that has gone is no reason for a fresh call to fail.
-            Failure::Rejected(Status { code, message })
-                if ![Status::NOT_FOUND, Status::OUT_OF_RANGE].contains(code) =>
-            {
-                Self::Refused(message.clone())
-            }
-            _ => Self::Unavailable(failure.to_string()),
-        }
-    }
-}
-
 /// Whether a request that may have arrived can go to another endpoint too.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Resend {
@@ -106,27 +32,34 @@ pub(super) enum Resend {
     Never,
 }
 
+/// Where etcd is, and how to be let in.
+#[derive(Clone)]
+pub(super) struct Access {
+    pub endpoints: Endpoints,
+    pub agent: Agent,
+    pub has_tls: bool,
+    pub login: Option<Arc<Login>>,
+}
+
+pub(super) fn agent_config() -> ConfigBuilder<AgentScope> {
+    Agent::config_builder()
+        .proxy(None)
+        .max_redirects(0)
+        .http_status_as_error(false)
+        .timeout_resolve(Some(RESOLVE_TIMEOUT))
+        .timeout_connect(Some(CONNECT_TIMEOUT))
+}
+
 pub(super) struct Gateway {
-    agent: Agent,
-    endpoints: Vec<String>,
+    pub access: Access,
     /// The index of the endpoint to try first.
     preferred: AtomicUsize,
 }
 
 impl Gateway {
-    pub(super) fn new(endpoints: Vec<String>) -> Self {
-        let config = Agent::config_builder()
-            .proxy(None)
-            .max_redirects(0)
-            .http_status_as_error(false)
-            .timeout_resolve(Some(RESOLVE_TIMEOUT))
-            .timeout_connect(Some(CONNECT_TIMEOUT))
-            .build();
-        Self {
-            agent: config.new_agent(),
-            endpoints,
-            preferred: AtomicUsize::new(0),
-        }
+    pub(super) fn new(access: Access) -> Arc<Self> {
+        let preferred = AtomicUsize::new(0);
+        Arc::new(Self { access, preferred })
     }
 
     /// Posts a request that does no harm if it arrives twice.
@@ -135,8 +68,8 @@ impl Gateway {
         path: &str,
         request: &Value,
     ) -> Result<T, Failure> {
-        self.fail_over(Resend::Harmless, |member| {
-            member.post(path, request, READ_TIMEOUT)
+        self.fail_over(Resend::Harmless, READ_TIMEOUT, |member| {
+            member.post(path, request)
         })
     }
 
@@ -146,8 +79,8 @@ impl Gateway {
         path: &str,
         request: &Value,
     ) -> Result<T, Failure> {
-        self.fail_over(Resend::Never, |member| {
-            member.post(path, request, WRITE_TIMEOUT)
+        self.fail_over(Resend::Never, WRITE_TIMEOUT, |member| {
+            member.post(path, request)
         })
     }
 
@@ -155,18 +88,26 @@ impl Gateway {
     pub(super) fn fail_over<T>(
         &self,
         resend: Resend,
+        timeout: Duration,
         mut attempt: impl FnMut(&Member) -> Result<T, Failure>,
     ) -> Result<T, Failure> {
+        let Endpoints { urls, is_https, .. } = &self.access.endpoints;
+        if *is_https && !self.access.has_tls {
+            let reason = "etcd's endpoints are https://, and no TLS settings were given for them";
+            return Err(Status::new(Status::INVALID_ARGUMENT, reason).into());
+        }
         let start = Instant::now();
         let first = self.preferred.load(Ordering::Relaxed);
         let mut reasons = Vec::new();
-        for index in (first..self.endpoints.len()).chain(0..first) {
+        for index in (first..urls.len()).chain(0..first) {
             let member = Member {
-                agent: self.agent.clone(),
-                url: self.endpoints[index].clone(),
+                agent: self.access.agent.clone(),
+                url: urls[index].clone(),
                 index,
+                timeout,
+                token: None,
             };
-            let failure = match attempt(&member) {
+            let failure = match self.ask(&member, &mut attempt) {
                 Err(failure @ (Failure::Unsent(_) | Failure::Unknown(_))) => failure,
                 answered => return answered,
             };
@@ -179,11 +120,23 @@ impl Gateway {
         Err(Failure::Unknown(reasons.join("; ")))
     }
 
+    /// Makes an attempt at one member, logged in if there are credentials.
+    pub(super) fn ask<T>(
+        &self,
+        member: &Member,
+        mut attempt: impl FnMut(&Member) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        match &self.access.login {
+            Some(login) => login.ask(member, attempt),
+            None => attempt(member),
+        }
+    }
+
     /// Prefers the endpoint after `member`, unless another thread has moved on already.
     /// Returns the failure in words.
     pub(super) fn pass_over(&self, member: &Member, failure: &Failure) -> String {
         tracing::debug!(endpoint = member.url, %failure, "an etcd endpoint failed");
-        let next = (member.index + 1) % self.endpoints.len();
+        let next = (member.index + 1) % self.access.endpoints.urls.len();
         _ = self.preferred.compare_exchange(
             member.index,
             next,
@@ -196,75 +149,6 @@ impl Gateway {
 
 impl fmt::Debug for Gateway {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.endpoints.fmt(formatter)
+        self.access.endpoints.urls.fmt(formatter)
     }
-}
-
-/// The etcd member behind one endpoint.
-#[derive(Clone)]
-pub(super) struct Member {
-    agent: Agent,
-    url: String,
-    index: usize,
-}
-
-impl Member {
-    pub(super) fn post<T: DeserializeOwned>(
-        &self,
-        path: &str,
-        request: &Value,
-        timeout: Duration,
-    ) -> Result<T, Failure> {
-        let config = self.prepare(path).config().timeout_global(Some(timeout));
-        let body = send(config.build(), request)?.into_with_config();
-        parse(&body.limit(REPLY_BYTES_MAX).read_to_vec()?)
-    }
-
-    /// Opens a reply with no end. A read of it gives up after `silence`, and may be repeated.
-    pub(super) fn stream(
-        &self,
-        path: &str,
-        request: &Value,
-        silence: Duration,
-    ) -> Result<Body, Failure> {
-        let config = self.prepare(path).config();
-        let config = config
-            .timeout_per_write(Some(silence))
-            .timeout_per_read(Some(silence))
-            .timeout_recv_response(Some(silence));
-        send(config.build(), request)
-    }
-
-    fn prepare(&self, path: &str) -> RequestBuilder<WithBody> {
-        self.agent
-            .post(format!("{}/v3/{path}", self.url))
-            .content_type("application/json")
-            // A member that has lost its leader then says so and ends its streams, instead of waiting.
-            .header("Grpc-Metadata-Hasleader", "true")
-    }
-}
-
-fn send(builder: RequestBuilder<WithBody>, request: &Value) -> Result<Body, Failure> {
-    let (head, body) = builder.send(request.to_string())?.into_parts();
-    if head.status.is_success() {
-        return Ok(body);
-    }
-    let text = body
-        .into_with_config()
-        .limit(STATUS_BYTES_MAX)
-        .read_to_vec();
-    let json: Value = parse(&text.unwrap_or_default()).unwrap_or_default();
-    // A stream wraps its status; a plain reply does not.
-    let status = [&json["error"], &json]
-        .into_iter()
-        .find_map(|it| Status::deserialize(it).ok());
-    Err(match status {
-        Some(status) => status.into(),
-        None => Failure::Unknown(format!("HTTP {}; is this etcd's client port?", head.status)),
-    })
-}
-
-pub(super) fn parse<T: DeserializeOwned>(reply: &[u8]) -> Result<T, Failure> {
-    serde_json::from_slice(reply)
-        .map_err(|error| Failure::Unknown(format!("the reply is not etcd's: {error}")))
 }

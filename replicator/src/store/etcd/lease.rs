@@ -51,12 +51,14 @@ struct EtcdRegistration {
 impl Registration for EtcdRegistration {
     fn renew(&mut self) -> Result<(), StoreError> {
         let request = json!({ "ID": self.id });
-        let lease: Lease = self.gateway.fail_over(Resend::Harmless, |member| {
-            match member.post("lease/keepalive", &request, self.renewal_timeout)? {
+        let lease: Lease = self.gateway.fail_over(
+            Resend::Harmless,
+            self.renewal_timeout,
+            |member| match member.post("lease/keepalive", &request)? {
                 Streamed::Result(lease) => Ok(lease),
                 Streamed::Error(status) => Err(status.into()),
-            }
-        })?;
+            },
+        )?;
         match lease.ttl {
             1.. => Ok(()),
             _ => Err(StoreError::Lapsed),

@@ -1,9 +1,14 @@
 //! The store for several processes or hosts: etcd, through its v3 JSON gateway.
 
 mod endpoint;
+mod failure;
 mod gateway;
+#[cfg(feature = "tls")]
+mod https;
 mod keyspace;
 mod lease;
+mod login;
+mod member;
 mod read;
 mod swap;
 mod watch;
@@ -14,14 +19,17 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use self::gateway::Gateway;
+use self::gateway::{Access, Gateway};
 use self::keyspace::Keyspace;
+use self::login::Login;
 use super::contract::{
     Entry, Listing, MetadataStore, Registration, StoreError, Swap, SwapOutcome, Version, Watch,
 };
 use super::limits;
+#[cfg(feature = "tls")]
+use crate::tls::Tls;
 
-/// A store in an etcd cluster, over plain HTTP. Clones share their connections.
+/// A store in an etcd cluster. Clones share their connections.
 ///
 /// Calls go to one endpoint until it fails, and then to the next. A swap that may have reached
 /// etcd is never sent again: it fails with [`StoreError::Unavailable`]. A time to live is rounded
@@ -41,14 +49,21 @@ pub struct EtcdStore {
 
 impl EtcdStore {
     /// A store on `endpoints`: members of one etcd cluster, separated by commas, each as
-    /// `HOST:PORT` or `http://HOST:PORT`. Nothing is contacted until the first call.
+    /// `HOST:PORT` or `http://HOST:PORT`, or else each as `https://HOST:PORT`. With those, every call
+    /// is refused until `with_tls` (feature `tls`) says whom to trust. Nothing is contacted until
+    /// the first call.
     ///
     /// # Errors
     /// [`StoreError::Refused`], naming the endpoint, if one is malformed.
     pub fn new(endpoints: impl AsRef<str>) -> Result<Self, StoreError> {
-        let endpoints = endpoint::parse_list(endpoints.as_ref())?;
+        let access = Access {
+            endpoints: endpoint::parse_list(endpoints.as_ref())?,
+            agent: gateway::agent_config().build().new_agent(),
+            has_tls: false,
+            login: None,
+        };
         Ok(Self {
-            gateway: Arc::new(Gateway::new(endpoints)),
+            gateway: Gateway::new(access),
             keyspace: Keyspace::under(""),
         })
     }
@@ -59,6 +74,46 @@ impl EtcdStore {
     pub fn with_prefix(self, prefix: impl AsRef<str>) -> Self {
         let keyspace = Keyspace::under(prefix.as_ref());
         Self { keyspace, ..self }
+    }
+
+    /// Checks each member's certificate against the authorities of `tls` and the endpoint's host,
+    /// and presents the identity of `tls` if it has one.
+    ///
+    /// # Errors
+    /// [`StoreError::Refused`] unless the endpoints are `https://`.
+    #[cfg(feature = "tls")]
+    pub fn with_tls(self, tls: Tls) -> Result<Self, StoreError> {
+        let mut access = self.gateway.access.clone();
+        if !access.endpoints.is_https {
+            let reason = "TLS is set for etcd, so its endpoints must begin with https://";
+            return Err(StoreError::Refused(reason.into()));
+        }
+        (access.agent, access.has_tls) = (https::agent(&tls)?, true);
+        let gateway = Gateway::new(access);
+        Ok(Self { gateway, ..self })
+    }
+
+    /// Logs in to etcd as `user`: at the first call, and again whenever etcd drops the token.
+    /// With a wrong password, calls give [`StoreError::Refused`].
+    ///
+    /// The HTTP client dumps all that it sends to the `log` crate, at the trace level of the target
+    /// `ureq_proto`. An application that has such a logger must keep that target above trace.
+    ///
+    /// # Errors
+    /// [`StoreError::Refused`] if either is empty, or if they would leave this host without TLS.
+    pub fn with_credentials(
+        self,
+        user: impl Into<String>,
+        password: impl Into<String>,
+    ) -> Result<Self, StoreError> {
+        let mut access = self.gateway.access.clone();
+        if !(access.endpoints.is_https || access.endpoints.are_loopback) {
+            let reason = "etcd's password would cross the network in the clear; use https://";
+            return Err(StoreError::Refused(reason.into()));
+        }
+        access.login = Some(Arc::new(Login::new(user.into(), password.into())?));
+        let gateway = Gateway::new(access);
+        Ok(Self { gateway, ..self })
     }
 }
 

@@ -3,7 +3,8 @@
 use serde::Deserialize;
 use serde_json::json;
 
-use super::gateway::{Failure, Gateway};
+use super::failure::Failure;
+use super::gateway::Gateway;
 use super::keyspace::Keyspace;
 use super::wire::{Header, KeyValue, Status, encode};
 use crate::store::contract::{Entry, Listing, StoreError, Version};

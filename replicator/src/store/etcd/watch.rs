@@ -15,9 +15,11 @@ use serde::Deserialize;
 use serde_json::json;
 use ureq::BodyReader;
 
-use super::gateway::{self, Failure, Gateway, Member, READ_TIMEOUT, REPLY_BYTES_MAX, Resend};
+use super::failure::{Failure, REPLY_BYTES_MAX};
+use super::gateway::{Gateway, READ_TIMEOUT, Resend};
 use super::keyspace::Keyspace;
-use super::wire::{self, Done, KeyValue, Streamed, encode};
+use super::member::{self, Member};
+use super::wire::{self, Done, KeyValue, Status, Streamed, encode};
 use crate::store::contract::{Change, StoreError, Version, Watch};
 
 /// After this much silence the member is probed, and the thread of a dropped watch ends.
@@ -182,10 +184,8 @@ impl Follower {
 
     fn probe(&self) -> Result<(), Failure> {
         let request = json!({ "key": encode(&self.range.start), "count_only": true });
-        let reply = self
-            .stream
-            .member
-            .post::<Done>("kv/range", &request, READ_TIMEOUT);
+        let count = |member: &Member| member.post::<Done>("kv/range", &request);
+        let reply = self.gateway.ask(&self.stream.member, count);
         reply.map(drop)
     }
 
@@ -213,7 +213,7 @@ impl Stream {
             "range_end": encode(&range.end),
             "start_revision": start.to_string(),
         }});
-        gateway.fail_over(Resend::Harmless, |member| {
+        gateway.fail_over(Resend::Harmless, READ_TIMEOUT, |member| {
             let body = member.stream("watch", &request, PROBE_AFTER)?;
             let mut stream = Self {
                 member: member.clone(),
@@ -240,7 +240,7 @@ impl Stream {
             Err(error) => Err(Failure::Unknown(format!("the watch broke: {error}"))),
             Ok(_) if self.line.ends_with(b"\n") => {
                 self.heard = Instant::now();
-                match gateway::parse(&mem::take(&mut self.line))? {
+                match member::parse(&mem::take(&mut self.line))? {
                     Streamed::Result(message) => Ok(Some(message)),
                     Streamed::Error(status) => Err(status.into()),
                 }
@@ -252,10 +252,13 @@ impl Stream {
 }
 
 fn cancellation(message: &Message) -> Failure {
-    Failure::Unknown(format!(
-        "the watch was cancelled: {}",
-        message.cancel_reason
-    ))
+    let reason = format!("the watch was cancelled: {}", message.cancel_reason);
+    // Older releases say this of an expired token too.
+    let code = match reason.contains("permission denied") {
+        true => Status::UNAUTHENTICATED,
+        false => Status::UNKNOWN,
+    };
+    Status::new(code, reason).into()
 }
 
 fn is_timeout(error: &io::Error) -> bool {

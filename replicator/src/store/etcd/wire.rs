@@ -38,7 +38,7 @@ pub(super) struct Done {
 }
 
 /// A gRPC status, which is the body of an error.
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 pub(super) struct Status {
     #[serde(alias = "grpc_code")]
     pub code: u32,
@@ -46,11 +46,33 @@ pub(super) struct Status {
 }
 
 impl Status {
+    pub(super) const UNKNOWN: u32 = 2;
     pub(super) const INVALID_ARGUMENT: u32 = 3;
     pub(super) const NOT_FOUND: u32 = 5;
     pub(super) const PERMISSION_DENIED: u32 = 7;
     pub(super) const OUT_OF_RANGE: u32 = 11;
     pub(super) const UNAUTHENTICATED: u32 = 16;
+
+    // These have no code of their own, or not the same in every release.
+    pub(super) const NO_USER: &str = "user name is empty";
+    pub(super) const AUTHENTICATION_OFF: &str = "authentication is not enabled";
+    const TOKEN_FAULTS: [&str; 4] = [
+        Self::NO_USER,
+        "invalid auth token",
+        "revision of auth store is old",
+        "revision in header is old",
+    ];
+
+    pub(super) fn new(code: u32, message: impl Into<String>) -> Self {
+        let message = message.into();
+        Self { code, message }
+    }
+
+    /// Whether the token is missing, has expired, or predates a change of users or roles.
+    pub(super) fn wants_login(&self) -> bool {
+        let is_named = |fault| self.message.contains(fault);
+        self.code == Self::UNAUTHENTICATED || Self::TOKEN_FAULTS.into_iter().any(is_named)
+    }
 }
 
 /// One message of a streamed reply.

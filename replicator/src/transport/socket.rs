@@ -1,0 +1,34 @@
+//! What a connection needs of a byte stream.
+
+use std::io::{self, ErrorKind, IoSlice};
+
+use crate::wire::{Decoder, Filled};
+
+/// No call waits: each gives [`ErrorKind::WouldBlock`] instead.
+pub(super) trait Socket: Send {
+    /// [`Filled::Short`] promises that nothing more can be read until the next event.
+    fn fill(&mut self, decoder: &mut Decoder) -> io::Result<Filled>;
+
+    fn write(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize>;
+
+    /// Whether it holds bytes for [`flush`](Self::flush) to send. A read can leave some.
+    fn has_unsent(&self) -> bool {
+        false
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// No system call fails with this kind.
+const REFUSAL: ErrorKind = ErrorKind::InvalidData;
+
+/// The error for two sides that do not accept each other, as opposed to a network that failed.
+pub(super) fn refusal(reason: impl Into<String>) -> io::Error {
+    io::Error::new(REFUSAL, reason.into())
+}
+
+pub(super) fn is_refusal(error: &io::Error) -> bool {
+    error.kind() == REFUSAL
+}
