@@ -109,6 +109,10 @@ impl fmt::Debug for Tls {
 }
 
 /// Always named, since the process's default provider is the application's to choose.
+#[allow(
+    deprecated,
+    reason = "ring has no post-quantum exchange, but builds with a C compiler alone"
+)]
 pub(crate) fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }

@@ -101,10 +101,19 @@ pub(super) struct TlsSocket {
 impl TlsSocket {
     /// Takes in more of the stream. Called only with no plaintext waiting, which bounds that.
     fn decrypt(&mut self) -> io::Result<()> {
-        if self.session.read_tls(&mut self.tcp)? == 0 && self.session.is_handshaking() {
-            let reason = "the other side hung up during the TLS handshake; does it have TLS?";
-            return Err(io::Error::new(ErrorKind::UnexpectedEof, reason));
+        let read = self.session.read_tls(&mut self.tcp);
+        let is_hung_up = match &read {
+            Ok(bytes) => *bytes == 0,
+            Err(error) => error.kind() == ErrorKind::ConnectionReset,
+        };
+        // Whoever merely checks that this node's port is open does the same, and is no refusal.
+        let has_dialled = matches!(self.session, Connection::Client(_));
+        if is_hung_up && has_dialled && self.session.is_handshaking() {
+            return Err(refusal(
+                "the other side hung up during the handshake; does it have TLS?",
+            ));
         }
+        read?;
         if let Err(error) = self.session.process_new_packets() {
             // The alert tells the other side's operator why.
             _ = Socket::flush(self);

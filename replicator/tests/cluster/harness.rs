@@ -98,6 +98,14 @@ impl Cluster {
     }
 
     pub fn start(&mut self, node: u32) {
+        self.start_with(node, self.tuning);
+    }
+
+    pub fn start_with(
+        &mut self,
+        node: u32,
+        tune: impl FnOnce(ReplicatorBuilder) -> ReplicatorBuilder,
+    ) {
         let (engine, _) = Engine::builder(self.dir(node))
             .journal_bytes(1 << 20)
             .open()
@@ -106,7 +114,7 @@ impl Cluster {
             .store(self.store.clone())
             .rack(format!("rack-{node}"))
             .preferred_leader_delay(None);
-        let replicator = (self.tuning)(builder).start().unwrap();
+        let replicator = tune(builder).start().unwrap();
         self.nodes.insert(node, (replicator, engine));
     }
 
@@ -122,6 +130,12 @@ impl Cluster {
 
     pub fn node(&self, node: u32) -> &Replicator {
         &self.nodes[&node].0
+    }
+
+    /// As the node advertises it.
+    pub fn address(&self, node: u32) -> String {
+        let mut nodes = self.node(node).nodes().into_iter();
+        nodes.find(|info| info.id == id(node)).unwrap().address
     }
 
     pub fn engine(&self, node: u32) -> &Engine {

@@ -2,6 +2,8 @@
 
 #![allow(clippy::unwrap_used, reason = "test code")]
 
+#[path = "../store/certificates.rs"]
+mod certificates;
 mod compaction;
 mod failover;
 mod fetching;
@@ -11,5 +13,6 @@ mod membership;
 mod peers;
 mod repair;
 mod simulated;
+mod tls;
 mod unfit;
 mod writing;

@@ -15,15 +15,6 @@ use strandline_replicator::{Acks, PartitionSpec};
 
 use crate::harness::{Cluster, batch, eventually, id, ids, spec};
 
-fn address(cluster: &Cluster, node: u32) -> String {
-    let nodes = cluster.node(node).nodes();
-    nodes
-        .into_iter()
-        .find(|info| info.id == id(node))
-        .unwrap()
-        .address
-}
-
 fn cluster_id(cluster: &Cluster) -> ClusterId {
     let sealed = cluster
         .store
@@ -49,7 +40,7 @@ fn hello(cluster: ClusterId, to: u32) -> Vec<u8> {
 
 /// Sends `bytes` to the node, and returns all that it says before it hangs up.
 fn until_hang_up(cluster: &Cluster, node: u32, bytes: &[u8]) -> Vec<u8> {
-    let mut socket = TcpStream::connect(address(cluster, node)).unwrap();
+    let mut socket = TcpStream::connect(cluster.address(node)).unwrap();
     socket
         .set_read_timeout(Some(Duration::from_secs(30)))
         .unwrap();

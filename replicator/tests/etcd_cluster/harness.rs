@@ -45,10 +45,14 @@ pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
 impl Cluster {
     pub fn without_nodes() -> Self {
         let etcd = EtcdCluster::start(1);
+        Self::on(EtcdStore::new(etcd.endpoints()).unwrap(), etcd)
+    }
+
+    pub fn on(store: EtcdStore, etcd: EtcdCluster) -> Self {
         Self {
             nodes: BTreeMap::new(),
             store: Hindered {
-                etcd: EtcdStore::new(etcd.endpoints()).unwrap(),
+                etcd: store,
                 new_watches: Gate::default(),
                 renewals: Gate::default(),
             },

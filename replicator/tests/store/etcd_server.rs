@@ -22,10 +22,13 @@ const START_ATTEMPTS: usize = 5;
 pub struct EtcdCluster {
     members: Vec<Member>,
     directory: TempDir,
+    /// Empty unless the members also listen with TLS.
+    tls_flags: Vec<String>,
 }
 
 struct Member {
     client: SocketAddr,
+    tls_client: SocketAddr,
     peer: SocketAddr,
     process: Option<Child>,
 }
@@ -33,10 +36,64 @@ struct Member {
 impl EtcdCluster {
     /// Starts `size` members and waits until all of them serve.
     pub fn start(size: usize) -> Self {
+        Self::start_prepared(size, |_| {})
+    }
+
+    /// Starts one member that also serves [`tls_endpoint`](Self::tls_endpoint), to clients with a
+    /// certificate from the authority. Its tokens are JWTs if `token_seconds` limits their life.
+    pub fn with_tls(
+        authority_pem: &str,
+        chain_pem: &str,
+        key_pem: &str,
+        token_seconds: Option<u32>,
+    ) -> Self {
+        Self::start_prepared(1, |cluster| {
+            let flags = &mut cluster.tls_flags;
+            for (name, pem) in [
+                ("trusted-ca", authority_pem),
+                ("cert", chain_pem),
+                ("key", key_pem),
+            ] {
+                fs::write(cluster.directory.path().join(name), pem).expect("cannot write a PEM");
+                flags.push(format!("--{name}-file={name}"));
+            }
+            flags.extend(["--client-cert-auth", "--bcrypt-cost=4"].map(String::from));
+            let jwt = |ttl| format!("--auth-token=jwt,priv-key=key,sign-method=HS256,ttl={ttl}s");
+            flags.extend(token_seconds.map(jwt));
+        })
+    }
+
+    /// Turns on authentication. `root` and `user` both have `password`, and `user` may touch only
+    /// the keys under `orders/`.
+    pub fn require_login(&self, user: &str, password: &str) {
+        let orders = r#"{"permType":"READWRITE","key":"b3JkZXJzLw==","range_end":"b3JkZXJzMA=="}"#;
+        let call = |path: &str, fields: String| {
+            self.post(0, &format!("auth/{path}"), &format!("{{{fields}}}"))
+                .expect(path);
+        };
+        for name in ["root", user] {
+            call(
+                "user/add",
+                format!(r#""name":"{name}","password":"{password}""#),
+            );
+            call("role/add", format!(r#""name":"{name}""#));
+            call("user/grant", format!(r#""user":"{name}","role":"{name}""#));
+        }
+        call("role/grant", format!(r#""name":"{user}","perm":{orders}"#));
+        call("enable", String::new());
+    }
+
+    /// The client URL with TLS.
+    pub fn tls_endpoint(&self) -> String {
+        format!("https://{}", self.members[0].tls_client)
+    }
+
+    fn start_prepared(size: usize, prepare: impl Fn(&mut Self)) -> Self {
         let mut complaint = String::new();
         // Another test can take a port between our choosing it and etcd's binding it.
         for _ in 0..START_ATTEMPTS {
             let mut cluster = Self::on_free_ports(size);
+            prepare(&mut cluster);
             (0..size).for_each(|member| cluster.spawn(member));
             match cluster.wait_until_serving() {
                 Ok(()) => return cluster,
@@ -122,16 +179,18 @@ impl EtcdCluster {
 
     fn on_free_ports(size: usize) -> Self {
         let bind = |_| TcpListener::bind("127.0.0.1:0").expect("no free port");
-        let listeners: Vec<_> = (0..2 * size).map(bind).collect();
+        let listeners: Vec<_> = (0..3 * size).map(bind).collect();
         let address = |index: usize| listeners[index].local_addr().expect("no address");
         let member = |index| Member {
             client: address(index),
+            tls_client: address(2 * size + index),
             peer: address(size + index),
             process: None,
         };
         Self {
             members: (0..size).map(member).collect(),
             directory: tempfile::tempdir().expect("no temporary folder"),
+            tls_flags: Vec::new(),
         }
     }
 
@@ -140,7 +199,10 @@ impl EtcdCluster {
         let peers: Vec<_> = peers
             .map(|(index, it)| format!("m{index}=http://{}", it.peer))
             .collect();
-        let client = self.endpoint(member);
+        let mut client = self.endpoint(member);
+        if !self.tls_flags.is_empty() {
+            client = format!("{client},{}", self.tls_endpoint());
+        }
         let peer = format!("http://{}", self.members[member].peer);
         let process = Command::new("etcd")
             // etcd would obey `ETCD_*` and proxy variables.
@@ -161,6 +223,7 @@ impl EtcdCluster {
                 &peer,
             ])
             .args(["--initial-cluster", &peers.join(",")])
+            .args(&self.tls_flags)
             .stdin(Stdio::null())
             .stdout(Stdio::null())
             .stderr(File::create(self.log_path(member)).expect("cannot create etcd's log"))
@@ -179,7 +242,7 @@ impl EtcdCluster {
                     continue;
                 };
                 let runs = matches!(process.try_wait(), Ok(None));
-                let serves = runs && self.post(member, "kv/range", r#"{"key":"AA=="}"#).is_some();
+                let serves = runs && self.serves(member);
                 if !runs || (!serves && Instant::now() > deadline) {
                     return Err(fs::read_to_string(self.log_path(member)).unwrap_or_default());
                 }
@@ -213,16 +276,28 @@ impl EtcdCluster {
         id
     }
 
+    fn serves(&self, member: usize) -> bool {
+        let reply = self.exchange(member, "kv/range", "", r#"{"key":"AA=="}"#);
+        reply.is_some_and(|it| is_success(&it) || it.contains("user name is empty"))
+    }
+
     /// The reply, if it is a success.
     fn post(&self, member: usize, path: &str, body: &str) -> Option<String> {
+        self.exchange(member, path, "", body)
+            .filter(|reply| is_success(reply))
+    }
+
+    /// The whole reply, with its head. Each of `headers` ends in CR LF.
+    pub fn exchange(&self, member: usize, path: &str, headers: &str, body: &str) -> Option<String> {
         let mut stream = TcpStream::connect(self.members[member].client).ok()?;
         stream.set_read_timeout(Some(Duration::from_secs(5))).ok()?;
         let length = body.len();
-        let request = format!("POST /v3/{path} HTTP/1.0\r\nContent-Length: {length}\r\n\r\n{body}");
+        let request =
+            format!("POST /v3/{path} HTTP/1.0\r\n{headers}Content-Length: {length}\r\n\r\n{body}");
         stream.write_all(request.as_bytes()).ok()?;
         let mut reply = String::new();
         stream.read_to_string(&mut reply).ok()?;
-        reply.starts_with("HTTP/1.0 200").then_some(reply)
+        Some(reply)
     }
 }
 
@@ -232,7 +307,13 @@ impl Drop for EtcdCluster {
     }
 }
 
-fn field<'a>(json: &'a str, name: &str) -> Option<&'a str> {
+/// Of a reply with its head.
+pub fn is_success(reply: &str) -> bool {
+    reply.starts_with("HTTP/1.0 200")
+}
+
+/// The first string of that name.
+pub fn field<'a>(json: &'a str, name: &str) -> Option<&'a str> {
     let (_, rest) = json.split_once(&format!(r#""{name}":""#))?;
     rest.split('"').next()
 }

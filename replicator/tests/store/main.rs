@@ -5,8 +5,10 @@
 #[macro_use]
 mod conformance;
 mod calls;
+mod certificates;
 mod embedded;
 mod etcd;
+mod etcd_access;
 mod etcd_server;
 mod false_etcd;
 mod memory;
