@@ -96,7 +96,8 @@ fn send(
     batch: &[&Swap],
 ) -> Result<Vec<SwapOutcome>, StoreError> {
     let operations: Value = batch.iter().map(|it| operation(keyspace, it)).collect();
-    let request = Value::from_iter([("success", operations)]);
+    let check = permission_check(keyspace, batch[0]);
+    let request = Value::from_iter([("success", operations), ("failure", check)]);
     let Reply { header, responses } = gateway.call_once("kv/txn", &request)?;
     if responses.len() != batch.len() {
         return Err(StoreError::Unavailable(format!(
@@ -114,6 +115,13 @@ fn send(
         SwapOutcome::Conflict(found.and_then(|pair| keyspace.entry(pair)))
     };
     Ok(responses.into_iter().map(outcome).collect())
+}
+
+/// etcd 3.4.23 checks no permission inside an inner transaction. So that a store with no right to
+/// write is told so, the branch that is never taken writes beside one of the keys.
+fn permission_check(keyspace: &Keyspace, swap: &Swap) -> Value {
+    let beside = keyspace.key(&format!("{}\0", swap.key));
+    json!([{ "request_delete_range": { "key": encode(&beside) } }])
 }
 
 fn operation(keyspace: &Keyspace, swap: &Swap) -> Value {
