@@ -61,6 +61,10 @@ impl<'a, R: AsyncRead + Unpin> Inbound<'a, R> {
         let _unanswered = self.unanswered.take(len).await;
         let body = timeout(stall, self.request(len)).await;
         let (decoded, _memory) = body.or(Err(Hangup::HalfSent))??;
+        self.limits
+            .traffic
+            .received_bytes
+            .add(size_of::<i32>() + len);
         let charge = Charge {
             frame_bytes: len,
             _memory,
@@ -115,7 +119,11 @@ impl<'a, R: AsyncRead + Unpin> Inbound<'a, R> {
     async fn read_ahead(&mut self) -> io::Result<usize> {
         let room = AHEAD_BYTES_MAX - self.ahead.len();
         self.ahead.reserve(room);
-        (self.stream.read_buf(&mut (&mut self.ahead).limit(room))).await
+        match (self.stream.read_buf(&mut (&mut self.ahead).limit(room))).await {
+            // A client left without TLS's farewell. Requests carry their lengths, so none is needed.
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => Ok(0),
+            read => read,
+        }
     }
 
     async fn request(&mut self, len: usize) -> Result<(Decoded, Loan), Hangup> {

@@ -1,14 +1,17 @@
 //! Clients' connections: requests in, replies out in the same order, in bounded memory and time.
 
 mod budget;
+mod handshake;
 mod inbound;
 mod listener;
 mod outbound;
+mod traffic;
 
 use std::convert::Infallible;
 use std::io;
 use std::net::IpAddr;
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -16,8 +19,9 @@ use tokio::sync::{mpsc, oneshot};
 
 use self::budget::Budget;
 use self::inbound::Inbound;
-pub use self::listener::listen;
+pub use self::listener::Listener;
 use self::outbound::Outbound;
+pub use self::traffic::Traffic;
 use crate::api::{self, Answer, Broker, Fault, Work};
 use crate::settings::Settings;
 
@@ -33,6 +37,7 @@ pub struct Limits {
     /// How long one request may take to arrive, and one reply to leave.
     stall: Duration,
     budget: Budget,
+    traffic: Arc<Traffic>,
 }
 
 /// Why a connection ended.
@@ -45,6 +50,12 @@ pub enum Hangup {
     Stopping,
     #[error("it was idle for too long")]
     Idle,
+    #[error("its TLS handshake did not finish in time")]
+    SlowHandshake,
+    #[error("it does not speak TLS; is the client's security.protocol SSL?")]
+    NotTls,
+    #[error("its TLS handshake failed: {0}")]
+    Handshake(io::Error),
     #[error("a request did not arrive, or find room, in time")]
     HalfSent,
     #[error("a reply was not read in time")]
@@ -78,6 +89,7 @@ impl Limits {
                 settings.queued_max_request_bytes,
                 settings.queued_max_response_bytes,
             ),
+            traffic: Arc::default(),
         }
     }
 }

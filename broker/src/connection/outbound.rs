@@ -73,6 +73,7 @@ impl<'a, W: AsyncWrite + Unpin> Outbound<'a, W> {
                 return Err(ErrorKind::WriteZero.into());
             }
             self.unwritten_bytes -= written;
+            self.limits.traffic.sent_bytes.add(written);
             while let Some(whole) = self.pieces.pop_front_if(|piece| piece.len() <= written) {
                 written -= whole.len();
             }

@@ -1,21 +1,26 @@
 //! `strandline serve`: runs nodes, and serves Kafka's clients from them.
 
+mod monitor;
 mod node;
 mod plan;
 mod running;
+mod security;
+#[cfg(test)]
+mod tests;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-pub use self::plan::UsageError;
-use crate::settings::{Address, Settings};
+pub use crate::settings::UsageError;
+use crate::settings::{Address, EtcdOptions, Settings};
 
 /// Serve Kafka's clients
 ///
 /// Runs a whole cluster in this process, or with --etcd one node of a cluster. SIGTERM or SIGINT
 /// hands its partitions over and closes its logs.
 #[derive(clap::Args)]
+#[command(mut_arg("etcd", |etcd| etcd.requires_all(["node_id", "peer_listen"])))]
 pub struct Serve {
     /// Where the logs are kept. Without --etcd, node I keeps DIR/node-I
     #[arg(long, value_name = "DIR")]
@@ -32,19 +37,24 @@ pub struct Serve {
     #[arg(long, value_name = "ID", requires = "etcd")]
     #[arg(value_parser = clap::value_parser!(u32).range(..=i64::from(i32::MAX)))]
     node_id: Option<u32>,
-    /// The etcd that the cluster's nodes share
-    #[arg(long, value_name = "URL[,URL]", requires_all = ["node_id", "peer_listen"])]
-    etcd: Option<String>,
-    /// Keeps this cluster's keys apart from others' in the same etcd
-    #[arg(long, value_name = "PREFIX", requires = "etcd")]
-    etcd_prefix: Option<String>,
+    #[command(flatten)]
+    store: EtcdOptions,
     /// Where the other nodes connect, with --etcd
     #[arg(long, value_name = "HOST:PORT", requires = "etcd")]
     peer_listen: Option<Address>,
+    /// Where to answer /metrics (for Prometheus) and /ready [default: nowhere]
+    #[arg(long, value_name = "HOST:PORT")]
+    metrics_listen: Option<Address>,
+    /// Answer those over TLS, with the ssl.* settings of clients
+    #[arg(long, requires = "metrics_listen")]
+    metrics_tls: bool,
+    /// Listen beyond loopback even without TLS, for anyone who can reach the ports
+    #[arg(long)]
+    allow_plaintext: bool,
     /// A file of settings, such as Kafka's server.properties
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// A setting, over those in the file
+    /// A setting, over those in the file. Never a secret
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
 }
@@ -54,10 +64,10 @@ impl Serve {
     pub fn run(self) -> anyhow::Result<()> {
         let loaded = Settings::load(self.config.as_deref(), &self.set);
         let (settings, warnings) = loaded.map_err(UsageError::new)?;
-        for warning in warnings {
-            say(format_args!("warning: {warning}"));
-        }
+        let warn = |warning: &String| say(format_args!("warning: {warning}"));
+        warnings.iter().for_each(warn);
         let plan = self.plan(&settings)?;
+        plan.security.warnings.iter().for_each(warn);
         tracing_subscriber::fmt()
             .with_writer(io::stderr)
             .with_target(false)

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use strandline_engine::Engine;
-use strandline_replicator::Replicator;
 use strandline_replicator::store::MetadataStore;
+use strandline_replicator::{Replicator, Tls};
 
 use super::plan::NodePlan;
 use crate::api::Broker;
@@ -55,6 +55,7 @@ impl NodePlan {
         &self,
         engine: &Engine,
         store: &Arc<dyn MetadataStore>,
+        tls: Option<&Tls>,
         settings: &Arc<Settings>,
     ) -> anyhow::Result<Broker> {
         let mut builder = Replicator::builder(self.id, engine)
@@ -64,6 +65,11 @@ impl NodePlan {
             .lease(settings.broker_session_timeout)
             .lag_limit(settings.replica_lag_time_max)
             .preferred_leader_delay(settings.preferred_leader_delay());
+        builder = match tls {
+            Some(tls) => builder.tls(tls.clone()),
+            // The plan has kept the address to loopback, unless the operator allowed more.
+            None => builder.allow_plaintext(true),
+        };
         if let Some(address) = &self.peer_advertised {
             builder = builder.advertise(address.to_string());
         }

@@ -7,19 +7,17 @@ use std::path::PathBuf;
 use strandline_replicator::NodeId;
 use strandline_replicator::store::EtcdStore;
 
+use super::security::{FOR_CLIENTS, FOR_METRICS, FOR_PEERS, Security};
 use super::{Serve, say};
-use crate::settings::{Address, Settings};
+use crate::settings::{Address, Settings, UsageError};
 
 const DEFAULT_PORT: u16 = 9092;
-
-/// A command line or a setting that cannot be right.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct UsageError(String);
 
 pub struct Plan {
     pub store: StorePlan,
     pub nodes: Vec<NodePlan>,
+    pub metrics_listen: Option<SocketAddr>,
+    pub security: Security,
 }
 
 pub enum StorePlan {
@@ -38,12 +36,6 @@ pub struct NodePlan {
     pub peer_advertised: Option<Address>,
 }
 
-impl UsageError {
-    pub(super) fn new(problem: impl Display) -> Self {
-        Self(problem.to_string())
-    }
-}
-
 impl Serve {
     pub(super) fn plan(&self, settings: &Settings) -> Result<Plan, UsageError> {
         let listen = match self.listen.as_ref().or(settings.listen.as_ref()) {
@@ -59,19 +51,39 @@ impl Serve {
             peer_listen: (Ipv4Addr::LOCALHOST, 0).into(),
             peer_advertised: None,
         };
-        match (&self.etcd, &self.peer_listen) {
-            (Some(etcd), Some(peers)) => self.one_node(first, etcd, resolve(peers)?, settings),
-            _ => self.whole_cluster(&first, settings),
+        let (store, nodes) = match (self.store.connect()?, &self.peer_listen) {
+            (Some(etcd), Some(peers)) => {
+                let node = self.one_node(first, resolve(peers)?, settings)?;
+                (StorePlan::Etcd(etcd), vec![node])
+            }
+            _ => {
+                let store = StorePlan::Embedded(self.data_dir.join("metadata"));
+                (store, self.whole_cluster(&first, settings)?)
+            }
+        };
+        let plan = Plan {
+            store,
+            metrics_listen: self.metrics_listen.as_ref().map(resolve).transpose()?,
+            security: Security::new(settings, self.metrics_tls, &nodes[0])?,
+            nodes,
+        };
+        if !self.allow_plaintext {
+            plan.refuse_open_plaintext()?;
         }
+        Ok(plan)
     }
 
     fn one_node(
         &self,
         node: NodePlan,
-        etcd: &str,
         peer_listen: SocketAddr,
         settings: &Settings,
-    ) -> Result<Plan, UsageError> {
+    ) -> Result<NodePlan, UsageError> {
+        if settings.store_needs_tls && !self.store.uses_tls() {
+            let problem =
+                "a controller's listener is SSL and etcd does its work, so give --etcd-cacert";
+            return Err(UsageError::new(problem));
+        }
         if peer_listen.ip().is_unspecified() && settings.advertised_peer.is_none() {
             let problem = "--peer-listen is every interface, so set advertised.peer.address";
             return Err(UsageError::new(problem));
@@ -79,23 +91,18 @@ impl Serve {
         if self.data_dir.join("metadata/metadata.redb").exists() {
             return Err(self.made_otherwise("without"));
         }
-        let mut store =
-            EtcdStore::new(etcd).map_err(|e| UsageError::new(format!("--etcd: {e}")))?;
-        if let Some(prefix) = &self.etcd_prefix {
-            store = store.with_prefix(prefix);
-        }
-        let node = NodePlan {
+        Ok(NodePlan {
             peer_listen,
             peer_advertised: settings.advertised_peer.clone(),
             ..node
-        };
-        Ok(Plan {
-            store: StorePlan::Etcd(store),
-            nodes: vec![node],
         })
     }
 
-    fn whole_cluster(&self, first: &NodePlan, settings: &Settings) -> Result<Plan, UsageError> {
+    fn whole_cluster(
+        &self,
+        first: &NodePlan,
+        settings: &Settings,
+    ) -> Result<Vec<NodePlan>, UsageError> {
         if self.data_dir.join("replication-offset-checkpoint").exists() {
             return Err(self.made_otherwise("by Kafka or with"));
         }
@@ -128,15 +135,52 @@ impl Serve {
                 peer_advertised: None,
             })
         });
-        Ok(Plan {
-            store: StorePlan::Embedded(self.data_dir.join("metadata")),
-            nodes: nodes.collect::<Result<_, _>>()?,
-        })
+        nodes.collect()
     }
 
     fn made_otherwise(&self, how: &str) -> UsageError {
         let dir = self.data_dir.display();
         UsageError::new(format!("{dir} was made {how} --etcd"))
+    }
+}
+
+impl Plan {
+    fn refuse_open_plaintext(&self) -> Result<(), UsageError> {
+        let (node, security) = (&self.nodes[0], &self.security);
+        let listeners = [
+            (
+                "clients",
+                Some(node.listen),
+                security.clients.is_some(),
+                FOR_CLIENTS,
+            ),
+            (
+                "other nodes",
+                Some(node.peer_listen),
+                security.peers.is_some(),
+                FOR_PEERS,
+            ),
+            (
+                "metrics",
+                self.metrics_listen,
+                security.metrics.is_some(),
+                FOR_METRICS,
+            ),
+        ];
+        let open = listeners
+            .into_iter()
+            .filter_map(|(whom, address, has_tls, remedy)| {
+                let address =
+                    address.filter(|a| !has_tls && !a.ip().to_canonical().is_loopback())?;
+                Some(format!(
+                    "{address} is beyond loopback and has no TLS for {whom}; {remedy}, or give \
+                 --allow-plaintext"
+                ))
+            });
+        match open.collect::<Vec<_>>().join("\n") {
+            none if none.is_empty() => Ok(()),
+            problems => Err(UsageError::new(problems)),
+        }
     }
 }
 

@@ -15,16 +15,22 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
+use super::monitor::{Monitor, Watched};
 use super::plan::{NodePlan, Plan, StorePlan};
 use super::say;
 use crate::api::Broker;
-use crate::connection::listen;
+use crate::connection::Listener;
 use crate::settings::Settings;
 
 const HEALTH_INTERVAL: Duration = Duration::from_millis(250);
 
 pub fn run(plan: Plan, settings: &Arc<Settings>) -> anyhow::Result<()> {
-    let Plan { store, mut nodes } = plan;
+    let Plan {
+        store,
+        mut nodes,
+        metrics_listen,
+        security,
+    } = plan;
     let runtime = Runtime::new().context("cannot start the threads that serve clients")?;
     let _entered = runtime.enter();
     // From here on a signal waits for the start to finish, and is then obeyed.
@@ -39,6 +45,11 @@ pub fn run(plan: Plan, settings: &Arc<Settings>) -> anyhow::Result<()> {
     let open_files = (descriptors / 8).clamp(1, 8192);
 
     let sockets: Vec<_> = (nodes.iter_mut().map(NodePlan::bind)).collect::<Result<_, _>>()?;
+    let monitor = Arc::new(Monitor::default());
+    if let Some(address) = metrics_listen {
+        let address = monitor.listen(address, security.metrics)?;
+        say(format_args!("metrics on {address}"));
+    }
     let is_whole_cluster = matches!(store, StorePlan::Embedded(_));
     let store: Arc<dyn MetadataStore> = match store {
         StorePlan::Embedded(dir) => Arc::new(EmbeddedStore::open(dir)?),
@@ -48,18 +59,26 @@ pub fn run(plan: Plan, settings: &Arc<Settings>) -> anyhow::Result<()> {
     let close = || each(&nodes, |index, _| Ok(engines[index].close()?)).map(drop);
     let brokers = each(&nodes, |index, node| {
         let _entered = runtime.enter();
-        node.join(&engines[index], &store, settings).map(Arc::new)
+        node.join(&engines[index], &store, security.peers.as_ref(), settings)
+            .map(Arc::new)
     });
     let brokers = brokers.inspect_err(|_| drop(close()))?;
 
     let (stop, stopped) = watch::channel(());
     let mut listeners = JoinSet::new();
     runtime.block_on(acquainted(&brokers));
-    for (broker, sockets) in brokers.iter().zip(sockets) {
+    let mut watched = Vec::new();
+    for ((broker, engine), sockets) in brokers.iter().zip(&engines).zip(sockets) {
         let sockets = sockets.into_iter().map(TcpListener::from_std);
-        let (sockets, stopped) = (sockets.collect::<Result<_, _>>()?, stopped.clone());
-        listeners.spawn(listen(broker.clone(), sockets, connections_max, stopped));
+        let listener = Listener::new(broker.clone(), security.clients.clone(), connections_max);
+        watched.push(Watched {
+            engine: engine.clone(),
+            replicator: broker.replicator.clone(),
+            traffic: listener.traffic(),
+        });
+        listeners.spawn(listener.run(sockets.collect::<Result<_, _>>()?, stopped.clone()));
     }
+    monitor.set_ready(watched);
     announce(&nodes);
 
     let served = runtime.block_on(async {
@@ -69,6 +88,7 @@ pub fn run(plan: Plan, settings: &Arc<Settings>) -> anyhow::Result<()> {
             failure = failure(&nodes, &engines) => Err(failure),
         }
     });
+    monitor.set_stopping();
     say(format_args!("stopping"));
     let hand_over = || {
         each(&nodes, |index, _| {

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::path::Path;
 
+use super::secrets;
+
 /// One or more settings that cannot be used, a line for each.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{}", .0.join("\n"))]
@@ -11,6 +13,17 @@ pub struct SettingsError(pub(super) Vec<String>);
 impl SettingsError {
     pub(super) fn new(message: impl Into<String>) -> Self {
         Self(vec![message.into()])
+    }
+}
+
+/// A command line or a setting that cannot be right.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct UsageError(String);
+
+impl UsageError {
+    pub(crate) fn new(problem: impl fmt::Display) -> Self {
+        Self(problem.to_string())
     }
 }
 
@@ -50,6 +63,9 @@ impl Expected {
     }
 
     pub fn explain(&self, name: &str, value: &str) -> String {
+        if value.contains(':') && secrets::may_hold_credentials(value) {
+            return format!("{name} must be {}, with no credentials", self.wanted);
+        }
         let hint = match &self.nearest {
             _ if value.contains('#') => "; a comment needs a line of its own".to_owned(),
             _ if value.starts_with(['"', '\'']) => "; leave out the quotes".to_owned(),

@@ -14,7 +14,7 @@ const FAMILIES: &str = "
     delegation.token. errors.deadletterqueue. group.consumer. group.coordinator. group.share.
     group.streams. internal.metadata. kafka.metrics. listener.name. log.local.retention.
     log.remote. metadata. metrics. password.encoder. quota. remote. replica.alter.log.dirs.
-    replica.fetch. replica.socket. replication.quota. rlmm.config. rsm.config. sasl. share. ssl.
+    replica.fetch. replica.socket. replication.quota. rlmm.config. rsm.config. sasl. share.
     telemetry. transaction. transactional. zookeeper.";
 
 const NAMES: &str = "
@@ -44,10 +44,15 @@ const NAMES: &str = "
     offsets.load.buffer.size offsets.topic.compression.codec principal.builder.class process.roles
     producer.id.expiration.check.interval.ms producer.purgatory.purge.interval.requests
     queued.max.requests replica.high.watermark.checkpoint.interval.ms replica.selector.class
-    request.timeout.ms reserved.broker.max.id security.inter.broker.protocol security.providers
+    request.timeout.ms reserved.broker.max.id security.providers
     server.max.startup.time.ms socket.connection.setup.timeout.max.ms
     socket.connection.setup.timeout.ms socket.listen.backlog.size socket.receive.buffer.bytes
-    socket.send.buffer.bytes super.users unclean.leader.election.enable
+    socket.send.buffer.bytes ssl.allow.dn.changes ssl.allow.san.changes ssl.cipher.suites
+    ssl.endpoint.identification.algorithm ssl.engine.factory.class ssl.key.password
+    ssl.keymanager.algorithm ssl.keystore.certificate.chain ssl.keystore.key ssl.keystore.password
+    ssl.principal.mapping.rules ssl.protocol ssl.provider ssl.secure.random.implementation
+    ssl.trustmanager.algorithm ssl.truststore.certificates ssl.truststore.password super.users
+    unclean.leader.election.enable
     unclean.leader.election.interval.ms unstable.api.versions.enable
     unstable.feature.versions.enable";
 
@@ -79,13 +84,15 @@ pub fn topic_names() -> impl Iterator<Item = &'static str> {
 
 /// `None` if Kafka has no such setting either.
 pub fn judge(name: &str, value: &str) -> Option<Verdict> {
+    if let Some(why) = protection_lacked(name).filter(|_| !value.is_empty()) {
+        return Some(Verdict::Refused(why));
+    }
     let advice = match name {
-        "authorizer.class.name" if !value.is_empty() => {
-            return Some(Verdict::Refused("this broker has no access control"));
+        "ssl.endpoint.identification.algorithm" => "nodes always check each other's host names",
+        "ssl.key.password" | "ssl.keystore.password" | "ssl.truststore.password" => {
+            "PEM files are read unencrypted"
         }
-        "security.inter.broker.protocol" if !value.eq_ignore_ascii_case("PLAINTEXT") => {
-            return Some(Verdict::Refused("this broker has neither TLS nor SASL"));
-        }
+        "ssl.protocol" => "see ssl.enabled.protocols",
         "log.dir" | "log.dirs" => "the data goes where --data-dir says",
         "broker.id" | "node.id" => "use --node-id",
         "compression.type" => "batches keep their producer's codec",
@@ -100,4 +107,20 @@ pub fn judge(name: &str, value: &str) -> Option<Verdict> {
         }
     };
     Some(Verdict::Ignored(Some(advice)))
+}
+
+fn protection_lacked(name: &str) -> Option<&'static str> {
+    Some(match name {
+        "authorizer.class.name" => "this broker has no access control",
+        "ssl.cipher.suites" => "the suites are fixed, and all are AEAD with forward secrecy",
+        "ssl.engine.factory.class" | "ssl.provider" => "this broker loads no Java classes",
+        "ssl.keystore.key" | "ssl.keystore.certificate.chain" => {
+            "put it in a file, and set ssl.keystore.location"
+        }
+        "ssl.truststore.certificates" => "put them in a file, and set ssl.truststore.location",
+        _ if name.starts_with("listener.name.") && name.contains(".ssl.") => {
+            "set ssl.* for clients, and peer.ssl.* for other nodes"
+        }
+        _ => return None,
+    })
 }

@@ -8,7 +8,8 @@ use super::error::{Expected, nearest};
 use super::value::{Parsed, choice, list, number};
 
 const PLAINTEXT: &str = "PLAINTEXT";
-const PROTOCOLS: [&str; 4] = [PLAINTEXT, "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
+const SSL: &str = "SSL";
+const PROTOCOLS: [&str; 4] = [PLAINTEXT, SSL, "SASL_PLAINTEXT", "SASL_SSL"];
 
 /// A host and a port.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -88,6 +89,16 @@ pub fn names(text: &str) -> Parsed<Vec<String>> {
     Ok(list(text).map(str::to_uppercase).collect())
 }
 
+/// Whether a security protocol that we have is the one with TLS.
+pub fn is_ssl(text: &str) -> Parsed<bool> {
+    choice(text, &[(PLAINTEXT, false), (SSL, true)]).map_err(|expected| {
+        match text.to_uppercase().starts_with("SASL") {
+            true => Expected::new("PLAINTEXT or SSL, as this broker has no SASL"),
+            false => expected,
+        }
+    })
+}
+
 pub fn protocol_map(text: &str) -> Parsed<Vec<(String, &'static str)>> {
     let protocols = PROTOCOLS.map(|protocol| (protocol, protocol));
     let pairs = list(text).map(|pair| {
@@ -107,37 +118,54 @@ pub struct Roles<'a> {
 }
 
 impl Roles<'_> {
-    /// Even a listener that we would not open must be plain: its traffic goes over one that is.
-    pub fn check_plain(&self, listener: &Listener) -> Result<(), String> {
+    /// Even a listener that we would not open may not use SASL: its traffic goes over one without.
+    pub fn check(&self, listener: &Listener) -> Result<(), String> {
         let name = listener.name.as_str();
-        let mapped = self.protocols.iter().find(|(known, _)| known == name);
-        let protocol = (mapped.map(|&(_, protocol)| protocol))
-            .or(PROTOCOLS.into_iter().find(|&protocol| protocol == name))
-            .or(self.is_controller(listener).then_some(PLAINTEXT));
-        match protocol {
-            Some(PLAINTEXT) => Ok(()),
-            Some(protocol) => Err(format!(
-                "the listener {name} uses {protocol}, and this broker has neither TLS nor SASL"
-            )),
-            None => {
-                let mapped = self.protocols.iter().map(|(name, _)| name.as_str());
-                let hint = nearest(name, mapped.chain([PLAINTEXT]));
-                let hint = hint.map(|nearest| format!("; did you mean {nearest}?"));
-                Err(format!(
-                    "the listener {name:?} is not in listener.security.protocol.map{}",
-                    hint.unwrap_or_default()
-                ))
-            }
+        if self.protocol(name).is_some() || self.is_controller(listener) {
+            return self.check_without_sasl(name);
         }
+        let mapped = self.protocols.iter().map(|(name, _)| name.as_str());
+        let hint = nearest(name, mapped.chain([PLAINTEXT, SSL]));
+        let hint = hint.map(|nearest| format!("; did you mean {nearest}?"));
+        Err(format!(
+            "the listener {name:?} is not in listener.security.protocol.map{}",
+            hint.unwrap_or_default()
+        ))
     }
 
-    /// The first listener that is meant for clients, or failing that for brokers.
+    pub fn uses_tls(&self, listener: &Listener) -> bool {
+        self.protocol(&listener.name) == Some(SSL)
+    }
+
+    pub fn has_tls_between_brokers(&self) -> Result<bool, String> {
+        let mut names = self.between_brokers.iter();
+        (names.clone()).try_for_each(|name| self.check_without_sasl(name))?;
+        Ok(names.any(|name| self.protocol(name) == Some(SSL)))
+    }
+
+    /// The first listener that is meant for clients, or failing that for brokers. Of either kind,
+    /// one with TLS comes before one without.
     pub fn for_clients<'l>(&self, listeners: &'l [Listener]) -> Option<&'l Listener> {
         let usable = listeners.iter().filter(|l| !self.is_controller(l));
-        usable.min_by_key(|listener| self.between_brokers.contains(&listener.name))
+        usable.min_by_key(|l| (self.between_brokers.contains(&l.name), !self.uses_tls(l)))
     }
 
-    fn is_controller(&self, listener: &Listener) -> bool {
+    pub fn is_controller(&self, listener: &Listener) -> bool {
         listener.name == "CONTROLLER" || self.controllers.contains(&listener.name)
+    }
+
+    fn protocol(&self, name: &str) -> Option<&'static str> {
+        let mapped = self.protocols.iter().find(|(known, _)| known == name);
+        (mapped.map(|&(_, protocol)| protocol))
+            .or(PROTOCOLS.into_iter().find(|&protocol| protocol == name))
+    }
+
+    fn check_without_sasl(&self, name: &str) -> Result<(), String> {
+        match self.protocol(name) {
+            None | Some(PLAINTEXT | SSL) => Ok(()),
+            Some(protocol) => Err(format!(
+                "the listener {name} uses {protocol}, and this broker has no SASL"
+            )),
+        }
     }
 }

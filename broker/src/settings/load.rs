@@ -1,18 +1,15 @@
 //! From a file and `--set` to settings, with every mistake named at once.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 use super::error::{Origin, SettingsError, unknown_name};
 use super::ignored::{self, Verdict};
-use super::listeners::Roles;
-use super::properties;
+use super::listeners::{Listener, Roles};
 use super::table::{self, COARSER, Settings, TABLE};
 use super::value::{INT, number};
+use super::{file, properties, secrets};
 
-const FILE_BYTES_MAX: u64 = 1 << 20;
 const ERRORS_MAX: usize = 20;
 
 #[derive(Default)]
@@ -31,13 +28,18 @@ impl Settings {
     ) -> Result<(Self, Vec<String>), SettingsError> {
         let mut loading = Loading::default();
         if let Some(path) = config_file {
-            let text = read(path)
-                .map_err(|why| SettingsError::new(format!("{}: {why}", path.display())))?;
-            let given = properties::parse(&text).into_iter();
+            let given = properties::parse(&read(path)?).into_iter();
             loading.take(given.map(|p| (Origin::File { path, line: p.line }, p.name, p.value)));
         }
         let mut given = Vec::new();
         for set in sets {
+            if let Some(name) = secrets::name_of_secret(set) {
+                // Nor is the rest looked at, as the secret may have been split over several.
+                return Err(SettingsError::new(format!(
+                    "--set {name}: every user of this host can see a command line, so secrets are \
+                     taken only from files"
+                )));
+            }
             match set.split_once('=') {
                 Some((name, value)) => {
                     given.push((Origin::CommandLine, name.trim().into(), value.trim().into()));
@@ -55,16 +57,18 @@ impl Settings {
     }
 }
 
-fn read(path: &Path) -> Result<String, String> {
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes))
-        .map_err(|error| format!("cannot read it: {error}"))?;
-    if bytes.len() as u64 > FILE_BYTES_MAX {
-        return Err("over 1 MiB, which is too large for a file of settings".into());
+fn read(path: &Path) -> Result<String, SettingsError> {
+    let shown = path.display();
+    let text = file::text(path).map_err(|why| SettingsError::new(format!("{shown}: {why}")))?;
+    // The lines of a key would be taken for names, and repeated in errors.
+    let is_key = |line: &str| secrets::holds_key(line) && !line.trim_start().starts_with('#');
+    match text.lines().position(is_key) {
+        None => Ok(text),
+        Some(index) => Err(SettingsError::new(format!(
+            "{shown}:{}: a private key goes in a file of its own, named by ssl.keystore.location",
+            index + 1
+        ))),
     }
-    properties::text(&bytes)
-        .ok_or_else(|| "not text, or UTF-16 without a byte-order mark; save it as UTF-8".to_owned())
 }
 
 impl<'a> Loading<'a> {
@@ -133,6 +137,7 @@ impl<'a> Loading<'a> {
     fn choose_listener(&mut self) {
         const BOUND: &str = "listeners";
         const ADVERTISED: &str = "advertised.listeners";
+        const BETWEEN_BROKERS: &str = "inter.broker.listener.name";
         let settings = &self.settings;
         let (bound, advertised) = (&settings.listeners, &settings.advertised_listeners);
         let roles = Roles {
@@ -141,10 +146,14 @@ impl<'a> Loading<'a> {
             between_brokers: &settings.inter_broker_listeners,
         };
         for (name, listeners) in [(BOUND, bound), (ADVERTISED, advertised)] {
-            if let Err(problem) = listeners.iter().try_for_each(|l| roles.check_plain(l)) {
+            if let Err(problem) = listeners.iter().try_for_each(|l| roles.check(l)) {
                 return self.errors.push(self.at(name, &problem));
             }
         }
+        let peers_use_tls = match roles.has_tls_between_brokers() {
+            Ok(by_listener) => by_listener || settings.peers_use_tls,
+            Err(problem) => return self.errors.push(self.at(BETWEEN_BROKERS, &problem)),
+        };
 
         let served = roles.for_clients(bound);
         let told = match served {
@@ -159,6 +168,14 @@ impl<'a> Loading<'a> {
             let problem = format!("advertised.listeners lacks the listener {}", served.name);
             self.errors.push(self.at(ADVERTISED, &problem));
         }
+        let is_unbound = |told: &&Listener| {
+            let is_bound = bound.is_empty() || bound.iter().any(|l| l.name == told.name);
+            !is_bound && roles.uses_tls(told) && !roles.is_controller(told)
+        };
+        if let Some(told) = advertised.iter().find(is_unbound) {
+            let problem = format!("listeners lacks the listener {}", told.name);
+            self.errors.push(self.at(ADVERTISED, &problem));
+        }
         if told.is_some_and(|told| told.address.is_wildcard() || told.address.port == 0) {
             let problem = "advertised.listeners needs a host and a port that clients can reach";
             self.errors.push(self.at(ADVERTISED, problem));
@@ -168,8 +185,14 @@ impl<'a> Loading<'a> {
             let warning = format!("only one listener is opened, and not {name}://{address}");
             self.warnings.push(self.at(BOUND, &warning));
         }
+        let clients_use_tls = served.or(told).is_some_and(|l| roles.uses_tls(l));
+        let mut all = bound.iter().chain(advertised);
+        let store_needs_tls = all.any(|l| roles.is_controller(l) && roles.uses_tls(l));
         let [listen, advertised] = [served, told].map(|l| l.map(|l| l.address.clone()));
         (self.settings.listen, self.settings.advertised) = (listen, advertised);
+        self.settings.clients_use_tls = clients_use_tls;
+        self.settings.peers_use_tls = peers_use_tls;
+        self.settings.store_needs_tls = store_needs_tls;
     }
 
     /// The rules that span two settings.

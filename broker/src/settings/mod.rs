@@ -1,10 +1,15 @@
 //! The broker's settings and each topic's, by Kafka's names.
 
 mod error;
+mod etcd;
+mod file;
 mod ignored;
 mod listeners;
 mod load;
+mod pem;
 mod properties;
+mod secrets;
+mod ssl;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -15,8 +20,11 @@ use std::time::Duration;
 
 use strandline_engine::LogConfig;
 
-pub use error::SettingsError;
+pub use error::{SettingsError, UsageError};
+pub use etcd::EtcdOptions;
 pub use listeners::Address;
+pub(crate) use pem::{Authorities, Identity, PemFile, crypto_provider};
+pub use ssl::ClientAuth;
 pub use table::Settings;
 pub use topic::{Described, Resolved, Source, TopicSettings};
 

@@ -47,7 +47,7 @@ pub fn parse(text: &str) -> Vec<Property> {
 }
 
 /// Joining files leaves byte-order marks inside, and DOS ends a file with Ctrl-Z.
-fn is_blank(c: char) -> bool {
+pub fn is_blank(c: char) -> bool {
     c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}' | '\u{1a}')
 }
 

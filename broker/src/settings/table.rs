@@ -1,11 +1,14 @@
 //! Every setting that has an effect: its names, default, range and meaning.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::time::Duration;
 
+use rustls::SupportedProtocolVersion;
 use strandline_engine::{Cleanup, Durability, IoMode, ReadMode, TimestampType};
 
 use super::listeners::{self, Address, Listener};
+use super::ssl::{self, ClientAuth};
 use super::value::{self, INT, LONG, Parsed, limit, millis, number, optional, time_limit};
 
 pub struct Row {
@@ -33,6 +36,10 @@ macro_rules! table {
             pub listen: Option<Address>,
             /// Where clients are told to connect, from `advertised.listeners`.
             pub advertised: Option<Address>,
+            /// Whether that listener's protocol is `SSL`.
+            pub clients_use_tls: bool,
+            /// Whether a controller's listener is `SSL`. Its traffic goes to the store instead.
+            pub store_needs_tls: bool,
             /// The values that are not defaults, by the names of their rows.
             pub(super) given: BTreeMap<&'static str, String>,
         }
@@ -43,6 +50,8 @@ macro_rules! table {
                     $($field: $parse($default).expect("defaults are valid"),)+
                     listen: None,
                     advertised: None,
+                    clients_use_tls: false,
+                    store_needs_tls: false,
                     given: BTreeMap::new(),
                 }
             }
@@ -64,13 +73,14 @@ table! {
     /// Where clients are told to connect. By default, the address listened on.
     pub(super) advertised_listeners: Vec<Listener> = "advertised.listeners",
         "", listeners::listeners;
-    /// The protocol of each listener's name. Those in use must be `PLAINTEXT`.
+    /// The protocol of each listener's name. Those in use must be `PLAINTEXT` or `SSL`.
     pub(super) listener_protocols: Vec<(String, &'static str)> = "listener.security.protocol.map",
         "", listeners::protocol_map;
     /// Listeners that are never opened, as the metadata store does a controller's work.
     pub(super) controller_listeners: Vec<String> = "controller.listener.names",
         "", listeners::names;
-    /// A listener that is opened only if there is no other. Replication uses `--peer-listen`.
+    /// A listener that is opened only if there is no other. Replication uses `--peer-listen`, with
+    /// TLS if this listener's protocol is `SSL`.
     pub(super) inter_broker_listeners: Vec<String> = "inter.broker.listener.name",
         "", listeners::names;
     /// Ours. The `HOST:PORT` at which other nodes reach `--peer-listen`.
@@ -81,6 +91,30 @@ table! {
     /// Ours. With `--nodes`, a list of racks that the nodes take in turn.
     pub(super) node_racks: Vec<String> = "node.racks",
         "", |v| value::list(v).map(value::rack).collect::<Parsed<_>>();
+
+    /// `SSL` for mutual TLS between nodes.
+    pub peers_use_tls: bool = "security.inter.broker.protocol", "PLAINTEXT", listeners::is_ssl;
+    /// A PEM file with the node's certificate, then any intermediate ones, and its key.
+    pub keystore: Option<PathBuf> = "ssl.keystore.location", "", value::path;
+    /// Ours. A PEM file with the key, if it is kept apart from the certificate.
+    pub key: Option<PathBuf> = "ssl.key.location", "", value::path;
+    /// Only `PEM`.
+    _keystore_type: () = "ssl.keystore.type", "PEM", ssl::store_type;
+    /// A PEM file with the authorities whose certificates clients may show.
+    pub truststore: Option<PathBuf> = "ssl.truststore.location", "", value::path;
+    /// Only `PEM`.
+    _truststore_type: () = "ssl.truststore.type", "PEM", ssl::store_type;
+    /// Whether a client's certificate is `required`, `requested` (checked if shown), or `none`.
+    pub client_auth: ClientAuth = "ssl.client.auth", "none", ssl::client_auth;
+    /// The versions of TLS that clients may use.
+    pub tls_versions: Vec<&'static SupportedProtocolVersion> = "ssl.enabled.protocols",
+        "TLSv1.2,TLSv1.3", ssl::versions;
+    /// Ours. The certificate and key shown to other nodes. By default, those shown to clients.
+    pub peer_keystore: Option<PathBuf> = "peer.ssl.keystore.location", "", value::path;
+    /// Ours. That key, if it is kept apart.
+    pub peer_key: Option<PathBuf> = "peer.ssl.key.location", "", value::path;
+    /// Ours. The authorities whose certificates make a node. By default, `ssl.truststore.location`.
+    pub peer_truststore: Option<PathBuf> = "peer.ssl.truststore.location", "", value::path;
 
     /// The largest request. A larger one closes its connection.
     pub socket_request_max_bytes: usize = "socket.request.max.bytes",

@@ -75,13 +75,33 @@ fn each_mistake_is_named_with_its_place_and_remedy() {
         ("listeners=CONTROLLER://:1", "none for clients"),
         ("advertised.listeners=PLAINTEXT://:1", "clients can reach"),
         ("group.max.session.timeout.ms=5", "is above group.max"),
-        ("listeners=PLAINTEXT://:1,SSL://:2", "neither TLS nor SASL"),
-        ("advertised.listeners=sasl_ssl://a:2", "neither TLS nor"),
-        ("security.inter.broker.protocol=SSL", "neither TLS nor SASL"),
+        ("listeners=SSL://:1,SASL_SSL://:2", "has no SASL"),
+        ("advertised.listeners=sasl_ssl://a:2", "has no SASL"),
+        ("security.inter.broker.protocol=SASL_SSL", "has no SASL"),
+        ("inter.broker.listener.name=SASL_SSL", "has no SASL"),
+        ("ssl.keystore.type=jks", "keytool -importkeystore"),
+        ("ssl.truststore.type=PKCS12", "openssl pkcs12"),
+        ("ssl.client.auht=required", "did you mean ssl.client.auth?"),
+        ("ssl.client.auth=true", "required or requested or none"),
+        (
+            "ssl.enabled.protocols=TLSv1.2,TLSv1",
+            "not \"TLSv1.2,TLSv1\"",
+        ),
+        ("ssl.enabled.protocols=", "TLSv1.2 or TLSv1.3"),
+        (
+            "ssl.cipher.suites=TLS_AES_256_GCM_SHA384",
+            "cannot be honoured",
+        ),
+        ("listener.name.in.ssl.client.auth=required", "peer.ssl.*"),
+        ("ssl.keystore.location=\"node.pem\"", "leave out the quotes"),
+        (
+            "advertised.listeners=PLAINTEXT://a:1,SSL://a:2\nlisteners=PLAINTEXT://:1",
+            "listeners lacks the listener SSL",
+        ),
         ("authorizer.class.name=Any", "no access control"),
         (
             "listeners=IN://:1\nlistener.security.protocol.map=IN:SASL_PLAINTEXT",
-            "neither TLS nor SASL",
+            "has no SASL",
         ),
     ];
     for (lines, remedy) in cases {
@@ -114,10 +134,94 @@ fn a_file_for_a_combined_kafka_node_loads_with_warnings() {
     assert_eq!(settings.advertised.unwrap().to_string(), "[::1]:19092");
     let expected = [
         "server.properties:1: process.roles has no effect here",
-        "server.properties:7: ssl.key.password has no effect here",
+        "server.properties:7: ssl.key.password has no effect here; PEM files are read unencrypted",
         "server.properties:2: only one listener is opened, and not CONTROLLER://0.0.0.0:9093",
     ];
     assert_eq!(warnings, expected);
+}
+
+#[test]
+fn tls_is_used_wherever_a_listener_asks_for_it() {
+    let named = "listeners=IN://:1,OUT://:2\ninter.broker.listener.name=IN\n\
+                 listener.security.protocol.map=";
+    for (file, expected) in [
+        ("listeners=PLAINTEXT://:1".into(), (Some(1), false, false)),
+        (
+            "listeners=PLAINTEXT://:1,SSL://:2".into(),
+            (Some(2), true, false),
+        ),
+        ("advertised.listeners=SSL://a:1".into(), (None, true, false)),
+        (
+            "security.inter.broker.protocol=ssl".into(),
+            (None, false, true),
+        ),
+        (
+            format!("{named}IN:SSL,OUT:PLAINTEXT"),
+            (Some(2), false, true),
+        ),
+        (
+            format!("{named}IN:PLAINTEXT,OUT:SSL"),
+            (Some(2), true, false),
+        ),
+    ] {
+        let (settings, _) = load(&file, &[]).unwrap();
+        let port = settings.listen.map(|address| address.port);
+        let found = (port, settings.clients_use_tls, settings.peers_use_tls);
+        assert_eq!(found, expected, "{file}");
+    }
+}
+
+#[test]
+fn a_misplaced_secret_is_refused_and_not_repeated() {
+    let key = "-----BEGIN PRIVATE KEY-----\nhunter2\n-----END PRIVATE KEY-----";
+    let (inline, for_path) = (
+        format!("ssl.keystore.key={key}"),
+        format!("ssl.key.location={key}"),
+    );
+    for set in [
+        "ssl.key.password=hunter2",
+        "ssl.key.password hunter2",
+        "ssl.key.password:hunter2=",
+        "ssl.key.password-hunter2",
+        "SSL_KEYSTORE_PASSWORD=hunter2",
+        "sasl.jaas.config=Module required password=hunter2;",
+        "listeners=SSL://user:hunter2@a:1",
+        &inline,
+        &for_path,
+    ] {
+        let error = load("", &[set]).unwrap_err();
+        assert!(
+            error.starts_with("--set") && !error.contains("hunter2"),
+            "{error}"
+        );
+    }
+    for file in [key, &inline, "ssl.keystore.key=hunter2"] {
+        let error = load(file, &[]).unwrap_err();
+        assert!(
+            error.contains("ssl.keystore.location") && !error.contains("hunter2"),
+            "{error}"
+        );
+    }
+    let (settings, warnings) = load("ssl.keystore.password=hunter2", &[]).unwrap();
+    assert!(!format!("{:?} {warnings:?}", settings.describe()).contains("hunter2"));
+}
+
+#[test]
+fn a_password_is_the_one_line_of_its_file() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let read = |text: &str| {
+        fs::write(&file, text).unwrap();
+        etcd::password(file.path()).map_err(|error| error.to_string())
+    };
+    for text in [" a b", " a b\n", "\u{feff} a b\r\n\r\n"] {
+        assert_eq!(read(text).unwrap(), " a b");
+    }
+    assert!(read("\n").unwrap_err().contains("empty"));
+    assert!(
+        read("root\nhunter2")
+            .unwrap_err()
+            .ends_with("more than one line")
+    );
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Reading one value.
 
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use strandline_engine::{Cleanup, Durability, IoMode, ReadMode, TimestampType};
@@ -78,6 +79,14 @@ pub fn rack(text: &str) -> Parsed<String> {
     let is_plain = text.len() <= 255 && !text.contains(['"', '\'', '#', ',']);
     let name = is_plain.then(|| text.to_owned());
     name.ok_or_else(|| Expected::new("one name of up to 255 bytes"))
+}
+
+pub fn path(text: &str) -> Parsed<Option<PathBuf>> {
+    optional(text, |text| {
+        let is_plain = !text.starts_with(['"', '\'']) && !text.contains(" #");
+        let path = is_plain.then(|| text.into());
+        path.ok_or_else(|| Expected::new("the name of a file"))
+    })
 }
 
 pub fn choice<T: Copy>(text: &str, choices: &[(&str, T)]) -> Parsed<T> {

@@ -2,17 +2,24 @@
 
 use std::io::{ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpStream};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use kafka_protocol::messages::{RequestHeader, ResponseHeader};
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
+use rustls::{ClientConfig, ClientConnection};
 
 use crate::harness::PATIENCE;
 
 pub struct Client {
     pub stream: TcpStream,
+    tls: Option<ClientConnection>,
     next_id: i32,
 }
+
+pub trait Wire: Read + Write {}
+
+impl<T: Read + Write> Wire for T {}
 
 /// A request whose reply has not been read.
 pub struct Sent<R> {
@@ -42,7 +49,20 @@ impl Client {
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
         stream.set_write_timeout(Some(PATIENCE)).unwrap();
         stream.set_nodelay(true).unwrap();
-        Self { stream, next_id: 0 }
+        Self {
+            stream,
+            tls: None,
+            next_id: 0,
+        }
+    }
+
+    /// The handshake comes with the first request.
+    pub fn connect_tls(address: SocketAddr, config: &Arc<ClientConfig>) -> Self {
+        let tls = ClientConnection::new(config.clone(), address.ip().into());
+        Self {
+            tls: Some(tls.unwrap()),
+            ..Self::connect(address)
+        }
     }
 
     pub fn call<R: Request>(&mut self, version: i16, request: &R) -> R::Response {
@@ -71,15 +91,23 @@ impl Client {
         response
     }
 
+    /// The bytes, inside TLS if there is any.
+    pub fn wire(&mut self) -> Box<dyn Wire + '_> {
+        match &mut self.tls {
+            Some(tls) => Box::new(rustls::Stream::new(tls, &mut self.stream)),
+            None => Box::new(&self.stream),
+        }
+    }
+
     pub fn send_bytes(&mut self, bytes: &[u8]) {
-        self.stream.write_all(bytes).unwrap();
+        self.wire().write_all(bytes).unwrap();
     }
 
     pub fn receive_frame(&mut self) -> Bytes {
         let mut len = [0; 4];
-        self.stream.read_exact(&mut len).unwrap();
+        self.wire().read_exact(&mut len).unwrap();
         let mut frame = vec![0; u32::from_be_bytes(len) as usize];
-        self.stream.read_exact(&mut frame).unwrap();
+        self.wire().read_exact(&mut frame).unwrap();
         frame.into()
     }
 

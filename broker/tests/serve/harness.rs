@@ -67,10 +67,19 @@ pub struct Process {
 impl Process {
     /// Returns once it is ready.
     pub fn start(command: &mut Command) -> Self {
+        let mut process = Self::spawn(command);
+        let ready = process.wait_for_line("ready on ");
+        let addresses = ready.trim_start_matches("ready on ").split(',');
+        process.addresses = addresses.map(|text| text.parse().unwrap()).collect();
+        process
+    }
+
+    /// Returns at once, with no addresses.
+    pub fn spawn(command: &mut Command) -> Self {
         let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
         let lines = BufReader::new(child.stderr.take().unwrap()).lines();
         let stderr = Arc::new(Mutex::new(String::new()));
-        let mut process = Self {
+        let process = Self {
             child,
             stderr: stderr.clone(),
             addresses: Vec::new(),
@@ -80,9 +89,6 @@ impl Process {
                 *stderr.lock().unwrap() += &(line + "\n");
             }
         });
-        let ready = process.wait_for_line("ready on ");
-        let addresses = ready.trim_start_matches("ready on ").split(',');
-        process.addresses = addresses.map(|text| text.parse().unwrap()).collect();
         process
     }
 
@@ -143,10 +149,14 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn start(nodes: usize, settings: &[&str]) -> Self {
+        Self::start_with(nodes, settings, &[])
+    }
+
+    pub fn start_with(nodes: usize, settings: &[impl AsRef<str>], flags: &[&str]) -> Self {
         let dir = tempfile::tempdir().unwrap();
         let mut command = serve(dir.path(), settings);
         command.args(["--listen", "127.0.0.1:0", "--nodes", &nodes.to_string()]);
-        let process = Process::start(&mut command);
+        let process = Process::start(command.args(flags));
         Self {
             process,
             command,

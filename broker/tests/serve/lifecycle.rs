@@ -81,6 +81,11 @@ fn wrong_usage_exits_with_2_and_creates_nothing() {
             format!("{etcd} --peer-listen 0.0.0.0:0"),
             "advertised.peer.address",
         ),
+        // No host has this address, so trying to bind it first would exit with 1.
+        (
+            "--metrics-listen 192.0.2.1:0".to_owned(),
+            "--allow-plaintext",
+        ),
         ("--set num.partition=3".to_owned(), "num.partitions"),
         (
             "--config missing.properties".to_owned(),

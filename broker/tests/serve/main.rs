@@ -2,6 +2,8 @@
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 mod bad_input;
+#[path = "../../../replicator/tests/store/certificates.rs"]
+mod certificates;
 mod client;
 mod configs;
 #[path = "../../../replicator/tests/store/etcd_server.rs"]
@@ -9,9 +11,14 @@ mod etcd_server;
 mod fetching;
 mod groups;
 mod harness;
+mod keys;
 mod lifecycle;
+mod monitoring;
 mod processes;
 mod producing;
 mod requests;
+mod scrape;
+mod secured_cluster;
 mod stock;
+mod tls;
 mod topics;

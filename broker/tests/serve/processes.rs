@@ -14,6 +14,7 @@ use crate::configs::{SET, TOPIC, alter};
 use crate::etcd_server::EtcdCluster;
 use crate::harness::{Process, eventually_eq, serve};
 use crate::requests::{batch, epoch_end, new_topic, produce, values, written};
+use crate::scrape::METRICS;
 
 /// A free loopback port. Linux gives it to nobody else, even while nothing listens on it, so a
 /// client that remembers a dead node never reaches a stranger.
@@ -62,6 +63,7 @@ impl Processes {
             command.args(["--node-id", &id.to_string(), "--etcd", &etcd.endpoints()]);
             command.args(["--listen", &clients.address().to_string()]);
             command.args(["--peer-listen", &peers.address().to_string()]);
+            command.args(METRICS);
             Home {
                 command,
                 dir,

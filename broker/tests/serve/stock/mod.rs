@@ -6,6 +6,7 @@ mod kills;
 mod observe;
 mod program;
 mod racks;
+mod tls;
 mod tools;
 mod transactions;
 
