@@ -16,6 +16,7 @@ mod log;
 mod producer;
 mod record;
 mod recovery;
+mod scrub;
 mod segment;
 mod state;
 mod ticket;

@@ -14,6 +14,7 @@ use crate::error::{Error, Result};
 use crate::journal::{Ring, Writer};
 use crate::log::{LogCore, Shared};
 use crate::recovery::{self, Finding, Opened, Report};
+use crate::scrub::Scrubber;
 use crate::segment::FileCache;
 
 /// Opens an [`Engine`]. Made by [`Engine::builder`].
@@ -91,6 +92,25 @@ impl EngineBuilder {
         self
     }
 
+    /// How fast the scrub reads cold segments from the device; 0 turns it off. What it finds bad
+    /// shows as [damage](crate::Health::damage), which a replicator repairs. Default: 4 MiB.
+    pub fn scrub_bytes_per_second(mut self, bytes: u64) -> Self {
+        self.settings.scrub_bytes_per_second = bytes;
+        self
+    }
+
+    /// How long after opening the scrub begins its first pass. Default: 10 minutes.
+    pub fn scrub_delay(mut self, delay: Duration) -> Self {
+        self.settings.scrub_delay = delay;
+        self
+    }
+
+    /// How long the scrub rests between two passes, from 1 ms. Default: 24 hours.
+    pub fn scrub_rest(mut self, rest: Duration) -> Self {
+        self.settings.scrub_rest = rest;
+        self
+    }
+
     /// What tells the time of day, for timestamps, retention and expiry. It is called under the
     /// engine's locks, so it must not call the engine. Default: the host's clock.
     pub fn clock(mut self, clock: impl Fn() -> SystemTime + Send + Sync + 'static) -> Self {
@@ -144,7 +164,7 @@ impl EngineBuilder {
         self
     }
 
-    /// Creates or locks the directory, recovers it, and starts the engine's three threads. Blocks
+    /// Creates or locks the directory, recovers it, and starts the engine's threads. Blocks
     /// meanwhile. A log that cannot be recovered is in the report, and stops no other.
     pub fn open(mut self) -> Result<(Engine, Report)> {
         self.settings.key_secret = [disk::random_seed(), disk::random_seed()];
@@ -164,8 +184,8 @@ impl EngineBuilder {
     }
 
     /// Opens the engine on a simulated disk, with no threads. The caller drives it by
-    /// [`Engine::step_commit`], [`Engine::step_upkeep`] and [`Engine::step_compaction`], and must
-    /// not block on a ticket.
+    /// [`Engine::step_commit`], [`Engine::step_upkeep`], [`Engine::step_compaction`] and, if it
+    /// wishes, [`Engine::step_scrub`]. It must not block on a ticket.
     /// `seed` decides its ids, so each open needs another. Unless it was given a
     /// [clock](Self::clock), its time of day is the start of 2025 plus the `now` of its last step.
     #[cfg(feature = "sim")]
@@ -240,6 +260,7 @@ impl EngineBuilder {
             committer: committer.into(),
             upkeep,
             compactor: Default::default(),
+            scrubber: Scrubber::new(seed).into(),
         });
         Ok(Engine::new(workers, lock, disk_id, backend, rng))
     }

@@ -235,7 +235,7 @@ impl Engine {
             ..
         } = &*self.inner;
         let close = || {
-            self.inner.join_threads();
+            workers.join(&self.inner.threads);
             workers.drain_committer();
             let upkeep = &mut *workers.upkeep.lock();
             let closed = upkeep
@@ -279,22 +279,15 @@ impl Engine {
     pub fn step_compaction(&self) -> bool {
         self.inner.workers.compactor.lock().step(self.shared())
     }
+
+    /// Takes one step of the scrub in a simulated engine, at the time `now`. Returns whether there
+    /// was one. Its [delay](EngineBuilder::scrub_delay) counts from the first call.
+    pub fn step_scrub(&self, now: std::time::Duration) -> bool {
+        self.inner.workers.scrubber.lock().step(self.shared(), now)
+    }
 }
 
 impl Inner {
-    fn join_threads(&self) {
-        let shared = &self.workers.shared;
-        shared.begin_closing();
-        shared.agenda.committer.ring();
-        shared.agenda.upkeep.ring();
-        shared.agenda.compactions.bell.ring();
-        for thread in std::mem::take(&mut *self.threads.lock()) {
-            if thread.join().is_err() {
-                shared.stop(Error::Closed);
-            }
-        }
-    }
-
     /// Answers everyone who waits and closes every file, with no more writes.
     fn stop(&self) {
         let Workers {
@@ -302,9 +295,10 @@ impl Inner {
             committer,
             upkeep,
             compactor,
+            ..
         } = &*self.workers;
         shared.stop(Error::Closed);
-        self.join_threads();
+        self.workers.join(&self.threads);
         committer.lock().take();
         compactor.lock().abandon(shared);
         if let Some(mut upkeep) = upkeep.lock().take() {
@@ -332,3 +326,6 @@ impl fmt::Debug for Engine {
             .finish_non_exhaustive()
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -30,6 +30,15 @@ pub struct Metrics {
     pub checkpoints: u64,
     /// Passes of compaction completed, each over one log.
     pub compaction_passes: u64,
+    /// Bytes that the [scrub](crate::EngineBuilder::scrub_bytes_per_second) has read.
+    pub scrubbed_bytes: u64,
+    /// Its passes completed, each over all logs.
+    pub scrub_passes: u64,
+    /// Batches that it found bad on the device but sound in the page cache, and wrote again.
+    /// Nothing was lost, but suspect the device.
+    pub scrub_rewrites: u64,
+    /// Segments that it could not finish, because the system refused a call.
+    pub scrub_failures: u64,
     /// Bytes appended and not yet durable.
     pub queued_bytes: u64,
     /// Bytes of batches held in memory, durable or not.
@@ -55,6 +64,10 @@ impl Metrics {
             sync_time,
             checkpoints: counters.checkpoints.get(),
             compaction_passes: counters.compaction_passes.get(),
+            scrubbed_bytes: counters.scrubbed_bytes.get(),
+            scrub_passes: counters.scrub_passes.get(),
+            scrub_rewrites: counters.scrub_rewrites.get(),
+            scrub_failures: counters.scrub_failures.get(),
             queued_bytes: usage.queued as u64,
             memory_bytes: usage.held as u64,
             open_files: shared.files.open_files() as u64,

@@ -1,10 +1,10 @@
-//! The three workers of an engine, and the threads that drive them.
+//! The workers of an engine, and the threads that drive them.
 
 use std::io;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
@@ -13,6 +13,11 @@ use crate::compaction::Compactor;
 use crate::disk::Route;
 use crate::error::{Error, Result};
 use crate::log::{Gate, Shared};
+use crate::scrub::Scrubber;
+
+pub(super) const SCRUB_THREAD: &str = "strand-scrub";
+/// Ample for one read of a sound device.
+const SCRUB_WAIT_MAX: Duration = Duration::from_millis(100);
 
 pub(super) struct Workers {
     pub shared: Shared,
@@ -21,6 +26,7 @@ pub(super) struct Workers {
     /// `None` once the engine has stopped.
     pub upkeep: Mutex<Option<Upkeep>>,
     pub compactor: Mutex<Compactor>,
+    pub scrubber: Mutex<Scrubber>,
 }
 
 impl Workers {
@@ -37,7 +43,29 @@ impl Workers {
         };
         spawn("strand-commit", Self::drive_committer)?;
         spawn("strand-upkeep", Self::drive_upkeep)?;
-        spawn("strand-compact", Self::drive_compactor)
+        spawn("strand-compact", Self::drive_compactor)?;
+        match self.shared.settings.scrub_bytes_per_second {
+            0 => Ok(()),
+            _ => spawn(SCRUB_THREAD, Self::drive_scrubber),
+        }
+    }
+
+    /// Begins to close, and waits for the threads to end.
+    pub fn join(&self, threads: &Mutex<Vec<JoinHandle<()>>>) {
+        let (shared, agenda) = (&self.shared, &self.shared.agenda);
+        shared.begin_closing();
+        agenda.committer.ring();
+        agenda.upkeep.ring();
+        agenda.compactions.bell.ring();
+        agenda.scrubber.ring();
+        for thread in std::mem::take(&mut *threads.lock()) {
+            // A bad sector can hold a read for minutes. The scrub does nothing more after that one.
+            let is_stuck = thread.thread().name() == Some(SCRUB_THREAD)
+                && self.scrubber.try_lock_for(SCRUB_WAIT_MAX).is_none();
+            if !is_stuck && thread.join().is_err() {
+                shared.stop(Error::Closed);
+            }
+        }
     }
 
     /// Callers' wakers run on these threads. If one panics, nobody must be left waiting.
@@ -84,6 +112,18 @@ impl Workers {
         while !self.shared.is_closing() {
             if !self.compactor.lock().step(&self.shared) {
                 self.shared.agenda.compactions.bell.wait(None);
+            }
+        }
+    }
+
+    fn drive_scrubber(&self) {
+        let (shared, opened) = (&self.shared, Instant::now());
+        while !shared.is_closing() {
+            let mut scrubber = self.scrubber.lock();
+            if !scrubber.step(shared, opened.elapsed()) {
+                let wait = (scrubber.due()).map(|due| due.saturating_sub(opened.elapsed()));
+                drop(scrubber);
+                shared.agenda.scrubber.wait(wait);
             }
         }
     }

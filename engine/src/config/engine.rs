@@ -52,6 +52,9 @@ pub(crate) struct Settings {
     pub checkpoint_bytes: u64,
     pub checkpoint_interval: Duration,
     pub maintenance_interval: Duration,
+    pub scrub_bytes_per_second: u64,
+    pub scrub_delay: Duration,
+    pub scrub_rest: Duration,
     pub clock: Clock,
     pub compaction_map_bytes: usize,
     /// Keys the hash of compaction's map. It is drawn when the engine opens.
@@ -75,6 +78,9 @@ impl Default for Settings {
             checkpoint_bytes: 256 << 20,
             checkpoint_interval: Duration::from_secs(5),
             maintenance_interval: Duration::from_secs(30),
+            scrub_bytes_per_second: 4 << 20,
+            scrub_delay: Duration::from_secs(10 * 60),
+            scrub_rest: Duration::from_secs(24 * 60 * 60),
             clock: Clock::default(),
             compaction_map_bytes: 64 << 20,
             key_secret: [0; 2],
@@ -99,6 +105,8 @@ impl Settings {
         positive("max_open_files", self.max_open_files.unwrap_or(1))?;
         let interval_ms = millis(self.maintenance_interval).cast_unsigned();
         within("maintenance_interval in ms", interval_ms, 1..=u64::MAX)?;
+        let rest_ms = millis(self.scrub_rest).cast_unsigned();
+        within("scrub_rest in ms", rest_ms, 1..=u64::MAX)?;
         let map_bytes = self.compaction_map_bytes as u64;
         within("compaction_map_bytes", map_bytes, 48..=16 << 30)?;
         self.adopted_config.check()

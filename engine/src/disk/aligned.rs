@@ -1,4 +1,4 @@
-//! Memory that a direct write can take its bytes from.
+//! Memory for a direct write or read.
 
 use std::io;
 use std::ops::{Deref, DerefMut};

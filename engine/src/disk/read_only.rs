@@ -31,7 +31,7 @@ impl<V: View> Backend for ReadOnly<V> {
 
     fn open(&self, path: &Path, access: Access) -> io::Result<Arc<dyn RawFile>> {
         match access {
-            Access::Read => self.0.open_to_read(path),
+            Access::Read | Access::Device => self.0.open_to_read(path),
             _ => refuse_change(),
         }
     }

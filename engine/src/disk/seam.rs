@@ -42,6 +42,8 @@ pub(crate) trait Backend: Send + Sync {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Access {
     Read,
+    /// Like `Read`, but from the device and not the page cache, where the file system allows it.
+    Device,
     /// Read and write an existing file.
     Write,
     /// Like `Write`, creating the file if it is missing. Never truncates.

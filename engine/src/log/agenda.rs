@@ -110,6 +110,7 @@ pub(crate) struct Agenda {
     requests: Mutex<Requests>,
     pub committer: Bell,
     pub upkeep: Bell,
+    pub scrubber: Bell,
 }
 
 #[derive(Default)]

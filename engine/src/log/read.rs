@@ -318,7 +318,7 @@ impl LogCore {
         if let Error::Damaged(damage) = error {
             self.change(shared, |state| {
                 if state.damage.is_none() {
-                    tracing::error!(%damage, "a read found damage");
+                    tracing::error!(%damage, "found damage");
                     (state.damage, state.has_news) = (Some(damage.clone()), true);
                 }
             });

@@ -40,6 +40,10 @@ pub(crate) struct Counters {
     pub direct_syncs: Counter,
     pub checkpoints: Counter,
     pub compaction_passes: Counter,
+    pub scrubbed_bytes: Counter,
+    pub scrub_passes: Counter,
+    pub scrub_rewrites: Counter,
+    pub scrub_failures: Counter,
 }
 
 pub(crate) struct Shared {

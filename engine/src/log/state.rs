@@ -71,7 +71,7 @@ pub struct Health {
     /// The durable note that acknowledged records may be missing.
     pub loss: Option<Loss>,
     /// Bad or missing bytes in data that had been synced. Unless the log is also offline, a
-    /// read found them, and everything else is still served. A restart forgets that find.
+    /// read or the scrub found them, and everything else is still served. A restart forgets that find.
     pub damage: Option<Damage>,
     /// Why the log takes no appends, reads or cuts. Salvaging it, or reopening the engine, may
     /// bring it back.

@@ -19,7 +19,7 @@ pub(crate) use draft::drafts;
 pub(crate) use index::{Index, IndexEntry};
 pub(crate) use index_file::StoredIndex;
 pub(crate) use names::{Listing, aborts_path, index_path, log_path, time_index_path};
-pub(crate) use scan::{Scanner, Source};
+pub(crate) use scan::{Scanner, Source, header_within};
 pub(crate) use time_index::{Peak, TimeIndex};
 
 use crate::config::LogConfig;

@@ -40,6 +40,17 @@ impl Source {
     }
 }
 
+/// The header that starts `bytes`, of a stored batch that must end within `room` bytes.
+#[inline]
+pub(crate) fn header_within(bytes: &[u8], room: u32) -> Result<BatchHeader, Flaw> {
+    let header = BatchHeader::parse(bytes).map_err(Flaw::Batch)?;
+    match header.size() {
+        size if size > BATCH_BYTES_MAX as usize => Err(Flaw::Oversized { size }),
+        size if size > room as usize => Err(Flaw::Missing),
+        _ => Ok(header),
+    }
+}
+
 /// A position in a segment file that moves a batch at a time. Bad bytes are `Error::Damaged`.
 pub(crate) struct Scanner {
     source: Source,
@@ -79,16 +90,9 @@ impl Scanner {
         if self.position >= self.limit {
             return Ok(None);
         }
-        let parsed = BatchHeader::parse(self.ahead(BatchHeader::LEN)?);
-        let header = parsed.map_err(|error| self.damage(Flaw::Batch(error)))?;
-        let size = header.size();
-        if size > BATCH_BYTES_MAX as usize {
-            return Err(self.damage(Flaw::Oversized { size }));
-        }
-        if size > (self.limit - self.position) as usize {
-            return Err(self.damage(Flaw::Missing));
-        }
-        Ok(Some(header))
+        let room = self.limit - self.position;
+        let header = header_within(self.ahead(BatchHeader::LEN)?, room);
+        header.map(Some).map_err(|flaw| self.damage(flaw))
     }
 
     /// Checks the CRC of the batch here.

@@ -11,5 +11,6 @@ mod fixture;
 mod following;
 mod reading;
 mod recovery;
+mod scrubbing;
 mod stress;
 mod time;

@@ -10,6 +10,7 @@ mod descriptors;
 mod fixture;
 mod flipped_bits;
 mod full_disk;
+mod hidden_rot;
 mod indexes;
 mod io_uring;
 mod offsets;

@@ -20,6 +20,7 @@ mod managing;
 mod producers;
 mod reads;
 mod regressions;
+mod scrub;
 mod sessions;
 mod swaps;
 mod truncation;

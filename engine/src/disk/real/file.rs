@@ -1,4 +1,4 @@
-//! An open file or directory, read and written through the page cache.
+//! An open file or directory, written through the page cache, and mostly read through it.
 #![allow(unsafe_code)]
 
 use std::fs::File;
@@ -12,19 +12,21 @@ use rustix::fs::{FallocateFlags, Mode, OFlags};
 use rustix::io::{Errno, retry_on_intr};
 
 use super::ahead::MapAhead;
+use super::direct;
 use super::mapping::RealMapping;
 use crate::disk::{Access, DirLock, Mapping, RawFile};
 
 pub(super) struct RealFile {
     file: File,
     is_dir: bool,
+    is_direct: bool,
     ahead: MapAhead,
 }
 
 impl RealFile {
     pub fn open(path: &Path, access: Access, ahead: MapAhead) -> io::Result<Self> {
         let flags = match access {
-            Access::Read => OFlags::RDONLY,
+            Access::Read | Access::Device => OFlags::RDONLY,
             Access::Write => OFlags::RDWR,
             Access::Create => OFlags::RDWR | OFlags::CREATE,
             Access::Directory => OFlags::RDONLY | OFlags::DIRECTORY,
@@ -44,6 +46,7 @@ impl RealFile {
             }
         }
         Ok(Self {
+            is_direct: access == Access::Device && direct::bypass_cache(&file),
             file,
             is_dir,
             ahead,
@@ -92,6 +95,9 @@ impl RawFile for RealFile {
     }
 
     fn read_at(&self, buffer: &mut [u8], position: u64) -> io::Result<usize> {
+        if self.is_direct {
+            return direct::read_at(&self.file, buffer, position);
+        }
         Ok(retry_on_intr(|| {
             rustix::io::pread(self, &mut *buffer, position)
         })?)

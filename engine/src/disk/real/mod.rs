@@ -4,6 +4,7 @@
 //! is three times faster as a plain call, so the two back ends share everything else.
 
 mod ahead;
+mod direct;
 mod durable;
 mod file;
 mod list;

@@ -108,6 +108,7 @@ macro_rules! on_every_back_end {
 on_every_back_end!(
     writes_gather_overwrite_and_leave_holes,
     reads_stop_at_the_end,
+    reads_from_the_device_need_no_alignment,
     random_edits_match_a_vector,
     reserving_keeps_the_length,
     access_is_enforced,
@@ -140,6 +141,20 @@ fn reads_stop_at_the_end(on: &Fixture) {
     assert_eq!(file.read_at(&mut buffer, 5).unwrap(), 0);
     assert_eq!(file.read_at(&mut buffer, 1 << 40).unwrap(), 0);
     assert_eq!(&buffer, b"lo..");
+}
+
+pub(super) fn reads_from_the_device_need_no_alignment(on: &Fixture) {
+    let bytes: Vec<_> = (0..2 * BLOCK + 100).map(|at| (at % 251) as u8).collect();
+    on.create("a", &bytes);
+    let file = on.open("a", Access::Device).unwrap();
+    for position in [0, 1, BLOCK - 1, BLOCK, 2 * BLOCK + 99, 2 * BLOCK + 101] {
+        for len in [0, 1, BLOCK, 3 * BLOCK] {
+            let mut buffer = vec![0; len];
+            let read = file.read_at(&mut buffer, position as u64).unwrap();
+            let expected = bytes.iter().skip(position).take(len);
+            assert!(buffer[..read].iter().eq(expected), "{len} at {position}");
+        }
+    }
 }
 
 fn random_edits_match_a_vector(on: &Fixture) {

@@ -205,6 +205,18 @@ fn durable_writes_are_buffered_where_direct_opening_is_refused() {
 }
 
 #[test]
+fn reads_from_the_device_are_buffered_where_that_is_refused() {
+    let direct = Refuse {
+        flag: Some((2, libc::O_DIRECT)),
+        ..refuse(libc::SYS_fcntl, libc::EINVAL)
+    };
+    let on = Fixture::real(IoMode::Plain);
+    with_refusals(&[direct], || {
+        conformance::reads_from_the_device_need_no_alignment(&on);
+    });
+}
+
+#[test]
 fn durable_writes_are_buffered_after_a_direct_write_is_refused() {
     let on = Fixture::real(IoMode::Plain);
     let file = on.create("journal", &blocks(1, 0));

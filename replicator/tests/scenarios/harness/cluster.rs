@@ -44,6 +44,17 @@ impl Cluster {
         }
     }
 
+    /// Lets time pass with the scrub running, which it otherwise does not.
+    pub fn scrub_for(&mut self, span: Duration) {
+        let end = self.now + span;
+        while self.now < end {
+            for node in self.running() {
+                self.engine(node).step_scrub(self.now);
+            }
+            self.settle();
+        }
+    }
+
     #[track_caller]
     pub fn run_until(&mut self, condition: impl Fn(&Self) -> bool) {
         let start = self.now;
@@ -110,7 +121,7 @@ impl Cluster {
         }
     }
 
-    pub(super) fn running(&self) -> Vec<NodeId> {
+    pub fn running(&self) -> Vec<NodeId> {
         let running = self.hosts.iter().filter(|(_, host)| host.process.is_some());
         running.map(|(&node, _)| node).collect()
     }

@@ -75,6 +75,7 @@ impl Host {
             .durability(self.setup.durability)
             .journal_bytes(256 << 10)
             .checkpoint_interval(Duration::from_secs(3600))
+            .scrub_delay(Duration::ZERO)
             .adopt_as_replicas();
         if self.setup.direct_syncs {
             builder = builder.direct_sync_bytes(1);
@@ -235,7 +236,8 @@ impl Cluster {
         self.disk(node).overwrite(path, end, half).unwrap();
     }
 
-    fn segment(&self, node: NodeId) -> (PathBuf, Vec<u8>) {
+    /// The path and bytes of its first segment.
+    pub fn segment(&self, node: NodeId) -> (PathBuf, Vec<u8>) {
         let path = PathBuf::from(format!("{ROOT}/{}/{:020}.log", name(), 0));
         let bytes = self.disk(node).read(&path).unwrap();
         (path, bytes)
