@@ -50,10 +50,19 @@ pub enum TimestampType {
     LogAppendTime,
 }
 
+/// Which fields a stored [`LogConfig`] has. Other crates keep one inside records of their own,
+/// whose versions say nothing of ours. So a new field takes a new layout, which older releases
+/// refuse, and which is written only where that field is not at its default.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+enum Layout {
+    First,
+}
+
 /// The settings of one log, which are stored with it. Spans of time are kept in whole
 /// milliseconds. Each setter has a `get_` method that reads it back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LogConfig {
+    layout: Layout,
     pub(crate) segment_bytes: u32,
     pub(crate) segment_age_ms: i64,
     pub(crate) max_batch_bytes: u32,
@@ -74,6 +83,7 @@ pub struct LogConfig {
 impl Default for LogConfig {
     fn default() -> Self {
         Self {
+            layout: Layout::First,
             segment_bytes: 1 << 30,
             segment_age_ms: 7 * DAY_MS,
             max_batch_bytes: 1_048_588,

@@ -33,7 +33,7 @@ pub enum ProducerError {
     InTransaction { producer_id: i64 },
     #[error("a producer's id and epoch may not be negative")]
     Negative,
-    #[error("the snapshot of producers is damaged")]
+    #[error("the snapshot of producers is damaged, or is in a newer format")]
     BadSnapshot,
     #[error("this log already has its limit of {limit} open transactions")]
     TooManyTransactions { limit: usize },

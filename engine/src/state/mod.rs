@@ -6,6 +6,8 @@ mod file;
 mod outline;
 mod record;
 mod retention;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use audit::{Audit, Depth, Extent};
 pub(crate) use compacted::{Progress, Replacement, Swapping};

@@ -22,6 +22,7 @@ mod reads;
 mod regressions;
 mod scrub;
 mod sessions;
+mod stored_record;
 mod swaps;
 mod truncation;
 mod waiting;
