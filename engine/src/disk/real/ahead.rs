@@ -4,6 +4,7 @@
 //! On another thread that time overlaps the reader's checksums, and so does any wait for the disk.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::sync::{Arc, OnceLock, Weak};
 use std::thread;
@@ -23,8 +24,11 @@ pub(super) struct MapAhead(Arc<OnceLock<SyncSender<Window>>>);
 
 impl MapAhead {
     /// This is only advice. It is dropped if too much waits, or if no thread could be started.
-    pub fn note_read(&self, map: &Arc<MmapRaw>, read: &Range<usize>) {
-        if let Some(window) = window_after(read, map.len()) {
+    /// `asked` is the start of the map's last window, as one read may take several views.
+    pub fn note_read(&self, map: &Arc<MmapRaw>, asked: &AtomicUsize, read: &Range<usize>) {
+        if let Some(window) = window_after(read, map.len())
+            && asked.swap(window.start, Relaxed) != window.start
+        {
             let windows = self.0.get_or_init(start);
             let _ = windows.try_send((Arc::downgrade(map), window));
         }

@@ -4,6 +4,7 @@
 use std::fs::File;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::{io, slice};
 
 use bytes::Bytes;
@@ -17,6 +18,7 @@ use crate::disk::{DirLock, Mapping};
 pub(super) struct RealMapping {
     map: Arc<MmapRaw>,
     ahead: MapAhead,
+    asked_ahead: AtomicUsize,
     _lock: Arc<dyn DirLock>,
 }
 
@@ -32,6 +34,7 @@ impl RealMapping {
         Ok(Self {
             map,
             ahead,
+            asked_ahead: AtomicUsize::new(0),
             _lock: lock,
         })
     }
@@ -40,7 +43,7 @@ impl RealMapping {
 impl Mapping for RealMapping {
     fn view(self: Arc<Self>, range: Range<u64>) -> io::Result<Bytes> {
         let range = check_view(range, self.map.len())?;
-        self.ahead.note_read(&self.map, &range);
+        self.ahead.note_read(&self.map, &self.asked_ahead, &range);
         Ok(Bytes::from_owner(View {
             mapping: self,
             range,
