@@ -61,7 +61,8 @@ impl EngineBuilder {
     }
 
     /// A log with this much to commit at once skips the journal, and has its segment synced.
-    /// Default: 256 KiB, where the two cost about the same.
+    /// While 16 times as much waits in all logs together, an eighth of it is enough.
+    /// Default: 256 KiB, where the two take about as long.
     pub fn direct_sync_bytes(mut self, bytes: usize) -> Self {
         self.settings.direct_sync_bytes = bytes;
         self

@@ -110,7 +110,7 @@ impl Committer {
         if bytes == 0 {
             return Offer::NothingToCommit;
         }
-        if bytes >= shared.settings.direct_sync_bytes {
+        if (shared.settings).syncs_directly(bytes, shared.budget.total().queued) {
             return Offer::TooLarge;
         }
         let batches = state.tail.slice_after(durable_end);

@@ -116,4 +116,25 @@ impl Settings {
     pub fn piece_bytes(&self) -> usize {
         (self.direct_sync_bytes / 4).min(64 << 10)
     }
+
+    /// Whether a log with `bytes` to commit skips the journal, while all logs have `backlog`.
+    /// A backlog means that the device is the limit, and then writing bytes twice costs most.
+    pub fn syncs_directly(&self, bytes: usize, backlog: usize) -> bool {
+        let is_saturated = backlog / 16 >= self.direct_sync_bytes;
+        bytes >= self.direct_sync_bytes / if is_saturated { 8 } else { 1 }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_backlog_sends_smaller_writes_past_the_journal() {
+        let directly = |kib: usize, backlog_kib: usize| {
+            Settings::default().syncs_directly(kib << 10, backlog_kib << 10)
+        };
+        assert!(directly(256, 256) && !directly(255, 4095));
+        assert!(directly(32, 4096) && !directly(31, 65_536));
+    }
 }

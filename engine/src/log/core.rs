@@ -98,9 +98,10 @@ impl LogCore {
             state.credit(written);
         }
         state.settle_producers();
-        let usage = state.trim_tail(budget.total().held > settings.max_queued_bytes);
+        let total = budget.total();
+        let usage = state.trim_tail(total.held > settings.max_queued_bytes);
         budget.exchange(std::mem::replace(&mut state.usage, usage), usage);
-        let lane = state.lane(settings);
+        let lane = state.lane(settings, total.queued);
         state.committing |= lane.is_some();
         let answers = state.take_answers();
         let readers = state.take_readers();

@@ -262,16 +262,16 @@ impl LogState {
     }
 
     /// The lane that should take the log now, if any.
-    pub fn lane(&self, settings: &Settings) -> Option<Lane> {
+    pub fn lane(&self, settings: &Settings, backlog: usize) -> Option<Lane> {
         if self.committing || self.offline.is_some() || self.durable_end == self.record.outline.end
         {
             return None;
         }
         match settings.durability {
-            Durability::Fsync if self.usage.queued < settings.direct_sync_bytes => {
-                Some(Lane::Journal)
+            Durability::Fsync if settings.syncs_directly(self.usage.queued, backlog) => {
+                Some(Lane::Direct)
             }
-            Durability::Fsync => Some(Lane::Direct),
+            Durability::Fsync => Some(Lane::Journal),
             Durability::PageCache => {
                 (self.write_postponed || self.has_unvouched_boundary()).then_some(Lane::Direct)
             }

@@ -9,6 +9,8 @@ use super::ring::Ring;
 
 /// How many syncs are in the kernel's hands at once.
 const WAVE: u32 = 256;
+/// The kernel runs this many at once on any machine.
+const WORKERS_MIN: usize = 4;
 /// Each ring holds a descriptor and locked memory, so a burst of threads must not leave many.
 const IDLE_MAX: usize = 4;
 
@@ -34,6 +36,9 @@ impl RingPool {
             return results;
         };
         for wave in files.chunks(WAVE as usize) {
+            if wave.len() > WORKERS_MIN {
+                ring.widen(wave.len() as u32);
+            }
             results.extend(ring.sync(wave));
             if ring.is_retired() {
                 return results;

@@ -58,6 +58,15 @@ impl Ring {
         self.refusal.take().map_or(Ok(()), Err)
     }
 
+    /// Lets `count` syncs run at once, and so share the device's flushes. The kernel's own limit
+    /// is four for each core. One older than 5.15 refuses, and syncs just as well.
+    pub fn widen(&self, count: u32) {
+        let (submitter, mut limits) = (self.ring.submitter(), [0, 0]);
+        if submitter.register_iowq_max_workers(&mut limits).is_ok() && limits[0] < count {
+            let _ = submitter.register_iowq_max_workers(&mut [count, 0]);
+        }
+    }
+
     pub fn is_retired(&self) -> bool {
         self.refusal.is_some()
     }
