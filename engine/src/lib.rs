@@ -34,7 +34,7 @@ pub use log::{Appended, Bounds, Health, Isolation, Records, Shedding, TimedOffse
 pub use producer::{AbortedTransaction, ProducerError, ProducerStatus};
 pub use record::{
     Batch, BatchBuilder, BatchError, BatchHeader, Batches, Codec, Marker, NewRecord, Record,
-    RecordFlaw, RecordHeaders, RecordIter, StoredBatch,
+    RecordFlaw, RecordHeaders, RecordIter, RecordRef, StoredBatch,
 };
 pub use recovery::{Finding, Report};
 pub use state::Loss;

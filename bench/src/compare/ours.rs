@@ -182,8 +182,9 @@ fn scan(log: &Log, mut visit: impl FnMut(&[u8])) -> Result<()> {
             log.name()
         );
         for batch in records.batches() {
-            for record in batch?.records() {
-                visit(record?.value().map_or(&[], |value| value));
+            let mut records = batch?.records();
+            while let Some(record) = records.next_ref() {
+                visit(record?.value().unwrap_or_default());
             }
         }
         next = records.next_offset();

@@ -14,6 +14,7 @@ mod legacy;
 mod marker;
 mod records;
 mod rewrite;
+mod single;
 mod stored;
 #[cfg(test)]
 mod tests;
@@ -26,5 +27,6 @@ pub use error::{BatchError, RecordFlaw};
 pub use header::BatchHeader;
 pub(crate) use legacy::legacy_magic;
 pub use marker::Marker;
-pub use records::{Record, RecordHeaders, RecordIter};
+pub use records::RecordIter;
+pub use single::{Record, RecordHeaders, RecordRef};
 pub use stored::{Batches, StoredBatch};

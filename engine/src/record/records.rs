@@ -10,72 +10,9 @@ use super::codec::Codec;
 use super::error::{BatchError, RecordFlaw};
 use super::header::{self, BatchHeader};
 use super::inflate::Inflater;
-use super::layout::{self, Fault, Input, Layout, Plain};
+use super::layout::{Fault, Input, Layout, Plain};
+use super::single::{Record, RecordRef};
 use crate::ids::Offset;
-
-/// One record. It shares the bytes of its batch, unless that is compressed.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Record {
-    offset: Offset,
-    timestamp: Option<i64>,
-    key: Option<Bytes>,
-    value: Option<Bytes>,
-    headers: Bytes,
-}
-
-impl Record {
-    /// The record's place in its log.
-    #[inline]
-    pub fn offset(&self) -> Offset {
-        self.offset
-    }
-
-    /// Milliseconds since the Unix epoch. Timestamps need not rise with offsets.
-    #[inline]
-    pub fn timestamp(&self) -> Option<i64> {
-        self.timestamp
-    }
-
-    /// The key, unless it is null.
-    #[inline]
-    pub fn key(&self) -> Option<&Bytes> {
-        self.key.as_ref()
-    }
-
-    /// The value, unless it is null, which makes the record a tombstone.
-    #[inline]
-    pub fn value(&self) -> Option<&Bytes> {
-        self.value.as_ref()
-    }
-
-    /// Each header's key and value, in order.
-    pub fn headers(&self) -> RecordHeaders {
-        let rest = self.headers.clone();
-        RecordHeaders { rest }
-    }
-}
-
-/// A record's headers, as keys and values.
-///
-/// Keys are meant to be UTF-8, but are given as bytes: like Kafka, a log does not check.
-#[derive(Clone, Debug)]
-pub struct RecordHeaders {
-    rest: Bytes,
-}
-
-impl Iterator for RecordHeaders {
-    type Item = (Bytes, Option<Bytes>);
-
-    fn next(&mut self) -> Option<Self::Item> {
-        let mut input = Plain::new(&self.rest);
-        // The headers were checked with their record, so this fails only at their end.
-        let (key, value) = layout::read_header(&mut input, &(0..self.rest.len())).ok()?;
-        let header = self.rest.split_to(input.position());
-        Some((header.slice(key), value.map(|span| header.slice(span))))
-    }
-}
-
-impl FusedIterator for RecordHeaders {}
 
 /// A batch's records, in offset order. It ends after its first error.
 ///
@@ -83,13 +20,15 @@ impl FusedIterator for RecordHeaders {}
 pub struct RecordIter {
     header: BatchHeader,
     source: Source,
+    /// The batch, or if that is compressed, the record at hand.
+    bytes: Bytes,
     index: u32,
     offset_delta_min: u32,
 }
 
 enum Source {
-    /// The batch, and where its next record starts.
-    Plain(Bytes, usize),
+    /// Where the next record starts.
+    Plain(usize),
     Compressed(Box<Inflater>),
     /// With an error that is still to be reported.
     Ended(Option<BatchError>),
@@ -100,25 +39,50 @@ impl RecordIter {
         Self {
             header,
             source: Source::new(&header, batch),
+            bytes: batch.clone(),
             index: 0,
             offset_delta_min: 0,
         }
     }
 
+    /// Like [`next`](Iterator::next), and quicker for a reader that keeps few of the records.
     #[inline]
-    fn read(&mut self) -> Result<Record, Fault> {
-        let inflated;
-        let (layout, bytes, place) = match &mut self.source {
-            Source::Plain(batch, position) => {
-                let (start, mut input) = (*position, Plain::new(&batch[*position..]));
+    pub fn next_ref(&mut self) -> Option<Result<RecordRef<'_>, BatchError>> {
+        if self.index == self.header.record_count() {
+            return self.end(None).map(Err);
+        }
+        let (layout, place) = match self.advance() {
+            Ok(found) => found,
+            Err(fault) => return self.end(Some(fault)).map(Err),
+        };
+        let within = |span: Range<usize>| place.start + span.start..place.start + span.end;
+        let delta = self.offset_delta_min - 1;
+        Some(Ok(RecordRef {
+            offset: Offset::new(self.header.base_offset().get() + u64::from(delta)),
+            timestamp: header::timestamp(self.header.record_timestamp(layout.timestamp_delta)),
+            bytes: &self.bytes,
+            key: layout.key.map(within),
+            value: layout.value.map(within),
+            headers: place.start + layout.headers_start..place.end,
+        }))
+    }
+
+    /// Checks the next record, and says where in `bytes` it is.
+    #[inline]
+    fn advance(&mut self) -> Result<(Layout, Range<usize>), Fault> {
+        let (layout, place) = match &mut self.source {
+            Source::Plain(position) => {
+                let (start, mut input) = (*position, Plain::new(&self.bytes[*position..]));
                 let layout = Layout::read(&mut input)?;
                 *position += input.position();
-                (layout, &*batch, start..*position)
+                (layout, start..*position)
             }
             Source::Compressed(inflater) => {
+                // Lets go of the last record first, so that only one is held at a time.
+                self.bytes = Bytes::new();
                 let layout = Layout::read(&mut **inflater)?;
-                inflated = inflater.take();
-                (layout, &inflated, 0..inflated.len())
+                self.bytes = inflater.take();
+                (layout, 0..self.bytes.len())
             }
             Source::Ended(_) => return Err(RecordFlaw::Truncated.into()),
         };
@@ -128,18 +92,7 @@ impl RecordIter {
             .ok_or(RecordFlaw::OffsetDelta(layout.offset_delta))?;
         self.offset_delta_min = delta + 1;
         self.index += 1;
-        // Each part that is not empty costs two atomic operations, so nothing else is sliced.
-        let part = |span: Range<usize>| match span.is_empty() {
-            true => Bytes::new(),
-            false => bytes.slice(place.start + span.start..place.start + span.end),
-        };
-        Ok(Record {
-            offset: Offset::new(self.header.base_offset().get() + u64::from(delta)),
-            timestamp: header::timestamp(self.header.record_timestamp(layout.timestamp_delta)),
-            key: layout.key.map(part),
-            value: layout.value.map(part),
-            headers: part(layout.headers_start..place.len()),
-        })
+        Ok((layout, place))
     }
 
     /// Ends the iteration, with the error of the record at hand or of what follows the last.
@@ -147,7 +100,7 @@ impl RecordIter {
         match (mem::replace(&mut self.source, Source::Ended(None)), fault) {
             (Source::Ended(error), _) => error,
             (_, Some(fault)) => Some(fault.in_record(self.index, &self.header)),
-            (Source::Plain(batch, end), _) => Plain::new(&batch[end..]).finish(&self.header).err(),
+            (Source::Plain(end), _) => Plain::new(&self.bytes[end..]).finish(&self.header).err(),
             (Source::Compressed(mut inflater), _) => inflater.finish(&self.header).err(),
         }
     }
@@ -158,13 +111,7 @@ impl Iterator for RecordIter {
 
     #[inline]
     fn next(&mut self) -> Option<Self::Item> {
-        if self.index == self.header.record_count() {
-            return self.end(None).map(Err);
-        }
-        match self.read() {
-            Ok(record) => Some(Ok(record)),
-            Err(fault) => self.end(Some(fault)).map(Err),
-        }
+        Some(self.next_ref()?.map(|record| record.to_record()))
     }
 }
 
@@ -183,7 +130,7 @@ impl Source {
     fn new(header: &BatchHeader, batch: &Bytes) -> Self {
         // An emptied batch has no payload, even if it still names a codec.
         if header.codec() == Codec::None || batch.len() == BatchHeader::LEN {
-            return Self::Plain(batch.clone(), BatchHeader::LEN);
+            return Self::Plain(BatchHeader::LEN);
         }
         match Inflater::new(header.codec(), batch.slice(BatchHeader::LEN..)) {
             Ok(inflater) => Self::Compressed(Box::new(inflater.keeping())),

@@ -7,7 +7,7 @@ use super::builder::write_string;
 use super::error::BatchError;
 use super::header::{BatchHeader, MAGIC, NO_TIMESTAMP, at, attribute, put};
 use super::layout::RECORDS_SIZE_MAX;
-use super::records::Record;
+use super::single::Record;
 use super::stored::StoredBatch;
 use super::varint;
 use crate::ids::{Epoch, Offset};

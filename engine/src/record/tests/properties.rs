@@ -93,6 +93,13 @@ proptest! {
             let records = batch.records().collect::<Result<Vec<_>, _>>()?;
             let offsets = records.iter().map(|record| record.offset().get());
             prop_assert!(offsets.eq(0..models.len() as u64));
+            let mut lender = batch.records();
+            for owned in &records {
+                let lent = lender.next_ref().unwrap()?;
+                prop_assert_eq!((lent.offset(), lent.timestamp()), (owned.offset(), owned.timestamp()));
+                prop_assert_eq!(lent.key(), owned.key().map(|key| &key[..]));
+                prop_assert_eq!(lent.value(), owned.value().map(|value| &value[..]));
+            }
             prop_assert_eq!(&records.into_iter().map(Model::from).collect::<Vec<_>>(), &models);
         }
     }
