@@ -43,6 +43,9 @@ impl NodePlan {
             .read_mode(settings.read_mode)
             .journal_bytes(settings.journal_bytes)
             .maintenance_interval(settings.maintenance_interval)
+            .scrub_bytes_per_second(settings.scrub_bytes_per_second)
+            .scrub_delay(settings.scrub_delay)
+            .scrub_rest(settings.scrub_rest)
             .max_open_files(open_files)
             .open()?;
         for (partition, reason) in report.offline() {

@@ -1,6 +1,7 @@
 //! `/metrics` and `/ready`.
 
-use std::fs;
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
 
 use rustix::process::Signal;
 
@@ -86,6 +87,42 @@ fn the_figures_follow_writes_and_reads_on_every_node() {
     let brief = samples(&process.get("/metrics?partitions=false").1);
     let of_nodes = after.keys().filter(|series| !series.contains("topic="));
     assert!(brief.keys().eq(of_nodes));
+}
+
+#[test]
+fn the_scrub_shows_its_progress_and_what_it_finds() {
+    let settings = [
+        "scrub.delay.ms=0",
+        "scrub.rest.ms=10",
+        "log.segment.bytes=100",
+    ];
+    let mut cluster = Cluster::start_with(1, &settings, &METRICS);
+    let idle = [&settings[..], &["scrub.bytes.per.second=0"]].concat();
+    let idle = Cluster::start_with(1, &idle, &METRICS);
+    cluster.connect(1).create("t", 1, &[]);
+    let mut client = cluster.leader("t", 0);
+    (0..3).for_each(|_| _ = client.append("t", "sound"));
+    assert!(cluster.process.stop(Signal::TERM).success());
+    cluster.start_again();
+    let process = &cluster.process;
+    eventually_eq(
+        || process.scrape()["scrub_passes_total{node=1}"] > 0.0,
+        true,
+    );
+    assert!(process.scrape()["scrub_read_bytes_total{node=1}"] > 0.0);
+    assert_eq!(idle.process.scrape()["scrub_passes_total{node=1}"], 0.0);
+    expect(process, "damaged_replicas{node=1}", Some(0));
+
+    let segment = cluster.dir.path().join(format!("node-1/t-0/{:020}.log", 0));
+    let segment = File::options().write(true).open(segment).unwrap();
+    segment.write_all_at(b"rot", 66).unwrap();
+    segment.sync_all().unwrap();
+    expect(process, "damaged_replicas{node=1}", Some(1));
+    expect(
+        process,
+        "replica_damaged{node=1,topic=t,partition=0}",
+        Some(1),
+    );
 }
 
 #[test]
