@@ -19,14 +19,6 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
 }
 
 #[test]
-fn it_runs_and_the_readme_shows_it() -> Result<(), Box<dyn std::error::Error>> {
-    let program = include_str!("durable_log.rs");
-    let program = &program[program.find("use ").ok_or("no start")?..];
-    let program = &program[..program.find("\n#[test]").ok_or("no end")?];
-    let block = format!("```rust\n{program}```");
-    assert!(
-        include_str!("../../README.md").contains(&block),
-        "README.md lacks:\n{block}"
-    );
+fn it_runs() -> Result<(), Box<dyn std::error::Error>> {
     main()
 }

@@ -10,6 +10,7 @@ mod exactly_once;
 mod fixture;
 mod following;
 mod reading;
+mod readme;
 mod recovery;
 mod scrubbing;
 mod stress;
