@@ -5,10 +5,12 @@ use std::ops::ControlFlow;
 use std::path::Path;
 use std::sync::Arc;
 
+use super::inspection::Inspection;
 use super::locate::{self, InspectError};
 use super::note::{Note, NoteKind, retract_failures};
 use super::overlay::Overlay;
 use super::plan::{Plan, StatelessPlanner};
+use super::salvage;
 use super::side_files::{check_epoch_checkpoint, check_journal_sectors, check_offset_checkpoints};
 use super::survey::Survey;
 use super::walk::{FoundBatch, LogSummary, Visit, walk};
@@ -27,38 +29,7 @@ use crate::state::{Found, LogRecord};
 pub struct Inspector {
     /// `None` for the host's file system.
     simulated: Option<Arc<dyn Backend>>,
-}
-
-/// What an [`Inspector`] found.
-#[derive(Clone, Debug)]
-pub struct Inspection {
-    has_state: bool,
-    root_notes: Vec<Note>,
-    logs: Vec<LogSummary>,
-}
-
-impl Inspection {
-    /// Whether no note is a [failure](Note::is_failure).
-    pub fn is_sound(&self) -> bool {
-        !self.notes().any(Note::is_failure)
-    }
-
-    /// Whether the directory has an engine's state. Without one, as in Kafka's, the offsets and
-    /// epochs of batches can only be checked for order.
-    pub fn has_state(&self) -> bool {
-        self.has_state
-    }
-
-    /// Every note: those on the directory, and then those of each log.
-    pub fn notes(&self) -> impl Iterator<Item = &Note> {
-        let of_logs = self.logs.iter().flat_map(|log| &log.notes);
-        self.root_notes.iter().chain(of_logs)
-    }
-
-    /// The logs that were checked, by name.
-    pub fn logs(&self) -> &[LogSummary] {
-        &self.logs
-    }
+    previews_salvage: bool,
 }
 
 impl Inspector {
@@ -70,8 +41,17 @@ impl Inspector {
     /// Looks at a simulated disk, until that next crashes.
     #[cfg(feature = "sim")]
     pub fn simulated(disk: &crate::sim::SimDisk) -> Self {
-        let simulated = Some(disk.backend());
-        Self { simulated }
+        Self {
+            simulated: Some(disk.backend()),
+            ..Self::default()
+        }
+    }
+
+    /// Also works out each damaged log's [`salvage`](LogSummary::salvage), which reads it again.
+    #[must_use]
+    pub fn preview_salvage(mut self) -> Self {
+        self.previews_salvage = true;
+        self
     }
 
     /// Checks every log in `log_dir`, and the files that they share.
@@ -80,7 +60,7 @@ impl Inspector {
         let (backend, disk) = self.disks(root)?;
         locate::expect_log_dir(&disk, root)?;
         let mut visit = |_: &FoundBatch| ControlFlow::Continue(());
-        let mut pass = Pass::begin(backend, &disk, root)?;
+        let mut pass = Pass::begin(self, backend, &disk, root)?;
         let dir = |name: &PartitionName| root.join(name.to_string());
         let partitions: Vec<_> = locate::partitions(&pass.survey.entries).collect();
         let mut logs = Vec::new();
@@ -133,7 +113,7 @@ impl Inspector {
         let name = name.map_or_else(|| PartitionName::new("_", i32::MAX as u32), Ok);
         let name = name.map_err(Error::from)?;
 
-        let pass = Pass::begin(backend, &disk, &root)?;
+        let pass = Pass::begin(self, backend, &disk, &root)?;
         let log = if let Some(record) = pass.survey.logs.get(&name) {
             pass.check_recorded(dir, record, &mut visit)?
         } else {
@@ -178,10 +158,16 @@ struct Pass<'a> {
     disk: &'a Disk,
     root: &'a Path,
     survey: Survey,
+    previews_salvage: bool,
 }
 
 impl<'a> Pass<'a> {
-    fn begin(backend: Arc<dyn Backend>, disk: &'a Disk, root: &'a Path) -> Result<Self> {
+    fn begin(
+        inspector: &Inspector,
+        backend: Arc<dyn Backend>,
+        disk: &'a Disk,
+        root: &'a Path,
+    ) -> Result<Self> {
         let mut survey = Survey::take(disk, root)?;
         survey.notes.extend(check_offset_checkpoints(disk, root)?);
         Ok(Self {
@@ -189,6 +175,7 @@ impl<'a> Pass<'a> {
             disk,
             root,
             survey,
+            previews_salvage: inspector.previews_salvage,
         })
     }
 
@@ -198,14 +185,25 @@ impl<'a> Pass<'a> {
         record: &LogRecord,
         visit: Visit<'_>,
     ) -> Result<LogSummary> {
-        summarise(dir, |log| {
-            let (dirs, entries) = ((self.root, dir), self.survey.entries_of(record));
+        let (dirs, entries) = ((self.root, dir), self.survey.entries_of(record));
+        let mut log = summarise(dir, |log| {
+            (log.id, log.config) = (Some(record.id), Some(record.config));
+            log.is_replicated = record.replicated;
             let plan =
                 Plan::of_recorded(&self.backend, dirs, record.clone(), entries, &mut log.notes)?;
+            log.is_end_known = record.quarantine.is_none() && self.survey.journal_damage.is_none();
             let published = self.survey.is_closed().then_some(&record.outline.epochs);
             (log.notes).extend(check_epoch_checkpoint(self.disk, dir, published)?);
             walk(&plan, log, visit)
-        })
+        })?;
+        if self.previews_salvage {
+            match salvage::preview((self.disk, &self.survey), dirs, record, has_failed(&log)) {
+                Ok(salvage) => log.salvage = salvage,
+                Err(_) if has_failed(&log) => {}
+                Err(error) => log.notes.push(Note::failure(dir, &error)),
+            }
+        }
+        Ok(log)
     }
 
     fn check_stateless(
@@ -219,6 +217,7 @@ impl<'a> Pass<'a> {
         let before = lengths();
         let mut log = summarise(dir, |log| {
             let plan = planner.plan(dir, name, &mut log.notes)?;
+            log.is_end_known = plan.record.quarantine.is_none();
             (log.notes).extend(check_epoch_checkpoint(self.disk, dir, None)?);
             walk(&plan, log, visit)
         })?;
@@ -235,8 +234,8 @@ impl<'a> Pass<'a> {
     /// An engine records a cut, a swap or a deletion before it touches a file. So if a log's files
     /// have lost bytes for a good reason, the state shows that by now.
     fn finish(self, mut logs: Vec<LogSummary>) -> Result<Inspection> {
-        let has_state = self.survey.engine.is_some();
-        if has_state && logs.iter().any(has_failed) {
+        let disk_id = self.survey.engine.as_ref().map(|engine| engine.disk_id);
+        if disk_id.is_some() && logs.iter().any(has_failed) {
             let found = Found::read(self.disk, self.root)?;
             let extent =
                 |record: &LogRecord| (record.generation, record.first_base(), record.compacted);
@@ -249,12 +248,13 @@ impl<'a> Pass<'a> {
                     let now = found.state().and_then(|state| state.logs.get(&then.id));
                     if now.map(extent) != Some(extent(then)) {
                         retract_failures(&mut log.notes, &log.dir);
+                        log.salvage = None;
                     }
                 }
             }
         }
         Ok(Inspection {
-            has_state,
+            disk_id,
             root_notes: self.survey.notes,
             logs,
         })

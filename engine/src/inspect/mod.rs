@@ -14,16 +14,22 @@
 //! # Ok::<(), strandline_engine::inspect::InspectError>(())
 //! ```
 
+mod fork;
+mod inspection;
 mod inspector;
 mod locate;
 mod note;
 mod overlay;
 mod plan;
+mod salvage;
 mod side_files;
 mod survey;
 mod walk;
 
-pub use inspector::{Inspection, Inspector};
+pub use fork::find_fork;
+pub use inspection::Inspection;
+pub use inspector::Inspector;
 pub use locate::InspectError;
 pub use note::{Note, NoteKind};
+pub use salvage::{DroppedBytes, Salvage};
 pub use walk::{FoundBatch, LogSummary};

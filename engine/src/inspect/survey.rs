@@ -7,7 +7,7 @@ use super::locate::{is_ours, names};
 use super::note::{Note, NoteKind, retract_failures};
 use crate::config::Durability;
 use crate::disk::{DirEntry, Disk};
-use crate::error::Result;
+use crate::error::{Damage, Result};
 use crate::ids::PartitionName;
 use crate::journal::{self, Entry, JOURNAL_FILE, Ring};
 use crate::kafka_files;
@@ -25,6 +25,7 @@ pub(super) struct Survey {
     pub logs: BTreeMap<PartitionName, LogRecord>,
     /// The live entries of each generation.
     journal: BTreeMap<u64, Vec<Entry>>,
+    pub journal_damage: Option<Damage>,
     pub notes: Vec<Note>,
 }
 
@@ -89,7 +90,7 @@ impl Survey {
             let path = root.join(JOURNAL_FILE);
             self.notes.push(Note::new(NoteKind::Torn, &path, detail));
         }
-        self.journal = contents.entries;
+        (self.journal, self.journal_damage) = (contents.entries, contents.damage);
         Ok(())
     }
 

@@ -5,11 +5,13 @@ use std::path::{Path, PathBuf};
 
 use super::note::{Note, NoteKind};
 use super::plan::Plan;
+use super::salvage::Salvage;
 use super::side_files::{KafkaIndex, check_indexes};
+use crate::config::LogConfig;
 use crate::disk::{Access, File, if_present};
 use crate::epochs::Epochs;
 use crate::error::{Damage, Error, Flaw, Result};
-use crate::ids::Offset;
+use crate::ids::{LogId, Offset};
 use crate::record::{BatchError, Batches, Record, StoredBatch};
 use crate::segment::{Scanner, Segment, log_path};
 use crate::state::{Audit, Depth, LogRecord};
@@ -20,12 +22,20 @@ use crate::state::{Audit, Depth, LogRecord};
 pub struct LogSummary {
     /// Its partition directory.
     pub dir: PathBuf,
+    /// Its id, if the state knows it.
+    pub id: Option<LogId>,
+    /// Its settings, if the state knows it.
+    pub config: Option<LogConfig>,
+    /// Whether the state has it as [replicated](crate::NewLog::replicated).
+    pub is_replicated: bool,
     /// Its first offset.
     pub start: Offset,
     /// The end of what was committed when that was last recorded.
     pub high_watermark: Offset,
     /// The offset just past its last batch.
     pub end: Offset,
+    /// Whether that is certain. Some damage, as in the journal, can hide later records.
+    pub is_end_known: bool,
     /// Where each leader epoch starts.
     pub epochs: Epochs,
     /// The base offset of each segment.
@@ -38,8 +48,13 @@ pub struct LogSummary {
     pub bytes: u64,
     /// How many of its records are in the journal, and not in its segments.
     pub journal_only_records: u64,
+    /// The greatest id of a producer that it knows of.
+    pub greatest_producer_id: Option<i64>,
     /// What was found in its files.
     pub notes: Vec<Note>,
+    /// What a salvage would drop, if it needs one and that was
+    /// [asked for](super::Inspector::preview_salvage).
+    pub salvage: Option<Salvage>,
 }
 
 /// A batch that has passed every check, and where it lies.
@@ -98,6 +113,8 @@ pub(super) fn walk(plan: &Plan, summary: &mut LogSummary, visit: Visit<'_>) -> R
     summary.epochs = plan.record.outline.epochs.clone();
     summary.segments = segments().map(|(_, segment)| segment.base).collect();
     summary.journal_only_records = plan.journal_only_records;
+    let settled = plan.record.producers.statuses();
+    summary.greatest_producer_id = settled.map(|producer| producer.producer_id).max();
 
     let dir = summary.dir.clone();
     let mut walk = Walk {
@@ -175,6 +192,8 @@ impl Walk<'_, '_> {
                     log_start: self.plan.start,
                 };
                 self.summary.records += found.check().map_err(flawed)?;
+                let greatest = &mut self.summary.greatest_producer_id;
+                *greatest = header.producer_id().max(*greatest);
                 if header.end_offset() > self.plan.start {
                     self.summary.batches += 1;
                     self.summary.bytes += header.size() as u64;

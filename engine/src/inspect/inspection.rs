@@ -1,0 +1,42 @@
+//! The result of checking a directory, or one log of it.
+
+use super::note::Note;
+use super::walk::LogSummary;
+use crate::ids::DiskId;
+
+/// What an [`Inspector`](super::Inspector) found.
+#[derive(Clone, Debug)]
+pub struct Inspection {
+    pub(super) disk_id: Option<DiskId>,
+    pub(super) root_notes: Vec<Note>,
+    pub(super) logs: Vec<LogSummary>,
+}
+
+impl Inspection {
+    /// Whether no note is a [failure](Note::is_failure).
+    pub fn is_sound(&self) -> bool {
+        !self.notes().any(Note::is_failure)
+    }
+
+    /// Whether the directory has an engine's state. Without one, as in Kafka's, the offsets and
+    /// epochs of batches can only be checked for order.
+    pub fn has_state(&self) -> bool {
+        self.disk_id.is_some()
+    }
+
+    /// The directory's [id](crate::Engine::disk_id), if it has a state.
+    pub fn disk_id(&self) -> Option<DiskId> {
+        self.disk_id
+    }
+
+    /// Every note: those on the directory, and then those of each log.
+    pub fn notes(&self) -> impl Iterator<Item = &Note> {
+        let of_logs = self.logs.iter().flat_map(|log| &log.notes);
+        self.root_notes.iter().chain(of_logs)
+    }
+
+    /// The logs that were checked, by name.
+    pub fn logs(&self) -> &[LogSummary] {
+        &self.logs
+    }
+}
