@@ -10,6 +10,7 @@ use super::status::Status;
 use crate::error::{Cause, Error, Result};
 use crate::node::{Node, Threshold, Ticket};
 use crate::protocol::{Edit, Halt, NodeId, Standing};
+use crate::store::Version;
 
 /// A partition to create.
 #[derive(Clone, Debug)]
@@ -146,6 +147,16 @@ impl Partition {
     /// Makes `to` the leader of a partition that has none, even if it lacks committed records.
     /// Those are then lost on every replica, and the election is recorded as unclean.
     pub fn force_election(&self, to: NodeId) -> Ticket<()> {
+        self.force(to, None)
+    }
+
+    /// As [`force_election`](Self::force_election), but it is refused unless the record is still
+    /// at the [`version`](Status::version) that the decision was made on.
+    pub fn force_election_as_of(&self, to: NodeId, version: Version) -> Ticket<()> {
+        self.force(to, Some(version))
+    }
+
+    fn force(&self, to: NodeId, as_of: Option<Version>) -> Ticket<()> {
         let edit = self.status().and_then(|status| match status.leader {
             Some(leader) => Err(Cause::ElectionNotNeeded { leader }.into()),
             None => Ok(Edit::Force {
@@ -154,7 +165,10 @@ impl Partition {
             }),
         });
         match edit {
-            Ok(edit) => self.elect(to, self.edit(edit)),
+            Ok(edit) => {
+                let recorded = (self.node).request(&self.slot, Some(self.log_id), as_of, edit);
+                self.elect(to, recorded)
+            }
             Err(error) => Ticket::ready(&self.node.alarms, Err(error)),
         }
     }
@@ -207,7 +221,7 @@ impl Partition {
     }
 
     fn edit(&self, edit: Edit) -> Ticket<()> {
-        self.node.request(&self.slot, Some(self.log_id), edit)
+        self.node.request(&self.slot, Some(self.log_id), None, edit)
     }
 
     fn elect(&self, node: NodeId, recorded: Ticket<()>) -> Ticket<()> {

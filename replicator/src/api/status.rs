@@ -1,11 +1,12 @@
 //! How a partition stands, and waiting for that to change.
 
-use strandline_engine::{Bounds, Epoch, LogConfig, Offset};
+use strandline_engine::{Bounds, Epoch, Epochs, Health, Log, LogConfig, Offset};
 
 use super::partition::Partition;
 use crate::error::Result;
 use crate::node::{Threshold, Ticket};
 use crate::protocol::{Leader, NodeId, Role, Standing};
+use crate::store::Version;
 
 /// A partition as one node sees it at one moment.
 #[derive(Clone, Debug)]
@@ -17,6 +18,13 @@ pub struct Status {
     pub standing: Standing,
     /// The bounds of this node's copy, whatever its standing.
     pub bounds: Option<Bounds>,
+    /// What is known to be wrong with that copy. A trusted last copy may have rot.
+    pub health: Health,
+    /// Where each epoch starts in that copy.
+    pub epochs: Epochs,
+    /// The version of the record that the rest comes from. Of two nodes' views, the greater is
+    /// the later.
+    pub version: Version,
     /// The leader, unless there is none or it is known to be dead.
     pub leader: Option<NodeId>,
     /// The replica that has been asked to lead next.
@@ -58,14 +66,14 @@ impl Partition {
         let record = self.record(&state)?;
         let replica = &state.replica;
         let positions = replica.leader().into_iter().flat_map(Leader::positions);
+        let log = state.log.as_ref().filter(|log| log.id() == self.log_id);
         Ok(Status {
             role: replica.role(),
             standing: replica.standing(),
-            bounds: state
-                .log
-                .as_ref()
-                .filter(|log| log.id() == self.log_id)
-                .map(|log| log.bounds()),
+            bounds: log.map(Log::bounds),
+            health: log.map(Log::health).unwrap_or_default(),
+            epochs: log.map(Log::epochs).unwrap_or_default(),
+            version: replica.version(),
             leader: self.leader(record, &state),
             successor: record.successor.map(|successor| successor.node),
             epoch: record.epoch,

@@ -213,7 +213,9 @@ impl Node {
 
     /// Queues the edit that creates a partition.
     pub fn create(&self, name: &PartitionName, edit: Edit) -> Result<(Arc<Slot>, Ticket<()>)> {
-        self.with_slot(name, |slot| (slot.clone(), self.request(slot, None, edit)))
+        self.with_slot(name, |slot| {
+            (slot.clone(), self.request(slot, None, None, edit))
+        })
     }
 
     /// The cluster has changed, so any partition may have something to do.

@@ -11,7 +11,7 @@ const REPLICAS_MAX: usize = 64;
 
 /// Who holds a partition, who leads it, and who may lead it next.
 ///
-/// Only [`transition`](super::transition()) makes a new one.
+/// Only [`transition`](super::transition()) changes one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PartitionRecord {
     /// Tells this partition from an earlier one of the same name.

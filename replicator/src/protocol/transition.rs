@@ -138,7 +138,7 @@ fn require(holds: bool, otherwise: Refusal) -> Result<(), Refusal> {
 }
 
 impl PartitionRecord {
-    fn blank(log_id: LogId, config: LogConfig, min_isr_setting: Option<u32>) -> Self {
+    pub(super) fn blank(log_id: LogId, config: LogConfig, min_isr_setting: Option<u32>) -> Self {
         Self {
             log_id,
             config,

@@ -1,7 +1,8 @@
 //! Where a cluster keeps who leads and who is in sync: a versioned store of opaque bytes.
 //!
 //! [`EmbeddedStore`] serves the nodes of one process, `EtcdStore` (feature `etcd`) serves several
-//! processes or hosts, and [`MemoryStore`] serves tests.
+//! processes or hosts, and [`MemoryStore`] serves tests. [`EmbeddedStore::move_to`] moves a cluster
+//! to another store, and [`Rebuild`] replaces one that is lost.
 
 mod contract;
 #[cfg(feature = "etcd")]
@@ -16,3 +17,5 @@ pub use contract::{
 #[cfg(feature = "etcd")]
 pub use etcd::EtcdStore;
 pub use local::{EmbeddedStore, MemoryStore};
+
+pub use crate::api::{Rebuild, RecoveredPartition, Replicas};

@@ -11,7 +11,7 @@ use crate::error::{Cause, Error, Result};
 use crate::node::Node;
 use crate::node::ticket::{Promise, Ticket};
 use crate::protocol::{Edit, Refusal, Replica, Settled, Turn};
-use crate::store::StoreError;
+use crate::store::{StoreError, Version};
 
 const QUEUED_MAX: usize = 1024;
 
@@ -26,13 +26,21 @@ pub(super) struct Requests {
 struct Request {
     /// The partition that was meant, which a later one of the same name is not.
     log_id: Option<LogId>,
+    /// The only version of the record that the edit may be made to.
+    as_of: Option<Version>,
     edit: Edit,
     promise: Promise<()>,
 }
 
 impl Node {
     /// Queues an edit. The ticket resolves when it is in the record.
-    pub fn request(&self, slot: &Arc<Slot>, log_id: Option<LogId>, edit: Edit) -> Ticket<()> {
+    pub fn request(
+        &self,
+        slot: &Arc<Slot>,
+        log_id: Option<LogId>,
+        as_of: Option<Version>,
+        edit: Edit,
+    ) -> Ticket<()> {
         let (promise, ticket) = Ticket::promised(&self.alarms);
         let mut state = slot.lock();
         if state.is_closed {
@@ -42,6 +50,7 @@ impl Node {
         } else {
             state.requests.queued.push_back(Request {
                 log_id,
+                as_of,
                 edit,
                 promise,
             });
@@ -73,6 +82,9 @@ impl Requests {
                     .is_some_and(|record| !record.is_tombstone());
             let proposed = match request.log_id {
                 Some(meant) if Some(meant) != current => Err(Refusal::Missing),
+                _ if request.as_of.is_some_and(|seen| seen != replica.version()) => {
+                    Err(Refusal::Outdated)
+                }
                 _ => replica.propose(&request.edit, turn),
             };
             let cause = match proposed {

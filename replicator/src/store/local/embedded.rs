@@ -27,14 +27,34 @@ pub struct EmbeddedStore {
 }
 
 impl EmbeddedStore {
+    /// Present once the store has been moved into another.
+    pub(crate) const MOVED_KEY: &str = "strandline/moved";
+
     /// Opens the store in `directory`, creating both if need be, and locks it until the last
     /// clone is dropped.
     ///
     /// # Errors
-    /// [`StoreError::Refused`] if the store is in use, damaged or in a newer format;
+    /// [`StoreError::Refused`] if the store is in use, damaged, moved or in a newer format;
     /// [`StoreError::Unavailable`] if the file system fails.
     pub fn open(directory: impl AsRef<Path>) -> Result<Self, StoreError> {
-        let (file, contents) = StoreFile::open(directory.as_ref())?;
+        let store = Self::open_or_create(directory.as_ref())?;
+        if store.get(Self::MOVED_KEY)?.is_some() {
+            return Err(StoreError::Refused(format!(
+                "{} has been moved to another store, which its nodes must use",
+                directory.as_ref().display()
+            )));
+        }
+        Ok(store)
+    }
+
+    /// Creates nothing, and takes one that has been moved already.
+    pub(crate) fn open_to_move(directory: &Path) -> Result<Self, StoreError> {
+        StoreFile::expect(directory)?;
+        Self::open_or_create(directory)
+    }
+
+    fn open_or_create(directory: &Path) -> Result<Self, StoreError> {
+        let (file, contents) = StoreFile::open(directory)?;
         Ok(Self {
             table: SharedTable::new(contents),
             file: Arc::new(Mutex::new(file)),

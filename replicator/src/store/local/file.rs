@@ -36,6 +36,18 @@ pub(super) struct StoreFile {
 }
 
 impl StoreFile {
+    /// Fails unless `directory` holds a store.
+    pub(super) fn expect(directory: &Path) -> Result<(), StoreError> {
+        let path = directory.join(FILE_NAME);
+        match path.try_exists().map_err(|it| unavailable(&path, it))? {
+            true => Ok(()),
+            false => Err(StoreError::Refused(format!(
+                "there is no {}",
+                path.display()
+            ))),
+        }
+    }
+
     pub(super) fn open(directory: &Path) -> Result<(Self, Listing), StoreError> {
         let directory = create_directory(directory).map_err(|it| unavailable(directory, it))?;
         let lock = Lock::take(&directory)?;

@@ -1,0 +1,183 @@
+//! Filling an empty store from the logs of stopped nodes.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use bytes::Bytes;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use strandline_engine::inspect::{Inspection, LogSummary};
+use strandline_engine::{DiskId, PartitionName};
+
+use super::closed::{Closed, Closure, INVENTORY_PREFIX, apply, ids};
+use super::recovered::{Item, RecoveredPartition};
+use super::{Result, refused};
+use crate::protocol::{Found, NodeId};
+use crate::store::{Entry, MetadataStore, Swap};
+use crate::wire::{ClusterId, Key, seal, unseal};
+
+/// Makes a new store for logs whose own is lost.
+///
+/// [`begin`](Self::begin), [`add`](Self::add) each node's directory, and
+/// [`finish`](Self::finish) with the [`partitions`](Self::partitions) found. What is added is kept
+/// in the store, so each host can add its own, and any step can be repeated after a crash. No node
+/// can start on the store until it is finished, and none may run elsewhere once it has been added.
+pub struct Rebuild<'a> {
+    closed: Closed<'a>,
+    nodes: BTreeSet<NodeId>,
+}
+
+/// Written after all the items of a node, and removed before any.
+#[derive(Serialize, Deserialize)]
+struct Receipt {
+    disk: DiskId,
+}
+
+const RECEIPTS: &str = "nodes/";
+const ITEMS: &str = "logs/";
+
+impl<'a> Rebuild<'a> {
+    /// Takes an empty `store`, or goes on with one that was begun with the same `nodes`. Name
+    /// every node that still has its logs: what only another holds is lost.
+    pub fn begin(
+        store: &'a dyn MetadataStore,
+        nodes: impl IntoIterator<Item = NodeId>,
+    ) -> Result<Self> {
+        let nodes = BTreeSet::from_iter(nodes);
+        let closure = Closure::Rebuild {
+            nodes: nodes.clone(),
+        };
+        let closed = Closed::claim(store, closure.clone(), |found| *found == closure)?;
+        Ok(Self { closed, nodes })
+    }
+
+    /// Notes the replicated logs of a stopped node, as
+    /// [`verify`](strandline_engine::inspect::Inspector::verify) has found them, in place of any
+    /// noted before.
+    pub fn add(&self, node: NodeId, inspection: &Inspection) -> Result<()> {
+        if !self.nodes.contains(&node) {
+            let nodes = ids(&self.nodes);
+            return Err(refused(format!("node {node} is not among nodes {nodes}")));
+        }
+        let disk = inspection.disk_id();
+        let disk = disk.ok_or_else(|| refused(format!("node {node} has no state of its logs")))?;
+        let is_twin = |&(other, own): &(NodeId, DiskId)| other != node && own == disk;
+        if let Some((other, _)) = self.disks()?.into_iter().find(is_twin) {
+            return Err(refused(format!("that is the directory of node {other}")));
+        }
+        let store = self.closed.store;
+        let receipt = format!("{INVENTORY_PREFIX}{RECEIPTS}{node}");
+        let folder = format!("{INVENTORY_PREFIX}{ITEMS}{node}/");
+        remove(store, store.get(&receipt)?)?;
+        remove(store, store.list(&folder)?.entries)?;
+        let items = inspection
+            .logs()
+            .iter()
+            .filter_map(|log| item(node, disk, log));
+        let put = |item: Item| Swap::put(format!("{folder}{}", item.name), None, seal(&item));
+        apply(store, &items.map(put).collect::<Vec<_>>())?;
+        apply(store, &[Swap::put(receipt, None, seal(&Receipt { disk }))]).map(drop)
+    }
+
+    /// The nodes that are still to be added.
+    pub fn awaited(&self) -> Result<Vec<NodeId>> {
+        let added = self.disks()?;
+        let nodes = self.nodes.iter().copied();
+        Ok(nodes.filter(|node| !added.contains_key(node)).collect())
+    }
+
+    /// Every partition found, by name, once no node is awaited. A name comes twice if a node has
+    /// missed a deletion, and holds the log of an earlier partition.
+    pub fn partitions(&self) -> Result<Vec<RecoveredPartition>> {
+        // One listing, so that a receipt vouches for the items beside it.
+        let (mut awaited, mut groups) = (self.nodes.clone(), BTreeMap::<_, Vec<_>>::new());
+        for entry in self.closed.store.list(INVENTORY_PREFIX)?.entries {
+            if let Some(node) = receipted(&entry) {
+                awaited.remove(&node);
+                continue;
+            }
+            let item: Item = decode(&entry)?;
+            let group = groups.entry((item.name.clone(), item.log_id));
+            group.or_default().push(item);
+        }
+        if !awaited.is_empty() {
+            let awaited = ids(&awaited);
+            return Err(refused(format!("nodes {awaited} have not been added")));
+        }
+        let groups = groups.into_iter().enumerate();
+        (groups.map(|(turn, (log, items))| RecoveredPartition::of(log, items, turn))).collect()
+    }
+
+    /// Writes the records of `partitions` and a front-end's own `keys`, and lets nodes start. A
+    /// log that is left out stays on its disk, untouched and not served.
+    pub fn finish(
+        mut self,
+        partitions: &[RecoveredPartition],
+        keys: impl IntoIterator<Item = (String, Bytes)>,
+    ) -> Result<()> {
+        let mut wanted = BTreeMap::from_iter(keys);
+        for partition in partitions {
+            let name = partition.name();
+            let key = Key::Partition(name.clone()).to_string();
+            if wanted.insert(key, seal(&partition.record)).is_some() {
+                return Err(refused(format!("two logs have the name {name}")));
+            }
+        }
+        let store = self.closed.store;
+        self.closed.fill(wanted)?;
+        // With a new id, no node that still uses the old store is taken for a peer.
+        self.closed.open(ClusterId(fastrand::u128(..)))?;
+        let tidied = (store.list(INVENTORY_PREFIX)).and_then(|spent| remove(store, spent.entries));
+        if let Err(error) = tidied {
+            tracing::warn!(%error, "the keys under {INVENTORY_PREFIX} are spent, and may be removed");
+        }
+        Ok(())
+    }
+
+    fn disks(&self) -> Result<BTreeMap<NodeId, DiskId>> {
+        let listing = (self.closed.store).list(&format!("{INVENTORY_PREFIX}{RECEIPTS}"))?;
+        let receipts =
+            (listing.entries.iter()).filter_map(|entry| Some((receipted(entry)?, entry)));
+        (receipts.map(|(node, entry)| Ok((node, decode::<Receipt>(entry)?.disk)))).collect()
+    }
+}
+
+impl fmt::Debug for Rebuild<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut rebuild = f.debug_struct("Rebuild");
+        rebuild.field("nodes", &self.nodes).finish_non_exhaustive()
+    }
+}
+
+fn item(node: NodeId, disk: DiskId, log: &LogSummary) -> Option<Item> {
+    let name: PartitionName = log.dir.file_name()?.to_str()?.parse().ok()?;
+    Some(Item {
+        name,
+        node,
+        log_id: log.id.filter(|_| log.is_replicated)?,
+        config: log.config?,
+        greatest_producer_id: log.greatest_producer_id,
+        found: Found {
+            disk,
+            start: log.start,
+            high_watermark: log.high_watermark,
+            end: log.end,
+            is_end_known: log.is_end_known,
+            epochs: log.epochs.clone(),
+        },
+    })
+}
+
+fn receipted(entry: &Entry) -> Option<NodeId> {
+    let id = (entry.key.strip_prefix(INVENTORY_PREFIX)?).strip_prefix(RECEIPTS)?;
+    id.parse().ok().map(NodeId::new)
+}
+
+fn decode<T: DeserializeOwned>(entry: &Entry) -> Result<T> {
+    unseal(&entry.value).map_err(|error| refused(format!("{}: {error}", entry.key)))
+}
+
+fn remove(store: &dyn MetadataStore, entries: impl IntoIterator<Item = Entry>) -> Result<()> {
+    let swaps = (entries.into_iter()).map(|entry| Swap::delete(entry.key, entry.version));
+    apply(store, &swaps.collect::<Vec<_>>()).map(drop)
+}

@@ -1,0 +1,218 @@
+//! Moves and rebuilds that are interrupted at each of their writes.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::atomic::{AtomicIsize, Ordering};
+use std::time::Duration;
+
+use bytes::Bytes;
+use strandline_engine::inspect::{Inspection, Inspector};
+use strandline_engine::{Batch, Engine, Epoch, LogId, NewLog};
+use tempfile::TempDir;
+
+use super::{Rebuild, Replicas, Result};
+use crate::store::{
+    EmbeddedStore, Entry, Listing, MemoryStore, MetadataStore, Registration, StoreError, Swap,
+    SwapOutcome, Version, Watch,
+};
+use crate::wire::{ClusterId, Key, seal, unseal};
+use crate::{NodeId, Replicator};
+
+/// Takes so many swaps and no more. The last may take effect without saying so.
+struct Dying {
+    store: MemoryStore,
+    swaps_left: AtomicIsize,
+    takes_last: bool,
+}
+
+impl MetadataStore for Dying {
+    fn get(&self, key: &str) -> Result<Option<Entry>> {
+        self.store.get(key)
+    }
+
+    fn list(&self, prefix: &str) -> Result<Listing> {
+        self.store.list(prefix)
+    }
+
+    fn compare_and_swap(&self, swaps: &[Swap]) -> Vec<Result<SwapOutcome>> {
+        let one = |swap: &Swap| {
+            let left = self.swaps_left.fetch_sub(1, Ordering::Relaxed);
+            let is_taken = left > 0 || (left == 0 && self.takes_last);
+            let outcome = is_taken.then(|| {
+                self.store
+                    .compare_and_swap(std::slice::from_ref(swap))
+                    .remove(0)
+            });
+            (outcome.filter(|_| left > 0)).unwrap_or(Err(StoreError::Unavailable("gone".into())))
+        };
+        swaps.iter().map(one).collect()
+    }
+
+    fn watch(&self, prefix: &str, version: Version) -> Result<Box<dyn Watch>> {
+        self.store.watch(prefix, version)
+    }
+
+    fn register(&self, key: &str, value: Bytes, ttl: Duration) -> Result<Box<dyn Registration>> {
+        self.store.register(key, value, ttl)
+    }
+}
+
+fn dying(swaps: isize, takes_last: bool) -> Dying {
+    Dying {
+        store: MemoryStore::new(),
+        swaps_left: swaps.into(),
+        takes_last,
+    }
+}
+
+/// Gives `attempt` stores that die ever later, until it succeeds. Returns how often it failed.
+fn at_every_write(mut attempt: impl FnMut(Dying) -> bool) -> usize {
+    let stores = (0..).flat_map(|swaps| [false, true].map(|takes| dying(swaps, takes)));
+    stores.map(&mut attempt).take_while(|done| !done).count()
+}
+
+fn contents(store: &dyn MetadataStore) -> BTreeMap<String, Bytes> {
+    let entries = store.list("").unwrap().entries.into_iter();
+    entries.map(|entry| (entry.key, entry.value)).collect()
+}
+
+fn set(store: &dyn MetadataStore, key: &str, value: Option<Bytes>) {
+    let expected = store.get(key).unwrap().map(|entry| entry.version);
+    let mut swap = Swap::put(key, expected, Bytes::new());
+    swap.value = value;
+    super::closed::apply(store, &[swap]).unwrap();
+}
+
+fn is_open(store: &dyn MetadataStore) -> bool {
+    let id = store.get(&Key::Cluster.to_string()).unwrap();
+    id.is_some_and(|id| unseal::<ClusterId>(&id.value).is_ok())
+}
+
+fn source() -> (TempDir, BTreeMap<String, Bytes>) {
+    let dir = tempfile::tempdir().unwrap();
+    let store = EmbeddedStore::open(&dir).unwrap();
+    set(&store, &Key::Cluster.to_string(), Some(seal(&ClusterId(7))));
+    for key in ["app/changed", "app/deleted", "strandline/partitions/a-0"] {
+        set(&store, key, Some(key.into()));
+    }
+    let contents = contents(&store);
+    (dir, contents)
+}
+
+#[test]
+fn an_interrupted_move_never_leaves_two_stores_and_can_be_finished() {
+    let failures = at_every_write(|target| {
+        let (dir, mut expected) = source();
+        let is_done = EmbeddedStore::move_to(&dir, &target).is_ok();
+        if let Ok(still_used) = EmbeddedStore::open(&dir) {
+            assert!(!is_open(&target.store));
+            set(&still_used, "app/changed", Some("since".into()));
+            set(&still_used, "app/deleted", None);
+            expected = contents(&still_used);
+        }
+        EmbeddedStore::move_to(&dir, &target.store).unwrap();
+        assert_eq!(contents(&target.store), expected);
+        let refusal = EmbeddedStore::open(&dir).unwrap_err().to_string();
+        assert!(refusal.contains("has been moved"), "{refusal}");
+        is_done
+    });
+    assert_eq!(failures, 2 * 6);
+}
+
+#[test]
+fn a_moved_store_goes_nowhere_else_and_never_overwrites_its_successor() {
+    let ((dir, _), abandoned, chosen) = (source(), dying(3, false), MemoryStore::new());
+    EmbeddedStore::move_to(&dir, &abandoned).unwrap_err();
+    EmbeddedStore::move_to(&dir, &chosen).unwrap();
+    for other in [abandoned.store, MemoryStore::new()] {
+        let refusal = EmbeddedStore::move_to(&dir, &other)
+            .unwrap_err()
+            .to_string();
+        assert!(
+            refusal.contains("is out of date") && !is_open(&other),
+            "{refusal}"
+        );
+    }
+    set(&chosen, "app/changed", Some("since".into()));
+    EmbeddedStore::move_to(&dir, &chosen).unwrap();
+    assert_eq!(contents(&chosen)["app/changed"], "since");
+}
+
+fn engine(dir: &Path) -> Engine {
+    Engine::builder(dir)
+        .journal_bytes(64 << 10)
+        .open()
+        .unwrap()
+        .0
+}
+
+/// A stopped node whose logs `a-0` and `a-1` have so many records.
+fn node_with(records: usize) -> Inspection {
+    let dir = tempfile::tempdir().unwrap();
+    let engine = engine(dir.path());
+    for (id, name) in [(1, "a-0"), (2, "a-1")] {
+        let new = NewLog::new(name.parse().unwrap()).id(LogId::new(id));
+        let log = engine.create_log(new.replicated()).blocking().unwrap();
+        log.begin_epoch(Epoch::new(3)).unwrap();
+        for _ in 0..records {
+            let batch = Batch::builder().record(None, Some(b"value")).build();
+            log.append(batch.unwrap()).unwrap();
+        }
+    }
+    engine.close().unwrap();
+    Inspector::new().verify(dir.path()).unwrap()
+}
+
+#[test]
+fn an_interrupted_rebuild_opens_no_part_of_a_store_and_can_be_finished() {
+    let (ids, nodes) = ([1, 2].map(NodeId::new), [node_with(1), node_with(2)]);
+    let rebuild = |store: &dyn MetadataStore| {
+        let rebuild = Rebuild::begin(store, ids)?;
+        (ids.iter().zip(&nodes)).try_for_each(|(&id, found)| rebuild.add(id, found))?;
+        let partitions = rebuild.partitions()?;
+        rebuild.finish(&partitions, [("app/key".into(), "value".into())])
+    };
+    let failures = at_every_write(|target| {
+        let is_done = rebuild(&target).is_ok();
+        let was_open = is_open(&target.store);
+        assert_eq!(rebuild(&target.store).is_err(), was_open);
+        assert_eq!(contents(&target.store)["app/key"], "value");
+        for name in ["a-0", "a-1"] {
+            let replicas = Replicas::read(&target.store, &name.parse().unwrap());
+            let replicas = replicas.unwrap().unwrap();
+            assert_eq!(ids.map(|id| replicas.is_electable(id)), [false, true]);
+        }
+        is_done
+    });
+    assert_eq!(failures, 2 * 12);
+}
+
+#[test]
+fn a_rebuild_waits_for_every_node_and_lets_none_start() {
+    let (store, [one, two], found) = (MemoryStore::new(), [1, 2].map(NodeId::new), node_with(1));
+    let rebuild = Rebuild::begin(&store, [one, two]).unwrap();
+    rebuild.add(one, &found).unwrap();
+    assert_eq!(rebuild.awaited().unwrap(), [two]);
+    for (refusal, reason) in [
+        (rebuild.partitions().err(), "nodes 2 have not been added"),
+        (rebuild.add(two, &found).err(), "the directory of node 1"),
+        (
+            rebuild.add(NodeId::new(3), &found).err(),
+            "not among nodes 1,2",
+        ),
+        (
+            Rebuild::begin(&store, [one]).err(),
+            "from nodes 1,2 is not finished",
+        ),
+    ] {
+        assert!(refusal.unwrap().to_string().contains(reason), "{reason}");
+    }
+    let dir = tempfile::tempdir().unwrap();
+    let node = Replicator::builder(one, &engine(dir.path())).store(store.clone());
+    assert!(
+        node.start()
+            .unwrap_err()
+            .to_string()
+            .contains("strandline/cluster")
+    );
+}
