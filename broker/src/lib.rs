@@ -4,21 +4,18 @@
 
 mod api;
 mod cluster;
+mod commands;
 mod connection;
-mod dump;
 mod groups;
 mod lane;
 mod refusal;
-mod report;
 mod room;
 mod serve;
 pub mod settings;
 mod topics;
-mod verify;
 pub mod wire;
 
 pub use api::{Broker, Fault};
+pub use commands::{Describe, Dump, Elect, Repair, Store, Verify};
 pub use connection::{Hangup, Limits, converse};
-pub use dump::Dump;
 pub use serve::{Serve, UsageError};
-pub use verify::Verify;

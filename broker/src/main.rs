@@ -4,13 +4,13 @@ use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use strandline::{Dump, Serve, UsageError, Verify};
+use strandline::{Describe, Dump, Elect, Repair, Serve, Store, UsageError, Verify};
 use strandline_engine::inspect::InspectError;
 
 const FAILED: u8 = 1;
 const WRONG_USAGE: u8 = 2;
 
-/// Serves Kafka's clients, and reads and checks logs that Strandline or Kafka wrote.
+/// Serves Kafka's clients, and looks after a cluster and its logs.
 #[derive(Parser)]
 #[command(
     version,
@@ -24,8 +24,13 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     Serve(Box<Serve>),
+    Describe(Describe),
+    Elect(Elect),
     Dump(Dump),
     Verify(Verify),
+    Repair(Repair),
+    #[command(subcommand)]
+    Store(Store),
 }
 
 fn main() -> ExitCode {
@@ -33,8 +38,12 @@ fn main() -> ExitCode {
     let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
     let is_sound = match command {
         Command::Serve(serve) => serve.run().map(|()| true),
+        Command::Describe(describe) => describe.run(&mut out).map(|()| true),
+        Command::Elect(elect) => elect.run(&mut out).map(|()| true),
         Command::Dump(dump) => dump.run(&mut out),
         Command::Verify(verify) => verify.run(&mut out),
+        Command::Repair(repair) => repair.run(&mut out),
+        Command::Store(store) => store.run(&mut out).map(|()| true),
     };
     match is_sound {
         Ok(true) => ExitCode::SUCCESS,

@@ -8,6 +8,7 @@ mod fetch;
 mod fetch_reply;
 mod metadata;
 mod offsets;
+mod operator;
 mod produce;
 mod reply;
 
@@ -113,6 +114,7 @@ async fn answer(broker: &Broker, asked: Asked, request: Request) -> Result<Optio
         Request::ListGroups(r) => asked.reply(groups.list_groups(&r)),
         Request::DescribeGroups(r) => asked.reply(groups.describe_groups(&r)),
         Request::DeleteGroups(r) => asked.reply(groups.delete_groups(r).await),
+        Request::Operator(order) => operator::obey(broker, order, asked).await,
         Request::Produce(_) | Request::JoinGroup(_) | Request::SyncGroup(_) => {
             unreachable!("`accept` takes these")
         }

@@ -3,6 +3,7 @@
 use bytes::{BufMut, Bytes};
 use kafka_protocol::messages::ResponseHeader;
 use kafka_protocol::protocol::{Encodable, HeaderVersion};
+use serde::Serialize;
 
 use super::Fault;
 use crate::room::Share;
@@ -34,11 +35,25 @@ impl Asked {
             header.encode(&mut frame, header_version)?;
             response.encode(&mut frame, self.version).map(|()| frame)
         };
-        let frame = encode().map_err(Fault::Unencodable)?;
-        Ok(Some(Reply {
-            encoded_bytes: frame.len(),
-            pieces: vec![frame.into()],
-            records: None,
-        }))
+        whole(encode())
     }
+
+    /// For an operator's command.
+    pub fn reply_in_json(self, body: &impl Serialize) -> Result<Option<Reply>, Fault> {
+        let encode = || {
+            let (id, body) = (self.correlation_id.to_be_bytes(), serde_json::to_vec(body)?);
+            let len = i32::try_from(id.len() + body.len())?.to_be_bytes();
+            Ok([&len[..], &id, &body].concat())
+        };
+        whole(encode())
+    }
+}
+
+fn whole(frame: anyhow::Result<Vec<u8>>) -> Result<Option<Reply>, Fault> {
+    let frame = frame.map_err(Fault::Unencodable)?;
+    Ok(Some(Reply {
+        encoded_bytes: frame.len(),
+        pieces: vec![frame.into()],
+        records: None,
+    }))
 }

@@ -7,6 +7,7 @@ mod edits;
 mod layout;
 mod placement;
 mod record;
+mod recovered;
 mod settling;
 
 use std::collections::BTreeMap;
@@ -21,6 +22,7 @@ use self::catalog::Catalog;
 pub use self::edits::Edit;
 pub use self::layout::Layout;
 pub use self::record::Topic;
+pub use self::recovered::{recover_topics, rivals};
 use crate::cluster::Store;
 use crate::refusal::Refusal;
 use crate::settings::Settings;

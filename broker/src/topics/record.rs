@@ -35,6 +35,19 @@ impl Topic {
         }
     }
 
+    /// One that [owns](Self::owns) `log`. Its id is new, so that clients forget its epochs.
+    pub(super) fn owning(
+        log: LogId,
+        assignment: Vec<Vec<NodeId>>,
+        settings: TopicSettings,
+    ) -> Self {
+        Self {
+            tag: u64::from(fastrand::u32(..)) << 32 | u64::from(owner(log) as u32),
+            assignment,
+            settings,
+        }
+    }
+
     pub fn partition_count(&self) -> usize {
         self.assignment.len()
     }
@@ -55,7 +68,7 @@ impl Topic {
     }
 
     pub(super) fn owns(&self, log: LogId) -> bool {
-        is_of_a_topic(log) && (log.get() >> 64) as u32 == self.tag as u32
+        is_of_a_topic(log) && owner(log) as u32 == self.tag as u32
     }
 
     pub(super) fn encode(&self) -> Result<Bytes, StoreError> {
@@ -83,6 +96,11 @@ impl Topic {
 
 pub fn key(name: &str) -> String {
     format!("{PREFIX}{name}")
+}
+
+/// The half of a log's id that it shares with the rest of its topic.
+pub fn owner(log: LogId) -> u64 {
+    (log.get() >> 64) as u64
 }
 
 pub fn is_of_a_topic(log: LogId) -> bool {

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use kafka_protocol::messages::{self, ApiKey};
 use kafka_protocol::protocol::Decodable;
 
+use super::operator::Order;
 use super::requests;
 use super::shape::Field;
 
@@ -41,9 +42,10 @@ macro_rules! apis {
         #[allow(missing_docs, reason = "each is the API of that name")]
         pub enum Request {
             $($key(messages::$message),)+
+            Operator(Order),
         }
 
-        /// Every API that we serve, by key.
+        /// Every API of Kafka's that we serve, by key.
         pub const SUPPORTED: &[Api] = &[$(Api {
             key: ApiKey::$key,
             versions: $versions,
@@ -57,6 +59,7 @@ macro_rules! apis {
                 use kafka_protocol::protocol::Encodable;
                 match self {
                     $(Self::$key(request) => request.encode(out, version),)+
+                    Self::Operator(order) => Ok(serde_json::to_writer(out, order)?),
                 }
             }
         }

@@ -2,6 +2,7 @@
 
 mod apis;
 mod guard;
+pub(crate) mod operator;
 mod requests;
 mod shape;
 #[cfg(test)]
@@ -19,8 +20,8 @@ pub use shape::{Field, Kind};
 /// What comes before a request's body.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Header {
-    /// The API.
-    pub api_key: ApiKey,
+    /// The API's key.
+    pub api_key: i16,
     /// The version of the request, and so of its reply.
     pub version: i16,
     /// What the reply must begin with.
@@ -52,6 +53,8 @@ pub enum WireError {
         version: i16,
         flaw: Flaw,
     },
+    #[error("a malformed request of an operator's command: {0}")]
+    BadOrder(String),
 }
 
 fn api_name(key: i16) -> String {
@@ -63,6 +66,9 @@ pub fn decode(mut frame: Bytes) -> Result<(Header, Request), WireError> {
     let split = frame.split_at_checked(8);
     let (mut start, rest) = split.ok_or(WireError::NoHeader(frame.len()))?;
     let (key, version, correlation_id) = (start.get_i16(), start.get_i16(), start.get_i32());
+    if key == operator::KEY {
+        return operator::decode(frame);
+    }
     let api = SUPPORTED.iter().find(|api| api.key as i16 == key);
     let api = api.ok_or(WireError::UnsupportedApi(key))?;
     let api_key = api.key;
@@ -86,7 +92,7 @@ pub fn decode(mut frame: Bytes) -> Result<(Header, Request), WireError> {
     let header = RequestHeader::decode(&mut frame, header_version).map_err(bad_value)?;
     let request = (api.decode)(&mut frame, version).map_err(bad_value)?;
     let header = Header {
-        api_key,
+        api_key: key,
         version,
         correlation_id,
         client_id: header.client_id.unwrap_or_default(),

@@ -87,7 +87,7 @@ fn flaw(frame: impl Into<Bytes>) -> Flaw {
 fn the_shapes_are_what_the_crate_encodes() {
     for_every_version(40, |api, version, frame, _| {
         let (found, request) = decode(frame.clone().into()).unwrap();
-        assert_eq!((found.api_key, found.version), (api.key, version));
+        assert_eq!((found.api_key, found.version), (api.key as i16, version));
         assert_eq!((found.correlation_id, &*found.client_id), (7, "me"));
         let mut encoded = header(api.key, version);
         request.encode(&mut encoded, version).unwrap();

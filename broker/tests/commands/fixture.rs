@@ -25,6 +25,34 @@ impl Outcome {
     pub fn json(&self) -> Value {
         serde_json::from_str(&self.stdout).unwrap()
     }
+
+    #[track_caller]
+    pub fn succeeds(self) -> Self {
+        assert_eq!(self.code, 0, "{self:?}");
+        self
+    }
+
+    #[track_caller]
+    pub fn fails(self, code: i32, reason: &str) -> Self {
+        assert!(
+            self.code == code && self.stderr.contains(reason),
+            "{self:?}"
+        );
+        self
+    }
+
+    #[track_caller]
+    pub fn prints(self, text: &str) -> Self {
+        assert!(self.stdout.contains(text), "no {text:?} in {self:?}");
+        self
+    }
+
+    /// The flag that accepts what a command has shown, and has refused to do unasked.
+    #[track_caller]
+    pub fn consent(self) -> String {
+        let refusal = self.fails(1, "nothing was done").stderr;
+        refusal.split_whitespace().last().unwrap().to_owned()
+    }
 }
 
 /// The records at `base` and the offset after it, whose values are their offsets.
@@ -117,7 +145,7 @@ pub fn run_in(dir: &Path, arguments: &str) -> Outcome {
     }
 }
 
-fn files(dir: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+pub fn files(dir: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     let paths = fs::read_dir(dir)
         .unwrap()
         .map(|entry| entry.unwrap().path());

@@ -2,8 +2,30 @@
 
 #![allow(clippy::unwrap_used)]
 
+#[path = "../../../replicator/tests/store/certificates.rs"]
+mod certificates;
+#[allow(dead_code, reason = "the tests of `serve` use the rest")]
+#[path = "../serve/client.rs"]
+mod client;
+mod describe;
 mod dump;
+mod elect;
+#[path = "../../../replicator/tests/store/etcd_server.rs"]
+mod etcd_server;
 mod fixture;
+#[allow(dead_code, reason = "the tests of `serve` use the rest")]
+#[path = "../serve/groups/requests.rs"]
+mod group_requests;
+#[allow(dead_code, reason = "the tests of `serve` use the rest")]
+#[path = "../serve/harness.rs"]
+mod harness;
 mod in_use;
+mod on_etcd;
+mod rebuild;
 mod refusals;
+mod repair;
+#[allow(dead_code, reason = "the tests of `serve` use the rest")]
+#[path = "../serve/requests.rs"]
+mod requests;
+mod site;
 mod verify;

@@ -27,6 +27,25 @@ fn wrong_usage_exits_with_2_and_names_the_cause() {
         ("verify t-0/", "t-0/ is a partition directory"),
         ("dump empty", "holds neither segments nor partitions"),
         ("verify empty", "holds neither segments nor partitions"),
+        ("describe", "--bootstrap-server"),
+        ("describe --bootstrap-server nowhere", "expected HOST:PORT"),
+        ("elect t-0", "--bootstrap-server"),
+        ("elect t", "a partition is named TOPIC-INDEX"),
+        ("elect t-0 --unclean", "--to"),
+        ("elect t-0 --to 1 --yes", "--unclean"),
+        ("repair nowhere", "nowhere does not exist"),
+        ("repair t-0", "t-0 is a partition directory"),
+        ("repair . t-1", ". has no log t-1"),
+        ("store move --data-dir .", "--etcd must say where"),
+        (
+            "store rebuild --data-dir .",
+            "if it is one node's, give --node-id",
+        ),
+        ("store rebuild --data-dir . --node-id 1", "--all-nodes"),
+        (
+            "store rebuild --data-dir . --leave-out 74",
+            "16 to 32 hexadecimal",
+        ),
     ] {
         assert_refused(&dir, arguments, 2, reason);
     }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use strandline_engine::inspect::{FoundBatch, Inspection, Inspector};
 use strandline_engine::{Epoch, PartitionName, Record};
 
-use crate::report::{log_json, log_line, notes_json, unless_pipe_closed};
+use super::report::{log_json, log_line, notes_json, say, unless_pipe_closed};
 
 /// How much of a key or a value the listing shows.
 const PREVIEW_BYTES: usize = 64;
@@ -54,8 +54,7 @@ impl Dump {
         });
         let written = written.and_then(|()| out.flush());
         for note in inspection.notes() {
-            // A closed stderr must not hide the exit status.
-            let _ = writeln!(io::stderr(), "{note}");
+            say(format_args!("{note}"));
         }
         unless_pipe_closed(written)?;
         Ok(inspection.is_sound())

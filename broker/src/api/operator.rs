@@ -1,0 +1,123 @@
+//! The requests of `strandline describe` and `strandline elect`.
+
+use strandline_engine::{Epochs, PartitionName};
+use strandline_replicator::store::Version;
+use strandline_replicator::{self as replicator, Partition, Status, Ticket};
+
+use super::Fault;
+use super::broker::Broker;
+use super::reply::{Asked, Reply};
+use crate::wire::operator::{
+    ELECTION_PATIENCE, LogView, Order, Outcome, PartitionView, ReplicaView, Selection, Standing,
+    View,
+};
+
+/// The partitions in one reply.
+const PAGE_LEN: usize = 1000;
+
+pub async fn obey(broker: &Broker, order: Order, asked: Asked) -> Result<Option<Reply>, Fault> {
+    match order {
+        Order::Describe {
+            selection,
+            only_replicas,
+            after,
+        } => asked.reply_in_json(&Outcome::Ok(view(broker, &selection, only_replicas, after))),
+        Order::Elect { partition, to } => {
+            let elect = |partition: Partition| partition.move_leadership(to);
+            asked.reply_in_json(&election(broker, &partition, elect).await)
+        }
+        Order::Force {
+            partition,
+            to,
+            version,
+        } => {
+            let force = |found: Partition| {
+                tracing::warn!(%partition, %to, "an operator asks for an unclean election");
+                found.force_election_as_of(to, Version::new(version))
+            };
+            asked.reply_in_json(&election(broker, &partition, force).await)
+        }
+    }
+}
+
+async fn election(
+    broker: &Broker,
+    name: &PartitionName,
+    begin: impl FnOnce(Partition) -> Ticket<()>,
+) -> Outcome<()> {
+    let ticket = broker.replicator.partition(name).map(begin);
+    let elected = async { ticket?.timeout(ELECTION_PATIENCE).await };
+    elected.await.map_err(|error| error.to_string())
+}
+
+fn view(
+    broker: &Broker,
+    selection: &Selection,
+    only_replicas: bool,
+    after: Option<PartitionName>,
+) -> View {
+    let (replicator, node) = (&broker.replicator, broker.replicator.id());
+    let mut selected = match selection {
+        Selection::Partition(name) => Vec::from_iter(replicator.partition(name)),
+        Selection::All | Selection::Topic(_) => replicator.partitions(),
+    };
+    if let Selection::Topic(topic) = selection {
+        selected.retain(|partition| partition.name().topic() == topic);
+    }
+    let has_epochs = matches!(selection, Selection::Partition(_));
+    let mut views = (selected.iter())
+        .filter(|partition| Some(partition.name()) > after.as_ref())
+        .filter_map(|partition| Some((partition.name(), partition.status().ok()?)))
+        .filter(|(_, status)| !only_replicas || status.replicas.contains(&node))
+        .map(|(name, status)| partition_view(name.clone(), status, has_epochs));
+    let running = broker.brokers().into_iter();
+    View {
+        cluster_id: broker.cluster_id.clone(),
+        node,
+        running: running.map(|it| (it.id, it.address.to_string())).collect(),
+        partitions: views.by_ref().take(PAGE_LEN).collect(),
+        has_more: views.next().is_some(),
+    }
+}
+
+fn partition_view(name: PartitionName, status: Status, has_epochs: bool) -> PartitionView {
+    let (standing, halt) = match status.standing {
+        replicator::Standing::Trusted => (Standing::Trusted, None),
+        // One that the record names, and that has no copy, is still removing an earlier log.
+        replicator::Standing::Preparing | replicator::Standing::NotReplica => {
+            (Standing::Preparing, None)
+        }
+        replicator::Standing::Repairing => (Standing::Repairing, None),
+        replicator::Standing::Withheld => (Standing::Withheld, None),
+        replicator::Standing::Halted(halt) => (Standing::Halted, Some(halt.to_string())),
+        _ => (Standing::Unknown, None),
+    };
+    let problem = (halt.or(status.health.offline.map(|reason| reason.to_string())))
+        .or(status.health.damage.map(|damage| damage.to_string()));
+    let log = status.bounds.map(|bounds| LogView {
+        start: bounds.start,
+        high_watermark: bounds.high_watermark,
+        end: bounds.end,
+        epochs: if has_epochs {
+            status.epochs
+        } else {
+            Epochs::default()
+        },
+    });
+    PartitionView {
+        name,
+        version: status.version.get(),
+        leader: status.leader,
+        epoch: status.epoch,
+        unclean_epoch: status.unclean_epoch,
+        replicas: status.replicas,
+        isr: status.isr,
+        eligible: status.eligible,
+        min_isr: status.min_isr,
+        own: ReplicaView {
+            standing,
+            problem,
+            log,
+        },
+    }
+}

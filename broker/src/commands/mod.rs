@@ -1,0 +1,17 @@
+//! The operator's commands. Each writes its result to the `out` that it is given, and all else to
+//! stderr.
+
+mod consent;
+mod dump;
+mod remote;
+mod repair;
+mod report;
+mod stopped;
+mod store;
+mod verify;
+
+pub use dump::Dump;
+pub use remote::{Describe, Elect};
+pub use repair::Repair;
+pub use store::Store;
+pub use verify::Verify;

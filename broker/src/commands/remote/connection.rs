@@ -1,0 +1,174 @@
+//! A blocking connection to one node's client port.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::{TcpStream, ToSocketAddrs};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, ensure};
+use rustls::pki_types::ServerName;
+use rustls::sign::SingleCertAndKey;
+use rustls::{ClientConfig, ClientConnection, StreamOwned};
+use serde::de::DeserializeOwned;
+
+use crate::settings::{Address, Authorities, Identity, PemFile, crypto_provider};
+use crate::wire::operator::{ELECTION_PATIENCE, Order, Outcome};
+
+const REPLY_BYTES_MAX: u32 = 64 << 20;
+/// One request is under way at a time.
+const CORRELATION_ID: i32 = 1;
+
+/// How to reach the cluster.
+#[derive(clap::Args)]
+#[command(about = None, long_about = None)]
+pub struct Bootstrap {
+    /// Where a node serves clients. The first that answers names the others
+    #[arg(
+        long,
+        value_name = "HOST:PORT[,...]",
+        value_delimiter = ',',
+        required = true
+    )]
+    bootstrap_server: Vec<Address>,
+    /// Use TLS, trusting the authorities in this PEM file
+    #[arg(long, value_name = "FILE")]
+    cacert: Option<PathBuf>,
+    /// The certificate to show, in PEM, with its key unless --key is given
+    #[arg(long, value_name = "FILE", requires = "cacert")]
+    cert: Option<PathBuf>,
+    /// The key of --cert, in PEM
+    // A key pasted here begins with hyphens, and as an unknown flag it would be repeated.
+    #[arg(
+        long,
+        value_name = "FILE",
+        requires = "cert",
+        allow_hyphen_values = true
+    )]
+    key: Option<PathBuf>,
+    /// How long to wait for a node
+    #[arg(long, value_name = "SECONDS", default_value_t = 5)]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..=3600))]
+    timeout: u64,
+}
+
+pub struct Dialler {
+    pub bootstrap: Vec<Address>,
+    tls: Option<Arc<ClientConfig>>,
+    timeout: Duration,
+}
+
+pub struct Connection {
+    stream: Box<dyn Stream>,
+    socket: TcpStream,
+    uses_tls: bool,
+    timeout: Duration,
+}
+
+trait Stream: Read + Write {}
+
+impl<T: Read + Write> Stream for T {}
+
+impl Bootstrap {
+    /// Reads the files, and contacts nothing yet.
+    pub fn dialler(&self) -> anyhow::Result<Dialler> {
+        let cacert = PemFile::given("--cacert", self.cacert.as_deref());
+        Ok(Dialler {
+            bootstrap: self.bootstrap_server.clone(),
+            tls: cacert.map(|file| self.tls(file)).transpose()?,
+            timeout: Duration::from_secs(self.timeout),
+        })
+    }
+
+    fn tls(&self, cacert: PemFile) -> anyhow::Result<Arc<ClientConfig>> {
+        let config = ClientConfig::builder_with_provider(crypto_provider())
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(Authorities::read(cacert)?.roots());
+        Ok(Arc::new(
+            match PemFile::given("--cert", self.cert.as_deref()) {
+                Some(chain) => {
+                    let identity =
+                        Identity::read(chain, PemFile::given("--key", self.key.as_deref()))?;
+                    let shown = SingleCertAndKey::from(identity.certified_key());
+                    config.with_client_cert_resolver(Arc::new(shown))
+                }
+                None => config.with_no_client_auth(),
+            },
+        ))
+    }
+}
+
+impl Dialler {
+    pub fn dial(&self, address: &Address) -> anyhow::Result<Connection> {
+        let mut connected = Err(io::Error::other("it has no address"));
+        for resolved in (address.host.as_str(), address.port).to_socket_addrs()? {
+            connected = connected.or_else(|_| TcpStream::connect_timeout(&resolved, self.timeout));
+        }
+        let socket = connected?;
+        socket.set_nodelay(true)?;
+        socket.set_write_timeout(Some(self.timeout))?;
+        let stream: Box<dyn Stream> = match &self.tls {
+            Some(tls) => {
+                let name = ServerName::try_from(address.host.clone())?;
+                let session = ClientConnection::new(tls.clone(), name)?;
+                Box::new(StreamOwned::new(session, socket.try_clone()?))
+            }
+            None => Box::new(socket.try_clone()?),
+        };
+        Ok(Connection {
+            stream,
+            socket,
+            uses_tls: self.tls.is_some(),
+            timeout: self.timeout,
+        })
+    }
+}
+
+impl Connection {
+    /// The outer error is for a reply that did not come, and the inner for a refusal.
+    pub fn ask<T: DeserializeOwned>(&mut self, order: &Order) -> anyhow::Result<Outcome<T>> {
+        let patience = match order {
+            Order::Describe { .. } => self.timeout,
+            Order::Elect { .. } | Order::Force { .. } => self.timeout + ELECTION_PATIENCE,
+        };
+        self.socket.set_read_timeout(Some(patience))?;
+        let reply = self.exchange(&order.frame(CORRELATION_ID)?);
+        let reply = reply.map_err(|error| self.explain(error, patience))?;
+        let body = reply.strip_prefix(&CORRELATION_ID.to_be_bytes());
+        ensure!(body.is_some(), "its reply is not one of Strandline's");
+        serde_json::from_slice(body.unwrap_or_default()).context("its reply cannot be read")
+    }
+
+    fn exchange(&mut self, request: &[u8]) -> io::Result<Vec<u8>> {
+        self.stream.write_all(request)?;
+        self.stream.flush()?;
+        let (mut len, mut reply) = ([0; 4], Vec::new());
+        self.stream.read_exact(&mut len)?;
+        let len = u32::from_be_bytes(len);
+        if len <= REPLY_BYTES_MAX {
+            (&mut self.stream)
+                .take(len.into())
+                .read_to_end(&mut reply)?;
+        }
+        match reply.len() == len as usize {
+            true => Ok(reply),
+            false => Err(ErrorKind::UnexpectedEof.into()),
+        }
+    }
+
+    fn explain(&self, error: io::Error, patience: Duration) -> anyhow::Error {
+        use ErrorKind::{BrokenPipe, ConnectionReset, TimedOut, UnexpectedEof, WouldBlock};
+        match error.kind() {
+            TimedOut | WouldBlock => anyhow!("no answer in {} s", patience.as_secs()),
+            BrokenPipe | ConnectionReset | UnexpectedEof => anyhow!(
+                "it hung up, or gave no proper reply; is that a Strandline node's client port, {}",
+                match self.uses_tls {
+                    true => "with TLS, and does it need --cert?",
+                    false => "and does it need --cacert for TLS?",
+                }
+            ),
+            _ if self.uses_tls => anyhow!("TLS failed: {error}"),
+            _ => error.into(),
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! `strandline describe`: how each partition and each of its replicas stands.
+
+use std::io::{self, Write};
+
+use anyhow::ensure;
+use serde::Serialize;
+use serde_json::json;
+use strandline_engine::{Epoch, Offset, PartitionName};
+use strandline_replicator::NodeId;
+
+use super::connection::Bootstrap;
+use super::survey::{Partition, Survey};
+use crate::commands::report::{listed, unless_pipe_closed};
+use crate::settings::UsageError;
+use crate::wire::operator::Selection;
+
+const HEADINGS: [&str; 10] = [
+    "PARTITION",
+    "LEADER",
+    "EPOCH",
+    "ISR",
+    "ELIGIBLE",
+    "REPLICA",
+    "LEO",
+    "HW",
+    "LAG",
+    "STANDING",
+];
+
+/// Show each partition's leader, and how far each replica has come
+///
+/// Asks every running node about its own replicas, so it also works while some are down or a
+/// partition has no leader.
+#[derive(clap::Args)]
+pub struct Describe {
+    #[command(flatten)]
+    bootstrap: Bootstrap,
+    /// Show only this topic's partitions
+    #[arg(long)]
+    topic: Option<String>,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Described<'a> {
+    partition: &'a PartitionName,
+    leader: Option<NodeId>,
+    epoch: Option<Epoch>,
+    unclean_epoch: Option<Epoch>,
+    min_isr: usize,
+    isr: &'a [NodeId],
+    eligible: &'a [NodeId],
+    replicas: Vec<Replica>,
+}
+
+#[derive(Serialize)]
+struct Replica {
+    node: NodeId,
+    standing: &'static str,
+    log_start_offset: Option<Offset>,
+    high_watermark: Option<Offset>,
+    log_end_offset: Option<Offset>,
+    lag: Option<u64>,
+    problem: Option<String>,
+}
+
+impl Describe {
+    /// Succeeds if one node answers, whatever it shows.
+    pub fn run(self, out: &mut impl Write) -> anyhow::Result<()> {
+        if let Some(topic) = &self.topic {
+            PartitionName::new(topic, 0).map_err(UsageError::new)?;
+        }
+        let selection = self.topic.clone().map_or(Selection::All, Selection::Topic);
+        let survey = Survey::take(&self.bootstrap.dialler()?, &selection)?;
+        if let Some(topic) = &self.topic {
+            ensure!(!survey.partitions.is_empty(), "there is no topic {topic}");
+        }
+        let partitions = survey.partitions.values();
+        let partitions: Vec<_> = partitions.map(|it| describe(&survey, it)).collect();
+        let written = match self.json {
+            true => write_json(out, &survey, &partitions),
+            false => write_table(out, &partitions),
+        };
+        unless_pipe_closed(written.and_then(|()| out.flush()))
+    }
+}
+
+fn describe<'a>(survey: &Survey, partition: &'a Partition) -> Described<'a> {
+    let record = &partition.record;
+    let leaders_log = (record.leader).and_then(|leader| survey.replica(partition, leader).log);
+    let replicas = record.replicas.iter().map(|&node| {
+        let replica = survey.replica(partition, node);
+        let log = replica.log.as_ref();
+        Replica {
+            node,
+            standing: replica.standing.name(),
+            log_start_offset: log.map(|log| log.start),
+            high_watermark: log.map(|log| log.high_watermark),
+            log_end_offset: log.map(|log| log.end),
+            // The nodes answer at different moments, so a follower can seem to be ahead.
+            lag: (leaders_log.as_ref().zip(log))
+                .map(|(leaders, own)| leaders.end.get().saturating_sub(own.end.get())),
+            problem: replica.problem,
+        }
+    });
+    Described {
+        partition: &record.name,
+        leader: record.leader,
+        epoch: record.epoch,
+        unclean_epoch: record.unclean_epoch,
+        min_isr: record.min_isr,
+        isr: &record.isr,
+        eligible: &record.eligible,
+        replicas: replicas.collect(),
+    }
+}
+
+fn write_json(out: &mut impl Write, survey: &Survey, partitions: &[Described]) -> io::Result<()> {
+    let nodes = survey.nodes.iter().map(|(id, node)| {
+        json!({ "node": id, "address": node.address.to_string(), "reachable": node.is_reachable })
+    });
+    let (cluster_id, nodes) = (&survey.cluster_id, Vec::from_iter(nodes));
+    let all = json!({ "cluster_id": cluster_id, "nodes": nodes, "partitions": partitions });
+    writeln!(out, "{all}")
+}
+
+/// A whole row for each replica, so that `grep` and `sort` lose nothing.
+fn write_table(out: &mut impl Write, partitions: &[Described]) -> io::Result<()> {
+    let mut rows = vec![HEADINGS.map(str::to_owned)];
+    for partition in partitions {
+        rows.extend(
+            partition
+                .replicas
+                .iter()
+                .map(|replica| row(partition, replica)),
+        );
+    }
+    let width = |column: usize| rows.iter().map(|row| row[column].len()).max().unwrap_or(0);
+    let widths: [usize; HEADINGS.len()] = std::array::from_fn(width);
+    for [cells @ .., last] in &rows {
+        for (cell, width) in cells.iter().zip(widths) {
+            write!(out, "{cell:width$}  ")?;
+        }
+        writeln!(out, "{last}")?;
+    }
+    Ok(())
+}
+
+fn row(partition: &Described, replica: &Replica) -> [String; HEADINGS.len()] {
+    let cells = [
+        partition.partition.to_string(),
+        listed(partition.leader),
+        listed(partition.epoch),
+        listed(partition.isr),
+        listed(partition.eligible),
+        replica.node.to_string(),
+        listed(replica.log_end_offset),
+        listed(replica.high_watermark),
+        listed(replica.lag),
+        match &replica.problem {
+            Some(problem) => format!("{} ({problem})", replica.standing),
+            None => replica.standing.to_owned(),
+        },
+    ];
+    cells.map(|cell| if cell.is_empty() { "-".into() } else { cell })
+}

@@ -1,0 +1,110 @@
+//! `strandline repair`: cuts a damaged last copy at its first bad batch.
+
+mod originals;
+mod others;
+mod plan;
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use strandline_engine::{Engine, PartitionName};
+
+use self::others::StoreOptions;
+use self::plan::{Cut, Damaged};
+use super::consent::Consent;
+use super::report::{say, write_result};
+use super::stopped::Stopped;
+
+/// Enough for an engine that takes no appends.
+const JOURNAL_BYTES_MIN: u64 = 16 << 10;
+const JOURNAL_BYTES_MAX: u64 = 4 << 30;
+
+/// Cut a damaged last copy at its first bad batch
+///
+/// Works on the directory of a stopped node. It says what would be dropped, asks, and keeps the
+/// original files. A log that another replica can restore is left for its node to copy.
+#[derive(clap::Args)]
+pub struct Repair {
+    /// The directory that holds the partition directories
+    log_dir: PathBuf,
+    /// The partition, as TOPIC-INDEX [default: every one that is damaged]
+    partition: Option<PartitionName>,
+    #[command(flatten)]
+    consent: Consent,
+    #[command(flatten)]
+    store: StoreOptions,
+}
+
+impl Repair {
+    /// Returns whether no damage is left.
+    pub fn run(self, out: &mut impl Write) -> anyhow::Result<bool> {
+        let stopped = Stopped::hold(&self.log_dir)?;
+        let damaged = Damaged::find(&self.log_dir, self.partition.as_ref())?;
+        if damaged.logs.is_empty() {
+            return write_result(out, "nothing to repair").map(|()| true);
+        }
+        let store = self.store.open(&self.log_dir, &damaged)?;
+        let (cuts, refusals) = damaged.cuts(store.as_deref())?;
+        for refusal in &refusals {
+            say(format_args!("{refusal}"));
+        }
+        if cuts.is_empty() {
+            return Ok(false);
+        }
+        let stakes: String = cuts.iter().map(Cut::to_string).collect();
+        self.consent.obtain(out, &stakes, damaged.disk)?;
+
+        drop(stopped);
+        let engine = self.open()?;
+        let repaired = (|| {
+            // Opening has moved the journal's records into files, and other nodes have run on.
+            let (now, _) =
+                Damaged::find(&self.log_dir, self.partition.as_ref())?.cuts(store.as_deref())?;
+            let is_same =
+                now.len() == cuts.len() && now.iter().zip(&cuts).all(|(a, b)| a.costs_as(b));
+            ensure!(
+                is_same,
+                "nothing was dropped, as the stakes have changed; run this again"
+            );
+            self.carry_out(out, &engine, &now)
+        })();
+        let closed = engine.close();
+        repaired?;
+        closed.map(|()| refusals.is_empty()).map_err(Into::into)
+    }
+
+    /// Recovers the directory as a start would, but keeps its journal's size and applies no retention.
+    fn open(&self) -> anyhow::Result<Engine> {
+        let journal = self.log_dir.join("strandline.journal").metadata();
+        let journal_bytes = journal.map_or(0, |journal| journal.len());
+        let (engine, _) = Engine::builder(&self.log_dir)
+            .journal_bytes(journal_bytes.clamp(JOURNAL_BYTES_MIN, JOURNAL_BYTES_MAX))
+            .maintenance_interval(Duration::from_secs(u32::MAX.into()))
+            .open()?;
+        Ok(engine)
+    }
+
+    fn carry_out(&self, out: &mut impl Write, engine: &Engine, cuts: &[Cut]) -> anyhow::Result<()> {
+        let kept = originals::keep(&self.log_dir, cuts);
+        let kept = kept.context("nothing was dropped, as the original files cannot be kept")?;
+        if let Some(kept) = kept {
+            write_result(
+                out,
+                format!("the original files are kept in {}", kept.display()),
+            )?;
+        }
+        for Cut { name, .. } in cuts {
+            let log = engine
+                .log(name)
+                .with_context(|| format!("{name} is gone"))?;
+            (log.salvage().blocking()).with_context(|| format!("cannot repair {name}"))?;
+            write_result(
+                out,
+                format!("{name}: repaired; it ends at {}", log.bounds().end),
+            )?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,25 @@
+//! `strandline store`: gives a cluster's logs another metadata store.
+
+mod moving;
+mod node_dirs;
+mod rebuild;
+
+use std::io::Write;
+
+/// Move the metadata store, or rebuild one that is lost
+#[derive(clap::Subcommand)]
+#[allow(missing_docs, reason = "each has the help of its arguments")]
+pub enum Store {
+    Move(moving::Move),
+    Rebuild(rebuild::Rebuild),
+}
+
+impl Store {
+    /// Runs the one that was named.
+    pub fn run(self, out: &mut impl Write) -> anyhow::Result<()> {
+        match self {
+            Self::Move(moving) => moving.run(out),
+            Self::Rebuild(rebuild) => rebuild.run(out),
+        }
+    }
+}
