@@ -39,7 +39,7 @@ impl Position {
     fn store(&self, position: u8, compaction: Compaction) -> Result<()> {
         let batch = Batch::builder().record(None, Some(&[position])).build()?;
         let old_end = self.log.bounds().end;
-        let write = || drive(&self.engine, self.log.try_submit(batch)?).map(drop);
+        let write = || drive(&self.engine, self.log.try_submit(&batch)?).map(drop);
         let compact = || drive(&self.engine, self.log.delete_before(old_end));
         match compaction {
             Compaction::AfterTheWrite => write().and_then(|()| compact()),

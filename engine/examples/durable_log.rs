@@ -8,7 +8,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let name = PartitionName::new("orders", 0)?;
     let log = engine.create_log(name).blocking()?;
 
-    let arrival = log.wait_for(Offset::ZERO, Isolation::ReadUncommitted);
+    let arrival = log.wait_past(Offset::ZERO, Isolation::ReadUncommitted);
     let batch = Batch::builder().record(None, Some(b"tea")).build()?;
     log.append(batch)?; // returns once it is fsynced
     arrival.blocking()?;

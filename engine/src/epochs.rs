@@ -49,12 +49,12 @@ impl Epochs {
     }
 
     /// Forgets the epochs that start at or past `end`.
-    pub fn cut(&mut self, end: Offset) {
+    pub(crate) fn cut(&mut self, end: Offset) {
         self.keep_while(|_, start| start < end);
     }
 
     /// Forgets what lies before `start`.
-    pub fn trim(&mut self, start: Offset) {
+    pub(crate) fn trim(&mut self, start: Offset) {
         let begun = self.starts.partition_point(|&(_, from)| from <= start);
         if let Some(current) = begun.checked_sub(1) {
             let starts = Arc::make_mut(&mut self.starts);

@@ -31,9 +31,9 @@ pub enum Error {
     #[error("this engine already has its limit of {limit} logs")]
     TooManyLogs { limit: usize },
     #[error(transparent)]
-    Name(#[from] InvalidName),
+    InvalidName(#[from] InvalidName),
     #[error("{name} is {value}, but must be from {min} to {max}")]
-    Setting {
+    InvalidSetting {
         name: &'static str,
         value: u64,
         min: u64,
@@ -119,11 +119,11 @@ impl Error {
             Self::Deleted { .. } => ErrorKind::UnknownPartition,
             Self::Busy => ErrorKind::Busy,
             Self::BatchTooLarge { .. } => ErrorKind::BatchTooLarge,
-            Self::Name(_) => ErrorKind::InvalidName,
+            Self::InvalidName(_) => ErrorKind::InvalidName,
             Self::BatchExceedsSegment { .. } => ErrorKind::BatchExceedsSegment,
             Self::TimestampOutOfRange { .. } => ErrorKind::InvalidTimestamp,
             Self::Exists { .. } | Self::IdInUse { .. } => ErrorKind::PartitionExists,
-            Self::Setting { .. } => ErrorKind::InvalidSetting,
+            Self::InvalidSetting { .. } => ErrorKind::InvalidSetting,
             Self::TooManyLogs { .. } => ErrorKind::TooManyLogs,
             Self::StaleEpoch { .. } => ErrorKind::FencedEpoch,
             Self::OutOfOrder { .. } | Self::OffsetsExhausted => ErrorKind::InvalidRecord,
@@ -135,10 +135,10 @@ impl Error {
             | Self::Io { .. }
             | Self::Damaged(_)
             | Self::InUse { .. }
-            | Self::UsedByKafka { .. }
-            | Self::NewerFormat { .. }
-            | Self::LegacyFormat { .. }
             | Self::Unconfirmed { .. } => ErrorKind::Storage,
+            Self::UsedByKafka { .. } | Self::NewerFormat { .. } | Self::LegacyFormat { .. } => {
+                ErrorKind::UnsupportedFormat
+            }
         }
     }
 
@@ -171,7 +171,7 @@ impl Error {
     }
 
     /// The failure itself, without any doubt about the outcome.
-    pub(crate) fn cause(&self) -> &Self {
+    pub fn cause(&self) -> &Self {
         match self {
             Self::Unconfirmed { cause } => cause,
             error => error,

@@ -19,6 +19,8 @@ pub enum ErrorKind {
     TimedOut,
     /// The disk is full or has failed, or the log is damaged, halted or closed.
     Storage,
+    /// The files are in a state or a format that this release does not open.
+    UnsupportedFormat,
     /// The metadata store could not be reached.
     StoreUnavailable,
 
@@ -97,6 +99,7 @@ impl ErrorKind {
             Self::PartitionExists => 36,
             Self::InvalidAssignment => 39,
             Self::InvalidSetting => 40,
+            Self::UnsupportedFormat => 43,
             Self::TooManyLogs => 44,
             Self::OutOfSequence => 45,
             Self::FencedProducer => 47,

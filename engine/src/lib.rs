@@ -1,4 +1,14 @@
 //! One node's partition logs on disk, in Kafka's format.
+//!
+//! Start at [`Engine::builder`], which opens a directory, and [`Log`].
+//!
+//! # What stays the same
+//!
+//! All that is documented here keeps working in later releases, with these exceptions:
+//!
+//! - What is behind the feature `sim` may change, and a seed replays only on the release that ran it.
+//! - The `serde` form of any type but the ids and [`PartitionName`] is ours to change.
+//! - So is the text of errors. Go by their variants and [kinds](ErrorKind).
 
 mod api;
 mod commit;
@@ -21,7 +31,7 @@ mod segment;
 mod state;
 mod ticket;
 
-pub use api::{Engine, EngineBuilder, Log, Metrics, NewLog, Submit, TrySubmitError};
+pub use api::{Engine, EngineBuilder, Log, Metrics, NewLog, Submit};
 pub use config::{Cleanup, Durability, LogConfig, ReadMode, TimestampType};
 #[cfg(feature = "sim")]
 pub use disk::sim;
@@ -30,7 +40,7 @@ pub use epochs::Epochs;
 pub use error::{Damage, Error, Flaw};
 pub use error_kind::ErrorKind;
 pub use ids::{DiskId, Epoch, InvalidName, LogId, Offset, PartitionName};
-pub use log::{Appended, Bounds, Health, Isolation, Records, Shedding, TimedOffset};
+pub use log::{Appended, Bounds, Health, Isolation, Records, Shedding, TimedOffset, Tombstones};
 pub use producer::{AbortedTransaction, ProducerError, ProducerStatus};
 pub use record::{
     Batch, BatchBuilder, BatchError, BatchHeader, Batches, Codec, Marker, NewRecord, Record,

@@ -14,6 +14,7 @@ use crate::error::{Error, Result};
 #[must_use = "only the ticket says whether the operation succeeded"]
 pub struct Ticket<T> {
     receiver: oneshot::Receiver<Result<T>>,
+    is_taken: bool,
 }
 
 /// The engine's end of a [`Ticket`].
@@ -23,7 +24,13 @@ pub(crate) struct Promise<T> {
 
 pub(crate) fn pair<T>() -> (Promise<T>, Ticket<T>) {
     let (sender, receiver) = oneshot::channel();
-    (Promise { sender }, Ticket { receiver })
+    (
+        Promise { sender },
+        Ticket {
+            receiver,
+            is_taken: false,
+        },
+    )
 }
 
 impl<T> Promise<T> {
@@ -68,11 +75,13 @@ impl<T> Ticket<T> {
 
     /// The result, if the operation is done. It is given once.
     pub fn try_take(&mut self) -> Option<Result<T>> {
-        match self.receiver.try_recv() {
+        let result = match self.receiver.try_recv() {
             Ok(result) => Some(result),
-            Err(oneshot::TryRecvError::Empty) => None,
-            Err(oneshot::TryRecvError::Disconnected) => Some(abandoned()),
-        }
+            Err(oneshot::TryRecvError::Disconnected) if !self.is_taken => Some(abandoned()),
+            Err(_) => None,
+        };
+        self.is_taken |= result.is_some();
+        result
     }
 }
 
@@ -89,6 +98,7 @@ impl<T> Future for Ticket<T> {
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
         let received = Pin::new(&mut self.receiver).poll(context);
+        self.is_taken |= received.is_ready();
         received.map(|result| result.unwrap_or_else(|_| abandoned()))
     }
 }
@@ -96,5 +106,18 @@ impl<T> Future for Ticket<T> {
 impl<T> fmt::Debug for Ticket<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Ticket").finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_success_that_was_taken_does_not_turn_into_a_failure() {
+        let (mut taken, mut awaited) = (Ticket::ready(Ok(())), Ticket::ready(Ok(())));
+        assert!(matches!(taken.try_take(), Some(Ok(()))));
+        assert!(matches!(awaited.blocking_for(Duration::ZERO), Some(Ok(()))));
+        assert!(taken.try_take().is_none() && awaited.try_take().is_none());
     }
 }

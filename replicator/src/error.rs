@@ -18,7 +18,7 @@ pub enum Error {
     Rejected(Cause),
     /// It may have taken effect, or may yet: a write can still appear in the log.
     #[error("{0}; the outcome is unknown")]
-    Unknown(Cause),
+    Unconfirmed(Cause),
 }
 
 /// Why an operation failed.
@@ -88,13 +88,13 @@ impl Error {
     /// Why it failed.
     pub fn cause(&self) -> &Cause {
         match self {
-            Self::Rejected(cause) | Self::Unknown(cause) => cause,
+            Self::Rejected(cause) | Self::Unconfirmed(cause) => cause,
         }
     }
 
     /// Whether the write or change may take effect despite this error.
     pub fn may_be_present(&self) -> bool {
-        matches!(self, Self::Unknown(_))
+        matches!(self, Self::Unconfirmed(_))
     }
 
     /// What sort of failure it is.
@@ -174,7 +174,7 @@ impl From<StoreError> for Error {
 impl From<strandline_engine::Error> for Error {
     fn from(error: strandline_engine::Error) -> Self {
         match error.may_be_present() {
-            true => Self::Unknown(Cause::Engine(error)),
+            true => Self::Unconfirmed(Cause::Engine(error)),
             false => Self::Rejected(Cause::Engine(error)),
         }
     }
@@ -192,8 +192,8 @@ mod tests {
         };
         let cases = [
             (Error::Rejected(short.clone()), 19, true),
-            (Error::Unknown(short), 20, true),
-            (Error::Unknown(Cause::TimedOut), 7, true),
+            (Error::Unconfirmed(short), 20, true),
+            (Error::Unconfirmed(Cause::TimedOut), 7, true),
             (Cause::Halted(Halt::ForeignLog).into(), 56, true),
             (StoreError::Unavailable(String::new()).into(), 7, true),
             (StoreError::Refused(String::new()).into(), -1, false),

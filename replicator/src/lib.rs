@@ -34,6 +34,7 @@ mod node;
 mod pool;
 mod protocol;
 #[cfg(feature = "sim")]
+#[doc(hidden)]
 pub mod sim;
 pub mod store;
 #[cfg(feature = "tls")]

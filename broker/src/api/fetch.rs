@@ -92,7 +92,7 @@ fn plan(
     if is_leader && !rack.is_empty() {
         let replica = partition.select_replica(rack, from)?;
         if replica != broker.replicator.id() {
-            return Ok(Plan::Known(Fetched::Nearer(replica, partition.offsets()?)));
+            return Ok(Plan::Known(Fetched::Nearer(replica, partition.bounds()?)));
         }
     }
     Ok(Plan::Read(Source {

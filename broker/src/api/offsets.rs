@@ -73,7 +73,7 @@ async fn look_up(
     let status = led(&partition)?;
     let none = ListOffsetsPartitionResponse::default();
     let (offset, timestamp, epoch) = match wanted.timestamp {
-        EARLIEST => (partition.offsets()?.start, -1, None),
+        EARLIEST => (partition.bounds()?.start, -1, None),
         LATEST => (partition.latest_offset(isolation)?, -1, status.epoch),
         millis @ 0.. => match partition.offset_at_time(millis, isolation).await? {
             Some(found) => (found.offset, found.timestamp, found.epoch),
@@ -148,7 +148,7 @@ pub async fn delete_records(
             let start = async {
                 let (partition, ticket) = deletion?;
                 ticket.timeout(patience).await?;
-                Ok::<_, Refusal>(partition.offsets()?.start)
+                Ok::<_, Refusal>(partition.bounds()?.start)
             };
             let answer = DeleteRecordsPartitionResult::default().with_partition_index(index);
             partitions.push(match start.await {
@@ -174,7 +174,7 @@ fn begin_deletion(
         return Err(Refusal::new(ResponseError::PolicyViolation, message));
     }
     let start = match wanted.offset {
-        LATEST => partition.offsets()?.high_watermark,
+        LATEST => partition.bounds()?.high_watermark,
         offset => (offset.try_into().map(Offset::new))
             .map_err(|_| Refusal::new(ResponseError::OffsetOutOfRange, "it is negative"))?,
     };

@@ -25,7 +25,7 @@ pub fn load(
 ) -> anyhow::Result<()> {
     // The groups come last, so that a long load takes nothing from their members' sessions.
     let mut groups = BTreeMap::new();
-    let mut next = partition.offsets()?.start;
+    let mut next = partition.bounds()?.start;
     while next < end {
         let read = partition.read(next, READ_BYTES)?;
         ensure!(read.next_offset() > next, "nothing to read at {next}");

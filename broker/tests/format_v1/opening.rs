@@ -39,7 +39,7 @@ fn plain_records(end: u64) -> Vec<String> {
 }
 
 fn read_committed(partition: &Partition) -> Vec<String> {
-    let (mut next, mut shown) = (partition.offsets().unwrap().start, Vec::new());
+    let (mut next, mut shown) = (partition.bounds().unwrap().start, Vec::new());
     loop {
         let read = partition.read_isolated(next, 1 << 20, Isolation::ReadCommitted);
         let read = read.unwrap();

@@ -15,7 +15,7 @@ use crate::config::{Durability, LogConfig};
 use crate::disk::{DirLock, IoBackend};
 use crate::error::{Error, Result};
 use crate::ids::{DiskId, LogId, Offset, PartitionName};
-use crate::log::{Edit, Request, Shared};
+use crate::log::{Request, Shared};
 use crate::state::{LogRecord, Loss};
 use crate::ticket::{self, Ticket};
 
@@ -82,6 +82,7 @@ impl NewLog {
     }
 
     /// Creates it with a [loss note](Log::note_loss), as it stands in for a log that is gone.
+    #[doc(hidden)]
     pub fn loss(mut self, loss: Loss) -> Self {
         self.loss = Some(loss);
         self
@@ -207,11 +208,6 @@ impl Engine {
             reply: Box::new(reply),
         });
         ticket
-    }
-
-    /// Deletes a log and its files, durably, whatever its health. What was read stays valid.
-    pub fn delete_log(&self, log: &Log) -> Ticket<()> {
-        log.request(Edit::Delete)
     }
 
     /// Does now, by the engine's [clock](EngineBuilder::clock), what is otherwise done once in

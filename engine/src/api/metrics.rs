@@ -6,7 +6,7 @@ use crate::disk::IoBackend;
 use crate::log::Shared;
 
 /// Totals since the engine was opened, and what it holds now.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Metrics {
     /// What carries its journal writes and syncs.

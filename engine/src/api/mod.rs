@@ -11,4 +11,4 @@ pub use builder::EngineBuilder;
 pub use engine::{Engine, NewLog};
 pub use log::Log;
 pub use metrics::Metrics;
-pub use submit::{Submit, TrySubmitError};
+pub use submit::Submit;

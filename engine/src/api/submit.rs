@@ -20,7 +20,7 @@ pub struct Submit<'a> {
 impl Submit<'_> {
     /// Blocks this thread until the batch has its offsets.
     pub fn blocking(self) -> Result<Ticket<Appended>> {
-        match self.log.submit_now(&self.batch) {
+        match self.log.try_submit(&self.batch) {
             Err(Error::Busy) => pollster::block_on(self),
             result => result,
         }
@@ -32,21 +32,10 @@ impl Future for Submit<'_> {
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         loop {
-            match self.log.submit_now(&self.batch) {
+            match self.log.try_submit(&self.batch) {
                 Err(Error::Busy) => ready!(self.log.poll_room(context)),
                 result => return Poll::Ready(result),
             }
         }
     }
-}
-
-/// Why [`Log::try_submit`] appended nothing.
-#[derive(Debug, thiserror::Error)]
-pub enum TrySubmitError {
-    /// There is no room for now. Here is the batch back.
-    #[error("{}", Error::Busy)]
-    Busy(Batch),
-    /// The batch was refused.
-    #[error(transparent)]
-    Refused(Error),
 }

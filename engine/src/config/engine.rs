@@ -11,6 +11,7 @@ use crate::error::Result;
 
 /// What must have happened to a write before it is acknowledged.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum Durability {
     /// It is on the device, and survives a power loss.
     #[default]

@@ -20,7 +20,7 @@ pub(crate) fn within(name: &'static str, value: u64, range: RangeInclusive<u64>)
         return Ok(());
     }
     let (min, max) = range.into_inner();
-    Err(Error::Setting {
+    Err(Error::InvalidSetting {
         name,
         value,
         min,

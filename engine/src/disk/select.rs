@@ -8,6 +8,7 @@ use super::real::RealDisk;
 
 /// How the engine should reach the disk. The files are the same either way.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum IoMode {
     /// io_uring where the host allows it, and plain system calls elsewhere.
     #[default]

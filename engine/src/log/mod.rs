@@ -37,7 +37,7 @@ pub(crate) use reach::Visibility;
 pub(crate) use readers::Reader;
 pub use records::Records;
 pub(crate) use shared::Shared;
-pub use shedding::Shedding;
+pub use shedding::{Shedding, Tombstones};
 pub(crate) use state::LogState;
 pub use state::{Appended, Bounds, Health};
 pub(crate) use tail::runs;

@@ -17,6 +17,16 @@ pub enum Shedding {
     Retention,
 }
 
+/// What compaction does with the tombstones and markers whose time is up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tombstones {
+    /// It removes them.
+    Expire,
+    /// It keeps them. A replica that is behind needs them, to end a transaction or delete a key
+    /// that it has already.
+    Keep,
+}
+
 impl LogState {
     pub fn may_shed(&self, level: Shedding) -> bool {
         !self.record.replicated || self.shedding >= level

@@ -7,7 +7,7 @@ use std::task::{Context, Wake, Waker};
 use std::time::Duration;
 use std::{fs, thread};
 
-use strandline_engine::{Batch, Codec, Durability, Error, Log, TrySubmitError};
+use strandline_engine::{Batch, Codec, Durability, Error, Log};
 
 use crate::fixture::records::{append, batch, contents, fill, placed, stamped};
 use crate::fixture::waiting::{PATIENCE, wait, wait_until};
@@ -97,7 +97,7 @@ fn appends_to_many_logs_during_one_round_share_the_next() {
         .map(|index| create(&engine, &format!("a-{index}")))
         .collect();
     let stall = stall_commits(&create(&engine, "trap-0"));
-    let submit = |log: &Log| log.try_submit(batch(1, 100)).unwrap();
+    let submit = |log: &Log| log.try_submit(&batch(1, 100)).unwrap();
     let mut tickets: Vec<_> = logs.iter().cycle().take(200).map(submit).collect();
 
     assert!(tickets.iter_mut().all(|ticket| ticket.try_take().is_none()));
@@ -185,13 +185,10 @@ fn a_full_queue_hands_a_batch_back_or_makes_it_wait() {
     let (engine, _) = node.builder().max_queued_bytes(1000).open().unwrap();
     let (full, other) = (create(&engine, "a-0"), create(&engine, "a-1"));
     let stall = stall_commits(&create(&engine, "trap-0"));
-    let queued = full.try_submit(batch(1, 1000)).unwrap();
+    let queued = full.try_submit(&batch(1, 1000)).unwrap();
 
     let late = batch(1, 8);
-    assert_matches!(
-        other.try_submit(late.clone()),
-        Err(TrySubmitError::Busy(back)) if back == late
-    );
+    assert_matches!(other.try_submit(&late), Err(Error::Busy));
     assert_matches!(other.try_append(&late), Err(Error::Busy));
     let context = &mut Context::from_waker(Waker::noop());
     assert!(other.poll_room(context).is_pending());
@@ -254,7 +251,7 @@ fn a_close_finishes_what_was_accepted_and_refuses_the_rest() {
     for node in Node::in_every_mode() {
         let engine = node.open();
         let first = create(&engine, "a-0");
-        let submit = |_| first.try_submit(batch(1, 100)).unwrap();
+        let submit = |_| first.try_submit(&batch(1, 100)).unwrap();
         let tickets: Vec<_> = (0..100).map(submit).collect();
         engine.close().unwrap();
         engine.close().unwrap();

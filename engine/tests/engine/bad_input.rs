@@ -2,9 +2,7 @@
 
 use std::fs;
 
-use strandline_engine::{
-    Batch, BatchError, Epoch, Error, LogConfig, NewLog, PartitionName, TrySubmitError,
-};
+use strandline_engine::{Batch, BatchError, Epoch, Error, LogConfig, NewLog, PartitionName};
 
 use crate::fixture::records::{batch, contents, fill};
 use crate::fixture::waiting::wait;
@@ -49,8 +47,8 @@ fn an_oversized_batch_takes_no_offset() {
     assert_refused(small.append(batch(1, 5000)), "a whole segment of 4096");
     assert_refused(usual.append(batch(1, 1_048_588)), "the limit of 1048588");
     assert_matches!(
-        small.try_submit(batch(1, 5000)),
-        Err(TrySubmitError::Refused(error)) if error.kafka_code() == 18
+        small.try_submit(&batch(1, 5000)),
+        Err(error) if error.kafka_code() == 18
     );
     assert_eq!(files::fingerprint(node.dir()), before);
     assert_eq!(small.append(batch(1, 8)).unwrap().base_offset, at(0));

@@ -112,7 +112,7 @@ fn a_log_of_the_same_name_inherits_nothing_from_a_deleted_one() {
         let engine = node.open();
         let old = create(&engine, "a-0");
         fill(&old, 100);
-        wait(engine.delete_log(&old)).unwrap();
+        wait(old.delete()).unwrap();
         assert!(!node.path("a-0").exists() && engine.log(&name("a-0")).is_none());
 
         let new = create(&engine, "a-0");
@@ -121,7 +121,7 @@ fn a_log_of_the_same_name_inherits_nothing_from_a_deleted_one() {
         assert_matches!(old.append(batch(1, 8)), Err(Error::Deleted { .. }));
         assert_matches!(old.read(at(0), 1), Err(Error::Deleted { .. }));
         assert_matches!(wait(old.truncate_to(at(0))), Err(Error::Deleted { .. }));
-        assert_matches!(wait(engine.delete_log(&old)), Err(Error::Deleted { .. }));
+        assert_matches!(wait(old.delete()), Err(Error::Deleted { .. }));
         drop(engine);
         assert_eq!(contents(&log(&node.open(), "a-0")), expected);
     }

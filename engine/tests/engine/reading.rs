@@ -92,7 +92,7 @@ fn a_handle_outlives_truncation_deletion_and_close() {
         hold(0);
         wait(log.delete_before(at(150))).unwrap();
         hold(150);
-        wait(engine.delete_log(&log)).unwrap();
+        wait(log.delete()).unwrap();
         engine.close().unwrap();
         fill(&create(&node.open(), "a-0"), 100);
 
@@ -133,7 +133,7 @@ fn a_reader_waits_for_the_commit_of_its_offset_or_the_end_of_the_log() {
     let node = Node::new();
     let engine = node.open();
     let log = create_replica(&engine, "a-0");
-    let wait_for = |offset| log.wait_for(at(offset), Isolation::ReadUncommitted);
+    let wait_for = |offset| log.wait_past(at(offset), Isolation::ReadUncommitted);
     let (mut first, mut second) = (wait_for(0), wait_for(1));
     append(&log, batch(2, 10));
     assert!(first.blocking_for(Duration::from_millis(1)).is_none());
@@ -146,7 +146,7 @@ fn a_reader_waits_for_the_commit_of_its_offset_or_the_end_of_the_log() {
     // Those who gave up take no place from those who come later.
     (0..70_000).for_each(|_| drop(wait_for(9)));
     let last = wait_for(9);
-    wait(engine.delete_log(&log)).unwrap();
+    wait(log.delete()).unwrap();
     for ticket in [second, last] {
         assert_matches!(wait(ticket), Err(Error::Deleted { .. }));
     }

@@ -314,13 +314,13 @@ fn an_interrupted_cut_or_deletion_is_finished() {
         let [cut, deleted] = ["a-0", "a-1"].map(|name| {
             let log = drive(&engine, engine.create_log(new_log(name))).unwrap();
             for _ in 0..4 {
-                drive(&engine, log.try_submit(batch(1, 1500)).unwrap()).unwrap();
+                drive(&engine, log.try_submit(&batch(1, 1500)).unwrap()).unwrap();
             }
             log
         });
         disk.crash_after(operations);
         let _ = drive(&engine, cut.truncate_to(at(1)));
-        let _ = drive(&engine, engine.delete_log(&deleted));
+        let _ = drive(&engine, deleted.delete());
         if !disk.has_crashed() {
             break;
         }

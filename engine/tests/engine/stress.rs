@@ -111,7 +111,7 @@ fn create_and_delete(engine: &Engine) {
     for _ in 0..8 {
         let log = create(engine, "brief-0");
         assert_eq!(fill(&log, 10), contents(&log));
-        wait(engine.delete_log(&log)).unwrap();
+        wait(log.delete()).unwrap();
     }
 }
 

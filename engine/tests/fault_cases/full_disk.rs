@@ -60,7 +60,7 @@ fn check_a_full_disk(mut open: impl FnMut() -> Engine, free_ballast: impl FnOnce
     expected.drain(..100);
     fill_up(&engine, &first, &mut expected);
 
-    drive(&engine, engine.delete_log(&log(&engine, "a-1"))).unwrap();
+    drive(&engine, log(&engine, "a-1").delete()).unwrap();
     fill_up(&engine, &first, &mut expected);
 
     free_ballast();

@@ -37,7 +37,7 @@ fn lost_and_found_and_other_strangers_are_reported_and_left_alone() {
         let expected = populate(&open());
         let engine = open();
         assert_eq!(all_contents(&engine), expected);
-        wait(engine.delete_log(&log(&engine, "a-0"))).unwrap();
+        wait(log(&engine, "a-0").delete()).unwrap();
         engine.close().unwrap();
 
         fs::set_permissions(lost, Permissions::from_mode(0o700)).unwrap();

@@ -84,7 +84,7 @@ fn a_journalled_segment_does_not_vouch_for_a_missing_one_before_it() {
     let log = engine.logs().remove(0);
     let node = Node { engine, log };
     let large = strandline_engine::Batch::builder().record(None, Some(&[7; 1000]));
-    node.wait(node.log.try_submit(large.build().unwrap()).unwrap())
+    node.wait(node.log.try_submit(&large.build().unwrap()).unwrap())
         .unwrap();
     node.append();
     let metrics = node.engine.metrics();

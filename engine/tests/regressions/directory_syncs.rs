@@ -13,7 +13,7 @@ fn keyed() -> strandline_engine::BatchBuilder {
 }
 
 fn append(node: &Node, batch: Batch) {
-    node.wait(node.log.try_submit(batch).unwrap()).unwrap();
+    node.wait(node.log.try_submit(&batch).unwrap()).unwrap();
 }
 
 /// Fails the next sync of the log's directory, which `act` must bring about.

@@ -41,7 +41,7 @@ impl Node {
     }
 
     pub fn append(&self) {
-        self.wait(self.log.try_submit(batch()).unwrap()).unwrap();
+        self.wait(self.log.try_submit(&batch()).unwrap()).unwrap();
     }
 
     pub fn end(&self) -> u64 {

@@ -19,7 +19,7 @@ fn a_long_salvage_leaves_other_logs_their_turns() {
         .wait(node.engine.create_log(new.config(one_batch_each)))
         .unwrap();
     for _ in 0..20 {
-        node.wait(long.try_submit(batch()).unwrap()).unwrap();
+        node.wait(long.try_submit(&batch()).unwrap()).unwrap();
     }
     disk.flip_bit("/data/long-0/00000000000000000018.log", 100, 0)
         .unwrap();
@@ -28,7 +28,7 @@ fn a_long_salvage_leaves_other_logs_their_turns() {
     while long.health().loss.is_none() {
         assert!(node.engine.step_upkeep(Duration::ZERO));
     }
-    let _ticket = node.log.try_submit(batch()).unwrap();
+    let _ticket = node.log.try_submit(&batch()).unwrap();
     while node.log.bounds().durable_end == Offset::ZERO {
         assert!(node.engine.step_upkeep(Duration::ZERO));
     }
@@ -60,7 +60,7 @@ fn a_deleted_log_lets_go_of_a_watcher_that_holds_it() {
     });
     node.log.watch(Arc::clone(&holder).into());
     assert_eq!(Arc::strong_count(&holder), 2);
-    node.wait(node.engine.delete_log(&node.log)).unwrap();
+    node.wait(node.log.delete()).unwrap();
     assert_eq!(Arc::strong_count(&holder), 1);
     node.log.watch(Arc::clone(&holder).into());
     assert_eq!(Arc::strong_count(&holder), 1);
@@ -99,7 +99,7 @@ fn a_waker_that_panics_on_an_engine_thread_leaves_nobody_waiting() {
     let waker = Waker::from(Arc::new(Panicker));
     // Until a ticket is still open when it is polled, and so is woken by the committer.
     loop {
-        let mut ticket = log.try_submit(batch()).unwrap();
+        let mut ticket = log.try_submit(&batch()).unwrap();
         if std::pin::Pin::new(&mut ticket)
             .poll(&mut Context::from_waker(&waker))
             .is_pending()

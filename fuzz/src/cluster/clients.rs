@@ -194,12 +194,12 @@ impl World<'_> {
                 return self.follow_up(node);
             }
             (_, Err(_)) => return Ok(()),
-            (Operation::Delete, _) if is_any_down => {
-                ("deleted_with_node_down", replicator.delete_partition(name))
+            (Operation::Delete, Ok(partition)) if is_any_down => {
+                ("deleted_with_node_down", partition.delete())
             }
-            (Operation::Delete, _) => ("deleted", replicator.delete_partition(name)),
+            (Operation::Delete, Ok(partition)) => ("deleted", partition.delete()),
             (Operation::DeleteBefore, Ok(partition)) => {
-                let end = partition.offsets().map_or(0, |at| at.high_watermark.get());
+                let end = partition.bounds().map_or(0, |at| at.high_watermark.get());
                 let rng = &mut self.stage.rng;
                 let reach = pick(rng, &[0, 5, end]).min(end);
                 let start = end - rng.u64(..=reach);

@@ -68,7 +68,7 @@ impl Readers {
                 "a poll on node {node} sleeps past its deadline"
             );
             for (partition, reading) in poll.wants.iter().filter(|_| poll.min_bytes == 1) {
-                let bounds = partition.offsets().ok();
+                let bounds = partition.bounds().ok();
                 let end = bounds.map(|bounds| bounds.readable_end(reading.isolation));
                 ensure!(
                     end <= Some(reading.from),
@@ -142,7 +142,7 @@ impl World<'_> {
         let mut wants = Vec::new();
         for name in self.names.clone() {
             if let Some(partition) = self.partition(node, &name)
-                && let Ok(bounds) = partition.offsets()
+                && let Ok(bounds) = partition.bounds()
             {
                 let reading = Reading {
                     node,

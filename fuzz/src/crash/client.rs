@@ -110,7 +110,7 @@ impl Run<'_, '_> {
                 let new = loss.into_iter().fold(new, NewLog::loss);
                 return Some(EditTicket::Create(self.engine.create_log(new)));
             }
-            Edit::Delete => self.engine.delete_log(&log?),
+            Edit::Delete => log?.delete(),
             Edit::Flush => log?.flush(),
             Edit::Roll => log?.roll(),
             Edit::Reconfigure(config) => log?.reconfigure(config),

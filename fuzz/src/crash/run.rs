@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use strandline_engine::{Engine, Error, Log, Records, Shedding, Ticket};
+use strandline_engine::{Engine, Error, Log, Records, Shedding, Ticket, Tombstones};
 
 use super::answers::Tickets;
 use super::host::Host;
@@ -277,7 +277,7 @@ impl Run<'_, '_> {
         self.allow(Expected::allow_maintenance);
         // As a leader would, for the logs that are replicated.
         for log in self.engine.logs() {
-            log.allow_shedding(Shedding::Retention);
+            log.allow_shedding(Shedding::Retention, Tombstones::Expire);
         }
         let stepped = self.engine.step_upkeep(self.now);
         self.after_step(stepped, "step_upkeep")

@@ -1,7 +1,7 @@
 //! What producers and leaders append.
 
 use fastrand::Rng;
-use strandline_engine::{Epoch, Error, Log, Offset, TimestampType, TrySubmitError};
+use strandline_engine::{Epoch, Error, Log, Offset, TimestampType};
 
 use super::answers::Awaited;
 use super::batches::{Draft, Recipe, Role, Sender, Stored};
@@ -54,7 +54,7 @@ impl Run<'_, '_> {
         let known = self.host.oracle.slots[slot].running(bounds);
         let allowed = known.map(|log| log.verdicts(draft, now));
         let (allowed, sender) = (allowed.unwrap_or_default(), draft.sender);
-        let verdict = match log.try_submit(draft.batch.clone()) {
+        let verdict = match log.try_submit(&draft.batch.clone()) {
             Ok(ticket) if log.bounds().end == bounds.end => {
                 self.host
                     .tell(|| format!("log-{slot}: retry by {sender:?}"));
@@ -77,11 +77,11 @@ impl Run<'_, '_> {
                 self.placed(slot, stored, "append");
                 Some(Verdict::Append)
             }
-            Err(TrySubmitError::Busy(_)) => {
+            Err(Error::Busy) => {
                 self.host.trace.case("busy", 1);
                 None
             }
-            Err(TrySubmitError::Refused(error)) => self.hear_refusal(slot, &error)?,
+            Err(error) => self.hear_refusal(slot, &error)?,
         };
         // A log that is offline may give any reason.
         let is_excused = verdict != Some(Verdict::Append) && log.health().offline.is_some();

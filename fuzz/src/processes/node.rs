@@ -107,7 +107,7 @@ fn send_outcome(id: u64, result: Result<Appended, Error>) {
             leader: leader.map(NodeId::get),
         },
         Err(Error::Rejected(_)) => Outcome::Refused { leader: None },
-        Err(Error::Unknown(_)) => Outcome::Unknown,
+        Err(Error::Unconfirmed(_)) => Outcome::Unknown,
     };
     send(&Reply::Written { id, outcome });
 }
@@ -163,7 +163,7 @@ fn view(partition: &Partition) -> Result<View> {
         leads: role == Role::Leader,
         is_in_sync: standing == Standing::Trusted
             && role != Role::None
-            && partition.offsets().is_ok(),
+            && partition.bounds().is_ok(),
         is_unclean: status.unclean_epoch.is_some(),
         high_watermark: bounds.map_or(0, |bounds| bounds.high_watermark.get()),
         end: bounds.map_or(0, |bounds| bounds.end.get()),

@@ -230,7 +230,7 @@ impl<'a> Writer<'a> {
     fn recreate(&mut self) -> Result<()> {
         self.settle(0)?;
         self.step(Step::Deleting)?;
-        self.engine.delete_log(&self.log).blocking()?;
+        self.log.delete().blocking()?;
         self.step(Step::Deleted)?;
         (self.log, self.epoch) = (create(self.engine, self.index)?, 0);
         Ok(())

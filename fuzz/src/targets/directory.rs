@@ -234,7 +234,7 @@ pub(super) fn append_and_lose_power(disk: &SimDisk, engine: Engine, log: &Log) -
     if served.is_damaged || served.batches.iter().any(is_stretched) {
         drive(&engine, log.salvage()).unwrap();
     }
-    match log.try_submit(batch(99)) {
+    match log.try_submit(&batch(99)) {
         Ok(ticket) => _ = drive(&engine, ticket).unwrap(),
         Err(_) => assert!(log.bounds().end.get() > Offset::MAX.get() - 2),
     }

@@ -56,7 +56,7 @@ impl Workload<'_> {
             self.serial += 1;
             let value = vec![self.serial; len];
             let batch = Batch::builder().record(None, Some(&value)).build()?;
-            let offset = self.wait(log.try_submit(batch)?)?.base_offset;
+            let offset = self.wait(log.try_submit(&batch)?)?.base_offset;
             self.promised.insert((log.name().index(), offset), value);
         }
         Ok(())
@@ -78,7 +78,7 @@ impl Workload<'_> {
         self.give_up(&kept, |offset| offset < 3);
         self.wait(kept.delete_before(Offset::new(3)))?;
         self.give_up(&doomed, |_| true);
-        self.wait(self.engine.delete_log(&doomed))?;
+        self.wait(doomed.delete())?;
         self.append(&self.create(1)?)?;
         self.engine.close()?;
         Ok(self.engine.metrics())

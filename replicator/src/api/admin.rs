@@ -69,17 +69,10 @@ impl Replicator {
     }
 
     /// As [`create_partition`](Self::create_partition), but a partition of that name will do,
-    /// whatever its replicas and settings.
+    /// whatever its replicas and settings. If the spec has a [`log_id`](PartitionSpec::log_id), one
+    /// with another gives [`Cause::Replaced`].
     pub fn ensure_partition(&self, spec: PartitionSpec) -> Ticket<Partition> {
         self.create(spec, true)
-    }
-
-    /// Deletes a partition. Each replica removes its log when it hears, now or at its next start.
-    pub fn delete_partition(&self, name: &PartitionName) -> Ticket<()> {
-        match self.partition(name) {
-            Ok(partition) => partition.delete(),
-            Err(error) => Ticket::ready(&self.node().alarms, Err(error)),
-        }
     }
 
     fn create(&self, spec: PartitionSpec, may_exist: bool) -> Ticket<Partition> {
@@ -105,15 +98,18 @@ impl Replicator {
             .map_err(Error::from)
             .and_then(|()| node.create(&name, edit));
 
-        Ticket::awaiting(&self.node().alarms, Error::Unknown, async move {
+        Ticket::awaiting(&self.node().alarms, Error::Unconfirmed, async move {
             let (slot, created) = queued?;
             let failure = match created.timeout(Duration::MAX).await {
-                Ok(()) => Error::Unknown,
+                Ok(()) => Error::Unconfirmed,
                 Err(Error::Rejected(Cause::PartitionExists(_))) if may_exist => Error::Rejected,
                 Err(error) => return Err(error),
             };
             let partition = Partition::open(&node, slot);
             let partition = partition.ok_or_else(|| failure(Cause::UnknownPartition(name)))?;
+            if log_id.is_some_and(|meant| meant != partition.log_id()) {
+                return Err(failure(Cause::Replaced(partition.name().clone())));
+            }
             let is_settled = move |status: &Status| {
                 let is_halted = matches!(status.standing, Standing::Halted(_));
                 status.leader.is_some() || is_halted || !can_elect(&node, status)
@@ -189,7 +185,8 @@ impl Partition {
         })
     }
 
-    /// As [`Replicator::delete_partition`], but it never deletes a later partition of this name.
+    /// Deletes this partition, and never a later one of its name. Each replica removes its log
+    /// when it hears, now or at its next start.
     pub fn delete(&self) -> Ticket<()> {
         self.edit(Edit::Delete)
     }
@@ -214,7 +211,7 @@ impl Partition {
             let log = state.log.as_ref().filter(|_| is_trusted);
             Ok(log.is_none_or(|log| log.config() == recorded).then_some(()))
         });
-        Ticket::awaiting(&self.node.alarms, Error::Unknown, async move {
+        Ticket::awaiting(&self.node.alarms, Error::Unconfirmed, async move {
             recorded.timeout(Duration::MAX).await?;
             take_effect(applied).await
         })
@@ -241,9 +238,9 @@ impl Partition {
         judge: impl FnOnce(Status) -> Result<(), Cause> + Send + 'static,
     ) -> Ticket<()> {
         let partition = self.clone();
-        Ticket::awaiting(&self.node.alarms, Error::Unknown, async move {
+        Ticket::awaiting(&self.node.alarms, Error::Unconfirmed, async move {
             recorded.timeout(Duration::MAX).await?;
-            judge(take_effect(partition.wait_until(is_over)).await?).map_err(Error::Unknown)
+            judge(take_effect(partition.wait_until(is_over)).await?).map_err(Error::Unconfirmed)
         })
     }
 }
@@ -253,5 +250,5 @@ pub(super) async fn take_effect<T>(effect: Ticket<T>) -> Result<T> {
     effect
         .timeout(Duration::MAX)
         .await
-        .map_err(|error| Error::Unknown(error.cause().clone()))
+        .map_err(|error| Error::Unconfirmed(error.cause().clone()))
 }

@@ -6,7 +6,7 @@ use crate::node::{Node, Slot};
 use crate::protocol::{Standing, living_leader};
 
 /// A node's totals since it started, and how it stands now.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Metrics {
     /// Its engine's.
@@ -30,7 +30,7 @@ pub struct Metrics {
 }
 
 /// Counts over the partitions, as one node sees them.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Census {
     /// All in the cluster.

@@ -50,7 +50,8 @@ impl Partition {
     }
 
     /// A handle whose reads and writes fail with [`Cause::FencedEpoch`] or
-    /// [`Cause::UnknownEpoch`] unless the partition is in `epoch` (KIP-320).
+    /// [`Cause::UnknownEpoch`] unless the partition is in `epoch` (KIP-320). Changes to the
+    /// partition's replicas, leader and settings are not fenced.
     #[must_use]
     pub fn in_epoch(&self, epoch: Epoch) -> Self {
         Self {
@@ -89,7 +90,7 @@ impl Partition {
     }
 
     /// This replica's bounds, if it serves reads.
-    pub fn offsets(&self) -> Result<Bounds> {
+    pub fn bounds(&self) -> Result<Bounds> {
         Ok(self.readable_log()?.bounds())
     }
 
@@ -145,7 +146,7 @@ impl Partition {
     /// it does not serve reads. To wait for the record at an offset, ask for the next offset.
     pub fn wait_for_high_watermark(&self, offset: Offset) -> Ticket<Bounds> {
         self.wait(Threshold::Committed(offset), move |partition| {
-            let bounds = partition.offsets();
+            let bounds = partition.bounds();
             bounds.map(|bounds| (bounds.high_watermark >= offset).then_some(bounds))
         })
     }

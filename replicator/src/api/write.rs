@@ -79,7 +79,7 @@ impl Partition {
     /// An idempotent producer's retry appends nothing, and waits for the offsets of its first try.
     /// A transaction's [marker](Batch::marker) is submitted like any other batch.
     ///
-    /// An error from this call is [`Error::Rejected`]; one from the ticket is [`Error::Unknown`].
+    /// An error from this call is [`Error::Rejected`]; one from the ticket is [`Error::Unconfirmed`].
     pub fn submit(&self, batch: Batch, acks: Acks) -> Submit<'_> {
         Submit {
             partition: self,
@@ -112,7 +112,7 @@ impl Partition {
             let (record, leader, _) = partition.leading(&state)?;
             Ok((leader.has_trimmed(record, partition.node.me.node, offset)).then_some(()))
         });
-        Ticket::awaiting(&self.node.alarms, Error::Unknown, async move {
+        Ticket::awaiting(&self.node.alarms, Error::Unconfirmed, async move {
             here?.await?;
             take_effect(everywhere).await
         })

@@ -235,7 +235,7 @@ impl Node {
         self.wake_all();
 
         let node = self.clone();
-        Ticket::awaiting(&self.alarms, Error::Unknown, async move {
+        Ticket::awaiting(&self.alarms, Error::Unconfirmed, async move {
             for slot in node.slots() {
                 let is_released = || {
                     let state = slot.lock();

@@ -59,7 +59,7 @@ impl<T> Ticket<T> {
         let (sender, receiver) = oneshot::channel();
         (
             Promise(sender),
-            Self::new(alarms, Source::Promised(receiver), Error::Unknown),
+            Self::new(alarms, Source::Promised(receiver), Error::Unconfirmed),
         )
     }
 
@@ -110,7 +110,7 @@ impl<T> Ticket<T> {
 
     /// The result, or else the time left.
     fn check(&mut self, context: &mut Context<'_>) -> Result<Result<T>, Duration> {
-        let abandoned = || Err(Error::Unknown(Cause::Closed));
+        let abandoned = || Err(Error::Unconfirmed(Cause::Closed));
         let polled = match &mut self.source {
             Source::Promised(receiver) => Pin::new(receiver)
                 .poll(context)

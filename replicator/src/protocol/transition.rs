@@ -68,9 +68,11 @@ pub enum Edit {
 pub enum Refusal {
     /// There is no record, or only a tombstone.
     #[error("the partition does not exist")]
+    #[doc(hidden)]
     Missing,
     /// There is one already.
     #[error("the partition already exists")]
+    #[doc(hidden)]
     Exists,
     /// The node is not among the replicas.
     #[error("node {0} is not a replica of the partition")]

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use strandline_engine::{DiskId, Epoch, LogConfig, LogId, Loss, Offset, Shedding};
+use strandline_engine::{DiskId, Epoch, LogConfig, LogId, Loss, Offset, Shedding, Tombstones};
 
 use super::ids::{Incarnation, LinkId, NodeId};
 use super::message::{Body, Channel, Message};
@@ -69,7 +69,7 @@ pub enum Action {
     /// Tell the log what its maintenance may remove.
     AllowShedding {
         shedding: Shedding,
-        holds_tombstones: bool,
+        tombstones: Tombstones,
     },
     /// Leadership is over: writes that still wait have an unknown outcome.
     StepDown,

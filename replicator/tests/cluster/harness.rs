@@ -206,7 +206,7 @@ impl Cluster {
                     .is_some_and(|bounds| bounds.high_watermark.get() >= count as u64)
         });
         let partition = self.at(node);
-        let (mut next, mut values) = (partition.offsets().unwrap().start, Vec::new());
+        let (mut next, mut values) = (partition.bounds().unwrap().start, Vec::new());
         loop {
             let records = partition.read(next, 1 << 20).unwrap();
             if records.is_empty() {

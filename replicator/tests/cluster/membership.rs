@@ -43,7 +43,9 @@ fn a_tombstone_waits_for_a_node_that_was_down() {
     cluster.stop(3);
     cluster
         .node(2)
-        .delete_partition(&name())
+        .partition(&name())
+        .unwrap()
+        .delete()
         .blocking()
         .unwrap();
     wait_for_removal(&cluster, 1);
@@ -65,6 +67,16 @@ fn a_tombstone_waits_for_a_node_that_was_down() {
 }
 
 #[test]
+fn a_partition_with_another_log_id_does_not_pass_for_the_one_that_is_wanted() {
+    let cluster = Cluster::of_three();
+    let ensure = |id| (cluster.node(1).ensure_partition(spec(&[1]).log_id(id))).blocking();
+    let id = cluster.at(1).log_id();
+    assert_eq!(ensure(id).unwrap().log_id(), id);
+    let other = strandline_engine::LogId::new(!id.get());
+    assert_eq!(ensure(other).unwrap_err().kafka_code(), 100);
+}
+
+#[test]
 fn a_name_used_again_inherits_nothing() {
     let mut cluster = Cluster::of_three();
     cluster.write(1, &["old", "older"]);
@@ -72,7 +84,9 @@ fn a_name_used_again_inherits_nothing() {
     let stale = cluster.at(1);
     cluster
         .node(1)
-        .delete_partition(&name())
+        .partition(&name())
+        .unwrap()
+        .delete()
         .blocking()
         .unwrap();
     cluster.create(spec(&[1, 2, 3]));
@@ -125,7 +139,7 @@ fn a_move_that_was_replaced_does_not_succeed() {
     cluster.at(1).reassign(ids(&[1, 2])).blocking().unwrap();
     assert!(matches!(
         replaced.blocking(),
-        Err(Error::Unknown(Cause::MoveReplaced))
+        Err(Error::Unconfirmed(Cause::MoveReplaced))
     ));
 }
 

@@ -150,7 +150,9 @@ fn a_log_is_kept_when_the_store_is_emptied() {
     ));
     cluster
         .node(1)
-        .delete_partition(&name())
+        .partition(&name())
+        .unwrap()
+        .delete()
         .blocking()
         .unwrap();
     eventually("the tombstone's removal", || {

@@ -108,7 +108,10 @@ fn below_min_isr_nothing_commits_until_a_follower_returns() {
     let stuck = leader.submit(batch("x"), Acks::All).blocking().unwrap();
     assert_eq!(cluster.wait_to_lead(1, &[1]).eligible, [id(3)]);
     let timed_out = pollster::block_on(stuck.timeout(Duration::from_millis(10)));
-    assert!(matches!(timed_out, Err(Error::Unknown(Cause::TimedOut))));
+    assert!(matches!(
+        timed_out,
+        Err(Error::Unconfirmed(Cause::TimedOut))
+    ));
 
     let refusal = leader.append(batch("refused"), Acks::All).unwrap_err();
     assert!(matches!(

@@ -91,7 +91,7 @@ fn below_min_isr_nothing_commits_until_another_member_is_confirmed() {
     assert_eq!(cluster.record(), "A leads e0, ISR A, ELR B");
     assert_eq!(cluster.high_watermark(A), 5);
     let timed_out = failure(x);
-    assert!(matches!(timed_out, Error::Unknown(_)));
+    assert!(matches!(timed_out, Error::Unconfirmed(_)));
     assert_eq!(timed_out.kafka_code(), code::REQUEST_TIMED_OUT);
 
     let refused = cluster.submit(A, "refused", Acks::All).unwrap_err();

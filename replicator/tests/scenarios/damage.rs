@@ -217,7 +217,7 @@ fn after_the_leaders_write_met(fault: Fault, file: &str, scene: Scene) -> Cluste
     cluster.disk(A).inject_on(fault, file);
     let write = cluster.submit(A, "x", Acks::All).unwrap();
     assert_eq!(cluster.disk(A).fault_count(fault), 1);
-    assert!(matches!(failure(write), Error::Unknown(_)));
+    assert!(matches!(failure(write), Error::Unconfirmed(_)));
     cluster.run_for(SECOND);
     cluster
 }

@@ -129,7 +129,7 @@ fn a_deposed_leader_that_wakes_commits_nothing_and_fails_its_waiters() {
     );
     cluster.assert_all_committed("0-4:0 5-6:1");
     let deposed = failure(x);
-    assert!(matches!(deposed, Error::Unknown(_)));
+    assert!(matches!(deposed, Error::Unconfirmed(_)));
     assert_eq!(deposed.kafka_code(), code::NOT_LEADER_OR_FOLLOWER);
 }
 

@@ -150,7 +150,7 @@ fn a_deletion_or_a_stop_ends_a_fetch() {
     let mut stopped = waiting(&mut cluster, C, from(&follower, 2));
     cluster.crash(C);
     assert_eq!(outcome(&mut stopped), Err(code::NOT_LEADER_OR_FOLLOWER));
-    drop(cluster.replicator(A).delete_partition(leader.name()));
+    drop(leader.delete());
     cluster.settle();
     assert_eq!(outcome(&mut deleted), Err(code::UNKNOWN_TOPIC_OR_PARTITION));
 }

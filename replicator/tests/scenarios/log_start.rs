@@ -48,7 +48,7 @@ fn a_deletion_that_loses_its_leader_has_an_unknown_outcome() {
     cluster.elect(B);
     assert!(matches!(
         failure(deleted),
-        Error::Unknown(Cause::NotLeader { .. })
+        Error::Unconfirmed(Cause::NotLeader { .. })
     ));
 }
 

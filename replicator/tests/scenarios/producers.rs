@@ -128,7 +128,7 @@ type Committed = (u64, u64, Vec<u64>, Vec<(u64, u64)>);
 
 fn committed(cluster: &Cluster, node: NodeId) -> Committed {
     let partition = cluster.partition(node);
-    let bounds = partition.offsets().unwrap();
+    let bounds = partition.bounds().unwrap();
     let (mut from, mut offsets, mut aborts) = (bounds.start, Vec::new(), Vec::new());
     while from < bounds.last_stable {
         let records = partition

@@ -16,7 +16,7 @@ fn a_new_leader_withholds_the_latest_offset_until_it_commits_up_to_its_epoch() {
         .latest_offset(Isolation::ReadUncommitted)
         .unwrap_err();
     assert_eq!(withheld.kafka_code(), code::OFFSET_NOT_AVAILABLE);
-    assert_eq!(leader.offsets().unwrap().start.get(), 0);
+    assert_eq!(leader.bounds().unwrap().start.get(), 0);
     assert_eq!(cluster.read(B, 4).unwrap(), "");
 
     cluster.release(C);

@@ -31,7 +31,7 @@ pub struct Options {
     connections: u16,
     /// How long Kafka is loaded before anything counts, for its JVMs to compile their hot paths
     #[arg(long, value_name = "SECONDS", default_value = "240", value_parser = crate::parse_seconds)]
-    warm_up: Duration,
+    warm_up_seconds: Duration,
 }
 
 /// Who syncs before acknowledging.
@@ -172,7 +172,7 @@ impl Brokers {
             let (work, flood) = (on(partitions, Syncing::OnlyWe), |load: &Load| load.flood());
             let rate = self.trial(false, work, settings, flood)?.value;
             eprintln!("warming up: Kafka {rate:.0} MB/s over {partitions}");
-            if started.elapsed() >= self.options.warm_up {
+            if started.elapsed() >= self.options.warm_up_seconds {
                 break;
             }
         }

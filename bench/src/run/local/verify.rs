@@ -23,7 +23,7 @@ struct Reader<'a> {
 impl<'a> Reader<'a> {
     /// Waits until every replica has committed all that the leader has, and picks the last.
     fn of_follower(replicas: &'a [Partition]) -> Result<Self> {
-        let end = replicas[0].offsets()?.end;
+        let end = replicas[0].bounds()?.end;
         for replica in replicas {
             // One that fell out of the ISR under the load serves no reads until it is back.
             let size = replicas.len();

@@ -186,7 +186,7 @@ fn other_changes_may_come_at_any_step_of_a_pass() {
             check_and_finish(rig, &left);
         },
         |rig, _| {
-            drop(rig.engine.delete_log(&rig.log));
+            drop(rig.log.delete());
             rig.wait(rig.engine.create_log(NewLog::new(name("a-0"))))
                 .unwrap();
             assert_eq!(rig.files("log").len(), 1);

@@ -42,7 +42,7 @@ fn after_a_deletion() {
     assert_eq!(freed_for(&rig, rig.log.delete_before(at(2))), [0, 1]);
     // With no descriptor in the cache.
     let rig = rig.after_power_loss();
-    assert_eq!(freed_for(&rig, rig.engine.delete_log(&rig.log)), [0, 2]);
+    assert_eq!(freed_for(&rig, rig.log.delete()), [0, 2]);
 }
 
 #[test]

@@ -10,7 +10,7 @@ use strandline_engine::inspect::Inspector;
 use strandline_engine::sim::SimDisk;
 use strandline_engine::{
     Batch, BatchBuilder, BatchHeader, Cleanup, Engine, EngineBuilder, Error, Isolation, Log,
-    LogConfig, Marker, NewLog, Record, Shedding, StoredBatch, Ticket,
+    LogConfig, Marker, NewLog, Record, Shedding, StoredBatch, Ticket, Tombstones,
 };
 
 use crate::fixture::name;
@@ -117,7 +117,7 @@ impl Rig {
     }
 
     fn submit(&self, batch: Batch) -> u64 {
-        let appended = self.wait(self.log.try_submit(batch).unwrap());
+        let appended = self.wait(self.log.try_submit(&batch).unwrap());
         appended.unwrap().base_offset.get()
     }
 
@@ -126,7 +126,8 @@ impl Rig {
     }
 
     pub fn maintain(&self) {
-        self.log.allow_shedding(Shedding::Retention);
+        self.log
+            .allow_shedding(Shedding::Retention, Tombstones::Expire);
         self.wait(self.engine.maintain()).unwrap();
     }
 

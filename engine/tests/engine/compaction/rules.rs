@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use strandline_engine::sim::Fault;
 use strandline_engine::{
-    Batch, Cleanup, Codec, Epoch, Isolation, NewLog, NewRecord, StoredBatch, TrySubmitError,
+    Batch, Cleanup, Codec, Epoch, Isolation, NewLog, NewRecord, Shedding, StoredBatch, Tombstones,
 };
 
 use super::rig::{self, HOUR, Rig, batches, config, offsets, shape};
@@ -51,7 +51,7 @@ fn a_batch_with_a_keyless_record_is_refused_unless_it_is_copied() {
     let built = rig.batch(&[("a", Some("1"))]).record(None, Some(b"2"));
     let built = built.codec(Codec::Lz4).build().unwrap();
     for batch in [Batch::parse(built.bytes().clone()).unwrap(), built.clone()] {
-        let Err(TrySubmitError::Refused(error)) = rig.log.try_submit(batch) else {
+        let Err(error) = rig.log.try_submit(&batch) else {
             panic!("it was taken");
         };
         assert_eq!(error.kafka_code(), 87);
@@ -290,14 +290,16 @@ fn a_held_tombstone_outlives_its_time_and_goes_once_released() {
     rig.put("a", "1");
     rig.append(rig.batch(&[("a", None)]));
     rig.compact();
-    rig.log.hold_tombstones(true);
+    rig.log
+        .allow_shedding(Shedding::Retention, Tombstones::Keep);
     rig.pass_time(2 * HOUR);
     rig.put("b", "1");
     rig.put("b", "2");
     rig.compact();
     assert_eq!(offsets(&rig.log), [1, 3]);
 
-    rig.log.hold_tombstones(false);
+    rig.log
+        .allow_shedding(Shedding::Retention, Tombstones::Expire);
     rig.maintain();
     assert_eq!(offsets(&rig.log), [3]);
 }

@@ -23,7 +23,7 @@ fn a_retry_of_one_of_the_last_five_batches_gets_its_first_offsets() {
 #[test]
 fn a_retry_waits_for_its_first_try_and_for_no_later_append() {
     let rig = Rig::new(1);
-    let submit = |sequence| rig.log.try_submit(idempotent(7, sequence)).unwrap();
+    let submit = |sequence| rig.log.try_submit(&idempotent(7, sequence)).unwrap();
     rig.write([idempotent(7, 0)]);
     let (_first, _later, mut retry) = (submit(1), submit(2), submit(1));
     assert!(retry.try_take().is_none());
@@ -34,7 +34,7 @@ fn a_retry_waits_for_its_first_try_and_for_no_later_append() {
 #[test]
 fn a_retry_fails_with_its_first_try() {
     let rig = Rig::new(1);
-    let submit = || rig.log.try_submit(idempotent(7, 0)).unwrap();
+    let submit = || rig.log.try_submit(&idempotent(7, 0)).unwrap();
     let (_first, retry) = (submit(), submit());
     rig.disk.crash_after(0);
     assert!(rig.wait(retry).unwrap_err().may_be_present());

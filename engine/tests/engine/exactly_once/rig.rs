@@ -8,7 +8,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use strandline_engine::sim::SimDisk;
 use strandline_engine::{
     Appended, Batch, Engine, Error, Isolation, Log, LogConfig, Marker, NewLog, Report, Shedding,
-    Ticket,
+    Ticket, Tombstones,
 };
 
 use crate::fixture::{at, name};
@@ -120,7 +120,8 @@ impl Rig {
 
     pub fn pass_hours(&self, hours: u64) {
         self.hours.fetch_add(hours, Relaxed);
-        self.log.allow_shedding(Shedding::Retention);
+        self.log
+            .allow_shedding(Shedding::Retention, Tombstones::Expire);
         self.wait(self.engine.maintain()).unwrap();
     }
 

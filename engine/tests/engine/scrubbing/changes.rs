@@ -48,7 +48,7 @@ fn a_segment_that_goes_is_not_missed_and_its_space_is_free_at_once() {
     let changes: [fn(&Rig); 3] = [
         |rig| rig.wait(rig.log.delete_before(at(7))),
         |rig| rig.wait(rig.log.reset_to(at(3))),
-        |rig| rig.wait(rig.engine.delete_log(&rig.log)),
+        |rig| rig.wait(rig.log.delete()),
     ];
     for change in changes {
         let mut rig = under_way();
@@ -97,7 +97,7 @@ fn its_own_thread_races_cuts_swaps_and_deletions_of_real_files_and_finds_nothing
         wait(engine.maintain()).unwrap();
         wait(log.delete_before(at(50))).unwrap();
         assert_eq!(log.health().damage, None);
-        wait(engine.delete_log(&log)).unwrap();
+        wait(log.delete()).unwrap();
         assert_eq!(log.health().damage, None);
     }
     engine.close().unwrap();

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use strandline_engine::sim::{Fault, SimDisk};
-use strandline_engine::{Cleanup, Epoch, Error, NewLog, Shedding};
+use strandline_engine::{Cleanup, Epoch, Error, NewLog, Shedding, Tombstones};
 
 use super::{HOUR, batch_bytes, kept_for_an_hour, span, tens};
 use crate::fixture::records::{batch, decode, fill};
@@ -208,13 +208,17 @@ fn a_replica_applies_retention_only_while_allowed_to_and_always_frees_what_is_de
     timed.log.raise_high_watermark(at(2));
     timed.restart();
     timed.maintain_after(0);
-    timed.log.allow_shedding(Shedding::Compaction);
+    timed
+        .log
+        .allow_shedding(Shedding::Compaction, Tombstones::Expire);
     timed.maintain_after(0);
     assert_eq!(timed.span(), (0, 2));
 
     timed.wait(timed.log.delete_before(at(1)));
     assert_eq!(timed.segments(), [1, 2]);
-    timed.log.allow_shedding(Shedding::Retention);
+    timed
+        .log
+        .allow_shedding(Shedding::Retention, Tombstones::Expire);
     timed.maintain_after(0);
     assert_eq!((timed.span(), timed.log.durable_start()), ((2, 2), at(2)));
 }

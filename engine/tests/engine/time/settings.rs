@@ -83,7 +83,7 @@ fn a_setting_out_of_range_is_named_and_changes_nothing() {
     ];
     for (setting, config) in refused {
         let result = drive(&timed.engine, timed.log.reconfigure(config));
-        assert_matches!(result, Err(Error::Setting { name, .. }) if name.starts_with(setting));
+        assert_matches!(result, Err(Error::InvalidSetting { name, .. }) if name.starts_with(setting));
     }
     assert_eq!(timed.log.config(), tens());
 }

@@ -110,7 +110,7 @@ impl Expected {
     pub(super) fn interrupt(&mut self, durability: Durability) {
         self.loss_max = self.loss_max.max(Some(match durability {
             Durability::Fsync => Loss::Torn,
-            Durability::PageCache => Loss::Worse,
+            _ => Loss::Worse,
         }));
     }
 

@@ -33,7 +33,7 @@ impl Running {
             (DiskOp::Create { .. }, ..) | (_, None, _) | (_, _, None) => {
                 Work::Done(Err(Error::Closed))
             }
-            (DiskOp::Delete, Some(engine), Some(log)) => Work::Changing(engine.delete_log(log)),
+            (DiskOp::Delete, Some(_), Some(log)) => Work::Changing(log.delete()),
             (&DiskOp::BeginEpoch(epoch), _, Some(log)) => {
                 Work::Done(log.begin_epoch(epoch).map(drop))
             }

@@ -214,12 +214,11 @@ impl Visit<'_> {
             (
                 Action::AllowShedding {
                     shedding,
-                    holds_tombstones,
+                    tombstones,
                 },
                 Some(log),
             ) => {
-                log.hold_tombstones(holds_tombstones);
-                log.allow_shedding(shedding);
+                log.allow_shedding(shedding, tombstones);
             }
             (Action::ReadAhead { follower, from }, Some(log)) => {
                 read_ahead.start(self.node, log, follower, from);

@@ -18,7 +18,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Wake, Waker};
 
 use parking_lot::{Mutex, MutexGuard};
-use strandline_engine::{Log, LogId, PartitionName, Shedding};
+use strandline_engine::{Log, LogId, PartitionName, Shedding, Tombstones};
 
 use self::disk::Running;
 use self::herald::Herald;
@@ -130,7 +130,7 @@ impl State {
         // The log holds the slot's waker, and the slot the log.
         if let Some(former) = &self.log {
             former.watch(Waker::noop().clone());
-            former.allow_shedding(Shedding::Nothing);
+            former.allow_shedding(Shedding::Nothing, Tombstones::Keep);
         }
         if let Some(log) = &log {
             log.watch(slot.waker());

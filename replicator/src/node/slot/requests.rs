@@ -106,7 +106,7 @@ impl Requests {
             (Settled::Lost, _) => return self.queued.push_front(request),
             (Settled::Applied, _) => Ok(()),
             (Settled::Unknown, Some(error @ StoreError::Refused(_))) => Err(error.into()),
-            (Settled::Unknown, Some(error)) => Err(Error::Unknown(Cause::Store(error))),
+            (Settled::Unknown, Some(error)) => Err(Error::Unconfirmed(Cause::Store(error))),
             (Settled::Unknown, None) => Err(Cause::Refused(Refusal::Invalid(
                 "the store holds a record that cannot be used",
             ))
@@ -120,7 +120,8 @@ impl Requests {
         let unsent = queued
             .into_iter()
             .map(|request| (request.promise, Err(Cause::Closed.into())));
-        let begun = proposed.map(|request| (request.promise, Err(Error::Unknown(Cause::Closed))));
+        let begun =
+            proposed.map(|request| (request.promise, Err(Error::Unconfirmed(Cause::Closed))));
         answers.requests.extend(unsent.chain(begun));
     }
 }

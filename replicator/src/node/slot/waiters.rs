@@ -51,7 +51,7 @@ impl Waiters {
 
     pub(super) fn abandon(&mut self, cause: &Cause, answers: &mut Answers) {
         let Self { durable, committed } = std::mem::take(self);
-        let unknown = |(_, promise)| (promise, Err(Error::Unknown(cause.clone())));
+        let unknown = |(_, promise)| (promise, Err(Error::Unconfirmed(cause.clone())));
         answers
             .writes
             .extend(durable.into_iter().chain(committed).map(unknown));

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use strandline_engine::{Epoch, LogId, Shedding};
+use strandline_engine::{Epoch, LogId, Shedding, Tombstones};
 
 use self::disk::Disk;
 use self::role::{Role, Rung};
@@ -42,7 +42,7 @@ pub struct Replica {
     /// Since when it has neither led nor had a matched session.
     adrift_since: Option<Duration>,
     shedding: Shedding,
-    holds_tombstones: bool,
+    tombstones: Tombstones,
 }
 
 impl Replica {
@@ -60,7 +60,7 @@ impl Replica {
             vacant_since: None,
             adrift_since: None,
             shedding: Shedding::Nothing,
-            holds_tombstones: false,
+            tombstones: Tombstones::Expire,
         }
     }
 
@@ -273,17 +273,21 @@ impl Replica {
             _ => Shedding::Nothing,
         };
         // A replica that missed a marker would let its producer's next one decide that transaction.
-        let holds_tombstones = (self.record()).is_some_and(|record| {
+        let is_anyone_behind = (self.record()).is_some_and(|record| {
             record
                 .replicas
                 .iter()
                 .any(|node| !record.isr.contains(node))
         });
-        if (self.shedding, self.holds_tombstones) != (shedding, holds_tombstones) {
-            (self.shedding, self.holds_tombstones) = (shedding, holds_tombstones);
+        let tombstones = match is_anyone_behind {
+            true => Tombstones::Keep,
+            false => Tombstones::Expire,
+        };
+        if (self.shedding, self.tombstones) != (shedding, tombstones) {
+            (self.shedding, self.tombstones) = (shedding, tombstones);
             turn.actions.push(Action::AllowShedding {
                 shedding,
-                holds_tombstones,
+                tombstones,
             });
         }
     }

@@ -1,0 +1,234 @@
+//! One partition's log.
+
+mod edits;
+mod replicating;
+#[cfg(test)]
+#[cfg(feature = "sim")]
+mod tests;
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::submit::Submit;
+use super::workers::Workers;
+use crate::config::{Durability, LogConfig};
+use crate::epochs::Epochs;
+use crate::error::{Error, Result};
+use crate::ids::{Epoch, LogId, Offset, PartitionName};
+use crate::log::{
+    Appended, Bounds, Health, Isolation, LogCore, Reader, Records, Rouse, Shared, TimeSearch,
+    TimedOffset, Visibility,
+};
+use crate::producer::ProducerStatus;
+use crate::record::Batch;
+use crate::ticket::{self, Ticket};
+
+/// One partition's log. Clones share it.
+///
+/// An append may reserve space and write to the page cache on the caller's thread, and a read
+/// may wait for the disk. Whatever needs a sync returns a [`Ticket`].
+///
+/// It does not keep its [`Engine`](crate::Engine) open. Change a log that a replicator looks after
+/// only through the replicator.
+#[derive(Clone)]
+pub struct Log {
+    workers: Arc<Workers>,
+    core: Arc<LogCore>,
+}
+
+/// What it is, and where it stands.
+impl Log {
+    pub(super) fn new(workers: &Arc<Workers>, core: Arc<LogCore>) -> Self {
+        Self {
+            workers: Arc::clone(workers),
+            core,
+        }
+    }
+
+    fn shared(&self) -> &Shared {
+        &self.workers.shared
+    }
+
+    /// Its topic and partition index.
+    pub fn name(&self) -> &PartitionName {
+        &self.core.name
+    }
+
+    /// Tells it from any other log that has had its name.
+    pub fn id(&self) -> LogId {
+        self.core.id
+    }
+
+    /// Its settings.
+    pub fn config(&self) -> LogConfig {
+        self.core.state().record.config
+    }
+
+    /// Its offsets at this moment.
+    pub fn bounds(&self) -> Bounds {
+        self.core.state().bounds()
+    }
+
+    /// How far it is compacted: below this, no key has more than one record.
+    pub fn compacted_to(&self) -> Offset {
+        let record = &self.core.state().record;
+        record.compacted.clean_to.max(record.outline.start)
+    }
+
+    /// What is known to be wrong with it.
+    pub fn health(&self) -> Health {
+        self.core.state().health()
+    }
+
+    /// The idempotent and transactional producers that it knows, in order of their ids.
+    pub fn producers(&self) -> Vec<ProducerStatus> {
+        self.core.state().producers.statuses()
+    }
+
+    /// Its epoch cache at this moment.
+    pub fn epochs(&self) -> Epochs {
+        self.core.state().record.outline.epochs.clone()
+    }
+
+    /// The epoch of its last batch; `None` if it holds no batch.
+    pub fn last_epoch(&self) -> Option<Epoch> {
+        let outline = &self.core.state().record.outline;
+        outline.last_epoch.filter(|_| !outline.is_empty())
+    }
+
+    /// The greatest known epoch up to `epoch`, and where it ends. See [`Epochs::end_of`].
+    pub fn end_of_epoch(&self, epoch: Epoch) -> Option<(Epoch, Offset)> {
+        let outline = &self.core.state().record.outline;
+        outline.epochs.end_of(epoch, outline.end)
+    }
+}
+
+/// Appending and reading.
+impl Log {
+    /// Waits for room and gives the batch its offsets. The ticket resolves once it is durable.
+    /// Batches submitted before an earlier ticket resolves share its sync, or the next.
+    ///
+    /// The batch is not copied: the log holds its buffer until it is both written and durable,
+    /// and perhaps until it is committed. Copy a small batch out of a large buffer.
+    ///
+    /// A batch that names its producer must be the next in that producer's sequence, or a
+    /// [retry](Appended::is_duplicate) of one of its last five.
+    pub fn submit(&self, batch: Batch) -> Submit<'_> {
+        Submit { log: self, batch }
+    }
+
+    /// Like [`submit`](Self::submit), but fails with [`Error::Busy`] rather than wait for room.
+    pub fn try_submit(&self, batch: &Batch) -> Result<Ticket<Appended>> {
+        let (promise, ticket) = ticket::pair();
+        self.core
+            .append(self.shared(), batch, Some(promise), Rouse::Committer)
+            .map(|_| ticket)
+    }
+
+    /// Appends a batch and blocks until it is durable. This is the quickest way for a lone
+    /// writer, whose own thread then does the journal write.
+    pub fn append(&self, batch: Batch) -> Result<Appended> {
+        if self.shared().settings.durability == Durability::PageCache {
+            return self.submit(batch).blocking()?.blocking();
+        }
+        let (promise, ticket) = ticket::pair();
+        let gate = self.shared().agenda.next_gate.join();
+        match self
+            .core
+            .append(self.shared(), &batch, Some(promise), Rouse::Nobody)
+        {
+            Err(Error::Busy) => self.submit(batch).blocking()?.blocking(),
+            placed => {
+                placed?;
+                self.workers.commit_here(gate);
+                ticket.blocking()
+            }
+        }
+    }
+
+    /// Reads whole committed batches, from the one that holds `from` or the next after a gap.
+    ///
+    /// It returns as many as fit `max_bytes` and lie in one segment, and at least one. From the
+    /// high watermark to the log's end there is nothing to read, and no error. Each batch is
+    /// checked before it is served.
+    pub fn read(&self, from: Offset, max_bytes: usize) -> Result<Records> {
+        self.core
+            .read(self.shared(), from, max_bytes, Visibility::Committed)
+    }
+
+    /// Like [`read`](Self::read), but [`Isolation::ReadCommitted`] stops at the last stable offset
+    /// and lists the [aborted](Records::aborted) transactions. [`Records::data`] skips those.
+    pub fn read_isolated(
+        &self,
+        from: Offset,
+        max_bytes: usize,
+        isolation: Isolation,
+    ) -> Result<Records> {
+        let visibility = match isolation {
+            Isolation::ReadUncommitted => Visibility::Committed,
+            Isolation::ReadCommitted => Visibility::Stable,
+        };
+        self.core.read(self.shared(), from, max_bytes, visibility)
+    }
+
+    /// Like [`read`](Self::read), up to the log's end. What it returns may be lost or cut yet.
+    pub fn read_to_end(&self, from: Offset, max_bytes: usize) -> Result<Records> {
+        self.core
+            .read(self.shared(), from, max_bytes, Visibility::Everything)
+    }
+
+    /// Whether a read from `from` should not have to wait for the disk, as those records are in
+    /// memory or were written a moment ago. Give any other read a thread that may block.
+    pub fn is_warm(&self, from: Offset) -> bool {
+        self.is_warm_isolated(from, Isolation::ReadUncommitted)
+    }
+
+    /// Like [`is_warm`](Self::is_warm), for [`read_isolated`](Self::read_isolated), which may also
+    /// need the files that list aborted transactions.
+    pub fn is_warm_isolated(&self, from: Offset, isolation: Isolation) -> bool {
+        let cached_bytes = self.shared().settings.bulk_cache_bytes;
+        self.core.is_warm(from, isolation, cached_bytes)
+    }
+
+    /// Resolves once a read at `isolation` reaches past `offset`, or with an error once the log
+    /// is offline, deleted or closed. Dropping the ticket ends the wait.
+    pub fn wait_past(&self, offset: Offset, isolation: Isolation) -> Ticket<Bounds> {
+        let (promise, ticket) = ticket::pair();
+        let reader = Reader {
+            offset,
+            isolation,
+            promise,
+        };
+        let refused = self
+            .core
+            .change(self.shared(), |state| state.add_reader(reader));
+        if let Some(refused) = refused {
+            refused.promise.resolve(Err(Error::Busy));
+        }
+        ticket
+    }
+}
+
+/// Searching by time, among the records from the log's start up to what `isolation` lets a
+/// consumer read. Those with no timestamp, or a negative one, are never found. A search may wait
+/// for the disk.
+impl Log {
+    /// The first record whose timestamp is at least `millis`.
+    pub fn offset_at_time(&self, millis: i64, isolation: Isolation) -> Result<Option<TimedOffset>> {
+        TimeSearch::new(&self.core, self.shared(), isolation)?.first_from(millis)
+    }
+
+    /// The first record with the greatest timestamp.
+    pub fn max_timestamp(&self, isolation: Isolation) -> Result<Option<TimedOffset>> {
+        TimeSearch::new(&self.core, self.shared(), isolation)?.newest()
+    }
+}
+
+impl fmt::Debug for Log {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Log")
+            .field("name", self.name())
+            .field("id", &self.id())
+            .finish()
+    }
+}
