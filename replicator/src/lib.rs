@@ -27,6 +27,9 @@
 //! # Ok(())
 //! # }
 //! ```
+//!
+//! All that is documented here keeps working in later releases, apart from the text of errors. The
+//! feature `sim` serves Strandline's own fuzzer, and promises nothing.
 
 mod api;
 mod error;
@@ -43,8 +46,8 @@ mod transport;
 mod wire;
 
 pub use api::{
-    Acks, Census, Fetch, FollowerStatus, Metrics, NodeInfo, Partition, PartitionSpec, Replicator,
-    ReplicatorBuilder, Status, Submit, WatchSet,
+    Acks, Census, Fetch, FollowerStatus, Metrics, NodeInfo, Partition, PartitionSpec, Rebuild,
+    RecoveredPartition, Replicas, Replicator, ReplicatorBuilder, Status, Submit, WatchSet,
 };
 pub use error::{Cause, Error};
 pub use node::{Event, Events, Ticket};

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use bytes::Bytes;
 use strandline_engine::{Cleanup, LogConfig, PartitionName, TimestampType};
-use strandline_replicator::store::RecoveredPartition;
+use strandline_replicator::RecoveredPartition;
 
 use super::record::{Topic, is_of_a_topic, key, owner};
 use crate::settings::{Settings, TopicSettings};

@@ -195,9 +195,11 @@ fn cluster_id(store: &dyn MetadataStore) -> Result<ClusterId, StoreError> {
         .transpose()?
     {
         Some(SwapOutcome::Applied(_)) => Ok(fresh),
-        Some(SwapOutcome::Conflict(Some(entry))) => {
-            unseal(&entry.value).map_err(|error| StoreError::Refused(format!("{key}: {error}")))
-        }
+        Some(SwapOutcome::Conflict(Some(entry))) => unseal(&entry.value).map_err(|error| {
+            StoreError::Refused(format!(
+                "{key}: {error}; has a move or a rebuild of this store not finished?"
+            ))
+        }),
         _ => Err(StoreError::Unavailable(format!(
             "it neither took nor showed {key}"
         ))),

@@ -2,7 +2,7 @@
 //!
 //! [`EmbeddedStore`] serves the nodes of one process, `EtcdStore` (feature `etcd`) serves several
 //! processes or hosts, and [`MemoryStore`] serves tests. [`EmbeddedStore::move_to`] moves a cluster
-//! to another store, and [`Rebuild`] replaces one that is lost.
+//! to another store, and [`Rebuild`](crate::Rebuild) replaces one that is lost.
 
 mod contract;
 #[cfg(feature = "etcd")]
@@ -17,5 +17,3 @@ pub use contract::{
 #[cfg(feature = "etcd")]
 pub use etcd::EtcdStore;
 pub use local::{EmbeddedStore, MemoryStore};
-
-pub use crate::api::{Rebuild, RecoveredPartition, Replicas};

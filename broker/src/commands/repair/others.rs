@@ -7,7 +7,8 @@ use anyhow::Context;
 use strandline_engine::inspect::LogSummary;
 use strandline_engine::{DiskId, PartitionName};
 use strandline_replicator::NodeId;
-use strandline_replicator::store::{EmbeddedStore, MetadataStore, Replicas};
+use strandline_replicator::Replicas;
+use strandline_replicator::store::{EmbeddedStore, MetadataStore};
 
 use super::plan::Damaged;
 use crate::commands::report::nodes;

@@ -7,10 +7,8 @@ use std::time::SystemTime;
 
 use anyhow::{Context, bail, ensure};
 use strandline_engine::inspect::{Inspection, Inspector};
-use strandline_replicator::NodeId;
-use strandline_replicator::store::{
-    self, EmbeddedStore, MetadataStore, RecoveredPartition, StoreError,
-};
+use strandline_replicator::store::{EmbeddedStore, MetadataStore, StoreError};
+use strandline_replicator::{NodeId, RecoveredPartition};
 
 use super::node_dirs::{how_to_serve, node_dirs};
 use crate::cluster::unused_producer_ids;
@@ -85,7 +83,7 @@ impl Rebuild {
             None => Box::new(EmbeddedStore::open(&embedded).map_err(unfit)?),
         };
         let all = (self.all_nodes.iter().copied().map(NodeId::new)).chain(dirs.keys().copied());
-        let rebuild = store::Rebuild::begin(&*store, all).map_err(unfit)?;
+        let rebuild = strandline_replicator::Rebuild::begin(&*store, all).map_err(unfit)?;
         for (&node, inspection) in dirs.keys().zip(&inspections) {
             rebuild.add(node, inspection)?;
             let logs = inspection.logs().iter().filter(|log| log.is_replicated);
@@ -121,7 +119,7 @@ impl Rebuild {
         bail!(UsageError::new(problem))
     }
 
-    fn finish(&self, rebuild: store::Rebuild) -> anyhow::Result<String> {
+    fn finish(&self, rebuild: strandline_replicator::Rebuild) -> anyhow::Result<String> {
         let mut partitions = rebuild.partitions()?;
         let producers = partitions
             .iter()
