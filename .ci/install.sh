@@ -27,10 +27,13 @@ install_debian_packages() {
     has etcd || missing+=(etcd-server)
     has git || missing+=(git)
     has javac || missing+=(openjdk-17-jdk-headless)
+    has jq || missing+=(jq)
     has kcat || missing+=(kcat)
     has mvn || missing+=(maven)
     has mkfs.ext4 || missing+=(e2fsprogs)
     has mkfs.xfs || missing+=(xfsprogs)
+    has script || missing+=(bsdutils)
+    has setpriv || missing+=(util-linux)
     has shellcheck || missing+=(shellcheck)
     python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
     ((${#missing[@]})) || return 0
