@@ -127,7 +127,7 @@ impl Engine {
         self.inner.workers.spawn(&mut self.inner.threads.lock())
     }
 
-    fn shared(&self) -> &Shared {
+    pub(crate) fn shared(&self) -> &Shared {
         &self.inner.workers.shared
     }
 

@@ -82,7 +82,11 @@ impl Turn {
 
     /// Reads and checks one piece. Returns its size, or `None` if the turn is over.
     pub fn step(&mut self, shared: &Shared) -> Option<u64> {
-        let (seen, mut walk) = self.resume(shared)?;
+        let (seen, walk) = self.resume(shared)?;
+        Some(self.check_piece(shared, &seen, walk))
+    }
+
+    fn check_piece(&mut self, shared: &Shared, seen: &Sighting, mut walk: Walk) -> u64 {
         let piece = walk.next_piece(seen.extent);
         let found = open(shared, &self.log, seen.extent, Access::Device)
             .and_then(|file| walk.read(&file, seen.extent))
@@ -96,7 +100,7 @@ impl Turn {
             true => self.walk = Some((seen.layout, walk)),
             false => self.pass(seen.extent),
         }
-        Some(piece.end - piece.start)
+        piece.end - piece.start
     }
 
     /// The segment to read, and how far that has got.
@@ -161,3 +165,7 @@ fn open(shared: &Shared, log: &LogCore, segment: Extent, access: Access) -> Resu
     let file = if_present(shared.disk.open(&path, access))?;
     file.ok_or_else(|| Damage::new(&path, 0u64, Flaw::Missing).into())
 }
+
+#[cfg(test)]
+#[cfg(feature = "sim")]
+mod tests;
