@@ -213,7 +213,10 @@ impl SimNode {
     pub fn receive(&mut self, link: LinkId, mut bytes: &[u8]) {
         if let Some((link, decoder)) = self.connections.get_mut(&link) {
             while !bytes.is_empty() && !link.is_closed() && decoder.fill(&mut bytes).is_ok() {
-                self.replicator.node().receive(link, decoder);
+                let node = self.replicator.node();
+                if let Err(error) = node.receive(link, decoder) {
+                    node.disconnect(link, error);
+                }
             }
         }
     }

@@ -83,20 +83,16 @@ impl Node {
         link.send(Frame::Hello(hello), &self.alarms);
     }
 
-    /// Takes in every whole frame that `decoder` holds. A bad one closes the link.
-    pub fn receive(&self, link: &Arc<Link>, decoder: &mut Decoder) {
+    /// Takes in every whole frame that `decoder` holds. After a bad one, the caller must
+    /// [`disconnect`](Self::disconnect) the link.
+    pub fn receive(&self, link: &Arc<Link>, decoder: &mut Decoder) -> Result<(), WireError> {
         link.note_heard();
-        while !link.is_closed() {
-            let handled = match decoder.next_frame() {
-                Ok(Some(frame)) => self.handle_frame(link, frame),
-                Ok(None) => return,
-                Err(error) => Err(error),
-            };
-            if let Err(error) = handled {
-                tracing::warn!(node = %self.me.node, %error, "refused a peer's connection");
-                self.disconnect(link, error);
-            }
+        while !link.is_closed()
+            && let Some(frame) = decoder.next_frame()?
+        {
+            self.handle_frame(link, frame)?;
         }
+        Ok(())
     }
 
     fn handle_frame(&self, link: &Arc<Link>, frame: Frame) -> Result<(), WireError> {

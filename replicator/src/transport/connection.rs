@@ -9,7 +9,7 @@ use bytes::{Buf, Bytes};
 use mio::event::Event;
 use mio::{Registry, Token};
 
-use super::socket::Socket;
+use super::socket::{Socket, refusal};
 use super::stream::{Security, Stream};
 use crate::node::{Link, Node};
 use crate::wire::{Decoder, Filled};
@@ -78,7 +78,8 @@ impl Connection {
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
                 Err(error) => return Err(error),
             }
-            node.receive(&self.link, &mut self.decoder);
+            node.receive(&self.link, &mut self.decoder)
+                .map_err(|error| refusal(error.to_string()))?;
             self.wants_flush |= self.socket.has_unsent();
         }
         Ok(())

@@ -19,7 +19,7 @@ pub enum Security {
 }
 
 impl Security {
-    /// Says why a peer that dials this node at `address` would refuse it.
+    /// Says why a peer would refuse this node, which advertises `address`.
     #[cfg_attr(not(feature = "tls"), expect(unused_variables))]
     pub fn check_identity(&self, address: &str) -> io::Result<()> {
         match self {

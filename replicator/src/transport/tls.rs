@@ -9,6 +9,7 @@ use rustls::client::danger::ServerCertVerifier;
 use rustls::client::{Resumption, WebPkiServerVerifier};
 use rustls::pki_types::{ServerName, UnixTime};
 use rustls::server::WebPkiClientVerifier;
+use rustls::server::danger::ClientCertVerifier;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::version::TLS13;
 use rustls::{ClientConfig, ClientConnection, Connection, ServerConfig, ServerConnection};
@@ -26,7 +27,8 @@ const WRITE_BUFFER_BYTES: usize = 256 << 10;
 pub struct MutualTls {
     dialling: Arc<ClientConfig>,
     accepting: Arc<ServerConfig>,
-    verifier: Arc<WebPkiServerVerifier>,
+    servers: Arc<WebPkiServerVerifier>,
+    clients: Arc<dyn ClientCertVerifier>,
     identity: Arc<CertifiedKey>,
 }
 
@@ -34,18 +36,19 @@ impl MutualTls {
     pub fn new(tls: &Tls, identity: Arc<CertifiedKey>) -> io::Result<Self> {
         let resolver = Arc::new(SingleCertAndKey::from(identity.clone()));
         let servers = WebPkiServerVerifier::builder_with_provider(tls.roots.clone(), provider());
-        let verifier = servers.build().map_err(io::Error::other)?;
+        let servers = servers.build().map_err(io::Error::other)?;
         let clients = WebPkiClientVerifier::builder_with_provider(tls.roots.clone(), provider());
+        let clients = clients.build().map_err(io::Error::other)?;
 
         let mut dialling = ClientConfig::builder_with_provider(provider())
             .with_protocol_versions(&[&TLS13])
             .map_err(io::Error::other)?
-            .with_webpki_verifier(verifier.clone())
+            .with_webpki_verifier(servers.clone())
             .with_client_cert_resolver(resolver.clone());
         let mut accepting = ServerConfig::builder_with_provider(provider())
             .with_protocol_versions(&[&TLS13])
             .map_err(io::Error::other)?
-            .with_client_cert_verifier(clients.build().map_err(io::Error::other)?)
+            .with_client_cert_verifier(clients.clone())
             .with_cert_resolver(resolver);
         // A resumed session would let in a certificate that has since expired.
         dialling.resumption = Resumption::disabled();
@@ -53,17 +56,20 @@ impl MutualTls {
         Ok(Self {
             dialling: Arc::new(dialling),
             accepting: Arc::new(accepting),
-            verifier,
+            servers,
+            clients,
             identity,
         })
     }
 
-    /// Checks this node's certificate as would a peer that dials `address` with the same trust.
+    /// Checks this node's certificate as would a peer with the same trust, both when it dials
+    /// `address` and when it is dialled.
     pub(super) fn check_identity(&self, address: &str) -> io::Result<()> {
         let (name, now) = (server_name(address)?, UnixTime::now());
         let checked = self.identity.end_entity_cert().and_then(|own| {
             let intermediates = &self.identity.cert[1..];
-            (self.verifier).verify_server_cert(own, intermediates, &name, &[], now)
+            (self.servers).verify_server_cert(own, intermediates, &name, &[], now)?;
+            self.clients.verify_client_cert(own, intermediates, now)
         });
         checked.map(drop).map_err(refused)
     }

@@ -6,6 +6,8 @@ use std::net::TcpStream;
 use std::sync::{Mutex, Once};
 use std::time::{Duration, Instant};
 
+use rcgen::ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};
+
 use super::{member, presenting};
 use crate::certificates::Authority;
 use crate::harness::{Cluster, eventually};
@@ -85,17 +87,47 @@ fn nodes_with_and_without_tls_say_so_whichever_dials() {
 }
 
 #[test]
-fn many_refusals_make_one_warning() {
-    let (mut cluster, start) = (logged_cluster(), Instant::now());
-    cluster.start_with(131, |builder| builder.tls(member(&Authority::new())));
+fn a_node_warns_if_its_certificate_serves_only_one_role() {
+    for (node, usage, lacking) in [
+        (141, ServerAuth, "for client authentication"),
+        (142, ClientAuth, "for server authentication"),
+    ] {
+        let (authority, mut cluster) = (Authority::new(), logged_cluster());
+        let identity = authority.issue_with(&["127.0.0.1"], |params| {
+            params.extended_key_usages = vec![usage.clone()];
+        });
+        cluster.start_with(node, |builder| {
+            builder.tls(presenting(&authority, &identity))
+        });
+        assert_eq!(count(node, &["own certificate", lacking]), 1, "{lacking}");
+    }
+}
+
+#[track_caller]
+fn assert_probes_make_one_warning(cluster: &Cluster, node: u32, reason: &str) {
+    let start = Instant::now();
     for _ in 0..30 {
-        let mut socket = TcpStream::connect(cluster.address(131)).unwrap();
+        let mut socket = TcpStream::connect(cluster.address(node)).unwrap();
         socket
             .set_read_timeout(Some(Duration::from_secs(30)))
             .unwrap();
         socket.write_all(b"GET / HTTP/1.1\r\n\r\n").unwrap();
         socket.read_to_end(&mut Vec::new()).unwrap();
     }
-    await_refusal(131, "does not speak TLS");
-    assert!(count(131, &[]) as u64 <= 1 + start.elapsed().as_secs() / 10);
+    await_refusal(node, reason);
+    assert!(count(node, &[]) as u64 <= 1 + start.elapsed().as_secs() / 10);
+}
+
+#[test]
+fn many_refusals_make_one_warning() {
+    let mut cluster = logged_cluster();
+    cluster.start_with(131, |builder| builder.tls(member(&Authority::new())));
+    assert_probes_make_one_warning(&cluster, 131, "does not speak TLS");
+}
+
+#[test]
+fn many_bad_first_frames_make_one_warning() {
+    let mut cluster = logged_cluster();
+    cluster.start(132);
+    assert_probes_make_one_warning(&cluster, 132, "over the limit");
 }
