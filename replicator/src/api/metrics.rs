@@ -84,7 +84,7 @@ impl Census {
             replica.standing(),
             Standing::Repairing | Standing::Withheld | Standing::Halted(_)
         ));
-        let Some(record) = replica.record().filter(|record| !record.is_tombstone()) else {
+        let Some(record) = replica.live_record() else {
             return;
         };
         self.total += 1;

@@ -25,12 +25,7 @@ pub struct Partition {
 
 impl Partition {
     pub(super) fn open(node: &Arc<Node>, slot: Arc<Slot>) -> Option<Self> {
-        let log_id = slot
-            .lock()
-            .replica
-            .record()
-            .filter(|record| !record.is_tombstone())?
-            .log_id;
+        let log_id = slot.lock().replica.live_record()?.log_id;
         Some(Self {
             node: node.clone(),
             slot,
@@ -172,8 +167,9 @@ impl Partition {
         if state.is_closed {
             return Err(Cause::Closed.into());
         }
-        let record = (state.replica.record())
-            .filter(|record| !record.is_tombstone())
+        let record = state
+            .replica
+            .live_record()
             .ok_or_else(|| Cause::UnknownPartition(self.name().clone()))?;
         if record.log_id != self.log_id {
             return Err(Cause::Replaced(self.name().clone()).into());

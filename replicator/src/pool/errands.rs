@@ -5,14 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::iter;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, TryRecvError, select_biased};
 
 use super::dispatch::{Dispatch, Job, Reads};
-use crate::node::{Driver, Link, Node};
-use crate::store::{MetadataStore, Registration, StoreError, Swap, Version};
+use crate::node::{Link, Node};
+use crate::store::{MetadataStore, StoreError, Swap, Version};
 use crate::transport::Stream;
 use crate::wire::PREFIX;
 
@@ -23,8 +22,7 @@ const GETS_PER_ROUND: usize = 32;
 const WATCH_WAIT: Duration = Duration::from_millis(50);
 /// A watch can stall without failing, so everything is read afresh this often.
 const RELIST_INTERVAL: Duration = Duration::from_secs(60);
-const RETRY_PAUSE: Duration = Duration::from_millis(100);
-const RENEWALS_PER_LEASE: u32 = 4;
+pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
 pub(super) struct Errands {
@@ -44,7 +42,7 @@ impl Errands {
     }
 
     /// Says whether to carry on.
-    fn pause(&self, span: Duration) -> bool {
+    pub fn pause(&self, span: Duration) -> bool {
         self.stop.recv_timeout(span) == Err(RecvTimeoutError::Timeout)
     }
 
@@ -138,65 +136,5 @@ impl Errands {
             self.node.handle_changes(&watch.next(WATCH_WAIT)?);
         }
         Ok(())
-    }
-
-    pub fn register(&self) -> Result<Box<dyn Registration>, StoreError> {
-        let ((key, value), sent_at) = (self.node.registration(), self.dispatch.now());
-        let registration = self.store.register(&key, value, self.node.config.lease)?;
-        self.node.handle_lease(sent_at);
-        Ok(registration)
-    }
-
-    /// Keeps the node registered while it is fit to lead, and gives the registration back on stopping.
-    pub fn renew(&self, mut registration: Box<dyn Registration>) -> Box<dyn Registration> {
-        let (node, interval) = (
-            self.node.me.node,
-            self.node.config.lease / RENEWALS_PER_LEASE,
-        );
-        let (mut is_failing, mut rounds_unseen) = (false, 0);
-        let mut was_hung = false;
-        while self.pause(if is_failing {
-            RETRY_PAUSE.min(interval)
-        } else {
-            interval
-        }) {
-            if self.dispatch.has_failed.load(Ordering::Acquire) {
-                break;
-            }
-            let is_hung = self.dispatch.busy_for() > self.node.config.protocol.lag_limit;
-            if is_hung && !was_hung {
-                tracing::error!(%node, "a worker is hung, so this node's registration is left to lapse");
-            }
-            was_hung = is_hung;
-            if is_hung {
-                continue;
-            }
-            if self.node.is_superseded() {
-                // The key is no longer this lease's, so it is to be put again once it is free.
-                rounds_unseen = RENEWALS_PER_LEASE;
-                continue;
-            }
-
-            // A late write by an earlier run can take the key with it while this lease lives on.
-            let is_seen = self.node.roster().registered.contains_key(&node);
-            rounds_unseen = if is_seen { 0 } else { rounds_unseen + 1 };
-
-            let sent_at = self.dispatch.now();
-            let renewed = match registration.renew() {
-                Ok(()) if rounds_unseen <= RENEWALS_PER_LEASE => {
-                    self.node.handle_lease(sent_at);
-                    Ok(())
-                }
-                Ok(()) | Err(StoreError::Lapsed) => self
-                    .register()
-                    .map(|fresh| (registration, rounds_unseen) = (fresh, 0)),
-                Err(error) => Err(error),
-            };
-            if let (Err(error), false) = (&renewed, is_failing) {
-                tracing::warn!(%node, %error, "cannot renew this node's registration");
-            }
-            is_failing = renewed.is_err();
-        }
-        registration
     }
 }

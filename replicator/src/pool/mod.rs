@@ -2,6 +2,7 @@
 
 mod dispatch;
 mod errands;
+mod lease;
 mod worker;
 
 use std::net::SocketAddr;

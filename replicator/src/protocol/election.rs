@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use super::ids::NodeId;
 use super::record::{PartitionRecord, Successor};
-use super::turn::{ClusterView, Turn};
+use super::turn::Turn;
+use super::views::ClusterView;
 use crate::store::Version;
 
 /// How many staggers the others leave a replica that was asked to lead.

@@ -5,12 +5,15 @@ use std::time::Duration;
 use bytes::Bytes;
 use strandline_engine::{Epoch, Offset};
 
+use super::action::{Action, DiskOp};
+use super::backoff::Backoff;
 use super::handshake::{self, Answer, Offer};
 use super::ids::{NodeId, SessionId};
 use super::message::{Body, Channel, Push};
 use super::record::PartitionRecord;
 use super::repair::Halt;
-use super::turn::{Action, DiskOp, LogView, Turn};
+use super::turn::Turn;
+use super::views::LogView;
 
 pub(super) struct Follower {
     pub leader: NodeId,
@@ -19,8 +22,8 @@ pub(super) struct Follower {
     pub has_inherited: bool,
     state: State,
     sessions: u64,
-    /// Sessions lost since the log last grew.
-    failures: u32,
+    /// Counts the sessions lost since the log last grew.
+    backoff: Backoff,
 }
 
 enum State {
@@ -57,7 +60,7 @@ impl Follower {
             has_inherited: false,
             state,
             sessions,
-            failures: 0,
+            backoff: Backoff::default(),
         }
     }
 
@@ -133,7 +136,7 @@ impl Follower {
                 stream.leader_start = push.log_start;
                 stream.leader_high_watermark = push.high_watermark;
                 if push.follows > stream.matched_at {
-                    self.failures = 0;
+                    self.backoff.succeed();
                 }
                 if !push.batches.is_empty() {
                     let Push {
@@ -156,10 +159,10 @@ impl Follower {
     }
 
     pub fn handle_closed(&mut self, turn: &Turn) {
+        self.backoff.fail(turn);
         self.state = State::Resting {
-            until: turn.now + turn.settings.backoff(self.failures),
+            until: self.backoff.rest_until(),
         };
-        self.failures = self.failures.saturating_add(1);
     }
 
     /// Offers only while `disk_is_free`, so that the log is still as offered when the answer

@@ -7,10 +7,11 @@
 use serde::{Deserialize, Serialize};
 use strandline_engine::{Epoch, Offset};
 
+use super::action::DiskOp;
 use super::ids::Token;
 use super::record::PartitionRecord;
 use super::repair::Halt;
-use super::turn::{DiskOp, LogView};
+use super::views::LogView;
 
 /// Where a follower's log ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

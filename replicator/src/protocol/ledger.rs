@@ -3,9 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::action::Action;
+use super::backoff::Backoff;
 use super::record::PartitionRecord;
 use super::transition::{Edit, Refusal, transition};
-use super::turn::{Action, Turn};
+use super::turn::Turn;
 use crate::store::Version;
 
 /// The store's reply to an [`Action::Swap`].
@@ -38,8 +40,7 @@ pub(super) struct Ledger {
     /// The store showed an older record than it had before, so it may give out epochs twice.
     pub went_back: bool,
     proposal: Option<Proposal>,
-    failures: u32,
-    rest_until: Duration,
+    backoff: Backoff,
     refresh_at: Option<Duration>,
 }
 
@@ -61,7 +62,7 @@ impl Ledger {
     }
 
     pub fn is_ready(&self, turn: &mut Turn) -> bool {
-        !self.is_proposing() && !self.went_back && turn.is_due(self.rest_until)
+        !self.is_proposing() && !self.went_back && turn.is_due(self.backoff.rest_until())
     }
 
     fn expected(&self) -> Option<Version> {
@@ -107,10 +108,9 @@ impl Ledger {
             SwapResult::Unknown => Settled::Unknown,
         };
         if settled == Settled::Unknown {
-            self.rest_until = turn.now + turn.settings.backoff(self.failures);
-            self.failures = self.failures.saturating_add(1);
+            self.backoff.fail(turn);
         } else {
-            self.failures = 0;
+            self.backoff.succeed();
         }
         settled
     }

@@ -4,6 +4,8 @@
 //! [`Replica::step`], and carries out the [`Action`]s left in the [`Turn`]. A step decides from
 //! how things stand, not from what just happened, so a spare step is harmless.
 
+mod action;
+mod backoff;
 mod election;
 mod follower;
 mod handshake;
@@ -16,9 +18,12 @@ mod recovered;
 mod repair;
 mod replica;
 mod role;
+mod settings;
 mod transition;
 mod turn;
+mod views;
 
+pub use action::{Action, DiskOp};
 pub use election::living_leader;
 pub use handshake::Answer;
 pub use ids::{Incarnation, LinkId, NodeId};
@@ -30,10 +35,10 @@ pub use recovered::Found;
 pub use repair::{Halt, Standing};
 pub use replica::Replica;
 pub use role::Role;
+pub use settings::Settings;
 pub use transition::{Edit, Refusal};
-pub use turn::{
-    Action, Chunk, ClusterView, Condition, DiskOp, Extent, Identity, LogView, Peer, Settings, Turn,
-};
+pub use turn::{Identity, Turn};
+pub use views::{Chunk, ClusterView, Condition, Extent, LogView, Peer};
 // Only simulators and tests take records and messages apart.
 #[cfg(feature = "sim")]
 pub use {

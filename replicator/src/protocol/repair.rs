@@ -7,10 +7,12 @@
 
 use strandline_engine::{Loss, Offset};
 
+use super::action::DiskOp;
 use super::ids::{NodeId, Token};
 use super::record::{PartitionRecord, Remnant, Seat, Successor};
 use super::transition::Edit;
-use super::turn::{Condition, DiskOp, LogView, Turn};
+use super::turn::Turn;
+use super::views::{Condition, LogView};
 
 /// How a node stands to its copy of a partition.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

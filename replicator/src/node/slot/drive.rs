@@ -3,19 +3,19 @@
 use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::task::{Context, Poll, Wake};
+use std::task::Poll;
 use std::time::Duration;
 
 use strandline_engine::Error;
 
+use super::backlog::batch_bytes;
 use super::disk::Running;
 use super::watchers::{Office, Outlook};
-use super::{Answers, Backlog, Slot, State};
+use super::{Answers, Slot, State};
 use crate::error::Cause;
 use crate::node::{Node, StoreRequest, Surroundings};
 use crate::protocol::{
-    Action, Body, DiskOp, LinkId, LogView, Message, NodeId, PartitionRecord, Replica, SwapResult,
-    Turn,
+    Action, DiskOp, LinkId, LogView, Message, NodeId, PartitionRecord, Replica, SwapResult, Turn,
 };
 use crate::store::{StoreError, Swap, Version};
 use crate::wire::{Frame, Key, seal};
@@ -87,18 +87,18 @@ impl Node {
 }
 
 /// One hold of a slot's lock.
-struct Visit<'a> {
-    node: &'a Node,
-    slot: &'a Arc<Slot>,
-    state: &'a mut State,
+pub(super) struct Visit<'a> {
+    pub node: &'a Node,
+    pub slot: &'a Arc<Slot>,
+    pub state: &'a mut State,
     around: Surroundings,
     answers: Answers,
     deadline: Option<Duration>,
-    append_error: Option<Error>,
+    pub append_error: Option<Error>,
 }
 
 impl Visit<'_> {
-    fn turn<T>(&mut self, play: impl FnOnce(&mut Replica, &mut Turn) -> T) -> T {
+    pub fn turn<T>(&mut self, play: impl FnOnce(&mut Replica, &mut Turn) -> T) -> T {
         let State { replica, log, .. } = &mut *self.state;
         let mut turn = Turn {
             now: self.around.now,
@@ -250,59 +250,6 @@ impl Visit<'_> {
         }
     }
 
-    fn deliver(&mut self, from: NodeId, link: LinkId, message: Message) {
-        if !matches!(message.body, Body::Push(_)) {
-            return self.turn(|replica, turn| replica.handle_message(from, link, message, turn));
-        }
-        let backlog = &mut self.state.backlog;
-        if backlog.bytes > 2 * self.node.config.protocol.partition_window_bytes {
-            // More than a leader's window allows. The next handshake picks up where the log ends.
-            *backlog = Backlog::default();
-            return self.turn(Replica::handle_append_failed);
-        }
-        backlog.bytes += size_of::<Message>() + batch_bytes(&message);
-        backlog.pushes.push_back((from, link, message));
-        self.drain_backlog();
-    }
-
-    fn drain_backlog(&mut self) {
-        if self.state.backlog.awaits_room && !self.poll_room() {
-            return;
-        }
-        self.state.backlog.awaits_room = false;
-        while let Some((from, link, message)) = self.state.backlog.pushes.front().cloned() {
-            let bytes = size_of::<Message>() + batch_bytes(&message);
-            self.turn(|replica, turn| replica.handle_message(from, link, message, turn));
-            match self.append_error.take() {
-                Some(Error::Busy) => {
-                    self.state.backlog.awaits_room = true;
-                    if self.poll_room() {
-                        self.slot.wake_by_ref();
-                    }
-                    return;
-                }
-                Some(error) => {
-                    let (node, partition) = (self.node.me.node, &self.slot.name);
-                    tracing::warn!(%node, %partition, %error, "cannot append the leader's records");
-                    self.turn(Replica::handle_append_failed);
-                }
-                None => {}
-            }
-            self.state.backlog.pushes.pop_front();
-            self.state.backlog.bytes -= bytes;
-        }
-    }
-
-    /// Whether the log has room. If not, the slot is woken when it may have.
-    fn poll_room(&self) -> bool {
-        let waker = self.slot.waker();
-        let log = self.state.log.as_ref();
-        log.is_none_or(|log| {
-            log.poll_room_to_copy(&mut Context::from_waker(&waker))
-                .is_ready()
-        })
-    }
-
     /// Answers whoever can now be answered, and sets the alarm for the next step.
     fn finish(mut self) -> Answers {
         let Self {
@@ -337,12 +284,5 @@ impl Visit<'_> {
             state.alarm = Some(node.alarms.set(deadline, slot.waker(), state.alarm));
         }
         self.answers
-    }
-}
-
-fn batch_bytes(message: &Message) -> usize {
-    match &message.body {
-        Body::Push(push) => push.batches.len(),
-        _ => 0,
     }
 }

@@ -30,7 +30,7 @@ impl Herald {
             partition,
             wakers,
         };
-        let record = replica.record().filter(|record| !record.is_tombstone());
+        let record = replica.live_record();
         if self.record.as_ref().map(Arc::as_ptr) != record.map(Arc::as_ptr) {
             let former = std::mem::replace(&mut self.record, record.cloned());
             crier.record(former.as_deref(), self.record.as_deref());

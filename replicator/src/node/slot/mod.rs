@@ -3,6 +3,7 @@
 //! Epochs are checked under the lock that appends, so a deposed leader or a stale session can
 //! never slip a batch in.
 
+mod backlog;
 mod disk;
 mod drive;
 mod herald;
@@ -12,7 +13,6 @@ mod shares;
 mod waiters;
 mod watchers;
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Wake, Waker};
@@ -20,6 +20,7 @@ use std::task::{Wake, Waker};
 use parking_lot::{Mutex, MutexGuard};
 use strandline_engine::{Log, LogId, PartitionName, Shedding, Tombstones};
 
+use self::backlog::Backlog;
 use self::disk::Running;
 use self::herald::Herald;
 use self::read_ahead::ReadAhead;
@@ -32,7 +33,7 @@ pub use self::watchers::{Office, Threshold, Watch};
 use super::alarms::Alarm;
 use super::driver::{Driver, Task};
 use crate::error::Cause;
-use crate::protocol::{LinkId, Message, NodeId, Replica};
+use crate::protocol::Replica;
 use crate::store::Version;
 
 pub struct Slot {
@@ -58,15 +59,6 @@ pub struct State {
     backlog: Backlog,
     alarm: Option<Alarm>,
     route: Option<LogId>,
-}
-
-/// Pushes that came while the log was busy, in order.
-#[derive(Default)]
-struct Backlog {
-    pushes: VecDeque<(NodeId, LinkId, Message)>,
-    bytes: usize,
-    /// The log has turned the first away. Trying again costs a checksum of all its batches.
-    awaits_room: bool,
 }
 
 impl Slot {

@@ -77,9 +77,7 @@ impl Requests {
         {
             let current = replica.record().map(|record| record.log_id);
             let is_replaced = request.log_id.is_some_and(|meant| Some(meant) != current)
-                && replica
-                    .record()
-                    .is_some_and(|record| !record.is_tombstone());
+                && replica.live_record().is_some();
             let proposed = match request.log_id {
                 Some(meant) if Some(meant) != current => Err(Refusal::Missing),
                 _ if request.as_of.is_some_and(|seen| seen != replica.version()) => {

@@ -7,7 +7,8 @@ use super::Leader;
 use crate::protocol::ids::NodeId;
 use crate::protocol::record::PartitionRecord;
 use crate::protocol::transition::Edit;
-use crate::protocol::turn::{Extent, Turn};
+use crate::protocol::turn::Turn;
+use crate::protocol::views::Extent;
 
 #[derive(Default)]
 pub(super) struct Handover {

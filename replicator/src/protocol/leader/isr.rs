@@ -6,7 +6,8 @@ use super::{Leader, Progress};
 use crate::protocol::ids::NodeId;
 use crate::protocol::record::PartitionRecord;
 use crate::protocol::transition::Edit;
-use crate::protocol::turn::{Extent, Turn};
+use crate::protocol::turn::Turn;
+use crate::protocol::views::Extent;
 
 impl Leader {
     /// The durable log start that `follower` has reported in its present session.

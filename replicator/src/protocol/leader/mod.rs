@@ -13,13 +13,15 @@ use strandline_engine::{Epoch, Offset};
 use self::ages::Ages;
 use self::handover::Handover;
 use self::stream::Stream;
+use super::action::Action;
 use super::handshake::{self, Answer, Offer};
 use super::ids::{LinkId, NodeId};
 use super::ledger::Settled;
 use super::message::{Body, Channel};
 use super::record::PartitionRecord;
 use super::transition::Edit;
-use super::turn::{Action, ClusterView, Extent, LogView, Turn};
+use super::turn::Turn;
+use super::views::{ClusterView, Extent, LogView};
 
 /// A replica's state while it leads.
 pub struct Leader {

@@ -5,10 +5,12 @@ use std::collections::VecDeque;
 use bytes::Bytes;
 use strandline_engine::Offset;
 
+use crate::protocol::action::Action;
 use crate::protocol::handshake::Offer;
 use crate::protocol::ids::{NodeId, Token};
 use crate::protocol::message::{Body, Channel, Push};
-use crate::protocol::turn::{Action, Extent, LogView, Turn};
+use crate::protocol::turn::Turn;
+use crate::protocol::views::{Extent, LogView};
 
 /// Small enough that partitions sharing a connection take turns.
 const PUSH_BYTES_MAX: usize = 1 << 20;

@@ -1,19 +1,18 @@
 //! The one slow operation that a replica may have under way on its log.
 
-use std::time::Duration;
-
-use crate::protocol::turn::{Action, DiskOp, Turn};
+use crate::protocol::action::{Action, DiskOp};
+use crate::protocol::backoff::Backoff;
+use crate::protocol::turn::Turn;
 
 #[derive(Default)]
 pub(super) struct Disk {
     pub running: Option<DiskOp>,
-    failures: u32,
-    rest_until: Duration,
+    backoff: Backoff,
 }
 
 impl Disk {
     pub fn is_free(&self, turn: &mut Turn) -> bool {
-        self.running.is_none() && turn.is_due(self.rest_until)
+        self.running.is_none() && turn.is_due(self.backoff.rest_until())
     }
 
     /// Starts `op` if the disk is free. If not, a later step will ask again.
@@ -27,10 +26,9 @@ impl Disk {
     /// Returns the operation that has ended, if it succeeded.
     pub fn finish(&mut self, succeeded: bool, turn: &Turn) -> Option<DiskOp> {
         if succeeded {
-            self.failures = 0;
+            self.backoff.succeed();
         } else {
-            self.rest_until = turn.now + turn.settings.backoff(self.failures);
-            self.failures = self.failures.saturating_add(1);
+            self.backoff.fail(turn);
         }
         self.running.take().filter(|_| succeeded)
     }

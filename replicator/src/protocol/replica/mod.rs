@@ -12,6 +12,7 @@ use strandline_engine::{Epoch, LogId, Shedding, Tombstones};
 
 use self::disk::Disk;
 use self::role::{Role, Rung};
+use super::action::{Action, DiskOp};
 use super::handshake::Offer;
 use super::ids::NodeId;
 use super::leader::Leader;
@@ -19,8 +20,10 @@ use super::ledger::{Ledger, Settled, SwapResult};
 use super::message::Channel;
 use super::record::PartitionRecord;
 use super::repair::{Halt, Repair, Standing};
+use super::settings::Settings;
 use super::transition::{Edit, Refusal};
-use super::turn::{Action, ClusterView, DiskOp, Settings, Turn};
+use super::turn::Turn;
+use super::views::ClusterView;
 use crate::store::Version;
 
 /// The protocol for one partition on one node, whether or not that node keeps a copy.
@@ -69,7 +72,12 @@ impl Replica {
         self.ledger.record.as_ref()
     }
 
-    /// The version of that record, or of its removal.
+    /// That record, unless it is the tombstone of a deleted partition.
+    pub(crate) fn live_record(&self) -> Option<&Arc<PartitionRecord>> {
+        self.record().filter(|record| !record.is_tombstone())
+    }
+
+    /// The version of the latest record, or of its removal.
     pub fn version(&self) -> Version {
         self.ledger.version
     }

@@ -5,12 +5,14 @@ use std::mem;
 use strandline_engine::Epoch;
 
 use super::Replica;
+use crate::protocol::action::{Action, DiskOp};
 use crate::protocol::election::{living_leader, patience};
 use crate::protocol::follower::Follower;
 use crate::protocol::leader::Leader;
 use crate::protocol::record::PartitionRecord;
 use crate::protocol::transition::Edit;
-use crate::protocol::turn::{Action, DiskOp, LogView, Turn};
+use crate::protocol::turn::Turn;
+use crate::protocol::views::LogView;
 
 pub(super) enum Role {
     /// Also the role at a restart, whatever came before.

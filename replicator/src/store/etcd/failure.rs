@@ -7,6 +7,8 @@ use ureq::Timeout;
 
 use super::wire::Status;
 use crate::store::contract::StoreError;
+#[cfg(feature = "tls")]
+use crate::tls::explain;
 
 pub(super) const REPLY_BYTES_MAX: u64 = 32 << 20;
 
@@ -62,7 +64,7 @@ impl From<ureq::Error> for Failure {
     fn from(error: ureq::Error) -> Self {
         use ureq::Error::{BodyExceedsLimit, ConnectionFailed, HostNotFound, Io};
         #[cfg(feature = "tls")]
-        if let Some(failure) = super::https::failure(&error) {
+        if let Some(failure) = tls_failure(&error) {
             return failure;
         }
         match &error {
@@ -78,6 +80,20 @@ impl From<ureq::Error> for Failure {
             _ => Self::Unknown(error.to_string()),
         }
     }
+}
+
+/// `None` unless it is TLS that failed.
+#[cfg(feature = "tls")]
+fn tls_failure(error: &ureq::Error) -> Option<Failure> {
+    let ureq::Error::Io(error) = error else {
+        return None;
+    };
+    let error = error.get_ref()?.downcast_ref()?;
+    Some(match error {
+        rustls::Error::InvalidCertificate(_) => Failure::Unsent(explain(error)),
+        // Any other can come after the handshake, and so after the request.
+        _ => Failure::Unknown(explain(error)),
+    })
 }
 
 impl From<Failure> for StoreError {

@@ -7,21 +7,16 @@ use std::time::{Duration, Instant};
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use ureq::Agent;
-use ureq::config::ConfigBuilder;
-use ureq::typestate::AgentScope;
 
+use super::access::Access;
 use super::endpoint::Endpoints;
 use super::failure::Failure;
-use super::login::Login;
 use super::member::Member;
 use super::wire::Status;
 
 pub(super) const READ_TIMEOUT: Duration = Duration::from_millis(1500);
 /// Longer, since a write waits for etcd's disks and cannot be tried again.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(3);
-const CONNECT_TIMEOUT: Duration = Duration::from_millis(500);
-const RESOLVE_TIMEOUT: Duration = Duration::from_secs(1);
 /// No further endpoint is tried once a request has taken this long.
 const FAILOVER_TIME_MAX: Duration = Duration::from_millis(3500);
 
@@ -30,24 +25,6 @@ const FAILOVER_TIME_MAX: Duration = Duration::from_millis(3500);
 pub(super) enum Resend {
     Harmless,
     Never,
-}
-
-/// Where etcd is, and how to be let in.
-#[derive(Clone)]
-pub(super) struct Access {
-    pub endpoints: Endpoints,
-    pub agent: Agent,
-    pub has_tls: bool,
-    pub login: Option<Arc<Login>>,
-}
-
-pub(super) fn agent_config() -> ConfigBuilder<AgentScope> {
-    Agent::config_builder()
-        .proxy(None)
-        .max_redirects(0)
-        .http_status_as_error(false)
-        .timeout_resolve(Some(RESOLVE_TIMEOUT))
-        .timeout_connect(Some(CONNECT_TIMEOUT))
 }
 
 pub(super) struct Gateway {

@@ -1,5 +1,6 @@
 //! The store for several processes or hosts: etcd, through its v3 JSON gateway.
 
+mod access;
 mod endpoint;
 mod failure;
 mod gateway;
@@ -19,7 +20,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use self::gateway::{Access, Gateway};
+use self::access::Access;
+use self::gateway::Gateway;
 use self::keyspace::Keyspace;
 use self::login::Login;
 use super::contract::{
@@ -58,7 +60,7 @@ impl EtcdStore {
     pub fn new(endpoints: impl AsRef<str>) -> Result<Self, StoreError> {
         let access = Access {
             endpoints: endpoint::parse_list(endpoints.as_ref())?,
-            agent: gateway::agent_config().build().new_agent(),
+            agent: access::agent_config().build().new_agent(),
             has_tls: false,
             login: None,
         };
@@ -88,7 +90,7 @@ impl EtcdStore {
             let reason = "TLS is set for etcd, so its endpoints must begin with https://";
             return Err(StoreError::Refused(reason.into()));
         }
-        (access.agent, access.has_tls) = (https::agent(&tls)?, true);
+        (access.agent, access.has_tls) = (access::https_agent(&tls)?, true);
         let gateway = Gateway::new(access);
         Ok(Self { gateway, ..self })
     }

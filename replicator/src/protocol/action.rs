@@ -1,0 +1,72 @@
+//! What a replica can ask its driver for.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use strandline_engine::{Epoch, LogConfig, LogId, Loss, Offset, Shedding, Tombstones};
+
+use super::ids::{LinkId, NodeId};
+use super::message::Message;
+use super::record::PartitionRecord;
+use crate::store::Version;
+
+/// Something for the driver to do.
+#[derive(Clone, Debug, PartialEq)]
+#[allow(missing_docs, reason = "each variant describes its fields")]
+pub enum Action {
+    /// Send `message`, unless `link` is no longer the connection to that node.
+    Send {
+        to: NodeId,
+        link: LinkId,
+        message: Message,
+    },
+    /// Step again when the connection to this node has room.
+    AwaitRoom(NodeId),
+    /// Read from here on, where waiting for the disk is harmless, unless that is under way for
+    /// this follower. Report to [`Replica::handle_read_ahead`](super::Replica).
+    ReadAhead { follower: NodeId, from: Offset },
+    /// Append the leader's batches. If the log is busy, deliver the same push again later; if
+    /// it refuses them, call [`Replica::handle_append_failed`](super::Replica).
+    Append { follows: Offset, batches: Bytes },
+    /// Raise the log's high watermark.
+    Commit(Offset),
+    /// Tell the log what its maintenance may remove.
+    AllowShedding {
+        shedding: Shedding,
+        tombstones: Tombstones,
+    },
+    /// Leadership is over: writes that still wait have an unknown outcome.
+    StepDown,
+    /// Start this, and report to [`Replica::handle_disk_done`](super::Replica).
+    Disk(DiskOp),
+    /// Swap the record, and report to [`Replica::handle_swapped`](super::Replica).
+    Swap {
+        expected: Option<Version>,
+        record: Option<Arc<PartitionRecord>>,
+    },
+    /// Read the record: a peer seems to know a later one.
+    Refresh,
+}
+
+/// A slow operation on the log. A replica runs one at a time.
+#[derive(Clone, Debug, PartialEq)]
+#[allow(missing_docs, reason = "each is the engine's operation of that name")]
+pub enum DiskOp {
+    Create {
+        id: LogId,
+        config: LogConfig,
+        loss: Option<Loss>,
+    },
+    Delete,
+    BeginEpoch(Epoch),
+    Flush,
+    Truncate(Offset),
+    Reset(Offset),
+    DeleteBefore(Offset),
+    Reconfigure(LogConfig),
+    InheritProducers(Bytes),
+    NoteLoss,
+    ClearLoss,
+    Salvage,
+    DiscardSalvaged,
+}

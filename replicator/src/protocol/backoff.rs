@@ -1,0 +1,28 @@
+//! The rest after a failure, which grows with each one in a row.
+
+use std::time::Duration;
+
+use super::turn::Turn;
+
+#[derive(Default)]
+pub(super) struct Backoff {
+    failures: u32,
+    rest_until: Duration,
+}
+
+impl Backoff {
+    /// When the rest after the latest failure ends.
+    pub fn rest_until(&self) -> Duration {
+        self.rest_until
+    }
+
+    pub fn fail(&mut self, turn: &Turn) {
+        self.rest_until = turn.now + turn.settings.backoff(self.failures);
+        self.failures = self.failures.saturating_add(1);
+    }
+
+    /// The next rest is the shortest again. One that has begun is not cut short.
+    pub fn succeed(&mut self) {
+        self.failures = 0;
+    }
+}
