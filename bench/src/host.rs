@@ -1,4 +1,4 @@
-//! What a figure was measured on, and whether there is room to measure it.
+//! What a figure was measured on.
 
 use std::fmt;
 use std::fs::{self, File};
@@ -6,8 +6,10 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
 use serde::Serialize;
+
+use crate::scratch::nearest_existing;
+use crate::units::size;
 
 /// A fact that the system does not give is `None`.
 #[derive(Clone, Serialize)]
@@ -178,44 +180,6 @@ impl Device {
     }
 }
 
-/// What a user without privileges may still write under `dir`, which need not exist yet.
-pub fn free_bytes(dir: &Path) -> Result<u64> {
-    let space = rustix::fs::statvfs(nearest_existing(dir))
-        .with_context(|| format!("cannot tell how much is free in {}", dir.display()))?;
-    // A file system without a size, such as ramfs, gives zeroes.
-    Ok(match space.f_blocks {
-        0 => u64::MAX,
-        _ => space.f_bavail.saturating_mul(space.f_frsize),
-    })
-}
-
-/// Fails, naming both amounts, unless `needed` bytes are free under `dir`.
-pub fn require_free(dir: &Path, needed: u64) -> Result<()> {
-    let free = free_bytes(dir)?;
-    ensure!(
-        free >= needed,
-        "not enough space in {}: {} is free, and this needs {}",
-        dir.display(),
-        size(free),
-        size(needed)
-    );
-    Ok(())
-}
-
-/// In decimal units, as rates are.
-pub fn size(bytes: u64) -> String {
-    let units = [("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)];
-    match units.iter().find(|(_, unit)| bytes as f64 >= *unit) {
-        Some((name, unit)) => format!("{:.1} {name}", bytes as f64 / unit),
-        None => format!("{bytes} B"),
-    }
-}
-
-fn nearest_existing(dir: &Path) -> &Path {
-    let found = dir.ancestors().find(|path| path.exists());
-    found.unwrap_or(Path::new("."))
-}
-
 fn listed<const N: usize>(parts: [Option<String>; N]) -> String {
     parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }
@@ -270,8 +234,5 @@ mod tests {
         let parent = tempfile::tempdir().unwrap();
         let dir = parent.path().join("not/yet");
         assert!(Host::of(&dir).file_system.is_some());
-        require_free(&dir, 1).unwrap();
-        let refusal = require_free(&dir, 1 << 62).unwrap_err().to_string();
-        assert!(refusal.contains("needs 4611686.0 TB"), "{refusal}");
     }
 }

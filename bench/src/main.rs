@@ -3,13 +3,18 @@
 mod chart;
 mod compare;
 mod device;
+mod driver;
 mod growth;
 mod host;
+mod interrupt;
 mod kafka;
 mod latency;
+mod own_program;
 mod payload;
 mod run;
+mod scratch;
 mod servers;
+mod units;
 
 use std::process::ExitCode;
 
@@ -38,7 +43,10 @@ fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Run(options) => run::main(&options),
         Command::Compare(options) => compare::main(&options),
-        Command::Serve(serve) => serve.run(),
+        Command::Serve(serve) => {
+            own_program::take_name("strandline-node");
+            serve.run()
+        }
         Command::Chart(options) => chart::main(&options),
         Command::Growth(options) => growth::main(&options),
         Command::GrowthWriter(options) => growth::writer::main(&options),
@@ -50,15 +58,4 @@ fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
-}
-
-fn parse_seconds(text: &str) -> Result<std::time::Duration, String> {
-    let seconds = text
-        .parse::<f64>()
-        .ok()
-        .filter(|&seconds| seconds > 0.0 && seconds <= 1e6);
-    let complaint = || "expected a number of seconds, above 0 and up to 1000000".to_owned();
-    seconds
-        .map(std::time::Duration::from_secs_f64)
-        .ok_or_else(complaint)
 }

@@ -1,5 +1,29 @@
 //! Generated record values, and a digest to check them by when they are read back.
 
+use anyhow::Result;
+use strandline_engine::Batch;
+
+/// Of each value in the standard batch.
+pub const RECORD_BYTES: usize = 1024;
+pub const BATCH_RECORDS: usize = 16;
+/// What counts of the standard batch: its values.
+pub const BATCH_BYTES: u64 = (BATCH_RECORDS * RECORD_BYTES) as u64;
+
+/// Standard batches, each unlike the last, and the same ones at every call.
+pub fn standard_batches() -> impl FnMut() -> Result<Batch> {
+    let mut values = Values::new(RECORD_BYTES, 0);
+    move || {
+        let mut batch = Batch::builder();
+        (0..BATCH_RECORDS).for_each(|_| batch.push(None, Some(values.draw())));
+        Ok(batch.build()?)
+    }
+}
+
+/// The first of the [`standard_batches`].
+pub fn standard_batch() -> Result<Batch> {
+    standard_batches()()
+}
+
 /// An endless supply of incompressible values, each unlike the last.
 pub struct Values {
     noise: Vec<u8>,

@@ -2,9 +2,12 @@
 
 #![cfg(test)]
 
-use std::fs;
-use std::process::Command;
+use std::os::unix::fs::PermissionsExt;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+use std::{fs, thread};
 
+use rustix::process::{Pid, Signal, kill_process, test_kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -73,6 +76,39 @@ fn without_etcd_a_cluster_row_asked_for_by_name_is_an_error() {
     let output = command.env("PATH", dir.path()).output().unwrap();
     assert_eq!(output.status.code(), Some(1));
     assert!(String::from_utf8_lossy(&output.stderr).contains("idle-memory needs etcd"));
+}
+
+#[test]
+fn sigterm_leaves_no_file_or_process_and_keeps_the_rows_so_far() {
+    let (dir, programs) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+    let etcd = programs.path().join("etcd");
+    let never_listens = "#!/bin/sh\necho $$ > \"$0.pid\"\nexec /bin/sleep 200\n";
+    fs::write(&etcd, never_listens).unwrap();
+    fs::set_permissions(&etcd, fs::Permissions::from_mode(0o755)).unwrap();
+    let mut command = growth(&dir, &["append-rate", "idle-memory"]);
+    command.stdout(Stdio::piped()).stderr(Stdio::piped());
+    let child = command.env("PATH", programs.path()).spawn().unwrap();
+    let deadline = Instant::now() + Duration::from_secs(120);
+    let etcd = loop {
+        let text = fs::read_to_string(etcd.with_extension("pid")).unwrap_or_default();
+        let pid = text.trim().parse().ok().and_then(Pid::from_raw);
+        if pid.is_some() || Instant::now() > deadline {
+            break pid;
+        }
+        thread::sleep(Duration::from_millis(10));
+    };
+    kill_process(Pid::from_child(&child), Signal::TERM).unwrap();
+
+    let output = child.wait_with_output().unwrap();
+    assert_eq!(output.status.code(), Some(1), "{output:?}");
+    assert!(
+        output.stderr.ends_with(b"error: interrupted\n"),
+        "{output:?}"
+    );
+    let rows: Vec<Value> = serde_json::from_slice(&output.stdout).unwrap();
+    assert_eq!((rows.len(), &rows[0]["row"]), (1, &"append-rate".into()));
+    assert!(test_kill_process(etcd.unwrap()).is_err(), "etcd still runs");
+    assert_eq!(fs::read_dir(&dir).unwrap().count(), 0);
 }
 
 #[test]

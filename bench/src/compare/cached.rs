@@ -5,11 +5,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 
 use super::suite::Sample;
-use super::trial::{RECORD_BYTES, Trial};
-use crate::payload::{Digest, Values};
+use super::trial::Trial;
+use crate::payload::{BATCH_BYTES, Digest, RECORD_BYTES, Values};
 
-pub const BATCH_RECORDS: usize = 16;
-const BATCH_BYTES: u64 = (BATCH_RECORDS * RECORD_BYTES) as u64;
 /// Small enough for a log that copies to find its copy in the processor's cache.
 pub const READ_BYTES: usize = 256 << 10;
 /// Far more than a processor's cache holds.

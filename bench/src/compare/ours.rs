@@ -8,12 +8,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use strandline_engine::{Batch, Durability, Engine, Log, LogConfig, NewLog, Offset, PartitionName};
 
-use super::cached::{BATCH_RECORDS, CachedLog, READ_BYTES};
+use super::cached::{CachedLog, READ_BYTES};
 use super::suite::Sample;
-use super::trial::{RECORD_BYTES, Trial};
+use super::trial::Trial;
 use super::writers::Writers;
 use crate::device::WRITE_BYTES;
-use crate::payload::{Digest, Values};
+use crate::payload::{BATCH_RECORDS, Digest, RECORD_BYTES, Values};
 
 /// How many bulk writes may be unacknowledged.
 pub const BULK_WINDOW: usize = 48;

@@ -12,11 +12,11 @@ use okaywal::{Entry, EntryId, LogManager, SegmentReader, WriteAheadLog};
 use parking_lot::Mutex;
 use raft_engine::{Config, Engine, LogBatch, ReadableSize};
 
-use super::cached::{BATCH_RECORDS, CachedLog, READ_BYTES};
+use super::cached::{CachedLog, READ_BYTES};
 use super::suite::Sample;
-use super::trial::{RECORD_BYTES, Trial};
+use super::trial::Trial;
 use super::writers::Writers;
-use crate::payload::{Digest, Values};
+use crate::payload::{BATCH_RECORDS, Digest, RECORD_BYTES, Values};
 
 /// raft-engine prepares half as much again.
 const PREFILL_BYTES: u64 = 512 << 20;

@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
+use crate::interrupt;
+
 /// The name of our side in every row.
 pub const OURS: &str = "strandline";
 
@@ -173,6 +175,7 @@ impl Settings<'_> {
         let count = sides.len();
         for first in 0..self.trials {
             for index in (first..first + count).map(|turn| turn % count) {
+                interrupt::check()?;
                 let Side { name, samples } = &mut sides[index];
                 let sample = trial(index).with_context(|| format!("{name} failed"))?;
                 eprintln!("{}: {name} {:.0} {}", row.name, sample.value, row.unit);

@@ -4,12 +4,11 @@ use std::fs::File;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use tempfile::TempDir;
 
-use crate::host;
+use crate::scratch;
 
-pub const RECORD_BYTES: usize = 1024;
 /// Room for a journal, and for space reserved past a log's end.
 const SLACK_BYTES: u64 = 512 << 20;
 
@@ -23,11 +22,9 @@ pub struct Trial {
 impl Trial {
     pub fn new(parent: &Path, duration: Duration, max_bytes: u64) -> Result<Self> {
         // A small log reserves about as much space as it fills.
-        host::require_free(parent, 2 * max_bytes + SLACK_BYTES)?;
-        let dir = TempDir::with_prefix_in("strandline-bench-", parent)
-            .with_context(|| format!("cannot create a folder in {}", parent.display()))?;
+        scratch::require_free(parent, 2 * max_bytes + SLACK_BYTES)?;
         Ok(Self {
-            dir,
+            dir: scratch::folder(parent)?,
             duration,
             max_bytes,
         })

@@ -8,9 +8,9 @@ use std::time::Instant;
 use anyhow::{Result, anyhow};
 
 use super::suite::Sample;
-use super::trial::{RECORD_BYTES, Trial};
+use super::trial::Trial;
 use crate::latency::Latencies;
-use crate::payload::Values;
+use crate::payload::{RECORD_BYTES, Values};
 
 #[derive(Clone, Copy)]
 pub struct Writers {

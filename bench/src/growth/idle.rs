@@ -1,16 +1,16 @@
 //! The claims about idle partitions: what they cost the node that they cost most.
 
-use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use strandline_replicator::Acks;
 
 use super::Session;
 use super::claim::Claim;
-use super::writer::{self, BATCH_RECORDS};
-use crate::host;
 use crate::kafka::{NewTopic, Producer, Shape, Topic};
+use crate::payload::{BATCH_RECORDS, standard_batch};
 use crate::servers::{BROKERS, Cluster, Process, Usage};
+use crate::{interrupt, scratch};
 
 const CPU: Claim = Claim::new("idle-cpu", "% of a core").max_at_10x(2.0);
 const MEMORY: Claim = Claim::new("idle-memory", "MB").max_at_10x(300.0);
@@ -29,15 +29,16 @@ pub fn measure(session: &mut Session) -> Result<()> {
     let time = session.options.idle_seconds;
     let mut cluster = session.cluster(None)?;
     let replicas = (10 * partitions * BROKERS) as u64;
-    host::require_free(&session.options.dir, replicas * REPLICA_BYTES)?;
+    scratch::require_free(&session.options.dir, replicas * REPLICA_BYTES)?;
     let mut topics = Vec::new();
     let mut cost_of = |topic_count| {
         eprintln!("growing to {} partitions", topic_count * partitions);
         for index in topics.len()..topic_count {
+            interrupt::check()?;
             topics.push(create(&cluster, &format!("idle{index}"), partitions)?);
         }
         // Checkpoints follow the writes by some seconds.
-        thread::sleep(time);
+        interrupt::sleep(time)?;
         let cost = watch(&mut cluster, time)?;
         topics.iter().try_for_each(|topic| check(&cluster, topic))?;
         anyhow::Ok(cost)
@@ -67,9 +68,13 @@ fn create(cluster: &Cluster, name: &str, partitions: usize) -> Result<Topic> {
         connections: 1,
         in_flight: 5,
     };
-    let (mut producer, batch) = (Producer::connect(&topic, -1, shape)?, writer::batch()?);
+    let (mut producer, batch) = (
+        Producer::connect(&topic, Acks::All, shape)?,
+        standard_batch()?,
+    );
     (0..partitions).for_each(|partition| producer.submit(partition, batch.bytes().clone(), ()));
     while producer.unacknowledged() > 0 {
+        interrupt::check()?;
         producer.poll(None)?;
     }
     Ok(topic)
@@ -80,7 +85,7 @@ fn watch(cluster: &mut Cluster, time: Duration) -> Result<Cost> {
         cluster.brokers.iter().map(Process::usage).collect()
     };
     let (before, started) = (usages(cluster)?, Instant::now());
-    thread::sleep(time);
+    interrupt::sleep(time)?;
     (cluster.brokers.iter_mut()).try_for_each(Process::require_running)?;
     let (after, elapsed) = (usages(cluster)?, started.elapsed());
     let spent = (before.iter().zip(&after)).map(|(from, to)| to.cpu.saturating_sub(from.cpu));

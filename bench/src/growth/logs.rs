@@ -10,8 +10,9 @@ use strandline_engine::{BatchHeader, Engine, Log, Offset};
 
 use super::Session;
 use super::claim::{Claim, Outcome};
-use super::writer::{self, BATCH_BYTES, Home, Killed, OVERRUN_BATCHES};
-use crate::host;
+use super::writer::{self, Home, Killed, OVERRUN_BATCHES};
+use crate::payload::{BATCH_BYTES, standard_batch};
+use crate::{interrupt, scratch, units};
 
 const SEGMENTS: u64 = 20;
 const TRIALS: usize = 3;
@@ -58,7 +59,8 @@ struct Stored {
 }
 
 pub fn measure(session: &mut Session) -> Result<()> {
-    let (folder, options) = (session.folder()?, session.options);
+    let options = session.options;
+    let folder = scratch::folder(&options.dir)?;
     let home = |name| Home {
         dir: folder.path().join(name),
         journal_bytes: options.journal_bytes(),
@@ -68,10 +70,10 @@ pub fn measure(session: &mut Session) -> Result<()> {
     // Two journals, space reserved ahead, and what each writer adds before its kill.
     let kills = 2 * (1 + 2 * TRIALS as u64);
     let slack = (1 << 30) + kills * (OVERRUN_BATCHES * BATCH_BYTES + small_bytes / KILLED_SHARE);
-    host::require_free(folder.path(), 11 * small_bytes + slack)?;
+    scratch::require_free(folder.path(), 11 * small_bytes + slack)?;
     let (small, _, small_millis) = Stored::fill(home("small"), batches)?;
     let (large, fill, large_millis) = Stored::fill(home("large"), 10 * batches)?;
-    let [small_size, large_size] = [small_bytes, 10 * small_bytes].map(host::size);
+    let [small_size, large_size] = [small_bytes, 10 * small_bytes].map(units::size);
     let sizes = format!("{small_size} and {large_size}, each in {SEGMENTS} segments");
 
     session.report(append_rate(&fill, 10 * batches, &large_size));
@@ -92,6 +94,7 @@ pub fn measure(session: &mut Session) -> Result<()> {
         let mut millis = [Vec::new(), Vec::new()];
         for trial in 0..TRIALS {
             for side in [trial % 2, 1 - trial % 2] {
+                interrupt::check()?;
                 millis[side].push(logs[side].trial(ending, cache, batches)?);
             }
         }
@@ -133,7 +136,7 @@ fn describe(ending: Ending, cache: Cache) -> String {
 impl Stored {
     /// Also returns the milliseconds that it took to open after the writer's kill.
     fn fill(home: Home, batches: u64) -> Result<(Self, Killed, f64)> {
-        eprintln!("writing {}", host::size(SEGMENTS * batches * BATCH_BYTES));
+        eprintln!("writing {}", units::size(SEGMENTS * batches * BATCH_BYTES));
         let killed = writer::write_and_kill(&home, SEGMENTS, batches)?;
         let stored = Self {
             home,
@@ -183,9 +186,10 @@ impl Stored {
 
     fn check(&self) -> Result<()> {
         eprintln!("reading back {} records", self.acknowledged_end);
-        let ((engine, log), written) = (self.open()?, writer::batch()?);
+        let ((engine, log), written) = (self.open()?, standard_batch()?);
         let mut next = Offset::ZERO;
         while next < log.bounds().end {
+            interrupt::check()?;
             let records = log.read(next, 4 << 20)?;
             ensure!(!records.is_empty(), "offset {next} cannot be read");
             for batch in records.batches() {

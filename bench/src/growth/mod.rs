@@ -9,11 +9,11 @@ pub mod writer;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use clap::builder::PossibleValuesParser;
-use tempfile::TempDir;
 
-use crate::host::Host;
+use crate::driver::{self, Results};
+use crate::interrupt;
 use crate::servers::{self, Cluster};
 use claim::{Claim, Outcome};
 
@@ -29,10 +29,10 @@ pub struct Options {
     #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u16).range(1..=10_000))]
     partitions: u16,
     /// How long an idle cluster is left to settle, and then how long it is watched
-    #[arg(long, default_value = "30", value_parser = crate::parse_seconds)]
+    #[arg(long, default_value = "30", value_parser = driver::parse_seconds)]
     idle_seconds: Duration,
     /// The shorter time of an overload
-    #[arg(long, default_value = "10", value_parser = crate::parse_seconds)]
+    #[arg(long, default_value = "10", value_parser = driver::parse_seconds)]
     load_seconds: Duration,
     /// Connections to each overloaded leader; each keeps 16 MiB unacknowledged
     #[arg(long, default_value_t = 64, value_parser = clap::value_parser!(u16).range(1..=256))]
@@ -90,52 +90,38 @@ fn row_names() -> PossibleValuesParser {
 }
 
 pub fn main(options: &Options) -> Result<()> {
-    let mut session = Session {
-        options,
-        outcomes: Vec::new(),
-    };
-    let plan = session.choose()?;
-    let host = Host::of(&options.dir);
-    session.tell(&host);
-    if let Some(warning) = host.sync_warning() {
-        eprintln!("warning: {warning}");
+    let plan = choose(&options.only)?;
+    driver::run(&options.dir, options.json, |results| {
+        let mut session = Session { options, results };
+        plan.iter().try_for_each(|experiment| {
+            interrupt::check()?;
+            (experiment.measure)(&mut session)
+        })
+    })
+}
+
+fn choose(only: &[String]) -> Result<Vec<Experiment>> {
+    let mut chosen = Vec::new();
+    for experiment in EXPERIMENTS {
+        let lacks_etcd = experiment.needs_etcd && !servers::is_installed("etcd");
+        let mut is_chosen = false;
+        for claim in experiment.claims {
+            is_chosen |= driver::choose(only, claim.row, lacks_etcd.then_some("etcd on the PATH"))?;
+        }
+        chosen.extend(is_chosen.then_some(experiment));
     }
-    for experiment in plan {
-        (experiment.measure)(&mut session)?;
-    }
-    if options.json {
-        println!("{}", serde_json::to_string_pretty(&session.outcomes)?);
-    }
-    Ok(())
+    Ok(chosen)
 }
 
 /// Knows which rows are wanted, and takes their outcomes as they come.
 struct Session<'a> {
     options: &'a Options,
-    outcomes: Vec<Outcome>,
+    results: &'a mut Results<Outcome>,
 }
 
 impl Session<'_> {
     fn wants(&self, claim: &Claim) -> bool {
-        let only = &self.options.only;
-        only.is_empty() || only.iter().any(|name| name == claim.row)
-    }
-
-    /// A row that cannot run is an error only if it was asked for by name.
-    fn choose(&self) -> Result<Vec<Experiment>> {
-        let mut chosen = Vec::new();
-        for experiment in EXPERIMENTS {
-            let mut wanted = experiment.claims.iter().filter(|claim| self.wants(claim));
-            if experiment.needs_etcd && !servers::is_installed("etcd") {
-                for Claim { row, .. } in wanted {
-                    ensure!(self.options.only.is_empty(), "{row} needs etcd on the PATH");
-                    eprintln!("{row} is left out, as it needs etcd on the PATH");
-                }
-            } else if wanted.next().is_some() {
-                chosen.push(experiment);
-            }
-        }
-        Ok(chosen)
+        driver::is_wanted(&self.options.only, claim.row)
     }
 
     /// Three nodes, with the default settings but for `setting`.
@@ -145,24 +131,9 @@ impl Session<'_> {
         Cluster::strandline(&self.options.dir, &settings)
     }
 
-    fn folder(&self) -> Result<TempDir> {
-        let parent = &self.options.dir;
-        TempDir::with_prefix_in("strandline-bench-", parent)
-            .with_context(|| format!("cannot create a folder in {}", parent.display()))
-    }
-
     fn report(&mut self, outcome: Outcome) {
         if self.wants(&outcome.claim) {
-            self.tell(&outcome);
-            self.outcomes.push(outcome);
-        }
-    }
-
-    /// With --json, the standard output holds nothing else.
-    fn tell(&self, text: &dyn std::fmt::Display) {
-        match self.options.json {
-            true => eprintln!("{text}"),
-            false => println!("{text}"),
+            self.results.add(outcome);
         }
     }
 }

@@ -5,13 +5,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use rustix::process::Signal;
+use strandline_replicator::Acks;
 
 use super::Session;
 use super::claim::Claim;
-use super::writer::{self, BATCH_BYTES, BATCH_RECORDS};
-use crate::host;
 use crate::kafka::{NewTopic, Producer, Shape, Topic};
+use crate::payload::{BATCH_BYTES, BATCH_RECORDS, standard_batch};
 use crate::servers::{BROKERS, Cluster};
+use crate::{interrupt, scratch, units};
 
 pub const ALL_RUNNING: Claim = flat("overload-memory");
 pub const ONE_FROZEN: Claim = flat("frozen-follower-memory");
@@ -60,7 +61,7 @@ fn measure(session: &mut Session, claim: Claim, frozen: Option<usize>) -> Result
     let options = session.options;
     let (time, connections) = (options.load_seconds, usize::from(options.connections));
     let mut cluster = session.cluster(Some(RETENTION_CHECK))?;
-    host::require_free(&options.dir, (PARTITIONS * BROKERS) as u64 * REPLICA_BYTES)?;
+    scratch::require_free(&options.dir, (PARTITIONS * BROKERS) as u64 * REPLICA_BYTES)?;
     let mut topic = create(&cluster)?;
     if let Some(broker) = frozen {
         // Partition N is led by broker N. Without those it leads, it follows in all that is loaded.
@@ -80,7 +81,7 @@ fn measure(session: &mut Session, claim: Claim, frozen: Option<usize>) -> Result
         frozen.is_some() || cluster.admin()?.topic(&topic.name)?.is_in_sync,
         "a replica fell out of sync, and so had less to hold"
     );
-    let waiting = host::size(load.producer.unacknowledged() as u64 * BATCH_BYTES);
+    let waiting = units::size(load.producer.unacknowledged() as u64 * BATCH_BYTES);
     load.check(&topic)?;
     let conditions = format!(
         "the worst node's peak in the {:?} before {time:?} and {:?}; {connections} connections to \
@@ -113,8 +114,8 @@ impl Load {
             connections,
             in_flight: IN_FLIGHT,
         };
-        let mut producer = Producer::connect(topic, -1, shape)?;
-        let batch = writer::batch()?.bytes().clone();
+        let mut producer = Producer::connect(topic, Acks::All, shape)?;
+        let batch = standard_batch()?.bytes().clone();
         for &partition in topic.leaders.values().flatten() {
             (0..connections * IN_FLIGHT)
                 .for_each(|_| producer.submit(partition, batch.clone(), ()));
@@ -142,6 +143,7 @@ impl Load {
         let (begun, batches_before) = (Instant::now(), self.acknowledged.iter().sum::<u64>());
         let mut peak_bytes = 0;
         loop {
+            interrupt::check()?;
             let next_sample = Instant::now() + SAMPLE_INTERVAL;
             while Instant::now() < next_sample {
                 self.step(Some(next_sample))?;

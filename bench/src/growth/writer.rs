@@ -4,19 +4,17 @@ use std::collections::VecDeque;
 use std::io::{self, BufRead, BufReader};
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Signal, set_parent_process_death_signal};
 use serde::{Deserialize, Serialize};
-use strandline_engine::{Batch, Engine, EngineBuilder, LogConfig, NewLog, Offset, PartitionName};
+use strandline_engine::{Engine, EngineBuilder, LogConfig, NewLog, Offset, PartitionName};
 
-use crate::payload::Values;
+use crate::payload::standard_batch;
+use crate::{interrupt, own_program};
 
-const RECORD_BYTES: usize = 1024;
-pub const BATCH_RECORDS: usize = 16;
-pub const BATCH_BYTES: u64 = (BATCH_RECORDS * RECORD_BYTES) as u64;
 /// How many batches may be unacknowledged.
 const WINDOW: u64 = 1024;
 /// How many more are written for the kill to interrupt, should it be slow to come.
@@ -62,16 +60,9 @@ pub struct Killed {
     pub acknowledged_end: Offset,
 }
 
-/// The one batch that is written again and again.
-pub fn batch() -> Result<Batch> {
-    let (mut batch, mut values) = (Batch::builder(), Values::new(RECORD_BYTES, 0));
-    (0..BATCH_RECORDS).for_each(|_| batch.push(None, Some(values.draw())));
-    Ok(batch.build()?)
-}
-
 /// Has a child append that much to the log in `home`, and sends it SIGKILL as it goes on.
 pub fn write_and_kill(home: &Home, stretches: u64, batches: u64) -> Result<Killed> {
-    let child = Command::new("/proc/self/exe")
+    let child = own_program::command()
         .arg("growth-writer")
         .arg(std::path::absolute(&home.dir)?)
         .args(
@@ -86,6 +77,7 @@ pub fn write_and_kill(home: &Home, stretches: u64, batches: u64) -> Result<Kille
     let output = child.0.stdout.take().context("the writer has no pipe")?;
     let mut lines = BufReader::new(output).lines();
     let mut next = |_| {
+        interrupt::check()?;
         let line = lines.next().context("the writer ended early")??;
         anyhow::Ok(serde_json::from_str::<Stretch>(&line)?)
     };
@@ -112,6 +104,7 @@ impl Drop for Doomed {
 
 /// The child's part.
 pub fn main(options: &Options) -> Result<()> {
+    own_program::take_name("growth-writer");
     set_parent_process_death_signal(Some(Signal::KILL))?;
     let (engine, _) = options.home.builder().open()?;
     let name = PartitionName::new("bench", 0)?;
@@ -123,7 +116,7 @@ pub fn main(options: &Options) -> Result<()> {
             .create_log(NewLog::new(name).config(config))
             .blocking()?,
     };
-    let (batch, mut tickets) = (batch()?, VecDeque::new());
+    let (batch, mut tickets) = (standard_batch()?, VecDeque::new());
     let mut append = |count: u64| {
         for _ in 0..count {
             tickets.push_back(log.submit(batch.clone()).blocking()?);

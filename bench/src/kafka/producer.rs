@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use bytes::{BufMut, Bytes, BytesMut};
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
 use strandline_engine::Offset;
+use strandline_replicator::Acks;
 
 use super::connection::{Connection, exchange};
 use super::{PATIENCE, Topic, check};
@@ -64,8 +65,7 @@ struct Lane<T> {
 }
 
 impl<T> Producer<T> {
-    /// `acks` is 0, 1, or -1 for all.
-    pub fn connect(topic: &Topic, acks: i16, shape: Shape) -> Result<Self> {
+    pub fn connect(topic: &Topic, acks: Acks, shape: Shape) -> Result<Self> {
         let new_partition = |_| Partition {
             leader: 0,
             unsent: VecDeque::new(),
@@ -89,7 +89,7 @@ impl<T> Producer<T> {
         }
         Ok(Self {
             topic: topic.name.clone(),
-            wants_replies: acks != 0,
+            wants_replies: acks != Acks::None,
             in_flight: shape.in_flight,
             encoder: Encoder::new(&topic.name, acks),
             leaders,
@@ -237,11 +237,15 @@ struct Encoder {
 }
 
 impl Encoder {
-    fn new(topic: &str, acks: i16) -> Self {
+    fn new(topic: &str, acks: Acks) -> Self {
         let (no_transactional_id, topics) = (-1, 1);
         let mut opening = BytesMut::new();
         opening.put_i16(no_transactional_id);
-        opening.put_i16(acks);
+        opening.put_i16(match acks {
+            Acks::None => 0,
+            Acks::Leader => 1,
+            Acks::All => -1,
+        });
         opening.put_i32(PATIENCE.as_millis() as i32);
         opening.put_i32(topics);
         opening.put_i16(topic.len() as i16);

@@ -10,9 +10,10 @@ use strandline_engine::{Batch, NewRecord, StoredBatch};
 
 use super::meter::{Meter, Sent};
 use super::options::Options;
+use super::progress;
 use super::schedule::Schedule;
 use super::source::{Input, Source};
-use super::{interrupt, progress};
+use crate::interrupt;
 
 /// With readers, the first record of each batch tells them [`Sent::at`], in nanoseconds.
 const SENT_HEADER: &str = "sent";

@@ -1,6 +1,5 @@
 //! `strandline-bench run`: loads a replicated log or a running broker, then reads it back.
 
-mod interrupt;
 mod load;
 mod local;
 mod meter;
@@ -13,7 +12,6 @@ mod report;
 mod schedule;
 mod source;
 mod summary;
-mod units;
 
 use std::io::{self, Write};
 
@@ -24,6 +22,7 @@ use self::load::Load;
 pub use self::options::Options;
 use self::outcome::Warnings;
 use self::source::Input;
+use crate::{driver, interrupt};
 
 pub fn main(options: &Options) -> Result<()> {
     // First, so that a file that cannot be used costs no run and leaves nothing behind.
@@ -45,8 +44,8 @@ pub fn main(options: &Options) -> Result<()> {
             "with --acks 0 nothing is acknowledged: the figures are those of handing records over",
         );
     }
-    if cfg!(debug_assertions) {
-        warnings.raise("this is a debug build; build with --release to measure");
+    if let Some(warning) = driver::BUILD_WARNING {
+        warnings.raise(warning);
     }
 
     interrupt::catch()?;

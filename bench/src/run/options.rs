@@ -26,7 +26,7 @@ pub struct Options {
     #[arg(value_parser = value_parser!(u32).range(0..=RECORD_BYTES_MAX as i64))]
     record_bytes: Option<u32>,
     /// For how long to generate records [default: 5]
-    #[arg(long, value_parser = crate::parse_seconds, help_heading = "Load")]
+    #[arg(long, value_parser = crate::driver::parse_seconds, help_heading = "Load")]
     seconds: Option<Duration>,
     /// Send this many records a second, and measure latency from when each was due
     /// [default: as fast as they are taken]

@@ -8,9 +8,9 @@ use super::load::Load;
 use super::meter::{Interval, Meter};
 use super::readers::Measured;
 use super::schedule::Schedule;
-use super::units::grouped;
 use crate::host::Host;
 use crate::latency::Latencies;
+use crate::units::grouped;
 
 #[derive(Serialize)]
 pub struct Outcome {

@@ -10,7 +10,8 @@ use strandline_engine::StoredBatch;
 
 use super::load::{Load, SILENCE_MAX, Sink, Totals, sent_of};
 use super::meter::Meter;
-use super::{interrupt, progress};
+use super::progress;
+use crate::interrupt;
 
 /// A reader, or its part that follows one leader.
 pub trait Feed: Send {

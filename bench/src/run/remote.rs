@@ -5,15 +5,15 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use strandline_engine::{Batch, Offset, StoredBatch};
-use strandline_replicator::Acks;
 
 use super::load::{Load, SILENCE_MAX, Sink, Turn};
 use super::meter::Sent;
 use super::options::DEFAULT_REPLICAS;
 use super::outcome::{Outcome, Warnings};
+use super::progress;
 use super::readers::{self, Feed};
-use super::{interrupt, progress};
 use crate::host::Host;
+use crate::interrupt;
 use crate::kafka::{Admin, Fetcher, NewTopic, Producer, Shape, Topic};
 
 /// As with Kafka's producer: while a leader has this many requests, records gather.
@@ -103,14 +103,9 @@ impl<'a> Sender<'a> {
             // A request carries one batch of each of its leader's partitions.
             in_flight: REQUESTS_PER_LEADER.max(in_flight.div_ceil(topic.partitions)),
         };
-        let acks = match load.options.acks {
-            Acks::None => 0,
-            Acks::Leader => 1,
-            Acks::All => -1,
-        };
         Ok(Self {
             load,
-            producer: Producer::connect(topic, acks, shape)?,
+            producer: Producer::connect(topic, load.options.acks, shape)?,
             in_flight,
             in_flight_eager: in_flight.min(REQUESTS_PER_LEADER * topic.leaders.len()),
             trails: vec![Trail::default(); topic.partitions],

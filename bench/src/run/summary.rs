@@ -1,7 +1,7 @@
 //! An outcome in words: labelled lines, for the terminal and for the report.
 
 use super::outcome::{DeviceUse, Flow, Outcome};
-use super::units::{latency, percent};
+use crate::units::{latency, percent};
 
 pub type Line = (&'static str, String);
 

@@ -14,6 +14,7 @@ use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
 use crate::kafka::Admin;
+use crate::{interrupt, scratch};
 pub use apache::kafka_version;
 pub use process::{Process, Usage};
 
@@ -76,13 +77,11 @@ impl Cluster {
     }
 
     fn new(parent: &Path) -> Result<Self> {
-        let dir = TempDir::with_prefix_in("strandline-bench-", parent)
-            .with_context(|| format!("cannot create a folder in {}", parent.display()))?;
         Ok(Self {
             brokers: Vec::new(),
             store: None,
             addresses: free_addresses()?,
-            dir,
+            dir: scratch::folder(parent)?,
         })
     }
 
@@ -106,6 +105,7 @@ impl Cluster {
     fn wait_for(&mut self, what: &str, check: impl Fn(&Self) -> Result<()>) -> Result<()> {
         let deadline = Instant::now() + PATIENCE;
         loop {
+            interrupt::check()?;
             let mut processes = self.brokers.iter_mut().chain(&mut self.store);
             processes.try_for_each(Process::require_running)?;
             let result = check(self);

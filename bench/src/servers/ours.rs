@@ -7,6 +7,7 @@ use std::process::Command;
 use anyhow::Result;
 
 use super::{Cluster, Process, free_addresses};
+use crate::own_program;
 
 pub fn start(cluster: &mut Cluster, settings: &[&str]) -> Result<()> {
     let [client, peer] = free_addresses()?;
@@ -25,7 +26,7 @@ pub fn start(cluster: &mut Cluster, settings: &[&str]) -> Result<()> {
     cluster.wait_for("etcd", |_| Ok(TcpStream::connect(client).map(drop)?))?;
 
     for (node, address) in (1..).zip(cluster.addresses) {
-        let mut serve = Command::new(env::current_exe()?);
+        let mut serve = own_program::command();
         serve
             .args(["serve", "--node-id", &node.to_string()])
             .args(["--etcd", &client.to_string()])

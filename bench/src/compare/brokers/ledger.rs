@@ -4,15 +4,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
-use strandline_engine::{Batch, Offset, StoredBatch};
+use strandline_engine::{Offset, StoredBatch};
 
-use crate::compare::cached::BATCH_RECORDS;
-use crate::compare::trial::RECORD_BYTES;
 use crate::kafka::{Fetcher, Topic};
-use crate::payload::Values;
+use crate::payload::standard_batches;
 
-/// What counts of a batch: its values.
-pub const BATCH_BYTES: u64 = (BATCH_RECORDS * RECORD_BYTES) as u64;
 /// A prime, so that no partition gets the same few. Making each batch anew would take processor
 /// time from the brokers.
 const DISTINCT_BATCHES: usize = 61;
@@ -29,12 +25,8 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn new(partitions: usize) -> Result<Self> {
-        let mut values = Values::new(RECORD_BYTES, 0);
-        let build = |_| {
-            let mut batch = Batch::builder();
-            (0..BATCH_RECORDS).for_each(|_| batch.push(None, Some(values.draw())));
-            Ok(batch.build()?.bytes().clone())
-        };
+        let mut next = standard_batches();
+        let build = |_| Ok(next()?.bytes().clone());
         Ok(Self {
             batches: (0..DISTINCT_BATCHES).map(build).collect::<Result<_>>()?,
             acknowledged: vec![Vec::new(); partitions],

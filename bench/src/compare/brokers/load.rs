@@ -5,16 +5,17 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
 use strandline_engine::Offset;
+use strandline_replicator::Acks;
 
-use super::ledger::{BATCH_BYTES, FETCH_WAIT, Ledger, SILENCE_MAX};
+use super::ledger::{FETCH_WAIT, Ledger, SILENCE_MAX};
 use crate::compare::suite::Sample;
 use crate::kafka::{Fetcher, Producer, Shape, Topic};
 use crate::latency::Latencies;
+use crate::payload::BATCH_BYTES;
 use crate::servers::{Cluster, Usage};
 
 /// The name of a flood's figure for the most anonymous memory that all processes held together.
 pub const ANONYMOUS_MB: &str = "anonymous_mb";
-const ACKS_ALL: i16 = -1;
 // The Java producer's `max.in.flight.requests.per.connection` and `buffer.memory`.
 const IN_FLIGHT: usize = 5;
 const WINDOW: usize = (32 << 20) / BATCH_BYTES as usize;
@@ -115,7 +116,7 @@ impl Load<'_> {
             connections: self.connections,
             in_flight: IN_FLIGHT,
         };
-        let producer = Producer::connect(self.topic, ACKS_ALL, shape)?;
+        let producer = Producer::connect(self.topic, Acks::All, shape)?;
         Ok((producer, Ledger::new(self.topic.partitions)?))
     }
 

@@ -11,9 +11,9 @@ use anyhow::{Context, Result};
 
 use super::suite::{Measured, Row, Sample, Settings, Suite};
 use crate::device::Probe;
-use crate::host;
 use crate::kafka::NewTopic;
 use crate::servers::{BROKERS, Cluster, is_installed, kafka_version};
+use crate::{driver, interrupt, scratch};
 use load::{ANONYMOUS_MB, Load};
 
 const PROBE_DURATION: Duration = Duration::from_secs(3);
@@ -30,7 +30,7 @@ pub struct Options {
     #[arg(long, default_value_t = 16, value_parser = clap::value_parser!(u16).range(1..=1024))]
     connections: u16,
     /// How long Kafka is loaded before anything counts, for its JVMs to compile their hot paths
-    #[arg(long, value_name = "SECONDS", default_value = "240", value_parser = crate::parse_seconds)]
+    #[arg(long, value_name = "SECONDS", default_value = "240", value_parser = driver::parse_seconds)]
     warm_up_seconds: Duration,
 }
 
@@ -154,7 +154,7 @@ impl Brokers {
         run: impl Fn(&Load) -> Result<Sample>,
     ) -> Result<Measured> {
         let needed = BROKERS as u64 * settings.max_bytes + SLACK_BYTES;
-        host::require_free(settings.dir, needed)?;
+        scratch::require_free(settings.dir, needed)?;
         if self.kafka.is_none() {
             self.warm_kafka(settings)
                 .context("Kafka's warm-up failed")?;
@@ -186,6 +186,7 @@ impl Brokers {
         settings: &Settings,
         run: impl Fn(&Load) -> Result<Sample>,
     ) -> Result<Sample> {
+        interrupt::check()?;
         self.topics_made += 1;
         let name = format!("trial{}", self.topics_made);
         let mut topic_settings = vec![("min.insync.replicas", "2")];

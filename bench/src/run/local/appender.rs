@@ -11,10 +11,10 @@ use strandline_replicator::Acks;
 use super::cluster::Cluster;
 use super::space::Needs;
 use super::tickets::Tickets;
-use crate::host::{self, Device};
-use crate::run::interrupt;
+use crate::host::Device;
 use crate::run::load::{Load, Sink, Turn};
 use crate::run::meter::Sent;
+use crate::{interrupt, scratch};
 
 /// Free space is looked at each time that the replicas have been given this much.
 const SPACE_CHECK_BYTES: u64 = 8 << 20;
@@ -95,7 +95,7 @@ impl Sink for Appender<'_> {
             .map(|node| node.appended_bytes)
             .sum();
         let needed = self.needs.to_go_on(self.submitted_bytes, stored);
-        Ok(host::free_bytes(&self.cluster.dir)? < needed)
+        Ok(scratch::free_bytes(&self.cluster.dir)? < needed)
     }
 
     fn finish(self) -> Result<Work> {

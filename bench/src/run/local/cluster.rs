@@ -9,9 +9,10 @@ use strandline_replicator::store::EmbeddedStore;
 use strandline_replicator::{NodeId, Partition, PartitionSpec, Replicator, Role};
 
 use super::space::JOURNAL_BYTES;
+use crate::interrupt;
 use crate::run::options::Options;
 use crate::run::outcome::Warnings;
-use crate::run::{interrupt, progress};
+use crate::run::progress;
 
 const STORE_DIR: &str = "metadata";
 

@@ -22,9 +22,10 @@ use self::tail::Tail;
 use super::load::Load;
 use super::options::DEFAULT_REPLICAS;
 use super::outcome::{DeviceUse, Outcome, Warnings};
-use super::{interrupt, progress, readers};
+use super::{progress, readers};
 use crate::device::Probe;
-use crate::host::{self, Host};
+use crate::host::Host;
+use crate::{interrupt, scratch};
 
 const PROBE_DURATION: Duration = Duration::from_secs(1);
 /// Fewer would measure little but the first write's latency.
@@ -43,11 +44,11 @@ pub fn run(load: &Load<'_>, mut warnings: Warnings) -> Result<Outcome> {
     if let Some(warning) = host.sync_warning() {
         warnings.raise(warning);
     }
-    host::require_free(place, needs.to_start(load))?;
+    scratch::require_free(place, needs.to_start(load))?;
 
-    let create = || TempDir::with_prefix_in("strandline-bench-", place);
+    let create = || scratch::folder(place);
     let temporary = (options.dir.is_none().then(create).transpose())
-        .context("cannot create a folder here for the logs; name one with --dir")?;
+        .context("the logs need a folder; name one with --dir")?;
     let dir = temporary.as_ref().map_or(place, TempDir::path);
     let cluster = Cluster::start(dir, replicas, options, &mut warnings)?;
     let tails = (0..options.readers).flat_map(|_| Tail::of_each_leader(&cluster));
@@ -93,7 +94,8 @@ pub fn run(load: &Load<'_>, mut warnings: Warnings) -> Result<Outcome> {
 fn probe(dir: &Path) -> Result<f64> {
     interrupt::check()?;
     let mut probe = Probe::ceiling(PROBE_DURATION);
-    probe.max_bytes = (probe.max_bytes).min(host::free_bytes(dir)?.saturating_sub(RESERVE_BYTES));
+    probe.max_bytes =
+        (probe.max_bytes).min(scratch::free_bytes(dir)?.saturating_sub(RESERVE_BYTES));
     ensure!(
         probe.max_bytes >= PROBE_BYTES_MIN,
         "too little space is left to probe it"

@@ -13,7 +13,7 @@ use parking_lot::{Condvar, Mutex};
 use strandline_engine::Appended;
 use strandline_replicator::{Error, Ticket};
 
-use crate::run::interrupt;
+use crate::interrupt;
 use crate::run::load::{Load, SILENCE_MAX};
 use crate::run::meter::Sent;
 

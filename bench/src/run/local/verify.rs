@@ -7,9 +7,10 @@ use strandline_engine::{Batches, Offset, StoredBatch};
 use strandline_replicator::Partition;
 
 use super::cluster::Cluster;
+use crate::interrupt;
 use crate::run::load::Totals;
+use crate::run::progress;
 use crate::run::source::Source;
-use crate::run::{interrupt, progress};
 
 const READ_BYTES: usize = 1 << 20;
 

@@ -3,7 +3,7 @@
 use super::chart::{Axis, Chart, Line};
 use crate::run::meter::Interval;
 use crate::run::outcome::{Flow, Outcome};
-use crate::run::units;
+use crate::units;
 
 const NINES_MAX: usize = 5;
 const POINTS_PER_NINE: usize = 40;

@@ -14,7 +14,7 @@ use anyhow::{Context, Result, ensure};
 use self::chart::Chart;
 use super::outcome::{Flow, Outcome};
 use super::summary::{self, Line};
-use super::units;
+use crate::units;
 
 const STYLE: &str = include_str!("style.css");
 

@@ -24,6 +24,15 @@ pub fn percent(share: f64) -> String {
     format!("{:.*}%", usize::from(share < 0.0995), share * 100.0)
 }
 
+/// In decimal units, as rates are.
+pub fn size(bytes: u64) -> String {
+    let units = [("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)];
+    match units.iter().find(|(_, unit)| bytes as f64 >= *unit) {
+        Some((name, unit)) => format!("{:.1} {name}", bytes as f64 / unit),
+        None => format!("{bytes} B"),
+    }
+}
+
 pub fn short(count: f64) -> String {
     scaled(count, &[(1.0, ""), (1e3, "k"), (1e6, "M"), (1e9, "G")])
 }

@@ -1,8 +1,8 @@
-//! Turns Ctrl-C into an error, so that a run cleans up as it does after any other.
+//! Turns Ctrl-C into an error, so that a command cleans up as it does after any other.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use anyhow::{Result, ensure};
@@ -36,6 +36,16 @@ pub fn catch() -> Result<()> {
 
 pub fn check() -> Result<()> {
     ensure!(!IS_INTERRUPTED.load(Relaxed), "interrupted");
+    Ok(())
+}
+
+/// Sleeps for `time`, unless interrupted.
+pub fn sleep(time: Duration) -> Result<()> {
+    let started = Instant::now();
+    while let Some(left) = time.checked_sub(started.elapsed()) {
+        check()?;
+        thread::sleep(left.min(CHECK_INTERVAL));
+    }
     Ok(())
 }
 
