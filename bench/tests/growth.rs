@@ -11,8 +11,9 @@ use rustix::process::{Pid, Signal, kill_process, test_kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
+/// The load must outlast the pause in acknowledgements that a frozen follower causes.
 const TINY: &str = "growth --json --mib 1 --journal-mib 1 --partitions 2 --idle-seconds 0.1 \
-                    --load-seconds 0.05 --connections 1";
+                    --load-seconds 0.5 --connections 1";
 const LOG_ROWS: [&str; 6] = [
     "append-rate",
     "reopen-after-fill",
