@@ -61,7 +61,8 @@ impl EngineBuilder {
     }
 
     /// A log with this much to commit at once skips the journal, and has its segment synced.
-    /// While 16 times as much waits in all logs together, an eighth of it is enough.
+    /// While 16 times as much waits in all logs together, an eighth of it is enough. No log
+    /// counts for more than this much in that sum, so it takes 16 logs or more.
     /// Default: 256 KiB, where the two take about as long.
     pub fn direct_sync_bytes(mut self, bytes: usize) -> Self {
         self.settings.direct_sync_bytes = bytes;

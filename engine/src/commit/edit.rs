@@ -8,7 +8,7 @@ use super::salvage;
 use super::swap::Swap;
 use super::unlinking::Unlinking;
 use crate::disk::Access;
-use crate::error::{Error, Result};
+use crate::error::{Damage, Error, Result};
 use crate::ids::Offset;
 use crate::log::{Edit, LogCore, Shared, Writer};
 use crate::recovery::{self, Shorten};
@@ -185,9 +185,12 @@ fn raise_start(shared: &Shared, log: &Arc<LogCore>, start: Offset) -> Result<Seq
         let start = start.max(bounds.start);
         state.has_news |= start > bounds.start;
         state.changed = true;
-        Ok(Sequel::RemoveHead(
-            state.record.raise_start(start, synced.segment),
-        ))
+        let removed = state.record.raise_start(start, synced.segment);
+        let is_gone = |damage: &mut Damage| {
+            (removed.iter()).any(|segment| log_path(&log.dir, segment.base) == damage.path)
+        };
+        state.has_news |= state.damage.take_if(is_gone).is_some();
+        Ok(Sequel::RemoveHead(removed))
     })
 }
 

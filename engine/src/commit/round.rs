@@ -110,7 +110,7 @@ impl Committer {
         if bytes == 0 {
             return Offer::NothingToCommit;
         }
-        if (shared.settings).syncs_directly(bytes, shared.budget.total().queued) {
+        if (shared.settings).syncs_directly(bytes, shared.budget.total().backlog) {
             return Offer::TooLarge;
         }
         let batches = state.tail.slice_after(durable_end);

@@ -118,7 +118,8 @@ impl Settings {
         (self.direct_sync_bytes / 4).min(64 << 10)
     }
 
-    /// Whether a log with `bytes` to commit skips the journal, while all logs have `backlog`.
+    /// Whether a log with `bytes` to commit skips the journal, while all logs have `backlog`,
+    /// in which none counts for more than `direct_sync_bytes`.
     /// A backlog means that the device is the limit, and then writing bytes twice costs most.
     pub fn syncs_directly(&self, bytes: usize, backlog: usize) -> bool {
         let is_saturated = backlog / 16 >= self.direct_sync_bytes;

@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::seam::{Access, Backend, DirEntry, DirLock, DurableWriter, Mapping, RawFile, Route};
+use super::seam::{
+    Access, Backend, DirEntry, DirLock, DurableWriter, Mapping, RawFile, Route, SYNC_WIDTH,
+};
 use crate::error::{Damage, Error, Flaw, Result};
 
-/// Files synced at once, and so held open at once.
-const SYNC_WIDTH: usize = 32;
 /// The kernel's limit on the buffers of one write.
 const BUFFERS_MAX: usize = 1024;
 const COPY_BYTES: u64 = 1 << 20;

@@ -14,6 +14,8 @@ use bytes::Bytes;
 pub(crate) const SECTOR: usize = 512;
 /// The alignment, in memory and in the file, of every [`DurableWriter`] write.
 pub(crate) const BLOCK: usize = 4096;
+/// Files synced at once, and so held open at once.
+pub(super) const SYNC_WIDTH: usize = 32;
 
 /// A file system. Names become durable only when their directory is synced.
 pub(crate) trait Backend: Send + Sync {
@@ -89,7 +91,8 @@ pub(crate) trait RawFile: Any + Send + Sync {
 
 pub(crate) trait Mapping: Send + Sync {
     /// An owned view. The caller keeps `range` within the file, and neither changes nor cuts
-    /// those bytes while the view lives. The simulated disk checks this.
+    /// those bytes while the view lives. The simulated disk checks this. They may be written
+    /// again with the values that they have, as the scrub does to mend the device's copy.
     fn view(self: Arc<Self>, range: Range<u64>) -> io::Result<Bytes>;
 }
 

@@ -20,6 +20,8 @@ pub(crate) struct Usage {
     pub queued: usize,
     /// Those of them that came from leaders.
     pub copied: usize,
+    /// Those of them up to `direct_sync_bytes`, so that no one log makes a backlog.
+    pub backlog: usize,
     /// Bytes in the tail, durable or not.
     pub held: usize,
 }
@@ -40,6 +42,7 @@ impl Usage {
 pub(crate) struct Budget {
     queued: AtomicUsize,
     copied: AtomicUsize,
+    backlog: AtomicUsize,
     held: AtomicUsize,
     /// Spares the lock while nobody waits.
     has_waiters: AtomicBool,
@@ -51,6 +54,7 @@ impl Budget {
         Usage {
             queued: self.queued.load(SeqCst),
             copied: self.copied.load(SeqCst),
+            backlog: self.backlog.load(SeqCst),
             held: self.held.load(SeqCst),
         }
     }
@@ -59,6 +63,7 @@ impl Budget {
         for (total, old, new) in [
             (&self.queued, old.queued, new.queued),
             (&self.copied, old.copied, new.copied),
+            (&self.backlog, old.backlog, new.backlog),
             (&self.held, old.held, new.held),
         ] {
             if old != new {

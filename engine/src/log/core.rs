@@ -99,9 +99,9 @@ impl LogCore {
         }
         state.settle_producers();
         let total = budget.total();
-        let usage = state.trim_tail(total.held > settings.max_queued_bytes);
+        let usage = state.trim_tail(settings, total.held > settings.max_queued_bytes);
         budget.exchange(std::mem::replace(&mut state.usage, usage), usage);
-        let lane = state.lane(settings, total.queued);
+        let lane = state.lane(settings, total.backlog);
         state.committing |= lane.is_some();
         let answers = state.take_answers();
         let readers = state.take_readers();

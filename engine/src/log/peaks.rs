@@ -33,6 +33,9 @@ impl LogCore {
             .source(self.segment(generation, base), extent.len)?;
         let scanner = Scanner::new(source, 0..extent.len, 1 << 20);
         let audit = Audit::of(scanner, extent, &outline, &config, Depth::EveryByte)?;
+        if let Some(damage) = audit.damage {
+            self.note_damage(shared, &damage.into());
+        }
         let rebuilt = audit.sound.time_index;
         let _writer = self.writer.lock();
         self.change(shared, |state| {

@@ -303,6 +303,9 @@ impl LogCore {
             &search.config,
             Depth::Headers,
         )?;
+        if let Some(damage) = audit.damage {
+            self.note_damage(shared, &damage.into());
+        }
         let entry = audit.sound.index.seek_pending(relative);
         let _writer = self.writer.lock();
         self.change(shared, |state| {

@@ -279,7 +279,7 @@ impl LogState {
     }
 
     /// Lets go of the batches that nobody needs in memory, and says what is left.
-    pub fn trim_tail(&mut self, memory_is_short: bool) -> Usage {
+    pub fn trim_tail(&mut self, settings: &Settings, memory_is_short: bool) -> Usage {
         let mut done = self.written.offset.min(self.durable_end);
         if self.offline.is_some() {
             done = self.record.outline.end;
@@ -295,6 +295,7 @@ impl LogState {
             } else {
                 0
             },
+            backlog: queued.min(settings.direct_sync_bytes),
             held: self.tail.bytes(),
         }
     }

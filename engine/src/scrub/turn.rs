@@ -144,12 +144,15 @@ impl Turn {
             return true;
         };
         let mended = setback.and_then(|flaw| {
+            walk.forget_unchecked();
             let file = open(shared, &self.log, seen.extent, Access::Write)?;
             walk.mend(&file, flaw, seen.extent, &seen.outline)
         });
         match &mended {
             Ok(()) => drop(shared.counters.scrub_rewrites.add(1)),
             Err(error @ Error::Damaged(_)) => self.log.note_damage(shared, error),
+            // The next step tries again.
+            Err(error) if error.is_out_of_descriptors() => return true,
             Err(error) => {
                 tracing::error!(%error, "the scrub has left the rest of a segment unchecked");
                 shared.counters.scrub_failures.add(1);

@@ -56,6 +56,11 @@ impl Walk {
         Ok(piece.len())
     }
 
+    /// Has the next read begin at the end of the sound batches.
+    pub fn forget_unchecked(&mut self) {
+        self.unchecked.clear();
+    }
+
     /// Checks the batches that have been read whole, and stops at a bad one.
     pub fn check_all(&mut self, extent: Extent, outline: &Outline) -> Result<(), Flaw> {
         while self.check_next(extent, outline)?.is_some() {}
@@ -88,6 +93,7 @@ impl Walk {
     /// sound, that copy is written over the device's, and the walk goes on by reading it back.
     ///
     /// To mark it instead would repair nothing: a salvage would find the cached copy, and no flaw.
+    /// The caller has forgotten what was unchecked.
     pub fn mend(
         &mut self,
         file: &File,
@@ -100,7 +106,6 @@ impl Walk {
         if self.mended.replace(position) == Some(position) || self.is_over(extent) {
             return Err(damage(flaw).into());
         }
-        self.unchecked.clear();
         let batch = loop {
             self.read(file, extent)?;
             if let Some(batch) = self.check_next(extent, outline).map_err(damage)? {
@@ -110,7 +115,7 @@ impl Walk {
         file.write(&batch, position.into())?;
         tracing::warn!(damage = %damage(flaw), "wrote a batch again, from a sound second reading");
         (self.position, self.end) = (position, end);
-        self.unchecked.clear();
+        self.forget_unchecked();
         Ok(())
     }
 }

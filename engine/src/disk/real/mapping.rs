@@ -61,8 +61,9 @@ impl AsRef<[u8]> for View {
         let base = self.mapping.map.as_ptr();
         // SAFETY: the bytes must be mapped, and must neither change nor vanish. `view` checked the
         // range against the mapping, which we keep alive. The engine leaves viewed bytes alone, as
-        // `Mapping::view` demands, and the directory lock keeps other engines out. A foreign writer
-        // or a media error (SIGBUS) is beyond us.
+        // `Mapping::view` demands, but for the scrub, which may write a batch over itself: the bytes
+        // that it has just read from these pages, so no value changes. The directory lock keeps
+        // other engines out. A foreign writer or a media error (SIGBUS) is beyond us.
         unsafe { slice::from_raw_parts(base.add(self.range.start), self.range.len()) }
     }
 }

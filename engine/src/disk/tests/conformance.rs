@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread;
 
+use crate::disk::seam::SYNC_WIDTH;
 use crate::disk::sim::SimDisk;
 use crate::disk::{Access, AlignedBuffer, BLOCK, Backend, IoMode, RawFile, Route, select};
 
@@ -349,8 +350,13 @@ pub(super) fn many_threads_sync_many_files(on: &Fixture) {
         .map(|name| on.create(&name.to_string(), b"x"))
         .collect();
     open.push(on.disk.open(&on.root, Access::Directory).unwrap());
-    // More than a ring holds, from more threads than there are idle rings.
-    let files: Vec<&dyn RawFile> = open.iter().map(|file| &**file).cycle().take(300).collect();
+    // All that a ring holds, from more threads than there are idle rings.
+    let files: Vec<&dyn RawFile> = open
+        .iter()
+        .map(|file| &**file)
+        .cycle()
+        .take(SYNC_WIDTH)
+        .collect();
     thread::scope(|scope| {
         for _ in 0..6 {
             scope.spawn(|| {

@@ -55,18 +55,6 @@ fn a_missing_or_short_segment_is_damage() {
 }
 
 #[test]
-fn a_refused_call_is_counted_and_is_no_damage() {
-    for fault in [Fault::FailedRead, Fault::TooManyOpenFiles] {
-        let mut rig = specimen().fork();
-        rig.disk.inject_on(fault, "0.log");
-        rig.finish_pass();
-        assert_eq!(rig.log.health().damage, None);
-        assert_eq!(rig.engine.metrics().scrub_failures, 1);
-        assert_eq!(rig.scrubbed_bytes(), rig.segment_bytes(2));
-    }
-}
-
-#[test]
 fn rot_at_the_end_of_a_batch_of_several_pieces_is_found() {
     let mut rig = Rig::new(builder(), LogConfig::default());
     rig.seal("ab", 600_000);
@@ -74,4 +62,46 @@ fn rot_at_the_end_of_a_batch_of_several_pieces_is_found() {
     rig.disk.flip_bit(segment(0), len - 1, 0).unwrap();
     rig.finish_pass();
     assert_eq!(rig.log.health().damage.unwrap().position, len / 2);
+}
+
+#[test]
+fn a_failed_read_is_counted_and_is_no_damage() {
+    let mut rig = specimen().fork();
+    rig.disk.inject_on(Fault::FailedRead, "0.log");
+    rig.finish_pass();
+    assert_eq!(rig.log.health().damage, None);
+    assert_eq!(rig.engine.metrics().scrub_failures, 1);
+    assert_eq!(rig.scrubbed_bytes(), rig.segment_bytes(2));
+}
+
+#[test]
+fn a_lack_of_descriptors_skips_nothing() {
+    let mut rig = specimen().fork();
+    for _ in 0..3 {
+        rig.disk.inject_on(Fault::TooManyOpenFiles, "0.log");
+    }
+    rig.finish_pass();
+    rig.assert_nothing_found();
+    assert_eq!(rig.disk.fault_count(Fault::TooManyOpenFiles), 3);
+    assert_eq!(
+        rig.scrubbed_bytes(),
+        rig.segment_bytes(0) + rig.segment_bytes(2)
+    );
+}
+
+#[test]
+fn damage_goes_with_its_segment_and_the_scrub_goes_on() {
+    let mut rig = Rig::new(builder(), LogConfig::default());
+    rig.seal("ab", 4);
+    rig.seal("cd", 4);
+    rig.disk.flip_bit(segment(0), 70, 0).unwrap();
+    rig.finish_pass();
+    rig.wait(rig.log.delete_before(at(1)));
+    assert_eq!(rig.log.health().damage.unwrap().path, segment(0));
+
+    rig.wait(rig.log.delete_before(at(2)));
+    assert_eq!(rig.log.health().damage, None);
+    let before = rig.scrubbed_bytes();
+    rig.finish_pass();
+    assert_eq!(rig.scrubbed_bytes() - before, rig.segment_bytes(2));
 }
