@@ -11,7 +11,7 @@ use crate::commit::{Committer, Upkeep};
 use crate::config::{Clock, Durability, LogConfig, ReadMode, Settings};
 use crate::disk::{self, Disk, IoBackend, IoMode};
 use crate::error::{Error, Result};
-use crate::journal::{Ring, Writer};
+use crate::journal::Writer;
 use crate::log::{LogCore, Shared};
 use crate::recovery::{self, Finding, Opened, Report};
 use crate::scrub::Scrubber;
@@ -226,7 +226,7 @@ impl EngineBuilder {
         let (disk_id, tail) = (state_file.engine.disk_id, state_file.engine.journal_tail);
         let mut committer = None;
         if settings.durability == Durability::Fsync {
-            let ring = Ring::new(disk_id, state_file.engine.journal_sectors);
+            let ring = state_file.engine.ring();
             let journal = Writer::open(&disk, &dir, ring, tail)?;
             if !journal.is_direct() {
                 let reason = "the file system refuses it".to_owned();

@@ -7,7 +7,7 @@ use super::flush::Flushed;
 use super::side_files;
 use crate::config::Durability;
 use crate::error::Result;
-use crate::journal::{self, Ring};
+use crate::journal;
 use crate::log::{LogCore, Shared};
 use crate::state::{EngineRecord, StateFile};
 
@@ -96,7 +96,7 @@ impl Checkpoint {
 
 /// The live journal, as far as it has been written and is not damaged.
 pub(super) fn read_journal(shared: &Shared, engine: &EngineRecord) -> Result<journal::Contents> {
-    let ring = Ring::new(engine.disk_id, engine.journal_sectors);
+    let ring = engine.ring();
     let head = Some(shared.journal_head.load(SeqCst));
     journal::read(&shared.disk, &shared.root, ring, engine.journal_tail, head)
 }

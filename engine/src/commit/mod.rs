@@ -13,6 +13,7 @@ mod publish;
 mod requests;
 mod round;
 mod salvage;
+mod sequel;
 mod side_files;
 mod swap;
 mod unlinking;

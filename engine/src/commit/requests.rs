@@ -4,8 +4,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::create;
-use super::edit::{self, Sequel};
+use super::edit;
 use super::flush::Flushed;
+use super::sequel::Sequel;
 use super::side_files;
 use crate::disk::Access;
 use crate::error::{Error, Result};

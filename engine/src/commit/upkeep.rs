@@ -10,7 +10,6 @@ use super::maintenance::Maintenance;
 use super::publish::Publisher;
 use super::requests;
 use crate::error::{Error, Result};
-use crate::journal::Ring;
 use crate::log::{LogCore, Request, Shared};
 use crate::state::StateFile;
 
@@ -206,8 +205,7 @@ impl Upkeep {
         }
         let engine = &self.state_file.engine;
         let live = engine.journal_tail..shared.journal_head.load(SeqCst);
-        let is_journal_half_full = !live.is_empty()
-            && Ring::new(engine.disk_id, engine.journal_sectors).is_half_full(live);
+        let is_journal_half_full = !live.is_empty() && engine.ring().is_half_full(live);
         let interval = shared.settings.checkpoint_interval;
         let has_grown =
             shared.counters.appended_bytes.get() > shared.checkpoint_at_bytes.load(Relaxed);

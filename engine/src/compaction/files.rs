@@ -5,8 +5,8 @@
 
 use std::sync::Arc;
 
-use crate::disk::{Access, File, if_present};
-use crate::error::{Damage, Error, Flaw, Result};
+use crate::disk::{Access, File, must_exist};
+use crate::error::{Error, Flaw, Result};
 use crate::ids::Offset;
 use crate::log::{LogCore, Shared};
 use crate::producer::Abort;
@@ -58,8 +58,7 @@ impl Files {
     pub fn open(&self, shared: &Shared, extent: Extent) -> Result<(Input, Vec<Abort>), Setback> {
         self.holding(extent.base, || {
             let path = log_path(&self.log.dir, extent.base);
-            let file = if_present(shared.files.open(&path, Access::Read));
-            let file = file?.ok_or_else(|| Damage::new(&path, 0u64, Flaw::Missing).into());
+            let file = must_exist(&path, shared.files.open(&path, Access::Read));
             let file = file.inspect_err(|error| self.log.note_damage(shared, error))?;
             let input = Input {
                 extent,
@@ -135,16 +134,15 @@ impl Input {
             };
         };
         let placed = outline.check_stored(&header, self.previous_end);
-        (placed.and_then(|()| outline.check_epoch(&header)))
-            .map_err(|flaw| scanner.damage(flaw))?;
+        placed.map_err(|flaw| scanner.damage(flaw))?;
         // Header and CRC are checked on the very bytes that are handed on.
         let batch = Batches::new(scanner.piece(header.size())?).next();
         let batch = batch
             .and_then(Result::ok)
             .filter(|batch| *batch.header() == header);
         let batch = batch.ok_or_else(|| scanner.damage(Flaw::Checksum))?;
-        (batch.verify()).map_err(|error| scanner.damage(Flaw::Batch(error)))?;
-        (self.extent.check(&header, outline)).map_err(|flaw| scanner.damage(flaw))?;
+        let checked = self.extent.check_batch(&header, batch.bytes(), outline);
+        checked.map_err(|flaw| scanner.damage(flaw))?;
         scanner.skip(&header);
         self.previous_end = header.end_offset();
         Ok(Some(batch))

@@ -36,9 +36,7 @@ impl Plan {
         for segment in &record.sealed {
             let end = record.end_of(segment);
             let is_dirty = end > dirty_from;
-            let newest = segment.peak.map(|peak| peak.timestamp);
-            // No producer can put compaction off by a date that is yet to come.
-            let newest = newest.filter(|&date| date <= now).or(segment.last_written);
+            let newest = segment.date(now);
             let is_young = newest.is_some_and(|date| age(date) < config.min_compaction_lag_ms);
             if end > limit || (is_dirty && is_young) {
                 break;

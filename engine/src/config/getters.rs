@@ -84,3 +84,44 @@ impl LogConfig {
 fn duration(millis: i64) -> Duration {
     Duration::from_millis(millis.cast_unsigned())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_getter_gives_what_its_setter_took() {
+        let ms = Duration::from_millis;
+        let config = LogConfig::default()
+            .segment_bytes(1_000_001)
+            .segment_age(ms(2))
+            .max_batch_bytes(3_000)
+            .index_interval_bytes(4)
+            .cleanup(Cleanup::Compact)
+            .retention_time(Some(ms(5)))
+            .retention_bytes(Some(6))
+            .tombstone_retention(ms(7))
+            .min_compaction_lag(ms(8))
+            .max_compaction_lag(Some(ms(9)))
+            .min_dirty_ratio(0.25)
+            .timestamp_type(TimestampType::LogAppendTime)
+            .timestamp_before_max(Some(ms(10)))
+            .timestamp_after_max(Some(ms(11)))
+            .producer_expiry(ms(12));
+        assert_eq!(config.get_segment_bytes(), 1_000_001);
+        assert_eq!(config.get_segment_age(), ms(2));
+        assert_eq!(config.get_max_batch_bytes(), 3_000);
+        assert_eq!(config.get_index_interval_bytes(), 4);
+        assert_eq!(config.get_cleanup(), Cleanup::Compact);
+        assert_eq!(config.get_retention_time(), Some(ms(5)));
+        assert_eq!(config.get_retention_bytes(), Some(6));
+        assert_eq!(config.get_tombstone_retention(), ms(7));
+        assert_eq!(config.get_min_compaction_lag(), ms(8));
+        assert_eq!(config.get_max_compaction_lag(), Some(ms(9)));
+        assert_eq!(config.get_min_dirty_ratio(), 0.25);
+        assert_eq!(config.get_timestamp_type(), TimestampType::LogAppendTime);
+        assert_eq!(config.get_timestamp_before_max(), Some(ms(10)));
+        assert_eq!(config.get_timestamp_after_max(), Some(ms(11)));
+        assert_eq!(config.get_producer_expiry(), ms(12));
+    }
+}

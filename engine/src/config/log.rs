@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 use super::clock::millis;
 use super::within;
 use crate::error::Result;
-use crate::record::BatchHeader;
+use crate::record::{Batch, BatchHeader};
 
 /// No batch is larger, whatever the settings.
-pub(crate) const BATCH_BYTES_MAX: u32 = 64 << 20;
+pub(crate) const BATCH_BYTES_MAX: u32 = Batch::SIZE_MAX as u32;
 /// Kafka's file positions are signed 32-bit numbers.
 pub(crate) const SEGMENT_BYTES_MAX: u32 = i32::MAX as u32;
 const DAY_MS: i64 = 24 * 60 * 60 * 1000;

@@ -40,6 +40,11 @@ pub(crate) fn if_present<T>(result: Result<T>) -> Result<Option<T>> {
     }
 }
 
+/// For a file that the state vouches for, whose absence is damage.
+pub(crate) fn must_exist<T>(path: &Path, opened: Result<T>) -> Result<T> {
+    if_present(opened)?.ok_or_else(|| Damage::new(path, 0u64, Flaw::Missing).into())
+}
+
 /// Where a file is written before it is renamed to `path`.
 pub(crate) fn draft_of(path: &Path) -> PathBuf {
     path.with_added_extension("tmp")

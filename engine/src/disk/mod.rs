@@ -14,7 +14,7 @@ pub mod sim;
 mod tests;
 
 pub(crate) use aligned::AlignedBuffer;
-pub(crate) use handle::{Disk, DurableFile, File, draft_of, if_present};
+pub(crate) use handle::{Disk, DurableFile, File, draft_of, if_present, must_exist};
 pub(crate) use host::{open_files_limit, random_seed};
 pub(crate) use read_only::{View, refuse_change};
 pub(crate) use reshuffle::Reshuffle;

@@ -6,10 +6,9 @@ use std::path::{Path, PathBuf};
 use crate::disk::{DirEntry, Disk};
 use crate::error::Error;
 use crate::ids::PartitionName;
-use crate::journal::JOURNAL_FILE;
 use crate::kafka_files;
+use crate::recovery::{ASIDE_PREFIX, is_ours};
 use crate::segment::Listing;
-use crate::state::STATE_FILES;
 
 /// Why a directory could not be inspected at all.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -102,12 +101,9 @@ fn role(disk: &Disk, dir: &Path) -> Result<Role, InspectError> {
 }
 
 fn marks_a_log_dir(entries: &[DirEntry]) -> bool {
-    names(entries, false).any(|name| is_ours(name) || kafka_files::is_kafkas(name))
-}
-
-/// Whether an engine has been at work in a directory that holds a file of this name.
-pub(super) fn is_ours(name: &str) -> bool {
-    STATE_FILES.contains(&name) || name == JOURNAL_FILE
+    // What a salvage sets aside lies in a partition directory.
+    let mut files = names(entries, false).filter(|name| !name.starts_with(ASIDE_PREFIX));
+    files.any(|name| is_ours(name) || kafka_files::is_kafkas(name))
 }
 
 pub(super) fn partitions(entries: &[DirEntry]) -> impl Iterator<Item = PartitionName> {

@@ -47,17 +47,12 @@ impl Overlay {
     /// Shows the log in `dir` with what `entries` hold past its mark.
     pub fn replaying(below: Arc<dyn Backend>, dir: &Path, mark: Point, entries: &[Entry]) -> Self {
         let mut overlay = Self::bare(below);
-        let is_past_mark =
-            |entry: &&Entry| (entry.place.segment, entry.end()) > (mark.segment, mark.position);
-        for Entry { place, bytes } in entries.iter().filter(is_past_mark) {
-            let position = match place.segment == mark.segment {
-                true => place.position.max(mark.position),
-                false => place.position,
-            };
+        let past = |entry: &Entry| entry.past(mark.segment, mark.position);
+        for Entry { place, bytes } in entries.iter().filter_map(past) {
             let patches = overlay.patches.entry(log_path(dir, place.segment));
             patches.or_default().push(Patch {
-                position: position.into(),
-                bytes: bytes.slice((position - place.position) as usize..),
+                position: place.position.into(),
+                bytes,
             });
         }
         overlay

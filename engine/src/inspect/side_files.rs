@@ -9,7 +9,7 @@ use crate::disk::{Access, Disk, SECTOR, if_present};
 use crate::epochs::Epochs;
 use crate::error::{Damage, Error, Flaw, Result};
 use crate::ids::Offset;
-use crate::journal::{JOURNAL_FILE, Ring};
+use crate::journal::JOURNAL_FILE;
 use crate::kafka_files::{self, Checkpoint};
 use crate::record::BatchHeader;
 use crate::segment::{Segment, aborts_path, index_path, time_index_path};
@@ -162,7 +162,7 @@ pub(super) fn check_journal_sectors(
     engine: &EngineRecord,
 ) -> Result<Option<Note>> {
     let path = root.join(JOURNAL_FILE);
-    let ring = Ring::new(engine.disk_id, engine.journal_sectors);
+    let ring = engine.ring();
     let position = |number: u64| number * SECTOR as u64;
     if ring.sectors() == 0 {
         return Ok(None);

@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::locate::{is_ours, names};
+use super::locate::names;
 use super::note::{Note, NoteKind, retract_failures};
 use crate::config::Durability;
 use crate::disk::{DirEntry, Disk};
 use crate::error::{Damage, Result};
 use crate::ids::PartitionName;
-use crate::journal::{self, Entry, JOURNAL_FILE, Ring};
+use crate::journal::{self, Entry, JOURNAL_FILE};
 use crate::kafka_files;
-use crate::recovery::is_outdated;
+use crate::recovery::{is_ours, is_outdated};
 use crate::state::{EngineRecord, Found, LogRecord};
 
 /// How often a root that looks damaged, but never the same way twice, is read again.
@@ -80,7 +80,7 @@ impl Survey {
         if engine.running != Some(Durability::Fsync) {
             return Ok(());
         }
-        let ring = Ring::new(engine.disk_id, engine.journal_sectors);
+        let ring = engine.ring();
         let contents = journal::read(disk, root, ring, engine.journal_tail, None)?;
         if let Some(damage) = &contents.damage {
             self.notes.push(Note::at(NoteKind::Damaged, damage));

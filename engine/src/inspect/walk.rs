@@ -8,9 +8,9 @@ use super::plan::Plan;
 use super::salvage::Salvage;
 use super::side_files::{KafkaIndex, check_indexes};
 use crate::config::LogConfig;
-use crate::disk::{Access, File, if_present};
+use crate::disk::{Access, File, must_exist};
 use crate::epochs::Epochs;
-use crate::error::{Damage, Error, Flaw, Result};
+use crate::error::{Error, Flaw, Result};
 use crate::ids::{LogId, Offset};
 use crate::record::{BatchError, Batches, Record, StoredBatch};
 use crate::segment::{Scanner, Segment, log_path};
@@ -145,8 +145,7 @@ struct Walk<'a, 'b> {
 impl Walk<'_, '_> {
     fn segment(&mut self, record: &LogRecord, segment: &Segment) -> Result<ControlFlow<()>> {
         let (disk, path) = (&self.plan.disk, log_path(self.dir, segment.base));
-        let file = if_present(disk.open(&path, Access::Read))?;
-        let file = file.ok_or_else(|| Damage::new(&path, 0u64, Flaw::Missing))?;
+        let file = must_exist(&path, disk.open(&path, Access::Read))?;
         let scanner = Scanner::over(file.clone(), 0, file.len()?.min(segment.len.into()));
         let (extent, depth) = (record.extent_of(segment), Depth::EveryByte);
         let audit = Audit::of(scanner, extent, &record.outline, &record.config, depth)?;

@@ -43,6 +43,21 @@ impl Entry {
         self.place.position + self.bytes.len() as u32
     }
 
+    /// The part of it that lies past `position` in `segment`, if any.
+    pub fn past(&self, segment: Offset, position: u32) -> Option<Self> {
+        let mut place = self.place;
+        if (place.segment, self.end()) <= (segment, position) {
+            return None;
+        }
+        if place.segment == segment {
+            place.position = place.position.max(position);
+        }
+        let bytes = self
+            .bytes
+            .slice((place.position - self.place.position) as usize..);
+        Some(Self { place, bytes })
+    }
+
     /// Decodes entries up to the zeros that pad them. `None` if they are malformed.
     pub(super) fn decode_all(mut stream: Bytes) -> Option<Vec<Self>> {
         let mut entries = Vec::new();

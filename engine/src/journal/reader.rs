@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::entry::Entry;
 use super::sector::{BLOCK_SECTORS, HEADER_BYTES, JOURNAL_FILE, ROUND_SECTORS_MAX, Ring, Stamp};
-use crate::disk::{Access, Disk, File, SECTOR, if_present};
+use crate::disk::{Access, Disk, File, SECTOR, must_exist};
 use crate::error::{Damage, Error, Flaw, Result};
 
 /// How far past an incomplete round to look for a later one.
@@ -36,20 +36,17 @@ pub(crate) fn read(
 ) -> Result<Contents> {
     let path = root.join(JOURNAL_FILE);
     let mut contents = Contents::default();
-    let outcome = match if_present(disk.open(&path, Access::Read))? {
-        Some(file) => {
-            let end = head.unwrap_or(tail + ring.sectors());
-            let mut reader = Reader {
-                file,
-                ring,
-                end,
-                window: Vec::new(),
-                held: 0..0,
-            };
-            reader.read_rounds(tail, head.is_some(), &mut contents)
-        }
-        None => Err(Damage::new(&path, 0u64, Flaw::Missing).into()),
-    };
+    let outcome = must_exist(&path, disk.open(&path, Access::Read)).and_then(|file| {
+        let end = head.unwrap_or(tail + ring.sectors());
+        let mut reader = Reader {
+            file,
+            ring,
+            end,
+            window: Vec::new(),
+            held: 0..0,
+        };
+        reader.read_rounds(tail, head.is_some(), &mut contents)
+    });
     contents.damage = Error::damage_in(outcome)?;
     Ok(contents)
 }

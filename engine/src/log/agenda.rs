@@ -2,10 +2,10 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Duration;
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::Mutex;
 
+use super::bell::Bell;
 use super::core::LogCore;
 use super::gate::NextGate;
 use super::orders::Orders;
@@ -68,31 +68,6 @@ impl Request {
             Self::Create { record, .. } => &record.name,
             Self::Edit { log, .. } => &log.name,
         }
-    }
-}
-
-/// Wakes one thread, now or when it next waits.
-#[derive(Default)]
-pub(crate) struct Bell {
-    rung: Mutex<bool>,
-    condvar: Condvar,
-}
-
-impl Bell {
-    pub fn ring(&self) {
-        if !std::mem::replace(&mut *self.rung.lock(), true) {
-            self.condvar.notify_one();
-        }
-    }
-
-    pub fn wait(&self, timeout: Option<Duration>) {
-        let mut rung = self.rung.lock();
-        match timeout {
-            _ if *rung => {}
-            Some(timeout) => drop(self.condvar.wait_for(&mut rung, timeout)),
-            None => self.condvar.wait(&mut rung),
-        }
-        *rung = false;
     }
 }
 

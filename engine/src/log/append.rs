@@ -6,73 +6,21 @@ use std::sync::atomic::Ordering::Relaxed;
 use bytes::Bytes;
 
 use super::budget::Origin;
+use super::checks::{check_epoch, check_order, check_room, check_size};
 use super::core::{LogCore, Rouse};
+use super::incoming::Incoming;
+use super::reserve::Slot;
 use super::shared::Shared;
-use super::state::{Appended, LogState};
-use super::tail::STAMP_BYTES;
+use super::state::LogState;
+use super::status::Appended;
 use super::timestamps;
-use super::writer::Writer;
-use crate::config::{BATCH_BYTES_MAX, Durability, LogConfig, within};
-use crate::disk::Access;
+use crate::config::{Durability, within};
 use crate::error::{Error, Result};
 use crate::ids::{Epoch, Offset};
 use crate::producer::Event;
-use crate::record::{Batch, Batches, StoredBatch};
-use crate::segment::{Segment, log_path};
-use crate::state::{LogRecord, Outline};
+use crate::record::{Batch, Batches};
+use crate::state::LogRecord;
 use crate::ticket::Promise;
-
-/// A reservation doubles with its segment, by steps within these bounds.
-const RESERVE_STEP: std::ops::RangeInclusive<u32> = 64 << 10..=32 << 20;
-
-/// A batch that has been checked against the log, which cannot change meanwhile.
-struct Incoming {
-    origin: Origin,
-    base: Offset,
-    end: Offset,
-    epoch: Option<Epoch>,
-    timestamp: Option<i64>,
-    stamp: [u8; STAMP_BYTES],
-    bytes: Bytes,
-    event: Option<Event>,
-}
-
-/// Where the next batch goes.
-#[derive(Clone, Copy)]
-struct Slot {
-    generation: u64,
-    config: LogConfig,
-    segment: Offset,
-    position: u32,
-    rolls: bool,
-}
-
-impl Slot {
-    fn next(record: &LogRecord, batch: &Incoming) -> Self {
-        let LogRecord {
-            generation,
-            config,
-            ref active,
-            ..
-        } = *record;
-        let is_full =
-            active.len > 0 && active.len + batch.bytes.len() as u32 > config.segment_bytes;
-        let rolls = is_full || !Segment::reaches(active.base, batch.end);
-        let (segment, position) = match record.outline.end {
-            _ if !rolls => (active.base, active.len),
-            // Named for the log's end, a segment shows that nothing before it is missing.
-            end if Segment::reaches(end, batch.end) && end > active.base => (end, 0),
-            _ => (batch.base, 0),
-        };
-        Self {
-            generation,
-            config,
-            segment,
-            position,
-            rolls,
-        }
-    }
-}
 
 impl LogCore {
     /// Appends a producer's batch in the latest epoch. `promise` hears when it is durable.
@@ -161,7 +109,7 @@ impl LogCore {
         let batches = Batches::new(batches).map(|batch| {
             // The leader may have joined into one filler what this log has only the start of.
             let batch = batch?;
-            incoming(
+            Incoming::copied(
                 shared,
                 &batch.clipped(follows..Offset::MAX).unwrap_or(batch),
             )
@@ -214,116 +162,6 @@ impl LogCore {
     pub fn is_busy(&self, shared: &Shared, origin: Origin) -> bool {
         matches!(check_room(shared, &self.state(), origin), Err(Error::Busy))
     }
-
-    /// Makes sure that the slot's file exists and has space for `size` more bytes.
-    fn reserve(&self, shared: &Shared, writer: &mut Writer, slot: Slot, size: u32) -> Result<()> {
-        let needed = slot.position + size;
-        if !slot.rolls && needed <= writer.reserved {
-            return Ok(());
-        }
-        let file = match slot.rolls {
-            true => shared
-                .files
-                .open(&log_path(&self.dir, slot.segment), Access::Create)?,
-            false => shared
-                .files
-                .file(self.segment(slot.generation, slot.segment))?,
-        };
-        let step = needed.clamp(*RESERVE_STEP.start(), *RESERVE_STEP.end());
-        let ample = (needed + step).min(slot.config.segment_bytes).max(needed);
-        let reserve = |end: u32| file.reserve(slot.position.into()..end.into()).map(|()| end);
-        match reserve(ample).or_else(|_| reserve(needed)) {
-            Ok(reserved) => writer.reserved = reserved,
-            Err(error) => {
-                if slot.rolls {
-                    // If it stays, recovery passes over an empty file.
-                    let _ = shared.disk.remove_file(file.path());
-                }
-                return Err(error);
-            }
-        }
-        Ok(())
-    }
-}
-
-fn incoming(shared: &Shared, batch: &StoredBatch) -> Result<Incoming> {
-    let (header, bytes) = (batch.header(), batch.bytes().clone());
-    if header.size() > BATCH_BYTES_MAX as usize {
-        return Err(Error::BatchTooLarge {
-            size: header.size(),
-            limit: BATCH_BYTES_MAX,
-        });
-    }
-    batch.verify()?;
-    let mut stamp = [0; STAMP_BYTES];
-    stamp.copy_from_slice(&bytes[..STAMP_BYTES]);
-    let (base, end) = (header.base_offset(), header.end_offset());
-    Ok(Incoming {
-        origin: Origin::Leader,
-        base,
-        end,
-        epoch: header.epoch(),
-        timestamp: header.newest_timestamp(),
-        stamp,
-        bytes,
-        event: Event::stored(batch, || shared.unix_millis()),
-    })
-}
-
-fn check_size(size: usize, config: &LogConfig) -> Result<()> {
-    match *config {
-        LogConfig {
-            max_batch_bytes: limit,
-            ..
-        } if size > limit as usize => Err(Error::BatchTooLarge { size, limit }),
-        LogConfig {
-            segment_bytes: limit,
-            ..
-        } if size > limit as usize => Err(Error::BatchExceedsSegment { size, limit }),
-        _ => Ok(()),
-    }
-}
-
-/// The limits are checked before an append, so each may be passed by one append a thread.
-fn check_room(shared: &Shared, state: &LogState, origin: Origin) -> Result<()> {
-    state.check_online()?;
-    if shared.is_closing() {
-        return Err(Error::Closed);
-    }
-    let is_busy = state.cuts_pending > 0
-        || state.usage.queued >= shared.settings.max_queued_bytes_per_log
-        || !(shared.budget.total()).admits(origin, shared.settings.max_queued_bytes);
-    if is_busy { Err(Error::Busy) } else { Ok(()) }
-}
-
-fn check_epoch(outline: &Outline, epoch: Option<Epoch>) -> Result<()> {
-    match outline.last_epoch {
-        Some(latest) if outline.check_rises(outline.end, epoch).is_err() => {
-            Err(Error::StaleEpoch { epoch, latest })
-        }
-        _ => Ok(()),
-    }
-}
-
-fn check_order(outline: &Outline, follows: Offset, batches: &[Incoming]) -> Result<()> {
-    if follows != outline.end {
-        return Err(Error::OutOfOrder {
-            offset: follows,
-            end: outline.end,
-        });
-    }
-    let mut outline = outline.clone();
-    for batch in batches {
-        if batch.base < outline.end {
-            return Err(Error::OutOfOrder {
-                offset: batch.base,
-                end: outline.end,
-            });
-        }
-        check_epoch(&outline, batch.epoch)?;
-        (outline.end, outline.last_epoch) = (batch.end, batch.epoch);
-    }
-    Ok(())
 }
 
 /// Returns whether enough has gathered to be written to the segments.

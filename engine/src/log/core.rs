@@ -159,6 +159,18 @@ impl LogCore {
         });
     }
 
+    /// Remembers the first damage that is found. Other errors are ignored.
+    pub fn note_damage(self: &Arc<Self>, shared: &Shared, error: &Error) {
+        if let Error::Damaged(damage) = error {
+            self.change(shared, |state| {
+                if state.damage.is_none() {
+                    tracing::error!(%damage, "found damage");
+                    (state.damage, state.has_news) = (Some(damage.clone()), true);
+                }
+            });
+        }
+    }
+
     /// For a log that will have no more news. Its watcher may hold it, and keep it alive for ever.
     pub fn drop_watcher(&self) {
         let _dropped_unlocked = self.state().watcher.take();

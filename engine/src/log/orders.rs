@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::task::Wake;
 
 use parking_lot::Mutex;
 
-use super::agenda::Bell;
+use super::bell::Bell;
 use super::core::LogCore;
 use crate::error::{Error, Result};
 use crate::ids::PartitionName;
@@ -60,11 +59,5 @@ impl Orders {
 
     pub fn take(&self) -> Option<Order> {
         self.next.lock().take()
-    }
-}
-
-impl Wake for Bell {
-    fn wake(self: Arc<Self>) {
-        self.ring();
     }
 }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use super::core::LogCore;
 use super::shared::Shared;
-use super::state::{Appended, LogState};
+use super::state::LogState;
+use super::status::Appended;
 use crate::error::Result;
 use crate::ids::Offset;
 use crate::producer::{Event, Snapshot};

@@ -3,7 +3,8 @@
 use bytes::Bytes;
 
 use super::records::Records;
-use super::state::{Bounds, LogState};
+use super::state::LogState;
+use super::status::Bounds;
 use super::tail::Placed;
 use crate::error::{Error, Result};
 use crate::ids::Offset;

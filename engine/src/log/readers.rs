@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use super::core::LogCore;
 use super::isolation::Isolation;
-use super::state::{Bounds, LogState};
+use super::state::LogState;
+use super::status::Bounds;
 use crate::error::Result;
 use crate::ids::Offset;
 use crate::producer::Abort;

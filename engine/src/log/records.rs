@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::state::Bounds;
+use super::status::Bounds;
 use crate::ids::Offset;
 use crate::producer::AbortedTransaction;
 use crate::record::{BatchError, BatchHeader, Batches, Record};

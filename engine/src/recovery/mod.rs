@@ -17,11 +17,13 @@
 //! Nothing is dropped before the state says so, which is why a crash in here hides no loss.
 
 mod adopt;
+mod aside;
 mod extend;
 mod handover;
 mod indexes;
 mod kafka_swaps;
 mod open;
+mod remove;
 mod replay;
 mod report;
 mod salvage;
@@ -29,11 +31,13 @@ mod swap;
 mod trim;
 
 pub(crate) use adopt::Adopter;
+pub(crate) use aside::{ASIDE_PREFIX, discard_set_aside};
 pub(crate) use extend::{Witness, extend};
 pub(crate) use handover::is_outdated;
 pub(crate) use kafka_swaps::kafka_swaps;
-pub(crate) use open::{Opened, open};
+pub(crate) use open::{Opened, is_ours, open};
+pub(crate) use remove::{remove_below, remove_log_dir};
 pub use report::{Finding, Report};
 pub(crate) use salvage::{Checked, cut_at_first_flaw, salvage};
 pub(crate) use swap::{finish_swap, swap_of};
-pub(crate) use trim::{Shorten, discard_set_aside, remove_below, remove_log_dir, trim};
+pub(crate) use trim::{Shorten, trim};

@@ -95,23 +95,15 @@ fn check_lengths(dir: &Path, listing: &Listing, record: &LogRecord) -> Result<()
 /// Writes what the entries hold past the mark, creating any segment that is missing.
 pub(super) fn replay(disk: &Disk, dir: &Path, mark: Point, entries: &[Entry]) -> Result<()> {
     disk.ensure_dir(dir)?;
-    let is_marked =
-        |entry: &Entry| (entry.place.segment, entry.end()) <= (mark.segment, mark.position);
+    let past = |entry: &Entry| entry.past(mark.segment, mark.position);
+    let entries: Vec<_> = entries.iter().filter_map(past).collect();
     let adjoin =
         |a: &Entry, b: &Entry| (a.place.segment, a.end()) == (b.place.segment, b.place.position);
-    for run in entries[entries.partition_point(is_marked)..].chunk_by(adjoin) {
+    for run in entries.chunk_by(adjoin) {
         let place = run[0].place;
         let mut pieces: Vec<_> = run.iter().map(|entry| IoSlice::new(&entry.bytes)).collect();
-        let mut pieces = &mut pieces[..];
-        let start = if place.segment == mark.segment {
-            mark.position
-        } else {
-            0
-        };
-        let start = start.clamp(place.position, run[0].end());
-        IoSlice::advance_slices(&mut pieces, (start - place.position) as usize);
         let file = disk.open(&log_path(dir, place.segment), Access::Create)?;
-        file.write_vectored(pieces, start.into())?;
+        file.write_vectored(&mut pieces, place.position.into())?;
     }
     Ok(())
 }

@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
+use super::aside::set_aside;
 use super::extend::{Witness, extend};
 use super::indexes::store_indexes;
 use super::replay::{Unsynced, replay, rewrite_past};
-use super::trim::set_aside;
 use crate::disk::{Access, Disk};
 use crate::error::Result;
 use crate::ids::Offset;

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::trim::aside_path;
+use super::aside::aside_path;
 use crate::disk::{Access, Disk, Reshuffle};
 use crate::error::Result;
 use crate::segment::{Listing, aborts_path, drafts, log_path};

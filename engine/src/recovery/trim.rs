@@ -1,18 +1,14 @@
 //! Makes a log's files match its durable record, by removing and shortening.
 
 use std::ffi::OsStr;
-use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use crate::disk::{Access, Disk, File, if_present};
 use crate::error::Result;
 use crate::ids::Offset;
 use crate::record::{BatchHeader, Batches, StoredBatch};
-use crate::segment::{Listing, aborts_path, index_path, log_path, time_index_path};
+use crate::segment::{Listing, aborts_path, index_path, log_path};
 use crate::state::LogRecord;
-
-/// Ends in no suffix of Kafka's, which would stop a broker.
-const ASIDE_PREFIX: &str = "strandline.aside-";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Shorten {
@@ -104,74 +100,4 @@ fn clipped_filler(file: &File, file_len: u64, record: &LogRecord) -> Result<Opti
         .flatten()
         .next();
     Ok(last.and_then(|filler| filler.clipped(Offset::ZERO..end)))
-}
-
-/// Removes the segments below `first_base`. If a crash brings them back, recovery does the same.
-pub(crate) fn remove_below(disk: &Disk, dir: &Path, first_base: Offset) -> Result<()> {
-    let files = Listing::of(disk, dir)?.files.into_iter();
-    let mut below = files.filter(|&(base, _)| base < first_base);
-    below.try_for_each(|(_, name)| disk.remove_file(&dir.join(name)))
-}
-
-/// Removes Kafka's indexes of a segment that we go on to write. They would fall behind, and Kafka
-/// would take the segment for older than it is.
-pub(super) fn remove_indexes(disk: &Disk, dir: &Path, base: Offset) -> Result<()> {
-    disk.remove_file(&time_index_path(dir, base))?;
-    disk.remove_file(&index_path(dir, base))
-}
-
-pub(super) fn aside_path(dir: &Path, generation: u64, base: Offset, position: u32) -> PathBuf {
-    dir.join(format!("{ASIDE_PREFIX}{generation}-{base}-{position}"))
-}
-
-/// Keeps the bytes that `record` lacks under other names, durably.
-pub(super) fn set_aside(
-    disk: &Disk,
-    dir: &Path,
-    listing: &Listing,
-    record: &LogRecord,
-) -> Result<()> {
-    let aside = |base, position| aside_path(dir, record.generation, base, position);
-    let active = &record.active;
-    let rest = u64::from(active.len)..listing.log_len(active.base);
-    if !rest.is_empty() {
-        let file = disk.open(&log_path(dir, active.base), Access::Read)?;
-        disk.replace(&aside(active.base, active.len), |copy| {
-            copy.copy_from(&file, rest, 0)
-        })?;
-    }
-    // Any segment that the record lacks: the first too, if the log has had to start again.
-    for &base in listing
-        .logs
-        .keys()
-        .filter(|&&base| record.segment_of(base).base != base)
-    {
-        disk.rename(&log_path(dir, base), &aside(base, 0))?;
-    }
-    disk.sync_dir(dir)
-}
-
-pub(crate) fn discard_set_aside(disk: &Disk, dir: &Path) -> Result<()> {
-    remove_files(disk, dir, ASIDE_PREFIX)
-}
-
-/// Removes a deleted log's directory. The caller syncs its parent afterwards.
-pub(crate) fn remove_log_dir(disk: &Disk, dir: &Path) -> Result<()> {
-    remove_files(disk, dir, "")?;
-    // The removals must be durable even if the directory's is not, or does not happen.
-    if_present(disk.sync_dir(dir))?;
-    match disk.remove_dir(dir) {
-        // A directory inside it is somebody else's.
-        Err(error) if error.is_io(ErrorKind::DirectoryNotEmpty) => Ok(()),
-        result => result,
-    }
-}
-
-fn remove_files(disk: &Disk, dir: &Path, prefix: &str) -> Result<()> {
-    for entry in if_present(disk.list(dir))?.unwrap_or_default() {
-        if !entry.is_dir && entry.name.as_encoded_bytes().starts_with(prefix.as_bytes()) {
-            disk.remove_file(&dir.join(entry.name))?;
-        }
-    }
-    Ok(())
 }

@@ -6,8 +6,8 @@
 use std::sync::Arc;
 
 use super::walk::Walk;
-use crate::disk::{Access, File, if_present};
-use crate::error::{Damage, Error, Flaw, Result};
+use crate::disk::{Access, File, must_exist};
+use crate::error::{Error, Flaw, Result};
 use crate::ids::Offset;
 use crate::log::{LogCore, Shared};
 use crate::segment::log_path;
@@ -165,8 +165,7 @@ impl Turn {
 /// Past the cache of descriptors, which is for the logs in use.
 fn open(shared: &Shared, log: &LogCore, segment: Extent, access: Access) -> Result<File> {
     let path = log_path(&log.dir, segment.base);
-    let file = if_present(shared.disk.open(&path, access))?;
-    file.ok_or_else(|| Damage::new(&path, 0u64, Flaw::Missing).into())
+    must_exist(&path, shared.disk.open(&path, access))
 }
 
 #[cfg(test)]

@@ -81,9 +81,7 @@ impl Walk {
         if self.unchecked.len() < header.size() {
             return Ok(None);
         }
-        header.verify(&self.unchecked).map_err(Flaw::Batch)?;
-        outline.check_epoch(&header)?;
-        extent.check(&header, outline)?;
+        extent.check_batch(&header, &self.unchecked, outline)?;
         self.position += header.size() as u32;
         self.end = header.end_offset();
         Ok(Some(self.unchecked.split_to(header.size())))

@@ -14,7 +14,7 @@ use super::index_file::StoredIndex;
 use super::names::{aborts_path, index_path, log_path, time_index_path};
 use super::scan::Source;
 use crate::config::ReadMode;
-use crate::disk::{Access, DirLock, Disk, File, if_present};
+use crate::disk::{Access, DirLock, Disk, File, must_exist};
 use crate::error::{Damage, Error, Flaw, Result};
 use crate::ids::Offset;
 
@@ -114,8 +114,7 @@ impl FileCache {
         {
             return Ok(source.clone());
         }
-        let missing = || Damage::new(&log_path(segment.dir, segment.base), 0u64, Flaw::Missing);
-        let file = if_present(self.file(segment))?.ok_or_else(missing)?;
+        let file = must_exist(&log_path(segment.dir, segment.base), self.file(segment))?;
         let capacity = len.next_power_of_two().max(MAPPING_BYTES_MIN);
         let source = self.source_of(file, len, capacity)?;
         if matches!(source, Source::Mapped { .. }) {

@@ -93,6 +93,13 @@ impl Segment {
         self.last_written = Some(now);
     }
 
+    /// The date of its newest record. If that has none, or one yet to come at `now`, the last
+    /// write stands in, so that no producer can put retention or compaction off.
+    pub fn date(&self, now: i64) -> Option<i64> {
+        let newest = self.peak.map(|peak| peak.timestamp);
+        newest.filter(|&newest| newest <= now).or(self.last_written)
+    }
+
     /// Ends it at `len` and `end`. The peak and the stored entries are the caller's concern.
     pub fn shorten(&mut self, len: u32, end: Offset) {
         self.len = len;

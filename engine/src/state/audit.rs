@@ -25,8 +25,22 @@ pub(crate) struct Extent {
 }
 
 impl Extent {
+    /// Checks the batch that starts `bytes`, once [`Outline::check_stored`] has found it in its
+    /// place. The CRC comes first, as the other checks go by the end that it vouches for.
+    #[inline]
+    pub fn check_batch(
+        self,
+        header: &BatchHeader,
+        bytes: &[u8],
+        outline: &Outline,
+    ) -> Result<(), Flaw> {
+        header.verify(bytes).map_err(Flaw::Batch)?;
+        outline.check_epoch(header)?;
+        self.check_end(header, outline)
+    }
+
     /// Whether a batch stops short of the next gap and of the segment's end.
-    pub fn check(self, header: &BatchHeader, outline: &Outline) -> Result<(), Flaw> {
+    fn check_end(self, header: &BatchHeader, outline: &Outline) -> Result<(), Flaw> {
         let gap = outline.next_gap(header.base_offset());
         let end = gap.map_or(self.end, |gap| gap.min(self.end));
         let found = header.end_offset();
@@ -66,15 +80,13 @@ impl Audit {
                 outline
                     .check_stored(&header, end)
                     .map_err(|flaw| scanner.damage(flaw))?;
-                if depth == Depth::EveryByte {
-                    scanner.verify(&header)?;
-                    outline
-                        .check_epoch(&header)
-                        .map_err(|flaw| scanner.damage(flaw))?;
-                }
-                extent
-                    .check(&header, outline)
-                    .map_err(|flaw| scanner.damage(flaw))?;
+                let checked = match depth {
+                    Depth::Headers => extent.check_end(&header, outline),
+                    Depth::EveryByte => {
+                        extent.check_batch(&header, scanner.ahead(header.size())?, outline)
+                    }
+                };
+                checked.map_err(|flaw| scanner.damage(flaw))?;
                 scanner.skip(&header);
                 sound.push_stored(&header, config);
                 end = header.end_offset();

@@ -11,7 +11,7 @@ use super::outline::Outline;
 use crate::config::{Durability, LogConfig, SEGMENT_BYTES_MAX};
 use crate::error::{Damage, Flaw};
 use crate::ids::{DiskId, Epoch, LogId, Offset, PartitionName};
-use crate::journal::JOURNAL_FILE;
+use crate::journal::{JOURNAL_FILE, Ring};
 use crate::producer::Settled;
 use crate::record::BatchHeader;
 use crate::segment::{Segment, log_path};
@@ -40,6 +40,11 @@ impl EngineRecord {
             last_generation: 0,
             doomed: Vec::new(),
         }
+    }
+
+    /// The shape of the journal that is on disk.
+    pub fn ring(&self) -> Ring {
+        Ring::new(self.disk_id, self.journal_sectors)
     }
 
     pub fn next_generation(&mut self) -> u64 {

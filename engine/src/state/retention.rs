@@ -43,12 +43,7 @@ impl LogRecord {
     }
 }
 
-/// A segment is as old as its newest record. If that has no date, or one yet to come, the last
-/// write stands in, so that no producer can keep a log from shrinking.
 fn is_older(segment: &Segment, age_ms: i64, now: i64) -> bool {
-    let newest = segment.peak.map(|peak| peak.timestamp);
-    let date = newest
-        .filter(|&newest| newest <= now)
-        .or(segment.last_written);
+    let date = segment.date(now);
     date.map_or(segment.len == 0, |date| now.saturating_sub(date) > age_ms)
 }

@@ -1,6 +1,7 @@
 //! Taking over a directory that has no state of ours.
 
 use strandline_engine::Finding;
+use strandline_engine::inspect::Inspector;
 use strandline_engine::sim::SimDisk;
 
 use crate::fixture::{FIRST_SEGMENT, Node, batch, builder};
@@ -39,5 +40,29 @@ fn an_unbelievable_log_start_is_reported_and_drops_nothing() {
         assert!(report.findings().iter().any(is_report), "{text:?}");
         let bounds = engine.logs()[0].bounds();
         assert_eq!((bounds.start.get(), bounds.end.get()), (0, 1));
+    }
+}
+
+/// With only saved or kept files left, `verify` passed a directory whose logs would not open.
+#[test]
+fn verify_and_open_agree_on_which_files_show_that_a_state_was_lost() {
+    for (file, is_lost) in [
+        ("strandline.saved-1", true),
+        ("strandline.journal.kept-1", true),
+        ("strandline.state-a.tmp", false),
+    ] {
+        let disk = SimDisk::new(1);
+        disk.create_dir_all("/data/a-0").unwrap();
+        disk.write(FIRST_SEGMENT, batch().bytes()).unwrap();
+        disk.write(format!("/data/{file}"), b"x").unwrap();
+
+        let inspection = Inspector::simulated(&disk).verify("/data").unwrap();
+        assert_eq!(
+            inspection.notes().any(|note| note.is_failure()),
+            is_lost,
+            "{file}"
+        );
+        let offline = Node::open(&disk, builder()).log.health().offline;
+        assert_eq!(offline.is_some(), is_lost, "{file}");
     }
 }

@@ -13,15 +13,20 @@ pub(super) fn bypass_cache(file: &File) -> bool {
     (flags.and_then(|flags| fcntl_setfl(file, flags | OFlags::DIRECT))).is_ok()
 }
 
+/// Goes back to the page cache. Some file systems accept `O_DIRECT`, and refuse it only at a read or
+/// a write, with `EINVAL` and before any byte has moved.
+pub(super) fn use_cache(file: &File) -> rustix::io::Result<()> {
+    fcntl_setfl(file, fcntl_getfl(file)? - OFlags::DIRECT)
+}
+
 /// Reads the whole blocks around the bytes that are wanted.
 pub(super) fn read_at(file: &File, buffer: &mut [u8], position: u64) -> std::io::Result<usize> {
     let skipped = (position % BLOCK as u64) as usize;
     let mut blocks = AlignedBuffer::new((skipped + buffer.len()).next_multiple_of(BLOCK))?;
     let mut read = || retry_on_intr(|| pread(file, &mut blocks[..], position - skipped as u64));
     let read = match read() {
-        // Some file systems accept `O_DIRECT`, and refuse it only here.
         Err(Errno::INVAL) => {
-            fcntl_setfl(file, fcntl_getfl(file)? - OFlags::DIRECT)?;
+            use_cache(file)?;
             read()
         }
         read => read,

@@ -5,9 +5,10 @@ use std::io::{self, IoSlice};
 use std::os::fd::AsFd;
 use std::path::Path;
 
-use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
+use rustix::fs::OFlags;
 use rustix::io::{Errno, ReadWriteFlags, pwritev2, retry_on_intr};
 
+use super::direct;
 use super::file::open;
 use super::ring::Ring;
 use super::stopwatch::Stopwatch;
@@ -58,9 +59,8 @@ impl DurableWriter for DurableFile {
         check_aligned(blocks, position)?;
         let stopwatch = self.stopwatch.clone();
         let mut result = stopwatch.time(|| retry_on_intr(|| self.write(blocks, position, route)));
-        // Some file systems accept `O_DIRECT` at open, and refuse it here before writing anything.
         if self.is_direct && result == Err(Errno::INVAL) {
-            fcntl_setfl(&self.file, fcntl_getfl(&self.file)? - OFlags::DIRECT)?;
+            direct::use_cache(&self.file)?;
             self.is_direct = false;
             tracing::warn!("O_DIRECT is refused, so durable writes go through the page cache");
             result = retry_on_intr(|| self.write(blocks, position, route));

@@ -5,6 +5,7 @@ mod take_over;
 
 use std::path::{Path, PathBuf};
 
+pub(crate) use self::root::is_ours;
 use super::extend::Witness;
 use super::handover::is_outdated;
 use super::replay::{Unsynced, recover};
@@ -13,7 +14,7 @@ use super::trim::{Shorten, needs_trim, trim};
 use crate::config::{Durability, Settings};
 use crate::disk::{DirEntry, Disk};
 use crate::error::{Error, Result};
-use crate::journal::{self, Entry, JOURNAL_FILE, Ring};
+use crate::journal::{self, Entry, JOURNAL_FILE};
 use crate::segment::log_path;
 use crate::state::{EngineRecord, Found, LogRecord, Loss, Quarantine, State, StateFile};
 
@@ -197,7 +198,7 @@ impl Recovery<'_> {
         if engine.running != Some(Durability::Fsync) {
             return Ok(journal::Contents::default());
         }
-        let ring = Ring::new(engine.disk_id, engine.journal_sectors);
+        let ring = engine.ring();
         let contents = journal::read(self.disk, self.root, ring, engine.journal_tail, None)?;
         if contents.rounds > 0 {
             self.report.push(Finding::JournalReplayed {

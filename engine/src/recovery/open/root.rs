@@ -9,12 +9,17 @@ use crate::error::{Error, Result};
 use crate::journal::{self, JOURNAL_FILE, Ring, SAVED_PREFIX};
 use crate::kafka_files;
 use crate::recovery::handover::erase_traces;
+use crate::recovery::remove::remove_log_dir;
 use crate::recovery::report::Finding;
-use crate::recovery::trim::remove_log_dir;
 use crate::state::EngineRecord;
 
-pub(super) const OUR_PREFIX: &str = "strandline.";
+const OUR_PREFIX: &str = "strandline.";
 pub(super) const KEPT_INFIX: &str = ".kept-";
+
+/// Whether a root that holds a file of this name has had a state. A draft may come before that.
+pub(crate) fn is_ours(name: &str) -> bool {
+    name.starts_with(OUR_PREFIX) && !name.ends_with(".tmp")
+}
 
 impl Recovery<'_> {
     /// Finishes deletions, removes what is spent, and reports strangers.
@@ -57,7 +62,7 @@ impl Recovery<'_> {
 
     /// Starts a new lap, past any sector that the last run can have written.
     pub(super) fn prepare_journal(&self, engine: &mut EngineRecord) -> Result<()> {
-        let old = Ring::new(engine.disk_id, engine.journal_sectors);
+        let old = engine.ring();
         if self.settings.durability == Durability::PageCache {
             return Ok(());
         }

@@ -3,16 +3,18 @@
 
 use std::collections::BTreeMap;
 
-use super::root::{KEPT_INFIX, OUR_PREFIX};
+use super::root::{KEPT_INFIX, is_ours};
 use super::{Recovering, Recovery};
 use crate::error::{Error, Result};
 use crate::ids::{DiskId, LogId, PartitionName};
 use crate::recovery::adopt::Adopter;
+use crate::recovery::aside::set_aside;
 use crate::recovery::handover::erase_traces;
 use crate::recovery::indexes::store_indexes;
 use crate::recovery::kafka_swaps::kafka_swaps;
+use crate::recovery::remove::remove_indexes;
 use crate::recovery::report::Finding;
-use crate::recovery::trim::{needs_trim, remove_indexes, set_aside};
+use crate::recovery::trim::needs_trim;
 use crate::segment::{Listing, log_path};
 use crate::state::{EngineRecord, LogRecord, Loss, Quarantine, State};
 
@@ -32,7 +34,6 @@ impl Recovery<'_> {
         outdated: Option<&State>,
         rng: &mut fastrand::Rng,
     ) -> Result<EngineRecord> {
-        let is_ours = |name: &str| name.starts_with(OUR_PREFIX) && !name.ends_with(".tmp");
         let ours: Vec<String> = self
             .names(false)
             .filter(|name| outdated.is_none() && is_ours(name))

@@ -1,0 +1,44 @@
+//! Removes whole segments, indexes and logs.
+
+use std::io::ErrorKind;
+use std::path::Path;
+
+use crate::disk::{Disk, if_present};
+use crate::error::Result;
+use crate::ids::Offset;
+use crate::segment::{Listing, index_path, time_index_path};
+
+/// Removes the segments below `first_base`. If a crash brings them back, recovery does the same.
+pub(crate) fn remove_below(disk: &Disk, dir: &Path, first_base: Offset) -> Result<()> {
+    let files = Listing::of(disk, dir)?.files.into_iter();
+    let mut below = files.filter(|&(base, _)| base < first_base);
+    below.try_for_each(|(_, name)| disk.remove_file(&dir.join(name)))
+}
+
+/// Removes Kafka's indexes of a segment that we go on to write. They would fall behind, and Kafka
+/// would take the segment for older than it is.
+pub(super) fn remove_indexes(disk: &Disk, dir: &Path, base: Offset) -> Result<()> {
+    disk.remove_file(&time_index_path(dir, base))?;
+    disk.remove_file(&index_path(dir, base))
+}
+
+/// Removes a deleted log's directory. The caller syncs its parent afterwards.
+pub(crate) fn remove_log_dir(disk: &Disk, dir: &Path) -> Result<()> {
+    remove_files(disk, dir, "")?;
+    // The removals must be durable even if the directory's is not, or does not happen.
+    if_present(disk.sync_dir(dir))?;
+    match disk.remove_dir(dir) {
+        // A directory inside it is somebody else's.
+        Err(error) if error.is_io(ErrorKind::DirectoryNotEmpty) => Ok(()),
+        result => result,
+    }
+}
+
+pub(super) fn remove_files(disk: &Disk, dir: &Path, prefix: &str) -> Result<()> {
+    for entry in if_present(disk.list(dir))?.unwrap_or_default() {
+        if !entry.is_dir && entry.name.as_encoded_bytes().starts_with(prefix.as_bytes()) {
+            disk.remove_file(&dir.join(entry.name))?;
+        }
+    }
+    Ok(())
+}
