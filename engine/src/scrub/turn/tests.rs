@@ -30,7 +30,7 @@ fn a_segment_that_changes_under_a_read_is_neither_marked_nor_written() {
         |engine, _| finish(engine, engine.maintain()),
         |engine, log| finish(engine, log.delete_before(Offset::new(4))),
         |engine, log| finish(engine, log.reset_to(Offset::new(2))),
-        |engine, log| finish(engine, engine.delete_log(log)),
+        |engine, log| finish(engine, log.delete()),
     ];
     for (index, change) in changes.into_iter().enumerate() {
         let disk = SimDisk::new(1);
