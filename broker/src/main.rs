@@ -1,9 +1,12 @@
 //! The operator's commands. Results go to stdout, and all else to stderr.
 
+use std::env;
 use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
 
+use clap::error::{ContextKind, ErrorKind};
 use clap::{Parser, Subcommand};
+use strandline::settings::mentions_secret;
 use strandline::{Describe, Dump, Elect, Repair, Serve, Store, UsageError, Verify};
 use strandline_engine::inspect::InspectError;
 
@@ -33,8 +36,33 @@ enum Command {
     Store(Store),
 }
 
+/// Clap repeats an argument that it cannot place, and after a secret's name that is the secret.
+fn without_secrets(error: clap::Error) -> clap::Error {
+    let mut arguments = env::args_os().skip(1);
+    let names_secret =
+        arguments.any(|it| it != "--etcd-password-file" && mentions_secret(&it.to_string_lossy()));
+    let kind = error.kind();
+    let names_only_flags = matches!(
+        kind,
+        ErrorKind::MissingRequiredArgument | ErrorKind::ArgumentConflict
+    );
+    if !names_secret || names_only_flags || !error.use_stderr() {
+        return error;
+    }
+    let problem = match (kind, error.get(ContextKind::InvalidArg)) {
+        (ErrorKind::InvalidValue | ErrorKind::ValueValidation, Some(flag)) => {
+            format!("invalid value for '{flag}'")
+        }
+        _ => "unexpected argument".to_owned(),
+    };
+    let why = "it is not shown, as it may be a secret, and those are taken only from files";
+    clap::Error::raw(kind, format!("{problem}; {why}\n"))
+}
+
 fn main() -> ExitCode {
-    let command = Arguments::parse().command;
+    let command = Arguments::try_parse()
+        .unwrap_or_else(|error| without_secrets(error).exit())
+        .command;
     let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
     let is_sound = match command {
         Command::Serve(serve) => serve.run().map(|()| true),

@@ -10,7 +10,9 @@ use serde_json::{Value, json};
 use strandline_engine::inspect::{FoundBatch, Inspection, Inspector};
 use strandline_engine::{Epoch, PartitionName, Record};
 
-use super::report::{log_json, log_line, notes_json, say, unless_pipe_closed};
+use super::inspection::{log_json, log_line, notes_json};
+use super::output::unless_pipe_closed;
+use crate::stderr::say;
 
 /// How much of a key or a value the listing shows.
 const PREVIEW_BYTES: usize = 64;

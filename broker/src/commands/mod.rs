@@ -3,9 +3,10 @@
 
 mod consent;
 mod dump;
+mod inspection;
+mod output;
 mod remote;
 mod repair;
-mod report;
 mod stopped;
 mod store;
 mod verify;

@@ -1,11 +1,11 @@
 //! The directories of nodes that must not be running.
 
 use std::fs::{File, TryLockError};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, bail};
 
-use crate::settings::UsageError;
+use crate::UsageError;
 
 /// Keeps a node from starting on a log directory, by the lock that an engine takes.
 pub struct Stopped {
@@ -33,14 +33,4 @@ pub fn expect_dir(dir: &Path) -> Result<(), UsageError> {
         Ok(true) | Err(_) => return Ok(()),
     };
     Err(UsageError::new(format!("{} {problem}", dir.display())))
-}
-
-/// Where `serve` keeps the embedded store.
-pub fn store_dir(data_dir: &Path) -> PathBuf {
-    data_dir.join("metadata")
-}
-
-/// To open an embedded store that is not there would create it.
-pub fn holds_store(dir: &Path) -> bool {
-    dir.join("metadata.redb").exists()
 }

@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use serde_json::json;
 use strandline_engine::inspect::{Inspection, Inspector};
 
-use super::report::{count, log_json, log_line, notes_json, unless_pipe_closed};
+use super::inspection::{log_json, log_line, notes_json};
+use super::output::{count, unless_pipe_closed};
 
 /// Check every byte of a log directory, changing nothing
 ///

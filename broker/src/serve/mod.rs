@@ -8,12 +8,13 @@ mod security;
 #[cfg(test)]
 mod tests;
 
-use std::io::{self, Write};
+use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-pub use crate::settings::UsageError;
+use crate::UsageError;
 use crate::settings::{Address, EtcdOptions, Settings};
+use crate::stderr::say;
 
 /// Serve Kafka's clients
 ///
@@ -75,9 +76,4 @@ impl Serve {
             .init();
         running::run(plan, &Arc::new(settings))
     }
-}
-
-/// A line on stderr. That nobody listens there any more is no reason to stop.
-fn say(line: std::fmt::Arguments) {
-    let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
 }

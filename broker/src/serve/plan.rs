@@ -7,9 +7,12 @@ use std::path::PathBuf;
 use strandline_replicator::NodeId;
 use strandline_replicator::store::EtcdStore;
 
+use super::Serve;
 use super::security::{FOR_CLIENTS, FOR_METRICS, FOR_PEERS, Security};
-use super::{Serve, say};
-use crate::settings::{Address, Settings, UsageError};
+use crate::UsageError;
+use crate::data_dir::{holds_store, node_dir, store_dir};
+use crate::settings::{Address, Settings};
+use crate::stderr::say;
 
 const DEFAULT_PORT: u16 = 9092;
 
@@ -57,7 +60,7 @@ impl Serve {
                 (StorePlan::Etcd(etcd), vec![node])
             }
             _ => {
-                let store = StorePlan::Embedded(self.data_dir.join("metadata"));
+                let store = StorePlan::Embedded(store_dir(&self.data_dir));
                 (store, self.whole_cluster(&first, settings)?)
             }
         };
@@ -88,7 +91,7 @@ impl Serve {
             let problem = "--peer-listen is every interface, so set advertised.peer.address";
             return Err(UsageError::new(problem));
         }
-        if self.data_dir.join("metadata/metadata.redb").exists() {
+        if holds_store(&store_dir(&self.data_dir)) {
             return Err(self.made_otherwise("without"));
         }
         Ok(NodePlan {
@@ -107,7 +110,7 @@ impl Serve {
             return Err(self.made_otherwise("by Kafka or with"));
         }
         let count = self.nodes.unwrap_or(1);
-        let dir_of = |id: u16| self.data_dir.join(format!("node-{id}"));
+        let dir_of = |id: u16| node_dir(&self.data_dir, NodeId::new(id.into()));
         if dir_of(count + 1).exists() {
             let dir = dir_of(count + 1);
             say(format_args!(

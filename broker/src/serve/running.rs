@@ -17,10 +17,10 @@ use tokio::task::JoinSet;
 
 use super::monitor::{Monitor, Watched};
 use super::plan::{NodePlan, Plan, StorePlan};
-use super::say;
 use crate::api::Broker;
 use crate::connection::Listener;
 use crate::settings::Settings;
+use crate::stderr::say;
 
 const HEALTH_INTERVAL: Duration = Duration::from_millis(250);
 

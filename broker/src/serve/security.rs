@@ -9,9 +9,8 @@ use rustls::sign::SingleCertAndKey;
 use strandline_replicator::Tls;
 
 use super::plan::NodePlan;
-use crate::settings::{
-    Authorities, ClientAuth, Identity, PemFile, Settings, UsageError, crypto_provider,
-};
+use crate::UsageError;
+use crate::settings::{Authorities, ClientAuth, Identity, PemFile, Settings, crypto_provider};
 
 pub const FOR_CLIENTS: &str = "set listeners=SSL://HOST:PORT";
 pub const FOR_PEERS: &str = "set security.inter.broker.protocol=SSL";

@@ -16,17 +16,6 @@ impl SettingsError {
     }
 }
 
-/// A command line or a setting that cannot be right.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct UsageError(String);
-
-impl UsageError {
-    pub(crate) fn new(problem: impl fmt::Display) -> Self {
-        Self(problem.to_string())
-    }
-}
-
 #[derive(Clone, Copy, Debug)]
 pub enum Origin<'a> {
     File { path: &'a Path, line: usize },

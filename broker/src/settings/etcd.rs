@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use strandline_replicator::store::EtcdStore;
 
-use super::error::UsageError;
 use super::pem::{Authorities, Identity, PemFile};
 use super::{file, secrets};
+use crate::UsageError;
 
 /// Where etcd is, and what it is shown. Secrets come only from files.
 #[derive(clap::Args)]

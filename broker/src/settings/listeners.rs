@@ -121,7 +121,15 @@ impl Roles<'_> {
     /// Even a listener that we would not open may not use SASL: its traffic goes over one without.
     pub fn check(&self, listener: &Listener) -> Result<(), String> {
         let name = listener.name.as_str();
-        if self.protocol(name).is_some() || self.is_controller(listener) {
+        match self.is_controller(listener) {
+            true => self.check_without_sasl(name),
+            false => self.check_mapped(name),
+        }
+    }
+
+    /// A name without a protocol may be a typo for one with TLS.
+    fn check_mapped(&self, name: &str) -> Result<(), String> {
+        if self.protocol(name).is_some() {
             return self.check_without_sasl(name);
         }
         let mapped = self.protocols.iter().map(|(name, _)| name.as_str());
@@ -139,7 +147,7 @@ impl Roles<'_> {
 
     pub fn has_tls_between_brokers(&self) -> Result<bool, String> {
         let mut names = self.between_brokers.iter();
-        (names.clone()).try_for_each(|name| self.check_without_sasl(name))?;
+        (names.clone()).try_for_each(|name| self.check_mapped(name))?;
         Ok(names.any(|name| self.protocol(name) == Some(SSL)))
     }
 

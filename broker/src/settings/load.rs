@@ -6,6 +6,7 @@ use std::path::Path;
 use super::error::{Origin, SettingsError, unknown_name};
 use super::ignored::{self, Verdict};
 use super::listeners::{Listener, Roles};
+use super::properties::Property;
 use super::table::{self, COARSER, Settings, TABLE};
 use super::value::{INT, number};
 use super::{file, properties, secrets};
@@ -28,7 +29,8 @@ impl Settings {
     ) -> Result<(Self, Vec<String>), SettingsError> {
         let mut loading = Loading::default();
         if let Some(path) = config_file {
-            let given = properties::parse(&read(path)?).into_iter();
+            let given = properties::parse(&read(path)?);
+            let given = loading.refuse_strays(path, given).into_iter();
             loading.take(given.map(|p| (Origin::File { path, line: p.line }, p.name, p.value)));
         }
         let mut given = Vec::new();
@@ -71,7 +73,32 @@ fn read(path: &Path) -> Result<String, SettingsError> {
     }
 }
 
+fn is_known(name: &str, value: &str) -> bool {
+    COARSER.iter().any(|&(coarse, ..)| coarse == name)
+        || table::row(name).or(table::topic_row(name)).is_some()
+        || ignored::judge(name, value).is_some()
+}
+
 impl<'a> Loading<'a> {
+    /// Returns the lines that can be spoken of. An unknown name may be a password on a line of its
+    /// own, if it has no value or follows a secret's name that has none.
+    fn refuse_strays(&mut self, path: &Path, mut given: Vec<Property>) -> Vec<Property> {
+        let mut is_secret_due = false;
+        given.retain(|Property { line, name, value }| {
+            let is_stray = (value.is_empty() || is_secret_due) && !is_known(name, value);
+            is_secret_due = value.is_empty() && secrets::mentions_secret(name);
+            if is_stray && self.errors.len() < ERRORS_MAX {
+                let origin = Origin::File { path, line: *line };
+                self.errors.push(format!(
+                    "{origin}: this is no NAME=VALUE of any setting; it is not shown, as it may \
+                     be a secret"
+                ));
+            }
+            !is_stray
+        });
+        given
+    }
+
     /// Applies one source, over what the earlier ones said.
     fn take(&mut self, given: impl Iterator<Item = (Origin<'a>, String, String)>) {
         let mut given: Vec<_> = given.collect();
@@ -84,6 +111,7 @@ impl<'a> Loading<'a> {
         for (origin, name, value) in &given {
             if let Some((earlier, _)) = seen.insert(name, (origin, value)).filter(|e| e.1 != value)
             {
+                let name = secrets::showable(name);
                 let warning = format!("{origin}: {name} replaces the value at {earlier}");
                 self.warnings.push(warning);
             }
@@ -109,13 +137,18 @@ impl<'a> Loading<'a> {
             return Ok(());
         }
         // Never the value, which may be a password.
-        match ignored::judge(name, value) {
+        let verdict = ignored::judge(name, value);
+        let (typed, name) = (name, secrets::showable(name));
+        match verdict {
             Some(Verdict::Ignored(advice)) => {
                 let advice = advice.map_or_else(String::new, |advice| format!("; {advice}"));
                 (self.warnings).push(format!("{origin}: {name} has no effect here{advice}"));
                 Ok(())
             }
             Some(Verdict::Refused(why)) => Err(format!("{name} cannot be honoured: {why}")),
+            None if name != typed => Err(format!(
+                "there is no setting that starts with {name:?} and goes on as this does; is an = missing?"
+            )),
             None => Err(match table::topic_row(name) {
                 Some(row) => format!("{name} is a topic's setting; did you mean {}?", row.name),
                 None => {

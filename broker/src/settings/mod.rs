@@ -20,10 +20,11 @@ use std::time::Duration;
 
 use strandline_engine::LogConfig;
 
-pub use error::{SettingsError, UsageError};
+pub use error::SettingsError;
 pub use etcd::EtcdOptions;
 pub use listeners::Address;
 pub(crate) use pem::{Authorities, Identity, PemFile, crypto_provider};
+pub use secrets::mentions_secret;
 pub use ssl::ClientAuth;
 pub use table::Settings;
 pub use topic::{Described, Resolved, Source, TopicSettings};

@@ -12,9 +12,9 @@ use rustls::sign::CertifiedKey;
 use rustls::{Error, RootCertStore};
 use strandline_replicator::Tls;
 
-use super::error::UsageError;
 use super::file::{self, Unreadable};
 use super::{properties, secrets};
+use crate::UsageError;
 
 pub(super) const FROM_PKCS12: &str = "openssl pkcs12 -in STORE.p12 -nodes -out STORE.pem";
 pub(super) const FROM_JKS: &str =

@@ -119,8 +119,8 @@ table! {
     /// The largest request. A larger one closes its connection.
     pub socket_request_max_bytes: usize = "socket.request.max.bytes",
         "104857600", |v| number(v, 1024..=INT);
-    /// The bytes of requests that a node holds at once, beside one that may overdraw.
-    /// Kafka's -1 gives the default.
+    /// The bytes of requests that a node holds at once, beside one that may overdraw, and never less
+    /// than `socket.request.max.bytes`. Kafka's -1 gives the default.
     pub queued_max_request_bytes: usize = "queued.max.request.bytes",
         "104857600", |v| if v == "-1" { Ok(100 << 20) } else { number(v, 1024..=LONG) };
     /// Ours. The bytes of fetched records that a node holds for clients at once, and never less

@@ -4,6 +4,7 @@
 //! broker with the lowest id then carries it out, and its successor finishes what it left. Two that
 //! both take themselves for the controller do no harm, as the record alone says what to do.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Weak;
 use std::time::{Duration, Instant};
@@ -73,7 +74,8 @@ impl Topics {
     /// Nobody chose its replicas, and it may have been made before the other nodes first started.
     fn widen_offsets_topic(&self, running: usize) {
         let replicas = running.min(DEFAULT_REPLICAS);
-        let is_narrow = (self.get(OFFSETS_TOPIC)).is_some_and(|it| it.replica_count() < replicas);
+        let is_narrow = (self.get(OFFSETS_TOPIC))
+            .is_some_and(|it| it.assignment.iter().any(|nodes| nodes.len() < replicas));
         if is_narrow && self.settings.offsets_replication_factor.is_none() {
             let (store, edit) = (self.store.blocking(), Edit::Widen(replicas));
             if let Err(error) = self.swap_in(store, OFFSETS_TOPIC.into(), &edit, false) {
@@ -184,13 +186,15 @@ pub fn steps(
     found: &[(PartitionName, Option<Partition>)],
     topic: Option<&Topic>,
 ) -> impl Iterator<Item = Step> {
-    let topic = topic.map(|topic| {
-        let resolved = (topic.settings).resolve(topic.replica_count());
-        (topic, resolved.ok())
-    });
+    // The min ISR depends on the partition's own replicas, and resolving is too slow to do for each.
+    let mut by_replicas = BTreeMap::new();
     found.iter().filter_map(move |(name, partition)| {
         let index = name.index() as usize;
-        let wanted = topic.filter(|(topic, _)| index < topic.partition_count());
+        let wanted = topic.and_then(|topic| {
+            let replicas = topic.assignment.get(index)?.len();
+            let resolve = || topic.settings.resolve(replicas).ok();
+            Some((topic, *by_replicas.entry(replicas).or_insert_with(resolve)))
+        });
         match (partition.clone(), wanted) {
             (None, None) => None,
             (_, Some((_, None))) => Some(Step::Obstructed(

@@ -22,7 +22,7 @@ use self::catalog::Catalog;
 pub use self::edits::Edit;
 pub use self::layout::Layout;
 pub use self::record::Topic;
-pub use self::recovered::{recover_topics, rivals};
+pub use self::recovered::{RecoveredTopics, recover_topics, rivals};
 use crate::cluster::Store;
 use crate::refusal::Refusal;
 use crate::settings::Settings;

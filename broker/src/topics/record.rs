@@ -52,8 +52,9 @@ impl Topic {
         self.assignment.len()
     }
 
+    /// That of its widest partition. They differ only after a rebuild.
     pub fn replica_count(&self) -> usize {
-        self.assignment.first().map_or(0, Vec::len)
+        self.assignment.iter().map(Vec::len).max().unwrap_or(0)
     }
 
     /// Tells a client that the topic was made again, and so that its leader epochs start over.

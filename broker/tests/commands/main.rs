@@ -22,10 +22,12 @@ mod harness;
 mod in_use;
 mod on_etcd;
 mod rebuild;
+mod rebuild_plan;
 mod refusals;
 mod repair;
 #[allow(dead_code, reason = "the tests of `serve` use the rest")]
 #[path = "../serve/requests.rs"]
 mod requests;
+mod settings;
 mod site;
 mod verify;

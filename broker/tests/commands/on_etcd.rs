@@ -65,7 +65,7 @@ fn a_store_is_rebuilt_one_node_at_a_time_and_then_serves_the_other_commands() {
     site.stop(Signal::TERM);
     let rebuild = |site: &Site, dir: i32, node: i32, all: &str| {
         let flags = format!("--data-dir node-{dir} --node-id {node} --all-nodes {all} {store}");
-        site.run(&format!("store rebuild {flags}"))
+        site.run(&format!("store rebuild --yes {flags}"))
     };
     rebuild(&site, 1, 1, "2").fails(2, "--all-nodes must include 1");
     let first = rebuild(&site, 1, 1, "1,2").succeeds();

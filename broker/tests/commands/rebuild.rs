@@ -14,9 +14,9 @@ use crate::harness::{eventually_eq, serve};
 use crate::requests::{name, text};
 use crate::site::{Site, VALUES};
 
-const REBUILD: &str = "store rebuild --data-dir .";
+const REBUILD: &str = "store rebuild --data-dir . --yes";
 
-fn lose_store(site: &mut Site, signal: Signal) {
+pub fn lose_store(site: &mut Site, signal: Signal) {
     site.stop(signal);
     fs::rename(site.path("metadata"), site.path("lost")).unwrap();
 }
@@ -77,7 +77,7 @@ fn a_killed_cluster_comes_back_with_its_records_settings_and_offsets() {
         .succeeds()
         .prints("rebuilt the store: 2 topics, 2 partitions\n");
     assert!(files(&site.path("node-1")) == before);
-    site.run(REBUILD).fails(1, "the target is not empty");
+    site.run(REBUILD).fails(1, "it may be a finished rebuild");
     site.start(3);
     site.wait_for_isr(&[1, 2, 3]);
     let state = site.described(&["/epoch", "/unclean_epoch"]);
@@ -125,7 +125,7 @@ fn logs_that_have_forked_get_no_leader_until_one_is_chosen() {
             log.append(batch.unwrap()).unwrap();
         });
     }
-    let warnings = site.run(REBUILD).succeeds().stderr;
+    let warnings = site.run(REBUILD).succeeds().stdout;
     assert!(
         warnings.contains("--unclean names one: t-0\n"),
         "{warnings}"
@@ -146,7 +146,7 @@ fn of_two_settings_the_one_that_keeps_more_is_taken() {
     with_log(&site, 2, |log| {
         log.reconfigure(longer(log.config())).blocking().unwrap()
     });
-    let warnings = site.run(REBUILD).succeeds().stderr;
+    let warnings = site.run(REBUILD).succeeds().stdout;
     assert!(
         warnings.contains("the ones that keep the most: t-0\n"),
         "{warnings}"
@@ -175,8 +175,13 @@ fn a_log_from_before_a_deletion_is_left_out_only_when_named() {
     site.run(&absent).fails(1, "matches no log");
     let (earlier, _) = refusal.split_once(" (t-0 on node 2)").unwrap();
     let earlier = earlier.split_whitespace().last().unwrap();
+    site.run(&format!(
+        "{REBUILD} --leave-out {earlier} --replication-factor 2"
+    ))
+    .fails(1, "t-0 cannot have 2 replicas");
     site.run(&format!("{REBUILD} --leave-out {earlier}"))
-        .succeeds();
+        .succeeds()
+        .prints(&format!("left out: t-0 ({earlier}"));
     site.start(2);
     assert_eq!(site.append("t", "more"), 1);
     site.stop(Signal::TERM);

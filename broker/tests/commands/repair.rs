@@ -1,10 +1,14 @@
 use std::fs;
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
 
 use kafka_protocol::messages::DeleteTopicsRequest;
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::fixture::{FIRST_SEGMENT, LAST_SEGMENT, LogDir, files, lines, pair, pair_len, run_in};
+use crate::fixture::{
+    FIRST_SEGMENT, LAST_SEGMENT, LogDir, command, files, lines, pair, pair_len, run_in,
+};
 use crate::harness::eventually_eq;
 use crate::requests::name;
 use crate::site::{Site, VALUES, rot, shorten};
@@ -56,6 +60,27 @@ fn what_is_dropped_is_shown_first_and_its_files_are_kept_whole() {
         128 << 10
     );
     dir.run("verify .").succeeds();
+}
+
+#[test]
+fn a_repair_that_is_killed_can_be_run_again() {
+    // These come just before the directory is opened, and just before the cut.
+    for last_seen in ["there is no other replica", "the original files are kept"] {
+        let dir = LogDir::closed();
+        dir.edit(FIRST_SEGMENT, |bytes| bytes[2 * pair_len() - 1] ^= 1);
+        let originals = [FIRST_SEGMENT, LAST_SEGMENT].map(|name| fs::read(dir.path(name)).unwrap());
+        let mut repair = command(&dir.path(""), "repair . --yes");
+        let mut repair = repair.stdout(Stdio::piped()).spawn().unwrap();
+        let mut shown = BufReader::new(repair.stdout.take().unwrap()).lines();
+        assert!(shown.any(|line| line.unwrap().contains(last_seen)));
+        repair.kill().unwrap();
+        repair.wait().unwrap();
+
+        run_in(&dir.path(""), "repair . --yes").succeeds();
+        assert_eq!(dir.run("dump t-0 --values").succeeds().stdout, lines(0..2));
+        let kept = Vec::from_iter(files(&dir.path("strandline.repairs")).into_values());
+        assert!(originals.iter().all(|original| kept.contains(original)));
+    }
 }
 
 #[test]

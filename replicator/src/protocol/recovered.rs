@@ -30,6 +30,8 @@ pub struct Found {
     pub end: Offset,
     /// If not, damage may hide later records.
     pub is_end_known: bool,
+    /// If not, it is damaged, and may not hold what its end claims.
+    pub is_usable: bool,
     /// Where each epoch starts.
     pub epochs: Epochs,
 }
@@ -46,7 +48,7 @@ impl Found {
                 is_later && self.high_watermark > fork && other.high_watermark <= fork
             }
         };
-        holds && other.is_end_known
+        holds && self.is_usable && other.is_end_known
     }
 }
 
@@ -93,6 +95,7 @@ mod tests {
             high_watermark: Offset::new(high_watermark),
             end: Offset::new(end),
             is_end_known: true,
+            is_usable: true,
             epochs,
         }
     }
@@ -108,6 +111,10 @@ mod tests {
         let unsure = Found {
             is_end_known: false,
             ..log(&[(0, 0)], 0, 3)
+        };
+        let short = Found {
+            is_usable: false,
+            ..log(&[(0, 0)], 9, 9)
         };
         let (plain, forked) = (&[(0, 0)][..], &[(0, 0), (1, 5)][..]);
         for (case, logs, isr) in [
@@ -154,6 +161,17 @@ mod tests {
                 &[],
             ),
             ("alone", vec![unsure], &[1]),
+            (
+                "the longest is damaged",
+                vec![short.clone(), log(plain, 5, 5)],
+                &[],
+            ),
+            (
+                "an equal is damaged",
+                vec![short.clone(), log(plain, 9, 9)],
+                &[2],
+            ),
+            ("damaged and alone", vec![short], &[1]),
         ] {
             let found: Vec<_> = record(&logs).unwrap().isr.iter().map(|n| n.get()).collect();
             assert_eq!(found, isr, "{case}");

@@ -10,8 +10,8 @@ use strandline_replicator::NodeId;
 
 use super::connection::Bootstrap;
 use super::survey::{Partition, Survey};
-use crate::commands::report::{listed, unless_pipe_closed};
-use crate::settings::UsageError;
+use crate::UsageError;
+use crate::commands::output::{listed, unless_pipe_closed};
 use crate::wire::operator::Selection;
 
 const HEADINGS: [&str; 10] = [

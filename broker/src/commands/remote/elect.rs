@@ -10,7 +10,8 @@ use super::connection::{Bootstrap, Dialler};
 use super::losses;
 use super::survey::{Partition, Survey};
 use crate::commands::consent::Consent;
-use crate::commands::report::{say, write_result};
+use crate::commands::output::write_result;
+use crate::stderr::say;
 use crate::wire::operator::{Order, Selection, Standing};
 
 /// Give a partition another leader

@@ -9,8 +9,8 @@ use strandline_engine::PartitionName;
 use strandline_replicator::NodeId;
 
 use super::connection::Dialler;
-use crate::commands::report::say;
 use crate::settings::Address;
+use crate::stderr::say;
 use crate::wire::operator::{Order, PartitionView, ReplicaView, Selection, Standing, View};
 
 const NODES_AT_ONCE: usize = 32;

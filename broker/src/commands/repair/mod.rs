@@ -14,8 +14,9 @@ use strandline_engine::{Engine, PartitionName};
 use self::others::StoreOptions;
 use self::plan::{Cut, Damaged};
 use super::consent::Consent;
-use super::report::{say, write_result};
+use super::output::write_result;
 use super::stopped::Stopped;
+use crate::stderr::say;
 
 /// Enough for an engine that takes no appends.
 const JOURNAL_BYTES_MIN: u64 = 16 << 10;
@@ -45,7 +46,8 @@ impl Repair {
         if damaged.logs.is_empty() {
             return write_result(out, "nothing to repair").map(|()| true);
         }
-        let store = self.store.open(&self.log_dir, &damaged)?;
+        let needs_store = damaged.logs.iter().any(|(_, log)| log.is_replicated);
+        let store = (needs_store.then(|| self.store.open(&self.log_dir))).transpose()?;
         let (cuts, refusals) = damaged.cuts(store.as_deref())?;
         for refusal in &refusals {
             say(format_args!("{refusal}"));

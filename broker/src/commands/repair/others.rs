@@ -10,10 +10,10 @@ use strandline_replicator::NodeId;
 use strandline_replicator::Replicas;
 use strandline_replicator::store::{EmbeddedStore, MetadataStore};
 
-use super::plan::Damaged;
-use crate::commands::report::nodes;
-use crate::commands::stopped::{holds_store, store_dir};
-use crate::settings::{EtcdOptions, UsageError};
+use crate::UsageError;
+use crate::commands::output::nodes;
+use crate::data_dir::{holds_store, store_dir};
+use crate::settings::EtcdOptions;
 
 #[derive(clap::Args)]
 #[command(about = None, long_about = None)]
@@ -30,17 +30,9 @@ pub struct StoreOptions {
 pub struct Others(Vec<NodeId>);
 
 impl StoreOptions {
-    /// `None` if no damaged log is replicated.
-    pub fn open(
-        &self,
-        log_dir: &Path,
-        damaged: &Damaged,
-    ) -> anyhow::Result<Option<Box<dyn MetadataStore>>> {
-        if !damaged.logs.iter().any(|(_, log)| log.is_replicated) {
-            return Ok(None);
-        }
+    pub fn open(&self, log_dir: &Path) -> anyhow::Result<Box<dyn MetadataStore>> {
         if let Some(etcd) = self.etcd.connect()? {
-            return Ok(Some(Box::new(etcd)));
+            return Ok(Box::new(etcd));
         }
         let beside = || store_dir(&log_dir.join(".."));
         let dir = self.store_dir.clone().unwrap_or_else(beside);
@@ -52,7 +44,7 @@ impl StoreOptions {
             );
             return Err(UsageError::new(problem).into());
         }
-        Ok(Some(Box::new(EmbeddedStore::open(dir)?)))
+        Ok(Box::new(EmbeddedStore::open(dir)?))
     }
 }
 

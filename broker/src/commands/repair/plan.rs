@@ -10,8 +10,8 @@ use strandline_engine::{DiskId, Flaw, Offset, PartitionName};
 use strandline_replicator::store::MetadataStore;
 
 use super::others::Others;
-use crate::commands::report::count;
-use crate::settings::UsageError;
+use crate::UsageError;
+use crate::commands::output::count;
 
 pub struct Damaged {
     pub disk: DiskId,

@@ -3,6 +3,7 @@
 mod moving;
 mod node_dirs;
 mod rebuild;
+mod rebuild_plan;
 
 use std::io::Write;
 

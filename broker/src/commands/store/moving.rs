@@ -7,9 +7,10 @@ use anyhow::bail;
 use strandline_replicator::store::EmbeddedStore;
 
 use super::node_dirs::{how_to_serve, node_dirs};
-use crate::commands::report::write_result;
-use crate::commands::stopped::{holds_store, store_dir};
-use crate::settings::{EtcdOptions, UsageError};
+use crate::UsageError;
+use crate::commands::output::write_result;
+use crate::data_dir::{holds_store, store_dir};
+use crate::settings::EtcdOptions;
 
 /// Move a stopped cluster from its embedded store to an empty etcd
 ///

@@ -8,16 +8,16 @@ use anyhow::Context;
 use strandline_replicator::NodeId;
 
 use crate::commands::stopped::expect_dir;
+use crate::data_dir::node_named;
 
-/// Each `node-I` in `data_dir`.
+/// Each node's directory in `data_dir`.
 pub fn node_dirs(data_dir: &Path) -> anyhow::Result<BTreeMap<NodeId, PathBuf>> {
     expect_dir(data_dir)?;
     let entries = fs::read_dir(data_dir).and_then(Iterator::collect::<Result<Vec<_>, _>>);
     let entries = entries.with_context(|| format!("cannot list {}", data_dir.display()))?;
     let dirs = entries.into_iter().filter_map(|entry| {
         let name = entry.file_name().into_string().ok()?;
-        let id = NodeId::new(name.strip_prefix("node-")?.parse().ok()?);
-        (name == format!("node-{id}")).then(|| (id, entry.path()))
+        Some((node_named(&name)?, entry.path()))
     });
     Ok(dirs.collect())
 }

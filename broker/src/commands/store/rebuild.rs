@@ -1,26 +1,29 @@
 //! `strandline store rebuild`: a new store from the logs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use strandline_engine::inspect::{Inspection, Inspector};
+use strandline_replicator::NodeId;
 use strandline_replicator::store::{EmbeddedStore, MetadataStore, StoreError};
-use strandline_replicator::{NodeId, RecoveredPartition};
 
 use super::node_dirs::{how_to_serve, node_dirs};
-use crate::cluster::unused_producer_ids;
-use crate::commands::report::{count, listed, nodes, say, write_result};
-use crate::commands::stopped::{Stopped, holds_store, store_dir};
-use crate::settings::{EtcdOptions, UsageError};
-use crate::topics::{recover_topics, rivals};
+use super::rebuild_plan::Plan;
+use crate::UsageError;
+use crate::commands::consent::Consent;
+use crate::commands::output::{count, nodes, write_result};
+use crate::commands::stopped::Stopped;
+use crate::data_dir::{holds_store, store_dir};
+use crate::settings::EtcdOptions;
+use crate::stderr::say;
 
 /// Make a new metadata store from the logs of a stopped cluster
 ///
-/// Reads the logs and changes none. The new store must be empty; without --etcd, it is an embedded
-/// one in DIR/metadata. After a crash or an error, run it again.
+/// Reads the logs and changes none. It says what the store would hold, and asks. The new store must
+/// be empty; without --etcd, it is an embedded one in DIR/metadata. After a crash or an error, run it again.
 #[derive(clap::Args)]
 pub struct Rebuild {
     /// The directory that `serve` is given
@@ -30,7 +33,7 @@ pub struct Rebuild {
     #[arg(long, value_name = "ID", requires_all = ["etcd", "all_nodes"])]
     #[arg(value_parser = clap::value_parser!(u32).range(..=i64::from(i32::MAX)))]
     node_id: Option<u32>,
-    /// Every node that still has its logs, with --node-id
+    /// Every node that still has its logs or is to get replicas, with --node-id
     #[arg(
         long,
         value_name = "ID[,...]",
@@ -41,6 +44,11 @@ pub struct Rebuild {
     /// Where two logs claim one name, the start of the id of those that are not to be served
     #[arg(long, value_name = "LOG_ID", value_parser = start_of_log_id)]
     leave_out: Vec<String>,
+    /// Add replicas to each partition that has fewer. A node with an empty directory can take them
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=64))]
+    replication_factor: Option<u8>,
+    #[command(flatten)]
+    consent: Consent,
     #[command(flatten)]
     etcd: EtcdOptions,
 }
@@ -53,6 +61,16 @@ fn start_of_log_id(text: &str) -> Result<String, &'static str> {
 impl Rebuild {
     pub fn run(self, out: &mut impl Write) -> anyhow::Result<()> {
         let (etcd, dirs) = (self.etcd.connect()?, self.dirs()?);
+        let named = self.all_nodes.iter().copied().map(NodeId::new);
+        let all: BTreeSet<_> = named.chain(dirs.keys().copied()).collect();
+        let replicas = self.replication_factor.map_or(1, usize::from);
+        if replicas > all.len() {
+            bail!(UsageError::new(format!(
+                "--replication-factor {replicas} needs as many nodes, and this rebuild has {}; \
+                 give each new node an empty directory",
+                all.len()
+            )));
+        }
         let held: Result<Vec<_>, _> = dirs.values().map(|dir| Stopped::hold(dir)).collect();
         let _held = held?;
         let inspections: Result<Vec<_>, _> = dirs.values().map(|dir| inspect(dir)).collect();
@@ -65,38 +83,39 @@ impl Rebuild {
             "{} is not lost; use strandline store move, or move it away",
             embedded.display()
         );
-        let (hint, remedy) = match etcd {
-            Some(_) => (
-                how_to_serve(&dirs),
-                "give an unused --etcd-prefix".to_owned(),
-            ),
-            None => (String::new(), format!("move {} away", embedded.display())),
-        };
-        let unfit = |error| match error {
-            StoreError::Refused(why) => {
-                anyhow::anyhow!("{why}; if that store is of no use, {remedy}")
-            }
-            error => error.into(),
-        };
+        let hint = etcd
+            .as_ref()
+            .map(|_| how_to_serve(&dirs))
+            .unwrap_or_default();
         let store: Box<dyn MetadataStore> = match etcd {
             Some(etcd) => Box::new(etcd),
-            None => Box::new(EmbeddedStore::open(&embedded).map_err(unfit)?),
+            None => Box::new(open_embedded(&embedded)?),
         };
-        let all = (self.all_nodes.iter().copied().map(NodeId::new)).chain(dirs.keys().copied());
-        let rebuild = strandline_replicator::Rebuild::begin(&*store, all).map_err(unfit)?;
+        let rebuild = strandline_replicator::Rebuild::begin(&*store, all.iter().copied())?;
         for (&node, inspection) in dirs.keys().zip(&inspections) {
-            rebuild.add(node, inspection)?;
-            let logs = inspection.logs().iter().filter(|log| log.is_replicated);
-            let logs = count(logs.count() as u64, "log", "logs");
-            write_result(out, format!("node {node} has {logs}"))?;
+            match inspection {
+                Some(inspection) => rebuild.add(node, inspection)?,
+                None => rebuild.add_empty(node)?,
+            }
         }
-        match &rebuild.awaited()?[..] {
-            [] => write_result(out, self.finish(rebuild)? + &hint),
-            awaited => write_result(
+        let awaited = rebuild.awaited()?;
+        if !awaited.is_empty() {
+            return write_result(
                 out,
-                format!("not finished: run this for {} too", nodes(awaited)),
-            ),
+                format!("not finished: run this for {} too", nodes(&awaited)),
+            );
         }
+
+        let plan = Plan::new(rebuild.partitions()?, &all, &self.leave_out, replicas)?;
+        self.consent
+            .obtain(out, &plan.to_string(), plan.placement())?;
+        let (topics, partitions) = plan.commit(rebuild)?;
+        let topics = count(topics as u64, "topic", "topics");
+        let partitions = count(partitions as u64, "partition", "partitions");
+        write_result(
+            out,
+            format!("rebuilt the store: {topics}, {partitions}{hint}"),
+        )
     }
 
     fn dirs(&self) -> anyhow::Result<BTreeMap<NodeId, PathBuf>> {
@@ -118,75 +137,28 @@ impl Rebuild {
         };
         bail!(UsageError::new(problem))
     }
-
-    fn finish(&self, rebuild: strandline_replicator::Rebuild) -> anyhow::Result<String> {
-        let mut partitions = rebuild.partitions()?;
-        let producers = partitions
-            .iter()
-            .filter_map(RecoveredPartition::greatest_producer_id);
-        let producer_ids = unused_producer_ids(producers, SystemTime::now());
-        for start in &self.leave_out {
-            let before = partitions.len();
-            partitions.retain(|partition| !partition.log_id().to_string().starts_with(start));
-            ensure!(
-                partitions.len() < before,
-                "--leave-out {start} matches no log"
-            );
-        }
-        if let Some([one, other]) = rivals(&partitions) {
-            let claim = |(start, partition): (String, &RecoveredPartition)| {
-                format!(
-                    "{start} ({} on {})",
-                    partition.name(),
-                    nodes(partition.replicas())
-                )
-            };
-            bail!(
-                "a node has missed a deletion, so two logs claim one name: {} and {}; see which is \
-                 the earlier with strandline dump, and run this again with --leave-out and its id",
-                claim(one),
-                claim(other),
-            );
-        }
-        let topics = recover_topics(&mut partitions)?;
-        rebuild.finish(
-            &partitions,
-            topics.entries.iter().cloned().chain([producer_ids]),
-        )?;
-
-        let warn = |names: String, what: &str| {
-            if !names.is_empty() {
-                say(format_args!("warning: {what}: {names}"));
-            }
-        };
-        let those = |are: fn(&&RecoveredPartition) -> bool| {
-            listed(partitions.iter().filter(are).map(RecoveredPartition::name))
-        };
-        warn(
-            those(|partition| !partition.has_candidate()),
-            "the logs do not show which replica has all that is committed, so these have no \
-             leader until strandline elect --unclean names one",
-        );
-        warn(
-            those(|partition| partition.is_config_merged()),
-            "the logs differ in their settings, so these have the ones that keep the most",
-        );
-        warn(
-            listed(&topics.missing),
-            "no log was found of these, so they start empty",
-        );
-        say(format_args!(
-            "note: min.insync.replicas is a majority for every topic; no log records it"
-        ));
-        Ok(format!(
-            "rebuilt the store: {}, {}",
-            count(topics.entries.len() as u64, "topic", "topics"),
-            count(partitions.len() as u64, "partition", "partitions"),
-        ))
-    }
 }
 
-fn inspect(dir: &Path) -> anyhow::Result<Inspection> {
+fn open_embedded(dir: &Path) -> anyhow::Result<EmbeddedStore> {
+    EmbeddedStore::open(dir).map_err(|error| match error {
+        StoreError::Refused(why) => {
+            anyhow!(
+                "{why}; if that store is of no use, move {} away",
+                dir.display()
+            )
+        }
+        error => error.into(),
+    })
+}
+
+/// `None` for an empty directory, or the root of a new file system.
+fn inspect(dir: &Path) -> anyhow::Result<Option<Inspection>> {
+    let mut entries =
+        fs::read_dir(dir).with_context(|| format!("cannot list {}", dir.display()))?;
+    if entries.all(|entry| entry.is_ok_and(|entry| entry.file_name() == "lost+found")) {
+        say(format_args!("warning: {} is empty", dir.display()));
+        return Ok(None);
+    }
     let inspection = Inspector::new().verify(dir)?;
     (inspection.disk_id()).with_context(|| {
         let dir = dir.display();
@@ -201,5 +173,5 @@ fn inspect(dir: &Path) -> anyhow::Result<Inspection> {
             log.dir.display()
         ));
     }
-    Ok(inspection)
+    Ok(Some(inspection))
 }

@@ -65,13 +65,36 @@ impl<'a> Closed<'a> {
         }
         match Self::find(store)? {
             Some(closed) if is_same_work(&closed.closure) => Ok(closed),
+            Some(Self {
+                closure: other @ Closure::Rebuild { .. },
+                ..
+            }) => Err(refused(format!(
+                "{other}; finish it with at least those nodes, or take another, empty store"
+            ))),
             Some(closed) => Err(refused(closed.closure.to_string())),
             None => {
                 let first = entries.into_iter().next();
                 let key = first.map_or(Key::Cluster.to_string(), |entry| entry.key);
-                Err(refused(format!("the target is not empty: it holds {key}")))
+                let hint = match closure {
+                    Closure::Rebuild { .. } => {
+                        "; it may be a finished rebuild, on which the nodes can start"
+                    }
+                    Closure::Move { .. } => "",
+                };
+                Err(refused(format!(
+                    "the target is not empty: it holds {key}{hint}"
+                )))
             }
         }
+    }
+
+    /// Whoever goes on with the former work can no longer fill or open the store.
+    pub fn change_to(&mut self, closure: Closure) -> Result<()> {
+        if self.closure != closure {
+            self.version = self.replace(seal(&closure))?;
+            self.closure = closure;
+        }
+        Ok(())
     }
 
     /// Makes the store hold `wanted`, in place of whatever an earlier try has left.

@@ -30,15 +30,16 @@ pub struct Rebuild<'a> {
 /// Written after all the items of a node, and removed before any.
 #[derive(Serialize, Deserialize)]
 struct Receipt {
-    disk: DiskId,
+    /// `None` for a node that has no logs.
+    disk: Option<DiskId>,
 }
 
 const RECEIPTS: &str = "nodes/";
 const ITEMS: &str = "logs/";
 
 impl<'a> Rebuild<'a> {
-    /// Takes an empty `store`, or goes on with one that was begun with the same `nodes`. Name
-    /// every node that still has its logs: what only another holds is lost.
+    /// Takes an empty `store`, or goes on with one that was begun with some or all of `nodes`.
+    /// Name every node that still has its logs: what only another holds is lost.
     pub fn begin(
         store: &'a dyn MetadataStore,
         nodes: impl IntoIterator<Item = NodeId>,
@@ -47,7 +48,9 @@ impl<'a> Rebuild<'a> {
         let closure = Closure::Rebuild {
             nodes: nodes.clone(),
         };
-        let closed = Closed::claim(store, closure.clone(), |found| *found == closure)?;
+        let is_within = |found: &Closure| matches!(found, Closure::Rebuild { nodes: begun } if begun.is_subset(&nodes));
+        let mut closed = Closed::claim(store, closure.clone(), is_within)?;
+        closed.change_to(closure)?;
         Ok(Self { closed, nodes })
     }
 
@@ -55,25 +58,40 @@ impl<'a> Rebuild<'a> {
     /// [`verify`](strandline_engine::inspect::Inspector::verify) has found them, in place of any
     /// noted before.
     pub fn add(&self, node: NodeId, inspection: &Inspection) -> Result<()> {
+        let disk = inspection.disk_id();
+        let disk = disk.ok_or_else(|| refused(format!("node {node} has no state of its logs")))?;
+        let is_twin = |&(other, own): &(NodeId, Option<DiskId>)| other != node && own == Some(disk);
+        if let Some((other, _)) = self.disks()?.into_iter().find(is_twin) {
+            return Err(refused(format!("that is the directory of node {other}")));
+        }
+        let logs = inspection.logs().iter();
+        self.note(
+            node,
+            Some(disk),
+            logs.filter_map(|log| item(node, disk, log)),
+        )
+    }
+
+    /// Notes that `node` has no logs, as after a change of disk.
+    pub fn add_empty(&self, node: NodeId) -> Result<()> {
+        self.note(node, None, std::iter::empty())
+    }
+
+    fn note(
+        &self,
+        node: NodeId,
+        disk: Option<DiskId>,
+        items: impl Iterator<Item = Item>,
+    ) -> Result<()> {
         if !self.nodes.contains(&node) {
             let nodes = ids(&self.nodes);
             return Err(refused(format!("node {node} is not among nodes {nodes}")));
-        }
-        let disk = inspection.disk_id();
-        let disk = disk.ok_or_else(|| refused(format!("node {node} has no state of its logs")))?;
-        let is_twin = |&(other, own): &(NodeId, DiskId)| other != node && own == disk;
-        if let Some((other, _)) = self.disks()?.into_iter().find(is_twin) {
-            return Err(refused(format!("that is the directory of node {other}")));
         }
         let store = self.closed.store;
         let receipt = format!("{INVENTORY_PREFIX}{RECEIPTS}{node}");
         let folder = format!("{INVENTORY_PREFIX}{ITEMS}{node}/");
         remove(store, store.get(&receipt)?)?;
         remove(store, store.list(&folder)?.entries)?;
-        let items = inspection
-            .logs()
-            .iter()
-            .filter_map(|log| item(node, disk, log));
         let put = |item: Item| Swap::put(format!("{folder}{}", item.name), None, seal(&item));
         apply(store, &items.map(put).collect::<Vec<_>>())?;
         apply(store, &[Swap::put(receipt, None, seal(&Receipt { disk }))]).map(drop)
@@ -134,7 +152,7 @@ impl<'a> Rebuild<'a> {
         Ok(())
     }
 
-    fn disks(&self) -> Result<BTreeMap<NodeId, DiskId>> {
+    fn disks(&self) -> Result<BTreeMap<NodeId, Option<DiskId>>> {
         let listing = (self.closed.store).list(&format!("{INVENTORY_PREFIX}{RECEIPTS}"))?;
         let receipts =
             (listing.entries.iter()).filter_map(|entry| Some((receipted(entry)?, entry)));
@@ -163,6 +181,7 @@ fn item(node: NodeId, disk: DiskId, log: &LogSummary) -> Option<Item> {
             high_watermark: log.high_watermark,
             end: log.end,
             is_end_known: log.is_end_known,
+            is_usable: log.is_end_known && !log.notes.iter().any(|note| note.is_failure()),
             epochs: log.epochs.clone(),
         },
     })

@@ -23,6 +23,7 @@ pub(super) struct Item {
 pub struct RecoveredPartition {
     name: PartitionName,
     pub(super) record: PartitionRecord,
+    damaged: Vec<NodeId>,
     is_config_merged: bool,
     greatest_producer_id: Option<i64>,
 }
@@ -38,12 +39,15 @@ impl RecoveredPartition {
         let is_config_merged = configs().any(|own| own != config);
         let producer_ids = items.iter().map(|item| item.greatest_producer_id);
         let greatest_producer_id = producer_ids.flatten().max();
+        let damaged = items.iter().filter(|item| !item.found.is_usable);
+        let damaged = damaged.map(|item| item.node).collect();
         let logs = (items.into_iter().map(|item| (item.node, item.found))).collect();
         let random = &mut fastrand::Rng::new();
         let record = PartitionRecord::recovered((log_id, config), &logs, turn, random);
         Ok(Self {
             record: record.map_err(|refusal| refused(format!("{name}: {refusal}")))?,
             name,
+            damaged,
             is_config_merged,
             greatest_producer_id,
         })
@@ -59,15 +63,34 @@ impl RecoveredPartition {
         self.record.log_id
     }
 
-    /// The nodes that hold a log of it, the preferred leader first.
+    /// The nodes that hold a log of it, the preferred leader first, and then those added.
     pub fn replicas(&self) -> &[NodeId] {
         &self.record.replicas
+    }
+
+    /// Adds a replica outside the ISR, which will copy the log. It counts towards the min ISR.
+    pub fn add_replica(&mut self, node: NodeId) -> Result<()> {
+        let mut record = self.record.clone();
+        record.replicas.push(node);
+        (record.check()).map_err(|why| refused(format!("{}: {why}", self.name)))?;
+        self.record = record;
+        Ok(())
+    }
+
+    /// The nodes whose logs of it are damaged. Such a log is in the ISR only if there is no other.
+    pub fn damaged(&self) -> &[NodeId] {
+        &self.damaged
     }
 
     /// Whether one of its logs is sure to hold all that any has committed. If not, it has no
     /// leader until an election is [forced](crate::Partition::force_election).
     pub fn has_candidate(&self) -> bool {
         !self.record.isr.is_empty()
+    }
+
+    /// Whether `node` is in its ISR.
+    pub fn is_electable(&self, node: NodeId) -> bool {
+        self.record.is_complete(node)
     }
 
     /// The settings of its logs.

@@ -197,7 +197,7 @@ fn a_rebuild_waits_for_every_node_and_lets_none_start() {
         (rebuild.partitions().err(), "nodes 2 have not been added"),
         (rebuild.add(two, &found).err(), "the directory of node 1"),
         (
-            rebuild.add(NodeId::new(3), &found).err(),
+            rebuild.add(NodeId::new(3), &node_with(1)).err(),
             "not among nodes 1,2",
         ),
         (
