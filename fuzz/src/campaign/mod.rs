@@ -1,5 +1,6 @@
 //! Runs a [`Simulation`] over many seeds on all cores, and shrinks the first history that fails.
 
+mod dice;
 mod options;
 mod run;
 mod shrink;
@@ -10,11 +11,22 @@ mod trial;
 use std::fmt;
 use std::process::ExitCode;
 
+pub(crate) use dice::{below, pick};
 pub use options::Options;
 pub use run::run;
 pub use summary::{Failure, Summary};
 pub use trace::Trace;
 pub use trial::{Violation, trial};
+
+/// Returns a violation of `$rule` unless `$holds`.
+macro_rules! require {
+    ($holds:expr, $rule:literal, $($detail:tt)+) => {
+        if !$holds {
+            return Err($crate::campaign::Violation::new($rule, format!($($detail)+)).into());
+        }
+    };
+}
+pub(crate) use require;
 
 /// A deterministic test: the same seed and steps always do the same.
 pub trait Simulation: Sync {

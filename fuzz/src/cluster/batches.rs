@@ -4,9 +4,8 @@ use strandline_engine::{Batch, BatchBuilder, Codec, NewRecord};
 
 use super::Checked;
 use super::oracle::label;
-use super::setup::pick;
 use super::world::World;
-use crate::campaign::Violation;
+use crate::campaign::{Violation, pick};
 
 /// How far a record's timestamp is from the clock, in milliseconds.
 const SKEWS: &[i64] = &[0, 0, 0, 0, 0, 0, -40, -700, 300, 1_000_000];

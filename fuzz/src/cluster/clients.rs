@@ -8,9 +8,10 @@ use strandline_replicator::{Acks, Cause, Error, Partition, PartitionSpec, Ticket
 use super::Checked;
 use super::oracle::WriteId;
 use super::producers::Try;
-use super::setup::{node_id, pick};
+use super::setup::node_id;
 use super::step::Operation;
 use super::world::World;
+use crate::campaign::pick;
 
 /// Those who wait on one process. None of them ever gives up, so each must be answered.
 #[derive(Default)]

@@ -5,41 +5,20 @@ use std::mem;
 use std::time::Duration;
 
 use bytes::Bytes;
-use strandline_replicator::store::{Entry, Listing, StoreError, Swap, SwapOutcome, Version};
+use strandline_replicator::store::{StoreError, Swap, SwapOutcome, Version};
 
 use super::Checked;
-use super::setup::{below, node_id};
-use super::stage::{Cue, Event, Run};
+use super::event::{Call, Cue, Event, Reply, Run};
+use super::setup::node_id;
 use super::store::LeaseId;
 use super::world::World;
+use crate::campaign::below;
 
 const TIMEOUT: Duration = Duration::from_millis(100);
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
 pub const LATENESS_MAX: Duration = Duration::from_millis(600);
 const WATCH_LAG_MAX: Duration = Duration::from_millis(300);
 const RENEWALS_PER_LEASE: u32 = 4;
-
-pub enum Call {
-    Register(String, Bytes),
-    /// Its caller has been told that it failed, and may have been succeeded by another run.
-    LateRegister(String, Bytes),
-    Renew(LeaseId),
-    Revoke(LeaseId),
-    List,
-    Get(String),
-    Swap(Swap),
-    /// Its caller has been told that it failed, and has since made this many reads.
-    LateSwap(Swap, u64),
-}
-
-pub enum Reply {
-    Leased(LeaseId),
-    Lapsed,
-    NotRenewed,
-    Listed(Option<Listing>),
-    Found(Entry),
-    Swapped(String, Result<SwapOutcome, StoreError>),
-}
 
 /// What one process remembers of the store.
 #[derive(Default)]

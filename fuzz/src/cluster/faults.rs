@@ -6,11 +6,11 @@ use std::time::Duration;
 use strandline_engine::{PartitionName, sim};
 
 use super::Checked;
+use super::event::{Cue, Event};
 use super::host::{Ending, Rot};
-use super::setup::{below, pick};
-use super::stage::{Cue, Event};
 use super::step::Fault;
 use super::world::World;
+use crate::campaign::{below, pick};
 
 /// How long a crash waits for the disk operation that it is to interrupt.
 const DOOM_DELAY: Duration = Duration::from_millis(30);

@@ -10,9 +10,9 @@ use strandline_replicator::sim::SimNode;
 
 use super::clients::Clients;
 use super::errands::Errands;
+use super::event::Run;
 use super::readers::Readers;
 use super::setup::DATA_DIR;
-use super::stage::Run;
 
 pub struct Host {
     pub disk: SimDisk,

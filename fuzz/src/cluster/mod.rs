@@ -7,8 +7,10 @@
 mod batches;
 mod clients;
 mod errands;
+mod event;
 mod faults;
 mod host;
+mod lifecycle;
 mod network;
 mod operator;
 mod oracle;
@@ -33,16 +35,6 @@ type Checked<T = ()> = Result<T, Violation>;
 /// Ends a seed without failing it. With the budget exceeded, every log that vouches for a leader
 /// can have lost records to rot that looks like a torn write, and nothing then records the loss.
 const BEYOND_PROMISES: &str = "ended_beyond_promises";
-
-/// Fails with a violation of `$rule` unless `$holds`.
-macro_rules! ensure {
-    ($holds:expr, $rule:literal, $($detail:tt)+) => {
-        if !$holds {
-            return Err($crate::campaign::Violation::new($rule, format!($($detail)+)));
-        }
-    };
-}
-use ensure;
 
 /// The cluster simulation.
 #[derive(Clone, Copy, Debug, Default)]

@@ -7,21 +7,12 @@ use bytes::Bytes;
 use strandline_replicator::sim::protocol::LinkId;
 
 use super::Checked;
-use super::stage::{Event, Stage};
+use super::event::{Event, Lane};
+use super::stage::Stage;
 use super::world::World;
 
 const RETRANSMIT: Duration = Duration::from_millis(60);
 const DELAY_MAX: Duration = Duration::from_millis(300);
-
-/// One way of one connection. The way back differs in the lowest bit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Lane(usize);
-
-impl Lane {
-    fn back(self) -> Self {
-        Self(self.0 ^ 1)
-    }
-}
 
 enum Packet {
     Open,

@@ -6,8 +6,9 @@ use fastrand::Rng;
 use strandline_replicator::Acks;
 
 use super::producers::{FIRST_TRANSACTIONAL, PRODUCERS};
-use super::setup::{Setup, below, pick};
+use super::setup::Setup;
 use super::step::{Action, Fault, Operation, Step, Target, Wait};
+use crate::campaign::{below, pick};
 
 #[derive(Clone, Copy)]
 enum Trouble {

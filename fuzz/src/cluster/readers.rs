@@ -10,10 +10,10 @@ use std::time::Duration;
 use strandline_engine::{Isolation, LogId, Offset, PartitionName, Records, TimedOffset};
 use strandline_replicator::{Cause, Error, Fetch, Partition, Ticket};
 
+use super::Checked;
 use super::oracle::{Reading, Search};
-use super::setup::pick;
 use super::world::World;
-use super::{Checked, ensure};
+use crate::campaign::{pick, require};
 
 /// Those who wait on one process.
 #[derive(Default)]
@@ -62,7 +62,7 @@ impl Readers {
     pub fn check_asleep(&mut self, node: usize, now: Duration) -> Checked {
         for poll in &mut self.polls {
             poll.has_waited = true;
-            ensure!(
+            require!(
                 now <= poll.deadline,
                 "poll_not_woken",
                 "a poll on node {node} sleeps past its deadline"
@@ -70,7 +70,7 @@ impl Readers {
             for (partition, reading) in poll.wants.iter().filter(|_| poll.min_bytes == 1) {
                 let bounds = partition.bounds().ok();
                 let end = bounds.map(|bounds| bounds.readable_end(reading.isolation));
-                ensure!(
+                require!(
                     end <= Some(reading.from),
                     "poll_not_woken",
                     "{reading:?} sleeps, though the log has {bounds:?}"
@@ -125,7 +125,7 @@ impl World<'_> {
     }
 
     fn take_read_failure(&self, node: usize, log_id: LogId, error: &Error) -> Checked {
-        ensure!(
+        require!(
             self.oracle.has_seen_harm() || !matches!(error.cause(), Cause::Engine(_)),
             "read_failed",
             "node {node} cannot read log {log_id}: {error}"
@@ -218,7 +218,7 @@ impl World<'_> {
     }
 
     fn take_poll(&mut self, poll: &LongPoll, reads: &[Result<Records, Error>]) -> Checked {
-        ensure!(
+        require!(
             reads.len() == poll.wants.len(),
             "bad_read",
             "a poll of {} partitions has {} results",

@@ -5,15 +5,15 @@ use std::time::Duration;
 use strandline_engine::{Error, Isolation, Log, PartitionName};
 use strandline_replicator::{Acks, Standing};
 
+use super::Checked;
 use super::errands::LATENESS_MAX;
+use super::event::Event;
 use super::host::Ending;
 use super::oracle::Reading;
 use super::setup::{LAG_LIMIT, node_id};
-use super::stage::Event;
 use super::step::Target;
 use super::world::World;
-use super::{Checked, ensure};
-use crate::campaign::Violation;
+use crate::campaign::{Violation, require};
 
 const GLANCE: Duration = Duration::from_millis(50);
 /// How many lag limits the cluster is given.
@@ -57,7 +57,7 @@ impl World<'_> {
             match self.complaint() {
                 None if self.compare_logs()? => return Ok(()),
                 complaint if self.stage.now >= deadline => {
-                    ensure!(
+                    require!(
                         rescues.next().is_some() && self.call_operator()?,
                         "no_convergence",
                         "{}",

@@ -7,6 +7,7 @@ use strandline_engine::{Durability, Engine, EngineBuilder, LogConfig, PartitionN
 use strandline_replicator::{NodeId, Replicator, ReplicatorBuilder};
 
 use super::workload::Workload;
+use crate::campaign::pick;
 
 pub const DATA_DIR: &str = "/data";
 /// A tenth of the default. Every timer of the protocol keeps pace with it.
@@ -41,15 +42,6 @@ pub struct Setup {
     checkpoint_interval: Duration,
     maintenance_interval: Duration,
     compaction_map_bytes: usize,
-}
-
-pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
-    choices[below(rng, choices.len())]
-}
-
-/// The same on hosts of any word size.
-pub fn below(rng: &mut Rng, bound: usize) -> usize {
-    rng.u64(..bound as u64) as usize
 }
 
 pub fn node_id(node: usize) -> NodeId {

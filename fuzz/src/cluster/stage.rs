@@ -7,44 +7,11 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use fastrand::Rng;
 
-use super::errands::{Call, Reply};
-use super::network::Lane;
-use super::store::LeaseId;
+use super::event::Event;
 use crate::campaign::Trace;
 
 /// The time of day at which a history begins, in milliseconds since the Unix epoch.
 const ORIGIN: u64 = 1_700_000_000_000;
-
-/// One run of one node's process.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Run {
-    pub node: usize,
-    pub number: u64,
-}
-
-pub enum Event {
-    /// The node starts, unless it is running or meant to stay down.
-    Start(usize),
-    /// Something happens in a process, once it is not paused, and if it still lives.
-    Process(Run, Cue),
-    /// The first packet of a lane arrives.
-    Packet(Lane),
-    /// A call reaches the store, even if its caller has died.
-    Call(Run, Call),
-    Expiry(LeaseId),
-}
-
-pub enum Cue {
-    Timer,
-    Tasks,
-    Disk,
-    /// The crash that waited for a disk operation comes without one.
-    Doom,
-    Renew,
-    List,
-    Watch,
-    Reply(Reply),
-}
 
 pub struct Stage<'a> {
     pub now: Duration,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use strandline_engine::{Cleanup, LogConfig, TimestampType};
 
-use super::setup::pick;
+use crate::campaign::pick;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Workload {

@@ -5,11 +5,11 @@ use std::collections::VecDeque;
 use strandline_engine::{Appended, Error, Log, Offset, Ticket};
 
 use super::batches::Stored;
+use super::faults;
 use super::host::Host;
 use super::oracle::{Edit, Place, Seen};
 use super::run::Run;
-use super::{faults, require};
-use crate::campaign::Violation;
+use crate::campaign::{Violation, require};
 
 pub(super) enum EditTicket {
     Create(Ticket<Log>),

@@ -7,7 +7,8 @@ use bytes::Bytes;
 use fastrand::Rng;
 use strandline_engine::{Batch, Codec, Epoch, Marker, NewRecord, Offset};
 
-use super::setup::{Features, one_of};
+use super::setup::Features;
+use crate::campaign::pick;
 
 pub(super) const RECORDS_MAX: usize = 3;
 
@@ -140,7 +141,7 @@ impl Recipe {
             };
         }
         if self.features.compaction && rng.u8(..4) == 0 {
-            builder = builder.codec(one_of(rng, &[Codec::Lz4, Codec::Snappy]));
+            builder = builder.codec(pick(rng, &[Codec::Lz4, Codec::Snappy]));
         }
         let records = self.draw_records(rng);
         for record in records.iter() {
@@ -186,7 +187,7 @@ impl Recipe {
             rng.fill(&mut value);
             let has_key = self.features.compaction && (self.is_tame || rng.u8(..40) > 0);
             // A few keys are hot, and the rest long keep their values.
-            let keys = one_of(rng, &[3, 8, 40]);
+            let keys = pick(rng, &[3, 8, 40]);
             Content {
                 key: has_key.then(|| rng.u8(..keys)),
                 value: (!has_key || rng.u8(..5) > 0).then_some(value),

@@ -6,8 +6,9 @@ use super::Halt;
 use super::answers::EditTicket;
 use super::oracle::Edit;
 use super::run::Run;
-use super::setup::{draw_log_config, name_of, one_of};
+use super::setup::{draw_log_config, name_of};
 use super::step::Action;
+use crate::campaign::pick;
 
 /// Each unanswered edit doubles what a log may look like after a crash in `close`.
 const UNANSWERED_EDITS_MAX: usize = 3;
@@ -17,7 +18,7 @@ impl Run<'_, '_> {
     pub(super) fn call(&mut self, action: Action) -> Result<(), Halt> {
         let (shape, rng) = (self.host.shape, &mut self.host.rng);
         let slot = rng.usize(..shape.logs);
-        let loss = one_of(rng, &[Loss::Torn, Loss::Worse]);
+        let loss = pick(rng, &[Loss::Torn, Loss::Worse]);
         let Some(log) = self.log(slot).filter(|_| action != Action::Create) else {
             return self.create(slot);
         };
@@ -58,7 +59,23 @@ impl Run<'_, '_> {
             Action::NoteLoss => Edit::NoteLoss(loss),
             Action::ClearLoss => Edit::ClearLoss,
             Action::Salvage => Edit::Salvage,
-            _ => Edit::DiscardSalvaged,
+            Action::DiscardSalvaged => Edit::DiscardSalvaged,
+            Action::Create
+            | Action::Commit
+            | Action::Upkeep
+            | Action::Maintain
+            | Action::Compact
+            | Action::Settle
+            | Action::Wait
+            | Action::JumpClock
+            | Action::InjectFault
+            | Action::FillDisk
+            | Action::Heal
+            | Action::Rot
+            | Action::CrashSoon
+            | Action::Crash
+            | Action::Abandon
+            | Action::Close => unreachable!("{action:?} is dealt with before this"),
         };
         self.edit(slot, edit)
     }
@@ -169,14 +186,14 @@ impl Run<'_, '_> {
         let (bounds, rng) = (log.bounds(), &mut self.host.rng);
         let known = self.host.oracle.slots[slot].running(bounds);
         let batches = known.map(|log| log.batches()).unwrap_or_default();
-        let reach = one_of(rng, &[3, 10, usize::MAX]);
+        let reach = pick(rng, &[3, 10, usize::MAX]);
         let edge = match rng.choice(&batches[batches.len().saturating_sub(reach)..]) {
-            Some(batch) => one_of(rng, &[batch.base, batch.end]),
+            Some(batch) => pick(rng, &[batch.base, batch.end]),
             None => bounds.start,
         };
         Offset::new(
             edge.get()
-                .saturating_add_signed(one_of(rng, &[-1, 0, 0, 0, 1])),
+                .saturating_add_signed(pick(rng, &[-1, 0, 0, 0, 1])),
         )
     }
 }

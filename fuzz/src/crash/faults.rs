@@ -6,7 +6,7 @@ use fastrand::Rng;
 use strandline_engine::BatchHeader;
 use strandline_engine::sim::{Fault, SimDisk};
 
-use super::setup::one_of;
+use crate::campaign::pick;
 
 /// The faults that make an operation fail. Short transfers excuse nothing.
 const HARMFUL: [Fault; 5] = [
@@ -59,7 +59,7 @@ pub(super) fn heal(disk: &SimDisk) {
 
 /// Makes operations of every kind fail at `rate`, on some of the files.
 pub(super) fn make_flaky(disk: &SimDisk, rng: &mut Rng, rate: f64) -> String {
-    let target = one_of(rng, &["", ".log"]);
+    let target = pick(rng, &["", ".log"]);
     for fault in [Fault::ShortRead, Fault::ShortWrite]
         .into_iter()
         .chain(HARMFUL)
@@ -75,29 +75,29 @@ pub(super) fn inject(disk: &SimDisk, rng: &mut Rng) -> String {
         0 => Fault::ShortRead,
         1 => Fault::ShortWrite,
         2 => Fault::FailedSync,
-        _ => one_of(rng, &HARMFUL),
+        _ => pick(rng, &HARMFUL),
     };
-    let target = one_of(rng, TARGETS);
+    let target = pick(rng, TARGETS);
     if rng.u8(..3) > 0 {
         disk.inject_on(fault, target);
         return format!("{} once on *{target}", fault.name());
     }
-    let rate = one_of(rng, &[0.03, 0.1, 0.3, 1.0]);
+    let rate = pick(rng, &[0.03, 0.1, 0.3, 1.0]);
     disk.set_fault_rate_on(fault, target, rate);
     format!("{} at a rate of {rate} on *{target}", fault.name())
 }
 
 /// Sets one bit to rot as it is read, or one write to go astray, and says which.
 pub(super) fn inject_rot(disk: &SimDisk, rng: &mut Rng) -> String {
-    let fault = one_of(rng, &[ROTTEN[0], ROTTEN[1], ROTTEN[1]]);
-    let target = one_of(rng, TARGETS);
+    let fault = pick(rng, &[ROTTEN[0], ROTTEN[1], ROTTEN[1]]);
+    let target = pick(rng, TARGETS);
     disk.inject_on(fault, target);
     format!("{} once on *{target}", fault.name())
 }
 
 /// Leaves a few blocks free, and says how many.
 pub(super) fn fill(disk: &SimDisk, rng: &mut Rng) -> String {
-    let blocks = one_of(rng, &[0, 0, 1, 2, 5, 20]);
+    let blocks = pick(rng, &[0, 0, 1, 2, 5, 20]);
     disk.set_capacity(Some(disk.used_bytes() + blocks * 4096));
     format!("the disk has {blocks} blocks left")
 }
@@ -110,7 +110,7 @@ fn choose_file(disk: &SimDisk, rng: &mut Rng, target: &str) -> Option<PathBuf> {
 
 /// Removes one whole file, and says which.
 pub(super) fn remove_file(disk: &SimDisk, rng: &mut Rng) -> Option<String> {
-    let target = one_of(rng, TARGETS);
+    let target = pick(rng, TARGETS);
     let path = choose_file(disk, rng, target).filter(|path| !is_newest_of_several(disk, path))?;
     disk.remove(&path).ok()?;
     Some(format!("{} removed", path.display()))
@@ -134,7 +134,7 @@ fn is_segment(path: &Path) -> bool {
 
 /// Flips one stored bit, and says which.
 pub(super) fn flip_bit(disk: &SimDisk, rng: &mut Rng) -> Option<String> {
-    let target = one_of(rng, TARGETS);
+    let target = pick(rng, TARGETS);
     let path = choose_file(disk, rng, target)?;
     let bytes = disk.read(&path).ok().filter(|bytes| !bytes.is_empty())?;
     let position = match target == ".log" && rng.bool() {

@@ -1,4 +1,4 @@
-//! A machine through its restarts: the disk, the oracle, and the checks after each recovery.
+//! A machine through its restarts: the disk, the oracle, and the crashes.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicI64;
@@ -6,17 +6,15 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use fastrand::Rng;
 use strandline_engine::sim::{Fault, SimDisk};
-use strandline_engine::{Damage, Engine, Error, Flaw, Report};
 
 use super::allowance::Allowance;
 use super::batches::Draft;
-use super::oracle::{Oracle, Outage, Seen};
+use super::oracle::{Oracle, Outage};
 use super::run::{Ending, Run};
-use super::setup::{Features, Shape, Tuning, name_of, one_of};
+use super::setup::{Features, Shape, Tuning};
 use super::step::Step;
-use super::{Halt, faults, require};
-use crate::campaign::{Trace, Violation};
-use crate::findings;
+use super::{Halt, faults};
+use crate::campaign::{Trace, Violation, pick, require};
 
 /// A fork may crash in its recovery, and so may that fork's fork.
 const DEPTH_MAX: u32 = 3;
@@ -35,11 +33,11 @@ pub(super) struct Host<'a> {
     /// Each batch that a producer has sent, with its log's number.
     pub sent: Vec<(usize, Draft)>,
     /// The time of day, in milliseconds. No fork moves it.
-    clock: Arc<AtomicI64>,
+    pub clock: Arc<AtomicI64>,
     /// How many forks lie between this host and the one that plays the history.
     depth: u32,
     /// The last crash, if the engine has not been closed since.
-    last_outage: Option<Outage>,
+    pub last_outage: Option<Outage>,
     /// What the disk had counted when it was forked.
     inherited: Vec<(&'static str, u64)>,
 }
@@ -234,7 +232,7 @@ impl<'a> Host<'a> {
 impl Host<'_> {
     pub fn draw_outage(&mut self) -> Outage {
         use Outage::{Power, Process};
-        one_of(&mut self.rng, &[Power, Power, Power, Process])
+        pick(&mut self.rng, &[Power, Power, Power, Process])
     }
 
     pub fn crash(&mut self, outage: Outage) {
@@ -283,136 +281,4 @@ impl Host<'_> {
             }
         }
     }
-}
-
-/// Opening.
-impl Host<'_> {
-    fn maybe_retune(&mut self, odds: u8) {
-        if self.rng.u8(..odds) == 0 {
-            let old = std::mem::replace(&mut self.tuning, Tuning::draw(&mut self.rng));
-            let is_switch = old.durability != self.tuning.durability;
-            self.trace.case("mode_switch", is_switch.into());
-        }
-    }
-
-    /// Faults, a full disk and crashes may defeat a few attempts, but not one without them.
-    fn open_despite_faults(&mut self) -> Result<Engine, Halt> {
-        self.disk.clear_faults();
-        for _ in 0..3 {
-            match self.rng.u8(..8) {
-                0 | 1 => {
-                    let fault = faults::inject(&self.disk, &mut self.rng);
-                    self.tell(|| fault);
-                }
-                2 => self.disk.crash_after(self.rng.u64(1..40)),
-                3..6 => self.make_flaky(),
-                _ => {}
-            }
-            match self.open(true) {
-                Err(Halt::Crashed) => {
-                    self.trace.case("failed_open", 1);
-                    let outage = self.draw_outage();
-                    self.crash(outage);
-                    self.disk.clear_faults();
-                }
-                opened => return opened,
-            }
-        }
-        faults::heal(&self.disk);
-        self.open(false)
-    }
-
-    /// Opens the engine, and holds each log against the oracle.
-    fn open(&mut self, may_meet_faults: bool) -> Result<Engine, Halt> {
-        let (tuning, harms_before) = (self.tuning, faults::harms(&self.disk));
-        self.tell(|| format!("open with {tuning:?}"));
-        let opened = tuning
-            .builder(Arc::clone(&self.clock))
-            .open_simulated(&self.disk, self.rng.u64(..));
-        let crashes = self.try_crash_points(None)?;
-        self.trace.case("crash_in_recovery", crashes);
-        self.trace.observe(self.disk.operations());
-        let is_excused = may_meet_faults
-            && (faults::harms(&self.disk) > harms_before || self.disk.has_crashed());
-        let (engine, report) = match opened {
-            Ok(_) if self.disk.has_crashed() => return Err(Halt::Crashed),
-            Ok(opened) => opened,
-            Err(error) => {
-                self.tell(|| format!("  fails: {error}"));
-                require!(is_excused, "cannot_open", "{error}");
-                return Err(Halt::Crashed);
-            }
-        };
-        self.disk.clear_faults();
-        if self.last_outage.is_some() {
-            self.trace.total("crash_states", 1);
-        }
-        self.count(&report);
-        for slot in 0..self.shape.logs {
-            self.check_log(&engine, slot, is_excused)
-                .map_err(|violation| {
-                    let findings = report.findings().iter().map(ToString::to_string);
-                    let findings = findings.collect::<Vec<_>>().join("; ");
-                    let detail = format!("log-{slot}: {} [{findings}]", violation.detail);
-                    Violation::new(violation.rule, detail)
-                })?;
-        }
-        if report.offline().any(|(_, reason)| is_state_lost(reason)) {
-            self.trace.case("state_lost", 1);
-            return Err(Halt::StateLost);
-        }
-        Ok(engine)
-    }
-
-    fn check_log(
-        &mut self,
-        engine: &Engine,
-        slot: usize,
-        is_excused: bool,
-    ) -> Result<(), Violation> {
-        let (log, is_rotten) = (engine.log(&name_of(slot)), self.oracle.is_rotten);
-        if let Some(reason) = log.as_ref().and_then(|log| log.health().offline) {
-            let is_damage = matches!(reason, Error::Damaged(_));
-            require!(
-                if is_damage { is_rotten } else { is_excused },
-                "offline",
-                "{reason}"
-            );
-            return Ok(());
-        }
-        let seen = log.map(|log| Seen::whole(&log, &mut self.rng));
-        if let Some(seen) = &seen {
-            let (bounds, loss) = (seen.bounds, seen.health.loss);
-            self.tell(|| format!("  log-{slot}: {bounds:?}, loss {loss:?}"));
-            self.trace.observe((bounds.high_watermark, bounds.end));
-            self.trace.case("loss_noted", loss.is_some().into());
-            self.trace.case(
-                "damage_found_by_read",
-                seen.errors().next().is_some().into(),
-            );
-            let is_held_back = bounds.last_stable < bounds.high_watermark;
-            self.trace
-                .case("open_transaction_recovered", is_held_back.into());
-        }
-        self.oracle.slots[slot].settle(seen.as_ref(), is_rotten, self.trace)
-    }
-
-    fn count(&mut self, report: &Report) {
-        for finding in report.findings() {
-            self.tell(|| format!("  {finding}"));
-            let kind = findings::kind_of(finding);
-            self.trace.observe(kind);
-            self.trace.case(kind, 1);
-        }
-    }
-}
-
-fn is_state_lost(reason: &Error) -> bool {
-    matches!(
-        reason,
-        Error::Damaged(Damage {
-            flaw: Flaw::StateLost,
-            ..
-        })
-    )
 }

@@ -10,6 +10,7 @@ mod batches;
 mod client;
 mod faults;
 mod host;
+mod opening;
 mod oracle;
 mod reader;
 mod run;
@@ -149,16 +150,6 @@ impl From<Violation> for Halt {
         Self::Violation(violation)
     }
 }
-
-/// Returns a violation of `$rule` unless `$holds`.
-macro_rules! require {
-    ($holds:expr, $rule:literal, $($detail:tt)+) => {
-        if !$holds {
-            return Err($crate::campaign::Violation::new($rule, format!($($detail)+)).into());
-        }
-    };
-}
-use require;
 
 #[cfg(test)]
 mod tests {

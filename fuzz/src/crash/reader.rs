@@ -5,15 +5,15 @@ use strandline_engine::Log;
 use super::Halt;
 use super::oracle::{Read, Search, Seen};
 use super::run::Run;
-use super::setup::one_of;
+use crate::campaign::pick;
 
 const HANDLES_MAX: usize = 8;
 
 impl Run<'_, '_> {
     pub(super) fn read(&mut self, slot: usize, log: &Log) -> Result<(), Halt> {
         let (from, mut seen) = (self.draw_offset(slot, log), Seen::outline(log));
-        let max_bytes = one_of(&mut self.host.rng, &[0, 300, 5000, usize::MAX]);
-        let isolation = one_of(&mut self.host.rng, &Read::ISOLATIONS);
+        let max_bytes = pick(&mut self.host.rng, &[0, 300, 5000, usize::MAX]);
+        let isolation = pick(&mut self.host.rng, &Read::ISOLATIONS);
         let read = Read::ask(log, from, max_bytes, isolation);
         let next = read.answer.as_ref().map(|records| records.next_offset());
         self.host

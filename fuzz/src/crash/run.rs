@@ -8,10 +8,10 @@ use strandline_engine::{Engine, Error, Log, Records, Shedding, Ticket, Tombstone
 use super::answers::Tickets;
 use super::host::Host;
 use super::oracle::{Edit, Expected, Outage};
-use super::setup::{name_of, one_of};
+use super::setup::name_of;
 use super::step::{Action, Step};
-use super::{Halt, faults, require};
-use crate::campaign::Violation;
+use super::{Halt, faults};
+use crate::campaign::{Violation, pick, require};
 
 /// No history leaves the engine this much to do.
 const STEPS_TO_SETTLE_MAX: usize = 5000;
@@ -105,12 +105,12 @@ impl<'h, 'a> Run<'h, 'a> {
                 self.maintenances.push_back(self.engine.maintain());
             }
             Action::JumpClock => {
-                let seconds = one_of(rng, &[-100, -3, 1, 3, 20, 200]);
+                let seconds = pick(rng, &[-100, -3, 1, 3, 20, 200]);
                 self.host.move_clock(seconds * 1000);
             }
             Action::Settle => self.settle()?,
             Action::Wait => {
-                let delay = Duration::from_millis(one_of(rng, &[1, 100, 1000, 6000]));
+                let delay = Duration::from_millis(pick(rng, &[1, 100, 1000, 6000]));
                 self.host.tell(|| format!("{delay:?} pass"));
                 self.now += delay;
                 self.host.move_clock(delay.as_millis() as i64);

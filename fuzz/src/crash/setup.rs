@@ -10,11 +10,9 @@ use strandline_engine::{
     Cleanup, Durability, Engine, EngineBuilder, LogConfig, PartitionName, ReadMode, TimestampType,
 };
 
-pub(super) const ROOT: &str = "/srv/data";
+use crate::campaign::pick;
 
-pub(super) fn one_of<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
-    choices[rng.usize(..choices.len())]
-}
+pub(super) const ROOT: &str = "/srv/data";
 
 /// What a history uses beside plain appends and cuts.
 #[derive(Clone, Copy, Debug)]
@@ -62,16 +60,16 @@ impl Shape {
         let (logs, crash_point_share) = match is_wide {
             true => (70, 0.01),
             false => (
-                one_of(rng, &[1, 1, 2, 2, 3, 4, 6]),
-                one_of(rng, &[0.01, 0.01, 0.05, 0.1, 0.4]),
+                pick(rng, &[1, 1, 2, 2, 3, 4, 6]),
+                pick(rng, &[0.01, 0.01, 0.05, 0.1, 0.4]),
             ),
         };
         Self {
             features,
             logs,
-            value_bytes: one_of(rng, &[8, 60, 200, 700]),
+            value_bytes: pick(rng, &[8, 60, 200, 700]),
             crash_point_share,
-            failure_rate: one_of(rng, &[0.0, 0.0, 0.0, 0.003, 0.02, 0.06]),
+            failure_rate: pick(rng, &[0.0, 0.0, 0.0, 0.003, 0.02, 0.06]),
         }
     }
 }
@@ -96,17 +94,17 @@ impl Tuning {
     pub fn draw(rng: &mut Rng) -> Self {
         use Durability::{Fsync, PageCache};
         Self {
-            durability: one_of(rng, &[Fsync, Fsync, Fsync, PageCache]),
-            journal_bytes: one_of(rng, &[16, 16, 20, 32, 64, 128]) << 10,
-            read_mode: one_of(rng, &[ReadMode::Mapped, ReadMode::Mapped, ReadMode::Copied]),
-            direct_sync_bytes: one_of(rng, &[1, 400, 2000, 6000, 20_000, 256 << 10]),
-            checkpoint_bytes: one_of(rng, &[1000, 20_000, 1 << 30, 1 << 30]),
-            checkpoint_interval: Duration::from_millis(one_of(rng, &[1, 500, 5000, 600_000])),
-            max_queued_bytes: one_of(rng, &[1, 4000, 1 << 20, 1 << 20, 1 << 20]),
-            max_queued_bytes_per_log: one_of(rng, &[2000, 1 << 20, 1 << 20]),
-            max_open_files: one_of(rng, &[1, 2, 64]),
-            maintenance_interval: Duration::from_millis(one_of(rng, &[100, 5000, 30_000])),
-            compaction_map_bytes: one_of(rng, &[48, 200, 4096, 4096]),
+            durability: pick(rng, &[Fsync, Fsync, Fsync, PageCache]),
+            journal_bytes: pick(rng, &[16, 16, 20, 32, 64, 128]) << 10,
+            read_mode: pick(rng, &[ReadMode::Mapped, ReadMode::Mapped, ReadMode::Copied]),
+            direct_sync_bytes: pick(rng, &[1, 400, 2000, 6000, 20_000, 256 << 10]),
+            checkpoint_bytes: pick(rng, &[1000, 20_000, 1 << 30, 1 << 30]),
+            checkpoint_interval: Duration::from_millis(pick(rng, &[1, 500, 5000, 600_000])),
+            max_queued_bytes: pick(rng, &[1, 4000, 1 << 20, 1 << 20, 1 << 20]),
+            max_queued_bytes_per_log: pick(rng, &[2000, 1 << 20, 1 << 20]),
+            max_open_files: pick(rng, &[1, 2, 64]),
+            maintenance_interval: Duration::from_millis(pick(rng, &[100, 5000, 30_000])),
+            compaction_map_bytes: pick(rng, &[48, 200, 4096, 4096]),
         }
     }
 
@@ -130,28 +128,28 @@ impl Tuning {
 pub(super) fn draw_log_config(rng: &mut Rng, features: Features) -> LogConfig {
     use Cleanup::{Compact, CompactAndDelete, Delete};
     use TimestampType::{CreateTime, LogAppendTime};
-    let span = |rng: &mut Rng| Duration::from_secs(one_of(rng, &[1, 5, 60, 10_000]));
+    let span = |rng: &mut Rng| Duration::from_secs(pick(rng, &[1, 5, 60, 10_000]));
     let limit = |rng: &mut Rng, odds: u8| (rng.u8(..odds) == 0).then(|| span(rng));
     let mut config = LogConfig::default()
-        .segment_bytes(one_of(rng, &[600, 2000, 5000, 20_000, 1 << 20]))
-        .index_interval_bytes(one_of(rng, &[0, 100, 1000, 4096]));
+        .segment_bytes(pick(rng, &[600, 2000, 5000, 20_000, 1 << 20]))
+        .index_interval_bytes(pick(rng, &[0, 100, 1000, 4096]));
     if features.time {
         config = config
             .segment_age(span(rng))
             .retention_time(limit(rng, 2))
-            .retention_bytes(one_of(
+            .retention_bytes(pick(
                 rng,
                 &[None, None, None, Some(0), Some(1500), Some(6000)],
             ))
-            .timestamp_type(one_of(rng, &[CreateTime, CreateTime, LogAppendTime]))
+            .timestamp_type(pick(rng, &[CreateTime, CreateTime, LogAppendTime]))
             .timestamp_before_max(limit(rng, 8))
             .timestamp_after_max(limit(rng, 8))
             .producer_expiry(span(rng));
     }
     if features.compaction {
         config = config
-            .segment_bytes(one_of(rng, &[600, 600, 2000, 5000]))
-            .cleanup(one_of(
+            .segment_bytes(pick(rng, &[600, 600, 2000, 5000]))
+            .cleanup(pick(
                 rng,
                 &[
                     Compact,
@@ -163,9 +161,9 @@ pub(super) fn draw_log_config(rng: &mut Rng, features: Features) -> LogConfig {
                 ],
             ))
             .tombstone_retention(limit(rng, 2).unwrap_or_default())
-            .min_compaction_lag(Duration::from_secs(one_of(rng, &[0, 0, 0, 1])))
+            .min_compaction_lag(Duration::from_secs(pick(rng, &[0, 0, 0, 1])))
             .max_compaction_lag(limit(rng, 3))
-            .min_dirty_ratio(one_of(rng, &[0.0, 0.0, 0.5]));
+            .min_dirty_ratio(pick(rng, &[0.0, 0.0, 0.5]));
     }
     config
 }

@@ -3,12 +3,12 @@
 use fastrand::Rng;
 use strandline_engine::{Epoch, Error, Log, Offset, TimestampType};
 
+use super::Halt;
 use super::answers::Awaited;
 use super::batches::{Draft, Recipe, Role, Sender, Stored};
 use super::oracle::{Standing, Verdict};
 use super::run::Run;
-use super::setup::one_of;
-use super::{Halt, require};
+use crate::campaign::{pick, require};
 
 /// More offsets than one segment's index can span.
 const FAR: u64 = 1 << 31;
@@ -40,7 +40,7 @@ impl Run<'_, '_> {
 
     /// Sends an earlier batch again, whatever became of it.
     pub(super) fn retry(&mut self, slot: usize, log: &Log) -> Result<(), Halt> {
-        let reach = one_of(&mut self.host.rng, &[1, 4, 12, 40]);
+        let reach = pick(&mut self.host.rng, &[1, 4, 12, 40]);
         let own = self.host.sent.iter().rev().filter(|(to, _)| *to == slot);
         let own: Vec<_> = own.take(reach).collect();
         match self.host.rng.choice(own).map(|(_, draft)| draft.clone()) {
@@ -187,7 +187,7 @@ fn draw_sender(rng: &mut Rng, id: i64, standing: Standing) -> Sender {
     let (mut epoch, mut sequence) = (standing.epoch, standing.next_sequence);
     let mut is_transactional = id > 0;
     match rng.u8(..30) {
-        0 => sequence = sequence.wrapping_add(one_of(rng, &[-1, 1, 5])) & i32::MAX,
+        0 => sequence = sequence.wrapping_add(pick(rng, &[-1, 1, 5])) & i32::MAX,
         1 => sequence = i32::MAX - 1,
         2 => epoch = (epoch - 1).max(0),
         3 => (epoch, sequence) = (epoch + 1, 0),
@@ -198,7 +198,7 @@ fn draw_sender(rng: &mut Rng, id: i64, standing: Standing) -> Sender {
     let role = match rng.u8(..if standing.is_open { 2 } else { 20 }) {
         0 => Role::Marker {
             commits: rng.bool(),
-            coordinator: (standing.coordinator + one_of(rng, &[-1, 0, 0, 0, 0, 1, 1])).max(0),
+            coordinator: (standing.coordinator + pick(rng, &[-1, 0, 0, 0, 0, 1, 1])).max(0),
         },
         _ => Role::Data {
             sequence,

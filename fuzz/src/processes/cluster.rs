@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
-use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -12,13 +11,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytes::Bytes;
 use rustix::process::Signal;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use tempfile::TempDir;
 
 use super::child::{Child, Event};
 use super::client::Client;
-use super::etcd_server::EtcdCluster;
+use super::etcd::Etcd;
 use super::message::{NODES, Reply, Request, View, partition_name};
+use crate::child;
 
 /// Anything that takes longer counts as stuck.
 const TIME_LIMIT: Duration = Duration::from_secs(120);
@@ -37,20 +36,14 @@ pub struct Cluster {
     events: (Sender<Event>, Receiver<Event>),
     answer: Option<Result<Vec<View>, String>>,
     is_interrupted: Arc<AtomicBool>,
-    etcd: EtcdCluster,
+    etcd: Etcd,
     dir: TempDir,
 }
 
 impl Cluster {
     /// Starts etcd and the nodes, and creates a partition for each of these preferred leaders.
     pub fn new(leaders: Vec<u32>, writers_per_partition: usize) -> Result<Self> {
-        let is_interrupted = Arc::new(AtomicBool::new(false));
-        for signal in [SIGINT, SIGTERM, SIGHUP] {
-            signal_hook::flag::register(signal, is_interrupted.clone())?;
-        }
-        (Command::new("etcd").arg("--version").output())
-            .context("cannot run etcd (on Debian, install etcd-server)")?;
-
+        let is_interrupted = child::catch_interrupts()?;
         let partitions = leaders.len().try_into()?;
         let mut cluster = Self {
             client: Client::new(partitions, writers_per_partition),
@@ -60,7 +53,7 @@ impl Cluster {
             answer: None,
             is_interrupted,
             dir: TempDir::with_prefix("strandline-processes-")?,
-            etcd: EtcdCluster::start(1),
+            etcd: Etcd::start()?,
         };
         cluster.start(&NODES)?;
         cluster.ask(NODES[0], Request::Create { leaders })?;
@@ -92,7 +85,7 @@ impl Cluster {
     pub fn start(&mut self, nodes: &[u32]) -> Result<()> {
         for &node in nodes {
             let (dir, events) = (self.data_dir(node), self.events.0.clone());
-            let child = Child::spawn(node, &dir, &self.etcd.endpoints(), events)?;
+            let child = Child::spawn(node, &dir, &self.etcd.endpoint(), events)?;
             self.children.insert(node, child);
         }
         self.run_until("the nodes to start", |cluster| {
@@ -103,7 +96,7 @@ impl Cluster {
     pub fn kill(&mut self, nodes: &[u32]) -> Result<()> {
         for &node in nodes {
             self.child(node)?.is_ending = true;
-            self.child(node)?.signal(Signal::KILL)?;
+            self.child(node)?.process.kill()?;
         }
         self.wait_until_ended()
     }
@@ -115,9 +108,9 @@ impl Cluster {
     }
 
     pub fn freeze(&mut self, node: u32, span: Duration) -> Result<()> {
-        self.child(node)?.signal(Signal::STOP)?;
+        self.child(node)?.process.signal(Signal::STOP)?;
         self.run_for(span)?;
-        self.child(node)?.signal(Signal::CONT)
+        self.child(node)?.process.signal(Signal::CONT)
     }
 
     /// The node must have ended.
@@ -226,11 +219,10 @@ impl Cluster {
 
     fn reap(&mut self, node: u32) -> Result<()> {
         self.client.handle_ended(node);
-        let child = self.children.remove(&node).context("a node ended twice")?;
-        let (was_meant, status) = (child.is_ending, child.wait()?);
-        let has_failed = status.code().is_some_and(|code| code != 0);
-        ensure!(was_meant && !has_failed, "node {node} ended with {status}");
-        Ok(())
+        let mut child = self.children.remove(&node).context("a node ended twice")?;
+        let status = child.process.wait()?;
+        ensure!(child.is_ending, "node {node} ended with {status}");
+        (child.process.require_good_end()).with_context(|| format!("node {node} failed"))
     }
 }
 

@@ -6,8 +6,7 @@
 mod child;
 mod client;
 mod cluster;
-#[path = "../../../replicator/tests/store/etcd_server.rs"]
-mod etcd_server;
+mod etcd;
 pub mod failover;
 mod ledger;
 mod message;

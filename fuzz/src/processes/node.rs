@@ -4,8 +4,8 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::{self, ExitCode};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{panic, thread};
 
 use anyhow::Result;
 use futures_executor::ThreadPool;
@@ -17,6 +17,7 @@ use strandline_replicator::{
 };
 
 use super::message::{NODES, Outcome, Reply, Request, View, partition_name, value};
+use crate::child;
 
 /// Small, so that a run rolls, cuts and copies across segments.
 const SEGMENT_BYTES: u32 = 1 << 20;
@@ -45,12 +46,7 @@ pub fn main(options: &Options) -> ExitCode {
 fn run(options: &Options) -> Result<()> {
     // A frozen node would never see its stdin end.
     set_parent_process_death_signal(Some(Signal::KILL))?;
-    // A thread that panics must not leave a node that merely looks slow.
-    let report = panic::take_hook();
-    panic::set_hook(Box::new(move |info| {
-        report(info);
-        process::exit(101);
-    }));
+    child::exit_on_panic();
     tracing_subscriber::fmt()
         .with_writer(io::stderr)
         .with_max_level(tracing::Level::DEBUG)

@@ -8,11 +8,11 @@ use std::{panic, thread};
 use anyhow::Result;
 use fastrand::Rng;
 use indicatif::{ProgressBar, ProgressStyle};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::rounds::{Rounds, Site};
 use super::summary::Summary;
 use super::workload::Mode;
+use crate::child;
 
 pub(super) struct Campaign {
     seed: u64,
@@ -26,10 +26,7 @@ pub(super) struct Campaign {
 impl Campaign {
     /// From now on Ctrl-C ends the campaign after the rounds in hand, so that it can clean up.
     pub fn new(seed: u64, mode: Mode, rounds: u64) -> Result<Self> {
-        let is_interrupted = Arc::default();
-        for signal in [SIGHUP, SIGINT, SIGTERM] {
-            signal_hook::flag::register(signal, Arc::clone(&is_interrupted))?;
-        }
+        let is_interrupted = child::catch_interrupts()?;
         let style = ProgressStyle::with_template("{bar:30} {elapsed} {pos}/{len} rounds")?;
         Ok(Self {
             seed,

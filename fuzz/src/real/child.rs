@@ -1,25 +1,31 @@
 //! The parent's hold on a child process that runs the workload.
 
-use std::io::{BufRead, BufReader};
-use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{self, Command, Stdio};
+use std::process::Command;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 
 use super::event::Event;
-use super::workload::Mode;
+use super::workload::{FAILED, Mode};
+use crate::child::{Process, own_program};
 
 const PATIENCE: Duration = Duration::from_secs(60);
-const PANICKED: i32 = 101;
 
 /// Dropping it kills it.
 pub(super) struct Child {
-    process: process::Child,
+    process: Process,
     events: Receiver<Result<Event>>,
+}
+
+/// What has become of the child's disk when it is killed.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Disk {
+    Working,
+    /// The engine has good reason to fail.
+    Cut,
 }
 
 impl Child {
@@ -29,26 +35,17 @@ impl Child {
             Mode::Fsync => "fsync",
             Mode::PageCache => "page-cache",
         };
-        // By this name the program is found even if it has been rebuilt since it started.
-        let mut command = Command::new("/proc/self/exe");
-        command
-            .arg("workload")
-            .arg(dir)
-            .args([mode, &seed.to_string()]);
-        command.args(idle.then_some("--idle"));
-        // In a group of its own, it gets no Ctrl-C that would look like a failure.
-        command
-            .process_group(0)
-            .stdin(Stdio::null())
-            .stdout(Stdio::piped());
-        let mut process = command.spawn().context("cannot start the child")?;
+        let mut command = own_program();
+        command.arg("workload").arg(dir);
+        command.args([mode, &seed.to_string()]);
+        Self::run(command.args(idle.then_some("--idle")))
+    }
 
-        let pipe = BufReader::new(process.stdout.take().context("the child has no pipe")?);
+    fn run(command: &mut Command) -> Result<Self> {
+        let mut process = Process::spawn(command).context("cannot start the child")?;
+        let mut messages = process.take_messages()?;
         let (sender, events) = mpsc::channel();
-        thread::spawn(move || {
-            let mut events = pipe.lines().map(|line| Ok(serde_json::from_str(&line?)?));
-            events.try_for_each(|event| sender.send(event))
-        });
+        thread::spawn(move || messages.try_for_each(|event| sender.send(event)));
         Ok(Self { process, events })
     }
 
@@ -62,20 +59,47 @@ impl Child {
         }
     }
 
-    /// Kills it, and returns the events that were still to be read.
-    pub fn kill(mut self) -> Result<Vec<Event>> {
+    /// Kills it, and returns the events that were still to be read. An error is a violation.
+    pub fn kill(mut self, disk: Disk) -> Result<Vec<Event>> {
         self.process.kill()?;
-        ensure!(
-            self.process.wait()?.code() != Some(PANICKED),
-            "the child panicked"
-        );
-        self.events.iter().collect()
+        let status = self.process.wait()?;
+        let events = self.events.iter().collect::<Result<Vec<_>>>()?;
+        let failure = events.iter().find_map(|event| match event {
+            Event::Failed(error) => Some(error),
+            _ => None,
+        });
+        match failure {
+            Some(error) if disk == Disk::Working => {
+                bail!("the engine failed before any crash: {error}")
+            }
+            Some(_) if status.code() == Some(FAILED) => {}
+            _ => (self.process.require_good_end()).context("the child failed")?,
+        }
+        Ok(events)
     }
 }
 
-impl Drop for Child {
-    fn drop(&mut self) {
-        let _ = self.process.kill();
-        let _ = self.process.wait();
+#[cfg(test)]
+mod tests {
+    use std::process::Stdio;
+
+    use super::*;
+
+    /// On a child that has reported a failure, and then ended by `ending`.
+    fn verdict(ending: &str, disk: Disk) -> Result<String> {
+        let script = format!(r#"echo '{{"Failed":"no disk"}}'; {ending}"#);
+        let mut command = Command::new("sh");
+        let mut child = Child::run(command.args(["-c", &script]).stdout(Stdio::piped()))?;
+        child.process.wait()?;
+        let killed = child.kill(disk);
+        Ok(killed.map_or_else(|error| format!("{error:#}"), |_| "fine".to_owned()))
+    }
+
+    #[test]
+    fn a_power_cut_excuses_a_failure_but_no_panic() -> Result<()> {
+        assert_eq!(verdict("exit 1", Disk::Cut)?, "fine");
+        assert!(verdict("exit 1", Disk::Working)?.ends_with("before any crash: no disk"));
+        assert!(verdict("exit 101", Disk::Cut)?.ends_with("it panicked"));
+        Ok(())
     }
 }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use fastrand::Rng;
 use tempfile::TempDir;
 
-use super::child::Child;
+use super::child::{Child, Disk};
 use super::event::{Event, Step};
 use super::model::Model;
 use super::summary::Summary;
@@ -42,14 +42,14 @@ impl Site {
         }
     }
 
-    /// Returns what the child still had to say.
-    fn crash(&mut self, child: Child) -> Result<Vec<Event>> {
+    /// Returns what the child still had to say. The inner error is the engine's fault.
+    fn crash(&mut self, child: Child) -> Result<Result<Vec<Event>>> {
         let Self::Volume(volume) = self else {
-            return child.kill();
+            return Ok(child.kill(Disk::Working));
         };
         // The child outlives the cut for a moment, and is held to what it acknowledges then.
         volume.cut_power()?;
-        let events = child.kill()?;
+        let events = child.kill(Disk::Cut);
         volume.remount()?;
         Ok(events)
     }
@@ -119,14 +119,16 @@ impl Rounds {
             Err(violation) => return Ok(Err(violation)),
         };
         self.pause(if wanted == 0 { 15_000 } else { 1000 });
-        events.extend(self.site.crash(child)?);
+        match self.site.crash(child)? {
+            Ok(last) => events.extend(last),
+            Err(violation) => return Ok(Err(violation)),
+        }
         self.absorb(events);
 
         if self.rng.u32(..5) == 0 {
             let child = self.spawn(true)?;
             self.pause(15_000);
-            let events = self.site.crash(child)?;
-            self.absorb(events);
+            return Ok(self.site.crash(child)?.map(|events| self.absorb(events)));
         }
         Ok(Ok(()))
     }
@@ -155,6 +157,7 @@ impl Rounds {
                 } => {
                     counters = [journal_writes, direct_syncs, checkpoints];
                 }
+                // Only one that a power cut excuses gets this far.
                 Event::Failed(_) => {}
             }
         }

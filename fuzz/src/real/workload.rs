@@ -6,8 +6,8 @@ use std::io::{self, Write};
 use std::ops::{Range, RangeInclusive};
 use std::path::{Path, PathBuf};
 use std::process::{self, ExitCode};
+use std::thread;
 use std::time::Duration;
-use std::{panic, thread};
 
 use anyhow::Result;
 use fastrand::Rng;
@@ -17,8 +17,11 @@ use strandline_engine::{
 };
 
 use super::event::{Event, Recipe, Step};
+use crate::child;
 
 pub(super) const LOGS: usize = 4;
+/// The exit code that follows an [`Event::Failed`].
+pub(super) const FAILED: i32 = 1;
 const DIRECT_SYNC_BYTES: usize = 32 << 10;
 const SEGMENT_BYTES: [u32; LOGS] = [128 << 10, 256 << 10, 256 << 10, 8 << 20];
 /// A log's start is raised at this length, which keeps each check short.
@@ -70,18 +73,13 @@ fn tell(event: &Event) -> Result<()> {
 fn fail(error: &anyhow::Error) -> ! {
     // If the pipe is what failed, the parent is gone.
     let _ = tell(&Event::Failed(format!("{error:#}")));
-    process::exit(1)
+    process::exit(FAILED)
 }
 
 impl Workload {
     /// Writes until the engine fails or the parent goes.
     pub fn run(&self) -> ExitCode {
-        // A panic on any thread must end the process, where the parent sees it.
-        let report = panic::take_hook();
-        panic::set_hook(Box::new(move |panic| {
-            report(panic);
-            process::exit(101);
-        }));
+        child::exit_on_panic();
         self.write()
             .map_or_else(|error| fail(&error), |()| ExitCode::SUCCESS)
     }

@@ -5,9 +5,9 @@ use strandline_replicator::Acks;
 
 use super::history::find;
 use super::{Oracle, WriteId};
-use crate::campaign::Violation;
+use crate::campaign::{Violation, require};
+use crate::cluster::Checked;
 use crate::cluster::stage::Stage;
-use crate::cluster::{Checked, ensure};
 
 impl Oracle {
     pub fn next_write(&self) -> WriteId {
@@ -21,7 +21,7 @@ impl Oracle {
     pub fn see_refusal(&mut self, id: WriteId) -> Checked {
         let write = &mut self.writes.0[id];
         write.is_refused = true;
-        ensure!(
+        require!(
             write.place.is_none(),
             "refused_write_appeared",
             "write {id} is refused, yet was appended at {:?}",
@@ -54,7 +54,7 @@ impl Oracle {
                 && placed.durable_on & 1 << node != 0
         });
         let is_committed = history.committed.at(base) == Some(epoch) || history.is_exempt(node);
-        ensure!(
+        require!(
             match acks {
                 Acks::None => true,
                 Acks::Leader => is_durable,
@@ -83,7 +83,7 @@ impl Oracle {
         let (base, end) = (appended.base_offset.get(), appended.end_offset.get());
         let (retry, epoch) = (&self.writes.0[id], history.committed.at(base));
         let first = epoch.and_then(|epoch| history.catalogue.holding(epoch, base));
-        ensure!(
+        require!(
             first.is_some_and(|first| {
                 (first.end, first.append_time) == (end, appended.append_time)
                     && end - base == retry.records.len() as u64
@@ -105,7 +105,7 @@ impl Oracle {
     pub fn see_rebuff(&mut self, node: usize, log_id: LogId, producer: i64) -> Checked<bool> {
         let history = find(&mut self.histories, log_id)?;
         let is_final = history.is_current_leader(node);
-        ensure!(
+        require!(
             !is_final || history.ledger.is_none() || history.may_compact(),
             "producer_refused",
             "node {node} leads {}, and refuses what producer {producer} rightly sends",

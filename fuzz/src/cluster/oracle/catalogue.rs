@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use strandline_engine::{Epoch, StoredBatch};
 
 use super::writes::{WriteId, Writes, identify};
-use crate::campaign::Violation;
-use crate::cluster::{Checked, ensure};
+use crate::campaign::{Violation, require};
+use crate::cluster::Checked;
 
 /// What a record can grow by when compaction encodes it again.
 const GROWTH_MAX: u64 = 16;
@@ -71,13 +71,13 @@ impl Catalogue {
         let write = (writes.0.get_mut(id))
             .filter(|write| write.matches(batch, append_time))
             .ok_or_else(invented)?;
-        ensure!(
+        require!(
             !write.is_refused,
             "refused_write_appeared",
             "write {id} was refused, yet node {node} has it at offset {base}"
         );
         let place = *write.place.get_or_insert((epoch, base));
-        ensure!(
+        require!(
             place == (epoch, base),
             "record_moved",
             "write {id} was at {place:?}, and node {node} has it at offset {base} in epoch {epoch}"
@@ -85,7 +85,7 @@ impl Catalogue {
 
         let last_overlapping = self.0.range((epoch, 0)..(epoch, end)).next_back();
         let rival = last_overlapping.filter(|(_, other)| other.end > base && other.write != id);
-        ensure!(
+        require!(
             rival.is_none(),
             "offset_reused",
             "offset {base} of epoch {epoch} holds write {id} on node {node}, and held another"
@@ -100,7 +100,7 @@ impl Catalogue {
             was_committed: false,
         });
         placed.follows = placed.follows.or(follows);
-        ensure!(
+        require!(
             follows <= Some(epoch) && (follows.is_none() || follows == placed.follows),
             "logs_forked",
             "offset {base} of epoch {epoch} follows {:?}, but on node {node} it follows {follows:?}",

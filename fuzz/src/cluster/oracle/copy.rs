@@ -9,8 +9,9 @@ use strandline_replicator::{NodeId, Standing};
 use super::catalogue::Catalogue;
 use super::stretch::Stretch;
 use super::writes::Writes;
+use crate::campaign::require;
+use crate::cluster::Checked;
 use crate::cluster::stage::Stage;
-use crate::cluster::{Checked, ensure};
 
 /// One look into a running node.
 pub struct Sight {
@@ -110,7 +111,7 @@ impl Copy {
         stage: &mut Stage,
     ) -> Checked {
         let now = state.bounds;
-        ensure!(
+        require!(
             !state.is_online
                 || now.start <= now.last_stable.min(now.durable_end)
                     && now.last_stable <= now.high_watermark
@@ -125,12 +126,12 @@ impl Copy {
         let was = before.bounds;
         // A log without a committed record may start over at the base of a half-deleted batch.
         let holds_committed = was.high_watermark > was.start;
-        ensure!(
+        require!(
             exempt || !holds_committed || now.high_watermark >= was.high_watermark,
             "high_watermark_fell",
             "node {node} went from {was:?} to {now:?}"
         );
-        ensure!(
+        require!(
             now.end >= was.end || before.leads.is_none(),
             "leader_truncated",
             "node {node} went from {was:?} to {now:?}"
@@ -185,13 +186,13 @@ impl Copy {
             for batch in records.batches().flatten() {
                 let (header, next) = (batch.header(), self.held.end());
                 let base = header.base_offset().get();
-                ensure!(
+                require!(
                     base.max(start) == next || header.is_filler() && base < next,
                     "log_has_gap",
                     "node {node} has {header:?} where offset {next} belongs"
                 );
                 let epoch = catalogue.see(node, &batch, self.held.last(), writes)?;
-                ensure!(
+                require!(
                     epochs.at(Offset::new(next)) == Some(epoch),
                     "epoch_cache_wrong",
                     "node {node} has epoch {epoch} at offset {next}, but caches {epochs:?}"
@@ -201,13 +202,13 @@ impl Copy {
                     thinned.push(batch);
                 }
             }
-            ensure!(
+            require!(
                 self.held.end() > from,
                 "log_has_gap",
                 "node {node} has nothing at offset {from}, below its end"
             );
         }
-        ensure!(
+        require!(
             self.held.end() < end || log.last_epoch() == self.held.last(),
             "epoch_cache_wrong",
             "node {node} ends in epoch {:?}, but says {:?}",

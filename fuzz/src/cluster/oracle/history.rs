@@ -12,10 +12,10 @@ use super::copy::{Copy, Sight, State};
 use super::ledger::{Ledger, Status};
 use super::stretch::Stretch;
 use super::writes::Writes;
-use crate::campaign::Violation;
+use crate::campaign::{Violation, require};
 use crate::cluster::setup::node_id;
 use crate::cluster::stage::Stage;
-use crate::cluster::{BEYOND_PROMISES, Checked, ensure};
+use crate::cluster::{BEYOND_PROMISES, Checked};
 
 pub struct History {
     pub name: PartitionName,
@@ -125,7 +125,7 @@ impl History {
 
         if let Some(epoch) = ascent {
             let (node, incarnation) = (node_id(node), sight.incarnation);
-            ensure!(
+            require!(
                 self.winners.get(&epoch) == Some(&Leadership { node, incarnation }),
                 "epoch_led_twice",
                 "node {node} leads epoch {epoch} of {}, which this run of it did not win",
@@ -167,7 +167,7 @@ impl History {
             state.bounds,
         );
         let open = ledger.and_then(|ledger| ledger.first_open(bounds.start.get()));
-        ensure!(
+        require!(
             open.is_none_or(|open| bounds.last_stable.get() <= open),
             "isolation_broken",
             "node {node} has {bounds:?} of {}, where {open:?} is in an open transaction",
@@ -240,12 +240,12 @@ impl History {
         let (name, held) = (&self.name, &self.copies[&node].held);
         let (start, end) = (state.bounds.start.get(), state.bounds.high_watermark.get());
         let fork = held.fork(&self.committed).filter(|&fork| fork < end);
-        ensure!(
+        require!(
             fork.is_none(),
             "committed_record_changed",
             "node {node} has another record than was committed at {fork:?} of {name}"
         );
-        ensure!(
+        require!(
             start <= self.allowed_start.min(self.committed.end()),
             "start_too_high",
             "{name} starts at {start} on node {node}"
@@ -256,7 +256,7 @@ impl History {
             && let Some(placed) = self.catalogue.holding(epoch, offset)
         {
             let copies = placed.durable_on.count_ones();
-            ensure!(
+            require!(
                 placed.was_committed,
                 "committed_too_soon",
                 "node {node} commits offset {offset} of {name}, which {copies} replicas have had"
@@ -279,7 +279,7 @@ impl History {
             };
             if record.is_complete(node_id(node)) && !self.is_undecided {
                 let fork = copy.held.fork(&self.committed);
-                ensure!(
+                require!(
                     fork.is_none() && state.bounds.durable_end.get() >= end,
                     "lost_record",
                     "node {node} may lead {name}, but lacks committed offset {}",
@@ -292,7 +292,7 @@ impl History {
             if let Some(waits_for) = &state.waits_for
                 && self.is_current_leader(node)
             {
-                ensure!(
+                require!(
                     (record.isr.union(&record.elr)).all(|member| waits_for.contains(member)),
                     "member_not_awaited",
                     "node {node} commits {name} with {waits_for:?}, but others may lead it"

@@ -7,8 +7,9 @@ use bytes::Bytes;
 use strandline_engine::Batches;
 
 use super::writes::Write;
+use crate::campaign::require;
+use crate::cluster::Checked;
 use crate::cluster::stage::Stage;
-use crate::cluster::{Checked, ensure};
 
 #[derive(Default)]
 pub struct Ledger {
@@ -94,7 +95,7 @@ impl Ledger {
             (producer.epoch, producer.next_sequence) = (epoch, 0);
         }
         let (sequence, due) = (header.base_sequence(), producer.next_sequence);
-        ensure!(
+        require!(
             epoch == producer.epoch && sequence.is_none_or(|sequence| sequence == due),
             "not_exactly_once",
             "offset {base} has sequence {sequence:?} in epoch {epoch} of producer {id}, \

@@ -7,9 +7,9 @@ use strandline_engine::{Isolation, LogId, Offset, Records, TimedOffset};
 use super::Oracle;
 use super::history::{History, find};
 use super::ledger::Status;
-use crate::campaign::Violation;
+use crate::campaign::{Violation, require};
+use crate::cluster::Checked;
 use crate::cluster::stage::Stage;
-use crate::cluster::{Checked, ensure};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Reading {
@@ -57,13 +57,13 @@ impl Oracle {
         for batch in records.batches() {
             let batch = batch.map_err(|error| Violation::new("bad_read", error.to_string()))?;
             let (base, end) = (batch.header().base_offset(), batch.header().end_offset());
-            ensure!(
+            require!(
                 base.get().max(from.get()) == next && next < end.get(),
                 "bad_read",
                 "node {node} serves offsets {base} to {end} where {next} belongs"
             );
             let epoch = (history.catalogue).see(node, &batch, None, &mut self.writes)?;
-            ensure!(
+            require!(
                 history.committed.at(end.get() - 1) == Some(epoch)
                     || next < history.committed.start()
                     || history.is_exempt(node),
@@ -78,7 +78,7 @@ impl Oracle {
             next = end.get();
         }
         let end = records.bounds().readable_end(reading.isolation);
-        ensure!(
+        require!(
             !records.is_empty() || from >= end,
             "bad_read",
             "node {node} serves nothing at offset {from}, though it can be read up to {end}"
@@ -93,7 +93,7 @@ impl Oracle {
         let Reading { node, from, .. } = reading;
         let history = find(&mut self.histories, reading.log_id)?;
         let retained = history.allowed_start..=history.committed.end();
-        ensure!(
+        require!(
             !history.is_current_leader(node) || !retained.contains(&from.get()),
             "committed_out_of_range",
             "node {node} leads, and calls the committed offset {from} out of range"
@@ -109,7 +109,7 @@ impl Oracle {
         };
         let earlier = history.latest_offsets.range(..=epoch).map(|(_, &at)| at);
         let end = history.committed.end();
-        ensure!(
+        require!(
             earlier.max() <= Some(latest)
                 && (latest.get() == end || latest.get() < end && !history.is_current_leader(node)),
             "latest_offset_wrong",
@@ -145,7 +145,7 @@ impl Oracle {
                 Some(_) => (Reverse(0), offset),
                 None => (Reverse(timestamp), offset),
             });
-        ensure!(
+        require!(
             found == best,
             "wrong_offset_for_time",
             "{search:?} finds {found:?} in place of {best:?}"
@@ -171,7 +171,7 @@ impl History {
         for &offset in held {
             let status = ledger.at(offset).map_or(Status::Open, |entry| entry.status);
             let is_given = given.binary_search(&offset).is_ok();
-            ensure!(
+            require!(
                 status != Status::Open && is_given == (status == Status::Visible),
                 "isolation_broken",
                 "node {node} {} offset {offset} of {}, which is {status:?}",

@@ -8,8 +8,9 @@ use strandline_replicator::sim::protocol::{PartitionRecord, Successor};
 use strandline_replicator::store::Version;
 
 use super::history::History;
+use crate::campaign::require;
+use crate::cluster::Checked;
 use crate::cluster::stage::Stage;
-use crate::cluster::{Checked, ensure};
 
 impl History {
     pub fn see_record(
@@ -29,7 +30,7 @@ impl History {
         let Some((leader, epoch)) = record.leader.zip(record.epoch) else {
             return Ok(());
         };
-        ensure!(
+        require!(
             record.epoch >= before.epoch && *self.winners.entry(epoch).or_insert(leader) == leader,
             "epoch_led_twice",
             "epoch {epoch} of {name} is given out again"
@@ -47,7 +48,7 @@ impl History {
             () if is_unclean => "election_from_list_unclean",
             () => "election_from_list_clean",
         });
-        ensure!(
+        require!(
             !is_unclean || is_forced || !must_be_clean || self.budget.is_short_of_copies(record),
             "needless_unclean_election",
             "epoch {epoch} of {name} is unclean, though no disk has lost what it synced"

@@ -7,10 +7,10 @@ use strandline_engine::{LogConfig, StoredBatch};
 
 use super::history::History;
 use super::ledger::Status;
-use crate::campaign::Violation;
+use crate::campaign::{Violation, require};
+use crate::cluster::Checked;
 use crate::cluster::setup::node_id;
 use crate::cluster::stage::Stage;
-use crate::cluster::{Checked, ensure};
 
 impl History {
     pub fn may_compact(&self) -> bool {
@@ -94,7 +94,7 @@ impl History {
                 && !self.is_exempt(node);
             let state = (copy.state.as_ref()).filter(|state| is_bound && state.is_trusted);
             let start = state.map_or(u64::MAX, |state| state.bounds.start.get());
-            ensure!(
+            require!(
                 start >= self.confirmed_start,
                 "deleted_records_returned",
                 "{} starts at {start} on node {node}, after a deletion before {} was confirmed",

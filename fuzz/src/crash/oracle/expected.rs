@@ -8,9 +8,8 @@ use strandline_engine::{Bounds, Durability, Error, LogConfig, LogId, Loss, Offse
 use super::ledger::{Ledger, Verdict};
 use super::shedding::{Entry, Fate};
 use super::{Edit, Seen};
-use crate::campaign::{Trace, Violation};
+use crate::campaign::{Trace, Violation, require};
 use crate::crash::batches::{Draft, Stored};
-use crate::crash::require;
 
 #[derive(Clone)]
 pub(in crate::crash) struct Expected {

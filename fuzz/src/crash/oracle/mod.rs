@@ -11,11 +11,11 @@ use std::collections::VecDeque;
 
 use strandline_engine::{Bounds, Durability, LogConfig, LogId, Loss, Offset};
 
+use crate::campaign::{Trace, Violation, require};
+
 pub(super) use self::expected::Expected;
 pub(super) use self::ledger::{Place, Standing, Verdict};
 pub(super) use self::seen::{Read, Search, Seen};
-use super::require;
-use crate::campaign::{Trace, Violation};
 
 /// A change that is durable once its ticket resolves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -6,7 +6,7 @@ use strandline_engine::{
     Bounds, Epoch, Epochs, Error, Health, Log, LogConfig, LogId, Offset, Records, TimedOffset,
 };
 
-use crate::crash::setup::one_of;
+use crate::campaign::pick;
 
 pub(in crate::crash) struct Seen {
     pub id: LogId,
@@ -60,7 +60,7 @@ impl Seen {
     pub fn whole(log: &Log, rng: &mut Rng) -> Self {
         let mut seen = Self::outline(log);
         let Bounds { start, end, .. } = seen.bounds;
-        let max_bytes = one_of(rng, &[1500, 1 << 20, 1 << 20, 1 << 20]);
+        let max_bytes = pick(rng, &[1500, 1 << 20, 1 << 20, 1 << 20]);
         seen.read_on(log, max_bytes, None);
         seen.is_whole = seen.reads.iter().all(|read| read.answer.is_ok());
         let reads = seen.reads.iter().flat_map(|read| &read.answer);
@@ -125,7 +125,7 @@ impl Read {
 impl Search {
     /// Searches for a time `near` the given one, or for the greatest.
     pub fn ask(log: &Log, rng: &mut Rng, near: i64) -> Self {
-        let isolation = one_of(rng, &[ReadUncommitted, ReadCommitted]);
+        let isolation = pick(rng, &[ReadUncommitted, ReadCommitted]);
         let millis = (rng.u8(..3) > 0).then(|| near + rng.i64(-1..=1));
         let answer = match millis {
             Some(millis) => log.offset_at_time(millis, isolation),

@@ -7,9 +7,8 @@ use strandline_engine::{Isolation, Offset, Records, StoredBatch, TimedOffset};
 
 use super::shedding::{Entry, Fate};
 use super::{Expected, Search, Seen};
-use crate::campaign::{Trace, Violation};
+use crate::campaign::{Trace, Violation, require};
 use crate::crash::batches::{RECORDS_MAX, Role};
-use crate::crash::require;
 
 impl Expected {
     /// Checks every answer that is not an error.
