@@ -104,7 +104,9 @@ impl TimeIndex {
     /// Whether [`offer`](Self::offer) would take `peak`.
     pub(super) fn lacks(&self, peak: Peak, base: Offset) -> bool {
         let last = self.pending.last().map(|last| last.timestamp);
-        Some(peak.timestamp) > last.or(self.stored_timestamp) && Segment::reaches(base, peak.end)
+        // A peak may come from the state, which can say anything that its checksum covers.
+        let can_be_encoded = base < peak.end && Segment::reaches(base, peak.end);
+        can_be_encoded && Some(peak.timestamp) > last.or(self.stored_timestamp)
     }
 
     pub(super) fn offer(&mut self, peak: Peak, base: Offset) {

@@ -282,6 +282,11 @@ mod tests {
     }
 
     #[test]
+    fn a_greatest_timestamp_that_lies_before_its_segment_is_not_indexed() {
+        state(b"\x0a\xa7\xa7\xa7\xa7\xa7\x40\x03");
+    }
+
+    #[test]
     fn repairs_leave_sound_files_as_they_are() {
         let check = |part: &str, seal: &dyn Fn(&mut [u8])| {
             let sound = JOURNALLED.disk.read(&JOURNALLED.files(part)[0]).unwrap();
