@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::replay::Unsynced;
 use super::report::{Finding, Report};
-use crate::disk::{Access, Disk};
+use crate::disk::{Access, Disk, must_exist};
 use crate::error::Result;
 use crate::segment::{Listing, Scanner, index_path, log_path, time_index_path};
 use crate::state::{Audit, Depth, LogRecord};
@@ -22,11 +22,9 @@ pub(super) fn rebuild_short_indexes(
     for (segment, extent) in record.segments_mut().zip(extents) {
         let (base, len) = (segment.base, segment.len);
         let audit = |depth| {
-            let scanner = Scanner::over(
-                disk.open(&log_path(dir, base), Access::Read)?,
-                0,
-                len.into(),
-            );
+            let path = log_path(dir, base);
+            let file = must_exist(&path, disk.open(&path, Access::Read))?;
+            let scanner = Scanner::over(file, 0, len.into());
             Audit::of(scanner, extent, &outline, &config, depth).map(|audit| audit.sound)
         };
         let [index_len, time_index_len] =
