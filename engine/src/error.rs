@@ -238,6 +238,8 @@ pub enum Flaw {
     Offset { expected: Offset, found: Offset },
     #[error("a batch runs to offset {found}, though it must end by {end}")]
     Overrun { end: Offset, found: Offset },
+    #[error("a batch ends the segment's offsets, yet {bytes} bytes follow it")]
+    Trailing { bytes: usize },
     #[error("found epoch {} where {} belongs", or_none(*found), or_none(*expected))]
     Epoch {
         expected: Option<Epoch>,

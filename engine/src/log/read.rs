@@ -96,7 +96,7 @@ impl LogCore {
         let (source, mut scanner, first) = self.seek(shared, search, max_bytes)?;
         let piece = scanner.piece(max_bytes.max(first.size()))?;
         let (len, end) = search
-            .check(&piece, first, limit)
+            .check(&piece, scanner.position(), first, limit)
             .map_err(|flaw| scanner.damage(flaw))?;
         let start = u64::from(scanner.position());
         let bytes = match source {

@@ -84,15 +84,17 @@ impl Search {
         }
     }
 
-    /// The length and end offset of the sound batches that start `piece` and end by `limit`.
-    /// A flaw after the first batch is left for the read that starts there.
+    /// The length and end offset of the sound batches that start `piece`, which lies at
+    /// `position`, and end by `limit`. A flaw after the first is left for the read that starts there.
     pub fn check(
         &self,
         piece: &[u8],
+        position: u32,
         first: BatchHeader,
         limit: Offset,
     ) -> Result<(usize, Offset), Flaw> {
-        self.segment.check_batch(&first, piece, &self.outline)?;
+        let room = (self.segment.len - position) as usize;
+        self.check_batch(&first, piece, room)?;
         if first.end_offset() > limit {
             return Ok((0, self.target));
         }
@@ -100,14 +102,23 @@ impl Search {
         while let Ok(header) = BatchHeader::parse(&piece[len..])
             && header.end_offset() <= limit
             && self.outline.check_stored(&header, end).is_ok()
-            && self
-                .segment
-                .check_batch(&header, &piece[len..], &self.outline)
-                .is_ok()
+            && self.check_batch(&header, &piece[len..], room - len).is_ok()
         {
             (len, end) = (len + header.size(), header.end_offset());
         }
         Ok((len, end))
+    }
+
+    /// Checks the batch that starts `bytes`, with `room` from there to the segment's end.
+    #[inline]
+    fn check_batch(&self, header: &BatchHeader, bytes: &[u8], room: usize) -> Result<(), Flaw> {
+        self.segment.check_batch(header, bytes, &self.outline)?;
+        // No read goes past the last offset, so they would show only once appends lay behind them.
+        if header.end_offset() == self.segment.end && header.size() < room {
+            let bytes = room - header.size();
+            return Err(Flaw::Trailing { bytes });
+        }
+        Ok(())
     }
 }
 

@@ -256,6 +256,12 @@ mod tests {
         segment(b"\xa8\xf3\xf3\x73\xf3\x06\x06\x06\x06\x06\x06\x06\x06\x06\x06\x06\x6a\x06\x06\x06\x06\x06\x7b\x06");
     }
 
+    /// Reads stopped at its end, and the next append went behind bytes that no scan could pass.
+    #[test]
+    fn a_last_batch_that_leaves_bytes_over_is_damage() {
+        segment(b"\x65\x03\x07\xed\xfe\xff\x3a");
+    }
+
     #[test]
     fn recovery_passes_any_batch_that_is_stretched_or_shrunk() {
         const LAST_OFFSET_DELTA: usize = 23;
@@ -284,6 +290,12 @@ mod tests {
     #[test]
     fn a_greatest_timestamp_that_lies_before_its_segment_is_not_indexed() {
         state(b"\x0a\xa7\xa7\xa7\xa7\xa7\x40\x03");
+    }
+
+    #[test]
+    fn a_segment_that_is_gone_when_its_index_is_rebuilt_is_damage() {
+        let edit = b"\x67\x63\x8e\x95\x9a\x9a\x6b\xdc\x70\x6f\x2f\xee\x3d\x00\x31\x00\x01";
+        state(&[&edit[..], &[0; 98]].concat());
     }
 
     #[test]
