@@ -30,7 +30,7 @@ pub(super) enum Job {
 pub(super) struct Dispatch {
     origin: Instant,
     pub mailboxes: Vec<Mailbox>,
-    /// A worker has panicked.
+    /// One of the node's threads has panicked.
     pub has_failed: AtomicBool,
     dials: Sender<(Arc<Link>, String)>,
     swaps: Sender<Swap>,

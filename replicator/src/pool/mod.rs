@@ -6,7 +6,9 @@ mod lease;
 mod worker;
 
 use std::net::SocketAddr;
+use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::thread::{self, JoinHandle};
 
 use crossbeam_channel::Sender;
@@ -111,7 +113,7 @@ impl Pool {
                 jobs,
                 listener: listener.take(),
             };
-            pool.threads.push(spawn("peer", || worker.run())?);
+            pool.threads.push(spawn("peer", &errands, || worker.run())?);
         }
         pool.threads.push(errand("watch", &errands, move |errands| {
             errands.watch(listed)
@@ -163,12 +165,25 @@ impl Drop for Pool {
     }
 }
 
+/// A panic, which can be in a caller's waker or store, stops the node as a crash would. Otherwise
+/// it would go on leading with a thread missing.
 fn spawn<T: Send + 'static>(
     name: &str,
+    errands: &Errands,
     run: impl FnOnce() -> T + Send + 'static,
 ) -> Result<JoinHandle<T>> {
+    let (node, dispatch) = (errands.node.clone(), errands.dispatch.clone());
+    let guarded = move || {
+        panic::catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|panicked| {
+            tracing::error!(node = %node.me.node, "a thread panicked, so this node has stopped");
+            dispatch.has_failed.store(true, Ordering::Release);
+            dispatch.stop_workers();
+            node.close();
+            panic::resume_unwind(panicked)
+        })
+    };
     let thread = thread::Builder::new().name(format!("strand-{name}"));
-    thread.spawn(run).map_err(Error::io("start a thread"))
+    thread.spawn(guarded).map_err(Error::io("start a thread"))
 }
 
 fn errand<T: Send + 'static>(
@@ -176,8 +191,8 @@ fn errand<T: Send + 'static>(
     errands: &Errands,
     run: impl FnOnce(Errands) -> T + Send + 'static,
 ) -> Result<JoinHandle<T>> {
-    let errands = errands.clone();
-    spawn(name, || run(errands))
+    let own = errands.clone();
+    spawn(name, errands, || run(own))
 }
 
 /// From the operating system, by way of the standard library's hash keys.

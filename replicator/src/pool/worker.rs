@@ -6,7 +6,6 @@
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::ops::ControlFlow;
-use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -41,18 +40,7 @@ fn token(link: &Link) -> Token {
 }
 
 impl Worker {
-    /// A panic, which can be in a caller's waker, stops the node as a crash would. Otherwise it
-    /// would go on leading partitions that nobody steps.
     pub fn run(mut self) {
-        if panic::catch_unwind(AssertUnwindSafe(|| self.work())).is_err() {
-            tracing::error!(node = %self.node.me.node, "a worker panicked, so this node has stopped");
-            self.dispatch.has_failed.store(true, Ordering::Release);
-            self.dispatch.stop_workers();
-            self.node.close();
-        }
-    }
-
-    fn work(&mut self) {
         let mut events = Events::with_capacity(256);
         let mut connections = Connections::new();
         let mut may_accept = false;

@@ -1,15 +1,17 @@
 //! Nodes that are alive, and must not lead.
 
 use std::pin::Pin;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, RwLock};
+use std::sync::{Arc, RwLock, mpsc};
 use std::task::{Context, Wake, Waker};
 use std::thread;
 use std::time::Duration;
 
+use bytes::Bytes;
 use strandline_engine::{Bounds, Engine, Offset};
-use strandline_replicator::store::MetadataStore;
+use strandline_replicator::store::{
+    Entry, Listing, MemoryStore, MetadataStore, Registration, StoreError, Swap, SwapOutcome,
+    Version, Watch,
+};
 use strandline_replicator::{Acks, Cause, Halt, Replicator, Standing, Ticket};
 
 use crate::harness::{Cluster, batch, eventually, id, name, spec};
@@ -28,15 +30,15 @@ fn lone_leader() -> Cluster {
     cluster
 }
 
-/// A commit wakes its readers on the thread that made it. That is a worker, unless the sync is so
-/// quick that the submitting call still sees it; then this tries again.
+/// A commit wakes its readers on the thread that made it. That is usually a worker. If it is the
+/// submitter, or a thread that brings news from the store, this tries again.
 fn run_on_worker(cluster: &Cluster, run: impl Fn() + Send + Sync + 'static) -> Ticket<Bounds> {
-    let (submitter, was_here) = (thread::current().id(), Arc::new(AtomicBool::new(false)));
-    let noted = was_here.clone();
+    let (woken, was_on_worker) = mpsc::channel();
     let waker = Waker::from(Arc::new(OnWake(move || {
-        match thread::current().id() == submitter {
-            true => noted.store(true, Relaxed),
-            false => run(),
+        let is_worker = thread::current().name() == Some("strand-peer");
+        _ = woken.send(is_worker);
+        if is_worker {
+            run();
         }
     })));
     let mut end = 0;
@@ -46,12 +48,45 @@ fn run_on_worker(cluster: &Cluster, run: impl Fn() + Send + Sync + 'static) -> T
         let polled = Pin::new(&mut commit).poll(&mut Context::from_waker(&waker));
         assert!(polled.is_pending());
         drop(cluster.at(1).try_submit(&batch("a"), Acks::All).unwrap());
-        if !was_here.swap(false, Relaxed) {
+        if was_on_worker.recv().unwrap() {
             return commit;
         }
     }
 }
 
+/// Panics when a partition's record is written to it.
+struct FaultyStore(MemoryStore);
+
+impl MetadataStore for FaultyStore {
+    fn get(&self, key: &str) -> Result<Option<Entry>, StoreError> {
+        self.0.get(key)
+    }
+
+    fn list(&self, prefix: &str) -> Result<Listing, StoreError> {
+        self.0.list(prefix)
+    }
+
+    fn compare_and_swap(&self, swaps: &[Swap]) -> Vec<Result<SwapOutcome, StoreError>> {
+        let is_record = |swap: &Swap| swap.key.ends_with(&name().to_string());
+        assert!(!swaps.iter().any(is_record), "a faulty store");
+        self.0.compare_and_swap(swaps)
+    }
+
+    fn watch(&self, prefix: &str, version: Version) -> Result<Box<dyn Watch>, StoreError> {
+        self.0.watch(prefix, version)
+    }
+
+    fn register(
+        &self,
+        key: &str,
+        value: Bytes,
+        ttl: Duration,
+    ) -> Result<Box<dyn Registration>, StoreError> {
+        self.0.register(key, value, ttl)
+    }
+}
+
+#[track_caller]
 fn wait_until_registered(cluster: &Cluster, wanted: bool) {
     eventually("the registration to change", || {
         let entry = cluster.store.get("strandline/nodes/1").unwrap();
@@ -78,6 +113,16 @@ fn a_node_stops_when_its_worker_panics() {
     let _commit = run_on_worker(&cluster, || panic!("a faulty waker"));
     let stopped = partition.wait_until(|_| false).blocking().unwrap_err();
     assert!(matches!(stopped.cause(), Cause::Closed));
+    wait_until_registered(&cluster, false);
+}
+
+#[test]
+fn a_node_stops_when_its_store_panics() {
+    let mut cluster = Cluster::new(0);
+    let store = FaultyStore(cluster.store.clone());
+    cluster.start_with(1, |builder| builder.store(store));
+    let created = cluster.node(1).create_partition(spec(&[1])).blocking();
+    assert!(matches!(created.unwrap_err().cause(), Cause::Closed));
     wait_until_registered(&cluster, false);
 }
 
