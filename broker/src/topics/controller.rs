@@ -32,6 +32,8 @@ pub enum Step {
     Reconfigure(Partition, LogConfig),
     SetMinIsr(Partition, u32),
     Reassign(Partition, Vec<NodeId>),
+    /// Other steps may wait behind a move, and nothing tells the controller of its end.
+    AwaitMove,
     /// Only an operator can help, for this reason.
     Obstructed(PartitionName, &'static str),
 }
@@ -40,6 +42,7 @@ enum Begun {
     Creation(Ticket<Partition>),
     Edit(Ticket<()>),
     Move(Ticket<()>),
+    Wait,
 }
 
 /// Runs until the topics are dropped.
@@ -101,8 +104,11 @@ impl Topics {
         let mut begun = Vec::new();
         agenda.retain(|name, &mut count| {
             let found = self.found(name, 0..count);
-            if (steps(&found, self.catalog.get(name).as_deref()).next()).is_none() {
-                return false;
+            let known = self.catalog.get(name);
+            let mut due = steps(&found, known.as_deref()).peekable();
+            let is_unfinished = due.peek().is_some();
+            if due.all(|step| matches!(step, Step::AwaitMove)) {
+                return is_unfinished;
             }
             // A partition is made only after its topic's record. So if a read that comes after
             // the sight of a partition does not show its topic, that topic is gone for good.
@@ -128,6 +134,7 @@ impl Topics {
                 Begun::Edit(ticket) => ticket.timeout(TICK).blocking(),
                 // Long enough to hear a refusal. The copying goes on without us.
                 Begun::Move(ticket) => ticket.timeout(TICK / 50).blocking(),
+                Begun::Wait => Ok(()),
             };
             if let Err(error) = outcome
                 && !is_passing(&error)
@@ -173,6 +180,7 @@ impl Topics {
                 tracing::info!(partition = %partition.name(), ?to, "adding replicas");
                 Begun::Move(partition.reassign(to))
             }
+            Step::AwaitMove => Begun::Wait,
             Step::Obstructed(partition, why) => {
                 tracing::warn!(%partition, "cannot bring a partition in line: {why}");
                 return None;
@@ -229,7 +237,7 @@ fn adjustment(partition: Partition, assigned: &[NodeId], resolved: Resolved) -> 
     if status.config != log {
         Some(Step::Reconfigure(partition, log))
     } else if status.moving_to.is_some() {
-        None
+        Some(Step::AwaitMove)
     } else if replicas < assigned.len() && is_internal(partition.name().topic()) {
         Some(Step::Reassign(partition, assigned.to_vec()))
     } else if status.min_isr != replicas.min(min_isr as usize) {
@@ -245,5 +253,56 @@ fn is_passing(error: &Error) -> bool {
         // A client would try another replica. We would meet the same log again.
         Cause::Halted(_) => false,
         _ => error.is_retriable(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use strandline_engine::Engine;
+    use strandline_replicator::Replicator;
+    use strandline_replicator::store::{MemoryStore, MetadataStore, Swap};
+
+    use super::*;
+    use crate::cluster::Store;
+    use crate::settings::{Settings, TopicSettings};
+    use crate::topics::record::key;
+
+    #[test]
+    fn a_topic_stays_on_the_agenda_until_its_move_has_ended() {
+        let (dir, store) = (tempfile::tempdir().unwrap(), MemoryStore::new());
+        let (engine, _) = Engine::builder(dir.path())
+            .journal_bytes(1 << 20)
+            .open()
+            .unwrap();
+        let (here, absent) = (NodeId::new(1), NodeId::new(2));
+        let topic = Topic::new(
+            vec![vec![here]],
+            TopicSettings::inheriting(&Settings::default()),
+        );
+        store.compare_and_swap(&[Swap::put(key("t"), None, topic.encode().unwrap())]);
+        let replicator = Replicator::builder(here, &engine).store(store.clone());
+        let topics = Topics {
+            replicator: replicator.start().unwrap(),
+            store: Store::new(Arc::new(store.clone())),
+            settings: Arc::default(),
+            catalog: Arc::default(),
+        };
+        topics.catalog.load(&store).unwrap();
+        let found = topics.found("t", 0..1);
+        let Some(Step::Create(spec)) = steps(&found, Some(&topic)).next() else {
+            panic!("its partition is yet to be made");
+        };
+        let partition = topics.replicator.create_partition(spec).blocking().unwrap();
+        let agenda = Agenda::from([("t".to_owned(), 1)]);
+
+        drop(partition.reassign([here, absent]));
+        let moving = partition.wait_until(|status| status.moving_to.is_some());
+        moving.blocking().unwrap();
+        assert_eq!(topics.carry_out(agenda.clone()), agenda);
+
+        partition.reassign([here]).blocking().unwrap();
+        assert_eq!(topics.carry_out(agenda), Agenda::new());
     }
 }

@@ -54,7 +54,8 @@ impl Topics {
             first..edited.partition_count.min(first + STRIDE),
         );
         let mut statuses = (found.iter()).filter_map(|(_, found)| found.as_ref()?.status().ok());
-        match steps(&found, self.get(&edited.name).as_deref()).next() {
+        let topic = self.get(&edited.name);
+        match steps(&found, topic.as_deref()).find(|step| !matches!(step, Step::AwaitMove)) {
             Some(Step::Obstructed(partition, why)) => Err(Refusal::new(
                 ResponseError::PolicyViolation,
                 format!("the change is recorded, but cannot reach {partition}: {why}"),
