@@ -4,13 +4,15 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use minicbor::{Decode, Decoder, Encode, Encoder, decode, encode};
 use serde::{Deserialize, Serialize};
 
 macro_rules! number {
     ($(#[$doc:meta])* $name:ident($inner:ty), $format:literal) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        #[derive(Serialize, Deserialize)]
+        #[derive(Serialize, Deserialize, Encode, Decode)]
+        #[cbor(transparent)]
         pub struct $name($inner);
 
         impl $name {
@@ -154,6 +156,22 @@ impl TryFrom<String> for PartitionName {
 impl From<PartitionName> for String {
     fn from(name: PartitionName) -> Self {
         name.to_string()
+    }
+}
+
+impl<C> Encode<C> for PartitionName {
+    fn encode<W: encode::Write>(
+        &self,
+        encoder: &mut Encoder<W>,
+        _: &mut C,
+    ) -> Result<(), encode::Error<W::Error>> {
+        encoder.str(&self.to_string())?.ok()
+    }
+}
+
+impl<C> Decode<'_, C> for PartitionName {
+    fn decode(decoder: &mut Decoder<'_>, _: &mut C) -> Result<Self, decode::Error> {
+        decoder.str()?.parse().map_err(decode::Error::message)
     }
 }
 

@@ -29,6 +29,7 @@ mod recovery;
 mod scrub;
 mod segment;
 mod state;
+pub mod tagged;
 mod ticket;
 
 pub use api::{Engine, EngineBuilder, Log, Metrics, NewLog, Submit};

@@ -54,7 +54,7 @@ pub enum TimestampType {
 /// whose versions say nothing of ours. So a new field takes a new layout, which older releases
 /// refuse, and which is written only where that field is not at its default.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-enum Layout {
+pub(crate) enum Layout {
     First,
 }
 
@@ -62,7 +62,7 @@ enum Layout {
 /// milliseconds. Each setter has a `get_` method that reads it back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LogConfig {
-    layout: Layout,
+    pub(crate) layout: Layout,
     pub(crate) segment_bytes: u32,
     pub(crate) segment_age_ms: i64,
     pub(crate) max_batch_bytes: u32,
