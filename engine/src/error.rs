@@ -28,6 +28,10 @@ pub enum Error {
     IdInUse { id: LogId },
     #[error("{name} is being salvaged, or that has failed")]
     Salvaging { name: PartitionName },
+    #[error("{name} is replicated, and can be changed only through its replicator")]
+    Replicated { name: PartitionName },
+    #[error("{} already has a replicator; each needs an engine and a directory of its own", dir.display())]
+    Claimed { dir: PathBuf },
     #[error("this engine already has its limit of {limit} logs")]
     TooManyLogs { limit: usize },
     #[error(transparent)]
@@ -127,6 +131,7 @@ impl Error {
             Self::TooManyLogs { .. } => ErrorKind::TooManyLogs,
             Self::StaleEpoch { .. } => ErrorKind::FencedEpoch,
             Self::OutOfOrder { .. } | Self::OffsetsExhausted => ErrorKind::InvalidRecord,
+            Self::Replicated { .. } => ErrorKind::Other,
             Self::Batch(error) => error.kind(),
             Self::Producer(error) => error.kind(),
             Self::Closed
@@ -135,6 +140,7 @@ impl Error {
             | Self::Io { .. }
             | Self::Damaged(_)
             | Self::InUse { .. }
+            | Self::Claimed { .. }
             | Self::Unconfirmed { .. } => ErrorKind::Storage,
             Self::UsedByKafka { .. } | Self::NewerFormat { .. } | Self::LegacyFormat { .. } => {
                 ErrorKind::UnsupportedFormat

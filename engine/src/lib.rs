@@ -1,6 +1,7 @@
 //! One node's partition logs on disk, in Kafka's format.
 //!
-//! Start at [`Engine::builder`], which opens a directory, and [`Log`].
+//! Start at [`Engine::builder`], which opens a directory, and [`Log`]. A replicator changes its
+//! logs through a [`Claim`].
 //!
 //! # What stays the same
 //!
@@ -14,6 +15,7 @@ mod api;
 mod commit;
 mod compaction;
 mod config;
+mod dating;
 mod disk;
 mod epochs;
 mod error;
@@ -32,7 +34,7 @@ mod state;
 pub mod tagged;
 mod ticket;
 
-pub use api::{Engine, EngineBuilder, Log, Metrics, NewLog, Submit};
+pub use api::{Claim, Engine, EngineBuilder, Log, Metrics, NewLog, ReplicaLog, Submit};
 pub use config::{Cleanup, Durability, LogConfig, ReadMode, TimestampType};
 #[cfg(feature = "sim")]
 pub use disk::sim;
@@ -48,5 +50,5 @@ pub use record::{
     RecordFlaw, RecordHeaders, RecordIter, RecordRef, StoredBatch,
 };
 pub use recovery::{Finding, Report};
-pub use state::Loss;
+pub use state::{Loss, Owner};
 pub use ticket::Ticket;

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use strandline_engine::{Epoch, Offset, PartitionName};
+use strandline_engine::{Epoch, Offset, PartitionName, ReplicaLog};
 
 use self::protocol::{Identity, LinkId, PartitionRecord};
 pub use crate::node::StoreRequest;
@@ -115,7 +115,7 @@ impl SimNode {
             ClusterId::default(),
             queues.clone(),
             seed,
-        );
+        )?;
         let replicator = Replicator::new(node, None);
         Ok(Self {
             replicator,
@@ -132,6 +132,11 @@ impl SimNode {
     /// The public handle, for writes, reads and changes to partitions.
     pub fn replicator(&self) -> &Replicator {
         &self.replicator
+    }
+
+    /// The handle by which it changes a log, for a test that does so behind its back.
+    pub fn log(&self, name: &PartitionName) -> Option<ReplicaLog> {
+        self.node().log(name)
     }
 
     /// Its id, incarnation and disk.

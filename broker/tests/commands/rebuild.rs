@@ -42,7 +42,8 @@ fn setting(site: &Site, topic: &str, key: &str) -> String {
 fn with_log(site: &Site, node: i32, work: impl FnOnce(&Log)) {
     let builder = Engine::builder(site.path(&format!("node-{node}")));
     let (engine, _) = builder.journal_bytes(1 << 20).open().unwrap();
-    work(&engine.log(&"t-0".parse().unwrap()).unwrap());
+    let claim = engine.claim_for_repair().unwrap();
+    work(&claim.log(&"t-0".parse().unwrap()).unwrap());
     engine.close().unwrap();
 }
 

@@ -263,7 +263,9 @@ impl EngineBuilder {
             upkeep,
             compactor: Default::default(),
             scrubber: Scrubber::new(seed).into(),
+            rng: rng.into(),
+            is_claimed: false.into(),
         });
-        Ok(Engine::new(workers, lock, disk_id, backend, rng))
+        Ok(Engine::new(workers, lock, disk_id, backend))
     }
 }

@@ -4,10 +4,12 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread::JoinHandle;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use parking_lot::Mutex;
 
 use super::builder::EngineBuilder;
+use super::claim::Claim;
 use super::log::Log;
 use super::metrics::Metrics;
 use super::workers::Workers;
@@ -15,8 +17,8 @@ use crate::config::{Durability, LogConfig};
 use crate::disk::{DirLock, IoBackend};
 use crate::error::{Error, Result};
 use crate::ids::{DiskId, LogId, Offset, PartitionName};
-use crate::log::{Request, Shared};
-use crate::state::{LogRecord, Loss};
+use crate::log::Shared;
+use crate::state::{LogRecord, Owner};
 use crate::ticket::{self, Ticket};
 
 /// An open data directory. Clones share it.
@@ -35,19 +37,16 @@ struct Inner {
     lock: Arc<dyn DirLock>,
     disk_id: DiskId,
     backend: IoBackend,
-    rng: Mutex<fastrand::Rng>,
     closed: Mutex<Option<Result<()>>>,
 }
 
-/// Describes a log for [`Engine::create_log`].
+/// Describes a log for [`Engine::create_log`] or [`Claim::create_log`].
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct NewLog {
     name: PartitionName,
     id: Option<LogId>,
     config: LogConfig,
-    replicated: bool,
-    loss: Option<Loss>,
 }
 
 impl NewLog {
@@ -57,8 +56,6 @@ impl NewLog {
             name,
             id: None,
             config: LogConfig::default(),
-            replicated: false,
-            loss: None,
         }
     }
 
@@ -74,18 +71,9 @@ impl NewLog {
         self
     }
 
-    /// Leaves the high watermark to [`Log::raise_high_watermark`]. Otherwise it follows the
-    /// durable end. Retention and compaction then wait for [`Log::allow_shedding`].
-    pub fn replicated(mut self) -> Self {
-        self.replicated = true;
-        self
-    }
-
-    /// Creates it with a [loss note](Log::note_loss), as it stands in for a log that is gone.
-    #[doc(hidden)]
-    pub fn loss(mut self, loss: Loss) -> Self {
-        self.loss = Some(loss);
-        self
+    pub(super) fn into_record(self, workers: &Workers) -> LogRecord {
+        let id = (self.id).unwrap_or_else(|| LogId::new(workers.rng.lock().u128(..)));
+        LogRecord::empty(id, self.name, self.config, Offset::ZERO)
     }
 }
 
@@ -106,7 +94,6 @@ impl Engine {
         lock: Arc<dyn DirLock>,
         disk_id: DiskId,
         backend: IoBackend,
-        rng: fastrand::Rng,
     ) -> Self {
         let (threads, closed) = Default::default();
         let inner = Inner {
@@ -115,7 +102,6 @@ impl Engine {
             lock,
             disk_id,
             backend,
-            rng: rng.into(),
             closed,
         };
         Self {
@@ -156,6 +142,11 @@ impl Engine {
         self.shared().unix_millis()
     }
 
+    /// The same as a [`SystemTime`].
+    pub fn time_of_day(&self) -> SystemTime {
+        UNIX_EPOCH + Duration::from_millis(self.unix_millis().unsigned_abs())
+    }
+
     /// Its counters at this moment.
     pub fn metrics(&self) -> Metrics {
         Metrics::of(self.shared(), self.inner.backend)
@@ -181,33 +172,27 @@ impl Engine {
         core.map(|core| Log::new(&self.inner.workers, core))
     }
 
-    /// Creates a log, durably. Creations whose tickets are open together share their syncs.
+    /// Creates a log that is not replicated, durably: its high watermark follows its durable end.
+    /// Creations whose tickets are open together share their syncs.
     pub fn create_log(&self, new: impl Into<NewLog>) -> Ticket<Log> {
-        let NewLog {
-            name,
-            id,
-            config,
-            replicated,
-            loss,
-        } = new.into();
-        if let Err(error) = config.check() {
-            return Ticket::ready(Err(error));
-        }
-        let id = id.unwrap_or_else(|| LogId::new(self.inner.rng.lock().u128(..)));
-        let record = LogRecord {
-            replicated,
-            loss,
-            ..LogRecord::empty(id, name, config, Offset::ZERO)
-        };
-        let (promise, ticket) = ticket::pair();
         let workers = Arc::clone(&self.inner.workers);
-        let reply =
-            move |core: Result<_>| promise.resolve(core.map(|core| Log::new(&workers, core)));
-        self.shared().request(Request::Create {
-            record: record.into(),
-            reply: Box::new(reply),
-        });
-        ticket
+        let record = new.into().into_record(&workers);
+        (self.inner.workers).create_log(record, move |core| Log::new(&workers, core))
+    }
+
+    /// Takes the right to create and change replicated logs, for the replicator of `owner`.
+    /// It fails with [`Error::Claimed`] while another claim is held.
+    pub fn claim(&self, owner: Owner) -> Result<Claim> {
+        let claim = Claim::take(&self.inner.workers)?;
+        tracing::debug!(dir = %self.dir().display(), %owner, "claimed");
+        Ok(claim)
+    }
+
+    /// Like [`claim`](Self::claim), for a tool that repairs a stopped node, whoever that is.
+    /// The other replicas hear nothing of what it changes, unless it leaves a
+    /// [loss note](crate::ReplicaLog::note_loss), as a [salvage](Log::salvage) does.
+    pub fn claim_for_repair(&self) -> Result<Claim> {
+        Claim::take(&self.inner.workers)
     }
 
     /// Does now, by the engine's [clock](EngineBuilder::clock), what is otherwise done once in
@@ -263,7 +248,7 @@ impl Engine {
 
     /// Takes one step of a direct sync, a request or a checkpoint in a simulated engine, at the
     /// time `now`. Returns whether there was one.
-    pub fn step_upkeep(&self, now: std::time::Duration) -> bool {
+    pub fn step_upkeep(&self, now: Duration) -> bool {
         self.shared().settings.clock.step_to(now);
         let mut upkeep = self.inner.workers.upkeep.try_lock();
         let upkeep = upkeep.as_mut().and_then(|upkeep| upkeep.as_mut());
@@ -278,7 +263,7 @@ impl Engine {
 
     /// Takes one step of the scrub in a simulated engine, at the time `now`. Returns whether there
     /// was one. Its [delay](EngineBuilder::scrub_delay) counts from the first call.
-    pub fn step_scrub(&self, now: std::time::Duration) -> bool {
+    pub fn step_scrub(&self, now: Duration) -> bool {
         self.inner.workers.scrubber.lock().step(self.shared(), now)
     }
 }

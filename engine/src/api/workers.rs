@@ -3,6 +3,7 @@
 use std::io;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -12,8 +13,10 @@ use crate::commit::{Committer, Upkeep};
 use crate::compaction::Compactor;
 use crate::disk::Route;
 use crate::error::{Error, Result};
-use crate::log::{Gate, Shared};
+use crate::log::{Gate, LogCore, Request, Shared};
 use crate::scrub::Scrubber;
+use crate::state::LogRecord;
+use crate::ticket::{self, Ticket};
 
 pub(super) const SCRUB_THREAD: &str = "strand-scrub";
 /// Ample for one read of a sound device.
@@ -27,9 +30,29 @@ pub(super) struct Workers {
     pub upkeep: Mutex<Option<Upkeep>>,
     pub compactor: Mutex<Compactor>,
     pub scrubber: Mutex<Scrubber>,
+    /// For the ids of new logs.
+    pub rng: Mutex<fastrand::Rng>,
+    pub is_claimed: AtomicBool,
 }
 
 impl Workers {
+    /// Has upkeep create a log. `open` makes the handle that the ticket resolves to.
+    pub fn create_log<T: Send + 'static>(
+        &self,
+        record: LogRecord,
+        open: impl FnOnce(Arc<LogCore>) -> T + Send + 'static,
+    ) -> Ticket<T> {
+        if let Err(error) = record.config.check() {
+            return Ticket::ready(Err(error));
+        }
+        let (promise, ticket) = ticket::pair();
+        self.shared.request(Request::Create {
+            record: record.into(),
+            reply: Box::new(move |core| promise.resolve(core.map(open))),
+        });
+        ticket
+    }
+
     /// Starts the threads. They end once the engine begins to close.
     pub fn spawn(self: &Arc<Self>, threads: &mut Vec<JoinHandle<()>>) -> Result<()> {
         let mut spawn = |name: &str, run: fn(&Self)| {

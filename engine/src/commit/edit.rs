@@ -66,6 +66,7 @@ pub(super) fn stage(
 ) -> Result<Sequel> {
     let sequel = match edit {
         Edit::Flush | Edit::Roll => Sequel::Nothing,
+        Edit::Probe(bytes) => return log.probe(shared, bytes).map(|()| Sequel::Nothing),
         Edit::Reconfigure(config) => {
             log.reconfigure(shared, config);
             Sequel::Nothing

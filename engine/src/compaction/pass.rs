@@ -65,7 +65,8 @@ impl Pass {
         let keys_max = plan.end.get().saturating_sub(plan.dirty_from.get());
         let sieve = Sieve {
             horizon_passed,
-            horizon: now.saturating_add(config.tombstone_retention_ms),
+            now,
+            tombstone_retention_ms: config.tombstone_retention_ms,
             log_start: outline.start,
             producers: Producers::new(producers.statuses()),
             keys: KeyMap::new(settings.key_secret, settings.compaction_map_bytes, keys_max),

@@ -30,7 +30,8 @@ impl Plan {
         let record = &state.record;
         let (config, compacted) = (&record.config, &record.compacted);
         let dirty_from = compacted.clean_to.max(record.outline.start);
-        let age = |date: i64| now.saturating_sub(date).max(0);
+        let removal_time = state.removal_time(now);
+        let age = |date: i64| removal_time.saturating_sub(date).max(0);
         let (mut pieces, mut is_overdue) = (Vec::new(), false);
         let (mut bytes, mut dirty_bytes) = (0, 0);
         for segment in &record.sealed {

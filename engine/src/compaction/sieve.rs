@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::key_map::KeyMap;
+use crate::dating::latest_date;
 use crate::ids::Offset;
 use crate::producer::{Abort, ProducerStatus};
 use crate::record::{BatchError, BatchHeader, Record, StoredBatch};
@@ -64,8 +65,9 @@ pub(super) struct Tally {
 pub(super) struct Sieve {
     /// The latest delete horizon that has passed; `None` while tombstones are held.
     pub horizon_passed: Option<i64>,
-    /// The delete horizon for batches that get one now.
-    pub horizon: i64,
+    /// The time of day by the engine's own clock.
+    pub now: i64,
+    pub tombstone_retention_ms: i64,
     pub log_start: Offset,
     pub producers: Producers,
     pub keys: KeyMap,
@@ -143,7 +145,7 @@ impl Sieve {
             }
         }
         let horizon = self.horizon_of(header).filter(|_| has_tombstone);
-        tally.last_horizon = tally.last_horizon.max(horizon);
+        tally.last_horizon = tally.last_horizon.max(self.expiry(header, horizon));
         if kept == 0 {
             return Ok(Verdict::Drop);
         }
@@ -164,7 +166,7 @@ impl Sieve {
         }
         if header.record_count() > 0 && !self.has_expired(header) {
             let horizon = self.horizon_of(header);
-            tally.last_horizon = tally.last_horizon.max(horizon);
+            tally.last_horizon = tally.last_horizon.max(self.expiry(header, horizon));
             return with_horizon(batch, horizon);
         }
         Ok(Verdict::Drop)
@@ -173,13 +175,22 @@ impl Sieve {
     /// A horizon may have come from the leader, so it counts only once all that the batch
     /// supersedes is gone from this copy too.
     fn has_expired(&self, header: &BatchHeader) -> bool {
-        let horizon = header.delete_horizon();
+        let horizon = self.expiry(header, header.delete_horizon());
         horizon.is_some() && horizon <= self.horizon_passed && header.end_offset() <= self.learnt_to
     }
 
     fn horizon_of(&self, header: &BatchHeader) -> Option<i64> {
         let is_learnt = header.end_offset() <= self.learnt_to;
-        (header.delete_horizon()).or(is_learnt.then_some(self.horizon))
+        let fresh = self.now.saturating_add(self.tombstone_retention_ms);
+        (header.delete_horizon()).or(is_learnt.then_some(fresh))
+    }
+
+    /// When a batch's `horizon` takes effect. One that was set by a clock that was behind may lie
+    /// before the batch's own timestamps, and then counts from those.
+    fn expiry(&self, header: &BatchHeader, horizon: Option<i64>) -> Option<i64> {
+        let set_at = horizon?.saturating_sub(self.tombstone_retention_ms);
+        let date = latest_date(header.max_timestamp(), set_at, self.now);
+        Some(date.saturating_add(self.tombstone_retention_ms))
     }
 }
 

@@ -26,7 +26,7 @@ pub struct LogSummary {
     pub id: Option<LogId>,
     /// Its settings, if the state knows it.
     pub config: Option<LogConfig>,
-    /// Whether the state has it as [replicated](crate::NewLog::replicated).
+    /// Whether the state has it as [replicated](crate::Log::is_replicated).
     pub is_replicated: bool,
     /// Its first offset.
     pub start: Offset,

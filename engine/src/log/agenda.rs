@@ -22,6 +22,8 @@ const REQUESTS_MAX: usize = 1 << 20;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Edit {
     Flush,
+    /// Tries for the space of an append of this size. Recording it then tries a sync.
+    Probe(usize),
     TruncateTo(Offset),
     ResetTo(Offset),
     DeleteBefore(Offset),

@@ -7,6 +7,7 @@ use parking_lot::{Mutex, MutexGuard, RwLock};
 
 use super::agenda::Edit;
 use super::shared::Shared;
+use super::shedding::Shedding;
 use super::state::{Lane, LogState};
 use super::writer::WriterLock;
 use crate::config::Durability;
@@ -20,6 +21,7 @@ pub(crate) struct LogCore {
     pub id: LogId,
     pub name: PartitionName,
     pub dir: PathBuf,
+    pub is_replicated: bool,
     /// Shared by readers while they look at files, and taken to cut or remove those.
     pub files_stay: RwLock<()>,
     /// Orders appends, and all writes to the files.
@@ -38,7 +40,7 @@ pub(crate) enum Rouse {
 
 impl LogCore {
     pub fn new(shared: &Shared, record: LogRecord, offline: Option<Error>) -> Arc<Self> {
-        let (id, name) = (record.id, record.name.clone());
+        let (id, name, is_replicated) = (record.id, record.name.clone(), record.replicated);
         let mut state = LogState::new(record);
         if let Some(reason) = offline {
             state.go_offline(reason);
@@ -48,6 +50,7 @@ impl LogCore {
             id,
             dir: shared.dir_of(&name),
             name,
+            is_replicated,
             files_stay,
             writer,
             state: state.into(),
@@ -174,6 +177,14 @@ impl LogCore {
     /// For a log that will have no more news. Its watcher may hold it, and keep it alive for ever.
     pub fn drop_watcher(&self) {
         let _dropped_unlocked = self.state().watcher.take();
+    }
+
+    /// Undoes what the holder of a claim has set.
+    pub fn forget_replicator(&self) {
+        let mut state = self.state();
+        (state.shedding, state.holds_tombstones) = (Shedding::Nothing, false);
+        let _dropped_unlocked = (state.watcher.take(), state.clock_limit.take());
+        drop(state);
     }
 
     pub fn begin_edit(&self, edit: Edit) {

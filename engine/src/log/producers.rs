@@ -61,7 +61,8 @@ impl LogState {
 
     /// Forgets the producers that have been silent for too long at the time `now`.
     pub fn expire_producers(&mut self, now: i64) {
-        let deadline = now.saturating_sub(self.record.config.producer_expiry_ms);
+        let deadline =
+            (self.removal_time(now)).saturating_sub(self.record.config.producer_expiry_ms);
         self.changed |= (self.producers).expire(&mut self.record.producers, deadline);
     }
 }

@@ -19,7 +19,6 @@ pub struct Records {
 
 impl Records {
     /// A read from `from` that found nothing, or had no room for what it found.
-    #[doc(hidden)]
     pub fn empty(from: Offset, bounds: Bounds) -> Self {
         Self {
             bytes: Bytes::new(),

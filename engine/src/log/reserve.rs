@@ -1,5 +1,7 @@
 //! Where the next batch goes, and the space for it there.
 
+use std::ops::{Range, RangeInclusive};
+
 use super::core::LogCore;
 use super::incoming::Incoming;
 use super::shared::Shared;
@@ -12,7 +14,7 @@ use crate::segment::{Segment, log_path};
 use crate::state::LogRecord;
 
 /// A reservation doubles with its segment, by steps within these bounds.
-const RESERVE_STEP: std::ops::RangeInclusive<u32> = 64 << 10..=32 << 20;
+const RESERVE_STEP: RangeInclusive<u32> = 64 << 10..=32 << 20;
 
 /// Where the next batch goes.
 #[derive(Clone, Copy)]
@@ -26,20 +28,23 @@ pub(super) struct Slot {
 
 impl Slot {
     pub fn next(record: &LogRecord, batch: &Incoming) -> Self {
+        Self::of(record, batch.base..batch.end, batch.bytes.len() as u32)
+    }
+
+    fn of(record: &LogRecord, batch: Range<Offset>, size: u32) -> Self {
         let LogRecord {
             generation,
             config,
             ref active,
             ..
         } = *record;
-        let is_full =
-            active.len > 0 && active.len + batch.bytes.len() as u32 > config.segment_bytes;
+        let is_full = active.len > 0 && active.len + size > config.segment_bytes;
         let rolls = is_full || !Segment::reaches(active.base, batch.end);
         let (segment, position) = match record.outline.end {
             _ if !rolls => (active.base, active.len),
             // Named for the log's end, a segment shows that nothing before it is missing.
             end if Segment::reaches(end, batch.end) && end > active.base => (end, 0),
-            _ => (batch.base, 0),
+            _ => (batch.start, 0),
         };
         Self {
             generation,
@@ -52,6 +57,22 @@ impl Slot {
 }
 
 impl LogCore {
+    /// Fails as an append of `size` bytes would for want of space, and appends nothing.
+    pub fn probe(&self, shared: &Shared, size: usize) -> Result<()> {
+        let mut writer = self.writer.lock();
+        let state = self.state();
+        state.check_online()?;
+        let (end, config) = (state.record.outline.end, state.record.config);
+        let size = size.clamp(1, config.segment_bytes as usize) as u32;
+        let slot = Slot::of(&state.record, end..Offset::new(end.get() + 1), size);
+        drop(state);
+        if !slot.rolls {
+            return self.reserve(shared, &mut writer, slot, size);
+        }
+        self.reserve(shared, &mut Writer::default(), slot, size)?;
+        shared.disk.remove_file(&log_path(&self.dir, slot.segment))
+    }
+
     /// Makes sure that the slot's file exists and has space for `size` more bytes.
     pub(super) fn reserve(
         &self,

@@ -36,14 +36,20 @@ impl LogState {
         self.record.config.cleanup.compacts() && self.may_shed(Shedding::Compaction)
     }
 
+    /// The time to which ages are counted, when the engine's own clock shows `now`.
+    pub fn removal_time(&self, now: i64) -> i64 {
+        (self.clock_limit.as_ref()).map_or(now, |limit| now.min(limit.unix_millis()))
+    }
+
     /// The latest delete horizon that counts as passed at the time of day `now`.
     pub fn horizon_passed(&self, now: i64) -> Option<i64> {
-        (!self.holds_tombstones).then_some(now)
+        (!self.holds_tombstones).then(|| self.removal_time(now))
     }
 
     /// The end of the oldest segments that can go at the time of day `now`, and end by `limit`.
     pub fn expired_end(&self, now: i64, limit: Offset) -> Option<Offset> {
         let retains = self.may_shed(Shedding::Retention);
-        self.record.expired_end(retains.then_some(now), limit)
+        let times = retains.then(|| (now, self.removal_time(now)));
+        self.record.expired_end(times, limit)
     }
 }

@@ -8,7 +8,7 @@ use super::readers::Reader;
 use super::shedding::Shedding;
 use super::status::{Appended, Bounds, Health};
 use super::tail::Tail;
-use crate::config::{Durability, Settings};
+use crate::config::{Clock, Durability, Settings};
 use crate::epochs::Epochs;
 use crate::error::{Damage, Error, Result};
 use crate::ids::Offset;
@@ -41,6 +41,8 @@ pub(crate) struct LogState {
     pub durable_start: Offset,
     pub shedding: Shedding,
     pub holds_tombstones: bool,
+    /// Nothing is removed by a later time than this shows.
+    pub clock_limit: Option<Clock>,
     /// The log's end just before the latest batch that recovery could not check by the batch
     /// before it: one after a gap, or in a new epoch. Kafka's CRC does not cover those fields,
     /// so such a batch counts only once the journal or the state vouches for it.
@@ -91,6 +93,7 @@ impl LogState {
             durable_start: record.outline.start,
             shedding: Shedding::Nothing,
             holds_tombstones: false,
+            clock_limit: None,
             record,
             written: end,
             synced: end,
@@ -123,6 +126,7 @@ impl LogState {
             readers: std::mem::take(&mut self.readers),
             shedding: self.shedding,
             holds_tombstones: self.holds_tombstones,
+            clock_limit: self.clock_limit.take(),
             committing: self.committing,
             changed: true,
             cuts_pending: self.cuts_pending,

@@ -23,6 +23,7 @@ pub(crate) use scan::{Scanner, Source, header_within};
 pub(crate) use time_index::{Peak, TimeIndex};
 
 use crate::config::LogConfig;
+use crate::dating::is_credible;
 use crate::disk::{Disk, File};
 use crate::error::Result;
 use crate::ids::Offset;
@@ -93,11 +94,13 @@ impl Segment {
         self.last_written = Some(now);
     }
 
-    /// The date of its newest record. If that has none, or one yet to come at `now`, the last
-    /// write stands in, so that no producer can put retention or compaction off.
+    /// The date of its newest record. If that has none, or one far ahead of `now`, the last write
+    /// stands in, so that no producer can put retention or compaction off for long.
     pub fn date(&self, now: i64) -> Option<i64> {
+        let written = self.last_written.unwrap_or(now);
         let newest = self.peak.map(|peak| peak.timestamp);
-        newest.filter(|&newest| newest <= now).or(self.last_written)
+        let credible = newest.filter(|&newest| is_credible(newest, written, now));
+        credible.or(self.last_written)
     }
 
     /// Ends it at `len` and `end`. The peak and the stored entries are the caller's concern.

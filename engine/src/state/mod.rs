@@ -4,6 +4,7 @@ mod audit;
 mod compacted;
 mod file;
 mod outline;
+mod owner;
 mod record;
 mod retention;
 #[cfg(test)]
@@ -13,5 +14,6 @@ pub(crate) use audit::{Audit, Depth, Extent};
 pub(crate) use compacted::{Progress, Replacement, Swapping};
 pub(crate) use file::{Found, STATE_FILES, State, StateFile};
 pub(crate) use outline::Outline;
+pub use owner::Owner;
 pub use record::Loss;
 pub(crate) use record::{EngineRecord, LogRecord, Point, Quarantine};

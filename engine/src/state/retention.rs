@@ -23,27 +23,29 @@ impl LogRecord {
     }
 
     /// The end of the oldest segments, the active one too, that can go and end by `limit`.
-    /// Without a `now` retention is off, and only those below the start can.
-    pub fn expired_end(&self, now: Option<i64>, limit: Offset) -> Option<Offset> {
+    /// `times` are `now` and the time to which ages are counted. Without them retention is off,
+    /// and only the segments below the start can go.
+    pub fn expired_end(&self, times: Option<(i64, i64)>, limit: Offset) -> Option<Offset> {
         let config = &self.config;
         let mut rest: u64 = self.segments().map(|own| u64::from(own.len)).sum();
-        let mut is_due = |segment: &Segment, now| {
+        let mut is_due = |segment: &Segment, times| {
             rest -= u64::from(segment.len);
             let is_surplus = config.retention_bytes.is_some_and(|kept| rest >= kept);
             let is_old =
-                (config.retention_time_ms).is_some_and(|kept| is_older(segment, kept, now));
+                (config.retention_time_ms).is_some_and(|kept| is_older(segment, kept, times));
             config.cleanup.deletes() && (is_surplus || is_old)
         };
         let expired = self.segments().map_while(|segment| {
             let end = self.end_of(segment);
-            let can_go = now.is_some_and(|now| is_due(segment, now)) || end <= self.outline.start;
+            let can_go =
+                times.is_some_and(|times| is_due(segment, times)) || end <= self.outline.start;
             (can_go && segment.base < end && end <= limit).then_some(end)
         });
         expired.last()
     }
 }
 
-fn is_older(segment: &Segment, age_ms: i64, now: i64) -> bool {
+fn is_older(segment: &Segment, age_ms: i64, (now, until): (i64, i64)) -> bool {
     let date = segment.date(now);
-    date.map_or(segment.len == 0, |date| now.saturating_sub(date) > age_ms)
+    date.map_or(segment.len == 0, |date| until.saturating_sub(date) > age_ms)
 }

@@ -7,7 +7,7 @@ use std::task::{Context, Wake, Waker};
 use std::time::Duration;
 use std::{fs, thread};
 
-use strandline_engine::{Batch, Codec, Durability, Error, Log};
+use strandline_engine::{Batch, Codec, Durability, Engine, Error, Log};
 
 use crate::fixture::records::{append, batch, contents, fill, placed, stamped};
 use crate::fixture::waiting::{PATIENCE, wait, wait_until};
@@ -26,8 +26,9 @@ impl Wake for Trap {
     }
 }
 
-/// Holds up the committer at the end of a round of `log`, until the result is dropped.
-fn stall_commits(log: &Log) -> Sender<()> {
+/// Holds up the committer at the end of a round, until the result is dropped.
+fn stall_commits(engine: &Engine) -> Sender<()> {
+    let log = create_replica(engine, "trap-0");
     let ((sprung, has_sprung), (hold, release)) = (mpsc::channel(), mpsc::channel());
     let release = release.into();
     log.watch(Arc::new(Trap { sprung, release }).into());
@@ -96,7 +97,7 @@ fn appends_to_many_logs_during_one_round_share_the_next() {
     let logs: Vec<_> = (0..8)
         .map(|index| create(&engine, &format!("a-{index}")))
         .collect();
-    let stall = stall_commits(&create(&engine, "trap-0"));
+    let stall = stall_commits(&engine);
     let submit = |log: &Log| log.try_submit(&batch(1, 100)).unwrap();
     let mut tickets: Vec<_> = logs.iter().cycle().take(200).map(submit).collect();
 
@@ -184,12 +185,11 @@ fn a_full_queue_hands_a_batch_back_or_makes_it_wait() {
     let node = Node::new();
     let (engine, _) = node.builder().max_queued_bytes(1000).open().unwrap();
     let (full, other) = (create(&engine, "a-0"), create(&engine, "a-1"));
-    let stall = stall_commits(&create(&engine, "trap-0"));
+    let stall = stall_commits(&engine);
     let queued = full.try_submit(&batch(1, 1000)).unwrap();
 
     let late = batch(1, 8);
     assert_matches!(other.try_submit(&late), Err(Error::Busy));
-    assert_matches!(other.try_append(&late), Err(Error::Busy));
     let context = &mut Context::from_waker(Waker::noop());
     assert!(other.poll_room(context).is_pending());
     assert!(pin!(other.submit(late.clone())).poll(context).is_pending());
@@ -210,12 +210,12 @@ fn producers_and_leaders_cannot_crowd_each_other_out() {
         let end = log.bounds().end;
         log.try_append_copied(end, stamped(&batch(1, 1000), end.get(), 0))
     };
-    let produce = |log: &Log| log.try_append(&batch(1, 1000));
+    let produce = |log: &Log| log.try_submit(&batch(1, 1000)).map(drop);
     for copies_come_first in [false, true] {
         let node = Node::new();
         let (engine, _) = node.builder().max_queued_bytes(1000).open().unwrap();
         let (led, followed) = (create(&engine, "a-0"), create_replica(&engine, "a-1"));
-        let _stall = stall_commits(&create(&engine, "trap-0"));
+        let _stall = stall_commits(&engine);
         let context = &mut Context::from_waker(Waker::noop());
         if copies_come_first {
             copy(&followed).unwrap();
@@ -240,10 +240,10 @@ fn one_log_at_its_own_limit_holds_up_no_other() {
         .open()
         .unwrap();
     let (full, other) = (create(&engine, "a-0"), create(&engine, "a-1"));
-    let _stall = stall_commits(&create(&engine, "trap-0"));
-    full.try_append(&batch(1, 1000)).unwrap();
-    assert_matches!(full.try_append(&batch(1, 8)), Err(Error::Busy));
-    other.try_append(&batch(1, 8)).unwrap();
+    let _stall = stall_commits(&engine);
+    drop(full.try_submit(&batch(1, 1000)).unwrap());
+    assert_matches!(full.try_submit(&batch(1, 8)), Err(Error::Busy));
+    drop(other.try_submit(&batch(1, 8)).unwrap());
 }
 
 #[test]

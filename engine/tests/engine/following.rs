@@ -6,7 +6,7 @@ use strandline_engine::{Durability, Epoch, Error, Log, Loss};
 
 use crate::fixture::records::{batch, contents, decode, fill, placed, stamped};
 use crate::fixture::waiting::{wait, wait_until};
-use crate::fixture::{Node, assert_matches, at, create_replica, files, log};
+use crate::fixture::{Node, assert_matches, at, claimed, create_replica, files, log};
 
 fn epoch_starts(log: &Log) -> Vec<(u32, u64)> {
     let epochs = log.epochs();
@@ -144,7 +144,7 @@ fn epochs_and_the_high_watermark_come_back() {
         drop(engine);
 
         let engine = node.open();
-        let first = log(&engine, "a-0");
+        let first = claimed(&engine, "a-0");
         assert_eq!(
             (first.bounds().high_watermark, first.bounds().end),
             (at(90), at(180))
@@ -196,7 +196,7 @@ fn a_loss_note_is_durable_and_never_softened() {
 
     let engine = node.open();
     assert_eq!(log(&engine, "a-0").health().loss, Some(Loss::Worse));
-    wait(log(&engine, "a-0").clear_loss()).unwrap();
+    wait(claimed(&engine, "a-0").clear_loss()).unwrap();
     drop(engine);
     assert_eq!(log(&node.open(), "a-0").health().loss, None);
 }

@@ -4,6 +4,7 @@
 
 mod appending;
 mod bad_input;
+mod claiming;
 mod compaction;
 mod cutting;
 mod exactly_once;

@@ -8,7 +8,7 @@ use strandline_engine::{Error, Finding, LogConfig};
 
 use crate::child::in_child;
 use crate::fixture::records::{append, batch, contents, placed};
-use crate::fixture::{Node, assert_matches, create, files, log};
+use crate::fixture::{Node, assert_matches, claimed, create, files, log};
 use crate::{all_contents, populate};
 
 fn limit_descriptors(count: u64) {
@@ -22,7 +22,8 @@ fn five_hundred_indexes_are_rebuilt_with_sixty_four_descriptors() {
         limit_descriptors(64);
         let node = Node::new();
         let engine = node.open();
-        let first = create(&engine, "a-0");
+        create(&engine, "a-0");
+        let first = claimed(&engine, "a-0");
         let batches: Vec<_> = (0..1000).map(|_| batch(1, 1500)).collect();
         let place = |batch| placed(batch, first.try_append(batch).unwrap().base_offset);
         let expected: Vec<_> = batches.iter().flat_map(place).collect();

@@ -13,7 +13,7 @@ fn write_and_close(node: &Node) -> (IoBackend, Vec<Finding>) {
     let log = create(&engine, "a-0");
     for number in 0..200 {
         let batch = Batch::builder().record(None, Some(&[number; 50]));
-        log.try_append(&batch.build().unwrap()).unwrap();
+        drop(log.try_submit(&batch.build().unwrap()).unwrap());
     }
     engine.close().unwrap();
     (engine.io_backend(), report.findings().to_vec())

@@ -4,7 +4,7 @@ use strandline_engine::{Error, Offset};
 
 use crate::fixture::records::{append, batch, contents, decode, placed, stamped};
 use crate::fixture::waiting::{wait, wait_until};
-use crate::fixture::{Node, assert_matches, at, create, create_replica, log};
+use crate::fixture::{Node, assert_matches, at, claimed, create, create_replica, log};
 
 #[test]
 fn a_gap_too_wide_for_the_index_rolls_the_segment() {
@@ -28,7 +28,7 @@ fn a_gap_too_wide_for_the_index_rolls_the_segment() {
         drop(engine);
 
         let engine = node.open();
-        let follower = log(&engine, "a-0");
+        let follower = claimed(&engine, "a-0");
         assert_eq!(node.segments("a-0").len(), 3);
         assert_eq!(contents(&follower), expected);
         for (from, next) in [(2, 1), (1 << 31, 1), (bases[1] + 2, 2), (1 << 32, 2)] {

@@ -269,7 +269,9 @@ fn only_replicas_take_kafkas_high_watermark() {
         };
         adopting.open().unwrap().0.close().unwrap();
 
-        let (_engine, log, _) = dir.open();
+        let (engine, log, _) = dir.open();
+        let claim = engine.claim_for_repair().unwrap();
+        let log = claim.log(log.name()).unwrap();
         assert_eq!(log.bounds().high_watermark.get(), expected);
         assert_eq!(bases_of(&log).len() as u64, expected / 2);
         log.append(batch(&["next"])).unwrap();

@@ -22,10 +22,16 @@ fn config() -> LogConfig {
 }
 
 /// A closed directory, in which the log has the offsets up to 3.
-fn directory_with(new: NewLog) -> tempfile::TempDir {
+fn directory_with(is_replicated: bool) -> tempfile::TempDir {
     let root = tempfile::tempdir().unwrap();
     let (engine, _) = builder(root.path()).open().unwrap();
-    let log = engine.create_log(new.config(config())).blocking().unwrap();
+    let claim = engine.claim_for_repair().unwrap();
+    let new = NewLog::new(name()).config(config());
+    match is_replicated {
+        true => drop(claim.create_log(new, None).blocking().unwrap()),
+        false => drop(engine.create_log(new).blocking().unwrap()),
+    }
+    let log = claim.log(&name()).unwrap();
     for _ in 0..3 {
         log.append(batch(&[&"x".repeat(600)])).unwrap();
     }
@@ -40,7 +46,7 @@ fn remove_segment(root: &Path, base: u64) {
 #[test]
 fn what_kafka_deleted_is_not_taken_for_damage_and_the_settings_stay() {
     for trace in TRACES {
-        let root = directory_with(NewLog::new(name()));
+        let root = directory_with(false);
         // Each turn of Kafka's deletes a segment.
         for start in 1..3 {
             remove_segment(root.path(), start - 1);
@@ -63,7 +69,7 @@ fn what_kafka_deleted_is_not_taken_for_damage_and_the_settings_stay() {
 #[test]
 fn a_trace_counts_only_once_even_if_we_crash() {
     for trace in TRACES {
-        let root = directory_with(NewLog::new(name()));
+        let root = directory_with(false);
         fs::write(root.path().join(trace), "").unwrap();
         let (engine, _) = builder(root.path()).open().unwrap();
         let id = engine.log(&name()).unwrap().id();
@@ -76,7 +82,7 @@ fn a_trace_counts_only_once_even_if_we_crash() {
 
 #[test]
 fn a_log_that_kafka_shortened_or_removed_is_reported() {
-    let root = directory_with(NewLog::new(name()));
+    let root = directory_with(false);
     remove_segment(root.path(), 2);
     fs::write(root.path().join(TRACES[0]), "").unwrap();
     let (engine, _) = builder(root.path()).open().unwrap();
@@ -96,11 +102,11 @@ fn a_log_that_kafka_shortened_or_removed_is_reported() {
 
 #[test]
 fn replicas_and_a_directory_that_was_not_closed_are_refused_with_a_remedy_that_works() {
-    let running = directory_with(NewLog::new(name()));
+    let running = directory_with(false);
     let (_engine, _) = builder(running.path()).open().unwrap();
     for (root, obstacle) in [
         (copy_of(running.path()), "had not been closed"),
-        (directory_with(NewLog::new(name()).replicated()), "replicas"),
+        (directory_with(true), "replicas"),
     ] {
         fs::write(root.path().join(TRACES[0]), "").unwrap();
         let before = files(root.path());

@@ -19,7 +19,7 @@ fn is_journalled_beside(logs: u32, bytes_each: usize) -> bool {
         node.wait(node.engine.create_log(new)).unwrap()
     };
     for log in (0..logs).map(create).collect::<Vec<_>>() {
-        log.try_append(&batch_of(bytes_each)).unwrap();
+        drop(log.try_submit(&batch_of(bytes_each)).unwrap());
     }
     let ticket = node.log.try_submit(&batch_of(DIRECT_BYTES / 4)).unwrap();
     node.wait(ticket).unwrap();

@@ -53,7 +53,7 @@ fn for_an_index_of_aborts() {
             batch.build().unwrap(),
             Batch::marker(Marker::abort(1, 0, 0)),
         ] {
-            node.log.try_append(&batch).unwrap();
+            drop(node.log.try_submit(&batch).unwrap());
         }
     }
     check_fails_the_log(&disk, node, |node| {

@@ -12,7 +12,7 @@ fn check_damage_is_noted(extension: &str, look: fn(&Log)) {
     let batch = Batch::builder().timestamp(5).record(None, Some(&[7; 100]));
     let batch = batch.build().unwrap();
     for _ in 0..60 {
-        node.log.try_append(&batch).unwrap();
+        drop(node.log.try_submit(&batch).unwrap());
     }
     node.wait(node.log.roll()).unwrap();
     node.engine.close().unwrap();

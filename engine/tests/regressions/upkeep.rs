@@ -55,14 +55,16 @@ impl Wake for Holder {
 #[test]
 fn a_deleted_log_lets_go_of_a_watcher_that_holds_it() {
     let node = Node::open(&SimDisk::new(1), builder());
+    let claim = node.engine.claim_for_repair().unwrap();
+    let log = claim.log(node.log.name()).unwrap();
     let holder = Arc::new(Holder {
         _log: node.log.clone(),
     });
-    node.log.watch(Arc::clone(&holder).into());
+    log.watch(Arc::clone(&holder).into());
     assert_eq!(Arc::strong_count(&holder), 2);
     node.wait(node.log.delete()).unwrap();
     assert_eq!(Arc::strong_count(&holder), 1);
-    node.log.watch(Arc::clone(&holder).into());
+    log.watch(Arc::clone(&holder).into());
     assert_eq!(Arc::strong_count(&holder), 1);
 }
 

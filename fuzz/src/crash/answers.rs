@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use strandline_engine::{Appended, Error, Log, Offset, Ticket};
+use strandline_engine::{Appended, Error, Log, Offset, ReplicaLog, Ticket};
 
 use super::batches::Stored;
 use super::faults;
@@ -13,6 +13,7 @@ use crate::campaign::{Violation, require};
 
 pub(super) enum EditTicket {
     Create(Ticket<Log>),
+    CreateReplica(Ticket<ReplicaLog>),
     Other(Ticket<()>),
 }
 
@@ -140,7 +141,7 @@ impl Run<'_, '_> {
             return Ok(());
         }
         let (seen, oracle) = (
-            self.log(slot).as_ref().map(Seen::outline),
+            self.log(slot).as_deref().map(Seen::outline),
             &mut self.host.oracle,
         );
         oracle.slots[slot].settle(seen.as_ref(), oracle.is_rotten, self.host.trace)
@@ -250,6 +251,7 @@ impl EditTicket {
     fn try_take(&mut self) -> Option<Result<(), Error>> {
         match self {
             Self::Create(ticket) => ticket.try_take().map(|answer| answer.map(drop)),
+            Self::CreateReplica(ticket) => ticket.try_take().map(|answer| answer.map(drop)),
             Self::Other(ticket) => ticket.try_take(),
         }
     }

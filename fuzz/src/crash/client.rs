@@ -1,6 +1,6 @@
 //! Turns an action into a call, and makes those of replicators and operators.
 
-use strandline_engine::{Epoch, Log, LogId, Loss, NewLog, Offset};
+use strandline_engine::{Epoch, Log, LogId, Loss, NewLog, Offset, ReplicaLog};
 
 use super::Halt;
 use super::answers::EditTicket;
@@ -90,7 +90,7 @@ impl Run<'_, '_> {
             id,
             replicated,
             config: draw_log_config(rng, self.host.shape.features),
-            loss,
+            loss: loss.filter(|_| replicated),
         };
         self.edit(slot, edit)
     }
@@ -123,9 +123,10 @@ impl Run<'_, '_> {
                 loss,
             } => {
                 let new = NewLog::new(name_of(slot)).id(id).config(config);
-                let new = if replicated { new.replicated() } else { new };
-                let new = loss.into_iter().fold(new, NewLog::loss);
-                return Some(EditTicket::Create(self.engine.create_log(new)));
+                return Some(match replicated {
+                    true => EditTicket::CreateReplica(self.claim.create_log(new, loss)),
+                    false => EditTicket::Create(self.engine.create_log(new)),
+                });
             }
             Edit::Delete => log?.delete(),
             Edit::Flush => log?.flush(),
@@ -153,7 +154,7 @@ impl Run<'_, '_> {
         self.after_call()
     }
 
-    fn raise_high_watermark(&mut self, slot: usize, log: &Log) -> Result<(), Halt> {
+    fn raise_high_watermark(&mut self, slot: usize, log: &ReplicaLog) -> Result<(), Halt> {
         let offset = match self.host.rng.bool() {
             true => log.bounds().durable_end,
             false => self.draw_offset(slot, log),

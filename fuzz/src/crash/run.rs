@@ -3,7 +3,9 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use strandline_engine::{Engine, Error, Log, Records, Shedding, Ticket, Tombstones};
+use strandline_engine::{
+    Claim, Engine, Error, Log, Records, ReplicaLog, Shedding, Ticket, Tombstones,
+};
 
 use super::answers::Tickets;
 use super::host::Host;
@@ -31,6 +33,7 @@ pub(super) type Held = (Records, Vec<u8>);
 pub(super) struct Run<'h, 'a> {
     pub host: &'h mut Host<'a>,
     pub engine: Engine,
+    pub claim: Claim,
     pub tickets: Vec<Tickets>,
     pub maintenances: VecDeque<Ticket<()>>,
     pub held: Vec<Held>,
@@ -49,6 +52,7 @@ impl<'h, 'a> Run<'h, 'a> {
             tickets: (0..host.shape.logs).map(|_| Tickets::default()).collect(),
             harms_before: faults::harms(&host.disk),
             began_impaired: engine.logs().iter().any(is_offline),
+            claim: (engine.claim_for_repair()).expect("nobody else has the engine"),
             host,
             engine,
             maintenances: VecDeque::new(),
@@ -264,8 +268,8 @@ impl<'h, 'a> Run<'h, 'a> {
 
 /// Driving the engine.
 impl Run<'_, '_> {
-    pub fn log(&self, slot: usize) -> Option<Log> {
-        self.engine.log(&name_of(slot))
+    pub fn log(&self, slot: usize) -> Option<ReplicaLog> {
+        self.claim.log(&name_of(slot))
     }
 
     fn commit(&mut self) -> Result<bool, Halt> {
@@ -276,7 +280,7 @@ impl Run<'_, '_> {
     fn upkeep(&mut self) -> Result<bool, Halt> {
         self.allow(Expected::allow_maintenance);
         // As a leader would, for the logs that are replicated.
-        for log in self.engine.logs() {
+        for log in (0..self.tickets.len()).filter_map(|slot| self.log(slot)) {
             log.allow_shedding(Shedding::Retention, Tombstones::Expire);
         }
         let stepped = self.engine.step_upkeep(self.now);

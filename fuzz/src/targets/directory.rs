@@ -7,8 +7,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use strandline_engine::sim::{SimDisk, Unsynced};
 use strandline_engine::{
-    Batch, Batches, Codec, DiskId, Engine, EngineBuilder, Epoch, Error, Log, LogConfig, Marker,
-    NewLog, Offset, Report, StoredBatch, Ticket,
+    Batch, Batches, Claim, Codec, DiskId, Engine, EngineBuilder, Epoch, Error, Log, LogConfig,
+    Marker, NewLog, Offset, ReplicaLog, Report, StoredBatch, Ticket,
 };
 
 pub(super) const ROOT: &str = "/data";
@@ -62,6 +62,13 @@ pub(super) fn open(disk: &SimDisk, seed: u64) -> Result<(Engine, Report), Error>
     builder().open_simulated(disk, seed)
 }
 
+/// The engine's first log, and the claim by which it can be changed.
+pub(super) fn claim_log(engine: &Engine) -> (Claim, ReplicaLog) {
+    let claim = engine.claim_for_repair().unwrap();
+    let log = claim.log(engine.logs()[0].name()).unwrap();
+    (claim, log)
+}
+
 pub(super) fn settle(engine: &Engine) {
     while engine.step_commit() || engine.step_upkeep(Duration::ZERO) {}
 }
@@ -86,7 +93,7 @@ fn batch(number: u8) -> Batch {
     builder.record(Some(&[number]), None).build().unwrap()
 }
 
-fn append_transactions(log: &Log) {
+fn append_transactions(log: &ReplicaLog) {
     let append = |batch: Batch| _ = log.try_append(&batch).unwrap();
     let data = |id, sequence| {
         let builder = Batch::builder()
@@ -121,7 +128,8 @@ impl Sample {
         let builder = builder().direct_sync_bytes(direct_sync_bytes);
         let (engine, _) = builder.open_simulated(&disk, 1).unwrap();
         let new = NewLog::new("a-0".parse().unwrap()).config(config());
-        let log = drive(&engine, engine.create_log(new.replicated())).unwrap();
+        let claim = engine.claim_for_repair().unwrap();
+        let log = drive(&engine, claim.create_log(new, None)).unwrap();
         let append = |numbers: Range<u8>| {
             numbers.for_each(|number| _ = log.try_append(&batch(number)).unwrap());
             settle(&engine);

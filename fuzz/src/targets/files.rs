@@ -9,8 +9,8 @@ use strandline_engine::{
 
 use super::checksums::{SECTOR, seal_index, seal_journal, seal_segment, seal_state};
 use super::directory::{
-    AFTER_GAP, ROOT, Sample, Stop, append_and_lose_power, check_cuts, check_log_lives_on, open,
-    read_all,
+    AFTER_GAP, ROOT, Sample, Stop, append_and_lose_power, check_cuts, check_log_lives_on,
+    claim_log, open, read_all,
 };
 use super::input::Input;
 
@@ -50,7 +50,7 @@ fn check_edited_segment(sample: &Sample, path: &Path, sound: &[u8], bytes: &[u8]
         Err(Error::LegacyFormat { .. }) => return,
         opened => opened.unwrap().0,
     };
-    let log = engine.logs().remove(0);
+    let (_claim, log) = claim_log(&engine);
     let served = read_all(&log);
     let bases: Vec<_> = disk
         .files()
@@ -119,7 +119,7 @@ pub fn index(input: &[u8]) {
     let bytes = if repairs { &sealed } else { &edited };
     let disk = sample.with_file(path, bytes);
     let (engine, _) = open(&disk, 2).unwrap();
-    let log = engine.logs().remove(0);
+    let (_claim, log) = claim_log(&engine);
     for batch in &sample.batches {
         for offset in batch.header().base_offset().get()..batch.header().end_offset().get() {
             let records = log.read_to_end(Offset::new(offset), 1).unwrap();
@@ -140,7 +140,7 @@ pub fn kafka_checkpoint(input: &[u8]) {
     let path = input.pick(&FOREIGN.files("-checkpoint")).clone();
     let disk = FOREIGN.with_file(&path, &input.edit(&FOREIGN.disk.read(&path).unwrap()));
     let (engine, _) = open(&disk, 2).unwrap();
-    let log = engine.logs().remove(0);
+    let (_claim, log) = claim_log(&engine);
     let (served, start) = (read_all(&log), log.bounds().start);
     assert!(!served.is_damaged);
     assert_eq!(
@@ -217,7 +217,7 @@ pub fn journal(input: &[u8]) {
 
     let disk = JOURNALLED.with_file(&path, bytes);
     let (engine, _) = open(&disk, 2).unwrap();
-    let log = engine.logs().remove(0);
+    let (_claim, log) = claim_log(&engine);
     let served = read_all(&log);
     if log.health().offline.is_none() {
         let marked = JOURNALLED

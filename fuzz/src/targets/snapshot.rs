@@ -7,7 +7,7 @@ use strandline_engine::sim::{SimDisk, Unsynced};
 use strandline_engine::{Batch, Error, Isolation, Marker, ProducerError, ProducerStatus};
 
 use super::checksums::seal_snapshot;
-use super::directory::{PRODUCERS, Sample, Stop, drive, open, settle};
+use super::directory::{PRODUCERS, Sample, Stop, claim_log, drive, open, settle};
 use super::input::Input;
 
 /// A follower that has been reset to the offset of the snapshot.
@@ -20,7 +20,7 @@ struct Follower {
 static FOLLOWER: LazyLock<Follower> = LazyLock::new(|| {
     let disk = Sample::new(Stop::ClosedInTransaction).disk;
     let (engine, _) = open(&disk, 2).unwrap();
-    let log = engine.logs().remove(0);
+    let (_claim, log) = claim_log(&engine);
     let (end, leaders_producers) = (log.bounds().end, log.producers());
     let snapshot = log.producer_snapshot(end).unwrap();
     drive(&engine, log.reset_to(end)).unwrap();
@@ -43,7 +43,7 @@ pub fn snapshot(input: &[u8]) {
     let bytes = if repairs { &sealed } else { &edited };
 
     let (engine, _) = open(&disk, 3).unwrap();
-    let log = engine.logs().remove(0);
+    let (_claim, log) = claim_log(&engine);
     match drive(&engine, log.inherit_producers(bytes)) {
         Err(Error::Producer(ProducerError::BadSnapshot)) => assert_eq!(log.producers(), []),
         taken => assert!(taken.is_ok() && *bytes == sealed, "{taken:?}"),

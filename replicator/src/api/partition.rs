@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use strandline_engine::{
     Bounds, Epoch, Isolation, Log, LogId, Offset, PartitionName, ProducerStatus, Records,
+    ReplicaLog,
 };
 
 use crate::error::{Cause, Error, Result};
@@ -188,7 +189,7 @@ impl Partition {
     pub(super) fn leading<'a>(
         &self,
         state: &'a State,
-    ) -> Result<(&'a PartitionRecord, &'a Leader, &'a Log)> {
+    ) -> Result<(&'a PartitionRecord, &'a Leader, &'a ReplicaLog)> {
         let record = self.record(state)?;
         match (state.replica.leader(), &state.log) {
             (Some(leader), Some(log)) => Ok((record, leader, log)),
@@ -223,7 +224,7 @@ impl Partition {
         let serves = state
             .replica
             .serves_reads(me.node, alarms.now(), &config.protocol);
-        let log = state.log.clone().filter(|_| serves);
+        let log = (state.log.as_ref().filter(|_| serves)).map(ReplicaLog::reader);
         let serving = log.map(|log| (log, Office::of(&state.replica)));
         serving.ok_or_else(|| {
             Cause::NotInSync {

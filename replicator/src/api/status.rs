@@ -66,7 +66,7 @@ impl Partition {
         let record = self.record(&state)?;
         let replica = &state.replica;
         let positions = replica.leader().into_iter().flat_map(Leader::positions);
-        let log = state.log.as_ref().filter(|log| log.id() == self.log_id);
+        let log = state.log.as_deref().filter(|log| log.id() == self.log_id);
         Ok(Status {
             role: replica.role(),
             standing: replica.standing(),

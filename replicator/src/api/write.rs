@@ -142,7 +142,7 @@ impl Partition {
         }
         let has_followers = record.replicas.len() > 1;
         let appended = match log.try_append(batch) {
-            Err(strandline_engine::Error::Busy) => return Ok(Attempt::LogBusy(log.clone())),
+            Err(strandline_engine::Error::Busy) => return Ok(Attempt::LogBusy(log.reader())),
             appended => appended?,
         };
         match acks {

@@ -52,7 +52,7 @@ impl Node {
     }
 
     fn report_unrecorded_logs(&self, recorded: &BTreeSet<PartitionName>) {
-        let logs = self.engine.read().as_ref().map(Engine::logs);
+        let logs = self.engine().as_ref().map(Engine::logs);
         for partition in logs.iter().flatten().map(Log::name) {
             if !recorded.contains(partition) {
                 let reason = Halt::RecordMissing;

@@ -23,7 +23,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
-use strandline_engine::{Engine, LogId, PartitionName};
+use strandline_engine::{Claim, Engine, LogId, Owner, PartitionName, ReplicaLog};
 
 use self::alarms::Alarms;
 use self::counters::Counters;
@@ -73,7 +73,7 @@ pub struct Node {
     cluster: ClusterId,
     driver: Arc<dyn Driver>,
     /// Let go on closing, so that stray handles do not keep the directory locked.
-    engine: RwLock<Option<Engine>>,
+    engine: RwLock<Option<(Engine, Claim)>>,
     /// One for every record in the store, replica or not.
     slots: RwLock<BTreeMap<PartitionName, Arc<Slot>>>,
     /// Only ever looked up, so its order cannot matter.
@@ -93,11 +93,12 @@ impl Node {
         cluster: ClusterId,
         driver: Arc<dyn Driver>,
         seed: u64,
-    ) -> Arc<Self> {
+    ) -> Result<Arc<Self>> {
+        let claim = engine.claim(Owner::new(cluster.0, id.get()))?;
         let mut random = fastrand::Rng::with_seed(seed);
         let incarnation = Incarnation::new(random.u64(..));
         let now = driver.now();
-        Arc::new(Self {
+        Ok(Arc::new(Self {
             me: Identity {
                 node: id,
                 incarnation,
@@ -109,7 +110,7 @@ impl Node {
             subscribers: Subscribers::default(),
             cluster,
             driver,
-            engine: RwLock::new(Some(engine)),
+            engine: RwLock::new(Some((engine, claim))),
             slots: RwLock::default(),
             routes: RwLock::default(),
             roster: RwLock::new(Arc::new(Roster {
@@ -120,7 +121,7 @@ impl Node {
             links: Mutex::default(),
             feed: Mutex::default(),
             random: Mutex::new(random),
-        })
+        }))
     }
 
     /// The key and value under which the driver keeps this node registered.
@@ -178,14 +179,24 @@ impl Node {
 
     /// `None` once the node is closed.
     pub fn engine(&self) -> Option<Engine> {
-        self.engine.read().clone()
+        let engine = self.engine.read();
+        engine.as_ref().map(|(engine, _)| engine.clone())
+    }
+
+    /// `None` once the node is closed.
+    pub fn with_claim<T>(&self, with: impl FnOnce(&Claim) -> T) -> Option<T> {
+        self.engine.read().as_ref().map(|(_, claim)| with(claim))
+    }
+
+    pub fn log(&self, name: &PartitionName) -> Option<ReplicaLog> {
+        self.with_claim(|claim| claim.log(name))?
     }
 
     fn has_lost_engine(&self) -> bool {
         let engine = self.engine.read();
         engine
             .as_ref()
-            .is_none_or(|engine| engine.failure().is_some())
+            .is_none_or(|(engine, _)| engine.failure().is_some())
     }
 
     pub fn fresh_log_id(&self) -> LogId {
@@ -203,10 +214,10 @@ impl Node {
     /// Calls `with` on the slot of that name, made if need be, which cannot be dropped meanwhile.
     fn with_slot<T>(&self, name: &PartitionName, with: impl FnOnce(&Arc<Slot>) -> T) -> Result<T> {
         let mut slots = self.slots.write();
-        let engine = self.engine().ok_or(Cause::Closed)?;
+        self.with_claim(|_| ()).ok_or(Cause::Closed)?;
         let slot = slots.entry(name.clone()).or_insert_with(|| {
             let seed = self.random.lock().u64(..);
-            Slot::new(name.clone(), engine.log(name), seed, self.driver.clone())
+            Slot::new(name.clone(), self.log(name), seed, self.driver.clone())
         });
         Ok(with(slot))
     }
@@ -254,12 +265,13 @@ impl Node {
 
     /// Stops at once, as a crash would, and answers everyone who waits.
     pub fn close(&self) {
-        let slots = {
+        let (slots, claimed) = {
             let mut slots = self.slots.write();
-            self.engine.write().take();
-            std::mem::take(&mut *slots)
+            (std::mem::take(&mut *slots), self.engine.write().take())
         };
         slots.values().for_each(|slot| slot.close());
+        // Only now, so that no step under way finds its log refusing it.
+        drop(claimed);
         self.routes.write().clear();
         self.close_links();
         self.subscribers.close();

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use bytes::Bytes;
-use strandline_engine::{BatchHeader, Epoch, Error, Log, LogConfig, LogId, Offset};
+use strandline_engine::{BatchHeader, Epoch, Error, Log, LogConfig, LogId, Offset, ReplicaLog};
 
 use super::link::Link;
 use crate::protocol::{Chunk, ClusterView, Condition, Extent, LogView, NodeId, Peer};
@@ -77,7 +77,7 @@ impl ClusterView for Surroundings {
     }
 }
 
-impl LogView for Log {
+impl LogView for ReplicaLog {
     fn id(&self) -> LogId {
         Log::id(self)
     }
@@ -97,7 +97,7 @@ impl LogView for Log {
     }
 
     fn durable_start(&self) -> Offset {
-        Log::durable_start(self)
+        Self::durable_start(self)
     }
 
     fn condition(&self) -> Condition {
@@ -119,11 +119,11 @@ impl LogView for Log {
     }
 
     fn knows_producers(&self) -> bool {
-        Log::knows_producers(self)
+        Self::knows_producers(self)
     }
 
     fn producer_snapshot(&self, offset: Offset) -> Option<Bytes> {
-        Log::producer_snapshot(self, offset)
+        Self::producer_snapshot(self, offset)
     }
 
     fn is_warm(&self, from: Offset) -> bool {

@@ -76,7 +76,7 @@ impl Pool {
             cluster_id(&*store)?,
             dispatch.clone(),
             entropy(),
-        );
+        )?;
         let (stop_sender, stop) = crossbeam_channel::bounded(0);
         let errands = Errands {
             node: node.clone(),

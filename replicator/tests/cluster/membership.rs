@@ -2,9 +2,9 @@
 
 use strandline_engine::Offset;
 use strandline_replicator::store::{MemoryStore, MetadataStore};
-use strandline_replicator::{Cause, Error, Halt};
+use strandline_replicator::{Cause, Error, Halt, Replicator};
 
-use crate::harness::{Cluster, eventually, ids, name, spec};
+use crate::harness::{Cluster, batch, eventually, id, ids, name, spec};
 
 fn wait_for_removal(cluster: &Cluster, node: u32) {
     let dir = cluster.dir(node).join(name().to_string());
@@ -160,4 +160,24 @@ fn no_partition_is_created_over_a_log_that_the_store_has_forgotten() {
     cluster.store = intact;
     cluster.start(1);
     assert_eq!(cluster.read(1, 1), ["a"]);
+}
+
+#[test]
+fn a_replicated_log_changes_only_through_its_one_replicator() {
+    let cluster = Cluster::of_three();
+    cluster.write(1, &["a"]);
+    for node in [1, 2] {
+        let log = cluster.engine(node).log(&name()).unwrap();
+        let appended = log.append(batch("stray")).map(drop);
+        for refused in [appended, log.truncate_to(Offset::ZERO).blocking()] {
+            let message = refused.unwrap_err().to_string();
+            assert!(message.contains(&name().to_string()), "{message}");
+        }
+    }
+    let second = Replicator::builder(id(4), cluster.engine(1)).store(cluster.store.clone());
+    let message = second.start().unwrap_err().to_string();
+    assert!(message.contains("already has a replicator"), "{message}");
+    cluster.write(1, &["b"]);
+    assert_eq!(cluster.read(2, 2), ["a", "b"]);
+    cluster.assert_identical(&[1, 2, 3]);
 }

@@ -97,10 +97,9 @@ impl Repair {
                 format!("the original files are kept in {}", kept.display()),
             )?;
         }
+        let claim = engine.claim_for_repair()?;
         for Cut { name, .. } in cuts {
-            let log = engine
-                .log(name)
-                .with_context(|| format!("{name} is gone"))?;
+            let log = claim.log(name).with_context(|| format!("{name} is gone"))?;
             (log.salvage().blocking()).with_context(|| format!("cannot repair {name}"))?;
             write_result(
                 out,

@@ -6,7 +6,6 @@ use super::Log;
 use crate::config::{LogConfig, within};
 use crate::ids::Offset;
 use crate::log::{Edit, Request};
-use crate::state::Loss;
 use crate::ticket::{self, Ticket};
 
 /// Changes that are durable when their tickets resolve. They take effect in the order asked.
@@ -51,20 +50,14 @@ impl Log {
         }
     }
 
-    /// Notes that acknowledged records may be missing. A note is never softened.
-    #[doc(hidden)]
-    pub fn note_loss(&self, loss: Loss) -> Ticket<()> {
-        self.request(Edit::NoteLoss(loss))
-    }
-
-    /// Removes the note, once everyone who trusted this log has been told.
+    /// Removes its [loss note](crate::Health::loss), once everyone who trusted this log has been told.
     pub fn clear_loss(&self) -> Ticket<()> {
         self.request(Edit::ClearLoss)
     }
 
     /// Brings a failed or damaged log back, at the price of all from its first bad batch on.
     ///
-    /// It notes [`Loss::Worse`], checks the log (after a mere failed write, only past the mark),
+    /// It notes [`Loss::Worse`](crate::Loss::Worse), checks the log (after a mere failed write, only past the mark),
     /// and moves what it drops into `strandline.aside-*` files. Other logs' syncs get their turns
     /// between its segments. If it fails, the log is offline, and it may be tried again.
     pub fn salvage(&self) -> Ticket<()> {
@@ -81,7 +74,13 @@ impl Log {
         self.request(Edit::Delete)
     }
 
-    fn request(&self, edit: Edit) -> Ticket<()> {
+    pub(super) fn request(&self, edit: Edit) -> Ticket<()> {
+        // Those two leave the records, the offsets and the settings as they are.
+        if !matches!(edit, Edit::Flush | Edit::Roll)
+            && let Err(error) = self.check_may_change()
+        {
+            return Ticket::ready(Err(error));
+        }
         let (reply, ticket) = ticket::pair();
         self.shared().request(Request::Edit {
             log: Arc::clone(&self.core),

@@ -1,14 +1,19 @@
 //! One partition's log.
 
 mod edits;
-mod replicating;
+mod replica;
 #[cfg(test)]
 #[cfg(feature = "sim")]
 mod tests;
 
 use std::fmt;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 
+use bytes::Bytes;
+
+pub use self::replica::ReplicaLog;
+use super::claim::Permit;
 use super::submit::Submit;
 use super::workers::Workers;
 use crate::config::{Durability, LogConfig};
@@ -16,24 +21,29 @@ use crate::epochs::Epochs;
 use crate::error::{Error, Result};
 use crate::ids::{Epoch, LogId, Offset, PartitionName};
 use crate::log::{
-    Appended, Bounds, Health, Isolation, LogCore, Reader, Records, Rouse, Shared, TimeSearch,
-    TimedOffset, Visibility,
+    Appended, Bounds, Health, Isolation, LogCore, Origin, Reader, Records, Rouse, Shared,
+    TimeSearch, TimedOffset, Visibility,
 };
 use crate::producer::ProducerStatus;
 use crate::record::Batch;
-use crate::ticket::{self, Ticket};
+use crate::ticket::{self, Promise, Ticket};
 
 /// One partition's log. Clones share it.
 ///
 /// An append may reserve space and write to the page cache on the caller's thread, and a read
 /// may wait for the disk. Whatever needs a sync returns a [`Ticket`].
 ///
-/// It does not keep its [`Engine`](crate::Engine) open. Change a log that a replicator looks after
-/// only through the replicator.
+/// It does not keep its [`Engine`](crate::Engine) open.
+///
+/// A [replicated](Self::is_replicated) log is changed only through its [`ReplicaLog`], whether or
+/// not its replicator is running. Any other handle can read, [flush](Self::flush) and
+/// [roll](Self::roll) it, and fails at all else with [`Error::Replicated`].
 #[derive(Clone)]
 pub struct Log {
     workers: Arc<Workers>,
     core: Arc<LogCore>,
+    /// Set inside a [`ReplicaLog`].
+    permit: Option<Permit>,
 }
 
 /// What it is, and where it stands.
@@ -42,11 +52,28 @@ impl Log {
         Self {
             workers: Arc::clone(workers),
             core,
+            permit: None,
         }
     }
 
     fn shared(&self) -> &Shared {
         &self.workers.shared
+    }
+
+    fn may_change(&self) -> bool {
+        (self.permit.as_ref()).map_or(!self.core.is_replicated, Permit::is_valid)
+    }
+
+    fn check_may_change(&self) -> Result<()> {
+        let refusal = || Error::Replicated {
+            name: self.name().clone(),
+        };
+        self.may_change().then_some(()).ok_or_else(refusal)
+    }
+
+    /// Whether it is a replica, whose high watermark a replicator moves.
+    pub fn is_replicated(&self) -> bool {
+        self.core.is_replicated
     }
 
     /// Its topic and partition index.
@@ -120,8 +147,7 @@ impl Log {
     /// Like [`submit`](Self::submit), but fails with [`Error::Busy`] rather than wait for room.
     pub fn try_submit(&self, batch: &Batch) -> Result<Ticket<Appended>> {
         let (promise, ticket) = ticket::pair();
-        self.core
-            .append(self.shared(), batch, Some(promise), Rouse::Committer)
+        self.append_batch(batch, Some(promise), Rouse::Committer)
             .map(|_| ticket)
     }
 
@@ -133,10 +159,7 @@ impl Log {
         }
         let (promise, ticket) = ticket::pair();
         let gate = self.shared().agenda.next_gate.join();
-        match self
-            .core
-            .append(self.shared(), &batch, Some(promise), Rouse::Nobody)
-        {
+        match self.append_batch(&batch, Some(promise), Rouse::Nobody) {
             Err(Error::Busy) => self.submit(batch).blocking()?.blocking(),
             placed => {
                 placed?;
@@ -144,6 +167,53 @@ impl Log {
                 ticket.blocking()
             }
         }
+    }
+
+    fn append_batch(
+        &self,
+        batch: &Batch,
+        promise: Option<Promise<Appended>>,
+        rouse: Rouse,
+    ) -> Result<Appended> {
+        self.check_may_change()?;
+        self.core.append(self.shared(), batch, promise, rouse)
+    }
+
+    /// Notes that `epoch` starts at the log's end, which is returned. Later appends carry it.
+    pub fn begin_epoch(&self, epoch: Epoch) -> Result<Offset> {
+        self.check_may_change()?;
+        self.core.begin_epoch(self.shared(), epoch)
+    }
+
+    /// Appends another log's batches with their offsets and epochs, which may leave gaps, and
+    /// returns the new end. `follows` must be the log's end. Only a
+    /// [filler](crate::BatchHeader::is_filler) may begin below that, and is shortened to fit.
+    ///
+    /// Bad batches are refused together, and [`Error::Busy`] appends nothing. If the disk is
+    /// full or fails, the first few may have been appended.
+    pub fn try_append_copied(&self, follows: Offset, batches: Bytes) -> Result<Offset> {
+        self.check_may_change()?;
+        self.core.append_copied(self.shared(), follows, batches)
+    }
+
+    /// Ready when [`try_submit`](Self::try_submit) would not be [`Error::Busy`].
+    pub fn poll_room(&self, context: &mut Context<'_>) -> Poll<()> {
+        self.poll_room_for(Origin::Producer, context)
+    }
+
+    /// Ready when [`try_append_copied`](Self::try_append_copied) would not be [`Error::Busy`].
+    pub fn poll_room_to_copy(&self, context: &mut Context<'_>) -> Poll<()> {
+        self.poll_room_for(Origin::Leader, context)
+    }
+
+    fn poll_room_for(&self, origin: Origin, context: &mut Context<'_>) -> Poll<()> {
+        if self.core.is_busy(self.shared(), origin) {
+            self.shared().budget.wait_for_room(context.waker());
+            if self.core.is_busy(self.shared(), origin) {
+                return Poll::Pending;
+            }
+        }
+        Poll::Ready(())
     }
 
     /// Reads whole committed batches, from the one that holds `from` or the next after a gap.

@@ -16,16 +16,17 @@ fn with_an_abort() -> (Engine, Log) {
     let builder = Engine::builder("/data").journal_bytes(64 << 10);
     let (engine, _) = builder.open_simulated(&SimDisk::new(1), 1).unwrap();
     let name = PartitionName::new("a", 0).unwrap();
-    drop(engine.create_log(NewLog::new(name.clone()).replicated()));
+    let claim = engine.claim_for_repair().unwrap();
+    drop(claim.create_log(name.clone(), None));
     settle(&engine);
-    let log = engine.log(&name).unwrap();
+    let log = claim.log(&name).unwrap();
     let data = Batch::builder().producer(1, 0, 0).transactional(true);
     let data = data.record(None, Some(b"x")).build().unwrap();
     for batch in [data, Batch::marker(Marker::abort(1, 0, 0))] {
         log.try_append(&batch).unwrap();
     }
     log.raise_high_watermark(Offset::new(2));
-    (engine, log)
+    (engine, log.reader())
 }
 
 #[test]

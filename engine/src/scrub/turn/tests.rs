@@ -14,7 +14,7 @@ fn finish<T>(engine: &Engine, mut ticket: Ticket<T>) -> T {
 fn seal(engine: &Engine, log: &Log, value: &[u8]) {
     for _ in 0..4 {
         let batch = Batch::builder().record(Some(b"key"), Some(value));
-        log.try_append(&batch.build().unwrap()).unwrap();
+        drop(log.try_submit(&batch.build().unwrap()).unwrap());
     }
     finish(engine, log.roll());
 }

@@ -1,17 +1,14 @@
 //! Replicas of a compacted log, and cuts inside one.
 
 use strandline_engine::inspect::Inspector;
-use strandline_engine::{Epoch, NewLog, Offset};
+use strandline_engine::{Epoch, Offset};
 
 use super::rig::{self, Rig, batches, compacted, config, shape, table};
+use crate::fixture::at;
 use crate::fixture::records::stamped;
-use crate::fixture::{at, name};
 
 fn follower() -> Rig {
-    Rig::with(
-        rig::builder(),
-        NewLog::new(name("a-0")).config(config()).replicated(),
-    )
+    Rig::replica(config())
 }
 
 /// Copies a batch at a time, as far as `end`.

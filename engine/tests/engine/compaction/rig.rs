@@ -9,13 +9,14 @@ use std::time::{Duration, UNIX_EPOCH};
 use strandline_engine::inspect::Inspector;
 use strandline_engine::sim::SimDisk;
 use strandline_engine::{
-    Batch, BatchBuilder, BatchHeader, Cleanup, Engine, EngineBuilder, Error, Isolation, Log,
-    LogConfig, Marker, NewLog, Record, Shedding, StoredBatch, Ticket, Tombstones,
+    Batch, BatchBuilder, BatchHeader, Claim, Cleanup, Engine, EngineBuilder, Error, Isolation, Log,
+    LogConfig, Marker, NewLog, Record, ReplicaLog, Shedding, StoredBatch, Ticket, Tombstones,
 };
 
 use crate::fixture::name;
 
 pub const HOUR: Duration = Duration::from_secs(3600);
+const ORIGIN: u64 = 1 << 40;
 pub const DIR: &str = "/data/a-0";
 
 /// Each record's key and value, by its offset.
@@ -36,7 +37,8 @@ pub fn builder() -> EngineBuilder {
 pub struct Rig {
     pub disk: SimDisk,
     pub engine: Engine,
-    pub log: Log,
+    pub log: ReplicaLog,
+    _claim: Claim,
     builder: EngineBuilder,
     millis: Arc<AtomicU64>,
 }
@@ -47,29 +49,38 @@ impl Rig {
     }
 
     pub fn with(builder: EngineBuilder, new: NewLog) -> Self {
-        let (disk, millis) = (SimDisk::new(1), Arc::new(AtomicU64::new(1 << 40)));
-        let engine = open(&disk, &builder, &millis);
-        let mut created = engine.create_log(new);
-        while step(&engine) {}
-        let log = created.try_take().unwrap().unwrap();
-        Self {
-            disk,
-            engine,
-            log,
-            builder,
-            millis,
-        }
+        let create = |engine: &Engine, _: &Claim| drop(engine.create_log(new));
+        Self::start(SimDisk::new(1), builder, ORIGIN, create)
+    }
+
+    pub fn replica(config: LogConfig) -> Self {
+        let new = NewLog::new(name("a-0")).config(config);
+        let create = |_: &Engine, claim: &Claim| drop(claim.create_log(new, None));
+        Self::start(SimDisk::new(1), builder(), ORIGIN, create)
     }
 
     /// Another engine like this one, at the same time of day, on `disk`.
     pub fn open_on(&self, disk: SimDisk) -> Self {
-        let millis = Arc::new(AtomicU64::new(self.millis.load(Relaxed)));
-        let (engine, builder) = (open(&disk, &self.builder, &millis), self.builder.clone());
-        let log = engine.log(&name("a-0")).unwrap();
+        let now = self.millis.load(Relaxed);
+        Self::start(disk, self.builder.clone(), now, |_, _| ())
+    }
+
+    fn start(
+        disk: SimDisk,
+        builder: EngineBuilder,
+        now: u64,
+        create: impl FnOnce(&Engine, &Claim),
+    ) -> Self {
+        let millis = Arc::new(AtomicU64::new(now));
+        let engine = open(&disk, &builder, &millis);
+        let claim = engine.claim_for_repair().unwrap();
+        create(&engine, &claim);
+        while engine.logs().is_empty() && step(&engine) {}
         Self {
             disk,
             engine,
-            log,
+            log: claim.log(&name("a-0")).unwrap(),
+            _claim: claim,
             builder,
             millis,
         }

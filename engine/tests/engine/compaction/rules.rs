@@ -69,6 +69,21 @@ fn a_batch_with_a_keyless_record_is_refused_unless_it_is_copied() {
 }
 
 #[test]
+fn a_horizon_set_by_a_clock_that_was_behind_counts_from_the_tombstone() {
+    let (rig, year) = (Rig::new(config()), 365 * 24 * HOUR);
+    let true_time = rig.engine.unix_millis() + year.as_millis() as i64;
+    let tombstone = Batch::builder().timestamp(true_time);
+    rig.append(tombstone.record(Some(b"a"), None));
+    rig.put("b", "1");
+    rig.compact();
+    for (span, left) in [(year, &[0, 1][..]), (HOUR / 2, &[0, 1]), (HOUR / 2, &[1])] {
+        rig.pass_time(span);
+        rig.maintain();
+        assert_eq!(offsets(&rig.log), left);
+    }
+}
+
+#[test]
 fn a_tombstone_stays_for_its_time_from_the_first_pass_even_in_an_idle_log() {
     let rig = Rig::new(config());
     rig.put("a", "1");
@@ -166,11 +181,7 @@ fn an_abort_stays_in_kafkas_index_while_an_empty_batch_of_it_does() {
 
 #[test]
 fn nothing_goes_for_what_is_active_uncommitted_undecided_or_young() {
-    let new = NewLog::new(name("a-0")).replicated();
-    let rig = Rig::with(
-        rig::builder(),
-        new.config(config().min_compaction_lag(HOUR)),
-    );
+    let rig = Rig::replica(config().min_compaction_lag(HOUR));
     let compacted_to = || {
         rig.maintain();
         rig.log.compacted_to().get()

@@ -169,7 +169,7 @@ fn a_replica_that_begins_late_inherits_what_came_before() {
     leader.write([transactional(2, 1), idempotent(3, 0)]);
     assert_eq!(leader.log.producer_snapshot(at(0)), None);
     let snapshot = leader.log.producer_snapshot(at(3)).unwrap();
-    let inherit = |snapshot| follower.wait(follower.log.inherit_producers(snapshot));
+    let inherit = |snapshot: &[u8]| follower.wait(follower.log.inherit_producers(snapshot));
     inherit(&snapshot).unwrap();
     assert_eq!(follower.producer_ids(), []);
 

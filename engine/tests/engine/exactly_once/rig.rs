@@ -7,8 +7,8 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use strandline_engine::sim::SimDisk;
 use strandline_engine::{
-    Appended, Batch, Engine, Error, Isolation, Log, LogConfig, Marker, NewLog, Report, Shedding,
-    Ticket, Tombstones,
+    Appended, Batch, Claim, Engine, Error, Isolation, LogConfig, Marker, NewLog, ReplicaLog,
+    Report, Shedding, Ticket, Tombstones,
 };
 
 use crate::fixture::{at, name};
@@ -16,7 +16,8 @@ use crate::fixture::{at, name};
 pub struct Rig {
     pub disk: SimDisk,
     pub engine: Engine,
-    pub log: Log,
+    pub log: ReplicaLog,
+    _claim: Claim,
     pub report: Report,
     hours: Arc<AtomicU64>,
 }
@@ -46,14 +47,16 @@ impl Rig {
             .journal_bytes(64 << 10)
             .clock(clock);
         let (engine, report) = builder.open_simulated(&disk, disk.operations()).unwrap();
-        let log = engine.log(&name("a-0")).unwrap_or_else(|| {
-            let new = NewLog::new(name("a-0")).config(config).replicated();
-            drive(&engine, engine.create_log(new)).unwrap()
+        let claim = engine.claim_for_repair().unwrap();
+        let log = claim.log(&name("a-0")).unwrap_or_else(|| {
+            let new = NewLog::new(name("a-0")).config(config);
+            drive(&engine, claim.create_log(new, None)).unwrap()
         });
         Self {
             disk,
             engine,
             log,
+            _claim: claim,
             report,
             hours,
         }

@@ -85,7 +85,7 @@ fn its_own_thread_races_cuts_swaps_and_deletions_of_real_files_and_finds_nothing
             for key in 0..60 {
                 let value = vec![key; value_bytes];
                 let batch = Batch::builder().record(Some(&[key / 2]), Some(&value));
-                log.try_append(&batch.build().unwrap()).unwrap();
+                drop(log.try_submit(&batch.build().unwrap()).unwrap());
             }
             wait(log.roll()).unwrap();
             let scrubbed = engine.metrics().scrubbed_bytes;

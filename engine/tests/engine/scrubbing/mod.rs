@@ -65,7 +65,7 @@ impl Rig {
     fn append(&self, keys: &str, value_bytes: usize) {
         for key in keys.bytes() {
             let batch = Batch::builder().record(Some(&[key]), Some(&vec![key; value_bytes]));
-            self.log.try_append(&batch.build().unwrap()).unwrap();
+            drop(self.log.try_submit(&batch.build().unwrap()).unwrap());
         }
         self.wait(self.log.flush());
     }

@@ -94,7 +94,7 @@ fn each_opening_may_begin_at_another_log() {
     rig.seal("a", 1);
     let other = drive(&rig.engine, rig.engine.create_log(name("b-0"))).unwrap();
     let batch = Batch::builder().record(None, None).build().unwrap();
-    other.try_append(&batch).unwrap();
+    drop(other.try_submit(&batch).unwrap());
     rig.wait(other.roll());
     rig.engine.close().unwrap();
     rig.disk.flip_bit(segment(0), 30, 0).unwrap();

@@ -181,7 +181,7 @@ fn a_simulated_engine_ages_by_its_steps_and_a_pass_over_idle_logs_does_no_io() {
         .map(|ticket| drive(&engine, ticket).unwrap())
         .collect();
     for log in &logs {
-        log.try_append(&batch(1, 8)).unwrap();
+        drop(log.try_submit(&batch(1, 8)).unwrap());
     }
     let run_at = |millis| while engine.step_commit() || engine.step_upkeep(span(millis)) {};
     run_at(0);

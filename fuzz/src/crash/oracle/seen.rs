@@ -49,7 +49,7 @@ impl Seen {
             epochs: log.epochs(),
             last_epoch: log.last_epoch(),
             compacted_to: log.compacted_to(),
-            knows_producers: log.knows_producers(),
+            knows_producers: !log.producers().is_empty(),
             reads: Vec::new(),
             searches: Vec::new(),
             is_whole: false,

@@ -151,8 +151,9 @@ fn node_with(records: usize) -> Inspection {
     let dir = tempfile::tempdir().unwrap();
     let engine = engine(dir.path());
     for (id, name) in [(1, "a-0"), (2, "a-1")] {
+        let claim = engine.claim_for_repair().unwrap();
         let new = NewLog::new(name.parse().unwrap()).id(LogId::new(id));
-        let log = engine.create_log(new.replicated()).blocking().unwrap();
+        let log = claim.create_log(new, None).blocking().unwrap();
         log.begin_epoch(Epoch::new(3)).unwrap();
         for _ in 0..records {
             let batch = Batch::builder().record(None, Some(b"value")).build();

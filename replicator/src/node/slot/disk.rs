@@ -3,8 +3,9 @@
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 
-use strandline_engine::{Engine, Error, Log, Loss, NewLog, PartitionName, Ticket};
+use strandline_engine::{Error, Loss, NewLog, PartitionName, ReplicaLog, Ticket};
 
+use crate::node::Node;
 use crate::protocol::DiskOp;
 
 pub(super) struct Running {
@@ -13,44 +14,35 @@ pub(super) struct Running {
 }
 
 enum Work {
-    Creating(Ticket<Log>),
+    Creating(Ticket<ReplicaLog>),
     Changing(Ticket<()>),
     Done(Result<(), Error>),
 }
 
 impl Running {
-    pub fn start(
-        op: DiskOp,
-        name: &PartitionName,
-        engine: Option<&Engine>,
-        log: Option<&Log>,
-    ) -> Self {
-        let work = match (&op, engine, log) {
-            (&DiskOp::Create { id, config, loss }, Some(engine), _) => {
-                let new = NewLog::new(name.clone()).id(id).config(config).replicated();
-                Work::Creating(engine.create_log(loss.into_iter().fold(new, NewLog::loss)))
+    pub fn start(op: DiskOp, name: &PartitionName, node: &Node, log: Option<&ReplicaLog>) -> Self {
+        let closed = Work::Done(Err(Error::Closed));
+        let work = match (&op, log) {
+            (&DiskOp::Create { id, config, loss }, _) => {
+                let new = NewLog::new(name.clone()).id(id).config(config);
+                let ticket = node.with_claim(|claim| claim.create_log(new, loss));
+                ticket.map_or(closed, Work::Creating)
             }
-            (DiskOp::Create { .. }, ..) | (_, None, _) | (_, _, None) => {
-                Work::Done(Err(Error::Closed))
-            }
-            (DiskOp::Delete, Some(_), Some(log)) => Work::Changing(log.delete()),
-            (&DiskOp::BeginEpoch(epoch), _, Some(log)) => {
-                Work::Done(log.begin_epoch(epoch).map(drop))
-            }
-            (DiskOp::Flush, _, Some(log)) => Work::Changing(log.flush()),
-            (&DiskOp::Truncate(end), _, Some(log)) => Work::Changing(log.truncate_to(end)),
-            (&DiskOp::Reset(start), _, Some(log)) => Work::Changing(log.reset_to(start)),
-            (&DiskOp::DeleteBefore(start), _, Some(log)) => {
-                Work::Changing(log.delete_before(start))
-            }
-            (&DiskOp::Reconfigure(config), _, Some(log)) => Work::Changing(log.reconfigure(config)),
-            (DiskOp::InheritProducers(snapshot), _, Some(log)) => {
+            (_, None) => closed,
+            (DiskOp::Delete, Some(log)) => Work::Changing(log.delete()),
+            (&DiskOp::BeginEpoch(epoch), Some(log)) => Work::Done(log.begin_epoch(epoch).map(drop)),
+            (DiskOp::Flush, Some(log)) => Work::Changing(log.flush()),
+            (&DiskOp::Truncate(end), Some(log)) => Work::Changing(log.truncate_to(end)),
+            (&DiskOp::Reset(start), Some(log)) => Work::Changing(log.reset_to(start)),
+            (&DiskOp::DeleteBefore(start), Some(log)) => Work::Changing(log.delete_before(start)),
+            (&DiskOp::Reconfigure(config), Some(log)) => Work::Changing(log.reconfigure(config)),
+            (DiskOp::InheritProducers(snapshot), Some(log)) => {
                 Work::Changing(log.inherit_producers(snapshot))
             }
-            (DiskOp::NoteLoss, _, Some(log)) => Work::Changing(log.note_loss(Loss::Worse)),
-            (DiskOp::ClearLoss, _, Some(log)) => Work::Changing(log.clear_loss()),
-            (DiskOp::Salvage, _, Some(log)) => Work::Changing(log.salvage()),
-            (DiskOp::DiscardSalvaged, _, Some(log)) => Work::Changing(log.discard_salvaged()),
+            (DiskOp::NoteLoss, Some(log)) => Work::Changing(log.note_loss(Loss::Worse)),
+            (DiskOp::ClearLoss, Some(log)) => Work::Changing(log.clear_loss()),
+            (DiskOp::Salvage, Some(log)) => Work::Changing(log.salvage()),
+            (DiskOp::DiscardSalvaged, Some(log)) => Work::Changing(log.discard_salvaged()),
         };
         Self { op, work }
     }

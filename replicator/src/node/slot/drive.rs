@@ -156,7 +156,7 @@ impl Visit<'_> {
             tracing::warn!(node = %self.node.me.node, %partition, ?op, %error, "a log operation failed");
         }
         if matches!(op, DiskOp::Create { .. } | DiskOp::Delete) {
-            let log = self.node.engine().and_then(|engine| engine.log(partition));
+            let log = self.node.log(partition);
             self.state.attach(log, self.slot);
         }
         self.state.running = None;
@@ -236,8 +236,7 @@ impl Visit<'_> {
                 waiters.abandon(&Cause::NotLeader { leader }, &mut self.answers);
             }
             (Action::Disk(op), log) => {
-                let engine = self.node.engine();
-                *running = Some(Running::start(op, &self.slot.name, engine.as_ref(), log));
+                *running = Some(Running::start(op, &self.slot.name, self.node, log));
             }
             (Action::Swap { expected, record }, _) => {
                 let swap = match (record, expected) {

@@ -18,7 +18,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Wake, Waker};
 
 use parking_lot::{Mutex, MutexGuard};
-use strandline_engine::{Log, LogId, PartitionName, Shedding, Tombstones};
+use strandline_engine::{LogId, PartitionName, ReplicaLog, Shedding, Tombstones};
 
 use self::backlog::Backlog;
 use self::disk::Running;
@@ -47,7 +47,7 @@ pub struct Slot {
 
 pub struct State {
     pub replica: Replica,
-    pub log: Option<Log>,
+    pub log: Option<ReplicaLog>,
     pub waiters: Waiters,
     pub is_closed: bool,
     watchers: Watchers,
@@ -64,7 +64,7 @@ pub struct State {
 impl Slot {
     pub(super) fn new(
         name: PartitionName,
-        log: Option<Log>,
+        log: Option<ReplicaLog>,
         seed: u64,
         driver: Arc<dyn Driver>,
     ) -> Arc<Self> {
@@ -118,7 +118,7 @@ impl Slot {
 }
 
 impl State {
-    fn attach(&mut self, log: Option<Log>, slot: &Arc<Slot>) {
+    fn attach(&mut self, log: Option<ReplicaLog>, slot: &Arc<Slot>) {
         // The log holds the slot's waker, and the slot the log.
         if let Some(former) = &self.log {
             former.watch(Waker::noop().clone());

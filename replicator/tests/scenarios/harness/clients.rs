@@ -3,7 +3,7 @@
 use std::fmt::Debug;
 
 use bytes::Bytes;
-use strandline_engine::{Appended, Batch, Batches, Engine, Log, Offset};
+use strandline_engine::{Appended, Batch, Batches, Engine, Offset, ReplicaLog};
 use strandline_replicator::sim::Inspection;
 use strandline_replicator::{Acks, Error, NodeId, Partition, Replicator, Ticket};
 
@@ -119,7 +119,7 @@ impl Cluster {
         pass.try_take().expect("it is not done").unwrap();
     }
 
-    pub fn engine_log(&self, node: NodeId) -> Log {
+    pub fn engine_log(&self, node: NodeId) -> ReplicaLog {
         self.hosts[&node].log().expect("it has no log")
     }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use strandline_engine::sim::{SimDisk, Unsynced};
 use strandline_engine::{
-    Batch, BatchHeader, Durability, Engine, Log, LogId, NewLog, Offset, Ticket,
+    Batch, BatchHeader, Durability, Engine, LogId, NewLog, Offset, ReplicaLog, Ticket,
 };
 use strandline_replicator::sim::SimNode;
 use strandline_replicator::store::Version;
@@ -86,8 +86,8 @@ impl Host {
     /// Leaves a cleanly closed log on the disk.
     pub fn plant(&mut self, id: LogId, (batches, high_watermark): (&str, u64)) {
         let engine = self.open_engine();
-        let new = NewLog::new(name()).id(id).replicated();
-        let log = finish(&engine, engine.create_log(new));
+        let claim = engine.claim_for_repair().unwrap();
+        let log = finish(&engine, claim.create_log(NewLog::new(name()).id(id), None));
         for (offset, epoch) in parse_log(batches) {
             if offset != log.bounds().end {
                 finish(&engine, log.reset_to(offset));
@@ -138,8 +138,8 @@ impl Host {
         });
     }
 
-    pub fn log(&self) -> Option<Log> {
-        self.process.as_ref()?.engine.log(&name())
+    pub fn log(&self) -> Option<ReplicaLog> {
+        self.process.as_ref()?.node.log(&name())
     }
 }
 

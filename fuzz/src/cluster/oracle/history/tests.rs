@@ -39,7 +39,7 @@ impl Script {
             builder.push_record(NewRecord::new(None, None).headers(&[("", Some(&label))]));
             let batch = builder.build().unwrap();
             writes.push(&batch, 0);
-            log.try_append(&batch).unwrap();
+            drop(log.try_submit(&batch).unwrap());
         }
         settle();
 

@@ -1,0 +1,121 @@
+//! Who may change a replicated log, and what its replicator can ask of it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
+use std::time::{Duration, UNIX_EPOCH};
+
+use strandline_engine::{Epoch, Error, Log, LogConfig, Loss, Owner};
+
+use crate::fixture::records::{batch, contents, fill, stamped};
+use crate::fixture::timed::{NOW, Timed};
+use crate::fixture::waiting::{drive, wait};
+use crate::fixture::{Node, assert_matches, at, log, name, new_log, small_segments};
+
+const OWNER: Owner = Owner::new(7, 1);
+const DAY: i64 = 24 * 3_600_000;
+
+fn kept_for_a_week() -> LogConfig {
+    small_segments().retention_time(Some(Duration::from_hours(7 * 24)))
+}
+
+fn assert_only_reads(log: &Log) {
+    let seen = || (contents(log), log.bounds(), log.config(), log.epochs());
+    let (before, one, end) = (seen(), batch(1, 8), log.bounds().end);
+    let attempts = [
+        log.append(one.clone()).map(drop),
+        log.try_submit(&one).map(drop),
+        wait(log.submit(one.clone())).map(drop),
+        (log.try_append_copied(end, stamped(&one, end.get(), 0))).map(drop),
+        log.begin_epoch(Epoch::new(9)).map(drop),
+        wait(log.truncate_to(at(0))),
+        wait(log.reset_to(at(50))),
+        wait(log.delete_before(at(2))),
+        wait(log.reconfigure(LogConfig::default())),
+        wait(log.clear_loss()),
+        wait(log.salvage()),
+        wait(log.delete()),
+    ];
+    for attempt in attempts {
+        let error = attempt.unwrap_err();
+        assert_matches!(error, Error::Replicated { .. });
+        assert!(error.to_string().starts_with("a-0 is replicated"));
+    }
+    wait(log.flush()).unwrap();
+    assert_eq!(seen(), before);
+}
+
+#[test]
+fn a_replicated_log_changes_only_through_the_claim_that_is_held() {
+    let node = Node::new();
+    let engine = node.open();
+    let claim = engine.claim(OWNER).unwrap();
+    let replica = wait(claim.create_log(new_log("a-0"), None)).unwrap();
+    fill(&replica, 3);
+    replica.raise_high_watermark(at(4));
+    assert_only_reads(&log(&engine, "a-0"));
+    assert_only_reads(&replica.reader());
+
+    assert_matches!(engine.claim(OWNER), Err(Error::Claimed { .. }));
+    assert_matches!(engine.claim_for_repair(), Err(Error::Claimed { .. }));
+    drop(claim);
+    let next = engine.claim(OWNER).unwrap();
+    assert_only_reads(&replica);
+    assert!(replica.try_append(&batch(1, 8)).is_err());
+    assert!(wait(replica.note_loss(Loss::Worse)).is_err());
+    replica.raise_high_watermark(at(6));
+    assert_eq!(replica.bounds().high_watermark, at(4));
+    fill(&next.log(&name("a-0")).unwrap(), 1);
+
+    engine.close().unwrap();
+    assert_only_reads(&log(&node.open(), "a-0"));
+}
+
+#[test]
+fn a_probe_fails_while_an_append_would_and_leaves_no_trace() {
+    // The second size does not fit in the active segment.
+    for bytes in [20_000, 1 << 16] {
+        let mut timed = Timed::replica(1, LogConfig::default().segment_bytes(1 << 16));
+        timed.append([NOW]);
+        timed.restart();
+        let before = (timed.disk.files(), timed.log.bounds());
+        timed.disk.set_capacity(Some(timed.disk.used_bytes()));
+        let full = drive(&timed.engine, timed.log.probe(bytes));
+        assert_matches!(full, Err(Error::NoSpace { .. }));
+        timed.disk.set_capacity(None);
+        timed.wait(timed.log.probe(bytes));
+        assert_eq!((timed.disk.files(), timed.log.bounds()), before);
+        timed.append([NOW]);
+        timed.close_and_check_files();
+    }
+}
+
+#[test]
+fn a_clock_that_runs_ahead_of_its_limit_removes_nothing() {
+    let mut timed = Timed::replica(1, kept_for_a_week());
+    let limit = Arc::new(AtomicI64::new(NOW));
+    let shown = Arc::clone(&limit);
+    let clock = move || UNIX_EPOCH + Duration::from_millis(shown.load(SeqCst) as u64);
+    timed.log.limit_clock(Arc::new(clock));
+    timed.append([NOW, NOW]);
+    timed.log.raise_high_watermark(at(2));
+    timed.wait(timed.log.truncate_to(at(1)));
+
+    timed.maintain_after(365 * DAY);
+    assert_eq!(timed.span(), (0, 1));
+    limit.store(NOW + 8 * DAY, SeqCst);
+    timed.maintain_after(0);
+    assert_eq!(timed.span(), (1, 1));
+}
+
+#[test]
+fn what_was_written_by_a_clock_that_was_behind_keeps_its_time() {
+    let mut timed = Timed::new(kept_for_a_week());
+    timed.advance(-365 * DAY);
+    timed.append([NOW]);
+    for step in [364 * DAY, DAY - 1, 7 * DAY] {
+        timed.maintain_after(step);
+        assert_eq!(timed.span(), (0, 1));
+    }
+    timed.maintain_after(2);
+    assert_eq!(timed.span(), (1, 1));
+}
