@@ -33,6 +33,7 @@
 
 mod api;
 mod error;
+mod migration;
 mod node;
 mod pool;
 mod protocol;

@@ -16,7 +16,8 @@ use crate::node::{Driver, Link, Node, Task};
 use crate::store::{Change, Entry, Listing, StoreError, SwapOutcome, Version};
 use crate::wire::LENGTH_BYTES;
 pub use crate::wire::{
-    ClusterId, Decoder, Filled, Frame, Hello, Key, PREFIX, WireError, decode_record,
+    ClusterId, Decoder, Filled, Frame, Hello, Key, PREFIX, Versions, WireError, decode_record,
+    encode_record,
 };
 use crate::{Error, NodeId, Replicator, ReplicatorBuilder, Standing, Ticket};
 
@@ -302,4 +303,9 @@ impl Drop for SimNode {
 pub fn decode_frame(bytes: &Bytes) -> Result<Frame, WireError> {
     let bytes = bytes.slice(LENGTH_BYTES.min(bytes.len())..);
     Frame::decode(&bytes, |batches| bytes.slice(batches..))
+}
+
+/// The id in a value of the cluster key.
+pub fn cluster_id_in(value: &[u8]) -> Option<ClusterId> {
+    crate::migration::read_cluster(value).ok()?.id()
 }

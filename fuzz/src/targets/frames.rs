@@ -5,7 +5,7 @@ use strandline_replicator::sim::{Decoder, Frame, WireError};
 
 use super::input::Input;
 
-const VERSION: u8 = 1;
+const VERSION: u8 = 2;
 /// The bytes of a batch that the frame's head vouches for.
 const STAMP_BYTES: usize = 17;
 
@@ -46,17 +46,14 @@ fn sealed(value: &[u8], batches: &[u8]) -> Vec<u8> {
         let length = u32::from_be_bytes(stamp[8..12].try_into().unwrap());
         rest = rest.get(12 + length as usize..).unwrap_or_default();
     }
-    let mut body = value.to_vec();
-    while stamps >= 0x80 {
-        body.push(stamps as u8 | 0x80);
-        stamps >>= 7;
-    }
-    body.push(stamps as u8);
+    // A map of the checksum and, as `value` has them, the kind and the session.
+    let checksum = [&[2, 0x1a][..], &stamps.to_be_bytes()].concat();
+    let body = [&[0xa3][..], &checksum, &[1], value].concat();
     let head = [&[VERSION][..], &crc32c(&body).to_le_bytes(), &body].concat();
-    let length = (1 + head.len() + batches.len()) as u32;
+    let length = (2 + head.len() + batches.len()) as u32;
     [
         &length.to_le_bytes()[..],
-        &[head.len() as u8],
+        &(head.len() as u16).to_le_bytes(),
         &head,
         batches,
     ]
@@ -86,7 +83,8 @@ mod tests {
 
     #[test]
     fn a_sealed_frame_passes_the_checksums() {
-        let stream = [sealed(&[1], &[]), sealed(&[1], &[7; 40])].concat();
+        let heartbeat = [0x82, 1, 0xa0, 3, 0xf6];
+        let stream = [sealed(&heartbeat, &[]), sealed(&heartbeat, &[7; 40])].concat();
         let refusal = WireError::Malformed("this frame carries no payload");
         assert_eq!(decode(&stream, 3), (vec![Frame::Heartbeat], Some(refusal)));
     }

@@ -15,6 +15,7 @@ use crate::pool::{Pool, PoolConfig};
 use crate::protocol::{NodeId, Settings};
 use crate::store::MetadataStore;
 use crate::transport::Security;
+use crate::wire::Versions;
 #[cfg(feature = "tls")]
 use crate::{tls::Tls, transport::MutualTls};
 
@@ -46,6 +47,7 @@ impl ReplicatorBuilder {
                 address: String::new(),
                 rack: None,
                 front_end: Bytes::new(),
+                versions: Versions::SUPPORTED,
             },
             store: None,
             listen: (Ipv4Addr::LOCALHOST, 0).into(),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use strandline_engine::{Engine, Log, PartitionName};
 
-use super::{Node, Slot};
+use super::Node;
 use crate::protocol::{Halt, NodeId, PartitionRecord, SwapResult};
 use crate::store::{Change, Entry, Listing, StoreError, SwapOutcome, Version};
 use crate::wire::{Key, NodeEntry, decode_record, unseal};
@@ -63,12 +63,14 @@ impl Node {
 
     /// Whether this node holds a log of that name, of which the store has no record.
     pub fn has_unrecorded_log(&self, name: &PartitionName) -> bool {
-        let is_unrecorded = |slot: &Arc<Slot>| {
-            let state = slot.lock();
-            state.log.is_some() && state.replica.record().is_none()
-        };
         let has_listed = self.roster().version > Version::default();
-        has_listed && self.with_slot(name, is_unrecorded).unwrap_or(false)
+        let is_recorded =
+            (self.slot(name)).is_some_and(|slot| slot.lock().replica.record().is_some());
+        has_listed
+            && !is_recorded
+            && self
+                .engine()
+                .is_some_and(|engine| engine.log(name).is_some())
     }
 
     /// Whether another run is registered under this node's id. It came later, since nothing is
@@ -178,7 +180,10 @@ impl Node {
         let Some(slot) = slot else {
             return;
         };
-        self.observe(&slot, version, value.and_then(|value| decode(name, value)));
+        match value.map(|value| decode(name, value)) {
+            Some(None) => {}
+            record => self.observe(&slot, version, record.flatten()),
+        }
         if value.is_none() {
             let mut slots = self.slots.write();
             if slot.lock().is_spent(version) {

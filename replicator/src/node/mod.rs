@@ -40,7 +40,7 @@ pub use self::view::Surroundings;
 use crate::error::{Cause, Error, Result};
 use crate::protocol::{Edit, Identity, Incarnation, NodeId, Settings};
 use crate::store::Version;
-use crate::wire::{ClusterId, Frame, Key, NodeEntry, seal};
+use crate::wire::{ClusterId, Frame, Key, NodeEntry, Versions, seal};
 
 /// A node's settings; the builder documents them.
 #[derive(Clone, Debug)]
@@ -51,6 +51,8 @@ pub struct Config {
     pub address: String,
     pub rack: Option<String>,
     pub front_end: Bytes,
+    /// Those of this release, unless a simulator has the node play a later one.
+    pub versions: Versions,
 }
 
 impl Config {
@@ -131,6 +133,7 @@ impl Node {
             address: self.config.address.clone(),
             rack: self.config.rack.clone(),
             front_end: self.config.front_end.to_vec(),
+            versions: self.config.versions,
         };
         (Key::Node(self.me.node).to_string(), seal(&entry))
     }

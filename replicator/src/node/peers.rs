@@ -10,7 +10,7 @@ use super::Node;
 use super::driver::Task;
 use super::link::Link;
 use crate::protocol::{LinkId, NodeId};
-use crate::wire::{Decoder, Frame, Hello, WireError};
+use crate::wire::{Decoder, Frame, Hello, Versions, WireError};
 
 /// How many accepted connections may have yet to say hello. One more closes the oldest.
 const STRANGERS_MAX: usize = 256;
@@ -79,6 +79,7 @@ impl Node {
             from,
             incarnation,
             to,
+            versions: self.config.versions,
         };
         link.send(Frame::Hello(hello), &self.alarms);
     }
@@ -104,6 +105,13 @@ impl Node {
                 ));
             }
             (_, Frame::Heartbeat) => {}
+            // A later release sends this one only what it can do without.
+            (Some(hello), Frame::Unknown) if hello.versions.max > Versions::SUPPORTED.max => {}
+            (_, Frame::Unknown) => {
+                return Err(WireError::Malformed(
+                    "a frame is of no kind that the peer's version has",
+                ));
+            }
             (_, Frame::Stopping) => {
                 if !link.peer_is_stopping.swap(true, Ordering::AcqRel) {
                     self.wake_all();
@@ -122,6 +130,9 @@ impl Node {
     fn handle_hello(&self, link: &Arc<Link>, hello: Hello) -> Result<(), WireError> {
         if hello.cluster != self.cluster {
             return Err(WireError::Malformed("the peer belongs to another cluster"));
+        }
+        if self.config.versions.negotiate(hello.versions).is_none() {
+            return Err(WireError::NoCommonVersion(hello.versions));
         }
         let expected = link
             .dialled

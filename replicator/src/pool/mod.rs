@@ -18,11 +18,12 @@ use self::dispatch::Dispatch;
 use self::errands::Errands;
 use self::worker::{LISTENER, Worker};
 use crate::error::{Error, Result};
+use crate::migration;
 use crate::node::{Config, Node};
 use crate::protocol::NodeId;
 use crate::store::{MetadataStore, Registration, StoreError, Swap, SwapOutcome};
 use crate::transport::{Listener, Refusals, Security};
-use crate::wire::{ClusterId, Key, seal, unseal};
+use crate::wire::{ClusterEntry, ClusterId, Key, seal};
 
 pub struct PoolConfig {
     pub store: Arc<dyn MetadataStore>,
@@ -69,6 +70,10 @@ impl Pool {
             tracing::warn!(node = %id, %reason, "peers may refuse this node's own certificate");
         }
 
+        migration::upgrade(
+            &*store,
+            config.lease * 2 + std::time::Duration::from_secs(3),
+        )?;
         let node = Node::new(
             id,
             engine,
@@ -206,16 +211,18 @@ fn cluster_id(store: &dyn MetadataStore) -> Result<ClusterId, StoreError> {
     let fresh = ClusterId(u128::from(entropy()) << 64 | u128::from(entropy()));
     let key = Key::Cluster.to_string();
     match store
-        .compare_and_swap(&[Swap::put(&key, None, seal(&fresh))])
+        .compare_and_swap(&[Swap::put(&key, None, seal(&ClusterEntry::open(fresh)))])
         .pop()
         .transpose()?
     {
         Some(SwapOutcome::Applied(_)) => Ok(fresh),
-        Some(SwapOutcome::Conflict(Some(entry))) => unseal(&entry.value).map_err(|error| {
-            StoreError::Refused(format!(
-                "{key}: {error}; has a move or a rebuild of this store not finished?"
-            ))
-        }),
+        Some(SwapOutcome::Conflict(Some(entry))) => match migration::read_cluster(&entry.value) {
+            Ok(ClusterEntry::Open { id, .. }) => Ok(id),
+            Ok(ClusterEntry::Closed(closure)) => {
+                Err(StoreError::Refused(format!("{key}: {closure}")))
+            }
+            Err(error) => Err(StoreError::Refused(format!("{key}: {error}"))),
+        },
         _ => Err(StoreError::Unavailable(format!(
             "it neither took nor showed {key}"
         ))),

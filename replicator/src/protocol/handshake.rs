@@ -4,7 +4,6 @@
 //! offers its last epoch, cuts what the answer shows the leader to lack, and offers again until
 //! the two match. The high watermark never says where to cut; it only forbids cuts.
 
-use serde::{Deserialize, Serialize};
 use strandline_engine::{Epoch, Offset};
 
 use super::action::DiskOp;
@@ -14,7 +13,7 @@ use super::repair::Halt;
 use super::views::LogView;
 
 /// Where a follower's log ends.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Offer {
     /// The token that this session's acknowledgements are made under.
     pub token: Token,
@@ -27,7 +26,7 @@ pub struct Offer {
 }
 
 /// How an [`Offer`] compares with the leader's log.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Answer {
     /// The follower's log is a prefix of the leader's. Pushes follow.
     Matched,

@@ -1,14 +1,13 @@
 //! What a leader and a follower say to each other.
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
 use strandline_engine::{Epoch, LogId, Offset};
 
 use super::handshake::{Answer, Offer};
 use super::ids::{LinkId, SessionId};
 
 /// One message of one session. It counts only in the log, epoch and session that it names.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Message {
     /// The partition.
     pub log_id: LogId,
@@ -21,7 +20,7 @@ pub struct Message {
 }
 
 /// What a [`Message`] says.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Body {
     /// The follower opens the session.
     Offer(Offer),
@@ -37,7 +36,7 @@ pub enum Body {
     Trimmed(Offset),
     /// In place of an answer: what the batches before the follower's empty log said of their
     /// producers. The follower takes it over, and offers again.
-    Producers(#[serde(skip)] Bytes),
+    Producers(Bytes),
 }
 
 impl Body {
@@ -51,7 +50,7 @@ impl Body {
 }
 
 /// The next part of the leader's log.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Push {
     /// Where the follower's log must end for this to be appended.
     pub follows: Offset,
@@ -60,7 +59,6 @@ pub struct Push {
     /// The leader's high watermark.
     pub high_watermark: Offset,
     /// Whole batches, or nothing. They travel beside the encoded message, uncopied.
-    #[serde(skip)]
     pub batches: Bytes,
 }
 

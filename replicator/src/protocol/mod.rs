@@ -39,11 +39,11 @@ pub use settings::Settings;
 pub use transition::{Edit, Refusal};
 pub use turn::{Identity, Turn};
 pub use views::{Chunk, ClusterView, Condition, Extent, LogView, Peer};
-// Only simulators and tests take records and messages apart.
+// Only the encodings, simulators and tests take records and messages apart.
 #[cfg(feature = "sim")]
+pub use transition::transition;
 pub use {
     handshake::Offer,
     ids::{SessionId, Token},
     record::{Leadership, Remnant, Seat, Successor},
-    transition::transition,
 };

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::{Deserialize, Serialize};
+use strandline_engine::tagged::Unknown;
 use strandline_engine::{DiskId, Epoch, LogConfig, LogId, Offset};
 
 use super::ids::{Incarnation, NodeId, Token};
@@ -12,7 +12,7 @@ const REPLICAS_MAX: usize = 64;
 /// Who holds a partition, who leads it, and who may lead it next.
 ///
 /// Only [`transition`](super::transition()) changes one.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct PartitionRecord {
     /// Tells this partition from an earlier one of the same name.
     pub log_id: LogId,
@@ -45,10 +45,12 @@ pub struct PartitionRecord {
     pub adding: BTreeSet<NodeId>,
     /// Nodes that must remove this log before they do anything else under its name.
     pub retiring: BTreeMap<NodeId, LogId>,
+    /// The fields of later releases, which every rewrite keeps.
+    pub unknown: Unknown,
 }
 
 /// The run of a node that leads an epoch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Leadership {
     /// The node.
     pub node: NodeId,
@@ -57,7 +59,7 @@ pub struct Leadership {
 }
 
 /// The copy of the log that a replica's acknowledgements speak for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Seat {
     /// Changed whenever that copy loses data.
     pub token: Token,
@@ -66,7 +68,7 @@ pub struct Seat {
 }
 
 /// A request that a replica lead next.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Successor {
     /// The replica.
     pub node: NodeId,
@@ -75,7 +77,7 @@ pub struct Successor {
 }
 
 /// What is left of a log that lost data.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Remnant {
     /// The epoch of its last batch.
     pub last_epoch: Option<Epoch>,

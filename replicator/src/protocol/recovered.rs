@@ -6,7 +6,6 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
 use strandline_engine::inspect::find_fork;
 use strandline_engine::{DiskId, Epoch, Epochs, LogConfig, LogId, Offset};
 
@@ -18,7 +17,7 @@ use super::transition::Refusal;
 const EPOCHS_SKIPPED: u32 = 1000;
 
 /// One replica's log, as its stopped node's directory shows it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Found {
     /// The directory.
     pub disk: DiskId,

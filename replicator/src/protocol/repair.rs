@@ -41,6 +41,9 @@ pub enum Halt {
     /// The log has outlived its record.
     #[error("the metadata store has no record of this log; was the store emptied?")]
     RecordMissing,
+    /// The store holds a value for the partition, which does not decode.
+    #[error("the partition's state in the metadata store cannot be read; its logs are kept")]
+    RecordUnreadable,
     /// The log or an earlier read is ahead of the record.
     #[error("the partition's record is older than this log; was the store restored?")]
     RecordBehind,

@@ -157,6 +157,7 @@ impl PartitionRecord {
             target: None,
             adding: BTreeSet::new(),
             retiring: BTreeMap::new(),
+            unknown: Default::default(),
         }
     }
 

@@ -9,6 +9,8 @@ mod contract;
 mod etcd;
 mod limits;
 mod local;
+#[cfg(test)]
+pub(crate) mod testing;
 
 pub use contract::{
     Change, Entry, Listing, MetadataStore, Registration, StoreError, Swap, SwapOutcome, Version,

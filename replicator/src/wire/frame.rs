@@ -1,23 +1,22 @@
 //! One frame between peers: its length, a sealed head, and record batches as they are on disk.
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
-use strandline_engine::{Epoch, Offset};
+use strandline_engine::{Epoch, Offset, tagged};
 
+use super::cluster::ClusterId;
+use super::head::Head;
 use super::seal::{WireError, seal_into, unseal};
+use super::versions::Versions;
 use crate::protocol::{Answer, Body, Incarnation, Message, NodeId, Push};
 
 /// The frame's length as four bytes, which does not count them.
 pub const LENGTH_BYTES: usize = 4;
+const HEAD_LENGTH_BYTES: usize = 2;
 /// The bytes at the start of a batch that its own checksum leaves out.
 const UNCHECKED_BYTES: usize = 17;
 
-/// Chosen at random by the first node to use a store.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ClusterId(pub u128);
-
 /// What peers send each other.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Frame {
     /// The first frame each way.
     Hello(Hello),
@@ -27,10 +26,12 @@ pub enum Frame {
     Stopping,
     /// About one partition.
     Message(Message),
+    /// Of a kind that only a later release knows.
+    Unknown,
 }
 
 /// Who is at each end of a connection.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Hello {
     /// The sender's cluster.
     pub cluster: ClusterId,
@@ -40,6 +41,8 @@ pub struct Hello {
     pub incarnation: Incarnation,
     /// Whom it means to reach.
     pub to: NodeId,
+    /// The versions that it can speak.
+    pub versions: Versions,
 }
 
 impl Frame {
@@ -51,12 +54,14 @@ impl Frame {
         };
         let batches = payload.map_or(&[][..], |bytes| bytes);
         let start = out.len();
-        let head = start + LENGTH_BYTES + 1;
+        let head = start + LENGTH_BYTES + HEAD_LENGTH_BYTES;
         out.resize(head, 0);
-        seal_into(&(self, stamps_checksum(batches)), out);
+        let value = Head::of(self, stamps_checksum(batches));
+        seal_into(out, |out| tagged::encode_into(&value, out));
 
-        // No head reaches 256 bytes, and no push 4 GiB.
-        out[head - 1] = (out.len() - head) as u8;
+        // No head reaches 64 KiB, and no push 4 GiB.
+        let head_length = (out.len() - head) as u16;
+        out[head - HEAD_LENGTH_BYTES..head].copy_from_slice(&head_length.to_le_bytes());
         let length = out.len() - start - LENGTH_BYTES + batches.len();
         out[start..start + LENGTH_BYTES].copy_from_slice(&(length as u32).to_le_bytes());
         batches
@@ -67,14 +72,16 @@ impl Frame {
         bytes: &[u8],
         own: impl FnOnce(usize) -> Bytes,
     ) -> Result<Self, WireError> {
-        let (head, batches) = (bytes.split_first())
-            .and_then(|(&head_bytes, rest)| rest.split_at_checked(head_bytes.into()))
+        let (head, batches) = (bytes.split_first_chunk::<HEAD_LENGTH_BYTES>())
+            .and_then(|(&length, rest)| rest.split_at_checked(u16::from_le_bytes(length).into()))
             .ok_or(WireError::Malformed("a frame is shorter than its head"))?;
-        let (mut frame, stamps): (Self, u32) = unseal(head)?;
-        if stamps != stamps_checksum(batches) {
-            return Err(WireError::Checksum);
-        }
+        let head: Head = unseal(head)?;
+        let stamps = head.stamps_checksum;
+        let mut frame = head.into_frame()?;
         match &mut frame {
+            // Only the release that knows the kind knows what its payload is.
+            Self::Unknown => {}
+            _ if stamps != stamps_checksum(batches) => return Err(WireError::Checksum),
             Self::Message(message) if !is_in_range(message) => {
                 return Err(WireError::Malformed("an offset or epoch is out of range"));
             }

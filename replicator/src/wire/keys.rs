@@ -2,20 +2,21 @@
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
 use strandline_engine::PartitionName;
 
-use super::seal::{WireError, unseal};
-use crate::protocol::{Incarnation, NodeId, PartitionRecord};
+use crate::protocol::NodeId;
 
 /// What all the replicator's keys start with. One watch covers them, so that a node sees
 /// registrations and records in the order they were written.
 pub const PREFIX: &str = "strandline/";
+pub const NODES_PREFIX: &str = "strandline/nodes/";
+/// Where a rebuild gathers what the logs hold. Nodes pass over these keys.
+pub const INVENTORY_PREFIX: &str = "strandline/rebuild/";
 
 /// A key of the replicator's.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Key {
-    /// The cluster's id.
+    /// The cluster's id and feature level.
     Cluster,
     /// A node's registration.
     Node(NodeId),
@@ -38,24 +39,8 @@ impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Cluster => write!(f, "{PREFIX}cluster"),
-            Self::Node(id) => write!(f, "{PREFIX}nodes/{id}"),
+            Self::Node(id) => write!(f, "{NODES_PREFIX}{id}"),
             Self::Partition(name) => write!(f, "{PREFIX}partitions/{name}"),
         }
     }
-}
-
-/// The value of a node's registration.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct NodeEntry {
-    pub incarnation: Incarnation,
-    pub address: String,
-    pub rack: Option<String>,
-    pub front_end: Vec<u8>,
-}
-
-/// Decodes and checks the value of a [`Key::Partition`].
-pub fn decode_record(bytes: &[u8]) -> Result<PartitionRecord, WireError> {
-    let record: PartitionRecord = unseal(bytes)?;
-    record.check().map_err(WireError::Malformed)?;
-    Ok(record)
 }

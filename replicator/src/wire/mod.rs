@@ -1,13 +1,26 @@
 //! The bytes that nodes exchange, and those that they keep in the store.
+//!
+//! Every value has a type here that exists only to be encoded, and follows the rules of
+//! [`strandline_engine::tagged`]. To add a field, give it the next number in that type, and name it
+//! in the two conversions beside it.
 
+mod cluster;
 mod decoder;
 mod frame;
+mod head;
 mod keys;
+mod partition;
+mod rebuild;
 mod seal;
+mod versions;
 
+pub use cluster::{Closure, ClusterEntry, ClusterId, NodeEntry};
 pub use decoder::{Decoder, Filled};
 #[cfg(feature = "sim")]
 pub use frame::LENGTH_BYTES;
-pub use frame::{ClusterId, Frame, Hello};
-pub use keys::{Key, NodeEntry, PREFIX, decode_record};
-pub use seal::{WireError, seal, unseal};
+pub use frame::{Frame, Hello};
+pub use keys::{INVENTORY_PREFIX, Key, NODES_PREFIX, PREFIX};
+pub use partition::{decode_record, encode_record};
+pub use rebuild::{Item, Receipt};
+pub use seal::{WireError, checked_body, seal, unseal};
+pub use versions::Versions;

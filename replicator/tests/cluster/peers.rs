@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use strandline_engine::{Offset, PartitionName};
 use strandline_replicator::sim::protocol::Incarnation;
-use strandline_replicator::sim::{ClusterId, Frame, Hello};
+use strandline_replicator::sim::{ClusterId, Frame, Hello, Versions, cluster_id_in};
 use strandline_replicator::store::MetadataStore;
 use strandline_replicator::{Acks, PartitionSpec};
 
@@ -22,19 +22,27 @@ fn cluster_id(cluster: &Cluster) -> ClusterId {
         .unwrap()
         .unwrap()
         .value;
-    postcard::from_bytes(&sealed[5..]).unwrap()
+    cluster_id_in(&sealed).unwrap()
 }
 
 /// From node 0, which no cluster here has.
 fn hello(cluster: ClusterId, to: u32) -> Vec<u8> {
-    let hello = Hello {
+    hello_with(cluster, to, Versions::SUPPORTED)
+}
+
+fn hello_with(cluster: ClusterId, to: u32, versions: Versions) -> Vec<u8> {
+    encoded(&Frame::Hello(Hello {
         cluster,
         from: id(0),
         incarnation: Incarnation::new(1),
         to: id(to),
-    };
+        versions,
+    }))
+}
+
+fn encoded(frame: &Frame) -> Vec<u8> {
     let mut bytes = Vec::new();
-    Frame::Hello(hello).encode(&mut bytes);
+    frame.encode(&mut bytes);
     bytes
 }
 
@@ -59,15 +67,15 @@ fn a_bad_peer_costs_only_its_own_connection() {
     cluster.create(spec(&[1, 2, 3]));
     let good = hello(cluster_id(&cluster), 1);
     let mut newer = good.clone();
-    newer[5] += 1;
-    let mut heartbeat = Vec::new();
-    Frame::Heartbeat.encode(&mut heartbeat);
+    newer[6] += 1;
+    let far_ahead = Versions { min: 98, max: 99 };
 
     let strangers = [
         b"GET / HTTP/1.1\r\n\r\n".to_vec(),
         vec![0; 64],
-        heartbeat,
+        encoded(&Frame::Heartbeat),
         newer,
+        hello_with(cluster_id(&cluster), 1, far_ahead),
         hello(ClusterId(1), 1),
         hello(cluster_id(&cluster), 2),
     ];
@@ -79,11 +87,33 @@ fn a_bad_peer_costs_only_its_own_connection() {
         );
     }
     let oversized = ((100u32 << 20) + 1).to_le_bytes();
-    for after_hello in [&oversized[..], &good, b"\x08\0\0\0garbage!"] {
+    for after_hello in [
+        &oversized[..],
+        &good,
+        &encoded(&Frame::Unknown),
+        b"\x08\0\0\0garbage!",
+    ] {
         until_hang_up(&cluster, 1, &[&good, after_hello].concat());
     }
     cluster.write(1, &["a"]);
     assert_eq!(cluster.at(1).status().unwrap().isr, ids(&[1, 2, 3]));
+}
+
+#[test]
+fn an_unknown_frame_from_a_later_release_is_skipped() {
+    let cluster = Cluster::new(1);
+    let versions = Versions {
+        max: 99,
+        ..Versions::SUPPORTED
+    };
+    let hello = hello_with(cluster_id(&cluster), 1, versions);
+    let mut socket = TcpStream::connect(cluster.address(1)).unwrap();
+    socket
+        .write_all(&[hello.clone(), encoded(&Frame::Unknown)].concat())
+        .unwrap();
+    // The node's hello is no longer than twice ours, so the rest are heartbeats of later ticks.
+    let mut said = vec![0; 2 * hello.len() + encoded(&Frame::Heartbeat).len()];
+    socket.read_exact(&mut said).unwrap();
 }
 
 #[test]

@@ -1,65 +1,54 @@
-//! A partition's record in format 1, with the fields that only a failure or a move fills.
+//! A partition's state in format version 2.
 
-use strandline_engine::{DiskId, Epoch, LogConfig, LogId, Offset};
+use strandline_engine::{Epoch, LogConfig, LogId};
 use strandline_replicator::NodeId;
-use strandline_replicator::sim::protocol::{
-    Incarnation, Leadership, PartitionRecord, Remnant, Seat, Successor, Token,
-};
-use strandline_replicator::sim::{WireError, decode_record};
+use strandline_replicator::sim::{WireError, decode_record, encode_record};
 
-/// Never change these bytes: stores hold records like them.
+/// The number and value of a field that this release does not know.
+fn later(value: u8) -> [u8; 4] {
+    [24, 200, 24, 100 + value]
+}
+
+/// Never change these bytes: stores hold states like them.
 fn sealed(version: u8) -> Vec<u8> {
-    let mut body = vec![20];
-    body.extend(postcard::to_stdvec(&LogConfig::default()).unwrap());
-    body.extend([1, 1, 21, 1, 22, 1, 19]); // The leader, and the two epochs.
-    body.extend([4, 1, 2, 3, 4, 1, 1, 1, 2]); // The replicas, the ISR and the ELR.
-    body.extend([1, 3, 1, 18, 23, 1, 0, 0]); // The list.
-    body.extend([1, 1, 24, 25, 1, 2, 1, 2, 1]); // The seats, min ISR and the successor.
-    body.extend([1, 2, 1, 4, 1, 4, 1, 5, 26]); // The move, and who is retiring.
+    let mut body = vec![0xac, 0, 20];
+    body.extend([1, 0xab, 1, 24, 101, 2, 2, 3, 24, 103, 4, 4, 5, 0]); // The settings.
+    body.extend([8, 8, 9, 0, 11, 11, 12, 0, 15, 15]);
+    body.extend(later(1));
+    body.extend([2, 0xa2, 0, 1, 1, 21, 3, 22]); // The leader and the epoch.
+    body.extend([5, 0x82, 1, 2, 6, 0x82, 1, 2, 7, 0x80, 8, 0x80]); // The replicas and the ISR.
+    body.extend([9, 0x82, 0xa3, 0, 2, 1, 5, 2, 6, 0xa4, 0, 1, 1, 3, 2, 4]); // The seats.
+    body.extend(later(2));
+    body.extend([13, 0x80, 14, 0x80]);
+    body.extend(later(3));
     [&[version][..], &crc32c::crc32c(&body).to_le_bytes(), &body].concat()
 }
 
 #[test]
-fn every_field_keeps_its_place() {
-    let [one, two, three, four, five] = [1, 2, 3, 4, 5].map(NodeId::new);
-    let remnant = Remnant {
-        last_epoch: Some(Epoch::new(18)),
-        end: Offset::new(23),
-        torn: true,
-        withheld: false,
-        unopened: false,
-    };
-    let seat = Seat {
-        token: Token::new(24),
-        disk: DiskId::new(25),
-    };
-    let expected = PartitionRecord {
-        log_id: LogId::new(20),
-        config: LogConfig::default(),
-        leader: Some(Leadership {
-            node: one,
-            incarnation: Incarnation::new(21),
-        }),
-        epoch: Some(Epoch::new(22)),
-        unclean_epoch: Some(Epoch::new(19)),
-        replicas: vec![one, two, three, four],
-        isr: [one].into(),
-        elr: [two].into(),
-        listed: [(three, remnant)].into(),
-        seats: [(one, seat)].into(),
-        min_isr_setting: Some(2),
-        successor: Some(Successor {
-            node: two,
-            forced: true,
-        }),
-        target: Some(vec![one, four]),
-        adding: [four].into(),
-        retiring: [(five, LogId::new(26))].into(),
-    };
-    assert_eq!(decode_record(&sealed(1)), Ok(expected));
+fn a_rewrite_keeps_the_fields_of_a_later_release_at_every_depth() {
+    let [one, two] = [1, 2].map(NodeId::new);
+    let mut record = decode_record(&sealed(2)).unwrap();
+    assert_eq!(
+        (record.log_id, record.epoch),
+        (LogId::new(20), Some(Epoch::new(22)))
+    );
+    assert_eq!(record.isr, [one, two].into());
+    assert_eq!(record.seats[&one].token.get(), 3);
+
+    record.config = LogConfig::default();
+    record.isr.remove(&two);
+    record.seats.remove(&two);
+    let rewritten = encode_record(&record);
+    assert_eq!(decode_record(&rewritten), Ok(record));
+    for field in [1, 2, 3].map(later) {
+        assert!(
+            rewritten.windows(4).any(|bytes| bytes == field),
+            "{field:?}"
+        );
+    }
 }
 
 #[test]
 fn a_newer_version_is_refused_by_name() {
-    assert_eq!(decode_record(&sealed(2)), Err(WireError::Version(2)));
+    assert_eq!(decode_record(&sealed(3)), Err(WireError::Version(3)));
 }

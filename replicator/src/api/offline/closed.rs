@@ -6,25 +6,25 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
 
 use super::{Result, refused};
+use crate::migration::read_cluster;
 use crate::protocol::NodeId;
 use crate::store::{MetadataStore, StoreError, Swap, SwapOutcome, Version};
-use crate::wire::{ClusterId, Key, PREFIX, seal, unseal};
+use crate::wire::{Closure, ClusterEntry, INVENTORY_PREFIX, Key, PREFIX, seal};
 
-/// Where a rebuild gathers what the logs hold. Nodes pass over these keys.
-pub(super) const INVENTORY_PREFIX: &str = "strandline/rebuild/";
 const SWAPS_PER_CALL: usize = 512;
 
-/// What stands in place of the cluster's id. Neither ever decodes as the other.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
-pub(super) enum Closure {
-    /// `transfer` tells this target from any other that the same move has begun on.
-    #[error("a move into this store is not finished; run it again")]
-    Move { cluster: ClusterId, transfer: u128 },
-    #[error("a rebuild of this store from nodes {} is not finished", ids(nodes))]
-    Rebuild { nodes: BTreeSet<NodeId> },
+/// The move or rebuild that a value of the cluster key stands for.
+pub(super) fn closure_in(value: &[u8]) -> Option<Closure> {
+    match read_cluster(value).ok()? {
+        ClusterEntry::Open { .. } | ClusterEntry::Closed(Closure::Upgrade { .. }) => None,
+        ClusterEntry::Closed(closure) => Some(closure),
+    }
+}
+
+pub(super) fn seal_closure(closure: &Closure) -> Bytes {
+    seal(&ClusterEntry::Closed(closure.clone()))
 }
 
 pub(super) fn ids<'a>(nodes: impl IntoIterator<Item = &'a NodeId>) -> String {
@@ -45,7 +45,7 @@ impl<'a> Closed<'a> {
         Ok(entry.and_then(|entry| {
             Some(Self {
                 store,
-                closure: unseal(&entry.value).ok()?,
+                closure: closure_in(&entry.value)?,
                 version: entry.version,
             })
         }))
@@ -59,7 +59,7 @@ impl<'a> Closed<'a> {
     ) -> Result<Self> {
         let entries = store.list("")?.entries;
         if entries.is_empty() {
-            let put = Swap::put(Key::Cluster.to_string(), None, seal(&closure));
+            let put = Swap::put(Key::Cluster.to_string(), None, seal_closure(&closure));
             // Who won is seen below.
             store.compare_and_swap(&[put]).pop().transpose()?;
         }
@@ -79,7 +79,7 @@ impl<'a> Closed<'a> {
                     Closure::Rebuild { .. } => {
                         "; it may be a finished rebuild, on which the nodes can start"
                     }
-                    Closure::Move { .. } => "",
+                    Closure::Move { .. } | Closure::Upgrade { .. } => "",
                 };
                 Err(refused(format!(
                     "the target is not empty: it holds {key}{hint}"
@@ -91,7 +91,7 @@ impl<'a> Closed<'a> {
     /// Whoever goes on with the former work can no longer fill or open the store.
     pub fn change_to(&mut self, closure: Closure) -> Result<()> {
         if self.closure != closure {
-            self.version = self.replace(seal(&closure))?;
+            self.version = self.replace(seal_closure(&closure))?;
             self.closure = closure;
         }
         Ok(())
@@ -118,13 +118,14 @@ impl<'a> Closed<'a> {
             }
         }
         // This fails if another has opened the store, and keeps one who is filling it from doing so.
-        self.version = self.replace(seal(&self.closure))?;
+        self.version = self.replace(seal_closure(&self.closure))?;
         swaps.extend((wanted.into_iter()).map(|(key, value)| Swap::put(key, None, value)));
         apply(self.store, &swaps).map(drop)
     }
 
-    pub fn open(self, cluster: ClusterId) -> Result<()> {
-        self.replace(seal(&cluster)).map(drop)
+    /// `cluster` is the new value of the cluster key.
+    pub fn open(self, cluster: Bytes) -> Result<()> {
+        self.replace(cluster).map(drop)
     }
 
     fn replace(&self, value: Bytes) -> Result<Version> {

@@ -8,13 +8,13 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::time::Duration;
 
-use bytes::Bytes;
-
-use super::closed::{Closed, Closure, apply};
+use super::closed::{Closed, apply, closure_in, seal_closure};
 use super::{Result, refused};
+use crate::migration::{read_cluster, upgrade};
 use crate::store::{EmbeddedStore, MetadataStore, Swap};
-use crate::wire::{ClusterId, Key, seal, unseal};
+use crate::wire::{Closure, ClusterEntry, Key};
 
 impl EmbeddedStore {
     /// Copies every key of the store in `directory` into `target`, which must be empty, and makes
@@ -27,14 +27,20 @@ impl EmbeddedStore {
             directory.as_ref().display(),
             Self::open_to_move(directory.as_ref())?,
         );
+        // Its lock is held, so no node is registered.
+        upgrade(&source, Duration::ZERO)?;
         let entries = source.list("")?.entries.into_iter();
         let mut contents: BTreeMap<_, _> = entries.map(|it| (it.key, it.value)).collect();
         let (moved_to, key) = (contents.remove(Self::MOVED_KEY), Key::Cluster.to_string());
-        let id = contents.remove(&key).unwrap_or_default();
-        let cluster: ClusterId = unseal(&id).map_err(|_| match unseal::<Closure>(&id) {
-            Ok(closure) => refused(format!("{path}: {closure}")),
-            Err(_) => refused(format!("no node has used {path}")),
-        })?;
+        let no_cluster = || refused(format!("no node has used {path}"));
+        let opened = contents.remove(&key).ok_or_else(no_cluster)?;
+        let cluster = match read_cluster(&opened) {
+            Ok(ClusterEntry::Open { id, .. }) => id,
+            Ok(ClusterEntry::Closed(closure)) => return Err(refused(format!("{path}: {closure}"))),
+            Err(error) => return Err(refused(format!("{path}: {key}: {error}"))),
+        };
+        let serves_cluster =
+            |value: &[u8]| read_cluster(value).is_ok_and(|entry| entry.id() == Some(cluster));
 
         let is_of_this_cluster = |closure: &Closure| matches!(closure, Closure::Move { cluster: own, .. } if *own == cluster);
         let mut closed = match (&moved_to, Closed::find(target)?) {
@@ -46,8 +52,16 @@ impl EmbeddedStore {
                     is_of_this_cluster,
                 )?
             }
-            (Some(named), Some(closed)) if *named == name_of(&closed) => closed,
-            (Some(_), None) if target.get(&key)?.is_some_and(|it| it.value == id) => return Ok(()),
+            (Some(named), Some(closed)) if closure_in(named).as_ref() == Some(&closed.closure) => {
+                closed
+            }
+            (Some(_), None)
+                if target
+                    .get(&key)?
+                    .is_some_and(|it| serves_cluster(&it.value)) =>
+            {
+                return Ok(());
+            }
             (Some(_), _) => {
                 let problem = format!("{path} has been moved to another store, and is out of date");
                 return Err(refused(problem));
@@ -57,13 +71,13 @@ impl EmbeddedStore {
         if moved_to.is_none() {
             apply(
                 &source,
-                &[Swap::put(Self::MOVED_KEY, None, name_of(&closed))],
+                &[Swap::put(
+                    Self::MOVED_KEY,
+                    None,
+                    seal_closure(&closed.closure),
+                )],
             )?;
         }
-        closed.open(cluster)
+        closed.open(opened)
     }
-}
-
-fn name_of(target: &Closed) -> Bytes {
-    seal(&target.closure)
 }

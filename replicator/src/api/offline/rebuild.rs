@@ -4,17 +4,20 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use bytes::Bytes;
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use minicbor::Decode;
 use strandline_engine::inspect::{Inspection, LogSummary};
 use strandline_engine::{DiskId, PartitionName};
 
-use super::closed::{Closed, Closure, INVENTORY_PREFIX, apply, ids};
-use super::recovered::{Item, RecoveredPartition};
+use super::closed::{Closed, apply, ids};
+use super::recovered::RecoveredPartition;
 use super::{Result, refused};
-use crate::protocol::{Found, NodeId};
+use crate::migration::is_version_1;
+use crate::protocol::NodeId;
 use crate::store::{Entry, MetadataStore, Swap};
-use crate::wire::{ClusterId, Key, seal, unseal};
+use crate::wire::{
+    Closure, ClusterEntry, ClusterId, INVENTORY_PREFIX, Item, Key, Receipt, encode_record, seal,
+    unseal,
+};
 
 /// Makes a new store for logs whose own is lost.
 ///
@@ -25,13 +28,6 @@ use crate::wire::{ClusterId, Key, seal, unseal};
 pub struct Rebuild<'a> {
     closed: Closed<'a>,
     nodes: BTreeSet<NodeId>,
-}
-
-/// Written after all the items of a node, and removed before any.
-#[derive(Serialize, Deserialize)]
-struct Receipt {
-    /// `None` for a node that has no logs.
-    disk: Option<DiskId>,
 }
 
 const RECEIPTS: &str = "nodes/";
@@ -51,6 +47,9 @@ impl<'a> Rebuild<'a> {
         let is_within = |found: &Closure| matches!(found, Closure::Rebuild { nodes: begun } if begun.is_subset(&nodes));
         let mut closed = Closed::claim(store, closure.clone(), is_within)?;
         closed.change_to(closure)?;
+        // A rebuild that the previous format began reads its nodes again.
+        let notes = store.list(INVENTORY_PREFIX)?.entries.into_iter();
+        remove(store, notes.filter(|note| is_version_1(&note.value)))?;
         Ok(Self { closed, nodes })
     }
 
@@ -137,14 +136,18 @@ impl<'a> Rebuild<'a> {
         for partition in partitions {
             let name = partition.name();
             let key = Key::Partition(name.clone()).to_string();
-            if wanted.insert(key, seal(&partition.record)).is_some() {
+            if wanted
+                .insert(key, encode_record(&partition.record))
+                .is_some()
+            {
                 return Err(refused(format!("two logs have the name {name}")));
             }
         }
         let store = self.closed.store;
         self.closed.fill(wanted)?;
         // With a new id, no node that still uses the old store is taken for a peer.
-        self.closed.open(ClusterId(fastrand::u128(..)))?;
+        let cluster = ClusterEntry::open(ClusterId(fastrand::u128(..)));
+        self.closed.open(seal(&cluster))?;
         let tidied = (store.list(INVENTORY_PREFIX)).and_then(|spent| remove(store, spent.entries));
         if let Err(error) = tidied {
             tracing::warn!(%error, "the keys under {INVENTORY_PREFIX} are spent, and may be removed");
@@ -173,17 +176,15 @@ fn item(node: NodeId, disk: DiskId, log: &LogSummary) -> Option<Item> {
         name,
         node,
         log_id: log.id.filter(|_| log.is_replicated)?,
-        config: log.config?,
+        config: log.config?.into(),
         greatest_producer_id: log.greatest_producer_id,
-        found: Found {
-            disk,
-            start: log.start,
-            high_watermark: log.high_watermark,
-            end: log.end,
-            is_end_known: log.is_end_known,
-            is_usable: log.is_end_known && !log.notes.iter().any(|note| note.is_failure()),
-            epochs: log.epochs.clone(),
-        },
+        disk,
+        start: log.start,
+        high_watermark: log.high_watermark,
+        end: log.end,
+        is_end_known: log.is_end_known,
+        is_usable: log.is_end_known && !log.notes.iter().any(|note| note.is_failure()),
+        epochs: log.epochs.iter().collect(),
     })
 }
 
@@ -192,7 +193,7 @@ fn receipted(entry: &Entry) -> Option<NodeId> {
     id.parse().ok().map(NodeId::new)
 }
 
-fn decode<T: DeserializeOwned>(entry: &Entry) -> Result<T> {
+fn decode<'a, T: Decode<'a, ()>>(entry: &'a Entry) -> Result<T> {
     unseal(&entry.value).map_err(|error| refused(format!("{}: {error}", entry.key)))
 }
 

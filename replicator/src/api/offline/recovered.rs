@@ -1,21 +1,10 @@
 //! A partition as a rebuild finds it.
 
-use serde::{Deserialize, Serialize};
 use strandline_engine::{Cleanup, LogConfig, LogId, PartitionName};
 
 use super::{Result, refused};
-use crate::protocol::{Found, NodeId, PartitionRecord};
-
-/// What a rebuild notes of one node's log.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Item {
-    pub name: PartitionName,
-    pub node: NodeId,
-    pub log_id: LogId,
-    pub config: LogConfig,
-    pub greatest_producer_id: Option<i64>,
-    pub found: Found,
-}
+use crate::protocol::{NodeId, PartitionRecord};
+use crate::wire::Item;
 
 /// A partition that a [`Rebuild`](super::Rebuild) has found. Its min ISR is a majority, and its
 /// next epoch lies far past any in its logs.
@@ -34,14 +23,14 @@ impl RecoveredPartition {
         items: Vec<Item>,
         turn: usize,
     ) -> Result<Self> {
-        let configs = || items.iter().map(|item| item.config);
+        let configs = || items.iter().map(|item| LogConfig::from(item.config));
         let config = configs().reduce(keeping_more).unwrap_or_default();
         let is_config_merged = configs().any(|own| own != config);
         let producer_ids = items.iter().map(|item| item.greatest_producer_id);
         let greatest_producer_id = producer_ids.flatten().max();
-        let damaged = items.iter().filter(|item| !item.found.is_usable);
+        let damaged = items.iter().filter(|item| !item.is_usable);
         let damaged = damaged.map(|item| item.node).collect();
-        let logs = (items.into_iter().map(|item| (item.node, item.found))).collect();
+        let logs = (items.iter().map(|item| (item.node, item.found()))).collect();
         let random = &mut fastrand::Rng::new();
         let record = PartitionRecord::recovered((log_id, config), &logs, turn, random);
         Ok(Self {

@@ -3,9 +3,10 @@
 use strandline_engine::{DiskId, LogId, PartitionName};
 
 use super::{Result, refused};
+use crate::migration::read_partition;
 use crate::protocol::{NodeId, PartitionRecord};
 use crate::store::MetadataStore;
-use crate::wire::{Key, decode_record};
+use crate::wire::Key;
 
 /// What a store says of a partition's replicas, for a tool that works on a stopped node.
 #[derive(Clone, Debug)]
@@ -17,7 +18,7 @@ impl Replicas {
         let Some(entry) = store.get(&Key::Partition(name.clone()).to_string())? else {
             return Ok(None);
         };
-        let record = decode_record(&entry.value);
+        let record = read_partition(&entry.value);
         let record = record.map_err(|error| refused(format!("{}: {error}", entry.key)))?;
         Ok((!record.is_tombstone()).then_some(Self(record)))
     }

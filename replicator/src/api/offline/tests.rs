@@ -2,96 +2,32 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::atomic::{AtomicIsize, Ordering};
-use std::time::Duration;
 
 use bytes::Bytes;
 use strandline_engine::inspect::{Inspection, Inspector};
 use strandline_engine::{Batch, Engine, Epoch, LogId, NewLog};
 use tempfile::TempDir;
 
-use super::{Rebuild, Replicas, Result};
-use crate::store::{
-    EmbeddedStore, Entry, Listing, MemoryStore, MetadataStore, Registration, StoreError, Swap,
-    SwapOutcome, Version, Watch,
-};
-use crate::wire::{ClusterId, Key, seal, unseal};
+use super::{Rebuild, Replicas};
+use crate::migration::tests::{old_state, sealed};
+use crate::store::testing::{at_every_write, contents, dying, set};
+use crate::store::{EmbeddedStore, MemoryStore, MetadataStore};
+use crate::wire::{ClusterEntry, ClusterId, Key, decode_record, seal, unseal};
 use crate::{NodeId, Replicator};
-
-/// Takes so many swaps and no more. The last may take effect without saying so.
-struct Dying {
-    store: MemoryStore,
-    swaps_left: AtomicIsize,
-    takes_last: bool,
-}
-
-impl MetadataStore for Dying {
-    fn get(&self, key: &str) -> Result<Option<Entry>> {
-        self.store.get(key)
-    }
-
-    fn list(&self, prefix: &str) -> Result<Listing> {
-        self.store.list(prefix)
-    }
-
-    fn compare_and_swap(&self, swaps: &[Swap]) -> Vec<Result<SwapOutcome>> {
-        let one = |swap: &Swap| {
-            let left = self.swaps_left.fetch_sub(1, Ordering::Relaxed);
-            let is_taken = left > 0 || (left == 0 && self.takes_last);
-            let outcome = is_taken.then(|| {
-                self.store
-                    .compare_and_swap(std::slice::from_ref(swap))
-                    .remove(0)
-            });
-            (outcome.filter(|_| left > 0)).unwrap_or(Err(StoreError::Unavailable("gone".into())))
-        };
-        swaps.iter().map(one).collect()
-    }
-
-    fn watch(&self, prefix: &str, version: Version) -> Result<Box<dyn Watch>> {
-        self.store.watch(prefix, version)
-    }
-
-    fn register(&self, key: &str, value: Bytes, ttl: Duration) -> Result<Box<dyn Registration>> {
-        self.store.register(key, value, ttl)
-    }
-}
-
-fn dying(swaps: isize, takes_last: bool) -> Dying {
-    Dying {
-        store: MemoryStore::new(),
-        swaps_left: swaps.into(),
-        takes_last,
-    }
-}
-
-/// Gives `attempt` stores that die ever later, until it succeeds. Returns how often it failed.
-fn at_every_write(mut attempt: impl FnMut(Dying) -> bool) -> usize {
-    let stores = (0..).flat_map(|swaps| [false, true].map(|takes| dying(swaps, takes)));
-    stores.map(&mut attempt).take_while(|done| !done).count()
-}
-
-fn contents(store: &dyn MetadataStore) -> BTreeMap<String, Bytes> {
-    let entries = store.list("").unwrap().entries.into_iter();
-    entries.map(|entry| (entry.key, entry.value)).collect()
-}
-
-fn set(store: &dyn MetadataStore, key: &str, value: Option<Bytes>) {
-    let expected = store.get(key).unwrap().map(|entry| entry.version);
-    let mut swap = Swap::put(key, expected, Bytes::new());
-    swap.value = value;
-    super::closed::apply(store, &[swap]).unwrap();
-}
 
 fn is_open(store: &dyn MetadataStore) -> bool {
     let id = store.get(&Key::Cluster.to_string()).unwrap();
-    id.is_some_and(|id| unseal::<ClusterId>(&id.value).is_ok())
+    id.is_some_and(|id| matches!(unseal(&id.value), Ok(ClusterEntry::Open { .. })))
 }
 
 fn source() -> (TempDir, BTreeMap<String, Bytes>) {
     let dir = tempfile::tempdir().unwrap();
     let store = EmbeddedStore::open(&dir).unwrap();
-    set(&store, &Key::Cluster.to_string(), Some(seal(&ClusterId(7))));
+    set(
+        &store,
+        &Key::Cluster.to_string(),
+        Some(seal(&ClusterEntry::open(ClusterId(7)))),
+    );
     for key in ["app/changed", "app/deleted", "strandline/partitions/a-0"] {
         set(&store, key, Some(key.into()));
     }
@@ -216,4 +152,41 @@ fn a_rebuild_waits_for_every_node_and_lets_none_start() {
             .to_string()
             .contains("strandline/cluster")
     );
+}
+
+#[test]
+fn a_version_1_store_is_read_in_place_and_upgraded_by_a_move() {
+    // Either no move has begun, or the previous release has marked both sides of one.
+    for closure in [None, Some(sealed(&[0, 7, 9]))] {
+        let (dir, target) = (tempfile::tempdir().unwrap(), MemoryStore::new());
+        let source = EmbeddedStore::open(&dir).unwrap();
+        set(&source, "strandline/cluster", Some(sealed(&[7])));
+        set(&source, "strandline/partitions/a-0", Some(old_state()));
+        if closure.is_some() {
+            set(&source, EmbeddedStore::MOVED_KEY, closure.clone());
+            set(&target, "strandline/cluster", closure);
+        }
+        let before = contents(&source);
+        let replicas = Replicas::read(&source, &"a-0".parse().unwrap()).unwrap();
+        assert_eq!(replicas.unwrap().log_id(), LogId::new(20));
+        assert_eq!(contents(&source), before);
+        drop(source);
+
+        EmbeddedStore::move_to(&dir, &target).unwrap();
+        let state = decode_record(&contents(&target)["strandline/partitions/a-0"]);
+        assert!(is_open(&target) && state.unwrap().log_id == LogId::new(20));
+    }
+}
+
+#[test]
+fn a_rebuild_that_version_1_began_is_finished() {
+    let (store, one) = (MemoryStore::new(), NodeId::new(1));
+    set(&store, "strandline/cluster", Some(sealed(&[1, 1, 1])));
+    set(&store, "strandline/rebuild/nodes/1", Some(sealed(&[0])));
+    let rebuild = Rebuild::begin(&store, [one]).unwrap();
+    assert_eq!(rebuild.awaited().unwrap(), [one]);
+    rebuild.add(one, &node_with(1)).unwrap();
+    let partitions = rebuild.partitions().unwrap();
+    rebuild.finish(&partitions, []).unwrap();
+    assert!(is_open(&store) && partitions.len() == 2);
 }

@@ -18,7 +18,7 @@ use crate::protocol::{
     Action, DiskOp, LinkId, LogView, Message, NodeId, PartitionRecord, Replica, SwapResult, Turn,
 };
 use crate::store::{StoreError, Swap, Version};
-use crate::wire::{Frame, Key, seal};
+use crate::wire::{Frame, Key, encode_record};
 
 impl Node {
     /// Steps a slot that was woken.
@@ -240,7 +240,7 @@ impl Visit<'_> {
             }
             (Action::Swap { expected, record }, _) => {
                 let swap = match (record, expected) {
-                    (Some(record), _) => Swap::put(key(), expected, seal(&record)),
+                    (Some(record), _) => Swap::put(key(), expected, encode_record(&record)),
                     (None, _) => Swap::delete(key(), expected.unwrap_or_default()),
                 };
                 self.node.driver.request(StoreRequest::Swap(swap));

@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use strandline_replicator::NodeId;
 use strandline_replicator::sim::protocol::{Edit, Leadership, PartitionRecord, transition};
-use strandline_replicator::sim::{Key, PREFIX, StoreRequest, decode_record};
+use strandline_replicator::sim::{Key, PREFIX, StoreRequest, decode_record, encode_record};
 use strandline_replicator::store::{MemoryStore, MetadataStore, StoreError, Swap, SwapOutcome};
 
 use super::cluster::Cluster;
@@ -49,9 +49,7 @@ impl Store {
     }
 
     pub fn write_record(&mut self, record: &PartitionRecord) {
-        let body = postcard::to_stdvec(record).unwrap();
-        let sealed = [&[1][..], &crc32c::crc32c(&body).to_le_bytes(), &body].concat();
-        self.set(&Key::Partition(name()), Some(sealed.into()));
+        self.set(&Key::Partition(name()), Some(encode_record(record)));
     }
 
     fn latest(&self) -> &PartitionRecord {

@@ -1,0 +1,164 @@
+//! A partition's state as it is stored.
+
+use bytes::Bytes;
+use minicbor::{Decode, Encode};
+use strandline_engine::tagged::{StoredLogConfig, Unknown};
+use strandline_engine::{DiskId, Epoch, LogId, Offset};
+
+use super::seal::{WireError, seal_keeping, unseal_keeping};
+use crate::protocol::{
+    Incarnation, Leadership, NodeId, PartitionRecord, Remnant, Seat, Successor, Token,
+};
+
+#[derive(Encode, Decode)]
+#[cbor(map)]
+#[rustfmt::skip]
+struct StoredPartition {
+    #[n(0)] log_id: LogId,
+    #[n(1)] config: StoredLogConfig,
+    #[n(2)] leader: Option<StoredLeader>,
+    #[n(3)] epoch: Option<Epoch>,
+    #[n(4)] unclean_epoch: Option<Epoch>,
+    #[n(5)] replicas: Vec<NodeId>,
+    #[n(6)] isr: Vec<NodeId>,
+    #[n(7)] elr: Vec<NodeId>,
+    #[n(8)] listed: Vec<StoredRemnant>,
+    #[n(9)] seats: Vec<StoredSeat>,
+    #[n(10)] min_isr_setting: Option<u32>,
+    #[n(11)] successor: Option<StoredSuccessor>,
+    #[n(12)] target: Option<Vec<NodeId>>,
+    #[n(13)] adding: Vec<NodeId>,
+    #[n(14)] retiring: Vec<StoredRetiring>,
+}
+
+#[derive(Encode, Decode)]
+#[cbor(map)]
+#[rustfmt::skip]
+struct StoredLeader {
+    #[n(0)] node: NodeId,
+    #[n(1)] incarnation: Incarnation,
+}
+
+#[derive(Encode, Decode)]
+#[cbor(map)]
+#[rustfmt::skip]
+struct StoredRemnant {
+    #[n(0)] node: NodeId,
+    #[n(1)] last_epoch: Option<Epoch>,
+    #[n(2)] end: Offset,
+    #[n(3)] torn: bool,
+    #[n(4)] withheld: bool,
+    #[n(5)] unopened: bool,
+}
+
+#[derive(Encode, Decode)]
+#[cbor(map)]
+#[rustfmt::skip]
+struct StoredSeat {
+    #[n(0)] node: NodeId,
+    #[n(1)] token: Token,
+    #[n(2)] disk: DiskId,
+}
+
+#[derive(Encode, Decode)]
+#[cbor(map)]
+#[rustfmt::skip]
+struct StoredSuccessor {
+    #[n(0)] node: NodeId,
+    #[n(1)] forced: bool,
+}
+
+#[derive(Encode, Decode)]
+#[cbor(map)]
+#[rustfmt::skip]
+struct StoredRetiring {
+    #[n(0)] node: NodeId,
+    #[n(1)] log_id: LogId,
+}
+
+/// The value of a [`Key::Partition`](super::Key::Partition), with the fields of later releases
+/// that the state was read with.
+pub fn encode_record(record: &PartitionRecord) -> Bytes {
+    seal_keeping(&StoredPartition::of(record), &record.unknown)
+}
+
+/// Decodes and checks the value of a [`Key::Partition`](super::Key::Partition).
+pub fn decode_record(bytes: &[u8]) -> Result<PartitionRecord, WireError> {
+    let (stored, unknown) = unseal_keeping::<StoredPartition>(bytes)?;
+    let record = stored.into_record(unknown);
+    record.check().map_err(WireError::Malformed)?;
+    Ok(record)
+}
+
+impl StoredPartition {
+    fn of(record: &PartitionRecord) -> Self {
+        let leader = |Leadership { node, incarnation }| StoredLeader { node, incarnation };
+        let successor = |Successor { node, forced }| StoredSuccessor { node, forced };
+        let remnant = |(&node, remnant): (_, &Remnant)| StoredRemnant {
+            node,
+            last_epoch: remnant.last_epoch,
+            end: remnant.end,
+            torn: remnant.torn,
+            withheld: remnant.withheld,
+            unopened: remnant.unopened,
+        };
+        let seat = |(&node, seat): (_, &Seat)| StoredSeat {
+            node,
+            token: seat.token,
+            disk: seat.disk,
+        };
+        let retiring = |(&node, &log_id)| StoredRetiring { node, log_id };
+        Self {
+            log_id: record.log_id,
+            config: record.config.into(),
+            leader: record.leader.map(leader),
+            epoch: record.epoch,
+            unclean_epoch: record.unclean_epoch,
+            replicas: record.replicas.clone(),
+            isr: record.isr.iter().copied().collect(),
+            elr: record.elr.iter().copied().collect(),
+            listed: record.listed.iter().map(remnant).collect(),
+            seats: record.seats.iter().map(seat).collect(),
+            min_isr_setting: record.min_isr_setting,
+            successor: record.successor.map(successor),
+            target: record.target.clone(),
+            adding: record.adding.iter().copied().collect(),
+            retiring: record.retiring.iter().map(retiring).collect(),
+        }
+    }
+
+    fn into_record(self, unknown: Unknown) -> PartitionRecord {
+        let leader = |StoredLeader { node, incarnation }| Leadership { node, incarnation };
+        let successor = |StoredSuccessor { node, forced }| Successor { node, forced };
+        let remnant = |stored: StoredRemnant| {
+            let remnant = Remnant {
+                last_epoch: stored.last_epoch,
+                end: stored.end,
+                torn: stored.torn,
+                withheld: stored.withheld,
+                unopened: stored.unopened,
+            };
+            (stored.node, remnant)
+        };
+        let seat = |StoredSeat { node, token, disk }| (node, Seat { token, disk });
+        let retiring = |StoredRetiring { node, log_id }| (node, log_id);
+        PartitionRecord {
+            log_id: self.log_id,
+            config: self.config.into(),
+            leader: self.leader.map(leader),
+            epoch: self.epoch,
+            unclean_epoch: self.unclean_epoch,
+            replicas: self.replicas,
+            isr: self.isr.into_iter().collect(),
+            elr: self.elr.into_iter().collect(),
+            listed: self.listed.into_iter().map(remnant).collect(),
+            seats: self.seats.into_iter().map(seat).collect(),
+            min_isr_setting: self.min_isr_setting,
+            successor: self.successor.map(successor),
+            target: self.target,
+            adding: self.adding.into_iter().collect(),
+            retiring: self.retiring.into_iter().map(retiring).collect(),
+            unknown,
+        }
+    }
+}
