@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use clap::error::{ContextKind, ErrorKind};
 use clap::{Parser, Subcommand};
 use strandline::settings::mentions_secret;
-use strandline::{Describe, Dump, Elect, Repair, Serve, Store, UsageError, Verify};
+use strandline::{Describe, Dump, Elect, Repair, RestoreTopic, Serve, Store, UsageError, Verify};
 use strandline_engine::inspect::InspectError;
 
 const FAILED: u8 = 1;
@@ -29,6 +29,7 @@ enum Command {
     Serve(Box<Serve>),
     Describe(Describe),
     Elect(Elect),
+    RestoreTopic(RestoreTopic),
     Dump(Dump),
     Verify(Verify),
     Repair(Repair),
@@ -68,6 +69,7 @@ fn main() -> ExitCode {
         Command::Serve(serve) => serve.run().map(|()| true),
         Command::Describe(describe) => describe.run(&mut out).map(|()| true),
         Command::Elect(elect) => elect.run(&mut out).map(|()| true),
+        Command::RestoreTopic(restore) => restore.run(&mut out).map(|()| true),
         Command::Dump(dump) => dump.run(&mut out),
         Command::Verify(verify) => verify.run(&mut out),
         Command::Repair(repair) => repair.run(&mut out),

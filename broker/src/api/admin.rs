@@ -107,7 +107,7 @@ pub(super) async fn edit_all(
 
 fn creation(broker: &Broker, topic: &CreatableTopic) -> Result<Edit, Refusal> {
     refuse_if_internal(&topic.name)?;
-    let mut settings = TopicSettings::inheriting(&broker.settings);
+    let mut settings = TopicSettings::default();
     for config in &topic.configs {
         settings.set(&config.name, config.value.as_deref().unwrap_or_default())?;
     }

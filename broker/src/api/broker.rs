@@ -8,12 +8,14 @@ use strandline_engine::{Epoch, Isolation, Offset};
 use strandline_replicator::store::MetadataStore;
 use strandline_replicator::{NodeId, Partition, Replicator, Role, Status};
 
-use crate::cluster::{ProducerIds, RunningNode, Store, enrol, running_nodes};
+use crate::cluster::{RunningNode, Store, enrol, running_nodes};
 use crate::groups::Coordinator;
 use crate::lane::Lane;
+use crate::migration;
 use crate::refusal::Refusal;
 use crate::room::Room;
 use crate::settings::Settings;
+use crate::supervisor::Supervisor;
 use crate::topics::Topics;
 
 /// One node, as Kafka's clients see it.
@@ -23,7 +25,7 @@ pub struct Broker {
     pub(crate) topics: Arc<Topics>,
     pub(super) groups: Arc<Coordinator>,
     pub(super) cluster_id: String,
-    pub(super) producer_ids: ProducerIds,
+    pub(crate) supervisor: Supervisor,
     /// For batches that are large or compressed.
     pub(super) checks: Lane,
     /// For the records of replies that have not been written yet.
@@ -41,14 +43,26 @@ impl Broker {
         settings: Arc<Settings>,
     ) -> anyhow::Result<Self> {
         let store = Store::new(store);
-        enrol(&replicator, store.blocking())?;
+        enrol(&replicator, &settings, store.blocking())?;
+        migration::upgrade(&replicator, &settings, store.blocking())?;
+        let supervisor = Supervisor::default();
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let topics = Topics::start(replicator.clone(), store.clone(), settings.clone())?;
+        let topics = Topics::start(
+            replicator.clone(),
+            store.clone(),
+            settings.clone(),
+            &supervisor,
+        )?;
         Ok(Self {
             cluster_id: store.cluster_id()?,
-            groups: Coordinator::start(replicator.clone(), topics.clone(), settings.clone()),
+            groups: Coordinator::start(
+                replicator.clone(),
+                topics.clone(),
+                settings.clone(),
+                supervisor.clone(),
+            ),
             topics,
-            producer_ids: ProducerIds::new(store),
+            supervisor,
             // Wide enough that a few slow jobs keep no quick one waiting.
             checks: Lane::new(cores.max(4)),
             fetched: Room::new(settings.queued_max_response_bytes),

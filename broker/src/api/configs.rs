@@ -16,8 +16,8 @@ use strandline_engine::PartitionName;
 use super::admin::{SETTLING_MAX, edit_all, invalid};
 use super::broker::Broker;
 use crate::refusal::Refusal;
-use crate::settings::{Described, TopicSettings};
-use crate::topics::{Edit, refuse_if_internal, unknown_topic};
+use crate::settings::{ClusterDefaults, Described, TopicSettings};
+use crate::topics::{Edit, refuse_if_internal};
 
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
@@ -59,8 +59,8 @@ fn settings_of(
     match resource.resource_type {
         TOPIC => {
             PartitionName::new(name, 0)?;
-            let topic = broker.topics.get(name).ok_or_else(|| unknown_topic(name))?;
-            Ok((topic.settings).describe(&broker.settings, topic.replica_count()))
+            let topic = broker.topics.find(name)?;
+            Ok((topic.settings).describe(&broker.topics.defaults()?, topic.replica_count()))
         }
         // The defaults that were set for the whole cluster while it ran.
         BROKER if name.is_empty() => Ok(Vec::new()),
@@ -93,7 +93,7 @@ pub async fn replace(broker: &Broker, request: AlterConfigsRequest) -> AlterConf
         let edit = alteration(
             resource.resource_type,
             &resource.resource_name,
-            move |settings| {
+            move |settings, _| {
                 settings.clear();
                 let mut given = configs
                     .iter()
@@ -119,18 +119,18 @@ pub async fn alter(
     request: IncrementalAlterConfigsRequest,
 ) -> IncrementalAlterConfigsResponse {
     let edits = request.resources.iter().map(|resource| {
-        let (configs, defaults) = (resource.configs.clone(), broker.settings.clone());
+        let configs = resource.configs.clone();
         let edit = alteration(
             resource.resource_type,
             &resource.resource_name,
-            move |settings| {
+            move |settings, defaults| {
                 for config in &configs {
                     let (name, value) = (&config.name, config.value.as_deref().unwrap_or_default());
                     match config.config_operation {
                         SET => settings.set(name, value)?,
-                        DELETE => settings.remove(name, &defaults)?,
-                        APPEND => settings.append(name, value)?,
-                        SUBTRACT => settings.subtract(name, value)?,
+                        DELETE => settings.remove(name)?,
+                        APPEND => settings.append(name, value, defaults)?,
+                        SUBTRACT => settings.subtract(name, value, defaults)?,
                         _ => return Err(invalid("there is no such operation on a setting")),
                     }
                 }
@@ -153,7 +153,7 @@ pub async fn alter(
 fn alteration(
     resource_type: i8,
     name: &str,
-    change: impl Fn(&mut TopicSettings) -> Result<(), Refusal> + Send + 'static,
+    change: impl Fn(&mut TopicSettings, &ClusterDefaults) -> Result<(), Refusal> + Send + 'static,
 ) -> Result<Edit, Refusal> {
     match resource_type {
         TOPIC => refuse_if_internal(name).map(|()| Edit::Alter(Box::new(change))),

@@ -52,11 +52,12 @@ pub async fn metadata(broker: &Broker, request: MetadataRequest, version: i16) -
 
     let running = broker.brokers();
     let topics = names.iter().map(|name| {
-        let topic = broker.topics.get(name);
+        let topic = broker.topics.find(name);
         let found = match (&topic, refused.get(name)) {
-            (Some(topic), _) => Ok(partitions(broker, name, topic, &running)),
-            (None, Some(&code)) => Err(code),
-            (None, None) => Err(absence(name, may_create).code()),
+            (Ok(topic), _) => Ok(partitions(broker, name, topic, &running)),
+            (Err(refusal), _) if !is_absence(refusal) => Err(refusal.code),
+            (Err(_), Some(&code)) => Err(code),
+            (Err(_), None) => Err(absence(name, may_create).code()),
         };
         MetadataResponseTopic::default()
             .with_name(Some(name.clone()))
@@ -87,14 +88,14 @@ async fn create_missing<'a>(
 ) {
     let mut created = Vec::new();
     for name in names {
-        if broker.topics.get(name).is_some() || is_internal(name) {
+        if !broker.topics.find(name).is_err_and(|it| is_absence(&it)) || is_internal(name) {
             continue;
         }
         let layout = Layout::Counts {
             partitions: None,
             replicas: broker.settings.default_replication_factor,
         };
-        let edit = Edit::Create(layout, TopicSettings::inheriting(&broker.settings));
+        let edit = Edit::Create(layout, TopicSettings::default());
         match broker.topics.edit(name, edit, false).await {
             Ok(edited) => created.push(edited),
             Err(refusal) if is_worth_asking_again(&refusal) => {}
@@ -106,6 +107,10 @@ async fn create_missing<'a>(
         // The reply shows each partition that is not ready.
         let _ = broker.topics.settle(edited, deadline).await;
     }
+}
+
+fn is_absence(refusal: &Refusal) -> bool {
+    refusal.is(ResponseError::UnknownTopicOrPartition)
 }
 
 fn is_worth_asking_again(refusal: &Refusal) -> bool {

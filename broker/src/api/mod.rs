@@ -96,7 +96,7 @@ async fn answer(broker: &Broker, asked: Asked, request: Request) -> Result<Optio
         Request::Fetch(r) => fetch::fetch(broker, r, asked).await.map(Some),
         Request::ApiVersions(_) => asked.reply(metadata::api_versions()),
         Request::Metadata(r) => asked.reply(metadata::metadata(broker, r, version).await),
-        Request::InitProducerId(r) => asked.reply(produce::init_producer_id(broker, r).await),
+        Request::InitProducerId(r) => asked.reply(produce::init_producer_id(&r)),
         Request::ListOffsets(r) => asked.reply(offsets::list(broker, r, version).await),
         Request::OffsetForLeaderEpoch(r) => asked.reply(offsets::epoch_ends(broker, r)),
         Request::DeleteRecords(r) => asked.reply(offsets::delete_records(broker, r).await),

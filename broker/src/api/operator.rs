@@ -1,12 +1,15 @@
-//! The requests of `strandline describe` and `strandline elect`.
+//! The requests of `strandline describe`, `elect` and `restore-topic`.
 
 use strandline_engine::{Epochs, PartitionName};
 use strandline_replicator::store::Version;
 use strandline_replicator::{self as replicator, Partition, Status, Ticket};
+use tokio::time::Instant;
 
 use super::Fault;
 use super::broker::Broker;
 use super::reply::{Asked, Reply};
+use crate::refusal::Refusal;
+use crate::topics::Edit;
 use crate::wire::operator::{
     ELECTION_PATIENCE, LogView, Order, Outcome, PartitionView, ReplicaView, Selection, Standing,
     View,
@@ -37,7 +40,22 @@ pub async fn obey(broker: &Broker, order: Order, asked: Asked) -> Result<Option<
             };
             asked.reply_in_json(&election(broker, &partition, force).await)
         }
+        Order::RestoreTopic { topic } => {
+            let restored = restore_topic(broker, &topic).await;
+            asked.reply_in_json(&restored.map_err(|refusal| refusal.to_string()))
+        }
     }
+}
+
+async fn restore_topic(broker: &Broker, name: &str) -> Result<usize, Refusal> {
+    let edited = broker.topics.edit(name, Edit::Restore, false).await?;
+    tracing::warn!(
+        topic = name,
+        "an operator has restored a topic from its partitions"
+    );
+    let deadline = Instant::now() + ELECTION_PATIENCE;
+    broker.topics.settle(edited, deadline).await?;
+    Ok(broker.topics.find(name)?.partition_count())
 }
 
 async fn election(

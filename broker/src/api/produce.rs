@@ -140,14 +140,11 @@ fn describe(outcome: Result<Appended, Refusal>) -> PartitionProduceResponse {
 }
 
 /// A producer that asks for a new epoch gets a new id, as in Kafka.
-pub async fn init_producer_id(
-    broker: &Broker,
-    request: InitProducerIdRequest,
-) -> InitProducerIdResponse {
+pub fn init_producer_id(request: &InitProducerIdRequest) -> InitProducerIdResponse {
     let id = match request.transactional_id {
         Some(_) => Err(Refusal::no_transactions().code),
-        None => broker.producer_ids.next().await.map_err(|error| {
-            tracing::warn!(%error, "cannot take producer ids");
+        None => crate::cluster::random_producer_id().map_err(|error| {
+            tracing::warn!(%error, "cannot make a producer id");
             ResponseError::CoordinatorLoadInProgress.code()
         }),
     };

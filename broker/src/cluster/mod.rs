@@ -1,9 +1,13 @@
-//! What brokers share, other than topics: the store, their addresses and producer ids.
+//! What brokers share, other than topics: the store, their addresses, defaults and producer ids.
 
 mod nodes;
 mod producer_ids;
 mod store;
+pub mod stored;
 
-pub use nodes::{KnownNode, RunningNode, enrol, known_nodes, running_nodes};
-pub use producer_ids::{ProducerIds, unused_producer_ids};
+pub use nodes::{
+    Enrolment, KnownNode, NODES_PREFIX, RunningNode, enrol, known_nodes, read_defaults,
+    running_nodes, share_defaults,
+};
+pub use producer_ids::random_producer_id;
 pub use store::{Store, swap};

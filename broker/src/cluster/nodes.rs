@@ -2,14 +2,28 @@
 
 use std::collections::BTreeMap;
 
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 use strandline_replicator::store::{MetadataStore, StoreError, Swap, SwapOutcome};
 use strandline_replicator::{NodeId, Replicator};
 
 use super::store::swap;
-use crate::settings::Address;
+use super::stored::{self, Format, Unknown};
+use crate::settings::{Address, ClusterDefaults, NodeDefaults, Settings};
 
-/// Followed by a node's id. Holds its rack, and outlives its lease.
-const PREFIX: &str = "kafka/nodes/";
+/// Followed by a node's id. Holds its [`Enrolment`].
+pub const NODES_PREFIX: &str = "kafka/nodes/";
+
+/// What a node said of itself at its last start, as the store holds it. It outlives the lease.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Enrolment {
+    format: Format,
+    rack: Option<String>,
+    /// Absent until the node's first start after the upgrade from format version 1.
+    defaults: Option<NodeDefaults>,
+    #[serde(flatten)]
+    unknown: Unknown,
+}
 
 /// A running broker.
 #[derive(Clone, Debug)]
@@ -26,6 +40,25 @@ pub struct KnownNode {
     pub id: NodeId,
     pub rack: Option<String>,
     pub is_running: bool,
+}
+
+impl Enrolment {
+    /// That of a node whose defaults are not known.
+    pub fn in_rack(rack: Option<String>) -> Self {
+        Self {
+            rack,
+            ..Self::default()
+        }
+    }
+
+    /// The node that a key under [`NODES_PREFIX`] is for.
+    pub fn node_of(key: &str) -> Option<NodeId> {
+        (key.strip_prefix(NODES_PREFIX)?.parse().ok()).map(NodeId::new)
+    }
+
+    pub fn into_defaults(self) -> Option<NodeDefaults> {
+        self.defaults
+    }
 }
 
 /// The registered nodes that serve clients, by id.
@@ -45,13 +78,10 @@ pub fn known_nodes(
     replicator: &Replicator,
     store: &dyn MetadataStore,
 ) -> Result<Vec<KnownNode>, StoreError> {
-    let enrolled = store.list(PREFIX)?.entries.into_iter().filter_map(|entry| {
-        let rack = String::from_utf8_lossy(&entry.value);
-        Some(KnownNode {
-            id: NodeId::new(entry.key.strip_prefix(PREFIX)?.parse().ok()?),
-            rack: (!rack.is_empty()).then(|| rack.into()),
-            is_running: false,
-        })
+    let enrolled = (enrolments(store)?.into_iter()).map(|(id, enrolment)| KnownNode {
+        id,
+        rack: enrolment.rack,
+        is_running: false,
     });
     let running = running_nodes(replicator).into_iter().map(|node| KnownNode {
         id: node.id,
@@ -62,18 +92,82 @@ pub fn known_nodes(
     Ok(by_id.into_values().collect())
 }
 
-/// Makes this node count even while it is down. Blocks.
-pub fn enrol(replicator: &Replicator, store: &dyn MetadataStore) -> Result<(), StoreError> {
+/// The defaults of all enrolled nodes as they are now, which no watch can tell. Blocks.
+pub fn read_defaults(
+    me: NodeId,
+    settings: &Settings,
+    store: &dyn MetadataStore,
+) -> Result<ClusterDefaults, StoreError> {
+    let enrolled = enrolments(store)?.into_iter();
+    let others = enrolled.filter_map(|(id, enrolment)| Some((id, enrolment.defaults?)));
+    Ok(ClusterDefaults::new(
+        (me, settings.topic_defaults()),
+        others,
+    ))
+}
+
+/// Makes this node and its defaults count even while it is down. Blocks.
+pub fn enrol(
+    replicator: &Replicator,
+    settings: &Settings,
+    store: &dyn MetadataStore,
+) -> Result<(), StoreError> {
     let id = replicator.id();
     let me = replicator.nodes().into_iter().find(|node| node.id == id);
-    let rack = me.and_then(|me| me.rack).unwrap_or_default();
-    let mut expected = None;
+    let rack = me.and_then(|me| me.rack);
+    update(store, &format!("{NODES_PREFIX}{id}"), |former| {
+        // Only this node speaks for itself, so it may replace what it cannot read.
+        Some(Enrolment {
+            rack: rack.clone(),
+            defaults: Some(settings.topic_defaults()),
+            ..former.unwrap_or_default()
+        })
+    })
+}
+
+/// Gives every enrolled node the defaults in `settings`. It is for a process that is the whole
+/// cluster, where a node that is left out could never publish its own. Blocks.
+pub fn share_defaults(settings: &Settings, store: &dyn MetadataStore) -> Result<(), StoreError> {
+    store
+        .list(NODES_PREFIX)?
+        .entries
+        .iter()
+        .try_for_each(|entry| {
+            update(store, &entry.key, |former| {
+                Some(Enrolment {
+                    defaults: Some(settings.topic_defaults()),
+                    ..former?
+                })
+            })
+        })
+}
+
+fn enrolments(store: &dyn MetadataStore) -> Result<Vec<(NodeId, Enrolment)>, StoreError> {
+    let entries = store.list(NODES_PREFIX)?.entries.into_iter();
+    let decoded = entries.filter_map(|entry| {
+        let id = Enrolment::node_of(&entry.key)?;
+        Some(stored::decode(&entry.key, &entry.value).map(|enrolment| (id, enrolment)))
+    });
+    decoded.collect()
+}
+
+/// Stores what `change` makes of the key's value, which is `None` if it is absent or unreadable.
+fn update(
+    store: &dyn MetadataStore,
+    key: &str,
+    change: impl Fn(Option<Enrolment>) -> Option<Enrolment>,
+) -> Result<(), StoreError> {
+    let mut current = store.get(key)?;
     loop {
-        let put = Swap::put(format!("{PREFIX}{id}"), expected, rack.clone().into());
-        match swap(store, put)? {
+        let (value, version): (Option<Bytes>, _) = current.map(|it| (it.value, it.version)).unzip();
+        let former = (value.as_ref()).and_then(|value| stored::decode(key, value).ok());
+        let next = change(former).as_ref().map(stored::encode).transpose()?;
+        let Some(next) = next.filter(|next| Some(next) != value.as_ref()) else {
+            return Ok(());
+        };
+        match swap(store, Swap::put(key, version, next))? {
             SwapOutcome::Applied(_) => return Ok(()),
-            SwapOutcome::Conflict(Some(entry)) if entry.value == rack => return Ok(()),
-            SwapOutcome::Conflict(entry) => expected = entry.map(|entry| entry.version),
+            SwapOutcome::Conflict(entry) => current = entry,
         }
     }
 }

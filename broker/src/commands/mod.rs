@@ -12,7 +12,7 @@ mod store;
 mod verify;
 
 pub use dump::Dump;
-pub use remote::{Describe, Elect};
+pub use remote::{Describe, Elect, RestoreTopic};
 pub use repair::Repair;
 pub use store::Store;
 pub use verify::Verify;

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use kafka_protocol::ResponseError;
 use strandline_engine::{Appended, Batch, Offset};
 use strandline_replicator::{Acks, Error, Partition, Ticket};
 
-use super::record::{self, Change};
+use super::record::{self, Change, Parsed};
 use super::shard::{Now, Shard, Write};
 use super::waiter::Outcome;
 
@@ -25,6 +25,7 @@ pub fn load(
 ) -> anyhow::Result<()> {
     // The groups come last, so that a long load takes nothing from their members' sessions.
     let mut groups = BTreeMap::new();
+    let (mut unreadable, mut first_unreadable) = (0_u64, None);
     let mut next = partition.bounds()?.start;
     while next < end {
         let read = partition.read(next, READ_BYTES)?;
@@ -32,17 +33,33 @@ pub fn load(
         for batch in read.batches() {
             for record in batch?.records() {
                 let record = record?;
-                // To skip it could bring back an older offset.
-                let (group_id, change) = record::parse(&record)
-                    .with_context(|| format!("record {} is not ours", record.offset()))?;
-                match change {
-                    Change::Offset(..) => shard.replay(now(), &group_id, change),
-                    Change::Group(None) => drop(groups.remove(&group_id)),
-                    Change::Group(_) => drop(groups.insert(group_id, change)),
+                let parsed = record::parse(&record);
+                if !matches!(parsed, Parsed::Change(..)) {
+                    unreadable += 1;
+                    first_unreadable.get_or_insert(record.offset());
+                }
+                match parsed {
+                    Parsed::Change(id, change @ Change::Offset(..)) => {
+                        shard.replay(now(), &id, change);
+                    }
+                    // To skip it would bring back an older offset.
+                    Parsed::UnreadableOffset(id, name) => shard.replay_unreadable(now(), &id, name),
+                    // Members that are not known join again, and lose nothing.
+                    Parsed::Change(id, Change::Group(None)) | Parsed::UnreadableGroup(id) => {
+                        groups.remove(&id);
+                    }
+                    Parsed::Change(id, change) => drop(groups.insert(id, change)),
+                    Parsed::Unknown => {}
                 }
             }
         }
         next = read.next_offset();
+    }
+    if let Some(first) = first_unreadable {
+        tracing::warn!(
+            partition = %partition.name(), unreadable, %first,
+            "some records are not of this release; fetching an offset that one of them holds fails"
+        );
     }
     for (group_id, change) in groups {
         shard.replay(now(), &group_id, change);

@@ -25,6 +25,7 @@ use self::shard::{Memory, Now, Shard};
 use self::waiter::Outcome;
 use crate::lane::Lane;
 use crate::settings::Settings;
+use crate::supervisor::Supervisor;
 use crate::topics::{OFFSETS_TOPIC, Topics};
 
 /// Every record of a group repeats its id.
@@ -36,6 +37,7 @@ const POLL: Duration = Duration::from_millis(500);
 pub struct Coordinator {
     node: Arc<Surroundings>,
     runtime: Handle,
+    supervisor: Supervisor,
     /// One for each partition, once the topic exists. It is never resized or deleted.
     seats: OnceLock<(Vec<Arc<Seat>>, JoinSet<()>)>,
 }
@@ -46,6 +48,7 @@ impl Coordinator {
         replicator: Replicator,
         topics: Arc<Topics>,
         settings: Arc<Settings>,
+        supervisor: Supervisor,
     ) -> Arc<Self> {
         let coordinator = Arc::new(Self {
             node: Arc::new(Surroundings {
@@ -56,15 +59,23 @@ impl Coordinator {
                 loads: Lane::new(2),
             }),
             runtime: Handle::current(),
+            supervisor,
             seats: OnceLock::new(),
         });
         // Sessions must end and offsets expire even where no request ever comes.
         let weak = Arc::downgrade(&coordinator);
-        tokio::spawn(async move {
-            while Weak::upgrade(&weak).is_some_and(|this| this.seats().is_empty()) {
-                tokio::time::sleep(POLL).await;
-            }
-        });
+        tokio::spawn(
+            coordinator
+                .supervisor
+                .task("group-coordinator", async move {
+                    while Weak::upgrade(&weak)
+                        .map(|this| this.seats().len())
+                        .is_some()
+                    {
+                        tokio::time::sleep(POLL).await;
+                    }
+                }),
+        );
         coordinator
     }
 
@@ -82,7 +93,10 @@ impl Coordinator {
         let seats: Vec<_> = seats.take(count).collect();
         let mut tasks = JoinSet::new();
         for seat in &seats {
-            tasks.spawn_on(seat.clone().run(), &self.runtime);
+            let task = self
+                .supervisor
+                .task("group-coordinator", seat.clone().run());
+            tasks.spawn_on(task, &self.runtime);
         }
         (seats, tasks)
     }

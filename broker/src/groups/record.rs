@@ -34,6 +34,18 @@ pub enum Change {
     Group(Option<(Snapshot, i64)>),
 }
 
+/// A record of the log, as far as this release can read it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Parsed {
+    Change(String, Change),
+    /// A group's offset for a partition, in a form that cannot be read.
+    UnreadableOffset(String, PartitionName),
+    /// A group's members, likewise.
+    UnreadableGroup(String),
+    /// Its key is of another kind, so it replaces none of ours.
+    Unknown,
+}
+
 pub fn push(batch: &mut BatchBuilder, group_id: &str, change: &Change) {
     let (mut key, mut log_id) = (Vec::new(), None);
     let value = match change {
@@ -96,26 +108,35 @@ fn put_text(out: &mut Vec<u8>, text: Option<&str>) {
     out.put_slice(text.unwrap_or_default().as_bytes());
 }
 
-/// The group's id and the change, or `None` for a record that we did not write.
-pub fn parse(record: &Record) -> Option<(String, Change)> {
+pub fn parse(record: &Record) -> Parsed {
+    parse_known(record).unwrap_or(Parsed::Unknown)
+}
+
+fn parse_known(record: &Record) -> Option<Parsed> {
     let mut key = Reader(record.key()?);
     let (kind, group_id) = (key.0.try_get_i16().ok()?, key.text()?);
-    let mut value = record.value().map(|value| Reader(value));
-    if let Some(value) = &mut value {
-        (value.0.try_get_i16().ok()).filter(|&version| version == VALUE_VERSION)?;
-    }
-    let change = match (kind, value) {
-        (OFFSET_KEY, None) => Change::Offset(key.partition()?, None),
+    let value = record.value().map(|value| Reader(value));
+    Some(match (kind, value) {
+        (OFFSET_KEY, None) => Parsed::Change(group_id, Change::Offset(key.partition()?, None)),
         (OFFSET_KEY, Some(mut value)) => {
-            let (_, log_id) = record.headers().find(|(name, _)| name == LOG_ID)?;
-            let log_id = LogId::new(log_id?.try_get_u128().ok()?);
-            Change::Offset(key.partition()?, Some(value.committed(log_id)?))
+            let partition = key.partition()?;
+            match log_id(record).and_then(|log_id| value.committed(log_id)) {
+                None => Parsed::UnreadableOffset(group_id, partition),
+                committed => Parsed::Change(group_id, Change::Offset(partition, committed)),
+            }
         }
-        (GROUP_KEY, None) => Change::Group(None),
-        (GROUP_KEY, Some(mut value)) => Change::Group(Some(value.group()?)),
-        _ => return None,
-    };
-    Some((group_id, change))
+        (GROUP_KEY, None) => Parsed::Change(group_id, Change::Group(None)),
+        (GROUP_KEY, Some(mut value)) => match value.group() {
+            None => Parsed::UnreadableGroup(group_id),
+            group => Parsed::Change(group_id, Change::Group(group)),
+        },
+        _ => Parsed::Unknown,
+    })
+}
+
+fn log_id(record: &Record) -> Option<LogId> {
+    let (_, log_id) = record.headers().find(|(name, _)| name == LOG_ID)?;
+    Some(LogId::new(log_id?.try_get_u128().ok()?))
 }
 
 /// It copies, so that nothing holds on to a segment.
@@ -126,7 +147,12 @@ impl Reader<'_> {
         PartitionName::new(&self.text()?, self.0.try_get_u32().ok()?).ok()
     }
 
+    fn version(&mut self) -> Option<()> {
+        (self.0.try_get_i16().ok()? == VALUE_VERSION).then_some(())
+    }
+
     fn committed(&mut self, log_id: LogId) -> Option<Committed> {
+        self.version()?;
         Some(Committed {
             offset: self.0.try_get_i64().ok()?,
             leader_epoch: self.0.try_get_i32().ok()?,
@@ -137,6 +163,7 @@ impl Reader<'_> {
     }
 
     fn group(&mut self) -> Option<(Snapshot, i64)> {
+        self.version()?;
         let mut group = Snapshot {
             protocol_type: self.text()?,
             generation: self.0.try_get_i32().ok()?,

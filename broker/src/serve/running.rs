@@ -18,6 +18,7 @@ use tokio::task::JoinSet;
 use super::monitor::{Monitor, Watched};
 use super::plan::{NodePlan, Plan, StorePlan};
 use crate::api::Broker;
+use crate::cluster::share_defaults;
 use crate::connection::Listener;
 use crate::settings::Settings;
 use crate::stderr::say;
@@ -55,6 +56,9 @@ pub fn run(plan: Plan, settings: &Arc<Settings>) -> anyhow::Result<()> {
         StorePlan::Embedded(dir) => Arc::new(EmbeddedStore::open(dir)?),
         StorePlan::Etcd(store) => Arc::new(store),
     };
+    if is_whole_cluster {
+        share_defaults(settings, &*store)?;
+    }
     let engines = each(&nodes, |_, node| node.open(settings, open_files))?;
     let close = || each(&nodes, |index, _| Ok(engines[index].close()?)).map(drop);
     let brokers = each(&nodes, |index, node| {
@@ -85,7 +89,7 @@ pub fn run(plan: Plan, settings: &Arc<Settings>) -> anyhow::Result<()> {
         tokio::select! {
             _ = terminate.recv() => Ok(()),
             _ = interrupt.recv() => Ok(()),
-            failure = failure(&nodes, &engines) => Err(failure),
+            failure = failure(&nodes, &engines, &brokers) => Err(failure),
         }
     });
     monitor.set_stopping();
@@ -149,12 +153,15 @@ fn announce(nodes: &[NodePlan]) {
     say(format_args!("ready on {}", addresses.join(",")));
 }
 
-/// Resolves when an engine has stopped for good. Only opening it again can help.
-async fn failure(nodes: &[NodePlan], engines: &[Engine]) -> anyhow::Error {
+/// Resolves when a part of a node has stopped for good. Only starting it again can help.
+async fn failure(nodes: &[NodePlan], engines: &[Engine], brokers: &[Arc<Broker>]) -> anyhow::Error {
     loop {
-        for (node, engine) in nodes.iter().zip(engines) {
+        for ((node, engine), broker) in nodes.iter().zip(engines).zip(brokers) {
             if let Some(error) = engine.failure() {
                 return anyhow!("the disk of node {} failed: {error}", node.id);
+            }
+            if let Some(name) = broker.supervisor.ended() {
+                return anyhow!("node {} has lost its {name}", node.id);
             }
         }
         tokio::time::sleep(HEALTH_INTERVAL).await;

@@ -1,5 +1,6 @@
 //! The broker's settings and each topic's, by Kafka's names.
 
+mod defaults;
 mod error;
 mod etcd;
 mod file;
@@ -20,6 +21,7 @@ use std::time::Duration;
 
 use strandline_engine::LogConfig;
 
+pub use defaults::{ClusterDefaults, NodeDefaults};
 pub use error::SettingsError;
 pub use etcd::EtcdOptions;
 pub use listeners::Address;
@@ -27,6 +29,7 @@ pub(crate) use pem::{Authorities, Identity, PemFile, crypto_provider};
 pub use secrets::mentions_secret;
 pub use ssl::ClientAuth;
 pub use table::Settings;
+use table::TABLE;
 pub use topic::{Described, Resolved, Source, TopicSettings};
 
 impl Settings {
@@ -59,6 +62,34 @@ impl Settings {
             .timestamp_before_max(self.timestamp_before_max)
             .timestamp_after_max(self.timestamp_after_max)
             .producer_expiry(self.producer_expiry)
+    }
+
+    /// The defaults that this node was given for topics.
+    pub fn topic_defaults(&self) -> NodeDefaults {
+        let given = TABLE.iter().filter_map(|row| {
+            Some((
+                row.topic_name?.to_owned(),
+                self.given.get(row.name)?.clone(),
+            ))
+        });
+        NodeDefaults::new(given.collect())
+    }
+
+    /// Every setting of the broker.
+    pub fn describe(&self) -> Vec<Described> {
+        let described = TABLE.iter().map(|row| {
+            let (value, source) = match self.given.get(row.name) {
+                Some(value) => (value.as_str(), Source::Broker),
+                None => (row.default, Source::Default),
+            };
+            Described {
+                name: row.name,
+                value: (!value.is_empty()).then(|| value.to_owned()),
+                source,
+                meaning: row.meaning,
+            }
+        });
+        described.collect()
     }
 
     fn has_crossed_compaction_lags(&self) -> bool {

@@ -145,7 +145,7 @@ table! {
     /// The partitions of a topic whose creator does not say.
     pub num_partitions: u32 = "num.partitions", "1", |v| number(v, 1..=100_000);
     /// The replicas of a topic whose creator does not say. By default, the lesser of 3 and the
-    /// nodes.
+    /// nodes, with more as nodes appear.
     pub default_replication_factor: Option<usize> = "default.replication.factor",
         "", |v| optional(v, |v| number(v, 1..=32_767));
     /// How many replicas must be in sync for anything to be committed. By default, a majority.
@@ -283,4 +283,9 @@ pub fn row(name: &str) -> Option<&'static Row> {
 
 pub fn topic_row(name: &str) -> Option<&'static Row> {
     TABLE.iter().find(|row| row.topic_name == Some(name))
+}
+
+/// The rows that a topic can override, each with its name there.
+pub fn topic_rows() -> impl Iterator<Item = (&'static str, &'static Row)> {
+    TABLE.iter().filter_map(|row| Some((row.topic_name?, row)))
 }

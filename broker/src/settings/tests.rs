@@ -1,8 +1,8 @@
 use std::fs;
 
 use strandline_engine::Cleanup;
+use strandline_replicator::NodeId;
 
-use super::table::TABLE;
 use super::*;
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -246,17 +246,21 @@ fn nodes_take_racks_in_turn() {
 #[test]
 fn a_topic_overrides_the_broker_which_overrides_the_defaults() {
     let (broker, _) = load("log.segment.bytes=5000\nlog.retention.ms=1", &[]).unwrap();
-    let mut topic = TopicSettings::inheriting(&broker);
+    let (defaults, mut topic) = (cluster(&[&broker]), TopicSettings::default());
     topic.set("retention.ms", "-1").unwrap();
     topic.set("flush.ms", "1").unwrap();
-    topic.append("cleanup.policy", "compact").unwrap();
-    topic.subtract("cleanup.policy", "delete").unwrap();
+    topic
+        .append("cleanup.policy", "compact", &defaults)
+        .unwrap();
+    topic
+        .subtract("cleanup.policy", "delete", &defaults)
+        .unwrap();
 
-    let resolved = topic.resolve(5).unwrap();
+    let resolved = topic.resolve(&defaults, 5).unwrap();
     let expected = broker.log_config().retention_time(None);
     assert_eq!(resolved.log, expected.cleanup(Cleanup::Compact));
     assert_eq!(resolved.min_isr, 3);
-    let described = topic.describe(&broker, 5);
+    let described = topic.describe(&defaults, 5);
     for (name, value, source) in [
         ("retention.ms", "-1", Source::Topic),
         ("segment.bytes", "5000", Source::Broker),
@@ -282,7 +286,63 @@ fn a_topic_overrides_the_broker_which_overrides_the_defaults() {
     assert_eq!(topic, before);
     topic.set("min.compaction.lag.ms", "2").unwrap();
     topic.set("max.compaction.lag.ms", "1").unwrap();
-    assert!(topic.resolve(1).is_err());
+    assert!(topic.check(&defaults).is_err());
+}
+
+fn cluster(nodes: &[&Settings]) -> ClusterDefaults {
+    let mut nodes = (1..)
+        .map(NodeId::new)
+        .zip(nodes.iter().map(|it| it.topic_defaults()));
+    ClusterDefaults::new(nodes.next().unwrap(), nodes)
+}
+
+#[test]
+fn where_nodes_disagree_the_default_that_keeps_the_most_counts() {
+    for (one, other, name, expected) in [
+        ("log.retention.hours=1", "", "retention.ms", "604800000"),
+        (
+            "log.retention.ms=9",
+            "log.retention.ms=10",
+            "retention.ms",
+            "10",
+        ),
+        ("log.retention.ms=-1", "", "retention.ms", "-1"),
+        ("log.retention.bytes=5", "", "retention.bytes", "-1"),
+        ("min.insync.replicas=1", "", "min.insync.replicas", "2"),
+        ("min.insync.replicas=3", "", "min.insync.replicas", "3"),
+        (
+            "log.cleanup.policy=compact,delete",
+            "",
+            "cleanup.policy",
+            "delete",
+        ),
+        (
+            "log.cleanup.policy=compact,delete",
+            "log.cleanup.policy=compact",
+            "cleanup.policy",
+            "compact",
+        ),
+        ("log.cleanup.policy=compact", "", "cleanup.policy", "delete"),
+        ("log.cleanup.policy=compact", "", "retention.ms", "-1"),
+    ] {
+        let [one, other] = [one, other].map(|file| load(file, &[]).unwrap().0);
+        for defaults in [cluster(&[&one, &other]), cluster(&[&other, &one])] {
+            let described = TopicSettings::default().describe(&defaults, 3);
+            let found = described.into_iter().find(|it| it.name == name).unwrap();
+            assert_eq!(found.value.unwrap(), expected, "{defaults:?}");
+            assert_eq!(defaults.disagreements().len(), 1, "{defaults:?}");
+        }
+        assert_eq!(cluster(&[&one, &one]).disagreements(), [""; 0]);
+    }
+}
+
+#[test]
+fn a_default_that_crosses_a_topics_own_compaction_lag_gives_way() {
+    let (broker, _) = load("log.cleaner.max.compaction.lag.ms=5", &[]).unwrap();
+    let mut topic = TopicSettings::default();
+    topic.set("min.compaction.lag.ms", "3600000").unwrap();
+    let log = topic.resolve(&cluster(&[&broker]), 1).unwrap().log;
+    assert_eq!(log.get_max_compaction_lag(), Some(HOUR));
 }
 
 #[test]
@@ -290,9 +350,9 @@ fn the_engine_takes_whatever_the_table_does() {
     let values = ["-1", "0", "1", "61", "2147483647", "9223372036854775807"];
     for name in TABLE.iter().filter_map(|row| row.topic_name) {
         for value in values {
-            let mut topic = TopicSettings::inheriting(&Settings::default());
+            let mut topic = TopicSettings::default();
             if topic.set(name, value).is_ok() {
-                let resolved = topic.resolve(3).unwrap();
+                let resolved = topic.resolve(&cluster(&[&Settings::default()]), 3).unwrap();
                 assert!(resolved.log.check().is_ok(), "{name}={value}");
             }
         }

@@ -1,10 +1,10 @@
-//! A topic's own settings, over those that it inherited from the broker.
+//! A topic's own settings, over the cluster's defaults.
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
 use strandline_engine::LogConfig;
 
+use super::defaults::{CLEANUP_POLICY, ClusterDefaults, in_full, keeps_more, majority};
 use super::error::{SettingsError, unknown_name};
 use super::ignored::{self, TOPIC_FIXED};
 use super::table::{self, Row, Settings, TABLE};
@@ -13,14 +13,11 @@ use super::value::{choice, list};
 /// No valid value is nearly this long, unless it is padded.
 const VALUE_BYTES_MAX: usize = 64;
 
-/// All that decides how a topic's logs behave, by Kafka's names. No node's settings add to it, so
-/// a node that starts with others changes no topic.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+/// The settings that a topic overrides, by Kafka's names. The rest follow the [`ClusterDefaults`].
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct TopicSettings {
+    /// It may hold names of a later release, which have no effect here.
     own: BTreeMap<String, String>,
-    /// The broker's values when the topic was made.
-    inherited: BTreeMap<String, String>,
 }
 
 /// What a topic's partitions are given.
@@ -49,22 +46,23 @@ pub struct Described {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(i8)]
 pub enum Source {
-    /// The topic's settings, or a default that it has kept and this broker lacks.
+    /// The topic's own settings.
     Topic = 1,
-    /// The broker's file or command line.
+    /// A broker's file or command line.
     Broker = 4,
     /// Nobody has set it.
     Default = 5,
 }
 
 impl TopicSettings {
-    /// Those of a new topic that overrides nothing.
-    pub fn inheriting(broker: &Settings) -> Self {
-        let inherited = TABLE.iter().filter_map(|row| broker.bequest(row));
-        Self {
-            own: BTreeMap::new(),
-            inherited: inherited.collect(),
-        }
+    /// Takes the names and values as they were stored.
+    pub fn new(own: BTreeMap<String, String>) -> Self {
+        Self { own }
+    }
+
+    /// The names and values to store.
+    pub fn own(&self) -> &BTreeMap<String, String> {
+        &self.own
     }
 
     /// Overrides a setting. One that only tunes Kafka's workings is accepted and not kept.
@@ -86,46 +84,77 @@ impl TopicSettings {
         checked.map_err(|expected| SettingsError::new(expected.explain(name, value)))
     }
 
-    /// Goes back to the broker's value, as that is now.
-    pub fn remove(&mut self, name: &str, broker: &Settings) -> Result<(), SettingsError> {
-        let bequest = find(name)?.and_then(|row| broker.bequest(row));
-        self.inherited.extend(bequest);
-        self.own.remove(name);
-        Ok(())
+    /// Overrides a setting with `value`, unless the default keeps all the data that `value` would.
+    pub fn keep_at_least(
+        &mut self,
+        (name, value): (&str, &str),
+        defaults: &ClusterDefaults,
+        replicas: usize,
+    ) {
+        let Some(row) = table::topic_row(name).filter(|_| !self.own.contains_key(name)) else {
+            return;
+        };
+        let value = in_full(value, replicas);
+        if keeps_more(name, &value, &defaults.value(row, replicas).0) {
+            self.own.insert(name.to_owned(), value);
+        }
     }
 
-    /// Goes back to all that was inherited.
+    /// Goes back to the cluster's default.
+    pub fn remove(&mut self, name: &str) -> Result<(), SettingsError> {
+        find(name).map(|_| drop(self.own.remove(name)))
+    }
+
+    /// Goes back to the cluster's defaults for all.
     pub fn clear(&mut self) {
         self.own.clear();
     }
 
     /// Adds `items` to a setting that is a list.
-    pub fn append(&mut self, name: &str, items: &str) -> Result<(), SettingsError> {
-        let present = self.list(name)?;
+    pub fn append(
+        &mut self,
+        name: &str,
+        items: &str,
+        defaults: &ClusterDefaults,
+    ) -> Result<(), SettingsError> {
+        let present = self.list(name, defaults)?;
         let added = list(items).filter(|&item| list(&present).all(|old| old != item));
         let all: Vec<_> = list(&present).chain(added).collect();
         self.set(name, &all.join(","))
     }
 
     /// Takes `items` out of a setting that is a list.
-    pub fn subtract(&mut self, name: &str, items: &str) -> Result<(), SettingsError> {
-        let present = self.list(name)?;
+    pub fn subtract(
+        &mut self,
+        name: &str,
+        items: &str,
+        defaults: &ClusterDefaults,
+    ) -> Result<(), SettingsError> {
+        let present = self.list(name, defaults)?;
         let kept = list(&present).filter(|&old| list(items).all(|item| item != old));
         self.set(name, &kept.collect::<Vec<_>>().join(","))
     }
 
-    /// What is in force for a partition with so many `replicas`. Fails if two values conflict.
-    pub fn resolve(&self, replicas: usize) -> Result<Resolved, SettingsError> {
-        let mut merged = Settings::default();
-        for (name, value) in self.inherited.iter().chain(&self.own) {
-            if let Some(row) = table::topic_row(name) {
-                (row.apply)(&mut merged, value)
-                    .map_err(|expected| SettingsError::new(expected.explain(name, value)))?;
-            }
+    /// Fails if two values conflict.
+    pub fn check(&self, defaults: &ClusterDefaults) -> Result<(), SettingsError> {
+        match self.merged(defaults, 1)?.has_crossed_compaction_lags() {
+            true => Err(SettingsError::new(
+                "min.compaction.lag.ms is above max.compaction.lag.ms",
+            )),
+            false => Ok(()),
         }
+    }
+
+    /// What is in force for a partition with so many `replicas`.
+    pub fn resolve(
+        &self,
+        defaults: &ClusterDefaults,
+        replicas: usize,
+    ) -> Result<Resolved, SettingsError> {
+        let mut merged = self.merged(defaults, replicas)?;
+        // A default can change under a value that the topic set. Compacting later keeps more.
         if merged.has_crossed_compaction_lags() {
-            let problem = "min.compaction.lag.ms is above max.compaction.lag.ms";
-            return Err(SettingsError::new(problem));
+            merged.max_compaction_lag = Some(merged.min_compaction_lag);
         }
         Ok(Resolved {
             log: merged.log_config(),
@@ -133,13 +162,16 @@ impl TopicSettings {
         })
     }
 
-    /// Every setting of a topic with so many `replicas`.
-    pub fn describe(&self, broker: &Settings, replicas: usize) -> Vec<Described> {
-        let settable = TABLE.iter().filter_map(|row| {
-            let mut described = self.describe_one(row.topic_name?, row, broker);
-            // Only the minimum ISR has no default of its own.
-            (described.value).get_or_insert_with(|| majority(replicas).to_string());
-            Some(described)
+    /// Every setting in force for a topic with so many `replicas`.
+    pub fn describe(&self, defaults: &ClusterDefaults, replicas: usize) -> Vec<Described> {
+        let settable = table::topic_rows().map(|(name, row)| {
+            let (value, source) = self.value(name, row, defaults, replicas);
+            Described {
+                name,
+                value: Some(value),
+                source,
+                meaning: row.meaning,
+            }
         });
         let fixed = TOPIC_FIXED.map(|(name, only)| Described {
             name,
@@ -150,52 +182,45 @@ impl TopicSettings {
         settable.chain(fixed).collect()
     }
 
-    fn describe_one(&self, name: &'static str, row: &Row, broker: &Settings) -> Described {
-        let mut described = broker.describe_one(row);
-        described.name = name;
-        let value = self.value(name, row);
-        if self.own.contains_key(name) || value != described.value.as_deref().unwrap_or_default() {
-            described.value = (!value.is_empty()).then(|| value.to_owned());
-            described.source = Source::Topic;
+    fn merged(
+        &self,
+        defaults: &ClusterDefaults,
+        replicas: usize,
+    ) -> Result<Settings, SettingsError> {
+        let mut merged = Settings::default();
+        for (name, row) in table::topic_rows() {
+            let (value, _) = self.value(name, row, defaults, replicas);
+            (row.apply)(&mut merged, &value)
+                .map_err(|expected| SettingsError::new(expected.explain(name, &value)))?;
         }
-        described
+        Ok(merged)
     }
 
-    fn value(&self, name: &str, row: &Row) -> &str {
-        let value = self.own.get(name).or(self.inherited.get(name));
-        value.map_or(row.default, String::as_str)
+    fn value(
+        &self,
+        name: &str,
+        row: &Row,
+        defaults: &ClusterDefaults,
+        replicas: usize,
+    ) -> (String, Source) {
+        // One node would compact and another delete. The only policy that keeps what both would is
+        // to delete with no limit.
+        if matches!(name, "retention.ms" | "retention.bytes")
+            && !self.own.contains_key(CLEANUP_POLICY)
+            && defaults.common_cleanup().is_none()
+        {
+            return ("-1".into(), Source::Broker);
+        }
+        match self.own.get(name) {
+            Some(own) => (own.clone(), Source::Topic),
+            None => defaults.value(row, replicas),
+        }
     }
 
-    fn list(&self, name: &str) -> Result<String, SettingsError> {
-        let row = find(name)?.filter(|_| name == "cleanup.policy");
+    fn list(&self, name: &str, defaults: &ClusterDefaults) -> Result<String, SettingsError> {
+        let row = find(name)?.filter(|_| name == CLEANUP_POLICY);
         let row = row.ok_or_else(|| SettingsError::new(format!("{name} is not a list")))?;
-        Ok(self.value(name, row).to_owned())
-    }
-}
-
-impl Settings {
-    /// Every setting of the broker.
-    pub fn describe(&self) -> Vec<Described> {
-        TABLE.iter().map(|row| self.describe_one(row)).collect()
-    }
-
-    /// The name and value that a topic inherits, if the row is for topics.
-    fn bequest(&self, row: &Row) -> Option<(String, String)> {
-        let name = row.topic_name?.to_owned();
-        Some((name, self.describe_one(row).value.unwrap_or_default()))
-    }
-
-    fn describe_one(&self, row: &Row) -> Described {
-        let (value, source) = match self.given.get(row.name) {
-            Some(value) => (value.as_str(), Source::Broker),
-            None => (row.default, Source::Default),
-        };
-        Described {
-            name: row.name,
-            value: (!value.is_empty()).then(|| value.to_owned()),
-            source,
-            meaning: row.meaning,
-        }
+        Ok(self.value(name, row, defaults, 1).0)
     }
 }
 
@@ -214,8 +239,4 @@ fn find(name: &str) -> Result<Option<&'static Row>, SettingsError> {
         }
     };
     Err(SettingsError::new(problem))
-}
-
-fn majority(replicas: usize) -> u32 {
-    u32::try_from(replicas / 2 + 1).unwrap_or(u32::MAX)
 }

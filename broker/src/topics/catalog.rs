@@ -1,41 +1,96 @@
-//! This node's copy of the topics, which a watch keeps a moment behind the store.
+//! This node's copy of the topics and the nodes' defaults, which a watch keeps a moment behind
+//! the store.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex, RwLock};
+use strandline_replicator::NodeId;
 use strandline_replicator::store::{MetadataStore, StoreError, Version};
 
-use super::record::{PREFIX, Topic};
+use super::restore_command;
+use super::topic::{TOPICS_PREFIX, Topic, TopicEntry, key};
+use crate::cluster::{Enrolment, NODES_PREFIX, stored};
+use crate::settings::{ClusterDefaults, NodeDefaults};
 
+const PREFIX: &str = "kafka/";
 /// How long the watch waits before it tries again, or looks whether it is still needed.
 const PAUSE: Duration = Duration::from_millis(500);
 
 /// Topics to look at, each with the most partitions that it may have.
 pub type Agenda = BTreeMap<String, usize>;
 
+/// What the controller has to look at.
 #[derive(Default)]
+pub struct Changes {
+    pub topics: Agenda,
+    /// A change bears on partitions that `topics` does not cover.
+    pub needs_sweep: bool,
+}
+
 pub struct Catalog {
+    own_defaults: (NodeId, NodeDefaults),
     state: RwLock<State>,
-    changed: Mutex<Agenda>,
+    changes: Mutex<Changes>,
     has_changed: Condvar,
 }
 
+/// A value that does not decode is kept as its error, so that nothing takes it for absent.
 #[derive(Default)]
 struct State {
-    topics: BTreeMap<String, Arc<Topic>>,
+    entries: BTreeMap<String, (Version, Result<TopicEntry, StoreError>)>,
+    defaults: BTreeMap<NodeId, Result<Option<NodeDefaults>, StoreError>>,
+    /// The names whose entries only record deletions, by when they were written.
+    tombstones: BTreeSet<(Version, String)>,
     version: Version,
 }
 
 impl Catalog {
+    pub fn new(node: NodeId, defaults: NodeDefaults) -> Self {
+        Self {
+            own_defaults: (node, defaults),
+            state: RwLock::default(),
+            changes: Mutex::default(),
+            has_changed: Condvar::new(),
+        }
+    }
+
+    pub fn entry(&self, name: &str) -> Result<TopicEntry, StoreError> {
+        let state = self.state.read();
+        let found = state.entries.get(name);
+        found.map_or_else(|| Ok(TopicEntry::default()), |(_, entry)| entry.clone())
+    }
+
     pub fn get(&self, name: &str) -> Option<Arc<Topic>> {
-        self.state.read().topics.get(name).cloned()
+        topic_in(&self.state.read().entries.get(name)?.1).cloned()
     }
 
     pub fn all(&self) -> BTreeMap<String, Arc<Topic>> {
-        self.state.read().topics.clone()
+        let state = self.state.read();
+        let entries = state.entries.iter();
+        (entries.filter_map(|(name, (_, entry))| Some((name.clone(), topic_in(entry)?.clone()))))
+            .collect()
+    }
+
+    /// The names of deleted topics, but for the `kept` latest, each with its entry's version.
+    pub fn old_tombstones(&self, kept: usize) -> Vec<(Version, String)> {
+        let tombstones = &self.state.read().tombstones;
+        let old = tombstones.len().saturating_sub(kept);
+        tombstones.iter().take(old).cloned().collect()
+    }
+
+    pub fn defaults(&self) -> Result<ClusterDefaults, StoreError> {
+        let mut others = Vec::new();
+        for (&node, defaults) in &self.state.read().defaults {
+            others.extend(defaults.clone()?.map(|defaults| (node, defaults)));
+        }
+        Ok(ClusterDefaults::new(self.own_defaults.clone(), others))
+    }
+
+    pub fn is_enrolled(&self, node: NodeId) -> bool {
+        self.state.read().defaults.contains_key(&node)
     }
 
     /// How far the store's history has been followed.
@@ -43,25 +98,24 @@ impl Catalog {
         self.state.read().version
     }
 
-    /// The topics that changed since the last call, waiting up to `patience` for there to be one.
-    pub fn take_changed(&self, patience: Duration) -> Agenda {
-        let mut changed = self.changed.lock();
-        if changed.is_empty() {
-            self.has_changed.wait_for(&mut changed, patience);
+    /// What changed since the last call, waiting up to `timeout` for there to be anything.
+    pub fn take_changes(&self, timeout: Duration) -> Changes {
+        let mut changes = self.changes.lock();
+        if changes.topics.is_empty() && !changes.needs_sweep {
+            self.has_changed.wait_for(&mut changes, timeout);
         }
-        std::mem::take(&mut changed)
+        std::mem::take(&mut changes)
     }
 
-    /// Reads every topic afresh. Blocks.
+    /// Reads everything afresh. Blocks.
     pub fn load(&self, store: &dyn MetadataStore) -> Result<(), StoreError> {
         let listing = store.list(PREFIX)?;
-        let mut gone = self.all();
+        let mut gone = self.keys();
         for entry in &listing.entries {
-            let name = name_in(&entry.key);
-            gone.remove(name);
-            self.apply(name, Some(&entry.value));
+            gone.remove(&entry.key);
+            self.apply(&entry.key, entry.version, Some(&entry.value));
         }
-        gone.keys().for_each(|name| self.apply(name, None));
+        (gone.iter()).for_each(|key| self.apply(key, listing.version, None));
         self.state.write().version = listing.version;
         Ok(())
     }
@@ -87,7 +141,7 @@ impl Catalog {
         while let Some(catalog) = this.upgrade() {
             let changes = watch.next(PAUSE)?;
             for change in &changes {
-                catalog.apply(name_in(&change.key), change.value.as_deref());
+                catalog.apply(&change.key, change.version, change.value.as_deref());
             }
             if let Some(last) = changes.last() {
                 catalog.state.write().version = last.version;
@@ -96,20 +150,63 @@ impl Catalog {
         Ok(())
     }
 
-    fn apply(&self, name: &str, value: Option<&[u8]>) {
-        let topic = value.and_then(|value| {
-            Topic::decode(name, value)
-                .inspect_err(|error| tracing::error!(%error, "a topic cannot be served"))
-                .ok()
-        });
-        let count = topic.as_ref().map_or(0, Topic::partition_count);
-        let former = match topic {
-            Some(topic) => (self.state.write().topics).insert(name.to_owned(), Arc::new(topic)),
-            None => self.state.write().topics.remove(name),
-        };
-        let count = count.max(former.map_or(0, |former| former.partition_count()));
-        note(&mut self.changed.lock(), name, count);
+    fn keys(&self) -> BTreeSet<String> {
+        let state = self.state.read();
+        let nodes = state
+            .defaults
+            .keys()
+            .map(|id| format!("{NODES_PREFIX}{id}"));
+        nodes
+            .chain(state.entries.keys().map(|name| key(name)))
+            .collect()
+    }
+
+    fn apply(&self, key: &str, version: Version, value: Option<&[u8]>) {
+        if let Some(name) = key.strip_prefix(TOPICS_PREFIX) {
+            self.apply_topic(name, version, value);
+        } else if let Some(node) = Enrolment::node_of(key) {
+            let defaults = value.map(|it| stored::decode(key, it).map(Enrolment::into_defaults));
+            match defaults {
+                Some(defaults) => self.state.write().defaults.insert(node, defaults),
+                None => self.state.write().defaults.remove(&node),
+            };
+            self.changes.lock().needs_sweep = true;
+        }
         self.has_changed.notify_one();
+    }
+
+    fn apply_topic(&self, name: &str, version: Version, value: Option<&[u8]>) {
+        let entry = value.map(|value| TopicEntry::decode(name, value));
+        if let Some(Err(error)) = &entry {
+            tracing::error!(
+                "topic {name} is not served, and its logs are kept: {error}; put the value back, \
+                 or remove the key and run `{}`",
+                restore_command(name)
+            );
+        }
+        let count_in = |entry| topic_in(entry).map(|topic| topic.partition_count());
+        let count = entry.as_ref().and_then(count_in);
+        let is_tombstone = count.is_none() && matches!(entry, Some(Ok(_)));
+
+        let mut state = self.state.write();
+        let former = match entry.clone() {
+            Some(entry) => state.entries.insert(name.to_owned(), (version, entry)),
+            None => state.entries.remove(name),
+        };
+        if let Some((written, _)) = former {
+            state.tombstones.remove(&(written, name.to_owned()));
+        }
+        if is_tombstone {
+            state.tombstones.insert((version, name.to_owned()));
+        }
+        drop(state);
+
+        let mut changes = self.changes.lock();
+        match count.max(former.as_ref().and_then(|(_, entry)| count_in(entry))) {
+            Some(count) => note(&mut changes.topics, name, count),
+            // This node never saw the topic that was deleted, so it does not know its partitions.
+            None => changes.needs_sweep |= is_tombstone,
+        }
     }
 }
 
@@ -118,6 +215,6 @@ pub fn note(agenda: &mut Agenda, name: &str, partition_count: usize) {
     *most = partition_count.max(*most);
 }
 
-fn name_in(key: &str) -> &str {
-    key.strip_prefix(PREFIX).unwrap_or(key)
+fn topic_in(entry: &Result<TopicEntry, StoreError>) -> Option<&Arc<Topic>> {
+    entry.as_ref().ok()?.topic()
 }

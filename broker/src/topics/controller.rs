@@ -1,88 +1,162 @@
 //! Makes the partitions match the topics.
 //!
-//! Every change to a topic is one swap of its record, so none is ever half made. The running
-//! broker with the lowest id then carries it out, and its successor finishes what it left. Two that
-//! both take themselves for the controller do no harm, as the record alone says what to do.
+//! Every change to a topic is one compare-and-swap of its entry, so none is ever half made. The
+//! running broker with the lowest id then carries it out, and its successor finishes what it left.
+//! Two that both take themselves for the controller do no harm, as the store alone says what to do.
 
-use std::collections::BTreeMap;
-use std::ops::Range;
-use std::sync::Weak;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use strandline_engine::{LogConfig, PartitionName};
-use strandline_replicator::store::StoreError;
-use strandline_replicator::{Cause, Error, NodeId, Partition, PartitionSpec, Ticket};
+use strandline_engine::PartitionName;
+use strandline_replicator::store::{StoreError, Swap};
+use strandline_replicator::{Cause, Error, Partition, Replicator, Ticket};
 
-use super::catalog::{Agenda, note};
+use super::catalog::{Agenda, Catalog, note};
+use super::editor::{Edit, Editor};
+use super::is_internal;
 use super::layout::DEFAULT_REPLICAS;
-use super::record::{Topic, is_of_a_topic};
-use super::{Edit, OFFSETS_TOPIC, Topics, is_internal};
-use crate::cluster::running_nodes;
-use crate::settings::Resolved;
+use super::steps::{Step, find, steps};
+use super::topic::{TopicEntry, is_of_a_topic, key};
+use crate::cluster::{Store, enrol, read_defaults, running_nodes};
+use crate::settings::{ClusterDefaults, Settings};
 
 /// How soon a new controller starts, and how long it waits for a step.
 const TICK: Duration = Duration::from_millis(500);
 /// How often everything is compared, to undo the late steps of a former controller.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
+/// How many names of deleted topics the store keeps.
+const TOMBSTONES_MAX: usize = 10_000;
 
-/// A way in which a partition differs from its topic.
-pub enum Step {
-    Create(PartitionSpec),
-    Delete(Partition),
-    Reconfigure(Partition, LogConfig),
-    SetMinIsr(Partition, u32),
-    Reassign(Partition, Vec<NodeId>),
-    /// Other steps may wait behind a move, and nothing tells the controller of its end.
-    AwaitMove,
-    /// Only an operator can help, for this reason.
-    Obstructed(PartitionName, &'static str),
+/// Runs on every node, and acts on one.
+pub struct Controller {
+    replicator: Replicator,
+    store: Store,
+    settings: Arc<Settings>,
+    catalog: Arc<Catalog>,
+    editor: Editor,
+}
+
+/// What the controller remembers from one round to the next.
+struct Progress {
+    unfinished: Agenda,
+    next_sweep: Instant,
+    running_count: usize,
+    disagreements: Vec<String>,
 }
 
 enum Begun {
     Creation(Ticket<Partition>),
     Edit(Ticket<()>),
-    Move(Ticket<()>),
+    Reassignment(Ticket<()>),
     Wait,
 }
 
-/// Runs until the topics are dropped.
-pub fn run(topics: &Weak<Topics>) {
-    let mut unfinished = Agenda::new();
-    let mut next_sweep = Instant::now();
-    while let Some(topics) = topics.upgrade() {
-        let patience = if unfinished.is_empty() {
+impl Controller {
+    pub fn new(
+        replicator: Replicator,
+        store: Store,
+        settings: Arc<Settings>,
+        catalog: Arc<Catalog>,
+    ) -> Self {
+        Self {
+            editor: Editor::new(replicator.clone(), settings.clone(), catalog.clone()),
+            replicator,
+            store,
+            settings,
+            catalog,
+        }
+    }
+
+    /// Runs until the controller is dropped.
+    pub fn run(this: &Weak<Self>) {
+        let mut progress = Progress {
+            unfinished: Agenda::new(),
+            next_sweep: Instant::now(),
+            running_count: 0,
+            disagreements: Vec::new(),
+        };
+        while let Some(controller) = this.upgrade() {
+            controller.round(&mut progress);
+        }
+    }
+
+    fn round(&self, progress: &mut Progress) {
+        let unfinished = std::mem::take(&mut progress.unfinished);
+        let timeout = if unfinished.is_empty() {
             TICK
         } else {
             TICK / 10
         };
-        let mut agenda = topics.catalog.take_changed(patience);
-        let running = running_nodes(&topics.replicator);
-        if running.first().map(|node| node.id) != Some(topics.replicator.id()) {
-            (next_sweep, unfinished) = (Instant::now(), Agenda::new());
-            continue;
+        let changes = self.catalog.take_changes(timeout);
+        self.stay_enrolled();
+        if changes.needs_sweep {
+            self.warn_of_disagreements(&mut progress.disagreements);
         }
-        if Instant::now() >= next_sweep {
-            next_sweep = Instant::now() + SWEEP_INTERVAL;
-            topics.note_everything(&mut agenda);
+        let running = running_nodes(&self.replicator);
+        let has_grown =
+            running.len() > std::mem::replace(&mut progress.running_count, running.len());
+        if running.first().map(|node| node.id) != Some(self.replicator.id()) {
+            progress.next_sweep = Instant::now();
+            return;
         }
-        topics.widen_offsets_topic(running.len());
+
+        let mut agenda = changes.topics;
+        let is_sweep = changes.needs_sweep || has_grown || Instant::now() >= progress.next_sweep;
+        if is_sweep {
+            progress.next_sweep = Instant::now() + SWEEP_INTERVAL;
+            self.note_everything(&mut agenda);
+            self.forget_old_deletions(&agenda);
+        }
+        (agenda.keys()).for_each(|name| self.add_replicas(name, running.len()));
         for (name, count) in &unfinished {
             note(&mut agenda, name, *count);
         }
-        unfinished = topics.carry_out(agenda);
+        match self.catalog.defaults() {
+            Ok(defaults) => progress.unfinished = self.carry_out(agenda, &defaults),
+            Err(error) if is_sweep => tracing::error!(
+                "no topic changes while a node's defaults are unknown: {error}; restart that \
+                 node, or remove its key"
+            ),
+            Err(_) => {}
+        }
     }
-}
 
-impl Topics {
-    /// Nobody chose its replicas, and it may have been made before the other nodes first started.
-    fn widen_offsets_topic(&self, running: usize) {
-        let replicas = running.min(DEFAULT_REPLICAS);
-        let is_narrow = (self.get(OFFSETS_TOPIC))
-            .is_some_and(|it| it.assignment.iter().any(|nodes| nodes.len() < replicas));
-        if is_narrow && self.settings.offsets_replication_factor.is_none() {
-            let (store, edit) = (self.store.blocking(), Edit::Widen(replicas));
-            if let Err(error) = self.swap_in(store, OFFSETS_TOPIC.into(), &edit, false) {
-                tracing::warn!(%error, "cannot add replicas to {OFFSETS_TOPIC}");
+    /// Without its key, this node's defaults would stop counting on the other nodes.
+    fn stay_enrolled(&self) {
+        if !self.catalog.is_enrolled(self.replicator.id())
+            && let Err(error) = enrol(&self.replicator, &self.settings, self.store.blocking())
+        {
+            tracing::debug!(%error, "cannot publish this node's defaults");
+        }
+    }
+
+    fn warn_of_disagreements(&self, known: &mut Vec<String>) {
+        let current = (self.catalog.defaults()).map_or(Vec::new(), |it| it.disagreements());
+        for new in current.iter().filter(|it| !known.contains(it)) {
+            tracing::warn!(
+                node = %self.replicator.id(),
+                "the nodes' defaults differ: {new}; a node that is down counts until its key \
+                 kafka/nodes/ID is removed"
+            );
+        }
+        *known = current;
+    }
+
+    /// Widens a topic whose replication factor nobody chose, and that was made on too few nodes.
+    fn add_replicas(&self, name: &str, running: usize) {
+        let Some(topic) = self.catalog.get(name) else {
+            return;
+        };
+        let default = match is_internal(name) {
+            true if self.settings.offsets_replication_factor.is_none() => None,
+            false if topic.gains_replicas => self.settings.default_replication_factor,
+            _ => return,
+        };
+        let replicas = running.min(default.unwrap_or(DEFAULT_REPLICAS));
+        if topic.assignment.iter().any(|nodes| nodes.len() < replicas) {
+            let edit = Edit::Widen(topic.id(), replicas);
+            if let Err(error) = self.editor.apply(self.store.blocking(), name, &edit, false) {
+                tracing::warn!(topic = name, %error, "cannot add replicas");
             }
         }
     }
@@ -99,21 +173,36 @@ impl Topics {
         }
     }
 
+    /// `everything` has each name that still has partitions. What fails is left to the next sweep.
+    fn forget_old_deletions(&self, everything: &Agenda) {
+        let old = self.catalog.old_tombstones(TOMBSTONES_MAX).into_iter();
+        let finished = old.filter(|(_, name)| !everything.contains_key(name));
+        let swaps =
+            Vec::from_iter(finished.map(|(version, name)| Swap::delete(key(&name), version)));
+        if !swaps.is_empty() {
+            self.store.blocking().compare_and_swap(&swaps);
+        }
+    }
+
     /// Takes one step for each partition that needs it, and returns the topics to look at again.
-    fn carry_out(&self, mut agenda: Agenda) -> Agenda {
-        let mut begun = Vec::new();
+    fn carry_out(&self, mut agenda: Agenda, defaults: &ClusterDefaults) -> Agenda {
+        let (store, mut begun, mut fresh_defaults) = (self.store.blocking(), Vec::new(), None);
         agenda.retain(|name, &mut count| {
-            let found = self.found(name, 0..count);
-            let known = self.catalog.get(name);
-            let mut due = steps(&found, known.as_deref()).peekable();
+            let found = find(&self.replicator, name, 0..count);
+            let Ok(known) = self.catalog.entry(name) else {
+                return false;
+            };
+            let mut due = steps(&found, &known, defaults).peekable();
             let is_unfinished = due.peek().is_some();
-            if due.all(|step| matches!(step, Step::AwaitMove)) {
+            if due.all(|step| matches!(step, Step::AwaitReassignment)) {
                 return is_unfinished;
             }
-            // A partition is made only after its topic's record. So if a read that comes after
-            // the sight of a partition does not show its topic, that topic is gone for good.
-            let topic = match Topic::read(self.store.blocking(), name) {
-                Ok(topic) => topic.map(|(topic, _)| topic),
+            // The catalog may lag, and a step from an old entry could bring back a short retention.
+            let read = || read_defaults(self.replicator.id(), &self.settings, store);
+            let fresh = (fresh_defaults.get_or_insert_with(read).clone())
+                .and_then(|defaults| Ok((TopicEntry::read(store, name)?.0, defaults)));
+            let (entry, defaults) = match fresh {
+                Ok(fresh) => fresh,
                 Err(error @ StoreError::Refused(_)) => {
                     tracing::warn!(topic = name, %error, "leaving a topic's partitions as they are");
                     return false;
@@ -123,9 +212,16 @@ impl Topics {
                     return true;
                 }
             };
-            let before = begun.len();
-            let steps = steps(&found, topic.as_ref());
-            begun.extend(steps.filter_map(|step| Some((name.clone(), self.begin(step)?))));
+            let (before, mut obstacle) = (begun.len(), None);
+            for step in steps(&found, &entry, &defaults) {
+                match self.begin(step) {
+                    Ok(step) => begun.push((name.clone(), step)),
+                    Err(why) => obstacle = obstacle.or(Some(why)),
+                }
+            }
+            if let Some((partition, why)) = obstacle {
+                tracing::error!(%partition, "cannot bring a partition in line: {why}");
+            }
             begun.len() > before
         });
         for (name, step) in begun {
@@ -133,7 +229,7 @@ impl Topics {
                 Begun::Creation(ticket) => ticket.timeout(TICK).blocking().map(drop),
                 Begun::Edit(ticket) => ticket.timeout(TICK).blocking(),
                 // Long enough to hear a refusal. The copying goes on without us.
-                Begun::Move(ticket) => ticket.timeout(TICK / 50).blocking(),
+                Begun::Reassignment(ticket) => ticket.timeout(TICK / 50).blocking(),
                 Begun::Wait => Ok(()),
             };
             if let Err(error) = outcome
@@ -146,26 +242,12 @@ impl Topics {
         agenda
     }
 
-    /// Some partition names of a topic, and what has each.
-    pub(super) fn found(
-        &self,
-        name: &str,
-        indexes: Range<usize>,
-    ) -> Vec<(PartitionName, Option<Partition>)> {
-        let names = indexes.filter_map(|index| PartitionName::new(name, index as u32).ok());
-        let found = names.map(|name| {
-            let partition = self.replicator.partition(&name).ok();
-            (name, partition)
-        });
-        found.collect()
-    }
-
-    fn begin(&self, step: Step) -> Option<Begun> {
-        Some(match step {
+    fn begin(&self, step: Step) -> Result<Begun, (PartitionName, String)> {
+        Ok(match step {
             Step::Create(spec) => Begun::Creation(self.replicator.create_partition(spec)),
             Step::Delete(partition) => {
                 let (name, log) = (partition.name(), partition.log_id());
-                tracing::info!(partition = %name, %log, "deleting, as its topic is gone");
+                tracing::info!(partition = %name, %log, "deleting, as its topic was deleted");
                 Begun::Edit(partition.delete())
             }
             Step::Reconfigure(partition, to) => {
@@ -178,72 +260,11 @@ impl Topics {
             }
             Step::Reassign(partition, to) => {
                 tracing::info!(partition = %partition.name(), ?to, "adding replicas");
-                Begun::Move(partition.reassign(to))
+                Begun::Reassignment(partition.reassign(to))
             }
-            Step::AwaitMove => Begun::Wait,
-            Step::Obstructed(partition, why) => {
-                tracing::warn!(%partition, "cannot bring a partition in line: {why}");
-                return None;
-            }
+            Step::AwaitReassignment => Begun::Wait,
+            Step::Obstructed(partition, why) => return Err((partition, why)),
         })
-    }
-}
-
-/// What each of the partitions `found` needs next.
-pub fn steps(
-    found: &[(PartitionName, Option<Partition>)],
-    topic: Option<&Topic>,
-) -> impl Iterator<Item = Step> {
-    // The min ISR depends on the partition's own replicas, and resolving is too slow to do for each.
-    let mut by_replicas = BTreeMap::new();
-    found.iter().filter_map(move |(name, partition)| {
-        let index = name.index() as usize;
-        let wanted = topic.and_then(|topic| {
-            let replicas = topic.assignment.get(index)?.len();
-            let resolve = || topic.settings.resolve(replicas).ok();
-            Some((topic, *by_replicas.entry(replicas).or_insert_with(resolve)))
-        });
-        match (partition.clone(), wanted) {
-            (None, None) => None,
-            (_, Some((_, None))) => Some(Step::Obstructed(
-                name.clone(),
-                "its topic's settings are not valid",
-            )),
-            (None, Some((topic, Some(resolved)))) => {
-                let replicas = &topic.assignment[index];
-                let spec = PartitionSpec::new(name.clone(), replicas.iter().copied())
-                    .log_id(topic.fresh_log_id())
-                    .config(resolved.log)
-                    .min_isr(resolved.min_isr);
-                Some(Step::Create(spec))
-            }
-            (Some(partition), Some((topic, Some(resolved)))) if topic.owns(partition.log_id()) => {
-                adjustment(partition, &topic.assignment[index], resolved)
-            }
-            (Some(partition), _) if is_of_a_topic(partition.log_id()) => {
-                Some(Step::Delete(partition))
-            }
-            (Some(_), wanted) => wanted.map(|_| {
-                Step::Obstructed(name.clone(), "a partition that no broker made has its name")
-            }),
-        }
-    })
-}
-
-fn adjustment(partition: Partition, assigned: &[NodeId], resolved: Resolved) -> Option<Step> {
-    let status = partition.status().ok()?;
-    let replicas = status.replicas.len();
-    let Resolved { log, min_isr } = resolved;
-    if status.config != log {
-        Some(Step::Reconfigure(partition, log))
-    } else if status.moving_to.is_some() {
-        Some(Step::AwaitMove)
-    } else if replicas < assigned.len() && is_internal(partition.name().topic()) {
-        Some(Step::Reassign(partition, assigned.to_vec()))
-    } else if status.min_isr != replicas.min(min_isr as usize) {
-        Some(Step::SetMinIsr(partition, min_isr))
-    } else {
-        None
     }
 }
 
@@ -258,51 +279,79 @@ fn is_passing(error: &Error) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
     use strandline_engine::Engine;
-    use strandline_replicator::Replicator;
-    use strandline_replicator::store::{MemoryStore, MetadataStore, Swap};
+    use strandline_replicator::NodeId;
+    use strandline_replicator::store::{MemoryStore, MetadataStore};
+    use tempfile::TempDir;
 
     use super::*;
-    use crate::cluster::Store;
-    use crate::settings::{Settings, TopicSettings};
-    use crate::topics::record::key;
+    use crate::settings::TopicSettings;
+    use crate::topics::Topic;
+
+    const HERE: NodeId = NodeId::new(1);
+
+    fn controller(
+        entries: impl IntoIterator<Item = (String, TopicEntry)>,
+    ) -> (Controller, TempDir) {
+        let (dir, store) = (tempfile::tempdir().unwrap(), MemoryStore::new());
+        let engine = Engine::builder(dir.path()).journal_bytes(1 << 20);
+        let replicator = Replicator::builder(HERE, &engine.open().unwrap().0).store(store.clone());
+        let replicator = replicator.start().unwrap();
+        for (name, entry) in entries {
+            store.compare_and_swap(&[Swap::put(key(&name), None, entry.encode().unwrap())]);
+        }
+        let catalog = Arc::new(Catalog::new(HERE, Default::default()));
+        catalog.load(&store).unwrap();
+        let store = Store::new(Arc::new(store));
+        (
+            Controller::new(replicator, store, Arc::default(), catalog),
+            dir,
+        )
+    }
+
+    fn entry() -> TopicEntry {
+        TopicEntry::of(Topic::new(7, vec![vec![HERE]], TopicSettings::default()))
+    }
 
     #[test]
-    fn a_topic_stays_on_the_agenda_until_its_move_has_ended() {
-        let (dir, store) = (tempfile::tempdir().unwrap(), MemoryStore::new());
-        let (engine, _) = Engine::builder(dir.path())
-            .journal_bytes(1 << 20)
-            .open()
-            .unwrap();
-        let (here, absent) = (NodeId::new(1), NodeId::new(2));
-        let topic = Topic::new(
-            vec![vec![here]],
-            TopicSettings::inheriting(&Settings::default()),
-        );
-        store.compare_and_swap(&[Swap::put(key("t"), None, topic.encode().unwrap())]);
-        let replicator = Replicator::builder(here, &engine).store(store.clone());
-        let topics = Topics {
-            replicator: replicator.start().unwrap(),
-            store: Store::new(Arc::new(store.clone())),
-            settings: Arc::default(),
-            catalog: Arc::default(),
-        };
-        topics.catalog.load(&store).unwrap();
-        let found = topics.found("t", 0..1);
-        let Some(Step::Create(spec)) = steps(&found, Some(&topic)).next() else {
+    fn a_topic_stays_on_the_agenda_until_its_reassignment_has_ended() {
+        let (controller, _dir) = controller([("t".into(), entry())]);
+        let defaults = controller.catalog.defaults().unwrap();
+        let found = find(&controller.replicator, "t", 0..1);
+        let Some(Step::Create(spec)) = steps(&found, &entry(), &defaults).next() else {
             panic!("its partition is yet to be made");
         };
-        let partition = topics.replicator.create_partition(spec).blocking().unwrap();
+        let partition = controller
+            .replicator
+            .create_partition(spec)
+            .blocking()
+            .unwrap();
         let agenda = Agenda::from([("t".to_owned(), 1)]);
 
-        drop(partition.reassign([here, absent]));
+        drop(partition.reassign([HERE, NodeId::new(2)]));
         let moving = partition.wait_until(|status| status.moving_to.is_some());
         moving.blocking().unwrap();
-        assert_eq!(topics.carry_out(agenda.clone()), agenda);
+        assert_eq!(controller.carry_out(agenda.clone(), &defaults), agenda);
 
-        partition.reassign([here]).blocking().unwrap();
-        assert_eq!(topics.carry_out(agenda), Agenda::new());
+        partition.reassign([HERE]).blocking().unwrap();
+        assert_eq!(controller.carry_out(agenda, &defaults), Agenda::new());
+    }
+
+    #[test]
+    fn only_the_oldest_finished_deletions_are_forgotten() {
+        let mut tombstone = entry();
+        tombstone.delete(&[]);
+        let deleted = (0..TOMBSTONES_MAX + 2).map(|n| (n.to_string(), tombstone.clone()));
+        let (controller, _dir) = controller([("t".into(), entry())].into_iter().chain(deleted));
+        controller.forget_old_deletions(&Agenda::from([("0".to_owned(), 1)]));
+        let is_kept = |name| {
+            controller
+                .store
+                .blocking()
+                .get(&key(name))
+                .unwrap()
+                .is_some()
+        };
+        assert_eq!(["t", "0", "1", "2"].map(is_kept), [true, true, false, true]);
     }
 }

@@ -1,16 +1,17 @@
 //! How many partitions and replicas a topic gets, and whether it can have them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
 use strandline_engine::PartitionName;
 use strandline_replicator::NodeId;
 
-use super::Topics;
 use super::placement::{Loads, place};
-use super::record::{Topic, is_of_a_topic};
-use crate::cluster::known_nodes;
+use super::topic::Topic;
+use crate::cluster::KnownNode;
 use crate::refusal::Refusal;
+use crate::settings::Settings;
 
 /// The most replicas that a node keeps, which is the engine's limit.
 const PARTITIONS_MAX: usize = 100_000;
@@ -20,24 +21,41 @@ pub enum Layout {
     Counts {
         /// By default, `num.partitions`.
         partitions: Option<usize>,
-        /// By default, the lesser of 3 and the known nodes.
+        /// By default, the lesser of 3 and the known nodes, and more as nodes appear.
         replicas: Option<usize>,
     },
     Given(Vec<Vec<NodeId>>),
 }
 
-impl Topics {
-    /// Blocks.
-    pub(super) fn add_partitions(
-        &self,
+/// Gives one topic's partitions their nodes.
+pub struct Planner {
+    known: Vec<KnownNode>,
+    cluster: Loads,
+    default_partitions: usize,
+    rng: fastrand::Rng,
+}
+
+impl Planner {
+    pub fn new(
+        known: Vec<KnownNode>,
+        topics: &BTreeMap<String, Arc<Topic>>,
+        settings: &Settings,
+    ) -> Self {
+        Self {
+            known,
+            cluster: Loads::of(topics.values().flat_map(|topic| &topic.assignment)),
+            default_partitions: settings.num_partitions as usize,
+            rng: fastrand::Rng::new(),
+        }
+    }
+
+    pub fn add_partitions(
+        mut self,
         name: &str,
         topic: &mut Topic,
         layout: &Layout,
     ) -> Result<(), Refusal> {
-        let known = known_nodes(&self.replicator, self.store.blocking())?;
-        let former_count = topic.partition_count();
-        let all = self.catalog.all();
-        let mut cluster = Loads::of(all.values().flat_map(|topic| &topic.assignment));
+        let (known, cluster) = (&self.known, &mut self.cluster);
         match layout {
             Layout::Given(given) => {
                 check_count(name, topic.partition_count() + given.len())?;
@@ -54,7 +72,7 @@ impl Topics {
                 partitions,
                 replicas,
             } => {
-                let partitions = partitions.unwrap_or(self.settings.num_partitions as usize);
+                let partitions = partitions.unwrap_or(self.default_partitions);
                 let replicas = replicas.unwrap_or(known.len().min(DEFAULT_REPLICAS));
                 check_count(name, topic.partition_count() + partitions)?;
                 if !(1..=known.len()).contains(&replicas) {
@@ -64,17 +82,15 @@ impl Topics {
                         format!("cannot keep {replicas} replicas on the {nodes} nodes"),
                     ));
                 }
-                let (mut own, mut rng) = (Loads::of(&topic.assignment), fastrand::Rng::new());
+                let mut own = Loads::of(&topic.assignment);
                 for _ in 0..partitions {
-                    let nodes = place(&known, &[], replicas, (&own, &cluster), &mut rng);
+                    let nodes = place(known, &[], replicas, (&own, cluster), &mut self.rng);
                     own.add(&nodes);
                     cluster.add(&nodes);
                     topic.assignment.push(nodes);
                 }
             }
         }
-        (former_count..topic.partition_count())
-            .try_for_each(|index| self.check_name(name, index))?;
         match (known.iter()).find(|node| cluster.on(node.id).replicas > PARTITIONS_MAX) {
             Some(full) => Err(Refusal::new(
                 ResponseError::PolicyViolation,
@@ -87,31 +103,16 @@ impl Topics {
         }
     }
 
-    /// Brings each partition up to so many `replicas`. Blocks.
-    pub(super) fn add_replicas(&self, topic: &mut Topic, replicas: usize) -> Result<(), Refusal> {
-        let known = known_nodes(&self.replicator, self.store.blocking())?;
-        let (mut own, mut rng) = (Loads::of(&topic.assignment), fastrand::Rng::new());
+    /// Brings each partition up to so many `replicas`.
+    pub fn add_replicas(mut self, topic: &mut Topic, replicas: usize) {
+        let mut own = Loads::of(&topic.assignment);
         for nodes in &mut topic.assignment {
             let former_count = nodes.len();
-            *nodes = place(&known, nodes, replicas, (&own, &own), &mut rng);
+            let loads = (&own, &self.cluster);
+            *nodes = place(&self.known, nodes, replicas, loads, &mut self.rng);
             own.add(&nodes[former_count..]);
+            self.cluster.add(&nodes[former_count..]);
         }
-        Ok(())
-    }
-
-    fn check_name(&self, topic: &str, index: usize) -> Result<(), Refusal> {
-        let name = PartitionName::new(topic, index as u32)?;
-        let problem = match self.replicator.partition(&name) {
-            Ok(partition) if !is_of_a_topic(partition.log_id()) => {
-                format!("{name} is the name of a partition that no broker made")
-            }
-            Err(_) if self.replicator.has_unrecorded_log(&name) => {
-                let node = self.replicator.id();
-                format!("node {node} holds a log {name} that the metadata store has no record of")
-            }
-            _ => return Ok(()),
-        };
-        Err(Refusal::new(ResponseError::PolicyViolation, problem))
     }
 }
 

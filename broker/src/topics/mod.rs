@@ -3,38 +3,48 @@
 mod catalog;
 mod controller;
 mod deleted;
-mod edits;
+mod editor;
 mod layout;
 mod placement;
-mod record;
 mod recovered;
-mod settling;
+mod steps;
+mod topic;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::thread;
+use std::time::Duration;
 
 use kafka_protocol::ResponseError;
-use strandline_engine::PartitionName;
+use strandline_engine::{LogId, PartitionName};
+use strandline_replicator::store::{MetadataStore, StoreError};
 use strandline_replicator::{Partition, Replicator};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use self::catalog::Catalog;
-pub use self::edits::Edit;
+use self::controller::Controller;
+pub use self::editor::Edit;
+use self::editor::{Edited, Editor};
 pub use self::layout::Layout;
-pub use self::record::Topic;
 pub use self::recovered::{RecoveredTopics, recover_topics, rivals};
+use self::steps::{Step, find, steps};
+pub use self::topic::{TOPICS_PREFIX, Topic, TopicEntry};
 use crate::cluster::Store;
 use crate::refusal::Refusal;
-use crate::settings::Settings;
+use crate::settings::{ClusterDefaults, Settings, TopicSettings};
+use crate::supervisor::Supervisor;
 
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
+
+/// How many partitions [`Topics::settle`] looks at before other tasks get a turn.
+const STRIDE: usize = 64;
 
 /// The cluster's topics, as one node sees and changes them.
 pub struct Topics {
     replicator: Replicator,
     store: Store,
-    settings: Arc<Settings>,
     catalog: Arc<Catalog>,
+    editor: Editor,
+    _controller: Arc<Controller>,
 }
 
 impl Topics {
@@ -43,34 +53,61 @@ impl Topics {
         replicator: Replicator,
         store: Store,
         settings: Arc<Settings>,
+        supervisor: &Supervisor,
     ) -> anyhow::Result<Arc<Self>> {
-        let catalog = Arc::new(Catalog::default());
+        let catalog = Arc::new(Catalog::new(replicator.id(), settings.topic_defaults()));
         catalog.load(store.blocking())?;
-        let followed = Arc::downgrade(&catalog);
-        let topics = Arc::new(Self {
+        let controller = Arc::new(Controller::new(
+            replicator.clone(),
+            store.clone(),
+            settings.clone(),
+            catalog.clone(),
+        ));
+        let (followed, watched) = (Arc::downgrade(&catalog), store.clone());
+        let follow = move || Catalog::follow(&followed, watched.blocking());
+        supervisor.spawn_thread("topic-watch", follow)?;
+        let controlling = Arc::downgrade(&controller);
+        supervisor.spawn_thread("topic-control", move || Controller::run(&controlling))?;
+        Ok(Arc::new(Self {
+            editor: Editor::new(replicator.clone(), settings, catalog.clone()),
             replicator,
-            store: store.clone(),
-            settings,
+            store,
             catalog,
-        });
-        let controlled = Arc::downgrade(&topics);
-        let named = |name: &str| thread::Builder::new().name(name.into());
-        named("topic-watch").spawn(move || Catalog::follow(&followed, store.blocking()))?;
-        named("topic-control").spawn(move || controller::run(&controlled))?;
-        Ok(topics)
+            _controller: controller,
+        }))
     }
 
     pub fn get(&self, name: &str) -> Option<Arc<Topic>> {
         self.catalog.get(name)
     }
 
+    /// The topic, or why it cannot be served.
+    pub fn find(&self, name: &str) -> Result<Arc<Topic>, Refusal> {
+        if let Some(topic) = self.get(name) {
+            return Ok(topic);
+        }
+        // Clients keep their records and positions through this error, and not through the other.
+        let unavailable = |why: String| Refusal::new(ResponseError::LeaderNotAvailable, why);
+        let entry = (self.catalog.entry(name)).map_err(|error| unavailable(error.to_string()))?;
+        match find(&self.replicator, name, 0..1).pop() {
+            Some((_, Some(first))) if entry.has_lost(first.log_id()) => {
+                Err(unavailable(steps::explain_lost(name, false)))
+            }
+            _ => Err(unknown_topic(name)),
+        }
+    }
+
     pub fn all(&self) -> BTreeMap<String, Arc<Topic>> {
         self.catalog.all()
     }
 
+    pub fn defaults(&self) -> Result<ClusterDefaults, StoreError> {
+        self.catalog.defaults()
+    }
+
     /// A partition of the topic that has this name now, and never one left by an earlier topic.
     pub fn partition(&self, name: &str, index: i32) -> Result<Partition, Refusal> {
-        let topic = self.get(name).ok_or_else(|| unknown_topic(name))?;
+        let topic = self.find(name)?;
         self.partition_of(&topic, name, index).ok_or_else(|| {
             let message = format!("topic '{name}' has no partition {index}");
             Refusal::new(ResponseError::UnknownTopicOrPartition, message)
@@ -81,6 +118,99 @@ impl Topics {
         let name = PartitionName::new(name, index.try_into().ok()?).ok()?;
         let partition = self.replicator.partition(&name).ok()?;
         topic.owns(partition.log_id()).then_some(partition)
+    }
+
+    /// Makes an edit, or with `is_trial` only says whether it could.
+    pub async fn edit(&self, name: &str, edit: Edit, is_trial: bool) -> Result<Edited, Refusal> {
+        PartitionName::new(name, 0)?;
+        let (editor, name) = (self.editor.clone(), name.to_owned());
+        let call = move |store: &dyn MetadataStore| editor.apply(store, &name, &edit, is_trial);
+        self.store.call(call).await
+    }
+
+    /// The topic, which is created if it does not exist.
+    /// Its partitions may take a moment more to appear.
+    pub async fn ensure(
+        &self,
+        name: &str,
+        layout: Layout,
+        settings: TopicSettings,
+    ) -> Result<Arc<Topic>, Refusal> {
+        if let Some(topic) = self.get(name) {
+            return Ok(topic);
+        }
+        match self.edit(name, Edit::Create(layout, settings), false).await {
+            Ok(edited) => drop(
+                self.settle(edited, Instant::now() + Duration::from_secs(1))
+                    .await,
+            ),
+            Err(refusal) if refusal.is(ResponseError::TopicAlreadyExists) => {}
+            Err(refusal) => return Err(refusal),
+        }
+        let unseen = || Refusal::new(ResponseError::LeaderNotAvailable, "the topic is new");
+        self.get(name).ok_or_else(unseen)
+    }
+
+    /// Waits until this node sees the edit carried out. A failure does not undo it.
+    pub async fn settle(&self, edited: Edited, deadline: Instant) -> Result<(), Refusal> {
+        let settled = async {
+            let (mut next, mut pause) = (0, Duration::from_millis(1));
+            while next < edited.partition_count {
+                if self.is_settled(&edited, next)? {
+                    next += STRIDE;
+                    tokio::task::coop::consume_budget().await;
+                } else {
+                    sleep(pause).await;
+                    pause = (pause * 3 / 2).min(Duration::from_millis(100));
+                }
+            }
+            Ok(())
+        };
+        timeout_at(deadline, settled).await.unwrap_or_else(|_| {
+            let message = "the change is recorded, but has not reached every partition yet; \
+                if that lasts, the log of the running node with the lowest id says why";
+            Err(Refusal::new(ResponseError::RequestTimedOut, message))
+        })
+    }
+
+    /// Judges one stride of partitions.
+    fn is_settled(&self, edited: &Edited, first: usize) -> Result<bool, Refusal> {
+        if self.catalog.version() < edited.version {
+            return Ok(false);
+        }
+        let indexes = first..edited.partition_count.min(first + STRIDE);
+        let found = find(&self.replicator, &edited.name, indexes);
+        let mut statuses = (found.iter()).filter_map(|(_, found)| found.as_ref()?.status().ok());
+        let (entry, defaults) = (self.catalog.entry(&edited.name)?, self.defaults()?);
+        let mut due = steps(&found, &entry, &defaults);
+        match due.find(|step| !matches!(step, Step::AwaitReassignment)) {
+            // They belong to a later edit, which the catalog has yet to show.
+            Some(Step::Obstructed(..)) if entry.topic().is_none() => Ok(false),
+            Some(Step::Obstructed(partition, why)) => Err(Refusal::new(
+                ResponseError::PolicyViolation,
+                format!("the change is recorded, but cannot reach {partition}: {why}"),
+            )),
+            Some(_) => Ok(false),
+            None => Ok(statuses.all(|status| status.epoch.is_some())),
+        }
+    }
+
+    /// Those of `logs`, each with the name that it once had, that are proven to be deleted.
+    ///
+    /// This node's view proves nothing, as it may not have come to a log's creation yet.
+    pub async fn deleted(
+        &self,
+        logs: BTreeSet<(PartitionName, LogId)>,
+    ) -> Result<BTreeSet<LogId>, StoreError> {
+        if logs.is_empty() {
+            return Ok(BTreeSet::new());
+        }
+        let replicator = self.replicator.clone();
+        let seen = move |name: &PartitionName| Some(replicator.partition(name).ok()?.log_id());
+        (self
+            .store
+            .call(move |store| deleted::deleted(store, &logs, seen)))
+        .await
     }
 }
 
@@ -102,4 +232,9 @@ pub fn refuse_if_internal(name: &str) -> Result<(), Refusal> {
 pub fn unknown_topic(name: &str) -> Refusal {
     let message = format!("there is no topic '{name:.249}'");
     Refusal::new(ResponseError::UnknownTopicOrPartition, message)
+}
+
+/// The command that makes a topic again from its logs.
+fn restore_command(name: &str) -> String {
+    format!("strandline restore-topic {name} --bootstrap-server HOST:PORT")
 }

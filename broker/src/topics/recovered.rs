@@ -1,4 +1,4 @@
-//! The topics of a lost store, from the partitions that a rebuild has found.
+//! Makes topics again from their partitions, after the store or one topic's key was lost.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -6,10 +6,10 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use bytes::Bytes;
 use strandline_engine::{Cleanup, LogConfig, PartitionName, TimestampType};
-use strandline_replicator::RecoveredPartition;
+use strandline_replicator::{NodeId, Partition, RecoveredPartition};
 
-use super::record::{Topic, is_of_a_topic, key, owner};
-use crate::settings::{Settings, TopicSettings};
+use super::topic::{Topic, TopicEntry, is_of_a_topic, key, owner};
+use crate::settings::{ClusterDefaults, NodeDefaults, TopicSettings};
 
 /// More than a topic's record has room for.
 const PARTITIONS_MAX: u32 = 1 << 20;
@@ -66,25 +66,46 @@ impl RecoveredTopics {
             assignment.resize(index as usize + 1, partition.replicas().to_vec());
         }
         let topic = Topic::owning(first.log_id(), assignment, settings_for(first.config())?);
-        self.entries.push((key(name), topic.encode()?));
+        self.entries
+            .push((key(name), TopicEntry::of(topic).encode()?));
         Ok(())
     }
 }
 
-/// The controller gives every log what these resolve to, so they must leave nothing to a default.
-fn settings_for(config: LogConfig) -> anyhow::Result<TopicSettings> {
-    let defaults = Settings::default();
-    let mut settings = TopicSettings::inheriting(&defaults);
-    for ((name, value), (_, default)) in values(config)
-        .into_iter()
-        .zip(values(defaults.log_config()))
+/// The topic that the first of `partitions`, which are in order, was made for.
+pub fn restore_topic(
+    partitions: &[Partition],
+    defaults: &ClusterDefaults,
+) -> anyhow::Result<Topic> {
+    let first = partitions.first().context("it has no partition")?;
+    let (log, status) = (first.log_id(), first.status()?);
+    let mut assignment = Vec::new();
+    for partition in partitions
+        .iter()
+        .filter(|it| owner(it.log_id()) == owner(log))
     {
-        if value != default {
-            settings.set(name, &value)?;
-        }
+        let index = partition.name().index();
+        ensure!(index < PARTITIONS_MAX, "it has too many partitions");
+        assignment.resize(index as usize + 1, partition.status()?.replicas);
     }
+    let mut settings = settings_for(status.config)?;
+    let replicas = status.replicas.len();
+    if settings.resolve(defaults, replicas)?.min_isr as usize != status.min_isr {
+        settings.set("min.insync.replicas", &status.min_isr.to_string())?;
+    }
+    Ok(Topic::owning(log, assignment, settings))
+}
+
+/// A log does not say which of its settings the topic had chosen. All become the topic's own, as a
+/// default could later remove what the topic was meant to keep.
+fn settings_for(config: LogConfig) -> anyhow::Result<TopicSettings> {
+    let mut settings = TopicSettings::default();
+    for (name, value) in values(config) {
+        settings.set(name, &value)?;
+    }
+    let defaults = ClusterDefaults::new((NodeId::new(0), NodeDefaults::default()), []);
     ensure!(
-        settings.resolve(1)?.log == config,
+        settings.resolve(&defaults, 1)?.log == config,
         "no topic can have the settings of its logs"
     );
     Ok(settings)
@@ -155,6 +176,7 @@ fn values(config: LogConfig) -> [(&'static str, String); 15] {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::settings::Settings;
 
     #[test]
     fn every_setting_of_a_log_becomes_its_topics() {
@@ -175,11 +197,15 @@ mod tests {
             .timestamp_before_max(Some(millis(10)))
             .timestamp_after_max(Some(millis(11)))
             .producer_expiry(millis(12));
-        for config in [unusual, LogConfig::default()] {
-            assert_eq!(
-                settings_for(config).unwrap().resolve(3).unwrap().log,
-                config
-            );
+        let (hasty, _) = Settings::load(None, &["log.retention.ms=1".into()]).unwrap();
+        let defaults = ClusterDefaults::new((NodeId::new(1), hasty.topic_defaults()), []);
+        for config in [
+            unusual,
+            LogConfig::default(),
+            Settings::default().log_config(),
+        ] {
+            let resolved = settings_for(config).unwrap().resolve(&defaults, 3);
+            assert_eq!(resolved.unwrap().log, config);
         }
     }
 }

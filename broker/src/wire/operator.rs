@@ -17,7 +17,7 @@ use super::{Header, Request, WireError};
 
 /// Far from the keys that Kafka gives out.
 pub const KEY: i16 = 32_000;
-/// How long a node waits for an election before it replies.
+/// How long a node waits for an election or a restored topic before it replies.
 pub const ELECTION_PATIENCE: Duration = Duration::from_secs(20);
 const VERSION: i16 = 0;
 const HEADER_VERSION: i16 = 1;
@@ -45,6 +45,8 @@ pub enum Order {
         to: NodeId,
         version: u64,
     },
+    /// Makes a topic whose key was lost again, from its partitions. Answered with how many it has.
+    RestoreTopic { topic: String },
 }
 
 /// Which partitions to describe.

@@ -28,6 +28,7 @@ mod repair;
 #[allow(dead_code, reason = "the tests of `serve` use the rest")]
 #[path = "../serve/requests.rs"]
 mod requests;
+mod restore_topic;
 mod settings;
 mod site;
 mod verify;

@@ -86,7 +86,7 @@ fn a_killed_cluster_comes_back_with_its_records_settings_and_offsets() {
         state[0].as_u64().unwrap() > epoch && state[1].is_null(),
         "{state}"
     );
-    assert!(site.producer_id() > producer + 1000);
+    assert_ne!(site.producer_id(), producer);
     eventually_eq(|| write(&site), Some(3));
     assert_eq!(site.append("t", "new"), 4);
     site.expect_values("t", &[&VALUES[..], &["old", "new"]].concat());

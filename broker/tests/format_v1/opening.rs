@@ -185,7 +185,7 @@ fn the_broker_serves_everything_and_writes_on() {
             );
         }
         let request = InitProducerIdRequest::default().with_transactional_id(None);
-        assert_eq!(client.call(4, &request).producer_id.0, 1000);
+        assert!(client.call(4, &request).producer_id.0 >= 1 << 62);
 
         let mut coordinator = client.coordinator();
         assert_eq!(coordinator.committed(), GROUP_OFFSET + stop.extra() as i64);

@@ -1,5 +1,6 @@
 //! Describing and altering settings.
 
+use kafka_protocol::messages::create_topics_request::CreatableReplicaAssignment;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::{
     AlterConfigsRequest, DescribeConfigsRequest, IncrementalAlterConfigsRequest,
@@ -9,7 +10,7 @@ use rustix::process::Signal;
 
 use crate::client::Client;
 use crate::harness::{Cluster, eventually_eq};
-use crate::requests::{batch, text};
+use crate::requests::{batch, new_topic, text};
 use crate::topics::start_as;
 
 pub const TOPIC: (i8, &str) = (2, "t");
@@ -19,7 +20,7 @@ const APPEND: i8 = 2;
 const SUBTRACT: i8 = 3;
 
 /// The value and the number of its source, or the error code.
-fn describe(client: &mut Client, version: i16, (kind, name): (i8, &str), key: &str) -> String {
+pub fn describe(client: &mut Client, version: i16, (kind, name): (i8, &str), key: &str) -> String {
     let resource = DescribeConfigsResource::default()
         .with_resource_type(kind)
         .with_resource_name(text(name))
@@ -116,22 +117,27 @@ fn altered_settings_reach_the_logs_from_any_node() {
 }
 
 #[test]
-fn a_topic_keeps_the_defaults_of_its_creation_until_it_is_altered() {
-    let (mut cluster, _) = Cluster::with_topic(&["message.max.bytes=100"]);
-    cluster.process.stop(Signal::TERM);
-    start_as(&mut cluster, 1, &["log.retention.ms=1"]);
-    let mut client = cluster.leader("t", 0);
-    // Its reply comes once the partition matches the whole record.
-    assert_eq!(alter(&mut client, TOPIC, &[(SET, "segment.ms", "9999")]), 0);
-    assert_eq!(client.write("t", batch([0; 200])).error_code, 10);
-    let mut show = |key| describe(&mut client, 2, TOPIC, key);
-    assert_eq!(show("max.message.bytes"), "100 from 1");
-    assert_eq!(show("retention.ms"), "604800000 from 1");
-
+fn a_topic_follows_the_defaults_for_all_that_it_does_not_set() {
+    let mut cluster = Cluster::start(2, &["message.max.bytes=100"]);
+    let own = new_topic("t", -1, &[("segment.ms", "9999")]);
+    let on_1 = CreatableReplicaAssignment::default().with_broker_ids(vec![1.into()]);
+    let own = own.with_assignments(vec![on_1]);
+    assert_eq!(cluster.connect(1).try_create(own).error_code, 0);
     assert_eq!(
-        alter(&mut client, TOPIC, &[(DELETE, "max.message.bytes", "")]),
-        0
+        cluster
+            .leader("t", 0)
+            .write("t", batch([0; 200]))
+            .error_code,
+        10
     );
+    cluster.process.stop(Signal::TERM);
+    // The process is the whole cluster, so the node that it leaves out has no say.
+    start_as(&mut cluster, 1, &["log.retention.hours=1", "log.roll.ms=5"]);
+    let mut client = cluster.leader("t", 0);
     eventually_eq(|| client.write("t", batch([0; 200])).error_code, 0);
-    cluster.process.wait_for_line("reconfiguring");
+    let mut show = |key| describe(&mut client, 2, TOPIC, key);
+    assert_eq!(show("max.message.bytes"), "1048588 from 5");
+    assert_eq!(show("retention.ms"), "3600000 from 4");
+    assert_eq!(show("segment.ms"), "9999 from 1");
+    assert!(!cluster.process.stderr().contains("defaults differ"));
 }

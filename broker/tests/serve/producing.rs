@@ -131,12 +131,12 @@ fn a_retry_is_written_once() {
 }
 
 #[test]
-fn producer_ids_differ_across_nodes_blocks_and_crashes() {
+fn producer_ids_differ_across_nodes_and_crashes() {
     let mut cluster = Cluster::start(2, &[]);
     let mut ids = BTreeSet::new();
     for _ in 0..2 {
         let mut clients = [1, 2].map(|node| cluster.connect(node));
-        for version in (0..=4).cycle().take(1100) {
+        for version in (0..=4).cycle().take(50) {
             for client in &mut clients {
                 assert!(ids.insert(producer_id(client, version)));
             }
@@ -144,6 +144,8 @@ fn producer_ids_differ_across_nodes_blocks_and_crashes() {
         cluster.process.stop(Signal::KILL);
         cluster.start_again();
     }
+    // Format version 1 counted its ids up from 0, or from the time after a rebuild.
+    assert!(ids.first() >= Some(&(1 << 62)));
 }
 
 #[test]

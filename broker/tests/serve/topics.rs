@@ -9,7 +9,8 @@ use kafka_protocol::messages::{
     CreatePartitionsRequest, CreateTopicsRequest, DeleteTopicsRequest, MetadataRequest,
 };
 use rustix::process::Signal;
-use strandline_replicator::store::{EmbeddedStore, MetadataStore, Swap};
+use serde_json::{Value, json};
+use strandline_replicator::store::{EmbeddedStore, Entry, MetadataStore, Swap};
 
 use crate::client::Client;
 use crate::harness::{Cluster, Process, eventually_eq, serve};
@@ -215,15 +216,23 @@ fn edits_that_a_crash_cut_short_are_finished_at_the_next_start() {
             .unwrap()
             .unwrap()
     };
-    let (kept, deleted, replaced) = (entry("t"), entry("deleted"), entry("replaced"));
-    let grown = str::from_utf8(&kept.value)
-        .unwrap()
-        .replace("[[1]]", "[[1],[1]]");
+    let json = |topic| serde_json::from_slice::<Value>(&entry(topic).value).unwrap();
+    let tombstone = |topic| {
+        let log_tag = json(topic)["topic"]["tag"].as_u64().unwrap() as u32;
+        json!({ "format": 2, "topic": null, "deleted": [log_tag] })
+    };
+    let (mut grown, mut replaced) = (json("t"), tombstone("replaced"));
+    replaced["topic"] = grown["topic"].clone();
+    grown["topic"]["assignment"] = json!([[1], [1]]);
+    let put = |topic, value: Value| {
+        let Entry { key, version, .. } = entry(topic);
+        Swap::put(key, Some(version), value.to_string().into())
+    };
     let swaps = [
-        Swap::put("kafka/topics/created", None, deleted.value),
-        Swap::delete(deleted.key, deleted.version),
-        Swap::put(replaced.key, Some(replaced.version), kept.value.clone()),
-        Swap::put(kept.key, Some(kept.version), grown.into()),
+        Swap::put("kafka/topics/created", None, entry("deleted").value),
+        put("deleted", tombstone("deleted")),
+        put("replaced", replaced),
+        put("t", grown),
     ];
     assert!(store.compare_and_swap(&swaps).iter().all(Result::is_ok));
     drop(store);
@@ -251,6 +260,28 @@ fn a_node_that_is_down_still_gets_its_replicas_but_does_not_lead() {
     }
     let mut leader = cluster.leader("t", 0);
     eventually_eq(|| leader.write("t", batch("x")).error_code, 0);
+}
+
+#[test]
+fn a_topic_whose_replication_factor_nobody_chose_gains_replicas_as_nodes_appear() {
+    let (mut cluster, mut client) = Cluster::with_topic(&[]);
+    client.append("t", "early");
+    let chosen = new_topic("chosen", 1, &[]).with_replication_factor(1);
+    assert_eq!(client.try_create(chosen).error_code, 0);
+    cluster.process.stop(Signal::TERM);
+    start_as(&mut cluster, 4, &[]);
+
+    let mut client = cluster.connect(1);
+    let mut sizes = |topic| {
+        let partition = client.topic(topic).partitions.remove(0);
+        (partition.replica_nodes.len(), partition.isr_nodes.len())
+    };
+    eventually_eq(|| sizes("t"), (3, 3));
+    cluster
+        .process
+        .wait_for_line("setting min ISR partition=t-0 to=2");
+    assert_eq!([sizes("t"), sizes("chosen")], [(3, 3), (1, 1)]);
+    assert_eq!(values(&cluster.leader("t", 0).read("t", 0)), ["early"]);
 }
 
 #[test]

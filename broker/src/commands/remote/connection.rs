@@ -53,7 +53,7 @@ pub struct Bootstrap {
 }
 
 pub struct Dialler {
-    pub bootstrap: Vec<Address>,
+    bootstrap: Vec<Address>,
     tls: Option<Arc<ClientConfig>>,
     timeout: Duration,
 }
@@ -99,6 +99,21 @@ impl Bootstrap {
 }
 
 impl Dialler {
+    /// Tries the bootstrap servers in turn, until one answers.
+    pub fn ask_first<T>(
+        &self,
+        ask: impl Fn(&Address) -> anyhow::Result<T>,
+    ) -> anyhow::Result<(Address, T)> {
+        let mut failures = Vec::new();
+        for address in &self.bootstrap {
+            match ask(address) {
+                Ok(answer) => return Ok((address.clone(), answer)),
+                Err(error) => failures.push(format!("cannot ask {address}: {error:#}")),
+            }
+        }
+        Err(anyhow!("{}", failures.join("\n")))
+    }
+
     pub fn dial(&self, address: &Address) -> anyhow::Result<Connection> {
         let mut connected = Err(io::Error::other("it has no address"));
         for resolved in (address.host.as_str(), address.port).to_socket_addrs()? {
@@ -129,7 +144,7 @@ impl Connection {
     pub fn ask<T: DeserializeOwned>(&mut self, order: &Order) -> anyhow::Result<Outcome<T>> {
         let patience = match order {
             Order::Describe { .. } => self.timeout,
-            Order::Elect { .. } | Order::Force { .. } => self.timeout + ELECTION_PATIENCE,
+            _ => self.timeout + ELECTION_PATIENCE,
         };
         self.socket.set_read_timeout(Some(patience))?;
         let reply = self.exchange(&order.frame(CORRELATION_ID)?);

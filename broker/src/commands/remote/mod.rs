@@ -4,7 +4,9 @@ mod connection;
 mod describe;
 mod elect;
 mod losses;
+mod restore_topic;
 mod survey;
 
 pub use describe::Describe;
 pub use elect::Elect;
+pub use restore_topic::RestoreTopic;

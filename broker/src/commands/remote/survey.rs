@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::panic::resume_unwind;
 use std::thread;
 
-use anyhow::{anyhow, bail, ensure};
+use anyhow::{anyhow, ensure};
 use strandline_engine::PartitionName;
 use strandline_replicator::NodeId;
 
@@ -37,7 +37,7 @@ pub struct Partition {
 impl Survey {
     /// Fails only if no bootstrap server answers. Another node that does not gets a warning.
     pub fn take(dialler: &Dialler, selection: &Selection) -> anyhow::Result<Self> {
-        let (address, first) = first_view(dialler, selection)?;
+        let (address, first) = dialler.ask_first(|it| view(dialler, it, selection, false))?;
         let others = first.running.iter().filter(|(id, _)| **id != first.node);
         let others: Vec<(NodeId, Address)> = others
             .filter_map(|(&id, address)| Some((id, address.parse().ok()?)))
@@ -115,17 +115,6 @@ impl Survey {
             }
         }
     }
-}
-
-fn first_view(dialler: &Dialler, selection: &Selection) -> anyhow::Result<(Address, View)> {
-    let mut failures = Vec::new();
-    for address in &dialler.bootstrap {
-        match view(dialler, address, selection, false) {
-            Ok(view) => return Ok((address.clone(), view)),
-            Err(error) => failures.push(format!("cannot ask {address}: {error:#}")),
-        }
-    }
-    bail!("{}", failures.join("\n"))
 }
 
 fn view(

@@ -3,12 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::hash::Hash;
-use std::time::SystemTime;
 
 use anyhow::{bail, ensure};
 use strandline_replicator::{NodeId, Rebuild, RecoveredPartition};
 
-use crate::cluster::unused_producer_ids;
 use crate::commands::output::{count, listed, nodes};
 use crate::topics::{RecoveredTopics, recover_topics, rivals};
 
@@ -63,11 +61,7 @@ impl Plan {
     /// Returns how many topics and partitions the store holds.
     pub fn commit(self, rebuild: Rebuild) -> anyhow::Result<(usize, usize)> {
         let counts = (self.topics.entries.len(), self.partitions.len());
-        let all = self.partitions.iter().chain(&self.left_out);
-        let producers = all.filter_map(RecoveredPartition::greatest_producer_id);
-        let producer_ids = unused_producer_ids(producers, SystemTime::now());
-        let keys = self.topics.entries.into_iter().chain([producer_ids]);
-        rebuild.finish(&self.partitions, keys)?;
+        rebuild.finish(&self.partitions, self.topics.entries)?;
         Ok(counts)
     }
 
@@ -200,7 +194,8 @@ impl fmt::Display for Plan {
         }
         writeln!(
             f,
-            "min.insync.replicas becomes a majority of each partition's replicas"
+            "min.insync.replicas becomes the cluster's default, and each topic's other settings \
+             become its own"
         )?;
         let holders = self.logs.iter().filter(|(_, logs)| **logs > 0);
         match &Vec::from_iter(holders.map(|(&node, _)| node))[..] {

@@ -74,7 +74,7 @@ impl Coordinator {
 
     /// Whatever the broker's defaults, nothing may be deleted by age or refused for its size.
     fn topic_settings(&self) -> Result<TopicSettings, SettingsError> {
-        let mut topic = TopicSettings::inheriting(&self.node.settings);
+        let mut topic = TopicSettings::default();
         let segment_bytes = self.node.settings.offsets_segment_bytes;
         let batch_bytes = GROUP_BYTES_MAX.next_power_of_two();
         topic.set("cleanup.policy", "compact")?;

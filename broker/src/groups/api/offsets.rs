@@ -114,9 +114,14 @@ impl Coordinator {
         let is_live = |offset: &Committed| !deleted.contains(&offset.log_id);
         self.serve(group_id, |shard, _| {
             let wanted = (asked.cloned()).unwrap_or_else(|| all(shard, group_id, is_live));
+            let unreadable: BTreeSet<_> = shard.unreadable(group_id).collect();
             Ok(fetched(wanted, |topic, index| {
-                let offset =
-                    partition_name(topic, index).and_then(|name| shard.offset(group_id, &name));
+                let name = partition_name(topic, index);
+                // Told that it has none, a consumer would start over or skip to the end.
+                if name.as_ref().is_some_and(|name| unreadable.contains(name)) {
+                    return absent().with_error_code(ResponseError::CorruptMessage.code());
+                }
+                let offset = name.and_then(|name| shard.offset(group_id, &name));
                 offset
                     .filter(|offset| is_live(offset))
                     .map_or_else(absent, present)
@@ -127,10 +132,10 @@ impl Coordinator {
 
 fn all<'a>(shard: &'a Shard, group_id: &str, is_live: impl Fn(&Committed) -> bool) -> Wanted<'a> {
     let mut all = Wanted::new();
-    for (name, _) in shard
+    let live = shard
         .offsets(group_id)
-        .filter(|(_, offset)| is_live(offset))
-    {
+        .filter(|(_, offset)| is_live(offset));
+    for name in live.map(|(name, _)| name).chain(shard.unreadable(group_id)) {
         let indexes = all.entry(name.topic()).or_default();
         indexes.insert(name.index().cast_signed());
     }

@@ -49,6 +49,8 @@ impl Write {
 struct Entry {
     group: Group,
     offsets: BTreeMap<PartitionName, Committed>,
+    /// The partitions whose last commit this release cannot read.
+    unreadable: BTreeSet<PartitionName>,
     /// When the group's record was made, if the log has one or is about to.
     saved_at: Option<i64>,
     writes_under_way: usize,
@@ -90,6 +92,14 @@ impl Shard {
             }
             Change::Group(None) => (entry.group, entry.saved_at) = (Group::default(), None),
         }
+        self.settle(now, group_id);
+    }
+
+    /// Takes in an offset that cannot be read. It counts until the next commit replaces it.
+    pub fn replay_unreadable(&mut self, now: Now, group_id: &str, partition: PartitionName) {
+        self.apply(group_id, partition.clone(), None);
+        let entry = self.entries.entry(group_id.to_owned()).or_default();
+        entry.unreadable.insert(partition);
         self.settle(now, group_id);
     }
 
@@ -229,6 +239,7 @@ impl Shard {
 
         let is_vacant = entry.group.is_deserted()
             && entry.offsets.is_empty()
+            && entry.unreadable.is_empty()
             && entry.saved_at.is_none()
             && entry.writes_under_way == 0;
         if is_vacant {

@@ -51,6 +51,12 @@ impl Shard {
         entry.into_iter().flat_map(|entry| &entry.offsets)
     }
 
+    /// The partitions for which a group has an offset that cannot be read.
+    pub fn unreadable(&self, group_id: &str) -> impl Iterator<Item = &PartitionName> {
+        let entry = self.entries.get(group_id);
+        entry.into_iter().flat_map(|entry| &entry.unreadable)
+    }
+
     pub fn all_offsets(&self) -> impl Iterator<Item = (&PartitionName, &Committed)> {
         self.entries.values().flat_map(|entry| &entry.offsets)
     }
@@ -65,7 +71,7 @@ impl Shard {
         if entry.commits_under_way > 0 {
             return Err(ResponseError::CoordinatorLoadInProgress);
         }
-        let tombstones = entry.offsets.keys().cloned().map(tombstone);
+        let tombstones = (entry.offsets.keys().chain(&entry.unreadable).cloned()).map(tombstone);
         let changes = tombstones.chain([Change::Group(None)]).collect();
         let (waiter, answer) = Waiter::new();
         self.write(group_id, changes, Some(waiter));
@@ -85,7 +91,7 @@ impl Shard {
                 (is_idle && offset.unix_millis <= cutoff) || deleted.contains(&offset.log_id)
             });
             let mut changes: Vec<_> = expired.map(|(name, _)| tombstone(name.clone())).collect();
-            if is_deserted && changes.len() == entry.offsets.len() {
+            if is_deserted && changes.len() == entry.offsets.len() + entry.unreadable.len() {
                 changes.push(Change::Group(None));
             }
             if !changes.is_empty() {
@@ -101,6 +107,7 @@ impl Shard {
         let Some(entry) = self.entries.get_mut(group_id) else {
             return;
         };
+        entry.unreadable.remove(&name);
         let weight = |offset| offset_weight(group_id, &name, Some(offset));
         let old_weight = entry.offsets.get(&name).map_or(0, weight);
         (self.memory).resize(old_weight, new.as_ref().map_or(0, weight));

@@ -6,7 +6,7 @@ use strandline_engine::{Batch, LogId};
 
 use super::*;
 use crate::groups::group::{GroupRules, Join, Profile, Protocol};
-use crate::groups::record;
+use crate::groups::record::{self, Parsed};
 use crate::groups::waiter::Pending;
 
 const DAY: Duration = Duration::from_secs(86_400);
@@ -106,7 +106,9 @@ impl Scene {
     fn fail_over(&mut self) {
         let mut next = Shard::new(Memory::new(LIMIT));
         for stored in self.log.iter().flat_map(Batch::records) {
-            let (group_id, change) = record::parse(&stored.unwrap()).unwrap();
+            let Parsed::Change(group_id, change) = record::parse(&stored.unwrap()) else {
+                panic!("a record that we wrote cannot be read");
+            };
             next.replay(self.now, &group_id, change);
         }
         let snapshot = |shard: &Shard| shard.group("g").map(Group::snapshot);

@@ -5,9 +5,9 @@ use kafka_protocol::ResponseError::*;
 use rustix::process::Signal;
 use strandline::settings::Settings;
 use strandline::{Broker, Limits, converse};
-use strandline_engine::{Engine, PartitionName};
+use strandline_engine::{Batch, Engine, PartitionName};
 use strandline_replicator::store::{MemoryStore, MetadataStore};
-use strandline_replicator::{NodeId, Partition, Replicator};
+use strandline_replicator::{Acks, NodeId, Partition, Replicator};
 use tempfile::TempDir;
 use tokio::net::TcpListener;
 use tokio::runtime::Runtime;
@@ -144,4 +144,30 @@ fn a_commit_without_enough_replicas_is_refused_and_never_shown() {
     eventually_eq(|| leader.offsets_partition().status().unwrap().isr.len(), 1);
     assert_eq!(client.commit(NO_MEMBER, 2), CoordinatorNotAvailable.code());
     assert_eq!(client.committed(), 1);
+}
+
+#[test]
+fn records_of_a_later_release_stop_no_load_and_bring_back_no_older_offset() {
+    let (nodes, mut client) = Node::cluster();
+    client.commit_first(NO_MEMBER, 7);
+    let leader = nodes.iter().position(|it| it.serves(&client)).unwrap();
+    let name = PartitionName::new("__consumer_offsets", 0).unwrap();
+    let log = nodes[leader].replicator.partition(&name).unwrap();
+    let offset_of_g_in_t = b"\0\x01\0\x01g\0\x01t\0\0\0\0";
+    let later = Batch::builder()
+        .record(Some(b"\0\x63another kind"), Some(b"?"))
+        .record(Some(offset_of_g_in_t), Some(b"\0\x63another version"));
+    let written = log.submit(later.build().unwrap(), Acks::All).blocking();
+    written.unwrap().blocking().unwrap();
+
+    let next = &nodes[(leader + 1) % 3];
+    (log.move_leadership(next.replicator.id()).blocking()).unwrap();
+    let mut client = next.connect();
+    eventually_eq(|| client.call(7, &fetch_offset()).error_code, 0);
+    let fetched = client.call(7, &fetch_offset());
+    assert_eq!(
+        fetched.topics[0].partitions[0].error_code,
+        CorruptMessage.code()
+    );
+    assert_eq!((client.commit(NO_MEMBER, 9), client.committed()), (0, 9));
 }

@@ -1,0 +1,211 @@
+//! Creating, growing, altering, deleting and restoring topics. Each is one compare-and-swap, so
+//! any node can make it.
+
+use std::sync::Arc;
+
+use kafka_protocol::ResponseError;
+use strandline_engine::{LogId, PartitionName};
+use strandline_replicator::store::{MetadataStore, Swap, SwapOutcome, Version};
+use strandline_replicator::{NodeId, Partition, Replicator};
+use uuid::Uuid;
+
+use super::catalog::Catalog;
+use super::layout::{Layout, Planner, growth};
+use super::recovered::restore_topic;
+use super::steps::{explain_lost, find};
+use super::topic::{Topic, TopicEntry, is_of_a_topic, key};
+use super::unknown_topic;
+use crate::cluster::{known_nodes, swap};
+use crate::refusal::Refusal;
+use crate::settings::{ClusterDefaults, Settings, TopicSettings};
+
+pub type Alteration =
+    Box<dyn Fn(&mut TopicSettings, &ClusterDefaults) -> Result<(), Refusal> + Send>;
+
+pub enum Edit {
+    Create(Layout, TopicSettings),
+    /// To this many partitions. The new ones are placed as given, or else by us.
+    Grow(usize, Option<Vec<Vec<NodeId>>>),
+    /// Brings the topic with this id up to this many replicas.
+    Widen(Uuid, usize),
+    Alter(Alteration),
+    Delete,
+    /// Makes a topic again from its partitions, after its key was lost.
+    Restore,
+}
+
+/// An edit that the store has taken. See [`Topics::settle`](super::Topics::settle).
+pub struct Edited {
+    pub(super) name: String,
+    pub(super) version: Version,
+    /// The most partitions that it touches.
+    pub(super) partition_count: usize,
+}
+
+#[derive(Clone)]
+pub struct Editor {
+    replicator: Replicator,
+    settings: Arc<Settings>,
+    catalog: Arc<Catalog>,
+}
+
+impl Editor {
+    pub fn new(replicator: Replicator, settings: Arc<Settings>, catalog: Arc<Catalog>) -> Self {
+        Self {
+            replicator,
+            settings,
+            catalog,
+        }
+    }
+
+    /// Makes an edit, or with `is_trial` only says whether it could. Blocks.
+    pub fn apply(
+        &self,
+        store: &dyn MetadataStore,
+        name: &str,
+        edit: &Edit,
+        is_trial: bool,
+    ) -> Result<Edited, Refusal> {
+        let mut edited = Edited {
+            name: name.to_owned(),
+            version: Version::default(),
+            partition_count: 0,
+        };
+        // A conflict means that another edit was made, so this is no endless loop.
+        loop {
+            let (mut entry, expected) = TopicEntry::read(store, name)?;
+            let partition_count = match edit {
+                Edit::Delete => self.delete(name, &mut entry)?,
+                _ => match self.next_topic(store, name, &entry, edit) {
+                    Ok(topic) => {
+                        let count = topic.partition_count();
+                        entry.set_topic(topic);
+                        count
+                    }
+                    // The partitions in the way may be those of an edit that came after the read.
+                    Err(refusal)
+                        if refusal.is(ResponseError::PolicyViolation)
+                            && TopicEntry::read(store, name)?.1 != expected =>
+                    {
+                        continue;
+                    }
+                    Err(refusal) => return Err(refusal),
+                },
+            };
+            if is_trial {
+                return Ok(edited);
+            }
+            let write = Swap::put(key(name), expected, entry.encode()?);
+            if let SwapOutcome::Applied(version) = swap(store, write)? {
+                (edited.version, edited.partition_count) = (version, partition_count);
+                return Ok(edited);
+            }
+        }
+    }
+
+    /// Returns how many partitions the name had.
+    fn delete(&self, name: &str, entry: &mut TopicEntry) -> Result<usize, Refusal> {
+        let (partitions, count) = match entry.topic().map(|topic| topic.partition_count()) {
+            Some(count) => {
+                let found = find(&self.replicator, name, 0..count).into_iter();
+                (found.filter_map(|(_, found)| found).collect(), count)
+            }
+            None => {
+                let partitions = self.all_partitions(name);
+                let mut lost = partitions.iter().filter(|it| entry.has_lost(it.log_id()));
+                let last = lost.next_back().ok_or_else(|| unknown_topic(name))?;
+                let count = last.name().index() as usize + 1;
+                (partitions, count)
+            }
+        };
+        let logs: Vec<LogId> = partitions.iter().map(Partition::log_id).collect();
+        entry.delete(&logs);
+        Ok(count)
+    }
+
+    fn next_topic(
+        &self,
+        store: &dyn MetadataStore,
+        name: &str,
+        entry: &TopicEntry,
+        edit: &Edit,
+    ) -> Result<Topic, Refusal> {
+        let planner = || {
+            let known = known_nodes(&self.replicator, store)?;
+            Ok::<_, Refusal>(Planner::new(known, &self.catalog.all(), &self.settings))
+        };
+        let current = entry.topic().map(|topic| Topic::clone(topic));
+        let former_count = current.as_ref().map_or(0, Topic::partition_count);
+        let topic = match (current, edit) {
+            (None, Edit::Create(layout, settings)) => {
+                settings.check(&self.catalog.defaults()?)?;
+                let mut topic = Topic::new(fastrand::u64(..), Vec::new(), settings.clone());
+                topic.gains_replicas = matches!(layout, Layout::Counts { replicas: None, .. });
+                planner()?.add_partitions(name, &mut topic, layout)?;
+                topic
+            }
+            (None, Edit::Restore) => return self.restore(name, entry),
+            (Some(_), Edit::Create(..) | Edit::Restore) => {
+                let message = format!("topic '{name}' already exists");
+                return Err(Refusal::new(ResponseError::TopicAlreadyExists, message));
+            }
+            (Some(mut topic), Edit::Grow(count, given)) => {
+                let layout = growth(&topic, *count, given.clone())?;
+                planner()?.add_partitions(name, &mut topic, &layout)?;
+                topic
+            }
+            (Some(mut topic), &Edit::Widen(id, replicas)) if topic.id() == id => {
+                planner()?.add_replicas(&mut topic, replicas);
+                topic
+            }
+            (Some(mut topic), Edit::Alter(alter)) => {
+                let defaults = self.catalog.defaults()?;
+                alter(&mut topic.settings, &defaults)?;
+                topic.settings.check(&defaults)?;
+                topic
+            }
+            _ => return Err(unknown_topic(name)),
+        };
+        (former_count..topic.partition_count())
+            .try_for_each(|index| self.check_name(name, index, entry))?;
+        Ok(topic)
+    }
+
+    fn restore(&self, name: &str, entry: &TopicEntry) -> Result<Topic, Refusal> {
+        let mut lost = self.all_partitions(name);
+        lost.retain(|partition| entry.has_lost(partition.log_id()));
+        if lost.is_empty() {
+            let message = format!("there is nothing to restore, as topic '{name}' has no logs");
+            return Err(Refusal::new(
+                ResponseError::UnknownTopicOrPartition,
+                message,
+            ));
+        }
+        restore_topic(&lost, &self.catalog.defaults()?)
+            .map_err(|error| Refusal::new(ResponseError::PolicyViolation, format!("{error:#}")))
+    }
+
+    /// The partitions that were made for any topic of this name, in order.
+    fn all_partitions(&self, name: &str) -> Vec<Partition> {
+        let mut partitions = self.replicator.partitions();
+        partitions.retain(|it| it.name().topic() == name && is_of_a_topic(it.log_id()));
+        partitions.sort_by_key(|partition| partition.name().index());
+        partitions
+    }
+
+    fn check_name(&self, topic: &str, index: usize, entry: &TopicEntry) -> Result<(), Refusal> {
+        let name = PartitionName::new(topic, index as u32)?;
+        let problem = match self.replicator.partition(&name).map(|it| it.log_id()) {
+            Ok(log) if !is_of_a_topic(log) => {
+                format!("{name} is the name of a partition that no broker made")
+            }
+            Ok(log) if entry.has_lost(log) => explain_lost(topic, entry.topic().is_some()),
+            Err(_) if self.replicator.has_unrecorded_log(&name) => {
+                let node = self.replicator.id();
+                format!("node {node} holds a log {name} that the metadata store has no record of")
+            }
+            _ => return Ok(()),
+        };
+        Err(Refusal::new(ResponseError::PolicyViolation, problem))
+    }
+}
