@@ -26,12 +26,14 @@ install_debian_packages() {
     has c++ || missing+=(g++)
     has etcd || missing+=(etcd-server)
     has git || missing+=(git)
+    has ip || missing+=(iproute2)
     has javac || missing+=(openjdk-17-jdk-headless)
     has jq || missing+=(jq)
     has kcat || missing+=(kcat)
     has mvn || missing+=(maven)
     has mkfs.ext4 || missing+=(e2fsprogs)
     has mkfs.xfs || missing+=(xfsprogs)
+    has npm || missing+=(nodejs npm)
     has script || missing+=(bsdutils)
     has setpriv || missing+=(util-linux)
     has shellcheck || missing+=(shellcheck)
@@ -80,6 +82,34 @@ install_python_packages() {
     export PATH=$venv/bin:$PATH
 }
 
+# kafkajs is a client under test, and Biome checks the script that drives it.
+install_node_packages() {
+    local prefix=$tools/node packages=(kafkajs@2.2.4 @biomejs/biome@2.6.12)
+    if [[ ! -e $prefix/installed || $(<"$prefix/installed") != "${packages[*]}" ]]; then
+        npm install --silent --prefix "$prefix" --no-save --no-audit --ignore-scripts "${packages[@]}"
+        echo "${packages[*]}" >"$prefix/installed"
+    fi
+    export NODE_PATH=$prefix/node_modules PATH=$prefix/node_modules/.bin:$PATH
+}
+
+# kafka-go needs a newer Go than Debian 12 has.
+install_go_client() {
+    export PATH=$tools/go/bin:$PATH
+    if ! go version 2>/dev/null | grep -qE 'go1\.(2[3-9]|[3-9][0-9])'; then
+        if ! has micromamba; then
+            echo "error: install Go 1.23 or later, or micromamba to fetch it" >&2
+            return 1
+        fi
+        micromamba create --yes --quiet --prefix "$tools/go" \
+            --override-channels --channel conda-forge go-nocgo=1.26
+        hash -r
+    fi
+    # Go makes its module cache read-only unless told, and then `cargo clean` fails.
+    export GOMODCACHE=$tools/go-modules GOCACHE=$tools/go-cache GOFLAGS='-modcacherw -buildvcs=false'
+    export CGO_ENABLED=0 PATH=$tools/bin:$PATH
+    go build -C broker/tests/serve/stock/with_kafka_go -o "$tools/bin/with_kafka_go"
+}
+
 install_debian_packages
 # Maven mostly waits for the network, so it runs beside the rest.
 .ci/kafka/kafka install &
@@ -87,4 +117,6 @@ kafka_install=$!
 install_rust
 install_cargo_fuzz
 install_python_packages
+install_node_packages
+install_go_client
 wait "$kafka_install"

@@ -1,6 +1,5 @@
 //! Turns the records of one produce request into checked batches.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::vec;
 
@@ -10,7 +9,6 @@ use strandline_replicator::{Cause, Error};
 
 use super::broker::Broker;
 use crate::refusal::Refusal;
-use crate::room::{Room, Share};
 
 /// An uncompressed batch up to this size is checked sooner than a thread could be woken for it.
 const QUICK_CHECK_BYTES: usize = 128 << 10;
@@ -24,7 +22,7 @@ pub async fn check(
     frame_bytes: usize,
     deadline: Instant,
 ) -> Vec<Result<Batch, Refusal>> {
-    account_for_frame(&mut unchecked, frame_bytes, &broker.pinned);
+    detach_small(&mut unchecked, frame_bytes);
     let mut checker = Checker {
         checked: Vec::with_capacity(unchecked.len()),
         unchecked: unchecked.into_iter(),
@@ -80,32 +78,13 @@ fn is_quick(bytes: &[u8]) -> bool {
         && BatchHeader::parse(bytes).is_ok_and(|header| header.codec() == Codec::None)
 }
 
-/// A batch that keeps its whole frame alive, and has paid for that.
-struct Pinning {
-    batch: Bytes,
-    _frame: Arc<Share>,
-}
-
-impl AsRef<[u8]> for Pinning {
-    fn as_ref(&self) -> &[u8] {
-        &self.batch
-    }
-}
-
 /// A log holds a batch until it commits, which may be never, and counts only the batch's size. So
-/// a much larger frame takes `room` for as long as any such batch lives, or else they are copied.
-fn account_for_frame(batches: &mut [Bytes], frame_bytes: usize, room: &Room) {
-    let is_small = |batch: &&mut Bytes| batch.len() < frame_bytes / 4;
-    let mut frame = None;
-    for batch in batches.iter_mut().filter(is_small) {
-        let take = || (frame_bytes <= room.free_bytes()).then(|| room.try_take(frame_bytes))?;
-        *batch = match frame.get_or_insert_with(|| take().map(Arc::new)) {
-            Some(share) => Bytes::from_owner(Pinning {
-                batch: std::mem::take(batch),
-                _frame: share.clone(),
-            }),
-            None => Bytes::copy_from_slice(batch),
-        };
+/// a batch that would keep a much larger frame alive is copied out of it.
+fn detach_small(batches: &mut [Bytes], frame_bytes: usize) {
+    for batch in batches {
+        if batch.len() < frame_bytes / 4 {
+            *batch = Bytes::copy_from_slice(batch);
+        }
     }
 }
 
@@ -114,19 +93,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn small_batches_are_copied_only_while_other_frames_fill_the_room() {
-        let (room, frame) = (Room::new(1500), Bytes::from(vec![7; 1000]));
-        let accept = || {
-            let mut batches = [frame.slice(..100), frame.slice(100..200)];
-            account_for_frame(&mut batches, frame.len(), &room);
-            batches
-        };
-        let is_copy = |batch: &Bytes| !frame.as_ptr_range().contains(&batch.as_ptr());
-        let [committed, stuck] = accept();
-        assert!(!is_copy(&committed) && !is_copy(&stuck));
-        drop(committed);
-        assert!(accept().iter().all(is_copy));
-        drop(stuck);
-        assert!(!accept().iter().any(is_copy));
+    fn only_a_large_batch_keeps_its_frame_alive() {
+        let frame = Bytes::from(vec![7; 1000]);
+        let mut batches = [frame.slice(..100), frame.slice(100..)];
+        detach_small(&mut batches, frame.len());
+        let is_in_frame = |batch: Bytes| frame.as_ptr_range().contains(&batch.as_ptr());
+        assert_eq!(batches.map(is_in_frame), [false, true]);
     }
 }

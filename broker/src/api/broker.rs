@@ -8,12 +8,12 @@ use strandline_engine::{Epoch, Isolation, Offset};
 use strandline_replicator::store::MetadataStore;
 use strandline_replicator::{NodeId, Partition, Replicator, Role, Status};
 
+use super::reply_memory::ReplyMemory;
 use crate::cluster::{RunningNode, Store, enrol, running_nodes};
 use crate::groups::Coordinator;
 use crate::lane::Lane;
 use crate::migration;
 use crate::refusal::Refusal;
-use crate::room::Room;
 use crate::settings::Settings;
 use crate::supervisor::Supervisor;
 use crate::topics::Topics;
@@ -28,10 +28,7 @@ pub struct Broker {
     pub(crate) supervisor: Supervisor,
     /// For batches that are large or compressed.
     pub(super) checks: Lane,
-    /// For the records of replies that have not been written yet.
-    pub(super) fetched: Room,
-    /// For the frames that small batches keep alive while the logs hold them.
-    pub(super) pinned: Room,
+    pub(crate) reply_memory: ReplyMemory,
 }
 
 impl Broker {
@@ -65,8 +62,7 @@ impl Broker {
             supervisor,
             // Wide enough that a few slow jobs keep no quick one waiting.
             checks: Lane::new(cores.max(4)),
-            fetched: Room::new(settings.queued_max_response_bytes),
-            pinned: Room::new(settings.queued_max_request_bytes / 2),
+            reply_memory: ReplyMemory::new(settings.queued_max_response_bytes),
             replicator,
             settings,
         })

@@ -1,5 +1,6 @@
 //! Fetch: a long poll, on the leader or on a follower in the client's rack.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
@@ -7,18 +8,22 @@ use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::FetchPartition;
 use strandline_engine::Offset;
 use strandline_replicator::{Fetch, Partition, Role};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::timeout;
 
 use super::broker::{Broker, isolation, not_leader};
-use super::fetch_reply::{Fetched, encode};
+use super::fetch_reply::{Fetched, TopicPartitions, encode};
 use super::reply::{Asked, Reply};
+use super::reply_memory::{Reservation, STALL_MAX};
 use super::{Fault, patience};
 use crate::refusal::{Refusal, code_of};
-use crate::room::Share;
 
 const WAIT_MAX: Duration = Duration::from_secs(30);
-/// The records that a reply may hold whatever other clients do. A connection has one at a time.
-const ALLOWANCE_BYTES: usize = 64 << 10;
+/// Long enough for stalled connections to be closed, which frees their memory.
+const MEMORY_WAIT_MAX: Duration = STALL_MAX.saturating_mul(2);
+/// How long a connection rests after a fetch that found nothing and had no memory to wait in.
+const PAUSE_MAX: Duration = Duration::from_millis(500);
+/// About what a long poll holds for each partition, here and in the replicator.
+const PARTITION_BYTES: usize = 512;
 
 enum Plan {
     Read(Source),
@@ -32,45 +37,75 @@ struct Source {
     is_leader: bool,
 }
 
-pub async fn fetch(broker: &Broker, request: FetchRequest, asked: Asked) -> Result<Reply, Fault> {
+/// `charge` pays for the request, and is dropped with it before the wait.
+pub async fn fetch(
+    broker: &Broker,
+    request: FetchRequest,
+    asked: Asked,
+    charge: impl Send,
+) -> Result<Reply, Fault> {
     // We open no sessions, so clients name every partition each time.
     if request.session_id != 0 {
         let error = ResponseError::FetchSessionIdNotFound.code();
         return encode(asked, error, &[], []);
     }
-    let mut plans = Vec::new();
-    for topic in &request.topics {
-        plans.extend(topic.partitions.iter().map(|wanted| {
-            plan(broker, &topic.topic, wanted, &request.rack_id)
-                .unwrap_or_else(|refusal| Plan::Known(Fetched::Failed(refusal.code)))
-        }));
-    }
-
-    let max_bytes = size(request.max_bytes).min(broker.settings.fetch_max_bytes);
-    // The client must hear of an error or of a nearer replica at once.
-    let max_wait = match plans.iter().any(|plan| matches!(plan, Plan::Known(_))) {
-        true => Duration::ZERO,
-        false => patience(request.max_wait_ms, WAIT_MAX),
-    };
+    let (topics, plans) = plan_all(broker, &request);
     let mut fetch = Fetch::new()
+        .skip_empty_batches(true)
         .isolation(isolation(request.isolation_level))
         .min_bytes(size(request.min_bytes))
-        .max_bytes(max_bytes)
-        .max_wait(max_wait);
+        .max_bytes(size(request.max_bytes).min(broker.settings.fetch_max_bytes));
+    let mut max_wait = patience(request.max_wait_ms, WAIT_MAX);
+    drop(request);
     for plan in &plans {
-        if let Plan::Read(source) = plan {
-            fetch = fetch.partition(&source.partition, source.from, source.max_bytes);
+        match plan {
+            Plan::Read(source) => {
+                fetch = fetch.partition(&source.partition, source.from, source.max_bytes);
+            }
+            // The client must hear of an error or of a nearer replica at once.
+            Plan::Known(_) => max_wait = Duration::ZERO,
         }
     }
-    let (results, records) = read(broker, fetch, Instant::now() + max_wait).await;
+
+    let memory = (broker.reply_memory).try_for_long_poll(plans.len() * PARTITION_BYTES);
+    let memory = memory.ok_or(charge);
+    if memory.is_ok() {
+        fetch = fetch.max_wait(max_wait);
+    }
+    let (results, records) = read(broker, fetch).await;
+    let is_idle = |result: &Fetched| matches!(result, Fetched::Read(found) if found.is_empty());
+    let pause = (memory.is_err() && results.iter().all(is_idle)).then(|| max_wait.min(PAUSE_MAX));
 
     let mut results = results.into_iter();
     let outcomes = plans.into_iter().map(|plan| match plan {
         Plan::Read(source) => source.outcome(broker, results.next()),
         Plan::Known(outcome) => outcome,
     });
-    let reply = encode(asked, 0, &request.topics, outcomes)?;
-    Ok(Reply { records, ..reply })
+    Ok(Reply {
+        records,
+        pause,
+        ..encode(asked, 0, &topics, outcomes)?
+    })
+}
+
+/// The partitions to answer for, and a plan for each. As in Kafka, one that is named several
+/// times is answered once.
+fn plan_all(broker: &Broker, request: &FetchRequest) -> (Vec<TopicPartitions>, Vec<Plan>) {
+    let (mut topics, mut plans, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
+    for topic in &request.topics {
+        let (name, mut indexes) = (topic.topic.as_str(), Vec::new());
+        for wanted in &topic.partitions {
+            if seen.insert((name, wanted.partition)) {
+                let plan = plan(broker, name, wanted, &request.rack_id);
+                plans.push(plan.unwrap_or_else(|error| Plan::Known(Fetched::Failed(error.code))));
+                indexes.push(wanted.partition);
+            }
+        }
+        if !indexes.is_empty() {
+            topics.push((name.to_owned(), indexes));
+        }
+    }
+    (topics, plans)
 }
 
 fn plan(
@@ -103,35 +138,41 @@ fn plan(
     }))
 }
 
-/// Waits for records, and then for room to hold them until they are written. At the `deadline` it
-/// makes do with fewer, or none.
-async fn read(broker: &Broker, fetch: Fetch, deadline: Instant) -> (Vec<Fetched>, Option<Share>) {
-    let room = &broker.fetched;
-    let try_hold = |bytes| match bytes {
-        ..=ALLOWANCE_BYTES => Some(None),
-        _ => room.try_take(bytes).map(Some),
+/// Waits for records, and reserves the memory to hold them until they are written. If that is
+/// short it reads fewer, and if even one batch does not fit it waits for memory, but not for long.
+async fn read(broker: &Broker, fetch: Fetch) -> (Vec<Fetched>, Reservation) {
+    let memory = &broker.reply_memory;
+    let again = |bytes| {
+        run(
+            broker,
+            (fetch.clone().max_bytes(bytes)).max_wait(Duration::ZERO),
+        )
     };
-    let (results, bytes) = run(broker, fetch.clone()).await;
-    if let Some(share) = try_hold(bytes) {
-        return (results, share);
-    }
-    drop(results);
-
-    let again = |bytes| run(broker, fetch.max_bytes(bytes).max_wait(Duration::ZERO));
-    if let Ok(share) = timeout_at(deadline, room.take(bytes)).await {
-        return (again(bytes).await.0, Some(share));
-    }
-    // Half, so that a client that has stopped reading leaves some for the next.
-    let (mut results, bytes) = again((room.free_bytes() / 2).clamp(ALLOWANCE_BYTES, bytes)).await;
-    if let Some(share) = try_hold(bytes) {
-        return (results, share);
+    let reserve = |(results, bytes)| match memory.try_for_records(bytes) {
+        Some(reservation) => Ok((results, reservation)),
+        None => Err(bytes),
+    };
+    let all_bytes = match reserve(run(broker, fetch.clone()).await) {
+        Ok(found) => return found,
+        Err(bytes) => bytes,
+    };
+    let fewer_bytes = match reserve(again(all_bytes.min(memory.spare_record_bytes())).await) {
+        Ok(found) => return found,
+        Err(bytes) => bytes,
+    };
+    let waited = timeout(MEMORY_WAIT_MAX, memory.for_records(fewer_bytes)).await;
+    let (mut results, bytes) = again(fewer_bytes).await;
+    // Meanwhile an earlier partition may have gained a larger batch.
+    let reservation = waited.ok().filter(|_| bytes <= fewer_bytes);
+    if let Some(reservation) = reservation.or_else(|| memory.try_for_records(bytes)) {
+        return (results, reservation);
     }
     for result in &mut results {
         if let Fetched::Read(records) = result {
             *result = Fetched::Withheld(records.bounds());
         }
     }
-    (results, None)
+    (results, Reservation::default())
 }
 
 /// The results, and the bytes of their records. None at all if the disk hangs or the node stops.

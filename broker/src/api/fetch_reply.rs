@@ -1,18 +1,28 @@
 //! The reply to Fetch, versions 4 to 11. It is encoded here because `kafka-protocol` would copy
 //! the records into it.
 
+use std::collections::BTreeMap;
+
 use bytes::{BufMut, Bytes};
-use kafka_protocol::messages::fetch_request::FetchTopic;
-use strandline_engine::{Bounds, Records};
+use strandline_engine::{AbortedTransaction, Bounds, Records};
 use strandline_replicator::NodeId;
 
 use super::Fault;
 use super::broker::{wire_id, wire_offset};
 use super::reply::{Asked, Reply};
+use super::reply_memory::Reservation;
+
+/// Where compaction has left no record before the end of a log, Kafka sends an empty batch. Java,
+/// librdkafka and kafka-python need it to move their position to the end. But kafka-go, whose
+/// reader speaks no version past 10, starts again from the beginning when a reply holds only that.
+const FIRST_VERSION_WITH_FILLER: i16 = 11;
+
+/// A topic's name, and the indexes of some of its partitions.
+pub type TopicPartitions = (String, Vec<i32>);
 
 pub enum Fetched {
     Read(Records),
-    /// There are records, but no room for them.
+    /// There are records, but no memory for them.
     Withheld(Bounds),
     /// The client should read from this replica.
     Nearer(NodeId, Bounds),
@@ -25,7 +35,7 @@ pub enum Fetched {
 pub fn encode(
     asked: Asked,
     error_code: i16,
-    topics: &[FetchTopic],
+    topics: &[TopicPartitions],
     outcomes: impl IntoIterator<Item = Fetched>,
 ) -> Result<Reply, Fault> {
     let mut outcomes = outcomes.into_iter();
@@ -40,12 +50,12 @@ pub fn encode(
     }
     // These counts and lengths all came in fields of the same width.
     fields.put_u32(topics.len() as u32);
-    for topic in topics {
-        fields.put_u16(topic.topic.len() as u16);
-        fields.put_slice(topic.topic.as_bytes());
-        fields.put_u32(topic.partitions.len() as u32);
-        for (wanted, outcome) in topic.partitions.iter().zip(&mut outcomes) {
-            fields.put_i32(wanted.partition);
+    for (name, indexes) in topics {
+        fields.put_u16(name.len() as u16);
+        fields.put_slice(name.as_bytes());
+        fields.put_u32(indexes.len() as u32);
+        for (&index, outcome) in indexes.iter().zip(&mut outcomes) {
+            fields.put_i32(index);
             let records = put_partition(&mut fields, outcome, asked.version);
             if !records.is_empty() {
                 insertions.push((fields.len(), records));
@@ -69,7 +79,8 @@ pub fn encode(
     Ok(Reply {
         pieces,
         encoded_bytes,
-        records: None,
+        records: Reservation::default(),
+        pause: None,
     })
 }
 
@@ -91,7 +102,7 @@ fn put_partition(fields: &mut Vec<u8>, outcome: Fetched, version: i16) -> Bytes 
     if version >= 5 {
         fields.put_i64(start);
     }
-    let aborted = records.as_ref().map_or(&[][..], Records::aborted);
+    let aborted = records.as_ref().map(aborted_in).unwrap_or_default();
     fields.put_u32(aborted.len() as u32);
     for transaction in aborted {
         fields.put_i64(transaction.producer_id);
@@ -100,7 +111,29 @@ fn put_partition(fields: &mut Vec<u8>, outcome: Fetched, version: i16) -> Bytes 
     if version >= 11 {
         fields.put_i32(preferred.map_or(-1, |replica| wire_id(replica).0));
     }
-    let records = records.map(Records::into_bytes).unwrap_or_default();
+    let records = records.map_or_else(Bytes::new, |records| match records.filler() {
+        Some(filler) if version >= FIRST_VERSION_WITH_FILLER => filler.bytes().clone(),
+        _ => records.into_bytes(),
+    });
     fields.put_u32(records.len() as u32);
     records
+}
+
+/// The aborted transactions that have a batch among `records`, in the order of those batches.
+/// kafkajs takes at most one from the list at each record, so with any other list it would deliver
+/// aborted records, or hide committed ones.
+fn aborted_in(records: &Records) -> Vec<AbortedTransaction> {
+    let aborted = records.aborted().iter();
+    let keyed = aborted.map(|&aborted| ((aborted.producer_id, aborted.marker_offset), aborted));
+    let mut unmet: BTreeMap<_, _> = keyed.collect();
+    if unmet.is_empty() {
+        return Vec::new();
+    }
+    let met = records.batches().flatten().filter_map(|batch| {
+        let header = batch.header();
+        let place = (header.producer_id()?, header.base_offset());
+        let (&key, next) = unmet.range(place..).next()?;
+        next.holds(header).then(|| unmet.remove(&key))?
+    });
+    met.collect()
 }

@@ -11,6 +11,7 @@ mod offsets;
 mod operator;
 mod produce;
 mod reply;
+mod reply_memory;
 
 use std::net::IpAddr;
 use std::pin::Pin;
@@ -22,6 +23,7 @@ use kafka_protocol::messages::ApiKey;
 pub use self::broker::Broker;
 use self::reply::Asked;
 pub use self::reply::Reply;
+pub use self::reply_memory::{ReplyMemory, STALL_MAX};
 use crate::refusal::Refusal;
 use crate::wire::{Header, Request, WireError};
 
@@ -67,11 +69,18 @@ pub async fn accept<'a>(
     match request {
         Request::Produce(request) => {
             let writes = produce::submit(broker, request, asked.version, frame_bytes).await;
+            // The logs count the batches now, so a slow commit need not keep other requests out.
+            let memory = broker.reply_memory.try_for_writes(writes.held_bytes());
+            let memory = memory.ok_or(charge);
             Work::Begun(Box::pin(async move {
-                let _charge = charge;
+                let _memory = memory;
                 writes.answer(asked).await
             }))
         }
+        Request::Fetch(request) => Work::InTurn(Box::pin(async move {
+            drop(header);
+            fetch::fetch(broker, request, asked, charge).await.map(Some)
+        })),
         // These can wait for minutes on the rest of their group, and hold no request meanwhile.
         Request::JoinGroup(request) => Work::InTurn(Box::pin(async move {
             let joined = broker.groups.join_group(&request, &header, client);
@@ -93,7 +102,6 @@ pub async fn accept<'a>(
 async fn answer(broker: &Broker, asked: Asked, request: Request) -> Result<Option<Reply>, Fault> {
     let (version, groups) = (asked.version, &broker.groups);
     match request {
-        Request::Fetch(r) => fetch::fetch(broker, r, asked).await.map(Some),
         Request::ApiVersions(_) => asked.reply(metadata::api_versions()),
         Request::Metadata(r) => asked.reply(metadata::metadata(broker, r, version).await),
         Request::InitProducerId(r) => asked.reply(produce::init_producer_id(&r)),
@@ -115,7 +123,7 @@ async fn answer(broker: &Broker, asked: Asked, request: Request) -> Result<Optio
         Request::DescribeGroups(r) => asked.reply(groups.describe_groups(&r)),
         Request::DeleteGroups(r) => asked.reply(groups.delete_groups(r).await),
         Request::Operator(order) => operator::obey(broker, order, asked).await,
-        Request::Produce(_) | Request::JoinGroup(_) | Request::SyncGroup(_) => {
+        Request::Produce(_) | Request::Fetch(_) | Request::JoinGroup(_) | Request::SyncGroup(_) => {
             unreachable!("`accept` takes these")
         }
     }

@@ -20,6 +20,11 @@ use crate::topics::refuse_if_internal;
 /// How long one request may take to have its batches checked and find room for them.
 const SUBMIT_PATIENCE: Duration = Duration::from_secs(30);
 const COMMIT_PATIENCE_MAX: Duration = Duration::from_secs(300);
+/// A write that waits for room holds its request's memory. So it does not wait for a partition that
+/// is full and has committed nothing for this long.
+const STALL_TIMEOUT: Duration = Duration::from_secs(1);
+/// About what a write holds until it is answered, here and in the replicator.
+const WRITE_BYTES: usize = 256;
 const FIRST_VERSION_WITH_ZSTD: i16 = 7;
 
 type Write = Result<Ticket<Appended>, Refusal>;
@@ -63,7 +68,8 @@ pub async fn submit(
             let batch = batches.next().expect("each target has a batch")?;
             let left = deadline.checked_duration_since(Instant::now());
             let left = left.ok_or(Error::from(Cause::TimedOut))?;
-            let ticket = partition.submit(batch, acks).timeout(left).await?;
+            let submit = partition.submit(batch, acks).stall_timeout(STALL_TIMEOUT);
+            let ticket = submit.timeout(left).await?;
             Ok(match acks {
                 Acks::All => ticket.timeout(commit_patience),
                 _ => ticket,
@@ -102,6 +108,13 @@ fn screen(records: &[u8], version: i16) -> Result<(), Refusal> {
 }
 
 impl Writes {
+    /// About how much memory it holds.
+    pub fn held_bytes(&self) -> usize {
+        let topics = self.topics.iter();
+        let sizes = topics.map(|(name, writes)| name.len() + (1 + writes.len()) * WRITE_BYTES);
+        WRITE_BYTES + sizes.sum::<usize>()
+    }
+
     pub async fn answer(self, asked: Asked) -> Result<Option<Reply>, Fault> {
         if !self.wants_reply {
             // Closing the connection makes the client look for the leader again.

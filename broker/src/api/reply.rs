@@ -1,20 +1,24 @@
 //! A reply's bytes.
 
+use std::time::Duration;
+
 use bytes::{BufMut, Bytes};
 use kafka_protocol::messages::ResponseHeader;
 use kafka_protocol::protocol::{Encodable, HeaderVersion};
 use serde::Serialize;
 
 use super::Fault;
-use crate::room::Share;
+use super::reply_memory::Reservation;
 
 /// One whole frame, in pieces.
 pub struct Reply {
     pub pieces: Vec<Bytes>,
     /// How much of it is not records.
     pub encoded_bytes: usize,
-    /// The room that its records take.
-    pub records: Option<Share>,
+    /// The memory that its records take.
+    pub records: Reservation,
+    /// How long after it the connection's next request must wait.
+    pub pause: Option<Duration>,
 }
 
 /// The request that a reply answers. Unlike its header, this keeps no frame alive.
@@ -54,6 +58,7 @@ fn whole(frame: anyhow::Result<Vec<u8>>) -> Result<Option<Reply>, Fault> {
     Ok(Some(Reply {
         encoded_bytes: frame.len(),
         pieces: vec![frame.into()],
-        records: None,
+        records: Reservation::default(),
+        pause: None,
     }))
 }

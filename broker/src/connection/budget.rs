@@ -4,72 +4,69 @@
 //! draw on the node's pool as their bytes arrive. Since those may drain it with none of them whole,
 //! one request at a time may overdraw, and go on to its end.
 
-use crate::room::{Room, Share};
+use crate::memory::{MemoryPool, Permit};
 
 /// What a connection may hold whatever the others do.
 pub const ALLOWANCE_BYTES: usize = 16 << 10;
 
-/// What all the connections of a node share.
+/// What all the connections of a node permit.
 pub struct Budget {
-    requests: Room,
-    overdraft: Room,
-    /// For large replies, without the records in them.
-    pub replies: Room,
+    requests: MemoryPool,
+    overdraft: MemoryPool,
 }
 
 /// One connection's use of a [`Budget`].
 pub struct Account<'a> {
     budget: &'a Budget,
-    allowance: Room,
+    allowance: MemoryPool,
 }
 
 /// The memory of one request, until it is dropped.
 #[derive(Default)]
-pub struct Loan {
-    shares: Vec<Share>,
+pub struct Charge {
+    permits: Vec<Permit>,
     is_overdrawn: bool,
 }
 
 impl Budget {
-    pub fn new(request_bytes: usize, reply_bytes: usize) -> Self {
+    pub fn new(request_bytes: usize) -> Self {
         Self {
-            requests: Room::new(request_bytes),
-            overdraft: Room::new(1),
-            replies: Room::new(reply_bytes),
+            requests: MemoryPool::new(request_bytes),
+            overdraft: MemoryPool::new(1),
         }
     }
 
     pub fn account(&self) -> Account<'_> {
         Account {
             budget: self,
-            allowance: Room::new(ALLOWANCE_BYTES),
+            allowance: MemoryPool::new(ALLOWANCE_BYTES),
         }
     }
 }
 
 impl Account<'_> {
-    /// Lets `loan` grow by `bytes` if the pool has them now.
-    pub fn try_extend(&self, loan: &mut Loan, bytes: usize) -> bool {
-        let share = self.budget.requests.try_take(bytes);
-        share.map(|share| loan.shares.push(share)).is_some()
+    /// Lets `charge` grow by `bytes` if the pool has them now.
+    pub fn try_extend(&self, charge: &mut Charge, bytes: usize) -> bool {
+        let permit = self.budget.requests.try_acquire(bytes);
+        permit.map(|permit| charge.permits.push(permit)).is_some()
     }
 
-    /// Waits until `loan` may grow by `bytes`.
-    pub async fn extend(&self, loan: &mut Loan, bytes: usize) {
-        if loan.is_overdrawn {
+    /// Waits until `charge` may grow by `bytes`.
+    pub async fn extend(&self, charge: &mut Charge, bytes: usize) {
+        if charge.is_overdrawn {
             return;
         }
-        let is_small = loan.shares.is_empty() && bytes <= ALLOWANCE_BYTES;
-        let share = tokio::select! {
+        let is_small = charge.permits.is_empty() && bytes <= ALLOWANCE_BYTES;
+        let permit = tokio::select! {
             biased;
-            share = self.allowance.take(bytes), if is_small => share,
-            share = self.budget.requests.take(bytes) => share,
-            share = self.budget.overdraft.take(1), if !is_small => {
-                loan.is_overdrawn = true;
-                share
+            permit = self.allowance.acquire(bytes), if is_small => permit,
+            permit = self.budget.requests.acquire(bytes) => permit,
+            permit = self.budget.overdraft.acquire(1), if !is_small => {
+                charge.is_overdrawn = true;
+                permit
             }
         };
-        loan.shares.push(share);
+        charge.permits.push(permit);
     }
 }
 
@@ -82,16 +79,16 @@ mod tests {
 
     const STEP: usize = 4 * ALLOWANCE_BYTES;
 
-    fn extends(account: &Account, loan: &mut Loan, bytes: usize) -> bool {
-        let extension = pin!(account.extend(loan, bytes));
+    fn extends(account: &Account, charge: &mut Charge, bytes: usize) -> bool {
+        let extension = pin!(account.extend(charge, bytes));
         (extension.poll(&mut Context::from_waker(Waker::noop()))).is_ready()
     }
 
     #[test]
     fn with_the_pool_dry_one_large_request_goes_on_and_small_ones_pass() {
-        let budget = Budget::new(2 * STEP, 1);
+        let budget = Budget::new(2 * STEP);
         let [first, second, third] = [(); 3].map(|()| budget.account());
-        let [mut a, mut b, mut c, mut d] = [(); 4].map(|()| Loan::default());
+        let [mut a, mut b, mut c, mut d] = [(); 4].map(|()| Charge::default());
         assert!(extends(&first, &mut a, STEP) && extends(&second, &mut b, STEP));
 
         assert!(extends(&first, &mut a, STEP) && extends(&first, &mut a, 100 * STEP));

@@ -7,9 +7,9 @@ use kafka_protocol::messages::ApiKey;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::time::{sleep, timeout};
 
-use super::budget::{ALLOWANCE_BYTES, Account, Loan};
+use super::budget::{ALLOWANCE_BYTES, Account, Charge};
 use super::{Hangup, LINGER, Limits};
-use crate::room::{Room, Share};
+use crate::memory::{MemoryPool, Permit};
 use crate::wire::{self, Header, Request, WireError};
 
 type Decoded = Result<(Header, Request), WireError>;
@@ -26,14 +26,17 @@ pub struct Inbound<'a, R> {
     ahead: BytesMut,
     limits: &'a Limits,
     account: Account<'a>,
-    unanswered: Room,
+    unanswered: MemoryPool,
 }
 
-/// What a request counts against the limits, until it is dropped.
-pub struct Charge {
+/// A request that has been read.
+pub struct Received {
+    pub decoded: Decoded,
     pub frame_bytes: usize,
-    _memory: Loan,
-    _unanswered: Share,
+    /// Its part of the node's memory.
+    pub charge: Charge,
+    /// Its part of what its connection may have unanswered.
+    pub unanswered: Permit,
 }
 
 impl<'a, R: AsyncRead + Unpin> Inbound<'a, R> {
@@ -43,11 +46,11 @@ impl<'a, R: AsyncRead + Unpin> Inbound<'a, R> {
             ahead: BytesMut::new(),
             limits,
             account: limits.budget.account(),
-            unanswered: Room::new(UNANSWERED_BYTES_MAX),
+            unanswered: MemoryPool::new(UNANSWERED_BYTES_MAX),
         }
     }
 
-    pub async fn next(&mut self) -> Result<(Decoded, Charge), Hangup> {
+    pub async fn next(&mut self) -> Result<Received, Hangup> {
         let Limits { idle, stall, .. } = *self.limits;
         if self.ahead.is_empty() {
             let arrived = timeout(idle, self.read_ahead()).await;
@@ -58,19 +61,19 @@ impl<'a, R: AsyncRead + Unpin> Inbound<'a, R> {
         let len = timeout(stall, self.length()).await;
         let len = len.or(Err(Hangup::HalfSent))??;
 
-        let _unanswered = self.unanswered.take(len).await;
+        let unanswered = self.unanswered.acquire(len).await;
         let body = timeout(stall, self.request(len)).await;
-        let (decoded, _memory) = body.or(Err(Hangup::HalfSent))??;
+        let (decoded, charge) = body.or(Err(Hangup::HalfSent))??;
         self.limits
             .traffic
             .received_bytes
             .add(size_of::<i32>() + len);
-        let charge = Charge {
+        Ok(Received {
+            decoded,
             frame_bytes: len,
-            _memory,
-            _unanswered,
-        };
-        Ok((decoded, charge))
+            charge,
+            unanswered,
+        })
     }
 
     /// Resolves if the peer leaves, unless it has sent more than is read ahead.
@@ -126,30 +129,30 @@ impl<'a, R: AsyncRead + Unpin> Inbound<'a, R> {
         }
     }
 
-    async fn request(&mut self, len: usize) -> Result<(Decoded, Loan), Hangup> {
-        let (frame, mut loan) = self.frame(len).await?;
+    async fn request(&mut self, len: usize) -> Result<(Decoded, Charge), Hangup> {
+        let (frame, mut charge) = self.frame(len).await?;
         let decoded = wire::decode(frame.clone());
         let bytes = decoded
             .as_ref()
             .map_or(0, |(header, _)| header.decoded_bytes);
-        if bytes <= ALLOWANCE_BYTES || self.account.try_extend(&mut loan, bytes) {
-            return Ok((decoded, loan));
+        if bytes <= ALLOWANCE_BYTES || self.account.try_extend(&mut charge, bytes) {
+            return Ok((decoded, charge));
         }
         // The frame can be a small part of what it decodes to, and only it has been paid for.
         drop(decoded);
-        self.account.extend(&mut loan, bytes).await;
-        Ok((wire::decode(frame), loan))
+        self.account.extend(&mut charge, bytes).await;
+        Ok((wire::decode(frame), charge))
     }
 
     /// Reads `len` bytes into an allocation of just that size, which grows as they arrive.
-    async fn frame(&mut self, len: usize) -> Result<(Bytes, Loan), Hangup> {
-        let (mut frame, mut loan) = (Vec::new(), Loan::default());
+    async fn frame(&mut self, len: usize) -> Result<(Bytes, Charge), Hangup> {
+        let (mut frame, mut charge) = (Vec::new(), Charge::default());
         while frame.len() < len {
             let missing = len - frame.len();
             if frame.len() == frame.capacity() {
                 // Past the allowance, the buffer is never more than four times what has arrived.
                 let growth = (3 * frame.len()).max(ALLOWANCE_BYTES).min(missing);
-                self.account.extend(&mut loan, growth).await;
+                self.account.extend(&mut charge, growth).await;
                 frame.reserve_exact(growth);
             }
             let room = missing.min(frame.capacity() - frame.len());
@@ -160,6 +163,6 @@ impl<'a, R: AsyncRead + Unpin> Inbound<'a, R> {
                 return Err(Hangup::Io(ErrorKind::UnexpectedEof.into()));
             }
         }
-        Ok((frame.into(), loan))
+        Ok((frame.into(), charge))
     }
 }

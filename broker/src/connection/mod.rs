@@ -18,11 +18,12 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{mpsc, oneshot};
 
 use self::budget::Budget;
-use self::inbound::Inbound;
+use self::inbound::{Inbound, Received};
 pub use self::listener::Listener;
 use self::outbound::Outbound;
 pub use self::traffic::Traffic;
 use crate::api::{self, Answer, Broker, Fault, Work};
+use crate::memory::Permit;
 use crate::settings::Settings;
 
 /// A connection is not read while this many of its requests await their replies.
@@ -56,12 +57,14 @@ pub enum Hangup {
     NotTls,
     #[error("its TLS handshake failed: {0}")]
     Handshake(io::Error),
-    #[error("a request did not arrive, or find room, in time")]
+    #[error("a request did not arrive, or find memory, in time")]
     HalfSent,
     #[error("a reply was not read in time")]
     NotReading,
-    #[error("other clients' unread replies leave no room for its own")]
-    NoRoom,
+    #[error("it stopped reading a reply whose memory other clients need")]
+    Stalled,
+    #[error("other clients' unread replies leave no memory for its own")]
+    NoMemory,
     #[error(
         "a request claims {stated} bytes, and the limit is {limit}; is it plain Kafka protocol?"
     )]
@@ -74,6 +77,7 @@ pub enum Hangup {
 
 struct Unanswered<'a> {
     answer: Answer<'a>,
+    _bytes: Permit,
     /// Its dropping tells the reader to go on.
     _turn: Option<oneshot::Sender<()>>,
 }
@@ -85,10 +89,7 @@ impl Limits {
             request_bytes: settings.socket_request_max_bytes,
             idle: settings.connections_max_idle.unwrap_or(Duration::MAX),
             stall: settings.connections_max_stall,
-            budget: Budget::new(
-                settings.queued_max_request_bytes,
-                settings.queued_max_response_bytes,
-            ),
+            budget: Budget::new(settings.queued_max_request_bytes),
             traffic: Arc::default(),
         }
     }
@@ -104,7 +105,8 @@ pub async fn converse(
 ) -> Hangup {
     let (input, output) = tokio::io::split(stream);
     let (queue, queued) = mpsc::channel(UNANSWERED_MAX);
-    let mut replying = pin!(reply(Outbound::new(output, limits), queued));
+    let outbound = Outbound::new(output, limits, &broker.reply_memory);
+    let mut replying = pin!(reply(outbound, queued));
     let reading = read(broker, client, Inbound::new(input, limits), queue);
     // Unbiased, or a reader that always has more would use up each turn of the task.
     let hangup = tokio::select! {
@@ -126,14 +128,22 @@ async fn read<'a>(
 ) -> Result<Infallible, Hangup> {
     loop {
         let place = queue.reserve().await.or(Err(Hangup::Stopping))?;
-        let (decoded, charge) = inbound.next().await?;
-        let frame_bytes = charge.frame_bytes;
+        let Received {
+            decoded,
+            frame_bytes,
+            charge,
+            unanswered,
+        } = inbound.next().await?;
         let work = api::accept(broker, client, decoded, frame_bytes, charge).await;
         let (answer, (_turn, answered)) = match work {
             Work::Begun(answer) => (answer, (None, None)),
             Work::InTurn(answer) => (answer, Some(oneshot::channel()).unzip()),
         };
-        place.send(Unanswered { answer, _turn });
+        place.send(Unanswered {
+            answer,
+            _bytes: unanswered,
+            _turn,
+        });
         if let Some(answered) = answered {
             tokio::select! {
                 biased;

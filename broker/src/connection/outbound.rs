@@ -8,11 +8,11 @@ use std::task::Poll;
 
 use bytes::{Buf, Bytes};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::budget::ALLOWANCE_BYTES;
 use super::{Hangup, Limits};
-use crate::api::Reply;
+use crate::api::{Reply, ReplyMemory, STALL_MAX};
 
 /// The most buffers that Linux takes in one call.
 const PIECES_AT_ONCE: usize = 1024;
@@ -20,15 +20,17 @@ const PIECES_AT_ONCE: usize = 1024;
 pub struct Outbound<'a, W> {
     stream: W,
     limits: &'a Limits,
+    memory: &'a ReplyMemory,
     pieces: VecDeque<Bytes>,
     unwritten_bytes: usize,
 }
 
 impl<'a, W: AsyncWrite + Unpin> Outbound<'a, W> {
-    pub fn new(stream: W, limits: &'a Limits) -> Self {
+    pub fn new(stream: W, limits: &'a Limits, memory: &'a ReplyMemory) -> Self {
         Self {
             stream,
             limits,
+            memory,
             pieces: VecDeque::new(),
             unwritten_bytes: 0,
         }
@@ -36,14 +38,19 @@ impl<'a, W: AsyncWrite + Unpin> Outbound<'a, W> {
 
     /// A small reply is held back, in case the next is ready too.
     pub async fn send(&mut self, reply: Reply) -> Result<(), Hangup> {
-        let _memory = match reply.encoded_bytes {
-            ..=ALLOWANCE_BYTES => None,
-            bytes => Some((self.limits.budget.replies.try_take(bytes)).ok_or(Hangup::NoRoom)?),
-        };
+        let memory = self.memory.try_for_reply(reply.encoded_bytes);
+        let memory = memory.ok_or(Hangup::NoMemory)?;
         self.unwritten_bytes += reply.pieces.iter().map(Bytes::len).sum::<usize>();
         self.pieces.extend(reply.pieces);
-        if self.unwritten_bytes > ALLOWANCE_BYTES || reply.records.is_some() {
+        if memory.is_pooled() || reply.records.is_pooled() {
+            let pools = self.memory;
+            self.flush_unless(|| pools.is_low()).await?;
+        } else if self.unwritten_bytes > ALLOWANCE_BYTES || reply.pause.is_some() {
             self.flush().await?;
+        }
+        drop((memory, reply.records));
+        if let Some(pause) = reply.pause {
+            sleep(pause).await;
         }
         Ok(())
     }
@@ -60,17 +67,23 @@ impl<'a, W: AsyncWrite + Unpin> Outbound<'a, W> {
     }
 
     pub async fn flush(&mut self) -> Result<(), Hangup> {
-        let written = timeout(self.limits.stall, self.write_all()).await;
-        Ok(written.or(Err(Hangup::NotReading))??)
+        self.flush_unless(|| false).await
     }
 
-    async fn write_all(&mut self) -> io::Result<()> {
+    /// Gives up if the client stalls while the memory of its reply `is_needed`.
+    async fn flush_unless(&mut self, is_needed: impl Fn() -> bool) -> Result<(), Hangup> {
+        let written = timeout(self.limits.stall, self.write_all(is_needed)).await;
+        written.unwrap_or(Err(Hangup::NotReading))
+    }
+
+    async fn write_all(&mut self, is_needed: impl Fn() -> bool) -> Result<(), Hangup> {
         while self.unwritten_bytes > 0 {
             let pieces = self.pieces.iter().take(PIECES_AT_ONCE);
             let slices: Vec<_> = pieces.map(|piece| IoSlice::new(piece)).collect();
-            let mut written = self.stream.write_vectored(&slices).await?;
+            let mut written =
+                unless_stalled(self.stream.write_vectored(&slices), &is_needed).await?;
             if written == 0 {
-                return Err(ErrorKind::WriteZero.into());
+                return Err(Hangup::Io(ErrorKind::WriteZero.into()));
             }
             self.unwritten_bytes -= written;
             self.limits.traffic.sent_bytes.add(written);
@@ -81,6 +94,20 @@ impl<'a, W: AsyncWrite + Unpin> Outbound<'a, W> {
                 partial.advance(written);
             }
         }
-        self.stream.flush().await
+        unless_stalled(self.stream.flush(), &is_needed).await
+    }
+}
+
+async fn unless_stalled<T>(
+    write: impl Future<Output = io::Result<T>>,
+    is_needed: impl Fn() -> bool,
+) -> Result<T, Hangup> {
+    let mut write = pin!(write);
+    loop {
+        match timeout(STALL_MAX, &mut write).await {
+            Ok(written) => return Ok(written?),
+            Err(_) if is_needed() => return Err(Hangup::Stalled),
+            Err(_) => {}
+        }
     }
 }

@@ -11,7 +11,7 @@ use strandline_engine::BatchHeader;
 
 use crate::client::{Client, frame};
 use crate::harness::{Cluster, eventually, eventually_eq};
-use crate::requests::{batch, fetch, fetched, produce, values, written};
+use crate::requests::{batch, fetch, produce, values, written};
 
 fn raw(key: i16, version: i16, body: &[u8]) -> Vec<u8> {
     let mut frame = Vec::new();
@@ -128,7 +128,7 @@ fn large_requests_and_replies_all_finish_in_a_small_budget() {
                 for sent in [(); 3].map(|()| client.send(8, &request)) {
                     assert_eq!(written(client.receive(sent)).error_code, 0);
                 }
-                let found = eventually(|| values(&client.read("t", 0)).pop().ok_or("no room"));
+                let found = eventually(|| values(&client.read("t", 0)).pop().ok_or("no memory"));
                 assert_eq!(&found, value);
             });
         }
@@ -137,7 +137,7 @@ fn large_requests_and_replies_all_finish_in_a_small_budget() {
 }
 
 #[test]
-fn a_client_that_does_not_read_is_dropped_and_its_room_is_freed() {
+fn a_client_that_does_not_read_is_dropped_and_its_memory_is_freed() {
     let small = [
         "connections.max.stall.ms=1000",
         "queued.max.response.bytes=100000",
@@ -167,13 +167,12 @@ fn a_client_that_does_not_read_holds_up_no_fetch() {
     client.append("t", "tail");
     let mut deaf = cluster.connect(1);
     deaf.send(11, &fetch("t", 0, 0));
-    // The reply has its room, and is more than the sockets can take.
+    // The reply has its memory, and is more than the sockets can take.
     deaf.stream.peek(&mut [0]).unwrap();
 
     assert_eq!(values(&client.read("t", 16)), ["tail"]);
-    let withheld = fetched(client.call(11, &fetch("t", 0, 0).with_max_wait_ms(10)));
-    assert_eq!((withheld.error_code, withheld.high_watermark), (0, 17));
-    assert!(values(&withheld).is_empty());
+    assert_eq!(values(&client.read("t", 0)).len(), 1);
+    (cluster.process).wait_for_line("whose memory other clients need");
 }
 
 #[test]

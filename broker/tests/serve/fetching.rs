@@ -5,7 +5,7 @@ use kafka_protocol::messages::delete_records_request::{
     DeleteRecordsPartition, DeleteRecordsTopic,
 };
 use rustix::process::Signal;
-use strandline_engine::{Batch, Engine, Marker, PartitionName};
+use strandline_engine::{Batch, Marker};
 
 use crate::client::Client;
 use crate::harness::{Cluster, eventually_eq};
@@ -147,21 +147,17 @@ fn a_node_that_serves_no_reads_sends_a_client_with_a_rack_to_the_leader() {
 fn a_careful_reader_stops_at_an_open_transaction_and_is_told_of_aborted_ones() {
     let (mut cluster, mut client) = Cluster::with_topic(&[]);
     client.append("t", "plain");
-    cluster.process.stop(Signal::TERM);
-    let builder = Engine::builder(cluster.dir.path().join("node-1"));
-    let (engine, _) = builder.journal_bytes(1 << 20).open().unwrap();
-    let log = engine.log(&PartitionName::new("t", 0).unwrap()).unwrap();
     let by = |producer| {
         let batch = Batch::builder()
             .producer(producer, 0, 0)
             .transactional(true);
         batch.record(None, Some(b"x")).build().unwrap()
     };
-    for batch in [by(7), Batch::marker(Marker::abort(7, 0, 0)), by(8)] {
-        log.append(batch).unwrap();
-    }
-    engine.close().unwrap();
-    cluster.start_again();
+    cluster.change_logs(|log| {
+        for batch in [by(7), Batch::marker(Marker::abort(7, 0, 0)), by(8)] {
+            log("t").append(batch).unwrap();
+        }
+    });
     let mut client = cluster.leader("t", 0);
     eventually_eq(|| client.offset_at(5, "t", -1).offset, 4);
 

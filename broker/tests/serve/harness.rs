@@ -10,6 +10,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
+use strandline_engine::{Engine, PartitionName, ReplicaLog};
 use tempfile::TempDir;
 
 use crate::client::Client;
@@ -167,6 +168,18 @@ impl Cluster {
     /// Starts it again, on other ports, once it has been stopped.
     pub fn start_again(&mut self) {
         self.process = Process::start(&mut self.command);
+    }
+
+    /// Restarts a lone node, and meanwhile has `change` write what no client can. It is given a way
+    /// to open partition 0 of a topic.
+    pub fn change_logs(&mut self, change: impl FnOnce(&dyn Fn(&str) -> ReplicaLog)) {
+        self.process.stop(Signal::TERM);
+        let builder = Engine::builder(self.dir.path().join("node-1"));
+        let (engine, _) = builder.journal_bytes(1 << 20).open().unwrap();
+        let claim = engine.claim_for_repair().unwrap();
+        change(&|topic| claim.log(&PartitionName::new(topic, 0).unwrap()).unwrap());
+        engine.close().unwrap();
+        self.start_again();
     }
 
     pub fn connect(&self, node: i32) -> Client {

@@ -5,6 +5,7 @@ mod bad_input;
 #[path = "../../../replicator/tests/store/certificates.rs"]
 mod certificates;
 mod client;
+mod compacted;
 mod configs;
 #[path = "../../../replicator/tests/store/etcd_server.rs"]
 mod etcd_server;
@@ -13,6 +14,7 @@ mod groups;
 mod harness;
 mod keys;
 mod lifecycle;
+mod memory;
 mod monitoring;
 mod processes;
 mod producing;

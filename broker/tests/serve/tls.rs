@@ -130,6 +130,20 @@ fn stalled_handshakes_are_closed_and_the_next_client_is_served() {
 }
 
 #[test]
+fn handshakes_that_stall_keep_no_other_waiting() {
+    let keys = Keys::new();
+    let cluster = Cluster::start_with(1, &keys.settings("required"), &METRICS);
+    let address = cluster.process.addresses[0];
+    let mut stalled = [(); 300].map(|()| Client::connect(address));
+    stalled.iter_mut().for_each(|it| it.send_bytes(&[22]));
+    let request = frame(1, 0, &ApiVersionsRequest::default());
+    let member = Client::connect_tls(address, &keys.member());
+    assert!(is_answered(member, &request));
+    let timed_out = cluster.process.scrape()["client_handshake_failures_total{node=1}"];
+    assert_eq!(timed_out, 0.0);
+}
+
+#[test]
 fn metrics_over_tls_ask_for_a_clients_certificate() {
     let keys = Keys::new();
     let flags = [&METRICS[..], &["--metrics-tls"]].concat();

@@ -1,11 +1,16 @@
 //! What a read returns.
 
+use std::ops::Range;
+
 use bytes::Bytes;
 
 use super::status::Bounds;
 use crate::ids::Offset;
 use crate::producer::AbortedTransaction;
-use crate::record::{BatchError, BatchHeader, Batches, Record};
+use crate::record::{BatchError, BatchHeader, Batches, Record, StoredBatch};
+
+/// The least that is read at a time while stepping over empty batches.
+const SKIP_BYTES: usize = 64 << 10;
 
 /// Whole batches from one read. The bytes never change, whatever becomes of the log.
 #[derive(Clone, Debug)]
@@ -81,8 +86,70 @@ impl Records {
         self.next_offset
     }
 
+    /// If the read passed over offsets and returned nothing, an empty batch that ends at
+    /// [`next_offset`](Self::next_offset). A Kafka consumer needs that to move its position there.
+    pub fn filler(&self) -> Option<StoredBatch> {
+        let end = self.next_offset;
+        let last = (self.is_empty() && end > self.from).then(|| Offset::new(end.get() - 1))?;
+        StoredBatch::filler(last..end, None).ok()
+    }
+
     /// The log's offsets at the moment of the read.
     pub fn bounds(&self) -> Bounds {
         self.bounds
+    }
+
+    /// Reads from `from` until it has a record, and keeps only batches with records: as many as
+    /// fit `max_bytes`, and at least one. `read` takes an offset and a limit.
+    pub(crate) fn skipping_empty<E>(
+        from: Offset,
+        max_bytes: usize,
+        read: impl Fn(Offset, usize) -> Result<Self, E>,
+    ) -> Result<Self, E> {
+        let mut records = read(from, max_bytes)?;
+        while !records.is_empty() {
+            records.drop_empty_batches(max_bytes);
+            if !records.is_empty() {
+                break;
+            }
+            records = read(records.next_offset, max_bytes.max(SKIP_BYTES))?;
+        }
+        Ok(Self { from, ..records })
+    }
+
+    /// Whether the read began inside the first batch, where compaction has left no record after.
+    fn is_passed(&self, header: &BatchHeader) -> bool {
+        let offsets = header.end_offset().get() - header.base_offset().get();
+        let is_before = |record: Result<Record, _>| record.is_ok_and(|it| it.offset() < self.from);
+        header.base_offset() < self.from
+            && u64::from(header.record_count()) < offsets
+            && (self.batches().flatten().take(1)).all(|first| first.records().all(is_before))
+    }
+
+    fn drop_empty_batches(&mut self, max_bytes: usize) {
+        let (mut runs, mut position, mut kept_bytes) = (Vec::<Range<usize>>::new(), 0, 0);
+        while let Ok(header) = BatchHeader::parse(&self.bytes[position..]) {
+            let batch = position..position + header.size();
+            position = batch.end;
+            if header.record_count() == 0 || self.is_passed(&header) {
+                continue;
+            }
+            if kept_bytes > 0 && kept_bytes + batch.len() > max_bytes {
+                self.next_offset = header.base_offset();
+                break;
+            }
+            kept_bytes += batch.len();
+            match runs.last_mut() {
+                Some(run) if run.end == batch.start => run.end = batch.end,
+                _ => runs.push(batch),
+            }
+        }
+        self.bytes = match &runs[..] {
+            [whole] if whole.len() == self.bytes.len() => return,
+            // A slice would keep more memory alive than its reader accounts for.
+            _ => Vec::from_iter(runs.into_iter().map(|run| &self.bytes[run]))
+                .concat()
+                .into(),
+        };
     }
 }

@@ -66,8 +66,10 @@ impl fmt::Display for Acks {
 
 enum Attempt {
     Taken(Ticket<Appended>),
-    /// Too many writes wait for their answers.
-    Crowded,
+    /// Too many writes or bytes wait for their answers, and have `since` this time.
+    Crowded {
+        since: Duration,
+    },
     /// Too many bytes wait for the disk.
     LogBusy(Log),
 }
@@ -75,6 +77,7 @@ enum Attempt {
 impl Partition {
     /// Appends `batch`, waiting for room if need be. Writes take their places in the log in the
     /// order in which each [`Submit`] resolves. The ticket resolves when `acks` is met.
+    /// A partition has room for 65,536 writes that await their commit, or 64 MiB of them.
     ///
     /// An idempotent producer's retry appends nothing, and waits for the offsets of its first try.
     /// A transaction's [marker](Batch::marker) is submitted like any other batch.
@@ -86,6 +89,7 @@ impl Partition {
             batch,
             acks,
             timeout: DEFAULT_TIMEOUT,
+            stall_timeout: Duration::MAX,
             waiting: None,
         }
     }
@@ -94,7 +98,7 @@ impl Partition {
     pub fn try_submit(&self, batch: &Batch, acks: Acks) -> Result<Ticket<Appended>> {
         match self.attempt(batch, acks)? {
             Attempt::Taken(ticket) => Ok(ticket),
-            Attempt::Crowded | Attempt::LogBusy(_) => Err(Cause::Busy.into()),
+            Attempt::Crowded { .. } | Attempt::LogBusy(_) => Err(Cause::Busy.into()),
         }
     }
 
@@ -132,13 +136,14 @@ impl Partition {
         if acks == Acks::All && in_sync < needed {
             return Err(Cause::NotEnoughReplicas { in_sync, needed }.into());
         }
-        let has_room = match acks {
-            Acks::None => true,
-            Acks::Leader => state.waiters.has_room_until_durable(),
-            Acks::All => state.waiters.has_room_until_committed(),
+        let now = || self.node.alarms.now();
+        let full_since = match acks {
+            Acks::None => None,
+            Acks::Leader => state.waiters.durable_full_since(now),
+            Acks::All => state.waiters.committed_full_since(now),
         };
-        if !has_room {
-            return Ok(Attempt::Crowded);
+        if let Some(since) = full_since {
+            return Ok(Attempt::Crowded { since });
         }
         let has_followers = record.replicas.len() > 1;
         let appended = match log.try_append(batch) {
@@ -147,8 +152,12 @@ impl Partition {
         };
         match acks {
             Acks::None => promise.resolve(Ok(appended)),
-            Acks::Leader => state.waiters.until_durable(appended, promise),
-            Acks::All => state.waiters.until_committed(appended, promise),
+            Acks::Leader => state
+                .waiters
+                .until_durable(appended, batch.bytes().len(), promise),
+            Acks::All => state
+                .waiters
+                .until_committed(appended, batch.bytes().len(), promise),
         }
         drop(state);
         // A retry's offsets may be committed already, and then nothing else would cause a step.
@@ -158,8 +167,14 @@ impl Partition {
         Ok(Attempt::Taken(ticket))
     }
 
-    async fn append_when_room(self, batch: Batch, acks: Acks) -> Result<Ticket<Appended>> {
+    async fn append_when_room(
+        self,
+        batch: Batch,
+        acks: Acks,
+        stall_timeout: Duration,
+    ) -> Result<Ticket<Appended>> {
         let mut watch = Watch::new(&self.slot);
+        let mut stalled = None;
         poll_fn(|context| {
             // Whichever room is lacking, a step-down or a shutdown ends the wait.
             watch.arm(Threshold::AnyStep, context.waker());
@@ -167,7 +182,11 @@ impl Partition {
                 match self.attempt(&batch, acks)? {
                     Attempt::Taken(ticket) => return Poll::Ready(Ok(ticket)),
                     Attempt::LogBusy(log) => std::task::ready!(log.poll_room(context)),
-                    Attempt::Crowded => return Poll::Pending,
+                    Attempt::Crowded { since } => {
+                        let timer = self.node.alarms.timer(since.saturating_add(stall_timeout));
+                        let expiry = Pin::new(stalled.insert(timer)).poll(context);
+                        return expiry.map(|()| Err(Cause::Busy.into()));
+                    }
                 }
             }
         })
@@ -182,6 +201,7 @@ pub struct Submit<'a> {
     batch: Batch,
     acks: Acks,
     timeout: Duration,
+    stall_timeout: Duration,
     waiting: Option<Ticket<Ticket<Appended>>>,
 }
 
@@ -191,6 +211,13 @@ impl Submit<'_> {
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = timeout;
         self.waiting = self.waiting.map(|waiting| waiting.timeout(timeout));
+        self
+    }
+
+    /// Gives up sooner, with [`Cause::Busy`], once the partition has had no room and answered no
+    /// write for this long. That time may have begun before this write. Default: never.
+    pub fn stall_timeout(mut self, timeout: Duration) -> Self {
+        self.stall_timeout = timeout;
         self
     }
 
@@ -207,9 +234,10 @@ impl Submit<'_> {
         match self.partition.attempt(&self.batch, self.acks) {
             Ok(Attempt::Taken(ticket)) => Ok(Ok(ticket)),
             Err(error) => Ok(Err(error)),
-            Ok(Attempt::Crowded | Attempt::LogBusy(_)) => {
+            Ok(Attempt::Crowded { .. } | Attempt::LogBusy(_)) => {
                 let (partition, alarms) = (self.partition.clone(), &self.partition.node.alarms);
-                let append = partition.append_when_room(self.batch.clone(), self.acks);
+                let append =
+                    partition.append_when_room(self.batch.clone(), self.acks, self.stall_timeout);
                 Err(Ticket::awaiting(alarms, Error::Rejected, append).timeout(self.timeout))
             }
         }

@@ -1,6 +1,8 @@
 //! The same node with no thread, socket or clock.
 
 use std::collections::BTreeMap;
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -9,7 +11,7 @@ use strandline_engine::{Batch, Engine, Offset, PartitionName};
 use strandline_replicator::sim::protocol::{Body, LinkId};
 use strandline_replicator::sim::{Frame, Output, PREFIX, SimNode, StoreRequest, decode_frame};
 use strandline_replicator::store::{MemoryStore, MetadataStore, Swap};
-use strandline_replicator::{Acks, Error, PartitionSpec, Replicator, Ticket};
+use strandline_replicator::{Acks, Cause, Error, PartitionSpec, Replicator, Submit, Ticket};
 
 use crate::harness::{batch, id, name, spec};
 
@@ -217,4 +219,45 @@ fn a_snapshot_of_producers_waits_for_room_on_the_connection() {
     }
     world.resolve(moved);
     assert_eq!(snapshots(&world), 1);
+}
+
+#[test]
+fn a_partition_that_commits_nothing_takes_only_so_many_bytes() {
+    let mut world = World::new(1);
+    world.run_a_millisecond();
+    let replicator = world.nodes[0].0.replicator();
+    let partition = world.resolve(replicator.create_partition(spec(&[0, 1])));
+    world.resolve(partition.try_submit(&batch("a"), Acks::All).unwrap());
+
+    world.held_acks = Some(Vec::new());
+    let large = batch(&"x".repeat(1_000_000));
+    let fill = |_| {
+        world.run_a_millisecond();
+        partition.try_submit(&large, Acks::All).ok()
+    };
+    let mut taken: Vec<_> = (0..100).map_while(fill).collect();
+    assert_eq!(taken.len(), 68);
+    world.resolve(partition.try_submit(&batch("b"), Acks::Leader).unwrap());
+
+    let submit = || partition.submit(batch("c"), Acks::All);
+    let hasty = || submit().stall_timeout(Duration::from_millis(50));
+    let poll =
+        |submit: &mut _| Submit::poll(Pin::new(submit), &mut Context::from_waker(Waker::noop()));
+    let (mut patient, mut early) = (submit(), hasty());
+    assert!(poll(&mut patient).is_pending() && poll(&mut early).is_pending());
+    (0..50).for_each(|_| world.run_a_millisecond());
+    for mut refused in [early, hasty()] {
+        let outcome = poll(&mut refused);
+        assert!(matches!(
+            outcome,
+            Poll::Ready(Err(Error::Rejected(Cause::Busy)))
+        ));
+    }
+    assert!(poll(&mut patient).is_pending());
+
+    for (to, link, frame) in world.held_acks.take().unwrap() {
+        world.nodes[to].0.receive(link, &frame);
+    }
+    world.resolve(taken.remove(0));
+    assert!(matches!(poll(&mut patient), Poll::Ready(Ok(_))));
 }

@@ -4,7 +4,7 @@ mod failover;
 mod membership;
 mod offsets;
 mod parked;
-mod requests;
+pub mod requests;
 
 /// So that a test waits for nothing.
 const QUICK: [&str; 3] = [

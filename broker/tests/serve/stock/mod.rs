@@ -2,6 +2,7 @@
 
 mod acks;
 mod codecs;
+mod compacted;
 mod kills;
 mod observe;
 mod program;

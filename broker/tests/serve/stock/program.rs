@@ -73,6 +73,21 @@ pub fn kafka_python(node: SocketAddr, arguments: &str) -> Program {
     python("with_kafka_python.py", node, arguments)
 }
 
+/// See `with_kafkajs.js`.
+pub fn kafkajs(node: SocketAddr, arguments: &str) -> Program {
+    let mut command = Command::new("node");
+    command.arg(Path::new(CRATE).join("tests/serve/stock/with_kafkajs.js"));
+    command.arg(node.to_string());
+    Program::start(command, arguments)
+}
+
+/// See `with_kafka_go/main.go`.
+pub fn kafka_go(node: SocketAddr, arguments: &str) -> Program {
+    let mut command = Command::new("with_kafka_go");
+    command.arg(node.to_string());
+    Program::start(command, arguments)
+}
+
 fn python(script: &str, node: SocketAddr, arguments: &str) -> Program {
     let script = Path::new(CRATE).join("tests/serve/stock").join(script);
     let mut command = Command::new("python3");

@@ -241,6 +241,20 @@ impl Log {
         self.core.read(self.shared(), from, max_bytes, visibility)
     }
 
+    /// Like [`read_isolated`](Self::read_isolated), but leaves out the empty batches that
+    /// compaction leaves, which some Kafka clients cannot step over. It reads on across segments
+    /// until it has a record, or has reached the end and has only a [filler](Records::filler).
+    pub fn read_skipping_empty(
+        &self,
+        from: Offset,
+        max_bytes: usize,
+        isolation: Isolation,
+    ) -> Result<Records> {
+        Records::skipping_empty(from, max_bytes, |from, max_bytes| {
+            self.read_isolated(from, max_bytes, isolation)
+        })
+    }
+
     /// Like [`read`](Self::read), up to the log's end. What it returns may be lost or cut yet.
     pub fn read_to_end(&self, from: Offset, max_bytes: usize) -> Result<Records> {
         self.core

@@ -36,6 +36,7 @@ struct Want {
 #[derive(Clone, Copy, Debug)]
 struct Terms {
     isolation: Isolation,
+    skips_empty: bool,
     min_bytes: usize,
     max_bytes: usize,
     max_wait: Duration,
@@ -45,6 +46,7 @@ impl Default for Terms {
     fn default() -> Self {
         Self {
             isolation: Isolation::default(),
+            skips_empty: false,
             min_bytes: 1,
             max_bytes: 50 << 20,
             max_wait: Duration::ZERO,
@@ -72,6 +74,13 @@ impl Fetch {
     /// How far to read. Default: to the high watermark.
     pub fn isolation(mut self, isolation: Isolation) -> Self {
         self.terms.isolation = isolation;
+        self
+    }
+
+    /// Whether to read as [`Log::read_skipping_empty`](strandline_engine::Log::read_skipping_empty)
+    /// does, as a front-end for Kafka's clients should. Empty batches then end no wait. Default: no.
+    pub fn skip_empty_batches(mut self, skips: bool) -> Self {
+        self.terms.skips_empty = skips;
         self
     }
 

@@ -110,14 +110,9 @@ impl Poller {
                     .await
             {
                 let wants = self.due.iter().map(|key| self.entries[key].want.clone());
-                let found = read(
-                    &self.node,
-                    wants.collect(),
-                    terms.max_bytes,
-                    terms.isolation,
-                );
+                let found = read(&self.node, wants.collect(), terms.max_bytes, terms);
                 let found = found.await;
-                // A gap in the offsets looks like records until it is read.
+                // A gap or an empty batch looks like records until it is read.
                 if is_over
                     || !found
                         .iter()
@@ -181,7 +176,7 @@ impl Poller {
         &self,
         keys: &[Key],
         min_bytes: usize,
-        Terms { isolation, .. }: Terms,
+        terms: Terms,
         tally: &mut Tally,
     ) -> bool {
         if keys.is_empty() || min_bytes == 1 {
@@ -195,7 +190,7 @@ impl Poller {
             want
         };
         let wants: VecDeque<_> = keys.iter().map(uncounted).collect();
-        let found = read(&self.node, wants, min_bytes - tally.bytes, isolation).await;
+        let found = read(&self.node, wants, min_bytes - tally.bytes, terms).await;
         keys.iter().zip(found).any(|(key, result)| {
             let Ok(records) = result else {
                 return true;
@@ -206,7 +201,7 @@ impl Poller {
             tally.bytes += records.bytes().len();
             tally.bytes >= min_bytes
                 || *bytes > self.entries[key].want.max_bytes
-                || has_more(&records, isolation)
+                || has_more(&records, terms.isolation)
         })
     }
 

@@ -3,9 +3,9 @@
 use std::collections::VecDeque;
 use std::iter;
 
-use strandline_engine::{Isolation, Log, Offset, Records};
+use strandline_engine::{Log, Offset, Records};
 
-use super::Want;
+use super::{Terms, Want};
 use crate::error::Result;
 use crate::node::Node;
 
@@ -14,11 +14,11 @@ pub(super) async fn read(
     node: &Node,
     wants: VecDeque<Want>,
     max_bytes: usize,
-    isolation: Isolation,
+    terms: Terms,
 ) -> Vec<Result<Records>> {
     let mut reading = Reading {
         wants,
-        isolation,
+        terms,
         room: max_bytes,
         has_records: false,
     };
@@ -42,7 +42,7 @@ enum Patience {
 
 struct Reading {
     wants: VecDeque<Want>,
-    isolation: Isolation,
+    terms: Terms,
     room: usize,
     has_records: bool,
 }
@@ -55,8 +55,8 @@ impl Reading {
         let result = match want.partition.readable_log() {
             Ok(log) => {
                 let bounds = log.bounds();
-                let readable = bounds.start..bounds.readable_end(self.isolation);
-                let is_cold = || !log.is_warm_isolated(from, self.isolation);
+                let readable = bounds.start..bounds.readable_end(self.terms.isolation);
+                let is_cold = || !log.is_warm_isolated(from, self.terms.isolation);
                 match readable.contains(&from) {
                     true if self.has_records && max_bytes == 0 => Ok(Records::empty(from, bounds)),
                     true if patience == Patience::WarmOnly && is_cold() => return None,
@@ -70,7 +70,10 @@ impl Reading {
     }
 
     fn read(&mut self, log: &Log, from: Offset, max_bytes: usize) -> Result<Records> {
-        let records = log.read_isolated(from, max_bytes, self.isolation)?;
+        let records = match self.terms.skips_empty {
+            true => log.read_skipping_empty(from, max_bytes, self.terms.isolation)?,
+            false => log.read_isolated(from, max_bytes, self.terms.isolation)?,
+        };
         let len = records.bytes().len();
         if len > max_bytes && self.has_records {
             // Every later partition would likewise read a batch, only to find that it does not fit.
