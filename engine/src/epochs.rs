@@ -13,6 +13,11 @@ pub struct Epochs {
 }
 
 impl Epochs {
+    pub(crate) fn from_starts(starts: Vec<(Epoch, Offset)>) -> Self {
+        let starts = starts.into();
+        Self { starts }
+    }
+
     /// Notes that `epoch` holds at `start`, the log's end. Epochs that got no records give way.
     pub fn note(&mut self, epoch: Epoch, start: Offset) {
         if self.latest() == Some(epoch) {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use crate::error_kind::ErrorKind;
 use crate::ids::{Epoch, InvalidName, LogId, Offset, PartitionName};
+use crate::owner::Owner;
 use crate::producer::ProducerError;
 use crate::record::BatchError;
 
@@ -32,6 +33,17 @@ pub enum Error {
     Replicated { name: PartitionName },
     #[error("{} already has a replicator; each needs an engine and a directory of its own", dir.display())]
     Claimed { dir: PathBuf },
+    #[error(
+        "{} belongs to {owner}, and not to {claimant}; nothing was changed. Start it with its own \
+         node id and metadata store, rebuild that store if it is lost, or give this node an empty \
+         directory",
+        dir.display()
+    )]
+    OtherOwner {
+        dir: PathBuf,
+        owner: Box<Owner>,
+        claimant: Box<Owner>,
+    },
     #[error("this engine already has its limit of {limit} logs")]
     TooManyLogs { limit: usize },
     #[error(transparent)]
@@ -141,6 +153,7 @@ impl Error {
             | Self::Damaged(_)
             | Self::InUse { .. }
             | Self::Claimed { .. }
+            | Self::OtherOwner { .. }
             | Self::Unconfirmed { .. } => ErrorKind::Storage,
             Self::UsedByKafka { .. } | Self::NewerFormat { .. } | Self::LegacyFormat { .. } => {
                 ErrorKind::UnsupportedFormat

@@ -8,7 +8,7 @@
 //! All that is documented here keeps working in later releases, with these exceptions:
 //!
 //! - What is behind the feature `sim` may change, and a seed replays only on the release that ran it.
-//! - The `serde` form of any type but the ids and [`PartitionName`] is ours to change.
+//! - The `serde` form of [`Epochs`] is ours to change.
 //! - So is the text of errors. Go by their variants and [kinds](ErrorKind).
 
 mod api;
@@ -25,9 +25,11 @@ pub mod inspect;
 mod journal;
 mod kafka_files;
 mod log;
+mod owner;
 mod producer;
 mod record;
 mod recovery;
+mod schema;
 mod scrub;
 mod segment;
 mod state;
@@ -44,11 +46,12 @@ pub use error::{Damage, Error, Flaw};
 pub use error_kind::ErrorKind;
 pub use ids::{DiskId, Epoch, InvalidName, LogId, Offset, PartitionName};
 pub use log::{Appended, Bounds, Health, Isolation, Records, Shedding, TimedOffset, Tombstones};
+pub use owner::Owner;
 pub use producer::{AbortedTransaction, ProducerError, ProducerStatus};
 pub use record::{
     Batch, BatchBuilder, BatchError, BatchHeader, Batches, Codec, Marker, NewRecord, Record,
     RecordFlaw, RecordHeaders, RecordIter, RecordRef, StoredBatch,
 };
 pub use recovery::{Finding, Report};
-pub use state::{Loss, Owner};
+pub use state::Loss;
 pub use ticket::Ticket;

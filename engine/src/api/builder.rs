@@ -242,6 +242,7 @@ impl EngineBuilder {
         let open_files = settings.max_open_files.unwrap_or_else(default_open_files);
         let files = FileCache::new(disk.clone(), &lock, settings.read_mode, open_files);
         let shared = Shared::new(dir, settings, disk, files);
+        *shared.ownership.lock() = state_file.engine.ownership.clone();
         shared.journal_tail.store(tail, SeqCst);
         shared.journal_head.store(tail, SeqCst);
         for (record, offline) in logs {

@@ -5,14 +5,20 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
+use bytes::Bytes;
+
 use super::engine::NewLog;
 use super::log::{Log, ReplicaLog};
 use super::workers::Workers;
+use crate::config::within;
 use crate::error::{Error, Result};
 use crate::ids::PartitionName;
-use crate::log::LogCore;
+use crate::log::{LogCore, Request};
 use crate::state::{LogRecord, Loss};
-use crate::ticket::Ticket;
+use crate::ticket::{self, Ticket};
+
+/// Every write of the manifest repeats the memo.
+const MEMO_BYTES_MAX: u64 = 1 << 10;
 
 /// The right to change an engine's replicated logs, from [`Engine::claim`](crate::Engine::claim).
 /// An engine has one claim at a time.
@@ -64,6 +70,24 @@ impl Claim {
             ..new.into().into_record(&self.workers)
         };
         self.workers.create_log(record, self.opener())
+    }
+
+    /// What was last given to [`set_memo`](Self::set_memo), in this run or an earlier one. It is
+    /// empty when the directory is new to its owner.
+    pub fn memo(&self) -> Bytes {
+        self.workers.shared.ownership.lock().memo.clone()
+    }
+
+    /// Keeps up to 1 KiB in the manifest for the replicator, durably when the ticket resolves.
+    /// That syncs no segment, and works on a full disk.
+    pub fn set_memo(&self, memo: Bytes) -> Ticket<()> {
+        if let Err(error) = within("the memo's size", memo.len() as u64, 0..=MEMO_BYTES_MAX) {
+            return Ticket::ready(Err(error));
+        }
+        let (shared, (reply, ticket)) = (&self.workers.shared, ticket::pair());
+        shared.ownership.lock().memo = memo;
+        shared.request(Request::RecordOwnership { reply });
+        ticket
     }
 
     fn opener(&self) -> impl FnOnce(Arc<LogCore>) -> ReplicaLog + Send + use<> {

@@ -17,8 +17,9 @@ use crate::config::{Durability, LogConfig};
 use crate::disk::{DirLock, IoBackend};
 use crate::error::{Error, Result};
 use crate::ids::{DiskId, LogId, Offset, PartitionName};
-use crate::log::Shared;
-use crate::state::{LogRecord, Owner};
+use crate::log::{Request, Shared};
+use crate::owner::Owner;
+use crate::state::{LogRecord, Ownership};
 use crate::ticket::{self, Ticket};
 
 /// An open data directory. Clones share it.
@@ -180,15 +181,69 @@ impl Engine {
         (self.inner.workers).create_log(record, move |core| Log::new(&workers, core))
     }
 
+    /// The cluster and node that last [claimed](Self::claim) this directory, if any has.
+    pub fn owner(&self) -> Option<Owner> {
+        self.shared().ownership.lock().owner
+    }
+
     /// Takes the right to create and change replicated logs, for the replicator of `owner`.
-    /// It fails with [`Error::Claimed`] while another claim is held.
+    /// It blocks while a new owner is recorded durably.
+    ///
+    /// It fails with [`Error::Claimed`] while another claim is held. It fails with
+    /// [`Error::OtherOwner`], and changes nothing, if the directory holds replicated logs and has
+    /// another owner.
     pub fn claim(&self, owner: Owner) -> Result<Claim> {
         let claim = Claim::take(&self.inner.workers)?;
-        tracing::debug!(dir = %self.dir().display(), %owner, "claimed");
+        let has_replicas = || self.logs().iter().any(Log::is_replicated);
+        match self.owner() {
+            Some(recorded) if recorded == owner => {}
+            Some(recorded) if has_replicas() => {
+                return Err(Error::OtherOwner {
+                    dir: self.dir().to_owned(),
+                    owner: recorded.into(),
+                    claimant: owner.into(),
+                });
+            }
+            _ => self.record_owner(owner)?,
+        }
         Ok(claim)
     }
 
-    /// Like [`claim`](Self::claim), for a tool that repairs a stopped node, whoever that is.
+    /// Hands the directory to another cluster, under the same node id, and clears its
+    /// [memo](Claim::memo). This is for a cluster whose metadata was rebuilt from these logs.
+    ///
+    /// It blocks until that is durable. It fails while a claim is held, and does nothing if the
+    /// directory has no owner or is that cluster's already.
+    pub fn change_cluster(&self, cluster: u128) -> Result<()> {
+        let _claim = Claim::take(&self.inner.workers)?;
+        match self.owner().filter(|owner| owner.cluster() != cluster) {
+            Some(former) => self.record_owner(Owner::new(cluster, former.node())),
+            None => Ok(()),
+        }
+    }
+
+    /// The caller holds the claim.
+    fn record_owner(&self, owner: Owner) -> Result<()> {
+        let (shared, (reply, ticket)) = (self.shared(), ticket::pair());
+        *shared.ownership.lock() = Ownership {
+            owner: Some(owner),
+            ..Ownership::default()
+        };
+        let request = Request::RecordOwnership { reply };
+        #[cfg(feature = "sim")]
+        if self.io_backend() == IoBackend::Simulated
+            && let Some(upkeep) = &mut *self.inner.workers.upkeep.lock()
+        {
+            upkeep.carry_out_now(shared, request);
+            return ticket.blocking();
+        }
+        shared.request(request);
+        ticket.blocking()
+    }
+
+    /// Like [`claim`](Self::claim), for a tool that repairs a stopped node. The owner is neither checked
+    /// nor recorded.
+    ///
     /// The other replicas hear nothing of what it changes, unless it leaves a
     /// [loss note](crate::ReplicaLog::note_loss), as a [salvage](Log::salvage) does.
     pub fn claim_for_repair(&self) -> Result<Claim> {

@@ -126,6 +126,9 @@ fn record(
                     .stopped()
                     .map_or(Ok(()), |reason| Err(reason.clone()))?;
             }
+            Request::RecordOwnership { .. } => {
+                state_file.engine.ownership = shared.ownership.lock().clone();
+            }
         }
     }
     state_file.commit()
@@ -179,6 +182,7 @@ fn answer(shared: &Shared, task: Task, recorded: &Result<()>) {
             log.end_edit(shared, edit);
             reply.resolve(outcome);
         }
+        Request::RecordOwnership { reply } => reply.resolve(outcome),
     }
 }
 

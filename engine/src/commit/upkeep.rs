@@ -101,6 +101,22 @@ impl Upkeep {
         true
     }
 
+    /// Carries out a request that needs no flush at once, between two steps. A simulated engine
+    /// has no thread that a blocking call could wait for.
+    #[cfg(feature = "sim")]
+    pub fn carry_out_now(&mut self, shared: &Shared, request: Request) {
+        match shared.stopped() {
+            Some(reason) => shared.refuse(request, reason.clone()),
+            // A failure has stopped the engine, and is in the answer.
+            None => drop(requests::carry_out(
+                shared,
+                &mut self.state_file,
+                vec![request],
+                &[],
+            )),
+        }
+    }
+
     /// Refuses the requests in hand, as the engine has stopped.
     pub fn abandon(&mut self, shared: &Shared) {
         let reason = shared.stopped().unwrap_or(&Error::Closed);

@@ -3,14 +3,12 @@
 use std::fmt;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use super::clock::millis;
 use super::{Clock, LogConfig, within};
 use crate::error::Result;
 
 /// What must have happened to a write before it is acknowledged.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Durability {
     /// It is on the device, and survives a power loss.

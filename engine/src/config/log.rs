@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use super::clock::millis;
 use super::within;
 use crate::error::Result;
@@ -17,7 +15,7 @@ const DAY_MS: i64 = 24 * 60 * 60 * 1000;
 pub(super) const MILLION: u32 = 1_000_000;
 
 /// How a log sheds old records.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Cleanup {
     /// Retention deletes whole segments, by time and by size.
     #[default]
@@ -41,7 +39,7 @@ impl Cleanup {
 }
 
 /// Whose clock dates a record.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum TimestampType {
     /// The producer's.
     #[default]
@@ -50,19 +48,10 @@ pub enum TimestampType {
     LogAppendTime,
 }
 
-/// Which fields a stored [`LogConfig`] has. Other crates keep one inside records of their own,
-/// whose versions say nothing of ours. So a new field takes a new layout, which older releases
-/// refuse, and which is written only where that field is not at its default.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Layout {
-    First,
-}
-
 /// The settings of one log, which are stored with it. Spans of time are kept in whole
 /// milliseconds. Each setter has a `get_` method that reads it back.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LogConfig {
-    pub(crate) layout: Layout,
     pub(crate) segment_bytes: u32,
     pub(crate) segment_age_ms: i64,
     pub(crate) max_batch_bytes: u32,
@@ -83,7 +72,6 @@ pub struct LogConfig {
 impl Default for LogConfig {
     fn default() -> Self {
         Self {
-            layout: Layout::First,
             segment_bytes: 1 << 30,
             segment_age_ms: 7 * DAY_MS,
             max_batch_bytes: 1_048_588,

@@ -3,11 +3,13 @@
 use super::note::Note;
 use super::walk::LogSummary;
 use crate::ids::DiskId;
+use crate::owner::Owner;
 
 /// What an [`Inspector`](super::Inspector) found.
 #[derive(Clone, Debug)]
 pub struct Inspection {
     pub(super) disk_id: Option<DiskId>,
+    pub(super) owner: Option<Owner>,
     pub(super) root_notes: Vec<Note>,
     pub(super) logs: Vec<LogSummary>,
 }
@@ -27,6 +29,11 @@ impl Inspection {
     /// The directory's [id](crate::Engine::disk_id), if it has a state.
     pub fn disk_id(&self) -> Option<DiskId> {
         self.disk_id
+    }
+
+    /// The directory's [owner](crate::Engine::owner), if it has one.
+    pub fn owner(&self) -> Option<Owner> {
+        self.owner
     }
 
     /// Every note: those on the directory, and then those of each log.

@@ -255,6 +255,7 @@ impl<'a> Pass<'a> {
         }
         Ok(Inspection {
             disk_id,
+            owner: self.survey.engine.and_then(|engine| engine.ownership.owner),
             root_notes: self.survey.notes,
             logs,
         })

@@ -62,13 +62,20 @@ pub(crate) enum Request {
         edit: Edit,
         reply: Promise<()>,
     },
+    /// Records the directory's owner and memo, as they are by then.
+    RecordOwnership { reply: Promise<()> },
 }
 
 impl Request {
-    pub fn name(&self) -> &PartitionName {
+    fn is_about_the_log_of(&self, other: &Self) -> bool {
+        self.name().is_some() && self.name() == other.name()
+    }
+
+    fn name(&self) -> Option<&PartitionName> {
         match self {
-            Self::Create { record, .. } => &record.name,
-            Self::Edit { log, .. } => &log.name,
+            Self::Create { record, .. } => Some(&record.name),
+            Self::Edit { log, .. } => Some(&log.name),
+            Self::RecordOwnership { .. } => None,
         }
     }
 }
@@ -133,7 +140,7 @@ impl Agenda {
         while taken.len() < limit
             && let Some(next) = requests
                 .queue
-                .pop_front_if(|next| taken.iter().all(|other| other.name() != next.name()))
+                .pop_front_if(|next| !taken.iter().any(|other| other.is_about_the_log_of(next)))
         {
             taken.push(next);
         }

@@ -63,7 +63,7 @@ impl LogState {
     pub fn expire_producers(&mut self, now: i64) {
         let deadline =
             (self.removal_time(now)).saturating_sub(self.record.config.producer_expiry_ms);
-        self.changed |= (self.producers).expire(&mut self.record.producers, deadline);
+        self.changed |= (self.producers).expire(&mut self.record.producers, now, deadline);
     }
 }
 

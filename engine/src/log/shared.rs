@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 
 use super::agenda::{Agenda, Request};
 use super::budget::Budget;
@@ -16,6 +16,7 @@ use crate::disk::Disk;
 use crate::error::Error;
 use crate::ids::PartitionName;
 use crate::segment::FileCache;
+use crate::state::Ownership;
 
 #[derive(Default)]
 pub(crate) struct Counter(AtomicU64);
@@ -52,6 +53,8 @@ pub(crate) struct Shared {
     pub disk: Disk,
     pub files: FileCache,
     pub logs: RwLock<BTreeMap<PartitionName, Arc<LogCore>>>,
+    /// It may be ahead of the manifest. Only the holder of the claim changes it.
+    pub ownership: Mutex<Ownership>,
     pub agenda: Agenda,
     pub budget: Budget,
     pub counters: Counters,
@@ -73,6 +76,7 @@ impl Shared {
             disk,
             files,
             logs: RwLock::default(),
+            ownership: Mutex::default(),
             agenda: Agenda::default(),
             budget: Budget::default(),
             counters: Counters::default(),
@@ -130,6 +134,7 @@ impl Shared {
                 log.end_edit(self, edit);
                 reply.resolve(Err(error));
             }
+            Request::RecordOwnership { reply } => reply.resolve(Err(error)),
         }
     }
 

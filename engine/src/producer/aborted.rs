@@ -2,14 +2,12 @@
 
 use std::ops::Range;
 
-use serde::{Deserialize, Serialize};
-
 use crate::ids::Offset;
 use crate::record::BatchHeader;
 
 /// A transaction that was aborted. All of its producer's transactional batches from
 /// `first_offset` up to `marker_offset` belong to it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct AbortedTransaction {
     /// Its producer.
@@ -30,7 +28,7 @@ impl AbortedTransaction {
 }
 
 /// An entry of the index of aborted transactions, which is in the order of their markers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Abort {
     pub transaction: AbortedTransaction,
     /// No transaction with a later marker begins below this.

@@ -12,6 +12,7 @@ pub(crate) struct Event {
     pub(super) offset_count: u32,
     /// When this node saw the batch. A producer's own timestamps may be anything.
     pub(super) seen_at: i64,
+    pub(super) timestamp: Option<i64>,
     pub(super) kind: Kind,
 }
 
@@ -89,12 +90,14 @@ impl Event {
             base,
             offset_count: header.offset_count(),
             seen_at: now(),
+            timestamp: header.max_timestamp(),
             kind,
         })
     }
 
     /// The event of the same batch once the log has dated it.
     pub fn with_append_time(mut self, millis: i64) -> Self {
+        self.timestamp = Some(millis);
         if let Kind::Data { append_time, .. } = &mut self.kind {
             *append_time = Some(millis);
         }

@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use serde::{Deserialize, Serialize};
-
 use super::error::ProducerError;
 use super::event::{Event, Kind};
+use crate::dating::latest_date;
 use crate::ids::Offset;
+use crate::schema;
 
 /// A Kafka producer has at most this many requests in flight, so retries no older one.
 const BATCHES_KEPT: usize = 5;
@@ -34,7 +34,7 @@ pub struct ProducerStatus {
 }
 
 /// Where one of a producer's batches went.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Written {
     pub base: Offset,
     pub append_time: Option<i64>,
@@ -53,7 +53,7 @@ impl Written {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct History {
     epoch: i16,
     /// Whether the log saw this epoch begin, and so has missed none of its batches.
@@ -64,7 +64,9 @@ pub(super) struct History {
     pub transaction_start: Option<Offset>,
     /// The end of its last batch or marker.
     pub end: Offset,
-    pub last_seen: i64,
+    last_seen: i64,
+    /// The timestamp of its last batch, if that is after `last_seen`.
+    later_timestamp: Option<i64>,
 }
 
 impl History {
@@ -78,6 +80,7 @@ impl History {
             transaction_start: None,
             end: event.base,
             last_seen: event.seen_at,
+            later_timestamp: None,
         }
     }
 
@@ -162,6 +165,7 @@ impl History {
             self.batches.clear();
         }
         (self.end, self.last_seen) = (event.end(), event.seen_at);
+        self.later_timestamp = event.timestamp.filter(|&own| own > event.seen_at);
         match event.kind {
             Kind::Data {
                 sequence,
@@ -204,6 +208,51 @@ impl History {
         self.transaction_start.take_if(|first| *first >= known_to);
         // Only a batch shows that the epoch had begun by then.
         !self.batches.is_empty()
+    }
+
+    /// Since when it has been silent, as that looks at the time of day `now`. The clock may have
+    /// been behind when it was last seen.
+    pub fn silent_since(&self, now: i64) -> i64 {
+        latest_date(self.later_timestamp, self.last_seen, now)
+    }
+
+    pub fn store(&self, id: i64) -> schema::Producer {
+        let batches = self.batches.iter().map(|batch| schema::ProducerBatch {
+            base: batch.base,
+            offset_count: batch.offset_count,
+            sequence: batch.sequence,
+            append_time: batch.append_time,
+        });
+        schema::Producer {
+            id,
+            epoch: self.epoch,
+            saw_epoch_begin: self.saw_epoch_begin,
+            batches: batches.collect(),
+            coordinator_epoch: self.coordinator_epoch,
+            transaction_start: self.transaction_start,
+            end: self.end,
+            last_seen: self.last_seen,
+            later_timestamp: self.later_timestamp,
+        }
+    }
+
+    pub fn load(stored: schema::Producer) -> Self {
+        let batches = stored.batches.into_iter().map(|batch| Written {
+            base: batch.base,
+            append_time: batch.append_time,
+            offset_count: batch.offset_count,
+            sequence: batch.sequence,
+        });
+        Self {
+            epoch: stored.epoch,
+            saw_epoch_begin: stored.saw_epoch_begin,
+            batches: batches.collect(),
+            coordinator_epoch: stored.coordinator_epoch,
+            transaction_start: stored.transaction_start,
+            end: stored.end,
+            last_seen: stored.last_seen,
+            later_timestamp: stored.later_timestamp,
+        }
     }
 
     pub fn status(&self, producer_id: i64) -> ProducerStatus {

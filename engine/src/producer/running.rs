@@ -135,9 +135,9 @@ impl Producers {
 
     /// Forgets the producers last seen at or before `deadline`, unless they have a transaction
     /// open or a batch that is not settled. Returns whether there were any.
-    pub fn expire(&mut self, settled: &mut Settled, deadline: i64) -> bool {
+    pub fn expire(&mut self, settled: &mut Settled, now: i64, deadline: i64) -> bool {
         let has_expired = |&(id, history): &(i64, &History)| {
-            history.last_seen <= deadline
+            history.silent_since(now) <= deadline
                 && history.transaction_start.is_none()
                 && (self.table.get(id)).is_none_or(|latest| latest.end == history.end)
         };

@@ -2,16 +2,15 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 use super::history::ProducerStatus;
 use super::table::Table;
 use crate::ids::Offset;
 use crate::record::BatchHeader;
+use crate::schema;
 
 /// The producers as of the high watermark or the mark, whichever is lower. So no ordinary cut
 /// reaches it, and retention and compaction remove nothing that it lacks. Cheap to clone.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Settled {
     pub(super) table: Arc<Table>,
     /// No batch before this has a producer and is missing from the table. `None` says so of the
@@ -20,6 +19,17 @@ pub(crate) struct Settled {
 }
 
 impl Settled {
+    /// The table, unless it has never taken in a batch, and where to resume reading.
+    pub fn store(&self) -> (Option<schema::Producers>, Option<Offset>) {
+        let table = Some(&*self.table).filter(|&table| *table != Table::default());
+        (table.map(Into::into), self.resume_at)
+    }
+
+    pub fn load(table: Option<schema::Producers>, resume_at: Option<Offset>) -> Self {
+        let table = Arc::new(table.map(Into::into).unwrap_or_default());
+        Self { table, resume_at }
+    }
+
     /// Where the oldest transaction starts that has no marker yet.
     pub fn oldest_open(&self) -> Option<Offset> {
         self.table.oldest_open()

@@ -2,13 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::{Deserialize, Serialize};
-
 use super::aborted::{Abort, AbortedTransaction};
 use super::error::ProducerError;
 use super::event::{Event, Kind};
 use super::history::{History, Written};
 use crate::ids::Offset;
+use crate::schema;
 
 /// Past this, the producers that have been quiet longest are forgotten. Refusing new ones instead
 /// would let short-lived clients shut a log for a day.
@@ -18,7 +17,7 @@ const FORGOTTEN_AT_ONCE: usize = PRODUCERS_MAX / 16;
 /// A producer in a transaction cannot be forgotten, so this leaves room for others.
 const TRANSACTIONS_MAX: usize = PRODUCERS_MAX / 2;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Table {
     producers: BTreeMap<i64, History>,
     /// The first offset of each open transaction.
@@ -143,8 +142,31 @@ impl Table {
             history.transaction_start < Some(history.end) && history.end <= self.end
         };
         // Two transactions cannot begin at one offset, and `open` would lose one with the other.
-        self.open == self.transaction_starts().collect()
-            && self.open.len() == self.transaction_starts().count()
+        self.open.len() == self.transaction_starts().count()
             && self.iter().all(|(_, history)| is_in_order(history))
+    }
+}
+
+impl From<&Table> for schema::Producers {
+    fn from(table: &Table) -> Self {
+        Self {
+            producers: table.iter().map(|(id, own)| own.store(id)).collect(),
+            end: table.end,
+            has_forgotten: table.has_forgotten,
+        }
+    }
+}
+
+impl From<schema::Producers> for Table {
+    fn from(stored: schema::Producers) -> Self {
+        let producers = stored.producers.into_iter();
+        let mut table = Self {
+            producers: producers.map(|own| (own.id, History::load(own))).collect(),
+            open: BTreeSet::new(),
+            end: stored.end,
+            has_forgotten: stored.has_forgotten,
+        };
+        table.open = table.transaction_starts().collect();
+        table
     }
 }

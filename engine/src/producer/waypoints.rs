@@ -63,6 +63,7 @@ mod tests {
             base: Offset::new(base),
             offset_count: 1,
             seen_at: 0,
+            timestamp: None,
             kind,
         }
     }
@@ -87,7 +88,7 @@ mod tests {
             assert_eq!(*settled.table, *table, "at {to}");
             assert_eq!(settled.resume_at, events.get(to).map(|event| event.base));
 
-            expiries += usize::from(producers.expire(&mut settled, 0));
+            expiries += usize::from(producers.expire(&mut settled, 0, 0));
             table.clone_from(&settled.table);
             from = to;
         }
@@ -120,13 +121,14 @@ mod tests {
                 base: end,
                 offset_count: 1,
                 seen_at: 0,
+                timestamp: None,
                 kind,
             };
             producers.push(&mut settled, event);
             end = event.end();
         }
         producers.settle(&mut settled, Offset::new(1));
-        assert!(producers.expire(&mut settled, 0));
+        assert!(producers.expire(&mut settled, 0, 0));
         producers.settle(&mut settled, Offset::new(2000));
         assert!(settled.table.is_sound());
     }

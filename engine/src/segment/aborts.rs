@@ -6,12 +6,12 @@
 use std::path::Path;
 
 use bytes::{Buf, BufMut};
-use serde::{Deserialize, Serialize};
 
 use crate::disk::{Access, Disk, File};
 use crate::error::Result;
 use crate::ids::Offset;
 use crate::producer::{Abort, AbortedTransaction};
+use crate::schema;
 
 const ENTRY_BYTES: usize = 34;
 const VERSION: i16 = 0;
@@ -41,7 +41,7 @@ fn decode(entry: &[u8; ENTRY_BYTES]) -> Abort {
 }
 
 /// What vouches for the entries in a file.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct StoredAborts {
     entries: u32,
     crc: u32,
@@ -94,7 +94,7 @@ fn end_of(abort: &Abort) -> Offset {
 }
 
 /// The entries in the file, followed by newer ones in the state. All are settled.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct AbortIndex {
     stored: StoredAborts,
     pending: Vec<Abort>,
@@ -161,6 +161,46 @@ impl AbortIndex {
         if self.stored == earlier.stored && self.pending.starts_with(&earlier.pending) {
             self.stored = self.stored.followed_by(&earlier.pending);
             self.pending = self.pending.split_off(earlier.pending.len());
+        }
+    }
+}
+
+impl From<&AbortIndex> for schema::Aborts {
+    fn from(index: &AbortIndex) -> Self {
+        let pending = index.pending.iter().map(|abort| schema::Abort {
+            marker_offset: abort.transaction.marker_offset,
+            producer_id: abort.transaction.producer_id,
+            first_offset: abort.transaction.first_offset,
+            last_stable: abort.last_stable,
+        });
+        Self {
+            entries: index.stored.entries,
+            crc: index.stored.crc,
+            start: index.stored.start,
+            end: index.stored.end,
+            pending: pending.collect(),
+        }
+    }
+}
+
+impl From<schema::Aborts> for AbortIndex {
+    fn from(stored: schema::Aborts) -> Self {
+        let pending = stored.pending.into_iter().map(|abort| Abort {
+            transaction: AbortedTransaction {
+                producer_id: abort.producer_id,
+                first_offset: abort.first_offset,
+                marker_offset: abort.marker_offset,
+            },
+            last_stable: abort.last_stable,
+        });
+        Self {
+            stored: StoredAborts {
+                entries: stored.entries,
+                crc: stored.crc,
+                start: stored.start,
+                end: stored.end,
+            },
+            pending: pending.collect(),
         }
     }
 }

@@ -3,11 +3,11 @@
 use std::path::Path;
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
 
 use super::index_file::{IndexFile, StoredIndex};
 use crate::disk::{Disk, File};
 use crate::error::Result;
+use crate::schema;
 
 const ENTRY_BYTES: usize = 8;
 
@@ -33,12 +33,11 @@ impl IndexEntry {
 }
 
 /// The entries in the file, followed by newer ones in memory.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Index {
     pub(super) file: IndexFile,
     last_position: u32,
     /// A crash loses these, which only leaves the index sparser.
-    #[serde(skip)]
     pending: Vec<IndexEntry>,
 }
 
@@ -113,5 +112,25 @@ impl Index {
         let file = self.file.append(disk, path, &bytes)?;
         self.pending = self.pending.split_off(due);
         Ok(file)
+    }
+}
+
+impl From<&Index> for schema::Index {
+    fn from(index: &Index) -> Self {
+        Self {
+            len: index.file.stored.len,
+            crc: index.file.stored.crc,
+            last_position: index.last_position,
+        }
+    }
+}
+
+impl From<schema::Index> for Index {
+    fn from(stored: schema::Index) -> Self {
+        Self {
+            file: IndexFile::recorded(stored.len, stored.crc),
+            last_position: stored.last_position,
+            pending: Vec::new(),
+        }
     }
 }

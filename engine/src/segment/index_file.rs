@@ -5,16 +5,14 @@
 
 use std::path::Path;
 
-use serde::{Deserialize, Serialize};
-
 use crate::disk::{Access, Disk, File};
 use crate::error::Result;
 
 /// What vouches for the entries in an index file.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct StoredIndex {
-    len: u32,
-    crc: u32,
+    pub(super) len: u32,
+    pub(super) crc: u32,
 }
 
 impl StoredIndex {
@@ -34,16 +32,23 @@ impl StoredIndex {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct IndexFile {
     pub stored: StoredIndex,
     /// Whether the file is known to exist and to end with the stored entries. Only Kafka needs
     /// that: it takes whatever the file holds for entries.
-    #[serde(skip)]
     pub is_exact: bool,
 }
 
 impl IndexFile {
+    /// A file as the state describes it.
+    pub fn recorded(len: u32, crc: u32) -> Self {
+        Self {
+            stored: StoredIndex { len, crc },
+            is_exact: false,
+        }
+    }
+
     /// A file that starts with `entries`, and may go on.
     pub fn starting_with(entries: &[u8]) -> Self {
         Self {

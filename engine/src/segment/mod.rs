@@ -11,8 +11,6 @@ mod time_index;
 
 use std::path::Path;
 
-use serde::{Deserialize, Serialize};
-
 pub(crate) use aborts::{AbortIndex, StoredAborts};
 pub(crate) use cache::{FileCache, Remains, SegmentRef};
 pub(crate) use draft::drafts;
@@ -28,11 +26,12 @@ use crate::disk::{Disk, File};
 use crate::error::Result;
 use crate::ids::Offset;
 use crate::record::BatchHeader;
+use crate::schema;
 
 /// The greatest distance of an offset from its segment's base that the index can express.
 const REACH: u64 = i32::MAX as u64;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Segment {
     /// Its name. The first batch may lie above it, after a gap.
     pub base: Offset,
@@ -152,6 +151,37 @@ impl Segment {
     fn index_peak(&mut self) {
         if let Some(peak) = self.peak {
             self.time_index.offer(peak, self.base);
+        }
+    }
+}
+
+impl From<&Segment> for schema::Segment {
+    fn from(segment: &Segment) -> Self {
+        let aborts = Some(&segment.aborts).filter(|&aborts| *aborts != AbortIndex::default());
+        Self {
+            base: segment.base,
+            len: segment.len,
+            index: (&segment.index).into(),
+            time_index: (&segment.time_index).into(),
+            peak: segment.peak.map(|peak| (peak.timestamp, peak.end)),
+            first_written: segment.first_written,
+            last_written: segment.last_written,
+            aborts: aborts.map(Into::into),
+        }
+    }
+}
+
+impl From<schema::Segment> for Segment {
+    fn from(stored: schema::Segment) -> Self {
+        Self {
+            base: stored.base,
+            len: stored.len,
+            index: stored.index.into(),
+            time_index: stored.time_index.into(),
+            peak: stored.peak.map(|(timestamp, end)| Peak { timestamp, end }),
+            first_written: stored.first_written,
+            last_written: stored.last_written,
+            aborts: stored.aborts.map(Into::into).unwrap_or_default(),
         }
     }
 }

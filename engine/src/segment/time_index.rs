@@ -4,18 +4,18 @@
 use std::path::Path;
 
 use bytes::Buf;
-use serde::{Deserialize, Serialize};
 
 use super::Segment;
 use super::index_file::{IndexFile, StoredIndex};
 use crate::disk::{Disk, File};
 use crate::error::Result;
 use crate::ids::Offset;
+use crate::schema;
 
 const ENTRY_BYTES: usize = 12;
 
 /// The batch that ends at `end` has `timestamp`, and all before it in its segment are older.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Peak {
     pub timestamp: i64,
     pub end: Offset,
@@ -46,12 +46,11 @@ impl Peak {
 }
 
 /// The entries in the file, followed by newer ones in memory. `base` is always the segment's.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct TimeIndex {
     pub(super) file: IndexFile,
     /// That of the file's last entry.
     stored_timestamp: Option<i64>,
-    #[serde(skip)]
     pending: Vec<Peak>,
 }
 
@@ -131,5 +130,25 @@ impl TimeIndex {
         self.stored_timestamp = last.or(self.stored_timestamp);
         self.pending = self.pending.split_off(count);
         Ok(file)
+    }
+}
+
+impl From<&TimeIndex> for schema::TimeIndex {
+    fn from(index: &TimeIndex) -> Self {
+        Self {
+            len: index.file.stored.len,
+            crc: index.file.stored.crc,
+            last_timestamp: index.stored_timestamp,
+        }
+    }
+}
+
+impl From<schema::TimeIndex> for TimeIndex {
+    fn from(stored: schema::TimeIndex) -> Self {
+        Self {
+            file: IndexFile::recorded(stored.len, stored.crc),
+            stored_timestamp: stored.last_timestamp,
+            pending: Vec::new(),
+        }
     }
 }

@@ -1,12 +1,10 @@
 //! What the state says of a log's compaction.
 
-use serde::{Deserialize, Serialize};
-
 use super::record::LogRecord;
 use crate::ids::Offset;
 use crate::segment::Segment;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Compacted {
     /// No record below this has a newer one of its key below this.
     pub clean_to: Offset,
@@ -23,7 +21,7 @@ pub(crate) struct Compacted {
 }
 
 /// A segment whose new files are recorded, but may still have their names as drafts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Swapping {
     pub base: Offset,
     /// Of the whole new `.log`. Nothing else tells it from an old one of the same length.

@@ -3,40 +3,27 @@
 //! A copy is a header sector and a body: a snapshot followed by changes. The header holds the
 //! body's length and checksum, so a copy is wholly valid or wholly bad. Only one copy is written
 //! at a time, so a crash can spoil only one.
+//!
+//! Opening writes both copies anew, so that is all it takes to upgrade an older format. Until one
+//! of them is whole in the new format, the other is whole in the old.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
 use bytes::{Buf, BufMut};
-use serde::{Deserialize, Serialize};
 
+use super::changes::{State, engine_change, log_change, removal};
 use super::record::{EngineRecord, LogRecord};
 use crate::disk::{Access, Disk, File, SECTOR, if_present};
 use crate::error::{Damage, Error, Flaw, Result};
 use crate::ids::LogId;
 
 pub(crate) const STATE_FILES: [&str; 2] = ["strandline.state-a", "strandline.state-b"];
-const FORMAT_VERSION: u32 = 1;
+const FORMAT_VERSION: u32 = 2;
 const MAGIC: &[u8; 8] = b"STRNDLNE";
 const BODY_START: u64 = SECTOR as u64;
 /// Room kept beyond twice the snapshot, so that the state can change on a full disk.
 const SPARE_BYTES: u64 = 32 << 10;
-
-/// The decoded state.
-#[derive(Clone, Debug)]
-pub(crate) struct State {
-    pub engine: EngineRecord,
-    pub logs: BTreeMap<LogId, LogRecord>,
-}
-
-#[derive(Serialize, Deserialize)]
-enum Change<E, L> {
-    Engine(E),
-    Log(L),
-    Removed(LogId),
-}
-
-type Outgoing<'a> = Change<&'a EngineRecord, &'a LogRecord>;
 
 /// What a directory holds by way of state.
 pub(crate) struct Found {
@@ -78,8 +65,9 @@ impl Header {
         sector
     }
 
-    /// The magic, the version and the final checksum keep their places in every version.
-    fn read(file: &File) -> Result<Self> {
+    /// Returns the format version too. That, the magic and the final checksum keep their places
+    /// in every version.
+    fn read(file: &File) -> Result<(u32, Self)> {
         let sector = file.read(0..BODY_START)?;
         let (covered, mut crc) = sector.split_at(SECTOR - 4);
         let fields = covered.strip_prefix(MAGIC);
@@ -96,29 +84,13 @@ impl Header {
             });
         }
         let (sequence, body_len) = (fields.get_u64(), fields.get_u64());
-        Ok(Self {
+        let header = Self {
             sequence: sequence.min(1 << 62),
             body_len,
             body_crc: fields.get_u32(),
-        })
+        };
+        Ok((found, header))
     }
-}
-
-fn decode(mut body: &[u8]) -> Option<State> {
-    let (mut engine, mut logs) = (None, BTreeMap::new());
-    while !body.is_empty() {
-        let change: Change<EngineRecord, LogRecord>;
-        (change, body) = postcard::take_from_bytes(body).ok()?;
-        match change {
-            Change::Engine(record) => engine = Some(record),
-            Change::Log(record) => drop(logs.insert(record.id, record)),
-            Change::Removed(id) => drop(logs.remove(&id)),
-        }
-    }
-    let engine = engine.filter(EngineRecord::is_sound)?;
-    logs.values()
-        .all(LogRecord::is_sound)
-        .then_some(State { engine, logs })
 }
 
 fn read_copy(disk: &Disk, root: &Path, slot: usize) -> Result<ValidCopy> {
@@ -126,11 +98,15 @@ fn read_copy(disk: &Disk, root: &Path, slot: usize) -> Result<ValidCopy> {
     let damage = |position: u64, flaw| Error::from(Damage::new(&path, position, flaw));
     let file = if_present(disk.open(&path, Access::Read))?;
     let file = file.ok_or_else(|| damage(0, Flaw::Missing))?;
-    let (header, len) = (Header::read(&file)?, file.len()?);
+    let ((version, header), len) = (Header::read(&file)?, file.len()?);
     if header.body_len > len.saturating_sub(BODY_START) {
         return Err(damage(len, Flaw::Missing));
     }
     let body = file.read(BODY_START..BODY_START + header.body_len)?;
+    let decode = match version {
+        FORMAT_VERSION => State::decode,
+        _ => State::decode_v1,
+    };
     let state = (crc32c::crc32c(&body) == header.body_crc)
         .then(|| decode(&body))
         .flatten();
@@ -196,10 +172,6 @@ pub(crate) struct StateFile {
     staged: Vec<u8>,
 }
 
-fn encode(change: &Outgoing<'_>) -> Vec<u8> {
-    postcard::to_stdvec(change).expect("plain data always encodes")
-}
-
 impl StateFile {
     /// Writes `state` to both copies, after [`Found::secure`]. The secured copy goes last.
     pub fn establish(disk: &Disk, root: &Path, found: &Found, state: &State) -> Result<Self> {
@@ -237,7 +209,7 @@ impl StateFile {
     }
 
     pub fn stage(&mut self, record: &LogRecord) {
-        let change = encode(&Change::Log(record));
+        let change = log_change(record);
         if self.logs.get(&record.id) != Some(&change) {
             self.staged.extend_from_slice(&change);
             self.logs_bytes += change.len() as u64;
@@ -247,7 +219,7 @@ impl StateFile {
     }
 
     pub fn stage_removal(&mut self, id: LogId) {
-        self.staged.extend(encode(&Change::Removed(id)));
+        self.staged.extend(removal(id));
         self.logs_bytes -= self.logs.remove(&id).map_or(0, |old| old.len() as u64);
     }
 
@@ -272,7 +244,7 @@ impl StateFile {
         // Without more room, a snapshot that overwrites the body still fits.
         let _ = self.make_room();
         let mut bytes = std::mem::take(&mut self.staged);
-        bytes.extend(encode(&Change::Engine(&self.engine)));
+        bytes.extend(engine_change(&self.engine));
         self.header = self.header.followed_by(&bytes);
         if self.header.body_len > self.room {
             bytes = self.start_snapshot();
@@ -285,7 +257,7 @@ impl StateFile {
     }
 
     fn start_snapshot(&mut self) -> Vec<u8> {
-        let mut body = encode(&Change::Engine(&self.engine));
+        let mut body = engine_change(&self.engine);
         self.logs
             .values()
             .for_each(|change| body.extend_from_slice(change));

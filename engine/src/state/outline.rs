@@ -3,15 +3,14 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 use crate::epochs::Epochs;
 use crate::error::Flaw;
 use crate::ids::{Epoch, Offset};
 use crate::record::BatchHeader;
+use crate::schema;
 
 /// Cheap to clone.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Outline {
     pub start: Offset,
     pub end: Offset,
@@ -184,5 +183,29 @@ impl Outline {
                 .iter()
                 .all(|&(from, to)| from < to && to <= self.end)
             && self.gaps.is_sorted_by(|a, b| a.1 < b.0)
+    }
+}
+
+impl From<&Outline> for schema::Outline {
+    fn from(outline: &Outline) -> Self {
+        Self {
+            start: outline.start,
+            end: outline.end,
+            last_epoch: outline.last_epoch,
+            epoch_starts: outline.epochs.iter().collect(),
+            gaps: outline.gaps.to_vec(),
+        }
+    }
+}
+
+impl From<schema::Outline> for Outline {
+    fn from(stored: schema::Outline) -> Self {
+        Self {
+            start: stored.start,
+            end: stored.end,
+            last_epoch: stored.last_epoch,
+            epochs: Epochs::from_starts(stored.epoch_starts),
+            gaps: stored.gaps.into(),
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use serde::{Deserialize, Serialize};
+use bytes::Bytes;
 
 use super::STATE_FILES;
 use super::audit::Extent;
@@ -12,11 +12,13 @@ use crate::config::{Durability, LogConfig, SEGMENT_BYTES_MAX};
 use crate::error::{Damage, Flaw};
 use crate::ids::{DiskId, Epoch, LogId, Offset, PartitionName};
 use crate::journal::{JOURNAL_FILE, Ring};
+use crate::owner::Owner;
 use crate::producer::Settled;
 use crate::record::BatchHeader;
 use crate::segment::{Segment, log_path};
+use crate::tagged::Unknown;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct EngineRecord {
     pub disk_id: DiskId,
     /// The mode of the run in progress; `None` after a clean stop.
@@ -28,6 +30,8 @@ pub(crate) struct EngineRecord {
     pub last_generation: u64,
     /// Deleted logs whose files may still be there.
     pub doomed: Vec<PartitionName>,
+    pub ownership: Ownership,
+    pub unknown: Unknown,
 }
 
 impl EngineRecord {
@@ -39,6 +43,8 @@ impl EngineRecord {
             journal_tail: 0,
             last_generation: 0,
             doomed: Vec::new(),
+            ownership: Ownership::default(),
+            unknown: Unknown::default(),
         }
     }
 
@@ -65,8 +71,16 @@ impl EngineRecord {
     }
 }
 
+/// What the manifest holds for the directory's replicator.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Ownership {
+    pub owner: Option<Owner>,
+    /// The owner's own note, which the engine does not read.
+    pub memo: Bytes,
+}
+
 /// A durable note that a log may have lost records that it had acknowledged.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Loss {
     /// Bad bytes past the mark were dropped. A power loss leaves these, and then nothing
     /// acknowledged is missing; but rot there looks the same.
@@ -76,7 +90,7 @@ pub enum Loss {
 }
 
 /// Damage that the log's own files would not show again at the next open.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Quarantine {
     /// The journal was corrupt at this byte.
     Journal(u64),
@@ -113,7 +127,7 @@ pub(crate) struct Point {
 }
 
 /// One log. In the state it ends at the mark; a running log keeps one that ends at its end.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct LogRecord {
     pub id: LogId,
     pub name: PartitionName,
@@ -136,6 +150,7 @@ pub(crate) struct LogRecord {
     /// Set while the bytes past the mark wait to be judged: the checksum of the journal entries
     /// that were saved for that.
     pub saved_entries: Option<u32>,
+    pub unknown: Unknown,
 }
 
 impl LogRecord {
@@ -156,6 +171,7 @@ impl LogRecord {
             loss: None,
             quarantine: None,
             saved_entries: None,
+            unknown: Unknown::default(),
         }
     }
 

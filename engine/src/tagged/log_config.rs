@@ -98,7 +98,6 @@ impl From<StoredLogConfig> for LogConfig {
             timestamp_before_max_ms: stored.timestamp_before_max_ms,
             timestamp_after_max_ms: stored.timestamp_after_max_ms,
             producer_expiry_ms: stored.producer_expiry_ms,
-            ..Self::default()
         }
     }
 }
@@ -167,7 +166,6 @@ impl From<LogConfigV1> for LogConfig {
             timestamp_before_max_ms: old.timestamp_before_max_ms,
             timestamp_after_max_ms: old.timestamp_after_max_ms,
             producer_expiry_ms: old.producer_expiry_ms,
-            ..Self::default()
         }
     }
 }

@@ -4,12 +4,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
 use std::time::{Duration, UNIX_EPOCH};
 
-use strandline_engine::{Epoch, Error, Log, LogConfig, Loss, Owner};
+use strandline_engine::inspect::Inspector;
+use strandline_engine::sim::SimDisk;
+use strandline_engine::{Batch, Engine, Epoch, Error, Log, LogConfig, Loss, Owner};
 
 use crate::fixture::records::{batch, contents, fill, stamped};
 use crate::fixture::timed::{NOW, Timed};
 use crate::fixture::waiting::{drive, wait};
-use crate::fixture::{Node, assert_matches, at, log, name, new_log, small_segments};
+use crate::fixture::{Node, assert_matches, at, create, files, log, name, new_log, small_segments};
 
 const OWNER: Owner = Owner::new(7, 1);
 const DAY: i64 = 24 * 3_600_000;
@@ -71,6 +73,63 @@ fn a_replicated_log_changes_only_through_the_claim_that_is_held() {
 }
 
 #[test]
+fn a_directory_with_replicas_belongs_to_one_node_of_one_cluster() {
+    let node = Node::new();
+    let engine = node.open();
+    create(&engine, "plain-0");
+    assert_eq!(engine.owner(), None);
+    let stranger = engine.claim(Owner::new(5, 5)).unwrap();
+    wait(stranger.set_memo("theirs".into())).unwrap();
+    drop(stranger);
+
+    let claim = engine.claim(OWNER).unwrap();
+    assert_eq!(claim.memo(), "");
+    wait(claim.create_log(new_log("a-0"), None)).unwrap();
+    wait(claim.set_memo("ours".into())).unwrap();
+    let too_long = wait(claim.set_memo(vec![0; 1025].into()));
+    assert_matches!(too_long, Err(Error::InvalidSetting { .. }));
+    assert_matches!(engine.change_cluster(8), Err(Error::Claimed { .. }));
+    drop((claim, engine));
+    let inspection = Inspector::new().verify(node.dir()).unwrap();
+    assert_eq!(inspection.owner(), Some(OWNER));
+
+    let engine = node.open();
+    let before = files::fingerprint(node.dir());
+    for other in [Owner::new(7, 2), Owner::new(8, 1)] {
+        let message = engine.claim(other).unwrap_err().to_string();
+        let both = format!("belongs to {OWNER}, and not to {other}");
+        assert!(message.contains(&both), "{message}");
+    }
+    assert_eq!(engine.claim(OWNER).unwrap().memo(), "ours");
+    assert_eq!(files::fingerprint(node.dir()), before);
+
+    engine.change_cluster(8).unwrap();
+    drop(engine);
+    let engine = node.open();
+    assert_matches!(engine.claim(OWNER), Err(Error::OtherOwner { .. }));
+    assert_eq!(engine.claim(Owner::new(8, 1)).unwrap().memo(), "");
+}
+
+#[test]
+fn a_claim_is_durable_before_it_is_granted() {
+    for operations in 0.. {
+        let disk = SimDisk::new(operations);
+        let builder = Engine::builder("/data").journal_bytes(32 << 10);
+        let open = || builder.clone().open_simulated(&disk, 1).unwrap().0;
+        let engine = open();
+        disk.crash_after(operations);
+        let is_granted = engine.claim(OWNER).is_ok();
+        drop(engine);
+        disk.lose_power();
+        let owner = open().owner();
+        if is_granted {
+            assert!(operations > 0);
+            return assert_eq!(owner, Some(OWNER));
+        }
+    }
+}
+
+#[test]
 fn a_probe_fails_while_an_append_would_and_leaves_no_trace() {
     // The second size does not fit in the active segment.
     for bytes in [20_000, 1 << 16] {
@@ -118,4 +177,19 @@ fn what_was_written_by_a_clock_that_was_behind_keeps_its_time() {
     }
     timed.maintain_after(2);
     assert_eq!(timed.span(), (1, 1));
+}
+
+#[test]
+fn a_producer_seen_by_a_clock_that_was_behind_keeps_its_time() {
+    let mut timed = Timed::new(small_segments());
+    timed.advance(-365 * DAY);
+    let batch = Batch::builder().producer(1, 0, 0).timestamp(NOW);
+    timed
+        .place(&batch.record(None, None).build().unwrap())
+        .unwrap();
+    timed.restart();
+    for (step, known) in [(365 * DAY, 1), (DAY - 1, 1), (1, 0)] {
+        timed.maintain_after(step);
+        assert_eq!(timed.log.producers().len(), known);
+    }
 }

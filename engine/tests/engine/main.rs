@@ -16,3 +16,4 @@ mod recovery;
 mod scrubbing;
 mod stress;
 mod time;
+mod upgrading;

@@ -165,18 +165,26 @@ pub fn kafka_checkpoint(input: &[u8]) {
     check_log_lives_on(&disk, engine, &log);
 }
 
+const STATE_COPY: &str = "/data/strandline.state-a";
+
 /// A copy of the state that fails its checksum costs nothing. One that passes may say anything,
 /// and still no batch is served that was not written.
 pub fn state(input: &[u8]) {
     let mut input = Input(input);
     let sample = *input.pick(&[&CLOSED, &JOURNALLED, &TRANSACTIONAL]);
-    let (path, repairs) = (Path::new(ROOT).join("strandline.state-a"), input.flag());
-    let sound = sample.disk.read(&path).unwrap();
-    let mut bytes = input.edit(&sound);
+    let (sound, repairs) = (sample.disk.read(STATE_COPY).unwrap(), input.flag());
+    let mut bytes = match input.flag() {
+        true => input.edit(&in_version_1(&sound)),
+        false => input.edit(&sound),
+    };
     if repairs {
         seal_state(&mut bytes);
     }
-    let disk = sample.with_file(&path, &bytes);
+    check_edited_state(sample, &sound, &bytes);
+}
+
+fn check_edited_state(sample: &Sample, sound: &[u8], bytes: &[u8]) {
+    let disk = sample.with_file(STATE_COPY.as_ref(), bytes);
     let (engine, report) = match open(&disk, 2) {
         Err(Error::NewerFormat { .. }) => return,
         opened => opened.unwrap(),
@@ -198,6 +206,25 @@ pub fn state(input: &[u8]) {
         let _ = (Lookups::of(&log), log.producers());
     }
     let _ = engine.close();
+}
+
+/// A copy of the state in format version 1, with the sequence number of `sound`. It has the
+/// log `a-0` with an empty segment, and a producer with one batch.
+fn in_version_1(sound: &[u8]) -> Vec<u8> {
+    let mut header = sound[..SECTOR].to_vec();
+    header[8..12].copy_from_slice(&1_u32.to_be_bytes());
+    let mut copy = [
+        &header[..],
+        b"\x00\x02\x00\x00\x00\x05\x00\x01\x07\x03a-0",
+        &[0, 0x80, 8, 4, 103, 4, 0, 0, 0, 16, 0, 0, 11, 0, 0, 0, 30],
+        &[1, 5, 9, 9, 0, 0, 0, 9, 0, 9],
+        &[0; 15 + 6],
+        &[1, 2, 0, 1, 1, 3, 0, 1, 0, 0, 0, 4, 0, 0, 4, 0, 0],
+        &[0; 4],
+    ]
+    .concat();
+    seal_state(&mut copy);
+    copy
 }
 
 /// Rot in the journal loses nothing silently, and no journal harms what lies below the mark.
@@ -287,15 +314,37 @@ mod tests {
         journal(b"strCndline.\x9a\xbc\x03\x03RRJRJRRRRRR\xff\xff\xffRRRRRRRRRRRRRRRRRRRRRRRRRRRRRRR\x03\x03rRR");
     }
 
+    /// Such changes have put a greatest timestamp before its segment, and named a segment that
+    /// was gone when its index was rebuilt.
     #[test]
-    fn a_greatest_timestamp_that_lies_before_its_segment_is_not_indexed() {
-        state(b"\x0a\xa7\xa7\xa7\xa7\xa7\x40\x03");
+    fn any_byte_of_the_state_may_be_zeroed_or_raised() {
+        let disk = CLOSED.disk.fork();
+        // Opening leaves one snapshot, so that no later change hides the edit.
+        open(&disk, 1).unwrap().0.close().unwrap();
+        let (disk_id, batches) = (CLOSED.disk_id, CLOSED.batches.clone());
+        let sample = Sample {
+            disk,
+            disk_id,
+            batches,
+        };
+        let mut sound = sample.disk.read(STATE_COPY).unwrap();
+        let body_len = u64::from_be_bytes(sound[20..28].try_into().unwrap());
+        sound.truncate(SECTOR + body_len as usize);
+        for at in SECTOR..sound.len() {
+            for byte in [0, sound[at].wrapping_add(1)] {
+                let mut bytes = sound.clone();
+                bytes[at] = byte;
+                seal_state(&mut bytes);
+                check_edited_state(&sample, &sound, &bytes);
+            }
+        }
     }
 
     #[test]
-    fn a_segment_that_is_gone_when_its_index_is_rebuilt_is_damage() {
-        let edit = b"\x67\x63\x8e\x95\x9a\x9a\x6b\xdc\x70\x6f\x2f\xee\x3d\x00\x31\x00\x01";
-        state(&[&edit[..], &[0; 98]].concat());
+    fn the_sample_of_version_1_is_one_that_opens() {
+        let copy = in_version_1(&CLOSED.disk.read(STATE_COPY).unwrap());
+        let (engine, _) = open(&CLOSED.with_file(STATE_COPY.as_ref(), &copy), 1).unwrap();
+        assert_eq!(engine.logs()[0].producers()[0].producer_id, 1);
     }
 
     #[test]

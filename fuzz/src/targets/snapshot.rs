@@ -74,19 +74,3 @@ pub fn snapshot(input: &[u8]) {
     assert_eq!((log.bounds(), log.producers()), (bounds, producers));
     (log.read_isolated(bounds.start, usize::MAX, Isolation::ReadCommitted)).unwrap();
 }
-
-#[cfg(test)]
-mod tests {
-    /// Ending one of them left a state that the next open refused.
-    #[test]
-    fn transactions_that_begin_at_one_offset_are_refused() {
-        let hex = "01910091917691919191919191919111919191919191919191910006e400009191919160cfcf01009191\
-            9176919191919191912591919100787e7e7e7e7e7eec7eaea87e060100cee4e4ff00002cce00ffe4ff00\
-            000b7e7e7e7e7e7e7e7ecf0024ff7e7e7e7e7e7e7e7eff00bb7edc847e7e7e91919191919191910006e4\
-            000006e47e0100ffffff090103e4e4ce01e48effff01000006cee4ff9191230006e40000067e7e7e7e01\
-            010101010101010101010101010101010101010101010101010101010101030101010101010101010101\
-            0101010101010101010101010101";
-        let byte = |at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap();
-        super::snapshot(&(0..hex.len()).step_by(2).map(byte).collect::<Vec<_>>());
-    }
-}

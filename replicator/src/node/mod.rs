@@ -96,6 +96,7 @@ impl Node {
         driver: Arc<dyn Driver>,
         seed: u64,
     ) -> Result<Arc<Self>> {
+        engine.change_cluster(cluster.0)?;
         let claim = engine.claim(Owner::new(cluster.0, id.get()))?;
         let mut random = fastrand::Rng::with_seed(seed);
         let incarnation = Incarnation::new(random.u64(..));

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use strandline_engine::{Batch, Epoch, Offset, PartitionName};
+use strandline_engine::{Batch, Engine, Epoch, Offset, PartitionName};
 use strandline_replicator::{Acks, Cause, Error, PartitionSpec, Role};
 
 use crate::harness::{Cluster, batch, eventually, id, ids, spec};
@@ -42,7 +42,7 @@ fn every_acks_setting_reaches_every_replica() {
 
 #[test]
 fn a_follower_serves_reads_and_refuses_writes() {
-    let cluster = Cluster::of_three();
+    let mut cluster = Cluster::of_three();
     let (leader, follower) = (cluster.at(1), cluster.at(2));
     let mut arrival = follower.wait_for_high_watermark(Offset::new(1));
     assert!(arrival.try_take().is_none());
@@ -78,8 +78,17 @@ fn a_follower_serves_reads_and_refuses_writes() {
     );
 
     // As a former leader's can, the follower's start gets ahead. Its next ack follows the news.
-    let log = cluster.engine(2).logs().remove(0);
+    cluster.stop(2);
+    let (engine, _) = Engine::builder(cluster.dir(2))
+        .journal_bytes(1 << 20)
+        .open()
+        .unwrap();
+    let claim = engine.claim_for_repair().unwrap();
+    let log = claim.log(leader.name()).unwrap();
     log.delete_before(Offset::new(1)).blocking().unwrap();
+    engine.close().unwrap();
+    cluster.start(2);
+    cluster.wait_to_lead(1, &[1, 2, 3]);
     cluster.write(1, &["b"]);
     assert_eq!([0, 1].map(|offset| select("rack-2", offset)), [1, 2]);
 }

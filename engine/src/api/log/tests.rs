@@ -5,14 +5,14 @@ use std::thread;
 use std::time::Duration;
 
 use crate::sim::SimDisk;
-use crate::{Batch, Engine, Isolation, Log, Marker, NewLog, Offset, PartitionName};
+use crate::{Batch, Claim, Engine, Isolation, Marker, NewLog, Offset, PartitionName, ReplicaLog};
 
 fn settle(engine: &Engine) {
     while engine.step_commit() | engine.step_upkeep(Duration::ZERO) {}
 }
 
 /// Offsets 0 and 1 are an aborted transaction, and are in memory.
-fn with_an_abort() -> (Engine, Log) {
+fn with_an_abort() -> ((Engine, Claim), ReplicaLog) {
     let builder = Engine::builder("/data").journal_bytes(64 << 10);
     let (engine, _) = builder.open_simulated(&SimDisk::new(1), 1).unwrap();
     let name = PartitionName::new("a", 0).unwrap();
@@ -26,7 +26,7 @@ fn with_an_abort() -> (Engine, Log) {
         log.try_append(&batch).unwrap();
     }
     log.raise_high_watermark(Offset::new(2));
-    (engine, log.reader())
+    ((engine, claim), log)
 }
 
 #[test]
@@ -44,7 +44,7 @@ fn a_read_from_memory_does_not_wait_for_a_change_to_the_files() {
 
 #[test]
 fn a_read_that_needs_the_index_of_aborts_or_changing_files_is_not_warm() {
-    let (engine, log) = with_an_abort();
+    let ((engine, _claim), log) = with_an_abort();
     drop(log.roll());
     settle(&engine);
     // As if no checkpoint had passed since they were written.
@@ -58,7 +58,7 @@ fn a_read_that_needs_the_index_of_aborts_or_changing_files_is_not_warm() {
 
 #[test]
 fn a_slow_read_holds_up_the_deletion_of_its_records_and_no_other_log() {
-    let (engine, log) = with_an_abort();
+    let ((engine, _claim), log) = with_an_abort();
     let reading = log.core.files_stay.read();
     let mut deleted = log.delete_before(Offset::new(2));
     let mut created = engine.create_log(NewLog::new(PartitionName::new("b", 0).unwrap()));
@@ -76,7 +76,7 @@ fn a_slow_read_holds_up_the_deletion_of_its_records_and_no_other_log() {
 
 #[test]
 fn a_run_of_slow_reads_does_not_keep_records_from_being_deleted() {
-    let (engine, log) = with_an_abort();
+    let ((engine, _claim), log) = with_an_abort();
     let mut deleted = log.delete_before(Offset::new(2));
     let is_deleted = (0..20).any(|_| {
         let begun = Barrier::new(2);

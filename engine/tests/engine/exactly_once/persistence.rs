@@ -177,7 +177,7 @@ fn a_replica_that_begins_late_inherits_what_came_before() {
     let mut damaged = snapshot.to_vec();
     damaged[5] ^= 1;
     assert_eq!(inherit(&damaged).unwrap_err().kafka_code(), 2);
-    let mut newer = [&[2], &snapshot[1..snapshot.len() - 4]].concat();
+    let mut newer = [&[3], &snapshot[1..snapshot.len() - 4]].concat();
     newer.extend(crc32c::crc32c(&newer).to_be_bytes());
     assert!(inherit(&newer).unwrap_err().to_string().contains("newer"));
     inherit(&snapshot).unwrap();
