@@ -40,7 +40,7 @@ pub enum Cause {
     FencedEpoch { given: Epoch, current: Epoch },
     #[error("this node has not yet heard of epoch {given}")]
     UnknownEpoch { given: Epoch },
-    #[error("the new leader does not yet know how much is committed")]
+    #[error("this replica does not yet know how much is committed")]
     OffsetNotAvailable,
     #[error("acks=all needs {needed} replicas in sync, and there are {in_sync}")]
     NotEnoughReplicas { in_sync: usize, needed: usize },

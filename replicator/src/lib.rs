@@ -48,11 +48,12 @@ mod wire;
 
 pub use api::{
     Acks, Census, Fetch, FollowerStatus, Metrics, NodeInfo, Partition, PartitionSpec, Rebuild,
-    RecoveredPartition, Replicas, Replicator, ReplicatorBuilder, Status, Submit, WatchSet,
+    RecoveredPartition, Replicas, Replicator, ReplicatorBuilder, Status, Submit, Unhealthy,
+    WatchSet,
 };
 pub use error::{Cause, Error};
 pub use node::{Event, Events, Ticket};
-pub use protocol::{Halt, NodeId, Refusal, Role, Standing};
+pub use protocol::{Halt, NodeId, Reach, Refusal, Role, Standing, Waiting};
 pub use strandline_engine::ErrorKind;
 #[cfg(feature = "tls")]
 pub use tls::{Tls, TlsError};

@@ -86,6 +86,9 @@ mod tests {
         let heartbeat = [0x82, 1, 0xa0, 3, 0xf6];
         let stream = [sealed(&heartbeat, &[]), sealed(&heartbeat, &[7; 40])].concat();
         let refusal = WireError::Malformed("this frame carries no payload");
-        assert_eq!(decode(&stream, 3), (vec![Frame::Heartbeat], Some(refusal)));
+        assert_eq!(
+            decode(&stream, 3),
+            (vec![Frame::Heartbeat(Default::default())], Some(refusal))
+        );
     }
 }

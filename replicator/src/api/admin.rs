@@ -1,5 +1,8 @@
 //! Changing partitions. Each change is an edit to the record, so any node can make it.
 
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::task::Poll;
 use std::time::Duration;
 
 use strandline_engine::{LogConfig, LogId, PartitionName};
@@ -8,8 +11,8 @@ use super::partition::Partition;
 use super::replicator::Replicator;
 use super::status::Status;
 use crate::error::{Cause, Error, Result};
-use crate::node::{Node, Threshold, Ticket};
-use crate::protocol::{Edit, Halt, NodeId, Standing};
+use crate::node::{Node, Threshold, Ticket, Watch};
+use crate::protocol::{ClusterView, Edit, Halt, NodeId, Standing};
 use crate::store::Version;
 
 /// A partition to create.
@@ -19,6 +22,7 @@ pub struct PartitionSpec {
     name: PartitionName,
     replicas: Vec<NodeId>,
     min_isr: Option<u32>,
+    unclean_elections: bool,
     config: LogConfig,
     log_id: Option<LogId>,
 }
@@ -32,6 +36,7 @@ impl PartitionSpec {
             name,
             replicas,
             min_isr: None,
+            unclean_elections: false,
             config: LogConfig::default(),
             log_id: None,
         }
@@ -41,6 +46,12 @@ impl PartitionSpec {
     /// are. Default: a majority.
     pub fn min_isr(mut self, replicas: u32) -> Self {
         self.min_isr = Some(replicas);
+        self
+    }
+
+    /// See [`Partition::set_unclean_elections`]. Default: off.
+    pub fn unclean_elections(mut self, allowed: bool) -> Self {
+        self.unclean_elections = allowed;
         self
     }
 
@@ -80,6 +91,7 @@ impl Replicator {
             name,
             replicas,
             min_isr,
+            unclean_elections,
             config,
             log_id,
         } = spec;
@@ -92,6 +104,7 @@ impl Replicator {
             config,
             replicas,
             min_isr,
+            unclean_elections,
         };
         let queued = config
             .check()
@@ -140,8 +153,9 @@ impl Partition {
         self.elect(to, self.edit(Edit::Nominate(to)))
     }
 
-    /// Makes `to` the leader of a partition that has none, even if it lacks committed records.
-    /// Those are then lost on every replica, and the election is recorded as unclean.
+    /// Makes `to` the leader of a partition that has none or [waits](Status::waiting), even if it
+    /// lacks committed records. Those are then lost on every replica, and the election is recorded
+    /// as unclean.
     pub fn force_election(&self, to: NodeId) -> Ticket<()> {
         self.force(to, None)
     }
@@ -154,8 +168,10 @@ impl Partition {
 
     fn force(&self, to: NodeId, as_of: Option<Version>) -> Ticket<()> {
         let edit = self.status().and_then(|status| match status.leader {
-            Some(leader) => Err(Cause::ElectionNotNeeded { leader }.into()),
-            None => Ok(Edit::Force {
+            Some(leader) if status.waiting.is_none() => {
+                Err(Cause::ElectionNotNeeded { leader }.into())
+            }
+            _ => Ok(Edit::Force {
                 node: to,
                 epoch: status.epoch,
             }),
@@ -191,9 +207,57 @@ impl Partition {
         self.edit(Edit::Delete)
     }
 
+    /// Resolves once this partition is deleted and no node serves its records: each replica has
+    /// removed its log, or has been unregistered for so long that it has stopped serving.
+    pub fn wait_until_deleted(&self) -> Ticket<()> {
+        let partition = self.clone();
+        Ticket::awaiting(&self.node.alarms, Error::Rejected, async move {
+            let (node, mut watch) = (&partition.node, Watch::new(&partition.slot));
+            loop {
+                // Nothing happens to the partition when an absent node's time runs out.
+                let mut timer =
+                    (node.alarms).timer(node.alarms.now() + node.config.tick_interval());
+                let look = poll_fn(|context| {
+                    watch.arm(Threshold::AnyStep, context.waker());
+                    match partition.is_served() {
+                        Ok(true) => Pin::new(&mut timer).poll(context).map(|()| Ok(true)),
+                        over => Poll::Ready(over),
+                    }
+                });
+                if !look.await? {
+                    return Ok(());
+                }
+            }
+        })
+    }
+
+    fn is_served(&self) -> Result<bool> {
+        let state = self.slot.lock();
+        if state.is_closed {
+            return Err(Cause::Closed.into());
+        }
+        let Some(record) = state.replica.record() else {
+            return Ok(false);
+        };
+        let around = self.surroundings();
+        let are_absentees_fenced = around.has_lease()
+            && around.now >= around.roster.last_departure + self.node.config.fencing_delay();
+        let mut holders = (record.retiring.iter()).filter(|&(_, &log_id)| log_id == self.log_id);
+        Ok((record.log_id == self.log_id && !record.is_tombstone())
+            || holders
+                .any(|(&node, _)| around.peer(node).incarnation.is_some() || !are_absentees_fenced))
+    }
+
     /// Changes how many replicas must be in sync for anything to be committed.
     pub fn set_min_isr(&self, replicas: u32) -> Ticket<()> {
         self.edit(Edit::SetMinIsr(replicas))
+    }
+
+    /// Chooses availability over committed records, as Kafka's `unclean.leader.election.enable`
+    /// does. When no replica that holds them all is running, the one with the best log is elected
+    /// after half the lag limit, where the partition would otherwise [wait](Status::waiting).
+    pub fn set_unclean_elections(&self, allowed: bool) -> Ticket<()> {
+        self.edit(Edit::SetUncleanElections(allowed))
     }
 
     /// Replaces the settings of every replica's log. Resolves when they are in the record, and in

@@ -61,10 +61,14 @@ impl Partition {
     /// Any replica in sync serves reads, up to its own high watermark. From there to its log end
     /// the result is empty. Only the leader's out-of-range error proves that an offset is.
     ///
+    /// A new leader, or a follower that has just started, may not know yet how much is committed.
+    /// Until it does, it fails with [`Cause::OffsetNotAvailable`] where it has no record to give,
+    /// so an empty result from the leader always means that the reader has seen everything.
+    ///
     /// It blocks on the disk for what is not in memory, so on an async runtime use
     /// [`Replicator::fetch`](super::Replicator::fetch).
     pub fn read(&self, from: Offset, max_bytes: usize) -> Result<Records> {
-        Ok(self.readable_log()?.read(from, max_bytes)?)
+        self.read_isolated(from, max_bytes, Isolation::ReadUncommitted)
     }
 
     /// Like [`read`](Self::read), but [`Isolation::ReadCommitted`] stops at this replica's last
@@ -76,7 +80,7 @@ impl Partition {
         isolation: Isolation,
     ) -> Result<Records> {
         Ok(self
-            .readable_log()?
+            .log_to_read(from, isolation)?
             .read_isolated(from, max_bytes, isolation)?)
     }
 
@@ -101,7 +105,7 @@ impl Partition {
             return Err(Cause::NotLeader { leader: None }.into());
         }
         let bounds = log.bounds();
-        match bounds.high_watermark >= leader.epoch_start() {
+        match leader.knows_committed(record, bounds.high_watermark) {
             true => Ok(bounds.readable_end(isolation)),
             false => Err(Cause::OffsetNotAvailable.into()),
         }
@@ -110,8 +114,12 @@ impl Partition {
     /// On the leader: the greatest epoch up to `epoch` that its log knows, and where that ends.
     pub fn end_of_epoch(&self, epoch: Epoch) -> Result<Option<(Epoch, Offset)>> {
         let state = self.slot.lock();
-        let (_, _, log) = self.leading(&state)?;
-        Ok(log.end_of_epoch(epoch))
+        let (record, _, log) = self.leading(&state)?;
+        // Its log may be short, and a reader would take that for a truncation.
+        match record.is_confirmed() {
+            true => Ok(log.end_of_epoch(epoch)),
+            false => Err(Cause::OffsetNotAvailable.into()),
+        }
     }
 
     /// On the leader: where a reader in `rack` should read from `offset` (KIP-392). That is the
@@ -192,7 +200,7 @@ impl Partition {
     ) -> Result<(&'a PartitionRecord, &'a Leader, &'a ReplicaLog)> {
         let record = self.record(state)?;
         match (state.replica.leader(), &state.log) {
-            (Some(leader), Some(log)) => Ok((record, leader, log)),
+            (Some(leader), Some(log)) if !self.is_fenced(state) => Ok((record, leader, log)),
             _ => Err(Cause::NotLeader {
                 leader: self.leader(record, state),
             }
@@ -209,28 +217,43 @@ impl Partition {
             .leader()
             .map(|_| me)
             .or(other.filter(|&node| node != me))
+            .filter(|_| !self.is_fenced(state))
+    }
+
+    fn is_fenced(&self, state: &State) -> bool {
+        let around = self.surroundings();
+        (state.replica).is_fenced(around.now, &around, &self.node.config.protocol)
     }
 
     pub(super) fn readable_log(&self) -> Result<Log> {
         self.serving().map(|(log, _)| log)
     }
 
+    /// The log, unless a read from `from` would find an end that may not be the true one.
+    pub(super) fn log_to_read(&self, from: Offset, isolation: Isolation) -> Result<Log> {
+        let state = self.slot.lock();
+        let log = self.served_log(&state)?;
+        let bounds = log.bounds();
+        let has_records = from < bounds.readable_end(isolation);
+        match has_records || state.replica.knows_committed(bounds.high_watermark) {
+            true => Ok(log),
+            false => Err(Cause::OffsetNotAvailable.into()),
+        }
+    }
+
     pub(super) fn serving(&self) -> Result<(Log, Office)> {
         let state = self.slot.lock();
-        let record = self.record(&state)?;
-        let Node {
-            me, alarms, config, ..
-        } = &*self.node;
-        let serves = state
-            .replica
-            .serves_reads(me.node, alarms.now(), &config.protocol);
+        Ok((self.served_log(&state)?, Office::of(&state.replica)))
+    }
+
+    fn served_log(&self, state: &State) -> Result<Log> {
+        let (record, around) = (self.record(state)?, self.surroundings());
+        let Node { me, config, .. } = &*self.node;
+        let serves = (state.replica).serves_reads(me.node, around.now, &around, &config.protocol);
         let log = (state.log.as_ref().filter(|_| serves)).map(ReplicaLog::reader);
-        let serving = log.map(|log| (log, Office::of(&state.replica)));
-        serving.ok_or_else(|| {
-            Cause::NotInSync {
-                leader: self.leader(record, &state),
-            }
-            .into()
+        log.ok_or_else(|| {
+            let leader = self.leader(record, state);
+            Cause::NotInSync { leader }.into()
         })
     }
 }

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use strandline_engine::{Engine, PartitionName};
 
 use super::builder::ReplicatorBuilder;
+use super::health::Unhealthy;
 use super::partition::Partition;
 use crate::error::{Cause, Result};
 use crate::node::{Events, Node};
@@ -64,6 +65,18 @@ impl Replicator {
     /// This node's id.
     pub fn id(&self) -> NodeId {
         self.node().me.node
+    }
+
+    /// Whether this node can do its job. If not, a front-end should send its clients to another.
+    /// With the store down for every node, it still can. This waits for no disk and no partition.
+    pub fn health(&self) -> Result<(), Unhealthy> {
+        match self.node() {
+            node if node.engine().is_none() => Err(Unhealthy::Stopped),
+            node if node.is_superseded() => Err(Unhealthy::Superseded),
+            node if node.is_hung() => Err(Unhealthy::Hung),
+            node if node.is_cut_off() => Err(Unhealthy::CutOff),
+            _ => Ok(()),
+        }
     }
 
     /// The nodes that are registered, this one included, by id.

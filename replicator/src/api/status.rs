@@ -5,7 +5,7 @@ use strandline_engine::{Bounds, Epoch, Epochs, Health, Log, LogConfig, Offset};
 use super::partition::Partition;
 use crate::error::Result;
 use crate::node::{Threshold, Ticket};
-use crate::protocol::{Leader, NodeId, Role, Standing};
+use crate::protocol::{Leader, NodeId, Reach, Role, Standing, Waiting};
 use crate::store::Version;
 
 /// A partition as one node sees it at one moment.
@@ -22,11 +22,17 @@ pub struct Status {
     pub health: Health,
     /// Where each epoch starts in that copy.
     pub epochs: Epochs,
+    /// How far that copy goes, by which replicas are compared before an unclean election.
+    pub reach: Option<Reach>,
     /// The version of the record that the rest comes from. Of two nodes' views, the greater is
     /// the later.
     pub version: Version,
-    /// The leader, unless there is none or it is known to be dead.
+    /// The leader, unless there is none, it is known to be dead, or this node may have missed
+    /// the election of another.
     pub leader: Option<NodeId>,
+    /// Why there is no leader, or why the leader commits nothing although it might have enough
+    /// replicas.
+    pub waiting: Option<Waiting>,
     /// The replica that has been asked to lead next.
     pub successor: Option<NodeId>,
     /// The epoch of the latest election.
@@ -43,6 +49,8 @@ pub struct Status {
     pub eligible: Vec<NodeId>,
     /// How many replicas must be in sync for anything to be committed.
     pub min_isr: usize,
+    /// Whether it [allows](Partition::set_unclean_elections) unclean elections.
+    pub unclean_elections: bool,
     /// The settings of its logs.
     pub config: LogConfig,
     /// The other replicas' positions, if this node leads.
@@ -73,7 +81,9 @@ impl Partition {
             bounds: log.map(Log::bounds),
             health: log.map(Log::health).unwrap_or_default(),
             epochs: log.map(Log::epochs).unwrap_or_default(),
+            reach: log.map(|log| record.history.reach(&log.epochs(), log.bounds().end)),
             version: replica.version(),
+            waiting: Waiting::of(record, replica.version(), &self.surroundings()),
             leader: self.leader(record, &state),
             successor: record.successor.map(|successor| successor.node),
             epoch: record.epoch,
@@ -83,6 +93,7 @@ impl Partition {
             isr: record.isr.iter().copied().collect(),
             eligible: record.elr.iter().copied().collect(),
             min_isr: record.min_isr(),
+            unclean_elections: record.unclean_elections,
             config: record.config,
             followers: positions
                 .map(|(node, acked)| FollowerStatus { node, acked })

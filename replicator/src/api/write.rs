@@ -7,7 +7,7 @@ use std::str::FromStr;
 use std::task::{Context, Poll, Wake};
 use std::time::Duration;
 
-use strandline_engine::{Appended, Batch, Log, Offset};
+use strandline_engine::{Appended, Batch, ErrorKind, Log, Offset};
 
 use super::admin::take_effect;
 use super::partition::Partition;
@@ -70,6 +70,8 @@ enum Attempt {
     Crowded {
         since: Duration,
     },
+    /// The leader is about to be confirmed, or to give way.
+    Unconfirmed,
     /// Too many bytes wait for the disk.
     LogBusy(Log),
 }
@@ -98,7 +100,9 @@ impl Partition {
     pub fn try_submit(&self, batch: &Batch, acks: Acks) -> Result<Ticket<Appended>> {
         match self.attempt(batch, acks)? {
             Attempt::Taken(ticket) => Ok(ticket),
-            Attempt::Crowded { .. } | Attempt::LogBusy(_) => Err(Cause::Busy.into()),
+            Attempt::Crowded { .. } | Attempt::Unconfirmed | Attempt::LogBusy(_) => {
+                Err(Cause::Busy.into())
+            }
         }
     }
 
@@ -145,9 +149,18 @@ impl Partition {
         if let Some(since) = full_since {
             return Ok(Attempt::Crowded { since });
         }
+        // Its log may be short, so it would misjudge a producer's sequence.
+        if !record.is_confirmed() && in_sync >= needed {
+            return Ok(Attempt::Unconfirmed);
+        }
         let has_followers = record.replicas.len() > 1;
-        let appended = match log.try_append(batch) {
+        let appended = match self.node.watchdog.watch(|| log.try_append(batch)) {
             Err(strandline_engine::Error::Busy) => return Ok(Attempt::LogBusy(log.reader())),
+            Err(error) if error.kind() == ErrorKind::Storage => {
+                state.replica.handle_disk_refused(batch.bytes().len());
+                self.slot.wake_by_ref();
+                return Err(error.into());
+            }
             appended => appended?,
         };
         match acks {
@@ -182,6 +195,7 @@ impl Partition {
                 match self.attempt(&batch, acks)? {
                     Attempt::Taken(ticket) => return Poll::Ready(Ok(ticket)),
                     Attempt::LogBusy(log) => std::task::ready!(log.poll_room(context)),
+                    Attempt::Unconfirmed => return Poll::Pending,
                     Attempt::Crowded { since } => {
                         let timer = self.node.alarms.timer(since.saturating_add(stall_timeout));
                         let expiry = Pin::new(stalled.insert(timer)).poll(context);
@@ -234,7 +248,7 @@ impl Submit<'_> {
         match self.partition.attempt(&self.batch, self.acks) {
             Ok(Attempt::Taken(ticket)) => Ok(Ok(ticket)),
             Err(error) => Ok(Err(error)),
-            Ok(Attempt::Crowded { .. } | Attempt::LogBusy(_)) => {
+            Ok(Attempt::Crowded { .. } | Attempt::Unconfirmed | Attempt::LogBusy(_)) => {
                 let (partition, alarms) = (self.partition.clone(), &self.partition.node.alarms);
                 let append =
                     partition.append_when_room(self.batch.clone(), self.acks, self.stall_timeout);

@@ -5,7 +5,7 @@ use strandline_engine::{DiskId, Epoch, LogConfig, LogId, Offset};
 
 use super::*;
 use crate::NodeId;
-use crate::protocol::{Incarnation, Leadership, Remnant, Seat, Successor, Token};
+use crate::protocol::{Incarnation, Leadership, Reach, Remnant, Seat, Shortfall, Successor, Token};
 use crate::store::MemoryStore;
 use crate::store::testing::{at_every_write, contents, set};
 use crate::wire::ClusterId;
@@ -71,9 +71,13 @@ fn every_field_of_a_partition_is_carried_over() {
         .min_dirty_ratio(0.000_011)
         .producer_expiry(ms(15));
     let remnant = Remnant {
-        last_epoch: Some(Epoch::new(18)),
-        end: Offset::new(23),
-        torn: true,
+        reach: Reach {
+            epoch: Some(Epoch::new(18)),
+            end: Offset::new(23),
+        },
+        shortfall: Shortfall::Torn,
+        page_cache: false,
+        former_disk: None,
         withheld: false,
         unopened: false,
     };
@@ -89,6 +93,9 @@ fn every_field_of_a_partition_is_carried_over() {
             incarnation: Incarnation::new(21),
         }),
         epoch: Some(Epoch::new(22)),
+        history: Some(Epoch::new(22)).into_iter().collect(),
+        commit_end: None,
+        unclean_elections: false,
         unclean_epoch: Some(Epoch::new(19)),
         replicas: vec![one, two, three, four],
         isr: [one].into(),

@@ -10,7 +10,8 @@ use strandline_engine::tagged::{LogConfigV1, Unknown};
 use strandline_engine::{DiskId, Epoch, LogId, Offset};
 
 use crate::protocol::{
-    Incarnation, Leadership, NodeId, PartitionRecord, Remnant, Seat, Successor, Token,
+    Incarnation, Leadership, NodeId, PartitionRecord, Reach, Remnant, Seat, Shortfall, Successor,
+    Token,
 };
 use crate::wire::{Closure, ClusterId, WireError, checked_body};
 
@@ -76,9 +77,17 @@ pub(super) fn partition(bytes: &[u8]) -> Result<PartitionRecord, WireError> {
         incarnation: Incarnation::new(incarnation),
     };
     let remnant = |old: RemnantV1| Remnant {
-        last_epoch: old.last_epoch.map(Epoch::new),
-        end: Offset::new(old.end),
-        torn: old.torn,
+        reach: Reach {
+            epoch: old.last_epoch.map(Epoch::new),
+            end: Offset::new(old.end),
+        },
+        shortfall: if old.torn {
+            Shortfall::Torn
+        } else {
+            Shortfall::Lost
+        },
+        page_cache: false,
+        former_disk: None,
         withheld: old.withheld,
         unopened: old.unopened,
     };
@@ -95,6 +104,10 @@ pub(super) fn partition(bytes: &[u8]) -> Result<PartitionRecord, WireError> {
         config: old.config.into(),
         leader: old.leader.map(leader),
         epoch: old.epoch.map(Epoch::new),
+        // Every earlier epoch counts, as it did then.
+        history: old.epoch.map(Epoch::new).into_iter().collect(),
+        commit_end: None,
+        unclean_elections: false,
         unclean_epoch: old.unclean_epoch.map(Epoch::new),
         replicas: ids(old.replicas),
         isr: ids(old.isr),

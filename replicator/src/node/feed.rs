@@ -138,6 +138,9 @@ impl Node {
     fn adopt(&self, registered: Registrations, version: Version) {
         let before = self.update_roster(|roster| {
             roster.version = roster.version.max(version);
+            if (roster.registered.keys()).any(|node| !registered.contains_key(node)) {
+                roster.last_departure = self.driver.now();
+            }
             mem::replace(&mut roster.registered, registered.clone())
         });
         if before == registered {

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 
 use super::alarms::Alarms;
 use super::driver::{Driver, Task};
-use crate::protocol::{LinkId, NodeId};
+use crate::protocol::{Heartbeat, LinkId, NodeId};
 use crate::wire::{Frame, Hello};
 
 /// Up to this size, copying batches next to their head is cheaper than a slice of their own.
@@ -30,6 +30,8 @@ pub struct Link {
     /// Set once the peer has said who it is.
     pub hello: OnceLock<Hello>,
     pub peer_is_stopping: AtomicBool,
+    /// The peer's latest.
+    pub heartbeat: Mutex<Option<Heartbeat>>,
     was_heard: AtomicBool,
     is_closed: AtomicBool,
     window_bytes: usize,
@@ -71,6 +73,7 @@ impl Link {
             dialled,
             hello: OnceLock::new(),
             peer_is_stopping: AtomicBool::new(false),
+            heartbeat: Mutex::default(),
             was_heard: AtomicBool::new(false),
             is_closed: AtomicBool::new(false),
             window_bytes,

@@ -5,6 +5,7 @@
 //! map of slots, one slot, then any of the small ones, none of which is held across a call out.
 
 mod alarms;
+mod clocks;
 mod counters;
 mod driver;
 mod events;
@@ -15,6 +16,7 @@ mod readers;
 mod slot;
 mod ticket;
 mod view;
+mod watchdog;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -26,6 +28,7 @@ use parking_lot::{Mutex, RwLock};
 use strandline_engine::{Claim, Engine, LogId, Owner, PartitionName, ReplicaLog};
 
 use self::alarms::Alarms;
+use self::clocks::Clocks;
 use self::counters::Counters;
 pub use self::driver::{Driver, StoreRequest, Task};
 use self::events::Subscribers;
@@ -37,6 +40,7 @@ pub use self::slot::{Office, Slot, State, Threshold, Watch};
 pub use self::ticket::{DEFAULT_TIMEOUT, Ticket};
 use self::view::Roster;
 pub use self::view::Surroundings;
+use self::watchdog::Watchdog;
 use crate::error::{Cause, Error, Result};
 use crate::protocol::{Edit, Identity, Incarnation, NodeId, Settings};
 use crate::store::Version;
@@ -57,12 +61,18 @@ pub struct Config {
 
 impl Config {
     /// The pace of heartbeats and redials. It is all that an idle node does.
-    fn tick_interval(&self) -> Duration {
+    pub fn tick_interval(&self) -> Duration {
         self.protocol.lag_limit / 40
     }
 
     fn stall_limit(&self) -> Duration {
         self.tick_interval() * 4
+    }
+
+    /// How long a node can go on serving after its registration has gone. It must outlast the
+    /// three ticks that a heartbeat's echo can take.
+    pub fn fencing_delay(&self) -> Duration {
+        self.lease.max(self.tick_interval() * 6)
     }
 }
 
@@ -72,6 +82,8 @@ pub struct Node {
     pub alarms: Arc<Alarms>,
     pub counters: Counters,
     pub subscribers: Subscribers,
+    pub watchdog: Watchdog,
+    clocks: Clocks,
     cluster: ClusterId,
     driver: Arc<dyn Driver>,
     /// Let go on closing, so that stray handles do not keep the directory locked.
@@ -106,11 +118,14 @@ impl Node {
                 node: id,
                 incarnation,
                 disk: engine.disk_id(),
+                durability: engine.durability(),
             },
             config,
             alarms: Arc::new(Alarms::new(driver.clone())),
             counters: Counters::default(),
             subscribers: Subscribers::default(),
+            watchdog: Watchdog::default(),
+            clocks: Clocks::default(),
             cluster,
             driver,
             engine: RwLock::new(Some((engine, claim))),
@@ -119,6 +134,7 @@ impl Node {
             roster: RwLock::new(Arc::new(Roster {
                 last_tick: now,
                 awake_since: now,
+                last_departure: now,
                 ..Roster::default()
             })),
             links: Mutex::default(),
@@ -179,6 +195,16 @@ impl Node {
             partition: slot.number,
             stall_limit: self.config.stall_limit(),
         }
+    }
+
+    pub fn is_cut_off(&self) -> bool {
+        self.roster.read().is_cut_off(self.driver.now())
+    }
+
+    /// Whether an append or one of its threads has been stuck for the lag limit.
+    pub fn is_hung(&self) -> bool {
+        let stuck_for = self.watchdog.stuck_for(self.driver.now());
+        stuck_for.max(self.driver.busy_for()) > self.config.protocol.lag_limit
     }
 
     /// `None` once the node is closed.

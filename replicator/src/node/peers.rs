@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use super::Node;
 use super::driver::Task;
 use super::link::Link;
-use crate::protocol::{LinkId, NodeId};
+use crate::protocol::{Heartbeat, LinkId, NodeId};
 use crate::wire::{Decoder, Frame, Hello, Versions, WireError};
 
 /// How many accepted connections may have yet to say hello. One more closes the oldest.
@@ -104,7 +104,12 @@ impl Node {
                     "a hello must come first, and only once",
                 ));
             }
-            (_, Frame::Heartbeat) => {}
+            (Some(hello), Frame::Heartbeat(heartbeat)) => {
+                *link.heartbeat.lock() = Some(heartbeat);
+                let (me, own) = (self.me.node, self.time_of_day());
+                self.clocks.note(me, own, hello.from, heartbeat.time_of_day);
+                self.clocks.review(self.roster().others(me));
+            }
             // A later release sends this one only what it can do without.
             (Some(hello), Frame::Unknown) if hello.versions.max > Versions::SUPPORTED.max => {}
             (_, Frame::Unknown) => {
@@ -153,6 +158,7 @@ impl Node {
                 (!link.is_closed()).then(|| roster.links.insert(hello.from, link.clone()));
             (replaced.flatten(), roster.is_stopping)
         });
+        self.send_heartbeat(link, hello.from);
         if is_stopping {
             link.send(Frame::Stopping, &self.alarms);
         }
@@ -224,8 +230,8 @@ impl Node {
             roster.last_tick = now;
             (roster.awake_since, has_lapsed)
         });
-        if has_lapsed {
-            // Idle partitions too must stop deleting by settings that may now be stale.
+        // Idle partitions too must stop serving, and deleting by settings that may now be stale.
+        if self.review_contact(now) || has_lapsed {
             self.wake_all();
         }
         let mut lost = Vec::new();
@@ -241,9 +247,52 @@ impl Node {
         for link in lost {
             self.disconnect(&link, "the peer is silent, or does not read");
         }
-        for link in self.roster().links.values() {
-            link.send(Frame::Heartbeat, &self.alarms);
+        let roster = self.roster();
+        for (&peer, link) in &roster.links {
+            self.send_heartbeat(link, peer);
         }
+        self.clocks.review(roster.others(self.me.node));
         self.dial_missing();
+    }
+
+    /// Returns whether this node has been cut off since the last tick, or has come back.
+    fn review_contact(&self, now: Duration) -> bool {
+        let (node, validity) = (self.me.node, self.config.fencing_delay());
+        let (was_cut_off, is_cut_off) = self.update_roster(|roster| {
+            let heartbeats = roster.links.values().filter_map(|it| *it.heartbeat.lock());
+            roster.contact.review(heartbeats, roster.version, validity);
+            if roster.others(node).next().is_none() && !roster.is_cut_off(now) {
+                roster.contact.vouch_until(now + validity);
+            }
+            let is_cut_off = roster.is_cut_off(now);
+            (
+                std::mem::replace(&mut roster.was_cut_off, is_cut_off),
+                is_cut_off,
+            )
+        });
+        match (was_cut_off, is_cut_off) {
+            (false, true) => tracing::error!(%node, "this node is cut off, and serves nothing"),
+            (true, false) => tracing::info!(%node, "this node is back in touch"),
+            _ => {}
+        }
+        was_cut_off != is_cut_off
+    }
+
+    fn send_heartbeat(&self, link: &Arc<Link>, to: NodeId) {
+        let roster = self.roster();
+        let registered = roster.registered.get(&to).map(|entry| entry.incarnation);
+        let heartbeat = Heartbeat {
+            sent_at: self.driver.now(),
+            echo: link.heartbeat.lock().map(|heard| heard.sent_at),
+            time_of_day: self.time_of_day(),
+            store_version: roster.version,
+            sees_registration: registered == link.hello.get().map(|hello| hello.incarnation),
+        };
+        link.send(Frame::Heartbeat(heartbeat), &self.alarms);
+    }
+
+    fn time_of_day(&self) -> Duration {
+        let time = self.engine().map(|engine| engine.time_of_day());
+        (time.and_then(|time| time.duration_since(UNIX_EPOCH).ok())).unwrap_or_default()
     }
 }

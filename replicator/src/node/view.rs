@@ -6,10 +6,12 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use bytes::Bytes;
-use strandline_engine::{BatchHeader, Epoch, Error, Log, LogConfig, LogId, Offset, ReplicaLog};
+use strandline_engine::{
+    BatchHeader, Epoch, Epochs, Error, Log, LogConfig, LogId, Offset, ReplicaLog,
+};
 
 use super::link::Link;
-use crate::protocol::{Chunk, ClusterView, Condition, Extent, LogView, NodeId, Peer};
+use crate::protocol::{Chunk, ClusterView, Condition, Contact, Extent, LogView, NodeId, Peer};
 use crate::store::Version;
 use crate::wire::NodeEntry;
 
@@ -24,6 +26,29 @@ pub struct Roster {
     pub lease_until: Duration,
     pub last_tick: Duration,
     pub awake_since: Duration,
+    pub contact: Contact,
+    /// Whether the latest tick found this node cut off.
+    pub was_cut_off: bool,
+    /// When a registration was last seen to go, or else when this node started.
+    pub last_departure: Duration,
+}
+
+impl Roster {
+    pub fn has_lease(&self, now: Duration) -> bool {
+        now < self.lease_until
+    }
+
+    pub fn is_cut_off(&self, now: Duration) -> bool {
+        !self.has_lease(now) && !self.contact.is_vouched(now)
+    }
+
+    /// The registered nodes but `me`.
+    pub fn others(&self, me: NodeId) -> impl Iterator<Item = NodeId> {
+        self.registered
+            .keys()
+            .copied()
+            .filter(move |&node| node != me)
+    }
 }
 
 /// The roster at one moment, for one partition.
@@ -64,7 +89,11 @@ impl ClusterView for Surroundings {
     }
 
     fn has_lease(&self) -> bool {
-        self.now < self.roster.lease_until
+        self.roster.has_lease(self.now)
+    }
+
+    fn is_cut_off(&self) -> bool {
+        self.roster.is_cut_off(self.now)
     }
 
     fn awake_since(&self) -> Duration {
@@ -112,6 +141,10 @@ impl LogView for ReplicaLog {
 
     fn last_epoch(&self) -> Option<Epoch> {
         Log::last_epoch(self)
+    }
+
+    fn epochs(&self) -> Epochs {
+        Log::epochs(self)
     }
 
     fn end_of_epoch(&self, epoch: Epoch) -> Option<(Epoch, Offset)> {

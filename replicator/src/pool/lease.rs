@@ -32,9 +32,9 @@ impl Errands {
             if self.dispatch.has_failed.load(Ordering::Acquire) {
                 break;
             }
-            let is_hung = self.dispatch.busy_for() > self.node.config.protocol.lag_limit;
+            let is_hung = self.node.is_hung();
             if is_hung && !was_hung {
-                tracing::error!(%node, "a worker is hung, so this node's registration is left to lapse");
+                tracing::error!(%node, "a thread is hung, so this node's registration is left to lapse");
             }
             was_hung = is_hung;
             if is_hung {

@@ -35,7 +35,10 @@ pub enum Action {
         shedding: Shedding,
         tombstones: Tombstones,
     },
-    /// Leadership is over: writes that still wait have an unknown outcome.
+    /// Have the log expire things by the earliest clock of this node and those. With `None`,
+    /// nothing expires.
+    LimitClock(Option<Vec<NodeId>>),
+    /// Leadership is over, or may be: writes that still wait have an unknown outcome.
     StepDown,
     /// Start this, and report to [`Replica::handle_disk_done`](super::Replica).
     Disk(DiskOp),
@@ -68,5 +71,5 @@ pub enum DiskOp {
     NoteLoss,
     ClearLoss,
     Salvage,
-    DiscardSalvaged,
+    Probe(usize),
 }

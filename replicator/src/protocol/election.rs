@@ -3,12 +3,15 @@
 //! A candidate elects itself, because only it knows whether its log can be trusted. The swap
 //! picks one winner; liveness and the stagger only keep the candidates from crowding.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::ids::NodeId;
-use super::record::{PartitionRecord, Successor};
+use super::fitness::Illness;
+use super::ids::{LinkId, NodeId};
+use super::record::{PartitionRecord, Remnant, Shortfall, Successor};
+use super::transition::Edit;
 use super::turn::Turn;
-use super::views::ClusterView;
+use super::views::{ClusterView, LogView};
 use crate::store::Version;
 
 /// How many staggers the others leave a replica that was asked to lead.
@@ -23,10 +26,11 @@ const CONNECTED_LEADER_GRACE: u32 = 2;
 pub(super) enum Claim {
     InSync,
     Eligible,
-    /// It lost data, but reaches as far as min ISR torn logs. Fewer than that many replicas lose
-    /// acknowledged records, so one of those holds all that is committed.
+    /// It reaches as far as min ISR torn logs. Fewer than that many replicas lose acknowledged
+    /// records, so one of those holds all that is committed.
     Vouched,
-    /// Every copy lost data, and none has more left. Unclean.
+    /// It may lack committed records, and the partition's settings or page-cache mode accept
+    /// that. Unclean.
     Longest,
     /// An operator asked for it. Unclean.
     Forced,
@@ -34,28 +38,40 @@ pub(super) enum Claim {
 
 impl Claim {
     pub(super) fn of(record: &PartitionRecord, node: NodeId) -> Option<Self> {
+        let is_forced = record.successor == Some(Successor { node, forced: true });
+        // Elected cleanly, it would only wait to be confirmed, as the last winner did.
+        if is_forced && !record.is_confirmed() {
+            return Some(Self::Forced);
+        }
         if record.isr.contains(&node) {
             return Some(Self::InSync);
         }
         if record.elr.contains(&node) {
             return Some(Self::Eligible);
         }
-        let remnants = || record.listed.values();
         let own = record.listed.get(&node).filter(|own| !own.withheld);
-        let vouched = own.is_some_and(|own| {
-            let witnesses = remnants().filter(|other| other.torn && !other.outranks(own));
-            witnesses.count() >= record.min_isr()
-        });
         // A log that failed to open may have lost nothing, so it is waited for as if it were down.
-        let longest = record.lists_as_longest(node) && !remnants().any(|other| other.unopened);
-        if vouched {
+        let has_best_page_cache = record.has_lost_page_caches()
+            && record.lists_as_longest(node)
+            && !record.listed.values().any(|other| other.unopened);
+        if own.is_some_and(|own| is_vouched(own, record)) {
             Some(Self::Vouched)
-        } else if record.successor == Some(Successor { node, forced: true }) {
+        } else if is_forced {
             Some(Self::Forced)
         } else {
-            longest.then_some(Self::Longest)
+            let is_allowed = own.is_some() && record.unclean_elections;
+            (is_allowed || has_best_page_cache).then_some(Self::Longest)
         }
     }
+}
+
+fn is_vouched(own: &Remnant, record: &PartitionRecord) -> bool {
+    let is_witness =
+        |other: &&Remnant| other.shortfall == Shortfall::Torn && !other.reach.outranks(own.reach);
+    // One that commits went on without may hold what an unclean election gave up.
+    let shares_history =
+        own.shortfall != Shortfall::Behind || record.unclean_epoch <= own.reach.epoch;
+    shares_history && record.listed.values().filter(is_witness).count() >= record.min_isr()
 }
 
 /// The leader that `record`, written at `version`, names, unless that run is known to be over.
@@ -71,10 +87,103 @@ pub fn living_leader(
     alive.then_some(leader.node)
 }
 
-/// How long after the leader's place fell vacant this node stands, if it does at all.
-pub(super) fn patience(
+/// How a replica that does not lead stands, at one step.
+pub(super) struct Prospects {
+    /// The [`living_leader`].
+    pub leader: Option<NodeId>,
+    /// It has a session with the leader that the state names, living or not.
+    pub hears_leader: bool,
+    /// As in [`Edit::Elect`].
+    pub has_caught_up: bool,
+    pub illness: Option<Illness>,
+}
+
+/// Decides when a replica stands for election.
+#[derive(Default)]
+pub(super) struct Candidate {
+    standing_since: Option<Duration>,
+    /// The connections that it had when it last led with too few replicas in sync.
+    tried_links: BTreeSet<LinkId>,
+}
+
+impl Candidate {
+    pub fn withdraw(&mut self) {
+        self.standing_since = None;
+    }
+
+    /// Called at each step of a leader.
+    pub fn note_leading(&mut self, record: &PartitionRecord, turn: &Turn) {
+        self.withdraw();
+        self.tried_links.clear();
+        if record.isr.len() < record.min_isr() {
+            self.tried_links.extend(links(record, turn));
+        }
+    }
+
+    pub fn step(
+        &mut self,
+        prospects: &Prospects,
+        record: &PartitionRecord,
+        log: &dyn LogView,
+        turn: &mut Turn,
+    ) -> Option<Edit> {
+        let delay = match prospects.leader.filter(|&leader| leader != turn.me.node) {
+            Some(leader) => {
+                (self.would_do_better(leader, record, turn)).then(|| turn.settings.retry_interval())
+            }
+            None => match due_report(record, log, turn) {
+                Some(report) => return Some(report),
+                None => Some(Duration::ZERO),
+            },
+        };
+        let Some(delay) = delay.and_then(|it| Some(it + election_delay(prospects, record, turn)?))
+        else {
+            self.withdraw();
+            return None;
+        };
+        let since = *self.standing_since.get_or_insert(turn.now);
+        turn.is_due(since + delay).then_some(Edit::Elect {
+            candidate: turn.me.leadership(),
+            has_caught_up: prospects.has_caught_up,
+        })
+    }
+
+    /// Whether `leader` can commit nothing and is out of reach, while this replica reaches enough
+    /// others to commit. It tries once on the same connections, so leadership does not circle.
+    fn would_do_better(&self, leader: NodeId, record: &PartitionRecord, turn: &Turn) -> bool {
+        record.isr.len() < record.min_isr()
+            && record.is_complete(turn.me.node)
+            && turn.cluster.peer(leader).link.is_none()
+            && links(record, turn).count() + 1 >= record.min_isr()
+            && links(record, turn).any(|link| !self.tried_links.contains(&link))
+    }
+}
+
+/// The connections to the other live replicas.
+fn links(record: &PartitionRecord, turn: &Turn) -> impl Iterator<Item = LinkId> {
+    let peers = record.replicas.iter().map(|&node| turn.cluster.peer(node));
+    peers
+        .filter(|peer| peer.is_live())
+        .filter_map(|peer| peer.link)
+}
+
+/// What this replica holds, if the election is among the listed and the list does not say so yet.
+fn due_report(record: &PartitionRecord, log: &dyn LogView, turn: &Turn) -> Option<Edit> {
+    let node = turn.me.node;
+    let mut electable = record.isr.iter().chain(&record.elr);
+    let is_needed = !record.is_complete(node)
+        && !electable.any(|&other| turn.cluster.peer(other).is_live())
+        && (record.unclean_elections || !record.listed.is_empty());
+    let reach = is_needed.then(|| record.reach_of(log))?;
+    let remnant = turn.me.remnant(reach, Shortfall::Behind);
+    let listed = record.listed.get(&node).map(|listed| listed.reach);
+    (listed != Some(reach)).then_some(Edit::Report { node, remnant })
+}
+
+/// How long after it could first stand this node does, if it does at all.
+fn election_delay(
+    prospects: &Prospects,
     record: &PartitionRecord,
-    hears_leader: bool,
     turn: &Turn,
 ) -> Option<Duration> {
     let me = turn.me.node;
@@ -93,11 +202,15 @@ pub(super) fn patience(
     }
     let rivals = || {
         let live = record.replicas.iter().filter(|&&node| is_live(node));
-        live.filter_map(|&node| Some((node, Claim::of(record, node)?)))
+        let running = live.filter(|&&node| node == me || Some(node) != prospects.leader);
+        running.filter_map(|&node| Some((node, Claim::of(record, node)?)))
     };
-    if rivals().any(|(_, rival)| rival < claim) {
-        return None;
-    }
+    let grace = match rivals().any(|(_, rival)| rival < claim) {
+        false => grace(claim, record, turn),
+        // It loses nothing by leading, should that rival turn out to be stuck.
+        true if claim == Claim::Eligible => turn.settings.silence_limit(),
+        true => return None,
+    };
     let equals = rivals().filter(|&(_, rival)| rival == claim);
     let mut staggers = equals.take_while(|&(node, _)| node != me).count() as u32;
     if successor.is_some_and(is_live) {
@@ -105,8 +218,35 @@ pub(super) fn patience(
             .epoch
             .map_or(FIRST_HEAD_START, |_| SUCCESSOR_HEAD_START);
     }
-    if hears_leader {
+    if prospects.hears_leader {
         staggers += CONNECTED_LEADER_GRACE;
     }
-    Some(turn.settings.election_stagger * staggers)
+    if prospects.illness.is_some() {
+        staggers += record.replicas.len() as u32;
+    }
+    Some(grace + turn.settings.election_stagger * staggers)
+}
+
+/// How long a listed replica leaves to those that may hold more.
+fn grace(claim: Claim, record: &PartitionRecord, turn: &Turn) -> Duration {
+    let (Some(own), Claim::Vouched | Claim::Longest) = (record.listed.get(&turn.me.node), claim)
+    else {
+        return Duration::ZERO;
+    };
+    let span = match claim {
+        Claim::Vouched => turn.settings.report_grace(),
+        _ => turn.settings.silence_limit(),
+    };
+    let spans = record
+        .seats
+        .keys()
+        .map(|&node| match record.listed.get(&node) {
+            None => span,
+            Some(other) if other.unopened && claim == Claim::Longest => span,
+            Some(other) if other.withheld || !other.reach.outranks(own.reach) => Duration::ZERO,
+            // That one may be sitting out a grace of its own.
+            Some(_) if turn.cluster.peer(node).is_live() => 2 * span,
+            Some(_) => span,
+        });
+    spans.max().unwrap_or_default()
 }

@@ -21,6 +21,8 @@ pub(super) struct Follower {
     /// It has taken over the leader's producers since its log was last cut.
     pub has_inherited: bool,
     state: State,
+    /// What its latest offer said of its disk.
+    offered_ill: bool,
     sessions: u64,
     /// Counts the sessions lost since the log last grew.
     backoff: Backoff,
@@ -42,6 +44,8 @@ enum State {
 struct Stream {
     channel: Channel,
     matched_at: Offset,
+    /// Nothing from here on was committed when the session began.
+    commit_end: Offset,
     acked: Option<Offset>,
     reported_start: Offset,
     leader_start: Offset,
@@ -59,6 +63,7 @@ impl Follower {
             epoch,
             has_inherited: false,
             state,
+            offered_ill: false,
             sessions,
             backoff: Backoff::default(),
         }
@@ -70,6 +75,11 @@ impl Follower {
 
     pub fn is_matched(&self) -> bool {
         matches!(self.state, State::Matched(_))
+    }
+
+    /// Whether it has acknowledged all that was committed when this session began.
+    pub fn has_caught_up(&self) -> bool {
+        matches!(&self.state, State::Matched(stream) if stream.acked >= Some(stream.commit_end))
     }
 
     pub fn halt(&self) -> Option<Halt> {
@@ -100,8 +110,9 @@ impl Follower {
             return None;
         };
         let verdict = handshake::reconcile(answer, record.is_complete(me), record, log);
-        self.state = match verdict {
-            Ok(None) => State::Matched(Stream {
+        self.state = match (&verdict, answer) {
+            (Ok(None), Answer::Matched(commit_end)) => State::Matched(Stream {
+                commit_end,
                 channel,
                 matched_at: log.extent().end,
                 acked: None,
@@ -109,10 +120,10 @@ impl Follower {
                 leader_start: Offset::ZERO,
                 leader_high_watermark: Offset::ZERO,
             }),
-            Ok(Some(_)) => State::Resting {
+            (Ok(_), _) => State::Resting {
                 until: Duration::ZERO,
             },
-            Err(halt) => State::Halted(halt),
+            (Err(halt), _) => State::Halted(*halt),
         };
         let cut = verdict.ok().flatten();
         self.has_inherited &= cut.is_none();
@@ -171,7 +182,7 @@ impl Follower {
         &mut self,
         record: &PartitionRecord,
         log: &dyn LogView,
-        disk_is_free: bool,
+        (disk_is_free, is_ill): (bool, bool),
         turn: &mut Turn,
     ) -> Option<DiskOp> {
         let link = turn.cluster.peer(self.leader).link;
@@ -182,6 +193,11 @@ impl Follower {
             self.state = State::Resting {
                 until: Duration::ZERO,
             };
+        }
+        if self.offered_ill && !is_ill {
+            // Only an offer tells the leader that it may lead again.
+            self.offered_ill = false;
+            self.close(Some(self.epoch), turn);
         }
         let offer_at = match &mut self.state {
             State::Matched(stream) => return stream.step(self.leader, log, turn),
@@ -206,7 +222,10 @@ impl Follower {
                 lacks_producers: log.last_epoch().is_none()
                     && !self.has_inherited
                     && !log.knows_producers(),
+                reach: record.reach_of(log),
+                is_ill,
             };
+            self.offered_ill = is_ill;
             turn.send(self.leader, channel, Body::Offer(offer));
             self.state = State::Offered {
                 channel,

@@ -7,6 +7,7 @@
 use strandline_engine::{Epoch, Offset};
 
 use super::action::DiskOp;
+use super::history::Reach;
 use super::ids::Token;
 use super::record::PartitionRecord;
 use super::repair::Halt;
@@ -23,13 +24,18 @@ pub struct Offer {
     pub end: Offset,
     /// It is empty, and has not been told of the producers that wrote before its start.
     pub lacks_producers: bool,
+    /// How far it goes in the partition's history.
+    pub reach: Reach,
+    /// Its disk refuses appends, or has stalled.
+    pub is_ill: bool,
 }
 
 /// How an [`Offer`] compares with the leader's log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Answer {
-    /// The follower's log is a prefix of the leader's. Pushes follow.
-    Matched,
+    /// The follower's log is a prefix of the leader's, in which nothing from this offset on is
+    /// committed yet. Pushes follow.
+    Matched(Offset),
     /// It is not, or it ends too early to tell.
     Diverged {
         /// The leader's greatest epoch up to the one offered.
@@ -51,10 +57,11 @@ pub enum Answer {
 pub(super) fn answer(
     offer: &Offer,
     is_electable: bool,
+    commit_end: Offset,
     record: &PartitionRecord,
     log: &dyn LogView,
 ) -> Answer {
-    let extent = log.extent();
+    let (extent, matched) = (log.extent(), Answer::Matched(commit_end));
     // Its log is then a prefix, though no batch is left to compare. A fresh copy would cost it its
     // producers, and it could be elected before it had them back.
     let has_nothing_to_compare = match offer.last_epoch {
@@ -62,7 +69,7 @@ pub(super) fn answer(
         None => (extent.start..=extent.end).contains(&offer.end),
     };
     if is_electable && has_nothing_to_compare {
-        return Answer::Matched;
+        return matched;
     }
     let Some(offered) = offer.last_epoch else {
         // With no batch to compare, its position is good only if no history was abandoned.
@@ -74,14 +81,14 @@ pub(super) fn answer(
         };
         return match batch_base(log, position) {
             _ if position > extent.end => Answer::Undefined,
-            base if base == offer.end => Answer::Matched,
+            base if base == offer.end => matched,
             base => Answer::Restart(base),
         };
     };
     match log.end_of_epoch(offered) {
         None => Answer::Undefined,
         Some((epoch, end)) if epoch == offered && end >= offer.end && offer.end > extent.start => {
-            Answer::Matched
+            matched
         }
         Some((epoch, end)) => Answer::Diverged {
             epoch,
@@ -110,7 +117,7 @@ pub(super) fn reconcile(
 ) -> Result<Option<DiskOp>, Halt> {
     let last_epoch = log.last_epoch();
     let (epoch, end, log_start, first_base) = match answer {
-        Answer::Matched => return Ok(None),
+        Answer::Matched(_) => return Ok(None),
         Answer::Restart(at) if last_epoch.is_none() => return Ok(Some(DiskOp::Reset(at))),
         Answer::Diverged {
             epoch,

@@ -6,9 +6,13 @@
 
 mod action;
 mod backoff;
+mod contact;
 mod election;
+mod expiry;
+mod fitness;
 mod follower;
 mod handshake;
+mod history;
 mod ids;
 mod leader;
 mod ledger;
@@ -22,10 +26,13 @@ mod settings;
 mod transition;
 mod turn;
 mod views;
+mod waiting;
 
 pub use action::{Action, DiskOp};
+pub use contact::{Contact, Heartbeat};
 pub use election::living_leader;
 pub use handshake::Answer;
+pub use history::{History, Reach};
 pub use ids::{Incarnation, LinkId, NodeId};
 pub use leader::Leader;
 pub use ledger::{Settled, SwapResult};
@@ -39,11 +46,12 @@ pub use settings::Settings;
 pub use transition::{Edit, Refusal};
 pub use turn::{Identity, Turn};
 pub use views::{Chunk, ClusterView, Condition, Extent, LogView, Peer};
+pub use waiting::Waiting;
 // Only the encodings, simulators and tests take records and messages apart.
 #[cfg(feature = "sim")]
 pub use transition::transition;
 pub use {
     handshake::Offer,
     ids::{SessionId, Token},
-    record::{Leadership, Remnant, Seat, Successor},
+    record::{FormerDisk, Leadership, Remnant, Seat, Shortfall, Successor},
 };

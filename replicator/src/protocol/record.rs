@@ -3,9 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use strandline_engine::tagged::Unknown;
-use strandline_engine::{DiskId, Epoch, LogConfig, LogId, Offset};
+use strandline_engine::{DiskId, Epoch, LogConfig, LogId};
 
+use super::history::{History, Reach};
 use super::ids::{Incarnation, NodeId, Token};
+use super::views::LogView;
 
 const REPLICAS_MAX: usize = 64;
 
@@ -24,6 +26,10 @@ pub struct PartitionRecord {
     pub epoch: Option<Epoch>,
     /// The epoch of the latest election that may have lost committed records.
     pub unclean_epoch: Option<Epoch>,
+    /// The epochs that committed records can have.
+    pub history: History,
+    /// While commits have stopped, a bound on them: a log that reaches it holds them all.
+    pub commit_end: Option<Reach>,
     /// Every node that keeps the log, the preferred leader first. Empty in a tombstone.
     pub replicas: Vec<NodeId>,
     /// The in-sync replicas: each holds all that is committed.
@@ -31,12 +37,14 @@ pub struct PartitionRecord {
     /// The eligible leader replicas: they left the ISR when it fell short, after which nothing
     /// more was committed.
     pub elr: BTreeSet<NodeId>,
-    /// Replicas that held all that is committed until they lost data, and what they have left.
+    /// Replicas that may lack committed records, and what they say that they hold.
     pub listed: BTreeMap<NodeId, Remnant>,
     /// A replica without a seat has never acknowledged anything.
     pub seats: BTreeMap<NodeId, Seat>,
     /// The setting behind [`min_isr`](Self::min_isr); `None` for a majority.
     pub min_isr_setting: Option<u32>,
+    /// Whether a replica that may lack committed records is elected when no other can be.
+    pub unclean_elections: bool,
     /// Who has been asked to lead next.
     pub successor: Option<Successor>,
     /// What `replicas` becomes when the move under way ends.
@@ -76,30 +84,41 @@ pub struct Successor {
     pub forced: bool,
 }
 
-/// What is left of a log that lost data.
+/// What is left of a log that may lack committed records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Remnant {
-    /// The epoch of its last batch.
-    pub last_epoch: Option<Epoch>,
-    /// Its end.
-    pub end: Offset,
-    /// Only a torn tail went, which most likely was never acknowledged.
-    pub torn: bool,
+    /// How far it goes.
+    pub reach: Reach,
+    /// Why it may lack them.
+    pub shortfall: Shortfall,
     /// The log cannot be used as it is, so its replica does not stand.
     pub withheld: bool,
-    /// The log failed to open, so `end` is only its mark, and its files may hold more.
+    /// The log failed to open, so its files may hold more than `reach` says.
     pub unopened: bool,
+    /// Its engine acknowledges from the page cache, so any crash can cost it records.
+    pub page_cache: bool,
+    /// The disk that the replica had before the one that it reports from.
+    pub former_disk: Option<FormerDisk>,
 }
 
-impl Remnant {
-    /// Whether this log reaches further into the partition's history than `other`.
-    pub fn outranks(&self, other: &Self) -> bool {
-        match (self.last_epoch, other.last_epoch) {
-            (Some(ours), Some(theirs)) => (ours, self.end) > (theirs, other.end),
-            // A log whose records were all deleted has no epoch, yet may be the furthest on.
-            _ => self.end > other.end,
-        }
-    }
+/// Why a replica may lack committed records, the least grave first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Shortfall {
+    /// It held them all until a torn tail went, which most likely was never acknowledged.
+    Torn,
+    /// It held them all until it lost data.
+    Lost,
+    /// Commits went on without it.
+    Behind,
+}
+
+/// A disk that another has taken the place of, as when a volume was not mounted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FormerDisk {
+    /// The disk.
+    pub disk: DiskId,
+    /// Whether it holds all that is committed.
+    pub is_complete: bool,
 }
 
 impl PartitionRecord {
@@ -118,7 +137,20 @@ impl PartitionRecord {
     /// Whether the high watermark may move. While anyone outside the ISR could be elected, it
     /// must not, or they would lack committed records.
     pub fn can_commit(&self) -> bool {
-        self.isr.len() >= self.min_isr() && self.elr.is_empty() && self.listed.is_empty()
+        let is_behind = |remnant: &Remnant| remnant.shortfall == Shortfall::Behind;
+        self.has_enough_in_sync() && self.elr.is_empty() && self.listed.values().all(is_behind)
+    }
+
+    /// Whether min ISR replicas are known to hold all that is committed, so that no others need
+    /// be remembered.
+    pub(super) fn has_enough_in_sync(&self) -> bool {
+        self.is_confirmed() && self.isr.len() >= self.min_isr()
+    }
+
+    /// Whether the winner of the latest election is known to hold all that is committed. Until
+    /// then it neither truncates nor feeds a follower.
+    pub fn is_confirmed(&self) -> bool {
+        self.history.latest() == self.epoch
     }
 
     /// Whether the partition is deleted, and only remembered for the nodes yet to hear of it.
@@ -131,17 +163,51 @@ impl PartitionRecord {
         self.isr.contains(&node) || self.elr.contains(&node)
     }
 
-    /// Whether every electable replica has lost data, and `node` lists the most that is usable.
+    /// Whether `node` held all that is committed when commits stopped, whatever it has lost since.
+    pub(super) fn held_last_commit(&self, node: NodeId) -> bool {
+        let listed = self.listed.get(&node);
+        self.is_complete(node) || listed.is_some_and(|it| it.shortfall != Shortfall::Behind)
+    }
+
+    /// Whether the state alone shows that a log with this `reach` holds all that is committed.
+    pub(super) fn proves_complete(&self, reach: Reach) -> bool {
+        // Nothing is committed while an electable replica has never acknowledged anything.
+        let mut electable = self.isr.iter().chain(&self.elr);
+        electable.any(|node| !self.seats.contains_key(node))
+            || self.commit_end.is_some_and(|end| !end.outranks(reach))
+    }
+
+    /// Whether `disk` is one that `node` had before, and holds all that is committed.
+    pub(super) fn awaits_disk(&self, node: NodeId, disk: DiskId) -> bool {
+        let former = self.listed.get(&node).and_then(|it| it.former_disk);
+        former.is_some_and(|former| former.is_complete && former.disk == disk)
+    }
+
+    /// How far `log` goes in this partition's history.
+    pub fn reach_of(&self, log: &dyn LogView) -> Reach {
+        self.history.reach(&log.epochs(), log.extent().end)
+    }
+
+    /// Whether no replica is electable, and `node` lists the most that is usable.
     pub(super) fn lists_as_longest(&self, node: NodeId) -> bool {
         let own = self.listed.get(&node).filter(|own| !own.withheld);
         // A withheld log wins a tie, as it is discarded once another leads.
         let is_unbeaten = own.is_some_and(|own| {
             self.listed.values().all(|other| match other.withheld {
-                true => own.outranks(other),
-                false => !other.outranks(own),
+                true => own.reach.outranks(other.reach),
+                false => !other.reach.outranks(own.reach),
             })
         });
         is_unbeaten && self.isr.is_empty() && self.elr.is_empty()
+    }
+
+    /// Whether every replica has reported, without fsync, from the disk that it had before. That
+    /// is the loss which page-cache mode accepts, and no better copy can turn up.
+    pub(super) fn has_lost_page_caches(&self) -> bool {
+        self.seats.keys().all(|node| {
+            let listed = self.listed.get(node);
+            listed.is_some_and(|remnant| remnant.page_cache && remnant.former_disk.is_none())
+        })
     }
 
     /// The token that `node` must show.
@@ -194,6 +260,10 @@ impl PartitionRecord {
                 self.epoch.is_some() && self.isr.contains(&node) && self.seats.contains_key(&node)
             }),
             "the leader lacks an epoch, a seat or a place in the ISR",
+        )?;
+        ensure(
+            self.history.is_ordered() && self.history.latest() <= self.epoch,
+            "its history is out of order",
         )?;
         ensure(
             self.unclean_epoch <= self.epoch && self.epoch <= Some(Epoch::MAX),

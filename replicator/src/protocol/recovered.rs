@@ -66,6 +66,7 @@ impl PartitionRecord {
         let used = logs.values().filter_map(|log| log.epochs.latest()).max();
         let used = used.map_or(0, Epoch::get);
         record.epoch = Some(Epoch::new(used.saturating_add(EPOCHS_SKIPPED)));
+        record.history = record.epoch.into_iter().collect();
         for (&node, log) in logs {
             // Without a seat, an empty directory started under this id would pass for complete.
             let (token, disk) = (Token::new(random.u64(..)), log.disk);

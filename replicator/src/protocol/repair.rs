@@ -8,8 +8,9 @@
 use strandline_engine::{Loss, Offset};
 
 use super::action::DiskOp;
+use super::history::Reach;
 use super::ids::{NodeId, Token};
-use super::record::{PartitionRecord, Remnant, Seat, Successor};
+use super::record::{PartitionRecord, Remnant, Seat, Shortfall, Successor};
 use super::transition::Edit;
 use super::turn::Turn;
 use super::views::{Condition, LogView};
@@ -76,6 +77,15 @@ pub(super) struct Verdict {
     pub edit: Option<Edit>,
 }
 
+impl Verdict {
+    fn preparing(edit: Edit) -> Self {
+        Self {
+            edit: Some(edit),
+            ..Standing::Preparing.into()
+        }
+    }
+}
+
 impl From<Standing> for Verdict {
     fn from(standing: Standing) -> Self {
         Self {
@@ -94,8 +104,6 @@ pub(super) struct Repair {
     is_ahead_of_record: bool,
     /// Until the log has been online in this run, its end is only its mark.
     has_opened: bool,
-    /// Bytes may have been moved aside, to be kept until the replica is back in the ISR.
-    pub has_salvage: bool,
 }
 
 impl Repair {
@@ -106,7 +114,6 @@ impl Repair {
             confession: None,
             is_ahead_of_record: false,
             has_opened: false,
-            has_salvage: false,
         }
     }
 
@@ -157,7 +164,7 @@ impl Repair {
                 config,
                 loss,
             }),
-            edit: loss.and_then(|_| self.confess(record, NOTHING_USABLE, turn)),
+            edit: loss.and_then(|_| self.confess(record, withheld(Reach::default(), turn), turn)),
         }
     }
 
@@ -171,12 +178,11 @@ impl Repair {
             return Standing::Halted(Halt::ForeignLog).into();
         }
         // It stays untouched until another replica leads, which no shorter log may do unasked.
-        let remnant = Remnant {
-            last_epoch: log.last_epoch(),
+        let reach = Reach {
+            epoch: log.last_epoch(),
             end: log.extent().end,
-            ..NOTHING_USABLE
         };
-        let edit = self.confess(record, remnant, turn);
+        let edit = self.confess(record, withheld(reach, turn), turn);
         let dispensable = edit.is_none() && record.leader.is_some();
         Verdict {
             standing: Standing::Withheld,
@@ -199,8 +205,10 @@ impl Repair {
             return Standing::Halted(Halt::RecordBehind).into();
         }
 
-        // An earlier run may have moved bytes aside, and stopped before it was back in the ISR.
-        self.has_salvage |= !record.isr.contains(&node);
+        if record.awaits_disk(node, turn.me.disk) {
+            let seat = self.fresh_seat(turn);
+            return Verdict::preparing(Edit::Reinstate { node, seat });
+        }
 
         self.has_opened |= !condition.offline;
         let may_cut = self.may_cut(record, condition, node);
@@ -222,33 +230,25 @@ impl Repair {
                 return match seat {
                     Some(_) => Standing::Trusted.into(),
                     None => {
-                        let seat = Seat {
-                            token: self.fresh_token(),
-                            disk: turn.me.disk,
-                        };
-                        let edit = Some(Edit::TakeSeat { node, seat });
-                        Verdict {
-                            standing: Standing::Preparing,
-                            disk: None,
-                            edit,
-                        }
+                        let seat = self.fresh_seat(turn);
+                        Verdict::preparing(Edit::TakeSeat { node, seat })
                     }
                 };
             }
         }
 
-        self.has_salvage = true;
         if running.is_some() && !unusable {
             // The log's end may be about to change.
             return Standing::Repairing.into();
         }
-        let torn = !suspect && condition.loss == Some(Loss::Torn);
+        let shortfall = match !suspect && condition.loss == Some(Loss::Torn) {
+            true => Shortfall::Torn,
+            false => Shortfall::Lost,
+        };
         let remnant = Remnant {
-            last_epoch,
-            end: log.extent().end,
-            torn,
             withheld: unusable,
             unopened: !self.has_opened,
+            ..turn.me.remnant(record.reach_of(log), shortfall)
         };
         // The record is told at once, so that a failed leader is replaced while it is salvaged.
         let edit = self.confess(record, remnant, turn);
@@ -276,7 +276,7 @@ impl Repair {
     /// A last copy is never cut for damage: one bad bit would cost all that follows it.
     fn may_cut(&self, record: &PartitionRecord, condition: Condition, node: NodeId) -> bool {
         let others = || record.replicas.iter().filter(|&&other| other != node);
-        // By its mark it has lost the election. Only a salvage can show that it holds more.
+        // By its mark it would lose an election. Only a salvage can show that it holds more.
         let is_outranked = || others().any(|&other| record.lists_as_longest(other));
         !condition.damaged
             || others().any(|&other| record.is_complete(other))
@@ -305,6 +305,11 @@ impl Repair {
         })
     }
 
+    fn fresh_seat(&mut self, turn: &Turn) -> Seat {
+        let (token, disk) = (self.fresh_token(), turn.me.disk);
+        Seat { token, disk }
+    }
+
     fn fresh_token(&mut self) -> Token {
         Token::new(self.random.u64(..))
     }
@@ -316,10 +321,9 @@ fn has_lost_its_id(foreign: &dyn LogView) -> bool {
     condition.offline && !condition.closed
 }
 
-const NOTHING_USABLE: Remnant = Remnant {
-    last_epoch: None,
-    end: Offset::ZERO,
-    torn: false,
-    withheld: true,
-    unopened: false,
-};
+fn withheld(reach: Reach, turn: &Turn) -> Remnant {
+    Remnant {
+        withheld: true,
+        ..turn.me.remnant(reach, Shortfall::Lost)
+    }
+}

@@ -42,6 +42,26 @@ impl Settings {
         self.lag_limit / 4
     }
 
+    /// How far behind a follower may be that has said that its disk is ill.
+    pub(super) fn ill_lag_limit(&self) -> Duration {
+        self.lag_limit / 25
+    }
+
+    /// How long a replica serves readers with no session. Without a lease it may not hear that the
+    /// partition has moved on, so it stops sooner.
+    pub(super) fn adrift_limit(&self, has_lease: bool) -> Duration {
+        match has_lease {
+            true => self.lag_limit,
+            false => self.lag_limit / 5,
+        }
+    }
+
+    /// How long a replica that torn logs vouch for leaves to those that have not reported. Rot can
+    /// look like a torn write, and then a replica that is slower to start has the best log.
+    pub(super) fn report_grace(&self) -> Duration {
+        self.lag_limit * 3
+    }
+
     /// How long to wait for what normally comes at once.
     pub(super) fn retry_interval(&self) -> Duration {
         self.lag_limit / 10

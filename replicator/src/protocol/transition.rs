@@ -9,8 +9,9 @@ use std::mem;
 use strandline_engine::{Epoch, LogConfig, LogId};
 
 use super::election::Claim;
+use super::history::{History, Reach};
 use super::ids::{NodeId, Token};
-use super::record::{Leadership, PartitionRecord, Remnant, Seat, Successor};
+use super::record::{FormerDisk, Leadership, PartitionRecord, Remnant, Seat, Shortfall, Successor};
 
 /// A change to a partition's record.
 #[derive(Clone, Debug, PartialEq)]
@@ -22,11 +23,14 @@ pub enum Edit {
         config: LogConfig,
         replicas: Vec<NodeId>,
         min_isr: Option<u32>,
+        unclean_elections: bool,
     },
     /// Leaves a tombstone.
     Delete,
     /// Changes the setting, and with it nobody's standing.
     SetMinIsr(u32),
+    /// Allows or forbids unclean elections that nobody asked for.
+    SetUncleanElections(bool),
     /// Changes the settings of every replica's log.
     Reconfigure(LogConfig),
     /// Starts a move to these replicas. New ones begin outside the ISR.
@@ -43,10 +47,24 @@ pub enum Edit {
         seat: Seat,
         remnant: Remnant,
     },
+    /// A replica is back on the disk on which it held all that is committed.
+    Reinstate { node: NodeId, seat: Seat },
+    /// A replica that is not electable says what it holds, for an election among such.
+    Report { node: NodeId, remnant: Remnant },
     /// A node has removed the log that it was told to.
     Retire(NodeId),
-    /// A replica elects itself.
-    Elect(Leadership),
+    /// A replica elects itself. It needs no confirming if it `has_caught_up` with the leader of
+    /// the present epoch, or was that leader, since it last started.
+    Elect {
+        candidate: Leadership,
+        has_caught_up: bool,
+    },
+    /// The leader has found that it holds all that is committed, in these epochs.
+    Confirm { by: Leadership, history: History },
+    /// A leader that is not confirmed gives way to a replica whose log goes further.
+    Yield { by: Leadership, to: NodeId },
+    /// The leader says where commits have stopped.
+    NoteCommitEnd { by: Leadership, end: Reach },
     /// The leader changes the ISR. An addition names the token under which it caught up.
     SetIsr {
         by: Leadership,
@@ -55,10 +73,11 @@ pub enum Edit {
     },
     /// The leader ends a move whose new replicas are in sync.
     FinishMove { by: Leadership },
-    /// The leader gives way.
+    /// The leader gives way. It `leaves_isr` if it would hold up its successor's commits.
     Resign {
         by: Leadership,
         successor: Option<NodeId>,
+        leaves_isr: bool,
     },
 }
 
@@ -104,6 +123,7 @@ pub fn transition(
                 config,
                 replicas,
                 min_isr,
+                ..
             },
         ) => PartitionRecord::blank(*log_id, *config, *min_isr).assign(current, replicas)?,
         (Some(record), Edit::Retire(_)) => record.clone(),
@@ -111,7 +131,12 @@ pub fn transition(
         _ => return Err(Refusal::Missing),
     };
     match edit {
-        Edit::Create { .. } => {}
+        Edit::Create {
+            unclean_elections, ..
+        }
+        | Edit::SetUncleanElections(unclean_elections) => {
+            record.unclean_elections = *unclean_elections;
+        }
         Edit::Delete => record = record.into_tombstone(),
         Edit::SetMinIsr(setting) => record.min_isr_setting = Some(*setting),
         Edit::Reconfigure(config) => record.config = *config,
@@ -124,11 +149,26 @@ pub fn transition(
             seat,
             remnant,
         } => record.distrust(*node, *seat, *remnant)?,
+        Edit::Reinstate { node, seat } => record.reinstate(*node, *seat)?,
+        Edit::Report { node, remnant } => record.report(*node, *remnant)?,
         Edit::Retire(node) => drop(record.retiring.remove(node)),
-        Edit::Elect(candidate) => record.elect(*candidate)?,
+        Edit::Elect {
+            candidate,
+            has_caught_up,
+        } => record.elect(*candidate, *has_caught_up)?,
+        Edit::Confirm { by, history } => record.led_by(*by)?.confirm(history)?,
+        Edit::Yield { by, to } => record.led_by(*by)?.yield_to(*to)?,
+        Edit::NoteCommitEnd { by, end } => record.led_by(*by)?.commit_end = Some(*end),
         Edit::SetIsr { by, add, remove } => record.led_by(*by)?.set_isr(add, remove)?,
         Edit::FinishMove { by } => record.led_by(*by)?.finish_move()?,
-        Edit::Resign { by, successor } => record.led_by(*by)?.resign(*successor)?,
+        Edit::Resign {
+            by,
+            successor,
+            leaves_isr,
+        } => record.led_by(*by)?.resign(*successor, *leaves_isr)?,
+    }
+    if record.can_commit() {
+        record.commit_end = None;
     }
     record.check().map_err(Refusal::Invalid)?;
     let forgotten = record.is_tombstone() && record.retiring.is_empty();
@@ -147,12 +187,15 @@ impl PartitionRecord {
             leader: None,
             epoch: None,
             unclean_epoch: None,
+            history: History::default(),
+            commit_end: None,
             replicas: Vec::new(),
             isr: BTreeSet::new(),
             elr: BTreeSet::new(),
             listed: BTreeMap::new(),
             seats: BTreeMap::new(),
             min_isr_setting,
+            unclean_elections: false,
             successor: None,
             target: None,
             adding: BTreeSet::new(),
@@ -226,42 +269,95 @@ impl PartitionRecord {
 
     fn distrust(&mut self, node: NodeId, seat: Seat, mut remnant: Remnant) -> Result<(), Refusal> {
         self.require_replica(node)?;
-        self.seats.insert(node, seat);
         self.leader.take_if(|leader| leader.node == node);
         self.successor
             .take_if(|successor| successor.node == node && !successor.forced);
 
+        let is_complete = self.isr.remove(&node) || self.elr.remove(&node);
         let earlier = self.listed.get(&node);
-        remnant.torn &= earlier.is_none_or(|earlier| earlier.torn);
-        if earlier.is_some() || self.isr.remove(&node) || self.elr.remove(&node) {
+        let replaced = (self.seats.insert(node, seat))
+            .map(|Seat { disk, .. }| FormerDisk { disk, is_complete });
+        remnant.former_disk = (earlier.and_then(|earlier| earlier.former_disk).or(replaced))
+            .filter(|former| former.disk != seat.disk);
+        remnant.shortfall = match earlier {
+            Some(earlier) => earlier.shortfall.max(remnant.shortfall),
+            None if is_complete => remnant.shortfall,
+            None => Shortfall::Behind,
+        };
+        if is_complete || earlier.is_some() || remnant.former_disk.is_some() {
             self.listed.insert(node, remnant);
         }
         Ok(())
     }
 
-    fn elect(&mut self, candidate: Leadership) -> Result<(), Refusal> {
+    /// Nothing can have been committed without that disk, as its replica has been listed since.
+    fn reinstate(&mut self, node: NodeId, seat: Seat) -> Result<(), Refusal> {
+        require(self.awaits_disk(node, seat.disk), Refusal::Outdated)?;
+        self.seats.insert(node, seat);
+        self.listed.remove(&node);
+        self.elr.insert(node);
+        Ok(())
+    }
+
+    fn report(&mut self, node: NodeId, remnant: Remnant) -> Result<(), Refusal> {
+        let may_report = self.seats.contains_key(&node) && !self.is_complete(node);
+        require(may_report, Refusal::Outdated)?;
+        let behind = Remnant {
+            shortfall: Shortfall::Behind,
+            former_disk: None,
+            ..remnant
+        };
+        self.listed.entry(node).or_insert(behind).reach = remnant.reach;
+        Ok(())
+    }
+
+    fn elect(&mut self, candidate: Leadership, has_caught_up: bool) -> Result<(), Refusal> {
         let node = candidate.node;
         let seated = self.seats.contains_key(&node) && !self.retiring.contains_key(&node);
         let claim = (Claim::of(self, node).filter(|_| seated)).ok_or(Refusal::NotEligible(node))?;
 
+        // Its log is a prefix of the last leader's, so the history only grows.
+        let continues_history = self.epoch.is_none()
+            || self.replicas == [node]
+            || (has_caught_up && claim <= Claim::Eligible);
+        let epoch = Epoch::new(self.epoch.map_or(0, |epoch| epoch.get() + 1));
+        if continues_history && self.is_confirmed() {
+            self.history.push(epoch);
+        }
+        self.epoch = Some(epoch);
+
         self.depose_for(node);
         if claim != Claim::InSync {
-            let others: Vec<_> = self.isr.iter().copied().collect();
+            let others: Vec<_> = self.isr.iter().copied().filter(|&n| n != node).collect();
             self.admit(node);
             self.dismiss(&others);
         }
-        if claim == Claim::Forced {
-            // They hold the history that is being abandoned, and must never pass for complete.
+        if claim >= Claim::Longest {
+            // The others hold the history that is being abandoned, and must never pass for complete.
             self.elr.clear();
             self.listed.clear();
-        }
-        self.epoch = Some(Epoch::new(self.epoch.map_or(0, |epoch| epoch.get() + 1)));
-        if matches!(claim, Claim::Longest | Claim::Forced) {
-            self.unclean_epoch = self.epoch;
+            (self.unclean_epoch, self.commit_end) = (self.epoch, None);
         }
         self.leader = Some(candidate);
         self.successor = None;
         Ok(())
+    }
+
+    fn confirm(&mut self, history: &History) -> Result<(), Refusal> {
+        let is_due = !self.is_confirmed() && history.latest() == self.epoch;
+        require(is_due, Refusal::Outdated)?;
+        self.history = history.clone();
+        self.set_isr(&[], &[])
+    }
+
+    /// A listed replica that goes further than an electable one is as good as that one.
+    fn yield_to(&mut self, node: NodeId) -> Result<(), Refusal> {
+        let is_due = !self.is_confirmed() && self.held_last_commit(node);
+        require(is_due, Refusal::Outdated)?;
+        if self.listed.remove(&node).is_some() {
+            self.elr.insert(node);
+        }
+        self.resign(Some(node), false)
     }
 
     /// Unseats a dead leader. Left in the ISR, it would hold up its successor's commits.
@@ -277,10 +373,10 @@ impl PartitionRecord {
         self.listed.remove(&node);
     }
 
-    /// Takes members out of the ISR. If that stops commits, they miss nothing and stay eligible.
+    /// Takes members out of the ISR. If commits have stopped, they miss nothing and stay eligible.
     fn dismiss(&mut self, members: &[NodeId]) {
         self.isr.retain(|member| !members.contains(member));
-        if self.isr.len() < self.min_isr() {
+        if !self.has_enough_in_sync() {
             self.elr.extend(members);
         }
     }
@@ -295,7 +391,7 @@ impl PartitionRecord {
             self.admit(node);
         }
         self.dismiss(remove);
-        if self.isr.len() >= self.min_isr() {
+        if self.has_enough_in_sync() {
             self.elr.clear();
             self.listed.clear();
         }
@@ -314,8 +410,10 @@ impl PartitionRecord {
             })
     }
 
-    fn resign(&mut self, successor: Option<NodeId>) -> Result<(), Refusal> {
-        self.leader = None;
+    fn resign(&mut self, successor: Option<NodeId>, leaves_isr: bool) -> Result<(), Refusal> {
+        if let Some(leader) = self.leader.take().filter(|_| leaves_isr) {
+            self.dismiss(&[leader.node]);
+        }
         successor.map_or(Ok(()), |node| self.nominate(node))
     }
 
@@ -331,7 +429,8 @@ impl PartitionRecord {
 
     /// Whether a move is under way and the replicas that it keeps can do without the others.
     pub(super) fn is_move_ready(&self) -> bool {
-        self.target.as_ref().is_some_and(|target| {
+        let target = self.target.as_ref().filter(|_| self.is_confirmed());
+        target.is_some_and(|target| {
             let in_sync = |node: &&NodeId| self.isr.contains(node);
             target
                 .iter()

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use strandline_engine::DiskId;
+use strandline_engine::{DiskId, Durability};
 
 use super::action::Action;
+use super::history::Reach;
 use super::ids::{Incarnation, NodeId};
 use super::message::{Body, Channel};
-use super::record::Leadership;
+use super::record::{Leadership, Remnant, Shortfall};
 use super::settings::Settings;
 use super::views::{ClusterView, LogView};
 
@@ -55,9 +56,23 @@ pub struct Identity {
     pub incarnation: Incarnation,
     /// The disk.
     pub disk: DiskId,
+    /// When its engine acknowledges.
+    pub durability: Durability,
 }
 
 impl Identity {
+    /// What this node reports of a log that it can use.
+    pub(super) fn remnant(self, reach: Reach, shortfall: Shortfall) -> Remnant {
+        Remnant {
+            reach,
+            shortfall,
+            withheld: false,
+            unopened: false,
+            page_cache: self.durability == Durability::PageCache,
+            former_disk: None,
+        }
+    }
+
     pub(super) fn leadership(self) -> Leadership {
         Leadership {
             node: self.node,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use strandline_engine::{Epoch, LogConfig, LogId, Loss, Offset};
+use strandline_engine::{Epoch, Epochs, LogConfig, LogId, Loss, Offset};
 
 use super::ids::{Incarnation, LinkId, NodeId};
 use crate::store::Version;
@@ -22,6 +22,8 @@ pub trait LogView {
     fn condition(&self) -> Condition;
     /// The epoch of its last batch.
     fn last_epoch(&self) -> Option<Epoch>;
+    /// Where each of its epochs starts.
+    fn epochs(&self) -> Epochs;
     /// The greatest epoch it knows up to `epoch`, and where that ends.
     fn end_of_epoch(&self, epoch: Epoch) -> Option<(Epoch, Offset)>;
     /// Whether it knows any producer.
@@ -82,6 +84,8 @@ pub trait ClusterView {
     fn version(&self) -> Version;
     /// Whether this node's own registration cannot have lapsed yet.
     fn has_lease(&self) -> bool;
+    /// Whether the cluster may have gone on without this node.
+    fn is_cut_off(&self) -> bool;
     /// When this node last came out of a stall. Nobody else is to blame for time before that.
     fn awake_since(&self) -> Duration;
 }

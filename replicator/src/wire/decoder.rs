@@ -170,7 +170,7 @@ mod tests {
     #[test]
     fn frames_survive_any_split() {
         let sizes = [0, 1, 61, BUFFER_BYTES - 100, BUFFER_BYTES, 5 << 20, 300];
-        let frames: Vec<_> = [Frame::Heartbeat]
+        let frames: Vec<_> = [Frame::Stopping]
             .into_iter()
             .chain(sizes.map(push))
             .collect();
@@ -187,10 +187,10 @@ mod tests {
     #[test]
     fn a_stated_length_buys_little_memory() {
         let mut decoder = Decoder::default();
-        let mut stream = encode(&[Frame::Heartbeat]);
+        let mut stream = encode(&[Frame::Stopping]);
         stream.extend((FRAME_BYTES_MAX as u32).to_le_bytes());
         stream.extend([0; 1000]);
-        assert_eq!(feed(&mut decoder, &stream), Ok(vec![Frame::Heartbeat]));
+        assert_eq!(feed(&mut decoder, &stream), Ok(vec![Frame::Stopping]));
         assert!(decoder.large.unwrap().bytes.capacity() < 2 * FIRST_RESERVE_BYTES);
     }
 
@@ -204,7 +204,7 @@ mod tests {
                 limit: 256
             })
         );
-        let later = [encode(&[Frame::Heartbeat]), u32::MAX.to_le_bytes().to_vec()].concat();
+        let later = [encode(&[Frame::Stopping]), u32::MAX.to_le_bytes().to_vec()].concat();
         assert!(matches!(
             feed(&mut Decoder::default(), &later),
             Err(WireError::TooLarge { .. })

@@ -7,7 +7,7 @@ use super::cluster::ClusterId;
 use super::head::Head;
 use super::seal::{WireError, seal_into, unseal};
 use super::versions::Versions;
-use crate::protocol::{Answer, Body, Incarnation, Message, NodeId, Push};
+use crate::protocol::{Answer, Body, Heartbeat, Incarnation, Message, NodeId, Push};
 
 /// The frame's length as four bytes, which does not count them.
 pub const LENGTH_BYTES: usize = 4;
@@ -21,7 +21,7 @@ pub enum Frame {
     /// The first frame each way.
     Hello(Hello),
     /// The sender is alive.
-    Heartbeat,
+    Heartbeat(Heartbeat),
     /// The sender is shutting down, and wants no part in any partition.
     Stopping,
     /// About one partition.
@@ -113,13 +113,14 @@ fn stamps_checksum(mut batches: &[u8]) -> u32 {
 
 fn is_in_range(message: &Message) -> bool {
     let (epoch, offset) = match &message.body {
-        Body::Offer(offer) => (offer.last_epoch, offer.end),
-        Body::Answer(Answer::Matched | Answer::Undefined) | Body::Producers(_) => {
-            (None, Offset::ZERO)
-        }
-        Body::Answer(Answer::Restart(offset)) | Body::Ack(offset) | Body::Trimmed(offset) => {
-            (None, *offset)
-        }
+        Body::Offer(offer) => (
+            offer.last_epoch.max(offer.reach.epoch),
+            offer.end.max(offer.reach.end),
+        ),
+        Body::Answer(Answer::Undefined) | Body::Producers(_) => (None, Offset::ZERO),
+        Body::Answer(Answer::Matched(offset) | Answer::Restart(offset))
+        | Body::Ack(offset)
+        | Body::Trimmed(offset) => (None, *offset),
         Body::Answer(Answer::Diverged {
             epoch,
             end,

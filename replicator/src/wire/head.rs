@@ -1,14 +1,20 @@
 //! The head of a frame as it is sent. Encoding and decoding one allocate nothing.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use minicbor::{Decode, Encode};
 use strandline_engine::{Epoch, LogId, Offset};
 
 use super::cluster::ClusterId;
 use super::frame::{Frame, Hello};
+use super::partition::StoredReach;
 use super::seal::WireError;
 use super::versions::Versions;
-use crate::protocol::{Answer, Body, Incarnation, Message, NodeId, Offer, Push, SessionId, Token};
+use crate::protocol::{
+    Answer, Body, Heartbeat, Incarnation, Message, NodeId, Offer, Push, SessionId, Token,
+};
+use crate::store::Version;
 
 #[derive(Encode, Decode)]
 #[cbor(map)]
@@ -41,15 +47,23 @@ enum Kind {
         #[n(4)] to: NodeId,
         #[n(5)] versions: Versions,
     },
-    #[n(1)] Heartbeat,
+    #[n(1)] Heartbeat {
+        #[n(1)] sent_at: Duration,
+        #[n(2)] echo: Option<Duration>,
+        #[n(3)] time_of_day: Duration,
+        #[n(4)] store_version: u64,
+        #[n(5)] sees_registration: bool,
+    },
     #[n(2)] Stopping,
     #[n(3)] Offer {
         #[n(1)] token: Token,
         #[n(2)] last_epoch: Option<Epoch>,
         #[n(3)] end: Offset,
         #[n(4)] lacks_producers: bool,
+        #[n(5)] reach: StoredReach,
+        #[n(6)] is_ill: bool,
     },
-    #[n(4)] Matched,
+    #[n(4)] Matched(#[n(1)] Offset),
     #[n(5)] Diverged {
         #[n(1)] epoch: Epoch,
         #[n(2)] end: Offset,
@@ -73,7 +87,7 @@ impl Head {
     pub fn of(frame: &Frame, stamps_checksum: u32) -> Self {
         let (kind, session) = match frame {
             Frame::Hello(hello) => (Some(Kind::of_hello(hello)), None),
-            Frame::Heartbeat => (Some(Kind::Heartbeat), None),
+            Frame::Heartbeat(heartbeat) => (Some(Kind::of_heartbeat(heartbeat)), None),
             Frame::Stopping => (Some(Kind::Stopping), None),
             Frame::Unknown => (None, None),
             Frame::Message(message) => {
@@ -102,12 +116,17 @@ impl Head {
             Kind::Hello { cluster, from, incarnation, to, versions } => {
                 return Ok(Frame::Hello(Hello { cluster, from, incarnation, to, versions }));
             }
-            Kind::Heartbeat => return Ok(Frame::Heartbeat),
-            Kind::Stopping => return Ok(Frame::Stopping),
-            Kind::Offer { token, last_epoch, end, lacks_producers } => {
-                Body::Offer(Offer { token, last_epoch, end, lacks_producers })
+            Kind::Heartbeat { sent_at, echo, time_of_day, store_version, sees_registration } => {
+                let store_version = Version::new(store_version);
+                let beat = Heartbeat { sent_at, echo, time_of_day, store_version, sees_registration };
+                return Ok(Frame::Heartbeat(beat));
             }
-            Kind::Matched => Body::Answer(Answer::Matched),
+            Kind::Stopping => return Ok(Frame::Stopping),
+            Kind::Offer { token, last_epoch, end, lacks_producers, reach, is_ill } => {
+                let reach = reach.into();
+                Body::Offer(Offer { token, last_epoch, end, lacks_producers, reach, is_ill })
+            }
+            Kind::Matched(offset) => Body::Answer(Answer::Matched(offset)),
             Kind::Diverged { epoch, end, log_start, first_base } => {
                 Body::Answer(Answer::Diverged { epoch, end, log_start, first_base })
             }
@@ -133,12 +152,18 @@ impl Kind {
         Self::Hello { cluster, from, incarnation, to, versions }
     }
 
+    fn of_heartbeat(heartbeat: &Heartbeat) -> Self {
+        let &Heartbeat { sent_at, echo, time_of_day, store_version, sees_registration } = heartbeat;
+        let store_version = store_version.get();
+        Self::Heartbeat { sent_at, echo, time_of_day, store_version, sees_registration }
+    }
+
     fn of_body(body: &Body) -> Self {
         match *body {
-            Body::Offer(Offer { token, last_epoch, end, lacks_producers }) => {
-                Self::Offer { token, last_epoch, end, lacks_producers }
+            Body::Offer(Offer { token, last_epoch, end, lacks_producers, reach, is_ill }) => {
+                Self::Offer { token, last_epoch, end, lacks_producers, reach: reach.into(), is_ill }
             }
-            Body::Answer(Answer::Matched) => Self::Matched,
+            Body::Answer(Answer::Matched(offset)) => Self::Matched(offset),
             Body::Answer(Answer::Diverged { epoch, end, log_start, first_base }) => {
                 Self::Diverged { epoch, end, log_start, first_base }
             }
@@ -189,8 +214,8 @@ mod tests {
     fn later_kinds_and_fields_are_skipped() {
         let later_kind = [0xa2, 1, 0x82, 24, 200, 0xa1, 1, 0x81, 7, 2, 0];
         assert_eq!(frame(&later_kind), Frame::Unknown);
-        let heartbeat_with_fields = [0xa3, 1, 0x82, 1, 0xa1, 1, 7, 2, 0, 20, 0x81, 7];
-        assert_eq!(frame(&heartbeat_with_fields), Frame::Heartbeat);
+        let stopping_with_fields = [0xa3, 1, 0x82, 2, 0xa1, 1, 7, 2, 0, 20, 0x81, 7];
+        assert_eq!(frame(&stopping_with_fields), Frame::Stopping);
     }
 
     #[test]
@@ -198,7 +223,7 @@ mod tests {
         let [end, log_start, first_base] = [1, 2, 3].map(Offset::new);
         let epoch = Epoch::new(4);
         for body in [
-            Body::Answer(Answer::Matched),
+            Body::Answer(Answer::Matched(end)),
             Body::Answer(Answer::Diverged {
                 epoch,
                 end,

@@ -7,7 +7,8 @@ use strandline_engine::{DiskId, Epoch, LogId, Offset};
 
 use super::seal::{WireError, seal_keeping, unseal_keeping};
 use crate::protocol::{
-    Incarnation, Leadership, NodeId, PartitionRecord, Remnant, Seat, Successor, Token,
+    FormerDisk, Incarnation, Leadership, NodeId, PartitionRecord, Reach, Remnant, Seat, Shortfall,
+    Successor, Token,
 };
 
 #[derive(Encode, Decode)]
@@ -29,6 +30,9 @@ struct StoredPartition {
     #[n(12)] target: Option<Vec<NodeId>>,
     #[n(13)] adding: Vec<NodeId>,
     #[n(14)] retiring: Vec<StoredRetiring>,
+    #[n(15)] history: Vec<Epoch>,
+    #[n(16)] commit_end: Option<StoredReach>,
+    #[n(17)] unclean_elections: bool,
 }
 
 #[derive(Encode, Decode)]
@@ -44,11 +48,37 @@ struct StoredLeader {
 #[rustfmt::skip]
 struct StoredRemnant {
     #[n(0)] node: NodeId,
-    #[n(1)] last_epoch: Option<Epoch>,
+    #[n(1)] reach: StoredReach,
+    #[n(2)] shortfall: StoredShortfall,
+    #[n(3)] withheld: bool,
+    #[n(4)] unopened: bool,
+    #[n(5)] page_cache: bool,
+    #[n(6)] former_disk: Option<StoredFormerDisk>,
+}
+
+#[derive(Encode, Decode)]
+#[cbor(map)]
+#[rustfmt::skip]
+pub(super) struct StoredReach {
+    #[n(1)] epoch: Option<Epoch>,
     #[n(2)] end: Offset,
-    #[n(3)] torn: bool,
-    #[n(4)] withheld: bool,
-    #[n(5)] unopened: bool,
+}
+
+#[derive(Encode, Decode)]
+#[cbor(index_only)]
+#[rustfmt::skip]
+enum StoredShortfall {
+    #[n(0)] Torn,
+    #[n(1)] Lost,
+    #[n(2)] Behind,
+}
+
+#[derive(Encode, Decode)]
+#[cbor(map)]
+#[rustfmt::skip]
+struct StoredFormerDisk {
+    #[n(0)] disk: DiskId,
+    #[n(1)] is_complete: bool,
 }
 
 #[derive(Encode, Decode)]
@@ -94,14 +124,6 @@ impl StoredPartition {
     fn of(record: &PartitionRecord) -> Self {
         let leader = |Leadership { node, incarnation }| StoredLeader { node, incarnation };
         let successor = |Successor { node, forced }| StoredSuccessor { node, forced };
-        let remnant = |(&node, remnant): (_, &Remnant)| StoredRemnant {
-            node,
-            last_epoch: remnant.last_epoch,
-            end: remnant.end,
-            torn: remnant.torn,
-            withheld: remnant.withheld,
-            unopened: remnant.unopened,
-        };
         let seat = |(&node, seat): (_, &Seat)| StoredSeat {
             node,
             token: seat.token,
@@ -117,29 +139,22 @@ impl StoredPartition {
             replicas: record.replicas.clone(),
             isr: record.isr.iter().copied().collect(),
             elr: record.elr.iter().copied().collect(),
-            listed: record.listed.iter().map(remnant).collect(),
+            listed: record.listed.iter().map(StoredRemnant::of).collect(),
             seats: record.seats.iter().map(seat).collect(),
             min_isr_setting: record.min_isr_setting,
             successor: record.successor.map(successor),
             target: record.target.clone(),
             adding: record.adding.iter().copied().collect(),
             retiring: record.retiring.iter().map(retiring).collect(),
+            history: record.history.iter().collect(),
+            commit_end: record.commit_end.map(Into::into),
+            unclean_elections: record.unclean_elections,
         }
     }
 
     fn into_record(self, unknown: Unknown) -> PartitionRecord {
         let leader = |StoredLeader { node, incarnation }| Leadership { node, incarnation };
         let successor = |StoredSuccessor { node, forced }| Successor { node, forced };
-        let remnant = |stored: StoredRemnant| {
-            let remnant = Remnant {
-                last_epoch: stored.last_epoch,
-                end: stored.end,
-                torn: stored.torn,
-                withheld: stored.withheld,
-                unopened: stored.unopened,
-            };
-            (stored.node, remnant)
-        };
         let seat = |StoredSeat { node, token, disk }| (node, Seat { token, disk });
         let retiring = |StoredRetiring { node, log_id }| (node, log_id);
         PartitionRecord {
@@ -151,14 +166,69 @@ impl StoredPartition {
             replicas: self.replicas,
             isr: self.isr.into_iter().collect(),
             elr: self.elr.into_iter().collect(),
-            listed: self.listed.into_iter().map(remnant).collect(),
+            listed: self
+                .listed
+                .into_iter()
+                .map(StoredRemnant::into_entry)
+                .collect(),
             seats: self.seats.into_iter().map(seat).collect(),
             min_isr_setting: self.min_isr_setting,
             successor: self.successor.map(successor),
             target: self.target,
             adding: self.adding.into_iter().collect(),
             retiring: self.retiring.into_iter().map(retiring).collect(),
+            history: self.history.into_iter().collect(),
+            commit_end: self.commit_end.map(Into::into),
+            unclean_elections: self.unclean_elections,
             unknown,
         }
+    }
+}
+
+impl StoredRemnant {
+    fn of((&node, remnant): (&NodeId, &Remnant)) -> Self {
+        let former = |FormerDisk { disk, is_complete }| StoredFormerDisk { disk, is_complete };
+        Self {
+            node,
+            reach: remnant.reach.into(),
+            shortfall: match remnant.shortfall {
+                Shortfall::Torn => StoredShortfall::Torn,
+                Shortfall::Lost => StoredShortfall::Lost,
+                Shortfall::Behind => StoredShortfall::Behind,
+            },
+            withheld: remnant.withheld,
+            unopened: remnant.unopened,
+            page_cache: remnant.page_cache,
+            former_disk: remnant.former_disk.map(former),
+        }
+    }
+
+    fn into_entry(self) -> (NodeId, Remnant) {
+        let former = |StoredFormerDisk { disk, is_complete }| FormerDisk { disk, is_complete };
+        let remnant = Remnant {
+            reach: self.reach.into(),
+            shortfall: match self.shortfall {
+                StoredShortfall::Torn => Shortfall::Torn,
+                StoredShortfall::Lost => Shortfall::Lost,
+                StoredShortfall::Behind => Shortfall::Behind,
+            },
+            withheld: self.withheld,
+            unopened: self.unopened,
+            page_cache: self.page_cache,
+            former_disk: self.former_disk.map(former),
+        };
+        (self.node, remnant)
+    }
+}
+
+impl From<Reach> for StoredReach {
+    fn from(Reach { epoch, end }: Reach) -> Self {
+        Self { epoch, end }
+    }
+}
+
+impl From<StoredReach> for Reach {
+    fn from(StoredReach { epoch, end }: StoredReach) -> Self {
+        Self { epoch, end }
     }
 }

@@ -73,7 +73,7 @@ fn a_bad_peer_costs_only_its_own_connection() {
     let strangers = [
         b"GET / HTTP/1.1\r\n\r\n".to_vec(),
         vec![0; 64],
-        encoded(&Frame::Heartbeat),
+        encoded(&Frame::Heartbeat(Default::default())),
         newer,
         hello_with(cluster_id(&cluster), 1, far_ahead),
         hello(ClusterId(1), 1),
@@ -112,7 +112,7 @@ fn an_unknown_frame_from_a_later_release_is_skipped() {
         .write_all(&[hello.clone(), encoded(&Frame::Unknown)].concat())
         .unwrap();
     // The node's hello is no longer than twice ours, so the rest are heartbeats of later ticks.
-    let mut said = vec![0; 2 * hello.len() + encoded(&Frame::Heartbeat).len()];
+    let mut said = vec![0; 2 * hello.len() + encoded(&Frame::Heartbeat(Default::default())).len()];
     socket.read_exact(&mut said).unwrap();
 }
 

@@ -174,7 +174,8 @@ fn a_leader_takes_no_write_while_its_resignation_is_unanswered() {
     let second = world.nodes[1].0.replicator().partition(&name()).unwrap();
     world.resolve(second.move_leadership(id(1)));
     world.run_a_millisecond();
-    assert!(world.nodes[0].0.inspect(&name()).unwrap().leads.is_some());
+    let record = world.nodes[0].0.inspect(&name()).unwrap().record.unwrap();
+    assert_eq!(record.leader.map(|leader| leader.node), Some(id(0)));
     assert!(matches!(
         first.try_submit(&batch("c"), Acks::All),
         Err(Error::Rejected(_))

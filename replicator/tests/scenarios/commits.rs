@@ -55,9 +55,13 @@ fn reaching_a_new_leaders_stale_high_watermark_is_not_enough_to_join() {
         .replica(C, "0-1:0", 2)
         .isr(&[A, B])
         .led_by(A, 0);
-    cluster.die(A);
-    cluster.hold_acks_above(C, 2);
+    cluster.hold_pushes(A);
     cluster.settle();
+    cluster.lose_held(A);
+    cluster.die(A);
+    cluster.release(A);
+    cluster.hold_acks_above(C, 2);
+    cluster.run_for(SECOND);
     assert_eq!(cluster.record(), "B leads e1, ISR B, ELR A");
 
     cluster.hold_swaps(B);
@@ -163,8 +167,9 @@ fn after_the_leader_lost_what_it_had_pushed() -> Cluster {
 #[test]
 fn a_leader_that_lost_pushed_records_overwrites_them_only_in_a_new_epoch() {
     let mut cluster = after_the_leader_lost_what_it_had_pushed();
+    // Had it heard their offers, it would have handed over to a longer log.
     cluster.isolate(A);
-    cluster.settle();
+    cluster.run_for(2 * SECOND);
     assert_eq!(cluster.record(), "A leads e1, ISR A B C");
     cluster.write(A, 1);
 

@@ -67,7 +67,7 @@ fn a_torn_log_that_crashes_again_before_its_swap_still_owns_up() {
 }
 
 #[test]
-fn bytes_moved_aside_stay_until_the_replica_rejoins_even_across_a_restart() {
+fn bytes_moved_aside_outlast_a_restart_and_the_replicas_return() {
     let has_bytes_aside = |cluster: &Cluster| {
         let mut files = cluster.disk(B).files().into_iter();
         files.any(|path| path.to_string_lossy().contains("strandline.aside"))
@@ -86,7 +86,7 @@ fn bytes_moved_aside_stay_until_the_replica_rejoins_even_across_a_restart() {
     cluster.release(B);
     cluster.run_for(SECOND);
     assert_eq!(cluster.record(), "A leads e0, ISR A B");
-    assert!(!has_bytes_aside(&cluster));
+    assert!(has_bytes_aside(&cluster));
 }
 
 #[test]
@@ -145,6 +145,9 @@ fn min_isr_torn_logs_vouch_for_the_longest_of_them() {
     );
     assert!(!cluster.may_win(B));
 
+    cluster.run_for(29 * SECOND);
+    assert_eq!(cluster.proposal(A), None);
+    cluster.run_until(|cluster| cluster.proposal(A).is_some());
     assert!(cluster.land(A));
     assert_eq!(
         cluster.record(),
@@ -183,10 +186,7 @@ fn without_fsync_a_power_cut_waits_for_every_replica_and_is_unclean() {
 
     cluster.start(C);
     cluster.settle();
-    assert_eq!(
-        cluster.election(1),
-        "A leads e1, unclean e1, ISR A, listed B (0,5), listed C (0,6)"
-    );
+    assert_eq!(cluster.election(1), "A leads e1, unclean e1, ISR A");
     cluster.assert_all_committed("0-6:0");
 }
 
@@ -234,10 +234,12 @@ fn a_leader_whose_sync_fails_makes_way_and_rejoins_without_a_restart() {
 }
 
 #[test]
-fn a_lone_replica_whose_sync_fails_leads_again_as_unclean() {
+fn a_lone_replica_whose_sync_fails_leads_again_only_when_forced() {
     let scene = Scene::new().direct_syncs();
     let mut cluster = after_the_leaders_write_met(Fault::FailedSync, ".log", scene);
-    assert!(cluster.history()[1].starts_with("no leader after e0, listed A"));
+    cluster.run_for(AGES);
+    assert_eq!(cluster.record(), "no leader after e0, listed A (0,6)");
+    cluster.force(A);
     assert_eq!(cluster.record(), "A leads e1, unclean e1, ISR A");
     cluster.assert_all_committed("0-5:0");
 
@@ -269,12 +271,16 @@ fn full_disks_refuse_a_write_and_cost_nobody_their_standing() {
         disk.set_capacity(Some(disk.used_bytes()));
     }
     let more_than_is_reserved = "x".repeat(100 << 10);
-    let refused = cluster
-        .submit(A, &more_than_is_reserved, Acks::All)
-        .unwrap_err();
-    assert!(matches!(refused, Error::Rejected(_)));
-    assert_eq!(refused.kafka_code(), code::KAFKA_STORAGE_ERROR);
-    cluster.run_for(AGES);
+    // Each tries once, and the last has nobody left to hand over to.
+    for leader in [A, B, C, C, C] {
+        let refused = cluster
+            .submit(leader, &more_than_is_reserved, Acks::All)
+            .unwrap_err();
+        assert!(matches!(refused, Error::Rejected(_)));
+        assert_eq!(refused.kafka_code(), code::KAFKA_STORAGE_ERROR);
+        cluster.run_for(AGES);
+    }
+    assert_eq!(cluster.record(), "C leads e2, ISR A B C");
     cluster.assert_all_committed("0-4:0");
     for node in [A, B, C] {
         assert_eq!(cluster.read(node, 0).unwrap(), "0-4:0");
@@ -283,12 +289,16 @@ fn full_disks_refuse_a_write_and_cost_nobody_their_standing() {
 
     let appended = success(
         cluster
-            .submit(A, &more_than_is_reserved, Acks::All)
+            .submit(C, &more_than_is_reserved, Acks::All)
             .unwrap(),
     );
     assert_eq!(appended.base_offset.get(), 5);
-    cluster.assert_all_committed("0-5:0");
-    assert_eq!(cluster.history(), ["A leads e0, ISR A B C"]);
+    cluster.assert_all_committed("0-4:0 5:2");
+    let history = cluster.history();
+    assert!(
+        history.iter().all(|record| record.ends_with("ISR A B C")),
+        "{history:?}"
+    );
 }
 
 #[test]

@@ -38,13 +38,16 @@ fn a_last_member_that_lost_data_waits_for_the_replica_that_left_before_it() {
     cluster.run_for(AGES);
     assert_eq!(
         cluster.record(),
-        "no leader after e0, ELR B, listed A (0,3)"
+        "no leader after e0, ELR B, listed A (0,3), listed C (0,4) behind"
     );
     assert!(!cluster.may_win(A) && !cluster.may_win(C));
 
     cluster.start(B);
     cluster.settle();
-    assert_eq!(cluster.election(1), "B leads e1, ISR B, listed A (0,3)");
+    assert_eq!(
+        cluster.election(1),
+        "B leads e1, ISR B, listed A (0,3), listed C (0,4) behind"
+    );
     assert_eq!(cluster.handshake(A), "offer (0,3), match (0,8)");
     cluster.assert_all_committed("0-7:0");
 }
@@ -83,7 +86,7 @@ fn lowering_min_isr_leaves_an_eligible_replica_its_claim() {
     cluster.run_for(AGES);
     assert_eq!(
         cluster.record(),
-        "no leader after e0, ELR B, listed A (-,0)"
+        "no leader after e0, ELR B, listed A (-,0), listed C (-,0) behind"
     );
 
     cluster.start(B);
@@ -102,35 +105,35 @@ fn a_deposed_leader_that_wakes_commits_nothing_and_fails_its_waiters() {
     assert_eq!(cluster.high_watermark(B), 7);
 
     cluster.deafen(A);
-    cluster.hold_swaps(A);
     cluster.isolate(A);
     cluster.resume(A);
-    let mut x = cluster.submit(A, "x", Acks::All).unwrap();
+    let x = cluster.submit(A, "x", Acks::All).unwrap();
     let y = success(cluster.submit(A, "y", Acks::Leader).unwrap());
     assert_eq!(y.base_offset.get(), 6);
 
     let earlier = [B, C].map(|node| cluster.messages(node, A).len());
     cluster.release(A);
-    cluster.run_until(|cluster| cluster.proposal(A).is_some());
+    cluster.settle();
     for (node, earlier) in [B, C].into_iter().zip(earlier) {
         let replies = cluster.messages(node, A).split_off(earlier);
         let fenced = Body::Close(Some(Epoch::new(1)));
         assert!(!replies.is_empty() && replies.iter().all(|reply| reply.body == fenced));
         assert_eq!(cluster.log(node), "0-4:0 5-6:1");
     }
-    assert_eq!(cluster.proposal(A).unwrap(), "A leads e0, ISR A");
     assert_eq!(cluster.high_watermark(A), 5);
-    assert!(x.try_take().is_none());
+    let deposed = failure(x);
+    assert!(matches!(deposed, Error::Unconfirmed(_)));
+    assert_eq!(deposed.kafka_code(), code::NOT_LEADER_OR_FOLLOWER);
+    assert_eq!(cluster.read(A, 0), Err(code::NOT_LEADER_OR_FOLLOWER));
+    assert_eq!(cluster.partition(A).status().unwrap().leader, None);
 
-    assert!(!cluster.land(A));
+    cluster.undeafen(A);
+    cluster.settle();
     assert_eq!(
         cluster.handshake(A),
         "offer (0,7), answer (0,5); cut to 5; offer (0,5), match (0,5)"
     );
     cluster.assert_all_committed("0-4:0 5-6:1");
-    let deposed = failure(x);
-    assert!(matches!(deposed, Error::Unconfirmed(_)));
-    assert_eq!(deposed.kafka_code(), code::NOT_LEADER_OR_FOLLOWER);
 }
 
 /// A and B, which hold all that is committed, are down.

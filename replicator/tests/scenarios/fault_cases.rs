@@ -72,7 +72,7 @@ fn a_power_failure_on_one_node_does_not_split_the_replicas() {
     assert_eq!([A, C].map(|node| cluster.log(node)), ["0-2:0", "0-2:0"]);
     assert_eq!(
         cluster.record(),
-        "no leader after e0, ISR B, listed A (0,3)"
+        "no leader after e0, ISR B, listed A (0,3), listed C (0,3) behind"
     );
     assert!(!cluster.may_win(A) && !cluster.may_win(C));
 

@@ -22,6 +22,8 @@ mod reads;
 mod regressions;
 mod scrub;
 mod sessions;
+mod short_copies;
+mod sick_nodes;
 mod stored_record;
 mod swaps;
 mod truncation;

@@ -17,7 +17,8 @@ fn a_new_leader_withholds_the_latest_offset_until_it_commits_up_to_its_epoch() {
         .unwrap_err();
     assert_eq!(withheld.kafka_code(), code::OFFSET_NOT_AVAILABLE);
     assert_eq!(leader.bounds().unwrap().start.get(), 0);
-    assert_eq!(cluster.read(B, 4).unwrap(), "");
+    assert_eq!(cluster.read(B, 0).unwrap(), "0-1:0");
+    assert_eq!(cluster.read(B, 2), Err(code::OFFSET_NOT_AVAILABLE));
 
     cluster.release(C);
     cluster.settle();

@@ -24,6 +24,11 @@ fn two_replicas_that_find_rot_together_do_not_both_cut() {
     cluster.release_swaps(A);
     cluster.release_swaps(B);
     cluster.run_for(AGES);
+    assert_eq!(
+        cluster.record(),
+        "no leader after e0, listed A (0,2), listed B (0,10)"
+    );
+    cluster.force(B);
     assert_eq!(cluster.read(B, 0).unwrap(), "0-3:0");
     assert_eq!(cluster.read(B, 5).unwrap(), "5-9:0");
 }
@@ -125,7 +130,11 @@ fn a_log_that_fails_to_open_is_waited_for() {
 
     cluster.disk(A).clear_faults();
     cluster.run_for(AGES);
-    assert_eq!(cluster.record(), "A leads e1, unclean e1, ISR A B");
+    assert_eq!(
+        cluster.record(),
+        "no leader after e0, listed A (0,6), listed B (0,4) torn"
+    );
+    cluster.force(A);
     cluster.assert_all_committed("0-5:0");
 }
 
@@ -146,7 +155,11 @@ fn a_damaged_log_that_its_mark_would_rank_lower_is_salvaged_first() {
     cluster.start(A);
     assert!(cluster.engine_log(A).health().damage.is_some());
     cluster.run_for(SECOND);
-    assert_eq!(cluster.record(), "A leads e1, unclean e1, ISR A B");
+    assert_eq!(
+        cluster.record(),
+        "no leader after e0, listed A (0,6), listed B (0,4) torn"
+    );
+    cluster.force(A);
     cluster.assert_all_committed("0-5:0");
 }
 

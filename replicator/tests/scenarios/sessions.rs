@@ -109,6 +109,8 @@ fn assert_loss_voids_acknowledgements(scene: Scene, loss: impl FnOnce(&mut Clust
     cluster.settle();
     assert_eq!(cluster.position(A, B), Some(10));
     assert!(!cluster.land(A));
+    cluster.release_swaps(A);
+    cluster.hold_swaps(A);
     cluster.run_for(SECOND);
     assert_eq!(cluster.position(A, B), None);
     assert_eq!(cluster.proposal(A), None);

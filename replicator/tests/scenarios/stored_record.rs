@@ -11,7 +11,7 @@ fn later(value: u8) -> [u8; 4] {
 
 /// Never change these bytes: stores hold states like them.
 fn sealed(version: u8) -> Vec<u8> {
-    let mut body = vec![0xac, 0, 20];
+    let mut body = vec![0xae, 0, 20];
     body.extend([1, 0xab, 1, 24, 101, 2, 2, 3, 24, 103, 4, 4, 5, 0]); // The settings.
     body.extend([8, 8, 9, 0, 11, 11, 12, 0, 15, 15]);
     body.extend(later(1));
@@ -19,7 +19,7 @@ fn sealed(version: u8) -> Vec<u8> {
     body.extend([5, 0x82, 1, 2, 6, 0x82, 1, 2, 7, 0x80, 8, 0x80]); // The replicas and the ISR.
     body.extend([9, 0x82, 0xa3, 0, 2, 1, 5, 2, 6, 0xa4, 0, 1, 1, 3, 2, 4]); // The seats.
     body.extend(later(2));
-    body.extend([13, 0x80, 14, 0x80]);
+    body.extend([13, 0x80, 14, 0x80, 15, 0x81, 22, 17, 0xf4]);
     body.extend(later(3));
     [&[version][..], &crc32c::crc32c(&body).to_le_bytes(), &body].concat()
 }

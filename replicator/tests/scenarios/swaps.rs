@@ -38,7 +38,7 @@ fn an_addition_that_arrives_after_a_wipe_fails() {
     cluster.wipe(B);
     cluster.settle();
     assert!(!cluster.land(A));
-    assert_eq!(cluster.record(), "A leads e0, ISR A");
+    assert_eq!(cluster.record(), "A leads e0, ISR A, listed B (-,0) behind");
     assert_partition_waits_for_its_leader(cluster);
 }
 

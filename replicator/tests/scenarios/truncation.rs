@@ -161,8 +161,8 @@ fn a_leader_that_has_written_nothing_answers_for_an_epoch_it_never_saw() {
 #[test]
 fn a_follower_that_missed_an_epoch_is_checked_again_by_the_same_leader() {
     let mut cluster = Scene::new().replicas(&[A, B, C], "", 0).led_by(A, 0);
-    cluster.isolate(B);
     cluster.settle();
+    cluster.isolate(B);
     cluster.write(A, 1);
     assert_eq!(cluster.log(C), "0:0");
     cluster.isolate(C);
@@ -170,6 +170,7 @@ fn a_follower_that_missed_an_epoch_is_checked_again_by_the_same_leader() {
     cluster.handshake(C);
 
     cluster.die(A);
+    cluster.lose_held(B);
     cluster.release(B);
     cluster.elect(B);
     cluster.start(A);

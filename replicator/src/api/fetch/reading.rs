@@ -52,7 +52,7 @@ impl Reading {
     fn next(&mut self, patience: Patience) -> Option<Result<Records>> {
         let want = self.wants.front()?;
         let (from, max_bytes) = (want.from, want.max_bytes.min(self.room));
-        let result = match want.partition.readable_log() {
+        let result = match want.partition.log_to_read(from, self.terms.isolation) {
             Ok(log) => {
                 let bounds = log.bounds();
                 let readable = bounds.start..bounds.readable_end(self.terms.isolation);

@@ -42,7 +42,7 @@ impl Running {
             (DiskOp::NoteLoss, Some(log)) => Work::Changing(log.note_loss(Loss::Worse)),
             (DiskOp::ClearLoss, Some(log)) => Work::Changing(log.clear_loss()),
             (DiskOp::Salvage, Some(log)) => Work::Changing(log.salvage()),
-            (DiskOp::DiscardSalvaged, Some(log)) => Work::Changing(log.discard_salvaged()),
+            (&DiskOp::Probe(bytes), Some(log)) => Work::Changing(log.probe(bytes)),
         };
         Self { op, work }
     }

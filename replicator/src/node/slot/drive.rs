@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 use std::task::Poll;
 use std::time::Duration;
 
-use strandline_engine::Error;
+use strandline_engine::{Error, ErrorKind};
 
 use super::backlog::batch_bytes;
 use super::disk::Running;
@@ -152,7 +152,9 @@ impl Visit<'_> {
             return false;
         };
         let (partition, op) = (&self.slot.name, &running.op);
-        if let Err(error) = &result {
+        if let Err(error) = &result
+            && !matches!(op, DiskOp::Probe(_))
+        {
             tracing::warn!(node = %self.node.me.node, %partition, ?op, %error, "a log operation failed");
         }
         if matches!(op, DiskOp::Create { .. } | DiskOp::Delete) {
@@ -207,7 +209,12 @@ impl Visit<'_> {
                 let bytes = batches.len();
                 match log.try_append_copied(follows, batches) {
                     Ok(_) => self.node.counters.copied_bytes.add(bytes),
-                    Err(error) => self.append_error = Some(error),
+                    Err(error) => {
+                        if error.kind() == ErrorKind::Storage {
+                            replica.handle_disk_refused(bytes);
+                        }
+                        self.append_error = Some(error);
+                    }
                 }
             }
             (Action::Commit(offset), Some(log)) => log.raise_high_watermark(offset),
@@ -220,10 +227,15 @@ impl Visit<'_> {
             ) => {
                 log.allow_shedding(shedding, tombstones);
             }
+            (Action::LimitClock(nodes), Some(log)) => {
+                let clocks = &self.node.clocks;
+                clocks.review(self.around.roster.others(self.node.me.node));
+                log.limit_clock(clocks.earliest(nodes.as_deref()));
+            }
             (Action::ReadAhead { follower, from }, Some(log)) => {
                 read_ahead.start(self.node, log, follower, from);
             }
-            (Action::Append { .. } | Action::Commit(_), None)
+            (Action::Append { .. } | Action::Commit(_) | Action::LimitClock(_), None)
             | (Action::AllowShedding { .. } | Action::ReadAhead { .. }, None) => {}
             (Action::StepDown, log) => {
                 if let Some(log) = log {
@@ -264,9 +276,10 @@ impl Visit<'_> {
         state.shares.settle(leader, slot);
         let extent = state.log.as_ref().map(LogView::extent).unwrap_or_default();
         state.waiters.release(extent, answers);
-        let serves = state
-            .replica
-            .serves_reads(node.me.node, around.now, &node.config.protocol);
+        let serves =
+            state
+                .replica
+                .serves_reads(node.me.node, around.now, around, &node.config.protocol);
         let outlook = Outlook {
             office: Office::of(&state.replica),
             start: extent.start,

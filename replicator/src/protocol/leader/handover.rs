@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use super::Leader;
+use crate::protocol::fitness::Illness;
 use crate::protocol::ids::NodeId;
 use crate::protocol::record::PartitionRecord;
 use crate::protocol::transition::Edit;
@@ -27,6 +28,11 @@ impl Handover {
         self.draining_since.is_some() || self.is_resigning
     }
 
+    /// A leader that is not confirmed has nothing to hand over.
+    pub fn note_unconfirmed(&mut self, turn: &Turn) {
+        self.is_moot = turn.cluster.peer(turn.me.node).stopping;
+    }
+
     /// Writes must not wait on a store that is down.
     pub fn postpone(&mut self, turn: &Turn) {
         self.not_before = turn.now + turn.settings.silence_limit();
@@ -43,10 +49,12 @@ impl Leader {
         &mut self,
         record: &PartitionRecord,
         extent: Extent,
+        illness: Option<Illness>,
         turn: &mut Turn,
     ) -> Option<Edit> {
         let stopping = turn.cluster.peer(turn.me.node).stopping;
-        let successor = self.choose_successor(record, stopping, turn);
+        let successor = (self.choose_successor(record, stopping, turn))
+            .or_else(|| self.choose_relief(illness?, record, extent, turn));
         let wanted = successor.is_some()
             && turn.is_due(self.handover.not_before)
             && turn.cluster.has_lease();
@@ -58,11 +66,17 @@ impl Leader {
         let drained = extent.durable_end == extent.end
             && (extent.high_watermark == extent.end || record.isr.len() < record.min_isr())
             && successor.is_none_or(|node| self.acked(node) == Some(extent.end));
-        let ready = drained || turn.is_due(since + turn.settings.silence_limit());
+        // A disk that has stalled would neither drain nor acknowledge.
+        let leaves_isr = illness == Some(Illness::Stalled);
+        let ready = drained || leaves_isr || turn.is_due(since + turn.settings.silence_limit());
 
         self.handover.is_moot = ready && successor.is_none();
         let by = turn.me.leadership();
-        (ready && successor.is_some()).then_some(Edit::Resign { by, successor })
+        (ready && successor.is_some()).then_some(Edit::Resign {
+            by,
+            successor,
+            leaves_isr,
+        })
     }
 
     fn choose_successor(
@@ -84,6 +98,27 @@ impl Leader {
             .find(|&node| record.isr.contains(&node) && self.caught_up(node, turn).is_some())
     }
 
+    /// A follower whose disk does what this one's does not. With none, the leader stays.
+    fn choose_relief(
+        &self,
+        illness: Illness,
+        record: &PartitionRecord,
+        extent: Extent,
+        turn: &mut Turn,
+    ) -> Option<NodeId> {
+        let has_synced_more = |acked| acked > extent.durable_end || acked == extent.end;
+        let mut is_fitter = |node| match illness {
+            Illness::Refusing => self.caught_up(node, turn).is_some(),
+            Illness::Stalled => {
+                self.acked(node).is_some_and(has_synced_more) && turn.cluster.peer(node).is_live()
+            }
+        };
+        let mut in_sync =
+            (record.replicas.iter().copied()).filter(|node| record.isr.contains(node));
+        let relief = in_sync.find(|&node| !self.is_ill(node) && is_fitter(node));
+        relief.filter(|_| turn.settings.automatic_elections)
+    }
+
     fn overdue_preferred(
         &mut self,
         record: &PartitionRecord,
@@ -95,7 +130,7 @@ impl Leader {
             .preferred_leader_delay
             .filter(|_| settings.automatic_elections)?;
         let &preferred = replicas.first()?;
-        if preferred == turn.me.node || !record.isr.contains(&preferred) {
+        if preferred == turn.me.node || !record.isr.contains(&preferred) || self.is_ill(preferred) {
             self.handover.preferred_since = None;
             return None;
         }

@@ -42,7 +42,8 @@ impl Leader {
             }
         }
         // Even an edit that changes no member tidies the record and moves its version.
-        let candidates_linger = record.isr.len() >= record.min_isr() && !record.can_commit();
+        let candidates_linger =
+            record.has_enough_in_sync() && !(record.elr.is_empty() && record.listed.is_empty());
         let untidy = candidates_linger || record.has_futile_successor() || !self.joining.is_empty();
 
         let by = turn.me.leadership();
@@ -64,6 +65,7 @@ impl Leader {
         }
         let (since, limit) = match progress.acked().map(|acked| self.ages.behind_since(acked)) {
             Some(None) => return false,
+            Some(Some(since)) if progress.is_ill => (since, turn.settings.ill_lag_limit()),
             Some(Some(since)) if registered => (since, turn.settings.lag_limit),
             Some(Some(since)) => (since, turn.settings.retry_interval()),
             None if registered => (progress.known_at, turn.settings.silence_limit()),

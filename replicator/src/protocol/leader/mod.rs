@@ -1,6 +1,7 @@
 //! Leading one epoch: streams to the followers, and the high watermark.
 
 mod ages;
+mod confirmation;
 mod handover;
 mod isr;
 mod stream;
@@ -11,9 +12,11 @@ use std::time::Duration;
 use strandline_engine::{Epoch, Offset};
 
 use self::ages::Ages;
+use self::confirmation::Evidence;
 use self::handover::Handover;
 use self::stream::Stream;
 use super::action::Action;
+use super::fitness::Illness;
 use super::handshake::{self, Answer, Offer};
 use super::ids::{LinkId, NodeId};
 use super::ledger::Settled;
@@ -27,6 +30,7 @@ use super::views::{ClusterView, Extent, LogView};
 pub struct Leader {
     epoch: Epoch,
     epoch_start: Offset,
+    elected_at: Duration,
     followers: BTreeMap<NodeId, Progress>,
     /// Everyone proposed for the ISR at the record's present version. A swap that seemed to
     /// fail can land for as long as that version stands, so until then they count as members.
@@ -39,6 +43,8 @@ struct Progress {
     stream: Option<Stream>,
     /// When its position was last known.
     known_at: Duration,
+    /// What its latest offer said of its disk.
+    is_ill: bool,
 }
 
 impl Progress {
@@ -60,6 +66,7 @@ impl Leader {
         Self {
             epoch,
             epoch_start,
+            elected_at: now,
             followers: BTreeMap::new(),
             joining: BTreeSet::new(),
             ages: Ages::new(epoch_start, now),
@@ -75,6 +82,18 @@ impl Leader {
     /// The log end when it was elected. An earlier leader may have committed up to here.
     pub fn epoch_start(&self) -> Offset {
         self.epoch_start
+    }
+
+    /// Whether its high watermark is at least that of every earlier leader.
+    pub fn knows_committed(&self, record: &PartitionRecord, high_watermark: Offset) -> bool {
+        let has_all = |end| high_watermark >= end;
+        record.is_confirmed()
+            && (has_all(self.epoch_start) || record.commit_end.is_some_and(|it| has_all(it.end)))
+    }
+
+    /// Nothing from here on is committed.
+    fn commit_end(&self, extent: Extent) -> Offset {
+        extent.high_watermark.max(self.epoch_start)
     }
 
     /// Whether it takes writes, which it does not while handing over.
@@ -106,12 +125,21 @@ impl Leader {
     /// Whether a successor is unlikely: nobody stands against a registered leader, and whoever
     /// won would have ended its session. What involves no follower is answered only if so.
     pub fn is_assured(&self, record: &PartitionRecord, cluster: &dyn ClusterView) -> bool {
-        let mut rivals = record
-            .isr
-            .iter()
-            .chain(&record.elr)
-            .filter_map(|n| self.followers.get(n));
-        cluster.has_lease() || rivals.all(|progress| progress.stream.is_some())
+        cluster.has_lease() || self.rivals(record).all(|rival| rival.stream.is_some())
+    }
+
+    /// Whether it has neither a lease nor a session with any replica that could succeed it.
+    pub(super) fn is_adrift(&self, record: &PartitionRecord, cluster: &dyn ClusterView) -> bool {
+        !self.is_assured(record, cluster) && self.rivals(record).all(|it| it.stream.is_none())
+    }
+
+    fn rivals(&self, record: &PartitionRecord) -> impl Iterator<Item = &Progress> {
+        let electable = record.isr.iter().chain(&record.elr);
+        electable.filter_map(|node| self.followers.get(node))
+    }
+
+    fn is_ill(&self, node: NodeId) -> bool {
+        self.followers.get(&node).is_some_and(|it| it.is_ill)
     }
 
     fn acked(&self, node: NodeId) -> Option<Offset> {
@@ -129,8 +157,10 @@ impl Leader {
         turn: &mut Turn,
     ) -> bool {
         let is_electable = record.is_complete(from) || self.joining.contains(&from);
-        let answer = handshake::answer(&offer, is_electable, record, log);
-        let is_heir = answer == Answer::Matched && offer.lacks_producers && log.knows_producers();
+        let commit_end = self.commit_end(log.extent());
+        let answer = handshake::answer(&offer, is_electable, commit_end, record, log);
+        let is_matched = matches!(answer, Answer::Matched(_));
+        let is_heir = is_matched && offer.lacks_producers && log.knows_producers();
         if is_heir && turn.cluster.room(from) == 0 {
             turn.actions.push(Action::AwaitRoom(from));
             return false;
@@ -140,8 +170,9 @@ impl Leader {
             return true;
         }
         turn.send(from, channel, Body::Answer(answer));
-        if answer == Answer::Matched {
-            self.progress(from, turn.now).stream = Some(Stream::new(channel, &offer));
+        if is_matched {
+            let progress = self.progress(from, turn.now);
+            (progress.stream, progress.is_ill) = (Some(Stream::new(channel, &offer)), offer.is_ill);
         }
         true
     }
@@ -194,7 +225,7 @@ impl Leader {
     }
 
     pub(super) fn handle_proposed(&mut self, edit: &Edit) {
-        self.handover.is_resigning = matches!(edit, Edit::Resign { .. });
+        self.handover.is_resigning = matches!(edit, Edit::Resign { .. } | Edit::Yield { .. });
         if let Edit::SetIsr { add, .. } = edit {
             self.joining.extend(add.iter().map(|&(node, _)| node));
         }
@@ -207,11 +238,35 @@ impl Leader {
         }
     }
 
+    /// In place of [`step`](Self::step), while the state does not show it as confirmed.
+    pub(super) fn seek_confirmation(
+        &mut self,
+        (offers, has_caught_up): (&BTreeMap<NodeId, Offer>, bool),
+        record: &PartitionRecord,
+        log: &dyn LogView,
+        turn: &mut Turn,
+    ) -> Option<Edit> {
+        self.review_followers(record, turn);
+        for &node in offers.keys() {
+            // It is not to blame for the wait.
+            self.progress(node, turn.now).known_at = turn.now;
+        }
+        self.handover.note_unconfirmed(turn);
+        let evidence = Evidence {
+            elected_at: self.elected_at,
+            has_caught_up,
+            offers,
+        };
+        (evidence.verdict(record, log, turn))
+            .or_else(|| self.revise_isr(record, log.extent(), turn))
+    }
+
     /// Returns the edit that it wants, which must be proposed in this turn or not at all.
     pub(super) fn step(
         &mut self,
         record: &PartitionRecord,
         log: &dyn LogView,
+        illness: Option<Illness>,
         turn: &mut Turn,
     ) -> Option<Edit> {
         let mut extent = log.extent();
@@ -233,14 +288,33 @@ impl Leader {
                 turn.send(node, channel, Body::Close(Some(self.epoch)));
             }
         }
-        let resignation = self.step_handover(record, extent, turn);
-        self.revise_isr(record, extent, turn).or(resignation)
+        let resignation = self.step_handover(record, extent, illness, turn);
+        (self.revise_isr(record, extent, turn))
+            .or_else(|| self.note_commit_end(record, log, turn))
+            .or(resignation)
+    }
+
+    /// Lets a replica that restarts below min ISR prove its log complete without the others.
+    fn note_commit_end(
+        &self,
+        record: &PartitionRecord,
+        log: &dyn LogView,
+        turn: &Turn,
+    ) -> Option<Edit> {
+        if record.has_enough_in_sync() {
+            return None;
+        }
+        let end = (record.history).reach(&log.epochs(), self.commit_end(log.extent()));
+        let is_news = record.commit_end.is_none_or(|noted| noted.outranks(end));
+        let by = turn.me.leadership();
+        is_news.then_some(Edit::NoteCommitEnd { by, end })
     }
 
     fn progress(&mut self, node: NodeId, now: Duration) -> &mut Progress {
         self.followers.entry(node).or_insert(Progress {
             stream: None,
             known_at: now,
+            is_ill: false,
         })
     }
 
@@ -297,11 +371,11 @@ impl Leader {
         let acked = self
             .acked(node)
             .filter(|&acked| acked >= self.epoch_start)?;
-        let limit = turn.settings.caught_up_limit();
-        let lags = self
-            .ages
-            .behind_since(acked)
-            .is_some_and(|since| turn.is_due(since + limit));
+        let limit = match self.is_ill(node) {
+            true => turn.settings.ill_lag_limit(),
+            false => turn.settings.caught_up_limit(),
+        };
+        let lags = (self.ages.behind_since(acked)).is_some_and(|since| turn.is_due(since + limit));
         (!lags && turn.cluster.peer(node).is_live()).then_some(acked)
     }
 }

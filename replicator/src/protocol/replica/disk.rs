@@ -1,5 +1,7 @@
 //! The one slow operation that a replica may have under way on its log.
 
+use std::time::Duration;
+
 use crate::protocol::action::{Action, DiskOp};
 use crate::protocol::backoff::Backoff;
 use crate::protocol::turn::Turn;
@@ -7,6 +9,7 @@ use crate::protocol::turn::Turn;
 #[derive(Default)]
 pub(super) struct Disk {
     pub running: Option<DiskOp>,
+    started_at: Duration,
     backoff: Backoff,
 }
 
@@ -15,21 +18,27 @@ impl Disk {
         self.running.is_none() && turn.is_due(self.backoff.rest_until())
     }
 
+    /// When the operation under way began.
+    pub fn busy_since(&self) -> Option<Duration> {
+        self.running.as_ref().map(|_| self.started_at)
+    }
+
     /// Starts `op` if the disk is free. If not, a later step will ask again.
     pub fn try_start(&mut self, op: Option<DiskOp>, turn: &mut Turn) {
         if let Some(op) = op.filter(|_| self.is_free(turn)) {
-            self.running = Some(op.clone());
+            (self.running, self.started_at) = (Some(op.clone()), turn.now);
             turn.actions.push(Action::Disk(op));
         }
     }
 
-    /// Returns the operation that has ended, if it succeeded.
+    /// Returns the operation that has ended.
     pub fn finish(&mut self, succeeded: bool, turn: &Turn) -> Option<DiskOp> {
-        if succeeded {
-            self.backoff.succeed();
-        } else {
-            self.backoff.fail(turn);
+        match self.running {
+            // Probes keep their own pace, and must not hold up what frees space.
+            Some(DiskOp::Probe(_)) => {}
+            _ if succeeded => self.backoff.succeed(),
+            _ => self.backoff.fail(turn),
         }
-        self.running.take().filter(|_| succeeded)
+        self.running.take()
     }
 }

@@ -30,6 +30,7 @@ impl Replica {
         };
         if latest_epoch > record.epoch {
             self.ledger.doubt(turn);
+            self.memory.heard_epoch = self.memory.heard_epoch.max(latest_epoch);
         }
         match (&mut self.role, message.body, turn.log) {
             (_, Body::Offer(offer), _) => self.handle_offer(from, channel, offer, &record, turn),

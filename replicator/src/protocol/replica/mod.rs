@@ -8,11 +8,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use strandline_engine::{Epoch, LogId, Shedding, Tombstones};
+use strandline_engine::{Epoch, LogId, Offset};
 
 use self::disk::Disk;
 use self::role::{Role, Rung};
 use super::action::{Action, DiskOp};
+use super::election::Candidate;
+use super::expiry::Expiry;
+use super::fitness::Fitness;
 use super::handshake::Offer;
 use super::ids::NodeId;
 use super::leader::Leader;
@@ -38,14 +41,27 @@ pub struct Replica {
     disk: Disk,
     /// Each follower's latest offer, kept until the record is new enough to judge it by.
     offers: BTreeMap<NodeId, (Channel, Offer)>,
-    /// An epoch is led once: its leader's memory of pending swaps and positions goes with it.
-    led: Option<(LogId, Epoch)>,
+    memory: Memory,
     sessions: u64,
-    vacant_since: Option<Duration>,
-    /// Since when it has neither led nor had a matched session.
+    candidate: Candidate,
+    fitness: Fitness,
+    /// Since when it has had no sign that its view of the partition is current.
     adrift_since: Option<Duration>,
-    shedding: Shedding,
-    tombstones: Tombstones,
+    /// Whether the latest step found it [fenced](Self::is_fenced).
+    was_fenced: bool,
+    expiry: Expiry,
+}
+
+/// What this run has learnt of one log. A later partition of the same name starts afresh.
+#[derive(Default)]
+struct Memory {
+    log_id: Option<LogId>,
+    /// An epoch is led once: its leader's memory of pending swaps and positions goes with it.
+    led: Option<Epoch>,
+    /// The latest epoch that a peer has named before the store did.
+    heard_epoch: Option<Epoch>,
+    /// The latest epoch in which the log was shown to hold all that was committed.
+    caught_up_in: Option<Epoch>,
 }
 
 impl Replica {
@@ -58,12 +74,13 @@ impl Replica {
             role: Role::None,
             disk: Disk::default(),
             offers: BTreeMap::new(),
-            led: None,
+            memory: Memory::default(),
             sessions: 0,
-            vacant_since: None,
+            candidate: Candidate::default(),
+            fitness: Fitness::default(),
             adrift_since: None,
-            shedding: Shedding::Nothing,
-            tombstones: Tombstones::Expire,
+            was_fenced: false,
+            expiry: Expiry::default(),
         }
     }
 
@@ -92,10 +109,7 @@ impl Replica {
 
     /// Its state as leader, if it leads.
     pub fn leader(&self) -> Option<&Leader> {
-        match &self.role {
-            Role::Leading(leader) => Some(leader),
-            _ => None,
-        }
+        self.role.leader()
     }
 
     /// Whether it follows a leader whose log its own is known to be a prefix of.
@@ -106,6 +120,7 @@ impl Replica {
     /// What it does for the partition.
     pub fn role(&self) -> super::Role {
         match self.leader() {
+            _ if self.was_fenced => super::Role::None,
             Some(_) => super::Role::Leader,
             None if self.is_matched() => super::Role::Follower,
             None => super::Role::None,
@@ -117,13 +132,42 @@ impl Replica {
         self.ledger.is_proposing()
     }
 
+    /// Whether the partition may have gone on without this replica. It then serves no read, takes
+    /// no write and names no leader.
+    pub fn is_fenced(&self, now: Duration, cluster: &dyn ClusterView, settings: &Settings) -> bool {
+        let is_adrift = |since| now >= since + settings.adrift_limit(false);
+        self.is_outdated()
+            || cluster.is_cut_off()
+            || (self.leader().is_some() && self.adrift_since.is_some_and(is_adrift))
+    }
+
+    /// Whether a peer has named a later epoch than the latest record has.
+    fn is_outdated(&self) -> bool {
+        (self.record()).is_some_and(|record| self.memory.heard_epoch > record.epoch)
+    }
+
     /// Whether readers are served here. A follower that may be stale sends them back.
-    pub fn serves_reads(&self, me: NodeId, now: Duration, settings: &Settings) -> bool {
+    pub fn serves_reads(
+        &self,
+        me: NodeId,
+        now: Duration,
+        cluster: &dyn ClusterView,
+        settings: &Settings,
+    ) -> bool {
+        let is_recent = |since| now < since + settings.adrift_limit(cluster.has_lease());
         self.standing() == Standing::Trusted
             && self.record().is_some_and(|record| record.isr.contains(&me))
-            && self
-                .adrift_since
-                .is_none_or(|since| now < since + settings.lag_limit)
+            && self.adrift_since.is_none_or(is_recent)
+            && !self.is_fenced(now, cluster, settings)
+    }
+
+    /// Whether a reader that finds nothing below `high_watermark` may take it that nothing more
+    /// is committed, or on a follower, that nothing more was a moment ago.
+    pub fn knows_committed(&self, high_watermark: Offset) -> bool {
+        self.record().is_some_and(|record| match &self.role {
+            Role::Leading(leader) => leader.knows_committed(record, high_watermark),
+            _ => record.epoch.is_none() || self.memory.caught_up_in.is_some(),
+        })
     }
 
     /// Whether a stopping node can leave now without holding up this partition's writes.
@@ -163,6 +207,13 @@ impl Replica {
     }
 
     fn note_version(&mut self, before: Version) {
+        let log_id = self.record().map(|record| record.log_id);
+        if log_id != self.memory.log_id {
+            self.memory = Memory {
+                log_id,
+                ..Memory::default()
+            };
+        }
         if let Role::Leading(leader) = &mut self.role
             && self.ledger.version > before
         {
@@ -174,7 +225,8 @@ impl Replica {
     pub fn handle_disk_done(&mut self, succeeded: bool, turn: &mut Turn) {
         let op = self.disk.finish(succeeded, turn);
         match (op, &mut self.role, turn.log) {
-            (Some(DiskOp::DiscardSalvaged), ..) => self.repair.has_salvage = false,
+            (Some(DiskOp::Probe(_)), ..) => self.fitness.handle_probed(succeeded, turn),
+            _ if !succeeded => {}
             (Some(DiskOp::InheritProducers(_)), Role::Following(follower), _) => {
                 follower.has_inherited = true
             }
@@ -182,7 +234,7 @@ impl Replica {
             (Some(DiskOp::BeginEpoch(begun)), &mut Role::Ascending(epoch, _), Some(log))
                 if begun == epoch =>
             {
-                self.led = Some((log.id(), epoch));
+                self.memory.led = Some(epoch);
                 self.role = Role::Leading(Leader::new(epoch, log.extent().end, turn.now));
             }
             _ => {}
@@ -194,6 +246,11 @@ impl Replica {
         if let Role::Leading(leader) = &mut self.role {
             leader.handle_read_ahead(follower, bytes);
         }
+    }
+
+    /// The disk had no room for an append of this size, or cannot be written.
+    pub fn handle_disk_refused(&mut self, bytes: usize) {
+        self.fitness.handle_refused(bytes);
     }
 
     /// The log refused the latest [`Action::Append`].
@@ -232,22 +289,25 @@ impl Replica {
 
         let edit = match (record.as_deref(), turn.log) {
             (Some(record), Some(log)) if self.standing == Standing::Trusted => {
+                let probe = (self.fitness).step(log.extent(), self.disk.busy_since(), turn);
                 self.take_role(record, turn);
                 let edit = self.play_role(record, log, turn);
                 let is_outdated = log.config() != record.config;
                 let reconfigure = is_outdated.then_some(DiskOp::Reconfigure(record.config));
-                self.disk.try_start(reconfigure, turn);
+                self.disk.try_start(reconfigure.or(probe), turn);
                 edit
             }
             (record, _) => {
                 self.leave_role(record.and_then(|record| record.epoch), turn);
-                self.vacant_since = None;
+                self.candidate.withdraw();
+                self.memory.caught_up_in = None;
                 self.disk.try_start(verdict.disk, turn);
                 let by = turn.me.leadership();
                 let is_named = record.is_some_and(|record| record.leader == Some(by));
                 verdict.edit.or(is_named.then_some(Edit::Resign {
                     by,
                     successor: None,
+                    leaves_isr: false,
                 }))
             }
         };
@@ -259,44 +319,27 @@ impl Replica {
         {
             leader.handle_proposed(&edit);
         }
-        self.review_shedding(turn);
-        let anchored = self.leader().is_some() || self.is_matched();
-        self.adrift_since = (!anchored).then(|| self.adrift_since.unwrap_or(turn.now));
-        if let Some(since) = self.adrift_since
-            && self.serves_reads(turn.me.node, turn.now, turn.settings)
-        {
-            // Readers who wait are to hear when it stops serving them.
-            turn.is_due(since + turn.settings.lag_limit);
-        }
+        self.review_fence(turn);
+        let (role, leader) = (self.role(), self.role.leader());
+        self.expiry.review(record.as_deref(), role, leader, turn);
     }
 
-    /// A log sheds nothing by settings that may be stale. Only a leader's start may rise of its
-    /// own accord, because any replica's start becomes everyone's once it leads.
-    fn review_shedding(&mut self, turn: &mut Turn) {
-        let is_current = (self.record().zip(turn.log))
-            .is_some_and(|(record, log)| turn.cluster.has_lease() && log.config() == record.config);
-        let shedding = match self.role() {
-            super::Role::Leader if is_current => Shedding::Retention,
-            super::Role::Follower if is_current => Shedding::Compaction,
-            _ => Shedding::Nothing,
+    fn review_fence(&mut self, turn: &mut Turn) {
+        let is_adrift = match self.leader().zip(self.record()) {
+            Some((leader, record)) => leader.is_adrift(record, turn.cluster),
+            None => !self.is_matched(),
         };
-        // A replica that missed a marker would let its producer's next one decide that transaction.
-        let is_anyone_behind = (self.record()).is_some_and(|record| {
-            record
-                .replicas
-                .iter()
-                .any(|node| !record.isr.contains(node))
-        });
-        let tombstones = match is_anyone_behind {
-            true => Tombstones::Keep,
-            false => Tombstones::Expire,
-        };
-        if (self.shedding, self.tombstones) != (shedding, tombstones) {
-            (self.shedding, self.tombstones) = (shedding, tombstones);
-            turn.actions.push(Action::AllowShedding {
-                shedding,
-                tombstones,
-            });
+        self.adrift_since = is_adrift.then(|| self.adrift_since.unwrap_or(turn.now));
+        if let Some(since) = self.adrift_since
+            && self.serves_reads(turn.me.node, turn.now, turn.cluster, turn.settings)
+        {
+            // Readers who wait are to hear when it stops serving them.
+            turn.is_due(since + turn.settings.adrift_limit(turn.cluster.has_lease()));
+        }
+        self.was_fenced = self.is_fenced(turn.now, turn.cluster, turn.settings);
+        if self.was_fenced && self.leader().is_some() {
+            // It keeps its epoch in case nobody has succeeded it, but its writers must not wait.
+            turn.actions.push(Action::StepDown);
         }
     }
 }

@@ -6,9 +6,12 @@ use strandline_engine::Epoch;
 
 use super::Replica;
 use crate::protocol::action::{Action, DiskOp};
-use crate::protocol::election::{living_leader, patience};
+use crate::protocol::election::{Prospects, living_leader};
+use crate::protocol::fitness::Illness;
 use crate::protocol::follower::Follower;
+use crate::protocol::handshake::Offer;
 use crate::protocol::leader::Leader;
+use crate::protocol::message::Channel;
 use crate::protocol::record::PartitionRecord;
 use crate::protocol::transition::Edit;
 use crate::protocol::turn::Turn;
@@ -23,6 +26,15 @@ pub(super) enum Role {
     Leading(Leader),
 }
 
+impl Role {
+    pub fn leader(&self) -> Option<&Leader> {
+        match self {
+            Self::Leading(leader) => Some(leader),
+            _ => None,
+        }
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Rung {
     Flush,
@@ -31,7 +43,8 @@ pub(super) enum Rung {
 
 impl Replica {
     pub(super) fn take_role(&mut self, record: &PartitionRecord, turn: &mut Turn) {
-        let Some((leader, epoch)) = record.leader.zip(record.epoch) else {
+        let office = record.leader.zip(record.epoch);
+        let Some((leader, epoch)) = office.filter(|_| !self.is_outdated()) else {
             return self.leave_role(record.epoch, turn);
         };
         let current = match &self.role {
@@ -46,7 +59,7 @@ impl Replica {
         self.leave_role(record.epoch, turn);
         if leader.node != turn.me.node {
             self.role = Role::Following(Follower::new(leader.node, epoch, self.sessions));
-        } else if leader == turn.me.leadership() && self.led != Some((record.log_id, epoch)) {
+        } else if leader == turn.me.leadership() && self.memory.led != Some(epoch) {
             // What an unclean winner holds becomes the truth, so it had better stay.
             let unclean = record.unclean_epoch == record.epoch;
             self.role = Role::Ascending(
@@ -80,47 +93,77 @@ impl Replica {
         log: &dyn LogView,
         turn: &mut Turn,
     ) -> Option<Edit> {
+        let (me, illness) = (turn.me.node, self.fitness.illness());
         match &mut self.role {
-            Role::None => return self.stand(record, turn),
+            Role::None => self.stand(record, log, turn),
             Role::Following(follower) => {
-                let trim = follower.step(record, log, self.disk.is_free(turn), turn);
-                let rejoined = follower.is_matched() && record.isr.contains(&turn.me.node);
-                let discard =
-                    (rejoined && self.repair.has_salvage).then_some(DiskOp::DiscardSalvaged);
-                self.disk.try_start(trim.or(discard), turn);
-                return self.stand(record, turn);
+                let disk = (self.disk.is_free(turn), illness.is_some());
+                let trim = follower.step(record, log, disk, turn);
+                if follower.has_caught_up() {
+                    self.memory.caught_up_in = Some(follower.epoch);
+                }
+                self.disk.try_start(trim, turn);
+                self.stand(record, log, turn)
             }
-            Role::Ascending(_, Rung::Flush) => self.disk.try_start(Some(DiskOp::Flush), turn),
-            Role::Ascending(epoch, _) => {
-                self.disk.try_start(Some(DiskOp::BeginEpoch(*epoch)), turn)
+            Role::Ascending(epoch, rung) => {
+                let op = match rung {
+                    Rung::Flush => DiskOp::Flush,
+                    Rung::BeginEpoch => DiskOp::BeginEpoch(*epoch),
+                };
+                self.disk.try_start(Some(op), turn);
+                let mut others = record.isr.union(&record.elr).filter(|&&node| node != me);
+                let is_stuck = illness == Some(Illness::Stalled)
+                    && others.any(|&node| turn.cluster.peer(node).is_live());
+                is_stuck.then_some(Edit::Resign {
+                    by: turn.me.leadership(),
+                    successor: None,
+                    leaves_isr: true,
+                })
             }
             Role::Leading(leader) => {
-                self.offers.retain(|&from, &mut (channel, offer)| {
-                    let due =
-                        channel.epoch == leader.epoch() && record.token(from) == Some(offer.token);
-                    let is_answered =
-                        due && leader.handle_offer(from, (channel, offer), record, log, turn);
-                    !is_answered && channel.epoch >= leader.epoch()
+                self.candidate.note_leading(record, turn);
+                let epoch = leader.epoch();
+                self.offers.retain(|&from, (channel, _)| {
+                    channel.epoch >= epoch && turn.cluster.peer(from).link == Some(channel.link)
                 });
-                self.vacant_since = None;
-                return leader.step(record, log, turn);
+                let is_due = |from, channel: &Channel, offer: &Offer| {
+                    channel.epoch == epoch && record.token(from) == Some(offer.token)
+                };
+                if !record.is_confirmed() {
+                    let offers = (self.offers.iter())
+                        .filter(|&(&from, (channel, offer))| is_due(from, channel, offer))
+                        .map(|(&from, &(_, offer))| (from, offer));
+                    let evidence = (&offers.collect(), self.memory.caught_up_in.is_some());
+                    return leader.seek_confirmation(evidence, record, log, turn);
+                }
+                self.memory.caught_up_in = Some(epoch);
+                self.offers.retain(|&from, &mut (channel, offer)| {
+                    !is_due(from, &channel, &offer)
+                        || !leader.handle_offer(from, (channel, offer), record, log, turn)
+                });
+                leader.step(record, log, illness, turn)
             }
         }
-        None
     }
 
-    fn stand(&mut self, record: &PartitionRecord, turn: &mut Turn) -> Option<Edit> {
-        let leader = living_leader(record, self.ledger.version, turn.cluster);
-        let vacant = leader.is_none_or(|leader| leader == turn.me.node);
-        let Some(patience) = vacant
-            .then(|| patience(record, self.is_matched(), turn))
-            .flatten()
-        else {
-            self.vacant_since = None;
+    fn stand(
+        &mut self,
+        record: &PartitionRecord,
+        log: &dyn LogView,
+        turn: &mut Turn,
+    ) -> Option<Edit> {
+        let illness = self.fitness.illness();
+        let can_begin_epoch = illness != Some(Illness::Stalled) || self.disk.running.is_none();
+        if !can_begin_epoch || self.is_outdated() {
+            self.candidate.withdraw();
             return None;
+        }
+        let prospects = Prospects {
+            leader: living_leader(record, self.ledger.version, turn.cluster),
+            hears_leader: self.is_matched(),
+            has_caught_up: self.memory.caught_up_in == record.epoch,
+            illness,
         };
-        let since = *self.vacant_since.get_or_insert(turn.now);
-        turn.is_due(since + patience)
-            .then_some(Edit::Elect(turn.me.leadership()))
+        self.candidate.step(&prospects, record, log, turn)
     }
 }

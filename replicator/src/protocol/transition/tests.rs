@@ -30,6 +30,7 @@ fn create(replicas: &[NodeId], min_isr: Option<u32>) -> Edit {
         config,
         replicas: replicas.to_vec(),
         min_isr,
+        unclean_elections: false,
     }
 }
 
@@ -49,20 +50,53 @@ fn expand(by: NodeId, node: NodeId, token: u64) -> Edit {
     }
 }
 
+fn elect(node: NodeId) -> Edit {
+    Edit::Elect {
+        candidate: run(node),
+        has_caught_up: true,
+    }
+}
+
+fn remnant(end: u64, shortfall: Shortfall) -> Remnant {
+    let (epoch, end) = (Some(Epoch::new(0)), Offset::new(end));
+    Remnant {
+        reach: Reach { epoch, end },
+        shortfall,
+        withheld: false,
+        unopened: false,
+        page_cache: false,
+        former_disk: None,
+    }
+}
+
 /// The node takes token 1.
-fn lose(node: NodeId, end: u64, torn: bool) -> Edit {
-    let (last_epoch, end) = (Some(Epoch::new(0)), Offset::new(end));
+fn distrust(node: NodeId, remnant: Remnant) -> Edit {
+    let seat = seat(1);
     Edit::Distrust {
         node,
-        seat: seat(1),
-        remnant: Remnant {
-            last_epoch,
-            end,
-            torn,
-            withheld: false,
-            unopened: false,
-        },
+        seat,
+        remnant,
     }
+}
+
+fn lose(node: NodeId, end: u64, torn: bool) -> Edit {
+    let shortfall = if torn {
+        Shortfall::Torn
+    } else {
+        Shortfall::Lost
+    };
+    distrust(node, remnant(end, shortfall))
+}
+
+fn lose_page_cache(node: NodeId, end: u64) -> Edit {
+    let lost = remnant(end, Shortfall::Lost);
+    distrust(
+        node,
+        Remnant {
+            page_cache: true,
+            ..lost
+        },
+    )
 }
 
 impl PartitionRecord {
@@ -73,7 +107,7 @@ impl PartitionRecord {
             node,
             seat: seat(0),
         });
-        created.after(seats).after([Edit::Elect(run(A))])
+        created.after(seats).after([elect(A)])
     }
 
     fn after(&self, edits: impl IntoIterator<Item = Edit>) -> Self {
@@ -129,10 +163,7 @@ fn min_isr_is_a_majority_and_never_more_than_the_replicas() {
 #[test]
 fn a_replica_needs_a_seat_to_lead_and_takes_only_one() {
     let created = transition(None, &create(&[A, B], None)).unwrap().unwrap();
-    assert_eq!(
-        created.refusal(Edit::Elect(run(A))),
-        Refusal::NotEligible(A)
-    );
+    assert_eq!(created.refusal(elect(A)), Refusal::NotEligible(A));
     let seated = created.after([Edit::TakeSeat {
         node: A,
         seat: seat(0),
@@ -151,11 +182,8 @@ fn only_those_removed_below_min_isr_stay_eligible() {
     let record = PartitionRecord::healthy(&[A, B, C]).after([shrink(A, &[C]), shrink(A, &[B])]);
     assert_eq!(record.sets(), [vec![A], vec![B], vec![]]);
     assert!(!record.can_commit());
-    assert_eq!(record.refusal(Edit::Elect(run(C))), Refusal::NotEligible(C));
-    assert_eq!(
-        record.after([Edit::Elect(run(B))]).sets(),
-        [vec![B], vec![A], vec![]]
-    );
+    assert_eq!(record.refusal(elect(C)), Refusal::NotEligible(C));
+    assert_eq!(record.after([elect(B)]).sets(), [vec![B], vec![A], vec![]]);
     assert_eq!(
         record.after([expand(A, C, 0)]).sets(),
         [vec![A, C], vec![], vec![]]
@@ -181,7 +209,10 @@ fn only_the_leading_run_changes_the_isr_and_never_drops_itself() {
         node: A,
         incarnation: Incarnation::new(2),
     };
-    let record = record.after([Edit::Elect(restarted)]);
+    let record = record.after([Edit::Elect {
+        candidate: restarted,
+        has_caught_up: false,
+    }]);
     assert_eq!((record.epoch, record.isr.len()), (Some(Epoch::new(1)), 3));
     assert_eq!(record.refusal(shrink(A, &[C])), Refusal::Outdated);
 }
@@ -197,24 +228,25 @@ fn an_addition_fails_once_the_token_has_changed() {
 #[test]
 fn an_election_drops_a_dead_leader_but_not_one_that_resigned() {
     let record = PartitionRecord::healthy(&[A, B, C]);
-    assert_eq!(record.after([Edit::Elect(run(B))]).sets()[0], [B, C]);
+    assert_eq!(record.after([elect(B)]).sets()[0], [B, C]);
     let resigned = record.after([Edit::Resign {
         by: run(A),
         successor: Some(B),
+        leaves_isr: false,
     }]);
-    assert_eq!(resigned.after([Edit::Elect(run(B))]).sets()[0], [A, B, C]);
+    assert_eq!(resigned.after([elect(B)]).sets()[0], [A, B, C]);
 }
 
 #[test]
 fn enough_torn_logs_vouch_for_the_longest_of_them() {
     let one = PartitionRecord::healthy(&[A, B, C]).after([lose(A, 7, true)]);
     assert_eq!(
-        (one.leader, one.refusal(Edit::Elect(run(A)))),
+        (one.leader, one.refusal(elect(A))),
         (None, Refusal::NotEligible(A))
     );
     let two = one.after([lose(B, 5, true)]);
-    assert_eq!(two.refusal(Edit::Elect(run(B))), Refusal::NotEligible(B));
-    let elected = two.after([Edit::Elect(run(A))]);
+    assert_eq!(two.refusal(elect(B)), Refusal::NotEligible(B));
+    let elected = two.after([elect(A)]);
     assert_eq!(
         (elected.sets(), elected.unclean_epoch),
         ([vec![A], vec![C], vec![B]], None)
@@ -222,44 +254,104 @@ fn enough_torn_logs_vouch_for_the_longest_of_them() {
 }
 
 #[test]
-fn worse_losses_wait_for_every_copy_and_are_unclean() {
+fn with_fsync_worse_losses_elect_nobody_unasked() {
     let two = PartitionRecord::healthy(&[A, B, C]).after([lose(A, 7, false), lose(B, 5, false)]);
     let softened = two.after([lose(A, 7, true), lose(B, 5, true)]);
-    assert_eq!(
-        softened.refusal(Edit::Elect(run(A))),
-        Refusal::NotEligible(A)
-    );
+    assert_eq!(softened.refusal(elect(A)), Refusal::NotEligible(A));
     let all = two.after([lose(C, 6, false)]);
-    assert_eq!(all.refusal(Edit::Elect(run(C))), Refusal::NotEligible(C));
-    assert_eq!(
-        all.after([Edit::Elect(run(A))]).unclean_epoch,
-        Some(Epoch::new(1))
-    );
+    assert_eq!(all.refusal(elect(A)), Refusal::NotEligible(A));
+    let allowed = all.after([Edit::SetUncleanElections(true), elect(A)]);
+    assert_eq!(allowed.unclean_epoch, Some(Epoch::new(1)));
+}
+
+#[test]
+fn lost_page_caches_wait_for_every_replica_on_its_own_disk() {
+    let shrunk = PartitionRecord::healthy(&[A, B, C]).after([shrink(A, &[C])]);
+    let two = shrunk.after([lose_page_cache(A, 7), lose_page_cache(B, 5)]);
+    assert_eq!(two.refusal(elect(A)), Refusal::NotEligible(A));
+
+    let remnant = Remnant {
+        page_cache: true,
+        ..remnant(6, Shortfall::Behind)
+    };
+    let all = two.after([Edit::Report { node: C, remnant }]);
+    assert_eq!(all.refusal(elect(C)), Refusal::NotEligible(C));
+    assert_eq!(all.after([elect(A)]).unclean_epoch, Some(Epoch::new(1)));
+
+    let seat = Seat {
+        disk: DiskId::new(9),
+        ..seat(1)
+    };
+    let replaced = two.after([Edit::Distrust {
+        node: C,
+        seat,
+        remnant,
+    }]);
+    assert_eq!(replaced.refusal(elect(A)), Refusal::NotEligible(A));
 }
 
 #[test]
 fn an_empty_log_does_not_displace_a_withheld_one() {
     let empty = |node, withheld| {
-        let remnant = Remnant {
-            last_epoch: None,
-            end: Offset::ZERO,
-            torn: false,
-            withheld,
-            unopened: false,
-        };
-        Edit::Distrust {
+        let lost = remnant(0, Shortfall::Lost);
+        distrust(
             node,
-            seat: seat(1),
-            remnant,
-        }
+            Remnant {
+                withheld,
+                page_cache: true,
+                ..lost
+            },
+        )
     };
     let record = PartitionRecord::healthy(&[A, B]).after([empty(A, true), empty(B, false)]);
     for node in [A, B] {
-        assert_eq!(
-            record.refusal(Edit::Elect(run(node))),
-            Refusal::NotEligible(node)
-        );
+        assert_eq!(record.refusal(elect(node)), Refusal::NotEligible(node));
     }
+}
+
+#[test]
+fn a_disk_is_electable_again_only_if_nothing_was_committed_without_it() {
+    let swapped = PartitionRecord::healthy(&[A, B, C]).after([Edit::Distrust {
+        node: B,
+        seat: Seat {
+            disk: DiskId::new(9),
+            ..seat(1)
+        },
+        remnant: remnant(0, Shortfall::Lost),
+    }]);
+    let back = Edit::Reinstate {
+        node: B,
+        seat: seat(2),
+    };
+    assert_eq!(
+        swapped.after([back.clone()]).sets(),
+        [vec![A, C], vec![B], vec![]]
+    );
+    assert!(!swapped.can_commit());
+    assert_eq!(
+        swapped.after([shrink(A, &[])]).refusal(back),
+        Refusal::Outdated
+    );
+}
+
+#[test]
+fn a_restarted_leader_commits_nothing_and_forgets_nobody_until_it_is_confirmed() {
+    let elected = PartitionRecord::healthy(&[A, B, C]).after([Edit::Elect {
+        candidate: run(B),
+        has_caught_up: false,
+    }]);
+    let tidied = elected.after([shrink(B, &[])]);
+    assert_eq!(tidied.sets(), [vec![B, C], vec![A], vec![]]);
+    assert!(!tidied.can_commit());
+    let history = elected.epoch.into_iter().collect();
+    assert!(
+        elected
+            .after([Edit::Confirm {
+                by: run(B),
+                history
+            }])
+            .can_commit()
+    );
 }
 
 #[test]
@@ -278,7 +370,7 @@ fn a_forced_election_is_recorded_and_leaves_no_other_candidate() {
             node: C,
             epoch: record.epoch,
         },
-        Edit::Elect(run(C)),
+        elect(C),
     ]);
     assert_eq!(forced.sets(), [vec![C], vec![], vec![]]);
     assert_eq!(
@@ -291,7 +383,7 @@ fn a_forced_election_is_recorded_and_leaves_no_other_candidate() {
             node: B,
             epoch: record.epoch,
         },
-        Edit::Elect(run(B)),
+        elect(B),
     ]);
     assert_eq!(needless.unclean_epoch, None);
 }
@@ -322,7 +414,7 @@ fn a_move_removes_the_old_replica_only_after_the_new_one_has_joined() {
 #[test]
 fn a_tombstone_lasts_until_every_log_is_removed_even_under_a_new_partition() {
     let tombstone = PartitionRecord::healthy(&[A, B]).after([Edit::Delete, Edit::Retire(A)]);
-    assert_eq!(tombstone.refusal(Edit::Elect(run(B))), Refusal::Missing);
+    assert_eq!(tombstone.refusal(elect(B)), Refusal::Missing);
     assert_eq!(transition(Some(&tombstone), &Edit::Retire(B)), Ok(None));
     assert_eq!(
         tombstone.after([create(&[A, B], None)]).retiring,
@@ -333,7 +425,7 @@ fn a_tombstone_lasts_until_every_log_is_removed_even_under_a_new_partition() {
 fn any_edit() -> impl Strategy<Value = Edit> {
     let node = || (1..=4u32).prop_map(NodeId::new);
     prop_oneof![
-        node().prop_map(|node| Edit::Elect(run(node))),
+        node().prop_map(elect),
         node().prop_map(Edit::Nominate),
         node().prop_map(Edit::Retire),
         node().prop_map(|node| Edit::TakeSeat {
@@ -363,11 +455,11 @@ proptest! {
         let mut record = PartitionRecord::healthy(&[A, B, C]);
         for edit in edits {
             let Ok(Some(next)) = transition(Some(&record), &edit) else { continue };
-            prop_assert_eq!(next.epoch > record.epoch, matches!(edit, Edit::Elect(_)));
+            prop_assert_eq!(next.epoch > record.epoch, matches!(edit, Edit::Elect { .. }));
             for node in [A, B, C, D].into_iter().filter(|&node| next.is_complete(node)) {
                 let admitted = match &edit {
                     Edit::SetIsr { add, .. } => add.iter().any(|&(added, _)| added == node),
-                    Edit::Elect(winner) => winner.node == node && record.listed.contains_key(&node),
+                    Edit::Elect { candidate, .. } => candidate.node == node && record.listed.contains_key(&node),
                     _ => false,
                 };
                 prop_assert!(record.is_complete(node) || admitted, "{node} after {edit:?}");

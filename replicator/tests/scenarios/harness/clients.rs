@@ -5,7 +5,7 @@ use std::fmt::Debug;
 use bytes::Bytes;
 use strandline_engine::{Appended, Batch, Batches, Engine, Offset, ReplicaLog};
 use strandline_replicator::sim::Inspection;
-use strandline_replicator::{Acks, Error, NodeId, Partition, Replicator, Ticket};
+use strandline_replicator::{Acks, Error, NodeId, Partition, Replicator, Ticket, Waiting};
 
 use super::cluster::Cluster;
 use super::host::batch;
@@ -155,6 +155,10 @@ impl Cluster {
             );
             assert_eq!(bounds.high_watermark, bounds.end, "on {who}");
         }
+    }
+
+    pub fn waiting(&self, node: NodeId) -> Option<Waiting> {
+        self.partition(node).status().unwrap().waiting
     }
 
     pub fn high_watermark(&self, node: NodeId) -> u64 {

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 use std::slice;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use strandline_engine::sim::{SimDisk, Unsynced};
 use strandline_engine::{
@@ -23,6 +23,9 @@ pub struct Setup {
     pub durability: Durability,
     pub direct_syncs: bool,
     pub in_lockstep: bool,
+    pub preferred_leader_delay: Option<Duration>,
+    /// The time of day that its engine shows, if not the simulated one.
+    pub wrong_clock: Option<SystemTime>,
     pub keys: &'static [u8],
 }
 
@@ -80,6 +83,9 @@ impl Host {
         if self.setup.direct_syncs {
             builder = builder.direct_sync_bytes(1);
         }
+        if let Some(time) = self.setup.wrong_clock {
+            builder = builder.clock(move || time);
+        }
         builder.open_simulated(&self.disk, self.seed()).unwrap().0
     }
 
@@ -125,7 +131,7 @@ impl Host {
         let engine = self.open_engine();
         let mut builder = Replicator::builder(self.id, &engine)
             .lag_limit(LAG_LIMIT)
-            .preferred_leader_delay(None);
+            .preferred_leader_delay(self.setup.preferred_leader_delay);
         if self.setup.in_lockstep {
             builder = builder.partition_window_bytes(batch(b"x").bytes().len());
         }
@@ -187,6 +193,17 @@ impl Cluster {
         self.host(node).process = None;
         self.network.hang_up_all(node, self.now);
         self.store.forget_swap(node);
+    }
+
+    /// Gives a node that is down another disk, or an earlier copy of its own.
+    pub fn swap_disk(&mut self, node: NodeId, disk: SimDisk) {
+        disk.crash_process();
+        self.host(node).disk = disk;
+    }
+
+    /// From its next run on, its clock stands this far after the latest record's time.
+    pub fn put_clock_ahead(&mut self, node: NodeId, by: Duration) {
+        self.host(node).setup.wrong_clock = Some(SystemTime::now() + by);
     }
 
     /// The mode of its next run.

@@ -155,8 +155,8 @@ impl Cluster {
         } = self.network.offer(to, session);
         let log = self.engine_log(leader);
         let answer = match (answer, last_epoch.and_then(|epoch| log.end_of_epoch(epoch))) {
-            (Answer::Matched, Some((epoch, end))) => format!("match ({epoch},{end})"),
-            (Answer::Matched, None) => "match".to_owned(),
+            (Answer::Matched(_), Some((epoch, end))) => format!("match ({epoch},{end})"),
+            (Answer::Matched(_), None) => "match".to_owned(),
             (Answer::Diverged { epoch, end, .. }, _) => format!("answer ({epoch},{end})"),
             (Answer::Restart(offset), _) => format!("start at {offset}"),
             (Answer::Undefined, _) => "undefined".to_owned(),

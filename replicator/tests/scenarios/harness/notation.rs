@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use strandline_engine::{Batches, Epoch, Offset};
 use strandline_replicator::NodeId;
-use strandline_replicator::sim::protocol::{PartitionRecord, Remnant};
+use strandline_replicator::sim::protocol::{PartitionRecord, Remnant, Shortfall};
 
 /// The offset and epoch of each batch of a log such as `0-4:0 5:1`.
 pub fn parse_log(log: &str) -> Vec<(Offset, Epoch)> {
@@ -65,8 +65,12 @@ fn show_set(title: &str, nodes: &BTreeSet<NodeId>) -> Option<String> {
 }
 
 fn show_remnant((&node, remnant): (&NodeId, &Remnant)) -> String {
-    let end = show_pair(remnant.last_epoch, remnant.end);
-    let torn = if remnant.torn { " torn" } else { "" };
+    let end = show_pair(remnant.reach.epoch, remnant.reach.end);
+    let torn = match remnant.shortfall {
+        Shortfall::Torn => " torn",
+        Shortfall::Lost => "",
+        Shortfall::Behind => " behind",
+    };
     let withheld = match (remnant.withheld, remnant.unopened) {
         (_, true) => " unopened",
         (true, _) => " withheld",

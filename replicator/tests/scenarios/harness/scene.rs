@@ -6,6 +6,7 @@ use strandline_engine::{Durability, Epoch, LogConfig, LogId};
 use strandline_replicator::NodeId;
 use strandline_replicator::sim::protocol::{Edit, Leadership, Seat, Token, transition};
 
+use super::SECOND;
 use super::cluster::Cluster;
 use super::host::{Host, Setup};
 
@@ -69,6 +70,11 @@ impl Scene {
         self
     }
 
+    pub fn preferring_the_first_replica(mut self) -> Self {
+        self.setup.preferred_leader_delay = Some(10 * SECOND);
+        self
+    }
+
     /// One letter for each offset: the key of the record there.
     pub fn keys(mut self, keys: &'static str) -> Self {
         self.setup.keys = keys.as_bytes();
@@ -101,6 +107,7 @@ impl Scene {
             config: LogConfig::default(),
             replicas: hosts.keys().copied().collect(),
             min_isr: self.min_isr.or(Some(1)),
+            unclean_elections: false,
         };
         let mut record = transition(None, &create).unwrap().unwrap();
         let mut cluster = Cluster::new(hosts);
@@ -117,6 +124,7 @@ impl Scene {
             incarnation: cluster.node(leader).identity().incarnation,
         });
         (record.epoch, record.successor) = (Some(Epoch::new(epoch)), None);
+        record.history = record.epoch.into_iter().collect();
         (record.isr, record.elr) = (self.isr.unwrap_or(record.isr), self.elr);
         cluster.store.write_record(&record);
         cluster

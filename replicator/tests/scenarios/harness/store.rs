@@ -151,7 +151,10 @@ impl Cluster {
     /// Whether the record would let `node` elect itself.
     pub fn may_win(&self, node: NodeId) -> bool {
         let incarnation = Default::default();
-        let elect = Edit::Elect(Leadership { node, incarnation });
+        let elect = Edit::Elect {
+            candidate: Leadership { node, incarnation },
+            has_caught_up: true,
+        };
         transition(Some(self.store.latest()), &elect).is_ok()
     }
 
@@ -165,6 +168,14 @@ impl Cluster {
     /// The node's watch lags and its reads are lost, so only its swaps tell it anything.
     pub fn deafen(&mut self, node: NodeId) {
         self.store.deaf.insert(node);
+    }
+
+    /// No node reaches the store, in which nothing changes.
+    pub fn stop_store(&mut self) {
+        self.store.leases.clear();
+        for node in self.running() {
+            self.cut_off_from_store(node);
+        }
     }
 
     /// It hears nothing from the store, and cannot renew its lease.

@@ -48,6 +48,7 @@ impl Script {
             config: LogConfig::default(),
             replicas: (0..3).map(node_id).collect(),
             min_isr: None,
+            unclean_elections: false,
         };
         let mut script = Self {
             history: History::new(name, transition(None, &create).unwrap().unwrap()),
@@ -77,7 +78,10 @@ impl Script {
         let (token, disk) = (Token::new(0), DiskId::new(0));
         let seat = Seat { token, disk };
         self.edit(Edit::TakeSeat { node, seat });
-        self.edit(Edit::Elect(Leadership { node, incarnation }));
+        self.edit(Edit::Elect {
+            candidate: Leadership { node, incarnation },
+            has_caught_up: true,
+        });
     }
 
     /// Node 2 leaves the ISR, and is forced to lead epoch 1.

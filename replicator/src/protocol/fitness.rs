@@ -1,0 +1,66 @@
+//! Whether a replica's disk does its job. One that does not is *ill*: it gives up the lead, and
+//! is not handed it again until it is well.
+
+use std::time::Duration;
+
+use strandline_engine::Offset;
+
+use super::action::DiskOp;
+use super::turn::Turn;
+use super::views::Extent;
+
+/// What is wrong with a replica's disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Illness {
+    /// It refuses appends, as when it is full or read-only.
+    Refusing,
+    /// A sync or another operation has not ended within the lag limit.
+    Stalled,
+}
+
+#[derive(Default)]
+pub(super) struct Fitness {
+    /// The size of the append that was refused, until a probe of that size passes.
+    refused_bytes: Option<usize>,
+    probe_at: Duration,
+    /// A log end that is not yet durable, and when it was seen.
+    awaited: Option<(Offset, Duration)>,
+    is_stalled: bool,
+}
+
+impl Fitness {
+    pub fn illness(&self) -> Option<Illness> {
+        match self.is_stalled {
+            true => Some(Illness::Stalled),
+            false => self.refused_bytes.map(|_| Illness::Refusing),
+        }
+    }
+
+    pub fn handle_refused(&mut self, bytes: usize) {
+        self.refused_bytes = Some(bytes);
+    }
+
+    pub fn handle_probed(&mut self, passed: bool, turn: &Turn) {
+        self.refused_bytes.take_if(|_| passed);
+        self.probe_at = turn.now + turn.settings.retry_interval();
+    }
+
+    /// `busy_since` is when the operation under way began. Returns the probe that is due.
+    pub fn step(
+        &mut self,
+        extent: Extent,
+        busy_since: Option<Duration>,
+        turn: &mut Turn,
+    ) -> Option<DiskOp> {
+        let undurable = |end| extent.durable_end < end && end <= extent.end;
+        self.awaited = (self.awaited.into_iter().chain([(extent.end, turn.now)]))
+            .find(|&(end, _)| undurable(end));
+
+        let waits = self.awaited.map(|(_, since)| since).into_iter();
+        self.is_stalled = waits.chain(busy_since).min().is_some_and(|since| {
+            turn.is_due(since.max(turn.cluster.awake_since()) + turn.settings.lag_limit)
+        });
+        let bytes = self.refused_bytes?;
+        turn.is_due(self.probe_at).then_some(DiskOp::Probe(bytes))
+    }
+}

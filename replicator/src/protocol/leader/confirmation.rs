@@ -1,0 +1,82 @@
+//! Making sure that a new leader holds all that is committed, before it truncates anyone.
+//!
+//! A replica that has restarted can be short without knowing it: its directory may be an old
+//! copy, or lack a file. Min ISR replicas held the last commit, and fewer than that lose data at
+//! once. So the best log among min ISR of them is complete.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use crate::protocol::handshake::Offer;
+use crate::protocol::history::Reach;
+use crate::protocol::ids::NodeId;
+use crate::protocol::record::{PartitionRecord, Shortfall};
+use crate::protocol::transition::Edit;
+use crate::protocol::turn::Turn;
+use crate::protocol::views::LogView;
+
+/// What a leader knows when it is not yet confirmed.
+pub(super) struct Evidence<'a> {
+    pub elected_at: Duration,
+    /// It has been up to date at some time since it last started, so nothing has gone missing.
+    pub has_caught_up: bool,
+    /// The offers of this epoch whose connections still stand.
+    pub offers: &'a BTreeMap<NodeId, Offer>,
+}
+
+impl Evidence<'_> {
+    /// The edit that ends the doubt, once there is one.
+    pub fn verdict(
+        &self,
+        record: &PartitionRecord,
+        log: &dyn LogView,
+        turn: &mut Turn,
+    ) -> Option<Edit> {
+        let (by, own) = (turn.me.leadership(), record.reach_of(log));
+        if !self.has_caught_up && !record.proves_complete(own) {
+            if let Some(to) = self.better_than(own, record) {
+                return Some(Edit::Yield { by, to });
+            }
+            if !self.has_witnesses(own, record, turn) {
+                let gives_up = record.unclean_elections
+                    && turn.is_due(self.elected_at + turn.settings.silence_limit());
+                let (node, epoch) = (by.node, record.epoch);
+                return gives_up.then_some(Edit::Force { node, epoch });
+            }
+        }
+        let history = log.epochs().iter().map(|(epoch, _)| epoch).collect();
+        Some(Edit::Confirm { by, history })
+    }
+
+    fn better_than(&self, own: Reach, record: &PartitionRecord) -> Option<NodeId> {
+        let offers = (self.offers.iter()).filter(|&(&node, _)| record.held_last_commit(node));
+        let best = offers.fold((None, own), |best, (&node, offer)| {
+            match offer.reach.outranks(best.1) {
+                true => (Some(node), offer.reach),
+                false => best,
+            }
+        });
+        best.0
+    }
+
+    /// Whether enough replicas that held the last commit are known to have no more than `own`.
+    fn has_witnesses(&self, own: Reach, record: &PartitionRecord, turn: &mut Turn) -> bool {
+        let me = turn.me.node;
+        let holders = || (record.replicas.iter().copied()).filter(|&n| record.held_last_commit(n));
+        let is_witness = |node: &NodeId| {
+            let listed = record.listed.get(node);
+            *node == me
+                || self.offers.contains_key(node)
+                || listed.is_some_and(|remnant| {
+                    let is_spoilt = remnant.withheld && remnant.shortfall == Shortfall::Lost;
+                    is_spoilt || !remnant.reach.outranks(own)
+                })
+        };
+        let needed = record.min_isr().min(holders().count());
+        // One that is running costs only a moment to hear, and may be the only complete one.
+        let is_expected = |node: NodeId| !is_witness(&node) && turn.cluster.peer(node).is_live();
+        holders().filter(is_witness).count() >= needed
+            && (!holders().any(is_expected)
+                || turn.is_due(self.elected_at + turn.settings.retry_interval()))
+    }
+}

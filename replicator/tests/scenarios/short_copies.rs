@@ -1,0 +1,253 @@
+//! Replicas that are short without knowing it, and disks that go away and come back.
+
+use strandline_engine::sim::Unsynced;
+use strandline_engine::{Epoch, Isolation};
+use strandline_replicator::{Acks, NodeId, Waiting};
+
+use crate::harness::{A, AGES, B, C, Cluster, SECOND, Scene, code, success};
+
+fn healthy() -> Cluster {
+    let scene = Scene::new().min_isr(2).replicas(&[A, B, C], "0-4:0", 5);
+    let mut cluster = scene.led_by(A, 0);
+    cluster.settle();
+    cluster
+}
+
+fn commit(cluster: &mut Cluster, leader: NodeId, count: usize) {
+    for _ in 0..count {
+        success(cluster.submit(leader, "acknowledged", Acks::All).unwrap());
+    }
+}
+
+/// Every node is down, knowing only a high watermark of 5. A is back at 5, and the others hold 8.
+fn after_the_leader_was_restored(cluster: &mut Cluster) {
+    let copy = cluster.disk(A).fork();
+    commit(cluster, A, 3);
+    for node in cluster.running() {
+        cluster.die(node);
+    }
+    cluster.swap_disk(A, copy);
+}
+
+fn assert_clean_and_whole(cluster: &mut Cluster, log: &str) {
+    cluster.run_for(AGES);
+    cluster.assert_all_committed(log);
+    assert!(!cluster.record().contains("unclean"));
+}
+
+#[test]
+fn an_old_copy_costs_no_record_whichever_node_starts_first() {
+    for order in [[A, B, C], [A, C, B], [B, A, C], [B, C, A], [C, A, B]] {
+        for gap in [SECOND / 10, AGES] {
+            let mut cluster = healthy();
+            after_the_leader_was_restored(&mut cluster);
+            for node in order {
+                cluster.start(node);
+                cluster.run_for(gap);
+            }
+            assert_clean_and_whole(&mut cluster, "0-7:0");
+        }
+    }
+}
+
+#[test]
+fn a_restarted_leader_tells_readers_nothing_that_may_be_false() {
+    let mut cluster = healthy();
+    after_the_leader_was_restored(&mut cluster);
+    cluster.start(A);
+    cluster.run_for(AGES);
+    assert_eq!(cluster.record(), "A leads e1, ISR A, ELR B C");
+    assert_eq!(cluster.waiting(A), Some(Waiting::Unconfirmed(vec![B, C])));
+
+    assert_eq!(cluster.read(A, 0).unwrap(), "0-4:0");
+    for from in [5, 8] {
+        assert_eq!(cluster.read(A, from), Err(code::OFFSET_NOT_AVAILABLE));
+    }
+    let leader = cluster.partition(A);
+    assert!(leader.latest_offset(Isolation::ReadUncommitted).is_err());
+    assert!(leader.end_of_epoch(Epoch::new(0)).is_err());
+}
+
+#[test]
+fn what_an_old_copy_writes_alone_does_not_raise_its_rank() {
+    let mut cluster = healthy();
+    after_the_leader_was_restored(&mut cluster);
+    cluster.start(A);
+    cluster.run_for(AGES);
+    success(cluster.submit(A, "alone", Acks::Leader).unwrap());
+    cluster.die(A);
+    cluster.start(A);
+    cluster.run_for(AGES);
+    cluster.start(B);
+    assert_clean_and_whole(&mut cluster, "0-7:0");
+}
+
+#[test]
+fn a_replica_that_was_behind_cannot_confirm_an_old_copy() {
+    let mut cluster = healthy();
+    cluster.die(C);
+    cluster.run_for(SECOND);
+    after_the_leader_was_restored(&mut cluster);
+    cluster.start(A);
+    cluster.start(C);
+    cluster.run_for(AGES);
+    assert_eq!(cluster.waiting(C), Some(Waiting::Unconfirmed(vec![B])));
+
+    cluster.start(B);
+    assert_clean_and_whole(&mut cluster, "0-7:0");
+}
+
+#[test]
+fn a_forced_election_ends_the_wait_for_confirmation_and_is_unclean() {
+    let mut cluster = healthy();
+    cluster.die(C);
+    cluster.run_for(SECOND);
+    after_the_leader_was_restored(&mut cluster);
+    cluster.start(A);
+    cluster.start(C);
+    cluster.force(A);
+    cluster.run_for(SECOND);
+    assert_eq!(cluster.record(), "A leads e2, unclean e2, ISR A C");
+    commit(&mut cluster, A, 1);
+}
+
+#[test]
+fn nodes_that_stopped_in_turn_need_no_confirmation_from_one_another() {
+    let mut cluster = healthy();
+    for node in [C, B] {
+        commit(&mut cluster, A, 1);
+        cluster.die(node);
+        cluster.run_for(SECOND);
+    }
+    cluster.die(A);
+    cluster.start(B);
+    cluster.start(C);
+    cluster.run_for(SECOND);
+    assert_eq!(cluster.record(), "B leads e1, ISR B C");
+    cluster.assert_all_committed("0-6:0");
+}
+
+#[test]
+fn an_old_copy_that_has_matched_but_not_caught_up_is_still_in_doubt() {
+    let mut cluster = healthy();
+    let copy = cluster.disk(B).fork();
+    commit(&mut cluster, A, 3);
+    cluster.crash(B);
+    cluster.swap_disk(B, copy);
+    cluster.hold_pushes(A);
+    cluster.start(B);
+    cluster.run_for(SECOND);
+    assert!(cluster.inspect(B).is_matched);
+
+    cluster.lose_held(A);
+    cluster.die(A);
+    cluster.release(A);
+    assert_clean_and_whole(&mut cluster, "0-7:0");
+}
+
+#[test]
+fn an_old_copy_that_ends_in_an_abandoned_epoch_does_not_outrank_the_others() {
+    let mut cluster = Scene::new()
+        .min_isr(2)
+        .replica(A, "0-2:0 3:1", 3)
+        .replicas(&[B, C], "0-7:0", 3)
+        .led_by(A, 1);
+    let copy = cluster.disk(A).fork();
+    cluster.die(A);
+    cluster.run_for(SECOND);
+    cluster.start(A);
+    assert_clean_and_whole(&mut cluster, "0-7:0");
+
+    for node in [A, B, C] {
+        cluster.lose_power(node, Unsynced::Lost);
+    }
+    cluster.swap_disk(A, copy);
+    cluster.start(A);
+    cluster.run_for(SECOND);
+    cluster.start(B);
+    assert_clean_and_whole(&mut cluster, "0-7:0");
+}
+
+#[test]
+fn a_torn_log_that_goes_further_takes_over_from_an_old_copy() {
+    let mut cluster = healthy();
+    let copy = cluster.disk(A).fork();
+    commit(&mut cluster, A, 3);
+    cluster.run_for(SECOND);
+    cluster.tear(B);
+    cluster.die(A);
+    cluster.die(C);
+    cluster.swap_disk(A, copy);
+    cluster.start(A);
+    cluster.start(B);
+    assert_clean_and_whole(&mut cluster, "0-7:0");
+}
+
+#[test]
+fn empty_directories_elect_nobody_and_a_real_disk_brings_every_record_back() {
+    let mut cluster = healthy();
+    let disks = [A, B, C].map(|node| {
+        cluster.stop(node);
+        (node, cluster.disk(node).fork())
+    });
+    for node in [A, B, C] {
+        cluster.start(node);
+        cluster.wipe(node);
+    }
+    cluster.run_for(AGES);
+    assert_eq!(cluster.waiting(A), Some(Waiting::DataLost));
+
+    for (node, disk) in disks {
+        cluster.stop(node);
+        cluster.swap_disk(node, disk);
+        cluster.start(node);
+        assert_clean_and_whole(&mut cluster, "0-4:0");
+    }
+}
+
+/// C holds the most, but commits may have gone on without it.
+fn after_both_electable_disks_were_lost() -> Cluster {
+    let mut cluster = healthy();
+    for node in [C, B, A] {
+        cluster.stop(node);
+        cluster.run_for(SECOND);
+    }
+    for node in [A, B] {
+        cluster.start(node);
+        cluster.wipe(node);
+    }
+    cluster.start(C);
+    cluster.run_for(AGES);
+    cluster
+}
+
+#[test]
+fn lost_disks_do_not_erase_a_replica_outside_the_isr() {
+    let mut cluster = after_both_electable_disks_were_lost();
+    assert_eq!(cluster.waiting(C), Some(Waiting::DataLost));
+    cluster.force(C);
+    cluster.run_for(SECOND);
+    cluster.assert_all_committed("0-4:0");
+}
+
+#[test]
+fn a_partition_that_allows_unclean_elections_takes_the_best_log() {
+    let mut cluster = after_both_electable_disks_were_lost();
+    drop(cluster.partition(A).set_unclean_elections(true));
+    cluster.run_for(AGES);
+    assert_eq!(cluster.record(), "C leads e1, unclean e1, ISR A B C");
+    cluster.assert_all_committed("0-4:0");
+}
+
+#[test]
+fn a_partition_that_allows_unclean_elections_does_not_wait_for_confirmation() {
+    let mut cluster = healthy();
+    drop(cluster.partition(A).set_unclean_elections(true));
+    cluster.die(C);
+    cluster.run_for(SECOND);
+    after_the_leader_was_restored(&mut cluster);
+    cluster.start(A);
+    cluster.start(C);
+    cluster.run_for(10 * SECOND);
+    assert_eq!(cluster.record(), "A leads e2, unclean e2, ISR A C");
+}
