@@ -105,7 +105,7 @@ fn settings_for(config: LogConfig) -> anyhow::Result<TopicSettings> {
     }
     let defaults = ClusterDefaults::new((NodeId::new(0), NodeDefaults::default()), []);
     ensure!(
-        settings.resolve(&defaults, 1)?.log == config,
+        settings.resolve(&defaults, 1)?.log == config.replaces_deleted(false),
         "no topic can have the settings of its logs"
     );
     Ok(settings)

@@ -70,7 +70,7 @@ pub fn steps(
             (Ok(resolved), None) => Some(Step::Create(
                 PartitionSpec::new(name.clone(), replicas.iter().copied())
                     .log_id(topic.fresh_log_id())
-                    .config(resolved.log)
+                    .config(resolved.log.replaces_deleted(topic.replaces_deleted()))
                     .min_isr(resolved.min_isr),
             )),
         }
@@ -102,6 +102,8 @@ fn adjustment(
     let replicas = status.replicas.len();
     let gains_replicas = topic.gains_replicas || is_internal(partition.name().topic());
     let Resolved { log, min_isr } = resolved;
+    // A log is told this when it is created, and knows it even if the topic's key has been rebuilt.
+    let log = log.replaces_deleted(status.config.get_replaces_deleted());
     if status.config != log {
         Some(Step::Reconfigure(partition, log))
     } else if status.moving_to.is_some() {

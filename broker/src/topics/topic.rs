@@ -100,7 +100,6 @@ impl Topic {
     }
 
     /// Whether a topic of this name was deleted earlier, whose producers may still be running.
-    #[allow(dead_code, reason = "logs cannot be told of it yet")]
     pub fn replaces_deleted(&self) -> bool {
         self.replaces_deleted
     }

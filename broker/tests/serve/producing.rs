@@ -7,8 +7,9 @@ use rustix::process::Signal;
 use strandline_engine::{Batch, Batches, Codec};
 
 use crate::client::Client;
-use crate::harness::{Cluster, eventually_eq};
+use crate::harness::{Cluster, eventually, eventually_eq};
 use crate::requests::{batch, fetch, fetched, produce, text, values, written};
+use crate::topics::delete;
 
 fn producer_id(client: &mut Client, version: i16) -> i64 {
     let request = InitProducerIdRequest::default().with_transactional_id(None);
@@ -128,6 +129,41 @@ fn a_retry_is_written_once() {
         [0, 1, 0, 5].map(&mut write),
         [(0, 0), (0, 1), (0, 0), (45, -1)]
     );
+}
+
+#[test]
+fn only_a_recreated_topic_takes_a_producer_that_is_past_its_first_batch() {
+    let mut cluster = Cluster::start(3, &[]);
+    let write = |cluster: &Cluster, producer, sequence| {
+        let batch = Batch::builder().producer(producer, 0, sequence);
+        let batch = batch.record(None, Some(b"x")).build().unwrap();
+        eventually(|| {
+            match cluster
+                .leader("t", 0)
+                .write("t", batch.bytes().clone())
+                .error_code
+            {
+                code @ (0 | 45) => Ok(code),
+                retriable => Err(retriable),
+            }
+        })
+    };
+    cluster.connect(1).create("t", 1, &[]);
+    assert_eq!(
+        [1, 0, 1].map(|sequence| write(&cluster, 1, sequence)),
+        [45, 0, 0]
+    );
+
+    assert_eq!(delete(&mut cluster.connect(1), 3, "t", 25_000), 0);
+    cluster.connect(1).create("t", 1, &[]);
+    assert_eq!(
+        [2, 4, 3].map(|sequence| write(&cluster, 1, sequence)),
+        [0, 45, 0]
+    );
+
+    cluster.process.stop(Signal::KILL);
+    cluster.start_again();
+    assert_eq!(write(&cluster, 2, 7), 0);
 }
 
 #[test]

@@ -16,7 +16,7 @@ use crate::client::Client;
 use crate::harness::{Cluster, Process, eventually_eq, serve};
 use crate::requests::{batch, metadata, name, new_topic, values};
 
-fn delete(client: &mut Client, version: i16, topic: &str, timeout_ms: i32) -> i16 {
+pub fn delete(client: &mut Client, version: i16, topic: &str, timeout_ms: i32) -> i16 {
     let request = DeleteTopicsRequest::default()
         .with_topic_names(vec![name(topic)])
         .with_timeout_ms(timeout_ms);

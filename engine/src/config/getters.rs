@@ -79,6 +79,11 @@ impl LogConfig {
     pub fn get_producer_expiry(&self) -> Duration {
         duration(self.producer_expiry_ms)
     }
+
+    /// See [`replaces_deleted`](Self::replaces_deleted).
+    pub fn get_replaces_deleted(&self) -> bool {
+        self.replaces_deleted
+    }
 }
 
 fn duration(millis: i64) -> Duration {

@@ -67,6 +67,7 @@ pub struct LogConfig {
     pub(crate) timestamp_before_max_ms: Option<i64>,
     pub(crate) timestamp_after_max_ms: Option<i64>,
     pub(crate) producer_expiry_ms: i64,
+    pub(crate) replaces_deleted: bool,
 }
 
 impl Default for LogConfig {
@@ -87,6 +88,7 @@ impl Default for LogConfig {
             timestamp_before_max_ms: None,
             timestamp_after_max_ms: None,
             producer_expiry_ms: DAY_MS,
+            replaces_deleted: false,
         }
     }
 }
@@ -200,6 +202,16 @@ impl LogConfig {
     #[must_use]
     pub fn producer_expiry(mut self, span: Duration) -> Self {
         self.producer_expiry_ms = millis(span);
+        self
+    }
+
+    /// Whether the log replaces a deleted one of its name, whose producers may still be running. It
+    /// then takes any sequence from a producer that it does not know. Otherwise it insists on 0 for
+    /// as long as it has forgotten nothing, so that no batch overtakes a first that was refused.
+    /// Default: no.
+    #[must_use]
+    pub fn replaces_deleted(mut self, replaces: bool) -> Self {
+        self.replaces_deleted = replaces;
         self
     }
 

@@ -17,7 +17,9 @@ impl LogState {
     /// Judges a producer's batch. If it is a retry, returns the answer to the first try.
     pub(super) fn check_producer(&self, event: &Event) -> Result<Option<Appended>> {
         let (outline, high_watermark) = (&self.record.outline, self.record.high_watermark);
-        let is_partial = outline.is_partial() || self.record.compacted.clean_to > Offset::ZERO;
+        let is_partial = outline.is_partial()
+            || self.record.compacted.clean_to > Offset::ZERO
+            || self.record.config.replaces_deleted;
         let first_try = (self.producers).check(event, is_partial, high_watermark)?;
         Ok(first_try.map(|first| Appended {
             base_offset: first.base,

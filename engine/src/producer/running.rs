@@ -50,7 +50,7 @@ impl Producers {
     }
 
     /// Judges a batch on its way in. If it is a retry, returns where it went the first time.
-    /// `is_partial` says that batches have been removed from the log.
+    /// `is_partial` says that batches have been removed from the log, or went with one that it replaces.
     pub fn check(
         &self,
         event: &Event,

@@ -61,7 +61,7 @@ impl Table {
         self.producers.iter().map(|(&id, history)| (id, history))
     }
 
-    /// See [`History::check`]. `is_partial` says that batches have been removed from the log.
+    /// See [`History::check`]. `is_partial` says that the log may lack some of its producers' batches.
     pub fn check(&self, event: &Event, is_partial: bool) -> Result<Option<Written>, ProducerError> {
         let unknown = History::before(event);
         let history = self.get(event.producer_id).unwrap_or(&unknown);

@@ -25,6 +25,7 @@ pub struct StoredLogConfig {
     #[n(13)] timestamp_before_max_ms: Option<i64>,
     #[n(14)] timestamp_after_max_ms: Option<i64>,
     #[n(15)] producer_expiry_ms: i64,
+    #[n(16)] replaces_deleted: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
@@ -69,6 +70,7 @@ impl From<LogConfig> for StoredLogConfig {
             timestamp_before_max_ms: config.timestamp_before_max_ms,
             timestamp_after_max_ms: config.timestamp_after_max_ms,
             producer_expiry_ms: config.producer_expiry_ms,
+            replaces_deleted: config.replaces_deleted.then_some(true),
         }
     }
 }
@@ -98,6 +100,7 @@ impl From<StoredLogConfig> for LogConfig {
             timestamp_before_max_ms: stored.timestamp_before_max_ms,
             timestamp_after_max_ms: stored.timestamp_after_max_ms,
             producer_expiry_ms: stored.producer_expiry_ms,
+            replaces_deleted: stored.replaces_deleted.unwrap_or(false),
         }
     }
 }
@@ -166,6 +169,7 @@ impl From<LogConfigV1> for LogConfig {
             timestamp_before_max_ms: old.timestamp_before_max_ms,
             timestamp_after_max_ms: old.timestamp_after_max_ms,
             producer_expiry_ms: old.producer_expiry_ms,
+            replaces_deleted: false,
         }
     }
 }
@@ -201,12 +205,13 @@ mod tests {
     #[test]
     fn each_setting_is_stored_under_its_number() {
         let bytes = [
-            0xaf, 1, 24, 101, 2, 2, 3, 24, 103, 4, 4, 5, 2, 6, 6, 7, 7, 8, 8, 9, 9, 10, 10, 11, 11,
-            12, 1, 13, 13, 14, 14, 15, 15,
+            0xb0, 1, 24, 101, 2, 2, 3, 24, 103, 4, 4, 5, 2, 6, 6, 7, 7, 8, 8, 9, 9, 10, 10, 11, 11,
+            12, 1, 13, 13, 14, 14, 15, 15, 16, 0xf5,
         ];
-        assert_eq!(encode(&StoredLogConfig::from(config())), bytes);
+        let config = config().replaces_deleted(true);
+        assert_eq!(encode(&StoredLogConfig::from(config)), bytes);
         let stored: StoredLogConfig = decode(&bytes).unwrap();
-        assert_eq!(LogConfig::from(stored), config());
+        assert_eq!(LogConfig::from(stored), config);
     }
 
     #[test]

@@ -132,6 +132,7 @@ fn keeping_more(one: LogConfig, other: LogConfig) -> LogConfig {
                 .max(other.get_tombstone_retention()),
         )
         .producer_expiry(one.get_producer_expiry().max(other.get_producer_expiry()))
+        .replaces_deleted(one.get_replaces_deleted() || other.get_replaces_deleted())
         .max_batch_bytes(one.get_max_batch_bytes().max(other.get_max_batch_bytes()));
     let both = |does: fn(Cleanup) -> bool| does(one.get_cleanup()) && does(other.get_cleanup());
     match (both(Cleanup::compacts), both(Cleanup::deletes)) {
