@@ -25,6 +25,7 @@ install_debian_packages() {
     has cc || missing+=(gcc libc6-dev)
     has c++ || missing+=(g++)
     has etcd || missing+=(etcd-server)
+    has faketime || missing+=(faketime)
     has git || missing+=(git)
     has ip || missing+=(iproute2)
     has javac || missing+=(openjdk-17-jdk-headless)

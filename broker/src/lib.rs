@@ -18,6 +18,7 @@ mod stderr;
 mod supervisor;
 mod topics;
 mod usage;
+mod waiting;
 pub mod wire;
 
 pub use api::{Broker, Fault};

@@ -58,3 +58,27 @@ impl Drop for Guard {
         self.supervisor.first_ended.get_or_init(|| self.name);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_task_counts_as_ended_however_it_ends() {
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .build()
+            .unwrap();
+        for ending in ["return", "panic", "cancellation"] {
+            let supervisor = Supervisor::default();
+            let task = runtime.spawn(supervisor.task(ending, async move {
+                assert_ne!(ending, "panic");
+            }));
+            assert_eq!(supervisor.ended(), None);
+            if ending == "cancellation" {
+                task.abort();
+            }
+            assert_eq!(runtime.block_on(task).is_ok(), ending == "return");
+            assert_eq!(supervisor.ended(), Some(ending));
+        }
+    }
+}

@@ -49,7 +49,11 @@ pub async fn delete_topics(broker: &Broker, request: DeleteTopicsRequest) -> Del
         )),
     };
     let edits = (request.topic_names.iter()).map(|name| (&***name, deletion(name)));
-    let patience = patience(request.timeout_ms, SETTLING_MAX);
+    // Success promises that no node serves the records, so it cannot be given without waiting.
+    let patience = match request.timeout_ms {
+        ..=0 => SETTLING_MAX,
+        millis => patience(millis, SETTLING_MAX),
+    };
     let outcomes = edit_all(broker, edits.collect(), false, patience).await;
     let results = (request.topic_names.iter().zip(outcomes)).map(|(name, (code, _))| {
         DeletableTopicResult::default()

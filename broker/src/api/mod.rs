@@ -21,6 +21,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ApiKey;
 
 pub use self::broker::Broker;
+pub use self::operator::refuse_order;
 use self::reply::Asked;
 pub use self::reply::Reply;
 pub use self::reply_memory::{ReplyMemory, STALL_MAX};

@@ -10,6 +10,8 @@ use super::broker::Broker;
 use super::reply::{Asked, Reply};
 use crate::refusal::Refusal;
 use crate::topics::Edit;
+use crate::waiting::Wait;
+use crate::wire::Header;
 use crate::wire::operator::{
     ELECTION_PATIENCE, LogView, Order, Outcome, PartitionView, ReplicaView, Selection, Standing,
     View,
@@ -47,6 +49,15 @@ pub async fn obey(broker: &Broker, order: Order, asked: Asked) -> Result<Option<
     }
 }
 
+/// The reply to any order that the node will not look at.
+pub fn refuse_order(header: &Header, reason: &str) -> Result<Option<Reply>, Fault> {
+    let asked = Asked {
+        correlation_id: header.correlation_id,
+        version: header.version,
+    };
+    asked.reply_in_json(&Outcome::<()>::Err(reason.to_owned()))
+}
+
 async fn restore_topic(broker: &Broker, name: &str) -> Result<usize, Refusal> {
     let edited = broker.topics.edit(name, Edit::Restore, false).await?;
     tracing::warn!(
@@ -82,12 +93,12 @@ fn view(
     if let Selection::Topic(topic) = selection {
         selected.retain(|partition| partition.name().topic() == topic);
     }
-    let has_epochs = matches!(selection, Selection::Partition(_));
+    let is_selected = matches!(selection, Selection::Partition(_));
     let mut views = (selected.iter())
         .filter(|partition| Some(partition.name()) > after.as_ref())
         .filter_map(|partition| Some((partition.name(), partition.status().ok()?)))
         .filter(|(_, status)| !only_replicas || status.replicas.contains(&node))
-        .map(|(name, status)| partition_view(name.clone(), status, has_epochs));
+        .map(|(name, status)| partition_view(name.clone(), status, is_selected));
     let running = broker.brokers().into_iter();
     View {
         cluster_id: broker.cluster_id.clone(),
@@ -98,7 +109,7 @@ fn view(
     }
 }
 
-fn partition_view(name: PartitionName, status: Status, has_epochs: bool) -> PartitionView {
+fn partition_view(name: PartitionName, status: Status, is_selected: bool) -> PartitionView {
     let (standing, halt) = match status.standing {
         replicator::Standing::Trusted => (Standing::Trusted, None),
         // One that the record names, and that has no copy, is still removing an earlier log.
@@ -112,10 +123,13 @@ fn partition_view(name: PartitionName, status: Status, has_epochs: bool) -> Part
     };
     let problem = (halt.or(status.health.offline.map(|reason| reason.to_string())))
         .or(status.health.damage.map(|damage| damage.to_string()));
+    // They show what an unclean election would lose.
+    let has_epochs = is_selected || status.leader.is_none() || status.waiting.is_some();
     let log = status.bounds.map(|bounds| LogView {
         start: bounds.start,
         high_watermark: bounds.high_watermark,
         end: bounds.end,
+        reach: status.reach.map(|reach| (reach.epoch, reach.end)),
         epochs: if has_epochs {
             status.epochs
         } else {
@@ -132,6 +146,7 @@ fn partition_view(name: PartitionName, status: Status, has_epochs: bool) -> Part
         isr: status.isr,
         eligible: status.eligible,
         min_isr: status.min_isr,
+        waiting: status.waiting.as_ref().map(Wait::from),
         own: ReplicaView {
             standing,
             problem,

@@ -8,12 +8,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustls::ServerConfig;
-use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
 use super::Hangup;
+use super::socket::Socket;
 
 const TIME_MAX: Duration = Duration::from_secs(10);
 /// The first byte of every TLS connection.
@@ -32,13 +32,12 @@ impl Handshakes {
         }
     }
 
-    pub async fn accept(&self, stream: TcpStream) -> Result<TlsStream<TcpStream>, Hangup> {
+    pub async fn accept(&self, stream: Socket) -> Result<TlsStream<Socket>, Hangup> {
         let handshake = async {
             // A connection that only probes the port is no failure.
-            let mut first = [0];
-            match (stream.peek(&mut first).await?, first) {
-                (0, _) => return Err(Hangup::Left),
-                (_, [HANDSHAKE_RECORD]) => {}
+            match stream.peek().await? {
+                None => return Err(Hangup::Left),
+                Some(HANDSHAKE_RECORD) => {}
                 _ => return Err(Hangup::NotTls),
             }
             (self.acceptor.accept(stream).await).map_err(Hangup::Handshake)

@@ -5,7 +5,9 @@ mod handshake;
 mod inbound;
 mod listener;
 mod outbound;
+mod socket;
 mod traffic;
+mod turn_away;
 
 use std::convert::Infallible;
 use std::io;
@@ -49,6 +51,8 @@ pub enum Hangup {
     Left,
     #[error("the broker is stopping")]
     Stopping,
+    #[error("the node is unhealthy")]
+    Unhealthy,
     #[error("it was idle for too long")]
     Idle,
     #[error("its TLS handshake did not finish in time")]

@@ -74,8 +74,9 @@ pub fn now() -> Now {
     }
 }
 
+/// A leader that is cut off names no leader, as the cluster may have elected another.
 fn led_epoch(status: &Status) -> Option<Epoch> {
-    status.epoch.filter(|_| status.role == Role::Leader)
+    (status.epoch).filter(|_| status.role == Role::Leader && status.leader.is_some())
 }
 
 impl Seat {

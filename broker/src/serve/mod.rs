@@ -7,6 +7,7 @@ mod running;
 mod security;
 #[cfg(test)]
 mod tests;
+mod waits;
 
 use std::io;
 use std::path::PathBuf;

@@ -2,28 +2,33 @@
 
 use std::panic::resume_unwind;
 use std::sync::Arc;
-use std::thread;
 use std::time::Duration;
+use std::{process, thread};
 
 use anyhow::{Context, anyhow};
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use strandline_engine::Engine;
+use strandline_replicator::Unhealthy;
 use strandline_replicator::store::{EmbeddedStore, MetadataStore};
 use tokio::net::TcpListener;
-use tokio::runtime::Runtime;
+use tokio::runtime::{self, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use super::monitor::{Monitor, Watched};
 use super::plan::{NodePlan, Plan, StorePlan};
+use super::waits;
 use crate::api::Broker;
 use crate::cluster::share_defaults;
 use crate::connection::Listener;
 use crate::settings::Settings;
 use crate::stderr::say;
+use crate::supervisor::Supervisor;
 
 const HEALTH_INTERVAL: Duration = Duration::from_millis(250);
+/// How long a stop after a failure may take, beyond the lag limit that the hand-over gets.
+const STOP_MARGIN: Duration = Duration::from_secs(10);
 
 pub fn run(plan: Plan, settings: &Arc<Settings>) -> anyhow::Result<()> {
     let Plan {
@@ -32,8 +37,16 @@ pub fn run(plan: Plan, settings: &Arc<Settings>) -> anyhow::Result<()> {
         metrics_listen,
         security,
     } = plan;
-    let runtime = Runtime::new().context("cannot start the threads that serve clients")?;
-    let _entered = runtime.enter();
+    let workers = Runtime::new().context("cannot start the threads that serve clients")?;
+    // Signals, probes and the listeners have a thread that never waits for a disk.
+    let mut control = runtime::Builder::new_multi_thread();
+    let control = control
+        .worker_threads(1)
+        .thread_name("control")
+        .enable_all()
+        .build();
+    let control = control.context("cannot start the thread that accepts clients")?;
+    let (_entered, supervisor) = (control.enter(), Supervisor::default());
     // From here on a signal waits for the start to finish, and is then obeyed.
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
@@ -48,7 +61,7 @@ pub fn run(plan: Plan, settings: &Arc<Settings>) -> anyhow::Result<()> {
     let sockets: Vec<_> = (nodes.iter_mut().map(NodePlan::bind)).collect::<Result<_, _>>()?;
     let monitor = Arc::new(Monitor::default());
     if let Some(address) = metrics_listen {
-        let address = monitor.listen(address, security.metrics)?;
+        let address = monitor.listen(address, security.metrics, &supervisor)?;
         say(format_args!("metrics on {address}"));
     }
     let is_whole_cluster = matches!(store, StorePlan::Embedded(_));
@@ -62,7 +75,7 @@ pub fn run(plan: Plan, settings: &Arc<Settings>) -> anyhow::Result<()> {
     let engines = each(&nodes, |_, node| node.open(settings, open_files))?;
     let close = || each(&nodes, |index, _| Ok(engines[index].close()?)).map(drop);
     let brokers = each(&nodes, |index, node| {
-        let _entered = runtime.enter();
+        let _entered = workers.enter();
         node.join(&engines[index], &store, security.peers.as_ref(), settings)
             .map(Arc::new)
     });
@@ -70,29 +83,44 @@ pub fn run(plan: Plan, settings: &Arc<Settings>) -> anyhow::Result<()> {
 
     let (stop, stopped) = watch::channel(());
     let mut listeners = JoinSet::new();
-    runtime.block_on(acquainted(&brokers));
+    control.block_on(acquainted(&brokers));
     let mut watched = Vec::new();
     for ((broker, engine), sockets) in brokers.iter().zip(&engines).zip(sockets) {
         let sockets = sockets.into_iter().map(TcpListener::from_std);
-        let listener = Listener::new(broker.clone(), security.clients.clone(), connections_max);
+        let listener = Listener::new(
+            broker.clone(),
+            security.clients.clone(),
+            connections_max,
+            workers.handle().clone(),
+        );
         watched.push(Watched {
             engine: engine.clone(),
             replicator: broker.replicator.clone(),
             traffic: listener.traffic(),
         });
-        listeners.spawn(listener.run(sockets.collect::<Result<_, _>>()?, stopped.clone()));
+        let listening = listener.run(sockets.collect::<Result<_, _>>()?, stopped.clone());
+        listeners.spawn(supervisor.task("client-listener", listening));
+    }
+    for (node, broker) in nodes.iter().zip(&brokers) {
+        let (replicator, address) = (broker.replicator.clone(), node.advertised.to_string());
+        supervisor.spawn_thread("wait-reporter", move || {
+            waits::report(&replicator, &address)
+        })?;
     }
     monitor.set_ready(watched);
     announce(&nodes);
 
-    let served = runtime.block_on(async {
+    let served = control.block_on(async {
         tokio::select! {
             _ = terminate.recv() => Ok(()),
             _ = interrupt.recv() => Ok(()),
-            failure = failure(&nodes, &engines, &brokers) => Err(failure),
+            failure = failure(&engines, &brokers, &supervisor) => Err(failure),
         }
     });
     monitor.set_stopping();
+    if let Err(failure) = &served {
+        exit_after(settings.replica_lag_time_max + STOP_MARGIN, failure);
+    }
     say(format_args!("stopping"));
     let hand_over = || {
         each(&nodes, |index, _| {
@@ -101,7 +129,7 @@ pub fn run(plan: Plan, settings: &Arc<Settings>) -> anyhow::Result<()> {
     };
     let hang_up = || {
         drop(stop);
-        runtime.block_on(listeners.join_all());
+        control.block_on(async { while listeners.join_next().await.is_some() {} });
     };
     // One node of several serves on while it hands over, so that clients learn where to go.
     let handed_over = if is_whole_cluster {
@@ -153,19 +181,42 @@ fn announce(nodes: &[NodePlan]) {
     say(format_args!("ready on {}", addresses.join(",")));
 }
 
-/// Resolves when a part of a node has stopped for good. Only starting it again can help.
-async fn failure(nodes: &[NodePlan], engines: &[Engine], brokers: &[Arc<Broker>]) -> anyhow::Error {
+/// Resolves when a part of the process has stopped for good. Only starting it again can help.
+async fn failure(
+    engines: &[Engine],
+    brokers: &[Arc<Broker>],
+    supervisor: &Supervisor,
+) -> anyhow::Error {
     loop {
-        for ((node, engine), broker) in nodes.iter().zip(engines).zip(brokers) {
+        for (engine, broker) in engines.iter().zip(brokers) {
+            // The later parts end when the earlier do, so this order names the cause.
+            let node = broker.replicator.id();
             if let Some(error) = engine.failure() {
-                return anyhow!("the disk of node {} failed: {error}", node.id);
+                return anyhow!("the disk of node {node} failed: {error}");
+            }
+            if let Err(why @ Unhealthy::Stopped) = broker.replicator.health() {
+                return anyhow!("node {node} cannot go on, as {why}");
             }
             if let Some(name) = broker.supervisor.ended() {
-                return anyhow!("node {} has lost its {name}", node.id);
+                return anyhow!("node {node} cannot go on, as its {name} has ended");
             }
+        }
+        if let Some(name) = supervisor.ended() {
+            return anyhow!("the process cannot go on, as its {name} has ended");
         }
         tokio::time::sleep(HEALTH_INTERVAL).await;
     }
+}
+
+/// An orderly stop may wait for the very thread that has died, or for a disk that hangs.
+fn exit_after(limit: Duration, failure: &anyhow::Error) {
+    let message = format!("error: {failure:#}; stopping took too long");
+    // If no thread can be had, the orderly stop is still tried.
+    let _ = thread::Builder::new().spawn(move || {
+        thread::sleep(limit);
+        say(format_args!("{message}"));
+        process::exit(1);
+    });
 }
 
 /// Takes all the descriptors that the process may have, and says how many that is.
@@ -175,4 +226,95 @@ fn raise_descriptor_limit() -> usize {
     // If this is refused, the present limit holds.
     let _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
     (getrlimit(Resource::Nofile).current).map_or(usize::MAX, |limit| limit as usize)
+}
+
+#[cfg(test)]
+mod tests {
+    use bytes::Bytes;
+    use strandline_replicator::store::{
+        Entry, Listing, MemoryStore, Registration, StoreError, Swap, SwapOutcome, Version, Watch,
+    };
+    use strandline_replicator::{NodeId, Replicator};
+
+    use super::*;
+
+    /// A store that panics on the thread of this name.
+    struct Fatal(MemoryStore, &'static str);
+
+    impl Fatal {
+        fn store(&self) -> &MemoryStore {
+            assert_ne!(thread::current().name(), Some(self.1));
+            &self.0
+        }
+    }
+
+    impl MetadataStore for Fatal {
+        fn get(&self, key: &str) -> Result<Option<Entry>, StoreError> {
+            self.store().get(key)
+        }
+
+        fn list(&self, prefix: &str) -> Result<Listing, StoreError> {
+            self.store().list(prefix)
+        }
+
+        fn compare_and_swap(&self, swaps: &[Swap]) -> Vec<Result<SwapOutcome, StoreError>> {
+            self.store().compare_and_swap(swaps)
+        }
+
+        fn watch(&self, prefix: &str, from: Version) -> Result<Box<dyn Watch>, StoreError> {
+            self.store().watch(prefix, from)
+        }
+
+        fn register(
+            &self,
+            key: &str,
+            value: Bytes,
+            ttl: Duration,
+        ) -> Result<Box<dyn Registration>, StoreError> {
+            self.store().register(key, value, ttl)
+        }
+    }
+
+    #[test]
+    fn the_death_of_any_part_is_a_failure_that_names_it() {
+        for part in [
+            "replicator",
+            "topic-watch",
+            "topic-control",
+            "group-coordinator",
+            "client-listener",
+        ] {
+            let (dir, store) = (tempfile::tempdir().unwrap(), MemoryStore::new());
+            let (engine, _) = Engine::builder(dir.path())
+                .journal_bytes(1 << 20)
+                .open()
+                .unwrap();
+            let replicator = Replicator::builder(NodeId::new(1), &engine).store(store.clone());
+            let (replicator, workers) = (replicator.start().unwrap(), Runtime::new().unwrap());
+            let broker = {
+                let (_entered, store) = (workers.enter(), Arc::new(Fatal(store.clone(), part)));
+                Arc::new(Broker::start(replicator.clone(), store, Arc::default()).unwrap())
+            };
+            let supervisor = Supervisor::default();
+            match part {
+                "replicator" => replicator.shutdown().unwrap(),
+                "group-coordinator" => drop(workers),
+                "client-listener" => drop(supervisor.task(part, async {})),
+                // The controller goes to the store to put this key back.
+                _ => {
+                    let Entry { key, version, .. } = store.get("kafka/nodes/1").unwrap().unwrap();
+                    store.compare_and_swap(&[Swap::delete(key, version)]);
+                }
+            }
+            let (engines, brokers) = ([engine], [broker]);
+            let failed = failure(&engines, &brokers, &supervisor);
+            let failed = async { tokio::time::timeout(Duration::from_secs(30), failed).await };
+            let failure = Runtime::new()
+                .unwrap()
+                .block_on(failed)
+                .unwrap()
+                .to_string();
+            assert!(failure.contains(part), "{failure}");
+        }
+    }
 }

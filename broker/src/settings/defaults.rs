@@ -139,6 +139,8 @@ fn compare(one: &str, other: &str) -> Ordering {
         "-1" => LONG as f64,
         // By the broker's clock, no record expires as soon as it is written.
         "logappendtime" => 1.0,
+        // The one switch allows unclean elections.
+        "false" => 1.0,
         number => number.parse().unwrap_or(0.0),
     };
     rank(one).total_cmp(&rank(other))

@@ -52,7 +52,6 @@ const NAMES: &str = "
     ssl.keymanager.algorithm ssl.keystore.certificate.chain ssl.keystore.key ssl.keystore.password
     ssl.principal.mapping.rules ssl.protocol ssl.provider ssl.secure.random.implementation
     ssl.trustmanager.algorithm ssl.truststore.certificates ssl.truststore.password super.users
-    unclean.leader.election.enable
     unclean.leader.election.interval.ms unstable.api.versions.enable
     unstable.feature.versions.enable";
 
@@ -68,10 +67,9 @@ const TOPIC_NAMES: &str = "
 
 /// Settings of a topic of which we have one value only. A client hears no warnings, so any other
 /// is refused.
-pub const TOPIC_FIXED: [(&str, &str); 3] = [
+pub const TOPIC_FIXED: [(&str, &str); 2] = [
     ("compression.type", "producer"),
     ("remote.storage.enable", "false"),
-    ("unclean.leader.election.enable", "false"),
 ];
 
 pub fn names() -> impl Iterator<Item = &'static str> {
@@ -98,7 +96,6 @@ pub fn judge(name: &str, value: &str) -> Option<Verdict> {
         "compression.type" => "batches keep their producer's codec",
         "log.flush.interval.messages" | "log.flush.interval.ms" => "see the setting durability",
         "replica.selector.class" => "client.rack is always honoured",
-        "unclean.leader.election.enable" => "only an operator can force an unclean election",
         _ => {
             let mut families = FAMILIES.split_whitespace();
             let is_kafkas = families.any(|family| name.starts_with(family))

@@ -151,6 +151,9 @@ table! {
     /// How many replicas must be in sync for anything to be committed. By default, a majority.
     pub(super) min_isr: Option<u32> = "min.insync.replicas" or "min.insync.replicas",
         "", |v| optional(v, |v| number(v, 1..=32_767));
+    /// Whether a replica that may lack committed records is elected when no other can be.
+    pub(super) unclean_elections: bool =
+        "unclean.leader.election.enable" or "unclean.leader.election.enable", "false", value::switch;
     /// How far behind a follower may be and stay in sync. Give every node the same.
     pub replica_lag_time_max: Duration = "replica.lag.time.max.ms",
         "10000", |v| millis(v, 100..=3_600_000);

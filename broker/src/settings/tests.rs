@@ -308,6 +308,12 @@ fn where_nodes_disagree_the_default_that_keeps_the_most_counts() {
         ),
         ("log.retention.ms=-1", "", "retention.ms", "-1"),
         ("log.retention.bytes=5", "", "retention.bytes", "-1"),
+        (
+            "unclean.leader.election.enable=true",
+            "",
+            "unclean.leader.election.enable",
+            "false",
+        ),
         ("min.insync.replicas=1", "", "min.insync.replicas", "2"),
         ("min.insync.replicas=3", "", "min.insync.replicas", "3"),
         (

@@ -27,6 +27,8 @@ pub struct Resolved {
     pub log: LogConfig,
     /// How many replicas must be in sync.
     pub min_isr: u32,
+    /// Whether they may elect a replica that lacks committed records.
+    pub unclean_elections: bool,
 }
 
 /// A setting as DescribeConfigs shows it.
@@ -159,6 +161,7 @@ impl TopicSettings {
         Ok(Resolved {
             log: merged.log_config(),
             min_isr: merged.min_isr.unwrap_or(majority(replicas)),
+            unclean_elections: merged.unclean_elections,
         })
     }
 

@@ -258,6 +258,10 @@ impl Controller {
                 tracing::info!(partition = %partition.name(), to, "setting min ISR");
                 Begun::Edit(partition.set_min_isr(to))
             }
+            Step::SetUncleanElections(partition, allowed) => {
+                tracing::info!(partition = %partition.name(), allowed, "setting unclean elections");
+                Begun::Edit(partition.set_unclean_elections(allowed))
+            }
             Step::Reassign(partition, to) => {
                 tracing::info!(partition = %partition.name(), ?to, "adding replicas");
                 Begun::Reassignment(partition.reassign(to))

@@ -40,6 +40,8 @@ pub struct Edited {
     pub(super) version: Version,
     /// The most partitions that it touches.
     pub(super) partition_count: usize,
+    /// The partitions that it deletes.
+    pub(super) deleted: Vec<Partition>,
 }
 
 #[derive(Clone)]
@@ -70,12 +72,17 @@ impl Editor {
             name: name.to_owned(),
             version: Version::default(),
             partition_count: 0,
+            deleted: Vec::new(),
         };
         // A conflict means that another edit was made, so this is no endless loop.
         loop {
             let (mut entry, expected) = TopicEntry::read(store, name)?;
             let partition_count = match edit {
-                Edit::Delete => self.delete(name, &mut entry)?,
+                Edit::Delete => {
+                    let (partitions, count) = self.delete(name, &mut entry)?;
+                    edited.deleted = partitions;
+                    count
+                }
                 _ => match self.next_topic(store, name, &entry, edit) {
                     Ok(topic) => {
                         let count = topic.partition_count();
@@ -103,24 +110,30 @@ impl Editor {
         }
     }
 
-    /// Returns how many partitions the name had.
-    fn delete(&self, name: &str, entry: &mut TopicEntry) -> Result<usize, Refusal> {
-        let (partitions, count) = match entry.topic().map(|topic| topic.partition_count()) {
-            Some(count) => {
-                let found = find(&self.replicator, name, 0..count).into_iter();
-                (found.filter_map(|(_, found)| found).collect(), count)
-            }
-            None => {
-                let partitions = self.all_partitions(name);
-                let mut lost = partitions.iter().filter(|it| entry.has_lost(it.log_id()));
-                let last = lost.next_back().ok_or_else(|| unknown_topic(name))?;
-                let count = last.name().index() as usize + 1;
-                (partitions, count)
-            }
-        };
+    /// Returns the partitions that are to go, and how many the name may have.
+    fn delete(
+        &self,
+        name: &str,
+        entry: &mut TopicEntry,
+    ) -> Result<(Vec<Partition>, usize), Refusal> {
+        let (mut partitions, count): (Vec<_>, _) =
+            match entry.topic().map(|topic| topic.partition_count()) {
+                Some(count) => {
+                    let found = find(&self.replicator, name, 0..count).into_iter();
+                    (found.filter_map(|(_, found)| found).collect(), count)
+                }
+                None => {
+                    let partitions = self.all_partitions(name);
+                    let mut lost = partitions.iter().filter(|it| entry.has_lost(it.log_id()));
+                    let last = lost.next_back().ok_or_else(|| unknown_topic(name))?;
+                    let count = last.name().index() as usize + 1;
+                    (partitions, count)
+                }
+            };
         let logs: Vec<LogId> = partitions.iter().map(Partition::log_id).collect();
         entry.delete(&logs);
-        Ok(count)
+        partitions.retain(|partition| entry.is_deleted(partition.log_id()));
+        Ok((partitions, count))
     }
 
     fn next_topic(

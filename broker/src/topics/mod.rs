@@ -32,6 +32,7 @@ use crate::cluster::Store;
 use crate::refusal::Refusal;
 use crate::settings::{ClusterDefaults, Settings, TopicSettings};
 use crate::supervisor::Supervisor;
+use crate::waiting::command_line;
 
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
 
@@ -164,6 +165,12 @@ impl Topics {
                     pause = (pause * 3 / 2).min(Duration::from_millis(100));
                 }
             }
+            for partition in &edited.deleted {
+                partition
+                    .wait_until_deleted()
+                    .timeout(Duration::MAX)
+                    .await?;
+            }
             Ok(())
         };
         timeout_at(deadline, settled).await.unwrap_or_else(|_| {
@@ -236,5 +243,5 @@ pub fn unknown_topic(name: &str) -> Refusal {
 
 /// The command that makes a topic again from its logs.
 fn restore_command(name: &str) -> String {
-    format!("strandline restore-topic {name} --bootstrap-server HOST:PORT")
+    command_line("restore-topic", name, "--bootstrap-server HOST:PORT")
 }

@@ -90,7 +90,12 @@ pub fn restore_topic(
     }
     let mut settings = settings_for(status.config)?;
     let replicas = status.replicas.len();
-    if settings.resolve(defaults, replicas)?.min_isr as usize != status.min_isr {
+    let by_default = settings.resolve(defaults, replicas)?;
+    if by_default.unclean_elections != status.unclean_elections {
+        let allowed = status.unclean_elections.to_string();
+        settings.set("unclean.leader.election.enable", &allowed)?;
+    }
+    if by_default.min_isr as usize != status.min_isr {
         settings.set("min.insync.replicas", &status.min_isr.to_string())?;
     }
     Ok(Topic::owning(log, assignment, settings))

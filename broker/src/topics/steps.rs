@@ -19,6 +19,7 @@ pub enum Step {
     Delete(Partition),
     Reconfigure(Partition, LogConfig),
     SetMinIsr(Partition, u32),
+    SetUncleanElections(Partition, bool),
     Reassign(Partition, Vec<NodeId>),
     /// Other steps may wait behind a reassignment, and nothing tells the controller of its end.
     AwaitReassignment,
@@ -71,7 +72,8 @@ pub fn steps(
                 PartitionSpec::new(name.clone(), replicas.iter().copied())
                     .log_id(topic.fresh_log_id())
                     .config(resolved.log.replaces_deleted(topic.replaces_deleted()))
-                    .min_isr(resolved.min_isr),
+                    .min_isr(resolved.min_isr)
+                    .unclean_elections(resolved.unclean_elections),
             )),
         }
     })
@@ -101,11 +103,17 @@ fn adjustment(
     let (status, partition) = (partition.status().ok()?, partition.clone());
     let replicas = status.replicas.len();
     let gains_replicas = topic.gains_replicas || is_internal(partition.name().topic());
-    let Resolved { log, min_isr } = resolved;
+    let Resolved {
+        log,
+        min_isr,
+        unclean_elections,
+    } = resolved;
     // A log is told this when it is created, and knows it even if the topic's key has been rebuilt.
     let log = log.replaces_deleted(status.config.get_replaces_deleted());
     if status.config != log {
         Some(Step::Reconfigure(partition, log))
+    } else if status.unclean_elections != unclean_elections {
+        Some(Step::SetUncleanElections(partition, unclean_elections))
     } else if status.moving_to.is_some() {
         Some(Step::AwaitReassignment)
     } else if replicas < assigned.len() && gains_replicas {

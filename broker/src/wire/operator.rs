@@ -14,6 +14,7 @@ use strandline_engine::{Epoch, Epochs, Offset, PartitionName};
 use strandline_replicator::NodeId;
 
 use super::{Header, Request, WireError};
+use crate::waiting::Wait;
 
 /// Far from the keys that Kafka gives out.
 pub const KEY: i16 = 32_000;
@@ -21,7 +22,8 @@ pub const KEY: i16 = 32_000;
 pub const ELECTION_PATIENCE: Duration = Duration::from_secs(20);
 const VERSION: i16 = 0;
 const HEADER_VERSION: i16 = 1;
-const FRAME_BYTES_MAX: usize = 2048;
+/// The longest request.
+pub const FRAME_BYTES_MAX: usize = 2048;
 
 /// What an operator asks of a node.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -86,6 +88,7 @@ pub struct PartitionView {
     pub isr: Vec<NodeId>,
     pub eligible: Vec<NodeId>,
     pub min_isr: usize,
+    pub waiting: Option<Wait>,
     pub own: ReplicaView,
 }
 
@@ -102,7 +105,9 @@ pub struct LogView {
     pub start: Offset,
     pub high_watermark: Offset,
     pub end: Offset,
-    /// Empty unless one partition was selected.
+    /// How far it goes in the partition's history: the last epoch that counts, and where that ends.
+    pub reach: Option<(Option<Epoch>, Offset)>,
+    /// Empty unless one partition was selected, or this one has no leader that serves.
     pub epochs: Epochs,
 }
 
@@ -123,6 +128,11 @@ pub enum Standing {
 }
 
 impl PartitionView {
+    /// The leader, unless it waits.
+    pub fn serving_leader(&self) -> Option<NodeId> {
+        self.leader.filter(|_| self.waiting.is_none())
+    }
+
     /// Whether `node` is known to hold all that is committed.
     pub fn is_electable(&self, node: NodeId) -> bool {
         self.isr.contains(&node) || self.eligible.contains(&node)
@@ -130,6 +140,10 @@ impl PartitionView {
 }
 
 impl Standing {
+    pub fn can_be_forced(self) -> bool {
+        matches!(self, Self::Trusted | Self::Withheld)
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Trusted => "trusted",

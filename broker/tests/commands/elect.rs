@@ -75,6 +75,9 @@ fn leadership_moves_to_a_named_node_and_back_to_the_preferred_one() {
     assert_eq!(state, json!([2, 3, null]));
     site.expect_values("t", &[&VALUES[..], &["more"]].concat());
 
+    site.ask("elect --all")
+        .succeeds()
+        .prints("t-0: node 1 leads\n");
     site.ask("elect t-0 --to 3")
         .fails(1, "node 3 is not a replica of t-0");
     site.ask("elect t-1").fails(1, "there is no partition t-1");
@@ -111,6 +114,62 @@ fn an_unclean_election_says_what_is_lost_and_needs_consent_to_just_that() {
     site.start(2);
     site.wait_for_isr(&[1, 2]);
     site.expect_values("t", &[VALUES[0], "new"]);
+}
+
+#[test]
+fn all_that_wait_are_explained_and_then_settled_at_once() {
+    let mut site = Site::with_records(2, &[]);
+    site.create("-u", &[2, 1], &[]);
+    site.append("-u", "lost");
+    site.create("well", &[1], &[]);
+    site.stop(Signal::TERM);
+    site.damage(1, shorten);
+    fs::write(site.path("node-1/-u-0/00000000000000000000.log"), []).unwrap();
+    site.start(1);
+    let flags = format!("--unclean --bootstrap-server {}", site.addresses()[0]);
+    site.process(0)
+        .wait_for_line(&format!("`strandline elect --all {flags}`"));
+    let why = "trusted (has the most; the partition waits: the replicas that hold every committed \
+               record are down (node 2); start node 2, or see what going on would lose with";
+    (site
+        .ask("describe")
+        .prints(&format!("{why} `strandline elect t-0 {flags}`)\n")))
+    .prints(&format!("{why} `strandline elect {flags} -- -u-0`)\n"));
+
+    site.ask("elect --all")
+        .fails(1, "2 partitions are not settled");
+    let consent = (site.ask("elect --all --unclean"))
+        .prints("-u-0: an unclean election makes node 1's log the only history\n")
+        .prints("t-0: an unclean election makes node 1's log the only history\n")
+        .consent();
+    assert_eq!(site.described(&["/leader"]), json!([null]));
+    let settled = site
+        .ask(&format!("elect --all --unclean {consent}"))
+        .succeeds();
+    assert!(
+        settled
+            .stdout
+            .ends_with("\n-u-0: node 1 leads\nt-0: node 1 leads\n")
+    );
+    site.ask("elect --all --unclean")
+        .succeeds()
+        .prints("no partition needs an election\n");
+    site.ask("elect --all --to 1")
+        .fails(2, "cannot be used with");
+}
+
+#[test]
+fn a_restarted_leader_that_waits_for_a_lost_node_can_be_forced() {
+    let mut site = Site::with_records(2, &[]);
+    site.stop(Signal::KILL);
+    site.start(1);
+    site.process(0).wait_for_line("must compare its log");
+    site.ask("elect t-0").fails(1, "start node 2, or see what");
+    site.ask("elect t-0 --unclean --yes")
+        .succeeds()
+        .prints("t-0: node 1 leads\n");
+    assert!(!site.described(&["/unclean_epoch"])[0].is_null());
+    assert!(!site.ask("describe").stdout.contains("waits"));
 }
 
 #[test]

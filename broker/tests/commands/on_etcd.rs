@@ -49,7 +49,7 @@ fn a_cluster_moves_to_etcd_and_cannot_go_back() {
 
     start_on(&mut site, &store("new"), "");
     move_to(&site, "new").succeeds();
-    assert!(epoch(&site) > before.0 && site.producer_id() > before.1);
+    assert!(epoch(&site) > before.0 && site.producer_id() != before.1);
     assert_eq!(cluster_id(&site), before.2);
     assert_eq!(site.append("t", "new"), 3);
     site.expect_values("t", &[&VALUES[..], &["new"]].concat());

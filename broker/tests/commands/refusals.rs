@@ -31,7 +31,7 @@ fn wrong_usage_exits_with_2_and_names_the_cause() {
         ("describe --bootstrap-server nowhere", "expected HOST:PORT"),
         ("elect t-0", "--bootstrap-server"),
         ("elect t", "a partition is named TOPIC-INDEX"),
-        ("elect t-0 --unclean", "--to"),
+        ("elect t-0 --all", "cannot be used with"),
         ("elect t-0 --to 1 --yes", "--unclean"),
         ("repair nowhere", "nowhere does not exist"),
         ("repair t-0", "t-0 is a partition directory"),

@@ -35,17 +35,17 @@ impl Port {
 
 /// What a node keeps from one run to the next.
 struct Home {
-    command: Command,
+    settings: Vec<String>,
     dir: TempDir,
     peers: Port,
-    _clients: Port,
+    clients: Port,
 }
 
 /// Nodes 1 to 3, with a topic `t` that node 1 leads.
 pub struct Processes {
     pub nodes: Vec<Process>,
     homes: [Home; 3],
-    _etcd: EtcdCluster,
+    pub etcd: EtcdCluster,
 }
 
 impl Processes {
@@ -55,28 +55,19 @@ impl Processes {
 
     /// Each node also gets its `own` settings.
     pub fn start_each(settings: &[&str], own: [&[&str]; 3]) -> Self {
-        let etcd = EtcdCluster::start(1);
-        let mut homes = [1, 2, 3].map(|id: usize| {
-            let dir = tempfile::tempdir().unwrap();
-            let (clients, peers) = (Port::reserve(), Port::reserve());
-            let mut command = serve(dir.path(), &[settings, own[id - 1]].concat());
-            command.args(["--node-id", &id.to_string(), "--etcd", &etcd.endpoints()]);
-            command.args(["--listen", &clients.address().to_string()]);
-            command.args(["--peer-listen", &peers.address().to_string()]);
-            command.args(METRICS);
-            Home {
-                command,
-                dir,
-                peers,
-                _clients: clients,
-            }
+        let homes = own.map(|own| Home {
+            settings: settings.iter().chain(own).map(|&it| it.into()).collect(),
+            dir: tempfile::tempdir().unwrap(),
+            peers: Port::reserve(),
+            clients: Port::reserve(),
         });
-        let commands = homes.iter_mut().map(|home| &mut home.command);
-        let cluster = Self {
-            nodes: commands.map(Process::start).collect(),
+        let mut cluster = Self {
+            nodes: Vec::new(),
             homes,
-            _etcd: etcd,
+            etcd: EtcdCluster::start(1),
         };
+        let start = |node| Process::start(&mut cluster.command(node, &cluster.etcd.endpoints()));
+        cluster.nodes = [1, 2, 3].map(start).into();
         let replicas = [1, 2, 3].map(Into::into).to_vec();
         let partition = CreatableReplicaAssignment::default().with_broker_ids(replicas);
         let topic = new_topic("t", -1, &[]).with_assignments(vec![partition]);
@@ -111,8 +102,33 @@ impl Processes {
 
     /// Starts a node that has stopped, with the same directory and ports.
     pub fn start_again(&mut self, node: i32) {
-        let index = node as usize - 1;
-        self.nodes[index] = Process::start(&mut self.homes[index].command);
+        let mut command = self.command(node, &self.etcd.endpoints());
+        self.nodes[node as usize - 1] = Process::start(&mut command);
+    }
+
+    /// What starts a node that reaches its store at `etcd`.
+    pub fn command(&self, node: i32, etcd: &str) -> Command {
+        let home = &self.homes[node as usize - 1];
+        let mut command = serve(home.dir.path(), &home.settings);
+        command.args(["--node-id", &node.to_string(), "--etcd", etcd]);
+        command.args(["--listen", &home.clients.address().to_string()]);
+        command.args(["--peer-listen", &home.peers.address().to_string()]);
+        command.args(METRICS);
+        command
+    }
+
+    /// Runs an operator's command against a node. Gives its stdout, or its stderr if it fails.
+    pub fn ask(&self, node: i32, arguments: &str) -> Result<String, String> {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_strandline"));
+        command.args(arguments.split(' ')).arg("--bootstrap-server");
+        let output = command
+            .arg(self.address(node).to_string())
+            .output()
+            .unwrap();
+        match output.status.success() {
+            true => Ok(String::from_utf8(output.stdout).unwrap()),
+            false => Err(String::from_utf8(output.stderr).unwrap()),
+        }
     }
 
     fn leader_seen_by(&self, node: i32) -> Option<i32> {

@@ -155,6 +155,31 @@ fn a_bad_topic_is_refused_with_the_reason() {
 }
 
 #[test]
+fn a_dry_run_leaves_nothing_in_memory() {
+    let cluster = Cluster::start(1, &[]);
+    let resident_bytes = || {
+        let status = fs::read_to_string(format!("/proc/{}/status", cluster.process.id())).unwrap();
+        let mut words = status
+            .split_whitespace()
+            .skip_while(|&word| word != "VmRSS:");
+        words.nth(1).unwrap().parse::<usize>().unwrap() << 10
+    };
+    let try_topics = |names: std::ops::Range<u32>| {
+        let topics = names.map(|name| new_topic(&name.to_string(), 20_000, &[]));
+        let request = CreateTopicsRequest::default().with_topics(topics.collect());
+        let response = cluster
+            .connect(1)
+            .call(4, &request.with_validate_only(true));
+        assert!(response.topics.iter().all(|topic| topic.error_code == 0));
+    };
+    try_topics(0..1);
+    let before = resident_bytes();
+    try_topics(1..11);
+    // The state of a partition takes over 1 KiB, and 200,000 were tried.
+    assert!(resident_bytes() < before + (50 << 20));
+}
+
+#[test]
 fn of_nodes_that_race_to_create_a_topic_one_wins() {
     let cluster = Cluster::start(3, &[]);
     let codes = thread::scope(|scope| {

@@ -2,8 +2,10 @@
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
+use std::panic::resume_unwind;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
@@ -11,10 +13,14 @@ use rustls::pki_types::ServerName;
 use rustls::sign::SingleCertAndKey;
 use rustls::{ClientConfig, ClientConnection, StreamOwned};
 use serde::de::DeserializeOwned;
+use strandline_engine::PartitionName;
 
+use crate::commands::output::{listed, shell_word};
 use crate::settings::{Address, Authorities, Identity, PemFile, crypto_provider};
+use crate::waiting::command_line;
 use crate::wire::operator::{ELECTION_PATIENCE, Order, Outcome};
 
+const REQUESTS_AT_ONCE: usize = 32;
 const REPLY_BYTES_MAX: u32 = 64 << 20;
 /// One request is under way at a time.
 const CORRELATION_ID: i32 = 1;
@@ -78,6 +84,23 @@ impl Bootstrap {
             tls: cacert.map(|file| self.tls(file)).transpose()?,
             timeout: Duration::from_secs(self.timeout),
         })
+    }
+
+    /// The command that forces an election, and reaches the cluster as this one does.
+    pub fn force_command(&self, partition: &PartitionName, to: Option<u32>) -> String {
+        let to = to.map(|to| format!("--to {to} ")).unwrap_or_default();
+        let servers = shell_word(&listed(&self.bootstrap_server));
+        let mut flags = format!("{to}--unclean --bootstrap-server {servers}");
+        for (flag, file) in [
+            ("cacert", &self.cacert),
+            ("cert", &self.cert),
+            ("key", &self.key),
+        ] {
+            if let Some(file) = file {
+                flags += &format!(" --{flag} {}", shell_word(&file.to_string_lossy()));
+            }
+        }
+        command_line("elect", partition, &flags)
     }
 
     fn tls(&self, cacert: PemFile) -> anyhow::Result<Arc<ClientConfig>> {
@@ -186,4 +209,16 @@ impl Connection {
             _ => error.into(),
         }
     }
+}
+
+/// Does `ask` for each item, several at a time, so that a slow node holds up few others.
+pub fn in_parallel<T: Sync, R: Send>(items: &[T], ask: impl Fn(&T) -> R + Sync) -> Vec<R> {
+    let answers = items.chunks(REQUESTS_AT_ONCE).flat_map(|items| {
+        thread::scope(|scope| {
+            let threads = Vec::from_iter(items.iter().map(|item| scope.spawn(|| ask(item))));
+            let joined = threads.into_iter().map(|thread| thread.join());
+            Vec::from_iter(joined.map(|answer| answer.unwrap_or_else(|panic| resume_unwind(panic))))
+        })
+    });
+    answers.collect()
 }

@@ -12,6 +12,7 @@ use super::connection::Bootstrap;
 use super::survey::{Partition, Survey};
 use crate::UsageError;
 use crate::commands::output::{listed, unless_pipe_closed};
+use crate::waiting::Wait;
 use crate::wire::operator::Selection;
 
 const HEADINGS: [&str; 10] = [
@@ -53,6 +54,16 @@ struct Described<'a> {
     isr: &'a [NodeId],
     eligible: &'a [NodeId],
     replicas: Vec<Replica>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    waiting: Option<Waiting<'a>>,
+}
+
+#[derive(Serialize)]
+struct Waiting<'a> {
+    #[serde(flatten)]
+    wait: &'a Wait,
+    best_replica: Option<NodeId>,
+    command: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -78,7 +89,9 @@ impl Describe {
             ensure!(!survey.partitions.is_empty(), "there is no topic {topic}");
         }
         let partitions = survey.partitions.values();
-        let partitions: Vec<_> = partitions.map(|it| describe(&survey, it)).collect();
+        let partitions: Vec<_> = partitions
+            .map(|it| describe(&survey, it, &self.bootstrap))
+            .collect();
         let written = match self.json {
             true => write_json(out, &survey, &partitions),
             false => write_table(out, &partitions),
@@ -87,7 +100,7 @@ impl Describe {
     }
 }
 
-fn describe<'a>(survey: &Survey, partition: &'a Partition) -> Described<'a> {
+fn describe<'a>(survey: &Survey, partition: &'a Partition, bootstrap: &Bootstrap) -> Described<'a> {
     let record = &partition.record;
     let leaders_log = (record.leader).and_then(|leader| survey.replica(partition, leader).log);
     let replicas = record.replicas.iter().map(|&node| {
@@ -114,6 +127,14 @@ fn describe<'a>(survey: &Survey, partition: &'a Partition) -> Described<'a> {
         isr: &record.isr,
         eligible: &record.eligible,
         replicas: replicas.collect(),
+        waiting: record.waiting.as_ref().map(|wait| {
+            let best_replica = survey.best_replica(partition);
+            Waiting {
+                wait,
+                best_replica,
+                command: best_replica.map(|_| bootstrap.force_command(&record.name, None)),
+            }
+        }),
     }
 }
 
@@ -159,10 +180,24 @@ fn row(partition: &Described, replica: &Replica) -> [String; HEADINGS.len()] {
         listed(replica.log_end_offset),
         listed(replica.high_watermark),
         listed(replica.lag),
-        match &replica.problem {
-            Some(problem) => format!("{} ({problem})", replica.standing),
-            None => replica.standing.to_owned(),
+        match &remarks(partition, replica)[..] {
+            [] => replica.standing.to_owned(),
+            remarks => format!("{} ({})", replica.standing, remarks.join("; ")),
         },
     ];
     cells.map(|cell| if cell.is_empty() { "-".into() } else { cell })
+}
+
+/// A wait is explained once, on the row of the replica that would be elected, or else on the first.
+fn remarks(partition: &Described, replica: &Replica) -> Vec<String> {
+    let mut remarks = Vec::from_iter(replica.problem.clone());
+    let first = partition.replicas.first().map(|first| first.node);
+    if let Some(waiting) = &partition.waiting
+        && waiting.best_replica.or(first) == Some(replica.node)
+    {
+        remarks.extend(waiting.best_replica.map(|_| "has the most".to_owned()));
+        let why = waiting.wait.explain(waiting.command.as_deref());
+        remarks.push(format!("the partition waits: {why}"));
+    }
+    remarks
 }

@@ -21,8 +21,9 @@ pub fn explain(survey: &Survey, partition: &Partition, to: NodeId) -> String {
         .as_ref()
         .filter(|_| winner.standing == Standing::Trusted);
     for &node in record.replicas.iter().filter(|&&node| node != to) {
-        let loss = of_other(&survey.replica(partition, node), kept);
-        let remedy = match record.is_electable(node) {
+        let other = survey.replica(partition, node);
+        let loss = of_other(&other, kept);
+        let remedy = match record.is_electable(node) && other.standing != Standing::Trusted {
             true => "; it holds all that is committed, so bringing it back instead loses nothing",
             false => "",
         };
@@ -98,6 +99,7 @@ mod tests {
             start: Offset::ZERO,
             high_watermark: Offset::new(high_watermark),
             end: Offset::new(end),
+            reach: None,
             epochs,
         }
     }

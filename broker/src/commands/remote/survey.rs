@@ -1,19 +1,15 @@
 //! Asks every running node about its own replicas, and puts the answers together.
 
 use std::collections::BTreeMap;
-use std::panic::resume_unwind;
-use std::thread;
 
 use anyhow::{anyhow, ensure};
 use strandline_engine::PartitionName;
-use strandline_replicator::NodeId;
+use strandline_replicator::{NodeId, Reach};
 
-use super::connection::Dialler;
+use super::connection::{Dialler, in_parallel};
 use crate::settings::Address;
 use crate::stderr::say;
 use crate::wire::operator::{Order, PartitionView, ReplicaView, Selection, Standing, View};
-
-const NODES_AT_ONCE: usize = 32;
 
 pub struct Survey {
     pub cluster_id: String,
@@ -48,16 +44,11 @@ impl Survey {
             partitions: BTreeMap::new(),
         };
         survey.add(first.node, address, Ok(first));
-        for nodes in others.chunks(NODES_AT_ONCE) {
-            let views = thread::scope(|scope| {
-                let ask = |address| scope.spawn(move || view(dialler, address, selection, true));
-                let threads = Vec::from_iter(nodes.iter().map(|(_, address)| ask(address)));
-                let joined = threads.into_iter().map(|thread| thread.join());
-                Vec::from_iter(joined.map(|view| view.unwrap_or_else(|panic| resume_unwind(panic))))
-            });
-            for ((id, address), view) in nodes.iter().zip(views) {
-                survey.add(*id, address.clone(), view);
-            }
+        let views = in_parallel(&others, |(_, address)| {
+            view(dialler, address, selection, true)
+        });
+        for ((id, address), view) in others.into_iter().zip(views) {
+            survey.add(id, address, view);
         }
         Ok(survey)
     }
@@ -79,6 +70,31 @@ impl Survey {
             .get(&node)
             .cloned()
             .unwrap_or_else(unheard)
+    }
+
+    /// The running replica to elect: one that is known to be complete, or else the one whose log
+    /// goes furthest. Of equals, it is a sound one before a damaged one, and then the first.
+    pub fn best_replica(&self, partition: &Partition) -> Option<NodeId> {
+        let record = &partition.record;
+        let candidates = record.replicas.iter().filter_map(|&node| {
+            let replica = self.replica(partition, node);
+            let is_sound = replica.standing == Standing::Trusted;
+            // A leader that waits shows that being electable proves nothing yet.
+            let is_complete = is_sound && record.is_electable(node) && record.leader.is_none();
+            let reach = replica.log.and_then(|log| log.reach);
+            let reach = reach.map_or_else(Reach::default, |(epoch, end)| Reach { epoch, end });
+            (replica.standing.can_be_forced()).then_some((node, is_complete, reach, is_sound))
+        });
+        let best = candidates.reduce(|best, other| {
+            let rank = |(_, is_complete, reach, is_sound): (_, _, Reach, _), rival| {
+                (is_complete, reach.outranks(rival), is_sound)
+            };
+            match rank(other, best.2) > rank(best, other.2) {
+                true => other,
+                false => best,
+            }
+        });
+        best.map(|(node, ..)| node)
     }
 
     fn add(&mut self, id: NodeId, address: Address, view: anyhow::Result<View>) {

@@ -10,8 +10,9 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use strandline_engine::{Engine, PartitionName};
+use strandline_replicator::store::MetadataStore;
 
-use self::others::StoreOptions;
+use self::others::{StoreOptions, elect_copy};
 use self::plan::{Cut, Damaged};
 use super::consent::Consent;
 use super::output::write_result;
@@ -70,7 +71,7 @@ impl Repair {
                 is_same,
                 "nothing was dropped, as the stakes have changed; run this again"
             );
-            self.carry_out(out, &engine, &now)
+            self.carry_out(out, &engine, &now, store.as_deref())
         })();
         let closed = engine.close();
         repaired?;
@@ -88,7 +89,13 @@ impl Repair {
         Ok(engine)
     }
 
-    fn carry_out(&self, out: &mut impl Write, engine: &Engine, cuts: &[Cut]) -> anyhow::Result<()> {
+    fn carry_out(
+        &self,
+        out: &mut impl Write,
+        engine: &Engine,
+        cuts: &[Cut],
+        store: Option<&dyn MetadataStore>,
+    ) -> anyhow::Result<()> {
         let kept = originals::keep(&self.log_dir, cuts);
         let kept = kept.context("nothing was dropped, as the original files cannot be kept")?;
         if let Some(kept) = kept {
@@ -100,6 +107,12 @@ impl Repair {
         let claim = engine.claim_for_repair()?;
         for Cut { name, .. } in cuts {
             let log = claim.log(name).with_context(|| format!("{name} is gone"))?;
+            // This comes first, as a run after a crash would find nothing left to repair.
+            if let Some(store) = store {
+                (elect_copy(store, name, engine.disk_id())).with_context(|| {
+                    format!("{name} is left as it is, as its election cannot be recorded")
+                })?;
+            }
             (log.salvage().blocking()).with_context(|| format!("cannot repair {name}"))?;
             write_result(
                 out,

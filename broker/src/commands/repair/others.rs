@@ -29,6 +29,21 @@ pub struct StoreOptions {
 #[derive(PartialEq)]
 pub struct Others(Vec<NodeId>);
 
+/// Asks that the copy on `disk` lead next, if it is a replica. Once cut, it would otherwise wait
+/// for an operator to accept the loss a second time.
+pub fn elect_copy(
+    store: &dyn MetadataStore,
+    name: &PartitionName,
+    disk: DiskId,
+) -> anyhow::Result<()> {
+    if let Some(replicas) = Replicas::read(store, name)?
+        && let Some(node) = replicas.node_on(disk)
+    {
+        Replicas::force_election(store, name, node)?;
+    }
+    Ok(())
+}
+
 impl StoreOptions {
     pub fn open(&self, log_dir: &Path) -> anyhow::Result<Box<dyn MetadataStore>> {
         if let Some(etcd) = self.etcd.connect()? {

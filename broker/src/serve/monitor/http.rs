@@ -13,8 +13,8 @@ use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
+use super::Monitor;
 use super::exposition::CONTENT_TYPE;
-use super::{Monitor, Phase};
 
 const CONNECTIONS_MAX: usize = 64;
 const CONNECTION_TIME_MAX: Duration = Duration::from_secs(30);
@@ -108,10 +108,9 @@ impl Server {
         }
         let target = request.target.as_str();
         Ok(match target.split_once('?').unwrap_or((target, "")) {
-            ("/ready", _) => match self.monitor.phase() {
-                Phase::Starting => Response::line(UNAVAILABLE, "starting"),
-                Phase::Ready => Response::line(OK, "ready"),
-                Phase::Stopping => Response::line(UNAVAILABLE, "stopping"),
+            ("/ready", _) => match self.monitor.readiness() {
+                Ok(()) => Response::line(OK, "ready"),
+                Err(why) => Response::line(UNAVAILABLE, &why),
             },
             ("/metrics", "" | "partitions=true") => self.metrics(true).await?,
             ("/metrics", "partitions=false") => self.metrics(false).await?,

@@ -17,6 +17,7 @@ use strandline_replicator::Replicator;
 use self::exposition::{Kind, Page};
 use self::replicas::Replicas;
 use crate::connection::Traffic;
+use crate::supervisor::Supervisor;
 
 /// What the process has to say for itself.
 #[derive(Default)]
@@ -46,12 +47,14 @@ impl Monitor {
         self: &Arc<Self>,
         address: SocketAddr,
         tls: Option<Arc<ServerConfig>>,
+        supervisor: &Supervisor,
     ) -> anyhow::Result<SocketAddr> {
         let socket = TcpListener::bind(address);
         let socket = socket.with_context(|| format!("cannot listen on {address}"))?;
         socket.set_nonblocking(true)?;
         let address = socket.local_addr()?;
-        tokio::spawn(http::serve(self.clone(), socket.try_into()?, tls));
+        let server = http::serve(self.clone(), socket.try_into()?, tls);
+        tokio::spawn(supervisor.task("metrics-listener", server));
         Ok(address)
     }
 
@@ -64,8 +67,17 @@ impl Monitor {
         *self.phase.lock() = Phase::Stopping;
     }
 
-    fn phase(&self) -> Phase {
-        *self.phase.lock()
+    /// Why clients should go elsewhere, if they should. It waits for no disk.
+    fn readiness(&self) -> Result<(), String> {
+        let phase = *self.phase.lock();
+        match phase {
+            Phase::Starting => Err("starting".into()),
+            Phase::Stopping => Err("stopping".into()),
+            Phase::Ready => self.nodes.get().into_iter().flatten().try_for_each(|node| {
+                let id = node.replicator.id();
+                (node.replicator.health()).map_err(|why| format!("node {id}: {why}"))
+            }),
+        }
     }
 
     /// Blocks, as it takes each partition's lock in turn.
@@ -74,8 +86,8 @@ impl Monitor {
         let help = "Always 1. The label is the version.";
         (page.family("build_info", Kind::Gauge, help))
             .sample(concat!("version=\"", env!("CARGO_PKG_VERSION"), "\""), 1);
-        let is_ready = self.phase() == Phase::Ready;
-        let help = "1 while clients are served, and 0 while starting or stopping.";
+        let is_ready = self.readiness().is_ok();
+        let help = "1 while clients are served, and 0 while starting, stopping or unhealthy.";
         (page.family("ready", Kind::Gauge, help)).sample("", u8::from(is_ready));
 
         let nodes = self.nodes.get().map_or(&[][..], Vec::as_slice);

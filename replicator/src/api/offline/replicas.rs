@@ -1,12 +1,15 @@
-//! Who holds a partition, read without running a node.
+//! Who holds a partition and who leads it next, without running a node.
+
+use std::fmt::Display;
+use std::time::Duration;
 
 use strandline_engine::{DiskId, LogId, PartitionName};
 
 use super::{Result, refused};
-use crate::migration::read_partition;
-use crate::protocol::{NodeId, PartitionRecord};
-use crate::store::MetadataStore;
-use crate::wire::Key;
+use crate::migration::{read_partition, upgrade};
+use crate::protocol::{Edit, NodeId, PartitionRecord, Refusal, transition};
+use crate::store::{MetadataStore, Swap, SwapOutcome};
+use crate::wire::{Key, encode_record};
 
 /// What a store says of a partition's replicas, for a tool that works on a stopped node.
 #[derive(Clone, Debug)]
@@ -21,6 +24,38 @@ impl Replicas {
         let record = read_partition(&entry.value);
         let record = record.map_err(|error| refused(format!("{}: {error}", entry.key)))?;
         Ok((!record.is_tombstone()).then_some(Self(record)))
+    }
+
+    /// Asks that `node`, which is stopped, lead the partition once it starts, even if it lacks
+    /// committed records. It is refused if another replica is known to hold them all.
+    ///
+    /// A store of the previous format is upgraded first, for which all nodes must be stopped.
+    pub fn force_election(
+        store: &dyn MetadataStore,
+        name: &PartitionName,
+        node: NodeId,
+    ) -> Result<()> {
+        upgrade(store, Duration::ZERO)?;
+        let failed = |why: &dyn Display| refused(format!("{name}: {why}"));
+        loop {
+            let entry = store.get(&Key::Partition(name.clone()).to_string())?;
+            let entry = entry.ok_or_else(|| failed(&Refusal::Missing))?;
+            let record = read_partition(&entry.value).map_err(|error| failed(&error))?;
+            let mut others = record.replicas.iter().filter(|&&other| other != node);
+            if let Some(other) = others.find(|&&other| record.is_complete(other)) {
+                return Err(failed(&format_args!("node {other} can lead without loss")));
+            }
+            let epoch = record.epoch;
+            let forced = transition(Some(&record), &Edit::Force { node, epoch });
+            let forced = forced.and_then(|it| it.ok_or(Refusal::Missing));
+            let value = encode_record(&forced.map_err(|refusal| failed(&refusal))?);
+            let put = Swap::put(entry.key, Some(entry.version), value);
+            if let Some(SwapOutcome::Applied(_)) =
+                store.compare_and_swap(&[put]).pop().transpose()?
+            {
+                return Ok(());
+            }
+        }
     }
 
     /// The id that their logs share.

@@ -1,0 +1,90 @@
+//! A client's socket, which the listener can close while the task that serves it is stuck.
+
+use std::future::poll_fn;
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::sync::{Arc, Weak};
+use std::task::{Context, Poll};
+
+use parking_lot::Mutex;
+use rustix::net::{Shutdown, shutdown};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+
+/// The lock is held only for one system call. A second descriptor would halve the connections
+/// that fit.
+pub struct Socket(Arc<Mutex<TcpStream>>);
+
+pub struct Closer(Weak<Mutex<TcpStream>>);
+
+impl Socket {
+    pub fn new(stream: TcpStream) -> Self {
+        // A failure here shows again at the first read.
+        let _ = stream.set_nodelay(true);
+        Self(Arc::new(Mutex::new(stream)))
+    }
+
+    pub fn closer(&self) -> Closer {
+        Closer(Arc::downgrade(&self.0))
+    }
+
+    /// The next byte, which is left to be read, unless the client has closed its end.
+    pub async fn peek(&self) -> io::Result<Option<u8>> {
+        let mut byte = [0];
+        let peek = |context: &mut Context| {
+            (self.0.lock()).poll_peek(context, &mut ReadBuf::new(&mut byte))
+        };
+        Ok((poll_fn(peek).await? > 0).then_some(byte[0]))
+    }
+}
+
+impl Closer {
+    /// Returns false, without waiting, if the socket is in use just now.
+    pub fn try_close(&self) -> bool {
+        self.0.upgrade().is_none_or(|stream| {
+            // It fails only if the connection has ended already.
+            let close = |stream: &TcpStream| _ = shutdown(stream, Shutdown::Both);
+            stream.try_lock().as_deref().map(close).is_some()
+        })
+    }
+}
+
+impl AsyncRead for Socket {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        context: &mut Context,
+        buffer: &mut ReadBuf,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut *self.0.lock()).poll_read(context, buffer)
+    }
+}
+
+impl AsyncWrite for Socket {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        context: &mut Context,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut *self.0.lock()).poll_write(context, bytes)
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        context: &mut Context,
+        pieces: &[IoSlice],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut *self.0.lock()).poll_write_vectored(context, pieces)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        Pin::new(&mut *self.0.lock()).poll_flush(context)
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        Pin::new(&mut *self.0.lock()).poll_shutdown(context)
+    }
+}
