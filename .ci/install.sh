@@ -26,6 +26,7 @@ install_debian_packages() {
     has c++ || missing+=(g++)
     has etcd || missing+=(etcd-server)
     has faketime || missing+=(faketime)
+    has etcdctl || missing+=(etcd-client)
     has git || missing+=(git)
     has ip || missing+=(iproute2)
     has javac || missing+=(openjdk-17-jdk-headless)

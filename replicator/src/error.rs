@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use strandline_engine::{Epoch, ErrorKind, InvalidName, PartitionName};
 
+use crate::node::Exclusion;
 use crate::protocol::{Halt, NodeId, Refusal};
 use crate::store::StoreError;
 
@@ -56,6 +57,8 @@ pub enum Cause {
     MoveReplaced,
     #[error(transparent)]
     Halted(Halt),
+    #[error(transparent)]
+    Excluded(Exclusion),
     #[error(transparent)]
     Refused(Refusal),
     #[error("the replicator has stopped")]
@@ -126,7 +129,9 @@ impl Error {
             Cause::InvalidAcks(_) => ErrorKind::InvalidAcks,
             Cause::InvalidName(_) => ErrorKind::InvalidName,
             Cause::InvalidSetting { .. } => ErrorKind::InvalidSetting,
-            Cause::Io { .. } | Cause::Store(StoreError::Refused(_)) => ErrorKind::Other,
+            Cause::Io { .. } | Cause::Excluded(_) | Cause::Store(StoreError::Refused(_)) => {
+                ErrorKind::Other
+            }
             Cause::Store(_) => ErrorKind::StoreUnavailable,
             Cause::Engine(error) => error.kind(),
         }
@@ -156,6 +161,12 @@ impl Error {
 impl From<Cause> for Error {
     fn from(cause: Cause) -> Self {
         Self::Rejected(cause)
+    }
+}
+
+impl From<Exclusion> for Error {
+    fn from(reason: Exclusion) -> Self {
+        Cause::Excluded(reason).into()
     }
 }
 

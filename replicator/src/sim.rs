@@ -12,14 +12,14 @@ use strandline_engine::{Epoch, Offset, PartitionName, ReplicaLog};
 
 use self::protocol::{Identity, LinkId, PartitionRecord};
 pub use crate::node::StoreRequest;
-use crate::node::{Driver, Link, Node, Task};
-use crate::store::{Change, Entry, Listing, StoreError, SwapOutcome, Version};
-use crate::wire::LENGTH_BYTES;
+use crate::node::{Driver, Link, Node, Task, Verdict, founding, judge};
+use crate::store::{Change, Entry, Listing, StoreError, Swap, SwapOutcome, Version};
 pub use crate::wire::{
     ClusterId, Decoder, Filled, Frame, Hello, Key, PREFIX, Versions, WireError, decode_record,
-    encode_record,
+    encode_record, field_of_next_release,
 };
-use crate::{Error, NodeId, Replicator, ReplicatorBuilder, Standing, Ticket};
+use crate::wire::{LENGTH_BYTES, with_field_of_next_release};
+use crate::{Error, Exclusion, NodeId, Replicator, ReplicatorBuilder, Standing, Ticket};
 
 /// The state machines themselves, for tests that set logs and records by hand.
 pub mod protocol {
@@ -83,6 +83,15 @@ struct Queues {
     requests: Mutex<Vec<StoreRequest>>,
 }
 
+impl Queues {
+    fn at(now: Duration) -> Arc<Self> {
+        Arc::new(Self {
+            now: Mutex::new(now),
+            ..Self::default()
+        })
+    }
+}
+
 impl Driver for Queues {
     fn now(&self) -> Duration {
         *self.now.lock()
@@ -100,30 +109,94 @@ impl Driver for Queues {
 impl SimNode {
     /// A node as `builder` describes it, leaving out its store, listener and threads. Every run
     /// needs its own `seed`: incarnations, tokens and log ids are drawn from it.
+    ///
+    /// It has no member key, so it checks neither its id, nor the store, nor the feature level.
     pub fn new(builder: ReplicatorBuilder, seed: u64, now: Duration) -> Result<Self, Error> {
         builder.check()?;
-        let queues = Arc::new(Queues {
-            now: Mutex::new(now),
-            ..Queues::default()
-        });
-        let ReplicatorBuilder {
-            id, engine, config, ..
-        } = builder;
+        let (queues, cluster) = (Queues::at(now), ClusterId::default());
         let node = Node::new(
-            id,
-            engine,
-            config,
-            ClusterId::default(),
+            builder.id,
+            builder.engine,
+            builder.config,
+            cluster,
             queues.clone(),
             seed,
         )?;
-        let replicator = Replicator::new(node, None);
-        Ok(Self {
-            replicator,
+        Ok(Self::of(node, queues))
+    }
+
+    /// As [`new`](Self::new), but with all that a real start checks and writes, at one instant.
+    /// `listing` is what the store holds under [`PREFIX`], and `swap` changes it. Register the
+    /// node before anything else happens to the store.
+    ///
+    /// Where a real start would wait for another directory's registration to lapse, this fails
+    /// with [`Exclusion::IdInUse`].
+    pub fn join(
+        builder: ReplicatorBuilder,
+        seed: u64,
+        now: Duration,
+        listing: &Listing,
+        mut swap: impl FnMut(Swap) -> SwapOutcome,
+    ) -> Result<Self, Error> {
+        builder.check()?;
+        let ReplicatorBuilder {
+            id, engine, config, ..
+        } = builder;
+        let mut listing = listing.clone();
+        let admission = loop {
+            match judge(id, &engine, &config, &listing)? {
+                Verdict::Admitted(admission) => break admission,
+                Verdict::Found => {
+                    let put = founding(ClusterId(seed.into()));
+                    let entry = match swap(put.clone()) {
+                        SwapOutcome::Applied(version) => {
+                            put.value.map(|it| Entry::new(put.key, it, version))
+                        }
+                        SwapOutcome::Conflict(entry) => entry,
+                    };
+                    listing.entries.extend(entry);
+                    listing.entries.sort_by(|a, b| a.key.cmp(&b.key));
+                }
+                Verdict::Held(holder) => {
+                    return Err(Exclusion::IdInUse {
+                        node: id,
+                        address: holder.address,
+                    }
+                    .into());
+                }
+                Verdict::Upgrade => {
+                    return Err(StoreError::Refused("it has yet to be upgraded".into()).into());
+                }
+            }
+        };
+        let (queues, swap) = (Queues::at(now), &mut |it| Ok(swap(it)));
+        let node = Node::enrol(id, engine, config, admission, (queues.clone(), seed), swap)?;
+        let joined = Self::of(node, queues);
+        joined.node().confirm(swap)?;
+        Ok(joined)
+    }
+
+    fn of(node: Arc<Node>, queues: Arc<Queues>) -> Self {
+        Self {
+            replicator: Replicator::new(node, None),
             queues,
             connections: BTreeMap::new(),
             outputs: Vec::new(),
-        })
+        }
+    }
+
+    /// Why it has stopped itself, if it has. Take its last outputs, and drop it.
+    pub fn failure(&self) -> Option<Error> {
+        self.node().exclusion().cloned().map(Error::from)
+    }
+
+    /// The cluster's feature level, as far as it has heard.
+    pub fn feature_level(&self) -> u32 {
+        self.node().feature_level()
+    }
+
+    fn is_next_release(&self) -> bool {
+        self.node().config.versions != Versions::SUPPORTED
     }
 
     fn node(&self) -> &Arc<Node> {
@@ -169,7 +242,7 @@ impl SimNode {
         let task = self.queues.tasks.lock().pop_front();
         match task {
             None => return false,
-            Some(Task::Advance) => {}
+            Some(Task::Advance) => drop(self.node().poll_membership()),
             Some(Task::Step(slot)) => self.node().step(&slot),
             Some(Task::Read(job) | Task::ReadAhead(job)) => job(),
             Some(Task::Flush(link)) => self.flush(&link),
@@ -196,14 +269,33 @@ impl SimNode {
         let mut stream = Bytes::from(Vec::from(chunks).concat());
         while let Some(&length) = stream.first_chunk() {
             let frame = stream.split_to(length.len() + u32::from_le_bytes(length) as usize);
+            let is_heartbeat = || matches!(decode_frame(&frame), Ok(Frame::Heartbeat(_)));
+            if self.is_next_release() && is_heartbeat() {
+                let mut unknown = Vec::new();
+                Frame::Unknown.encode(&mut unknown);
+                self.outputs.push(Output::Send(link.id, unknown.into()));
+            }
             self.outputs.push(Output::Send(link.id, frame));
         }
     }
 
     /// What it has come to want since the last call, in order for each link and each key.
     pub fn take_outputs(&mut self) -> Vec<Output> {
-        self.outputs
-            .extend(self.queues.requests.lock().drain(..).map(Output::Store));
+        let requests = mem::take(&mut *self.queues.requests.lock());
+        for mut request in requests {
+            if let StoreRequest::Swap(Swap {
+                key,
+                value: Some(value),
+                ..
+            }) = &mut request
+                && self.is_next_release()
+                && let Some(Key::Partition(_)) = Key::parse(key)
+            {
+                *value = with_field_of_next_release(value, self.feature_level())
+                    .expect("the node has just encoded it");
+            }
+            self.outputs.push(Output::Store(request));
+        }
         mem::take(&mut self.outputs)
     }
 
@@ -238,6 +330,12 @@ impl SimNode {
     /// no report; after a lapse, register again.
     pub fn handle_lease(&mut self, sent_at: Duration) {
         self.node().handle_lease(sent_at);
+    }
+
+    /// Its registration is gone. Call this before taking the [`registration`](Self::registration)
+    /// to put next, whose lease counts only once the node has been told of that put.
+    pub fn handle_lapse(&mut self) {
+        self.node().handle_lapse();
     }
 
     /// A listing of [`PREFIX`]: at the start, and again if the watch breaks.
@@ -297,6 +395,14 @@ impl Drop for SimNode {
         // Queued tasks hold slots and links, which hold the queue.
         self.queues.tasks.lock().clear();
     }
+}
+
+/// Makes a [`SimNode`] play the next release. It can follow one more feature level, sends a frame
+/// of an unknown kind with each heartbeat, and writes an [unknown field](field_of_next_release)
+/// into partitions' states.
+pub fn as_next_release(mut builder: ReplicatorBuilder) -> ReplicatorBuilder {
+    builder.config.versions.max += 1;
+    builder
 }
 
 /// Reads the frame in an [`Output::Send`], for traces and for faults that pick their victim.

@@ -194,6 +194,9 @@ async fn failure(
             if let Some(error) = engine.failure() {
                 return anyhow!("the disk of node {node} failed: {error}");
             }
+            if let Some(why) = broker.replicator.exclusion() {
+                return anyhow!("node {node} cannot go on, as {why}");
+            }
             if let Err(why @ Unhealthy::Stopped) = broker.replicator.health() {
                 return anyhow!("node {node} cannot go on, as {why}");
             }

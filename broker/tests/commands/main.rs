@@ -29,6 +29,7 @@ mod repair;
 #[path = "../serve/requests.rs"]
 mod requests;
 mod restore_topic;
+mod restored_store;
 mod settings;
 mod site;
 mod verify;

@@ -106,11 +106,8 @@ fn a_killed_cluster_comes_back_with_its_records_settings_and_offsets() {
     site.stop(Signal::KILL);
     fs::remove_dir_all(site.path("metadata")).unwrap();
     fs::rename(site.path("lost"), site.path("metadata")).unwrap();
-    site.start(1);
-    eventually_eq(
-        || site.described(&["/replicas/0/standing"]),
-        json!(["halted"]),
-    );
+    let serve = site.run("serve --data-dir . --nodes 3 --listen 127.0.0.1:0");
+    serve.fails(1, "a cluster that this metadata store does not hold");
 }
 
 #[test]

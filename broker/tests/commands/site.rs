@@ -28,12 +28,16 @@ pub struct Site {
 }
 
 impl Site {
-    /// Runs `nodes` nodes, with [`VALUES`] in `t-0` on all of them. Node 1 leads it.
-    pub fn with_records(nodes: i32, settings: &[(&str, &str)]) -> Self {
-        let mut site = Self {
+    pub fn new() -> Self {
+        Self {
             dir: tempfile::tempdir().unwrap(),
             processes: Vec::new(),
-        };
+        }
+    }
+
+    /// Runs `nodes` nodes, with [`VALUES`] in `t-0` on all of them. Node 1 leads it.
+    pub fn with_records(nodes: i32, settings: &[(&str, &str)]) -> Self {
+        let mut site = Self::new();
         site.start(nodes);
         site.create("t", &Vec::from_iter(1..=nodes), settings);
         for value in VALUES {
@@ -64,6 +68,10 @@ impl Site {
 
     pub fn process(&self, index: usize) -> &Process {
         &self.processes[index]
+    }
+
+    pub fn take_process(&mut self, index: usize) -> Process {
+        self.processes.remove(index)
     }
 
     pub fn addresses(&self) -> Vec<SocketAddr> {

@@ -1,4 +1,4 @@
-//! What the directories hold, for the generator and the tests alike.
+//! What `closed/` and `killed/` hold.
 
 use std::time::Duration;
 
@@ -43,30 +43,6 @@ impl Stop {
 }
 
 /// No two numbers are the same, so that settings which change places show.
-pub fn topic_settings(policy: &str) -> Vec<(&'static str, String)> {
-    let numbers = [
-        ("segment.bytes", 400),
-        ("max.message.bytes", 300),
-        ("index.interval.bytes", 100),
-        ("min.compaction.lag.ms", 0),
-        ("retention.bytes", 1 << 40),
-        ("segment.ms", FOR_AGES_MS),
-        ("retention.ms", FOR_AGES_MS + 1),
-        ("delete.retention.ms", FOR_AGES_MS + 2),
-        ("max.compaction.lag.ms", FOR_AGES_MS + 3),
-        ("message.timestamp.before.max.ms", FOR_AGES_MS + 4),
-        ("message.timestamp.after.max.ms", FOR_AGES_MS + 5),
-        ("producer.id.expiration.ms", FOR_AGES_MS + 6),
-    ];
-    let numbers = numbers.map(|(name, value)| (name, value.to_string()));
-    let others = [
-        ("cleanup.policy", policy.to_owned()),
-        ("min.cleanable.dirty.ratio", "0.01".to_owned()),
-    ];
-    numbers.into_iter().chain(others).collect()
-}
-
-/// The same, as the libraries have it.
 pub fn log_config(cleanup: Cleanup) -> LogConfig {
     let ages = |more| Duration::from_millis(FOR_AGES_MS + more);
     LogConfig::default()

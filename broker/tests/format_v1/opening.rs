@@ -18,7 +18,7 @@ use crate::requests::{fetch, fetched};
 
 const COMPACTED_RECORDS: [&str; 3] = ["2 c=1", "3 a=2", "4 b="];
 
-fn copy_of(stop: Stop) -> TempDir {
+pub fn copy_of(stop: Stop) -> TempDir {
     let frozen = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/format_v1");
     let copy = tempfile::tempdir().unwrap();
     copy_tree(&frozen.join(stop.folder()), copy.path());
@@ -33,12 +33,12 @@ fn show(record: &Record) -> String {
     format!("{} {key}={value}", record.offset())
 }
 
-fn plain_records(end: u64) -> Vec<String> {
+pub fn plain_records(end: u64) -> Vec<String> {
     let show = |offset| format!("{offset} ={}", plain_value(offset));
     (PLAIN_START..end).map(show).collect()
 }
 
-fn read_committed(partition: &Partition) -> Vec<String> {
+pub fn read_committed(partition: &Partition) -> Vec<String> {
     let (mut next, mut shown) = (partition.bounds().unwrap().start, Vec::new());
     loop {
         let read = partition.read_isolated(next, 1 << 20, Isolation::ReadCommitted);
@@ -115,7 +115,7 @@ fn check_compacted(node: &Embedded) {
     crate::harness::eventually_eq(compacted, "3 a=2, 4 b=, 5 c=2".to_owned());
 }
 
-pub fn check_with_the_libraries(dir: &Path, stop: Stop) {
+fn check_with_the_libraries(dir: &Path, stop: Stop) {
     let node = Embedded::open(dir);
     for finding in node.report.findings() {
         match finding {

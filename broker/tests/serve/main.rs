@@ -17,6 +17,7 @@ mod keys;
 mod lifecycle;
 mod memory;
 mod monitoring;
+mod on_etcd;
 mod processes;
 mod producing;
 mod requests;

@@ -314,7 +314,12 @@ fn a_name_that_a_stray_log_holds_is_refused_or_times_out() {
     let (mut cluster, mut client) = Cluster::with_topic(&[]);
     client.append("t", "stray");
     cluster.process.stop(Signal::TERM);
-    fs::remove_dir_all(cluster.dir.path().join("metadata")).unwrap();
+    let store = EmbeddedStore::open(cluster.dir.path().join("metadata")).unwrap();
+    for key in ["kafka/topics/t", "strandline/partitions/t-0"] {
+        let version = store.get(key).unwrap().unwrap().version;
+        store.compare_and_swap(&[Swap::delete(key, version)]);
+    }
+    drop(store);
     start_as(&mut cluster, 2, &[]);
 
     let topic = new_topic("t", 1, &[]);

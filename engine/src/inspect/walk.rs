@@ -48,8 +48,6 @@ pub struct LogSummary {
     pub bytes: u64,
     /// How many of its records are in the journal, and not in its segments.
     pub journal_only_records: u64,
-    /// The greatest id of a producer that it knows of.
-    pub greatest_producer_id: Option<i64>,
     /// What was found in its files.
     pub notes: Vec<Note>,
     /// What a salvage would drop, if it needs one and that was
@@ -113,8 +111,6 @@ pub(super) fn walk(plan: &Plan, summary: &mut LogSummary, visit: Visit<'_>) -> R
     summary.epochs = plan.record.outline.epochs.clone();
     summary.segments = segments().map(|(_, segment)| segment.base).collect();
     summary.journal_only_records = plan.journal_only_records;
-    let settled = plan.record.producers.statuses();
-    summary.greatest_producer_id = settled.map(|producer| producer.producer_id).max();
 
     let dir = summary.dir.clone();
     let mut walk = Walk {
@@ -191,8 +187,6 @@ impl Walk<'_, '_> {
                     log_start: self.plan.start,
                 };
                 self.summary.records += found.check().map_err(flawed)?;
-                let greatest = &mut self.summary.greatest_producer_id;
-                *greatest = header.producer_id().max(*greatest);
                 if header.end_offset() > self.plan.start {
                     self.summary.batches += 1;
                     self.summary.bytes += header.size() as u64;

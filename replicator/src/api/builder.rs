@@ -48,6 +48,7 @@ impl ReplicatorBuilder {
                 rack: None,
                 front_end: Bytes::new(),
                 versions: Versions::SUPPORTED,
+                location: None,
             },
             store: None,
             listen: (Ipv4Addr::LOCALHOST, 0).into(),
@@ -169,6 +170,11 @@ impl ReplicatorBuilder {
     }
 
     /// Registers the node, reads every partition's record and starts the threads. Blocks.
+    ///
+    /// It fails with [`Cause::Excluded`] if the directory belongs to another node or cluster, the
+    /// id is in use, the store has gone back, or this release cannot follow the cluster. If the id
+    /// is still registered from another directory by a process that has died, it waits for that
+    /// registration to lapse.
     pub fn start(self) -> Result<Replicator> {
         self.check()?;
         let security = self.security()?;

@@ -17,7 +17,7 @@ pub enum Unhealthy {
     /// Another process is registered under its id.
     #[error("another process has registered with this node's id")]
     Superseded,
-    /// It has been shut down or has failed, for good.
+    /// It has been shut down or has failed, for good. See [`exclusion`](super::Replicator::exclusion).
     #[error("the replicator has stopped")]
     Stopped,
 }

@@ -1,5 +1,7 @@
 //! A snapshot of a node's counters, and a census of its partitions.
 
+use std::sync::atomic::Ordering;
+
 use super::replicator::Replicator;
 use crate::error::{Cause, Result};
 use crate::node::{Node, Slot};
@@ -27,6 +29,10 @@ pub struct Metrics {
     pub elections_won: u64,
     /// Reads left to the reader threads.
     pub cold_reads: u64,
+    /// The cluster's feature level.
+    pub feature_level: u32,
+    /// Whether the store has raised an [alarm](crate::store::MetadataStore::alarm).
+    pub has_store_alarm: bool,
 }
 
 /// Counts over the partitions, as one node sees them.
@@ -72,6 +78,8 @@ impl Replicator {
             isr_expansions: counters.isr_expansions.get(),
             elections_won: counters.elections_won.get(),
             cold_reads: counters.cold_reads.get(),
+            feature_level: node.feature_level(),
+            has_store_alarm: node.has_store_alarm.load(Ordering::Relaxed),
         })
     }
 }

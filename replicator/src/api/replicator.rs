@@ -11,9 +11,9 @@ use super::builder::ReplicatorBuilder;
 use super::health::Unhealthy;
 use super::partition::Partition;
 use crate::error::{Cause, Result};
-use crate::node::{Events, Node};
+use crate::node::{Events, Exclusion, Node};
 use crate::pool::Pool;
-use crate::protocol::NodeId;
+use crate::protocol::{Halt, NodeId};
 
 /// One node of a cluster. Cheap to clone.
 ///
@@ -79,6 +79,12 @@ impl Replicator {
         }
     }
 
+    /// Why this node has stopped itself, if it has: its id was taken, the store has gone back, or it
+    /// cannot follow the cluster's feature level.
+    pub fn exclusion(&self) -> Option<&Exclusion> {
+        self.node().exclusion()
+    }
+
     /// The nodes that are registered, this one included, by id.
     pub fn nodes(&self) -> Vec<NodeInfo> {
         let roster = self.node().roster();
@@ -95,6 +101,12 @@ impl Replicator {
     /// elsewhere appears a moment later; [`ensure_partition`](Self::ensure_partition) waits.
     pub fn partition(&self, name: &PartitionName) -> Result<Partition> {
         let slot = self.node().slot(name);
+        if slot
+            .as_ref()
+            .is_some_and(|slot| slot.lock().replica.is_unreadable())
+        {
+            return Err(Cause::Halted(Halt::RecordUnreadable).into());
+        }
         let partition = slot.and_then(|slot| Partition::open(self.node(), slot));
         partition.ok_or_else(|| Cause::UnknownPartition(name.clone()).into())
     }

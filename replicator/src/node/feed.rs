@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use strandline_engine::{Engine, Log, PartitionName};
 
-use super::Node;
+use super::{Exclusion, Node, Slot};
 use crate::protocol::{Halt, NodeId, PartitionRecord, SwapResult};
 use crate::store::{Change, Entry, Listing, StoreError, SwapOutcome, Version};
 use crate::wire::{Key, NodeEntry, decode_record, unseal};
@@ -20,6 +20,14 @@ impl Node {
         let seen = self.roster.read().version;
         if listing.version < seen {
             tracing::debug!(node = %self.me.node, "ignored a listing older than what was seen");
+            self.update_membership(|membership| {
+                membership.doubt(seen);
+                Ok(())
+            });
+            self.poll_membership();
+            return;
+        }
+        if !self.update_membership(|membership| membership.handle_listing(&listing)) {
             return;
         }
         let is_first = mem::replace(&mut *listed, listing.version) == Version::default();
@@ -27,12 +35,12 @@ impl Node {
         let (mut registered, mut names, mut fresh) = (BTreeMap::new(), BTreeSet::new(), Vec::new());
         for entry in &listing.entries {
             match Key::parse(&entry.key) {
-                Some(Key::Node(node)) => register(&mut registered, node, Some(&entry.value)),
+                Some(Key::Node(node)) => self.register(&mut registered, node, Some(&entry.value)),
                 Some(Key::Partition(name)) => {
                     names.insert(name.clone());
                     fresh.extend((entry.version >= seen).then_some((name, entry)));
                 }
-                Some(Key::Cluster) | None => {}
+                _ => {}
             }
         }
         if is_first {
@@ -49,6 +57,17 @@ impl Node {
         {
             self.handle_record(&slot.name, listing.version, None);
         }
+        self.finish_news();
+    }
+
+    /// Stops the node, given a listing that is older than what it had seen before asking for it.
+    pub fn handle_listing_from_the_past(&self, listing: &Listing) {
+        let witness = self.me.node;
+        self.update_membership(|membership| {
+            // It may show that this is another store, which must not be marked.
+            membership.handle_listing(listing)?;
+            Err(Exclusion::StoreWentBack { witness })
+        });
     }
 
     fn report_unrecorded_logs(&self, recorded: &BTreeSet<PartitionName>) {
@@ -64,8 +83,10 @@ impl Node {
     /// Whether this node holds a log of that name, of which the store has no record.
     pub fn has_unrecorded_log(&self, name: &PartitionName) -> bool {
         let has_listed = self.roster().version > Version::default();
-        let is_recorded =
-            (self.slot(name)).is_some_and(|slot| slot.lock().replica.record().is_some());
+        let is_recorded = (self.slot(name)).is_some_and(|slot| {
+            let replica = &slot.lock().replica;
+            replica.record().is_some() || replica.is_unreadable()
+        });
         has_listed
             && !is_recorded
             && self
@@ -95,44 +116,125 @@ impl Node {
         let mut records = Vec::new();
         for change in changes {
             match Key::parse(&change.key) {
-                Some(Key::Node(node)) => register(&mut registered, node, change.value.as_deref()),
+                Some(Key::Node(node)) => {
+                    self.register(&mut registered, node, change.value.as_deref())
+                }
                 Some(Key::Partition(name)) => records.push((name, change)),
-                Some(Key::Cluster) | None => {}
+                Some(key) => {
+                    let (version, value) = (change.version, change.value.as_deref());
+                    if !self.update_membership(|it| it.handle_change(&key, version, value)) {
+                        return;
+                    }
+                }
+                None => {}
             }
         }
         self.adopt(registered, last.version);
         for (name, change) in records {
             self.handle_record(&name, change.version, change.value.as_deref());
         }
+        self.finish_news();
+    }
+
+    /// Every partition has now heard all that precedes the registrations in the roster.
+    fn finish_news(&self) {
+        let roster = self.roster();
+        let own = roster.registered.get(&self.me.node);
+        let own = own.filter(|own| own.incarnation == self.me.incarnation);
+        if let Some(own) = own.filter(|own| own.serial > roster.serial_seen) {
+            self.update_roster(|roster| roster.serial_seen = own.serial);
+            self.wake_all();
+        }
+        self.poll_membership();
     }
 
     /// Takes in the result of a read.
     pub fn handle_entry(&self, entry: &Entry) {
         if let Some(Key::Partition(name)) = Key::parse(&entry.key)
             && let Some(slot) = self.slot(&name)
-            && let Some(record) = decode(&name, &entry.value)
         {
-            self.observe(&slot, entry.version, Some(record));
+            self.handle_value(&slot, entry.version, Some(&entry.value));
+            self.poll_membership();
         }
     }
 
     /// Takes in the result of a swap of `key`.
     pub fn handle_swapped(&self, key: &str, result: Result<SwapOutcome, StoreError>) {
-        let Some(Key::Partition(name)) = Key::parse(key) else {
-            return;
-        };
+        match Key::parse(key) {
+            Some(Key::Partition(name)) => self.handle_record_swapped(&name, result),
+            Some(key) => {
+                let now = self.driver.now();
+                self.update_membership(|it| it.handle_swapped(&key, result.ok(), now));
+            }
+            None => {}
+        }
+        if self.poll_membership().is_some() {
+            self.advancer.wake_by_ref();
+        }
+    }
+
+    fn handle_record_swapped(&self, name: &PartitionName, result: Result<SwapOutcome, StoreError>) {
         let (result, error) = match result {
             Ok(SwapOutcome::Applied(version)) => (SwapResult::Applied(version), None),
             Ok(SwapOutcome::Conflict(None)) => (SwapResult::Conflict(None), None),
-            Ok(SwapOutcome::Conflict(Some(entry))) => match decode(&name, &entry.value) {
+            Ok(SwapOutcome::Conflict(Some(entry))) => match decode(name, &entry.value) {
                 Some(record) => (SwapResult::Conflict(Some((entry.version, record))), None),
                 None => (SwapResult::Unknown, None),
             },
             Err(error) => (SwapResult::Unknown, Some(error)),
         };
-        if let Some(slot) = self.slot(&name) {
+        if let Some(slot) = self.slot(name) {
             self.settle(&slot, result, error);
+            self.prove(&slot);
         }
+    }
+
+    fn handle_value(&self, slot: &Arc<Slot>, version: Version, value: Option<&[u8]>) {
+        match value.map(|value| decode(&slot.name, value)) {
+            Some(None) => self.observe_unreadable(slot, version),
+            record => self.observe(slot, version, record.flatten()),
+        }
+        self.prove(slot);
+    }
+
+    /// Has the slot's latest state proven, if this node holds or is to hold a copy.
+    fn prove(&self, slot: &Arc<Slot>) {
+        let state = slot.lock();
+        if let Some(record) = state.replica.record()
+            && (state.log.is_some() || record.replicas.contains(&self.me.node))
+            && let Some(membership) = self.membership.lock().as_mut()
+        {
+            membership.prove(state.replica.version(), slot.clone().into());
+        }
+    }
+
+    /// A node whose registration cannot be read is alive all the same. Its member key says which
+    /// run it is, or failing that, its registration of before.
+    fn register(&self, registered: &mut Registrations, node: NodeId, value: Option<&[u8]>) {
+        let entry = value.and_then(|value| {
+            unseal(value)
+                .map(Arc::new)
+                .map(Some)
+                .unwrap_or_else(|error| {
+                    tracing::error!(%node, %error, "cannot read a node's registration");
+                    let member =
+                        (self.membership.lock().as_ref()).and_then(|it| it.member(node).cloned());
+                    let before = self.roster().registered.get(&node).cloned();
+                    match (before, member) {
+                        (Some(before), Some(member))
+                            if before.incarnation == member.incarnation =>
+                        {
+                            Some(before)
+                        }
+                        (_, Some(member)) => Some(Arc::new(member.into())),
+                        (before, None) => before,
+                    }
+                })
+        });
+        match entry {
+            Some(entry) => registered.insert(node, entry),
+            None => registered.remove(&node),
+        };
     }
 
     fn adopt(&self, registered: Registrations, version: Version) {
@@ -183,10 +285,7 @@ impl Node {
         let Some(slot) = slot else {
             return;
         };
-        match value.map(|value| decode(name, value)) {
-            Some(None) => {}
-            record => self.observe(&slot, version, record.flatten()),
-        }
+        self.handle_value(&slot, version, value);
         if value.is_none() {
             let mut slots = self.slots.write();
             if slot.lock().is_spent(version) {
@@ -194,20 +293,6 @@ impl Node {
             }
         }
     }
-}
-
-fn register(registered: &mut Registrations, node: NodeId, value: Option<&[u8]>) {
-    let entry = value
-        .map(unseal::<NodeEntry>)
-        .transpose()
-        .unwrap_or_else(|error| {
-            tracing::error!(%node, %error, "cannot read a node's registration");
-            None
-        });
-    match entry {
-        Some(entry) => registered.insert(node, Arc::new(entry)),
-        None => registered.remove(&node),
-    };
 }
 
 fn decode(name: &PartitionName, value: &[u8]) -> Option<Arc<PartitionRecord>> {

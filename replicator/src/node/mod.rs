@@ -10,7 +10,9 @@ mod counters;
 mod driver;
 mod events;
 mod feed;
+mod joining;
 mod link;
+mod membership;
 mod peers;
 mod readers;
 mod slot;
@@ -19,8 +21,9 @@ mod view;
 mod watchdog;
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
-use std::task::Wake;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
+use std::task::{Wake, Waker};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -33,7 +36,10 @@ use self::counters::Counters;
 pub use self::driver::{Driver, StoreRequest, Task};
 use self::events::Subscribers;
 pub use self::events::{Event, Events};
+use self::joining::Advancer;
 pub use self::link::Link;
+use self::membership::Membership;
+pub use self::membership::{Admission, Exclusion, Holder, Verdict, founding, judge};
 use self::peers::Links;
 pub use self::readers::ReadJob;
 pub use self::slot::{Office, Slot, State, Threshold, Watch};
@@ -57,6 +63,8 @@ pub struct Config {
     pub front_end: Bytes,
     /// Those of this release, unless a simulator has the node play a later one.
     pub versions: Versions,
+    /// Where the data directory is, which a copy of it does not share.
+    pub location: Option<String>,
 }
 
 impl Config {
@@ -81,6 +89,7 @@ pub struct Node {
     pub config: Config,
     pub alarms: Arc<Alarms>,
     pub counters: Counters,
+    pub has_store_alarm: AtomicBool,
     pub subscribers: Subscribers,
     pub watchdog: Watchdog,
     clocks: Clocks,
@@ -96,6 +105,10 @@ pub struct Node {
     links: Mutex<Links>,
     /// The version of the latest listing. Held while news from the store is taken in.
     feed: Mutex<Version>,
+    /// `None` once the node is closed, and in a simulated node that has not joined a cluster.
+    membership: Mutex<Option<Membership>>,
+    exclusion: OnceLock<Exclusion>,
+    advancer: Waker,
     random: Mutex<fastrand::Rng>,
 }
 
@@ -108,7 +121,6 @@ impl Node {
         driver: Arc<dyn Driver>,
         seed: u64,
     ) -> Result<Arc<Self>> {
-        engine.change_cluster(cluster.0)?;
         let claim = engine.claim(Owner::new(cluster.0, id.get()))?;
         let mut random = fastrand::Rng::with_seed(seed);
         let incarnation = Incarnation::new(random.u64(..));
@@ -123,10 +135,12 @@ impl Node {
             config,
             alarms: Arc::new(Alarms::new(driver.clone())),
             counters: Counters::default(),
+            has_store_alarm: AtomicBool::new(false),
             subscribers: Subscribers::default(),
             watchdog: Watchdog::default(),
             clocks: Clocks::default(),
             cluster,
+            advancer: Arc::new(Advancer(driver.clone())).into(),
             driver,
             engine: RwLock::new(Some((engine, claim))),
             slots: RwLock::default(),
@@ -139,6 +153,8 @@ impl Node {
             })),
             links: Mutex::default(),
             feed: Mutex::default(),
+            membership: Mutex::default(),
+            exclusion: OnceLock::new(),
             random: Mutex::new(random),
         }))
     }
@@ -151,8 +167,24 @@ impl Node {
             rack: self.config.rack.clone(),
             front_end: self.config.front_end.to_vec(),
             versions: self.config.versions,
+            disk: self.me.disk,
+            location: self.config.location.clone(),
+            lease_ms: self.config.lease.as_millis() as u32,
+            serial: self.roster.read().serial,
         };
         (Key::Node(self.me.node).to_string(), seal(&entry))
+    }
+
+    /// The registration is gone, and the driver is about to put a new one.
+    pub fn handle_lapse(&self) {
+        self.update_roster(|roster| roster.serial += 1);
+    }
+
+    /// The latest registration of this run, as far as the feed has brought it.
+    pub fn is_registered(&self) -> bool {
+        let roster = self.roster.read();
+        let entry = roster.registered.get(&self.me.node);
+        entry.is_some_and(|it| (it.incarnation, it.serial) == (self.me.incarnation, roster.serial))
     }
 
     /// Notes that a registration or renewal, sent at `sent_at`, has succeeded.
@@ -173,10 +205,12 @@ impl Node {
         let mut last_tick = self.roster.read().last_tick;
         if now >= last_tick + self.config.tick_interval() {
             self.tick(now);
+            self.raise_feature_level();
             last_tick = now;
         }
-        self.alarms
-            .ring(now, last_tick + self.config.tick_interval())
+        let next_tick = last_tick + self.config.tick_interval();
+        let retry = self.poll_membership().unwrap_or(next_tick);
+        self.alarms.ring(now, next_tick.min(retry))
     }
 
     pub fn roster(&self) -> Arc<Roster> {
@@ -303,6 +337,7 @@ impl Node {
         // Only now, so that no step under way finds its log refusing it.
         drop(claimed);
         self.routes.write().clear();
+        self.membership.lock().take();
         self.close_links();
         self.subscribers.close();
         self.alarms.ring(Duration::MAX, Duration::ZERO);

@@ -21,9 +21,15 @@ pub struct Roster {
     pub registered: BTreeMap<NodeId, Arc<NodeEntry>>,
     /// How far the store's history has been followed without a gap.
     pub version: Version,
+    /// After a crash, this node could not tell a store that has lost what follows this version.
+    pub unproven_after: Option<Version>,
     pub links: BTreeMap<NodeId, Arc<Link>>,
     pub is_stopping: bool,
     pub lease_until: Duration,
+    /// How often this run has registered again. The lease counts once the feed has brought that
+    /// registration, and so everything that happened while the node was away.
+    pub serial: u32,
+    pub serial_seen: u32,
     pub last_tick: Duration,
     pub awake_since: Duration,
     pub contact: Contact,
@@ -35,7 +41,7 @@ pub struct Roster {
 
 impl Roster {
     pub fn has_lease(&self, now: Duration) -> bool {
-        now < self.lease_until
+        now < self.lease_until && self.serial_seen == self.serial
     }
 
     pub fn is_cut_off(&self, now: Duration) -> bool {
@@ -86,6 +92,12 @@ impl ClusterView for Surroundings {
 
     fn version(&self) -> Version {
         self.roster.version
+    }
+
+    fn is_proven(&self, version: Version) -> bool {
+        self.roster
+            .unproven_after
+            .is_none_or(|proven| version <= proven)
     }
 
     fn has_lease(&self) -> bool {

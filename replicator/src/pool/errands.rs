@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::iter;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, TryRecvError, select_biased};
@@ -22,6 +23,7 @@ const GETS_PER_ROUND: usize = 32;
 const WATCH_WAIT: Duration = Duration::from_millis(50);
 /// A watch can stall without failing, so everything is read afresh this often.
 const RELIST_INTERVAL: Duration = Duration::from_secs(60);
+const ALARM_INTERVAL: Duration = Duration::from_secs(2);
 pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
@@ -105,15 +107,36 @@ impl Errands {
         }
     }
 
+    pub fn check_alarm(&self) {
+        let (node, mut before) = (self.node.me.node, None);
+        loop {
+            // A store that does not answer is reported by the renewals.
+            if let Ok(alarm) = self.store.alarm()
+                && alarm != before
+            {
+                match &alarm {
+                    Some(alarm) => {
+                        tracing::error!(%node, "the metadata store has an alarm: {alarm}")
+                    }
+                    None => tracing::info!(%node, "the metadata store's alarm has ended"),
+                }
+                self.node
+                    .has_store_alarm
+                    .store(alarm.is_some(), Ordering::Relaxed);
+                before = alarm;
+            }
+            if !self.pause(ALARM_INTERVAL) {
+                return;
+            }
+        }
+    }
+
     pub fn list(&self) -> Result<Version, StoreError> {
         let known = self.node.roster().version;
         let listing = self.store.list(PREFIX)?;
         let version = listing.version;
         if version < known {
-            tracing::error!(
-                node = %self.node.me.node, ?known, listed = ?version,
-                "the metadata store has gone back; was it emptied or restored?"
-            );
+            self.node.handle_listing_from_the_past(&listing);
         }
         self.node.handle_listing(listing);
         Ok(version)

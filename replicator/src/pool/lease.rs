@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 use super::errands::{Errands, RETRY_PAUSE};
 use crate::node::Driver;
 use crate::store::{Registration, StoreError};
+use crate::wire::{Key, MemberEntry, unseal};
 
 const RENEWALS_PER_LEASE: u32 = 4;
 
@@ -13,6 +14,23 @@ impl Errands {
         let ((key, value), sent_at) = (self.node.registration(), self.dispatch.now());
         let registration = self.store.register(&key, value, self.node.config.lease)?;
         self.node.handle_lease(sent_at);
+        Ok(registration)
+    }
+
+    /// Only the process that the member key names does so, so two never take turns.
+    fn register_again(&self) -> Result<Box<dyn Registration>, StoreError> {
+        let me = self.node.me;
+        let member = self.store.get(&Key::Member(me.node).to_string())?;
+        let member = member.and_then(|entry| unseal::<MemberEntry>(&entry.value).ok());
+        if member.is_none_or(|member| member.incarnation != me.incarnation) {
+            // The watch brings the reason, and stops the node.
+            return Err(StoreError::Refused(
+                "it no longer gives this process the id".into(),
+            ));
+        }
+        self.node.handle_lapse();
+        let registration = self.register()?;
+        tracing::warn!(node = %me.node, "this node's registration was lost, and it has registered again");
         Ok(registration)
     }
 
@@ -29,7 +47,7 @@ impl Errands {
         } else {
             interval
         }) {
-            if self.dispatch.has_failed.load(Ordering::Acquire) {
+            if self.dispatch.has_failed.load(Ordering::Acquire) || self.node.exclusion().is_some() {
                 break;
             }
             let is_hung = self.node.is_hung();
@@ -40,15 +58,13 @@ impl Errands {
             if is_hung {
                 continue;
             }
-            if self.node.is_superseded() {
-                // The key is no longer this lease's, so it is to be put again once it is free.
-                rounds_unseen = RENEWALS_PER_LEASE;
-                continue;
-            }
 
-            // A late write by an earlier run can take the key with it while this lease lives on.
-            let is_seen = self.node.roster().registered.contains_key(&node);
-            rounds_unseen = if is_seen { 0 } else { rounds_unseen + 1 };
+            // A late write by another run can take the key while this lease lives on.
+            rounds_unseen = match self.node.is_registered() {
+                true => 0,
+                false if self.node.is_superseded() => RENEWALS_PER_LEASE + 1,
+                false => rounds_unseen + 1,
+            };
 
             let sent_at = self.dispatch.now();
             let renewed = match registration.renew() {
@@ -57,7 +73,7 @@ impl Errands {
                     Ok(())
                 }
                 Ok(()) | Err(StoreError::Lapsed) => self
-                    .register()
+                    .register_again()
                     .map(|fresh| (registration, rounds_unseen) = (fresh, 0)),
                 Err(error) => Err(error),
             };

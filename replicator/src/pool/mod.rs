@@ -3,6 +3,7 @@
 mod dispatch;
 mod errands;
 mod lease;
+mod start;
 mod worker;
 
 use std::net::SocketAddr;
@@ -18,12 +19,10 @@ use self::dispatch::Dispatch;
 use self::errands::Errands;
 use self::worker::{LISTENER, Worker};
 use crate::error::{Error, Result};
-use crate::migration;
 use crate::node::{Config, Node};
 use crate::protocol::NodeId;
-use crate::store::{MetadataStore, Registration, StoreError, Swap, SwapOutcome};
+use crate::store::{MetadataStore, Registration};
 use crate::transport::{Listener, Refusals, Security};
-use crate::wire::{ClusterEntry, ClusterId, Key, seal};
 
 pub struct PoolConfig {
     pub store: Arc<dyn MetadataStore>,
@@ -70,23 +69,22 @@ impl Pool {
             tracing::warn!(node = %id, %reason, "peers may refuse this node's own certificate");
         }
 
-        migration::upgrade(
-            &*store,
-            config.lease * 2 + std::time::Duration::from_secs(3),
-        )?;
-        let node = Node::new(
+        config.location = start::location(engine.dir());
+        let admission = start::admit(id, &engine, &config, &*store)?;
+        let mut swap = |swap| start::swap(&*store, swap);
+        let node = Node::enrol(
             id,
             engine,
             config,
-            cluster_id(&*store)?,
-            dispatch.clone(),
-            entropy(),
+            admission,
+            (dispatch.clone(), entropy()),
+            &mut swap,
         )?;
         let (stop_sender, stop) = crossbeam_channel::bounded(0);
         let errands = Errands {
             node: node.clone(),
             dispatch: dispatch.clone(),
-            store,
+            store: store.clone(),
             stop,
         };
         let mut pool = Self {
@@ -99,6 +97,11 @@ impl Pool {
 
         // Registered first, so that the listing shows this run, and no earlier one's claim stands.
         let registration = errands.register()?;
+        if let Err(error) = pool.node.confirm(&mut swap) {
+            // If this fails too, it lapses.
+            drop(registration.revoke());
+            return Err(error);
+        }
         pool.lease = Some(errand("lease", &errands, move |errands| {
             errands.renew(registration)
         })?);
@@ -129,6 +132,8 @@ impl Pool {
         pool.threads.push(errand("get", &errands, move |errands| {
             errands.get(&inboxes.gets)
         })?);
+        pool.threads
+            .push(errand("alarm", &errands, |errands| errands.check_alarm())?);
         pool.threads.push(errand("dial", &errands, move |errands| {
             errands.dial(&inboxes.dials)
         })?);
@@ -204,27 +209,4 @@ fn errand<T: Send + 'static>(
 fn entropy() -> u64 {
     use std::hash::{BuildHasher, RandomState};
     RandomState::new().hash_one(())
-}
-
-/// The id that the store holds, which the first node to ask puts there.
-fn cluster_id(store: &dyn MetadataStore) -> Result<ClusterId, StoreError> {
-    let fresh = ClusterId(u128::from(entropy()) << 64 | u128::from(entropy()));
-    let key = Key::Cluster.to_string();
-    match store
-        .compare_and_swap(&[Swap::put(&key, None, seal(&ClusterEntry::open(fresh)))])
-        .pop()
-        .transpose()?
-    {
-        Some(SwapOutcome::Applied(_)) => Ok(fresh),
-        Some(SwapOutcome::Conflict(Some(entry))) => match migration::read_cluster(&entry.value) {
-            Ok(ClusterEntry::Open { id, .. }) => Ok(id),
-            Ok(ClusterEntry::Closed(closure)) => {
-                Err(StoreError::Refused(format!("{key}: {closure}")))
-            }
-            Err(error) => Err(StoreError::Refused(format!("{key}: {error}"))),
-        },
-        _ => Err(StoreError::Unavailable(format!(
-            "it neither took nor showed {key}"
-        ))),
-    }
 }

@@ -39,6 +39,8 @@ pub(super) struct Ledger {
     pub version: Version,
     /// The store showed an older record than it had before, so it may give out epochs twice.
     pub went_back: bool,
+    /// The value at `version` does not decode, so `record` is an earlier one.
+    pub is_unreadable: bool,
     proposal: Option<Proposal>,
     backoff: Backoff,
     refresh_at: Option<Duration>,
@@ -53,7 +55,13 @@ impl Ledger {
     pub fn observe(&mut self, version: Version, record: Option<Arc<PartitionRecord>>) {
         if version > self.version {
             (self.version, self.record) = (version, record);
-            self.refresh_at = None;
+            (self.refresh_at, self.is_unreadable) = (None, false);
+        }
+    }
+
+    pub fn observe_unreadable(&mut self, version: Version) {
+        if version > self.version {
+            (self.version, self.is_unreadable) = (version, true);
         }
     }
 
@@ -62,7 +70,10 @@ impl Ledger {
     }
 
     pub fn is_ready(&self, turn: &mut Turn) -> bool {
-        !self.is_proposing() && !self.went_back && turn.is_due(self.backoff.rest_until())
+        !self.is_proposing()
+            && !self.went_back
+            && !self.is_unreadable
+            && turn.is_due(self.backoff.rest_until())
     }
 
     fn expected(&self) -> Option<Version> {

@@ -82,6 +82,8 @@ pub trait ClusterView {
     fn room(&self, node: NodeId) -> usize;
     /// The moment in the store's history that the registrations are from.
     fn version(&self) -> Version;
+    /// Whether this node could tell, even after a crash, if the store lost `version`.
+    fn is_proven(&self, version: Version) -> bool;
     /// Whether this node's own registration cannot have lapsed yet.
     fn has_lease(&self) -> bool;
     /// Whether the cluster may have gone on without this node.

@@ -32,6 +32,12 @@ pub trait MetadataStore: Send + Sync + 'static {
         value: Bytes,
         ttl: Duration,
     ) -> Result<Box<dyn Registration>, StoreError>;
+
+    /// What an operator must mend in a store that still answers, such as a full quota, and how.
+    /// Each node asks every few seconds, and logs and [reports](crate::Metrics::has_store_alarm) it.
+    fn alarm(&self) -> Result<Option<String>, StoreError> {
+        Ok(None)
+    }
 }
 
 impl<T: MetadataStore + ?Sized> MetadataStore for Arc<T> {
@@ -58,6 +64,10 @@ impl<T: MetadataStore + ?Sized> MetadataStore for Arc<T> {
         ttl: Duration,
     ) -> Result<Box<dyn Registration>, StoreError> {
         T::register(self, key, value, ttl)
+    }
+
+    fn alarm(&self) -> Result<Option<String>, StoreError> {
+        T::alarm(self)
     }
 }
 

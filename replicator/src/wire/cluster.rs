@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use minicbor::{Decode, Encode};
+use strandline_engine::DiskId;
 
 use super::versions::Versions;
 use crate::protocol::{Incarnation, NodeId};
@@ -55,6 +56,61 @@ pub struct NodeEntry {
     #[n(3)] pub rack: Option<String>,
     #[cbor(n(4), with = "minicbor::bytes")] pub front_end: Vec<u8>,
     #[n(5)] pub versions: Versions,
+    #[n(6)] pub disk: DiskId,
+    /// Where its data directory is, which a copy of that does not share.
+    #[n(7)] pub location: Option<String>,
+    #[n(8)] pub lease_ms: u32,
+    /// Tells this registration from earlier ones of the same incarnation.
+    #[n(9)] pub serial: u32,
+}
+
+/// The value of [`Key::Member`](super::Key::Member): the latest process to take the id.
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
+#[cbor(map)]
+#[rustfmt::skip]
+pub struct MemberEntry {
+    /// How often the processes with this id have written the key.
+    #[n(1)] pub count: u64,
+    #[n(2)] pub disk: DiskId,
+    #[n(3)] pub incarnation: Incarnation,
+    #[n(4)] pub address: String,
+    #[n(5)] pub versions: Versions,
+    /// From a rebuild until the node starts: the cluster that its directory belonged to.
+    #[n(6)] pub former_cluster: Option<ClusterId>,
+}
+
+/// What a node keeps in its data directory.
+#[derive(Default, Encode, Decode)]
+#[cbor(map)]
+#[rustfmt::skip]
+pub struct Memo {
+    /// A count of its member key that the store has acknowledged.
+    #[n(1)] pub count: u64,
+}
+
+/// The value of [`Key::WentBack`](super::Key::WentBack).
+#[derive(Encode, Decode)]
+#[cbor(map)]
+#[rustfmt::skip]
+pub struct WentBack {
+    #[n(1)] pub witness: NodeId,
+}
+
+/// As much of a registration as the member key says.
+impl From<MemberEntry> for NodeEntry {
+    fn from(member: MemberEntry) -> Self {
+        Self {
+            incarnation: member.incarnation,
+            address: member.address,
+            rack: None,
+            front_end: Vec::new(),
+            versions: member.versions,
+            disk: member.disk,
+            location: None,
+            lease_ms: 0,
+            serial: 0,
+        }
+    }
 }
 
 impl ClusterEntry {

@@ -20,6 +20,10 @@ pub enum Key {
     Cluster,
     /// A node's registration.
     Node(NodeId),
+    /// Which process has a node's id. It outlives the registration.
+    Member(NodeId),
+    /// Present once a node has found that the store has gone back.
+    WentBack,
     /// A partition's record.
     Partition(PartitionName),
 }
@@ -29,8 +33,11 @@ impl Key {
     pub fn parse(key: &str) -> Option<Self> {
         match key.strip_prefix(PREFIX)?.split_once('/') {
             Some(("nodes", id)) => id.parse().ok().map(NodeId::new).map(Self::Node),
+            Some(("members", id)) => id.parse().ok().map(NodeId::new).map(Self::Member),
             Some(("partitions", name)) => name.parse().ok().map(Self::Partition),
-            _ => (key == Self::Cluster.to_string()).then_some(Self::Cluster),
+            _ => [Self::Cluster, Self::WentBack]
+                .into_iter()
+                .find(|it| key == it.to_string()),
         }
     }
 }
@@ -40,6 +47,8 @@ impl fmt::Display for Key {
         match self {
             Self::Cluster => write!(f, "{PREFIX}cluster"),
             Self::Node(id) => write!(f, "{NODES_PREFIX}{id}"),
+            Self::Member(id) => write!(f, "{PREFIX}members/{id}"),
+            Self::WentBack => write!(f, "{PREFIX}went-back"),
             Self::Partition(name) => write!(f, "{PREFIX}partitions/{name}"),
         }
     }

@@ -9,18 +9,22 @@ mod decoder;
 mod frame;
 mod head;
 mod keys;
+#[cfg(feature = "sim")]
+mod next_release;
 mod partition;
 mod rebuild;
 mod seal;
 mod versions;
 
-pub use cluster::{Closure, ClusterEntry, ClusterId, NodeEntry};
+pub use cluster::{Closure, ClusterEntry, ClusterId, MemberEntry, Memo, NodeEntry, WentBack};
 pub use decoder::{Decoder, Filled};
 #[cfg(feature = "sim")]
 pub use frame::LENGTH_BYTES;
 pub use frame::{Frame, Hello};
 pub use keys::{INVENTORY_PREFIX, Key, NODES_PREFIX, PREFIX};
+#[cfg(feature = "sim")]
+pub use next_release::{field_of_next_release, with_field_of_next_release};
 pub use partition::{decode_record, encode_record};
 pub use rebuild::{Item, Receipt};
-pub use seal::{WireError, checked_body, seal, unseal};
+pub use seal::{WireError, checked_body, seal, seal_keeping, unseal, unseal_keeping};
 pub use versions::Versions;

@@ -4,15 +4,18 @@ use minicbor::{Decode, Encode};
 use strandline_engine::tagged::StoredLogConfig;
 use strandline_engine::{DiskId, Epoch, Epochs, LogId, Offset, PartitionName};
 
+use super::cluster::ClusterId;
 use crate::protocol::{Found, NodeId};
 
 /// Written after all the items of a node, and removed before any.
-#[derive(Clone, Copy, Encode, Decode)]
+#[derive(Clone, Copy, Default, Encode, Decode)]
 #[cbor(map)]
 #[rustfmt::skip]
 pub struct Receipt {
     /// `None` for a node that has no logs.
     #[n(1)] pub disk: Option<DiskId>,
+    /// The cluster that the directory belongs to, if it names one.
+    #[n(2)] pub cluster: Option<ClusterId>,
 }
 
 /// One node's log.
@@ -31,7 +34,6 @@ pub struct Item {
     #[n(9)] pub is_end_known: bool,
     #[n(10)] pub is_usable: bool,
     #[n(11)] pub epochs: Vec<(Epoch, Offset)>,
-    #[n(12)] pub greatest_producer_id: Option<i64>,
 }
 
 impl Item {

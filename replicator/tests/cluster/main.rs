@@ -8,6 +8,8 @@ mod compaction;
 mod failover;
 mod fetching;
 mod harness;
+mod identity;
+mod joined;
 mod many;
 mod membership;
 mod peers;

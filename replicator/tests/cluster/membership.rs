@@ -1,7 +1,7 @@
 //! Creating, deleting and moving partitions.
 
 use strandline_engine::Offset;
-use strandline_replicator::store::{MemoryStore, MetadataStore};
+use strandline_replicator::store::{MetadataStore, Swap};
 use strandline_replicator::{Cause, Error, Halt, Replicator};
 
 use crate::harness::{Cluster, batch, eventually, id, ids, name, spec};
@@ -149,7 +149,14 @@ fn no_partition_is_created_over_a_log_that_the_store_has_forgotten() {
     cluster.create(spec(&[1]));
     cluster.write(1, &["a"]);
     cluster.stop(1);
-    let intact = std::mem::replace(&mut cluster.store, MemoryStore::new());
+    let intact = cluster
+        .store
+        .get("strandline/partitions/orders-0")
+        .unwrap()
+        .unwrap();
+    cluster
+        .store
+        .compare_and_swap(&[Swap::delete(&intact.key, intact.version)]);
     cluster.start(1);
     assert!(matches!(
         cluster.node(1).ensure_partition(spec(&[1])).blocking(),
@@ -157,7 +164,9 @@ fn no_partition_is_created_over_a_log_that_the_store_has_forgotten() {
     ));
 
     cluster.stop(1);
-    cluster.store = intact;
+    cluster
+        .store
+        .compare_and_swap(&[Swap::put(intact.key, None, intact.value)]);
     cluster.start(1);
     assert_eq!(cluster.read(1, 1), ["a"]);
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use strandline_engine::{Isolation, LogConfig, Offset, PartitionName};
-use strandline_replicator::store::{MemoryStore, MetadataStore};
+use strandline_replicator::store::{MetadataStore, Swap};
 use strandline_replicator::{Acks, Cause, Error, Fetch, Halt, PartitionSpec, Role, Standing};
 
 use crate::harness::{Cluster, batch, eventually, id, name, spec};
@@ -127,12 +127,16 @@ fn a_short_last_copy_is_withheld_until_an_election_is_forced() {
 }
 
 #[test]
-fn a_log_is_kept_when_the_store_is_emptied() {
+fn a_log_is_kept_when_the_store_has_lost_its_state() {
     let mut cluster = Cluster::new(1);
     cluster.create(spec(&[1]));
     cluster.write(1, &VALUES);
     cluster.stop(1);
-    cluster.store = MemoryStore::new();
+    let key = "strandline/partitions/orders-0";
+    let version = cluster.store.get(key).unwrap().unwrap().version;
+    cluster
+        .store
+        .compare_and_swap(&[Swap::delete(key, version)]);
     cluster.start(1);
     assert_eq!(
         cluster.node(1).partition(&name()).unwrap_err().kafka_code(),

@@ -7,14 +7,14 @@ use std::thread;
 use std::time::Duration;
 
 use bytes::Bytes;
-use strandline_engine::{Bounds, Engine, Offset};
+use strandline_engine::{Bounds, Offset};
 use strandline_replicator::store::{
     Entry, Listing, MemoryStore, MetadataStore, Registration, StoreError, Swap, SwapOutcome,
     Version, Watch,
 };
-use strandline_replicator::{Acks, Cause, Halt, Replicator, Standing, Ticket};
+use strandline_replicator::{Acks, Cause, Ticket};
 
-use crate::harness::{Cluster, batch, eventually, id, name, spec};
+use crate::harness::{Cluster, batch, eventually, name, spec};
 
 struct OnWake<F>(F);
 
@@ -124,33 +124,4 @@ fn a_node_stops_when_its_store_panics() {
     let created = cluster.node(1).create_partition(spec(&[1])).blocking();
     assert!(matches!(created.unwrap_err().cause(), Cause::Closed));
     wait_until_registered(&cluster, false);
-}
-
-#[test]
-fn a_node_stands_aside_while_a_later_process_has_its_id() {
-    let cluster = Cluster::of_three();
-    cluster.write(1, &["a"]);
-    let (engine, _) = Engine::builder(cluster.dir(9))
-        .journal_bytes(1 << 20)
-        .open()
-        .unwrap();
-    let twin = Replicator::builder(id(1), &engine).store(cluster.store.clone());
-    let twin = twin.preferred_leader_delay(None).start().unwrap();
-    cluster.wait(1, |status| {
-        status.standing == Standing::Halted(Halt::Superseded)
-    });
-    assert!(cluster.at(1).set_min_isr(1).blocking().is_err());
-    let copied = twin.partition(&name()).unwrap().wait_until(|status| {
-        status.standing == Standing::Trusted
-            && status.isr.contains(&id(1))
-            && status
-                .bounds
-                .is_some_and(|bounds| bounds.high_watermark.get() == 1)
-    });
-    copied.blocking().unwrap();
-
-    twin.shutdown().unwrap();
-    cluster.wait(1, |status| status.standing == Standing::Trusted);
-    wait_until_registered(&cluster, true);
-    assert_eq!(cluster.read(1, 1), ["a"]);
 }

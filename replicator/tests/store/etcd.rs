@@ -233,3 +233,28 @@ fn a_member_without_a_quorum_serves_nothing() {
     assert_eq!(eventually(|| store.get("k")).unwrap().value, "v");
     eventually(|| node.renew());
 }
+
+#[test]
+#[ignore = "needs etcd"]
+fn a_gateway_that_is_off_is_told_from_a_peer_port() {
+    let (store, mut etcd) = open();
+    let on_peer_port = EtcdStore::new(etcd.peer_url(0)).unwrap().get("k");
+    assert!(
+        on_peer_port
+            .unwrap_err()
+            .to_string()
+            .contains("is this etcd's client port?")
+    );
+
+    etcd.restart_without_gateway(0);
+    eventually(|| match store.get("k").unwrap_err() {
+        error
+            if error
+                .to_string()
+                .contains("set `enable-grpc-gateway: true`") =>
+        {
+            Ok(())
+        }
+        error => Err(error),
+    });
+}

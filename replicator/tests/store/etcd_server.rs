@@ -170,6 +170,82 @@ impl EtcdCluster {
         self.signal(member, "CONT");
     }
 
+    /// Takes a backup of a cluster of one member. Needs `etcdctl`.
+    pub fn save_snapshot(&self) {
+        self.etcdctl(&[
+            "--endpoints",
+            &self.endpoint(0),
+            "snapshot",
+            "save",
+            "backup",
+        ]);
+    }
+
+    /// Starts that member again from its backup.
+    pub fn restore_snapshot(&mut self) {
+        self.kill(0);
+        fs::remove_dir_all(self.directory.path().join("m0.etcd")).expect("no data folder");
+        let peer = self.peer_url(0);
+        self.etcdctl(&[
+            "snapshot",
+            "restore",
+            "backup",
+            "--name=m0",
+            &format!("--initial-cluster=m0={peer}"),
+            &format!("--initial-advertise-peer-urls={peer}"),
+        ]);
+        self.restart(0);
+    }
+
+    fn etcdctl(&self, arguments: &[&str]) {
+        let output = Command::new("etcdctl")
+            .env_clear()
+            .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))
+            .current_dir(&self.directory)
+            .args(arguments)
+            .output()
+            .expect("cannot run etcdctl; on Debian, install etcd-client");
+        assert!(output.status.success(), "{output:?}");
+    }
+
+    /// Raises or clears the alarm of a full quota.
+    pub fn set_no_space_alarm(&self, is_on: bool) {
+        let status = self.post(0, "maintenance/status", "{}").expect("no status");
+        let member = field(&status, "member_id").expect("no member id");
+        let action = if is_on { "ACTIVATE" } else { "DEACTIVATE" };
+        let request = format!(r#"{{"action":"{action}","memberID":"{member}","alarm":"NOSPACE"}}"#);
+        self.post(0, "maintenance/alarm", &request)
+            .expect("no alarm");
+    }
+
+    /// Ends every lease, as a leader of etcd does after its disk has stalled.
+    pub fn revoke_leases(&self) {
+        let leases = self.post(0, "lease/leases", "{}").expect("no leases");
+        for rest in leases.split(r#""ID":""#).skip(1) {
+            let id = rest.split('"').next().expect("no lease id");
+            self.post(0, "lease/revoke", &format!(r#"{{"ID":"{id}"}}"#));
+        }
+    }
+
+    /// Starts a member again from a config file that does not turn the JSON gateway on.
+    pub fn restart_without_gateway(&mut self, member: usize) {
+        self.kill(member);
+        let config = format!(
+            "name: m{member}\nlisten-client-urls: {0}\nadvertise-client-urls: {0}\n\
+             listen-peer-urls: {1}\nenable-grpc-gateway: false\n",
+            self.endpoint(member),
+            self.peer_url(member),
+        );
+        fs::write(self.directory.path().join("etcd.yml"), config).expect("cannot write a config");
+        let process = (self.command(member).args(["--config-file", "etcd.yml"])).spawn();
+        self.members[member].process = Some(process.expect("cannot run etcd"));
+    }
+
+    /// Where the other members reach one.
+    pub fn peer_url(&self, member: usize) -> String {
+        format!("http://{}", self.members[member].peer)
+    }
+
     /// Discards the history before `revision`.
     pub fn compact(&self, revision: u64) {
         let request = format!(r#"{{"revision":"{revision}","physical":true}}"#);
@@ -203,12 +279,9 @@ impl EtcdCluster {
         if !self.tls_flags.is_empty() {
             client = format!("{client},{}", self.tls_endpoint());
         }
-        let peer = format!("http://{}", self.members[member].peer);
-        let process = Command::new("etcd")
-            // etcd would obey `ETCD_*` and proxy variables.
-            .env_clear()
-            .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))
-            .current_dir(&self.directory)
+        let peer = self.peer_url(member);
+        let process = self
+            .command(member)
             .args(["--name", &format!("m{member}")])
             .args([
                 "--listen-client-urls",
@@ -224,12 +297,22 @@ impl EtcdCluster {
             ])
             .args(["--initial-cluster", &peers.join(",")])
             .args(&self.tls_flags)
-            .stdin(Stdio::null())
-            .stdout(Stdio::null())
-            .stderr(File::create(self.log_path(member)).expect("cannot create etcd's log"))
             .spawn()
             .expect("cannot run etcd; on Debian, install etcd-server");
         self.members[member].process = Some(process);
+    }
+
+    fn command(&self, member: usize) -> Command {
+        let mut command = Command::new("etcd");
+        command
+            // etcd would obey `ETCD_*` and proxy variables.
+            .env_clear()
+            .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))
+            .current_dir(&self.directory)
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(File::create(self.log_path(member)).expect("cannot create etcd's log"));
+        command
     }
 
     /// Fails with the log of a member that has exited or is too slow.

@@ -178,6 +178,12 @@ fn another_kind_of_server_is_not_taken_for_an_empty_store() {
         (format!("{OK}{{}}"), "not etcd's"),
         (format!("{OK}<html>"), "not etcd's"),
         ("HTTP/1.1 404 Not Found\r\n\r\n".into(), "client port"),
+        // The settings frame of HTTP/2, which a port for gRPC alone opens with.
+        (
+            "\0\0\x06\x04\0\0\0\0\0\0\x05\0\0\x40\0".into(),
+            "--listen-client-http-urls",
+        ),
+        (String::new(), "--listen-client-http-urls"),
     ] {
         let (endpoint, _) = reply(answer);
         assert_unavailable(EtcdStore::new(endpoint).unwrap().get("k"), reason);

@@ -63,6 +63,10 @@ const ROWS: &[Row] = &[
         |r| r.node.isr_expansions),
     ("elections_won_total", "Epochs that this node has begun to lead.",
         |r| r.node.elections_won),
+    ("feature_level", "The cluster's feature level.",
+        |r| r.node.feature_level.into()),
+    ("metadata_store_alarm", "1 while etcd has an alarm, such as NOSPACE.",
+        |r| r.node.has_store_alarm.into()),
 
     ("partitions", "Partitions in the cluster.",
         |r| r.node.partitions.total),

@@ -12,11 +12,11 @@ use super::closed::{Closed, apply, ids};
 use super::recovered::RecoveredPartition;
 use super::{Result, refused};
 use crate::migration::is_version_1;
-use crate::protocol::NodeId;
+use crate::protocol::{Incarnation, NodeId};
 use crate::store::{Entry, MetadataStore, Swap};
 use crate::wire::{
-    Closure, ClusterEntry, ClusterId, INVENTORY_PREFIX, Item, Key, Receipt, encode_record, seal,
-    unseal,
+    Closure, ClusterEntry, ClusterId, INVENTORY_PREFIX, Item, Key, MemberEntry, Receipt, Versions,
+    encode_record, seal, unseal,
 };
 
 /// Makes a new store for logs whose own is lost.
@@ -59,27 +59,34 @@ impl<'a> Rebuild<'a> {
     pub fn add(&self, node: NodeId, inspection: &Inspection) -> Result<()> {
         let disk = inspection.disk_id();
         let disk = disk.ok_or_else(|| refused(format!("node {node} has no state of its logs")))?;
-        let is_twin = |&(other, own): &(NodeId, Option<DiskId>)| other != node && own == Some(disk);
-        if let Some((other, _)) = self.disks()?.into_iter().find(is_twin) {
+        let owner = inspection.owner();
+        if let Some(other) = owner.map(|it| it.node()).filter(|&it| it != node.get()) {
+            return Err(refused(format!("that is the directory of node {other}")));
+        }
+        let is_twin = |(other, own): &(NodeId, Receipt)| *other != node && own.disk == Some(disk);
+        if let Some((other, _)) = self.receipts()?.into_iter().find(is_twin) {
             return Err(refused(format!("that is the directory of node {other}")));
         }
         let logs = inspection.logs().iter();
         self.note(
             node,
-            Some(disk),
+            Receipt {
+                disk: Some(disk),
+                cluster: owner.map(|owner| ClusterId(owner.cluster())),
+            },
             logs.filter_map(|log| item(node, disk, log)),
         )
     }
 
     /// Notes that `node` has no logs, as after a change of disk.
     pub fn add_empty(&self, node: NodeId) -> Result<()> {
-        self.note(node, None, std::iter::empty())
+        self.note(node, Receipt::default(), std::iter::empty())
     }
 
     fn note(
         &self,
         node: NodeId,
-        disk: Option<DiskId>,
+        receipt: Receipt,
         items: impl Iterator<Item = Item>,
     ) -> Result<()> {
         if !self.nodes.contains(&node) {
@@ -87,18 +94,18 @@ impl<'a> Rebuild<'a> {
             return Err(refused(format!("node {node} is not among nodes {nodes}")));
         }
         let store = self.closed.store;
-        let receipt = format!("{INVENTORY_PREFIX}{RECEIPTS}{node}");
+        let key = format!("{INVENTORY_PREFIX}{RECEIPTS}{node}");
         let folder = format!("{INVENTORY_PREFIX}{ITEMS}{node}/");
-        remove(store, store.get(&receipt)?)?;
+        remove(store, store.get(&key)?)?;
         remove(store, store.list(&folder)?.entries)?;
         let put = |item: Item| Swap::put(format!("{folder}{}", item.name), None, seal(&item));
         apply(store, &items.map(put).collect::<Vec<_>>())?;
-        apply(store, &[Swap::put(receipt, None, seal(&Receipt { disk }))]).map(drop)
+        apply(store, &[Swap::put(key, None, seal(&receipt))]).map(drop)
     }
 
     /// The nodes that are still to be added.
     pub fn awaited(&self) -> Result<Vec<NodeId>> {
-        let added = self.disks()?;
+        let added = self.receipts()?;
         let nodes = self.nodes.iter().copied();
         Ok(nodes.filter(|node| !added.contains_key(node)).collect())
     }
@@ -143,6 +150,18 @@ impl<'a> Rebuild<'a> {
                 return Err(refused(format!("two logs have the name {name}")));
             }
         }
+        // These let each directory, and no other of its former cluster, join the new one.
+        for (node, Receipt { disk, cluster }) in self.receipts()? {
+            let member = disk.map(|disk| MemberEntry {
+                count: 0,
+                disk,
+                incarnation: Incarnation::default(),
+                address: String::new(),
+                versions: Versions::SUPPORTED,
+                former_cluster: cluster,
+            });
+            wanted.extend(member.map(|member| (Key::Member(node).to_string(), seal(&member))));
+        }
         let store = self.closed.store;
         self.closed.fill(wanted)?;
         // With a new id, no node that still uses the old store is taken for a peer.
@@ -155,11 +174,11 @@ impl<'a> Rebuild<'a> {
         Ok(())
     }
 
-    fn disks(&self) -> Result<BTreeMap<NodeId, Option<DiskId>>> {
+    fn receipts(&self) -> Result<BTreeMap<NodeId, Receipt>> {
         let listing = (self.closed.store).list(&format!("{INVENTORY_PREFIX}{RECEIPTS}"))?;
         let receipts =
             (listing.entries.iter()).filter_map(|entry| Some((receipted(entry)?, entry)));
-        (receipts.map(|(node, entry)| Ok((node, decode::<Receipt>(entry)?.disk)))).collect()
+        (receipts.map(|(node, entry)| Ok((node, decode(entry)?)))).collect()
     }
 }
 
@@ -177,7 +196,6 @@ fn item(node: NodeId, disk: DiskId, log: &LogSummary) -> Option<Item> {
         node,
         log_id: log.id.filter(|_| log.is_replicated)?,
         config: log.config?.into(),
-        greatest_producer_id: log.greatest_producer_id,
         disk,
         start: log.start,
         high_watermark: log.high_watermark,

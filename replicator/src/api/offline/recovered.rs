@@ -14,7 +14,6 @@ pub struct RecoveredPartition {
     pub(super) record: PartitionRecord,
     damaged: Vec<NodeId>,
     is_config_merged: bool,
-    greatest_producer_id: Option<i64>,
 }
 
 impl RecoveredPartition {
@@ -26,8 +25,6 @@ impl RecoveredPartition {
         let configs = || items.iter().map(|item| LogConfig::from(item.config));
         let config = configs().reduce(keeping_more).unwrap_or_default();
         let is_config_merged = configs().any(|own| own != config);
-        let producer_ids = items.iter().map(|item| item.greatest_producer_id);
-        let greatest_producer_id = producer_ids.flatten().max();
         let damaged = items.iter().filter(|item| !item.is_usable);
         let damaged = damaged.map(|item| item.node).collect();
         let logs = (items.iter().map(|item| (item.node, item.found()))).collect();
@@ -38,7 +35,6 @@ impl RecoveredPartition {
             name,
             damaged,
             is_config_merged,
-            greatest_producer_id,
         })
     }
 
@@ -91,11 +87,6 @@ impl RecoveredPartition {
     /// settings that remove only what all of them would.
     pub fn is_config_merged(&self) -> bool {
         self.is_config_merged
-    }
-
-    /// The greatest id of a producer that its logs know.
-    pub fn greatest_producer_id(&self) -> Option<i64> {
-        self.greatest_producer_id
     }
 
     /// Merges the settings of `partitions` in the same way, as for those of one topic.

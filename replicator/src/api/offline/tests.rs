@@ -121,7 +121,7 @@ fn an_interrupted_rebuild_opens_no_part_of_a_store_and_can_be_finished() {
         }
         is_done
     });
-    assert_eq!(failures, 2 * 12);
+    assert_eq!(failures, 2 * 14);
 }
 
 #[test]

@@ -48,6 +48,10 @@ impl Node {
         });
     }
 
+    pub(in crate::node) fn observe_unreadable(&self, slot: &Arc<Slot>, version: Version) {
+        self.visit(slot, |visit| visit.state.replica.handle_unreadable(version));
+    }
+
     pub(in crate::node) fn settle(
         &self,
         slot: &Arc<Slot>,

@@ -10,7 +10,7 @@ use super::{Answers, Slot};
 use crate::error::{Cause, Error, Result};
 use crate::node::Node;
 use crate::node::ticket::{Promise, Ticket};
-use crate::protocol::{Edit, Refusal, Replica, Settled, Turn};
+use crate::protocol::{Edit, Halt, Refusal, Replica, Settled, Turn};
 use crate::store::{StoreError, Version};
 
 const QUEUED_MAX: usize = 1024;
@@ -75,6 +75,11 @@ impl Requests {
         while !replica.is_proposing()
             && let Some(request) = self.queued.pop_front()
         {
+            if replica.is_unreadable() {
+                let cause = Cause::Halted(Halt::RecordUnreadable);
+                answers.requests.push((request.promise, Err(cause.into())));
+                continue;
+            }
             let current = replica.record().map(|record| record.log_id);
             let is_replaced = request.log_id.is_some_and(|meant| Some(meant) != current)
                 && replica.live_record().is_some();

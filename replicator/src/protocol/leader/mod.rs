@@ -25,6 +25,7 @@ use super::record::PartitionRecord;
 use super::transition::Edit;
 use super::turn::Turn;
 use super::views::{ClusterView, Extent, LogView};
+use crate::store::Version;
 
 /// A replica's state while it leads.
 pub struct Leader {
@@ -264,7 +265,7 @@ impl Leader {
     /// Returns the edit that it wants, which must be proposed in this turn or not at all.
     pub(super) fn step(
         &mut self,
-        record: &PartitionRecord,
+        (record, version): (&PartitionRecord, Version),
         log: &dyn LogView,
         illness: Option<Illness>,
         turn: &mut Turn,
@@ -274,7 +275,10 @@ impl Leader {
             .note(extent.end, turn.now, turn.settings.lag_limit);
         self.review_followers(record, turn);
 
+        // A restored store would have the absent replicas in sync, so it must not go unnoticed.
+        let is_safe = record.isr.len() == record.replicas.len() || turn.cluster.is_proven(version);
         if let Some(committed) = self.committed(record, extent, turn)
+            && is_safe
             && committed > extent.high_watermark
         {
             extent.high_watermark = committed;

@@ -195,6 +195,16 @@ impl Replica {
         self.note_version(before);
     }
 
+    /// The store held a value at `version` that does not decode. That halts it until a later one does.
+    pub fn handle_unreadable(&mut self, version: Version) {
+        self.ledger.observe_unreadable(version);
+    }
+
+    /// Whether the latest value in the store does not decode.
+    pub fn is_unreadable(&self) -> bool {
+        self.ledger.is_unreadable
+    }
+
     /// Takes in the reply to the latest [`Action::Swap`].
     pub fn handle_swapped(&mut self, result: SwapResult, turn: &mut Turn) -> Settled {
         let before = self.ledger.version;
@@ -277,6 +287,7 @@ impl Replica {
         let record = self.ledger.record.clone();
         let verdict = match self.ledger.went_back {
             true => Standing::Halted(Halt::RecordBehind).into(),
+            false if self.is_unreadable() => Standing::Halted(Halt::RecordUnreadable).into(),
             false if is_superseded(turn) => {
                 let halted = turn.log.map(|_| Standing::Halted(Halt::Superseded));
                 halted.unwrap_or_default().into()
@@ -292,7 +303,9 @@ impl Replica {
                 let probe = (self.fitness).step(log.extent(), self.disk.busy_since(), turn);
                 self.take_role(record, turn);
                 let edit = self.play_role(record, log, turn);
-                let is_outdated = log.config() != record.config;
+                // Settings that a restored store could take back unnoticed are not yet in force.
+                let is_outdated =
+                    log.config() != record.config && turn.cluster.is_proven(self.ledger.version);
                 let reconfigure = is_outdated.then_some(DiskOp::Reconfigure(record.config));
                 self.disk.try_start(reconfigure.or(probe), turn);
                 edit

@@ -141,7 +141,7 @@ impl Replica {
                     !is_due(from, &channel, &offer)
                         || !leader.handle_offer(from, (channel, offer), record, log, turn)
                 });
-                leader.step(record, log, illness, turn)
+                leader.step((record, self.ledger.version), log, illness, turn)
             }
         }
     }

@@ -5,12 +5,15 @@ use std::io::ErrorKind;
 
 use ureq::Timeout;
 
+use super::alarm::NO_SPACE_REMEDY;
 use super::wire::Status;
 use crate::store::contract::StoreError;
 #[cfg(feature = "tls")]
 use crate::tls::explain;
 
 pub(super) const REPLY_BYTES_MAX: u64 = 32 << 20;
+const GRPC_ONLY: &str = "this port does not serve HTTP/1.1: if etcd runs with \
+    --listen-client-http-urls, use that URL";
 
 /// How one attempt at one endpoint failed.
 pub(super) enum Failure {
@@ -54,7 +57,10 @@ impl From<Status> for Failure {
             | Status::PERMISSION_DENIED
             | Status::OUT_OF_RANGE
             | Status::UNAUTHENTICATED => Self::Rejected(status),
-            // Among these is "database space exceeded", which can follow a write that was applied.
+            // It can follow a write that was applied.
+            _ if status.message.contains(Status::NO_SPACE) => {
+                Self::Unknown(format!("{}; {NO_SPACE_REMEDY}", status.message))
+            }
             _ => Self::Unknown(status.message),
         }
     }
@@ -76,6 +82,16 @@ impl From<ureq::Error> for Failure {
             | ConnectionFailed
             | ureq::Error::Timeout(Timeout::Resolve | Timeout::Connect) => {
                 Self::Unsent(error.to_string())
+            }
+            // A port that serves only gRPC opens with a frame of HTTP/2, or just hangs up.
+            ureq::Error::Protocol(_) => Self::Unknown(format!("{error}; {GRPC_ONLY}")),
+            Io(cause)
+                if matches!(
+                    cause.kind(),
+                    ErrorKind::ConnectionReset | ErrorKind::UnexpectedEof
+                ) =>
+            {
+                Self::Unknown(format!("{error}; either it has stopped, or {GRPC_ONLY}"))
             }
             _ => Self::Unknown(error.to_string()),
         }

@@ -1,7 +1,7 @@
 //! Registrations, each a key on a lease of its own.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde::Deserialize;
 use serde_json::json;
@@ -29,6 +29,7 @@ pub(super) fn register(
     ttl: Duration,
 ) -> Result<Box<dyn Registration>, StoreError> {
     let seconds = ttl.as_secs() + u64::from(ttl.subsec_nanos() > 0);
+    let sent_at = Instant::now();
     // A lease granted twice, or left behind by a failure below, just lapses.
     let Lease { id, ttl } = gateway.call("lease/grant", &json!({ "TTL": seconds }))?;
     let put = json!({ "key": encode(key), "value": encode(value), "lease": id });
@@ -38,6 +39,8 @@ pub(super) fn register(
     Ok(Box::new(EtcdRegistration {
         gateway: Arc::clone(gateway),
         id,
+        granted,
+        lives_until: sent_at + granted,
         renewal_timeout: READ_TIMEOUT.min(granted / ATTEMPTS_PER_TTL),
     }))
 }
@@ -45,12 +48,15 @@ pub(super) fn register(
 struct EtcdRegistration {
     gateway: Arc<Gateway>,
     id: String,
+    granted: Duration,
+    /// etcd should keep the lease at least this long.
+    lives_until: Instant,
     renewal_timeout: Duration,
 }
 
 impl Registration for EtcdRegistration {
     fn renew(&mut self) -> Result<(), StoreError> {
-        let request = json!({ "ID": self.id });
+        let (request, sent_at) = (json!({ "ID": self.id }), Instant::now());
         let lease: Lease = self.gateway.fail_over(
             Resend::Harmless,
             self.renewal_timeout,
@@ -59,10 +65,17 @@ impl Registration for EtcdRegistration {
                 Streamed::Error(status) => Err(status.into()),
             },
         )?;
-        match lease.ttl {
-            1.. => Ok(()),
-            _ => Err(StoreError::Lapsed),
+        if lease.ttl > 0 {
+            self.lives_until = sent_at + self.granted;
+            return Ok(());
         }
+        if std::mem::replace(&mut self.lives_until, sent_at) > Instant::now() {
+            tracing::warn!(
+                "etcd has revoked a lease that was renewed in time; before 3.4.31 and 3.5.13 it \
+                 does so when its leader's disk stalls, so check etcd's version and disks"
+            );
+        }
+        Err(StoreError::Lapsed)
     }
 
     fn revoke(self: Box<Self>) -> Result<(), StoreError> {

@@ -5,8 +5,8 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use ureq::http::HeaderValue;
 use ureq::http::header::AUTHORIZATION;
+use ureq::http::{HeaderValue, StatusCode};
 use ureq::typestate::WithBody;
 use ureq::{Agent, Body, RequestBuilder};
 
@@ -36,7 +36,7 @@ impl Member {
             .prepare(path)
             .config()
             .timeout_global(Some(self.timeout));
-        let body = send(config.build(), request)?.into_with_config();
+        let body = self.send(config.build(), request)?.into_with_config();
         parse(&body.limit(REPLY_BYTES_MAX).read_to_vec()?)
     }
 
@@ -52,7 +52,30 @@ impl Member {
             .timeout_per_write(Some(silence))
             .timeout_per_read(Some(silence))
             .timeout_recv_response(Some(silence));
-        send(config.build(), request)
+        self.send(config.build(), request)
+    }
+
+    fn send(&self, builder: RequestBuilder<WithBody>, request: &Value) -> Result<Body, Failure> {
+        let (head, body) = builder.send(request.to_string())?.into_parts();
+        if head.status.is_success() {
+            return Ok(body);
+        }
+        Err(match status_in(body) {
+            Some(status) => status.into(),
+            None if head.status == StatusCode::NOT_FOUND && self.serves_health() => Failure::Unsent(
+                "its JSON gateway is off; set `enable-grpc-gateway: true` in etcd's config file, \
+                 where it is off by default in etcd 3.4"
+                    .into(),
+            ),
+            None => Failure::Unknown(format!("HTTP {}; is this etcd's client port?", head.status)),
+        })
+    }
+
+    /// A client port does so even with the gateway off, and a peer port does not.
+    fn serves_health(&self) -> bool {
+        let request = self.agent.get(format!("{}/health", self.url)).config();
+        let reply = request.timeout_global(Some(self.timeout)).build().call();
+        reply.is_ok_and(|reply| start_of(reply.into_body()).starts_with(br#"{"health""#))
     }
 
     fn prepare(&self, path: &str) -> RequestBuilder<WithBody> {
@@ -69,30 +92,24 @@ impl Member {
     }
 }
 
-fn send(builder: RequestBuilder<WithBody>, request: &Value) -> Result<Body, Failure> {
-    let (head, body) = builder.send(request.to_string())?.into_parts();
-    if head.status.is_success() {
-        return Ok(body);
-    }
-    let text = body
-        .into_with_config()
-        .limit(STATUS_BYTES_MAX)
-        .read_to_vec()
-        .unwrap_or_default();
+fn start_of(body: Body) -> Vec<u8> {
+    let body = body.into_with_config().limit(STATUS_BYTES_MAX);
+    body.read_to_vec().unwrap_or_default()
+}
+
+/// What etcd says in the body of an error.
+fn status_in(body: Body) -> Option<Status> {
+    let text = start_of(body);
     if text.starts_with(b"CommonName of client") {
         let reason = "with authentication on, etcd's gateway refuses a client certificate that \
             has a common name (CN); use one without";
-        return Err(Status::new(Status::PERMISSION_DENIED, reason).into());
+        return Some(Status::new(Status::PERMISSION_DENIED, reason));
     }
     let json: Value = parse(&text).unwrap_or_default();
     // A stream wraps its status; a plain reply does not.
-    let status = [&json["error"], &json]
+    [&json["error"], &json]
         .into_iter()
-        .find_map(|it| Status::deserialize(it).ok());
-    Err(match status {
-        Some(status) => status.into(),
-        None => Failure::Unknown(format!("HTTP {}; is this etcd's client port?", head.status)),
-    })
+        .find_map(|it| Status::deserialize(it).ok())
 }
 
 pub(super) fn parse<T: DeserializeOwned>(reply: &[u8]) -> Result<T, Failure> {

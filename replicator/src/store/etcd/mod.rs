@@ -1,6 +1,7 @@
 //! The store for several processes or hosts: etcd, through its v3 JSON gateway.
 
 mod access;
+mod alarm;
 mod endpoint;
 mod failure;
 mod gateway;
@@ -11,6 +12,7 @@ mod lease;
 mod login;
 mod member;
 mod read;
+mod resolver;
 mod swap;
 mod watch;
 mod wire;
@@ -60,7 +62,7 @@ impl EtcdStore {
     pub fn new(endpoints: impl AsRef<str>) -> Result<Self, StoreError> {
         let access = Access {
             endpoints: endpoint::parse_list(endpoints.as_ref())?,
-            agent: access::agent_config().build().new_agent(),
+            agent: access::plain_agent(),
             has_tls: false,
             login: None,
         };
@@ -145,5 +147,9 @@ impl MetadataStore for EtcdStore {
     ) -> Result<Box<dyn Registration>, StoreError> {
         limits::check_registration(key, &value, ttl)?;
         lease::register(&self.gateway, &self.keyspace.key(key), &value, ttl)
+    }
+
+    fn alarm(&self) -> Result<Option<String>, StoreError> {
+        alarm::raised(&self.gateway)
     }
 }

@@ -55,6 +55,7 @@ impl Status {
 
     // These have no code of their own, or not the same in every release.
     pub(super) const NO_USER: &str = "user name is empty";
+    pub(super) const NO_SPACE: &str = "database space exceeded";
     pub(super) const AUTHENTICATION_OFF: &str = "authentication is not enabled";
     const TOKEN_FAULTS: [&str; 4] = [
         Self::NO_USER,
