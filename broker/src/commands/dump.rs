@@ -23,7 +23,7 @@ const PREVIEW_BYTES: usize = 64;
 /// is in use.
 #[derive(clap::Args)]
 pub struct Dump {
-    /// The directory that holds the segments, named TOPIC-INDEX
+    /// The directory that holds the segments, named TOPIC-INDEX; or a strandline.aside-* file in it
     partition_dir: PathBuf,
     /// Print only each data record's value, and a newline
     #[arg(long, conflicts_with = "json")]
@@ -57,6 +57,12 @@ impl Dump {
         let written = written.and_then(|()| out.flush());
         for note in inspection.notes() {
             say(format_args!("{note}"));
+        }
+        for file in inspection.logs().iter().flat_map(|log| &log.aside) {
+            say(format_args!(
+                "{} holds dropped records; dump it to see them",
+                file.display()
+            ));
         }
         unless_pipe_closed(written)?;
         Ok(inspection.is_sound())

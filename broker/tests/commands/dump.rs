@@ -4,7 +4,7 @@ use std::os::unix::fs::symlink;
 use std::process::Stdio;
 
 use serde_json::json;
-use strandline_engine::{Batch, Codec, LogConfig, NewRecord, Offset};
+use strandline_engine::{Batch, Codec, Engine, LogConfig, NewRecord, Offset};
 
 use crate::fixture::{FIRST_SEGMENT, LogDir, command, lines, pair_len, run_in};
 
@@ -31,6 +31,26 @@ fn it_honours_the_log_start_in_our_state_and_in_kafkas_checkpoint() {
     assert_eq!(dir.run("dump t-0 --json").json()["record_count"], 7);
     dir.remove_our_files();
     assert_eq!(dir.run("dump t-0 --values").stdout, lines(3..10));
+}
+
+#[test]
+fn it_names_and_reads_what_a_replica_has_truncated() {
+    let dir = LogDir::closed();
+    dir.remove_our_files();
+    let builder = Engine::builder(dir.path("")).journal_bytes(64 << 10);
+    let (engine, _) = builder.adopt_as_replicas().open().unwrap();
+    let claim = engine.claim_for_repair().unwrap();
+    let log = claim.log(&"t-0".parse().unwrap()).unwrap();
+    log.truncate_to(Offset::new(2)).blocking().unwrap();
+    engine.close().unwrap();
+
+    let outcome = dir.run("dump t-0 --values");
+    assert_eq!((outcome.code, outcome.stdout), (0, lines(0..2)));
+    let words = outcome.stderr.split_whitespace();
+    let files = words.filter(|word| word.contains("strandline.aside-"));
+    let dumps = files.map(|file| dir.run(&format!("dump {file} --values")));
+    let values: String = dumps.map(|dump| dump.succeeds().stdout).collect();
+    assert_eq!(values, lines(2..10));
 }
 
 #[test]

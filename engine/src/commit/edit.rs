@@ -9,9 +9,8 @@ use super::swap::Swap;
 use crate::error::{Damage, Error, Result};
 use crate::ids::Offset;
 use crate::log::{Edit, LogCore, Shared};
-use crate::recovery;
 use crate::segment::log_path;
-use crate::state::StateFile;
+use crate::state::{LogRecord, StateFile};
 
 /// Longer than an ordinary read takes, so that only one that rebuilds an index outlasts it.
 const READERS_FIRST_WAIT: Duration = Duration::from_millis(100);
@@ -83,10 +82,6 @@ pub(super) fn stage(
             log.state().record.loss = None;
             Sequel::Nothing
         }
-        Edit::DiscardSalvaged => {
-            recovery::discard_set_aside(&shared.disk, &log.dir)?;
-            Sequel::Nothing
-        }
         Edit::DeleteBefore(start) => raise_start(shared, log, start)?,
         Edit::Retain => {
             let (now, state) = (shared.unix_millis(), log.state());
@@ -103,17 +98,11 @@ pub(super) fn stage(
             });
             Sequel::Nothing
         }
-        Edit::TruncateTo(offset) => Sequel::Cut {
-            record: log.record_cut_at(shared, offset)?.into(),
-            heals: false,
-        },
+        Edit::TruncateTo(offset) => truncation(log, log.record_cut_at(shared, offset)?, false),
         Edit::ResetTo(start) => {
             let mut record = log.state().record.clone();
             record.reset(start);
-            Sequel::Cut {
-                record: record.into(),
-                heals: true,
-            }
+            truncation(log, record, true)
         }
         Edit::Salvage => match salvage::advance(shared, state_file, log)? {
             Some(record) => Sequel::Cut {
@@ -142,6 +131,25 @@ pub(super) fn stage(
     let snapshot = log.state().snapshot();
     state_file.stage(&snapshot);
     Ok(sequel)
+}
+
+/// Cuts the log to `record`. A replica keeps the records past the new end aside, as an election
+/// may have chosen the wrong log.
+fn truncation(log: &LogCore, mut record: LogRecord, heals: bool) -> Sequel {
+    let state = log.state();
+    let before = &state.record;
+    let (from, to) = (
+        record.outline.end.max(before.outline.start),
+        before.outline.end,
+    );
+    let first_segment = before.segment_of(from).base;
+    drop(state);
+    if record.replicated && from < to {
+        tracing::warn!(log = %log.name, %from, %to, "truncating records, which are kept aside");
+        record.aside.pending_from = Some(first_segment);
+    }
+    let record = record.into();
+    Sequel::Cut { record, heals }
 }
 
 fn raise_start(shared: &Shared, log: &Arc<LogCore>, start: Offset) -> Result<Sequel> {

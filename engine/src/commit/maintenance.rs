@@ -16,10 +16,14 @@ const EDITS_MAX: usize = 64;
 pub(super) struct Maintenance {
     /// When the next pass starts unasked; `None` before the first step.
     due: Option<Duration>,
+    /// When the last pass began, or else the first step was taken.
+    began: Option<Duration>,
     pass: Option<Pass>,
 }
 
 struct Pass {
+    /// The time since the pass before.
+    elapsed: Duration,
     remaining: Vec<Arc<LogCore>>,
     compacted: Vec<Arc<LogCore>>,
     /// Upkeep itself answers these, so it needs no waking for them.
@@ -64,10 +68,12 @@ impl Maintenance {
     fn begin(&mut self, shared: &Shared, now: Duration) -> bool {
         let next = now.saturating_add(shared.settings.maintenance_interval);
         let is_due = *self.due.get_or_insert(next) <= now && now < next && !shared.is_closing();
+        let began = self.began.get_or_insert(now);
         let waiters = shared.agenda.take_maintenance_waiters();
         if is_due || !waiters.is_empty() {
             self.due = Some(next);
             self.pass = Some(Pass {
+                elapsed: now.saturating_sub(std::mem::replace(began, now.max(*began))),
                 remaining: shared.all_logs(),
                 compacted: Vec::new(),
                 edits: Vec::new(),
@@ -89,6 +95,7 @@ impl Pass {
             if log.state().may_compact() {
                 self.compacted.push(Arc::clone(&log));
             }
+            expire_aside_files(shared, &log, self.elapsed);
             if let Some(edit) = look_at(shared, &log, now) {
                 let (reply, ticket) = ticket::pair();
                 shared.request(Request::Edit { log, edit, reply });
@@ -115,6 +122,29 @@ impl Pass {
     /// Every log has had its turn. Compaction follows, and takes the waiters with it.
     fn finish(self, shared: &Shared) {
         (shared.agenda.compactions).place(self.compacted, self.waiters, &self.outcome);
+    }
+}
+
+/// An offline log keeps its files, which whoever repairs it may want.
+fn expire_aside_files(shared: &Shared, log: &Arc<LogCore>, elapsed: Duration) {
+    if log.state().record.aside.files.is_empty() {
+        return;
+    }
+    let expired = log.change(shared, |state| {
+        state.check_online().ok()?;
+        let (age_max, aside) = (state.aside_age_max(), &mut state.record.aside);
+        let (has_aged, expired) = (aside.grow_older(elapsed), aside.take_expired(age_max));
+        state.changed |= has_aged || !expired.is_empty();
+        Some(expired)
+    });
+    for path in expired.iter().flatten().map(|name| log.dir.join(name)) {
+        shared.disk.expendable().forget(&path);
+        let file = path.display();
+        // One that stays, or that a crash brings back, is found again by the next opening.
+        match shared.disk.remove_file(&path) {
+            Ok(()) => tracing::info!(log = %log.name, %file, "records kept aside have expired"),
+            Err(error) => tracing::warn!(log = %log.name, %error, "an aside file stays"),
+        }
     }
 }
 

@@ -91,6 +91,10 @@ impl Sequel {
 fn cut(shared: &Shared, log: &Arc<LogCore>, mut record: LogRecord, heals: bool) -> Result<()> {
     let _no_readers = log.files_stay.write();
     let mut writer = log.writer.lock();
+    if record.aside.pending_from.is_some() {
+        // The active segment may be kept whole, and with it any space reserved past its end.
+        log.release_reservation(shared, &mut writer);
+    }
     *writer = Writer::default();
     forget_files(shared, log);
     let (start, end) = (record.outline.start, record.outline.end);
@@ -115,7 +119,9 @@ fn cut(shared: &Shared, log: &Arc<LogCore>, mut record: LogRecord, heals: bool) 
             Shorten::InPlace
         }
     });
-    recovery::trim(&shared.disk, &log.dir, &record, shorten)
+    let trimmed = recovery::trim(&shared.disk, &log.dir, &mut record, shorten);
+    log.state().record.aside = record.aside;
+    trimmed
 }
 
 fn forget_files(shared: &Shared, log: &LogCore) {

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::expendable::Expendable;
 use super::seam::{
     Access, Backend, DirEntry, DirLock, DurableWriter, Mapping, RawFile, Route, SYNC_WIDTH,
 };
@@ -18,12 +19,14 @@ const COPY_BYTES: u64 = 1 << 20;
 #[derive(Clone)]
 pub(crate) struct Disk {
     backend: Arc<dyn Backend>,
+    expendable: Arc<Expendable>,
 }
 
 #[derive(Clone)]
 pub(crate) struct File {
     raw: Arc<dyn RawFile>,
     path: Arc<Path>,
+    expendable: Arc<Expendable>,
 }
 
 /// A file whose writes are durable when they return.
@@ -80,7 +83,16 @@ fn write_all(len: usize, write: impl FnMut(usize) -> io::Result<usize>) -> io::R
 
 impl Disk {
     pub fn new(backend: Arc<dyn Backend>) -> Self {
-        Self { backend }
+        let expendable = Expendable::new(Arc::clone(&backend)).into();
+        Self {
+            backend,
+            expendable,
+        }
+    }
+
+    /// The files that any operation removes before it fails for lack of space.
+    pub fn expendable(&self) -> &Expendable {
+        &self.expendable
     }
 
     pub fn backend(&self) -> Arc<dyn Backend> {
@@ -98,12 +110,16 @@ impl Disk {
 
     /// Creates `dir`, and any missing parents, unless it exists.
     pub fn ensure_dir(&self, dir: &Path) -> Result<()> {
-        let mut created = self.backend.create_dir(dir);
+        let create = || {
+            self.expendable
+                .make_way_for(|| self.backend.create_dir(dir))
+        };
+        let mut created = create();
         if let (Err(cause), Some(parent)) = (&created, dir.parent())
             && cause.kind() == ErrorKind::NotFound
         {
             self.ensure_dir(parent)?;
-            created = self.backend.create_dir(dir);
+            created = create();
         }
         match created {
             Err(cause) if cause.kind() == ErrorKind::AlreadyExists => Ok(()),
@@ -116,9 +132,12 @@ impl Disk {
     }
 
     pub fn open(&self, path: &Path, access: Access) -> Result<File> {
-        let raw = context("open", path, self.backend.open(path, access))?;
+        let opened = self
+            .expendable
+            .make_way_for(|| self.backend.open(path, access));
         Ok(File {
-            raw,
+            raw: context("open", path, opened)?,
+            expendable: Arc::clone(&self.expendable),
             path: path.into(),
         })
     }
@@ -162,7 +181,10 @@ impl Disk {
     }
 
     pub fn rename(&self, from: &Path, to: &Path) -> Result<()> {
-        context("rename", from, self.backend.rename(from, to))
+        let renamed = self
+            .expendable
+            .make_way_for(|| self.backend.rename(from, to));
+        context("rename", from, renamed)
     }
 
     /// Succeeds if there is no such file.
@@ -255,9 +277,8 @@ impl File {
         let len = buffers.iter().map(|buffer| buffer.len()).sum();
         let written = write_all(len, |done| {
             let count = buffers.len().min(BUFFERS_MAX);
-            let moved = self
-                .raw
-                .write_at(&buffers[..count], position + done as u64)?;
+            let write = || self.raw.write_at(&buffers[..count], position + done as u64);
+            let moved = self.expendable.make_way_for(write)?;
             IoSlice::advance_slices(&mut buffers, moved);
             Ok(moved)
         });
@@ -274,7 +295,10 @@ impl File {
     }
 
     pub fn reserve(&self, range: Range<u64>) -> Result<()> {
-        context("reserve space in", &self.path, self.raw.reserve(range))
+        let reserved = self
+            .expendable
+            .make_way_for(|| self.raw.reserve(range.clone()));
+        context("reserve space in", &self.path, reserved)
     }
 
     pub fn set_len(&self, len: u64) -> Result<()> {

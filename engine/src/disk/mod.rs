@@ -1,6 +1,7 @@
 //! The one seam under every file and directory operation.
 
 mod aligned;
+mod expendable;
 mod handle;
 mod host;
 mod read_only;

@@ -13,12 +13,12 @@ use super::plan::{Plan, StatelessPlanner};
 use super::salvage;
 use super::side_files::{check_epoch_checkpoint, check_journal_sectors, check_offset_checkpoints};
 use super::survey::Survey;
-use super::walk::{FoundBatch, LogSummary, Visit, walk};
+use super::walk::{FoundBatch, LogSummary, Visit, walk, walk_aside};
 use crate::config::Settings;
-use crate::disk::{self, Backend, Disk, IoMode, View};
+use crate::disk::{self, Access, Backend, Disk, IoMode, View, if_present};
 use crate::error::{Error, Result};
 use crate::ids::PartitionName;
-use crate::segment::Listing;
+use crate::segment::{AsideName, Listing};
 use crate::state::{Found, LogRecord};
 
 /// Checks directories that an engine or Kafka wrote.
@@ -92,6 +92,8 @@ impl Inspector {
     ///
     /// The state, or Kafka's checkpoints, are taken from the parent in the path, so the path
     /// should end in the directory's own name rather than in `.` or a link.
+    ///
+    /// Given one of a log's [aside files](LogSummary::aside) instead, it reads that alone.
     pub fn read_log(
         &self,
         partition_dir: impl AsRef<Path>,
@@ -99,6 +101,17 @@ impl Inspector {
     ) -> Result<Inspection, InspectError> {
         let dir = partition_dir.as_ref();
         let (backend, disk) = self.disks(dir)?;
+        if let Some(name) = (dir.file_name()).and_then(|name| AsideName::parse(name.to_str()?)) {
+            let missing = || InspectError::Missing { path: dir.into() };
+            let file = if_present(disk.open(dir, Access::Read))?.ok_or_else(missing)?;
+            let log = summarise(dir, |log| walk_aside(file, name, log, &mut visit))?;
+            return Ok(Inspection {
+                disk_id: None,
+                owner: None,
+                root_notes: Vec::new(),
+                logs: vec![log],
+            });
+        }
         let (root, name) = match (dir.parent(), dir.file_name()) {
             (Some(parent), Some(name)) if parent.as_os_str().is_empty() => (".".into(), name),
             (Some(parent), Some(name)) => (parent.to_owned(), name),

@@ -7,8 +7,8 @@ use crate::disk::{DirEntry, Disk};
 use crate::error::Error;
 use crate::ids::PartitionName;
 use crate::kafka_files;
-use crate::recovery::{ASIDE_PREFIX, is_ours};
-use crate::segment::Listing;
+use crate::recovery::is_ours;
+use crate::segment::{AsideName, Listing};
 
 /// Why a directory could not be inspected at all.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -101,8 +101,8 @@ fn role(disk: &Disk, dir: &Path) -> Result<Role, InspectError> {
 }
 
 fn marks_a_log_dir(entries: &[DirEntry]) -> bool {
-    // What a salvage sets aside lies in a partition directory.
-    let mut files = names(entries, false).filter(|name| !name.starts_with(ASIDE_PREFIX));
+    // What is set aside lies in a partition directory.
+    let mut files = names(entries, false).filter(|name| !name.starts_with(AsideName::PREFIX));
     files.any(|name| is_ours(name) || kafka_files::is_kafkas(name))
 }
 

@@ -13,7 +13,7 @@ use crate::epochs::Epochs;
 use crate::error::{Error, Flaw, Result};
 use crate::ids::{LogId, Offset};
 use crate::record::{BatchError, Batches, Record, StoredBatch};
-use crate::segment::{Scanner, Segment, log_path};
+use crate::segment::{AsideName, Listing, Scanner, Segment, log_path};
 use crate::state::{Audit, Depth, LogRecord};
 
 /// What one log holds. The counts are of what is sound, from its start on.
@@ -48,6 +48,9 @@ pub struct LogSummary {
     pub bytes: u64,
     /// How many of its records are in the journal, and not in its segments.
     pub journal_only_records: u64,
+    /// The files that hold what a truncation or a salvage has dropped from it.
+    /// [`read_log`](super::Inspector::read_log) reads each.
+    pub aside: Vec<PathBuf>,
     /// What was found in its files.
     pub notes: Vec<Note>,
     /// What a salvage would drop, if it needs one and that was
@@ -113,6 +116,9 @@ pub(super) fn walk(plan: &Plan, summary: &mut LogSummary, visit: Visit<'_>) -> R
     summary.journal_only_records = plan.journal_only_records;
 
     let dir = summary.dir.clone();
+    let aside = Listing::of(&plan.disk, &dir)?.aside.into_iter();
+    let whole = aside.filter(|name| AsideName::parse(name).is_some());
+    summary.aside = whole.map(|name| dir.join(name)).collect();
     let mut walk = Walk {
         plan,
         dir: &dir,
@@ -127,6 +133,49 @@ pub(super) fn walk(plan: &Plan, summary: &mut LogSummary, visit: Visit<'_>) -> R
             Err(Error::Damaged(at)) => walk.summary.notes.push(Note::at(NoteKind::Damaged, &at)),
             Err(error) => return Err(error),
         }
+    }
+    Ok(())
+}
+
+/// Like [`walk`], for the aside file that `summary` names. No state vouches for its batches. It
+/// goes on past one with a bad checksum, as that is what a salvage sets aside first.
+pub(super) fn walk_aside(
+    file: File,
+    name: AsideName,
+    summary: &mut LogSummary,
+    visit: Visit<'_>,
+) -> Result<()> {
+    summary.segments = vec![name.base];
+    let mut scanner = Scanner::over(file.clone(), 0, file.len()?);
+    while let Some(header) = scanner.header()? {
+        for batch in Batches::new(scanner.piece(header.size())?) {
+            let found = batch.map(|batch| FoundBatch {
+                batch,
+                segment: name.base,
+                position: name.position.saturating_add(scanner.position()),
+                log_start: Offset::ZERO,
+            });
+            let (records, found) = match found.and_then(|found| Ok((found.check()?, found))) {
+                Ok(checked) => checked,
+                Err(error) => {
+                    let damage = scanner.damage(Flaw::Batch(error));
+                    summary.notes.push(Note::failure(file.path(), &damage));
+                    continue;
+                }
+            };
+            if summary.batches == 0 {
+                (summary.start, summary.high_watermark) =
+                    (header.base_offset(), header.base_offset());
+            }
+            summary.end = header.end_offset();
+            summary.records += records;
+            summary.batches += 1;
+            summary.bytes += header.size() as u64;
+            if visit(&found).is_break() {
+                return Ok(());
+            }
+        }
+        scanner.skip(&header);
     }
     Ok(())
 }

@@ -36,7 +36,6 @@ pub(crate) enum Edit {
     NoteLoss(Loss),
     ClearLoss,
     Salvage,
-    DiscardSalvaged,
     Delete,
 }
 

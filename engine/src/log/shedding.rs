@@ -1,7 +1,10 @@
 //! What maintenance may remove from a log on the strength of its settings and the clock.
 
+use std::time::Duration;
+
 use super::state::LogState;
 use crate::ids::Offset;
+use crate::state::ASIDE_AGE_MAX;
 
 /// What maintenance may remove from a replicated log, whose settings may be stale. Each level
 /// includes those before it.
@@ -34,6 +37,14 @@ impl LogState {
 
     pub fn may_compact(&self) -> bool {
         self.record.config.cleanup.compacts() && self.may_shed(Shedding::Compaction)
+    }
+
+    /// How long its aside files stay. Settings that may be stale shorten nothing.
+    pub fn aside_age_max(&self) -> Duration {
+        let config = &self.record.config;
+        let applies = config.cleanup.deletes() && self.may_shed(Shedding::Compaction);
+        let retention = config.get_retention_time().filter(|_| applies);
+        retention.map_or(ASIDE_AGE_MAX, |retention| retention.min(ASIDE_AGE_MAX))
     }
 
     /// The time to which ages are counted, when the engine's own clock shows `now`.

@@ -1,36 +1,29 @@
-//! Keeps the bytes that a salvage or an adoption drops, until they are discarded.
+//! Keeps the bytes that a log drops for any reason but their age, in case that was a mistake.
+//!
+//! Maintenance removes them in time, and a full disk at once.
 
-use std::path::{Path, PathBuf};
+use std::ops::Range;
+use std::path::Path;
 
-use super::remove::remove_files;
 use crate::disk::{Access, Disk};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::ids::Offset;
-use crate::segment::{Listing, log_path};
+use crate::segment::{AsideName, Listing, log_path};
 use crate::state::LogRecord;
 
-/// Ends in no suffix of Kafka's, which would stop a broker.
-pub(crate) const ASIDE_PREFIX: &str = "strandline.aside-";
-
-pub(super) fn aside_path(dir: &Path, generation: u64, base: Offset, position: u32) -> PathBuf {
-    dir.join(format!("{ASIDE_PREFIX}{generation}-{base}-{position}"))
-}
-
-/// Keeps the bytes that `record` lacks under other names, durably.
+/// For a salvage or an adoption: keeps the bytes that `record` lacks under other names, durably.
 pub(super) fn set_aside(
     disk: &Disk,
     dir: &Path,
     listing: &Listing,
     record: &LogRecord,
 ) -> Result<()> {
-    let aside = |base, position| aside_path(dir, record.generation, base, position);
+    let name = |base, position| AsideName::new(record.generation, base, position);
     let active = &record.active;
     let rest = u64::from(active.len)..listing.log_len(active.base);
     if !rest.is_empty() {
-        let file = disk.open(&log_path(dir, active.base), Access::Read)?;
-        disk.replace(&aside(active.base, active.len), |copy| {
-            copy.copy_from(&file, rest, 0)
-        })?;
+        let aside = name(active.base, active.len).path(dir);
+        copy(disk, &log_path(dir, active.base), rest, &aside)?;
     }
     // Any segment that the record lacks: the first too, if the log has had to start again.
     for &base in listing
@@ -38,11 +31,55 @@ pub(super) fn set_aside(
         .keys()
         .filter(|&&base| record.segment_of(base).base != base)
     {
-        disk.rename(&log_path(dir, base), &aside(base, 0))?;
+        disk.rename(&log_path(dir, base), &name(base, 0).path(dir))?;
     }
     disk.sync_dir(dir)
 }
 
-pub(crate) fn discard_set_aside(disk: &Disk, dir: &Path) -> Result<()> {
-    remove_files(disk, dir, ASIDE_PREFIX)
+/// For a truncation that is recorded: does the same from the segment named `from` on. It can be
+/// run again after a crash. Only bytes that cannot be read, or find no space, are not kept.
+pub(super) fn set_truncated_aside(
+    disk: &Disk,
+    dir: &Path,
+    record: &LogRecord,
+    from: Offset,
+) -> Result<()> {
+    let listing = Listing::of(disk, dir)?;
+    for (&base, &len) in listing.logs.range(from..) {
+        let own = Some(record.segment_of(base)).filter(|own| own.base == base);
+        let stays = own.map_or(0, |own| own.len);
+        let segment = log_path(dir, base);
+        let aside = AsideName::truncated(record.generation, base, stays).path(dir);
+        let kept = match u64::from(stays) {
+            stays if stays >= len => continue,
+            0 => disk.rename(&segment, &aside),
+            // A crash while the segment was being shortened may have left zeros in its place.
+            _ if listing.aside.iter().any(|name| aside.ends_with(name)) => continue,
+            stays => copy(disk, &segment, stays..len, &aside),
+        };
+        let (log, file) = (&record.name, aside.display());
+        match kept {
+            Ok(()) => tracing::warn!(%log, %file, "kept truncated records aside"),
+            Err(error @ (Error::NoSpace { .. } | Error::Io { action: "read", .. })) => {
+                tracing::error!(%log, %error, "cannot keep truncated records aside");
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    disk.sync_dir(dir)
+}
+
+fn copy(disk: &Disk, segment: &Path, range: Range<u64>, aside: &Path) -> Result<()> {
+    let file = disk.open(segment, Access::Read)?;
+    disk.replace(aside, |copy| copy.copy_from(&file, range, 0))
+}
+
+/// Brings the aside files in `listing` under the rules that remove them.
+pub(super) fn note_aside_files(disk: &Disk, dir: &Path, listing: &Listing, record: &mut LogRecord) {
+    record.aside.note_files(&listing.aside);
+    for name in &listing.aside {
+        // Generations rise across all logs, so the oldest go first.
+        let rank = AsideName::parse(name).map_or(0, |name| name.generation);
+        disk.expendable().insert(rank, dir.join(name));
+    }
 }

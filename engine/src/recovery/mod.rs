@@ -31,7 +31,6 @@ mod swap;
 mod trim;
 
 pub(crate) use adopt::Adopter;
-pub(crate) use aside::{ASIDE_PREFIX, discard_set_aside};
 pub(crate) use extend::{Witness, extend};
 pub(crate) use handover::is_outdated;
 pub(crate) use kafka_swaps::kafka_swaps;

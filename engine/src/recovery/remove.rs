@@ -24,7 +24,11 @@ pub(super) fn remove_indexes(disk: &Disk, dir: &Path, base: Offset) -> Result<()
 
 /// Removes a deleted log's directory. The caller syncs its parent afterwards.
 pub(crate) fn remove_log_dir(disk: &Disk, dir: &Path) -> Result<()> {
-    remove_files(disk, dir, "")?;
+    disk.expendable().forget(dir);
+    let entries = if_present(disk.list(dir))?.unwrap_or_default();
+    for entry in entries.into_iter().filter(|entry| !entry.is_dir) {
+        disk.remove_file(&dir.join(entry.name))?;
+    }
     // The removals must be durable even if the directory's is not, or does not happen.
     if_present(disk.sync_dir(dir))?;
     match disk.remove_dir(dir) {
@@ -32,13 +36,4 @@ pub(crate) fn remove_log_dir(disk: &Disk, dir: &Path) -> Result<()> {
         Err(error) if error.is_io(ErrorKind::DirectoryNotEmpty) => Ok(()),
         result => result,
     }
-}
-
-pub(super) fn remove_files(disk: &Disk, dir: &Path, prefix: &str) -> Result<()> {
-    for entry in if_present(disk.list(dir))?.unwrap_or_default() {
-        if !entry.is_dir && entry.name.as_encoded_bytes().starts_with(prefix.as_bytes()) {
-            disk.remove_file(&dir.join(entry.name))?;
-        }
-    }
-    Ok(())
 }

@@ -86,6 +86,7 @@ pub(crate) fn salvage(
     }
     sync_with_indexes(disk, dir, &mut record, unsynced)?;
     set_aside(disk, dir, &Listing::of(disk, dir)?, &record)?;
+    record.aside.pending_from = None;
     Ok(LogRecord {
         quarantine: None,
         saved_entries: None,

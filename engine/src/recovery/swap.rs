@@ -2,10 +2,9 @@
 
 use std::path::Path;
 
-use super::aside::aside_path;
 use crate::disk::{Access, Disk, Reshuffle};
 use crate::error::Result;
-use crate::segment::{Listing, aborts_path, drafts, log_path};
+use crate::segment::{AsideName, Listing, aborts_path, drafts, log_path};
 use crate::state::{LogRecord, Swapping};
 
 const PIECE_BYTES: u64 = 1 << 20;
@@ -39,7 +38,7 @@ pub(crate) fn swap_of(disk: &Disk, dir: &Path, record: &LogRecord) -> Result<Res
             swap.renames.push(draft.clone());
         // An empty one may be a salvage's, and must not replace what was set aside before it.
         } else if !is_safe && path == log_path(dir, own) && listing.log_len(own) > 0 {
-            let aside = aside_path(dir, record.generation, own, 0);
+            let aside = AsideName::new(record.generation, own, 0).path(dir);
             swap.renames.push((path, aside));
         } else if own > base || path == aborts_path(dir, base) {
             swap.removals.push(path);

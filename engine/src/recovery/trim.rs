@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::path::Path;
 
+use super::aside::{note_aside_files, set_truncated_aside};
 use crate::disk::{Access, Disk, File, if_present};
 use crate::error::Result;
 use crate::ids::Offset;
@@ -43,10 +44,20 @@ pub(super) fn needs_trim(record: &LogRecord, listing: &Listing) -> bool {
             .any(|(base, name)| is_leftover(record, listing, *base, name))
 }
 
-/// The caller syncs the active segment and the directory afterwards.
-pub(crate) fn trim(disk: &Disk, dir: &Path, record: &LogRecord, shorten: Shorten) -> Result<()> {
+/// Only what `record` says of aside files changes. The caller syncs the active segment and the directory afterwards.
+pub(crate) fn trim(
+    disk: &Disk,
+    dir: &Path,
+    record: &mut LogRecord,
+    shorten: Shorten,
+) -> Result<()> {
     disk.ensure_dir(dir)?;
+    if let Some(from) = record.aside.pending_from {
+        set_truncated_aside(disk, dir, record, from)?;
+        record.aside.pending_from = None;
+    }
     let listing = Listing::of(disk, dir)?;
+    note_aside_files(disk, dir, &listing, record);
     for (base, name) in listing.files.iter().rev() {
         if is_leftover(record, &listing, *base, name) {
             disk.remove_file(&dir.join(name))?;

@@ -70,6 +70,16 @@ pub(crate) struct Log {
     #[n(12)] pub loss: Option<Loss>,
     #[n(13)] pub quarantine: Option<Quarantine>,
     #[n(14)] pub saved_entries: Option<u32>,
+    #[n(15)] pub aside_pending_from: Option<Offset>,
+    #[n(16)] pub aside_files: Option<Vec<AsideFile>>,
+}
+
+#[derive(Encode, Decode)]
+#[cbor(map)]
+#[rustfmt::skip]
+pub(crate) struct AsideFile {
+    #[n(0)] pub name: String,
+    #[n(1)] pub age_ms: Option<u64>,
 }
 
 #[derive(Encode, Decode)]

@@ -207,6 +207,8 @@ impl From<Log> for super::Log {
                 }
             }),
             saved_entries: old.saved_entries,
+            aside_pending_from: None,
+            aside_files: None,
         }
     }
 }

@@ -16,7 +16,7 @@ pub(crate) use cache::{FileCache, Remains, SegmentRef};
 pub(crate) use draft::drafts;
 pub(crate) use index::{Index, IndexEntry};
 pub(crate) use index_file::StoredIndex;
-pub(crate) use names::{Listing, aborts_path, index_path, log_path, time_index_path};
+pub(crate) use names::{AsideName, Listing, aborts_path, index_path, log_path, time_index_path};
 pub(crate) use scan::{Scanner, Source, header_within};
 pub(crate) use time_index::{Peak, TimeIndex};
 

@@ -36,6 +36,67 @@ pub(crate) fn time_index_path(dir: &Path, base: Offset) -> PathBuf {
     log_path(dir, base).with_extension("timeindex")
 }
 
+/// Names the bytes that were dropped from the segment `base`, from `position` on. No such name
+/// ends in a suffix of Kafka's, which would stop a broker.
+#[derive(Clone, Copy)]
+pub(crate) struct AsideName {
+    pub generation: u64,
+    pub base: Offset,
+    pub position: u32,
+    /// A salvage may follow a truncation in the same generation, and at the same place.
+    suffix: &'static str,
+}
+
+impl AsideName {
+    pub const PREFIX: &str = "strandline.aside-";
+    const TRUNCATED: &str = "-truncated";
+
+    pub fn new(generation: u64, base: Offset, position: u32) -> Self {
+        Self {
+            generation,
+            base,
+            position,
+            suffix: "",
+        }
+    }
+
+    pub fn truncated(generation: u64, base: Offset, position: u32) -> Self {
+        Self {
+            suffix: Self::TRUNCATED,
+            ..Self::new(generation, base, position)
+        }
+    }
+
+    pub fn parse(name: &str) -> Option<Self> {
+        let rest = name.strip_prefix(Self::PREFIX)?;
+        let (numbers, make): (_, fn(_, _, _) -> _) = match rest.strip_suffix(Self::TRUNCATED) {
+            Some(numbers) => (numbers, Self::truncated),
+            None => (rest, Self::new),
+        };
+        let (generation, place) = numbers.split_once('-')?;
+        let (base, position) = place.split_once('-')?;
+        let base = Offset::new(base.parse().ok()?);
+        Some(make(generation.parse().ok()?, base, position.parse().ok()?))
+    }
+
+    pub fn is_file_or_draft(name: &str) -> bool {
+        Self::parse(name.strip_suffix(".tmp").unwrap_or(name)).is_some()
+    }
+
+    pub fn path(self, dir: &Path) -> PathBuf {
+        let Self {
+            generation,
+            base,
+            position,
+            suffix,
+        } = self;
+        dir.join(format!(
+            "{}{generation}-{base}-{position}{suffix}",
+            Self::PREFIX
+        ))
+    }
+}
+
 fn parse(name: &OsStr) -> Option<(Offset, &str)> {
     let (digits, extension) = name.to_str()?.split_once('.')?;
     let is_number = digits.len() == DIGITS && digits.bytes().all(|byte| byte.is_ascii_digit());
@@ -57,6 +118,8 @@ pub(crate) struct Listing {
     pub time_indexes: BTreeMap<Offset, u64>,
     /// Every file that belongs to a segment.
     pub files: Vec<(Offset, OsString)>,
+    /// The names of the [aside](AsideName) files and their drafts, in order.
+    pub aside: Vec<String>,
 }
 
 impl Listing {
@@ -64,6 +127,11 @@ impl Listing {
     pub fn of(disk: &Disk, dir: &Path) -> Result<Self> {
         let mut listing = Self::default();
         for entry in if_present(disk.list(dir))?.unwrap_or_default() {
+            if let Some(name) = entry.name.to_str().filter(|_| !entry.is_dir)
+                && AsideName::is_file_or_draft(name)
+            {
+                listing.aside.push(name.to_owned());
+            }
             let Some((base, extension)) = parse(&entry.name).filter(|_| !entry.is_dir) else {
                 continue;
             };

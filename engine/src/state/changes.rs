@@ -2,7 +2,9 @@
 //! A later change replaces an earlier one.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
+use super::aside::Aside;
 use super::compacted::{Compacted, Swapping};
 use super::record::{EngineRecord, LogRecord, Loss, Ownership, Quarantine};
 use crate::config::Durability;
@@ -114,6 +116,14 @@ fn load_engine(stored: schema::Engine, unknown: Unknown) -> EngineRecord {
 pub(super) fn log_change(record: &LogRecord) -> Vec<u8> {
     let compacted = record.compacted;
     let (producers, producers_resume_at) = record.producers.store();
+    let aside_files = record
+        .aside
+        .files
+        .iter()
+        .map(|(name, age)| schema::AsideFile {
+            name: name.clone(),
+            age_ms: age.map(|age| age.as_millis().try_into().unwrap_or(u64::MAX)),
+        });
     let stored = schema::Log {
         id: record.id,
         name: record.name.clone(),
@@ -146,6 +156,8 @@ pub(super) fn log_change(record: &LogRecord) -> Vec<u8> {
             }
         }),
         saved_entries: record.saved_entries,
+        aside_pending_from: record.aside.pending_from,
+        aside_files: (aside_files.len() > 0).then(|| aside_files.collect()),
     };
     change(LOG, &tagged::encode_keeping(&stored, &record.unknown))
 }
@@ -160,6 +172,7 @@ fn load_log(stored: schema::Log, unknown: Unknown) -> Option<LogRecord> {
         swapping: stored.swapping.map(|(base, crc)| Swapping { base, crc }),
         cut_in_filler: stored.cut_in_filler,
     });
+    let aside_file = |file: schema::AsideFile| (file.name, file.age_ms.map(Duration::from_millis));
     Some(LogRecord {
         id: stored.id,
         name: stored.name,
@@ -173,6 +186,15 @@ fn load_log(stored: schema::Log, unknown: Unknown) -> Option<LogRecord> {
         compacted: compacted.unwrap_or_default(),
         producers: Settled::load(stored.producers, stored.producers_resume_at),
         cutting: stored.cutting,
+        aside: Aside {
+            pending_from: stored.aside_pending_from,
+            files: stored
+                .aside_files
+                .into_iter()
+                .flatten()
+                .map(aside_file)
+                .collect(),
+        },
         loss: stored.loss.map(|loss| match loss {
             schema::Loss::Torn => Loss::Torn,
             schema::Loss::Worse => Loss::Worse,

@@ -1,5 +1,6 @@
 //! The checksummed state that safety rests on, kept in two copies.
 
+mod aside;
 mod audit;
 mod changes;
 mod compacted;
@@ -10,6 +11,7 @@ mod retention;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use aside::ASIDE_AGE_MAX;
 pub(crate) use audit::{Audit, Depth, Extent};
 pub(crate) use changes::State;
 pub(crate) use compacted::{Progress, Replacement, Swapping};

@@ -5,6 +5,7 @@ use std::path::Path;
 use bytes::Bytes;
 
 use super::STATE_FILES;
+use super::aside::Aside;
 use super::audit::Extent;
 use super::compacted::Compacted;
 use super::outline::Outline;
@@ -145,6 +146,7 @@ pub(crate) struct LogRecord {
     pub producers: Settled,
     /// A cut is under way: whatever the files hold past the mark is to be dropped.
     pub cutting: bool,
+    pub aside: Aside,
     pub loss: Option<Loss>,
     pub quarantine: Option<Quarantine>,
     /// Set while the bytes past the mark wait to be judged: the checksum of the journal entries
@@ -168,6 +170,7 @@ impl LogRecord {
             compacted: Compacted::default(),
             producers: Settled::default(),
             cutting: false,
+            aside: Aside::default(),
             loss: None,
             quarantine: None,
             saved_entries: None,
@@ -333,6 +336,7 @@ impl LogRecord {
     pub fn is_sound(&self) -> bool {
         let Outline { start, end, .. } = self.outline;
         self.outline.is_sound()
+            && self.aside.is_sound()
             && self.config.check().is_ok()
             && self.producers.is_sound(end)
             && (start..=end).contains(&self.high_watermark)

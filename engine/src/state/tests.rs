@@ -1,5 +1,8 @@
 //! The manifest's bytes. The broker's tests hold whole directories of version 1.
 
+use std::time::Duration;
+
+use super::aside::Aside;
 use super::changes::{State, engine_change, log_change, removal};
 use super::{Loss, Ownership, Quarantine, Swapping};
 use crate::config::Durability;
@@ -82,6 +85,13 @@ fn version_2_holds_all_of_it_under_fixed_numbers() {
     state.engine.ownership = Ownership {
         owner: Some(Owner::new(1 << 100, 3)),
         memo: "memo".into(),
+    };
+    state.logs.get_mut(&LogId::new(7)).unwrap().aside = Aside {
+        pending_from: Some(Offset::new(8)),
+        files: vec![(
+            "strandline.aside-1-2-3".into(),
+            Some(Duration::from_millis(4)),
+        )],
     };
     let body = encode(&state);
     assert_eq!(State::decode(&body).as_ref(), Some(&state));

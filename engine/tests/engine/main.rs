@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod appending;
+mod aside;
 mod bad_input;
 mod claiming;
 mod compaction;

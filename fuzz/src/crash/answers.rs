@@ -30,8 +30,6 @@ pub(super) struct Awaited {
 pub(super) struct Tickets {
     appends: VecDeque<Awaited>,
     pub edits: VecDeque<(Edit, EditTicket)>,
-    /// Whether the last edit to be answered succeeded.
-    pub last_edit_succeeded: bool,
 }
 
 impl Run<'_, '_> {
@@ -96,7 +94,6 @@ impl Run<'_, '_> {
         {
             let edit = *edit;
             self.tickets[slot].edits.pop_front();
-            self.tickets[slot].last_edit_succeeded = answer.is_ok();
             self.host
                 .tell(|| format!("  log-{slot}: {edit:?}: {answer:?}"));
             self.host.trace.observe((slot, answer.is_ok()));

@@ -59,7 +59,6 @@ impl Run<'_, '_> {
             Action::NoteLoss => Edit::NoteLoss(loss),
             Action::ClearLoss => Edit::ClearLoss,
             Action::Salvage => Edit::Salvage,
-            Action::DiscardSalvaged => Edit::DiscardSalvaged,
             Action::Create
             | Action::Commit
             | Action::Upkeep
@@ -99,9 +98,7 @@ impl Run<'_, '_> {
         let unanswered = &self.tickets[slot].edits;
         // What a salvage kept has to be seen before another edit changes it.
         let follows_salvage = self.tickets[slot].await_salvage();
-        if unanswered.len() >= UNANSWERED_EDITS_MAX
-            || follows_salvage && edit != Edit::DiscardSalvaged
-        {
+        if unanswered.len() >= UNANSWERED_EDITS_MAX || follows_salvage {
             return Ok(());
         }
         let Some(ticket) = self.send(slot, edit) else {
@@ -138,7 +135,6 @@ impl Run<'_, '_> {
             Edit::NoteLoss(loss) => log?.note_loss(loss),
             Edit::ClearLoss => log?.clear_loss(),
             Edit::Salvage => log?.salvage(),
-            Edit::DiscardSalvaged => log?.discard_salvaged(),
         }))
     }
 

@@ -168,10 +168,9 @@ impl<'h, 'a> Run<'h, 'a> {
                 if matches!(offline(self), Some(Error::Damaged(_))) {
                     self.edit(slot, Edit::Salvage)?;
                 }
-                self.edit(slot, Edit::DiscardSalvaged)?;
                 self.settle_fully()?;
                 require!(
-                    offline(self).is_none() || !self.tickets[slot].last_edit_succeeded,
+                    offline(self).is_none() || self.engine.failure().is_some(),
                     "no_progress",
                     "log-{slot} cannot be salvaged: {:?}",
                     offline(self)

@@ -1,6 +1,6 @@
 //! Keeps the files that a repair cuts, where neither the engine nor the replicator removes them.
 //!
-//! What a salvage moves aside goes once its replica is back in sync, or its topic is deleted.
+//! What a salvage moves aside goes after a week at most, or when the disk is full.
 
 use std::fs::{self, File};
 use std::io::ErrorKind;

@@ -19,11 +19,15 @@ impl Log {
     /// new end on. The high watermark comes down with the end. Appends wait meanwhile.
     /// A [filler](crate::BatchHeader::is_filler) keeps its part below `offset`. An offset below
     /// the start empties the log.
+    ///
+    /// A replicated log keeps what it drops in `strandline.aside-*` files, until the engine has
+    /// run for 7 days or the log's retention time, or the disk is full.
     pub fn truncate_to(&self, offset: Offset) -> Ticket<()> {
         self.request(Edit::TruncateTo(offset))
     }
 
-    /// Empties the log and its epoch cache, and starts it again at `start`.
+    /// Empties the log and its epoch cache, and starts it again at `start`. A replicated log keeps
+    /// its records from `start` on aside, as in a [truncation](Self::truncate_to).
     pub fn reset_to(&self, start: Offset) -> Ticket<()> {
         match within("the log's start", start.get(), 0..=Offset::MAX.get()) {
             Ok(()) => self.request(Edit::ResetTo(start)),
@@ -58,15 +62,11 @@ impl Log {
     /// Brings a failed or damaged log back, at the price of all from its first bad batch on.
     ///
     /// It notes [`Loss::Worse`](crate::Loss::Worse), checks the log (after a mere failed write, only past the mark),
-    /// and moves what it drops into `strandline.aside-*` files. Other logs' syncs get their turns
+    /// and keeps what it drops aside for as long as a [truncation](Self::truncate_to) does.
+    /// Other logs' syncs get their turns
     /// between its segments. If it fails, the log is offline, and it may be tried again.
     pub fn salvage(&self) -> Ticket<()> {
         self.request(Edit::Salvage)
-    }
-
-    /// Removes what [`salvage`](Self::salvage) moved aside.
-    pub fn discard_salvaged(&self) -> Ticket<()> {
-        self.request(Edit::DiscardSalvaged)
     }
 
     /// Deletes the log and its files, whatever its health. What was read stays valid.

@@ -6,6 +6,7 @@ mod take_over;
 use std::path::{Path, PathBuf};
 
 pub(crate) use self::root::is_ours;
+use super::aside::note_aside_files;
 use super::extend::Witness;
 use super::handover::is_outdated;
 use super::replay::{Unsynced, recover};
@@ -234,6 +235,7 @@ impl Recovery<'_> {
             self.report,
         )?;
         (log.needs_trim, log.record) = (needs_trim(&record, &listing), record);
+        note_aside_files(self.disk, &log.dir, &listing, &mut log.record);
         Ok(())
     }
 
@@ -260,7 +262,7 @@ impl Recovery<'_> {
     fn trim_logs(&mut self) -> Result<()> {
         for log in self.logs.iter_mut().filter(|log| log.needs_trim) {
             log.fallback = Some((log.record.clone(), Vec::new()));
-            match trim(self.disk, &log.dir, &log.record, Shorten::InPlace) {
+            match trim(self.disk, &log.dir, &mut log.record, Shorten::InPlace) {
                 Ok(()) => {
                     log.unsynced
                         .file(log_path(&log.dir, log.record.active.base));

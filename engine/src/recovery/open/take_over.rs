@@ -8,7 +8,7 @@ use super::{Recovering, Recovery};
 use crate::error::{Error, Result};
 use crate::ids::{DiskId, LogId, PartitionName};
 use crate::recovery::adopt::Adopter;
-use crate::recovery::aside::set_aside;
+use crate::recovery::aside::{note_aside_files, set_aside};
 use crate::recovery::handover::erase_traces;
 use crate::recovery::indexes::store_indexes;
 use crate::recovery::kafka_swaps::kafka_swaps;
@@ -102,6 +102,7 @@ impl Recovery<'_> {
                 self.report.push(Finding::Adopted {
                     name: log.record.name.clone(),
                 });
+                note_aside_files(self.disk, &log.dir, &listing, &mut log.record);
                 if log.record.cutting {
                     set_aside(self.disk, &log.dir, &listing, &log.record)?;
                 }

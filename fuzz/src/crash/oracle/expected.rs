@@ -170,7 +170,6 @@ impl Expected {
                 log.acknowledged = self.guaranteed;
             }
             Edit::Salvage => log.loss_min = Some(Loss::Worse),
-            Edit::DiscardSalvaged => {}
         }
         Some(log)
     }

@@ -36,7 +36,6 @@ pub(super) enum Edit {
     NoteLoss(Loss),
     ClearLoss,
     Salvage,
-    DiscardSalvaged,
 }
 
 /// What a crash takes with it.
