@@ -113,14 +113,12 @@ fn swap_all(store: &dyn MetadataStore, swaps: &[Swap]) -> Result<(), StoreError>
 #[cfg(test)]
 mod tests {
     use std::sync::atomic::{AtomicUsize, Ordering};
-    use std::time::Duration;
 
     use strandline_engine::Engine;
-    use strandline_replicator::store::{
-        Listing, MemoryStore, Registration, SwapOutcome, Version, Watch,
-    };
+    use strandline_replicator::store::MemoryStore;
 
     use super::*;
+    use crate::cluster::hooked_store::{Access, HookedStore};
 
     const V1: [(&str, &str); 5] = [
         ("kafka/next-producer-id", "2000"),
@@ -159,42 +157,15 @@ mod tests {
         ),
     ];
 
-    /// Takes so many writes, as from a node that is then killed.
-    struct Interrupted(MemoryStore, AtomicUsize);
-
-    impl MetadataStore for Interrupted {
-        fn get(&self, key: &str) -> Result<Option<Entry>, StoreError> {
-            self.0.get(key)
-        }
-
-        fn list(&self, prefix: &str) -> Result<Listing, StoreError> {
-            self.0.list(prefix)
-        }
-
-        fn compare_and_swap(&self, swaps: &[Swap]) -> Vec<Result<SwapOutcome, StoreError>> {
-            let outcomes = swaps.iter().map(|swap| {
-                let take = |left: usize| left.checked_sub(1);
-                (self
-                    .1
-                    .fetch_update(Ordering::Relaxed, Ordering::Relaxed, take))
-                .map_err(|_| StoreError::Unavailable("killed".into()))?;
-                crate::cluster::swap(&self.0, swap.clone())
-            });
-            outcomes.collect()
-        }
-
-        fn watch(&self, prefix: &str, from: Version) -> Result<Box<dyn Watch>, StoreError> {
-            self.0.watch(prefix, from)
-        }
-
-        fn register(
-            &self,
-            key: &str,
-            value: Bytes,
-            ttl: Duration,
-        ) -> Result<Box<dyn Registration>, StoreError> {
-            self.0.register(key, value, ttl)
-        }
+    /// Takes so many `writes`, as from a node that is then killed.
+    fn interrupted(store: &MemoryStore, writes: usize) -> impl MetadataStore {
+        let made = AtomicUsize::new(0);
+        HookedStore::new(store, move |access| {
+            match access == Access::Write && made.fetch_add(1, Ordering::Relaxed) >= writes {
+                true => Err(StoreError::Unavailable("killed".into())),
+                false => Ok(()),
+            }
+        })
     }
 
     #[test]
@@ -211,8 +182,7 @@ mod tests {
                 &V1.map(|(key, value)| Swap::put(key, None, value.into())),
             )
             .unwrap();
-            let interrupted = Interrupted(store.clone(), writes.into());
-            let first = upgrade(&replicator, &settings, &interrupted);
+            let first = upgrade(&replicator, &settings, &interrupted(&store, writes));
             assert_eq!(first.is_ok(), writes == all_writes);
             upgrade(&replicator, &settings, &store).unwrap();
 

@@ -1,5 +1,7 @@
 //! What brokers share, other than topics: the store, their addresses, defaults and producer ids.
 
+#[cfg(test)]
+pub mod hooked_store;
 mod nodes;
 mod producer_ids;
 mod store;

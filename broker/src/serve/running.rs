@@ -233,50 +233,11 @@ fn raise_descriptor_limit() -> usize {
 
 #[cfg(test)]
 mod tests {
-    use bytes::Bytes;
-    use strandline_replicator::store::{
-        Entry, Listing, MemoryStore, Registration, StoreError, Swap, SwapOutcome, Version, Watch,
-    };
+    use strandline_replicator::store::{Entry, MemoryStore, Swap};
     use strandline_replicator::{NodeId, Replicator};
 
     use super::*;
-
-    /// A store that panics on the thread of this name.
-    struct Fatal(MemoryStore, &'static str);
-
-    impl Fatal {
-        fn store(&self) -> &MemoryStore {
-            assert_ne!(thread::current().name(), Some(self.1));
-            &self.0
-        }
-    }
-
-    impl MetadataStore for Fatal {
-        fn get(&self, key: &str) -> Result<Option<Entry>, StoreError> {
-            self.store().get(key)
-        }
-
-        fn list(&self, prefix: &str) -> Result<Listing, StoreError> {
-            self.store().list(prefix)
-        }
-
-        fn compare_and_swap(&self, swaps: &[Swap]) -> Vec<Result<SwapOutcome, StoreError>> {
-            self.store().compare_and_swap(swaps)
-        }
-
-        fn watch(&self, prefix: &str, from: Version) -> Result<Box<dyn Watch>, StoreError> {
-            self.store().watch(prefix, from)
-        }
-
-        fn register(
-            &self,
-            key: &str,
-            value: Bytes,
-            ttl: Duration,
-        ) -> Result<Box<dyn Registration>, StoreError> {
-            self.store().register(key, value, ttl)
-        }
-    }
+    use crate::cluster::hooked_store::HookedStore;
 
     #[test]
     fn the_death_of_any_part_is_a_failure_that_names_it() {
@@ -295,7 +256,12 @@ mod tests {
             let replicator = Replicator::builder(NodeId::new(1), &engine).store(store.clone());
             let (replicator, workers) = (replicator.start().unwrap(), Runtime::new().unwrap());
             let broker = {
-                let (_entered, store) = (workers.enter(), Arc::new(Fatal(store.clone(), part)));
+                let kill_the_thread = move |_| {
+                    assert_ne!(thread::current().name(), Some(part));
+                    Ok(())
+                };
+                let store = Arc::new(HookedStore::new(&store, kill_the_thread));
+                let _entered = workers.enter();
                 Arc::new(Broker::start(replicator.clone(), store, Arc::default()).unwrap())
             };
             let supervisor = Supervisor::default();
