@@ -21,7 +21,7 @@ use crate::topics::refuse_if_internal;
 const SUBMIT_PATIENCE: Duration = Duration::from_secs(30);
 const COMMIT_PATIENCE_MAX: Duration = Duration::from_secs(300);
 /// A write that waits for room holds its request's memory. So it does not wait for a partition that
-/// is full and has committed nothing for this long.
+/// has been stuck for this long.
 const STALL_TIMEOUT: Duration = Duration::from_secs(1);
 /// About what a write holds until it is answered, here and in the replicator.
 const WRITE_BYTES: usize = 256;

@@ -124,7 +124,7 @@ table! {
     pub queued_max_request_bytes: usize = "queued.max.request.bytes",
         "104857600", |v| if v == "-1" { Ok(100 << 20) } else { number(v, 1024..=LONG) };
     /// Ours. The bytes of fetched records that a node holds for clients at once, and never less
-    /// than one reply. As much again is allowed for other replies.
+    /// than one reply. As much again is allowed for long polls, unanswered writes and other replies.
     pub queued_max_response_bytes: usize = "queued.max.response.bytes",
         "268435456", |v| number(v, 1024..=LONG);
     /// How many clients may be connected to a node.

@@ -66,12 +66,11 @@ impl fmt::Display for Acks {
 
 enum Attempt {
     Taken(Ticket<Appended>),
-    /// Too many writes or bytes wait for their answers, and have `since` this time.
-    Crowded {
+    /// The partition has taken no such write `since` this time. Too many wait for their answers, or
+    /// the leader is about to be confirmed or to give way.
+    Held {
         since: Duration,
     },
-    /// The leader is about to be confirmed, or to give way.
-    Unconfirmed,
     /// Too many bytes wait for the disk.
     LogBusy(Log),
 }
@@ -100,9 +99,7 @@ impl Partition {
     pub fn try_submit(&self, batch: &Batch, acks: Acks) -> Result<Ticket<Appended>> {
         match self.attempt(batch, acks)? {
             Attempt::Taken(ticket) => Ok(ticket),
-            Attempt::Crowded { .. } | Attempt::Unconfirmed | Attempt::LogBusy(_) => {
-                Err(Cause::Busy.into())
-            }
+            Attempt::Held { .. } | Attempt::LogBusy(_) => Err(Cause::Busy.into()),
         }
     }
 
@@ -147,11 +144,12 @@ impl Partition {
             Acks::All => state.waiters.committed_full_since(now),
         };
         if let Some(since) = full_since {
-            return Ok(Attempt::Crowded { since });
+            return Ok(Attempt::Held { since });
         }
         // Its log may be short, so it would misjudge a producer's sequence.
         if !record.is_confirmed() && in_sync >= needed {
-            return Ok(Attempt::Unconfirmed);
+            let since = state.waiters.unconfirmed_since(now);
+            return Ok(Attempt::Held { since });
         }
         let has_followers = record.replicas.len() > 1;
         let appended = match self.node.watchdog.watch(|| log.try_append(batch)) {
@@ -195,8 +193,7 @@ impl Partition {
                 match self.attempt(&batch, acks)? {
                     Attempt::Taken(ticket) => return Poll::Ready(Ok(ticket)),
                     Attempt::LogBusy(log) => std::task::ready!(log.poll_room(context)),
-                    Attempt::Unconfirmed => return Poll::Pending,
-                    Attempt::Crowded { since } => {
+                    Attempt::Held { since } => {
                         let timer = self.node.alarms.timer(since.saturating_add(stall_timeout));
                         let expiry = Pin::new(stalled.insert(timer)).poll(context);
                         return expiry.map(|()| Err(Cause::Busy.into()));
@@ -228,8 +225,9 @@ impl Submit<'_> {
         self
     }
 
-    /// Gives up sooner, with [`Cause::Busy`], once the partition has had no room and answered no
-    /// write for this long. That time may have begun before this write. Default: never.
+    /// Gives up sooner, with [`Cause::Busy`], once the partition has been stuck for this long: it
+    /// is full and answers no write, or its leader is not confirmed. That time may have begun before
+    /// this write. Default: never.
     pub fn stall_timeout(mut self, timeout: Duration) -> Self {
         self.stall_timeout = timeout;
         self
@@ -248,7 +246,7 @@ impl Submit<'_> {
         match self.partition.attempt(&self.batch, self.acks) {
             Ok(Attempt::Taken(ticket)) => Ok(Ok(ticket)),
             Err(error) => Ok(Err(error)),
-            Ok(Attempt::Crowded { .. } | Attempt::Unconfirmed | Attempt::LogBusy(_)) => {
+            Ok(Attempt::Held { .. } | Attempt::LogBusy(_)) => {
                 let (partition, alarms) = (self.partition.clone(), &self.partition.node.alarms);
                 let append =
                     partition.append_when_room(self.batch.clone(), self.acks, self.stall_timeout);

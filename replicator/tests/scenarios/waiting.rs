@@ -64,6 +64,28 @@ fn writes_that_wait_to_commit_keep_out_no_others() {
 }
 
 #[test]
+fn a_write_waits_for_an_unconfirmed_leader_no_longer_than_its_stall_timeout() {
+    let scene = Scene::new().min_isr(2).replicas(&[A, B, C], "0:0", 1);
+    let mut cluster = scene.led_by(A, 0);
+    cluster.settle();
+    for node in [A, B, C] {
+        cluster.die(node);
+    }
+    for node in [B, C] {
+        cluster.hold(node, |_| true);
+    }
+    for node in [A, B, C] {
+        cluster.start(node);
+    }
+    cluster.run_for(SECOND);
+    assert_eq!(cluster.record(), "A leads e1, ISR A B C");
+    let leader = cluster.partition(A);
+    let submit = leader.submit(batch(b"x"), Acks::All).stall_timeout(SECOND);
+    let error = woken_by(submit, || cluster.run_for(SECOND));
+    assert!(matches!(error, Error::Rejected(Cause::Busy)), "{error}");
+}
+
+#[test]
 fn a_reader_hears_that_its_follower_has_been_adrift_too_long() {
     let mut cluster = three();
     cluster.hold_swaps(A);

@@ -1,6 +1,6 @@
 //! Writes that are in the log and not yet answered.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::collections::VecDeque;
 use std::time::Duration;
 
@@ -24,6 +24,7 @@ pub(super) type Outcome = (Promise<Appended>, Result<Appended>);
 pub struct Waiters {
     durable: Queue,
     committed: Queue,
+    unconfirmed_since: OnceCell<Duration>,
 }
 
 #[derive(Default)]
@@ -53,6 +54,11 @@ impl Waiters {
         self.committed.full_since(UNCOMMITTED_BYTES_MAX, now)
     }
 
+    /// When a write first had to wait for this epoch's leader to be confirmed.
+    pub fn unconfirmed_since(&self, now: impl FnOnce() -> Duration) -> Duration {
+        *self.unconfirmed_since.get_or_init(now)
+    }
+
     pub fn count(&self) -> usize {
         self.durable.writes.len() + self.committed.writes.len()
     }
@@ -76,7 +82,9 @@ impl Waiters {
     }
 
     pub(super) fn abandon(&mut self, cause: &Cause, answers: &mut Answers) {
-        let Self { durable, committed } = std::mem::take(self);
+        let Self {
+            durable, committed, ..
+        } = std::mem::take(self);
         let unknown = |write: Write| (write.promise, Err(Error::Unconfirmed(cause.clone())));
         let writes = durable.writes.into_iter().chain(committed.writes);
         answers.writes.extend(writes.map(unknown));
