@@ -91,6 +91,24 @@ impl Client {
         response
     }
 
+    /// The same, unless the node hangs up instead, as one does that is not healthy. Not for TLS.
+    pub fn receive_unless_closed<R: Request>(&mut self, sent: Sent<R>) -> Option<R::Response> {
+        match self.stream.peek(&mut [0]) {
+            Ok(0) => None,
+            Err(error) if error.kind() == ErrorKind::ConnectionReset => None,
+            _ => Some(self.receive(sent)),
+        }
+    }
+
+    pub fn call_unless_closed<R: Request>(
+        &mut self,
+        version: i16,
+        request: &R,
+    ) -> Option<R::Response> {
+        let sent = self.send(version, request);
+        self.receive_unless_closed(sent)
+    }
+
     /// The bytes, inside TLS if there is any.
     pub fn wire(&mut self) -> Box<dyn Wire + '_> {
         match &mut self.tls {

@@ -23,6 +23,7 @@ mod producing;
 mod requests;
 mod scrape;
 mod secured_cluster;
+mod sick;
 mod slips;
 mod stock;
 mod tls;

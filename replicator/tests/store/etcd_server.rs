@@ -7,7 +7,7 @@
 
 use std::fs::{self, File};
 use std::io::{Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::thread;
@@ -37,6 +37,11 @@ impl EtcdCluster {
     /// Starts `size` members and waits until all of them serve.
     pub fn start(size: usize) -> Self {
         Self::start_prepared(size, |_| {})
+    }
+
+    /// Starts one member on another address of this thread's network namespace.
+    pub fn start_on(ip: IpAddr) -> Self {
+        Self::start_prepared(1, |cluster| cluster.members[0].client.set_ip(ip))
     }
 
     /// Starts one member that also serves [`tls_endpoint`](Self::tls_endpoint), to clients with a
