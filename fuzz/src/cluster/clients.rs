@@ -19,6 +19,8 @@ pub struct Clients {
     writes: Vec<Pending>,
     creations: Vec<Ticket<Partition>>,
     deletions: Vec<Deletion>,
+    /// Those who wait until no node serves a partition that they have deleted.
+    removals: Vec<Removal>,
     /// Each with the case that its success counts as.
     operations: Vec<(&'static str, Ticket<()>)>,
 }
@@ -39,12 +41,20 @@ struct Deletion {
     ticket: Ticket<()>,
 }
 
+/// A partition's deletion, and then the wait until no node serves it.
+struct Removal {
+    partition: Partition,
+    is_recorded: bool,
+    ticket: Ticket<()>,
+}
+
 impl Clients {
     /// What one of them is waiting for, if any is.
     pub fn awaited(&self) -> Option<&'static str> {
         (self.writes.first().map(|_| "write_acknowledged"))
             .or(self.creations.first().map(|_| "partition_created"))
             .or(self.deletions.first().map(|_| "log_start_raised"))
+            .or(self.removals.first().map(|_| "deletion_awaited"))
             .or(self.operations.first().map(|&(case, _)| case))
     }
 }
@@ -134,12 +144,32 @@ impl World<'_> {
             }
             answer.is_none()
         });
+        let mut removed = Vec::new();
+        clients.removals.retain_mut(|removal| {
+            let answer = removal.ticket.try_take();
+            match answer {
+                Some(Ok(())) if removal.is_recorded => removed.push(removal.partition.clone()),
+                Some(Ok(())) => {
+                    removal.is_recorded = true;
+                    removal.ticket = removal
+                        .partition
+                        .wait_until_deleted()
+                        .timeout(Duration::MAX);
+                    return true;
+                }
+                _ => {}
+            }
+            answer.is_none()
+        });
         let mut answers = Vec::new();
         let answered = clients.writes.extract_if(.., |pending| {
             let answer = pending.ticket.try_take();
             answer.map(|answer| answers.push(answer)).is_some()
         });
         let answered: Vec<_> = answered.collect();
+        for partition in removed {
+            self.see_deleted(partition.name(), partition.log_id())?;
+        }
         for (log_id, epoch, start) in deleted {
             self.stage.case("log_start_raised");
             self.oracle.see_deletion(log_id, epoch, start)?;
@@ -181,8 +211,16 @@ impl World<'_> {
         let replicator = process.node.replicator();
         let ids = |nodes: &[usize]| nodes.iter().copied().map(node_id).collect::<Vec<_>>();
         let (case, ticket) = match (operation, replicator.partition(name)) {
-            (Operation::Create { replicas, min_isr }, existing) => {
-                let spec = PartitionSpec::new(name.clone(), ids(replicas));
+            (
+                Operation::Create {
+                    replicas,
+                    min_isr,
+                    unclean_elections,
+                },
+                existing,
+            ) => {
+                let spec = PartitionSpec::new(name.clone(), ids(replicas))
+                    .unclean_elections(*unclean_elections);
                 let spec = (min_isr.iter().copied()).fold(spec, PartitionSpec::min_isr);
                 let ticket = replicator.create_partition(spec.config(self.setup.log_config));
                 process
@@ -195,10 +233,15 @@ impl World<'_> {
                 return self.follow_up(node);
             }
             (_, Err(_)) => return Ok(()),
-            (Operation::Delete, Ok(partition)) if is_any_down => {
-                ("deleted_with_node_down", partition.delete())
+            (Operation::Delete, Ok(partition)) => {
+                process.clients.removals.push(Removal {
+                    ticket: partition.delete().timeout(Duration::MAX),
+                    is_recorded: false,
+                    partition,
+                });
+                (self.stage.trace).case("deleted_with_node_down", is_any_down.into());
+                return self.follow_up(node);
             }
-            (Operation::Delete, Ok(partition)) => ("deleted", partition.delete()),
             (Operation::DeleteBefore, Ok(partition)) => {
                 let end = partition.bounds().map_or(0, |at| at.high_watermark.get());
                 let rng = &mut self.stage.rng;
@@ -219,6 +262,7 @@ impl World<'_> {
                 ("leadership_moved", partition.move_leadership(node_id(to)))
             }
             (&Operation::ForceElection(to), Ok(partition)) => {
+                self.oracle.allow_forcing(partition.log_id(), to);
                 ("leadership_forced", partition.force_election(node_id(to)))
             }
             (Operation::Reassign(replicas), Ok(partition)) => {
@@ -227,6 +271,10 @@ impl World<'_> {
             (&Operation::SetMinIsr(min_isr), Ok(partition)) => {
                 ("min_isr_changed", partition.set_min_isr(min_isr))
             }
+            (&Operation::SetUncleanElections(allows), Ok(partition)) => (
+                "unclean_elections_set",
+                partition.set_unclean_elections(allows),
+            ),
             (&Operation::Reconfigure(config), Ok(partition)) if is_any_down => {
                 ("reconfigured_with_node_down", partition.reconfigure(config))
             }

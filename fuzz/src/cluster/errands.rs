@@ -5,10 +5,12 @@ use std::mem;
 use std::time::Duration;
 
 use bytes::Bytes;
+use strandline_replicator::sim::{Key, field_of_next_release};
 use strandline_replicator::store::{StoreError, Swap, SwapOutcome, Version};
 
 use super::Checked;
 use super::event::{Call, Cue, Event, Reply, Run};
+use super::host::Process;
 use super::setup::node_id;
 use super::store::LeaseId;
 use super::world::World;
@@ -24,9 +26,15 @@ const RENEWALS_PER_LEASE: u32 = 4;
 #[derive(Default)]
 pub struct Errands {
     pub lease: Option<LeaseId>,
+    /// Until when its lease cannot have lapsed.
+    pub lease_until: Duration,
     renewal_sent_at: Duration,
     rounds_unseen: u32,
     was_registered: bool,
+    /// Its registration has gone at some time, whether or not it knows.
+    pub has_lapsed: bool,
+    /// Its registration has been the only one at some time.
+    pub has_run_alone: bool,
     pub has_listed: bool,
     /// How far its watch has come, while it has one.
     watched: Option<Version>,
@@ -44,7 +52,7 @@ impl World<'_> {
             .within(within, Event::Process(run, Cue::Reply(reply)));
     }
 
-    fn reaches_store(&self, node: usize) -> bool {
+    pub(super) fn reaches_store(&self, node: usize) -> bool {
         self.stage.now >= self.store.down_until.max(self.hosts[node].cut_off_until)
     }
 
@@ -63,7 +71,7 @@ impl World<'_> {
                 }
                 None
             }
-            Call::Register(key, value) if self.stage.chance(self.setup.store_trouble) => {
+            Call::Register(key, value) if self.stage.chance(self.store.trouble) => {
                 self.stage.fault("registration_landed_late");
                 let late = Call::LateRegister(key, value);
                 self.stage.within(LATENESS_MAX, Event::Call(run, late));
@@ -105,6 +113,17 @@ impl World<'_> {
         self.publish(before)
     }
 
+    /// A node that has just joined registers before anything else happens to the store.
+    pub(super) fn register_first(&mut self, run: Run) {
+        let Some(process) = &mut self.hosts[run.node].process else {
+            return;
+        };
+        process.errands.renewal_sent_at = self.stage.now;
+        let (key, value, _) = process.node.registration();
+        let lease = self.register(key, value);
+        self.take_reply(run, Reply::Leased(lease));
+    }
+
     fn register(&mut self, key: String, value: Bytes) -> LeaseId {
         let expires_at = self.stage.now + self.setup.lease;
         let lease = self.store.register(key, value, expires_at);
@@ -115,8 +134,17 @@ impl World<'_> {
     fn serve_swap(&mut self, run: Run, swap: Swap, is_reached: bool) -> Option<Reply> {
         let host = &self.hosts[run.node];
         let (key, reads) = (swap.key.clone(), host.store_reads);
+        let keeps_field = swap
+            .value
+            .as_deref()
+            .and_then(field_of_next_release)
+            .is_some();
+        (self.stage.trace).case(
+            "unknown_field_kept",
+            (keeps_field && !host.is_upgraded).into(),
+        );
         let is_late = self.stage.now < host.swaps_late_until;
-        if is_reached && !is_late && !self.stage.chance(self.setup.store_trouble) {
+        if is_reached && !is_late && !self.stage.chance(self.store.trouble) {
             return Some(Reply::Swapped(key, Ok(self.store.swap(&swap))));
         }
         self.stage.fault("swap_timed_out");
@@ -149,12 +177,26 @@ impl World<'_> {
     }
 
     /// Shows the oracle, and in time the watches, what has changed since `before`.
-    fn publish(&mut self, before: Version) -> Checked {
+    pub(super) fn publish(&mut self, before: Version) -> Checked {
         if self.store.version() > before {
-            for change in self.store.changes_after(before) {
-                self.oracle.see_change(change, &mut self.stage)?;
+            if !self.is_store_restored {
+                for change in self.store.changes_after(before) {
+                    self.oracle.see_change(change, &mut self.stage)?;
+                }
             }
-            (0..self.hosts.len()).for_each(|node| self.rouse_watch(node));
+            let mut registered = Vec::from_iter(0..self.hosts.len());
+            registered.retain(|&node| {
+                self.store
+                    .get(&Key::Node(node_id(node)).to_string())
+                    .is_some()
+            });
+            for node in 0..self.hosts.len() {
+                if let Some(Process { errands, .. }) = &mut self.hosts[node].process {
+                    errands.has_lapsed |= !registered.contains(&node);
+                    errands.has_run_alone |= registered.iter().all(|&other| other == node);
+                }
+                self.rouse_watch(node);
+            }
         }
         Ok(())
     }
@@ -168,7 +210,7 @@ impl World<'_> {
         let is_behind = errands.watched.is_some_and(|at| at < self.store.version());
         if is_behind && !mem::replace(&mut errands.is_watch_due, true) {
             let mut lag = self.stage.up_to(self.setup.store_latency);
-            if self.stage.chance(self.setup.store_trouble) {
+            if self.stage.chance(self.store.trouble) {
                 self.stage.fault("watch_lagged");
                 lag += self.stage.up_to(WATCH_LAG_MAX);
             }
@@ -186,7 +228,7 @@ impl World<'_> {
         let Some(watched) = process.errands.watched.take() else {
             return;
         };
-        let is_compacted = is_reached && self.stage.chance(self.setup.store_trouble / 2.0);
+        let is_compacted = is_reached && self.stage.chance(self.store.trouble / 2.0);
         if is_compacted || !is_reached {
             (self.stage.trace).fault("watch_compacted", is_compacted.into());
             return (self.stage).after(RETRY_PAUSE, Event::Process(run, Cue::List));
@@ -203,24 +245,20 @@ impl World<'_> {
             return;
         };
         let errands = &mut process.errands;
-        if process.node.is_superseded() {
-            errands.rounds_unseen = RENEWALS_PER_LEASE;
-            let interval = self.setup.lease / RENEWALS_PER_LEASE;
-            return self.stage.after(interval, Event::Process(run, Cue::Renew));
-        }
         // A late write by an earlier run can take the key with it while this lease lives on.
         let nodes = process.node.replicator().nodes();
         let is_seen = nodes.iter().any(|node| node.id == node_id(run.node));
-        errands.rounds_unseen = if is_seen {
-            0
-        } else {
-            errands.rounds_unseen + 1
+        errands.rounds_unseen = match is_seen {
+            true if process.node.is_superseded() => RENEWALS_PER_LEASE + 1,
+            true => 0,
+            false => errands.rounds_unseen + 1,
         };
         errands.renewal_sent_at = self.stage.now;
         let call = match errands.lease {
             Some(lease) if errands.rounds_unseen <= RENEWALS_PER_LEASE => Call::Renew(lease),
             _ => {
                 errands.rounds_unseen = 0;
+                process.node.handle_lapse();
                 let (key, value, _) = process.node.registration();
                 Call::Register(key, value)
             }
@@ -237,6 +275,7 @@ impl World<'_> {
         match reply {
             Reply::Leased(lease) => {
                 errands.lease = Some(lease);
+                errands.lease_until = errands.renewal_sent_at + self.setup.lease;
                 node.handle_lease(errands.renewal_sent_at);
                 cue(self.setup.lease / RENEWALS_PER_LEASE, Cue::Renew);
                 if !mem::replace(&mut errands.was_registered, true) {

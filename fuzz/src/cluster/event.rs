@@ -15,6 +15,8 @@ pub struct Run {
 pub enum Event {
     /// The node starts, unless it is running or meant to stay down.
     Start(usize),
+    /// The node gets its own directory back.
+    Remount(usize),
     /// Something happens in a process, once it is not paused, and if it still lives.
     Process(Run, Cue),
     /// The first packet of a lane arrives.

@@ -14,6 +14,9 @@ use crate::campaign::{below, pick};
 
 /// How long a crash waits for the disk operation that it is to interrupt.
 const DOOM_DELAY: Duration = Duration::from_millis(30);
+const YEAR_MILLIS: i64 = 365 * 24 * 3600 * 1000;
+/// What a wrong clock is off by, in milliseconds.
+const CLOCK_ERRORS: &[i64] = &[YEAR_MILLIS, YEAR_MILLIS, 2000, -2000, -YEAR_MILLIS];
 
 impl World<'_> {
     pub(super) fn inflict(
@@ -24,11 +27,24 @@ impl World<'_> {
         lasts: Duration,
     ) -> Checked {
         let (now, nodes) = (self.stage.now, self.hosts.len());
+        let changes_files = matches!(
+            fault,
+            Fault::Wipe
+                | Fault::RemoveLog
+                | Fault::RemoveNewestSegment
+                | Fault::RestoreBackup
+                | Fault::Rot
+        );
+        let host = &self.hosts[node];
+        let is_backup = matches!(fault, Fault::BackUp | Fault::RestoreBackup);
+        if changes_files && host.has_foreign_directory() || is_backup && host.displacement.is_some()
+        {
+            return Ok(());
+        }
         let loses_data = match fault {
-            Fault::Wipe | Fault::RemoveLog | Fault::Rot => true,
             Fault::PowerLoss | Fault::FailingDisk => self.hosts[node].skips_syncs,
             Fault::PowerLossEverywhere => self.hosts.iter().any(|host| host.skips_syncs),
-            _ => false,
+            _ => changes_files,
         };
         let is_affordable = fault != Fault::PowerLossEverywhere && self.oracle.can_spare(node);
         if loses_data && !is_affordable && !self.setup.exceeds_budget {
@@ -41,11 +57,9 @@ impl World<'_> {
             Fault::PowerLoss => self.doom(node, Ending::PowerLoss, lasts)?,
             Fault::PowerLossEverywhere => {
                 stage.fault("power_loss_everywhere");
-                for node in 0..nodes {
-                    let down = self.stage.up_to(lasts);
-                    self.end(node, Ending::PowerLoss, down)?;
-                }
+                self.end_everywhere(Ending::PowerLoss, lasts)?;
             }
+            Fault::CrashEverywhere => self.end_everywhere(Ending::Crash, lasts)?,
             Fault::Shutdown => {
                 if let Some(process) = host.enter(now).filter(|p| p.errands.has_listed) {
                     let node = &mut process.node;
@@ -63,6 +77,20 @@ impl World<'_> {
                 self.hosts[node].wipe(name);
                 self.oracle.wound(node, name);
             }
+            Fault::RemoveNewestSegment => self.remove_newest_segment(node, name, lasts)?,
+            Fault::BackUp => self.back_up(node),
+            Fault::RestoreBackup => self.restore_backup(node, lasts)?,
+            Fault::Unmount => self.unmount(node, lasts)?,
+            Fault::SwapDirectories => self.swap_directories(node, lasts)?,
+            Fault::WrongClock => {
+                let error = pick(&mut stage.rng, CLOCK_ERRORS);
+                stage.fault(if error > 0 {
+                    "clock_ahead"
+                } else {
+                    "clock_behind"
+                });
+                stage.set_clock_wrong(node, error, now + lasts * 3);
+            }
             Fault::Rot => self.rot(node)?,
             Fault::FailingDisk => {
                 let rate = pick(&mut stage.rng, &[0.05, 0.3, 1.0]);
@@ -73,7 +101,7 @@ impl World<'_> {
                 );
                 host.disk.set_fault_rate_on(kind, files, rate);
                 host.disk_fails_until = Some(until);
-                self.oracle.excuse_unclean_elections();
+                self.oracle.see_failing_disk();
                 if loses_data {
                     self.oracle.wound(node, None);
                 }
@@ -86,6 +114,10 @@ impl World<'_> {
             Fault::SlowDisk => {
                 stage.fault("slow_disk");
                 host.disk_slow_until = until;
+            }
+            Fault::HungDisk => {
+                stage.fault("hung_disk");
+                host.disk_hung_until = until;
             }
             Fault::Pause => {
                 stage.fault("pause");
@@ -130,6 +162,14 @@ impl World<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Ends every process. Each node stays down for a time of its own, up to `down_max`.
+    pub(super) fn end_everywhere(&mut self, ending: Ending, down_max: Duration) -> Checked {
+        (0..self.hosts.len()).try_for_each(|node| {
+            let down = self.stage.up_to(down_max);
+            self.end(node, ending, down)
+        })
     }
 
     /// Ends the process now, or in one of its next disk operations, which may be in recovery.

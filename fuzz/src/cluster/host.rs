@@ -9,6 +9,7 @@ use strandline_replicator::Ticket;
 use strandline_replicator::sim::SimNode;
 
 use super::clients::Clients;
+use super::directories::{Displacement, Unmounted};
 use super::errands::Errands;
 use super::event::Run;
 use super::readers::Readers;
@@ -24,6 +25,13 @@ pub struct Host {
     /// How its process is about to end, and how long it will then stay down.
     pub doom: Option<(Ending, Duration)>,
     pub rot: Vec<Rot>,
+    /// Its directory may have missed the removal of a log.
+    pub may_keep_stray_logs: bool,
+    /// Its latest run is of the next release.
+    pub is_upgraded: bool,
+    pub backup: Option<Unmounted>,
+    /// Until when it lacks its own directory, and where that is.
+    pub displacement: Option<(Duration, Displacement)>,
     pub store_reads: u64,
     pub down_until: Duration,
     pub paused_until: Duration,
@@ -31,6 +39,7 @@ pub struct Host {
     pub swaps_late_until: Duration,
     pub watch_stalled_until: Duration,
     pub disk_slow_until: Duration,
+    pub disk_hung_until: Duration,
     /// Set while its disk is full, or fails to write or sync.
     pub disk_full_until: Option<Duration>,
     pub disk_fails_until: Option<Duration>,
@@ -46,6 +55,8 @@ pub struct Process {
     pub shutdown: Option<Ticket<()>>,
     /// How many writes and syncs had failed on its disk before it began.
     pub disk_failures_before: u64,
+    /// When it last received a frame from a peer.
+    pub heard_at: Duration,
     pub timer_at: Option<Duration>,
     pub are_tasks_due: bool,
     pub is_disk_due: bool,
@@ -59,6 +70,7 @@ pub enum Ending {
 }
 
 /// A flipped bit that may still be on the disk.
+#[derive(Clone)]
 pub struct Rot {
     pub path: PathBuf,
     pub position: usize,
@@ -78,6 +90,10 @@ impl Host {
             skips_syncs: false,
             doom: None,
             rot: Vec::new(),
+            may_keep_stray_logs: false,
+            is_upgraded: false,
+            backup: None,
+            displacement: None,
             store_reads: 0,
             down_until: never,
             paused_until: never,
@@ -85,6 +101,7 @@ impl Host {
             swaps_late_until: never,
             watch_stalled_until: never,
             disk_slow_until: never,
+            disk_hung_until: never,
             disk_full_until: None,
             disk_fails_until: None,
         }
@@ -95,6 +112,10 @@ impl Host {
         let process = self.process.as_mut().filter(|_| now >= self.paused_until)?;
         process.node.advance(now);
         Some(process)
+    }
+
+    pub fn has_foreign_directory(&self) -> bool {
+        matches!(self.displacement, Some((_, Displacement::SwappedWith(_))))
     }
 
     pub fn disk_failures(&self) -> u64 {

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use strandline_engine::Durability;
-use strandline_replicator::sim::SimNode;
+use strandline_engine::{Durability, Engine};
+use strandline_replicator::sim::{SimNode, Versions, as_next_release};
+use strandline_replicator::{Cause, Error, Exclusion};
 
 use super::Checked;
 use super::event::{Call, Event, Run};
@@ -15,8 +16,14 @@ const RESTART_PAUSE: Duration = Duration::from_millis(100);
 
 impl World<'_> {
     pub fn start(&mut self, node: usize) -> Checked {
+        let is_reached = self.reaches_store(node);
         let (host, stage) = (&mut self.hosts[node], &mut self.stage);
         if host.process.is_some() || stage.now < host.down_until {
+            return Ok(());
+        }
+        if !is_reached || stage.now < host.disk_hung_until {
+            host.down_until = stage.now + RESTART_PAUSE;
+            stage.after(RESTART_PAUSE, Event::Start(node));
             return Ok(());
         }
         host.review_disk(stage.now);
@@ -24,7 +31,7 @@ impl World<'_> {
         let disk_failures_before = host.disk_failures();
         let durability = pick(&mut stage.rng, self.setup.durabilities);
         let opened = (self.setup.engine().durability(durability))
-            .clock(stage.clock())
+            .clock(stage.clock(node))
             .open_simulated(&host.disk, stage.rng.u64(..));
         let (engine, report) = match opened {
             Ok(opened) => opened,
@@ -46,8 +53,16 @@ impl World<'_> {
                 findings.collect::<String>()
             )
         });
+        // It would pass for an empty directory, which is another fault.
+        if host.has_foreign_directory() && (engine.logs().is_empty() || engine.owner().is_none()) {
+            let _ = engine.close();
+            return self.end(node, Ending::Shutdown, RESTART_PAUSE);
+        }
+        let Some(joined) = self.join(node, &engine)? else {
+            return Ok(());
+        };
+        let host = &mut self.hosts[node];
         host.skips_syncs = durability == Durability::PageCache;
-        let builder = self.setup.replicator(node, &engine);
         let run = Run {
             node,
             number: host.runs,
@@ -56,18 +71,96 @@ impl World<'_> {
             run,
             clients: Default::default(),
             readers: Default::default(),
-            node: SimNode::new(builder, stage.rng.u64(..), stage.now)
-                .map_err(|error| Violation::new("cannot_open", error.to_string()))?,
+            node: joined,
             engine,
             errands: Default::default(),
             shutdown: None,
             disk_failures_before,
+            heard_at: Duration::ZERO,
             timer_at: None,
             are_tasks_due: false,
             is_disk_due: false,
         });
-        self.renew(run);
+        let before = self.store.version();
+        self.register_first(run);
+        self.publish(before)?;
         self.follow_up(node)
+    }
+
+    /// Starts the replicator, unless it refuses to.
+    fn join(&mut self, node: usize, engine: &Engine) -> Checked<Option<SimNode>> {
+        let (host, stage, store) = (&mut self.hosts[node], &mut self.stage, &mut self.store);
+        let mut builder = self.setup.replicator(node, engine);
+        // An upgrade is rolled back now and then.
+        host.is_upgraded =
+            self.setup.mixes_releases && stage.chance(if host.is_upgraded { 0.8 } else { 0.5 });
+        if host.is_upgraded {
+            stage.fault("next_release_started");
+            builder = as_next_release(builder);
+        }
+        let (seed, listing) = (stage.rng.u64(..), store.list());
+        let joined = SimNode::join(builder, seed, stage.now, &listing, |swap| store.swap(&swap));
+        self.publish(listing.version)?;
+        let host = &self.hosts[node];
+        match joined {
+            Ok(joined) => {
+                require!(
+                    !host.has_foreign_directory(),
+                    "foreign_directory_accepted",
+                    "node {node} runs on another node's directory"
+                );
+                let is_raised = joined.feature_level() > Versions::SUPPORTED.max;
+                (self.stage.trace).case("feature_level_raised", is_raised.into());
+                Ok(Some(joined))
+            }
+            Err(_) if host.disk.has_crashed() => self.meet_doom(node).map(|()| None),
+            Err(error) => {
+                // What a failure here costs, the oracle sees at the next start.
+                let _ = engine.close();
+                self.take_failure_to_run(node, &error).map(|()| None)
+            }
+        }
+    }
+
+    /// The node has refused to start, or has stopped itself. It needs a true reason.
+    pub fn take_failure_to_run(&mut self, node: usize, error: &Error) -> Checked {
+        let host = &self.hosts[node];
+        // The level need not wait for a node that was taken for dead.
+        let is_registered = (host.process.as_ref()).is_some_and(|it| !it.errands.has_lapsed);
+        let case = match error.cause() {
+            Cause::Excluded(Exclusion::OtherNode { .. }) if host.has_foreign_directory() => {
+                "directory_refused"
+            }
+            // The registration of a run on another directory has yet to lapse.
+            Cause::Excluded(Exclusion::IdInUse { .. }) if host.process.is_none() => "id_refused",
+            Cause::Excluded(Exclusion::StoreWentBack { .. } | Exclusion::OtherStore)
+                if self.is_store_restored =>
+            {
+                "restored_store_refused"
+            }
+            Cause::Excluded(Exclusion::FeatureLevel { .. })
+                if self.setup.mixes_releases && !host.is_upgraded && !is_registered =>
+            {
+                "older_release_refused"
+            }
+            Cause::Engine(_) if host.disk_full_until.or(host.disk_fails_until).is_some() => {
+                "start_failed"
+            }
+            _ => {
+                return Err(Violation::new(
+                    "cannot_run",
+                    format!("node {node}: {error}"),
+                ));
+            }
+        };
+        self.stage.case(case);
+        self.stage
+            .tell(|| format!("node {node} cannot run: {error}"));
+        let pause = match self.is_store_restored {
+            true => Duration::from_secs(60),
+            false => RESTART_PAUSE,
+        };
+        self.end(node, Ending::Shutdown, pause)
     }
 
     /// Ends the node's process if it has one, and starts another after `down`.
@@ -92,7 +185,7 @@ impl World<'_> {
                 host.disk.lose_power();
                 host.has_power = false;
                 if host.skips_syncs {
-                    self.oracle.wound(node, None);
+                    self.oracle.see_lost_cache(node);
                 }
             }
         }

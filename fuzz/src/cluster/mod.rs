@@ -6,6 +6,7 @@
 
 mod batches;
 mod clients;
+mod directories;
 mod errands;
 mod event;
 mod faults;
@@ -17,8 +18,11 @@ mod oracle;
 mod plan;
 mod producers;
 mod readers;
+mod restore;
+mod serving;
 mod settle;
 mod setup;
+mod sickness;
 mod stage;
 mod step;
 mod store;
@@ -33,7 +37,7 @@ use crate::campaign::{Simulation, Trace, Violation};
 type Checked<T = ()> = Result<T, Violation>;
 
 /// Ends a seed without failing it. With the budget exceeded, every log that vouches for a leader
-/// can have lost records to rot that looks like a torn write, and nothing then records the loss.
+/// can have lost records without knowing, and nothing then records the loss.
 const BEYOND_PROMISES: &str = "ended_beyond_promises";
 
 /// The cluster simulation.
@@ -53,7 +57,12 @@ impl Simulation for Cluster {
 
     fn play(&self, seed: u64, steps: &[Step], trace: &mut Trace) -> Checked {
         let mut world = World::new(Setup::draw(seed), seed, trace);
-        let played = world.play(steps).and_then(|()| world.settle());
+        let played = world
+            .play(steps)
+            .and_then(|()| match world.setup.restores_store {
+                true => world.restore_store(),
+                false => world.settle(),
+            });
         world.sum_up();
         match played {
             Err(end) if end.rule == BEYOND_PROMISES => {
@@ -65,7 +74,10 @@ impl Simulation for Cluster {
     }
 
     fn required(&self) -> Vec<&'static str> {
-        [FAULTS, OPERATIONS, CASES, PRODUCING, READING, SHEDDING].concat()
+        [
+            FAULTS, SLIPS, UPGRADES, OPERATIONS, CASES, LIVENESS, PRODUCING, READING, SHEDDING,
+        ]
+        .concat()
     }
 
     fn long_run_seeds(&self) -> u64 {
@@ -82,6 +94,7 @@ const FAULTS: &[&str] = &[
     "frame_delayed",
     "frame_lost",
     "full_partition",
+    "hung_disk",
     "lease_lapsed",
     "no_space",
     "one_way_partition",
@@ -104,6 +117,40 @@ const FAULTS: &[&str] = &[
     "wiped_disk",
 ];
 
+const SLIPS: &[&str] = &[
+    "clock_ahead",
+    "clock_behind",
+    "directory_came_back",
+    "directory_refused",
+    "empty_directory",
+    "newest_segment_lost",
+    "old_copy_restored",
+    "restored_store_refused",
+    "short_leader_unconfirmed",
+    "store_restored",
+    "swapped_directories",
+];
+
+const UPGRADES: &[&str] = &[
+    "feature_level_raised",
+    "next_release_started",
+    "older_release_refused",
+    "unknown_field_kept",
+];
+
+const LIVENESS: &[&str] = &[
+    "cut_off_leader_replaced",
+    "cut_off_node_asked",
+    "dead_leader_replaced",
+    "deleted_partition_asked",
+    "full_leader_replaced",
+    "hung_leader_replaced",
+    "isolated_leader_replaced",
+    "majority_sick",
+    "operator_forced_election",
+    "wait_explained",
+];
+
 const OPERATIONS: &[&str] = &[
     "created_with_node_down",
     "deleted_with_node_down",
@@ -121,7 +168,8 @@ const CASES: &[&str] = &[
     "election_from_elr",
     "election_from_isr",
     "election_from_list_clean",
-    "election_from_list_unclean",
+    "election_unclean_allowed",
+    "election_unclean_without_fsync",
     "isr_grew",
     "isr_shrank",
     "log_reset",

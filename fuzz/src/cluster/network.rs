@@ -41,10 +41,9 @@ pub struct Network {
 }
 
 impl Network {
-    pub fn new(latency: Duration, trouble: f32) -> Self {
+    pub fn new(latency: Duration) -> Self {
         Self {
             latency,
-            trouble,
             ..Self::default()
         }
     }
@@ -55,7 +54,11 @@ impl Network {
 
     pub fn heal(&mut self) {
         self.blocked_until.clear();
-        self.trouble = 0.0;
+        self.set_trouble(0.0);
+    }
+
+    pub fn set_trouble(&mut self, trouble: f32) {
+        self.trouble = trouble;
     }
 
     pub fn dial(&mut self, node: usize, link: LinkId, to: usize, stage: &mut Stage) {
@@ -159,6 +162,7 @@ impl World<'_> {
                 network.lanes.insert((node, link), lane.back());
             }
             (Some(process), Some(link), Packet::Frame(frame)) => {
+                process.heard_at = stage.now;
                 process.node.receive(link, &frame);
             }
             (Some(process), Some(link), Packet::Close) => {

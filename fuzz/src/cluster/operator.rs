@@ -16,21 +16,50 @@ impl World<'_> {
     pub(super) fn call_operator(&mut self) -> Checked<bool> {
         let mut has_acted = false;
         for name in self.names.clone() {
-            let record = self.oracle.record(&name);
-            if let Some(operation) = record.and_then(|record| self.remedy(&name, record)) {
+            let Some(record) = self.oracle.record(&name).cloned() else {
+                continue;
+            };
+            let operation = if let Some(operation) = self.remedy(&name, &record) {
                 self.stage.case("operator_gave_up_last_copy");
-                self.stage.tell(|| format!("> {name}: {operation:?}"));
-                self.operate(0, &name, &operation)?;
-                has_acted = true;
-            } else if let Some(node) = self.keeper_of_stray_log(&name) {
-                self.stage.case("operator_removed_stray_log");
-                self.end(node, Ending::Crash, Duration::ZERO)?;
-                self.hosts[node].wipe(None);
-                self.oracle.wound(node, None);
-                has_acted = true;
-            }
+                operation
+            } else if self.oracle.may_await_operator(&record)
+                && let Some(node) = self.furthest_replica(&name, &record)
+            {
+                self.stage.case("operator_forced_election");
+                self.require_reason(node, &name)?;
+                self.oracle.see_best_log(node, record.log_id)?;
+                Operation::ForceElection(node)
+            } else {
+                continue;
+            };
+            self.stage.tell(|| format!("> {name}: {operation:?}"));
+            self.operate(0, &name, &operation)?;
+            has_acted = true;
+        }
+        // That costs the node its other logs, so it comes last.
+        let stray = (self.names.iter()).find_map(|name| self.keeper_of_stray_log(name));
+        if let Some(node) = stray.filter(|_| !has_acted) {
+            self.stage.case("operator_removed_stray_log");
+            self.end(node, Ending::Crash, Duration::ZERO)?;
+            self.hosts[node].wipe(None);
+            self.oracle.wound(node, None);
+            has_acted = true;
         }
         Ok(has_acted)
+    }
+
+    /// The replica whose log goes furthest, by what each says of itself.
+    fn furthest_replica(
+        &mut self,
+        name: &PartitionName,
+        record: &PartitionRecord,
+    ) -> Option<usize> {
+        let reaches = record.replicas.iter().filter_map(|&node| {
+            let status = self.partition(node_index(node), name)?.status().ok()?;
+            Some((node_index(node), status.reach?))
+        });
+        let best = reaches.reduce(|best, next| if next.1.outranks(best.1) { next } else { best });
+        best.map(|(node, _)| node)
     }
 
     /// What to do if the partition's last copy is damaged.
@@ -47,17 +76,25 @@ impl World<'_> {
         }
         let replicas = || record.replicas.iter().map(|&node| node_index(node));
         replicas().find(|&node| health(node).offline.is_some())?;
-        let candidates = replicas().filter(|&node| !self.has_lost_id(node, name));
+        let candidates = replicas()
+            .filter(|&node| (self.log(node, name)).is_some_and(|log| log.id() == record.log_id));
         let best = candidates.min_by_key(|&node| health(node).offline.is_some());
         Some(best.map_or(Operation::Delete, Operation::ForceElection))
     }
 
     /// A log that has lost its id, on a node that the record knows no log of, could be anyone's.
+    /// So could one in a directory that was away when the store forgot it.
     fn keeper_of_stray_log(&self, name: &PartitionName) -> Option<usize> {
         let record = self.oracle.record(name);
         (0..self.hosts.len()).find(|&node| {
             let token = record.and_then(|record| record.token(node_id(node)));
-            token.is_none() && self.has_lost_id(node, name)
+            let own = record.filter(|record| record.replicas.contains(&node_id(node)));
+            let log_id = self.log(node, name).map(|log| log.id());
+            let is_forgotten = log_id.is_some() && log_id != own.map(|record| record.log_id);
+            match self.has_lost_id(node, name) {
+                true => token.is_none(),
+                false => is_forgotten && self.hosts[node].may_keep_stray_logs,
+            }
         })
     }
 

@@ -7,7 +7,7 @@ use strandline_replicator::Acks;
 
 use super::producers::{FIRST_TRANSACTIONAL, PRODUCERS};
 use super::setup::Setup;
-use super::step::{Action, Fault, Operation, Step, Target, Wait};
+use super::step::{Action, Fault, Operation, Sickness, Spread, Step, Target, Wait};
 use crate::campaign::{below, pick};
 
 #[derive(Clone, Copy)]
@@ -19,28 +19,43 @@ enum Trouble {
     Ambush,
     /// The power fails everywhere in the middle of a write.
     Blackout,
+    /// A directory is copied, and put back after more writes, or else loses its newest segment.
+    /// Its node may then be the first to start.
+    SilentLoss,
+    /// Most nodes start on empty directories, and get their own back one at a time.
+    Unmounted,
+    Sickness,
     Recreate,
     DeleteBefore,
     MoveLeadership,
     ForceElection,
     Reassign,
     SetMinIsr,
+    SetUncleanElections,
     Reconfigure,
     /// A leader fails with a producer's batches in flight, and they are sent to the next.
     Retry,
 }
 
+const AT_ONCE: Wait = Wait::For(Duration::ZERO);
+
 const FAULTS: &[Fault] = &[
     Fault::Crash,
+    Fault::CrashEverywhere,
     Fault::PowerLoss,
     Fault::PowerLossEverywhere,
     Fault::Shutdown,
     Fault::Wipe,
     Fault::RemoveLog,
+    Fault::RemoveNewestSegment,
+    Fault::Unmount,
+    Fault::SwapDirectories,
+    Fault::WrongClock,
     Fault::Rot,
     Fault::FailingDisk,
     Fault::FullDisk,
     Fault::SlowDisk,
+    Fault::HungDisk,
     Fault::Pause,
     Fault::Isolate,
     Fault::Unplug,
@@ -57,12 +72,23 @@ const OTHER_TROUBLES: &[Trouble] = &[
     Trouble::Forks,
     Trouble::Ambush,
     Trouble::Blackout,
+    Trouble::SilentLoss,
+    Trouble::Unmounted,
     Trouble::Recreate,
     Trouble::DeleteBefore,
     Trouble::MoveLeadership,
     Trouble::ForceElection,
     Trouble::Reassign,
     Trouble::SetMinIsr,
+];
+
+const SICKNESSES: &[Sickness] = &[
+    Sickness::Dead,
+    Sickness::FullDisk,
+    Sickness::HungDisk,
+    Sickness::CutFromPeers,
+    Sickness::CutFromStore,
+    Sickness::Unplugged,
 ];
 
 struct Planner<'a> {
@@ -86,6 +112,9 @@ pub fn plan(setup: &Setup, seed: u64) -> Vec<Step> {
     if setup.workload.has_producers {
         troubles.push(Trouble::Retry);
     }
+    if setup.allows_unclean_elections {
+        troubles.push(Trouble::SetUncleanElections);
+    }
     let trouble_share = pick(&mut rng, &[0.05, 0.15, 0.3]);
     let (length, pace) = (rng.u32(40..300), pick(&mut rng, &[10, 40, 100]));
 
@@ -100,10 +129,17 @@ pub fn plan(setup: &Setup, seed: u64) -> Vec<Step> {
         planner.partition = partition;
         planner.create(Wait::Election);
     }
-    for _ in 0..length {
+    // A sickness is watched for seconds, so a history has one at most.
+    let sick_at = planner.rng.u32(..length * 2);
+    let snapshot_at = (setup.restores_store).then(|| length - planner.rng.u32(1..40));
+    for index in 0..length {
         planner.partition = below(&mut planner.rng, setup.partitions);
         let then = Wait::For(planner.span(pace));
-        if planner.rng.f32() < trouble_share {
+        if Some(index) == snapshot_at {
+            planner.snapshot_store(then);
+        } else if index == sick_at {
+            planner.trouble(Trouble::Sickness, then);
+        } else if planner.rng.f32() < trouble_share {
             let trouble = pick(&mut planner.rng, &troubles);
             planner.trouble(trouble, then);
         } else if planner.rng.u8(..3) == 0 {
@@ -158,7 +194,12 @@ impl Planner<'_> {
     fn create(&mut self, then: Wait) {
         let replicas = self.replicas();
         let min_isr = pick(&mut self.rng, &[None, None, Some(1), Some(2), Some(3)]);
-        self.operate(Operation::Create { replicas, min_isr }, then);
+        let create = Operation::Create {
+            replicas,
+            min_isr,
+            unclean_elections: self.setup.allows_unclean_elections && self.rng.bool(),
+        };
+        self.operate(create, then);
     }
 
     fn operate(&mut self, operation: Operation, then: Wait) {
@@ -207,12 +248,12 @@ impl Planner<'_> {
             Trouble::Ambush => {
                 let first = [Fault::Crash, Fault::Isolate, Fault::SlowDisk];
                 let first = pick(&mut self.rng, &first);
-                self.inflict(Target::Follower, first, Wait::For(Duration::ZERO));
+                self.inflict(Target::Follower, first, AT_ONCE);
                 for _ in 0..self.rng.u8(1..4) {
                     self.write(Target::Claimant, Wait::Swap);
                     let target = [Target::Proposer, self.target()][usize::from(self.rng.bool())];
                     let fault = pick(&mut self.rng, &self.faults);
-                    self.inflict(target, fault, Wait::For(Duration::ZERO));
+                    self.inflict(target, fault, AT_ONCE);
                 }
                 self.write(Target::Claimant, then);
             }
@@ -221,6 +262,23 @@ impl Planner<'_> {
                 let (batches, acks) = (5, Acks::All);
                 self.push(Target::Leader, Action::Write { batches, acks }, midway);
                 self.inflict(Target::Leader, Fault::PowerLossEverywhere, Wait::Election);
+            }
+            Trouble::SilentLoss => self.lose_silently(Target::Node(node), then),
+            Trouble::Unmounted => {
+                for node in 0..self.setup.nodes {
+                    if self.rng.u8(..5) > 0 {
+                        self.inflict(Target::Node(node), Fault::Unmount, AT_ONCE);
+                    }
+                }
+                self.write(Target::Claimant, Wait::Election);
+            }
+            Trouble::Sickness => {
+                use Spread::{All, One, OneAsAllRestart, Two};
+                let spread = pick(&mut self.rng, &[One, One, One, OneAsAllRestart, Two, All]);
+                let action = Action::Sicken(pick(&mut self.rng, SICKNESSES), spread);
+                let targets = [Target::Leader, Target::Leader, Target::Follower];
+                let target = pick(&mut self.rng, &targets);
+                self.push(target, action, then);
             }
             Trouble::Recreate => {
                 self.operate(Operation::Delete, then);
@@ -248,6 +306,10 @@ impl Planner<'_> {
                 let min_isr = self.rng.u32(1..=3);
                 self.operate(Operation::SetMinIsr(min_isr), then);
             }
+            Trouble::SetUncleanElections => {
+                let allows = self.rng.bool();
+                self.operate(Operation::SetUncleanElections(allows), then);
+            }
             Trouble::Reconfigure => {
                 let config = self.setup.workload.draw_config(&mut self.rng);
                 self.operate(Operation::Reconfigure(config), then);
@@ -263,11 +325,40 @@ impl Planner<'_> {
         }
     }
 
+    fn lose_silently(&mut self, target: Target, then: Wait) {
+        let fault =
+            [Fault::RestoreBackup, Fault::RemoveNewestSegment][usize::from(self.rng.u8(..4) == 0)];
+        // The copy that is restored is often one from an earlier round.
+        if self.rng.bool() {
+            self.inflict(target, Fault::BackUp, AT_ONCE);
+        }
+        for _ in 0..self.rng.u8(..4) {
+            self.write(Target::Claimant, then);
+        }
+        if self.rng.bool() {
+            self.inflict(target, Fault::CrashEverywhere, AT_ONCE);
+        }
+        let down = self.span(100);
+        self.push(target, Action::Inflict(fault, down), Wait::Election);
+        self.push(target, Action::Read, AT_ONCE);
+        self.inflict(Target::Leader, Fault::BackUp, then);
+    }
+
+    /// A node that then stays down misses all that the snapshot lacks.
+    fn snapshot_store(&mut self, then: Wait) {
+        let target = self.target();
+        if self.rng.u8(..4) > 0 {
+            let crash = Action::Inflict(Fault::Crash, Duration::from_secs(60));
+            let then = pick(&mut self.rng, &[AT_ONCE, then]);
+            self.push(target, crash, then);
+        }
+        self.push(target, Action::SnapshotStore, then);
+    }
+
     fn fork(&mut self) {
         let lasts = self.setup.lease + self.span(200);
-        let at_once = Wait::For(Duration::ZERO);
         let isolate = Action::Inflict(Fault::Isolate, lasts);
-        self.push(Target::Leader, isolate, at_once);
+        self.push(Target::Leader, isolate, AT_ONCE);
         let (batches, acks) = (self.rng.u8(1..4), Acks::Leader);
         let synced = Wait::For(self.setup.disk_latency * 10);
         self.push(Target::Leader, Action::Write { batches, acks }, synced);

@@ -93,6 +93,8 @@ impl World<'_> {
         let Some(partition) = self.partition(node, name) else {
             return Ok(());
         };
+        self.check_cut_off(node, &partition)?;
+        self.check_deleted(node, &partition)?;
         let isolation = self.draw_isolation();
         let (log_id, rng) = (partition.log_id(), &mut self.stage.rng);
         let end = self.oracle.committed_end(log_id) + 2;
@@ -102,12 +104,7 @@ impl World<'_> {
         if let Ok(latest) = partition.latest_offset(Isolation::ReadUncommitted) {
             self.oracle.see_latest_offset(node, log_id, latest)?;
         }
-        let reading = Reading {
-            node,
-            log_id,
-            from,
-            isolation,
-        };
+        let reading = self.oracle.reading(node, log_id, from, isolation);
         self.take_read(reading, &read)?;
         self.follow_up(node)
     }
@@ -144,12 +141,10 @@ impl World<'_> {
             if let Some(partition) = self.partition(node, &name)
                 && let Ok(bounds) = partition.bounds()
             {
-                let reading = Reading {
-                    node,
-                    log_id: partition.log_id(),
-                    from: bounds.readable_end(isolation),
-                    isolation,
-                };
+                let from = bounds.readable_end(isolation);
+                let reading = self
+                    .oracle
+                    .reading(node, partition.log_id(), from, isolation);
                 fetch = fetch.partition(&partition, reading.from, 1 << 20);
                 wants.push((partition, reading));
             }

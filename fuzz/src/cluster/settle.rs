@@ -1,4 +1,5 @@
-//! Once the faults stop, the cluster must converge, with no new write and no operator.
+//! Once the faults stop, the cluster must converge, with no new write. An operator ends only the
+//! waits that the rules demand.
 
 use std::time::Duration;
 
@@ -9,7 +10,6 @@ use super::Checked;
 use super::errands::LATENESS_MAX;
 use super::event::Event;
 use super::host::Ending;
-use super::oracle::Reading;
 use super::setup::{LAG_LIMIT, node_id};
 use super::step::Target;
 use super::world::World;
@@ -18,6 +18,8 @@ use crate::campaign::{Violation, require};
 const GLANCE: Duration = Duration::from_millis(50);
 /// How many lag limits the cluster is given.
 const PATIENCE: u32 = 15;
+/// After how many of them an operator looks whether it waits for one.
+const OPERATOR_DELAY: u32 = 5;
 
 impl World<'_> {
     pub(super) fn settle(&mut self) -> Checked {
@@ -30,40 +32,51 @@ impl World<'_> {
         Ok(())
     }
 
-    fn heal(&mut self) -> Checked {
+    pub(super) fn heal(&mut self) -> Checked {
+        self.stop_faults()?;
+        // What has timed out may yet land, and a registration that does must then lapse.
+        self.run_for(LATENESS_MAX + self.setup.lease)
+    }
+
+    pub(super) fn stop_faults(&mut self) -> Checked {
         self.stage.tell(|| "> the faults stop".to_owned());
         let now = self.stage.now;
         self.network.heal();
-        (self.setup.store_trouble, self.store.down_until) = (0.0, now);
+        (self.store.trouble, self.store.down_until) = (0.0, now);
         for (node, host) in self.hosts.iter_mut().enumerate() {
             host.review_disk(Duration::MAX);
             (host.down_until, host.cut_off_until) = (now, now);
             (host.swaps_late_until, host.disk_slow_until) = (now, now);
             (host.paused_until, host.watch_stalled_until) = (now, now);
+            host.disk_hung_until = now;
+            if let Some((until, _)) = &mut host.displacement {
+                *until = now;
+            }
             if host.doom.take().is_some() {
                 host.disk.crash_after(u64::MAX);
             }
             self.stage.at(now, Event::Start(node));
         }
-        // What has timed out may yet land, and a registration that does must then lapse.
-        self.run_for(LATENESS_MAX + self.setup.lease)
+        (0..self.hosts.len()).try_for_each(|node| self.remount(node))
     }
 
-    fn converge(&mut self) -> Checked {
-        let mut deadline = self.stage.now + LAG_LIMIT * PATIENCE;
-        let mut rescues = 0..4;
+    pub(super) fn converge(&mut self) -> Checked {
+        let mut left_alone_since = self.stage.now;
+        let mut rescues = 0..6;
         loop {
             self.restart_stopped_engines()?;
             match self.complaint() {
                 None if self.compare_logs()? => return Ok(()),
-                complaint if self.stage.now >= deadline => {
+                complaint if self.stage.now >= left_alone_since + LAG_LIMIT * OPERATOR_DELAY => {
+                    if !rescues.is_empty() && self.call_operator()? {
+                        (left_alone_since, rescues.start) = (self.stage.now, rescues.start + 1);
+                    }
                     require!(
-                        rescues.next().is_some() && self.call_operator()?,
+                        self.stage.now < left_alone_since + LAG_LIMIT * PATIENCE,
                         "no_convergence",
                         "{}",
                         complaint.unwrap_or_else(|| "a log stays unreadable".to_owned())
                     );
-                    deadline += LAG_LIMIT * PATIENCE;
                 }
                 _ => {}
             }
@@ -172,12 +185,7 @@ impl World<'_> {
         while from < log.bounds().readable_end(isolation) {
             match log.read_isolated(from, 2 << 10, isolation) {
                 Ok(records) => {
-                    let reading = Reading {
-                        node,
-                        log_id,
-                        from,
-                        isolation,
-                    };
+                    let reading = self.oracle.reading(node, log_id, from, isolation);
                     (self.oracle).see_records(reading, &records, &mut self.stage)?;
                     from = records.next_offset();
                 }

@@ -24,6 +24,12 @@ pub struct Setup {
     pub durabilities: &'static [Durability],
     /// Whether as many replicas as min ISR may lose data at once.
     pub exceeds_budget: bool,
+    /// Whether partitions may be set to allow unclean elections.
+    pub allows_unclean_elections: bool,
+    /// Whether some runs of the nodes are of the next release.
+    pub mixes_releases: bool,
+    /// Whether the history ends with a restore of the store.
+    pub restores_store: bool,
     pub network_latency: Duration,
     pub disk_latency: Duration,
     pub store_latency: Duration,
@@ -31,7 +37,7 @@ pub struct Setup {
     pub network_trouble: f32,
     pub store_trouble: f32,
     pub lease: Duration,
-    election_stagger: Duration,
+    pub election_stagger: Duration,
     preferred_leader_delay: Option<Duration>,
     partition_window_bytes: usize,
     connection_window_bytes: usize,
@@ -69,6 +75,9 @@ impl Setup {
                 _ => &[Fsync],
             },
             exceeds_budget: rng.u8(..6) == 0,
+            allows_unclean_elections: rng.u8(..8) == 0,
+            mixes_releases: rng.u8(..4) == 0,
+            restores_store: rng.u8(..10) == 0,
             network_latency: micros(pick(rng, &[100, 1000, 8000])),
             disk_latency: micros(pick(rng, &[50, 500, 3000])),
             store_latency: micros(pick(rng, &[300, 3000, 20_000])),

@@ -42,14 +42,46 @@ pub(super) enum Wait {
 
 #[derive(Clone, Debug)]
 pub(super) enum Action {
-    Write { batches: u8, acks: Acks },
-    Produce { producer: i64, batches: u8 },
-    EndTransaction { producer: i64, commits: bool },
+    Write {
+        batches: u8,
+        acks: Acks,
+    },
+    Produce {
+        producer: i64,
+        batches: u8,
+    },
+    EndTransaction {
+        producer: i64,
+        commits: bool,
+    },
     Read,
     Poll,
     SearchByTime,
     Operate(Operation),
     Inflict(Fault, Duration),
+    /// All faults stop, and once the cluster is at rest, this one begins and is watched.
+    Sicken(Sickness, Spread),
+    SnapshotStore,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Sickness {
+    Dead,
+    FullDisk,
+    HungDisk,
+    CutFromPeers,
+    CutFromStore,
+    Unplugged,
+}
+
+/// Which of a partition's replicas fall sick.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Spread {
+    One,
+    /// Every node crashes, and all but one are well afterwards.
+    OneAsAllRestart,
+    Two,
+    All,
 }
 
 #[derive(Clone, Debug)]
@@ -57,6 +89,7 @@ pub(super) enum Operation {
     Create {
         replicas: Vec<usize>,
         min_isr: Option<u32>,
+        unclean_elections: bool,
     },
     Delete,
     DeleteBefore,
@@ -64,6 +97,7 @@ pub(super) enum Operation {
     ForceElection(usize),
     Reassign(Vec<usize>),
     SetMinIsr(u32),
+    SetUncleanElections(bool),
     Reconfigure(LogConfig),
 }
 
@@ -71,15 +105,27 @@ pub(super) enum Operation {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Fault {
     Crash,
+    CrashEverywhere,
     PowerLoss,
     PowerLossEverywhere,
     Shutdown,
     Wipe,
     RemoveLog,
+    RemoveNewestSegment,
+    /// Harmless, until the copy is restored.
+    BackUp,
+    RestoreBackup,
+    /// The node runs on an empty directory, and then gets its own back.
+    Unmount,
+    /// Two nodes get each other's directories, and then their own back.
+    SwapDirectories,
+    WrongClock,
     Rot,
     FailingDisk,
     FullDisk,
     SlowDisk,
+    /// Nothing that the engine does in the background ends.
+    HungDisk,
     Pause,
     /// The node is cut off from its peers, but not from the store.
     Isolate,

@@ -23,6 +23,8 @@ pub struct Store {
     changes: Vec<Change>,
     leases: Vec<Lease>,
     pub down_until: Duration,
+    /// The share of calls that go wrong.
+    pub trouble: f32,
 }
 
 impl Store {
@@ -36,6 +38,17 @@ impl Store {
 
     pub fn list(&self) -> Listing {
         Listing::new(self.entries.values().cloned().collect(), self.version())
+    }
+
+    /// A copy of all but the registrations, which would lapse before a restore was over.
+    pub fn snapshot(&self) -> Self {
+        let mut entries = self.entries.clone();
+        entries.retain(|key, _| self.leases.iter().all(|lease| lease.key != *key));
+        Self {
+            entries,
+            changes: self.changes.clone(),
+            ..Self::default()
+        }
     }
 
     pub fn changes_after(&self, version: Version) -> &[Change] {

@@ -1,11 +1,11 @@
 //! The event loop, and what a running process does in it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::time::Duration;
 
 use strandline_engine::sim::{CrashEffect, Fault};
-use strandline_engine::{Durability, LogId, PartitionName};
+use strandline_engine::{LogId, PartitionName};
 use strandline_replicator::Ticket;
 use strandline_replicator::sim::{Output, StoreRequest};
 
@@ -24,6 +24,8 @@ use crate::campaign::{Trace, below, require};
 /// How long a woken thread can take to run.
 const SCHEDULING: Duration = Duration::from_micros(100);
 const SLOW_DISK_LATENCY: Duration = Duration::from_millis(300);
+/// How often it is seen whether a disk still hangs.
+const HUNG_DISK_GLANCE: Duration = Duration::from_millis(50);
 /// Some fifty times what a seed needs.
 const EVENTS_MAX: u64 = 5_000_000;
 
@@ -34,9 +36,14 @@ pub struct World<'a> {
     pub hosts: Vec<Host>,
     pub network: Network,
     pub store: Store,
+    pub snapshot: Option<Store>,
+    /// From then on the oracle is shown nothing.
+    pub is_store_restored: bool,
     pub oracle: Oracle,
     /// By their logs and ids. They outlive the nodes' processes.
     pub producers: BTreeMap<(LogId, i64), Producer>,
+    /// The logs that an operator has been told no node serves any more.
+    pub deleted: BTreeSet<LogId>,
     swaps: u64,
     proposer: usize,
 }
@@ -52,18 +59,22 @@ impl<'a> World<'a> {
         Self {
             hosts: hosts.collect(),
             names: setup.names(),
-            network: Network::new(setup.network_latency, setup.network_trouble),
+            network: Network::new(setup.network_latency),
             store: Store::default(),
-            oracle: Oracle::new(setup.durabilities == [Durability::Fsync]),
+            snapshot: None,
+            is_store_restored: false,
+            oracle: Oracle::new(setup.durabilities),
             setup,
             stage,
             producers: BTreeMap::new(),
+            deleted: BTreeSet::new(),
             swaps: 0,
             proposer: 0,
         }
     }
 
     pub fn play(&mut self, steps: &[Step]) -> Checked {
+        self.resume_troubles();
         self.run_for(self.setup.store_latency * 5)?;
         for step in steps {
             let name = self.names[step.partition].clone();
@@ -86,6 +97,10 @@ impl<'a> World<'a> {
                 Action::SearchByTime => self.search(node, &name)?,
                 Action::Operate(operation) => self.operate(node, &name, operation)?,
                 &Action::Inflict(fault, lasts) => self.inflict(node, &name, fault, lasts)?,
+                Action::SnapshotStore => self.snapshot = Some(self.store.snapshot()),
+                &Action::Sicken(sickness, spread) => {
+                    self.sicken(&name, step.target, sickness, spread)?;
+                }
             }
             let (ascents, swaps) = (self.oracle.ascents, self.swaps);
             match step.then {
@@ -95,6 +110,12 @@ impl<'a> World<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Has the network and the store go wrong as often as the set-up says.
+    pub fn resume_troubles(&mut self) {
+        self.network.set_trouble(self.setup.network_trouble);
+        self.store.trouble = self.setup.store_trouble;
     }
 
     pub fn aim(&mut self, target: Target, name: &PartitionName) -> usize {
@@ -132,6 +153,7 @@ impl<'a> World<'a> {
             );
             match event {
                 Event::Start(node) => self.start(node)?,
+                Event::Remount(node) => self.remount(node)?,
                 Event::Process(run, cue) => self.cue(run, cue)?,
                 Event::Packet(lane) => self.deliver(lane)?,
                 Event::Call(run, call) => self.serve(run, call)?,
@@ -144,6 +166,10 @@ impl<'a> World<'a> {
     fn cue(&mut self, run: Run, cue: Cue) -> Checked {
         let (host, now) = (&mut self.hosts[run.node], self.stage.now);
         if host.process.as_ref().is_none_or(|other| other.run != run) {
+            return Ok(());
+        }
+        if matches!(cue, Cue::Disk) && now < host.disk_hung_until {
+            self.stage.after(HUNG_DISK_GLANCE, Event::Process(run, cue));
             return Ok(());
         }
         let resumes_in = host.paused_until.saturating_sub(now);
@@ -199,8 +225,12 @@ impl<'a> World<'a> {
             stage.at(timer_at, Event::Process(run, Cue::Timer));
         }
         let shutdown = process.shutdown.as_mut().and_then(Ticket::try_take);
+        let failure = process.node.failure();
         for output in process.node.take_outputs() {
             self.carry_out(run, output);
+        }
+        if let Some(error) = failure {
+            return self.take_failure_to_run(node, &error);
         }
         if shutdown.is_some() {
             self.stage.case("graceful_restart");
@@ -258,15 +288,19 @@ impl<'a> World<'a> {
         if host.doom.is_some() && host.disk.has_crashed() {
             return self.meet_doom(node);
         }
-        let Some(process) = &host.process else {
+        let Some(process) = host.process.as_ref().filter(|_| !self.is_store_restored) else {
             return Ok(());
         };
+        if process.errands.has_run_alone {
+            self.stage.note_alone(node);
+        }
         let drops_writes = host.disk_fails_until.is_some() && host.skips_syncs;
         for name in &self.names {
             let sight = process.engine.log(name).map(|log| Sight {
                 log,
                 replica: process.node.inspect(name),
                 incarnation: process.node.identity().incarnation,
+                disk: process.engine.disk_id(),
                 is_decaying: drops_writes || host.has_rot(name),
             });
             self.oracle.see(node, name, sight, &mut self.stage)?;

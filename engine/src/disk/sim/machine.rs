@@ -145,8 +145,19 @@ impl Machine {
             .lose_power(unsynced, &mut self.rng, &mut self.effects);
     }
 
+    /// Unmounts all files, and mounts `tree` in their place.
+    pub fn replace_tree(&mut self, tree: Tree) -> Tree {
+        self.end_process();
+        (self.tree).lose_power(Unsynced::Kept, &mut self.rng, &mut Effects::default());
+        std::mem::replace(&mut self.tree, tree)
+    }
+
     fn restart(&mut self, cause: CrashEffect) {
         self.effects.note(cause);
+        self.end_process();
+    }
+
+    fn end_process(&mut self) {
         self.holds = Holds::default();
         self.crash_at = None;
         self.restarts += 1;

@@ -50,6 +50,7 @@ pub use self::faults::Fault;
 use self::faults::Trigger;
 pub use self::holds::Violation;
 use self::machine::{Machine, Process};
+use self::tree::Tree;
 use super::Backend;
 
 /// A simulated disk, with its page cache. Clones are handles to the same disk.
@@ -140,6 +141,15 @@ impl SimDisk {
     /// Like [`lose_power`](Self::lose_power), with a chosen fate for what was unsynced.
     pub fn lose_power_with(&self, unsynced: Unsynced) {
         self.machine.lock().lose_power(unsynced);
+    }
+
+    /// Gives each disk the other's files, as when two volumes are unmounted and change places.
+    /// Whatever uses either is killed, and both caches are written out. Each disk keeps its
+    /// faults, its capacity and its counts.
+    pub fn exchange(&self, other: &Self) {
+        let ours = self.machine.lock().replace_tree(Tree::new());
+        let theirs = other.machine.lock().replace_tree(ours);
+        self.machine.lock().replace_tree(theirs);
     }
 
     /// Makes `fault` strike once, at its next chance.

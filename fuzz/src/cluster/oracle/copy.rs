@@ -1,6 +1,6 @@
 //! Follows one replica, reading only what has changed, and checks what concerns it alone.
 
-use strandline_engine::{Bounds, Epoch, Log, Offset, StoredBatch};
+use strandline_engine::{Bounds, DiskId, Epoch, Log, Offset, StoredBatch};
 use strandline_replicator::sim::Inspection;
 use strandline_replicator::sim::protocol::Incarnation;
 use strandline_replicator::store::Version;
@@ -18,6 +18,7 @@ pub struct Sight {
     pub log: Log,
     pub replica: Option<Inspection>,
     pub incarnation: Incarnation,
+    pub disk: DiskId,
     /// Its disk may have lost records without the engine knowing yet.
     pub is_decaying: bool,
 }
@@ -27,6 +28,8 @@ pub struct State {
     pub bounds: Bounds,
     pub standing: Standing,
     pub leads: Option<Epoch>,
+    /// It leads, and takes its log for the partition's history.
+    pub is_confirmed: bool,
     /// The epoch whose leader it has matched.
     pub follows: Option<Epoch>,
     /// Whom it waits for, if it leads and may commit.
@@ -51,6 +54,7 @@ impl State {
             bounds: log.bounds(),
             standing,
             leads: leading.and_then(|(replica, _)| Some(replica.leads?.0)),
+            is_confirmed: leading.is_some_and(|(_, record)| record.is_confirmed()),
             follows: own.and_then(|(replica, record)| record.epoch.filter(|_| replica.is_matched)),
             waits_for: (leading.filter(|(_, record)| record.can_commit()))
                 .map(|(replica, _)| replica.maximal_isr.clone()),
@@ -71,7 +75,8 @@ impl State {
             ..
         } = self.bounds;
         let role = match (self.leads, self.follows) {
-            (Some(epoch), _) => format!(", leads {epoch}"),
+            (Some(epoch), _) if self.is_confirmed => format!(", leads {epoch}"),
+            (Some(epoch), _) => format!(", leads {epoch} unconfirmed"),
             (_, Some(epoch)) => format!(", follows {epoch}"),
             _ if !self.is_online => ", offline".to_owned(),
             _ => String::new(),
@@ -88,7 +93,7 @@ pub struct Copy {
     pub state: Option<State>,
     /// What it holds. Where its log cannot be read, this ends early.
     pub held: Stretch,
-    /// The latest epoch in which it has led, or matched the leader.
+    /// The latest epoch in which it has been confirmed as leader, or matched the leader.
     pub era: Option<Epoch>,
     credited_end: u64,
 }

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use strandline_engine::{Epoch, LogConfig, LogId, Offset, PartitionName, StoredBatch};
+use strandline_engine::{DiskId, Epoch, LogConfig, LogId, Offset, PartitionName, StoredBatch};
+use strandline_replicator::NodeId;
 use strandline_replicator::sim::protocol::{Leadership, PartitionRecord};
 use strandline_replicator::store::Version;
 
@@ -21,21 +22,34 @@ pub struct History {
     pub name: PartitionName,
     /// The latest in the store, or the last before the log was deleted.
     pub record: PartitionRecord,
+    /// Whether that holds a field of the next release.
+    pub has_unknown_field: bool,
     pub min_isrs: BTreeMap<Version, usize>,
     /// All the settings that it has had.
     pub configs: Vec<LogConfig>,
     pub winners: BTreeMap<Epoch, Leadership>,
+    /// The latest epoch that has been led, and where its leader's log then ended. No earlier
+    /// leader can commit more.
+    pub ascent: Option<(Epoch, Offset)>,
+    /// The disk that each replica had when the partition last had a working leader.
+    pub disks: BTreeMap<NodeId, DiskId>,
+    /// A replica that had reported a torn tail has since reported from another disk.
+    pub has_lost_witness: bool,
+    /// One bit for each node that has been able to commit alone, and so to go by its own clock.
+    pub soloists: u32,
+    /// One bit for each node that an operator has tried to force to lead.
+    pub nominees: u32,
     pub catalogue: Catalogue,
     /// All that was ever below a high watermark.
     pub committed: Stretch,
-    /// What that means. An upheaval ends it, and with it the checks that need it.
+    /// What that means. An upheaval or a lone wrong clock ends it, and with it the checks that need it.
     pub ledger: Option<Ledger>,
     pub copies: BTreeMap<usize, Copy>,
     pub budget: Budget,
     /// A bit has flipped in a file that one of its replicas rests on.
     pub has_rotted: bool,
-    /// The latest election that was allowed to lose committed records, as it was forced or the
-    /// budget was exceeded.
+    /// The latest election that was allowed to lose committed records, as it was asked for or
+    /// the budget was exceeded.
     pub upheaval: Option<Epoch>,
     /// Nobody has led since, so what is left is not known yet.
     pub is_undecided: bool,
@@ -60,10 +74,16 @@ impl History {
             budget: Budget::new(&record),
             has_rotted: false,
             record,
+            has_unknown_field: false,
             min_isrs: BTreeMap::new(),
             configs: Vec::new(),
             ledger: Some(Ledger::default()),
             winners: BTreeMap::new(),
+            ascent: None,
+            disks: BTreeMap::new(),
+            has_lost_witness: false,
+            soloists: 0,
+            nominees: 0,
             catalogue: Catalogue::default(),
             committed: Stretch::default(),
             copies: BTreeMap::new(),
@@ -88,6 +108,14 @@ impl History {
         self.record.leader.is_some() && leads.is_some() && leads == self.record.epoch
     }
 
+    /// Whether the node is running, and its log has all that is committed.
+    pub fn holds_committed(&self, node: usize) -> bool {
+        self.copies.get(&node).is_some_and(|copy| {
+            let end = copy.state.as_ref().map(|state| state.bounds.end.get());
+            copy.held.fork(&self.committed).is_none() && end >= Some(self.committed.end())
+        })
+    }
+
     /// The ledger, while every replica must agree with it on transactions.
     pub fn transactions(&self) -> Option<&Ledger> {
         (self.ledger.as_ref()).filter(|ledger| !ledger.has_missed_marker)
@@ -102,6 +130,9 @@ impl History {
         writes: &mut Writes,
         stage: &mut Stage,
     ) -> Checked<bool> {
+        if stage.wrong_clock.is_some() && self.may_forget_producers(stage) {
+            self.ledger = None;
+        }
         let exempt = self.is_exempt(node);
         let copy = self.copies.entry(node).or_default();
         if copy.state.as_ref() == Some(&state) {
@@ -120,10 +151,20 @@ impl History {
             self.budget.wound(node, &self.record);
         }
         let ascent = state.leads.filter(|_| state.leads != copy.leads());
-        copy.era = copy.era.max(state.leads).max(state.follows);
+        let led = state.leads.filter(|_| state.is_confirmed);
+        copy.era = copy.era.max(led).max(state.follows);
         let before = copy.state.replace(state.clone());
 
+        let has_enough = self.record.isr.len() >= self.record.min_isr();
+        if state.is_confirmed && has_enough && self.is_current_leader(node) {
+            self.note_disks();
+        } else if state.is_trusted && self.record.isr.contains(&node_id(node)) {
+            self.disks.insert(node_id(node), sight.disk);
+        }
         if let Some(epoch) = ascent {
+            self.ascent = self.ascent.max(Some((epoch, state.bounds.end)));
+            let is_caught = !state.is_confirmed && !self.holds_committed(node);
+            (stage.trace).case("short_leader_unconfirmed", is_caught.into());
             let (node, incarnation) = (node_id(node), sight.incarnation);
             require!(
                 self.winners.get(&epoch) == Some(&Leadership { node, incarnation }),
@@ -132,8 +173,11 @@ impl History {
                 self.name
             );
         }
-        if self.is_undecided && ascent >= self.upheaval {
+        if self.is_undecided && led >= self.upheaval {
             self.start_over_from(node, &state, stage)?;
+        }
+        if led.is_some() && self.budget.is_silently_wounded(node) {
+            self.check_members()?;
         }
         self.note_commits(node, &state, before.as_ref());
         if state.is_online && !self.is_exempt(node) {
@@ -183,16 +227,18 @@ impl History {
         if end.min(left.end()) < self.committed.end() {
             stage.case("committed_records_given_up");
             if self.record.unclean_epoch < self.upheaval {
-                return Err(match self.has_rotted {
-                    true => Violation::new(BEYOND_PROMISES, "rot passed for a torn write"),
-                    false => Violation::new(
-                        "unrecorded_loss",
-                        format!(
-                            "{} lost records in an election recorded as clean",
-                            self.name
+                return Err(
+                    match self.has_rotted || self.budget.was_exceeded_silently() {
+                        true => Violation::new(BEYOND_PROMISES, "a loss passed for a torn write"),
+                        false => Violation::new(
+                            "unrecorded_loss",
+                            format!(
+                                "{} lost records in an election recorded as clean",
+                                self.name
+                            ),
                         ),
-                    ),
-                });
+                    },
+                );
             }
         }
         let end = if left.start() < self.committed.start() {
@@ -279,13 +325,27 @@ impl History {
             };
             if record.is_complete(node_id(node)) && !self.is_undecided {
                 let fork = copy.held.fork(&self.committed);
-                require!(
-                    fork.is_none() && state.bounds.durable_end.get() >= end,
-                    "lost_record",
-                    "node {node} may lead {name}, but lacks committed offset {}",
-                    fork.unwrap_or(state.bounds.durable_end.get())
-                );
-                if record.isr.contains(&node_id(node)) && !state.is_decaying {
+                let is_whole = fork.is_none() && state.bounds.durable_end.get() >= end;
+                // One that may not know of its loss is held to account only once it has the say.
+                let is_silent = self.budget.is_silently_wounded(node);
+                let has_say = record.is_confirmed() && self.is_current_leader(node);
+                if !is_whole && (has_say || !is_silent) {
+                    let lacked = fork.unwrap_or(state.bounds.durable_end.get());
+                    let rule = match self.budget.was_exceeded_silently() {
+                        true => BEYOND_PROMISES,
+                        false => "lost_record",
+                    };
+                    let detail =
+                        format!("node {node} may lead {name}, but lacks committed offset {lacked}");
+                    return Err(Violation::new(rule, detail));
+                }
+                // Until it has matched the leader, what it acknowledged before may still count.
+                let has_matched = self.ascent.is_some_and(|(epoch, start)| {
+                    [state.follows, record.epoch] == [Some(epoch); 2]
+                        && state.bounds.durable_end >= start
+                });
+                let has_caught_up = is_whole && (has_say || has_matched || !is_silent);
+                if has_caught_up && record.isr.contains(&node_id(node)) && !state.is_decaying {
                     self.budget.heal(node);
                 }
             }

@@ -4,6 +4,7 @@ mod answers;
 mod budget;
 mod catalogue;
 mod copy;
+mod directories;
 mod history;
 mod ledger;
 mod reads;
@@ -14,41 +15,50 @@ mod writes;
 
 use std::collections::BTreeMap;
 
-use strandline_engine::{LogId, PartitionName};
+use strandline_engine::{Durability, Log, LogId, Offset, PartitionName};
 use strandline_replicator::sim::protocol::PartitionRecord;
-use strandline_replicator::sim::{Key, decode_record};
+use strandline_replicator::sim::{Key, decode_record, field_of_next_release};
 use strandline_replicator::store::Change;
 
 pub use self::copy::Sight;
 use self::copy::State;
+pub use self::directories::Recollection;
 use self::history::History;
 pub use self::reads::{Reading, Search};
 use self::writes::Writes;
 pub use self::writes::{WriteId, label};
 use super::Checked;
 use super::stage::Stage;
-use crate::campaign::Violation;
+use crate::campaign::{Violation, require};
 
 pub struct Oracle {
     histories: BTreeMap<LogId, History>,
     /// What the store holds now, tombstones included.
     records: BTreeMap<PartitionName, PartitionRecord>,
     writes: Writes,
-    always_syncs: bool,
-    /// Whether any disk has done worse than to crash, fill up, or lose what was not acknowledged.
-    has_seen_harm: bool,
+    /// The modes that the nodes run in.
+    durabilities: &'static [Durability],
+    harm: Harm,
     /// How often a replica has begun to lead.
     pub ascents: u64,
 }
 
+/// What disks have done that is worse than to crash, fill up, or lose what was not acknowledged.
+#[derive(Default)]
+struct Harm {
+    /// A node that acknowledges without a sync has lost its power.
+    has_lost_cache: bool,
+    has_damaged_disk: bool,
+}
+
 impl Oracle {
-    pub fn new(always_syncs: bool) -> Self {
+    pub fn new(durabilities: &'static [Durability]) -> Self {
         Self {
             histories: BTreeMap::new(),
             records: BTreeMap::new(),
             writes: Writes::default(),
-            always_syncs,
-            has_seen_harm: false,
+            durabilities,
+            harm: Harm::default(),
             ascents: 0,
         }
     }
@@ -72,6 +82,24 @@ impl Oracle {
         (self.histories.get(&log_id)).map_or(0, |history| history.committed.end())
     }
 
+    /// The end of the committed records that a log holds or has shed, by its epochs.
+    pub fn committed_in(&self, log: &Log) -> u64 {
+        let (bounds, epochs) = (log.bounds(), log.epochs());
+        let Some(committed) = self.histories.get(&log.id()).map(|it| &it.committed) else {
+            return 0;
+        };
+        let end = bounds.end.get().min(committed.end());
+        let mut offsets = bounds.start.get().max(committed.start())..end;
+        (offsets.find(|&offset| epochs.at(Offset::new(offset)) != committed.at(offset)))
+            .unwrap_or(end)
+    }
+
+    /// The fewest copies that any of the log's commits can have had.
+    pub fn least_min_isr(&self, log_id: LogId) -> usize {
+        let history = self.histories.get(&log_id);
+        (history.and_then(|history| history.min_isrs.values().copied().min())).unwrap_or(1)
+    }
+
     /// The least last stable offset that a replica with all committed records may have.
     pub fn stable_end(&self, log_id: LogId) -> u64 {
         let ledger = self.histories.get(&log_id).and_then(History::transactions);
@@ -81,30 +109,68 @@ impl Oracle {
     }
 
     pub fn has_seen_harm(&self) -> bool {
-        self.has_seen_harm
+        self.harm.has_lost_cache || self.harm.has_damaged_disk
     }
 
     /// A disk is failing in a way that may leave no replica trusted.
-    pub fn excuse_unclean_elections(&mut self) {
-        self.has_seen_harm = true;
+    pub fn see_failing_disk(&mut self) {
+        self.harm.has_damaged_disk = true;
+    }
+
+    /// The node has lost its power while it acknowledged without a sync.
+    pub fn see_lost_cache(&mut self, node: usize) {
+        self.harm.has_lost_cache = true;
+        (self.histories_of(None)).for_each(|log| log.budget.wound(node, &log.record));
     }
 
     /// The node may have lost acknowledged records, of one log or of all.
     pub fn wound(&mut self, node: usize, name: Option<&PartitionName>) {
-        self.has_seen_harm = true;
-        for history in self.histories.values_mut() {
-            if name.is_none_or(|name| *name == history.name) {
-                history.budget.wound(node, &history.record);
-            }
-        }
+        self.harm.has_damaged_disk = true;
+        (self.histories_of(name)).for_each(|log| log.budget.wound(node, &log.record));
+    }
+
+    /// A wound that may leave no trace.
+    pub fn wound_silently(&mut self, node: usize, name: Option<&PartitionName>) {
+        self.harm.has_damaged_disk = true;
+        (self.histories_of(name)).for_each(|log| log.budget.wound_silently(node, &log.record));
     }
 
     /// A wound that may pass for a torn write.
     pub fn rot(&mut self, node: usize, name: Option<&PartitionName>) {
         self.wound(node, name);
-        for history in self.histories.values_mut() {
-            history.has_rotted |= name.is_none_or(|name| *name == history.name);
-        }
+        (self.histories_of(name)).for_each(|log| log.has_rotted = true);
+    }
+
+    /// The logs that have had this name, or all.
+    fn histories_of(&mut self, name: Option<&PartitionName>) -> impl Iterator<Item = &mut History> {
+        let histories = self.histories.values_mut();
+        histories.filter(move |history| name.is_none_or(|name| *name == history.name))
+    }
+
+    /// Whether the rules leave the partition without a leader until an operator picks one: every
+    /// replica that held all that is committed may have lost some of it.
+    pub fn may_await_operator(&self, record: &PartitionRecord) -> bool {
+        let history = self.histories.get(&record.log_id);
+        let is_explained = self.harm.has_damaged_disk
+            || self.durabilities.len() > 1
+            || history
+                .is_some_and(|it| it.has_lost_witness || it.budget.is_short_of_copies(record));
+        is_explained && record.isr.is_empty() && record.elr.is_empty()
+    }
+
+    /// The operator has picked the replica that says it reaches furthest. With all of them up,
+    /// that loses nothing within the budget.
+    pub fn see_best_log(&self, node: usize, log_id: LogId) -> Checked {
+        let Some(history) = self.histories.get(&log_id) else {
+            return Ok(());
+        };
+        require!(
+            history.budget.is_exceeded() || history.is_undecided || history.holds_committed(node),
+            "lost_record",
+            "node {node} ranks first for {}, but lacks committed records that another has",
+            history.name
+        );
+        Ok(())
     }
 
     pub fn is_wounded(&self, node: usize, name: &PartitionName) -> bool {
@@ -128,6 +194,13 @@ impl Oracle {
         }
     }
 
+    /// An operator has asked that the node lead, whatever it lacks.
+    pub fn allow_forcing(&mut self, log_id: LogId, node: usize) {
+        if let Some(history) = self.histories.get_mut(&log_id) {
+            history.nominees |= 1 << node;
+        }
+    }
+
     pub fn see_change(&mut self, change: &Change, stage: &mut Stage) -> Checked {
         stage.trace.observe((stage.now, &change.key, &change.value));
         let Some(Key::Partition(name)) = Key::parse(&change.key) else {
@@ -148,10 +221,11 @@ impl Oracle {
         if record.is_tombstone() {
             return Ok(());
         }
-        let must_be_clean = self.always_syncs && !self.has_seen_harm;
+        let skips_syncs = self.durabilities.contains(&Durability::PageCache);
         let history = (self.histories.entry(record.log_id))
             .or_insert_with(|| History::new(name, record.clone()));
-        history.see_record(version, record, must_be_clean, stage)?;
+        history.see_unknown_field(field_of_next_release(value))?;
+        history.see_record(version, record, skips_syncs, stage)?;
         history.check_members()
     }
 

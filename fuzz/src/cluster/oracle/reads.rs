@@ -17,6 +17,8 @@ pub struct Reading {
     pub log_id: LogId,
     pub from: Offset,
     pub isolation: Isolation,
+    /// What was committed when it was asked, if the node then led.
+    committed: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -29,6 +31,26 @@ pub struct Search {
 }
 
 impl Oracle {
+    /// A read that the node is about to be asked for.
+    pub fn reading(
+        &self,
+        node: usize,
+        log_id: LogId,
+        from: Offset,
+        isolation: Isolation,
+    ) -> Reading {
+        let history = self.histories.get(&log_id);
+        let led =
+            history.filter(|history| history.is_current_leader(node) && !history.is_undecided);
+        Reading {
+            node,
+            log_id,
+            from,
+            isolation,
+            committed: led.map(|history| history.committed.end()),
+        }
+    }
+
     pub fn see_read(&mut self, reading: Reading, records: &Records, stage: &mut Stage) -> Checked {
         stage.trace.observe(records.bytes());
         if !records.is_empty() {
@@ -41,7 +63,17 @@ impl Oracle {
                 (None, Isolation::ReadCommitted) => "read_committed_from_follower",
             });
         }
-        self.see_records(reading, records, stage)
+        self.see_records(reading, records, stage)?;
+        let history = find(&mut self.histories, reading.log_id)?;
+        let Reading { node, from, .. } = reading;
+        let known = records.bounds().high_watermark;
+        let end = history.committed.end().min(reading.committed.unwrap_or(0));
+        require!(
+            !records.is_empty() || from.max(known).get() >= end || !history.is_current_leader(node),
+            "empty_read",
+            "node {node} leads, and serves nothing at offset {from}, though {end} is committed"
+        );
+        Ok(())
     }
 
     /// They are the committed batches from the one that holds `from` on.
@@ -138,7 +170,7 @@ impl Oracle {
         let candidates = (ledger.within(state.bounds.start.get()..end.get()))
             .map(|(offset, entry)| (offset, entry.timestamp))
             .filter(|&(_, timestamp)| Some(timestamp) >= search.millis);
-        let now = stage.unix_millis();
+        let now = history.now(stage);
         let best = candidates
             .filter(|&own| Some(own) == found || history.reason_to_compact(own.0, now).is_none())
             .min_by_key(|&(offset, timestamp)| match search.millis {

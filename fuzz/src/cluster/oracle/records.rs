@@ -4,12 +4,13 @@ use std::fmt::Write;
 use std::mem;
 
 use strandline_replicator::NodeId;
-use strandline_replicator::sim::protocol::{PartitionRecord, Successor};
+use strandline_replicator::sim::protocol::{PartitionRecord, Shortfall, Successor};
 use strandline_replicator::store::Version;
 
 use super::history::History;
 use crate::campaign::require;
 use crate::cluster::Checked;
+use crate::cluster::setup::node_index;
 use crate::cluster::stage::Stage;
 
 impl History {
@@ -17,7 +18,7 @@ impl History {
         &mut self,
         version: Version,
         record: PartitionRecord,
-        must_be_clean: bool,
+        skips_syncs: bool,
         stage: &mut Stage,
     ) -> Checked {
         self.min_isrs.insert(version, record.min_isr());
@@ -26,7 +27,17 @@ impl History {
         }
         let before = mem::replace(&mut self.record, record);
         self.count_changes(&before, stage);
+        self.follow_members(&before);
         let (name, record) = (&self.name, &self.record);
+        if let Some(Successor { node, forced: true }) = record.successor {
+            require!(
+                record.successor == before.successor
+                    || self.nominees >> node.get() & 1 == 1
+                    || before.unclean_elections,
+                "unasked_unclean_election",
+                "node {node} is to lead {name} at any cost, which nobody has asked for"
+            );
+        }
         let Some((leader, epoch)) = record.leader.zip(record.epoch) else {
             return Ok(());
         };
@@ -41,28 +52,75 @@ impl History {
         let node = leader.node;
         let is_unclean = record.unclean_epoch == record.epoch;
         let is_forced = is_unclean && before.successor == Some(Successor { node, forced: true });
+        let is_allowed = is_unclean && before.unclean_elections;
         stage.case(match () {
+            () if is_forced => "election_forced",
+            () if is_allowed => "election_unclean_allowed",
+            () if is_unclean => "election_unclean_without_fsync",
             () if before.isr.contains(&node) => "election_from_isr",
             () if before.elr.contains(&node) => "election_from_elr",
-            () if is_forced => "election_forced",
-            () if is_unclean => "election_from_list_unclean",
             () => "election_from_list_clean",
         });
         require!(
-            !is_unclean || is_forced || !must_be_clean || self.budget.is_short_of_copies(record),
-            "needless_unclean_election",
-            "epoch {epoch} of {name} is unclean, though no disk has lost what it synced"
+            !is_unclean || is_forced || is_allowed || skips_syncs && self.are_all_back(&before),
+            "unasked_unclean_election",
+            "epoch {epoch} of {name} is unclean, which nobody has asked for or allowed"
         );
-        if !before.isr.contains(&node) {
+        if !before.isr.contains(&node) || self.budget.is_silently_wounded(node_index(node)) {
             (self.outsider_epoch, self.confirmed_start) = (record.epoch, 0);
         }
-        if is_forced {
-            self.budget.see_forced_election();
-        }
-        if is_forced || !before.is_complete(node) && self.budget.is_exceeded() {
+        if is_forced || is_allowed || !before.is_complete(node) && self.budget.is_exceeded() {
             (self.upheaval, self.is_undecided, self.ledger) = (record.epoch, true, None);
         }
+        if is_unclean {
+            self.budget.see_unclean_election();
+            self.note_disks();
+        }
         Ok(())
+    }
+
+    /// A field that only the next release knows outlasts the rewrites of this one.
+    pub fn see_unknown_field(&mut self, field: Option<u32>) -> Checked {
+        let had_one = mem::replace(&mut self.has_unknown_field, field.is_some());
+        require!(
+            field.is_some() || !had_one,
+            "unknown_field_dropped",
+            "the state of {} has lost a field that the next release wrote",
+            self.name
+        );
+        Ok(())
+    }
+
+    /// Whether every replica has said what it holds, from the disk that it had before.
+    fn are_all_back(&self, record: &PartitionRecord) -> bool {
+        record.seats.iter().all(|(&node, seat)| {
+            let own = self.disks.get(&node);
+            record.listed.contains_key(&node) && own.is_none_or(|&own| own == seat.disk)
+        })
+    }
+
+    pub fn note_disks(&mut self) {
+        let seats = self.record.seats.iter();
+        (self.disks).extend(seats.map(|(&node, seat)| (node, seat.disk)));
+    }
+
+    fn follow_members(&mut self, before: &PartitionRecord) {
+        let record = &self.record;
+        (self.disks).retain(|node, _| record.replicas.contains(node));
+        self.has_lost_witness |= before.listed.iter().any(|(node, remnant)| {
+            let disk = |record: &PartitionRecord| Some(record.seats.get(node)?.disk);
+            remnant.shortfall == Shortfall::Torn && disk(before) != disk(record)
+        });
+        for &node in &record.isr {
+            self.soloists |=
+                u32::from(record.isr.len() == 1 && record.min_isr() == 1) << node.get();
+        }
+        // A replica that is made electable again has no way to tell what it has lost.
+        for &node in (record.elr.iter()).filter(|node| before.listed.contains_key(node)) {
+            if self.budget.is_wounded(node_index(node)) {
+                self.budget.wound_silently(node_index(node), record);
+            }
+        }
     }
 
     fn count_changes(&mut self, before: &PartitionRecord, stage: &mut Stage) {
@@ -90,6 +148,7 @@ impl History {
 /// A record in one line, leaving out what is empty.
 pub fn describe(record: &PartitionRecord) -> String {
     let mut line = format!("min ISR {}", record.min_isr());
+    line.extend(record.unclean_elections.then_some(", or unclean"));
     let mut add = |label: &str, values: Vec<String>| {
         if !values.is_empty() {
             let _ = write!(line, "; {label} {}", values.join(" "));
@@ -104,6 +163,8 @@ pub fn describe(record: &PartitionRecord) -> String {
     };
     add("epoch", all(record.epoch));
     add("unclean", all(record.unclean_epoch));
+    add("history", all(record.history.iter()));
+    add("commits end at", all(record.commit_end.map(|end| end.end)));
     add("leader", all(record.leader.map(|leader| leader.node)));
     add("replicas", all(record.replicas.iter().map(seat)));
     add("ISR", all(&record.isr));

@@ -22,6 +22,20 @@ impl History {
         self.configs.iter().filter_map(setting).min()
     }
 
+    /// The time of day by which records may go: the true one, unless the node with the wrong
+    /// clock has had nobody to compare it with.
+    pub fn now(&self, stage: &Stage) -> i64 {
+        let clock =
+            (stage.wrong_clock).filter(|it| it.was_alone && self.soloists >> it.node & 1 == 1);
+        stage.unix_millis() + clock.map_or(0, |clock| clock.ahead + clock.behind)
+    }
+
+    /// Whether a clock that nothing could check has been so wrong that producers may have expired.
+    pub fn may_forget_producers(&self, stage: &Stage) -> bool {
+        let expiry = self.least(|config| Some(config.get_producer_expiry()));
+        expiry.is_some_and(|expiry| self.now(stage) - stage.unix_millis() >= millis(expiry))
+    }
+
     /// The case that it counts as, if compaction may have removed the record by `now`.
     pub fn reason_to_compact(&self, offset: u64, now: i64) -> Option<&'static str> {
         let kept = self.least(|config| {
@@ -51,7 +65,7 @@ impl History {
         let kept: Vec<_> = kept.map(|record| record.offset().get()).collect();
         let offsets = header.base_offset().get().max(self.allowed_start)..header.end_offset().get();
         for offset in offsets.filter(|offset| !kept.contains(offset)) {
-            let reason = self.reason_to_compact(offset, stage.unix_millis());
+            let reason = self.reason_to_compact(offset, self.now(stage));
             stage.case(reason.ok_or_else(|| {
                 let detail = format!("node {node} has no record at {offset} of {}", self.name);
                 Violation::new("compacted_too_much", detail)
@@ -68,7 +82,7 @@ impl History {
         let deletes = |config: &LogConfig| config.get_cleanup().deletes();
         let time = self.least(|config| config.get_retention_time().filter(|_| deletes(config)));
         let bytes = self.least(|config| config.get_retention_bytes().filter(|_| deletes(config)));
-        let now = stage.unix_millis();
+        let now = self.now(stage);
         let is_old = |offset: u64| {
             let entry = self.ledger.as_ref().and_then(|ledger| ledger.at(offset));
             time.is_some_and(|kept| {

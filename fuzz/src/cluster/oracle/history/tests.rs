@@ -57,6 +57,7 @@ impl Script {
                 log,
                 replica: None,
                 incarnation: Incarnation::new(1),
+                disk: DiskId::new(0),
                 is_decaying: false,
             },
             _engine: engine,
@@ -100,7 +101,7 @@ impl Script {
         state.bounds.high_watermark = Offset::new(high_watermark);
         state.bounds.last_stable = state.bounds.high_watermark;
         match role {
-            Leads(epoch) => state.leads = Some(Epoch::new(epoch)),
+            Leads(epoch) => (state.leads, state.is_confirmed) = (Some(Epoch::new(epoch)), true),
             Follows(epoch) => state.follows = Some(Epoch::new(epoch)),
         }
         let trace = &mut Trace::default();
