@@ -159,7 +159,7 @@ impl EngineBuilder {
         self
     }
 
-    /// Makes the logs found in a directory that Kafka wrote [replicated](crate::NewLog::replicated),
+    /// Makes the logs found in a directory that Kafka wrote [replicated](crate::Log::is_replicated),
     /// with Kafka's high watermarks. By default all their records count as committed.
     pub fn adopt_as_replicas(mut self) -> Self {
         self.settings.adopted_as_replicas = true;
