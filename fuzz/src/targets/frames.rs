@@ -83,12 +83,9 @@ mod tests {
 
     #[test]
     fn a_sealed_frame_passes_the_checksums() {
-        let heartbeat = [0x82, 1, 0xa0, 3, 0xf6];
-        let stream = [sealed(&heartbeat, &[]), sealed(&heartbeat, &[7; 40])].concat();
+        let stopping = [0x82, 2, 0xa0, 3, 0xf6];
+        let stream = [sealed(&stopping, &[]), sealed(&stopping, &[7; 40])].concat();
         let refusal = WireError::Malformed("this frame carries no payload");
-        assert_eq!(
-            decode(&stream, 3),
-            (vec![Frame::Heartbeat(Default::default())], Some(refusal))
-        );
+        assert_eq!(decode(&stream, 3), (vec![Frame::Stopping], Some(refusal)));
     }
 }

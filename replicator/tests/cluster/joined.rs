@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use strandline_engine::Engine;
 use strandline_engine::sim::SimDisk;
+use strandline_engine::{Engine, LogConfig};
 use strandline_replicator::sim::{
     Output, PREFIX, SimNode, StoreRequest, as_next_release, field_of_next_release,
 };
@@ -206,7 +206,7 @@ fn one_nodes_proof_that_the_store_has_gone_back_stops_them_all() {
 }
 
 #[test]
-fn nothing_is_committed_without_a_replica_until_its_absence_is_proven() {
+fn a_smaller_isr_and_new_settings_take_effect_only_once_they_are_proven() {
     let mut world = World::default();
     world.start(1, Release::This).unwrap();
     world.run(1);
@@ -218,8 +218,12 @@ fn nothing_is_committed_without_a_replica_until_its_absence_is_proven() {
     let partition = world.nodes[&1].replicator().partition(&name()).unwrap();
     assert_eq!(partition.status().unwrap().isr, [id(1)]);
     let mut write = partition.try_submit(&batch("a"), Acks::All).unwrap();
+    let config = LogConfig::default().segment_bytes(1 << 20);
+    let _reconfigured = partition.reconfigure(config);
     world.run(1);
-    assert!(write.try_take().is_none());
+    let log = world.engines[&1].log(&name()).unwrap();
+    assert_eq!(partition.status().unwrap().config, config);
+    assert!(write.try_take().is_none() && log.config() != config);
 
     for (at, swap) in world.held.take().unwrap() {
         let node = world.nodes.get_mut(&at).unwrap();
@@ -227,4 +231,5 @@ fn nothing_is_committed_without_a_replica_until_its_absence_is_proven() {
     }
     world.run(1);
     write.try_take().unwrap().unwrap();
+    assert_eq!(log.config(), config);
 }
