@@ -32,7 +32,7 @@ pub use action::{Action, DiskOp};
 pub use contact::{Contact, Heartbeat};
 pub use election::living_leader;
 pub use handshake::Answer;
-pub use history::{History, Reach};
+pub use history::Reach;
 pub use ids::{Incarnation, LinkId, NodeId};
 pub use leader::Leader;
 pub use ledger::{Settled, SwapResult};
@@ -43,13 +43,13 @@ pub use repair::{Halt, Standing};
 pub use replica::Replica;
 pub use role::Role;
 pub use settings::Settings;
-pub use transition::{Edit, Refusal};
+pub use transition::{Edit, Refusal, transition};
 pub use turn::{Identity, Turn};
 pub use views::{Chunk, ClusterView, Condition, Extent, LogView, Peer};
 pub use waiting::Waiting;
 // Only the encodings, simulators and tests take records and messages apart.
 #[cfg(feature = "sim")]
-pub use transition::transition;
+pub use history::History;
 pub use {
     handshake::Offer,
     ids::{SessionId, Token},

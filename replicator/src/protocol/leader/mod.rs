@@ -81,6 +81,7 @@ impl Leader {
     }
 
     /// The log end when it was elected. An earlier leader may have committed up to here.
+    #[cfg(feature = "sim")]
     pub fn epoch_start(&self) -> Offset {
         self.epoch_start
     }
