@@ -5,14 +5,14 @@ use std::pin::Pin;
 use std::task::Poll;
 use std::time::Duration;
 
-use strandline_engine::{LogConfig, LogId, PartitionName};
+use strandline_engine::{Epoch, LogConfig, LogId, PartitionName};
 
 use super::partition::Partition;
 use super::replicator::Replicator;
 use super::status::Status;
 use crate::error::{Cause, Error, Result};
 use crate::node::{Node, Threshold, Ticket, Watch};
-use crate::protocol::{ClusterView, Edit, Halt, NodeId, Standing};
+use crate::protocol::{ClusterView, Edit, Halt, NodeId, Standing, Waiting};
 use crate::store::Version;
 
 /// A partition to create.
@@ -167,21 +167,25 @@ impl Partition {
     }
 
     fn force(&self, to: NodeId, as_of: Option<Version>) -> Ticket<()> {
-        let edit = self.status().and_then(|status| match status.leader {
-            Some(leader) if status.waiting.is_none() => {
-                Err(Cause::ElectionNotNeeded { leader }.into())
-            }
-            _ => Ok(Edit::Force {
-                node: to,
-                epoch: status.epoch,
-            }),
-        });
-        match edit {
-            Ok(edit) => {
+        match self.grounds_to_force() {
+            Ok((epoch, waits_at)) => {
+                let (edit, as_of) = (Edit::Force { node: to, epoch }, as_of.or(waits_at));
                 let recorded = (self.node).request(&self.slot, Some(self.log_id), as_of, edit);
                 self.elect(to, recorded)
             }
             Err(error) => Ticket::ready(&self.node.alarms, Err(error)),
+        }
+    }
+
+    /// The latest epoch, unless it has a sound leader. With a leader that waits, also the state's
+    /// version, because that wait can end within the epoch.
+    fn grounds_to_force(&self) -> Result<(Option<Epoch>, Option<Version>)> {
+        let state = self.slot.lock();
+        let (record, version) = (self.record(&state)?, state.replica.version());
+        let is_waiting = Waiting::of(record, version, &self.surroundings()).is_some();
+        match self.last_known_leader(record, &state) {
+            Some(leader) if !is_waiting => Err(Cause::ElectionNotNeeded { leader }.into()),
+            leader => Ok((record.epoch, leader.map(|_| version))),
         }
     }
 

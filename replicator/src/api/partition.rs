@@ -208,8 +208,18 @@ impl Partition {
         }
     }
 
-    /// This node counts only once it is serving.
+    /// The leader to send clients to. A node that may have missed an election names none.
     pub(super) fn leader(&self, record: &PartitionRecord, state: &State) -> Option<NodeId> {
+        self.last_known_leader(record, state)
+            .filter(|_| !self.is_fenced(state))
+    }
+
+    /// This node counts only once it is serving.
+    pub(super) fn last_known_leader(
+        &self,
+        record: &PartitionRecord,
+        state: &State,
+    ) -> Option<NodeId> {
         let me = self.node.me.node;
         let other = living_leader(record, state.replica.version(), &self.surroundings());
         state
@@ -217,7 +227,6 @@ impl Partition {
             .leader()
             .map(|_| me)
             .or(other.filter(|&node| node != me))
-            .filter(|_| !self.is_fenced(state))
     }
 
     fn is_fenced(&self, state: &State) -> bool {

@@ -257,8 +257,13 @@ impl Node {
 
     /// Returns whether this node has been cut off since the last tick, or has come back.
     fn review_contact(&self, now: Duration) -> bool {
-        let (node, validity) = (self.me.node, self.config.fencing_delay());
+        let node = self.me.node;
         let (was_cut_off, is_cut_off) = self.update_roster(|roster| {
+            // Peers that see a new registration say nothing of what happened before it.
+            let validity = match roster.has_seen_registration() {
+                true => self.config.fencing_delay(),
+                false => Duration::ZERO,
+            };
             let heartbeats = roster.links.values().filter_map(|it| *it.heartbeat.lock());
             roster.contact.review(heartbeats, roster.version, validity);
             if roster.others(node).next().is_none() && !roster.is_cut_off(now) {

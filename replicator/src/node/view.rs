@@ -41,7 +41,12 @@ pub struct Roster {
 
 impl Roster {
     pub fn has_lease(&self, now: Duration) -> bool {
-        now < self.lease_until && self.serial_seen == self.serial
+        now < self.lease_until && self.has_seen_registration()
+    }
+
+    /// Whether the feed has brought this run's latest registration, if it has registered again.
+    pub fn has_seen_registration(&self) -> bool {
+        self.serial_seen == self.serial
     }
 
     pub fn is_cut_off(&self, now: Duration) -> bool {

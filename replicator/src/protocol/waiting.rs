@@ -16,7 +16,7 @@ pub enum Waiting {
     /// There is no leader. These replicas hold all that is committed, and none is running.
     Down(Vec<NodeId>),
     /// The leader has restarted, and cannot tell whether its log is complete until it has
-    /// compared it with those of these replicas, which are not running.
+    /// compared it with those of these replicas, which are not running or do not answer.
     Unconfirmed(Vec<NodeId>),
     /// A replica will soon elect itself, but first gives these the time to come back.
     Unreported(Vec<NodeId>),
@@ -32,29 +32,25 @@ impl Waiting {
         version: Version,
         cluster: &dyn ClusterView,
     ) -> Option<Self> {
-        let is_live = |node: &NodeId| cluster.peer(*node).is_live();
+        let is_live = |node| cluster.peer(node).is_live();
         let replicas = || record.replicas.iter().copied();
-        let down = |matters: &dyn Fn(NodeId) -> bool| {
-            let nodes = Vec::from_iter(replicas().filter(|node| matters(*node) && !is_live(node)));
+        let nodes = |matters: &dyn Fn(NodeId) -> bool| {
+            let nodes = Vec::from_iter(replicas().filter(|&node| matters(node)));
             (!nodes.is_empty()).then_some(nodes)
         };
+        let down = |matters: &dyn Fn(NodeId) -> bool| nodes(&|it| matters(it) && !is_live(it));
         if living_leader(record, version, cluster).is_some() {
             let is_awaited = |node| !record.is_confirmed() && record.held_last_commit(node);
-            return down(&is_awaited).map(Self::Unconfirmed);
+            // One that runs and stays silent, as when it is halted, is dropped from the ISR.
+            let silent = nodes(&|node| is_awaited(node) && !record.isr.contains(&node));
+            return down(&is_awaited).or(silent).map(Self::Unconfirmed);
         }
-        let claims = || replicas().filter(|&node| Claim::of(record, node).is_some());
-        match (claims().filter(is_live))
-            .filter_map(|node| Claim::of(record, node))
-            .min()
-        {
+        let claim = |node| Claim::of(record, node);
+        let running = replicas().filter(|&node| is_live(node));
+        match running.filter_map(claim).min() {
             Some(Claim::Vouched | Claim::Longest) => down(&|_| true).map(Self::Unreported),
             Some(_) => None,
-            None => Some(
-                match down(&|node| claims().any(|claimant| claimant == node)) {
-                    Some(nodes) => Self::Down(nodes),
-                    None => Self::DataLost,
-                },
-            ),
+            None => Some(down(&|node| claim(node).is_some()).map_or(Self::DataLost, Self::Down)),
         }
     }
 }
@@ -67,7 +63,7 @@ impl fmt::Display for Waiting {
                 nodes,
             ),
             Self::Unconfirmed(nodes) => (
-                "the leader has restarted, and must compare its log with a replica that is down",
+                "the leader has restarted, and must compare its log with a replica that is down or silent",
                 nodes,
             ),
             Self::Unreported(nodes) => (

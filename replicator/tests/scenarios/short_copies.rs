@@ -2,9 +2,9 @@
 
 use strandline_engine::sim::Unsynced;
 use strandline_engine::{Epoch, Isolation};
-use strandline_replicator::{Acks, NodeId, Waiting};
+use strandline_replicator::{Acks, Cause, NodeId, Refusal, Waiting};
 
-use crate::harness::{A, AGES, B, C, Cluster, SECOND, Scene, code, success};
+use crate::harness::{A, AGES, B, C, Cluster, SECOND, Scene, code, failure, success};
 
 fn healthy() -> Cluster {
     let scene = Scene::new().min_isr(2).replicas(&[A, B, C], "0-4:0", 5);
@@ -108,6 +108,49 @@ fn a_forced_election_ends_the_wait_for_confirmation_and_is_unclean() {
     cluster.force(A);
     cluster.run_for(SECOND);
     assert_eq!(cluster.record(), "A leads e2, unclean e2, ISR A C");
+    commit(&mut cluster, A, 1);
+}
+
+/// A has restarted and waits for B. C is running, but had fallen out of the ISR.
+fn with_an_unconfirmed_leader() -> Cluster {
+    let mut cluster = healthy();
+    cluster.die(C);
+    cluster.run_for(SECOND);
+    commit(&mut cluster, A, 1);
+    cluster.die(B);
+    cluster.die(A);
+    cluster.start(A);
+    cluster.start(C);
+    cluster.run_for(AGES);
+    assert_eq!(cluster.waiting(C), Some(Waiting::Unconfirmed(vec![B])));
+    cluster
+}
+
+#[test]
+fn a_forced_election_is_refused_if_the_wait_has_ended_meanwhile() {
+    let mut cluster = with_an_unconfirmed_leader();
+    cluster.isolate(C);
+    cluster.deafen(C);
+    cluster.start(B);
+    cluster.run_for(SECOND);
+    commit(&mut cluster, A, 1);
+
+    let forced = cluster.partition(C).force_election(C);
+    cluster.settle();
+    assert_eq!(cluster.record(), "A leads e1, ISR A B");
+    let error = failure(forced);
+    assert!(matches!(error.cause(), Cause::Refused(Refusal::Outdated)));
+}
+
+#[test]
+fn a_wait_for_a_replica_that_runs_but_offers_nothing_is_shown_and_can_be_ended() {
+    let mut cluster = with_an_unconfirmed_leader();
+    cluster.hold(B, |_| true);
+    cluster.start(B);
+    cluster.run_for(AGES);
+    assert_eq!(cluster.waiting(A), Some(Waiting::Unconfirmed(vec![B])));
+    cluster.force(A);
+    cluster.run_for(SECOND);
     commit(&mut cluster, A, 1);
 }
 
@@ -250,4 +293,22 @@ fn a_partition_that_allows_unclean_elections_does_not_wait_for_confirmation() {
     cluster.start(C);
     cluster.run_for(10 * SECOND);
     assert_eq!(cluster.record(), "A leads e2, unclean e2, ISR A C");
+}
+
+#[test]
+fn a_leader_that_gives_up_on_confirmation_leaves_the_lead_to_a_better_log() {
+    let mut cluster = healthy();
+    drop(cluster.partition(A).set_unclean_elections(true));
+    let copy = cluster.disk(A).fork();
+    commit(&mut cluster, A, 3);
+    cluster.die(C);
+    cluster.run_for(SECOND);
+    cluster.die(B);
+    cluster.die(A);
+    cluster.swap_disk(A, copy);
+    cluster.start(A);
+    cluster.start(C);
+    cluster.run_for(AGES);
+    assert_eq!(cluster.record(), "C leads e2, unclean e2, ISR A C");
+    cluster.assert_all_committed("0-7:0");
 }

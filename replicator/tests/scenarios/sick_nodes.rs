@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use strandline_engine::LogConfig;
-use strandline_replicator::{Acks, Error, NodeId, Role, Unhealthy};
+use strandline_replicator::{Acks, Cause, Error, NodeId, Role, Unhealthy};
 
 use crate::harness::{A, AGES, B, C, Cluster, LAG_LIMIT, SECOND, Scene, code, failure, success};
 
@@ -138,6 +138,44 @@ fn a_deletion_is_over_only_once_a_paused_replica_has_stopped_serving() {
         cluster.settle();
         assert_eq!(cluster.read(C, 0), Err(code::NOT_LEADER_OR_FOLLOWER));
     }
+}
+
+#[test]
+fn a_node_that_registers_again_serves_nothing_until_it_has_heard_what_it_missed() {
+    let mut cluster = healthy(Scene::new());
+    drop(cluster.partition(A).reassign([C]));
+    cluster.run_for(SECOND);
+    cluster.pause(C);
+    let partition = cluster.partition(A);
+    drop(partition.delete());
+    let over = partition.wait_until_deleted();
+    cluster.run_for(5 * SECOND);
+    success(over);
+
+    cluster.deafen(C);
+    cluster.notice_lapse(C);
+    cluster.resume(C);
+    for _ in 0..20 {
+        cluster.settle();
+        assert_eq!(cluster.read(C, 0), Err(code::NOT_LEADER_OR_FOLLOWER));
+    }
+    cluster.undeafen(C);
+    cluster.settle();
+    assert_eq!(cluster.replicator(C).health(), Ok(()));
+}
+
+#[test]
+fn a_node_that_is_cut_off_forces_no_election_on_a_sound_leader() {
+    let mut cluster = healthy(Scene::new());
+    cluster.isolate(C);
+    cluster.run_for(AGES);
+    cluster.cut_off_from_store(C);
+    cluster.run_for(3 * SECOND);
+    let forced = cluster.partition(C).force_election(C);
+    cluster.settle();
+    assert_eq!(cluster.record(), "A leads e0, ISR A B");
+    let error = failure(forced);
+    assert!(matches!(error.cause(), Cause::ElectionNotNeeded { .. }));
 }
 
 /// Five records that are kept for a day, and then a restart of `ahead` with their clocks wrong.

@@ -34,13 +34,15 @@ impl Evidence<'_> {
     ) -> Option<Edit> {
         let (by, own) = (turn.me.leadership(), record.reach_of(log));
         if !self.has_caught_up && !record.proves_complete(own) {
-            if let Some(to) = self.better_than(own, record) {
+            if let Some(to) = self.best_offer(own, |node| record.held_last_commit(node)) {
                 return Some(Edit::Yield { by, to });
             }
             if !self.has_witnesses(own, record, turn) {
                 let gives_up = record.unclean_elections
                     && turn.is_due(self.elected_at + turn.settings.silence_limit());
-                let (node, epoch) = (by.node, record.epoch);
+                // Records may be lost now, so a replica that was behind counts too.
+                let node = self.best_offer(own, |_| true).unwrap_or(by.node);
+                let epoch = record.epoch;
                 return gives_up.then_some(Edit::Force { node, epoch });
             }
         }
@@ -48,8 +50,9 @@ impl Evidence<'_> {
         Some(Edit::Confirm { by, history })
     }
 
-    fn better_than(&self, own: Reach, record: &PartitionRecord) -> Option<NodeId> {
-        let offers = (self.offers.iter()).filter(|&(&node, _)| record.held_last_commit(node));
+    /// Of the replicas for which `counts` holds, the one whose log goes furthest, if that is beyond `own`.
+    fn best_offer(&self, own: Reach, counts: impl Fn(NodeId) -> bool) -> Option<NodeId> {
+        let offers = self.offers.iter().filter(|&(&node, _)| counts(node));
         let best = offers.fold((None, own), |best, (&node, offer)| {
             match offer.reach.outranks(best.1) {
                 true => (Some(node), offer.reach),

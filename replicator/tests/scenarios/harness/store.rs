@@ -32,6 +32,7 @@ impl Store {
         let outcome = outcomes.remove(0).unwrap();
         if matches!(outcome, SwapOutcome::Applied(_))
             && Key::parse(&swap.key) == Some(Key::Partition(name()))
+            && swap.value.is_some()
         {
             self.history.push(proposed_in(swap));
         }
@@ -182,6 +183,11 @@ impl Cluster {
     pub fn cut_off_from_store(&mut self, node: NodeId) {
         self.store.unreachable.insert(node);
         self.deafen(node);
+    }
+
+    /// The node finds that its registration has lapsed, so the next one is new.
+    pub fn notice_lapse(&mut self, node: NodeId) {
+        self.process(node).node.handle_lapse();
     }
 
     pub fn undeafen(&mut self, node: NodeId) {
