@@ -170,7 +170,7 @@ impl SimNode {
             }
         };
         let (queues, swap) = (Queues::at(now), &mut |it| Ok(swap(it)));
-        let node = Node::enrol(id, engine, config, admission, (queues.clone(), seed), swap)?;
+        let node = Node::enrol(id, engine, config, admission, queues.clone(), seed, swap)?;
         let joined = Self::of(node, queues);
         joined.node().confirm(swap)?;
         Ok(joined)

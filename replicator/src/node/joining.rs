@@ -22,7 +22,8 @@ impl Node {
         engine: Engine,
         config: Config,
         admission: Admission,
-        (driver, seed): (Arc<dyn Driver>, u64),
+        driver: Arc<dyn Driver>,
+        seed: u64,
         swap: Swapper,
     ) -> Result<Arc<Self>> {
         if admission.is_rebuilt {

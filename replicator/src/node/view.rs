@@ -29,6 +29,7 @@ pub struct Roster {
     /// How often this run has registered again. The lease counts once the feed has brought that
     /// registration, and so everything that happened while the node was away.
     pub serial: u32,
+    /// The latest `serial` that the feed has brought.
     pub serial_seen: u32,
     pub last_tick: Duration,
     pub awake_since: Duration,

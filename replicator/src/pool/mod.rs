@@ -77,7 +77,8 @@ impl Pool {
             engine,
             config,
             admission,
-            (dispatch.clone(), entropy()),
+            dispatch.clone(),
+            entropy(),
             &mut swap,
         )?;
         let (stop_sender, stop) = crossbeam_channel::bounded(0);

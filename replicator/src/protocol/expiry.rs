@@ -13,6 +13,7 @@ use super::turn::Turn;
 #[derive(Default)]
 pub(super) struct Expiry {
     allowed: Option<(Shedding, Tombstones)>,
+    /// The latest [`Action::LimitClock`].
     clocks: Option<Option<Vec<NodeId>>>,
 }
 
@@ -48,7 +49,8 @@ impl Expiry {
             true => Tombstones::Expire,
             false => Tombstones::Keep,
         };
-        if self.allowed.replace((shedding, tombstones)) != self.allowed {
+        if self.allowed != Some((shedding, tombstones)) {
+            self.allowed = Some((shedding, tombstones));
             turn.actions.push(Action::AllowShedding {
                 shedding,
                 tombstones,

@@ -52,9 +52,9 @@ impl Fitness {
         busy_since: Option<Duration>,
         turn: &mut Turn,
     ) -> Option<DiskOp> {
-        let undurable = |end| extent.durable_end < end && end <= extent.end;
-        self.awaited = (self.awaited.into_iter().chain([(extent.end, turn.now)]))
-            .find(|&(end, _)| undurable(end));
+        let is_undurable = |&(end, _): &_| extent.durable_end < end && end <= extent.end;
+        let latest = Some((extent.end, turn.now)).filter(is_undurable);
+        self.awaited = self.awaited.filter(is_undurable).or(latest);
 
         let waits = self.awaited.map(|(_, since)| since).into_iter();
         self.is_stalled = waits.chain(busy_since).min().is_some_and(|since| {

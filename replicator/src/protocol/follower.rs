@@ -7,6 +7,7 @@ use strandline_engine::{Epoch, Offset};
 
 use super::action::{Action, DiskOp};
 use super::backoff::Backoff;
+use super::fitness::Illness;
 use super::handshake::{self, Answer, Offer};
 use super::ids::{NodeId, SessionId};
 use super::message::{Body, Channel, Push};
@@ -182,9 +183,11 @@ impl Follower {
         &mut self,
         record: &PartitionRecord,
         log: &dyn LogView,
-        (disk_is_free, is_ill): (bool, bool),
+        disk_is_free: bool,
+        illness: Option<Illness>,
         turn: &mut Turn,
     ) -> Option<DiskOp> {
+        let is_ill = illness.is_some();
         let link = turn.cluster.peer(self.leader).link;
         if self
             .channel()

@@ -153,7 +153,8 @@ impl Leader {
     pub(super) fn handle_offer(
         &mut self,
         from: NodeId,
-        (channel, offer): (Channel, Offer),
+        channel: Channel,
+        offer: Offer,
         record: &PartitionRecord,
         log: &dyn LogView,
         turn: &mut Turn,
@@ -243,7 +244,8 @@ impl Leader {
     /// In place of [`step`](Self::step), while the state does not show it as confirmed.
     pub(super) fn seek_confirmation(
         &mut self,
-        (offers, has_caught_up): (&BTreeMap<NodeId, Offer>, bool),
+        offers: &BTreeMap<NodeId, Offer>,
+        has_caught_up: bool,
         record: &PartitionRecord,
         log: &dyn LogView,
         turn: &mut Turn,
@@ -266,7 +268,8 @@ impl Leader {
     /// Returns the edit that it wants, which must be proposed in this turn or not at all.
     pub(super) fn step(
         &mut self,
-        (record, version): (&PartitionRecord, Version),
+        record: &PartitionRecord,
+        version: Version,
         log: &dyn LogView,
         illness: Option<Illness>,
         turn: &mut Turn,

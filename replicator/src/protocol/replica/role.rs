@@ -97,8 +97,8 @@ impl Replica {
         match &mut self.role {
             Role::None => self.stand(record, log, turn),
             Role::Following(follower) => {
-                let disk = (self.disk.is_free(turn), illness.is_some());
-                let trim = follower.step(record, log, disk, turn);
+                let disk_is_free = self.disk.is_free(turn);
+                let trim = follower.step(record, log, disk_is_free, illness, turn);
                 if follower.has_caught_up() {
                     self.memory.caught_up_in = Some(follower.epoch);
                 }
@@ -132,16 +132,17 @@ impl Replica {
                 if !record.is_confirmed() {
                     let offers = (self.offers.iter())
                         .filter(|&(&from, (channel, offer))| is_due(from, channel, offer))
-                        .map(|(&from, &(_, offer))| (from, offer));
-                    let evidence = (&offers.collect(), self.memory.caught_up_in.is_some());
-                    return leader.seek_confirmation(evidence, record, log, turn);
+                        .map(|(&from, &(_, offer))| (from, offer))
+                        .collect();
+                    let has_caught_up = self.memory.caught_up_in.is_some();
+                    return leader.seek_confirmation(&offers, has_caught_up, record, log, turn);
                 }
                 self.memory.caught_up_in = Some(epoch);
                 self.offers.retain(|&from, &mut (channel, offer)| {
                     !is_due(from, &channel, &offer)
-                        || !leader.handle_offer(from, (channel, offer), record, log, turn)
+                        || !leader.handle_offer(from, channel, offer, record, log, turn)
                 });
-                leader.step((record, self.ledger.version), log, illness, turn)
+                leader.step(record, self.ledger.version, log, illness, turn)
             }
         }
     }
