@@ -1,13 +1,16 @@
-//! TLS handshakes, bounded in time.
+//! TLS handshakes, bounded in time and in memory.
 //!
-//! Only `max.connections` bounds their number. A client can stall at any step of one, so a lower
-//! limit would let a few connections keep all others out. Each holds at most 64 KiB from its client,
-//! which is less than a connection may hold later.
+//! A client can stall at any step of one, so a limit on their number would let a few connections
+//! keep all others out. Only the large ones are counted, which few clients need.
 
+use std::future::poll_fn;
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use rustls::ServerConfig;
+use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
@@ -16,11 +19,16 @@ use super::Hangup;
 use super::socket::Socket;
 
 const TIME_MAX: Duration = Duration::from_secs(10);
+/// What any client may send before it is authenticated. That is enough for a long certificate chain.
+const SMALL_BYTES_MAX: u64 = 16 << 10;
+/// How many unfinished handshakes may have sent more. TLS takes messages of up to 64 KiB.
+const LARGE_MAX: usize = 256;
 /// The first byte of every TLS connection.
 const HANDSHAKE_RECORD: u8 = 22;
 
 pub struct Handshakes {
     acceptor: TlsAcceptor,
+    large: Semaphore,
     time_max: Duration,
 }
 
@@ -28,6 +36,7 @@ impl Handshakes {
     pub fn new(config: Arc<ServerConfig>, stall: Duration) -> Self {
         Self {
             acceptor: config.into(),
+            large: Semaphore::new(LARGE_MAX),
             time_max: stall.min(TIME_MAX),
         }
     }
@@ -40,8 +49,23 @@ impl Handshakes {
                 Some(HANDSHAKE_RECORD) => {}
                 _ => return Err(Hangup::NotTls),
             }
-            (self.acceptor.accept(stream).await).map_err(Hangup::Handshake)
+            self.exchange(stream).await
         };
         (timeout(self.time_max, handshake).await).unwrap_or(Err(Hangup::SlowHandshake))
+    }
+
+    async fn exchange(&self, stream: Socket) -> Result<TlsStream<Socket>, Hangup> {
+        let (mut accept, mut permit) = (self.acceptor.accept(stream), None);
+        poll_fn(|context| {
+            if let Poll::Ready(outcome) = Pin::new(&mut accept).poll(context) {
+                return Poll::Ready(outcome.map_err(Hangup::Handshake));
+            }
+            let bytes_read = accept.get_ref().map_or(0, Socket::bytes_read);
+            if bytes_read > SMALL_BYTES_MAX && permit.is_none() {
+                permit = Some(self.large.try_acquire().or(Err(Hangup::LargeHandshake))?);
+            }
+            Poll::Pending
+        })
+        .await
     }
 }

@@ -57,6 +57,8 @@ pub enum Hangup {
     Idle,
     #[error("its TLS handshake did not finish in time")]
     SlowHandshake,
+    #[error("its TLS handshake is large, and too many such are under way")]
+    LargeHandshake,
     #[error("it does not speak TLS; is the client's security.protocol SSL?")]
     NotTls,
     #[error("its TLS handshake failed: {0}")]

@@ -11,9 +11,12 @@ use rustix::net::{Shutdown, shutdown};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
-/// The lock is held only for one system call. A second descriptor would halve the connections
-/// that fit.
-pub struct Socket(Arc<Mutex<TcpStream>>);
+pub struct Socket {
+    /// The lock is held only for one system call. A second descriptor would halve the connections
+    /// that fit.
+    stream: Arc<Mutex<TcpStream>>,
+    bytes_read: u64,
+}
 
 pub struct Closer(Weak<Mutex<TcpStream>>);
 
@@ -21,18 +24,25 @@ impl Socket {
     pub fn new(stream: TcpStream) -> Self {
         // A failure here shows again at the first read.
         let _ = stream.set_nodelay(true);
-        Self(Arc::new(Mutex::new(stream)))
+        Self {
+            stream: Arc::new(Mutex::new(stream)),
+            bytes_read: 0,
+        }
+    }
+
+    pub fn bytes_read(&self) -> u64 {
+        self.bytes_read
     }
 
     pub fn closer(&self) -> Closer {
-        Closer(Arc::downgrade(&self.0))
+        Closer(Arc::downgrade(&self.stream))
     }
 
     /// The next byte, which is left to be read, unless the client has closed its end.
     pub async fn peek(&self) -> io::Result<Option<u8>> {
         let mut byte = [0];
         let peek = |context: &mut Context| {
-            (self.0.lock()).poll_peek(context, &mut ReadBuf::new(&mut byte))
+            (self.stream.lock()).poll_peek(context, &mut ReadBuf::new(&mut byte))
         };
         Ok((poll_fn(peek).await? > 0).then_some(byte[0]))
     }
@@ -51,11 +61,14 @@ impl Closer {
 
 impl AsyncRead for Socket {
     fn poll_read(
-        self: Pin<&mut Self>,
+        mut self: Pin<&mut Self>,
         context: &mut Context,
         buffer: &mut ReadBuf,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut *self.0.lock()).poll_read(context, buffer)
+        let filled = buffer.filled().len();
+        let polled = Pin::new(&mut *self.stream.lock()).poll_read(context, buffer);
+        self.bytes_read += (buffer.filled().len() - filled) as u64;
+        polled
     }
 }
 
@@ -65,7 +78,7 @@ impl AsyncWrite for Socket {
         context: &mut Context,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut *self.0.lock()).poll_write(context, bytes)
+        Pin::new(&mut *self.stream.lock()).poll_write(context, bytes)
     }
 
     fn poll_write_vectored(
@@ -73,7 +86,7 @@ impl AsyncWrite for Socket {
         context: &mut Context,
         pieces: &[IoSlice],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut *self.0.lock()).poll_write_vectored(context, pieces)
+        Pin::new(&mut *self.stream.lock()).poll_write_vectored(context, pieces)
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -81,10 +94,10 @@ impl AsyncWrite for Socket {
     }
 
     fn poll_flush(self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut *self.0.lock()).poll_flush(context)
+        Pin::new(&mut *self.stream.lock()).poll_flush(context)
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut *self.0.lock()).poll_shutdown(context)
+        Pin::new(&mut *self.stream.lock()).poll_shutdown(context)
     }
 }

@@ -129,6 +129,32 @@ fn stalled_handshakes_are_closed_and_the_next_client_is_served() {
     ));
 }
 
+/// All but the end of a hello of 60 KiB, in records of 16 KiB.
+fn start_of_large_hello() -> Vec<u8> {
+    let mut hello = vec![0; 48 << 10];
+    hello[..4].copy_from_slice(&[1, 0, 0xf0, 0]);
+    let records = hello.chunks(16 << 10);
+    let records = records.flat_map(|body| [&[22, 3, 1, 0x40, 0], body]);
+    records.flatten().copied().collect()
+}
+
+#[test]
+fn only_so_many_large_handshakes_are_held_and_they_keep_no_other_waiting() {
+    let keys = Keys::new();
+    let cluster = Cluster::start_with(1, &keys.settings("required"), &METRICS);
+    let (address, hello) = (cluster.process.addresses[0], start_of_large_hello());
+    let mut stalled = [(); 260].map(|()| Client::connect(address));
+    for client in &mut stalled {
+        // The node may hang up before it has read them all.
+        let _ = client.wire().write_all(&hello);
+    }
+    let failures = || cluster.process.scrape()["client_handshake_failures_total{node=1}"];
+    eventually_eq(failures, 4.0);
+    let request = frame(1, 0, &ApiVersionsRequest::default());
+    let member = Client::connect_tls(address, &keys.member());
+    assert!(is_answered(member, &request));
+}
+
 #[test]
 fn handshakes_that_stall_keep_no_other_waiting() {
     let keys = Keys::new();
