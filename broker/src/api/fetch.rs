@@ -97,7 +97,7 @@ fn plan_all(broker: &Broker, request: &FetchRequest) -> (Vec<TopicPartitions>, V
         for wanted in &topic.partitions {
             if seen.insert((name, wanted.partition)) {
                 let plan = plan(broker, name, wanted, &request.rack_id);
-                plans.push(plan.unwrap_or_else(|error| Plan::Known(Fetched::Failed(error.code))));
+                plans.push(plan.unwrap_or_else(|error| Plan::Known(failure(error.code))));
                 indexes.push(wanted.partition);
             }
         }
@@ -182,9 +182,20 @@ async fn run(broker: &Broker, fetch: Fetch) -> (Vec<Fetched>, usize) {
     let bytes = sizes.sum();
     let results = results.into_iter().map(|result| match result {
         Ok(records) => Fetched::Read(records),
-        Err(error) => Fetched::Failed(code_of(&error)),
+        Err(error) => failure(code_of(&error)),
     });
     (results.collect(), bytes)
+}
+
+/// Consumers retry a fetch only after a few errors. Java's throws at `LEADER_NOT_AVAILABLE`, kafka-go
+/// and sarama hand `OFFSET_NOT_AVAILABLE` to the application, and kafkajs runs out of retries on it.
+fn failure(code: i16) -> Fetched {
+    Fetched::Failed(match ResponseError::try_from_code(code) {
+        Some(ResponseError::LeaderNotAvailable | ResponseError::OffsetNotAvailable) => {
+            ResponseError::NotLeaderOrFollower.code()
+        }
+        _ => code,
+    })
 }
 
 impl Source {

@@ -257,6 +257,7 @@ fn removing_a_topics_key_from_a_running_cluster_deletes_nothing() {
         || client.call(9, &metadata("t", true)).topics[0].error_code,
         5,
     );
+    assert_eq!(client.read("t", 0).error_code, 6);
     scene.cluster.ask(2, "restore-topic t").unwrap();
     scene.expect_no_loss();
 }
@@ -328,4 +329,19 @@ fn a_topic_that_allows_it_goes_on_with_the_best_log_that_is_left() {
     scene.cluster.start_again(1);
     scene.cluster.start_again(2);
     scene.expect_everything();
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn a_leader_that_does_not_know_what_is_committed_gives_an_error_that_every_consumer_retries() {
+    let mut scene = Scene::new(&[]);
+    scene.kill_all();
+    scene.cluster.start_again(1);
+    let mut client = scene.cluster.connect(1);
+    eventually_eq(|| client.offset_at(5, "t", -1).error_code, 78);
+    assert_eq!(client.read("t", 10).error_code, 6);
+
+    scene.cluster.start_again(2);
+    scene.cluster.start_again(3);
+    scene.expect_no_loss();
 }
