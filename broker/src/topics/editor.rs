@@ -40,8 +40,14 @@ pub struct Edited {
     pub(super) version: Version,
     /// The most partitions that it touches.
     pub(super) partition_count: usize,
-    /// The partitions that it deletes.
-    pub(super) deleted: Vec<Partition>,
+    pub(super) deletion: Option<Deletion>,
+}
+
+pub(super) struct Deletion {
+    /// It lists the deleted topics of the name.
+    pub entry: TopicEntry,
+    /// An earlier request recorded it, and may have timed out.
+    pub is_repeated: bool,
 }
 
 #[derive(Clone)]
@@ -72,16 +78,23 @@ impl Editor {
             name: name.to_owned(),
             version: Version::default(),
             partition_count: 0,
-            deleted: Vec::new(),
+            deletion: None,
         };
         // A conflict means that another edit was made, so this is no endless loop.
         loop {
             let (mut entry, expected) = TopicEntry::read(store, name)?;
             let partition_count = match edit {
                 Edit::Delete => {
-                    let (partitions, count) = self.delete(name, &mut entry)?;
-                    edited.deleted = partitions;
-                    count
+                    let count = self.delete(name, &mut entry);
+                    edited.deletion = Some(Deletion {
+                        entry: entry.clone(),
+                        is_repeated: count.is_none(),
+                    });
+                    match (count, expected) {
+                        (Some(count), _) => count,
+                        (None, Some(_)) => return Ok(edited),
+                        (None, None) => return Err(unknown_topic(name)),
+                    }
                 }
                 _ => match self.next_topic(store, name, &entry, edit) {
                     Ok(topic) => {
@@ -110,13 +123,9 @@ impl Editor {
         }
     }
 
-    /// Returns the partitions that are to go, and how many the name may have.
-    fn delete(
-        &self,
-        name: &str,
-        entry: &mut TopicEntry,
-    ) -> Result<(Vec<Partition>, usize), Refusal> {
-        let (mut partitions, count): (Vec<_>, _) =
+    /// Returns how many partitions the name may have, unless there is nothing to delete.
+    fn delete(&self, name: &str, entry: &mut TopicEntry) -> Option<usize> {
+        let (partitions, count): (Vec<_>, _) =
             match entry.topic().map(|topic| topic.partition_count()) {
                 Some(count) => {
                     let found = find(&self.replicator, name, 0..count).into_iter();
@@ -124,16 +133,14 @@ impl Editor {
                 }
                 None => {
                     let partitions = self.all_partitions(name);
-                    let mut lost = partitions.iter().filter(|it| entry.has_lost(it.log_id()));
-                    let last = lost.next_back().ok_or_else(|| unknown_topic(name))?;
+                    let last = partitions.iter().rfind(|it| entry.has_lost(it.log_id()))?;
                     let count = last.name().index() as usize + 1;
                     (partitions, count)
                 }
             };
         let logs: Vec<LogId> = partitions.iter().map(Partition::log_id).collect();
         entry.delete(&logs);
-        partitions.retain(|partition| entry.is_deleted(partition.log_id()));
-        Ok((partitions, count))
+        Some(count)
     }
 
     fn next_topic(

@@ -23,7 +23,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use self::catalog::Catalog;
 use self::controller::Controller;
 pub use self::editor::Edit;
-use self::editor::{Edited, Editor};
+use self::editor::{Deletion, Edited, Editor};
 pub use self::layout::Layout;
 pub use self::recovered::{RecoveredTopics, recover_topics, rivals};
 use self::steps::{Step, find, steps};
@@ -165,19 +165,31 @@ impl Topics {
                     pause = (pause * 3 / 2).min(Duration::from_millis(100));
                 }
             }
-            for partition in &edited.deleted {
-                partition
-                    .wait_until_deleted()
-                    .timeout(Duration::MAX)
-                    .await?;
+            match edited.deletion {
+                Some(deletion) => self.confirm_deletion(&edited.name, deletion).await,
+                None => Ok(()),
             }
-            Ok(())
         };
         timeout_at(deadline, settled).await.unwrap_or_else(|_| {
             let message = "the change is recorded, but has not reached every partition yet; \
                 if that lasts, the log of the running node with the lowest id says why";
             Err(Refusal::new(ResponseError::RequestTimedOut, message))
         })
+    }
+
+    /// Waits until no node serves the records. So does a repeated request, as a client takes
+    /// "unknown topic" for the success of its first.
+    async fn confirm_deletion(&self, name: &str, deletion: Deletion) -> Result<(), Refusal> {
+        let Deletion { entry, is_repeated } = deletion;
+        let (replicator, topic) = (self.replicator.clone(), name.to_owned());
+        let deleted = self.store.call(move |store| {
+            replicator.wait_until_deleted(store, &topic, |log| entry.is_deleted(log))
+        });
+        deleted.await?.timeout(Duration::MAX).await?;
+        match is_repeated {
+            true => Err(unknown_topic(name)),
+            false => Ok(()),
+        }
     }
 
     /// Judges one stride of partitions.

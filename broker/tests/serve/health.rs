@@ -1,9 +1,5 @@
 //! A node that cannot do its job sends its clients away.
 
-use std::io;
-use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
-use std::sync::{Arc, Mutex};
-use std::thread;
 use std::time::Instant;
 
 use kafka_protocol::messages::ApiVersionsRequest;
@@ -11,46 +7,8 @@ use rustix::process::Signal;
 
 use crate::harness::{Process, eventually_eq};
 use crate::processes::{NO_FAILURE_DETECTION, Processes};
+use crate::proxy::Proxy;
 use crate::topics::delete;
-
-/// Passes connections on to etcd, while it is open.
-struct Proxy {
-    address: SocketAddr,
-    streams: Arc<Mutex<Option<Vec<TcpStream>>>>,
-}
-
-impl Proxy {
-    fn to(etcd: &str) -> Self {
-        let etcd: SocketAddr = etcd.trim_start_matches("http://").parse().unwrap();
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let proxy = Self {
-            address: listener.local_addr().unwrap(),
-            streams: Arc::new(Mutex::new(Some(Vec::new()))),
-        };
-        let streams = proxy.streams.clone();
-        thread::spawn(move || {
-            for client in listener.incoming().flatten() {
-                if let Some(open) = &mut *streams.lock().unwrap()
-                    && let Ok(server) = TcpStream::connect(etcd)
-                {
-                    for (from, to) in [(&client, &server), (&server, &client)] {
-                        let [mut from, mut to] = [from, to].map(|it| it.try_clone().unwrap());
-                        thread::spawn(move || {
-                            (io::copy(&mut from, &mut to), to.shutdown(Shutdown::Both))
-                        });
-                    }
-                    open.push(client);
-                }
-            }
-        });
-        proxy
-    }
-
-    fn set_open(&self, is_open: bool) {
-        let former = std::mem::replace(&mut *self.streams.lock().unwrap(), is_open.then(Vec::new));
-        (former.iter().flatten()).for_each(|stream| drop(stream.shutdown(Shutdown::Both)));
-    }
-}
 
 #[test]
 #[ignore = "needs etcd"]
@@ -102,4 +60,10 @@ fn a_deletion_times_out_while_a_paused_node_may_still_serve_the_records() {
     cluster.node(3).freeze();
     assert_eq!(delete(&mut admin, 3, "t", 1000), 7);
     eventually_eq(|| admin.topic("t").error_code, 3);
+
+    // A client that tries again takes "unknown topic" for success.
+    assert_eq!(delete(&mut cluster.connect(2), 3, "t", 300), 7);
+    cluster.node(3).signal(Signal::CONT);
+    assert_eq!(delete(&mut admin, 3, "t", 20_000), 3);
+    assert!(!cluster.dir(3).join("t-0").exists());
 }

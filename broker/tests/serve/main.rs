@@ -20,6 +20,7 @@ mod monitoring;
 mod on_etcd;
 mod processes;
 mod producing;
+mod proxy;
 mod requests;
 mod scrape;
 mod secured_cluster;

@@ -1,5 +1,6 @@
 //! Changing partitions. Each change is an edit to the record, so any node can make it.
 
+use std::collections::BTreeSet;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::Poll;
@@ -13,7 +14,8 @@ use super::status::Status;
 use crate::error::{Cause, Error, Result};
 use crate::node::{Node, Threshold, Ticket, Watch};
 use crate::protocol::{ClusterView, Edit, Halt, NodeId, Standing, Waiting};
-use crate::store::Version;
+use crate::store::{MetadataStore, Version};
+use crate::wire::{Key, PARTITIONS_PREFIX, decode_record};
 
 /// A partition to create.
 #[derive(Clone, Debug)]
@@ -133,6 +135,50 @@ impl Replicator {
                 _ => Ok(partition),
             }
         })
+    }
+
+    /// Like [`Partition::wait_until_deleted`], for each log of `topic` that `is_chosen` picks.
+    /// That includes those which this node has yet to hear of, and those which are deleted already
+    /// but may still be served. This call blocks for one read of `store`, which is the node's own.
+    pub fn wait_until_deleted(
+        &self,
+        store: &dyn MetadataStore,
+        topic: &str,
+        is_chosen: impl Fn(LogId) -> bool,
+    ) -> Result<Ticket<()>> {
+        const POLL: Duration = Duration::from_millis(10);
+        let (mut logs, mut latest) = (BTreeSet::new(), Version::default());
+        for entry in store.list(&format!("{PARTITIONS_PREFIX}{topic}-"))?.entries {
+            // No node serves a partition whose state it cannot read.
+            if let Some(Key::Partition(name)) = Key::parse(&entry.key)
+                && name.topic() == topic
+                && let Ok(record) = decode_record(&entry.value)
+            {
+                let ids = record.retiring.into_values().chain([record.log_id]);
+                for id in ids.filter(|&id| is_chosen(id)) {
+                    logs.insert((name.clone(), id));
+                    latest = latest.max(entry.version);
+                }
+            }
+        }
+        let node = self.node().clone();
+        Ok(Ticket::awaiting(
+            &self.node().alarms,
+            Error::Rejected,
+            async move {
+                while !node.has_followed(latest) {
+                    node.engine().ok_or(Cause::Closed)?;
+                    node.alarms.timer(node.alarms.now() + POLL).await;
+                }
+                for (name, id) in logs {
+                    if let Some(slot) = node.slot(&name) {
+                        let deleted = Partition::of_log(&node, slot, id).wait_until_deleted();
+                        deleted.timeout(Duration::MAX).await?;
+                    }
+                }
+                Ok(())
+            },
+        ))
     }
 }
 

@@ -27,12 +27,17 @@ pub struct Partition {
 impl Partition {
     pub(super) fn open(node: &Arc<Node>, slot: Arc<Slot>) -> Option<Self> {
         let log_id = slot.lock().replica.live_record()?.log_id;
-        Some(Self {
+        Some(Self::of_log(node, slot, log_id))
+    }
+
+    /// The log may be one that has been deleted.
+    pub(super) fn of_log(node: &Arc<Node>, slot: Arc<Slot>, log_id: LogId) -> Self {
+        Self {
             node: node.clone(),
             slot,
             log_id,
             fence: None,
-        })
+        }
     }
 
     /// Its name.

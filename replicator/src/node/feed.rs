@@ -94,6 +94,12 @@ impl Node {
                 .is_some_and(|engine| engine.log(name).is_some())
     }
 
+    /// Whether every partition has taken in the store's history up to `version`.
+    pub fn has_followed(&self, version: Version) -> bool {
+        // The roster hears of a change first, and the partitions before the lock is released.
+        self.roster().version >= version && self.feed.try_lock().is_some()
+    }
+
     /// Whether another run is registered under this node's id. It came later, since nothing is
     /// read from the store until this one has registered.
     pub fn is_superseded(&self) -> bool {

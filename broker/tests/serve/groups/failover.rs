@@ -6,7 +6,7 @@ use rustix::process::Signal;
 use strandline::settings::Settings;
 use strandline::{Broker, Limits, converse};
 use strandline_engine::{Batch, Engine, PartitionName};
-use strandline_replicator::store::{MemoryStore, MetadataStore};
+use strandline_replicator::store::{EtcdStore, MemoryStore, MetadataStore};
 use strandline_replicator::{Acks, NodeId, Partition, Replicator};
 use tempfile::TempDir;
 use tokio::net::TcpListener;
@@ -15,7 +15,10 @@ use tokio::runtime::Runtime;
 use super::QUICK;
 use super::requests::*;
 use crate::client::Client;
+use crate::etcd_server::EtcdCluster;
 use crate::harness::{Cluster, eventually_eq};
+use crate::proxy::Proxy;
+use crate::topics::delete;
 
 /// A node inside this process, so that a test can move leadership and stop it alone.
 struct Node {
@@ -26,21 +29,22 @@ struct Node {
 }
 
 impl Node {
-    fn start(id: u32, store: &Arc<dyn MetadataStore>) -> Self {
+    /// Its replicator and its broker can reach the store by different ways.
+    fn start(id: u32, [replicators, brokers]: [Arc<dyn MetadataStore>; 2]) -> Self {
         let (settings, _) = Settings::load(None, &QUICK.map(String::from)).unwrap();
         let (dir, runtime) = (tempfile::tempdir().unwrap(), Runtime::new().unwrap());
         let socket = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
         let address = socket.local_addr().unwrap();
         let engine = Engine::builder(dir.path()).journal_bytes(1 << 20);
         let replicator = Replicator::builder(NodeId::new(id), &engine.open().unwrap().0)
-            .store(store.clone())
+            .store(replicators)
             .front_end(address.to_string())
             .preferred_leader_delay(None);
         let replicator = replicator.start().unwrap();
 
         let limits = Limits::new(&settings);
         let _entered = runtime.enter();
-        let broker = Broker::start(replicator.clone(), store.clone(), Arc::new(settings));
+        let broker = Broker::start(replicator.clone(), brokers, Arc::new(settings));
         let shared = Arc::new((broker.unwrap(), limits));
         runtime.spawn(async move {
             while let Ok((stream, client)) = socket.accept().await {
@@ -61,7 +65,21 @@ impl Node {
     /// Three, with the topic `t`, and a connection to the coordinator.
     fn cluster() -> ([Self; 3], Client) {
         let store: Arc<dyn MetadataStore> = Arc::new(MemoryStore::new());
-        let nodes = [1, 2, 3].map(|id| Self::start(id, &store));
+        Self::cluster_on(|_| [store.clone(), store.clone()])
+    }
+
+    /// Each replicator reaches `etcd` through a proxy of its own.
+    fn cluster_behind_proxies(etcd: &EtcdCluster) -> ([Self; 3], Client, [Proxy; 3]) {
+        let proxies = [(); 3].map(|()| Proxy::to(&etcd.endpoints()));
+        let (nodes, coordinator) = Self::cluster_on(|id| {
+            let proxy = proxies[id as usize - 1].address.to_string();
+            [proxy, etcd.endpoints()].map(|address| Arc::new(EtcdStore::new(address).unwrap()) as _)
+        });
+        (nodes, coordinator, proxies)
+    }
+
+    fn cluster_on(stores: impl Fn(u32) -> [Arc<dyn MetadataStore>; 2]) -> ([Self; 3], Client) {
+        let nodes = [1, 2, 3].map(|id| Self::start(id, stores(id)));
         eventually_eq(|| nodes[0].replicator.nodes().len(), 3);
         nodes[0].connect().create("t", 1, &[]);
         let coordinator = nodes[0].connect().coordinator();
@@ -170,4 +188,44 @@ fn records_of_a_later_release_stop_no_load_and_bring_back_no_older_offset() {
         CorruptMessage.code()
     );
     assert_eq!((client.commit(NO_MEMBER, 9), client.committed()), (0, 9));
+}
+
+/// These nodes have no listener, which would hang up before the coordinator could answer.
+#[test]
+#[ignore = "needs etcd"]
+fn a_coordinator_that_is_cut_off_gives_up_its_groups() {
+    let etcd = EtcdCluster::start(1);
+    let (nodes, mut client, proxies) = Node::cluster_behind_proxies(&etcd);
+    let joined = client.join_alone(&join(""));
+    let member = (&*joined.member_id, joined.generation_id);
+    client.commit_first(member, 1);
+    let old = nodes.iter().position(|node| node.serves(&client)).unwrap();
+    let mut newcomer = nodes[old].connect();
+    let joining = newcomer.send(3, &join(""));
+    eventually_eq(|| client.beat(member), RebalanceInProgress.code());
+
+    proxies[old].set_open(false);
+    assert_eq!(newcomer.receive(joining).error_code, NotCoordinator.code());
+    assert_eq!(client.beat(member), NotCoordinator.code());
+    assert_eq!(client.commit(member, 9), NotCoordinator.code());
+
+    let mut next = nodes[(old + 1) % 3].connect().coordinator();
+    assert!(!nodes[old].serves(&next));
+    assert_eq!((next.beat(member), next.committed()), (0, 1));
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn a_node_that_has_not_seen_a_topics_partitions_cannot_vouch_for_their_deletion() {
+    let etcd = EtcdCluster::start(1);
+    let (nodes, _, proxies) = Node::cluster_behind_proxies(&etcd);
+    proxies[2].set_open(false);
+    // It is a replica, so the partition's state outlasts the deletion.
+    nodes[0].connect().create("unseen", 1, &[]);
+    let mut admin = nodes[2].connect();
+    assert_eq!(delete(&mut admin, 3, "unseen", 300), RequestTimedOut.code());
+
+    proxies[2].set_open(true);
+    let deleted = delete(&mut admin, 3, "unseen", 20_000);
+    assert_eq!(deleted, UnknownTopicOrPartition.code());
 }
