@@ -53,6 +53,8 @@ fn nodes_refuse_an_older_copy_of_the_embedded_store_until_it_is_rebuilt() {
         let serve = site.run("serve --data-dir . --nodes 2 --listen 127.0.0.1:0");
         serve.fails(1, REMEDY);
     }
+    let into_the_same = site.run("store rebuild --data-dir . --yes");
+    into_the_same.fails(1, "it is a store that has gone back");
     fs::rename(site.path("metadata"), site.path("metadata.lost")).unwrap();
     site.run("store rebuild --data-dir . --yes").succeeds();
     site.start(2);

@@ -73,9 +73,15 @@ impl<'a> Closed<'a> {
             ))),
             Some(closed) => Err(refused(closed.closure.to_string())),
             None => {
+                let has_gone_back =
+                    (entries.iter()).any(|it| Key::parse(&it.key) == Some(Key::WentBack));
                 let first = entries.into_iter().next();
                 let key = first.map_or(Key::Cluster.to_string(), |entry| entry.key);
                 let hint = match closure {
+                    _ if has_gone_back => {
+                        "; it is a store that has gone back, so take an empty one: move the \
+                         embedded store's directory away, or use another prefix on etcd"
+                    }
                     Closure::Rebuild { .. } => {
                         "; it may be a finished rebuild, on which the nodes can start"
                     }
