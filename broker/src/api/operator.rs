@@ -1,5 +1,6 @@
 //! The requests of `strandline describe`, `elect` and `restore-topic`.
 
+use kafka_protocol::ResponseError;
 use strandline_engine::{Epochs, PartitionName};
 use strandline_replicator::store::Version;
 use strandline_replicator::{self as replicator, Partition, Status, Ticket};
@@ -98,7 +99,11 @@ fn view(
         .filter(|partition| Some(partition.name()) > after.as_ref())
         .filter_map(|partition| Some((partition.name(), partition.status().ok()?)))
         .filter(|(_, status)| !only_replicas || status.replicas.contains(&node))
-        .map(|(name, status)| partition_view(name.clone(), status, is_selected));
+        .map(|(name, status)| {
+            let mut view = partition_view(name.clone(), status, is_selected);
+            view.own.problem = view.own.problem.or_else(|| topic_problem(broker, name));
+            view
+        });
     let running = broker.brokers().into_iter();
     View {
         cluster_id: broker.cluster_id.clone(),
@@ -107,6 +112,12 @@ fn view(
         partitions: views.by_ref().take(PAGE_LEN).collect(),
         has_more: views.next().is_some(),
     }
+}
+
+/// Why clients get nothing from a sound replica, as when its topic's key is lost.
+fn topic_problem(broker: &Broker, name: &PartitionName) -> Option<String> {
+    let refusal = broker.topics.find(name.topic()).err()?;
+    (refusal.is(ResponseError::LeaderNotAvailable)).then(|| refusal.to_string())
 }
 
 fn partition_view(name: PartitionName, status: Status, is_selected: bool) -> PartitionView {

@@ -40,6 +40,8 @@ fn a_lost_key_deletes_nothing_and_the_command_that_is_named_brings_the_topic_bac
     let refusal = client.try_create(new_topic("t", 1, &[]));
     assert!(refusal.error_message.unwrap().contains(COMMAND));
     assert_eq!(client.coordinator().committed(), 2);
+    let problem = site.described(&["/replicas/0/problem"]).to_string();
+    assert!(problem.contains(COMMAND), "{problem}");
 
     let restored = site.ask("restore-topic t").succeeds();
     restored.prints("restored topic t, with 1 partition\n");
