@@ -52,6 +52,7 @@ pub use api::{
     WatchSet,
 };
 pub use error::{Cause, Error};
+pub use migration::check_upgrade;
 pub use node::{Event, Events, Exclusion, Ticket};
 pub use protocol::{Halt, NodeId, Reach, Refusal, Role, Standing, Waiting};
 pub use strandline_engine::ErrorKind;

@@ -8,8 +8,8 @@ use std::{process, thread};
 use anyhow::{Context, anyhow};
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use strandline_engine::Engine;
-use strandline_replicator::Unhealthy;
 use strandline_replicator::store::{EmbeddedStore, MetadataStore};
+use strandline_replicator::{Unhealthy, check_upgrade};
 use tokio::net::TcpListener;
 use tokio::runtime::{self, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
@@ -69,6 +69,7 @@ pub fn run(plan: Plan, settings: &Arc<Settings>) -> anyhow::Result<()> {
         StorePlan::Embedded(dir) => Arc::new(EmbeddedStore::open(dir)?),
         StorePlan::Etcd(store) => Arc::new(store),
     };
+    check_upgrade(&*store, settings.broker_session_timeout)?;
     if is_whole_cluster {
         share_defaults(settings, &*store)?;
     }

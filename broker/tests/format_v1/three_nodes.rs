@@ -21,12 +21,12 @@ use crate::harness::{Process, eventually, eventually_eq, serve};
 use crate::open::copy_tree;
 use crate::requests::{batch, fetch, fetched, produce, text, values, written};
 
-fn load(store: &EtcdStore, keys: &Path) {
+fn load(store: &EtcdStore, keys: &Path, lease: Duration) {
     for line in fs::read_to_string(keys).unwrap().lines() {
         let (key, value) = line.split_once(' ').unwrap();
         let value = Bytes::from(BASE64_STANDARD.decode(value).unwrap());
         match key.starts_with("strandline/nodes/") {
-            true => drop(store.register(key, value, Duration::from_secs(2)).unwrap()),
+            true => drop(store.register(key, value, lease).unwrap()),
             false => drop(
                 store
                     .compare_and_swap(&[Swap::put(key, None, value)])
@@ -76,7 +76,7 @@ fn a_cluster_on_etcd_serves_everything_and_writes_on() {
     on_empty_store.wait_for_line("store rebuild");
     assert_eq!(on_empty_store.wait().code(), Some(1));
     assert_eq!(store.list("").unwrap().entries, []);
-    load(&store, &frozen.join("etcd.txt"));
+    load(&store, &frozen.join("etcd.txt"), Duration::from_secs(2));
     let mut swapped = Process::spawn(&mut node(&dir(2), 3, &flags));
     swapped.wait_for_line("belongs to node 2");
     assert_eq!(swapped.wait().code(), Some(1));
@@ -112,4 +112,27 @@ fn a_cluster_on_etcd_serves_everything_and_writes_on() {
         entries.iter().all(|entry| entry.value[0] == 2),
         "{entries:?}"
     );
+}
+
+/// An operator who tries a rolling upgrade must be able to go back to the last release.
+#[test]
+#[ignore = "needs etcd"]
+fn a_node_that_is_refused_for_its_older_peers_leaves_its_directory_as_it_was() {
+    let (copy, etcd) = (tempfile::tempdir().unwrap(), EtcdCluster::start(1));
+    let frozen = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/format_v1/on_etcd");
+    copy_tree(&frozen.join("node-3"), copy.path());
+    let store = EtcdStore::new(etcd.endpoints()).unwrap();
+    load(&store, &frozen.join("etcd.txt"), Duration::from_secs(600));
+
+    let mut early = Process::spawn(&mut node(copy.path(), 3, &["--etcd", &etcd.endpoints()]));
+    early.wait_for_line("nodes 1,2 still run a release with format version 1");
+    assert_eq!(early.wait().code(), Some(1));
+    for file in [
+        "strandline.state-a",
+        "strandline.state-b",
+        "strandline.journal",
+    ] {
+        let read = |dir: &Path| fs::read(dir.join(file)).unwrap();
+        assert!(read(copy.path()) == read(&frozen.join("node-3")), "{file}");
+    }
 }

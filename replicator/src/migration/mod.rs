@@ -16,6 +16,7 @@ mod v1;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use crate::pool::lapse_timeout;
 use crate::protocol::PartitionRecord;
 use crate::store::{Entry, MetadataStore, StoreError, Swap};
 use crate::wire::{
@@ -43,6 +44,15 @@ pub fn read_partition(value: &[u8]) -> Result<PartitionRecord, WireError> {
         true => v1::partition(value),
         false => decode_record(value),
     }
+}
+
+/// Fails if a node of format version 1 is registered, and stays so for longer than a dead one's
+/// `lease` would last. Blocks.
+///
+/// A replicator checks this when it starts. But opening an engine upgrades its directory, so call
+/// this before that, and a node that is refused can still go back to its former release.
+pub fn check_upgrade(store: &dyn MetadataStore, lease: Duration) -> Result<(), StoreError> {
+    wait_for_version_1_nodes(store, lapse_timeout(lease))
 }
 
 /// Upgrades `store` if it needs that. The registration of a version 1 node that was just killed

@@ -17,6 +17,7 @@ use strandline_engine::Engine;
 
 use self::dispatch::Dispatch;
 use self::errands::Errands;
+pub use self::start::lapse_timeout;
 use self::worker::{LISTENER, Worker};
 use crate::error::{Error, Result};
 use crate::node::{Config, Node};

@@ -52,7 +52,7 @@ pub(super) fn swap(store: &dyn MetadataStore, swap: Swap) -> Result<SwapOutcome,
 }
 
 /// etcd rounds a lease up, and starts it afresh when it elects a leader of its own.
-fn lapse_timeout(lease: Duration) -> Duration {
+pub fn lapse_timeout(lease: Duration) -> Duration {
     lease * 2 + Duration::from_secs(5)
 }
 
