@@ -136,15 +136,19 @@ fn a_leader_applies_retention_only_while_it_has_its_lease() {
 #[test]
 fn a_follower_whose_start_is_ahead_stays_in_sync_and_can_lead() {
     let mut cluster = with_an_expired_segment();
+    cluster.hold(B, |body| matches!(body, Body::Trimmed(_)));
     drop(cluster.engine_log(B).delete_before(Offset::new(3)));
     cluster.settle();
     assert_eq!(starts(&cluster, [A, B, C]), [0, 3, 0]);
     cluster.handshake(B);
+    cluster.lose_held(B);
     cluster.disconnect(B);
     cluster.run_for(SECOND);
     assert_eq!(cluster.handshake(B), "offer (0,4), match (0,4)");
+    cluster.release(B);
     success(cluster.submit(A, "more", Acks::All).unwrap());
     assert_eq!(cluster.record(), "A leads e0, ISR A B C");
+    assert_eq!(starts(&cluster, [A, B, C]), [3, 3, 3]);
 
     cluster.elect(B);
     assert_eq!(starts(&cluster, [A, B, C]), [3, 3, 3]);

@@ -1,7 +1,7 @@
 //! Replicas that are short without knowing it, and disks that go away and come back.
 
 use strandline_engine::sim::Unsynced;
-use strandline_engine::{Epoch, Isolation};
+use strandline_engine::{Epoch, Isolation, Offset};
 use strandline_replicator::{Acks, Cause, NodeId, Refusal, Waiting};
 
 use crate::harness::{A, AGES, B, C, Cluster, SECOND, Scene, code, failure, success};
@@ -48,6 +48,26 @@ fn an_old_copy_costs_no_record_whichever_node_starts_first() {
             assert_clean_and_whole(&mut cluster, "0-7:0");
         }
     }
+}
+
+#[test]
+fn an_old_copy_that_leads_deletes_what_was_deleted_since() {
+    let mut cluster = healthy();
+    let copy = cluster.disk(A).fork();
+    let deletion = cluster.partition(A).delete_before(Offset::new(3));
+    cluster.run_for(SECOND);
+    success(deletion);
+    for node in [A, B, C] {
+        cluster.die(node);
+    }
+    cluster.swap_disk(A, copy);
+    for node in [A, B, C] {
+        cluster.start(node);
+    }
+    cluster.run_for(SECOND);
+    assert_eq!(cluster.record(), "A leads e1, ISR A B C");
+    assert_eq!(cluster.read(A, 0), Err(code::OFFSET_OUT_OF_RANGE));
+    cluster.assert_all_committed("3-4:0");
 }
 
 #[test]

@@ -21,6 +21,18 @@ impl Leader {
             .all(|node| self.start_of(node).unwrap_or_default() >= start)
     }
 
+    /// A later log start that a member of the ISR has from an earlier leader. This one missed that
+    /// deletion, or its directory is a copy from before it.
+    pub(in crate::protocol) fn missed_start(
+        &self,
+        record: &PartitionRecord,
+        extent: Extent,
+    ) -> Option<Offset> {
+        let starts = record.isr.iter().filter_map(|&node| self.start_of(node));
+        let start = starts.max()?.min(extent.high_watermark);
+        (start > extent.start).then_some(start)
+    }
+
     pub(super) fn revise_isr(
         &self,
         record: &PartitionRecord,

@@ -142,6 +142,8 @@ impl Replica {
                     !is_due(from, &channel, &offer)
                         || !leader.handle_offer(from, channel, offer, record, log, turn)
                 });
+                let missed = leader.missed_start(record, log.extent());
+                self.disk.try_start(missed.map(DiskOp::DeleteBefore), turn);
                 leader.step(record, self.ledger.version, log, illness, turn)
             }
         }
