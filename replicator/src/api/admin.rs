@@ -290,8 +290,8 @@ impl Partition {
             return Ok(false);
         };
         let around = self.surroundings();
-        let are_absentees_fenced = around.has_lease()
-            && around.now >= around.roster.last_departure + self.node.config.fencing_delay();
+        let are_absentees_fenced =
+            around.has_lease() && around.now >= around.roster.absentees_fenced_at;
         let mut holders = (record.retiring.iter()).filter(|&(_, &log_id)| log_id == self.log_id);
         Ok((record.log_id == self.log_id && !record.is_tombstone())
             || holders

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::sync::Arc;
+use std::time::Duration;
 
 use strandline_engine::{Engine, Log, PartitionName};
 
@@ -246,8 +247,12 @@ impl Node {
     fn adopt(&self, registered: Registrations, version: Version) {
         let before = self.update_roster(|roster| {
             roster.version = roster.version.max(version);
-            if (roster.registered.keys()).any(|node| !registered.contains_key(node)) {
-                roster.last_departure = self.driver.now();
+            let gone =
+                (roster.registered.iter()).filter(|(node, _)| !registered.contains_key(node));
+            if let Some(lease_ms) = gone.map(|(_, entry)| entry.lease_ms).max() {
+                let delay = Duration::from_millis(lease_ms.into()).max(self.config.fencing_delay());
+                roster.absentees_fenced_at =
+                    roster.absentees_fenced_at.max(self.driver.now() + delay);
             }
             mem::replace(&mut roster.registered, registered.clone())
         });

@@ -125,6 +125,7 @@ impl Node {
         let mut random = fastrand::Rng::with_seed(seed);
         let incarnation = Incarnation::new(random.u64(..));
         let now = driver.now();
+        let absentees_fenced_at = now + config.fencing_delay();
         Ok(Arc::new(Self {
             me: Identity {
                 node: id,
@@ -148,7 +149,7 @@ impl Node {
             roster: RwLock::new(Arc::new(Roster {
                 last_tick: now,
                 awake_since: now,
-                last_departure: now,
+                absentees_fenced_at,
                 ..Roster::default()
             })),
             links: Mutex::default(),

@@ -36,8 +36,8 @@ pub struct Roster {
     pub contact: Contact,
     /// Whether the latest tick found this node cut off.
     pub was_cut_off: bool,
-    /// When a registration was last seen to go, or else when this node started.
-    pub last_departure: Duration,
+    /// By then, every node that is not registered has stopped serving.
+    pub absentees_fenced_at: Duration,
 }
 
 impl Roster {
