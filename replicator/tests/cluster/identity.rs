@@ -140,9 +140,8 @@ fn a_partition_whose_state_cannot_be_read_says_so_and_keeps_its_log() {
     let (partition, intact) = (cluster.at(1), cluster.store.get(key).unwrap().unwrap());
     let is_unreadable = |cause: &Cause| matches!(cause, Cause::Halted(Halt::RecordUnreadable));
     overwrite(&cluster.store, key, "damaged");
-    cluster.wait(1, |it| {
-        it.standing == Standing::Halted(Halt::RecordUnreadable)
-    });
+    let halted = partition.wait_until(|it| it.standing == Standing::Halted(Halt::RecordUnreadable));
+    halted.blocking().unwrap();
     assert!(is_unreadable(
         partition.delete().blocking().unwrap_err().cause()
     ));
