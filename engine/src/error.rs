@@ -210,6 +210,11 @@ impl Error {
         matches!(self, Self::Io { cause, .. } if cause.kind() == kind)
     }
 
+    /// Whether the device has failed to read a block, and again on a retry.
+    pub(crate) fn is_unreadable(&self) -> bool {
+        matches!(self, Self::Damaged(damage) if damage.is_unreadable())
+    }
+
     /// A file could not be opened for now. That says nothing about its contents.
     pub(crate) fn is_out_of_descriptors(&self) -> bool {
         let Self::Io { cause, .. } = self else {
@@ -240,6 +245,10 @@ impl Damage {
             flaw,
         }
     }
+
+    pub(crate) fn is_unreadable(&self) -> bool {
+        self.flaw == Flaw::Unreadable
+    }
 }
 
 /// What is wrong with stored bytes.
@@ -249,6 +258,8 @@ impl Damage {
 pub enum Flaw {
     #[error("the file is missing or ends too early")]
     Missing,
+    #[error("the device cannot read it")]
+    Unreadable,
     #[error(transparent)]
     Batch(BatchError),
     #[error("a batch claims {size} bytes, more than any batch may have")]

@@ -227,7 +227,7 @@ table! {
     pub durability: Durability = "durability", "fsync", value::durability;
     /// Ours. `uring`, `plain` system calls, or `auto` for io_uring where the host allows it.
     pub io: IoMode = "io", "auto", value::io;
-    /// Ours. `mapped`, or `copied` where failing media must give an error and not `SIGBUS`.
+    /// Ours. `mapped` serves segments from their mappings; `copied` reads them with `pread`.
     pub read_mode: ReadMode = "read.mode", "mapped", value::read_mode;
     /// Ours. The size of each node's journal, from 16 KiB to 4 GiB.
     pub journal_bytes: u64 = "journal.bytes", "268435456", |v| number(v, 16 << 10..=4 << 30);

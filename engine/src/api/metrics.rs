@@ -34,7 +34,7 @@ pub struct Metrics {
     pub scrubbed_bytes: u64,
     /// Its passes completed, each over all logs.
     pub scrub_passes: u64,
-    /// Batches that it found bad on the device but sound in the page cache, and wrote again.
+    /// Batches or sectors that it found bad on the device but sound in the page cache, and wrote again.
     /// Nothing was lost, but suspect the device.
     pub scrub_rewrites: u64,
     /// Segments that it could not finish, because the system refused a call.

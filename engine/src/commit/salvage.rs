@@ -50,13 +50,13 @@ fn begin(
     state_file: &mut StateFile,
     log: &Arc<LogCore>,
 ) -> Result<Option<Offset>> {
-    let (mut record, has_merely_failed) = log.change(shared, |state| {
+    let (mut record, was_online, damage) = log.change(shared, |state| {
         state.record.note_loss(Loss::Worse);
         state.go_offline(Error::Salvaging {
             name: log.name.clone(),
         });
         let was_online = matches!(state.offline, Some(Error::Salvaging { .. }));
-        (state.snapshot(), !was_online && state.damage.is_none())
+        (state.snapshot(), was_online, state.damage.clone())
     });
     // An append that began before the log went offline may still be writing.
     drop(log.writer.lock());
@@ -67,7 +67,13 @@ fn begin(
     recovery::finish_swap(&shared.disk, &log.dir, &mut record)?;
     log.state().record.compacted = record.compacted;
     // A failed write or sync is no reason to cut a last copy at some old flaw.
-    Ok((!has_merely_failed).then(|| record.first_base()))
+    let is_in_doubt = match &damage {
+        Some(damage) if !was_online => {
+            recovery::casts_doubt(&shared.disk, &shared.root, &log.dir, &record, damage)?
+        }
+        _ => was_online,
+    };
+    Ok(is_in_doubt.then(|| record.first_base()))
 }
 
 fn journal_entries(

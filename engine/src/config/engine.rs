@@ -32,11 +32,12 @@ impl fmt::Display for Durability {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ReadMode {
-    /// As views of a read-only mapping, with no copy. Failing media, or another program that
-    /// shortens a segment, kill the process with `SIGBUS`.
+    /// As views of a read-only mapping, with no copy. A read faults its pages in first, so bad
+    /// media and truncated files give errors. Bytes that a reader still holds can raise `SIGBUS`
+    /// if their file is then truncated, or their page is evicted and cannot be read again.
     #[default]
     Mapped,
-    /// As copies made by `pread`. Such failures become errors.
+    /// As copies made by `pread`. Nothing that happens to the file affects them.
     Copied,
 }
 

@@ -8,13 +8,15 @@ use std::time::Duration;
 
 use super::expendable::Expendable;
 use super::seam::{
-    Access, Backend, DirEntry, DirLock, DurableWriter, Mapping, RawFile, Route, SYNC_WIDTH,
+    Access, BLOCK, Backend, DirEntry, DirLock, DurableWriter, Mapping, RawFile, Route, SYNC_WIDTH,
 };
 use crate::error::{Damage, Error, Flaw, Result};
 
 /// The kernel's limit on the buffers of one write.
 const BUFFERS_MAX: usize = 1024;
 const COPY_BYTES: u64 = 1 << 20;
+/// How often a block is read on its own before it counts as unreadable.
+const READ_ATTEMPTS: usize = 2;
 
 #[derive(Clone)]
 pub(crate) struct Disk {
@@ -55,6 +57,22 @@ pub(crate) fn draft_of(path: &Path) -> PathBuf {
 
 fn context<T>(action: &'static str, path: &Path, result: io::Result<T>) -> Result<T> {
     result.map_err(|cause| Error::io(action, path, cause))
+}
+
+/// The page cache reports bad media as `EIO`. A direct read passes on the device's own reason.
+fn is_media_error(error: &io::Error) -> bool {
+    matches!(
+        error.raw_os_error(),
+        Some(libc::EIO | libc::ENODATA | libc::EILSEQ)
+    )
+}
+
+/// Splits `range` at the boundaries of blocks.
+fn blocks(range: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+    let first = range.start - range.start % BLOCK as u64;
+    (first..range.end)
+        .step_by(BLOCK)
+        .map(move |start| start.max(range.start)..range.end.min(start + BLOCK as u64))
 }
 
 /// Repeats `transfer`, which is told how much is done, until `len` bytes have moved.
@@ -255,18 +273,59 @@ impl File {
         context("measure", &self.path, self.raw.len())
     }
 
-    /// Exactly the bytes of `range`. A file that ends before it does is damaged.
+    /// Exactly the bytes of `range`. A file that ends before it does is damaged, and so is one
+    /// with a block that the device fails to read on a retry too.
     pub fn read(&self, range: Range<u64>) -> Result<Vec<u8>> {
         let mut bytes = vec![0; (range.end - range.start) as usize];
-        let read = transfer_all(bytes.len(), |done| {
-            self.raw
-                .read_at(&mut bytes[done..], range.start + done as u64)
-        });
-        let end = range.start + context("read", &self.path, read)? as u64;
-        if end < range.end {
-            return Err(Damage::new(&self.path, end, Flaw::Missing).into());
+        match self.read_once(&mut bytes, range.start) {
+            Err(Error::Io { cause, .. }) if is_media_error(&cause) => {
+                for block in blocks(range.clone()) {
+                    let [from, to] = [block.start, block.end].map(|at| (at - range.start) as usize);
+                    self.read_block(&mut bytes[from..to], block.start)?;
+                }
+            }
+            read => read?,
         }
         Ok(bytes)
+    }
+
+    /// Like [`read`](Self::read), with zeros in the place of each unreadable block.
+    pub fn read_or_zeros(&self, range: Range<u64>) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        loop {
+            let from = range.start + bytes.len() as u64;
+            match self.read(from..range.end) {
+                Ok(rest) if bytes.is_empty() => return Ok(rest),
+                Ok(rest) => return Ok([bytes, rest].concat()),
+                Err(Error::Damaged(bad)) if bad.is_unreadable() => {
+                    bytes.extend(self.read_or_zeros(from..bad.position)?);
+                    let end = (bad.position + 1).next_multiple_of(BLOCK as u64);
+                    bytes.resize((end.min(range.end) - range.start) as usize, 0);
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    fn read_once(&self, buffer: &mut [u8], position: u64) -> Result<()> {
+        let read = transfer_all(buffer.len(), |done| {
+            self.raw
+                .read_at(&mut buffer[done..], position + done as u64)
+        });
+        match context("read", &self.path, read)? {
+            len if len == buffer.len() => Ok(()),
+            len => Err(Damage::new(&self.path, position + len as u64, Flaw::Missing).into()),
+        }
+    }
+
+    fn read_block(&self, buffer: &mut [u8], position: u64) -> Result<()> {
+        for _ in 0..READ_ATTEMPTS {
+            match self.read_once(buffer, position) {
+                Err(Error::Io { cause, .. }) if is_media_error(&cause) => {}
+                read => return read,
+            }
+        }
+        Err(Damage::new(&self.path, position, Flaw::Unreadable).into())
     }
 
     pub fn write(&self, bytes: &[u8], position: u64) -> Result<()> {
@@ -282,13 +341,37 @@ impl File {
             IoSlice::advance_slices(&mut buffers, moved);
             Ok(moved)
         });
+        if written.as_ref().is_err_and(is_media_error) {
+            // To write part of a block, the kernel must first read the rest of it.
+            for edge in [position, position + len as u64 - 1] {
+                let start = edge - edge % BLOCK as u64;
+                match self.read_block(&mut [0], start) {
+                    Err(error) if error.is_unreadable() => return Err(error),
+                    _ => {}
+                }
+            }
+        }
         context("write", &self.path, written)
     }
 
     /// Writes `range` of `source` at `position`.
     pub fn copy_from(&self, source: &File, range: Range<u64>, position: u64) -> Result<()> {
+        self.copy(|piece| source.read(piece), range, position)
+    }
+
+    /// Fills this file with `range` of a damaged `source`, and with zeros where that is unreadable.
+    pub fn rescue_from(&self, source: &File, range: Range<u64>) -> Result<()> {
+        self.copy(|piece| source.read_or_zeros(piece), range, 0)
+    }
+
+    fn copy(
+        &self,
+        read: impl Fn(Range<u64>) -> Result<Vec<u8>>,
+        range: Range<u64>,
+        position: u64,
+    ) -> Result<()> {
         for from in range.clone().step_by(COPY_BYTES as usize) {
-            let bytes = source.read(from..range.end.min(from + COPY_BYTES))?;
+            let bytes = read(from..range.end.min(from + COPY_BYTES))?;
             self.write(&bytes, position + (from - range.start))?;
         }
         Ok(())

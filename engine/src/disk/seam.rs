@@ -86,11 +86,14 @@ pub(crate) trait RawFile: Any + Send + Sync {
     fn evict(&self, _range: Range<u64>) {}
     /// Maps the first `capacity` bytes read-only; the file may still be shorter than that.
     /// The mapping and its views keep `lock` alive, and need no descriptor.
+    /// Fails where the process has too many mappings, or the kernel cannot fault them in.
     fn map(&self, capacity: u64, lock: Arc<dyn DirLock>) -> io::Result<Arc<dyn Mapping>>;
 }
 
 pub(crate) trait Mapping: Send + Sync {
-    /// An owned view. The caller keeps `range` within the file, and neither changes nor cuts
+    /// Brings the pages of `range` into memory. Fails where touching them would raise `SIGBUS`.
+    fn fault_in(&self, range: Range<u64>) -> io::Result<()>;
+    /// An owned view. The caller has faulted `range` in, and neither changes nor cuts
     /// those bytes while the view lives. The simulated disk checks this. They may be written
     /// again with the values that they have, as the scrub does to mend the device's copy.
     fn view(self: Arc<Self>, range: Range<u64>) -> io::Result<Bytes>;

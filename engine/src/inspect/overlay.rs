@@ -67,7 +67,7 @@ impl Overlay {
             for patch in patches {
                 let stored = match &file {
                     Some(file) if patch.position < len => {
-                        file.read(patch.position..patch.end().min(len))?
+                        file.read_or_zeros(patch.position..patch.end().min(len))?
                     }
                     _ => Vec::new(),
                 };

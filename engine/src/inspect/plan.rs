@@ -62,7 +62,10 @@ impl Plan {
             let listing = Listing::of(&disk, dir)?;
             let witness = entries.map_or(Witness::Batches, Witness::Journal);
             if let Some(at) = extend(&disk, dir, &listing, &mut record, witness)? {
-                notes.push(Note::torn(&at, listing.bytes_past(&record.active)));
+                notes.push(match at.is_unreadable() {
+                    true => Note::at(NoteKind::Damaged, &at),
+                    false => Note::torn(&at, listing.bytes_past(&record.active)),
+                });
             }
         }
         if !record.replicated {

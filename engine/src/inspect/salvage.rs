@@ -56,17 +56,18 @@ pub(super) fn preview(
         false => None,
     };
     let is_gone = listing.logs.is_empty() && !record.cutting;
+    let entries = saved.as_deref().or(survey.entries_of(record));
+    let (whole, stop) = extended(&disk, dir, record, entries.unwrap_or_default())?;
     let quarantine = record.quarantine.map(|cause| cause.damage(root, dir));
     let cause = (quarantine.or_else(|| survey.journal_damage.clone()))
         .or_else(|| flaw.as_ref().map(|(damage, _)| damage.clone()))
         .or(bad_saved)
+        .or(stop.filter(Damage::is_unreadable))
         .or_else(|| is_gone.then(|| missing(dir, record.first_base())));
     let Some(cause) = cause else {
         return Ok(None);
     };
 
-    let entries = saved.as_deref().or(survey.entries_of(record));
-    let whole = extended(&disk, dir, record, entries.unwrap_or_default())?;
     let kept = flaw.as_ref().map_or(&whole, |(_, cut)| cut);
     let mut files = dropped_segments(dir, &listing, kept);
     if flaw.is_some() && saved.is_some() {
@@ -113,15 +114,20 @@ fn first_flaw(disk: &Disk, dir: &Path, record: &LogRecord) -> Result<Option<(Dam
     Ok(None)
 }
 
-/// The record with all that can be vouched for past its mark.
-fn extended(disk: &Disk, dir: &Path, record: &LogRecord, entries: &[Entry]) -> Result<LogRecord> {
-    let mut record = record.clone();
+/// The record with all that can be vouched for past its mark, and what stops it there.
+fn extended(
+    disk: &Disk,
+    dir: &Path,
+    record: &LogRecord,
+    entries: &[Entry],
+) -> Result<(LogRecord, Option<Damage>)> {
+    let (mut record, mut stop) = (record.clone(), None);
     if matches!(record.quarantine, None | Some(Quarantine::Journal(_))) && !record.cutting {
         let disk = Overlay::replaying(disk.backend(), dir, record.end(), entries).into_disk();
         let listing = Listing::of(&disk, dir)?;
-        extend(&disk, dir, &listing, &mut record, Witness::Journal(entries))?;
+        stop = extend(&disk, dir, &listing, &mut record, Witness::Journal(entries))?;
     }
-    Ok(record)
+    Ok((record, stop))
 }
 
 fn dropped_segments(dir: &Path, listing: &Listing, kept: &LogRecord) -> Vec<DroppedBytes> {

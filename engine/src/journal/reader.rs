@@ -142,9 +142,10 @@ impl Reader {
                 .min(self.end)
                 .min(self.ring.lap_after(number));
             let position = self.ring.position(number);
+            // Zeros have no valid checksum, so an unreadable sector is a bad one.
             self.window = self
                 .file
-                .read(position..position + (end - number) * SECTOR as u64)?;
+                .read_or_zeros(position..position + (end - number) * SECTOR as u64)?;
             self.held = number..end;
         }
         let sector = &self.window[(number - self.held.start) as usize * SECTOR..][..SECTOR];

@@ -28,7 +28,7 @@ impl LogCore {
         drop(state);
         let found = self
             .seek(shared, &search, 0)
-            .and_then(|(_, mut scanner, header)| {
+            .and_then(|(mut scanner, header)| {
                 // The index vouches for where a batch ends, and only its CRC for where it starts.
                 scanner
                     .verify(&header)

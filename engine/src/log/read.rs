@@ -13,7 +13,6 @@ use super::shared::Shared;
 use super::tail;
 use crate::error::Result;
 use crate::ids::Offset;
-use crate::segment::Source;
 
 /// How much is read at a time when the engine reads a log for itself.
 const PIECE_BYTES: usize = 1 << 20;
@@ -93,18 +92,13 @@ impl LogCore {
         limit: Offset,
         high_watermark: Offset,
     ) -> Result<(Bytes, Offset)> {
-        let (source, mut scanner, first) = self.seek(shared, search, max_bytes)?;
-        let piece = scanner.piece(max_bytes.max(first.size()))?;
+        let (mut scanner, first) = self.seek(shared, search, max_bytes)?;
+        let piece = scanner.piece_up_to(first.size(), max_bytes)?;
         let (len, end) = search
             .check(&piece, scanner.position(), first, limit)
             .map_err(|flaw| scanner.damage(flaw))?;
-        let start = u64::from(scanner.position());
-        let bytes = match source {
-            Source::Copied(_) => piece.slice(..len),
-            // A cut may take away what is not committed, so no view of that outlives the read.
-            Source::Mapped { .. } if end > high_watermark => Bytes::copy_from_slice(&piece[..len]),
-            Source::Mapped { .. } => source.fetch(start..start + len as u64)?,
-        };
+        let (start, is_committed) = (scanner.position().into(), end <= high_watermark);
+        let bytes = (scanner.source()).hand_on(piece.slice(..len), start, is_committed)?;
         Ok((bytes, end))
     }
 }

@@ -9,7 +9,7 @@ use crate::config::LogConfig;
 use crate::error::{Error, Flaw, Result};
 use crate::ids::Offset;
 use crate::record::BatchHeader;
-use crate::segment::{Index, IndexEntry, Scanner, Source, StoredIndex};
+use crate::segment::{IndexEntry, Scanner, Source, StoredIndex};
 use crate::state::{Extent, Outline};
 
 /// Room for the batches between an index entry and the one that is wanted.
@@ -128,22 +128,21 @@ impl LogCore {
         shared: &Shared,
         search: &Search,
         wanted_bytes: usize,
-    ) -> Result<(Source, Scanner, BatchHeader)> {
+    ) -> Result<(Scanner, BatchHeader)> {
         let segment = self.segment(search.generation, search.segment.base);
         let source = shared.files.source(segment, search.segment.len)?;
         let relative = search.target.get() - search.segment.base.get();
         let entry = match search.pending {
             Some(entry) => Some(entry),
-            None => match shared.files.index(segment, search.stored)? {
-                Some(file) => Index::seek(&file, relative),
+            None => match shared.files.seek(segment, search.stored, relative)? {
+                Some(entry) => entry,
                 None => self.rebuild_index(shared, search, &source, relative)?,
             },
         };
-        let (scanner, header) = match search.scan(&source, entry, wanted_bytes) {
+        match search.scan(&source, entry, wanted_bytes) {
             // Only the segment can convict itself.
             Err(Error::Damaged(_)) if entry.is_some() => search.scan(&source, None, wanted_bytes),
             found => found,
-        }?;
-        Ok((source, scanner, header))
+        }
     }
 }

@@ -72,7 +72,7 @@ impl<'a> Adopter<'a> {
         if let Some(at) = extend(disk, dir, &listing, &mut record, Witness::Kafka)? {
             let flushed = self.recovery_points.get(&name).copied().unwrap_or_default();
             let is_last = listing.above(record.active.base).next().is_none();
-            if is_last && record.outline.end >= flushed {
+            if is_last && record.outline.end >= flushed && !at.is_unreadable() {
                 let dropped_bytes = listing.bytes_past(&record.active);
                 report.push(Finding::TornTail {
                     name: name.clone(),

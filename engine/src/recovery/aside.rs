@@ -71,7 +71,7 @@ pub(super) fn set_truncated_aside(
 
 fn copy(disk: &Disk, segment: &Path, range: Range<u64>, aside: &Path) -> Result<()> {
     let file = disk.open(segment, Access::Read)?;
-    disk.replace(aside, |copy| copy.copy_from(&file, range, 0))
+    disk.replace(aside, |copy| copy.rescue_from(&file, range))
 }
 
 /// Brings the aside files in `listing` under the rules that remove them.

@@ -55,6 +55,8 @@ fn extent(disk: &Disk, path: &Path, base: Offset) -> Result<(Offset, bool)> {
         }
         Ok(())
     };
-    let damage = Error::damage_in(walk())?;
-    Ok((end, damage.is_none()))
+    match Error::damage_in(walk())? {
+        Some(damage) if damage.is_unreadable() => Err(damage.into()),
+        damage => Ok((end, damage.is_none())),
+    }
 }

@@ -5,7 +5,7 @@
 //! | The last journal round has an old sector | never acknowledged | drop that round |
 //! | A round with a bad sector and no old one, a round after an incomplete one, or one in the wrong place | corruption | keep the journal aside; every log is damaged |
 //! | A bad batch or a hole past the mark | torn | note the loss, then end the log there |
-//! | A segment that ends before its mark | corruption | change nothing; that log is damaged |
+//! | A segment that ends before its mark, or is unreadable past it | corruption | change nothing; that log is damaged |
 //! | A cut, a deletion or compaction's swap under way | recorded, not done | finish it |
 //! | One bad copy of the state; a short index | redundant | rebuild it |
 //! | No valid state beside other files of ours | corruption | keep them aside; every log is damaged |
@@ -37,6 +37,6 @@ pub(crate) use kafka_swaps::kafka_swaps;
 pub(crate) use open::{Opened, is_ours, open};
 pub(crate) use remove::{remove_below, remove_log_dir};
 pub use report::{Finding, Report};
-pub(crate) use salvage::{Checked, cut_at_first_flaw, salvage};
+pub(crate) use salvage::{Checked, casts_doubt, cut_at_first_flaw, salvage};
 pub(crate) use swap::{finish_swap, swap_of};
 pub(crate) use trim::{Shorten, trim};

@@ -61,6 +61,10 @@ pub(super) fn recover(
             listing = Listing::of(disk, dir)?;
         }
         if let Some(at) = extend(disk, dir, &listing, &mut record, witness)? {
+            // A crash does not leave this, so what it hides may have been acknowledged.
+            if at.is_unreadable() {
+                return Err(at.into());
+            }
             let dropped_bytes = listing.bytes_past(&record.active);
             report.push(Finding::TornTail {
                 name,
@@ -78,7 +82,7 @@ pub(super) fn recover(
 }
 
 /// Comes before replay, which would hide a missing piece behind a hole.
-fn check_lengths(dir: &Path, listing: &Listing, record: &LogRecord) -> Result<()> {
+pub(super) fn check_lengths(dir: &Path, listing: &Listing, record: &LogRecord) -> Result<()> {
     let mut lengths = record
         .segments()
         .map(|segment| (segment, listing.log_len(segment.base)));

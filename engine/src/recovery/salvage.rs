@@ -5,11 +5,11 @@ use std::path::Path;
 use super::aside::set_aside;
 use super::extend::{Witness, extend};
 use super::indexes::store_indexes;
-use super::replay::{Unsynced, replay, rewrite_past};
+use super::replay::{Unsynced, check_lengths, replay, rewrite_past};
 use crate::disk::{Access, Disk};
-use crate::error::Result;
+use crate::error::{Damage, Error, Result};
 use crate::ids::Offset;
-use crate::journal::Entry;
+use crate::journal::{Entry, JOURNAL_FILE};
 use crate::segment::{Listing, Scanner, log_path};
 use crate::state::{Audit, Depth, Extent, LogRecord, Quarantine};
 
@@ -21,6 +21,19 @@ pub(crate) enum Checked {
     Cut,
     /// To the segment of this name, which is the next to check.
     UpTo(Offset),
+}
+
+/// Whether `damage`, which took a log offline, casts doubt on the bytes before its mark. Damage
+/// to the journal does not, but it kept recovery from looking for short segments.
+pub(crate) fn casts_doubt(
+    disk: &Disk,
+    root: &Path,
+    dir: &Path,
+    record: &LogRecord,
+    damage: &Damage,
+) -> Result<bool> {
+    let is_journal = damage.path == root.join(JOURNAL_FILE);
+    Ok(!is_journal || check_lengths(dir, &Listing::of(disk, dir)?, record).is_err())
 }
 
 /// Checks every byte of whole segments, from the one named `from`, until `budget` bytes are
@@ -79,7 +92,8 @@ pub(crate) fn salvage(
     // Past a quarantined log's mark lies only what was judged bad, or cannot be judged.
     let may_extend = matches!(record.quarantine, None | Some(Quarantine::Journal(_)));
     if let Some(entries) = entries.filter(|_| may_extend && !record.cutting) {
-        replay(disk, dir, mark, entries)?;
+        // If an unreadable block stops the replay, it ends the log there too.
+        Error::damage_in(replay(disk, dir, mark, entries))?;
         let witness = Witness::Journal(entries);
         extend(disk, dir, &Listing::of(disk, dir)?, &mut record, witness)?;
         rewrite_past(disk, dir, mark, &record, &mut unsynced)?;

@@ -54,7 +54,8 @@ fn is_renamed(disk: &Disk, dir: &Path, swapping: Swapping, len: u64) -> Result<b
     }
     let (file, mut crc) = (disk.open(&log_path(dir, swapping.base), Access::Read)?, 0);
     for from in (0..len).step_by(PIECE_BYTES as usize) {
-        crc = crc32c::crc32c_append(crc, &file.read(from..len.min(from + PIECE_BYTES))?);
+        let piece = file.read_or_zeros(from..len.min(from + PIECE_BYTES))?;
+        crc = crc32c::crc32c_append(crc, &piece);
     }
     Ok(crc == swapping.crc)
 }

@@ -143,11 +143,17 @@ impl Turn {
             // The next step finds out what has become of the segment.
             return true;
         };
-        let mended = setback.and_then(|flaw| {
-            walk.forget_unchecked();
-            let file = open(shared, &self.log, seen.extent, Access::Write)?;
-            walk.mend(&file, flaw, seen.extent, &seen.outline)
-        });
+        let cached = || open(shared, &self.log, seen.extent, Access::Write);
+        let mended = match setback {
+            Ok(flaw) => {
+                walk.forget_unchecked();
+                cached().and_then(|file| walk.mend(&file, flaw, seen.extent, &seen.outline))
+            }
+            Err(Error::Damaged(damage)) if damage.is_unreadable() => {
+                cached().and_then(|file| walk.mend_block(&file, damage, seen.extent))
+            }
+            Err(error) => Err(error),
+        };
         match &mended {
             Ok(()) => drop(shared.counters.scrub_rewrites.add(1)),
             Err(error @ Error::Damaged(_)) => self.log.note_damage(shared, error),

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bytes::BytesMut;
 
-use crate::disk::File;
+use crate::disk::{BLOCK, File};
 use crate::error::{Damage, Flaw, Result};
 use crate::ids::Offset;
 use crate::record::BatchHeader;
@@ -23,6 +23,8 @@ pub(super) struct Walk {
     unchecked: BytesMut,
     /// Where a batch was last written again.
     mended: Option<u32>,
+    /// The same for an unreadable block.
+    mended_block: Option<u64>,
 }
 
 impl Walk {
@@ -33,6 +35,7 @@ impl Walk {
             end: base,
             unchecked: BytesMut::new(),
             mended: None,
+            mended_block: None,
         }
     }
 
@@ -114,6 +117,18 @@ impl Walk {
         tracing::warn!(damage = %damage(flaw), "wrote a batch again, from a sound second reading");
         (self.position, self.end) = (position, end);
         self.forget_unchecked();
+        Ok(())
+    }
+
+    /// The same for a block that the device cannot read. Writing it makes the device remap it.
+    pub fn mend_block(&mut self, file: &File, damage: Damage, extent: Extent) -> Result<()> {
+        let start = damage.position - damage.position % BLOCK as u64;
+        if self.mended_block.replace(start) == Some(start) {
+            return Err(damage.into());
+        }
+        let block = file.read(start..(start + BLOCK as u64).min(extent.len.into()))?;
+        file.write(&block, start)?;
+        tracing::warn!(%damage, "wrote a block again, from the page cache");
         Ok(())
     }
 }

@@ -1,8 +1,9 @@
 //! Bounded caches of descriptors, mappings and checked indexes.
 
-use std::io::ErrorKind::OutOfMemory;
+use std::io::ErrorKind::{OutOfMemory, Unsupported};
 use std::num::NonZeroUsize;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
@@ -10,18 +11,18 @@ use lru::LruCache;
 use parking_lot::Mutex;
 
 use super::aborts::StoredAborts;
+use super::index::IndexEntry;
 use super::index_file::StoredIndex;
+use super::index_pages::IndexPages;
 use super::names::{aborts_path, index_path, log_path, time_index_path};
-use super::scan::Source;
+use super::source::Source;
 use crate::config::ReadMode;
 use crate::disk::{Access, DirLock, Disk, File, must_exist};
-use crate::error::{Damage, Error, Flaw, Result};
+use crate::error::Result;
 use crate::ids::Offset;
 
-/// Far below the kernel's default limit of 65,530 mappings a process.
+/// For segments, and as many for indexes. The back end has a cap for the whole process too.
 const MAPPINGS_MAX: usize = 8192;
-/// A full segment's index has 2 MiB, which `ReadMode::Copied` keeps on the heap.
-const COPIED_INDEXES_MAX: usize = 256;
 const ABORT_INDEXES_MAX: usize = 1024;
 const REMAINS_MAX: usize = 16;
 const MAPPING_BYTES_MIN: u64 = 1 << 20;
@@ -50,12 +51,14 @@ pub(crate) struct Remains {
 
 pub(crate) struct FileCache {
     disk: Disk,
-    read_mode: ReadMode,
+    /// Unset by `ReadMode::Copied`, and once the kernel has shown that it cannot fault pages in.
+    may_map: AtomicBool,
+    has_failed_to_map: AtomicBool,
     lock: Weak<dyn DirLock>,
     files: Mutex<LruCache<Key, File>>,
     /// Each with the number of bytes that it can show.
     mappings: Mutex<LruCache<Key, (Source, u64)>>,
-    indexes: Mutex<LruCache<Key, (Bytes, StoredIndex)>>,
+    indexes: Mutex<LruCache<Key, (Arc<IndexPages>, StoredIndex)>>,
     aborts: Mutex<LruCache<Key, (Bytes, StoredAborts)>>,
     /// Of unlinked segments, waiting to be freed.
     remains: Mutex<Vec<Remains>>,
@@ -71,16 +74,14 @@ impl FileCache {
     pub fn new(disk: Disk, lock: &Arc<dyn DirLock>, read_mode: ReadMode, files: usize) -> Self {
         Self {
             disk,
-            read_mode,
+            may_map: (read_mode == ReadMode::Mapped).into(),
+            has_failed_to_map: false.into(),
             lock: Arc::downgrade(lock),
             files: lru(files),
             mappings: lru(MAPPINGS_MAX),
             remains: Mutex::default(),
             aborts: lru(ABORT_INDEXES_MAX),
-            indexes: lru(match read_mode {
-                ReadMode::Mapped => MAPPINGS_MAX,
-                ReadMode::Copied => COPIED_INDEXES_MAX,
-            }),
+            indexes: lru(MAPPINGS_MAX),
         }
     }
 
@@ -116,58 +117,58 @@ impl FileCache {
         }
         let file = must_exist(&log_path(segment.dir, segment.base), self.file(segment))?;
         let capacity = len.next_power_of_two().max(MAPPING_BYTES_MIN);
-        let source = self.source_of(file, len, capacity)?;
-        if matches!(source, Source::Mapped { .. }) {
-            let _evicted = self
-                .mappings
-                .lock()
-                .push(segment.key(), (source.clone(), capacity));
-        }
+        let Some(source) = self.map(&file, capacity) else {
+            return Ok(Source::Copied(file));
+        };
+        let _evicted = (self.mappings.lock()).push(segment.key(), (source.clone(), capacity));
         Ok(source)
     }
 
-    /// The stored entries of the segment's index; `None` if the file is not what `stored` says.
-    pub fn index(&self, segment: SegmentRef<'_>, stored: StoredIndex) -> Result<Option<Bytes>> {
-        let path = || index_path(segment.dir, segment.base);
-        let wanted = (segment.key(), stored, stored.len());
-        self.checked(&self.indexes, wanted, path, StoredIndex::matches)
-    }
-
-    /// The same for its index of aborted transactions.
-    pub fn aborts(&self, segment: SegmentRef<'_>, stored: StoredAborts) -> Result<Option<Bytes>> {
-        let path = || aborts_path(segment.dir, segment.base);
-        let wanted = (segment.key(), stored, stored.len());
-        self.checked(&self.aborts, wanted, path, StoredAborts::matches)
-    }
-
-    /// The first `len` bytes of a file, if they match what the state has `stored` of them.
-    fn checked<S: Copy + PartialEq>(
+    /// The last stored index entry at or below the relative `offset`. The outer `None` means that
+    /// the file cannot be read, or is not what `stored` says.
+    pub fn seek(
         &self,
-        cache: &Mutex<LruCache<Key, (Bytes, S)>>,
-        (key, stored, len): (Key, S, u64),
-        path: impl FnOnce() -> PathBuf,
-        matches: fn(S, &[u8]) -> bool,
-    ) -> Result<Option<Bytes>> {
-        if len == 0 {
-            return Ok(Some(Bytes::new()));
+        segment: SegmentRef<'_>,
+        stored: StoredIndex,
+        offset: u64,
+    ) -> Result<Option<Option<IndexEntry>>> {
+        let Some(pages) = self.index_pages(segment, stored)? else {
+            return Ok(None);
+        };
+        let open = || self.open(&index_path(segment.dir, segment.base), Access::Read);
+        let entry = if_usable(pages.seek(offset, |page| open()?.read(page)))?;
+        if entry.is_none() {
+            let _dropped_unlocked = self.indexes.lock().pop(&segment.key());
         }
-        if let Some((bytes, checked)) = cache.lock().get(&key)
+        Ok(entry)
+    }
+
+    fn index_pages(
+        &self,
+        segment: SegmentRef<'_>,
+        stored: StoredIndex,
+    ) -> Result<Option<Arc<IndexPages>>> {
+        if let Some((pages, checked)) = self.indexes.lock().get(&segment.key())
             && *checked == stored
         {
-            return Ok(Some(bytes.clone()));
+            return Ok(Some(Arc::clone(pages)));
         }
-        let loaded = self
-            .open(&path(), Access::Read)
-            .and_then(|file| self.source_of(file, len, len))
-            .and_then(|source| source.fetch(0..len));
-        match loaded {
-            Ok(bytes) if matches(stored, &bytes) => {
-                let _evicted = cache.lock().push(key, (bytes.clone(), stored));
-                Ok(Some(bytes))
-            }
-            Err(error) if error.is_out_of_descriptors() || error.is_io(OutOfMemory) => Err(error),
-            _ => Ok(None),
-        }
+        let Some(bytes) = self.index(segment, stored)? else {
+            return Ok(None);
+        };
+        let pages = Arc::new(IndexPages::new(bytes, || {
+            let file = self.open(&index_path(segment.dir, segment.base), Access::Read);
+            self.map(&file.ok()?, stored.len())
+        }));
+        let _evicted = (self.indexes.lock()).push(segment.key(), (Arc::clone(&pages), stored));
+        Ok(Some(pages))
+    }
+
+    /// The stored entries of the segment's index, read afresh; `None` if the file cannot be read,
+    /// or is not what `stored` says.
+    pub fn index(&self, segment: SegmentRef<'_>, stored: StoredIndex) -> Result<Option<Vec<u8>>> {
+        let bytes = self.read_start(&index_path(segment.dir, segment.base), stored.len())?;
+        Ok(bytes.filter(|bytes| stored.matches(bytes)))
     }
 
     /// The same of its time index. Searches by time are rare, so that is read afresh for each.
@@ -176,14 +177,35 @@ impl FileCache {
         segment: SegmentRef<'_>,
         stored: StoredIndex,
     ) -> Result<Option<Vec<u8>>> {
+        let bytes = self.read_start(&time_index_path(segment.dir, segment.base), stored.len())?;
+        Ok(bytes.filter(|bytes| stored.matches(bytes)))
+    }
+
+    /// The same of its index of aborted transactions, which is kept in memory.
+    pub fn aborts(&self, segment: SegmentRef<'_>, stored: StoredAborts) -> Result<Option<Bytes>> {
         if stored.len() == 0 {
+            return Ok(Some(Bytes::new()));
+        }
+        if let Some((bytes, checked)) = self.aborts.lock().get(&segment.key())
+            && *checked == stored
+        {
+            return Ok(Some(bytes.clone()));
+        }
+        let bytes = self.read_start(&aborts_path(segment.dir, segment.base), stored.len())?;
+        let bytes = bytes.filter(|bytes| stored.matches(bytes)).map(Bytes::from);
+        if let Some(bytes) = &bytes {
+            let _evicted = (self.aborts.lock()).push(segment.key(), (bytes.clone(), stored));
+        }
+        Ok(bytes)
+    }
+
+    /// Up to `len` bytes of a file that can be rebuilt.
+    fn read_start(&self, path: &Path, len: u64) -> Result<Option<Vec<u8>>> {
+        if len == 0 {
             return Ok(Some(Vec::new()));
         }
-        let file = self.open(&time_index_path(segment.dir, segment.base), Access::Read);
-        match file.and_then(|file| file.read(0..stored.len().min(file.len()?))) {
-            Err(error) if error.is_out_of_descriptors() => Err(error),
-            read => Ok(read.ok().filter(|bytes| stored.matches(bytes))),
-        }
+        let file = self.open(path, Access::Read);
+        if_usable(file.and_then(|file| file.read(0..len.min(file.len()?))))
     }
 
     /// Lets go of a segment that has been cut or removed.
@@ -234,19 +256,29 @@ impl FileCache {
         self.mappings.lock().len()
     }
 
-    fn source_of(&self, file: File, len: u64, capacity: u64) -> Result<Source> {
-        if self.read_mode == ReadMode::Copied {
-            return Ok(Source::Copied(file));
+    /// `None` if plain reads must serve.
+    fn map(&self, file: &File, capacity: u64) -> Option<Source> {
+        let lock = self.lock.upgrade().filter(|_| self.may_map.load(Relaxed))?;
+        let error = match file.map(capacity, lock) {
+            Ok(mapping) => return Some(Source::mapped(mapping, &self.disk, file.path())),
+            Err(error) => error,
+        };
+        if !self.has_failed_to_map.swap(true, Relaxed) {
+            tracing::warn!(%error, "plain reads take over where a file cannot be mapped");
         }
-        // Touching a mapping past the end of its file would kill the process.
-        let found = file.len()?;
-        if found < len {
-            return Err(Damage::new(file.path(), found, Flaw::Missing).into());
+        if error.is_io(Unsupported) {
+            self.may_map.store(false, Relaxed);
         }
-        let mapping = file.map(capacity, self.lock.upgrade().ok_or(Error::Closed)?)?;
-        Ok(Source::Mapped {
-            mapping,
-            path: file.path().into(),
-        })
+        // This makes room for a later read, so the mappings follow what is being read.
+        let _evicted = self.mappings.lock().pop_lru();
+        None
+    }
+}
+
+/// An index is rebuilt after any failure but a lack of resources, which says nothing of the file.
+fn if_usable<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.is_out_of_descriptors() || error.is_io(OutOfMemory) => Err(error),
+        result => Ok(result.ok()),
     }
 }

@@ -2,14 +2,12 @@
 
 use std::path::Path;
 
-use bytes::Bytes;
-
 use super::index_file::{IndexFile, StoredIndex};
 use crate::disk::{Disk, File};
 use crate::error::Result;
 use crate::schema;
 
-const ENTRY_BYTES: usize = 8;
+pub(super) const ENTRY_BYTES: usize = 8;
 
 /// The batch at `position` ends with `last_offset`, counted from the segment's base.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,11 +46,14 @@ impl Index {
 
     /// The last entry of `file` at or below `offset`.
     pub fn seek(file: &[u8], offset: u64) -> Option<IndexEntry> {
-        let entries = file.as_chunks().0;
+        let last = Self::count_up_to(file, offset).checked_sub(1)?;
+        Some(IndexEntry::decode(&file.as_chunks().0[last]))
+    }
+
+    /// How many entries of `file` are at or below `offset`.
+    pub fn count_up_to(file: &[u8], offset: u64) -> usize {
         let at_or_below = |entry: &_| u64::from(IndexEntry::decode(entry).last_offset) <= offset;
-        entries[..entries.partition_point(at_or_below)]
-            .last()
-            .map(IndexEntry::decode)
+        file.as_chunks().0.partition_point(at_or_below)
     }
 
     pub fn pending_count(&self) -> usize {
@@ -79,7 +80,7 @@ impl Index {
     }
 
     /// Drops the entries from `position` on. `file` holds the stored ones.
-    pub fn cut(&mut self, file: &Bytes, position: u32) {
+    pub fn cut(&mut self, file: &[u8], position: u32) {
         let entries = file.as_chunks().0;
         let kept = entries.partition_point(|entry| IndexEntry::decode(entry).position < position);
         self.file = IndexFile::starting_with(entries[..kept].as_flattened());

@@ -5,8 +5,10 @@ mod cache;
 mod draft;
 mod index;
 mod index_file;
+mod index_pages;
 mod names;
 mod scan;
+mod source;
 mod time_index;
 
 use std::path::Path;
@@ -17,7 +19,8 @@ pub(crate) use draft::drafts;
 pub(crate) use index::{Index, IndexEntry};
 pub(crate) use index_file::StoredIndex;
 pub(crate) use names::{AsideName, Listing, aborts_path, index_path, log_path, time_index_path};
-pub(crate) use scan::{Scanner, Source, header_within};
+pub(crate) use scan::{Scanner, header_within};
+pub(crate) use source::Source;
 pub(crate) use time_index::{Peak, TimeIndex};
 
 use crate::config::LogConfig;

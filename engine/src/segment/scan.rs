@@ -1,44 +1,14 @@
 //! Walks the batches of a segment file, through a mapping or by `pread`.
 
 use std::ops::Range;
-use std::path::Path;
-use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::source::Source;
 use crate::config::{BATCH_BYTES_MAX, SEGMENT_BYTES_MAX};
-use crate::disk::{File, Mapping};
+use crate::disk::File;
 use crate::error::{Damage, Error, Flaw, Result};
 use crate::record::BatchHeader;
-
-/// Where a file's bytes come from.
-#[derive(Clone)]
-pub(crate) enum Source {
-    Mapped {
-        mapping: Arc<dyn Mapping>,
-        path: Arc<Path>,
-    },
-    Copied(File),
-}
-
-impl Source {
-    pub fn path(&self) -> &Path {
-        match self {
-            Self::Mapped { path, .. } => path,
-            Self::Copied(file) => file.path(),
-        }
-    }
-
-    pub fn fetch(&self, range: Range<u64>) -> Result<Bytes> {
-        match self {
-            Self::Mapped { mapping, path } => {
-                let view = Arc::clone(mapping).view(range);
-                view.map_err(|cause| Error::io("read", path, cause))
-            }
-            Self::Copied(file) => file.read(range).map(Bytes::from),
-        }
-    }
-}
 
 /// The header that starts `bytes`, of a stored batch that must end within `room` bytes.
 #[inline]
@@ -57,6 +27,8 @@ pub(crate) struct Scanner {
     position: u32,
     limit: u32,
     read_ahead: u32,
+    /// Reading ahead stops here: at the limit, or at damage that it has met.
+    ahead_limit: u32,
     window: Bytes,
     window_start: u32,
 }
@@ -70,6 +42,7 @@ impl Scanner {
             position,
             limit,
             read_ahead,
+            ahead_limit: limit,
             window: Bytes::new(),
             window_start: 0,
         }
@@ -79,6 +52,10 @@ impl Scanner {
     pub fn over(file: File, position: u32, len: u64) -> Self {
         let limit = len.min(SEGMENT_BYTES_MAX.into()) as u32;
         Self::new(Source::Copied(file), position..limit, 1 << 20)
+    }
+
+    pub fn source(&self) -> &Source {
+        &self.source
     }
 
     pub fn position(&self) -> u32 {
@@ -107,21 +84,42 @@ impl Scanner {
 
     /// Up to `len` bytes from here; fewer only at the end of the range.
     pub fn ahead(&mut self, len: usize) -> Result<&[u8]> {
-        let end = self.clamp(len);
-        if !self.holds(&(self.position..end)) {
-            let fetch_end = self.clamp(len.max(self.read_ahead as usize));
-            self.window = self.source.fetch(self.position.into()..fetch_end.into())?;
-            self.window_start = self.position;
-        }
-        Ok(&self.window[self.in_window(&(self.position..end))])
+        let range = self.fetch(len, len)?;
+        Ok(&self.window[range])
     }
 
     /// The same bytes as an owned piece.
     pub fn piece(&mut self, len: usize) -> Result<Bytes> {
-        self.ahead(len)?;
-        Ok(self
-            .window
-            .slice(self.in_window(&(self.position..self.clamp(len)))))
+        self.piece_up_to(len, len)
+    }
+
+    /// A piece of `wanted` bytes, which may end at damage that lies past the `needed` ones.
+    pub fn piece_up_to(&mut self, needed: usize, wanted: usize) -> Result<Bytes> {
+        let range = self.fetch(needed, wanted)?;
+        Ok(self.window.slice(range))
+    }
+
+    /// Returns the place of those bytes in the window.
+    #[inline]
+    fn fetch(&mut self, needed: usize, wanted: usize) -> Result<Range<usize>> {
+        let needed_end = self.clamp(needed);
+        loop {
+            let end_of = |len| self.clamp(len).min(self.ahead_limit).max(needed_end);
+            let range = self.position..end_of(wanted);
+            if self.holds(&range) {
+                return Ok(self.in_window(&range));
+            }
+            let fetch_end = end_of(wanted.max(self.read_ahead as usize));
+            // The source may change, and must not be taken for that of an earlier window.
+            self.window = Bytes::new();
+            match self.source.fetch(self.position.into()..fetch_end.into()) {
+                Ok(window) => (self.window, self.window_start) = (window, self.position),
+                Err(Error::Damaged(damage)) if damage.position >= needed_end.into() => {
+                    self.ahead_limit = damage.position as u32;
+                }
+                Err(error) => return Err(error),
+            }
+        }
     }
 
     /// The error for a flaw in the batch here.

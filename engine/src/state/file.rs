@@ -8,7 +8,7 @@
 //! of them is whole in the new format, the other is whole in the old.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bytes::{Buf, BufMut};
 
@@ -24,6 +24,7 @@ const MAGIC: &[u8; 8] = b"STRNDLNE";
 const BODY_START: u64 = SECTOR as u64;
 /// Room kept beyond twice the snapshot, so that the state can change on a full disk.
 const SPARE_BYTES: u64 = 32 << 10;
+const PIECE_BYTES: u64 = 1 << 20;
 
 /// What a directory holds by way of state.
 pub(crate) struct Found {
@@ -118,8 +119,20 @@ fn read_copy(disk: &Disk, root: &Path, slot: usize) -> Result<ValidCopy> {
     })
 }
 
+/// A copy with an unreadable block, even past its body, would fail a later commit.
+fn open_if_readable(disk: &Disk, path: &Path) -> Result<Option<File>> {
+    let Some(file) = if_present(disk.open(path, Access::Write))? else {
+        return Ok(None);
+    };
+    let len = file.len()?;
+    let mut starts = (0..len).step_by(PIECE_BYTES as usize);
+    let read =
+        starts.try_for_each(|start| file.read(start..len.min(start + PIECE_BYTES)).map(drop));
+    Ok(Error::damage_in(read)?.is_none().then_some(file))
+}
+
 impl Found {
-    /// Reads both copies and changes nothing.
+    /// Reads both copies and changes nothing. Fails if neither is valid and one is unreadable.
     pub fn read(disk: &Disk, root: &Path) -> Result<Self> {
         let mut found = Self {
             newest: None,
@@ -137,7 +150,12 @@ impl Found {
                 Err(error) => return Err(error),
             }
         }
-        Ok(found)
+        // The device may recover, so this is no reason to give the state up for lost.
+        let unreadable = found.damage.iter().find(|damage| damage.is_unreadable());
+        match (&found.newest, unreadable) {
+            (None, Some(damage)) => Err(damage.clone().into()),
+            _ => Ok(found),
+        }
     }
 
     pub fn state(&self) -> Option<&State> {
@@ -160,6 +178,7 @@ impl Found {
 /// The state, open for changes. After a failed commit it must not be used again.
 pub(crate) struct StateFile {
     disk: Disk,
+    root: PathBuf,
     copies: Vec<File>,
     header: Header,
     /// The body bytes for which both copies have space.
@@ -177,6 +196,7 @@ impl StateFile {
     pub fn establish(disk: &Disk, root: &Path, found: &Found, state: &State) -> Result<Self> {
         let mut this = Self {
             disk: disk.clone(),
+            root: root.to_owned(),
             copies: Vec::new(),
             header: found
                 .newest
@@ -194,7 +214,7 @@ impl StateFile {
         let last = found.newest.as_ref().map_or(1, |copy| copy.slot);
         for slot in [1 - last, last] {
             let path = root.join(STATE_FILES[slot]);
-            match if_present(disk.open(&path, Access::Write))? {
+            match open_if_readable(disk, &path)? {
                 Some(file) => this.write(&file, &body).and_then(|()| disk.sync(&file))?,
                 // By a rename, so that a first open that crashes leaves no bad copy.
                 None => disk.replace(&path, |file| this.write(file, &body))?,
@@ -249,10 +269,31 @@ impl StateFile {
         if self.header.body_len > self.room {
             bytes = self.start_snapshot();
         }
-        for copy in &self.copies {
-            self.write(copy, &bytes)?;
+        for (index, copy) in self.copies.iter().enumerate() {
+            match self.write(copy, &bytes) {
+                Err(error) if error.is_unreadable() => {
+                    tracing::error!(%error, "replacing a copy of the manifest");
+                    return self.replace_copies(index);
+                }
+                written => written?,
+            }
             self.disk.sync(copy)?;
         }
+        Ok(())
+    }
+
+    /// Puts a snapshot in new files, as a block that cannot be read cannot be written in part.
+    fn replace_copies(&mut self, bad: usize) -> Result<()> {
+        let body = self.start_snapshot();
+        for index in [bad, 1 - bad] {
+            let path = self.copies[index].path().to_owned();
+            self.disk.replace(&path, |file| self.write(file, &body))?;
+            self.disk.sync_dir(&self.root)?;
+            self.copies[index] = self.disk.open(&path, Access::Write)?;
+        }
+        self.room = body.len() as u64;
+        // The next commit tries again.
+        let _ = self.make_room();
         Ok(())
     }
 

@@ -1,11 +1,11 @@
-//! Containers often refuse io_uring.
+//! Containers often refuse io_uring, and some sandboxes the flags of a write.
 
-use std::io;
+use std::{fs, io};
 
 use strandline_engine::{Batch, Finding, IoBackend, IoMode};
 
 use crate::child::{in_child, refuse_system_call};
-use crate::fixture::{Node, assert_matches, create, files};
+use crate::fixture::{JOURNAL, Node, assert_matches, create, files};
 
 /// Writes the same batches every time.
 fn write_and_close(node: &Node) -> (IoBackend, Vec<Finding>) {
@@ -59,4 +59,25 @@ fn io_uring_missing_from_the_kernel_falls_back() {
 #[test]
 fn io_uring_over_the_locked_memory_limit_falls_back() {
     check_refusal(libc::ENOMEM);
+}
+
+#[test]
+fn journal_writes_are_durable_where_rwf_dsync_is_refused() {
+    in_child(|| {
+        refuse_system_call(libc::SYS_pwritev2, libc::EOPNOTSUPP);
+        let node = Node::new();
+        let (engine, _) = node.builder().io(IoMode::Plain).open().unwrap();
+        let batch = Batch::builder().record(None, Some(b"a")).build().unwrap();
+        create(&engine, "a-0").append(batch).unwrap();
+        assert_eq!(engine.metrics().journal_writes, 1);
+
+        let journal = fs::canonicalize(node.path(JOURNAL)).unwrap();
+        let mut descriptors = fs::read_dir("/proc/self/fd").unwrap().flatten();
+        let own = descriptors.find(|fd| fs::read_link(fd.path()).is_ok_and(|to| to == journal));
+        let info = format!("/proc/self/fdinfo/{}", own.unwrap().file_name().display());
+        let info = fs::read_to_string(info).unwrap();
+        let flags = info.lines().find_map(|line| line.strip_prefix("flags:"));
+        let flags = i32::from_str_radix(flags.unwrap().trim(), 8).unwrap();
+        assert_ne!(flags & libc::O_DSYNC, 0);
+    });
 }

@@ -13,6 +13,7 @@ mod full_disk;
 mod hidden_rot;
 mod indexes;
 mod io_uring;
+mod mappings;
 mod offsets;
 mod strangers;
 mod timestamps;

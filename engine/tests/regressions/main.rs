@@ -10,4 +10,5 @@ mod failed_recovery;
 mod fixture;
 mod rebuilds;
 mod rot;
+mod unreadable;
 mod upkeep;

@@ -48,9 +48,10 @@ fn a_clean_stop_does_not_vouch_for_a_log_that_was_offline() {
     let (disk, builder) = (SimDisk::new(1), builder().direct_sync_bytes(1));
     Node::open(&disk, builder.clone()).append();
     disk.crash_process();
-    disk.inject_on(Fault::FailedRead, ".log");
+    disk.set_fault_rate_on(Fault::FailedRead, ".log", 1.0);
     let node = Node::open(&disk, builder.clone());
     assert!(node.log.health().offline.is_some());
+    disk.clear_faults();
     node.engine.close().unwrap();
     disk.flip_bit(FIRST_SEGMENT, UNCOVERED_BYTES[0], 4).unwrap();
 

@@ -16,8 +16,12 @@ const HARMFUL: [Fault; 5] = [
     Fault::TooManyOpenFiles,
     Fault::NoSpace,
 ];
-/// The faults that change stored bytes behind the engine's back.
-const ROTTEN: [Fault; 2] = [Fault::BitRot, Fault::MisdirectedWrite];
+/// The faults that change or destroy stored bytes behind the engine's back.
+const ROTTEN: [Fault; 3] = [
+    Fault::BitRot,
+    Fault::MisdirectedWrite,
+    Fault::UnreadableSector,
+];
 /// The kind under which [`remove_file`] is counted.
 pub(super) const FILE_REMOVED: &str = "file_removed";
 /// The ends of the paths that a fault is aimed at.
@@ -87,9 +91,9 @@ pub(super) fn inject(disk: &SimDisk, rng: &mut Rng) -> String {
     format!("{} at a rate of {rate} on *{target}", fault.name())
 }
 
-/// Sets one bit to rot as it is read, or one write to go astray, and says which.
+/// Sets one bit to rot or one sector to fail as it is read, or one write to go astray, and says which.
 pub(super) fn inject_rot(disk: &SimDisk, rng: &mut Rng) -> String {
-    let fault = pick(rng, &[ROTTEN[0], ROTTEN[1], ROTTEN[1]]);
+    let fault = pick(rng, &[ROTTEN[0], ROTTEN[1], ROTTEN[1], ROTTEN[2]]);
     let target = pick(rng, TARGETS);
     disk.inject_on(fault, target);
     format!("{} once on *{target}", fault.name())
@@ -130,6 +134,18 @@ fn is_newest_of_several(disk: &SimDisk, path: &Path) -> bool {
 
 fn is_segment(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension == "log")
+}
+
+/// Makes one synced sector unreadable, and says which.
+pub(super) fn spoil_sector(disk: &SimDisk, rng: &mut Rng) -> Option<String> {
+    let target = pick(rng, TARGETS);
+    let path = choose_file(disk, rng, target)?;
+    let position = rng.choice(0..disk.read(&path).ok()?.len())?;
+    disk.make_unreadable(&path, position as u64).ok()?;
+    let path = path.display();
+    Some(format!(
+        "the sector at byte {position} of {path} is unreadable"
+    ))
 }
 
 /// Flips one stored bit, and says which.

@@ -168,6 +168,7 @@ impl<'a> Host<'a> {
             _ if self.oracle.is_rotten => None,
             0 | 1 => self.flip_bit(),
             2 => self.remove_file(),
+            3 | 4 => self.spoil_sector(),
             _ => None,
         };
         if self.depth < DEPTH_MAX && self.rng.u8(..8) == 0 {
@@ -258,6 +259,14 @@ impl Host<'_> {
         self.trace.fault(Fault::BitRot.name(), 1);
         self.oracle.is_rotten = true;
         Some(flipped)
+    }
+
+    /// Makes a sector of some file unreadable, and says which.
+    pub fn spoil_sector(&mut self) -> Option<String> {
+        let spoiled = faults::spoil_sector(&self.disk, &mut self.rng)?;
+        self.trace.fault(Fault::UnreadableSector.name(), 1);
+        self.oracle.is_rotten = true;
+        Some(spoiled)
     }
 
     /// Removes some file while the engine is not running, and says which.

@@ -64,6 +64,11 @@ impl Host<'_> {
             Ok(opened) => opened,
             Err(error) => {
                 self.tell(|| format!("  fails: {error}"));
+                // A crash has torn one copy of the state, and the other cannot be read.
+                if self.oracle.is_rotten && is_state_unreadable(&error) {
+                    self.trace.case("state_lost", 1);
+                    return Err(Halt::StateLost);
+                }
                 require!(is_excused, "cannot_open", "{error}");
                 return Err(Halt::Crashed);
             }
@@ -140,4 +145,11 @@ fn is_state_lost(reason: &Error) -> bool {
             ..
         })
     )
+}
+
+fn is_state_unreadable(error: &Error) -> bool {
+    let Error::Damaged(Damage { path, flaw, .. }) = error else {
+        return false;
+    };
+    *flaw == Flaw::Unreadable && path.to_string_lossy().contains("strandline.state-")
 }

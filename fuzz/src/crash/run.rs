@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use strandline_engine::{
-    Claim, Engine, Error, Log, Records, ReplicaLog, Shedding, Ticket, Tombstones,
+    Claim, Engine, Error, Flaw, Log, Records, ReplicaLog, Shedding, Ticket, Tombstones,
 };
 
 use super::answers::Tickets;
@@ -133,8 +133,9 @@ impl<'h, 'a> Run<'h, 'a> {
             }
             Action::Rot if self.awaits_rot || self.host.oracle.is_rotten => {}
             Action::Rot => {
-                let rot = match rng.u8(..3) {
+                let rot = match rng.u8(..5) {
                     0 => self.host.flip_bit().unwrap_or_default(),
+                    1 => self.host.spoil_sector().unwrap_or_default(),
                     _ => faults::inject_rot(disk, rng),
                 };
                 self.host.tell(|| rot);
@@ -159,36 +160,58 @@ impl<'h, 'a> Run<'h, 'a> {
     pub fn prove_progress(&mut self) -> Result<(), Halt> {
         self.settle_fully()?;
         for slot in 0..self.host.shape.logs {
-            let offline = |run: &Self| run.log(slot).and_then(|log| log.health().offline);
-            if offline(self).is_some() {
-                self.edit(slot, Edit::Salvage)?;
-                self.settle_fully()?;
-                // After a mere failure it checks only past the mark, and may then meet older rot
-                // as it reads the producers' batches.
-                if matches!(offline(self), Some(Error::Damaged(_))) {
-                    self.edit(slot, Edit::Salvage)?;
-                }
-                self.settle_fully()?;
-                require!(
-                    offline(self).is_none() || self.engine.failure().is_some(),
-                    "no_progress",
-                    "log-{slot} cannot be salvaged: {:?}",
-                    offline(self)
-                );
+            self.bring_online(slot)?;
+            let mut has_progressed = self.takes_append(slot)?;
+            // The append may be the first to meet an unreadable sector at the log's end.
+            if matches!(self.offline(slot), Some(Error::Damaged(at)) if at.flaw == Flaw::Unreadable)
+            {
+                self.bring_online(slot)?;
+                has_progressed = self.takes_append(slot)?;
             }
-            if let Some(log) = self.log(slot).filter(|_| offline(self).is_none()) {
-                let before = log.bounds().end;
-                self.append_tame(slot, &log)?;
-                self.settle_fully()?;
-                require!(
-                    log.bounds().durable_end > before,
-                    "no_progress",
-                    "log-{slot} takes no append: {:?}",
-                    log.health()
-                );
-            }
+            require!(
+                has_progressed,
+                "no_progress",
+                "log-{slot} takes no append: {:?}",
+                self.log(slot).map(|log| log.health())
+            );
         }
         Ok(())
+    }
+
+    fn offline(&self, slot: usize) -> Option<Error> {
+        self.log(slot).and_then(|log| log.health().offline)
+    }
+
+    fn bring_online(&mut self, slot: usize) -> Result<(), Halt> {
+        if self.offline(slot).is_none() {
+            return Ok(());
+        }
+        self.edit(slot, Edit::Salvage)?;
+        self.settle_fully()?;
+        // After a mere failure it checks only past the mark, and may then meet older rot
+        // as it reads the producers' batches.
+        if matches!(self.offline(slot), Some(Error::Damaged(_))) {
+            self.edit(slot, Edit::Salvage)?;
+        }
+        self.settle_fully()?;
+        require!(
+            self.offline(slot).is_none() || self.engine.failure().is_some(),
+            "no_progress",
+            "log-{slot} cannot be salvaged: {:?}",
+            self.offline(slot)
+        );
+        Ok(())
+    }
+
+    /// False only if the log is online, and an append does not become durable.
+    fn takes_append(&mut self, slot: usize) -> Result<bool, Halt> {
+        let Some(log) = self.log(slot).filter(|_| self.offline(slot).is_none()) else {
+            return Ok(true);
+        };
+        let before = log.bounds().end;
+        self.append_tame(slot, &log)?;
+        self.settle_fully()?;
+        Ok(log.bounds().durable_end > before)
     }
 
     /// Ends the run. Returns the handles that outlive it.

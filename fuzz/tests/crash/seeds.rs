@@ -23,7 +23,9 @@ fn the_first_seeds_break_no_promise() {
     let summary = campaign::run(&Crash, &Options::seeds(0, 12));
     assert!(summary.passed(), "{summary}");
     assert!(summary.totals["crash_states"] > 500, "{summary}");
-    assert!(summary.faults["file_removed"] > 0, "{summary}");
+    for fault in ["file_removed", "unreadable_sector"] {
+        assert!(summary.faults[fault] > 0, "{summary}");
+    }
     for case in ["journal_replayed", "torn_tail", "crash_in_recovery"] {
         assert!(summary.cases[case] > 0, "{summary}");
     }

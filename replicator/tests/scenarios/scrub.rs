@@ -1,5 +1,6 @@
 //! Rot that nobody reads.
 
+use strandline_engine::Offset;
 use strandline_replicator::Standing;
 
 use crate::harness::{A, AGES, B, C, Cluster, Scene};
@@ -33,6 +34,31 @@ fn rot_in_a_followers_and_the_leaders_cold_segment_is_repaired_with_nobody_readi
     for node in [A, B, C] {
         drop(cluster.engine_log(node).flush());
         cluster.settle();
+        assert!(cluster.segment(node).1.starts_with(&sound));
+        assert_eq!(cluster.inspect(node).standing, Standing::Trusted);
+        assert!(cluster.engine_log(node).health().damage.is_none());
+    }
+}
+
+#[test]
+fn an_unreadable_sector_or_a_truncated_segment_is_repaired_on_a_leader_or_a_follower() {
+    for (node, is_truncated) in [(A, false), (B, false), (A, true), (B, true)] {
+        let scene = Scene::new().min_isr(2).replicas(&[A, B, C], "0-9:0", 10);
+        let mut cluster = with_a_cold_segment(scene);
+        let (disk, (path, sound)) = (cluster.disk(node), cluster.segment(node));
+        match is_truncated {
+            true => disk.truncate(path, 100).unwrap(),
+            false => disk.make_unreadable(path, 0).unwrap(),
+        }
+        let log = cluster.engine_log(node);
+        assert!(log.read(Offset::new(5), 1).is_err());
+
+        cluster.run_for(AGES);
+        assert!(cluster.record().ends_with("ISR A B C"));
+        assert!(!cluster.history().concat().contains("unclean"));
+        cluster.assert_all_committed("0-11:0");
+        drop(cluster.engine_log(node).flush());
+        cluster.scrub_for(AGES);
         assert!(cluster.segment(node).1.starts_with(&sound));
         assert_eq!(cluster.inspect(node).standing, Standing::Trusted);
         assert!(cluster.engine_log(node).health().damage.is_none());

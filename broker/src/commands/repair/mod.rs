@@ -105,7 +105,7 @@ impl Repair {
             )?;
         }
         let claim = engine.claim_for_repair()?;
-        for Cut { name, .. } in cuts {
+        for Cut { name, salvage, .. } in cuts {
             let log = claim.log(name).with_context(|| format!("{name} is gone"))?;
             // This comes first, as a run after a crash would find nothing left to repair.
             if let Some(store) = store {
@@ -113,7 +113,13 @@ impl Repair {
                     format!("{name} is left as it is, as its election cannot be recorded")
                 })?;
             }
-            (log.salvage().blocking()).with_context(|| format!("cannot repair {name}"))?;
+            let cut =
+                || (log.salvage().blocking()).with_context(|| format!("cannot repair {name}"));
+            cut()?;
+            // After damage to the journal, only a second salvage reads the older segments.
+            if log.bounds().end > salvage.offsets.start {
+                cut()?;
+            }
             write_result(
                 out,
                 format!("{name}: repaired; it ends at {}", log.bounds().end),

@@ -46,7 +46,7 @@ const ROWS: &[Row] = &[
         |r| r.node.engine.scrubbed_bytes),
     ("scrub_passes_total", "Passes of the scrub completed, each over all logs.",
         |r| r.node.engine.scrub_passes),
-    ("scrub_rewrites_total", "Batches found bad on the device and written again from the page cache.",
+    ("scrub_rewrites_total", "Batches or sectors found bad on the device and written again from the page cache.",
         |r| r.node.engine.scrub_rewrites),
     ("scrub_failures_total", "Segments that the scrub could not finish, as a system call failed.",
         |r| r.node.engine.scrub_failures),

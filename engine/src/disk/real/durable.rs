@@ -1,12 +1,12 @@
 //! Writes that are durable when they return.
 
 use std::fs::File;
-use std::io::{self, IoSlice};
+use std::io;
 use std::os::fd::AsFd;
 use std::path::Path;
 
 use rustix::fs::OFlags;
-use rustix::io::{Errno, ReadWriteFlags, pwritev2, retry_on_intr};
+use rustix::io::{Errno, pwrite, retry_on_intr};
 
 use super::direct;
 use super::file::open;
@@ -24,8 +24,10 @@ pub(super) struct DurableFile {
 
 impl DurableFile {
     pub fn open(path: &Path, ring: Option<Ring>, stopwatch: Stopwatch) -> io::Result<Self> {
-        let (file, is_direct) = match open(path, OFlags::RDWR | OFlags::DIRECT) {
-            Err(Errno::INVAL) => (open(path, OFlags::RDWR)?, false),
+        // This makes every write durable. Some sandboxes refuse `RWF_DSYNC`, which does it for one.
+        let flags = OFlags::RDWR | OFlags::DSYNC;
+        let (file, is_direct) = match open(path, flags | OFlags::DIRECT) {
+            Err(Errno::INVAL) => (open(path, flags)?, false),
             direct => (direct?, true),
         };
         Ok(Self {
@@ -41,16 +43,11 @@ impl DurableFile {
         if route == Route::Ring
             && self.is_direct
             && let Some(ring) = &mut self.ring
-            && let Some(result) = ring.write_durably(self.file.as_fd(), blocks, position)
+            && let Some(result) = ring.write(self.file.as_fd(), blocks, position)
         {
             return result;
         }
-        pwritev2(
-            &self.file,
-            &[IoSlice::new(blocks)],
-            position,
-            ReadWriteFlags::DSYNC,
-        )
+        pwrite(&self.file, blocks, position)
     }
 }
 

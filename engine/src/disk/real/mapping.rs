@@ -8,9 +8,10 @@ use std::sync::atomic::AtomicUsize;
 use std::{io, slice};
 
 use bytes::Bytes;
-use memmap2::{MmapOptions, MmapRaw};
+use memmap2::{Advice, MmapOptions, MmapRaw};
 
 use super::ahead::MapAhead;
+use super::quota::Permit;
 use crate::disk::seam::check_view;
 use crate::disk::{DirLock, Mapping};
 
@@ -19,6 +20,7 @@ pub(super) struct RealMapping {
     map: Arc<MmapRaw>,
     ahead: MapAhead,
     asked_ahead: AtomicUsize,
+    _permit: Permit<'static>,
     _lock: Arc<dyn DirLock>,
 }
 
@@ -30,9 +32,17 @@ impl RealMapping {
         lock: Arc<dyn DirLock>,
     ) -> io::Result<Self> {
         let len = usize::try_from(capacity).map_err(|_| io::ErrorKind::OutOfMemory)?;
-        let map = MmapOptions::new().len(len).map_raw_read_only(file)?.into();
+        let permit = Permit::for_process(capacity)?;
+        let map = MmapOptions::new().len(len).map_raw_read_only(file)?;
+        // A kernel before 5.14 refuses this advice even for no bytes.
+        map.advise_range(Advice::PopulateRead, 0, 0)
+            .map_err(|cause| {
+                let lack = format!("MADV_POPULATE_READ is refused: {cause}");
+                io::Error::new(io::ErrorKind::Unsupported, lack)
+            })?;
         Ok(Self {
-            map,
+            map: map.into(),
+            _permit: permit,
             ahead,
             asked_ahead: AtomicUsize::new(0),
             _lock: lock,
@@ -41,9 +51,17 @@ impl RealMapping {
 }
 
 impl Mapping for RealMapping {
+    fn fault_in(&self, range: Range<u64>) -> io::Result<()> {
+        let range = check_view(range, self.map.len())?;
+        if range.is_empty() {
+            return Ok(());
+        }
+        self.ahead.note_read(&self.map, &self.asked_ahead, &range);
+        (self.map).advise_range(Advice::PopulateRead, range.start, range.len())
+    }
+
     fn view(self: Arc<Self>, range: Range<u64>) -> io::Result<Bytes> {
         let range = check_view(range, self.map.len())?;
-        self.ahead.note_read(&self.map, &self.asked_ahead, &range);
         Ok(Bytes::from_owner(View {
             mapping: self,
             range,
@@ -63,7 +81,8 @@ impl AsRef<[u8]> for View {
         // range against the mapping, which we keep alive. The engine leaves viewed bytes alone, as
         // `Mapping::view` demands, but for the scrub, which may write a batch over itself: the bytes
         // that it has just read from these pages, so no value changes. The directory lock keeps
-        // other engines out. A foreign writer or a media error (SIGBUS) is beyond us.
+        // other engines out, and the pages have been faulted in. A foreign writer is beyond us, as is
+        // a page that is evicted after that and then cannot be read (SIGBUS).
         unsafe { slice::from_raw_parts(base.add(self.range.start), self.range.len()) }
     }
 }

@@ -11,6 +11,7 @@ mod list;
 mod lock;
 mod mapping;
 mod pool;
+mod quota;
 mod ring;
 mod stopwatch;
 

@@ -97,8 +97,8 @@ impl Ring {
             })
     }
 
-    /// Writes and flushes in one system call. `None` if the kernel did not take the write.
-    pub fn write_durably(
+    /// Writes in one system call. `None` if the kernel did not take the write.
+    pub fn write(
         &mut self,
         file: BorrowedFd<'_>,
         bytes: &[u8],
@@ -107,7 +107,6 @@ impl Ring {
         let len = bytes.len().min(WRITE_BYTES_MAX) as u32;
         let entry = opcode::Write::new(Fd(file.as_raw_fd()), bytes.as_ptr(), len)
             .offset(position)
-            .rw_flags(libc::RWF_DSYNC)
             .build();
         // SAFETY: `file` and `bytes` are borrowed until we return.
         unsafe { self.run([entry]) }.pop()

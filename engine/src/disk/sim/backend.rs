@@ -54,6 +54,7 @@ impl Process {
             node,
             path: path.into(),
             is_writable: matches!(access, Access::Write | Access::Create),
+            bypasses_cache: access == Access::Device,
             _pin: machine.holds.pin(node),
         })
     }

@@ -12,7 +12,7 @@ pub enum Fault {
     ShortRead,
     /// A write takes fewer bytes than it was given, but some.
     ShortWrite,
-    /// A read fails with `EIO`.
+    /// A read fails, with `EIO` and `ETIMEDOUT` in turn, so that it never passes for bad media.
     FailedRead,
     /// A write fails with `EIO`, though part or all of it may have happened.
     FailedWrite,
@@ -28,6 +28,9 @@ pub enum Fault {
     BitRot,
     /// A write reports success, but lands elsewhere in its file.
     MisdirectedWrite,
+    /// A synced 4 KiB sector among those being read or faulted in becomes
+    /// [unreadable](super::SimDisk::make_unreadable).
+    UnreadableSector,
 }
 
 impl Fault {
@@ -42,6 +45,7 @@ impl Fault {
         Self::NoSpace,
         Self::BitRot,
         Self::MisdirectedWrite,
+        Self::UnreadableSector,
     ];
 
     /// A name for reports, such as `failed_sync`.
@@ -56,6 +60,7 @@ impl Fault {
             Self::NoSpace => "no_space",
             Self::BitRot => "bit_rot",
             Self::MisdirectedWrite => "misdirected_write",
+            Self::UnreadableSector => "unreadable_sector",
         }
     }
 }

@@ -23,6 +23,15 @@ pub(super) struct File {
     allocated: Vec<bool>,
     /// Whether anything, even the allocation alone, has changed since the last sync.
     is_changed: bool,
+    /// The blocks that the device cannot read.
+    unreadable: BTreeMap<usize, Page>,
+}
+
+/// Whether the cache hides an unreadable block.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Page {
+    Cached,
+    Evicted,
 }
 
 /// The bytes, within their page, of each sector in `mask`.
@@ -63,6 +72,35 @@ impl File {
         }
     }
 
+    /// Whether the device alone has the last word on the block at `position`.
+    pub fn is_clean(&self, position: usize) -> bool {
+        position < self.len() && !self.dirty.contains_key(&(position / BLOCK))
+    }
+
+    pub fn make_unreadable(&mut self, position: usize, page: Page) {
+        self.unreadable.insert(position / BLOCK, page);
+    }
+
+    /// How many bytes of `range` come before the first that cannot be read.
+    pub fn readable(&self, range: Range<usize>, bypasses_cache: bool) -> usize {
+        let is_sound = |index: &usize| match self.unreadable.get(index) {
+            Some(page) => *page == Page::Cached && !bypasses_cache,
+            None => true,
+        };
+        let sound = spans(range).take_while(|(index, _)| is_sound(index));
+        sound.map(|(_, span)| span.len()).sum()
+    }
+
+    /// The same for a write, which must first read any block that it replaces only in part.
+    pub fn writable(&self, range: Range<usize>) -> usize {
+        let writable = spans(range).take_while(|(index, span)| {
+            let is_whole =
+                span.start == 0 && (span.end == BLOCK || index * BLOCK + span.end >= self.len());
+            is_whole || self.unreadable.get(index) != Some(&Page::Evicted)
+        });
+        writable.map(|(_, span)| span.len()).sum()
+    }
+
     fn mark_dirty(&mut self, range: Range<usize>) {
         for (index, span) in spans(range) {
             let mask = (1_u16 << span.end.div_ceil(SECTOR)) - (1 << (span.start / SECTOR));
@@ -72,6 +110,9 @@ impl File {
 
     pub fn write(&mut self, bytes: &[u8], position: usize) {
         let range = position..position + bytes.len();
+        for (index, _) in spans(position..position + self.writable(range.clone())) {
+            self.unreadable.remove(&index);
+        }
         self.cached.write(bytes, position);
         self.longest = self.longest.max(self.len());
         self.allocate(range.clone());
@@ -81,6 +122,7 @@ impl File {
     pub fn set_len(&mut self, len: usize) {
         self.mark_dirty(len..self.len());
         self.cached.set_len(len);
+        self.unreadable.retain(|index, _| index * BLOCK < len);
         self.allocated.truncate(len.div_ceil(BLOCK));
         self.shortest = self.shortest.min(len);
         self.longest = self.longest.max(len);
@@ -155,6 +197,11 @@ impl File {
                 .for_each(|index| self.allocated[index] = true);
         }
         self.cached = self.durable.clone();
+        let len = self.len();
+        self.unreadable.retain(|index, page| {
+            *page = Page::Evicted;
+            index * BLOCK < len
+        });
         (self.shortest, self.longest) = (self.len(), self.len());
         self.is_changed = false;
     }

@@ -26,6 +26,7 @@ pub(super) enum Misuse {
     Changed,
     Cut,
     PastTheEnd,
+    Unreadable,
 }
 
 impl Violation {
@@ -49,6 +50,7 @@ impl fmt::Display for Violation {
             Misuse::Changed => "was overwritten",
             Misuse::Cut => "was cut short",
             Misuse::PastTheEnd => "reached past the end of the file",
+            Misuse::Unreadable => "reached an unreadable sector",
         };
         write!(
             formatter,

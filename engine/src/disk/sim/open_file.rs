@@ -24,6 +24,7 @@ pub(super) struct OpenFile {
     pub node: NodeId,
     pub path: Arc<Path>,
     pub is_writable: bool,
+    pub bypasses_cache: bool,
     pub _pin: Arc<Pin>,
 }
 
@@ -69,7 +70,7 @@ impl RawFile for OpenFile {
 
     fn read_at(&self, buffer: &mut [u8], position: u64) -> io::Result<usize> {
         self.transfer(&mut *self.process.enter()?)
-            .read(buffer, position)
+            .read(buffer, position, self.bypasses_cache)
     }
 
     fn write_at(&self, buffers: &[IoSlice<'_>], position: u64) -> io::Result<usize> {
@@ -145,6 +146,11 @@ struct SimMapping {
 }
 
 impl Mapping for SimMapping {
+    fn fault_in(&self, range: Range<u64>) -> io::Result<()> {
+        let range = check_view(range, self.capacity)?;
+        (self.file.transfer(&mut *self.file.process.enter()?)).fault_in(range)
+    }
+
     fn view(self: Arc<Self>, range: Range<u64>) -> io::Result<Bytes> {
         let range = check_view(range, self.capacity)?;
         let viewed = self

@@ -8,7 +8,7 @@ use rustix::io::Errno;
 
 use super::SimDisk;
 use super::directory::{Directory, NodeId};
-use super::file::File;
+use super::file::{File, Page};
 use super::machine::extent;
 use super::tree::{Node, ROOT, Tree};
 
@@ -98,6 +98,34 @@ impl SimDisk {
                 return Err(io::Error::new(io::ErrorKind::InvalidInput, lack));
             }
             file.flip_bit(position as usize, bit);
+            Ok(())
+        })
+    }
+
+    /// Spoils the synced 4 KiB sector at `position`, and evicts its page. Reading it, faulting it
+    /// in or writing part of it then fails, until it is written whole or truncated away.
+    pub fn make_unreadable(&self, path: impl AsRef<Path>, position: u64) -> io::Result<()> {
+        self.spoil(path.as_ref(), position, Page::Evicted)
+    }
+
+    /// Like [`make_unreadable`](Self::make_unreadable), but the cache keeps the page until the
+    /// power is lost. Until then only a read that bypasses the cache fails.
+    pub fn make_unreadable_behind_cache(
+        &self,
+        path: impl AsRef<Path>,
+        position: u64,
+    ) -> io::Result<()> {
+        self.spoil(path.as_ref(), position, Page::Cached)
+    }
+
+    fn spoil(&self, path: &Path, position: u64, page: Page) -> io::Result<()> {
+        let position = extent(position, 0)?.start;
+        self.change(path, |file| {
+            if !file.is_clean(position) {
+                let lack = format!("byte {position} is in no synced sector");
+                return Err(io::Error::new(io::ErrorKind::InvalidInput, lack));
+            }
+            file.make_unreadable(position, page);
             Ok(())
         })
     }

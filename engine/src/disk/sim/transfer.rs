@@ -9,7 +9,7 @@ use rustix::io::Errno;
 
 use super::directory::NodeId;
 use super::faults::Fault;
-use super::file::File;
+use super::file::{File, Page};
 use super::holds::{Misuse, Viewed, Violation};
 use super::machine::{Machine, crashed, extent};
 use crate::disk::{BLOCK, SECTOR};
@@ -39,13 +39,27 @@ impl Transfer<'_> {
         self.machine.strikes(fault, self.path)
     }
 
-    pub fn read(&mut self, buffer: &mut [u8], position: u64) -> io::Result<usize> {
+    pub fn read(
+        &mut self,
+        buffer: &mut [u8],
+        position: u64,
+        bypasses_cache: bool,
+    ) -> io::Result<usize> {
         let file_len = self.file()?.len();
         let position = position.min(file_len as u64) as usize;
         let mut len = buffer.len().min(file_len - position);
         if len > 0 && self.strikes(Fault::FailedRead) {
-            return Err(Errno::IO.into());
+            let turn = self.machine.faults.count(Fault::FailedRead) % 2;
+            return Err([Errno::TIMEDOUT, Errno::IO][turn as usize].into());
         }
+        self.maybe_spoil(position..position + len)?;
+        len = match self
+            .file()?
+            .readable(position..position + len, bypasses_cache)
+        {
+            0 if len > 0 => return Err(Errno::IO.into()),
+            readable => readable,
+        };
         if len > 1 && self.strikes(Fault::ShortRead) {
             len = self.machine.pick(1..len);
         }
@@ -54,9 +68,25 @@ impl Transfer<'_> {
         Ok(len)
     }
 
+    pub fn fault_in(&mut self, range: Range<usize>) -> io::Result<()> {
+        self.maybe_spoil(range.clone())?;
+        match self.misuse_in_touching(range)? {
+            Some(_) => Err(Errno::FAULT.into()),
+            None => Ok(()),
+        }
+    }
+
+    fn misuse_in_touching(&self, range: Range<usize>) -> io::Result<Option<Misuse>> {
+        let file = self.file()?;
+        if !range.is_empty() && range.end > file.len() {
+            return Ok(Some(Misuse::PastTheEnd));
+        }
+        Ok((file.readable(range.clone(), false) < range.len()).then_some(Misuse::Unreadable))
+    }
+
     pub fn view(&mut self, range: Range<usize>) -> io::Result<Arc<Viewed>> {
-        if !range.is_empty() && range.end > self.file()?.len() {
-            let violation = Violation::new(self.path, range, Misuse::PastTheEnd);
+        if let Some(misuse) = self.misuse_in_touching(range.clone())? {
+            let violation = Violation::new(self.path, range, misuse);
             let error = io::Error::new(io::ErrorKind::UnexpectedEof, violation.to_string());
             self.machine.record(violation);
             return Err(error);
@@ -68,6 +98,17 @@ impl Transfer<'_> {
         });
         self.machine.holds.watch(self.node, &viewed);
         Ok(viewed)
+    }
+
+    fn maybe_spoil(&mut self, range: Range<usize>) -> io::Result<()> {
+        let file = self.file()?;
+        let blocks = (range.start / BLOCK * BLOCK..range.end).step_by(BLOCK);
+        let clean: Vec<_> = blocks.filter(|&start| file.is_clean(start)).collect();
+        if !range.is_empty() && !clean.is_empty() && self.strikes(Fault::UnreadableSector) {
+            let position = clean[self.machine.pick(0..clean.len())];
+            self.file_mut()?.make_unreadable(position, Page::Evicted);
+        }
+        Ok(())
     }
 
     fn maybe_rot(&mut self, range: Range<usize>) -> io::Result<()> {
@@ -97,6 +138,10 @@ impl Transfer<'_> {
         }
         if bytes.is_empty() {
             return Err(Errno::NOSPC.into());
+        }
+        bytes = &bytes[..self.file()?.writable(position..position + bytes.len())];
+        if bytes.is_empty() {
+            return Err(Errno::IO.into());
         }
         if self.strikes(Fault::FailedWrite) {
             self.write_partly(bytes, position, manner)?;

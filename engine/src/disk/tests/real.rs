@@ -8,7 +8,7 @@ use std::os::unix::thread::JoinHandleExt;
 use std::{fs, thread};
 
 use libc::{SYS_fdatasync, SYS_fsync, SYS_io_uring_enter, SYS_io_uring_register};
-use libc::{SYS_io_uring_setup, SYS_openat, SYS_pwritev2, c_long};
+use libc::{SYS_io_uring_setup, SYS_openat, SYS_pwrite64, c_long};
 
 use super::conformance::{self, Fixture, blocks, contents, refusal};
 use crate::disk::{Access, BLOCK, IoBackend, IoMode, Route, select};
@@ -113,7 +113,7 @@ fn auto_syncs_and_writes_through_the_ring_where_it_may() {
 
     let on = Fixture::real(IoMode::Auto);
     on.create("journal", &blocks(1, 0));
-    let plain_calls = [SYS_fsync, SYS_fdatasync, SYS_pwritev2].map(|call| refuse(call, libc::EIO));
+    let plain_calls = [SYS_fsync, SYS_fdatasync, SYS_pwrite64].map(|call| refuse(call, libc::EIO));
     with_refusals(&plain_calls, || {
         conformance::many_threads_sync_many_files(&on);
         let mut writer = on.disk.open_durable(&on.path("journal")).unwrap();
@@ -222,7 +222,7 @@ fn durable_writes_are_buffered_after_a_direct_write_is_refused() {
     let file = on.create("journal", &blocks(1, 0));
     let mut writer = on.disk.open_durable(&on.path("journal")).unwrap();
     // A filter cannot tell the two kinds of write apart, so it fails the second attempt too.
-    with_refusals(&[refuse(SYS_pwritev2, libc::EINVAL)], || {
+    with_refusals(&[refuse(SYS_pwrite64, libc::EINVAL)], || {
         assert!(writer.write_at(&blocks(1, 1), 0, Route::Call).is_err());
     });
     assert!(!writer.is_direct());

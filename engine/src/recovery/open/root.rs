@@ -88,7 +88,7 @@ impl Recovery<'_> {
         };
         let kept = self.root.join(format!("{name}{KEPT_INFIX}{tag}"));
         self.disk
-            .replace(&kept, |copy| copy.copy_from(&file, 0..file.len()?, 0))?;
+            .replace(&kept, |copy| copy.rescue_from(&file, 0..file.len()?))?;
         self.disk.sync_dir(self.root)
     }
 }

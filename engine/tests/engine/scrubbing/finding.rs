@@ -65,13 +65,48 @@ fn rot_at_the_end_of_a_batch_of_several_pieces_is_found() {
 }
 
 #[test]
-fn a_failed_read_is_counted_and_is_no_damage() {
+fn a_read_that_times_out_is_counted_and_is_no_damage() {
     let mut rig = specimen().fork();
-    rig.disk.inject_on(Fault::FailedRead, "0.log");
+    rig.disk.set_fault_rate_on(Fault::FailedRead, "0.log", 1.0);
     rig.finish_pass();
     assert_eq!(rig.log.health().damage, None);
     assert_eq!(rig.engine.metrics().scrub_failures, 1);
     assert_eq!(rig.scrubbed_bytes(), rig.segment_bytes(2));
+}
+
+#[test]
+fn a_read_that_succeeds_on_a_retry_skips_nothing() {
+    let mut rig = specimen().fork();
+    rig.disk.inject_on(Fault::FailedRead, "0.log");
+    rig.finish_pass();
+    rig.assert_nothing_found();
+    assert_eq!(rig.disk.fault_count(Fault::FailedRead), 1);
+    assert_eq!(
+        rig.scrubbed_bytes(),
+        rig.segment_bytes(0) + rig.segment_bytes(2)
+    );
+}
+
+#[test]
+fn an_unreadable_sector_is_damage() {
+    let mut rig = Rig::new(builder(), LogConfig::default());
+    rig.seal("ab", 10_000);
+    rig.disk.make_unreadable(segment(0), 9000).unwrap();
+    rig.finish_pass();
+    let damage = rig.log.health().damage.unwrap();
+    assert_eq!((damage.flaw, damage.position), (Flaw::Unreadable, 8192));
+}
+
+#[test]
+fn an_unreadable_sector_is_written_again_if_the_cache_has_it() {
+    let mut rig = Rig::new(builder(), LogConfig::default());
+    rig.seal("ab", 10_000);
+    (rig.disk.make_unreadable_behind_cache(segment(0), 9000)).unwrap();
+    for _ in 0..2 {
+        rig.finish_pass();
+        assert_eq!(rig.log.health().damage, None);
+        assert_eq!(rig.engine.metrics().scrub_rewrites, 1);
+    }
 }
 
 #[test]
