@@ -258,6 +258,8 @@ impl Node {
     /// Returns whether this node has been cut off since the last tick, or has come back.
     fn review_contact(&self, now: Duration) -> bool {
         let node = self.me.node;
+        // A member that is down can start unseen, and go on without this node.
+        let has_fellows = (self.membership.lock().as_ref()).is_some_and(|it| it.has_others());
         let (was_cut_off, is_cut_off) = self.update_roster(|roster| {
             // Peers that see a new registration say nothing of what happened before it.
             let validity = match roster.has_seen_registration() {
@@ -266,7 +268,7 @@ impl Node {
             };
             let heartbeats = roster.links.values().filter_map(|it| *it.heartbeat.lock());
             roster.contact.review(heartbeats, roster.version, validity);
-            if roster.others(node).next().is_none() && !roster.is_cut_off(now) {
+            if !has_fellows && roster.others(node).next().is_none() && !roster.is_cut_off(now) {
                 roster.contact.vouch_until(now + validity);
             }
             let is_cut_off = roster.is_cut_off(now);

@@ -28,6 +28,8 @@ struct World {
     runs: u64,
     /// While it is there, writes of member keys wait in it.
     held: Option<Vec<(u32, Swap)>>,
+    /// No lease is renewed, and no listing comes.
+    is_store_out_of_reach: bool,
 }
 
 fn apply(store: &MemoryStore, swap: Swap) -> SwapOutcome {
@@ -80,8 +82,10 @@ impl World {
             for (&at, node) in &mut self.nodes {
                 let engine = &self.engines[&at];
                 node.advance(self.now);
-                node.handle_lease(self.now);
-                node.handle_listing(self.store.list(PREFIX).unwrap());
+                if !self.is_store_out_of_reach {
+                    node.handle_lease(self.now);
+                    node.handle_listing(self.store.list(PREFIX).unwrap());
+                }
                 while node.step() | engine.step_commit() | engine.step_upkeep(self.now) {}
                 for output in node.take_outputs() {
                     match (output, &mut self.held) {
@@ -232,4 +236,27 @@ fn a_smaller_isr_and_new_settings_take_effect_only_once_they_are_proven() {
     world.run(1);
     write.try_take().unwrap().unwrap();
     assert_eq!(log.config(), config);
+}
+
+/// The other member could start meanwhile, delete the partition, and be told that nobody serves it.
+#[test]
+fn only_the_sole_member_of_a_cluster_serves_alone_without_the_store() {
+    for has_other_member in [false, true] {
+        let mut world = World::default();
+        world.start(1, Release::This).unwrap();
+        if has_other_member {
+            world.start(2, Release::This).unwrap();
+            world.nodes.remove(&2);
+            world.unregister(2);
+        }
+        world.run(1);
+        let _created = world.nodes[&1].replicator().create_partition(spec(&[1]));
+        world.run(1);
+        let partition = world.nodes[&1].replicator().partition(&name()).unwrap();
+        assert!(partition.bounds().is_ok());
+
+        world.is_store_out_of_reach = true;
+        world.run(10);
+        assert_eq!(partition.bounds().is_ok(), !has_other_member);
+    }
 }

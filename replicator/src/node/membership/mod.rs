@@ -107,6 +107,11 @@ impl Membership {
         self.members.get(&node)?.as_ref()
     }
 
+    /// Whether any other node has ever started in the cluster.
+    pub fn has_others(&self) -> bool {
+        self.members.keys().any(|&node| node != self.node)
+    }
+
     /// Everything that the store held at this version is proven.
     pub fn proven(&self) -> Version {
         self.proven
