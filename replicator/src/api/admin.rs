@@ -290,6 +290,10 @@ impl Partition {
             return Ok(false);
         };
         let around = self.surroundings();
+        // A swap has brought this state, and a replica may have registered before it, unseen.
+        if around.version() < state.replica.version() && !record.retiring.is_empty() {
+            return Ok(true);
+        }
         let are_absentees_fenced =
             around.has_lease() && around.now >= around.roster.absentees_fenced_at;
         let mut holders = (record.retiring.iter()).filter(|&(_, &log_id)| log_id == self.log_id);

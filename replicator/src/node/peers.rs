@@ -261,9 +261,16 @@ impl Node {
         // A member that is down can start unseen, and go on without this node.
         let has_fellows = (self.membership.lock().as_ref()).is_some_and(|it| it.has_others());
         let (was_cut_off, is_cut_off) = self.update_roster(|roster| {
+            let delay = self.config.fencing_delay();
+            let vouches = |peer| {
+                let heartbeat = roster.links.get(&peer).and_then(|it| *it.heartbeat.lock());
+                heartbeat.is_some_and(|it| it.vouches_after(now.saturating_sub(delay)))
+            };
+            // One peer may lag behind another, which has counted on this node being fenced by now.
+            let may_serve = !roster.is_cut_off(now) || roster.others(node).all(vouches);
             // Peers that see a new registration say nothing of what happened before it.
-            let validity = match roster.has_seen_registration() {
-                true => self.config.fencing_delay(),
+            let validity = match may_serve && roster.has_seen_registration() {
+                true => delay,
                 false => Duration::ZERO,
             };
             let heartbeats = roster.links.values().filter_map(|it| *it.heartbeat.lock());

@@ -23,6 +23,13 @@ pub struct Heartbeat {
     pub sees_registration: bool,
 }
 
+impl Heartbeat {
+    /// Whether its sender saw the receiver registered at some time after `moment`.
+    pub fn vouches_after(&self, moment: Duration) -> bool {
+        self.sees_registration && self.echo.is_some_and(|echo| echo > moment)
+    }
+}
+
 /// What a node's peers say of its registration.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Contact {

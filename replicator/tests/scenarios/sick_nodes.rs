@@ -141,6 +141,62 @@ fn a_deletion_is_over_only_once_a_paused_replica_has_stopped_serving() {
 }
 
 #[test]
+fn a_peer_that_lags_behind_the_store_does_not_bring_a_fenced_node_back() {
+    let mut cluster = healthy(Scene::new());
+    drop(cluster.partition(A).reassign([C]));
+    cluster.run_for(SECOND);
+    cluster.deafen(B);
+    cluster.pause(C);
+    let partition = cluster.partition(A);
+    drop(partition.delete());
+    let over = partition.wait_until_deleted();
+    cluster.run_for(5 * SECOND);
+    success(over);
+
+    cluster.crash(A);
+    cluster.cut_off_from_store(C);
+    cluster.resume(C);
+    for _ in 0..40 {
+        cluster.run_for(SECOND / 10);
+        assert_eq!(cluster.read(C, 0), Err(code::NOT_LEADER_OR_FOLLOWER));
+    }
+}
+
+#[test]
+fn a_node_that_was_paused_while_the_store_is_down_for_all_serves_again() {
+    let mut cluster = healthy(Scene::new());
+    cluster.stop_store();
+    cluster.pause(C);
+    cluster.run_for(4 * SECOND);
+    cluster.resume(C);
+    cluster.run_for(2 * SECOND);
+    assert_eq!(cluster.replicator(C).health(), Ok(()));
+}
+
+#[test]
+fn a_deletion_waits_for_a_replica_whose_start_has_yet_to_be_heard_of() {
+    let mut cluster = healthy(Scene::new());
+    drop(cluster.partition(A).reassign([C]));
+    cluster.run_for(SECOND);
+    cluster.die(C);
+    cluster.run_for(5 * SECOND);
+    cluster.deafen(A);
+    cluster.start(C);
+    cluster.settle();
+    cluster.cut_off_from_store(C);
+    let partition = cluster.partition(A);
+    let (deleted, mut over) = (partition.delete(), partition.wait_until_deleted());
+    cluster.run_for(SECOND / 2);
+    success(deleted);
+    assert!(cluster.read(C, 0).is_ok() && over.try_take().is_none());
+
+    cluster.undeafen(A);
+    cluster.run_for(5 * SECOND);
+    success(over);
+    assert_eq!(cluster.read(C, 0), Err(code::NOT_LEADER_OR_FOLLOWER));
+}
+
+#[test]
 fn a_node_that_registers_again_serves_nothing_until_it_has_heard_what_it_missed() {
     let mut cluster = healthy(Scene::new());
     drop(cluster.partition(A).reassign([C]));
