@@ -148,7 +148,7 @@ impl World<'_> {
         clients.removals.retain_mut(|removal| {
             let answer = removal.ticket.try_take();
             match answer {
-                Some(Ok(())) if removal.is_recorded => removed.push(removal.partition.clone()),
+                Some(Ok(())) if removal.is_recorded => removed.push(removal.partition.log_id()),
                 Some(Ok(())) => {
                     removal.is_recorded = true;
                     removal.ticket = removal
@@ -167,8 +167,8 @@ impl World<'_> {
             answer.map(|answer| answers.push(answer)).is_some()
         });
         let answered: Vec<_> = answered.collect();
-        for partition in removed {
-            self.see_deleted(partition.name(), partition.log_id())?;
+        for log_id in removed {
+            self.see_deleted(log_id)?;
         }
         for (log_id, epoch, start) in deleted {
             self.stage.case("log_start_raised");

@@ -31,8 +31,11 @@ pub struct Errands {
     renewal_sent_at: Duration,
     rounds_unseen: u32,
     was_registered: bool,
-    /// Its registration has gone at some time, whether or not it knows.
-    pub has_lapsed: bool,
+    /// The version and the time at which its registration last went, whether or not it knows.
+    pub lapse: Option<(Version, Duration)>,
+    is_registered: bool,
+    /// How far it has followed the store.
+    pub followed: Version,
     /// Its registration has been the only one at some time.
     pub has_run_alone: bool,
     pub has_listed: bool,
@@ -121,6 +124,11 @@ impl World<'_> {
         process.errands.renewal_sent_at = self.stage.now;
         let (key, value, _) = process.node.registration();
         let lease = self.register(key, value);
+        // A real start writes the cluster key back after that, which voids any raise of the
+        // feature level that was decided without this node.
+        if let Some(entry) = self.store.get(&Key::Cluster.to_string()) {
+            (self.store).swap(&Swap::put(entry.key, Some(entry.version), entry.value));
+        }
         self.take_reply(run, Reply::Leased(lease));
     }
 
@@ -192,7 +200,10 @@ impl World<'_> {
             });
             for node in 0..self.hosts.len() {
                 if let Some(Process { errands, .. }) = &mut self.hosts[node].process {
-                    errands.has_lapsed |= !registered.contains(&node);
+                    let is_registered = registered.contains(&node);
+                    if mem::replace(&mut errands.is_registered, is_registered) && !is_registered {
+                        errands.lapse = Some((self.store.version(), self.stage.now));
+                    }
                     errands.has_run_alone |= registered.iter().all(|&other| other == node);
                 }
                 self.rouse_watch(node);
@@ -237,6 +248,7 @@ impl World<'_> {
         let last = below(&mut self.stage.rng, changes.len());
         process.node.handle_changes(&changes[..=last]);
         process.errands.watched = Some(changes[last].version);
+        process.errands.followed = changes[last].version;
         self.rouse_watch(run.node);
     }
 
@@ -290,6 +302,7 @@ impl World<'_> {
             Reply::Listed(None) => cue(RETRY_PAUSE, Cue::List),
             Reply::Listed(Some(listing)) => {
                 (errands.watched, errands.has_listed) = (Some(listing.version), true);
+                errands.followed = errands.followed.max(listing.version);
                 node.handle_listing(listing);
                 self.rouse_watch(run.node);
             }

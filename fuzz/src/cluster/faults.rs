@@ -16,7 +16,7 @@ use crate::campaign::{below, pick};
 const DOOM_DELAY: Duration = Duration::from_millis(30);
 const YEAR_MILLIS: i64 = 365 * 24 * 3600 * 1000;
 /// What a wrong clock is off by, in milliseconds.
-const CLOCK_ERRORS: &[i64] = &[YEAR_MILLIS, YEAR_MILLIS, 2000, -2000, -YEAR_MILLIS];
+const CLOCK_ERRORS: &[i64] = &[YEAR_MILLIS, YEAR_MILLIS, 2000];
 
 impl World<'_> {
     pub(super) fn inflict(
@@ -83,11 +83,12 @@ impl World<'_> {
             Fault::Unmount => self.unmount(node, lasts)?,
             Fault::SwapDirectories => self.swap_directories(node, lasts)?,
             Fault::WrongClock => {
-                let error = pick(&mut stage.rng, CLOCK_ERRORS);
-                stage.fault(if error > 0 {
-                    "clock_ahead"
-                } else {
+                let is_behind = self.setup.has_slow_clock && stage.chance(0.7);
+                let error = pick(&mut stage.rng, CLOCK_ERRORS) * if is_behind { -1 } else { 1 };
+                stage.fault(if is_behind {
                     "clock_behind"
+                } else {
+                    "clock_ahead"
                 });
                 stage.set_clock_wrong(node, error, now + lasts * 3);
             }

@@ -57,6 +57,8 @@ pub struct Process {
     pub disk_failures_before: u64,
     /// When it last received a frame from a peer.
     pub heard_at: Duration,
+    /// Until when a peer that has missed the lapse of its registration may keep it serving.
+    pub misled_until: Duration,
     pub timer_at: Option<Duration>,
     pub are_tasks_due: bool,
     pub is_disk_due: bool,

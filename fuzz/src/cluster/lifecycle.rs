@@ -77,6 +77,7 @@ impl World<'_> {
             shutdown: None,
             disk_failures_before,
             heard_at: Duration::ZERO,
+            misled_until: Duration::ZERO,
             timer_at: None,
             are_tasks_due: false,
             is_disk_due: false,
@@ -126,7 +127,7 @@ impl World<'_> {
     pub fn take_failure_to_run(&mut self, node: usize, error: &Error) -> Checked {
         let host = &self.hosts[node];
         // The level need not wait for a node that was taken for dead.
-        let is_registered = (host.process.as_ref()).is_some_and(|it| !it.errands.has_lapsed);
+        let is_registered = (host.process.as_ref()).is_some_and(|it| it.errands.lapse.is_none());
         let case = match error.cause() {
             Cause::Excluded(Exclusion::OtherNode { .. }) if host.has_foreign_directory() => {
                 "directory_refused"

@@ -4,6 +4,7 @@
 //! looks into a node after everything that it does. Then the faults stop, and the cluster must
 //! converge by itself.
 
+mod aside;
 mod batches;
 mod clients;
 mod directories;
@@ -164,6 +165,7 @@ const OPERATIONS: &[&str] = &[
 ];
 
 const CASES: &[&str] = &[
+    "batch_kept_aside",
     "election_forced",
     "election_from_elr",
     "election_from_isr",

@@ -75,6 +75,11 @@ impl Network {
         self.put(lane, Packet::Open, stage);
     }
 
+    /// The node at the other end of a link.
+    pub fn peer(&self, node: usize, link: LinkId) -> Option<usize> {
+        Some(self.ways[self.lanes.get(&(node, link))?.0].to)
+    }
+
     pub fn send(&mut self, node: usize, link: LinkId, frame: Bytes, stage: &mut Stage) {
         let Some(&lane) = self.lanes.get(&(node, link)) else {
             return;

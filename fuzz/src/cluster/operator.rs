@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use strandline_engine::{Flaw, Log, PartitionName};
+use strandline_replicator::NodeId;
 use strandline_replicator::sim::protocol::PartitionRecord;
 
 use super::Checked;
@@ -46,6 +47,19 @@ impl World<'_> {
             has_acted = true;
         }
         Ok(has_acted)
+    }
+
+    pub(super) fn end_wait(&mut self, name: &PartitionName) -> Checked {
+        let is_there = |&node: &NodeId| {
+            let host = &self.hosts[node_index(node)];
+            host.process.is_some() && host.displacement.is_none()
+        };
+        let record = (self.oracle.record(name).cloned())
+            .filter(|it| self.oracle.may_await_operator(it) && it.replicas.iter().all(is_there));
+        match record.and_then(|record| self.furthest_replica(name, &record)) {
+            Some(node) => self.operate(node, name, &Operation::ForceElection(node)),
+            None => Ok(()),
+        }
     }
 
     /// The replica whose log goes furthest, by what each says of itself.

@@ -142,6 +142,8 @@ pub fn plan(setup: &Setup, seed: u64) -> Vec<Step> {
         } else if planner.rng.f32() < trouble_share {
             let trouble = pick(&mut planner.rng, &troubles);
             planner.trouble(trouble, then);
+        } else if planner.rng.u8(..20) == 0 {
+            planner.push(Target::Leader, Action::CallOperator, then);
         } else if planner.rng.u8(..3) == 0 {
             planner.read(then);
         } else {
@@ -281,6 +283,13 @@ impl Planner<'_> {
                 self.push(target, action, then);
             }
             Trouble::Recreate => {
+                // So that some replica is slow to hear of it.
+                for _ in 0..self.rng.u8(..3) {
+                    use Fault::{CutFromStore, LagWatch, Pause, Unplug};
+                    let fault = pick(&mut self.rng, &[CutFromStore, LagWatch, Pause, Unplug]);
+                    let target = self.target();
+                    self.inflict(target, fault, AT_ONCE);
+                }
                 self.operate(Operation::Delete, then);
                 for _ in 0..2 {
                     let then = Wait::For(self.span(300));
@@ -328,8 +337,8 @@ impl Planner<'_> {
     fn lose_silently(&mut self, target: Target, then: Wait) {
         let fault =
             [Fault::RestoreBackup, Fault::RemoveNewestSegment][usize::from(self.rng.u8(..4) == 0)];
-        // The copy that is restored is often one from an earlier round.
-        if self.rng.bool() {
+        // The copy that is restored is sometimes one from an earlier round.
+        if self.rng.u8(..4) > 0 {
             self.inflict(target, Fault::BackUp, AT_ONCE);
         }
         for _ in 0..self.rng.u8(..4) {

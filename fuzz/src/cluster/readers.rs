@@ -94,7 +94,6 @@ impl World<'_> {
             return Ok(());
         };
         self.check_cut_off(node, &partition)?;
-        self.check_deleted(node, &partition)?;
         let isolation = self.draw_isolation();
         let (log_id, rng) = (partition.log_id(), &mut self.stage.rng);
         let end = self.oracle.committed_end(log_id) + 2;

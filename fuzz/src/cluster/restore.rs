@@ -34,9 +34,22 @@ impl World<'_> {
         self.stage.fault("store_restored");
         self.stage.tell(|| "> the store is restored".to_owned());
         (self.stage).cancel(|event| matches!(event, Event::Call(..) | Event::Expiry(_)));
+        // A leader that did so has the proof, unless its disk has lost that.
+        let must_refuse = self
+            .oracle
+            .has_committed_partially_since(snapshot.version())
+            && !self.oracle.has_seen_harm();
         (self.store, self.is_store_restored) = (snapshot, true);
 
         self.write_to_all()?;
+        let believer = self.hosts.iter().position(|host| host.process.is_some());
+        if let Some(node) = believer {
+            require!(
+                !must_refuse,
+                "restored_store_believed",
+                "node {node} runs on a store that has replicas in sync which lack committed records"
+            );
+        }
         self.end_everywhere(Ending::Crash, START_SPAN)?;
         let after = self.survey()?;
         for (log_id, held) in before {
@@ -59,7 +72,11 @@ impl World<'_> {
                 opened.map_err(|error| Violation::new("cannot_open", error.to_string()))?;
             for log in engine.logs() {
                 let exists = self.oracle.record(log.name()).map(|it| it.log_id) == Some(log.id());
-                if exists && !host.has_rot(log.name()) && log.health().offline.is_none() {
+                if exists
+                    && self.oracle.is_promised(log.id())
+                    && !host.has_rot(log.name())
+                    && log.health().offline.is_none()
+                {
                     let held = best.entry(log.id()).or_default();
                     *held = self.oracle.committed_in(&log).max(*held);
                 }
@@ -112,8 +129,7 @@ impl World<'_> {
         let is_like = |latest: &PartitionRecord, restored: &PartitionRecord| {
             let quorums = restored.min_isr() + self.oracle.least_min_isr(latest.log_id);
             (restored.log_id, &restored.replicas) == (latest.log_id, &latest.replicas)
-                && restored.unclean_epoch == latest.unclean_epoch
-                && !restored.unclean_elections
+                && self.oracle.is_promised(latest.log_id)
                 && quorums > restored.replicas.len()
         };
         let records = self.oracle.record(name).zip(restored);

@@ -2,16 +2,18 @@
 
 use std::time::Duration;
 
-use strandline_engine::{Isolation, LogId, PartitionName};
+use strandline_engine::{Isolation, LogId};
 use strandline_replicator::Partition;
 
 use super::Checked;
-use super::setup::{LAG_LIMIT, node_id};
+use super::setup::node_id;
 use super::world::World;
 use crate::campaign::require;
 
-/// A session outlives its last frame by half the lag limit, and is reviewed every fortieth.
-const SESSION_LINGER: Duration = LAG_LIMIT.saturating_mul(11).checked_div(20).unwrap();
+/// A session outlives its last frame by half the lag limit.
+const SESSION_LINGER: Duration = Duration::from_millis(500);
+/// A node reviews its lease and sessions once in a fortieth of the lag limit.
+const TICK: Duration = Duration::from_millis(25);
 
 impl World<'_> {
     /// A node that has had neither a lease nor a session for the length of a lease may have been
@@ -22,7 +24,7 @@ impl World<'_> {
         };
         let in_touch_until = (process.errands.lease_until).max(process.heard_at + SESSION_LINGER);
         let has_rivals = status.isr.len() + status.eligible.len() > 1;
-        if self.stage.now <= in_touch_until + self.setup.lease || !has_rivals {
+        if self.stage.now <= in_touch_until + self.setup.lease + TICK * 2 || !has_rivals {
             return Ok(());
         }
         self.stage.case("cut_off_node_asked");
@@ -35,23 +37,45 @@ impl World<'_> {
         Ok(())
     }
 
-    /// An operator has been told that no node serves the log any more.
-    pub(super) fn see_deleted(&mut self, name: &PartitionName, log_id: LogId) -> Checked {
-        self.stage.case("deletion_awaited");
-        self.deleted.insert(log_id);
-        for node in 0..self.hosts.len() {
-            if let Some(partition) = self.partition(node, name) {
-                self.check_deleted(node, &partition)?;
-            }
+    /// A node that has lost the store cannot tell that from an outage for all, for as long as a
+    /// peer that has lost the store's news too keeps in touch with it.
+    pub(super) fn note_frame(&mut self, from: usize, to: usize) {
+        let followed = (self.hosts[from].process.as_ref()).map(|it| it.errands.followed);
+        let (host, now, span) = (
+            &mut self.hosts[to],
+            self.stage.now,
+            self.setup.lease + TICK * 2,
+        );
+        if let Some(process) = host.process.as_mut().filter(|_| now >= host.paused_until)
+            && let Some((version, lapsed_at)) = process.errands.lapse
+            && followed < Some(version)
+            && now <= process.misled_until.max(lapsed_at + span)
+        {
+            process.misled_until = now + span;
         }
-        Ok(())
     }
 
-    pub(super) fn check_deleted(&mut self, node: usize, partition: &Partition) -> Checked {
-        if self.deleted.contains(&partition.log_id()) {
+    /// An operator has been told that no node serves the log any more.
+    pub(super) fn see_deleted(&mut self, log_id: LogId) -> Checked {
+        self.stage.case("deletion_awaited");
+        self.deleted.insert(log_id);
+        (0..self.hosts.len()).try_for_each(|node| self.check_deleted(node))
+    }
+
+    pub(super) fn check_deleted(&mut self, node: usize) -> Checked {
+        let host = Some(&mut self.hosts[node]).filter(|_| !self.deleted.is_empty());
+        let Some(process) = host.and_then(|host| host.enter(self.stage.now)) else {
+            return Ok(());
+        };
+        if self.stage.now < process.misled_until {
+            return Ok(());
+        }
+        let replicator = process.node.replicator();
+        let partitions = (self.names.iter()).filter_map(|name| replicator.partition(name).ok());
+        for partition in partitions.filter(|it| self.deleted.contains(&it.log_id())) {
             self.stage.case("deleted_partition_asked");
             require!(
-                !serves(partition),
+                !serves(&partition),
                 "deleted_partition_served",
                 "node {node} serves {}, whose deletion was confirmed",
                 partition.name()

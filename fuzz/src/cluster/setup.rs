@@ -26,6 +26,9 @@ pub struct Setup {
     pub exceeds_budget: bool,
     /// Whether partitions may be set to allow unclean elections.
     pub allows_unclean_elections: bool,
+    /// Whether a node's clock may fall behind. If not, producers' clocks may be far ahead. With
+    /// both, nothing would tell a record's age.
+    pub has_slow_clock: bool,
     /// Whether some runs of the nodes are of the next release.
     pub mixes_releases: bool,
     /// Whether the history ends with a restore of the store.
@@ -76,6 +79,7 @@ impl Setup {
             },
             exceeds_budget: rng.u8(..6) == 0,
             allows_unclean_elections: rng.u8(..8) == 0,
+            has_slow_clock: rng.u8(..3) == 0,
             mixes_releases: rng.u8(..4) == 0,
             restores_store: rng.u8(..10) == 0,
             network_latency: micros(pick(rng, &[100, 1000, 8000])),

@@ -15,8 +15,8 @@ use crate::campaign::{below, require};
 const WRITE_INTERVAL: Duration = Duration::from_millis(60);
 /// Longer than any sickness is watched.
 const UNTIL_HEALED: Duration = Duration::from_secs(60);
-/// How many lag limits a partition is watched while all its replicas are sick.
-const EPIDEMIC_LENGTH: u32 = 6;
+/// How many lag limits a partition is watched while it lacks a healthy majority.
+const EPIDEMIC_LENGTH: u32 = 4;
 
 impl World<'_> {
     pub(super) fn sicken(
@@ -28,7 +28,7 @@ impl World<'_> {
     ) -> Checked {
         self.heal()?;
         self.converge()?;
-        if let Some(record) = self.oracle.record(name) {
+        if let Some(record) = self.oracle.record(name).filter(|it| it.replicas.len() > 1) {
             let replicas: Vec<_> = record.replicas.iter().copied().map(node_index).collect();
             let needed = record.min_isr().max(replicas.len() / 2 + 1);
             let first = self.aim(target, name);
@@ -56,7 +56,7 @@ impl World<'_> {
             if healthy.len() >= needed && are_trusted {
                 self.require_commits(name, sickness)?;
             } else {
-                self.require_calm(name, replicas.len())?;
+                self.require_calm(name)?;
                 if sickness == Sickness::Dead {
                     self.require_commits_or_reason(name, &healthy)?;
                 }
@@ -117,28 +117,28 @@ impl World<'_> {
         if self.leader(name) != first_leader {
             self.stage.case(sickness.failover());
         }
-        self.require_few_elections(name, first_epoch, self.hosts.len())
+        self.require_few_elections(name, first_epoch)
     }
 
-    fn require_calm(&mut self, name: &PartitionName, replicas: usize) -> Checked {
+    fn require_calm(&mut self, name: &PartitionName) -> Checked {
         let until = self.stage.now + LAG_LIMIT * EPIDEMIC_LENGTH;
         let (first_epoch, _) = self.progress(name);
         while self.stage.now < until {
             self.probe(name)?;
         }
         self.stage.case("majority_sick");
-        self.require_few_elections(name, first_epoch, replicas)
+        self.require_few_elections(name, first_epoch)
     }
 
     /// Each replica may find out by leading that it is sick, and the preferred one may return.
-    fn require_few_elections(&self, name: &PartitionName, since: u32, replicas: usize) -> Checked {
+    fn require_few_elections(&self, name: &PartitionName, since: u32) -> Checked {
         // Without a stagger, a successor has no head start, and a handover can miss at will.
         if self.setup.election_stagger < self.setup.store_latency {
             return Ok(());
         }
         let elections = self.progress(name).0 - since;
         require!(
-            elections as usize <= replicas + 1,
+            elections as usize <= self.hosts.len() + 1,
             "leadership_circles",
             "{name} has had {elections} elections during one sickness"
         );

@@ -62,6 +62,8 @@ pub(super) enum Action {
     /// All faults stop, and once the cluster is at rest, this one begins and is watched.
     Sicken(Sickness, Spread),
     SnapshotStore,
+    /// An operator ends the partition's wait for one, if all its replicas are there to choose from.
+    CallOperator,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -80,6 +80,8 @@ impl<'a> World<'a> {
             let name = self.names[step.partition].clone();
             let node = self.aim(step.target, &name);
             self.stage.tell(|| format!("> node {node}: {step}"));
+            self.stage.trace.total("steps", 1);
+            (self.stage.trace).total("steps_able_to_commit", self.oracle.can_commit(&name).into());
             let now = self.stage.now;
             self.hosts.iter_mut().for_each(|host| host.review_disk(now));
             match &step.action {
@@ -97,6 +99,7 @@ impl<'a> World<'a> {
                 Action::SearchByTime => self.search(node, &name)?,
                 Action::Operate(operation) => self.operate(node, &name, operation)?,
                 &Action::Inflict(fault, lasts) => self.inflict(node, &name, fault, lasts)?,
+                Action::CallOperator => self.end_wait(&name)?,
                 Action::SnapshotStore => self.snapshot = Some(self.store.snapshot()),
                 &Action::Sicken(sickness, spread) => {
                     self.sicken(&name, step.target, sickness, spread)?;
@@ -248,6 +251,9 @@ impl<'a> World<'a> {
             Output::Send(link, frame) => {
                 stage.trace.observe((stage.now, node, &frame));
                 self.network.send(node, link, frame, stage);
+                if let Some(to) = self.network.peer(node, link) {
+                    self.note_frame(node, to);
+                }
             }
             Output::HangUp(link) => self.network.hang_up(node, link, stage),
             Output::Store(StoreRequest::Get(key)) => self.call(run, Call::Get(key)),
@@ -304,6 +310,10 @@ impl<'a> World<'a> {
                 is_decaying: drops_writes || host.has_rot(name),
             });
             self.oracle.see(node, name, sight, &mut self.stage)?;
+        }
+        self.check_deleted(node)?;
+        if self.oracle.has_dropped(node) {
+            (self.names.clone().iter()).try_for_each(|name| self.check_kept_aside(node, name))?;
         }
         self.collect_reads(node)?;
         self.collect_answers(node)

@@ -1,5 +1,7 @@
 //! Follows one replica, reading only what has changed, and checks what concerns it alone.
 
+use std::collections::BTreeMap;
+
 use strandline_engine::{Bounds, DiskId, Epoch, Log, Offset, StoredBatch};
 use strandline_replicator::sim::Inspection;
 use strandline_replicator::sim::protocol::Incarnation;
@@ -8,7 +10,7 @@ use strandline_replicator::{NodeId, Standing};
 
 use super::catalogue::Catalogue;
 use super::stretch::Stretch;
-use super::writes::Writes;
+use super::writes::{WriteId, Writes};
 use crate::campaign::require;
 use crate::cluster::Checked;
 use crate::cluster::stage::Stage;
@@ -34,6 +36,8 @@ pub struct State {
     pub follows: Option<Epoch>,
     /// Whom it waits for, if it leads and may commit.
     pub waits_for: Option<Vec<NodeId>>,
+    /// How many replicas there are in the record that it has.
+    pub replicas: usize,
     pub version: Version,
     pub is_online: bool,
     pub is_trusted: bool,
@@ -58,6 +62,7 @@ impl State {
             follows: own.and_then(|(replica, record)| record.epoch.filter(|_| replica.is_matched)),
             waits_for: (leading.filter(|(_, record)| record.can_commit()))
                 .map(|(replica, _)| replica.maximal_isr.clone()),
+            replicas: own.map_or(0, |(_, record)| record.replicas.len()),
             version: own.map(|(replica, _)| replica.version).unwrap_or_default(),
             is_online,
             is_trusted: standing == Standing::Trusted && is_online && health.loss.is_none(),
@@ -95,6 +100,8 @@ pub struct Copy {
     pub held: Stretch,
     /// The latest epoch in which it has been confirmed as leader, or matched the leader.
     pub era: Option<Epoch>,
+    /// The durable batches that it has truncated since it last matched a leader, by offset.
+    pub dropped: BTreeMap<u64, WriteId>,
     credited_end: u64,
 }
 
@@ -149,6 +156,22 @@ impl Copy {
             stage.case("log_truncated");
         }
         Ok(())
+    }
+
+    /// Notes the durable batches from `start` on that the move to `state` drops.
+    pub fn note_dropped(&mut self, state: &State, start: u64, catalogue: &mut Catalogue) {
+        let Some(before) = (self.state.as_ref()).filter(|was| was.is_trusted && state.is_trusted)
+        else {
+            return self.dropped.clear();
+        };
+        let mut offset = state.bounds.end.get().max(start);
+        while offset < before.bounds.durable_end.get()
+            && let Some(epoch) = self.held.at(offset)
+            && let Some(placed) = catalogue.holding(epoch, offset)
+        {
+            self.dropped.insert(offset, placed.write);
+            offset = placed.end;
+        }
     }
 
     /// Takes the log's word for what it holds. Reading would find its rot, which is for the node

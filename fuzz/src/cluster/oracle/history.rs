@@ -24,6 +24,9 @@ pub struct History {
     pub record: PartitionRecord,
     /// Whether that holds a field of the next release.
     pub has_unknown_field: bool,
+    /// The latest version of the record under which anything was committed without some replica.
+    /// A store that lacks it may name a replica as in sync that is not.
+    pub last_partial_commit: Version,
     pub min_isrs: BTreeMap<Version, usize>,
     /// All the settings that it has had.
     pub configs: Vec<LogConfig>,
@@ -33,7 +36,8 @@ pub struct History {
     pub ascent: Option<(Epoch, Offset)>,
     /// The disk that each replica had when the partition last had a working leader.
     pub disks: BTreeMap<NodeId, DiskId>,
-    /// A replica that had reported a torn tail has since reported from another disk.
+    /// A replica has changed disks whose word an election may need: it had reported a torn tail,
+    /// or it acknowledges without a sync.
     pub has_lost_witness: bool,
     /// One bit for each node that has been able to commit alone, and so to go by its own clock.
     pub soloists: u32,
@@ -51,6 +55,8 @@ pub struct History {
     /// The latest election that was allowed to lose committed records, as it was asked for or
     /// the budget was exceeded.
     pub upheaval: Option<Epoch>,
+    /// Its record has allowed an unclean election, or asked for one, at some time.
+    pub has_risked_loss: bool,
     /// Nobody has led since, so what is left is not known yet.
     pub is_undecided: bool,
     pub allowed_start: u64,
@@ -75,6 +81,7 @@ impl History {
             has_rotted: false,
             record,
             has_unknown_field: false,
+            last_partial_commit: Version::default(),
             min_isrs: BTreeMap::new(),
             configs: Vec::new(),
             ledger: Some(Ledger::default()),
@@ -88,6 +95,7 @@ impl History {
             committed: Stretch::default(),
             copies: BTreeMap::new(),
             upheaval: None,
+            has_risked_loss: false,
             is_undecided: false,
             allowed_start: 0,
             confirmed_start: 0,
@@ -141,6 +149,7 @@ impl History {
         stage.trace.total("states_checked", 1);
         stage.tell(|| format!("  {} on {node}: {}", self.name, state.describe()));
         copy.check_move(node, &state, exempt, stage)?;
+        copy.note_dropped(&state, self.allowed_start, &mut self.catalogue);
         let was_online = copy.is_online();
         let thinned = match state.is_online {
             true => copy.catch_up(node, sight, &mut self.catalogue, writes)?,
@@ -308,6 +317,9 @@ impl History {
                 "node {node} commits offset {offset} of {name}, which {copies} replicas have had"
             );
             self.committed.extend_to(placed.end, epoch);
+            if (state.waits_for.as_ref()).is_some_and(|isr| isr.len() < state.replicas) {
+                self.last_partial_commit = self.last_partial_commit.max(state.version);
+            }
             if let Some(ledger) = &mut self.ledger {
                 ledger.add(&writes.0[placed.write], placed.append_time, stage)?;
             }

@@ -18,7 +18,7 @@ use std::collections::BTreeMap;
 use strandline_engine::{Durability, Log, LogId, Offset, PartitionName};
 use strandline_replicator::sim::protocol::PartitionRecord;
 use strandline_replicator::sim::{Key, decode_record, field_of_next_release};
-use strandline_replicator::store::Change;
+use strandline_replicator::store::{Change, Version};
 
 pub use self::copy::Sight;
 use self::copy::State;
@@ -78,6 +78,17 @@ impl Oracle {
         leading.map(|(&node, _)| node).collect()
     }
 
+    /// Whether the partition has a leader that is free to commit.
+    pub fn can_commit(&self, name: &PartitionName) -> bool {
+        let history = self
+            .record(name)
+            .and_then(|it| self.histories.get(&it.log_id));
+        history.is_some_and(|history| {
+            let mut nodes = history.copies.keys();
+            history.record.can_commit() && nodes.any(|&node| history.is_current_leader(node))
+        })
+    }
+
     pub fn committed_end(&self, log_id: LogId) -> u64 {
         (self.histories.get(&log_id)).map_or(0, |history| history.committed.end())
     }
@@ -92,6 +103,19 @@ impl Oracle {
         let mut offsets = bounds.start.get().max(committed.start())..end;
         (offsets.find(|&offset| epochs.at(Offset::new(offset)) != committed.at(offset)))
             .unwrap_or(end)
+    }
+
+    /// Whether a store at `version` has missed a replica's dropping out, and commits since.
+    pub fn has_committed_partially_since(&self, version: Version) -> bool {
+        (self.histories.values()).any(|history| history.last_partial_commit > version)
+    }
+
+    /// Whether no version of the log's record can lead to an election that may lose records.
+    pub fn is_promised(&self, log_id: LogId) -> bool {
+        self.histories.get(&log_id).is_some_and(|history| {
+            let budget = &history.budget;
+            !history.has_risked_loss && !budget.is_exceeded() && !budget.was_exceeded_silently()
+        })
     }
 
     /// The fewest copies that any of the log's commits can have had.

@@ -29,7 +29,9 @@ impl History {
         self.count_changes(&before, stage);
         self.follow_members(&before);
         let (name, record) = (&self.name, &self.record);
+        self.has_risked_loss |= record.unclean_elections || record.unclean_epoch.is_some();
         if let Some(Successor { node, forced: true }) = record.successor {
+            self.has_risked_loss = true;
             require!(
                 record.successor == before.successor
                     || self.nominees >> node.get() & 1 == 1
@@ -107,9 +109,12 @@ impl History {
     fn follow_members(&mut self, before: &PartitionRecord) {
         let record = &self.record;
         (self.disks).retain(|node, _| record.replicas.contains(node));
-        self.has_lost_witness |= before.listed.iter().any(|(node, remnant)| {
+        self.has_lost_witness |= before.seats.keys().any(|node| {
             let disk = |record: &PartitionRecord| Some(record.seats.get(node)?.disk);
-            remnant.shortfall == Shortfall::Torn && disk(before) != disk(record)
+            let was_torn =
+                (before.listed.get(node)).is_some_and(|it| it.shortfall == Shortfall::Torn);
+            let skips_syncs = (record.listed.get(node)).is_some_and(|it| it.page_cache);
+            (was_torn || skips_syncs) && disk(before) != disk(record)
         });
         for &node in &record.isr {
             self.soloists |=

@@ -1,16 +1,46 @@
 //! No record goes unless a deletion, retention or compaction allows it. A replica may go by any
 //! settings that its partition has had.
 
+use std::mem;
 use std::time::Duration;
 
-use strandline_engine::{LogConfig, StoredBatch};
+use bytes::Bytes;
+use strandline_engine::{LogConfig, PartitionName, StoredBatch};
 
+use super::Oracle;
 use super::history::History;
 use super::ledger::Status;
 use crate::campaign::{Violation, require};
 use crate::cluster::Checked;
 use crate::cluster::setup::node_id;
 use crate::cluster::stage::Stage;
+
+impl Oracle {
+    pub fn has_dropped(&self, node: usize) -> bool {
+        let mut copies = self
+            .histories
+            .values()
+            .filter_map(|log| log.copies.get(&node));
+        copies.any(|copy| !copy.dropped.is_empty())
+    }
+
+    /// Once the node has matched a leader, its truncations are over. These are the offsets and
+    /// bodies of what it must have kept aside, where no setting lets that go soon or change it.
+    pub fn take_dropped(&mut self, node: usize, name: &PartitionName) -> Vec<(u64, Bytes)> {
+        let mut dropped = Vec::new();
+        for history in (self.histories.values_mut()).filter(|history| history.name == *name) {
+            let is_kept =
+                !history.may_compact() && history.least(LogConfig::get_retention_time).is_none();
+            if let Some(copy) = history.copies.get_mut(&node)
+                && (copy.state.as_ref()).is_some_and(|state| state.follows.is_some())
+            {
+                dropped.extend(mem::take(&mut copy.dropped).into_iter().filter(|_| is_kept));
+            }
+        }
+        let body = |(offset, id): (u64, usize)| (offset, self.writes.0[id].body());
+        dropped.into_iter().map(body).collect()
+    }
+}
 
 impl History {
     pub fn may_compact(&self) -> bool {

@@ -1,6 +1,7 @@
 //! Every batch that was submitted. Each try of a producer's batch is a write of its own, so that a
 //! log shows which of them it took.
 
+use bytes::Bytes;
 use strandline_engine::{Batch, BatchHeader, Epoch, Record, StoredBatch};
 
 /// Numbers the writes. A marker has its number for a coordinator epoch, and other records have
@@ -9,6 +10,7 @@ pub type WriteId = usize;
 
 /// The leader fills in the offset and the epoch, which lie before this.
 const PRODUCED_FROM: usize = 16;
+const HEADER_BYTES: usize = 61;
 
 /// The value of the first header of each of the write's records.
 pub fn label(id: WriteId) -> [u8; 4] {
@@ -53,6 +55,11 @@ impl Write {
             || self.is_try_of(batch.header())
                 && batch.verify().is_ok()
                 && batch.records().all(|record| record.is_ok_and(is_own))
+    }
+
+    /// All but the header, which a leader changes.
+    pub fn body(&self) -> Bytes {
+        self.batch.bytes().slice(HEADER_BYTES..)
     }
 
     /// Whether a log cannot tell the two apart by their producers.

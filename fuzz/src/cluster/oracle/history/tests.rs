@@ -91,6 +91,7 @@ impl Script {
         let node = node_id(2);
         let (add, remove) = (Vec::new(), vec![node]);
         self.edit(Edit::SetIsr { by, add, remove });
+        self.history.nominees |= 1 << 2;
         self.edit(Edit::Force { node, epoch });
         self.elect(2);
     }
