@@ -37,17 +37,20 @@ impl NodePlan {
     pub fn open(&self, settings: &Settings, open_files: usize) -> anyhow::Result<Engine> {
         // The engine logs its findings, but does not know which node it is.
         let _span = tracing::info_span!("opening", node = %self.id).entered();
-        let (engine, report) = Engine::builder(&self.dir)
+        let mut builder = Engine::builder(&self.dir)
             .durability(settings.durability)
             .io(settings.io)
             .read_mode(settings.read_mode)
             .journal_bytes(settings.journal_bytes)
             .maintenance_interval(settings.maintenance_interval)
-            .scrub_bytes_per_second(settings.scrub_bytes_per_second)
+            .scrub_period(settings.scrub_period)
             .scrub_delay(settings.scrub_delay)
             .scrub_rest(settings.scrub_rest)
-            .max_open_files(open_files)
-            .open()?;
+            .max_open_files(open_files);
+        if let Some(rate) = settings.scrub_bytes_per_second {
+            builder = builder.scrub_bytes_per_second(rate);
+        }
+        let (engine, report) = builder.open()?;
         for (partition, reason) in report.offline() {
             tracing::error!(%partition, "cannot be served: {reason}");
         }

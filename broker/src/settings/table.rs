@@ -231,8 +231,11 @@ table! {
     pub read_mode: ReadMode = "read.mode", "mapped", value::read_mode;
     /// Ours. The size of each node's journal, from 16 KiB to 4 GiB.
     pub journal_bytes: u64 = "journal.bytes", "268435456", |v| number(v, 16 << 10..=4 << 30);
-    /// Ours. How fast each node reads its cold segments in the background, to find rot; 0 for never.
-    pub scrub_bytes_per_second: u64 = "scrub.bytes.per.second", "4194304", |v| number(v, 0..=LONG);
+    /// Ours. Each node reads its cold segments within this time, to find rot, at 4 MiB/s or more.
+    pub scrub_period: Duration = "scrub.period.ms", "604800000", |v| millis(v, 1..=LONG);
+    /// Ours. A fixed rate for that scrub, which overrides the period; 0 for never.
+    pub scrub_bytes_per_second: Option<u64> = "scrub.bytes.per.second",
+        "", |v| optional(v, |v| number(v, 0..=LONG));
     /// Ours. How long after a node's start that scrub begins.
     pub scrub_delay: Duration = "scrub.delay.ms", "600000", |v| millis(v, 0..=INT);
     /// Ours. How long it rests between two passes.

@@ -14,7 +14,6 @@ use crate::error::{Error, Result};
 use crate::journal::Writer;
 use crate::log::{LogCore, Shared};
 use crate::recovery::{self, Finding, Opened, Report};
-use crate::scrub::Scrubber;
 use crate::segment::FileCache;
 
 /// Opens an [`Engine`]. Made by [`Engine::builder`].
@@ -94,14 +93,21 @@ impl EngineBuilder {
         self
     }
 
-    /// How fast the scrub reads cold segments from the device; 0 turns it off. What it finds bad
-    /// shows as [damage](crate::Health::damage), which a replicator repairs. Default: 4 MiB.
-    pub fn scrub_bytes_per_second(mut self, bytes: u64) -> Self {
-        self.settings.scrub_bytes_per_second = bytes;
+    /// The time within which the scrub reads all cold segments from the device, from 1 ms. It
+    /// reads at least 4 MiB a second, so small logs take less. What it finds bad shows as
+    /// [damage](crate::Health::damage), which a replicator repairs. Default: 7 days.
+    pub fn scrub_period(mut self, period: Duration) -> Self {
+        self.settings.scrub_period = period;
         self
     }
 
-    /// How long after opening the scrub begins its first pass. Default: 10 minutes.
+    /// Has the scrub read at this rate, whatever its [period](Self::scrub_period); 0 turns it off.
+    pub fn scrub_bytes_per_second(mut self, bytes: u64) -> Self {
+        self.settings.scrub_bytes_per_second = Some(bytes);
+        self
+    }
+
+    /// How long after opening the scrub begins, or goes on where it was. Default: 10 minutes.
     pub fn scrub_delay(mut self, delay: Duration) -> Self {
         self.settings.scrub_delay = delay;
         self
@@ -263,7 +269,7 @@ impl EngineBuilder {
             committer: committer.into(),
             upkeep,
             compactor: Default::default(),
-            scrubber: Scrubber::new(seed).into(),
+            scrubber: Default::default(),
             rng: rng.into(),
             is_claimed: false.into(),
         });

@@ -30,7 +30,7 @@ pub struct Metrics {
     pub checkpoints: u64,
     /// Passes of compaction completed, each over one log.
     pub compaction_passes: u64,
-    /// Bytes that the [scrub](crate::EngineBuilder::scrub_bytes_per_second) has read.
+    /// Bytes that the [scrub](crate::EngineBuilder::scrub_period) has read.
     pub scrubbed_bytes: u64,
     /// Its passes completed, each over all logs.
     pub scrub_passes: u64,

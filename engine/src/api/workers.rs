@@ -68,7 +68,7 @@ impl Workers {
         spawn("strand-upkeep", Self::drive_upkeep)?;
         spawn("strand-compact", Self::drive_compactor)?;
         match self.shared.settings.scrub_bytes_per_second {
-            0 => Ok(()),
+            Some(0) => Ok(()),
             _ => spawn(SCRUB_THREAD, Self::drive_scrubber),
         }
     }

@@ -52,7 +52,8 @@ pub(crate) struct Settings {
     pub checkpoint_bytes: u64,
     pub checkpoint_interval: Duration,
     pub maintenance_interval: Duration,
-    pub scrub_bytes_per_second: u64,
+    pub scrub_bytes_per_second: Option<u64>,
+    pub scrub_period: Duration,
     pub scrub_delay: Duration,
     pub scrub_rest: Duration,
     pub clock: Clock,
@@ -78,7 +79,8 @@ impl Default for Settings {
             checkpoint_bytes: 256 << 20,
             checkpoint_interval: Duration::from_secs(5),
             maintenance_interval: Duration::from_secs(30),
-            scrub_bytes_per_second: 4 << 20,
+            scrub_bytes_per_second: None,
+            scrub_period: Duration::from_secs(7 * 24 * 60 * 60),
             scrub_delay: Duration::from_secs(10 * 60),
             scrub_rest: Duration::from_secs(24 * 60 * 60),
             clock: Clock::default(),
@@ -107,6 +109,8 @@ impl Settings {
         within("maintenance_interval in ms", interval_ms, 1..=u64::MAX)?;
         let rest_ms = millis(self.scrub_rest).cast_unsigned();
         within("scrub_rest in ms", rest_ms, 1..=u64::MAX)?;
+        let period_ms = millis(self.scrub_period).cast_unsigned();
+        within("scrub_period in ms", period_ms, 1..=u64::MAX)?;
         let map_bytes = self.compaction_map_bytes as u64;
         within("compaction_map_bytes", map_bytes, 48..=16 << 30)?;
         self.adopted_config.check()

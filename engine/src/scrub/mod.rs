@@ -4,6 +4,7 @@
 //! The [`scrubber`] sets the pace, and gives each log a [`turn`], in which a [`walk`] checks one
 //! segment after another.
 
+mod cursor;
 mod scrubber;
 mod turn;
 mod walk;

@@ -3,75 +3,142 @@
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use super::cursor::Cursor;
 use super::turn::Turn;
+use crate::ids::Offset;
 use crate::log::{LogCore, Shared};
 
 /// The logs looked at in one step. One with nothing to read costs a lock, and no I/O.
 const LOOKS_MAX: usize = 1024;
 /// What a smaller read is charged, so that the rate also bounds how many files are opened.
 const CHARGE_BYTES_MIN: u64 = 64 << 10;
+/// The rate, in bytes a second, for logs too small to fill the period.
+const RATE_MIN: u64 = 4 << 20;
+/// How often a pass saves its cursor, and adapts its rate to the size of the logs.
+const REVIEW_INTERVAL: Duration = Duration::from_secs(30);
 
 /// A sequence of steps that a thread or a simulator drives.
+#[derive(Default)]
 pub(crate) struct Scrubber {
-    /// Decides the log that a pass starts at. Always the first, and a node that restarts before
-    /// its pass is over would never come to the last.
-    seed: u64,
     /// When the next step is due; `None` before the first.
     due: Option<Duration>,
-    /// The logs still to come in the pass under way.
-    remaining: Option<Vec<Weak<LogCore>>>,
+    pass: Option<Pass>,
+}
+
+/// One reading of all logs, in the order of their names.
+struct Pass {
+    /// The logs still to come, the next one last, each with the offset to begin at.
+    remaining: Vec<(Weak<LogCore>, Offset)>,
     turn: Option<Turn>,
+    /// In bytes a second.
+    rate: u64,
+    review_at: Duration,
+    /// What the cursor's file holds.
+    saved: Option<Cursor>,
 }
 
 impl Scrubber {
-    pub fn new(seed: u64) -> Self {
-        Self {
-            seed,
-            due: None,
-            remaining: None,
-            turn: None,
-        }
-    }
-
     /// When it next has a step to take, if ever.
     pub fn due(&self) -> Option<Duration> {
         self.due
     }
 
-    /// Takes the next step at the time `now`, with at most one read. Returns whether there was one.
+    /// Takes the next step at the time `now`, with at most one read of a segment. Returns whether
+    /// there was one.
     pub fn step(&mut self, shared: &Shared, now: Duration) -> bool {
         let settings = &shared.settings;
-        let rate = settings.scrub_bytes_per_second;
-        if rate == 0 || shared.is_closing() || shared.stopped().is_some() {
+        let is_off = settings.scrub_bytes_per_second == Some(0);
+        if is_off || shared.is_closing() || shared.stopped().is_some() {
             self.due = None;
             return false;
         }
         if now < *(self.due).get_or_insert(now.saturating_add(settings.scrub_delay)) {
             return false;
         }
-        let remaining = (self.remaining).get_or_insert_with(|| in_turn(shared, self.seed));
-        for _ in 0..LOOKS_MAX {
-            if let Some(bytes) = self.turn.as_mut().and_then(|turn| turn.step(shared)) {
-                // From now, and not from when it was due, so that no burst makes up for a stall.
-                let nanos = bytes.max(CHARGE_BYTES_MIN) * 1_000_000_000 / rate;
-                self.due = Some(now.saturating_add(Duration::from_nanos(nanos)));
-                break;
-            }
-            let Some(next) = remaining.pop() else {
-                (self.remaining, self.turn) = (None, None);
-                self.due = Some(now.saturating_add(settings.scrub_rest));
+        let pass = self.pass.get_or_insert_with(|| Pass::resume(shared, now));
+        match pass.step(shared, now) {
+            // From now, and not from when it was due, so that no burst makes up for a stall.
+            Some(pause) => self.due = Some(now.saturating_add(pause)),
+            None => {
+                (self.pass, self.due) = (None, Some(now.saturating_add(settings.scrub_rest)));
                 shared.counters.scrub_passes.add(1);
-                break;
-            };
-            self.turn = next.upgrade().map(Turn::new);
+            }
         }
         true
     }
 }
 
-fn in_turn(shared: &Shared, seed: u64) -> Vec<Weak<LogCore>> {
-    let mut logs: Vec<_> = shared.logs.read().values().map(Arc::downgrade).collect();
-    let first = seed.checked_rem(logs.len() as u64).unwrap_or(0);
-    logs.rotate_left(first as usize);
-    logs
+impl Pass {
+    /// Goes on with the pass that an earlier run left unfinished, or else begins one.
+    fn resume(shared: &Shared, now: Duration) -> Self {
+        let saved = Cursor::load(&shared.disk, &shared.root);
+        let remaining = shared.all_logs().into_iter().rev().filter_map(|log| {
+            let from = match &saved {
+                Some(cursor) if log.name < cursor.log => return None,
+                Some(cursor) if log.name == cursor.log => cursor.from,
+                _ => Offset::ZERO,
+            };
+            Some((Arc::downgrade(&log), from))
+        });
+        Self {
+            remaining: remaining.collect(),
+            turn: None,
+            rate: rate(shared),
+            review_at: now.saturating_add(REVIEW_INTERVAL),
+            saved,
+        }
+    }
+
+    /// Returns the pause before the next step, or `None` if the pass is over.
+    fn step(&mut self, shared: &Shared, now: Duration) -> Option<Duration> {
+        if now >= self.review_at {
+            (self.rate, self.review_at) = (rate(shared), now.saturating_add(REVIEW_INTERVAL));
+            if let Some(turn) = &self.turn {
+                self.save(shared, Some(turn.cursor()));
+            }
+        }
+        for _ in 0..LOOKS_MAX {
+            if let Some(bytes) = self.turn.as_mut().and_then(|turn| turn.step(shared)) {
+                let nanos = bytes.max(CHARGE_BYTES_MIN) * 1_000_000_000 / self.rate;
+                return Some(Duration::from_nanos(nanos));
+            }
+            let Some((next, from)) = self.remaining.pop() else {
+                self.save(shared, None);
+                return None;
+            };
+            self.turn = next.upgrade().map(|log| Turn::new(log, from));
+        }
+        Some(Duration::ZERO)
+    }
+
+    fn save(&mut self, shared: &Shared, cursor: Option<Cursor>) {
+        // A close does not wait for a slow read, so the directory may be another engine's by now.
+        if cursor == self.saved || shared.is_closing() {
+            return;
+        }
+        let saved = match &cursor {
+            Some(cursor) => cursor.save(&shared.disk, &shared.root),
+            None => Cursor::remove(&shared.disk, &shared.root),
+        };
+        match saved {
+            Ok(()) => self.saved = cursor,
+            Err(error) => tracing::warn!(%error, "the scrub cannot save its place"),
+        }
+    }
+}
+
+/// The rate that is set, or else one at which all logs are read within the period.
+fn rate(shared: &Shared) -> u64 {
+    let settings = &shared.settings;
+    settings.scrub_bytes_per_second.unwrap_or_else(|| {
+        let charge = |log: &Arc<LogCore>| -> u64 {
+            let state = log.state();
+            let lens = state.record.segments().map(|it| u64::from(it.len));
+            lens.filter(|&len| len > 0)
+                .map(|len| len + CHARGE_BYTES_MIN)
+                .sum()
+        };
+        let bytes: u64 = shared.all_logs().iter().map(charge).sum();
+        ((bytes as f64 / settings.scrub_period.as_secs_f64()).ceil() as u64).max(RATE_MIN)
+    })
 }

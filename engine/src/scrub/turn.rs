@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use super::cursor::Cursor;
 use super::walk::Walk;
 use crate::disk::{Access, File, must_exist};
 use crate::error::{Error, Flaw, Result};
@@ -69,14 +70,21 @@ impl Sighting {
 }
 
 impl Turn {
-    pub fn new(log: Arc<LogCore>) -> Self {
+    pub fn new(log: Arc<LogCore>, from: Offset) -> Self {
         let until = log.state().record.outline.end;
         Self {
             log,
-            from: Offset::ZERO,
+            from,
             until,
             walk: None,
             restarts: 0,
+        }
+    }
+
+    pub fn cursor(&self) -> Cursor {
+        Cursor {
+            log: self.log.name.clone(),
+            from: self.from,
         }
     }
 

@@ -42,7 +42,7 @@ fn a_segment_that_changes_under_a_read_is_neither_marked_nor_written() {
         seal(&engine, &log, b"value");
 
         let shared = engine.shared();
-        let mut turn = Turn::new(shared.all_logs().remove(0));
+        let mut turn = Turn::new(shared.all_logs().remove(0), Offset::ZERO);
         let (seen, walk) = turn.resume(shared).unwrap();
         change(&engine, &log);
         let operations = disk.operations();

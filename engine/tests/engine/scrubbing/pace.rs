@@ -1,12 +1,11 @@
 //! When it reads, and how much.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use strandline_engine::sim::Fault;
-use strandline_engine::{Batch, Engine, LogConfig};
+use strandline_engine::{Engine, LogConfig};
 
-use super::{PIECE_BYTES, Rig, SECOND, builder, segment};
+use super::{PIECE_BYTES, Rig, SECOND, builder};
 use crate::fixture::name;
 use crate::fixture::waiting::drive;
 
@@ -56,7 +55,8 @@ fn small_segments_are_paced_and_empty_logs_cost_no_call() {
     rig.disk.set_fault_rate(Fault::TooManyOpenFiles, 1.0);
     assert_eq!(steps_within(&rig, SECOND), [0]);
     assert_eq!(rig.engine.metrics().scrub_passes, 1);
-    assert_eq!(rig.disk.fault_count(Fault::TooManyOpenFiles), 0);
+    // The pass has looked for its cursor, and opened nothing else.
+    assert_eq!(rig.disk.fault_count(Fault::TooManyOpenFiles), 1);
 
     rig = Rig::new(builder(), LogConfig::default());
     (0..3).for_each(|_| rig.seal("a", 1));
@@ -89,20 +89,59 @@ fn a_log_that_grows_faster_than_it_is_read_does_not_keep_the_pass_open() {
 }
 
 #[test]
-fn each_opening_may_begin_at_another_log() {
-    let rig = Rig::new(builder(), LogConfig::default());
-    rig.seal("a", 1);
-    let other = drive(&rig.engine, rig.engine.create_log(name("b-0"))).unwrap();
-    let batch = Batch::builder().record(None, None).build().unwrap();
-    drop(other.try_submit(&batch).unwrap());
-    rig.wait(other.roll());
-    rig.engine.close().unwrap();
-    rig.disk.flip_bit(segment(0), 30, 0).unwrap();
+fn it_speeds_up_to_finish_within_its_period_unless_a_rate_is_set() {
+    let hurried = Engine::builder("/data").journal_bytes(16 << 10);
+    let hurried = hurried
+        .scrub_delay(Duration::ZERO)
+        .scrub_period(SECOND / 10);
+    for (builder, expected_ms) in [
+        (hurried.clone(), 95..=100),
+        (hurried.clone().scrub_period(1000 * SECOND), 500..=520),
+        (hurried.scrub_bytes_per_second(1 << 20), 2000..=2080),
+    ] {
+        let rig = Rig::new(builder, LogConfig::default());
+        rig.seal("abcd", 1 << 19);
+        let is_over_at = |&tick: &u32| {
+            rig.engine.step_scrub(SECOND * tick / 50_000);
+            rig.engine.metrics().scrub_passes > 0
+        };
+        let took_ms = (0..150_000).find(is_over_at).unwrap() / 50;
+        assert!(expected_ms.contains(&took_ms), "{took_ms}");
+    }
+}
 
-    let finds_it_at_once = (0..4).map(|seed| {
-        let (engine, _) = builder().open_simulated(&rig.disk.fork(), seed).unwrap();
-        engine.step_scrub(Duration::ZERO);
-        engine.logs()[0].health().damage.is_some()
-    });
-    assert_eq!(BTreeSet::from_iter(finds_it_at_once).len(), 2);
+/// Three logs of three segments, of which the first five have been scrubbed.
+fn interrupted_pass() -> Rig {
+    let mut rig = Rig::new(builder(), LogConfig::default());
+    for partition in ["b-0", "c-0", "a-0"] {
+        let create = || drive(&rig.engine, rig.engine.create_log(name(partition))).unwrap();
+        rig.log = rig.engine.log(&name(partition)).unwrap_or_else(create);
+        (0..3).for_each(|_| rig.seal("a", 1));
+    }
+    (0..5).for_each(|_| assert!(rig.step()));
+    rig.now += 30 * SECOND;
+    rig.step();
+    rig.disk.crash_process();
+    rig
+}
+
+fn segments_in_a_pass(rig: &mut Rig) -> u64 {
+    let before = rig.scrubbed_bytes();
+    rig.finish_pass();
+    (rig.scrubbed_bytes() - before) / rig.segment_bytes(0)
+}
+
+#[test]
+fn a_pass_goes_on_after_a_restart_and_the_next_one_reads_everything() {
+    let mut rig = interrupted_pass().fork();
+    assert_eq!(segments_in_a_pass(&mut rig), 4);
+    assert_eq!(segments_in_a_pass(&mut rig.fork()), 9);
+    assert_eq!(segments_in_a_pass(&mut rig), 9);
+}
+
+#[test]
+fn a_bad_cursor_skips_nothing() {
+    let rig = interrupted_pass();
+    rig.disk.flip_bit("/data/strandline.scrub", 7, 2).unwrap();
+    assert_eq!(segments_in_a_pass(&mut rig.fork()), 9);
 }
