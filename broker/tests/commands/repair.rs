@@ -142,6 +142,7 @@ fn nothing_is_cut_without_a_state_or_a_place_for_the_originals() {
     let before = fs::read(dir.path(FIRST_SEGMENT)).unwrap();
     run_in(&dir.path(""), "repair . --yes").fails(1, "the original files cannot be kept");
     assert_eq!(fs::read(dir.path(FIRST_SEGMENT)).unwrap(), before);
+    fs::remove_file(dir.path("strandline.repairs")).unwrap();
     dir.remove_our_files();
     dir.run("repair . --yes")
         .fails(1, "nothing vouches for its logs");
@@ -174,6 +175,55 @@ fn a_lone_replica_comes_back_and_takes_writes() {
         let kept = site.path(&format!("node-1/{KEPT}/{FIRST_SEGMENT}"));
         assert_eq!(fs::read(kept).unwrap(), original);
     }
+}
+
+fn lose_manifest(site: &Site, node: i32) {
+    fs::remove_file(site.path(&format!("node-{node}/strandline.state-a"))).unwrap();
+    fs::write(
+        site.path(&format!("node-{node}/strandline.state-b")),
+        "junk",
+    )
+    .unwrap();
+}
+
+#[test]
+fn a_lone_replica_without_its_manifest_comes_back_with_its_records() {
+    for has_started_since in [false, true] {
+        let mut site = Site::with_records(1, &[]);
+        site.stop(Signal::TERM);
+        lose_manifest(&site, 1);
+        if has_started_since {
+            site.start(1);
+            let standing = || site.described(&["/replicas/0/standing"]);
+            eventually_eq(standing, json!(["withheld"]));
+            site.stop(Signal::TERM);
+        } else {
+            let before = files(&site.path("node-1"));
+            site.run("repair node-1")
+                .prints("both copies of the manifest are lost");
+            assert!(files(&site.path("node-1")) == before);
+        }
+
+        let repaired = site.run("repair node-1 --yes").succeeds();
+        repaired.prints("t-0: repaired; it ends at 3\n");
+        site.run("verify node-1").succeeds();
+        site.start(1);
+        assert_eq!(site.append("t", "new"), 3);
+        site.expect_values("t", &[&VALUES[..], &["new"]].concat());
+        assert!(!site.described(&["/unclean_epoch"])[0].is_null());
+    }
+}
+
+#[test]
+fn one_of_two_replicas_without_its_manifest_is_left_to_copy_the_other() {
+    let mut site = Site::with_records(2, &[]);
+    site.stop(Signal::TERM);
+    lose_manifest(&site, 2);
+    site.run("repair node-2 --yes")
+        .fails(1, "start this node once");
+    site.start(2);
+    site.wait_for_isr(&[1, 2]);
+    site.expect_values("t", &VALUES);
 }
 
 #[test]

@@ -11,6 +11,7 @@ use crate::commit::{Committer, Upkeep};
 use crate::config::{Clock, Durability, LogConfig, ReadMode, Settings};
 use crate::disk::{self, Disk, IoBackend, IoMode};
 use crate::error::{Error, Result};
+use crate::ids::{LogId, PartitionName};
 use crate::journal::Writer;
 use crate::log::{LogCore, Shared};
 use crate::recovery::{self, Finding, Opened, Report};
@@ -90,6 +91,14 @@ impl EngineBuilder {
     /// How often logs are looked at for retention, age and compaction. Default: 30 s.
     pub fn maintenance_interval(mut self, interval: Duration) -> Self {
         self.settings.maintenance_interval = interval;
+        self
+    }
+
+    /// Makes the log `name` a replica with this `id` again, if it lost those
+    /// [with the manifest](crate::Flaw::StateLost) and has not been salvaged since. It stays offline
+    /// until it is. This is for a repair tool, which learns the id from the metadata store.
+    pub fn restore_replica(mut self, name: PartitionName, id: LogId) -> Self {
+        self.settings.restored_replicas.insert(name, id);
         self
     }
 

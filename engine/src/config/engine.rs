@@ -1,11 +1,13 @@
 //! The settings of an engine.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
 use super::clock::millis;
 use super::{Clock, LogConfig, within};
 use crate::error::Result;
+use crate::ids::{LogId, PartitionName};
 
 /// What must have happened to a write before it is acknowledged.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -66,6 +68,7 @@ pub(crate) struct Settings {
     pub max_open_files: Option<usize>,
     pub adopted_config: LogConfig,
     pub adopted_as_replicas: bool,
+    pub restored_replicas: BTreeMap<PartitionName, LogId>,
 }
 
 impl Default for Settings {
@@ -92,6 +95,7 @@ impl Default for Settings {
             max_open_files: None,
             adopted_config: LogConfig::default(),
             adopted_as_replicas: false,
+            restored_replicas: BTreeMap::new(),
         }
     }
 }

@@ -4,6 +4,7 @@ use super::note::Note;
 use super::walk::LogSummary;
 use crate::ids::DiskId;
 use crate::owner::Owner;
+use crate::state::STATE_FILES;
 
 /// What an [`Inspector`](super::Inspector) found.
 #[derive(Clone, Debug)]
@@ -24,6 +25,12 @@ impl Inspection {
     /// epochs of batches can only be checked for order.
     pub fn has_state(&self) -> bool {
         self.disk_id.is_some()
+    }
+
+    /// Whether it had a state, and has lost both copies.
+    pub fn has_lost_state(&self) -> bool {
+        let is_copy = |note: &Note| STATE_FILES.iter().any(|name| note.path.ends_with(name));
+        !self.has_state() && self.root_notes.iter().any(is_copy)
     }
 
     /// The directory's [id](crate::Engine::disk_id), if it has a state.

@@ -252,6 +252,30 @@ fn without_any_state_no_log_is_vouched_for_until_salvaged() {
 }
 
 #[test]
+fn only_a_log_that_lost_its_id_with_the_state_takes_a_restored_one() {
+    let (node, _) = closed();
+    for copy in STATE_COPIES {
+        fs::remove_file(node.path(copy)).unwrap();
+    }
+    let restoring = |partition: &str, id| {
+        let builder = node.builder();
+        builder.restore_replica(
+            partition.parse().unwrap(),
+            strandline_engine::LogId::new(id),
+        )
+    };
+    let (engine, _) = restoring("a-0", 7).open().unwrap();
+    wait(crate::fixture::claimed(&engine, "a-0").salvage()).unwrap();
+    let other = engine.logs().remove(1).name().to_string();
+    engine.close().unwrap();
+
+    assert_matches!(restoring(&other, 7).open(), Err(Error::IdInUse { .. }));
+    let (engine, _) = restoring("a-0", 8).open().unwrap();
+    let log = log(&engine, "a-0");
+    assert_eq!((log.id().get(), log.is_replicated()), (7, true));
+}
+
+#[test]
 fn a_directory_with_only_kafkas_files_is_adopted() {
     let (node, expected) = closed();
     for ours in files::with_prefix(node.dir(), "strandline.") {

@@ -12,8 +12,8 @@ use anyhow::{Context, ensure};
 use strandline_engine::{Engine, PartitionName};
 use strandline_replicator::store::MetadataStore;
 
-use self::others::{StoreOptions, elect_copy};
-use self::plan::{Cut, Damaged};
+use self::others::StoreOptions;
+use self::plan::{Cut, Damaged, has_lost_id};
 use super::consent::Consent;
 use super::output::write_result;
 use super::stopped::Stopped;
@@ -22,6 +22,10 @@ use crate::stderr::say;
 /// Enough for an engine that takes no appends.
 const JOURNAL_BYTES_MIN: u64 = 16 << 10;
 const JOURNAL_BYTES_MAX: u64 = 4 << 30;
+const MANIFEST_LOST: &str = "both copies of the manifest are lost
+  builds a new one from the segments, as a start would, and drops nothing from those
+  gives up any records that only the journal holds, and keeps a copy of it
+";
 
 /// Cut a damaged last copy at its first bad batch
 ///
@@ -42,12 +46,24 @@ pub struct Repair {
 impl Repair {
     /// Returns whether no damage is left.
     pub fn run(self, out: &mut impl Write) -> anyhow::Result<bool> {
-        let stopped = Stopped::hold(&self.log_dir)?;
-        let damaged = Damaged::find(&self.log_dir, self.partition.as_ref())?;
+        let mut stopped = Stopped::hold(&self.log_dir)?;
+        let damaged = match Damaged::find(&self.log_dir, self.partition.as_ref())? {
+            Some(damaged) => damaged,
+            None => {
+                self.consent.obtain(out, MANIFEST_LOST, &self.log_dir)?;
+                drop(stopped);
+                self.open(&[])?.close()?;
+                stopped = Stopped::hold(&self.log_dir)?;
+                self.find_damage()?
+            }
+        };
         if damaged.logs.is_empty() {
             return write_result(out, "nothing to repair").map(|()| true);
         }
-        let needs_store = damaged.logs.iter().any(|(_, log)| log.is_replicated);
+        let needs_store = damaged
+            .logs
+            .iter()
+            .any(|(_, log)| log.is_replicated || has_lost_id(log));
         let store = (needs_store.then(|| self.store.open(&self.log_dir))).transpose()?;
         let (cuts, refusals) = damaged.cuts(store.as_deref())?;
         for refusal in &refusals {
@@ -60,11 +76,10 @@ impl Repair {
         self.consent.obtain(out, &stakes, damaged.disk)?;
 
         drop(stopped);
-        let engine = self.open()?;
+        let engine = self.open(&cuts)?;
         let repaired = (|| {
             // Opening has moved the journal's records into files, and other nodes have run on.
-            let (now, _) =
-                Damaged::find(&self.log_dir, self.partition.as_ref())?.cuts(store.as_deref())?;
+            let (now, _) = self.find_damage()?.cuts(store.as_deref())?;
             let is_same =
                 now.len() == cuts.len() && now.iter().zip(&cuts).all(|(a, b)| a.costs_as(b));
             ensure!(
@@ -78,15 +93,23 @@ impl Repair {
         closed.map(|()| refusals.is_empty()).map_err(Into::into)
     }
 
+    fn find_damage(&self) -> anyhow::Result<Damaged> {
+        Damaged::find(&self.log_dir, self.partition.as_ref())?.context("the manifest is lost again")
+    }
+
     /// Recovers the directory as a start would, but keeps its journal's size and applies no retention.
-    fn open(&self) -> anyhow::Result<Engine> {
+    fn open(&self, cuts: &[Cut]) -> anyhow::Result<Engine> {
         let journal = self.log_dir.join("strandline.journal").metadata();
         let journal_bytes = journal.map_or(0, |journal| journal.len());
-        let (engine, _) = Engine::builder(&self.log_dir)
+        let mut builder = Engine::builder(&self.log_dir)
             .journal_bytes(journal_bytes.clamp(JOURNAL_BYTES_MIN, JOURNAL_BYTES_MAX))
-            .maintenance_interval(Duration::from_secs(u32::MAX.into()))
-            .open()?;
-        Ok(engine)
+            .maintenance_interval(Duration::from_secs(u32::MAX.into()));
+        for cut in cuts {
+            if let Some(id) = cut.others.log_id() {
+                builder = builder.restore_replica(cut.name.clone(), id);
+            }
+        }
+        Ok(builder.open()?.0)
     }
 
     fn carry_out(
@@ -105,11 +128,17 @@ impl Repair {
             )?;
         }
         let claim = engine.claim_for_repair()?;
-        for Cut { name, salvage, .. } in cuts {
+        for Cut {
+            name,
+            salvage,
+            others,
+            ..
+        } in cuts
+        {
             let log = claim.log(name).with_context(|| format!("{name} is gone"))?;
             // This comes first, as a run after a crash would find nothing left to repair.
             if let Some(store) = store {
-                (elect_copy(store, name, engine.disk_id())).with_context(|| {
+                others.elect_copy(store, name).with_context(|| {
                     format!("{name} is left as it is, as its election cannot be recorded")
                 })?;
             }

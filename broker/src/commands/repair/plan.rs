@@ -24,21 +24,30 @@ pub struct Cut {
     pub salvage: Salvage,
     start: Offset,
     is_end_known: bool,
-    others: Others,
+    pub others: Others,
 }
 
-const STATE_LOST: &str = "the engine's state is lost, or the directory is Kafka's, so nothing \
+const NO_MANIFEST: &str = "the directory has no manifest, as if it were Kafka's, so nothing \
     vouches for its logs; strandline dump can still read them";
 
+/// Whether the log was found without a manifest, which alone knew its id and that it is a replica.
+pub fn has_lost_id(log: &LogSummary) -> bool {
+    (log.salvage.as_ref()).is_some_and(|salvage| salvage.cause.flaw == Flaw::StateLost)
+}
+
 impl Damaged {
-    pub fn find(log_dir: &Path, wanted: Option<&PartitionName>) -> anyhow::Result<Self> {
+    /// `None` if both copies of the manifest are lost.
+    pub fn find(log_dir: &Path, wanted: Option<&PartitionName>) -> anyhow::Result<Option<Self>> {
         let inspector = Inspector::new().preview_salvage();
         let inspection = match wanted.map(|name| log_dir.join(name.to_string())) {
             Some(dir) if dir.is_dir() => inspector.read_log(dir, |_| ControlFlow::Continue(()))?,
             // The state may know a log whose directory is gone.
             _ => inspector.verify(log_dir)?,
         };
-        let disk = inspection.disk_id().context(STATE_LOST)?;
+        if inspection.has_lost_state() {
+            return Ok(None);
+        }
+        let disk = inspection.disk_id().context(NO_MANIFEST)?;
         let logs = inspection.logs().iter().filter(|log| log.id.is_some());
         let named =
             logs.filter_map(|log| Some((log.dir.file_name()?.to_str()?.parse().ok()?, log)));
@@ -56,7 +65,7 @@ impl Damaged {
         };
         let damaged = named.filter(|(_, log)| is_damaged(log));
         let logs = damaged.map(|(name, log)| (name, log.clone())).collect();
-        Ok(Self { disk, logs })
+        Ok(Some(Self { disk, logs }))
     }
 
     /// The cuts to make, and a line on each log that is to be left as it is.
@@ -67,7 +76,6 @@ impl Damaged {
         let (mut cuts, mut refusals) = (Vec::new(), Vec::new());
         for (name, log) in &self.logs {
             let verdict = match &log.salvage {
-                Some(salvage) if salvage.cause.flaw == Flaw::StateLost => Err(STATE_LOST.into()),
                 Some(salvage) => Others::of(name, log, self.disk, store)?.map(|others| Cut {
                     name: name.clone(),
                     salvage: salvage.clone(),

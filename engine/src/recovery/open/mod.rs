@@ -51,6 +51,7 @@ pub(crate) fn open(
         }
         outdated => recovery.adopt_logs(outdated, rng)?,
     };
+    recovery.restore_replicas()?;
     recovery.sync_logs()?;
 
     // From here on the journal holds nothing that is needed, and every loss has its note.

@@ -115,6 +115,21 @@ impl Recovery<'_> {
         Ok(engine)
     }
 
+    /// Gives back the ids that were lost with the manifest, where the caller knows them.
+    pub(super) fn restore_replicas(&mut self) -> Result<()> {
+        for (name, &id) in &self.settings.restored_replicas {
+            for Recovering { record, .. } in &mut self.logs {
+                if record.name != *name && record.id == id {
+                    return Err(Error::IdInUse { id });
+                }
+                if record.name == *name && record.quarantine == Some(Quarantine::StateLost) {
+                    (record.id, record.replicated) = (id, true);
+                }
+            }
+        }
+        Ok(())
+    }
+
     fn names(&self, of_dirs: bool) -> impl Iterator<Item = &str> {
         let entries = self
             .entries

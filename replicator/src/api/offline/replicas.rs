@@ -73,6 +73,15 @@ impl Replicas {
         self.0.is_complete(node)
     }
 
+    /// The only replica, unless it may still hold an earlier log of this name, which it was told
+    /// to remove. A directory that has lost its id can be no other node's.
+    pub fn lone_node(&self) -> Option<NodeId> {
+        match self.0.replicas[..] {
+            [node] if !self.0.retiring.contains_key(&node) => Some(node),
+            _ => None,
+        }
+    }
+
     /// The one whose log is in the [directory](strandline_engine::Engine::disk_id) with this id.
     pub fn node_on(&self, disk: DiskId) -> Option<NodeId> {
         let mut seats = self.0.seats.iter();
