@@ -68,7 +68,8 @@ pub(super) fn answer(
         Some(epoch) => offer.end == extent.start && log.end_of_epoch(epoch).is_some(),
         None => (extent.start..=extent.end).contains(&offer.end),
     };
-    if is_electable && has_nothing_to_compare {
+    // One that lacks committed records is an old copy, and may end in an abandoned epoch.
+    if is_electable && has_nothing_to_compare && offer.end >= extent.high_watermark {
         return matched;
     }
     let Some(offered) = offer.last_epoch else {

@@ -196,3 +196,21 @@ fn a_follower_does_not_report_a_start_that_it_has_failed_to_record() {
             .any(|sent| matches!(sent.body, Body::Trimmed(_)))
     );
 }
+
+#[test]
+fn an_old_copy_that_ends_at_the_leaders_start_is_not_taken_for_a_prefix() {
+    let scene = Scene::new().replicas(&[A, B], "0-2:0 3-9:2", 10);
+    let mut cluster = scene.replica(C, "0-2:0 3-5:1", 3).led_by(A, 2);
+    cluster.hold(C, |body| matches!(body, Body::Offer(_)));
+    cluster.settle();
+    drop(cluster.partition(A).delete_before(Offset::new(6)));
+    cluster.settle();
+
+    cluster.stall_disk(C);
+    cluster.release(C);
+    cluster.settle();
+    assert!(cluster.read(C, 3).unwrap_or_default().is_empty());
+    cluster.resume(C);
+    cluster.run_for(SECOND);
+    assert_eq!(cluster.log(C), "6-9:2");
+}
