@@ -316,6 +316,22 @@ fn a_partition_that_allows_unclean_elections_does_not_wait_for_confirmation() {
 }
 
 #[test]
+fn a_leader_that_is_cut_from_running_replicas_does_not_give_up_on_confirmation() {
+    let mut cluster = healthy();
+    drop(cluster.partition(A).set_unclean_elections(true));
+    cluster.settle();
+    for node in [C, B, A] {
+        cluster.crash(node);
+    }
+    cluster.isolate(A);
+    for node in [A, B, C] {
+        cluster.start(node);
+    }
+    cluster.run_for(AGES);
+    assert_eq!(cluster.record(), "B leads e2, ISR B C");
+}
+
+#[test]
 fn a_leader_that_gives_up_on_confirmation_leaves_the_lead_to_a_better_log() {
     let mut cluster = healthy();
     drop(cluster.partition(A).set_unclean_elections(true));

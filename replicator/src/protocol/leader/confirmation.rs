@@ -39,7 +39,7 @@ impl Evidence<'_> {
             }
             if !self.has_witnesses(own, record, turn) {
                 let gives_up = record.unclean_elections
-                    && turn.is_due(self.elected_at + turn.settings.silence_limit());
+                    && turn.is_due(self.elected_at + self.unclean_delay(record, turn));
                 // Records may be lost now, so a replica that was behind counts too.
                 let node = self.best_offer(own, |_| true).unwrap_or(by.node);
                 let epoch = record.epoch;
@@ -48,6 +48,20 @@ impl Evidence<'_> {
         }
         let history = log.epochs().iter().map(|(epoch, _)| epoch).collect();
         Some(Edit::Confirm { by, history })
+    }
+
+    /// How long it waits for confirmation where unclean elections are allowed. An electable replica
+    /// that runs but is out of reach gets the time to take over, which it could not afterwards.
+    fn unclean_delay(&self, record: &PartitionRecord, turn: &Turn) -> Duration {
+        let is_unreached = |&node: &NodeId| {
+            node != turn.me.node
+                && !self.offers.contains_key(&node)
+                && turn.cluster.peer(node).is_live()
+        };
+        match record.isr.union(&record.elr).any(is_unreached) {
+            true => 2 * turn.settings.lag_limit,
+            false => turn.settings.silence_limit(),
+        }
     }
 
     /// Of the replicas for which `counts` holds, the one whose log goes furthest, if that is beyond `own`.
