@@ -44,6 +44,13 @@ impl Oracle {
             return Ok(());
         }
         let history = find(&mut self.histories, log_id)?;
+        let is_behind_rot = history.copies.get(&node).is_some_and(|copy| {
+            copy.held.end() < base && copy.state.as_ref().is_some_and(|it| it.is_decaying)
+        });
+        if acks == Acks::Leader && place.is_none() && is_behind_rot {
+            // The log cannot be read as far as that, so it was never seen.
+            return Ok(());
+        }
         let Some((epoch, _)) = place.filter(|&(_, actual)| actual == base) else {
             let detail = format!("write {id} is said to be at offset {base}, but is at {place:?}");
             return Err(Violation::new("false_acknowledgement", detail));

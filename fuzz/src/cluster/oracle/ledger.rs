@@ -27,6 +27,7 @@ pub struct Entry {
     pub key: Option<Bytes>,
     pub is_tombstone: bool,
     pub timestamp: i64,
+    /// When it was sent, or else the earlier time that the leader dated it.
     pub sent_at: i64,
     pub status: Status,
 }
@@ -81,7 +82,7 @@ impl Ledger {
                 key: record.key().filter(|_| !header.is_control()).cloned(),
                 is_tombstone: record.key().is_some() && record.value().is_none(),
                 timestamp: append_time.or(record.timestamp()).unwrap_or(-1),
-                sent_at: write.sent_at,
+                sent_at: write.sent_at.min(append_time.unwrap_or(i64::MAX)),
                 status,
             }));
         if !header.is_transactional() {

@@ -71,7 +71,13 @@ impl History {
         if !before.isr.contains(&node) || self.budget.is_silently_wounded(node_index(node)) {
             (self.outsider_epoch, self.confirmed_start) = (record.epoch, 0);
         }
-        if is_forced || is_allowed || !before.is_complete(node) && self.budget.is_exceeded() {
+        // A log whose records are all deleted has no epoch, so an abandoned tail can outrank it.
+        let is_emptied = is_unclean && self.allowed_start >= self.committed.end().max(1);
+        if is_forced
+            || is_allowed
+            || is_emptied
+            || !before.is_complete(node) && self.budget.is_exceeded()
+        {
             (self.upheaval, self.is_undecided, self.ledger) = (record.epoch, true, None);
         }
         if is_unclean {

@@ -5,7 +5,7 @@ use std::mem;
 use std::time::Duration;
 
 use bytes::Bytes;
-use strandline_engine::{LogConfig, PartitionName, StoredBatch};
+use strandline_engine::{LogConfig, PartitionName, StoredBatch, TimestampType};
 
 use super::Oracle;
 use super::history::History;
@@ -63,7 +63,10 @@ impl History {
     /// Whether a clock that nothing could check has been so wrong that producers may have expired.
     pub fn may_forget_producers(&self, stage: &Stage) -> bool {
         let expiry = self.least(|config| Some(config.get_producer_expiry()));
-        expiry.is_some_and(|expiry| self.now(stage) - stage.unix_millis() >= millis(expiry))
+        let is_dating = |it: &LogConfig| it.get_timestamp_type() == TimestampType::LogAppendTime;
+        let dater = (stage.wrong_clock).filter(|_| self.configs.iter().any(is_dating));
+        let error = self.now(stage) - stage.unix_millis() + dater.map_or(0, |clock| clock.behind);
+        expiry.is_some_and(|expiry| error >= millis(expiry))
     }
 
     /// The case that it counts as, if compaction may have removed the record by `now`.
