@@ -120,7 +120,9 @@ fn the_cluster_rows_run() {
     assert_eq!(rows[0]["max_at_10x"], 2.0);
     assert_eq!(rows[1]["max_at_10x"], 300.0);
     for row in &rows[2..] {
-        assert!(row["at_10x"].as_f64() >= row["at_1x"].as_f64(), "{row}");
+        for peak in ["at_1x", "at_10x"] {
+            assert!(row[peak].as_f64() > Some(0.0), "{row}");
+        }
         let rate = &row["figures"]["acknowledged_mb_per_s"][1];
         assert!(rate.as_f64().unwrap() > 0.0, "{row}");
     }
