@@ -15,6 +15,8 @@ pub enum Request {
     Create { leaders: Vec<u32> },
     /// Take over every partition.
     Lead,
+    /// Force the election of this node, once every replica has reported a loss.
+    Force,
     /// Say how every partition stands.
     Survey,
     /// Copy all that a reader is served into a file.

@@ -13,7 +13,8 @@ use rustix::process::{Signal, set_parent_process_death_signal};
 use strandline_engine::{Appended, Batch, Engine, LogConfig, Offset};
 use strandline_replicator::store::EtcdStore;
 use strandline_replicator::{
-    Acks, Cause, Error, NodeId, Partition, PartitionSpec, Replicator, Role, Standing, Ticket,
+    Acks, Cause, Error, NodeId, Partition, PartitionSpec, Replicator, Role, Standing, Status,
+    Ticket, Waiting,
 };
 
 use super::message::{NODES, Outcome, Reply, Request, View, partition_name, value};
@@ -68,6 +69,7 @@ fn run(options: &Options) -> Result<()> {
             },
             Request::Create { leaders } => answer(&node, move |node| create(node, &leaders)),
             Request::Lead => answer(&node, lead),
+            Request::Force => answer(&node, force),
             Request::Survey => answer(&node, |node| node.partitions().iter().map(view).collect()),
             Request::Export { partition, to } => {
                 answer(&node, move |node| export(node, partition, &to));
@@ -142,6 +144,14 @@ fn lead(node: &Replicator) -> Result<Vec<View>> {
             finished => return Ok(finished?),
         }
     }
+}
+
+fn force(node: &Replicator) -> Result<Vec<View>> {
+    let partitions = node.partitions();
+    let is_lost = |status: &Status| status.waiting == Some(Waiting::DataLost);
+    finish(partitions.iter().map(|it| it.wait_until(is_lost)).collect())?;
+    let elections = partitions.iter().map(|it| it.force_election(node.id()));
+    Ok(finish(elections.collect())?)
 }
 
 fn finish<T>(tickets: Vec<Ticket<T>>) -> Result<Vec<View>, Error> {

@@ -138,6 +138,8 @@ impl Run {
         }
         if options.wipe_all {
             self.restart(&NODES, &NODES, Duration::ZERO)?;
+            // Unasked, no empty disk is elected, and there would be no log to check.
+            self.cluster.ask(NODES[0], Request::Force)?;
         }
         self.checks += 1;
         self.cluster.finish().context("at the end")
