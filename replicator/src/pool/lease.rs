@@ -41,6 +41,8 @@ impl Errands {
             self.node.config.lease / RENEWALS_PER_LEASE,
         );
         let (mut is_failing, mut rounds_unseen) = (false, 0);
+        // Once the node has given a registration up, only a new one counts as a lease.
+        let mut is_given_up = false;
         let mut was_hung = false;
         while self.pause(if is_failing {
             RETRY_PAUSE.min(interval)
@@ -68,13 +70,15 @@ impl Errands {
 
             let sent_at = self.dispatch.now();
             let renewed = match registration.renew() {
-                Ok(()) if rounds_unseen <= RENEWALS_PER_LEASE => {
+                Ok(()) if rounds_unseen <= RENEWALS_PER_LEASE && !is_given_up => {
                     self.node.handle_lease(sent_at);
                     Ok(())
                 }
-                Ok(()) | Err(StoreError::Lapsed) => self
-                    .register_again()
-                    .map(|fresh| (registration, rounds_unseen) = (fresh, 0)),
+                Ok(()) | Err(StoreError::Lapsed) => {
+                    let fresh = self.register_again();
+                    is_given_up = fresh.is_err();
+                    fresh.map(|fresh| (registration, rounds_unseen) = (fresh, 0))
+                }
                 Err(error) => Err(error),
             };
             if let (Err(error), false) = (&renewed, is_failing) {
