@@ -10,7 +10,7 @@ use std::time::Duration;
 use crate::protocol::handshake::Offer;
 use crate::protocol::history::Reach;
 use crate::protocol::ids::NodeId;
-use crate::protocol::record::{PartitionRecord, Shortfall};
+use crate::protocol::record::PartitionRecord;
 use crate::protocol::transition::Edit;
 use crate::protocol::turn::Turn;
 use crate::protocol::views::LogView;
@@ -84,10 +84,8 @@ impl Evidence<'_> {
             let listed = record.listed.get(node);
             *node == me
                 || self.offers.contains_key(node)
-                || listed.is_some_and(|remnant| {
-                    let is_spoilt = remnant.withheld && remnant.shortfall == Shortfall::Lost;
-                    is_spoilt || !remnant.reach.outranks(own)
-                })
+                // A log that failed to open may hold more than it says, until it is salvaged.
+                || listed.is_some_and(|it| !it.unopened && !it.reach.outranks(own))
         };
         let needed = record.min_isr().min(holders().count());
         // One that is running costs only a moment to hear, and may be the only complete one.
