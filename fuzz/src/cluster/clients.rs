@@ -118,6 +118,7 @@ impl World<'_> {
             return Ok(());
         }
         self.stage.case("write_refused");
+        (self.stage).tell(|| format!("write {write} is refused: {error}"));
         self.oracle.see_refusal(write)
     }
 

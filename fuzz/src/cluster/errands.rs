@@ -269,7 +269,7 @@ impl World<'_> {
         let call = match errands.lease {
             Some(lease) if errands.rounds_unseen <= RENEWALS_PER_LEASE => Call::Renew(lease),
             _ => {
-                errands.rounds_unseen = 0;
+                (errands.lease, errands.rounds_unseen) = (None, 0);
                 process.node.handle_lapse();
                 let (key, value, _) = process.node.registration();
                 Call::Register(key, value)

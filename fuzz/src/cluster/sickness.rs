@@ -136,6 +136,11 @@ impl World<'_> {
         if self.setup.election_stagger < self.setup.store_latency {
             return Ok(());
         }
+        // Retention makes room on a full disk, and its node is then rightly preferred again.
+        let may_recover = self.hosts.iter().any(|host| host.disk_full_until.is_some());
+        if may_recover && self.setup.workload.sheds_records {
+            return Ok(());
+        }
         let elections = self.progress(name).0 - since;
         require!(
             elections as usize <= self.hosts.len() + 1,

@@ -1,6 +1,6 @@
 //! One log as the cluster has made it: what is committed, and who must hold that.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use strandline_engine::{DiskId, Epoch, LogConfig, LogId, Offset, PartitionName, StoredBatch};
 use strandline_replicator::NodeId;
@@ -34,8 +34,8 @@ pub struct History {
     /// The latest epoch that has been led, and where its leader's log then ended. No earlier
     /// leader can commit more.
     pub ascent: Option<(Epoch, Offset)>,
-    /// The disk that each replica had when the partition last had a working leader.
-    pub disks: BTreeMap<NodeId, DiskId>,
+    /// The disks that each replica has had while the partition had a working leader.
+    pub disks: BTreeSet<(NodeId, DiskId)>,
     /// A replica has changed disks whose word an election may need: it had reported a torn tail,
     /// or it acknowledges without a sync.
     pub has_lost_witness: bool,
@@ -87,7 +87,7 @@ impl History {
             ledger: Some(Ledger::default()),
             winners: BTreeMap::new(),
             ascent: None,
-            disks: BTreeMap::new(),
+            disks: BTreeSet::new(),
             has_lost_witness: false,
             soloists: 0,
             nominees: 0,
@@ -168,7 +168,7 @@ impl History {
         if state.is_confirmed && has_enough && self.is_current_leader(node) {
             self.note_disks();
         } else if state.is_trusted && self.record.isr.contains(&node_id(node)) {
-            self.disks.insert(node_id(node), sight.disk);
+            self.disks.insert((node_id(node), sight.disk));
         }
         if let Some(epoch) = ascent {
             self.ascent = self.ascent.max(Some((epoch, state.bounds.end)));

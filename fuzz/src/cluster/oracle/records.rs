@@ -102,8 +102,8 @@ impl History {
     /// Whether every replica has said what it holds, from the disk that it had before.
     fn are_all_back(&self, record: &PartitionRecord) -> bool {
         record.seats.iter().all(|(&node, seat)| {
-            let own = self.disks.get(&node);
-            record.listed.contains_key(&node) && own.is_none_or(|&own| own == seat.disk)
+            let is_new = self.disks.iter().all(|&(other, _)| other != node);
+            record.listed.contains_key(&node) && (is_new || self.disks.contains(&(node, seat.disk)))
         })
     }
 
@@ -113,8 +113,14 @@ impl History {
     }
 
     fn follow_members(&mut self, before: &PartitionRecord) {
+        // Only a working leader adds to the ISR, or tidies the list.
+        let is_tidied = before.listed.len() > self.record.listed.len() && self.record.can_commit();
+        if is_tidied || !self.record.isr.is_subset(&before.isr) && self.record.epoch == before.epoch
+        {
+            self.note_disks();
+        }
         let record = &self.record;
-        (self.disks).retain(|node, _| record.replicas.contains(node));
+        (self.disks).retain(|(node, _)| record.replicas.contains(node));
         self.has_lost_witness |= before.seats.keys().any(|node| {
             let disk = |record: &PartitionRecord| Some(record.seats.get(node)?.disk);
             let was_torn =
