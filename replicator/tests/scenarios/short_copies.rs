@@ -1,6 +1,6 @@
 //! Replicas that are short without knowing it, and disks that go away and come back.
 
-use strandline_engine::sim::Unsynced;
+use strandline_engine::sim::{Fault, Unsynced};
 use strandline_engine::{Epoch, Isolation, Offset};
 use strandline_replicator::{Acks, Cause, NodeId, Refusal, Waiting};
 
@@ -329,6 +329,23 @@ fn a_leader_that_is_cut_from_running_replicas_does_not_give_up_on_confirmation()
     }
     cluster.run_for(AGES);
     assert_eq!(cluster.record(), "B leads e2, ISR B C");
+}
+
+#[test]
+fn a_log_that_fails_to_open_does_not_confirm_an_old_copy() {
+    let mut cluster = healthy();
+    cluster.die(C);
+    cluster.run_for(SECOND);
+    after_the_leader_was_restored(&mut cluster);
+    (cluster.disk(B)).set_fault_rate_on(Fault::FailedSync, ".log", 1.0);
+    cluster.start(A);
+    cluster.start(B);
+    cluster.run_for(AGES);
+    assert!(cluster.record().contains("unopened"));
+
+    cluster.disk(B).clear_faults();
+    cluster.start(C);
+    assert_clean_and_whole(&mut cluster, "0-7:0");
 }
 
 #[test]
