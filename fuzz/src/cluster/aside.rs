@@ -12,22 +12,19 @@ impl World<'_> {
     /// Looks on the disk for the durable batches that the node dropped to match its leader.
     pub(super) fn check_kept_aside(&mut self, node: usize, name: &PartitionName) -> Checked {
         let (dropped, host) = (self.oracle.take_dropped(node, name), &self.hosts[node]);
-        if dropped.is_empty()
-            || host.has_rot(name)
-            || host.disk_failures() + host.disk.fault_count(Fault::NoSpace) > 0
-        {
+        if dropped.is_empty() || host.disk_failures() + host.disk.fault_count(Fault::NoSpace) > 0 {
             return Ok(());
         }
         let prefix = format!("{DATA_DIR}/{name}/strandline.aside-");
-        let mut files = host.disk.files();
-        files.retain(|path| path.to_string_lossy().starts_with(&prefix));
-        let files = Vec::from_iter(files.iter().flat_map(|path| host.disk.read(path)));
+        let mut paths = host.disk.files();
+        paths.retain(|path| path.to_string_lossy().starts_with(&prefix));
+        let files = Vec::from_iter(paths.iter().flat_map(|path| host.disk.read(path)));
         for (offset, records) in dropped {
             let holds = |file: &Vec<u8>| file.windows(records.len()).any(|part| part == records);
             require!(
                 files.iter().any(holds),
                 "truncated_for_good",
-                "node {node} has truncated offset {offset} of {name}, and kept no copy"
+                "node {node} has truncated offset {offset} of {name}, and kept no copy in {paths:?}"
             );
             self.stage.case("batch_kept_aside");
         }

@@ -41,7 +41,7 @@ pub struct Setup {
     pub store_trouble: f32,
     pub lease: Duration,
     pub election_stagger: Duration,
-    preferred_leader_delay: Option<Duration>,
+    pub preferred_leader_delay: Option<Duration>,
     partition_window_bytes: usize,
     connection_window_bytes: usize,
     read_mode: ReadMode,

@@ -28,6 +28,17 @@ impl World<'_> {
     ) -> Checked {
         self.heal()?;
         self.converge()?;
+        // A handover that is still to come would start a sick follower's lag limit afresh.
+        let preferred = self
+            .oracle
+            .record(name)
+            .map(|it| node_index(it.replicas[0]));
+        if let Some(delay) = self.setup.preferred_leader_delay
+            && self.leader(name) != preferred
+        {
+            self.run_for(delay + WRITE_INTERVAL)?;
+            self.converge()?;
+        }
         if let Some(record) = self.oracle.record(name).filter(|it| it.replicas.len() > 1) {
             let replicas: Vec<_> = record.replicas.iter().copied().map(node_index).collect();
             let needed = record.min_isr().max(replicas.len() / 2 + 1);

@@ -29,8 +29,9 @@ impl Oracle {
     pub fn take_dropped(&mut self, node: usize, name: &PartitionName) -> Vec<(u64, Bytes)> {
         let mut dropped = Vec::new();
         for history in (self.histories.values_mut()).filter(|history| history.name == *name) {
-            let is_kept =
-                !history.may_compact() && history.least(LogConfig::get_retention_time).is_none();
+            let is_kept = !history.has_rotted
+                && !history.may_compact()
+                && history.least(LogConfig::get_retention_time).is_none();
             if let Some(copy) = history.copies.get_mut(&node)
                 && (copy.state.as_ref()).is_some_and(|state| state.follows.is_some())
             {
