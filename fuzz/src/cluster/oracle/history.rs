@@ -337,12 +337,18 @@ impl History {
             };
             if record.is_complete(node_id(node)) && !self.is_undecided {
                 let fork = copy.held.fork(&self.committed);
-                let is_whole = fork.is_none() && state.bounds.durable_end.get() >= end;
+                // The winner of an unclean election syncs its log before it leads.
+                let will_sync = record.unclean_epoch > self.ascent.map(|(epoch, _)| epoch);
+                let held_end = match will_sync {
+                    true => state.bounds.end.get(),
+                    false => state.bounds.durable_end.get(),
+                };
+                let is_whole = fork.is_none() && held_end >= end;
                 // One that may not know of its loss is held to account only once it has the say.
                 let is_silent = self.budget.is_silently_wounded(node);
                 let has_say = record.is_confirmed() && self.is_current_leader(node);
                 if !is_whole && (has_say || !is_silent) {
-                    let lacked = fork.unwrap_or(state.bounds.durable_end.get());
+                    let lacked = fork.unwrap_or(held_end);
                     let rule = match self.budget.was_exceeded_silently() {
                         true => BEYOND_PROMISES,
                         false => "lost_record",
