@@ -17,7 +17,8 @@ const REBUILD: &str = "store rebuild --data-dir .";
 /// Node 2 lacks the last record of `t-0`, and the store is lost.
 fn with_stale_node() -> Site {
     let mut site = Site::with_records(2, &[("min.insync.replicas", "1")]);
-    site.stop(Signal::TERM);
+    // In a graceful stop, node 1 could hand over and leave the ISR before node 2 begins to stop.
+    site.stop(Signal::KILL);
     site.start(1);
     site.wait_for_isr(&[1]);
     assert_eq!(site.append("t", "late"), 3);
