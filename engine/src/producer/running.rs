@@ -155,8 +155,14 @@ impl Producers {
     }
 
     /// What a log that begins at `offset` could not learn from its own batches.
-    pub fn snapshot(&self, offset: Offset) -> Snapshot {
-        let table = Arc::clone(&self.table);
+    ///
+    /// It starts from the settled table. In the latest, a producer's uncommitted batches may have
+    /// pushed out all earlier ones, and a replica that never gets those would not know its sequence.
+    pub fn snapshot(&self, settled: &Settled, offset: Offset) -> Snapshot {
+        let mut table = Arc::clone(&settled.table);
+        for event in (self.unsettled.iter()).take_while(|event| event.end() <= offset) {
+            Arc::make_mut(&mut table).apply(event);
+        }
         Snapshot { offset, table }
     }
 

@@ -93,7 +93,9 @@ impl ReplicaLog {
     /// What this log knows of producers from batches below `offset`, for a replica that begins
     /// there. `None` if it knows nothing.
     pub fn producer_snapshot(&self, offset: Offset) -> Option<Bytes> {
-        let snapshot = self.core.state().producers.snapshot(offset);
+        let state = self.core.state();
+        let snapshot = state.producers.snapshot(&state.record.producers, offset);
+        drop(state);
         snapshot.encode()
     }
 
