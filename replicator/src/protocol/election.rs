@@ -127,6 +127,10 @@ impl Candidate {
         log: &dyn LogView,
         turn: &mut Turn,
     ) -> Option<Edit> {
+        if record.isr.len() >= record.min_isr() {
+            // Those connections failed it in an outage that is over.
+            self.tried_links.clear();
+        }
         let delay = match prospects.leader.filter(|&leader| leader != turn.me.node) {
             Some(leader) => {
                 (self.would_do_better(leader, record, turn)).then(|| turn.settings.retry_interval())

@@ -135,7 +135,10 @@ impl Leader {
             return None;
         }
         let since = *self.handover.preferred_since.get_or_insert(turn.now);
-        turn.is_due(since.saturating_add(delay))
-            .then_some(preferred)
+        // A new leader would give a follower that lags the whole lag limit again.
+        let me = turn.me.node;
+        let is_due = turn.is_due(since.saturating_add(delay))
+            && (record.isr.iter()).all(|&node| node == me || self.caught_up(node, turn).is_some());
+        is_due.then_some(preferred)
     }
 }

@@ -61,15 +61,15 @@ impl Replica {
             self.role = Role::Following(Follower::new(leader.node, epoch, self.sessions));
         } else if leader == turn.me.leadership() && self.memory.led != Some(epoch) {
             // What an unclean winner holds becomes the truth, so it had better stay.
-            let unclean = record.unclean_epoch == record.epoch;
-            self.role = Role::Ascending(
-                epoch,
-                if unclean {
-                    Rung::Flush
-                } else {
-                    Rung::BeginEpoch
-                },
-            );
+            let is_unclean = record.unclean_epoch == record.epoch;
+            // So had what confirms a leader, which may have copied it only a moment ago.
+            let extent = turn.log.map(LogView::extent).unwrap_or_default();
+            let rung =
+                match is_unclean || (!record.is_confirmed() && extent.durable_end < extent.end) {
+                    true => Rung::Flush,
+                    false => Rung::BeginEpoch,
+                };
+            self.role = Role::Ascending(epoch, rung);
         }
     }
 
