@@ -20,7 +20,7 @@ pub use trial::{Violation, trial};
 
 /// Returns a violation of `$rule` unless `$holds`.
 macro_rules! require {
-    ($holds:expr, $rule:literal, $($detail:tt)+) => {
+    ($holds:expr, $rule:expr, $($detail:tt)+) => {
         if !$holds {
             return Err($crate::campaign::Violation::new($rule, format!($($detail)+)).into());
         }

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use strandline_engine::{Durability, Engine};
+use strandline_engine::{Durability, Engine, Flaw};
 use strandline_replicator::sim::{SimNode, Versions, as_next_release};
 use strandline_replicator::{Cause, Error, Exclusion};
 
-use super::Checked;
 use super::event::{Call, Event, Run};
 use super::host::{Ending, Process};
 use super::world::World;
+use super::{BEYOND_PROMISES, Checked};
 use crate::campaign::{Violation, pick, require};
 
 const RESTART_PAUSE: Duration = Duration::from_millis(100);
@@ -100,11 +100,21 @@ impl World<'_> {
             builder = as_next_release(builder);
         }
         let (seed, listing) = (stage.rng.u64(..), store.list());
+        let has_lost_ids = (self.names.iter()).any(|name| {
+            let damage = engine.log(name).and_then(|log| log.health().damage);
+            damage.is_some_and(|damage| damage.flaw == Flaw::StateLost)
+        });
         let joined = SimNode::join(builder, seed, stage.now, &listing, |swap| store.swap(&swap));
         self.publish(listing.version)?;
         let host = &self.hosts[node];
         match joined {
             Ok(joined) => {
+                // Nothing says whose a directory is that has lost both copies of its manifest.
+                require!(
+                    !has_lost_ids || !host.has_foreign_directory(),
+                    BEYOND_PROMISES,
+                    "node {node} runs on a directory that has lost its manifest"
+                );
                 require!(
                     !host.has_foreign_directory(),
                     "foreign_directory_accepted",

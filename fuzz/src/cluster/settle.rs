@@ -62,7 +62,8 @@ impl World<'_> {
 
     pub(super) fn converge(&mut self) -> Checked {
         let mut left_alone_since = self.stage.now;
-        let mut rescues = 0..6;
+        // Each node may need one more, for a log that the store has forgotten.
+        let mut rescues = 0..6 + self.hosts.len();
         loop {
             self.restart_stopped_engines()?;
             match self.complaint() {

@@ -300,8 +300,10 @@ impl History {
             "committed_record_changed",
             "node {node} has another record than was committed at {fork:?} of {name}"
         );
+        // After an unclean election, a follower may have deleted what the winner has yet to commit.
+        let may_be_ahead = self.record.unclean_epoch.is_some() && !self.is_current_leader(node);
         require!(
-            start <= self.allowed_start.min(self.committed.end()),
+            start <= self.allowed_start && (start <= self.committed.end() || may_be_ahead),
             "start_too_high",
             "{name} starts at {start} on node {node}"
         );
