@@ -209,6 +209,25 @@ fn an_old_copy_that_has_matched_but_not_caught_up_is_still_in_doubt() {
 }
 
 #[test]
+fn an_old_copy_does_not_lead_on_records_that_it_has_not_synced() {
+    let mut cluster = healthy();
+    let copy = cluster.disk(B).fork();
+    commit(&mut cluster, A, 3);
+    cluster.crash(B);
+    cluster.swap_disk(B, copy);
+    cluster.start(B);
+    cluster.stall_disk(B);
+    cluster.run_for(SECOND);
+    assert_eq!(cluster.log(B), "0-7:0");
+
+    cluster.die(A);
+    cluster.elect(B);
+    assert_eq!(cluster.inspect(B).leads, None);
+    cluster.resume(B);
+    assert_clean_and_whole(&mut cluster, "0-7:0");
+}
+
+#[test]
 fn an_old_copy_that_ends_in_an_abandoned_epoch_does_not_outrank_the_others() {
     let mut cluster = Scene::new()
         .min_isr(2)

@@ -77,6 +77,42 @@ fn a_leader_cut_from_its_followers_is_replaced() {
     assert_commits_soon(&mut cluster, B);
 }
 
+/// It remembered the connections of its own bad time, and never stood on them again.
+#[test]
+fn a_replica_that_once_led_below_min_isr_still_replaces_an_isolated_leader() {
+    let mut cluster = healthy(Scene::new());
+    cluster.stall_disk(B);
+    cluster.stall_disk(C);
+    cluster.write(A, 1);
+    cluster.run_until(|cluster| cluster.record() == "A leads e0, ISR A, ELR B C");
+    cluster.die(A);
+    cluster.resume(B);
+    cluster.run_for(SECOND);
+    assert!(cluster.record().starts_with("B leads e1, ISR B,"));
+    cluster.start(A);
+    cluster.run_until(|cluster| cluster.record() == "B leads e1, ISR A B");
+    cluster.resume(C);
+    cluster.run_for(SECOND);
+    cluster.elect(A);
+
+    cluster.isolate(A);
+    cluster.run_for(LAG_LIMIT + 3 * SECOND);
+    assert_eq!(cluster.record(), "B leads e3, ISR B C");
+}
+
+#[test]
+fn a_return_to_the_preferred_replica_does_not_prolong_a_followers_stall() {
+    let mut cluster = healthy(Scene::new().preferring_the_first_replica());
+    cluster.elect(B);
+    cluster.run_for(5 * SECOND);
+    cluster.stall_disk(C);
+    let write = cluster.submit(B, "x", Acks::All).unwrap();
+    cluster.run_for(7 * SECOND);
+    drop(cluster.submit(B, "y", Acks::All).unwrap());
+    cluster.run_for(4 * SECOND);
+    success(write);
+}
+
 #[test]
 fn leadership_stays_when_no_node_reaches_another() {
     let mut cluster = healthy(Scene::new());

@@ -191,6 +191,19 @@ fn a_replica_that_begins_late_inherits_what_came_before() {
     assert_eq!(follower.producer_ids(), []);
 }
 
+/// Five later batches had pushed it out of the snapshot, so the heir took any sequence number.
+#[test]
+fn a_snapshot_keeps_a_batch_that_uncommitted_ones_have_followed() {
+    let (leader, follower) = (Rig::new(1), Rig::new(2));
+    leader.write((0..6).map(|sequence| idempotent(1, sequence)));
+    let snapshot = leader.log.producer_snapshot(at(1)).unwrap();
+    follower.wait(follower.log.reset_to(at(1))).unwrap();
+    follower
+        .wait(follower.log.inherit_producers(&snapshot))
+        .unwrap();
+    assert_eq!(follower.refusal(idempotent(1, 2)), 45);
+}
+
 /// A closed directory on the real disk with the same segments, and nothing else.
 fn segments_of(rig: &Rig) -> Node {
     let node = Node::new();
