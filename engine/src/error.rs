@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::error_kind::ErrorKind;
+use crate::format::batch::BatchError;
 use crate::ids::{Epoch, InvalidName, LogId, Offset, PartitionName};
+use crate::log::producer::ProducerError;
 use crate::owner::Owner;
-use crate::producer::ProducerError;
-use crate::record::BatchError;
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 

@@ -12,46 +12,43 @@
 //! - So is the text of errors. Go by their variants and [kinds](ErrorKind).
 
 mod api;
-mod commit;
-mod compaction;
 mod config;
 mod dating;
-mod disk;
 mod epochs;
 mod error;
 mod error_kind;
+mod format;
+mod fs;
 mod ids;
 pub mod inspect;
-mod journal;
-mod kafka_files;
+mod jobs;
+mod kafka;
 mod log;
 mod owner;
-mod producer;
-mod record;
+mod read;
 mod recovery;
-mod schema;
-mod scrub;
-mod segment;
-mod state;
-pub mod tagged;
+mod task;
 mod ticket;
+mod volume;
 
 pub use api::{Claim, Engine, EngineBuilder, Log, Metrics, NewLog, ReplicaLog, Submit};
 pub use config::{Cleanup, Durability, LogConfig, ReadMode, TimestampType};
-#[cfg(feature = "sim")]
-pub use disk::sim;
-pub use disk::{IoBackend, IoMode};
 pub use epochs::Epochs;
 pub use error::{Damage, Error, Flaw};
 pub use error_kind::ErrorKind;
-pub use ids::{DiskId, Epoch, InvalidName, LogId, Offset, PartitionName};
-pub use log::{Appended, Bounds, Health, Isolation, Records, Shedding, TimedOffset, Tombstones};
-pub use owner::Owner;
-pub use producer::{AbortedTransaction, ProducerError, ProducerStatus};
-pub use record::{
+pub use format::batch::{
     Batch, BatchBuilder, BatchError, BatchHeader, Batches, Codec, Marker, NewRecord, Record,
     RecordFlaw, RecordHeaders, RecordIter, RecordRef, StoredBatch,
 };
+pub use format::tagged;
+#[cfg(feature = "sim")]
+pub use fs::sim;
+pub use fs::{IoBackend, IoMode};
+pub use ids::{DiskId, Epoch, InvalidName, LogId, Offset, PartitionName};
+pub use log::meta::Loss;
+pub use log::producer::{AbortedTransaction, ProducerError, ProducerStatus};
+pub use log::{Appended, Bounds, Health, Isolation, Shedding, Tombstones};
+pub use owner::Owner;
+pub use read::{Records, TimedOffset};
 pub use recovery::{Finding, Report};
-pub use state::Loss;
 pub use ticket::Ticket;

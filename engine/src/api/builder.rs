@@ -2,20 +2,18 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, SystemTime};
 
 use super::engine::Engine;
-use super::workers::Workers;
-use crate::commit::{Committer, Upkeep};
 use crate::config::{Clock, Durability, LogConfig, ReadMode, Settings};
-use crate::disk::{self, Disk, IoBackend, IoMode};
 use crate::error::{Error, Result};
+use crate::fs::{self, Disk, IoBackend, IoMode, Reactor};
 use crate::ids::{LogId, PartitionName};
-use crate::journal::Writer;
-use crate::log::{LogCore, Shared};
+use crate::log::segment::FileCache;
+use crate::read::catch_up_producers;
 use crate::recovery::{self, Finding, Opened, Report};
-use crate::segment::FileCache;
+use crate::volume::journal::Writer;
+use crate::volume::{self, BatchCache, Recovered, Volume};
 
 /// Opens an [`Engine`]. Made by [`Engine::builder`].
 #[derive(Clone, Debug)]
@@ -60,17 +58,23 @@ impl EngineBuilder {
         self
     }
 
-    /// A log with this much to commit at once skips the journal, and has its segment synced.
-    /// While 16 times as much waits in all logs together, an eighth of it is enough. No log
-    /// counts for more than this much in that sum, so it takes 16 logs or more.
-    /// Default: 256 KiB, where the two take about as long.
+    /// A log with this much to commit at once skips the journal, and has its segment synced. Where
+    /// the engine measures that syncs are cheap, as little as an eighth of it is enough.
+    /// Default: 256 KiB.
     pub fn direct_sync_bytes(mut self, bytes: usize) -> Self {
         self.settings.direct_sync_bytes = bytes;
         self
     }
 
-    /// How much of the synced end of a segment written in bulk stays in the page cache. Readers
-    /// further behind go to the device. `u32::MAX` leaves it to the kernel. Default: 32 MiB.
+    /// The memory for recent batches, which followers and consumers then read without the device.
+    /// Batches that are not written yet stay even beyond it. Default: 128 MiB.
+    pub fn cache_bytes(mut self, bytes: usize) -> Self {
+        self.settings.cache_bytes = bytes;
+        self
+    }
+
+    /// The most that any one log keeps in the [cache](Self::cache_bytes), so that a bulk writer
+    /// leaves room for the others. Default: no limit.
     pub fn bulk_cache_bytes(mut self, bytes: u32) -> Self {
         self.settings.bulk_cache_bytes = bytes;
         self
@@ -161,7 +165,7 @@ impl EngineBuilder {
         self
     }
 
-    /// How many segment files are kept open; up to 40 more are open during a sync.
+    /// How many segment files are kept open. Up to as many again stay open until they are synced.
     /// Default: an eighth of the process's limit, and at most 8,192.
     pub fn max_open_files(mut self, count: usize) -> Self {
         self.settings.max_open_files = Some(count);
@@ -184,8 +188,8 @@ impl EngineBuilder {
     /// Creates or locks the directory, recovers it, and starts the engine's threads. Blocks
     /// meanwhile. A log that cannot be recovered is in the report, and stops no other.
     pub fn open(mut self) -> Result<(Engine, Report)> {
-        self.settings.key_secret = [disk::random_seed(), disk::random_seed()];
-        let selected = disk::select(self.io)
+        self.settings.key_secret = [fs::random_seed(), fs::random_seed()];
+        let selected = fs::select(self.io)
             .map_err(|cause| Error::io("set up io_uring for", &self.dir, cause))?;
         let mut report = Report::default();
         if let Some(cause) = selected.fallback {
@@ -194,9 +198,10 @@ impl EngineBuilder {
                 reason: cause.to_string(),
             });
         }
-        let disk = Disk::new(selected.backend);
-        let engine = self.recover(disk, selected.kind, disk::random_seed(), &mut report)?;
-        engine.start_threads()?;
+        let reactor = Reactor::new(selected.ring);
+        let reactor = reactor.map_err(|cause| Error::io("set up I/O for", &self.dir, cause))?;
+        let disk = (Disk::new(selected.backend), Some(reactor));
+        let engine = self.recover(disk, selected.kind, fs::random_seed(), &mut report)?;
         Ok((engine, report))
     }
 
@@ -216,7 +221,7 @@ impl EngineBuilder {
         self.settings.key_secret = [seed, !seed];
         let mut report = Report::default();
         let engine = self.recover(
-            Disk::new(disk.backend()),
+            (Disk::new(disk.backend()), None),
             IoBackend::Simulated,
             seed,
             &mut report,
@@ -226,7 +231,7 @@ impl EngineBuilder {
 
     fn recover(
         self,
-        disk: Disk,
+        (disk, reactor): (Disk, Option<Reactor>),
         backend: IoBackend,
         seed: u64,
         report: &mut Report,
@@ -236,52 +241,51 @@ impl EngineBuilder {
         disk.ensure_dir(&dir)?;
         let lock = disk.lock(&dir)?;
         let mut rng = fastrand::Rng::with_seed(seed);
-        let Opened { state_file, logs } = recovery::open(&disk, &dir, &settings, &mut rng, report)?;
+        let Opened { manifest, logs } = recovery::open(&disk, &dir, &settings, &mut rng, report)?;
 
-        let (disk_id, tail) = (state_file.engine.disk_id, state_file.engine.journal_tail);
-        let mut committer = None;
+        let mut journal = None;
         if settings.durability == Durability::Fsync {
-            let ring = state_file.engine.ring();
-            let journal = Writer::open(&disk, &dir, ring, tail)?;
-            if !journal.is_direct() {
+            let (ring, tail) = (manifest.engine.ring(), manifest.engine.journal_tail);
+            let writer = journal.insert(Writer::open(&disk, &dir, ring, tail)?);
+            if !writer.is_direct() {
                 let reason = "the file system refuses it".to_owned();
                 report.push(Finding::Fallback {
                     facility: "O_DIRECT",
                     reason,
                 });
             }
-            committer = Some(Committer::new(journal));
         }
-
-        let default_open_files = || (disk::open_files_limit() / 8).clamp(1, 8192) as usize;
+        let default_open_files = || (fs::open_files_limit() / 8).clamp(1, 8192) as usize;
         let open_files = settings.max_open_files.unwrap_or_else(default_open_files);
-        let files = FileCache::new(disk.clone(), &lock, settings.read_mode, open_files);
-        let shared = Shared::new(dir, settings, disk, files);
-        *shared.ownership.lock() = state_file.engine.ownership.clone();
-        shared.journal_tail.store(tail, SeqCst);
-        shared.journal_head.store(tail, SeqCst);
-        for (record, offline) in logs {
-            let log = LogCore::new(&shared, record, offline);
-            if let Err(reason) = log.catch_up_producers(&shared) {
+        let shared = volume::Shared {
+            files: FileCache::new(settings.read_mode, open_files).into(),
+            batches: BatchCache::new(settings.cache_bytes),
+            settings: settings.into(),
+        };
+        let recovered = Recovered {
+            root: dir,
+            disk,
+            reactor,
+            lock: Arc::downgrade(&lock),
+            manifest,
+            log_ids: logs.iter().map(|(meta, _)| meta.id).collect(),
+            journal,
+        };
+        let volume = Volume::new(recovered, shared.into(), seed);
+        // From here on, dropping the engine stops the volume.
+        let engine = Engine::new(Arc::clone(&volume), lock, backend, rng);
+        for (meta, offline) in logs {
+            let log = volume.add_log(meta, offline);
+            if let Err(reason) = catch_up_producers(&log) {
                 if reason.is_out_of_descriptors() {
                     return Err(reason);
                 }
-                log.fail(&shared, &reason);
-                let name = log.name.clone();
+                log.fail(&reason);
+                let name = log.name().clone();
                 report.push(Finding::Offline { name, reason });
             }
-            shared.logs.write().insert(log.name.clone(), log);
         }
-        let upkeep = Some(Upkeep::new(state_file)).into();
-        let workers = Arc::new(Workers {
-            shared,
-            committer: committer.into(),
-            upkeep,
-            compactor: Default::default(),
-            scrubber: Default::default(),
-            rng: rng.into(),
-            is_claimed: false.into(),
-        });
-        Ok(Engine::new(workers, lock, disk_id, backend))
+        engine.start()?;
+        Ok(engine)
     }
 }

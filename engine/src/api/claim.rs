@@ -9,13 +9,13 @@ use bytes::Bytes;
 
 use super::engine::NewLog;
 use super::log::{Log, ReplicaLog};
-use super::workers::Workers;
+use super::shared::Shared;
 use crate::config::within;
 use crate::error::{Error, Result};
 use crate::ids::PartitionName;
-use crate::log::{LogCore, Request};
-use crate::state::{LogRecord, Loss};
-use crate::ticket::{self, Ticket};
+use crate::log::meta::{LogMeta, Loss};
+use crate::ticket::Ticket;
+use crate::volume::Partition;
 
 /// Every write of the manifest repeats the memo.
 const MEMO_BYTES_MAX: u64 = 1 << 10;
@@ -28,7 +28,7 @@ const MEMO_BYTES_MAX: u64 = 1 << 10;
 ///
 /// It does not keep its engine open.
 pub struct Claim {
-    workers: Arc<Workers>,
+    shared: Arc<Shared>,
     permit: Permit,
 }
 
@@ -43,13 +43,13 @@ impl Permit {
 }
 
 impl Claim {
-    pub(super) fn take(workers: &Arc<Workers>) -> Result<Self> {
-        if workers.is_claimed.swap(true, SeqCst) {
-            let dir = workers.shared.root.clone();
+    pub(super) fn take(shared: &Arc<Shared>) -> Result<Self> {
+        if shared.is_claimed().swap(true, SeqCst) {
+            let dir = shared.volume().root().to_owned();
             return Err(Error::Claimed { dir });
         }
         Ok(Self {
-            workers: Arc::clone(workers),
+            shared: Arc::clone(shared),
             permit: Permit(Arc::new(true.into())),
         })
     }
@@ -57,25 +57,31 @@ impl Claim {
     /// The log of this name. If it is not [replicated](Log::is_replicated), plain handles can
     /// change it too, and it commits and sheds by itself.
     pub fn log(&self, name: &PartitionName) -> Option<ReplicaLog> {
-        let core = self.workers.shared.logs.read().get(name).cloned();
-        core.map(self.opener())
+        let partition = self.shared.volume().log(name);
+        partition.map(self.opener())
     }
 
     /// Creates a replicated log, durably. One that stands in for a log that is gone begins with
     /// a `loss` [note](ReplicaLog::note_loss).
     pub fn create_log(&self, new: impl Into<NewLog>, loss: Option<Loss>) -> Ticket<ReplicaLog> {
-        let record = LogRecord {
+        let meta = LogMeta {
             replicated: true,
             loss,
-            ..new.into().into_record(&self.workers)
+            ..new.into().into_meta(&self.shared)
         };
-        self.workers.create_log(record, self.opener())
+        self.shared.create_log(meta, self.opener())
     }
 
     /// What was last given to [`set_memo`](Self::set_memo), in this run or an earlier one. It is
     /// empty when the directory is new to its owner.
     pub fn memo(&self) -> Bytes {
-        self.workers.shared.ownership.lock().memo.clone()
+        self.shared
+            .volume()
+            .manifest()
+            .meta()
+            .ownership
+            .memo
+            .clone()
     }
 
     /// Keeps up to 1 KiB in the manifest for the replicator, durably when the ticket resolves.
@@ -84,32 +90,35 @@ impl Claim {
         if let Err(error) = within("the memo's size", memo.len() as u64, 0..=MEMO_BYTES_MAX) {
             return Ticket::ready(Err(error));
         }
-        let (shared, (reply, ticket)) = (&self.workers.shared, ticket::pair());
-        shared.ownership.lock().memo = memo;
-        shared.request(Request::RecordOwnership { reply });
-        ticket
+        let volume = self.shared.volume();
+        if let Err(reason) = volume.check_open() {
+            return Ticket::ready(Err(reason));
+        }
+        volume.manifest().meta().ownership.memo = memo;
+        volume.record(Vec::new())
     }
 
-    fn opener(&self) -> impl FnOnce(Arc<LogCore>) -> ReplicaLog + Send + use<> {
-        let (workers, permit) = (Arc::clone(&self.workers), self.permit.clone());
-        move |core| ReplicaLog::new(Log::new(&workers, core), permit)
+    fn opener(&self) -> impl FnOnce(Arc<Partition>) -> ReplicaLog + Send + use<> {
+        let (shared, permit) = (Arc::clone(&self.shared), self.permit.clone());
+        move |partition| ReplicaLog::new(Log::new(&shared, partition), permit)
     }
 }
 
 impl Drop for Claim {
     fn drop(&mut self) {
         self.permit.0.store(false, SeqCst);
-        for log in self.workers.shared.all_logs() {
-            log.forget_replicator();
+        for log in self.shared.volume().logs() {
+            let _dropped_unlocked =
+                log.update(|state| (state.set_watcher(None), std::mem::take(state.cleanup_mut())));
         }
-        self.workers.is_claimed.store(false, SeqCst);
+        self.shared.is_claimed().store(false, SeqCst);
     }
 }
 
 impl fmt::Debug for Claim {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Claim")
-            .field("dir", &self.workers.shared.root)
+            .field("dir", &self.shared.volume().root())
             .finish_non_exhaustive()
     }
 }

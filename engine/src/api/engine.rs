@@ -2,8 +2,7 @@
 
 use std::fmt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::thread::JoinHandle;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use parking_lot::Mutex;
@@ -12,15 +11,19 @@ use super::builder::EngineBuilder;
 use super::claim::Claim;
 use super::log::Log;
 use super::metrics::Metrics;
-use super::workers::Workers;
+use super::shared::Shared;
 use crate::config::{Durability, LogConfig};
-use crate::disk::{DirLock, IoBackend};
 use crate::error::{Error, Result};
+use crate::fs::{DirLock, IoBackend};
 use crate::ids::{DiskId, LogId, Offset, PartitionName};
-use crate::log::{Request, Shared};
+use crate::jobs::scrub::ScrubThread;
+use crate::jobs::{self, Maintenance};
+use crate::kafka::export;
+use crate::log::meta::LogMeta;
 use crate::owner::Owner;
-use crate::state::{LogRecord, Ownership};
-use crate::ticket::{self, Ticket};
+use crate::ticket::Ticket;
+use crate::volume::Volume;
+use crate::volume::manifest::Ownership;
 
 /// An open data directory. Clones share it.
 ///
@@ -33,10 +36,12 @@ pub struct Engine {
 }
 
 struct Inner {
-    workers: Arc<Workers>,
-    threads: Mutex<Vec<JoinHandle<()>>>,
+    shared: Arc<Shared>,
+    maintenance: OnceLock<Arc<Maintenance>>,
+    scrub: Mutex<Option<ScrubThread>>,
+    #[cfg(feature = "sim")]
+    scrubber: Mutex<jobs::scrub::Scrubber>,
     lock: Arc<dyn DirLock>,
-    disk_id: DiskId,
     backend: IoBackend,
     closed: Mutex<Option<Result<()>>>,
 }
@@ -72,9 +77,9 @@ impl NewLog {
         self
     }
 
-    pub(super) fn into_record(self, workers: &Workers) -> LogRecord {
-        let id = (self.id).unwrap_or_else(|| LogId::new(workers.rng.lock().u128(..)));
-        LogRecord::empty(id, self.name, self.config, Offset::ZERO)
+    pub(super) fn into_meta(self, shared: &Shared) -> LogMeta {
+        let id = self.id.unwrap_or_else(|| shared.new_log_id());
+        LogMeta::empty(id, self.name, self.config, Offset::ZERO)
     }
 }
 
@@ -91,56 +96,66 @@ impl Engine {
     }
 
     pub(super) fn new(
-        workers: Arc<Workers>,
+        volume: Arc<Volume>,
         lock: Arc<dyn DirLock>,
-        disk_id: DiskId,
         backend: IoBackend,
+        rng: fastrand::Rng,
     ) -> Self {
-        let (threads, closed) = Default::default();
         let inner = Inner {
-            workers,
-            threads,
+            shared: Shared::new(volume, rng).into(),
+            maintenance: OnceLock::new(),
+            scrub: Mutex::default(),
+            #[cfg(feature = "sim")]
+            scrubber: Mutex::default(),
             lock,
-            disk_id,
             backend,
-            closed,
+            closed: Mutex::default(),
         };
         Self {
             inner: Arc::new(inner),
         }
     }
 
-    pub(super) fn start_threads(&self) -> Result<()> {
-        self.inner.workers.spawn(&mut self.inner.threads.lock())
+    /// Starts the threads, and the work that comes round by itself.
+    pub(super) fn start(&self) -> Result<()> {
+        let (volume, inner) = (self.volume(), &self.inner);
+        volume.start()?;
+        (inner.maintenance).get_or_init(|| Maintenance::start(volume, inner.shared.jobs()));
+        volume.io().events().detach(export::run(Arc::clone(volume)));
+        if !volume.io().is_simulated() && volume.settings().scrub_bytes_per_second != Some(0) {
+            let failed = |cause| Error::io("start a thread for", volume.root(), cause);
+            *inner.scrub.lock() = Some(ScrubThread::start(volume).map_err(failed)?);
+        }
+        Ok(())
     }
 
-    pub(crate) fn shared(&self) -> &Shared {
-        &self.inner.workers.shared
+    pub(crate) fn volume(&self) -> &Arc<Volume> {
+        self.inner.shared.volume()
     }
 
     /// The data directory.
     pub fn dir(&self) -> &Path {
-        &self.shared().root
+        self.volume().root()
     }
 
     /// Tells this directory from a wiped or replaced one.
     pub fn disk_id(&self) -> DiskId {
-        self.inner.disk_id
+        self.volume().manifest().meta().disk_id
     }
 
     /// The mode that it was opened in.
     pub fn durability(&self) -> Durability {
-        self.shared().settings.durability
+        self.volume().settings().durability
     }
 
-    /// What carries its journal writes and syncs.
+    /// What carries its segment writes and syncs.
     pub fn io_backend(&self) -> IoBackend {
         self.inner.backend
     }
 
     /// The time of day by its [clock](EngineBuilder::clock), in milliseconds since the Unix epoch.
     pub fn unix_millis(&self) -> i64 {
-        self.shared().unix_millis()
+        self.volume().unix_millis()
     }
 
     /// The same as a [`SystemTime`].
@@ -150,40 +165,40 @@ impl Engine {
 
     /// Its counters at this moment.
     pub fn metrics(&self) -> Metrics {
-        Metrics::of(self.shared(), self.inner.backend)
+        Metrics::of(self.volume(), self.inner.backend)
     }
 
     /// Why it has stopped, if it has: it was closed, or could not sync its journal or its state.
     /// Every log is then offline until the directory is opened again.
     pub fn failure(&self) -> Option<Error> {
-        self.shared().stopped().cloned()
+        self.volume().failure().cloned()
     }
 
     /// All its logs, offline ones too, by name.
     pub fn logs(&self) -> Vec<Log> {
-        let cores = self.shared().all_logs().into_iter();
-        cores
-            .map(|core| Log::new(&self.inner.workers, core))
+        let partitions = self.volume().logs().into_iter();
+        partitions
+            .map(|partition| Log::new(&self.inner.shared, partition))
             .collect()
     }
 
     /// The log of this name.
     pub fn log(&self, name: &PartitionName) -> Option<Log> {
-        let core = self.shared().logs.read().get(name).cloned();
-        core.map(|core| Log::new(&self.inner.workers, core))
+        let partition = self.volume().log(name);
+        partition.map(|partition| Log::new(&self.inner.shared, partition))
     }
 
     /// Creates a log that is not replicated, durably: its high watermark follows its durable end.
     /// Creations whose tickets are open together share their syncs.
     pub fn create_log(&self, new: impl Into<NewLog>) -> Ticket<Log> {
-        let workers = Arc::clone(&self.inner.workers);
-        let record = new.into().into_record(&workers);
-        (self.inner.workers).create_log(record, move |core| Log::new(&workers, core))
+        let shared = Arc::clone(&self.inner.shared);
+        let meta = new.into().into_meta(&shared);
+        (self.inner.shared).create_log(meta, move |partition| Log::new(&shared, partition))
     }
 
     /// The cluster and node that last [claimed](Self::claim) this directory, if any has.
     pub fn owner(&self) -> Option<Owner> {
-        self.shared().ownership.lock().owner
+        self.volume().manifest().meta().ownership.owner
     }
 
     /// Takes the right to create and change replicated logs, for the replicator of `owner`.
@@ -193,7 +208,7 @@ impl Engine {
     /// [`Error::OtherOwner`], and changes nothing, if the directory holds replicated logs and has
     /// another owner.
     pub fn claim(&self, owner: Owner) -> Result<Claim> {
-        let claim = Claim::take(&self.inner.workers)?;
+        let claim = Claim::take(&self.inner.shared)?;
         let has_replicas = || self.logs().iter().any(Log::is_replicated);
         match self.owner() {
             Some(recorded) if recorded == owner => {}
@@ -215,7 +230,7 @@ impl Engine {
     /// It blocks until that is durable. It fails while a claim is held, and does nothing if the
     /// directory has no owner or is that cluster's already.
     pub fn change_cluster(&self, cluster: u128) -> Result<()> {
-        let _claim = Claim::take(&self.inner.workers)?;
+        let _claim = Claim::take(&self.inner.shared)?;
         match self.owner().filter(|owner| owner.cluster() != cluster) {
             Some(former) => self.record_owner(Owner::new(cluster, former.node())),
             None => Ok(()),
@@ -224,21 +239,13 @@ impl Engine {
 
     /// The caller holds the claim.
     fn record_owner(&self, owner: Owner) -> Result<()> {
-        let (shared, (reply, ticket)) = (self.shared(), ticket::pair());
-        *shared.ownership.lock() = Ownership {
+        let volume = self.volume();
+        volume.check_open()?;
+        volume.manifest().meta().ownership = Ownership {
             owner: Some(owner),
             ..Ownership::default()
         };
-        let request = Request::RecordOwnership { reply };
-        #[cfg(feature = "sim")]
-        if self.io_backend() == IoBackend::Simulated
-            && let Some(upkeep) = &mut *self.inner.workers.upkeep.lock()
-        {
-            upkeep.carry_out_now(shared, request);
-            return ticket.blocking();
-        }
-        shared.request(request);
-        ticket.blocking()
+        volume.executors().block_on(volume.record(Vec::new()))
     }
 
     /// Like [`claim`](Self::claim), for a tool that repairs a stopped node. The owner is neither checked
@@ -247,7 +254,7 @@ impl Engine {
     /// The other replicas hear nothing of what it changes, unless it leaves a
     /// [loss note](crate::ReplicaLog::note_loss), as a [salvage](Log::salvage) does.
     pub fn claim_for_repair(&self) -> Result<Claim> {
-        Claim::take(&self.inner.workers)
+        Claim::take(&self.inner.shared)
     }
 
     /// Does now, by the engine's [clock](EngineBuilder::clock), what is otherwise done once in
@@ -255,9 +262,8 @@ impl Engine {
     /// producers, and a pass of compaction for each log that is due. Offline logs are passed
     /// over. The ticket has the first failure, which stops no other log's turn.
     pub fn maintain(&self) -> Ticket<()> {
-        let (reply, ticket) = ticket::pair();
-        self.shared().agenda.request_maintenance(reply);
-        ticket
+        let maintenance = self.inner.maintenance.get();
+        maintenance.map_or_else(|| Ticket::ready(Err(Error::Closed)), |it| it.request())
     }
 
     /// Finishes what was accepted, syncs everything in either mode, and unlocks the directory.
@@ -265,23 +271,14 @@ impl Engine {
     /// the directory then stays locked as if the engine had not been closed.
     pub fn close(&self) -> Result<()> {
         let Inner {
-            workers,
+            shared,
             lock,
             closed,
             ..
         } = &*self.inner;
-        let close = || {
-            workers.join(&self.inner.threads);
-            workers.drain_committer();
-            let upkeep = &mut *workers.upkeep.lock();
-            let closed = upkeep
-                .as_mut()
-                .map_or(Err(Error::Closed), |upkeep| upkeep.close(&workers.shared));
-            workers.compactor.lock().abandon(&workers.shared);
-            closed
-        };
         let mut closed = closed.lock();
-        let result = closed.get_or_insert_with(close).clone();
+        let result =
+            (closed.get_or_insert_with(|| jobs::close(shared.volume(), shared.jobs()))).clone();
         self.inner.stop();
         // After a failure, the next recovery may cut bytes that a reader still has mapped.
         if result.is_ok() {
@@ -295,63 +292,44 @@ impl Engine {
 impl Engine {
     /// Takes one step of a journal round in a simulated engine. Returns whether there was one.
     pub fn step_commit(&self) -> bool {
-        let mut committer = self.inner.workers.committer.lock();
-        committer
-            .as_mut()
-            .is_some_and(|committer| committer.step(self.shared()))
+        let volume = self.volume();
+        volume.journal().is_some_and(|journal| journal.step(volume))
     }
 
-    /// Takes one step of a direct sync, a request or a checkpoint in a simulated engine, at the
-    /// time `now`. Returns whether there was one.
+    /// Takes one step of a write, a sync, a checkpoint or a job in a simulated engine, at the time
+    /// `now`. The engine's seed picks among those that are ready. Returns whether there was one.
     pub fn step_upkeep(&self, now: Duration) -> bool {
-        self.shared().settings.clock.step_to(now);
-        let mut upkeep = self.inner.workers.upkeep.try_lock();
-        let upkeep = upkeep.as_mut().and_then(|upkeep| upkeep.as_mut());
-        upkeep.is_some_and(|upkeep| upkeep.step(self.shared(), now))
+        let volume = self.volume();
+        volume.settings().clock.step_to(now);
+        volume.io().timers().advance(now);
+        volume.executors().step()
     }
 
     /// Takes one step of compaction in a simulated engine. Returns whether there was one.
     /// Maintenance starts it, and upkeep records what it does, so step that too.
     pub fn step_compaction(&self) -> bool {
-        self.inner.workers.compactor.lock().step(self.shared())
+        self.volume().executors().step_cleaner()
     }
 
     /// Takes one step of the scrub in a simulated engine, at the time `now`. Returns whether there
     /// was one. Its [delay](EngineBuilder::scrub_delay) counts from the first call.
     pub fn step_scrub(&self, now: Duration) -> bool {
-        self.inner.workers.scrubber.lock().step(self.shared(), now)
+        self.inner.scrubber.lock().step(self.volume(), now)
     }
 }
 
 impl Inner {
     /// Answers everyone who waits and closes every file, with no more writes.
     fn stop(&self) {
-        let Workers {
-            shared,
-            committer,
-            upkeep,
-            compactor,
-            ..
-        } = &*self.workers;
-        shared.stop(Error::Closed);
-        self.workers.join(&self.threads);
-        committer.lock().take();
-        compactor.lock().abandon(shared);
-        if let Some(mut upkeep) = upkeep.lock().take() {
-            upkeep.abandon(shared);
-        }
-        // Once this returns, another engine may own the files.
-        for log in shared.all_logs() {
-            drop(log.files_stay.write());
-            drop(log.writer.lock());
-        }
-        shared.files.clear();
+        self.shared.volume().stop();
+        self.scrub.lock().take();
     }
 }
 
 impl Drop for Inner {
     fn drop(&mut self) {
         self.stop();
+        self.shared.volume().forget_logs();
     }
 }
 
@@ -362,6 +340,3 @@ impl fmt::Debug for Engine {
             .finish_non_exhaustive()
     }
 }
-
-#[cfg(test)]
-mod tests;

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use crate::disk::IoBackend;
-use crate::log::Shared;
+use crate::fs::IoBackend;
+use crate::volume::Volume;
 
 /// Totals since the engine was opened, and what it holds now.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Metrics {
-    /// What carries its journal writes and syncs.
+    /// What carries its segment writes and syncs.
     pub io_backend: IoBackend,
     /// Batches appended.
     pub appends: u64,
@@ -21,7 +21,7 @@ pub struct Metrics {
     pub journalled_appends: u64,
     /// Times that a log's appends were made durable in its segments, past the journal.
     pub direct_syncs: u64,
-    /// Waits for the device, each for a durable write or for a group of syncs. A simulated disk
+    /// Waits for the device, each for a durable write or a sync. A simulated disk
     /// has none.
     pub syncs: u64,
     /// How long those took in all.
@@ -41,7 +41,7 @@ pub struct Metrics {
     pub scrub_failures: u64,
     /// Bytes appended and not yet durable.
     pub queued_bytes: u64,
-    /// Bytes of batches held in memory, durable or not.
+    /// Memory that holds recent batches, durable or not.
     pub memory_bytes: u64,
     /// Segment files held open.
     pub open_files: u64,
@@ -50,9 +50,9 @@ pub struct Metrics {
 }
 
 impl Metrics {
-    pub(super) fn of(shared: &Shared, io_backend: IoBackend) -> Self {
-        let (counters, usage) = (&shared.counters, shared.budget.total());
-        let (syncs, sync_time) = shared.disk.device_waits();
+    pub(super) fn of(volume: &Volume, io_backend: IoBackend) -> Self {
+        let (counters, shared) = (volume.counters(), volume.shared());
+        let (syncs, sync_time) = volume.disk().device_waits();
         Self {
             io_backend,
             appends: counters.appends.get(),
@@ -68,8 +68,8 @@ impl Metrics {
             scrub_passes: counters.scrub_passes.get(),
             scrub_rewrites: counters.scrub_rewrites.get(),
             scrub_failures: counters.scrub_failures.get(),
-            queued_bytes: usage.queued as u64,
-            memory_bytes: usage.held as u64,
+            queued_bytes: volume.load().queued_bytes as u64,
+            memory_bytes: shared.batches.bytes() as u64,
             open_files: shared.files.open_files() as u64,
             mappings: shared.files.mappings() as u64,
         }

@@ -1,12 +1,12 @@
-//! The handles that users hold, and the threads behind them.
+//! The handles that users hold.
 
 mod builder;
 mod claim;
 mod engine;
 mod log;
 mod metrics;
+mod shared;
 mod submit;
-mod workers;
 
 pub use builder::EngineBuilder;
 pub use claim::Claim;

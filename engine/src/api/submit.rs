@@ -5,8 +5,8 @@ use std::task::{Context, Poll, ready};
 
 use super::log::Log;
 use crate::error::{Error, Result};
+use crate::format::batch::Batch;
 use crate::log::Appended;
-use crate::record::Batch;
 use crate::ticket::Ticket;
 
 /// Waits for room, then gives the batch its offsets. Dropping it before that writes nothing.

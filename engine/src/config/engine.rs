@@ -50,6 +50,7 @@ pub(crate) struct Settings {
     pub read_mode: ReadMode,
     pub journal_bytes: u64,
     pub direct_sync_bytes: usize,
+    pub cache_bytes: usize,
     pub bulk_cache_bytes: u32,
     pub checkpoint_bytes: u64,
     pub checkpoint_interval: Duration,
@@ -78,7 +79,8 @@ impl Default for Settings {
             read_mode: ReadMode::default(),
             journal_bytes: 256 << 20,
             direct_sync_bytes: 256 << 10,
-            bulk_cache_bytes: 32 << 20,
+            cache_bytes: 128 << 20,
+            bulk_cache_bytes: u32::MAX,
             checkpoint_bytes: 256 << 20,
             checkpoint_interval: Duration::from_secs(5),
             maintenance_interval: Duration::from_secs(30),
@@ -120,30 +122,26 @@ impl Settings {
         self.adopted_config.check()
     }
 
-    /// Journalled bytes reach their segment once this many have gathered.
+    /// Journalled bytes are written to their segment once this many have gathered, if neither a
+    /// checkpoint nor the cache has asked for them sooner.
     pub fn piece_bytes(&self) -> usize {
-        (self.direct_sync_bytes / 4).min(64 << 10)
+        self.direct_sync_bytes.min(256 << 10)
     }
 
-    /// Whether a log with `bytes` to commit skips the journal, while all logs have `backlog`,
-    /// in which none counts for more than `direct_sync_bytes`.
-    /// A backlog means that the device is the limit, and then writing bytes twice costs most.
-    pub fn syncs_directly(&self, bytes: usize, backlog: usize) -> bool {
-        let is_saturated = backlog / 16 >= self.direct_sync_bytes;
-        bytes >= self.direct_sync_bytes / if is_saturated { 8 } else { 1 }
+    /// A smaller write goes through the page cache, as does every write in page-cache mode.
+    pub fn direct_write_bytes(&self) -> usize {
+        match self.durability {
+            Durability::Fsync => self.piece_bytes() / 8,
+            Durability::PageCache => usize::MAX,
+        }
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_backlog_sends_smaller_writes_past_the_journal() {
-        let directly = |kib: usize, backlog_kib: usize| {
-            Settings::default().syncs_directly(kib << 10, backlog_kib << 10)
-        };
-        assert!(directly(256, 256) && !directly(255, 4095));
-        assert!(directly(32, 4096) && !directly(31, 65_536));
+    /// How much one log keeps in the cache of what is written and durable.
+    pub fn log_cache_bytes(&self, is_replicated: bool) -> usize {
+        match self.durability {
+            // The kernel's cache serves its readers as well.
+            Durability::PageCache if !is_replicated => 0,
+            _ => self.bulk_cache_bytes as usize,
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::clock::millis;
 use super::within;
 use crate::error::Result;
-use crate::record::{Batch, BatchHeader};
+use crate::format::batch::{Batch, BatchHeader};
 
 /// No batch is larger, whatever the settings.
 pub(crate) const BATCH_BYTES_MAX: u32 = Batch::SIZE_MAX as u32;

@@ -2,9 +2,9 @@
 
 use super::note::Note;
 use super::walk::LogSummary;
+use crate::format::schema::MANIFEST_FILES;
 use crate::ids::DiskId;
 use crate::owner::Owner;
-use crate::state::STATE_FILES;
 
 /// What an [`Inspector`](super::Inspector) found.
 #[derive(Clone, Debug)]
@@ -29,7 +29,7 @@ impl Inspection {
 
     /// Whether it had a state, and has lost both copies.
     pub fn has_lost_state(&self) -> bool {
-        let is_copy = |note: &Note| STATE_FILES.iter().any(|name| note.path.ends_with(name));
+        let is_copy = |note: &Note| MANIFEST_FILES.iter().any(|name| note.path.ends_with(name));
         !self.has_state() && self.root_notes.iter().any(is_copy)
     }
 

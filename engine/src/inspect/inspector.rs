@@ -15,11 +15,12 @@ use super::side_files::{check_epoch_checkpoint, check_journal_sectors, check_off
 use super::survey::Survey;
 use super::walk::{FoundBatch, LogSummary, Visit, walk, walk_aside};
 use crate::config::Settings;
-use crate::disk::{self, Access, Backend, Disk, IoMode, View, if_present};
 use crate::error::{Error, Result};
+use crate::fs::{self, Access, Backend, Disk, IoMode, View, if_present};
 use crate::ids::PartitionName;
-use crate::segment::{AsideName, Listing};
-use crate::state::{Found, LogRecord};
+use crate::log::meta::LogMeta;
+use crate::log::segment::{AsideName, Listing};
+use crate::volume::manifest::Found;
 
 /// Checks directories that an engine or Kafka wrote.
 ///
@@ -144,7 +145,7 @@ impl Inspector {
         let backend = match &self.simulated {
             Some(backend) => Arc::clone(backend),
             None => {
-                let selected = disk::select(IoMode::Plain);
+                let selected = fs::select(IoMode::Plain);
                 selected
                     .map_err(|cause| Error::io("open", dir, cause))?
                     .backend
@@ -192,12 +193,7 @@ impl<'a> Pass<'a> {
         })
     }
 
-    fn check_recorded(
-        &self,
-        dir: &Path,
-        record: &LogRecord,
-        visit: Visit<'_>,
-    ) -> Result<LogSummary> {
+    fn check_recorded(&self, dir: &Path, record: &LogMeta, visit: Visit<'_>) -> Result<LogSummary> {
         let (dirs, entries) = ((self.root, dir), self.survey.entries_of(record));
         let mut log = summarise(dir, |log| {
             (log.id, log.config) = (Some(record.id), Some(record.config));
@@ -251,7 +247,7 @@ impl<'a> Pass<'a> {
         if disk_id.is_some() && logs.iter().any(has_failed) {
             let found = Found::read(self.disk, self.root)?;
             let extent =
-                |record: &LogRecord| (record.generation, record.first_base(), record.compacted);
+                |record: &LogMeta| (record.generation, record.first_base(), record.compacted);
             for log in logs.iter_mut().filter(|log| has_failed(log)) {
                 let name = log
                     .dir

@@ -3,12 +3,12 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use crate::disk::{DirEntry, Disk};
 use crate::error::Error;
+use crate::fs::{DirEntry, Disk};
 use crate::ids::PartitionName;
-use crate::kafka_files;
+use crate::kafka::checkpoints;
+use crate::log::segment::{AsideName, Listing};
 use crate::recovery::is_ours;
-use crate::segment::{AsideName, Listing};
 
 /// Why a directory could not be inspected at all.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -103,7 +103,7 @@ fn role(disk: &Disk, dir: &Path) -> Result<Role, InspectError> {
 fn marks_a_log_dir(entries: &[DirEntry]) -> bool {
     // What is set aside lies in a partition directory.
     let mut files = names(entries, false).filter(|name| !name.starts_with(AsideName::PREFIX));
-    files.any(|name| is_ours(name) || kafka_files::is_kafkas(name))
+    files.any(|name| is_ours(name) || checkpoints::is_kafkas(name))
 }
 
 pub(super) fn partitions(entries: &[DirEntry]) -> impl Iterator<Item = PartitionName> {

@@ -8,14 +8,14 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::disk::{
+use crate::error::Result;
+use crate::format::batch::Batches;
+use crate::format::journal::Entry;
+use crate::fs::{
     Access, Backend, DirEntry, DirLock, Disk, Mapping, RawFile, View, if_present, refuse_change,
 };
-use crate::error::Result;
-use crate::journal::Entry;
-use crate::record::Batches;
-use crate::segment::log_path;
-use crate::state::Point;
+use crate::log::meta::LogPosition;
+use crate::log::segment::log_path;
 
 /// Whole batches that belong at a position in a segment.
 #[derive(Clone)]
@@ -45,7 +45,12 @@ impl Overlay {
     }
 
     /// Shows the log in `dir` with what `entries` hold past its mark.
-    pub fn replaying(below: Arc<dyn Backend>, dir: &Path, mark: Point, entries: &[Entry]) -> Self {
+    pub fn replaying(
+        below: Arc<dyn Backend>,
+        dir: &Path,
+        mark: LogPosition,
+        entries: &[Entry],
+    ) -> Self {
         let mut overlay = Self::bare(below);
         let past = |entry: &Entry| entry.past(mark.segment, mark.position);
         for Entry { place, bytes } in entries.iter().filter_map(past) {

@@ -7,22 +7,23 @@ use std::sync::Arc;
 use super::note::{Note, NoteKind};
 use super::overlay::Overlay;
 use crate::config::Settings;
-use crate::disk::{Backend, Disk, View};
 use crate::error::Result;
+use crate::format::journal::Entry;
+use crate::fs::{Backend, Disk, View};
 use crate::ids::{LogId, Offset, PartitionName};
-use crate::journal::{self, Entry};
-use crate::kafka_files::{self, Checkpoint};
+use crate::kafka::checkpoints::{self, Checkpoint};
+use crate::log::meta::{LogMeta, Loss, Quarantine};
+use crate::log::segment::{Listing, log_path};
 use crate::recovery::{Adopter, Finding, Report, Witness, extend, kafka_swaps, swap_of};
-use crate::segment::{Listing, log_path};
-use crate::state::{LogRecord, Loss, Quarantine};
+use crate::volume::journal;
 
 /// What a log's files should hold.
 pub(super) struct Plan {
     /// The files, with the journal laid over them.
     pub disk: Disk,
-    pub record: LogRecord,
+    pub record: LogMeta,
     /// Without a state, damage ends a record. These go on from the segment after each.
-    pub sequels: Vec<LogRecord>,
+    pub sequels: Vec<LogMeta>,
     pub start: Offset,
     /// Whether `record` comes from the state.
     pub is_recorded: bool,
@@ -34,7 +35,7 @@ impl Plan {
     pub fn of_recorded(
         backend: &Arc<dyn Backend>,
         (root, dir): (&Path, &Path),
-        mut record: LogRecord,
+        mut record: LogMeta,
         entries: Option<&[Entry]>,
         notes: &mut Vec<Note>,
     ) -> Result<Self> {
@@ -112,7 +113,7 @@ impl<'a> StatelessPlanner<'a> {
     pub fn new(disk: &'a Disk, root: &Path, settings: &'a Settings) -> Result<Self> {
         // Malformed checkpoints are noted with the other side files.
         let adopter = Adopter::new(disk, root, settings, &mut Report::default())?;
-        let log_starts = kafka_files::read_offsets(disk, &root.join(kafka_files::LOG_STARTS))?;
+        let log_starts = checkpoints::read_offsets(disk, &root.join(checkpoints::LOG_STARTS))?;
         Ok(Self {
             disk,
             adopter,
@@ -155,9 +156,9 @@ impl<'a> StatelessPlanner<'a> {
     fn go_past_damage(
         disk: &Disk,
         dir: &Path,
-        record: &mut LogRecord,
+        record: &mut LogMeta,
         notes: &mut Vec<Note>,
-    ) -> Result<Vec<LogRecord>> {
+    ) -> Result<Vec<LogMeta>> {
         let listing = Listing::of(disk, dir)?;
         let (mut bases, mut sequels) = (listing.logs.keys().copied(), Vec::new());
         let mut stop = extend(disk, dir, &listing, record, Witness::Kafka)?;

@@ -5,13 +5,14 @@ use std::path::{Path, PathBuf};
 
 use super::overlay::Overlay;
 use super::survey::Survey;
-use crate::disk::{Access, Disk, View, if_present};
 use crate::error::{Damage, Error, Flaw, Result};
+use crate::format::journal::Entry;
+use crate::fs::{Access, Disk, View, if_present};
 use crate::ids::Offset;
-use crate::journal::{self, Entry};
+use crate::log::meta::{Audit, Depth, LogMeta, Quarantine};
+use crate::log::segment::{Listing, Scanner, log_path};
 use crate::recovery::{Witness, extend, swap_of};
-use crate::segment::{Listing, Scanner, log_path};
-use crate::state::{Audit, Depth, LogRecord, Quarantine};
+use crate::volume::journal;
 
 /// What [`Log::salvage`](crate::Log::salvage) would drop from a damaged log.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,7 +42,7 @@ pub struct DroppedBytes {
 pub(super) fn preview(
     (disk, survey): (&Disk, &Survey),
     (root, dir): (&Path, &Path),
-    record: &LogRecord,
+    record: &LogMeta,
     has_failed: bool,
 ) -> Result<Option<Salvage>> {
     let disk = swap_of(disk, dir, record)?.preview(disk);
@@ -92,7 +93,7 @@ fn missing(dir: &Path, base: Offset) -> Damage {
 }
 
 /// The first damage before the mark, and the record once it is cut there.
-fn first_flaw(disk: &Disk, dir: &Path, record: &LogRecord) -> Result<Option<(Damage, LogRecord)>> {
+fn first_flaw(disk: &Disk, dir: &Path, record: &LogMeta) -> Result<Option<(Damage, LogMeta)>> {
     for extent in record.extents().filter(|extent| extent.len > 0) {
         let (base, outline) = (extent.base, &record.outline);
         let (damage, next_base, position) =
@@ -118,9 +119,9 @@ fn first_flaw(disk: &Disk, dir: &Path, record: &LogRecord) -> Result<Option<(Dam
 fn extended(
     disk: &Disk,
     dir: &Path,
-    record: &LogRecord,
+    record: &LogMeta,
     entries: &[Entry],
-) -> Result<(LogRecord, Option<Damage>)> {
+) -> Result<(LogMeta, Option<Damage>)> {
     let (mut record, mut stop) = (record.clone(), None);
     if matches!(record.quarantine, None | Some(Quarantine::Journal(_))) && !record.cutting {
         let disk = Overlay::replaying(disk.backend(), dir, record.end(), entries).into_disk();
@@ -130,7 +131,7 @@ fn extended(
     Ok((record, stop))
 }
 
-fn dropped_segments(dir: &Path, listing: &Listing, kept: &LogRecord) -> Vec<DroppedBytes> {
+fn dropped_segments(dir: &Path, listing: &Listing, kept: &LogMeta) -> Vec<DroppedBytes> {
     let dropped = listing.logs.iter().filter_map(|(&base, &len)| {
         let is_shortened = base == kept.active.base;
         let from = match kept.segment_of(base).base == base {

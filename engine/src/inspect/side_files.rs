@@ -5,15 +5,15 @@ use std::path::{Path, PathBuf};
 use bytes::{Buf, Bytes};
 
 use super::note::{Note, NoteKind};
-use crate::disk::{Access, Disk, SECTOR, if_present};
 use crate::epochs::Epochs;
 use crate::error::{Damage, Error, Flaw, Result};
+use crate::format::batch::BatchHeader;
+use crate::format::journal::JOURNAL_FILE;
+use crate::fs::{Access, Disk, SECTOR, if_present};
 use crate::ids::Offset;
-use crate::journal::JOURNAL_FILE;
-use crate::kafka_files::{self, Checkpoint};
-use crate::record::BatchHeader;
-use crate::segment::{Segment, aborts_path, index_path, time_index_path};
-use crate::state::EngineRecord;
+use crate::kafka::checkpoints::{self, Checkpoint};
+use crate::log::segment::{Segment, aborts_path, index_path, time_index_path};
+use crate::volume::manifest::VolumeMeta;
 
 /// Kafka's own default is 10 MiB.
 const KAFKA_INDEX_BYTES_MAX: u64 = 256 << 20;
@@ -127,10 +127,10 @@ fn malformed(path: &Path) -> Note {
 }
 
 pub(super) fn check_offset_checkpoints(disk: &Disk, root: &Path) -> Result<Vec<Note>> {
-    use kafka_files::{HIGH_WATERMARKS, LOG_STARTS, RECOVERY_POINTS};
+    use checkpoints::{HIGH_WATERMARKS, LOG_STARTS, RECOVERY_POINTS};
     let mut notes = Vec::new();
     for path in [HIGH_WATERMARKS, LOG_STARTS, RECOVERY_POINTS].map(|name| root.join(name)) {
-        if let Checkpoint::Malformed = kafka_files::read_offsets(disk, &path)? {
+        if let Checkpoint::Malformed = checkpoints::read_offsets(disk, &path)? {
             notes.push(malformed(&path));
         }
     }
@@ -143,8 +143,8 @@ pub(super) fn check_epoch_checkpoint(
     dir: &Path,
     expected: Option<&Epochs>,
 ) -> Result<Option<Note>> {
-    let path = dir.join(kafka_files::LEADER_EPOCHS);
-    Ok(match kafka_files::read_epochs(disk, &path)? {
+    let path = dir.join(checkpoints::LEADER_EPOCHS);
+    Ok(match checkpoints::read_epochs(disk, &path)? {
         Checkpoint::Malformed => Some(malformed(&path)),
         Checkpoint::Read(epochs) if expected.is_some_and(|expected| *expected != epochs) => {
             let detail = "the epochs differ from those in the state";
@@ -159,7 +159,7 @@ pub(super) fn check_epoch_checkpoint(
 pub(super) fn check_journal_sectors(
     disk: &Disk,
     root: &Path,
-    engine: &EngineRecord,
+    engine: &VolumeMeta,
 ) -> Result<Option<Note>> {
     let path = root.join(JOURNAL_FILE);
     let ring = engine.ring();

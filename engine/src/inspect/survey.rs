@@ -6,13 +6,15 @@ use std::path::Path;
 use super::locate::names;
 use super::note::{Note, NoteKind, retract_failures};
 use crate::config::Durability;
-use crate::disk::{DirEntry, Disk};
 use crate::error::{Damage, Result};
+use crate::format::journal::{Entry, JOURNAL_FILE};
+use crate::fs::{DirEntry, Disk};
 use crate::ids::PartitionName;
-use crate::journal::{self, Entry, JOURNAL_FILE};
-use crate::kafka_files;
+use crate::kafka::checkpoints;
+use crate::log::meta::LogMeta;
 use crate::recovery::{is_ours, is_outdated};
-use crate::state::{EngineRecord, Found, LogRecord};
+use crate::volume::journal;
+use crate::volume::manifest::{Found, VolumeMeta};
 
 /// How often a root that looks damaged, but never the same way twice, is read again.
 const SECOND_LOOKS: usize = 4;
@@ -21,8 +23,8 @@ const SECOND_LOOKS: usize = 4;
 pub(super) struct Survey {
     pub entries: Vec<DirEntry>,
     /// `None` in a directory that Kafka used last, and in one that has lost its state.
-    pub engine: Option<EngineRecord>,
-    pub logs: BTreeMap<PartitionName, LogRecord>,
+    pub engine: Option<VolumeMeta>,
+    pub logs: BTreeMap<PartitionName, LogMeta>,
     /// The live entries of each generation.
     journal: BTreeMap<u64, Vec<Entry>>,
     pub journal_damage: Option<Damage>,
@@ -68,14 +70,14 @@ impl Survey {
                 survey.engine = Some(state.engine.clone());
             }
             None if files().any(is_ours) => survey.notes.extend(bad_copies(NoteKind::Damaged)),
-            None if files().any(|name| name == kafka_files::CLEAN_SHUTDOWN) => {}
-            None if files().any(kafka_files::is_kafkas) => survey.notes.push(not_closed(root)),
+            None if files().any(|name| name == checkpoints::CLEAN_SHUTDOWN) => {}
+            None if files().any(checkpoints::is_kafkas) => survey.notes.push(not_closed(root)),
             None => {}
         }
         Ok(survey)
     }
 
-    fn read_journal(&mut self, disk: &Disk, root: &Path, engine: &EngineRecord) -> Result<()> {
+    fn read_journal(&mut self, disk: &Disk, root: &Path, engine: &VolumeMeta) -> Result<()> {
         self.notes.extend(engine.running.map(|_| not_closed(root)));
         if engine.running != Some(Durability::Fsync) {
             return Ok(());
@@ -95,7 +97,7 @@ impl Survey {
     }
 
     /// A log's live entries; `None` if the last run ended cleanly.
-    pub fn entries_of(&self, record: &LogRecord) -> Option<&[Entry]> {
+    pub fn entries_of(&self, record: &LogMeta) -> Option<&[Entry]> {
         let is_live = self.engine.as_ref()?.running.is_some();
         is_live.then(|| {
             self.journal

@@ -8,13 +8,13 @@ use super::plan::Plan;
 use super::salvage::Salvage;
 use super::side_files::{KafkaIndex, check_indexes};
 use crate::config::LogConfig;
-use crate::disk::{Access, File, must_exist};
 use crate::epochs::Epochs;
 use crate::error::{Error, Flaw, Result};
+use crate::format::batch::{BatchError, Batches, Record, StoredBatch};
+use crate::fs::{Access, File, must_exist};
 use crate::ids::{LogId, Offset};
-use crate::record::{BatchError, Batches, Record, StoredBatch};
-use crate::segment::{AsideName, Listing, Scanner, Segment, log_path};
-use crate::state::{Audit, Depth, LogRecord};
+use crate::log::meta::{Audit, Depth, LogMeta};
+use crate::log::segment::{AsideName, Listing, Scanner, Segment, log_path};
 
 /// What one log holds. The counts are of what is sound, from its start on.
 #[derive(Clone, Debug, Default)]
@@ -188,7 +188,7 @@ struct Walk<'a, 'b> {
 }
 
 impl Walk<'_, '_> {
-    fn segment(&mut self, record: &LogRecord, segment: &Segment) -> Result<ControlFlow<()>> {
+    fn segment(&mut self, record: &LogMeta, segment: &Segment) -> Result<ControlFlow<()>> {
         let (disk, path) = (&self.plan.disk, log_path(self.dir, segment.base));
         let file = must_exist(&path, disk.open(&path, Access::Read))?;
         let scanner = Scanner::over(file.clone(), 0, file.len()?.min(segment.len.into()));

@@ -1,51 +1,30 @@
-//! A running log: what it holds in memory, appending to it, and reading from it.
+//! One log: its metadata, segments and producers, and the state machine that runs it.
+//!
+//! [`LogState`] takes no lock, reads no clock and does no I/O. Its methods change it, and
+//! [`LogState::take_effects`] then says what must happen elsewhere.
 
-mod aborts;
-mod agenda;
-mod append;
-mod bell;
-mod budget;
-mod by_time;
-mod checks;
-mod core;
-mod cut;
-mod gate;
+mod cleanup;
+mod ends;
 mod incoming;
-mod isolation;
-mod orders;
-mod pager;
-mod producers;
-mod reach;
-mod read;
-mod readers;
-mod rebuild;
-mod records;
-mod reserve;
-mod roll;
-mod search;
-mod shared;
-mod shedding;
+pub(crate) mod meta;
+mod open_segments;
+mod pipeline;
+pub(crate) mod producer;
+pub(crate) mod segment;
+mod space;
 mod state;
 mod status;
 mod tail;
-mod timestamps;
-mod write_out;
-mod writer;
+mod waiters;
 
-pub(crate) use self::core::{LogCore, Rouse};
-pub(crate) use agenda::{Edit, Request};
-pub(crate) use budget::Origin;
-pub(crate) use by_time::TimeSearch;
-pub use by_time::TimedOffset;
-pub(crate) use gate::Gate;
-pub use isolation::Isolation;
-pub(crate) use orders::Order;
-pub(crate) use reach::Visibility;
-pub(crate) use readers::Reader;
-pub use records::Records;
-pub(crate) use shared::Shared;
-pub use shedding::{Shedding, Tombstones};
-pub(crate) use state::LogState;
-pub use status::{Appended, Bounds, Health};
-pub(crate) use tail::runs;
-pub(crate) use writer::Writer;
+pub use cleanup::{Shedding, Tombstones};
+pub(crate) use ends::LogEnd;
+pub(crate) use incoming::{Admission, Incoming, Origin, Produced, check_order};
+pub(crate) use open_segments::{SegmentSync, SegmentWrite};
+pub(crate) use pipeline::Load;
+pub(crate) use space::{Ahead, Reservation};
+pub(crate) use state::{Effects, Intent, LogState, Placement};
+pub use status::{Appended, Bounds, Health, Isolation};
+pub(crate) use tail::BufferRequest;
+pub(crate) use tail::SlabId;
+pub(crate) use waiters::Reader;

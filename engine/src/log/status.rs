@@ -1,9 +1,8 @@
 //! What a log tells its users of itself and of their appends.
 
-use super::isolation::Isolation;
 use crate::error::{Damage, Error};
 use crate::ids::Offset;
-use crate::state::Loss;
+use crate::log::meta::Loss;
 
 /// A log's offsets at one moment. All ends are exclusive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,4 +60,14 @@ pub struct Health {
     /// Why the log takes no appends, reads or cuts. Salvaging it, or reopening the engine, may
     /// bring it back.
     pub offline: Option<Error>,
+}
+
+/// How far a consumer may read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Isolation {
+    /// Up to the high watermark.
+    #[default]
+    ReadUncommitted,
+    /// Up to the last stable offset, below which every transaction has ended.
+    ReadCommitted,
 }

@@ -7,13 +7,13 @@ use super::extend::{Witness, extend};
 use super::kafka_swaps::kafka_swaps;
 use super::report::{Finding, Report};
 use crate::config::Settings;
-use crate::disk::Disk;
 use crate::epochs::Epochs;
 use crate::error::Result;
+use crate::fs::Disk;
 use crate::ids::{LogId, Offset, PartitionName};
-use crate::kafka_files::{self, Checkpoint};
-use crate::segment::{Listing, log_path};
-use crate::state::{LogRecord, Loss, Outline, Quarantine};
+use crate::kafka::checkpoints::{self, Checkpoint};
+use crate::log::meta::{LogMeta, Loss, Outline, Quarantine};
+use crate::log::segment::{Listing, log_path};
 
 /// What Kafka's checkpoints say of a whole directory.
 pub(crate) struct Adopter<'a> {
@@ -44,14 +44,14 @@ impl<'a> Adopter<'a> {
     ) -> Result<Self> {
         let mut offsets = |name| {
             let path = root.join(name);
-            kafka_files::read_offsets(disk, &path).map(|read| believe(read, &path, report))
+            checkpoints::read_offsets(disk, &path).map(|read| believe(read, &path, report))
         };
         Ok(Self {
             disk,
             settings,
-            log_starts: offsets(kafka_files::LOG_STARTS)?,
-            high_watermarks: offsets(kafka_files::HIGH_WATERMARKS)?,
-            recovery_points: offsets(kafka_files::RECOVERY_POINTS)?,
+            log_starts: offsets(checkpoints::LOG_STARTS)?,
+            high_watermarks: offsets(checkpoints::HIGH_WATERMARKS)?,
+            recovery_points: offsets(checkpoints::RECOVERY_POINTS)?,
         })
     }
 
@@ -62,12 +62,11 @@ impl<'a> Adopter<'a> {
         id: LogId,
         name: PartitionName,
         report: &mut Report,
-    ) -> Result<LogRecord> {
+    ) -> Result<LogMeta> {
         let disk = &kafka_swaps(self.disk, dir)?.preview(self.disk);
         let listing = Listing::of(disk, dir)?;
         let first_base = listing.logs.keys().next().copied().unwrap_or_default();
-        let mut record =
-            LogRecord::empty(id, name.clone(), self.settings.adopted_config, first_base);
+        let mut record = LogMeta::empty(id, name.clone(), self.settings.adopted_config, first_base);
         record.replicated = self.settings.adopted_as_replicas;
         if let Some(at) = extend(disk, dir, &listing, &mut record, Witness::Kafka)? {
             let flushed = self.recovery_points.get(&name).copied().unwrap_or_default();
@@ -95,8 +94,8 @@ impl<'a> Adopter<'a> {
             }
         }
 
-        let path = dir.join(kafka_files::LEADER_EPOCHS);
-        let mut epochs = believe(kafka_files::read_epochs(self.disk, &path)?, &path, report);
+        let path = dir.join(checkpoints::LEADER_EPOCHS);
+        let mut epochs = believe(checkpoints::read_epochs(self.disk, &path)?, &path, report);
         epochs.keep_while(|_, start| start <= record.outline.end);
         if agrees_with_batches(&epochs, &record.outline) {
             record.outline.epochs = epochs;
@@ -104,7 +103,7 @@ impl<'a> Adopter<'a> {
         match self.log_starts.get(&name) {
             // A number without a checksum is no reason to drop every record.
             Some(&start) if start > record.outline.end => report.push(Finding::CheckpointIgnored {
-                path: dir.with_file_name(kafka_files::LOG_STARTS),
+                path: dir.with_file_name(checkpoints::LOG_STARTS),
             }),
             Some(&start) if start > first_base => drop(record.raise_start(start, start)),
             _ => {}

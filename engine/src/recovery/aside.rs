@@ -5,18 +5,18 @@
 use std::ops::Range;
 use std::path::Path;
 
-use crate::disk::{Access, Disk};
 use crate::error::{Error, Result};
+use crate::fs::{Access, Disk};
 use crate::ids::Offset;
-use crate::segment::{AsideName, Listing, log_path};
-use crate::state::LogRecord;
+use crate::log::meta::LogMeta;
+use crate::log::segment::{AsideName, Listing, log_path};
 
 /// For a salvage or an adoption: keeps the bytes that `record` lacks under other names, durably.
 pub(super) fn set_aside(
     disk: &Disk,
     dir: &Path,
     listing: &Listing,
-    record: &LogRecord,
+    record: &LogMeta,
 ) -> Result<()> {
     let name = |base, position| AsideName::new(record.generation, base, position);
     let active = &record.active;
@@ -41,7 +41,7 @@ pub(super) fn set_aside(
 pub(super) fn set_truncated_aside(
     disk: &Disk,
     dir: &Path,
-    record: &LogRecord,
+    record: &LogMeta,
     from: Offset,
 ) -> Result<()> {
     let listing = Listing::of(disk, dir)?;
@@ -75,7 +75,7 @@ fn copy(disk: &Disk, segment: &Path, range: Range<u64>, aside: &Path) -> Result<
 }
 
 /// Brings the aside files in `listing` under the rules that remove them.
-pub(super) fn note_aside_files(disk: &Disk, dir: &Path, listing: &Listing, record: &mut LogRecord) {
+pub(super) fn note_aside_files(disk: &Disk, dir: &Path, listing: &Listing, record: &mut LogMeta) {
     record.aside.note_files(&listing.aside);
     for name in &listing.aside {
         // Generations rise across all logs, so the oldest go first.

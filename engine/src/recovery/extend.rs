@@ -3,13 +3,13 @@
 use std::path::Path;
 
 use crate::config::{BATCH_BYTES_MAX, SEGMENT_BYTES_MAX};
-use crate::disk::{Access, Disk};
 use crate::error::{Damage, Error, Flaw, Result};
+use crate::format::batch::{BatchHeader, legacy_magic};
+use crate::format::journal::Entry;
+use crate::fs::{Access, BLOCK, Disk};
 use crate::ids::Offset;
-use crate::journal::Entry;
-use crate::record::{BatchHeader, legacy_magic};
-use crate::segment::{Listing, Scanner, Segment, log_path};
-use crate::state::LogRecord;
+use crate::log::meta::LogMeta;
+use crate::log::segment::{Listing, Scanner, Segment, log_path};
 
 /// What can vouch for a gap or a new epoch, which a batch's CRC does not cover.
 #[derive(Clone, Copy)]
@@ -56,7 +56,7 @@ pub(crate) fn extend(
     disk: &Disk,
     dir: &Path,
     listing: &Listing,
-    record: &mut LogRecord,
+    record: &mut LogMeta,
     witness: Witness<'_>,
 ) -> Result<Option<Damage>> {
     let is_kafkas = matches!(witness, Witness::Kafka);
@@ -65,8 +65,16 @@ pub(crate) fn extend(
         .above(record.active.base)
         .filter(|&(_, len)| is_kafkas || len > 0);
     let walk = || {
-        extend_active(disk, dir, listing, record, witness)?;
         for (base, _) in later {
+            match extend_active(disk, dir, listing, record, witness) {
+                // Until a direct write is synced, its padding may hold anything. The next name shows whether a
+                // batch is missing.
+                Err(Error::Damaged(at))
+                    if !is_kafkas
+                        && !at.is_unreadable()
+                        && ends_in_last_block(listing, &record.active) => {}
+                extended => extended?,
+            }
             let end = record.outline.end;
             if base < end || (base > end && !witness.allows_leap(end, base)) {
                 let flaw = Flaw::Offset {
@@ -77,18 +85,48 @@ pub(crate) fn extend(
             }
             record.outline.leap_to(base);
             record.roll(base);
-            extend_active(disk, dir, listing, record, witness)?;
         }
-        Ok(())
+        match extend_active(disk, dir, listing, record, witness) {
+            Err(Error::Damaged(_))
+                if !is_kafkas && is_padded(disk, dir, listing, &record.active)? =>
+            {
+                Ok(())
+            }
+            extended => extended,
+        }
     };
     Error::damage_in(walk())
+}
+
+/// Whether the segment's file ends in the same block as its last sound batch.
+fn ends_in_last_block(listing: &Listing, segment: &Segment) -> bool {
+    listing.log_len(segment.base) <= u64::from(segment.len).next_multiple_of(BLOCK as u64)
+}
+
+/// Whether only the padding of a direct write follows the segment's last sound batch.
+pub(super) fn is_padded(
+    disk: &Disk,
+    dir: &Path,
+    listing: &Listing,
+    segment: &Segment,
+) -> Result<bool> {
+    let rest = segment.len.into()..listing.log_len(segment.base);
+    if rest.is_empty() || !ends_in_last_block(listing, segment) {
+        return Ok(false);
+    }
+    let file = disk.open(&log_path(dir, segment.base), Access::Read)?;
+    match file.read(rest) {
+        Ok(rest) => Ok(rest.iter().all(|&byte| byte == 0)),
+        Err(Error::Damaged(_)) => Ok(false),
+        Err(error) => Err(error),
+    }
 }
 
 fn extend_active(
     disk: &Disk,
     dir: &Path,
     listing: &Listing,
-    record: &mut LogRecord,
+    record: &mut LogMeta,
     witness: Witness<'_>,
 ) -> Result<()> {
     let (base, len) = (record.active.base, listing.log_len(record.active.base));

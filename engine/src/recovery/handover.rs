@@ -5,10 +5,11 @@
 
 use std::path::Path;
 
-use crate::disk::{Access, DirEntry, Disk, KAFKA_LOCK};
 use crate::error::{Error, Result};
-use crate::kafka_files::CLEAN_SHUTDOWN;
-use crate::state::{LogRecord, State};
+use crate::fs::{Access, DirEntry, Disk, KAFKA_LOCK};
+use crate::kafka::checkpoints::CLEAN_SHUTDOWN;
+use crate::log::meta::LogMeta;
+use crate::volume::manifest::State;
 
 fn is_trace(entry: &&DirEntry) -> bool {
     let is_new_lock = entry.name == KAFKA_LOCK && entry.len == 0;
@@ -21,7 +22,7 @@ pub(crate) fn is_outdated(state: &State, root: &Path, entries: &[DirEntry]) -> R
     if !entries.iter().any(|entry| is_trace(&entry)) {
         return Ok(false);
     }
-    let any_log = |test: fn(&LogRecord) -> bool| state.logs.values().any(test);
+    let any_log = |test: fn(&LogMeta) -> bool| state.logs.values().any(test);
     let obstacle = if state.engine.running.is_some() {
         "it had not been closed, so Kafka may have missed acknowledged records"
     } else if any_log(|log| log.quarantine.is_some() || log.saved_entries.is_some()) {

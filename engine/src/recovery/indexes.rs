@@ -4,17 +4,17 @@ use std::path::Path;
 
 use super::replay::Unsynced;
 use super::report::{Finding, Report};
-use crate::disk::{Access, Disk, must_exist};
 use crate::error::Result;
-use crate::segment::{Listing, Scanner, index_path, log_path, time_index_path};
-use crate::state::{Audit, Depth, LogRecord};
+use crate::fs::{Access, Disk, must_exist};
+use crate::log::meta::{Audit, Depth, LogMeta};
+use crate::log::segment::{Listing, Scanner, index_path, log_path, time_index_path};
 
 /// An index of the right length but with wrong contents is found, and rebuilt, on first use.
 pub(super) fn rebuild_short_indexes(
     disk: &Disk,
     dir: &Path,
     listing: &Listing,
-    record: &mut LogRecord,
+    record: &mut LogMeta,
     report: &mut Report,
 ) -> Result<()> {
     let (outline, config) = (record.outline.clone(), record.config);
@@ -49,7 +49,7 @@ pub(super) fn rebuild_short_indexes(
 pub(super) fn store_indexes(
     disk: &Disk,
     dir: &Path,
-    record: &mut LogRecord,
+    record: &mut LogMeta,
     unsynced: &mut Unsynced,
 ) {
     let (active, end) = (record.active.base, record.outline.end);

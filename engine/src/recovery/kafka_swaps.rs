@@ -5,10 +5,10 @@
 
 use std::path::Path;
 
-use crate::disk::{Access, Disk, Reshuffle};
 use crate::error::{Error, Result};
+use crate::fs::{Access, Disk, Reshuffle};
 use crate::ids::Offset;
-use crate::segment::{Listing, Scanner, log_path};
+use crate::log::segment::{Listing, Scanner, log_path};
 
 /// What Kafka would do on starting. The removals must be durable before the renames.
 pub(crate) fn kafka_swaps(disk: &Disk, dir: &Path) -> Result<Reshuffle> {

@@ -35,7 +35,7 @@ pub(crate) use extend::{Witness, extend};
 pub(crate) use handover::is_outdated;
 pub(crate) use kafka_swaps::kafka_swaps;
 pub(crate) use open::{Opened, is_ours, open};
-pub(crate) use remove::{remove_below, remove_log_dir};
+pub(crate) use remove::remove_log_dir;
 pub use report::{Finding, Report};
 pub(crate) use salvage::{Checked, casts_doubt, cut_at_first_flaw, salvage};
 pub(crate) use swap::{finish_swap, swap_of};

@@ -1,19 +1,12 @@
-//! Removes whole segments, indexes and logs.
+//! Removes indexes, and whole logs.
 
 use std::io::ErrorKind;
 use std::path::Path;
 
-use crate::disk::{Disk, if_present};
 use crate::error::Result;
+use crate::fs::{Disk, if_present};
 use crate::ids::Offset;
-use crate::segment::{Listing, index_path, time_index_path};
-
-/// Removes the segments below `first_base`. If a crash brings them back, recovery does the same.
-pub(crate) fn remove_below(disk: &Disk, dir: &Path, first_base: Offset) -> Result<()> {
-    let files = Listing::of(disk, dir)?.files.into_iter();
-    let mut below = files.filter(|&(base, _)| base < first_base);
-    below.try_for_each(|(_, name)| disk.remove_file(&dir.join(name)))
-}
+use crate::log::segment::{index_path, time_index_path};
 
 /// Removes Kafka's indexes of a segment that we go on to write. They would fall behind, and Kafka
 /// would take the segment for older than it is.

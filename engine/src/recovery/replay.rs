@@ -3,15 +3,15 @@
 use std::io::IoSlice;
 use std::path::{Path, PathBuf};
 
-use super::extend::{Witness, extend};
+use super::extend::{Witness, extend, is_padded};
 use super::indexes::{rebuild_short_indexes, store_indexes};
 use super::report::{Finding, Report};
 use super::swap::finish_swap;
-use crate::disk::{Access, Disk, File};
 use crate::error::{Damage, Flaw, Result};
-use crate::journal::Entry;
-use crate::segment::{Listing, log_path};
-use crate::state::{LogRecord, Loss, Point};
+use crate::format::journal::Entry;
+use crate::fs::{Access, Disk, File};
+use crate::log::meta::{LogMeta, LogPosition, Loss};
+use crate::log::segment::{Listing, log_path};
 
 /// What must be synced before a recovered record is believed.
 #[derive(Default)]
@@ -44,11 +44,11 @@ impl Unsynced {
 pub(super) fn recover(
     disk: &Disk,
     dir: &Path,
-    mut record: LogRecord,
+    mut record: LogMeta,
     witness: Witness<'_>,
     unsynced: &mut Unsynced,
     report: &mut Report,
-) -> Result<(LogRecord, Listing)> {
+) -> Result<(LogMeta, Listing)> {
     finish_swap(disk, dir, &mut record)?;
     let mut listing = Listing::of(disk, dir)?;
     check_lengths(dir, &listing, &record)?;
@@ -74,7 +74,7 @@ pub(super) fn recover(
             record.note_loss(Loss::Torn);
             record.cutting = true;
         }
-        rewrite_past(disk, dir, mark, &record, unsynced)?;
+        rewrite_past(disk, dir, &listing, mark, &record, unsynced)?;
     }
     rebuild_short_indexes(disk, dir, &listing, &mut record, report)?;
     store_indexes(disk, dir, &mut record, unsynced);
@@ -82,7 +82,7 @@ pub(super) fn recover(
 }
 
 /// Comes before replay, which would hide a missing piece behind a hole.
-pub(super) fn check_lengths(dir: &Path, listing: &Listing, record: &LogRecord) -> Result<()> {
+pub(super) fn check_lengths(dir: &Path, listing: &Listing, record: &LogMeta) -> Result<()> {
     let mut lengths = record
         .segments()
         .map(|segment| (segment, listing.log_len(segment.base)));
@@ -97,7 +97,7 @@ pub(super) fn check_lengths(dir: &Path, listing: &Listing, record: &LogRecord) -
 }
 
 /// Writes what the entries hold past the mark, creating any segment that is missing.
-pub(super) fn replay(disk: &Disk, dir: &Path, mark: Point, entries: &[Entry]) -> Result<()> {
+pub(super) fn replay(disk: &Disk, dir: &Path, mark: LogPosition, entries: &[Entry]) -> Result<()> {
     disk.ensure_dir(dir)?;
     let past = |entry: &Entry| entry.past(mark.segment, mark.position);
     let entries: Vec<_> = entries.iter().filter_map(past).collect();
@@ -114,11 +114,13 @@ pub(super) fn replay(disk: &Disk, dir: &Path, mark: Point, entries: &[Entry]) ->
 
 /// Writes again all that is kept past the old mark. After a failed sync those pages read well
 /// and look clean, but have not reached the device, and no later sync would take them there.
+/// It also takes the padding of direct writes off.
 pub(super) fn rewrite_past(
     disk: &Disk,
     dir: &Path,
-    mark: Point,
-    record: &LogRecord,
+    listing: &Listing,
+    mark: LogPosition,
+    record: &LogMeta,
     unsynced: &mut Unsynced,
 ) -> Result<()> {
     for segment in record
@@ -130,13 +132,20 @@ pub(super) fn rewrite_past(
         } else {
             0
         };
-        if start < segment.len {
+        let has_padding = match segment.base == record.active.base {
+            true => is_padded(disk, dir, listing, segment)?,
+            false => listing.log_len(segment.base) > segment.len.into(),
+        };
+        if start < segment.len || has_padding {
             let (path, range) = (
                 log_path(dir, segment.base),
                 start.into()..segment.len.into(),
             );
             let file = disk.open(&path, Access::Write)?;
             file.copy_from(&file, range.clone(), start.into())?;
+            if has_padding {
+                file.set_len(segment.len.into())?;
+            }
             file.start_writeback(range);
             unsynced.file(path);
         }

@@ -6,12 +6,12 @@ use super::aside::set_aside;
 use super::extend::{Witness, extend};
 use super::indexes::store_indexes;
 use super::replay::{Unsynced, check_lengths, replay, rewrite_past};
-use crate::disk::{Access, Disk};
 use crate::error::{Damage, Error, Result};
+use crate::format::journal::{Entry, JOURNAL_FILE};
+use crate::fs::{Access, Disk};
 use crate::ids::Offset;
-use crate::journal::{Entry, JOURNAL_FILE};
-use crate::segment::{Listing, Scanner, log_path};
-use crate::state::{Audit, Depth, Extent, LogRecord, Quarantine};
+use crate::log::meta::{Audit, Depth, Extent, LogMeta, Quarantine};
+use crate::log::segment::{Listing, Scanner, log_path};
 
 /// How far [`cut_at_first_flaw`] got.
 pub(crate) enum Checked {
@@ -29,7 +29,7 @@ pub(crate) fn casts_doubt(
     disk: &Disk,
     root: &Path,
     dir: &Path,
-    record: &LogRecord,
+    record: &LogMeta,
     damage: &Damage,
 ) -> Result<bool> {
     let is_journal = damage.path == root.join(JOURNAL_FILE);
@@ -41,7 +41,7 @@ pub(crate) fn casts_doubt(
 pub(crate) fn cut_at_first_flaw(
     disk: &Disk,
     dir: &Path,
-    record: &mut LogRecord,
+    record: &mut LogMeta,
     from: Offset,
     budget: u64,
 ) -> Result<Checked> {
@@ -84,9 +84,9 @@ pub(crate) fn cut_at_first_flaw(
 pub(crate) fn salvage(
     disk: &Disk,
     dir: &Path,
-    mut record: LogRecord,
+    mut record: LogMeta,
     entries: Option<&[Entry]>,
-) -> Result<LogRecord> {
+) -> Result<LogMeta> {
     let (mark, mut unsynced) = (record.end(), Unsynced::default());
     disk.ensure_dir(dir)?;
     // Past a quarantined log's mark lies only what was judged bad, or cannot be judged.
@@ -95,13 +95,14 @@ pub(crate) fn salvage(
         // If an unreadable block stops the replay, it ends the log there too.
         Error::damage_in(replay(disk, dir, mark, entries))?;
         let witness = Witness::Journal(entries);
-        extend(disk, dir, &Listing::of(disk, dir)?, &mut record, witness)?;
-        rewrite_past(disk, dir, mark, &record, &mut unsynced)?;
+        let listing = Listing::of(disk, dir)?;
+        extend(disk, dir, &listing, &mut record, witness)?;
+        rewrite_past(disk, dir, &listing, mark, &record, &mut unsynced)?;
     }
     sync_with_indexes(disk, dir, &mut record, unsynced)?;
     set_aside(disk, dir, &Listing::of(disk, dir)?, &record)?;
     record.aside.pending_from = None;
-    Ok(LogRecord {
+    Ok(LogMeta {
         quarantine: None,
         saved_entries: None,
         ..record
@@ -111,7 +112,7 @@ pub(crate) fn salvage(
 fn sync_with_indexes(
     disk: &Disk,
     dir: &Path,
-    record: &mut LogRecord,
+    record: &mut LogMeta,
     mut unsynced: Unsynced,
 ) -> Result<()> {
     store_indexes(disk, dir, record, &mut unsynced);

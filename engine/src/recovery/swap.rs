@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use crate::disk::{Access, Disk, Reshuffle};
 use crate::error::Result;
-use crate::segment::{AsideName, Listing, aborts_path, drafts, log_path};
-use crate::state::{LogRecord, Swapping};
+use crate::fs::{Access, Disk, Reshuffle};
+use crate::log::meta::{LogMeta, Swapping};
+use crate::log::segment::{AsideName, Listing, aborts_path, drafts, log_path};
 
 const PIECE_BYTES: u64 = 1 << 20;
 
@@ -15,7 +15,7 @@ const PIECE_BYTES: u64 = 1 << 20;
 /// If the draft was lost rather than renamed, the old segment must not pass for the new one, which
 /// has no index of the aborted records that it dropped. So the old ones are kept under other
 /// names, and the new one is then found missing.
-pub(crate) fn swap_of(disk: &Disk, dir: &Path, record: &LogRecord) -> Result<Reshuffle> {
+pub(crate) fn swap_of(disk: &Disk, dir: &Path, record: &LogMeta) -> Result<Reshuffle> {
     let mut swap = Reshuffle::default();
     let Some(swapping @ Swapping { base, .. }) = record.compacted.swapping else {
         return Ok(swap);
@@ -61,7 +61,7 @@ fn is_renamed(disk: &Disk, dir: &Path, swapping: Swapping, len: u64) -> Result<b
 }
 
 /// Finishes, durably, a swap that a crash or a failure interrupted.
-pub(crate) fn finish_swap(disk: &Disk, dir: &Path, record: &mut LogRecord) -> Result<()> {
+pub(crate) fn finish_swap(disk: &Disk, dir: &Path, record: &mut LogMeta) -> Result<()> {
     if record.compacted.swapping.is_some() {
         let swap = swap_of(disk, dir, record)?;
         swap.rename(disk)?;

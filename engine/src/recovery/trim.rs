@@ -4,12 +4,12 @@ use std::ffi::OsStr;
 use std::path::Path;
 
 use super::aside::{note_aside_files, set_truncated_aside};
-use crate::disk::{Access, Disk, File, if_present};
 use crate::error::Result;
+use crate::format::batch::{BatchHeader, Batches, StoredBatch};
+use crate::fs::{Access, Disk, File, if_present};
 use crate::ids::Offset;
-use crate::record::{BatchHeader, Batches, StoredBatch};
-use crate::segment::{Listing, aborts_path, index_path, log_path};
-use crate::state::LogRecord;
+use crate::log::meta::LogMeta;
+use crate::log::segment::{Listing, aborts_path, index_path, log_path};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Shorten {
@@ -19,7 +19,7 @@ pub(crate) enum Shorten {
 }
 
 /// Whether a file named for `base` has no part in the log.
-fn is_leftover(record: &LogRecord, listing: &Listing, base: Offset, name: &OsStr) -> bool {
+fn is_leftover(record: &LogMeta, listing: &Listing, base: Offset, name: &OsStr) -> bool {
     let extension = Path::new(name).extension().and_then(OsStr::to_str);
     let is_recorded = record.segment_of(base).base == base;
     match extension {
@@ -30,12 +30,12 @@ fn is_leftover(record: &LogRecord, listing: &Listing, base: Offset, name: &OsStr
         Some("snapshot") => true,
         _ if record.cutting && base >= record.active.base => true,
         Some("log" | "index" | "timeindex") => listing.log_len(base) == 0,
-        other => matches!(other, Some("tmp" | "cleaned" | "deleted")),
+        other => matches!(other, Some("tmp" | "cleaned" | "deleted" | "next")),
     }
 }
 
 /// Whether [`trim`] has anything to do.
-pub(super) fn needs_trim(record: &LogRecord, listing: &Listing) -> bool {
+pub(super) fn needs_trim(record: &LogMeta, listing: &Listing) -> bool {
     record.cutting
         || !listing.logs.contains_key(&record.active.base)
         || listing
@@ -45,12 +45,7 @@ pub(super) fn needs_trim(record: &LogRecord, listing: &Listing) -> bool {
 }
 
 /// Only what `record` says of aside files changes. The caller syncs the active segment and the directory afterwards.
-pub(crate) fn trim(
-    disk: &Disk,
-    dir: &Path,
-    record: &mut LogRecord,
-    shorten: Shorten,
-) -> Result<()> {
+pub(crate) fn trim(disk: &Disk, dir: &Path, record: &mut LogMeta, shorten: Shorten) -> Result<()> {
     disk.ensure_dir(dir)?;
     if let Some(from) = record.aside.pending_from {
         set_truncated_aside(disk, dir, record, from)?;
@@ -87,7 +82,7 @@ pub(crate) fn trim(
 
 /// A crash can leave entries that the state lacks. Kafka would believe them after their markers
 /// were cut.
-fn trim_aborts(disk: &Disk, dir: &Path, record: &LogRecord) -> Result<()> {
+fn trim_aborts(disk: &Disk, dir: &Path, record: &LogMeta) -> Result<()> {
     let (base, len) = (record.active.base, record.active.aborts.stored().len());
     if len > 0
         && let Some(file) = if_present(disk.open(&aborts_path(dir, base), Access::Write))?
@@ -100,7 +95,7 @@ fn trim_aborts(disk: &Disk, dir: &Path, record: &LogRecord) -> Result<()> {
 }
 
 /// What must replace the last batch that stays, if the cut falls inside it.
-fn clipped_filler(file: &File, file_len: u64, record: &LogRecord) -> Result<Option<StoredBatch>> {
+fn clipped_filler(file: &File, file_len: u64, record: &LogMeta) -> Result<Option<StoredBatch>> {
     let (end, len) = (record.outline.end, u64::from(record.active.len));
     let is_due = record.compacted.cut_in_filler == Some(end) && len <= file_len;
     let Some(position) = len.checked_sub(BatchHeader::LEN as u64).filter(|_| is_due) else {

@@ -14,24 +14,24 @@ use bytes::Bytes;
 
 pub use self::replica::ReplicaLog;
 use super::claim::Permit;
+use super::shared::Shared;
 use super::submit::Submit;
-use super::workers::Workers;
-use crate::config::{Durability, LogConfig};
+use crate::config::{LogConfig, within};
 use crate::epochs::Epochs;
 use crate::error::{Error, Result};
+use crate::format::batch::Batch;
 use crate::ids::{Epoch, LogId, Offset, PartitionName};
-use crate::log::{
-    Appended, Bounds, Health, Isolation, LogCore, Origin, Reader, Records, Rouse, Shared,
-    TimeSearch, TimedOffset, Visibility,
-};
-use crate::producer::ProducerStatus;
-use crate::record::Batch;
-use crate::ticket::{self, Promise, Ticket};
+use crate::log::producer::ProducerStatus;
+use crate::log::{Appended, Bounds, Health, Isolation, Origin, Reader};
+use crate::read::{self, Records, TimeSearch, TimedOffset, Visibility};
+use crate::ticket::{self, Ticket};
+use crate::volume::Partition;
 
 /// One partition's log. Clones share it.
 ///
-/// An append may reserve space and write to the page cache on the caller's thread, and a read
-/// may wait for the disk. Whatever needs a sync returns a [`Ticket`].
+/// An append copies its batch. It does I/O on the caller's thread only in page-cache mode, at a
+/// roll, or when no space has been reserved ahead for it. A read may wait for the disk.
+/// Whatever needs a sync returns a [`Ticket`].
 ///
 /// It does not keep its [`Engine`](crate::Engine) open.
 ///
@@ -40,28 +40,24 @@ use crate::ticket::{self, Promise, Ticket};
 /// [roll](Self::roll) it, and fails at all else with [`Error::Replicated`].
 #[derive(Clone)]
 pub struct Log {
-    workers: Arc<Workers>,
-    core: Arc<LogCore>,
+    shared: Arc<Shared>,
+    partition: Arc<Partition>,
     /// Set inside a [`ReplicaLog`].
     permit: Option<Permit>,
 }
 
 /// What it is, and where it stands.
 impl Log {
-    pub(super) fn new(workers: &Arc<Workers>, core: Arc<LogCore>) -> Self {
+    pub(super) fn new(shared: &Arc<Shared>, partition: Arc<Partition>) -> Self {
         Self {
-            workers: Arc::clone(workers),
-            core,
+            shared: Arc::clone(shared),
+            partition,
             permit: None,
         }
     }
 
-    fn shared(&self) -> &Shared {
-        &self.workers.shared
-    }
-
     fn may_change(&self) -> bool {
-        (self.permit.as_ref()).map_or(!self.core.is_replicated, Permit::is_valid)
+        (self.permit.as_ref()).map_or(!self.partition.is_replicated(), Permit::is_valid)
     }
 
     fn check_may_change(&self) -> Result<()> {
@@ -73,59 +69,65 @@ impl Log {
 
     /// Whether it is a replica, whose high watermark a replicator moves.
     pub fn is_replicated(&self) -> bool {
-        self.core.is_replicated
+        self.partition.is_replicated()
     }
 
     /// Its topic and partition index.
     pub fn name(&self) -> &PartitionName {
-        &self.core.name
+        self.partition.name()
     }
 
     /// Tells it from any other log that has had its name.
     pub fn id(&self) -> LogId {
-        self.core.id
+        self.partition.id()
     }
 
     /// Its settings.
     pub fn config(&self) -> LogConfig {
-        self.core.state().record.config
+        self.partition.state().meta().config
     }
 
     /// Its offsets at this moment.
     pub fn bounds(&self) -> Bounds {
-        self.core.state().bounds()
+        self.partition.state().bounds()
     }
 
     /// How far it is compacted: below this, no key has more than one record.
     pub fn compacted_to(&self) -> Offset {
-        let record = &self.core.state().record;
-        record.compacted.clean_to.max(record.outline.start)
+        let state = self.partition.state();
+        state
+            .meta()
+            .compacted
+            .clean_to
+            .max(state.meta().outline.start)
     }
 
     /// What is known to be wrong with it.
     pub fn health(&self) -> Health {
-        self.core.state().health()
+        self.partition.state().health()
     }
 
     /// The idempotent and transactional producers that it knows, in order of their ids.
     pub fn producers(&self) -> Vec<ProducerStatus> {
-        self.core.state().producers.statuses()
+        self.partition.state().producers().statuses()
     }
 
     /// Its epoch cache at this moment.
     pub fn epochs(&self) -> Epochs {
-        self.core.state().record.outline.epochs.clone()
+        self.partition.state().meta().outline.epochs.clone()
     }
 
     /// The epoch of its last batch; `None` if it holds no batch.
     pub fn last_epoch(&self) -> Option<Epoch> {
-        let outline = &self.core.state().record.outline;
+        let state = self.partition.state();
+        let outline = &state.meta().outline;
         outline.last_epoch.filter(|_| !outline.is_empty())
     }
 
     /// The greatest known epoch up to `epoch`, and where it ends. See [`Epochs::end_of`].
     pub fn end_of_epoch(&self, epoch: Epoch) -> Option<(Epoch, Offset)> {
-        let outline = &self.core.state().record.outline;
+        let state = self.partition.state();
+        let outline = &state.meta().outline;
         outline.epochs.end_of(epoch, outline.end)
     }
 }
@@ -135,9 +137,7 @@ impl Log {
     /// Waits for room and gives the batch its offsets. The ticket resolves once it is durable.
     /// Batches submitted before an earlier ticket resolves share its sync, or the next.
     ///
-    /// The batch is not copied: the log holds its buffer until it is both written and durable,
-    /// and perhaps until it is committed. Copy a small batch out of a large buffer.
-    ///
+
     /// A batch that names its producer must be the next in that producer's sequence, or a
     /// [retry](Appended::is_duplicate) of one of its last five.
     pub fn submit(&self, batch: Batch) -> Submit<'_> {
@@ -147,42 +147,25 @@ impl Log {
     /// Like [`submit`](Self::submit), but fails with [`Error::Busy`] rather than wait for room.
     pub fn try_submit(&self, batch: &Batch) -> Result<Ticket<Appended>> {
         let (promise, ticket) = ticket::pair();
-        self.append_batch(batch, Some(promise), Rouse::Committer)
-            .map(|_| ticket)
+        self.check_may_change()?;
+        self.partition.append(batch, Some(promise)).map(|_| ticket)
     }
 
     /// Appends a batch and blocks until it is durable. This is the quickest way for a lone
     /// writer, whose own thread then does the journal write.
     pub fn append(&self, batch: Batch) -> Result<Appended> {
-        if self.shared().settings.durability == Durability::PageCache {
-            return self.submit(batch).blocking()?.blocking();
-        }
-        let (promise, ticket) = ticket::pair();
-        let gate = self.shared().agenda.next_gate.join();
-        match self.append_batch(&batch, Some(promise), Rouse::Nobody) {
-            Err(Error::Busy) => self.submit(batch).blocking()?.blocking(),
-            placed => {
-                placed?;
-                self.workers.commit_here(gate);
-                ticket.blocking()
-            }
-        }
-    }
-
-    fn append_batch(
-        &self,
-        batch: &Batch,
-        promise: Option<Promise<Appended>>,
-        rouse: Rouse,
-    ) -> Result<Appended> {
         self.check_may_change()?;
-        self.core.append(self.shared(), batch, promise, rouse)
+        match self.partition.append_and_wait(&batch) {
+            Err(Error::Busy) => self.submit(batch).blocking()?.blocking(),
+            answer => answer,
+        }
     }
 
     /// Notes that `epoch` starts at the log's end, which is returned. Later appends carry it.
     pub fn begin_epoch(&self, epoch: Epoch) -> Result<Offset> {
         self.check_may_change()?;
-        self.core.begin_epoch(self.shared(), epoch)
+        within("epoch", epoch.get().into(), 0..=Epoch::MAX.get().into())?;
+        self.partition.update(|state| state.begin_epoch(epoch))
     }
 
     /// Appends another log's batches with their offsets and epochs, which may leave gaps, and
@@ -193,27 +176,17 @@ impl Log {
     /// full or fails, the first few may have been appended.
     pub fn try_append_copied(&self, follows: Offset, batches: Bytes) -> Result<Offset> {
         self.check_may_change()?;
-        self.core.append_copied(self.shared(), follows, batches)
+        self.partition.append_copied(follows, batches)
     }
 
     /// Ready when [`try_submit`](Self::try_submit) would not be [`Error::Busy`].
     pub fn poll_room(&self, context: &mut Context<'_>) -> Poll<()> {
-        self.poll_room_for(Origin::Producer, context)
+        self.partition.poll_room(Origin::Producer, context)
     }
 
     /// Ready when [`try_append_copied`](Self::try_append_copied) would not be [`Error::Busy`].
     pub fn poll_room_to_copy(&self, context: &mut Context<'_>) -> Poll<()> {
-        self.poll_room_for(Origin::Leader, context)
-    }
-
-    fn poll_room_for(&self, origin: Origin, context: &mut Context<'_>) -> Poll<()> {
-        if self.core.is_busy(self.shared(), origin) {
-            self.shared().budget.wait_for_room(context.waker());
-            if self.core.is_busy(self.shared(), origin) {
-                return Poll::Pending;
-            }
-        }
-        Poll::Ready(())
+        self.partition.poll_room(Origin::Leader, context)
     }
 
     /// Reads whole committed batches, from the one that holds `from` or the next after a gap.
@@ -222,8 +195,7 @@ impl Log {
     /// high watermark to the log's end there is nothing to read, and no error. Each batch is
     /// checked before it is served.
     pub fn read(&self, from: Offset, max_bytes: usize) -> Result<Records> {
-        self.core
-            .read(self.shared(), from, max_bytes, Visibility::Committed)
+        read::read(&self.partition, from, max_bytes, Visibility::Committed)
     }
 
     /// Like [`read`](Self::read), but [`Isolation::ReadCommitted`] stops at the last stable offset
@@ -238,7 +210,7 @@ impl Log {
             Isolation::ReadUncommitted => Visibility::Committed,
             Isolation::ReadCommitted => Visibility::Stable,
         };
-        self.core.read(self.shared(), from, max_bytes, visibility)
+        read::read(&self.partition, from, max_bytes, visibility)
     }
 
     /// Like [`read_isolated`](Self::read_isolated), but leaves out the empty batches that
@@ -255,10 +227,9 @@ impl Log {
         })
     }
 
-    /// Like [`read`](Self::read), up to the log's end. What it returns may be lost or cut yet.
+    /// Like [`read`](Self::read), up to the log's end. What it returns may be lost or truncated yet.
     pub fn read_to_end(&self, from: Offset, max_bytes: usize) -> Result<Records> {
-        self.core
-            .read(self.shared(), from, max_bytes, Visibility::Everything)
+        read::read(&self.partition, from, max_bytes, Visibility::Everything)
     }
 
     /// Whether a read from `from` should not have to wait for the disk, as those records are in
@@ -270,8 +241,7 @@ impl Log {
     /// Like [`is_warm`](Self::is_warm), for [`read_isolated`](Self::read_isolated), which may also
     /// need the files that list aborted transactions.
     pub fn is_warm_isolated(&self, from: Offset, isolation: Isolation) -> bool {
-        let cached_bytes = self.shared().settings.bulk_cache_bytes;
-        self.core.is_warm(from, isolation, cached_bytes)
+        read::is_warm(&self.partition, from, isolation)
     }
 
     /// Resolves once a read at `isolation` reaches past `offset`, or with an error once the log
@@ -283,12 +253,7 @@ impl Log {
             isolation,
             promise,
         };
-        let refused = self
-            .core
-            .change(self.shared(), |state| state.add_reader(reader));
-        if let Some(refused) = refused {
-            refused.promise.resolve(Err(Error::Busy));
-        }
+        self.partition.update(|state| state.add_reader(reader));
         ticket
     }
 }
@@ -299,12 +264,12 @@ impl Log {
 impl Log {
     /// The first record whose timestamp is at least `millis`.
     pub fn offset_at_time(&self, millis: i64, isolation: Isolation) -> Result<Option<TimedOffset>> {
-        TimeSearch::new(&self.core, self.shared(), isolation)?.first_from(millis)
+        TimeSearch::new(&self.partition, isolation)?.first_from(millis)
     }
 
     /// The first record with the greatest timestamp.
     pub fn max_timestamp(&self, isolation: Isolation) -> Result<Option<TimedOffset>> {
-        TimeSearch::new(&self.core, self.shared(), isolation)?.newest()
+        TimeSearch::new(&self.partition, isolation)?.newest()
     }
 }
 

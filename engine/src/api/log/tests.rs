@@ -1,11 +1,11 @@
 //! What waits for reads, and which reads can wait, seen from inside.
 
-use std::sync::{Barrier, mpsc};
+use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
 use crate::sim::SimDisk;
-use crate::{Batch, Claim, Engine, Isolation, Marker, NewLog, Offset, PartitionName, ReplicaLog};
+use crate::{Batch, Claim, Engine, Isolation, Marker, Offset, PartitionName, ReplicaLog, Ticket};
 
 fn settle(engine: &Engine) {
     while engine.step_commit() | engine.step_upkeep(Duration::ZERO) {}
@@ -29,11 +29,17 @@ fn with_an_abort() -> ((Engine, Claim), ReplicaLog) {
     ((engine, claim), log)
 }
 
+/// Runs `meanwhile` while a read of the first segment is under way. Returns whether that counted.
+fn during_a_read(log: &ReplicaLog, meanwhile: impl FnOnce()) -> bool {
+    let files = log.partition.state().segment_files(Offset::ZERO);
+    files.read(meanwhile).is_some()
+}
+
 #[test]
 fn a_read_from_memory_does_not_wait_for_a_change_to_the_files() {
     let (_engine, log) = with_an_abort();
     let (reader, (sender, receiver)) = (log.clone(), mpsc::channel());
-    let _cutting = log.core.files_stay.write();
+    let _changing = log.partition.lock_files();
     assert!(log.is_warm_isolated(Offset::ZERO, Isolation::ReadCommitted));
     thread::spawn(move || {
         drop(sender.send(reader.read_isolated(Offset::ZERO, 1 << 20, Isolation::ReadCommitted)));
@@ -43,55 +49,25 @@ fn a_read_from_memory_does_not_wait_for_a_change_to_the_files() {
 }
 
 #[test]
-fn a_read_that_needs_the_index_of_aborts_or_changing_files_is_not_warm() {
+fn a_read_that_needs_the_index_of_aborts_is_not_warm() {
     let ((engine, _claim), log) = with_an_abort();
     drop(log.roll());
     settle(&engine);
-    // As if no checkpoint had passed since they were written.
-    log.core.state().synced.offset = Offset::ZERO;
     assert!(log.is_warm(Offset::ZERO));
     assert!(!log.is_warm_isolated(Offset::ZERO, Isolation::ReadCommitted));
-
-    let _cutting = log.core.files_stay.write();
-    assert!(!log.is_warm(Offset::ZERO));
 }
 
 #[test]
-fn a_slow_read_holds_up_the_deletion_of_its_records_and_no_other_log() {
-    let ((engine, _claim), log) = with_an_abort();
-    let reading = log.core.files_stay.read();
-    let mut deleted = log.delete_before(Offset::new(2));
-    let mut created = engine.create_log(NewLog::new(PartitionName::new("b", 0).unwrap()));
-    while created.try_take().is_none() {
-        assert!(engine.step_commit() | engine.step_upkeep(Duration::ZERO));
+fn no_deletion_waits_for_a_read_and_the_read_then_counts_for_nothing() {
+    let deletions: [fn(&ReplicaLog) -> Ticket<()>; 2] =
+        [|log| log.delete_before(Offset::new(2)), |log| log.delete()];
+    for delete in deletions {
+        let ((engine, _claim), log) = with_an_abort();
+        assert!(during_a_read(&log, || settle(&engine)));
+        assert!(!during_a_read(&log, || {
+            let mut deleted = delete(&log);
+            settle(&engine);
+            deleted.try_take().unwrap().unwrap();
+        }));
     }
-    assert!(deleted.try_take().is_none());
-    assert_eq!(log.bounds().start, Offset::ZERO);
-
-    drop(reading);
-    settle(&engine);
-    deleted.try_take().unwrap().unwrap();
-    assert_eq!(log.bounds().start, Offset::new(2));
-}
-
-#[test]
-fn a_run_of_slow_reads_does_not_keep_records_from_being_deleted() {
-    let ((engine, _claim), log) = with_an_abort();
-    let mut deleted = log.delete_before(Offset::new(2));
-    let is_deleted = (0..20).any(|_| {
-        let begun = Barrier::new(2);
-        thread::scope(|scope| {
-            scope.spawn(|| {
-                let _reading = log.core.files_stay.read();
-                begun.wait();
-                // The read itself, which outlasts the first wait.
-                thread::sleep(Duration::from_millis(150));
-            });
-            begun.wait();
-            engine.step_commit();
-            engine.step_upkeep(Duration::ZERO);
-        });
-        deleted.try_take().is_some()
-    });
-    assert!(is_deleted);
 }

@@ -13,17 +13,19 @@ use super::replay::{Unsynced, recover};
 use super::report::{Finding, Report};
 use super::trim::{Shorten, needs_trim, trim};
 use crate::config::{Durability, Settings};
-use crate::disk::{DirEntry, Disk};
 use crate::error::{Error, Result};
-use crate::journal::{self, Entry, JOURNAL_FILE};
-use crate::segment::log_path;
-use crate::state::{EngineRecord, Found, LogRecord, Loss, Quarantine, State, StateFile};
+use crate::format::journal::{Entry, JOURNAL_FILE};
+use crate::fs::{DirEntry, Disk};
+use crate::log::meta::{LogMeta, Loss, Quarantine};
+use crate::log::segment::log_path;
+use crate::volume::journal;
+use crate::volume::manifest::{Found, ManifestFile, State, VolumeMeta};
 
 /// A directory that is checkpointed, marked as running, and ready to be served.
 pub(crate) struct Opened {
-    pub state_file: StateFile,
+    pub manifest: ManifestFile,
     /// Each log, with the reason if it is offline.
-    pub logs: Vec<(LogRecord, Option<Error>)>,
+    pub logs: Vec<(LogMeta, Option<Error>)>,
 }
 
 /// Recovers `root`, which the caller has locked.
@@ -61,23 +63,23 @@ pub(crate) fn open(
         .map(|log| (log.record.id, log.record.clone()))
         .collect();
     let state = State {
-        engine: EngineRecord {
+        engine: VolumeMeta {
             running: None,
             ..engine
         },
         logs,
     };
-    let mut state_file = StateFile::establish(disk, root, &found, &state)?;
+    let mut manifest = ManifestFile::establish(disk, root, &found, &state)?;
 
     recovery.trim_logs()?;
-    recovery.tidy_root(&mut state_file.engine)?;
-    recovery.prepare_journal(&mut state_file.engine)?;
+    recovery.tidy_root(&mut manifest.engine)?;
+    recovery.prepare_journal(&mut manifest.engine)?;
     recovery
         .logs
         .iter()
-        .for_each(|log| state_file.stage(&log.record));
-    state_file.engine.running = Some(settings.durability);
-    state_file.commit()?;
+        .for_each(|log| manifest.stage(&log.record));
+    manifest.engine.running = Some(settings.durability);
+    manifest.commit()?;
 
     for Recovering {
         record, offline, ..
@@ -95,7 +97,7 @@ pub(crate) fn open(
         .into_iter()
         .map(|log| (log.record, log.offline))
         .collect();
-    Ok(Opened { state_file, logs })
+    Ok(Opened { manifest, logs })
 }
 
 struct Recovery<'a> {
@@ -110,16 +112,16 @@ struct Recovery<'a> {
 
 struct Recovering {
     dir: PathBuf,
-    record: LogRecord,
+    record: LogMeta,
     /// The record to fall back on if the new one cannot be synced, and its journal entries.
-    fallback: Option<(LogRecord, Vec<Entry>)>,
+    fallback: Option<(LogMeta, Vec<Entry>)>,
     unsynced: Unsynced,
     needs_trim: bool,
     offline: Option<Error>,
 }
 
 impl Recovering {
-    fn new(root: &Path, record: LogRecord) -> Self {
+    fn new(root: &Path, record: LogMeta) -> Self {
         let dir = root.join(record.name.to_string());
         let (fallback, unsynced, needs_trim, offline) = Default::default();
         Self {
@@ -156,7 +158,7 @@ impl Recovering {
 }
 
 impl Recovery<'_> {
-    fn recover_logs(&mut self, found: &Found, state: &State) -> Result<EngineRecord> {
+    fn recover_logs(&mut self, found: &Found, state: &State) -> Result<VolumeMeta> {
         let engine = &state.engine;
         for damage in &found.damage {
             self.report.push(Finding::StateCopyRebuilt(damage.clone()));
@@ -188,7 +190,7 @@ impl Recovery<'_> {
         if journal.damage.is_some() {
             // Copied, not renamed: until the state changes, the next open must find the same.
             self.keep_copy(JOURNAL_FILE, &format!("{:x}", engine.journal_tail))?;
-            return Ok(EngineRecord {
+            return Ok(VolumeMeta {
                 journal_sectors: 0,
                 ..engine.clone()
             });
@@ -196,7 +198,7 @@ impl Recovery<'_> {
         Ok(engine.clone())
     }
 
-    fn read_journal(&mut self, engine: &EngineRecord) -> Result<journal::Contents> {
+    fn read_journal(&mut self, engine: &VolumeMeta) -> Result<journal::Contents> {
         if engine.running != Some(Durability::Fsync) {
             return Ok(journal::Contents::default());
         }

@@ -4,14 +4,15 @@ use std::collections::BTreeSet;
 
 use super::Recovery;
 use crate::config::Durability;
-use crate::disk::{Access, if_present};
 use crate::error::{Error, Result};
-use crate::journal::{self, JOURNAL_FILE, Ring, SAVED_PREFIX};
-use crate::kafka_files;
+use crate::format::journal::{JOURNAL_FILE, Ring};
+use crate::fs::{Access, if_present};
+use crate::kafka::checkpoints;
 use crate::recovery::handover::erase_traces;
 use crate::recovery::remove::remove_log_dir;
 use crate::recovery::report::Finding;
-use crate::state::EngineRecord;
+use crate::volume::journal::{self, SAVED_PREFIX};
+use crate::volume::manifest::VolumeMeta;
 
 const OUR_PREFIX: &str = "strandline.";
 pub(super) const KEPT_INFIX: &str = ".kept-";
@@ -23,7 +24,7 @@ pub(crate) fn is_ours(name: &str) -> bool {
 
 impl Recovery<'_> {
     /// Finishes deletions, removes what is spent, and reports strangers.
-    pub(super) fn tidy_root(&mut self, engine: &mut EngineRecord) -> Result<()> {
+    pub(super) fn tidy_root(&mut self, engine: &mut VolumeMeta) -> Result<()> {
         let doomed = std::mem::take(&mut engine.doomed);
         for name in doomed.iter().cloned() {
             match remove_log_dir(self.disk, &self.root.join(name.to_string())) {
@@ -51,7 +52,7 @@ impl Recovery<'_> {
                 self.disk.remove_file(&path)?;
             } else if !(known.contains(&*name)
                 || name.starts_with(OUR_PREFIX)
-                || kafka_files::is_kafkas(&name))
+                || checkpoints::is_kafkas(&name))
             {
                 self.report.push(Finding::Stranger { path });
             }
@@ -61,7 +62,7 @@ impl Recovery<'_> {
     }
 
     /// Starts a new lap, past any sector that the last run can have written.
-    pub(super) fn prepare_journal(&self, engine: &mut EngineRecord) -> Result<()> {
+    pub(super) fn prepare_journal(&self, engine: &mut VolumeMeta) -> Result<()> {
         let old = engine.ring();
         if self.settings.durability == Durability::PageCache {
             return Ok(());

@@ -7,6 +7,8 @@ use super::root::{KEPT_INFIX, is_ours};
 use super::{Recovering, Recovery};
 use crate::error::{Error, Result};
 use crate::ids::{DiskId, LogId, PartitionName};
+use crate::log::meta::{LogMeta, Loss, Quarantine};
+use crate::log::segment::{Listing, log_path};
 use crate::recovery::adopt::Adopter;
 use crate::recovery::aside::{note_aside_files, set_aside};
 use crate::recovery::handover::erase_traces;
@@ -15,11 +17,10 @@ use crate::recovery::kafka_swaps::kafka_swaps;
 use crate::recovery::remove::remove_indexes;
 use crate::recovery::report::Finding;
 use crate::recovery::trim::needs_trim;
-use crate::segment::{Listing, log_path};
-use crate::state::{EngineRecord, LogRecord, Loss, Quarantine, State};
+use crate::volume::manifest::{State, VolumeMeta};
 
 /// Carries over what Kafka cannot know. The id is not, as Kafka may have re-created the topic.
-fn inherit(record: &mut LogRecord, earlier: &LogRecord) {
+fn inherit(record: &mut LogMeta, earlier: &LogMeta) {
     record.config = earlier.config;
     record.loss = record.loss.max(earlier.loss);
     if record.outline.end < earlier.outline.end {
@@ -33,7 +34,7 @@ impl Recovery<'_> {
         &mut self,
         outdated: Option<&State>,
         rng: &mut fastrand::Rng,
-    ) -> Result<EngineRecord> {
+    ) -> Result<VolumeMeta> {
         let ours: Vec<String> = self
             .names(false)
             .filter(|name| outdated.is_none() && is_ours(name))
@@ -47,11 +48,11 @@ impl Recovery<'_> {
         }
         let mut engine = match outdated {
             // A directory of a doomed name may be Kafka's by now.
-            Some(state) => EngineRecord {
+            Some(state) => VolumeMeta {
                 doomed: Vec::new(),
                 ..state.engine.clone()
             },
-            None => EngineRecord::new(DiskId::new(rng.u128(..))),
+            None => VolumeMeta::new(DiskId::new(rng.u128(..))),
         };
         let mut earlier: BTreeMap<_, _> = (outdated.iter())
             .flat_map(|state| state.logs.values())

@@ -1,0 +1,102 @@
+//! The host's file system, through plain system calls and an io_uring.
+
+mod ahead;
+mod direct;
+mod durable;
+mod file;
+mod list;
+mod lock;
+mod mapping;
+
+mod quota;
+mod ring;
+mod stopwatch;
+
+use std::any::Any;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fs, io};
+
+use self::ahead::MapAhead;
+use self::durable::DurableFile;
+use self::file::RealFile;
+use self::lock::RealLock;
+
+pub(super) use self::ring::Ring;
+use self::stopwatch::Stopwatch;
+use super::{Access, Backend, DirEntry, DirLock, DurableWriter, RawFile};
+
+#[derive(Default)]
+pub(super) struct RealDisk {
+    stopwatch: Stopwatch,
+    ahead: MapAhead,
+}
+
+impl RealDisk {
+    pub fn new_ring(&self) -> io::Result<Ring> {
+        Ring::new(self.stopwatch.clone()).map_err(|cause| {
+            io::Error::new(cause.kind(), format!("io_uring is unavailable: {cause}"))
+        })
+    }
+}
+
+fn sync_all(files: &[&RealFile]) -> Vec<io::Result<()>> {
+    if files.len() > 1 {
+        // Lets the device work on all of them while we wait for each in turn.
+        files.iter().for_each(|file| file.start_whole_writeback());
+    }
+    files.iter().map(|file| file.sync()).collect()
+}
+
+impl Backend for RealDisk {
+    fn lock(&self, dir: &Path) -> io::Result<Arc<dyn DirLock>> {
+        Ok(Arc::new(RealLock::acquire(dir)?))
+    }
+
+    fn create_dir(&self, path: &Path) -> io::Result<()> {
+        fs::create_dir(path)
+    }
+
+    fn list(&self, dir: &Path) -> io::Result<Vec<DirEntry>> {
+        list::list(dir)
+    }
+
+    fn open(&self, path: &Path, access: Access) -> io::Result<Arc<dyn RawFile>> {
+        Ok(Arc::new(RealFile::open(path, access, self.ahead.clone())?))
+    }
+
+    fn open_durable(&self, path: &Path) -> io::Result<Box<dyn DurableWriter>> {
+        Ok(Box::new(DurableFile::open(path, self.stopwatch.clone())?))
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        fs::rename(from, to)
+    }
+
+    fn remove_file(&self, path: &Path) -> io::Result<()> {
+        fs::remove_file(path)
+    }
+
+    fn remove_dir(&self, path: &Path) -> io::Result<()> {
+        fs::remove_dir(path)
+    }
+
+    fn device_waits(&self) -> (u64, Duration) {
+        self.stopwatch.totals()
+    }
+
+    fn sync(&self, files: &[&dyn RawFile]) -> Vec<io::Result<()>> {
+        let real: Option<Vec<&RealFile>> = files
+            .iter()
+            .map(|&file| (file as &dyn Any).downcast_ref())
+            .collect();
+        match real {
+            Some(files) => self.stopwatch.time(|| sync_all(&files)),
+            None => files
+                .iter()
+                .map(|_| Err(io::Error::other("asked to sync another disk's file")))
+                .collect(),
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! Runs the jobs of each partition one after another.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::error::{Error, Result};
+use crate::ids::PartitionName;
+use crate::log::LogState;
+use crate::ticket::{self, Ticket};
+use crate::volume::{Partition, Volume};
+
+/// Room for several jobs for each log of a full engine.
+const JOBS_MAX: usize = 1 << 20;
+
+/// What becomes of a log's appends from the moment that a job is asked for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Appends {
+    GoOn,
+    Wait,
+}
+
+/// It goes by names, so a log is created only once an earlier one of its name is gone.
+#[derive(Default)]
+pub(crate) struct JobQueue(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    /// The last job of each name: its number, and what says that it is over.
+    last: BTreeMap<PartitionName, (u64, Ticket<()>)>,
+    asked: u64,
+    unfinished: usize,
+}
+
+impl JobQueue {
+    /// Queues a job for a log that exists.
+    pub fn run<F: Future<Output = Result<()>> + Send + 'static>(
+        self: &Arc<Self>,
+        log: &Arc<Partition>,
+        appends: Appends,
+        job: impl FnOnce(Arc<Partition>) -> F + Send + 'static,
+    ) -> Ticket<()> {
+        let pause = (appends == Appends::Wait).then(|| Pause::new(log));
+        let own = Arc::clone(log);
+        self.run_named(log.volume(), log.name(), async move {
+            let _pause = pause;
+            if own.state().is_deleted() {
+                let name = own.name().clone();
+                return Err(Error::Deleted { name });
+            }
+            job(own).await
+        })
+    }
+
+    pub fn run_named<T: Send + 'static>(
+        self: &Arc<Self>,
+        volume: &Arc<Volume>,
+        name: &PartitionName,
+        job: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Ticket<T> {
+        let ((is_over, over), (promise, ticket)) = (ticket::pair(), ticket::pair());
+        let mut state = self.0.lock();
+        let is_full = state.unfinished >= JOBS_MAX;
+        if let Some(refusal) = volume.check_open().err().or(is_full.then_some(Error::Busy)) {
+            drop(state);
+            return Ticket::ready(Err(refusal));
+        }
+        (state.asked, state.unfinished) = (state.asked + 1, state.unfinished + 1);
+        let number = state.asked;
+        let earlier = state.last.insert(name.clone(), (number, over));
+        let (queue, name, own) = (Arc::clone(self), name.clone(), Arc::clone(volume));
+        // Under the lock, so that a close which has seen the queue waits for this job.
+        volume.executors().jobs().detach(async move {
+            if let Some((_, earlier)) = earlier {
+                // Its outcome is its own caller's concern.
+                let _ = earlier.await;
+            }
+            let outcome = match own.failure() {
+                Some(reason) => {
+                    drop(job);
+                    Err(reason.clone())
+                }
+                None => job.await,
+            };
+            queue.finish(&name, number);
+            promise.resolve(outcome);
+            is_over.resolve(Ok(()));
+        });
+        ticket
+    }
+
+    fn finish(&self, name: &PartitionName, number: u64) {
+        let mut state = self.0.lock();
+        state.unfinished -= 1;
+        if (state.last.get(name)).is_some_and(|&(last, _)| last == number) {
+            state.last.remove(name);
+        }
+    }
+
+    /// Returns once any job that was being queued meanwhile has been.
+    pub fn barrier(&self) {
+        drop(self.0.lock());
+    }
+}
+
+/// Has a log refuse appends as busy, until it is dropped.
+struct Pause(Arc<Partition>);
+
+impl Pause {
+    fn new(log: &Arc<Partition>) -> Self {
+        log.update(LogState::pause);
+        Self(Arc::clone(log))
+    }
+}
+
+impl Drop for Pause {
+    fn drop(&mut self) {
+        self.0.update(LogState::unpause);
+    }
+}

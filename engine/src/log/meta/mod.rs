@@ -1,0 +1,292 @@
+//! What the manifest says of a log. All that safety rests on is here, under a checksum.
+
+mod aside;
+mod audit;
+mod compacted;
+mod outline;
+mod retention;
+
+use std::path::Path;
+
+pub(crate) use self::aside::{ASIDE_AGE_MAX, Aside};
+pub(crate) use self::audit::{Audit, Depth, Extent};
+pub(crate) use self::compacted::{Compacted, Progress, Replacement, Swapping};
+pub(crate) use self::outline::Outline;
+use super::producer::Settled;
+use super::segment::{Segment, log_path};
+use crate::config::{LogConfig, SEGMENT_BYTES_MAX};
+use crate::error::{Damage, Flaw};
+use crate::format::batch::BatchHeader;
+use crate::format::journal::JOURNAL_FILE;
+use crate::format::schema::MANIFEST_FILES;
+use crate::format::tagged::Unknown;
+use crate::ids::{Epoch, LogId, Offset, PartitionName};
+
+/// A durable note that a log may have lost records that it had acknowledged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Loss {
+    /// Bad bytes past the mark were dropped. A power loss leaves these, and then nothing
+    /// acknowledged is missing; but rot there looks the same.
+    Torn,
+    /// Any other cause.
+    Worse,
+}
+
+/// Damage that the log's own files would not show again at the next open.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Quarantine {
+    /// The journal was corrupt at this byte.
+    Journal(u64),
+    StateLost,
+    /// Adoption met a bad batch here.
+    Adoption {
+        segment: Offset,
+        position: u64,
+    },
+}
+
+impl Quarantine {
+    /// The damage as it was found, for the log in `dir` under the data directory `root`.
+    pub fn damage(self, root: &Path, dir: &Path) -> Damage {
+        match self {
+            Self::Journal(at) => Damage::new(&root.join(JOURNAL_FILE), at, Flaw::Checksum),
+            Self::StateLost => Damage::new(&root.join(MANIFEST_FILES[0]), 0u64, Flaw::StateLost),
+            Self::Adoption { segment, position } => {
+                Damage::new(&log_path(dir, segment), position, Flaw::BadWhenAdopted)
+            }
+        }
+    }
+}
+
+/// A place between two batches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct LogPosition {
+    /// The end of the batch before.
+    pub offset: Offset,
+    /// The epoch of the batch before.
+    pub epoch: Option<Epoch>,
+    pub segment: Offset,
+    pub position: u32,
+}
+
+/// One log. In the state it ends at the mark; a running log keeps one that ends at its end.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct LogMeta {
+    pub id: LogId,
+    pub name: PartitionName,
+    pub config: LogConfig,
+    /// Whether a replicator moves the high watermark; otherwise it follows the durable end.
+    pub replicated: bool,
+    /// Changes with every cut.
+    pub generation: u64,
+    pub outline: Outline,
+    pub high_watermark: Offset,
+    /// The segments before the last, oldest first.
+    pub sealed: Vec<Segment>,
+    pub active: Segment,
+    pub compacted: Compacted,
+    pub producers: Settled,
+    /// A cut is under way: whatever the files hold past the mark is to be dropped.
+    pub cutting: bool,
+    pub aside: Aside,
+    pub loss: Option<Loss>,
+    pub quarantine: Option<Quarantine>,
+    /// Set while the bytes past the mark wait to be judged: the checksum of the journal entries
+    /// that were saved for that.
+    pub saved_entries: Option<u32>,
+    pub unknown: Unknown,
+}
+
+impl LogMeta {
+    pub fn empty(id: LogId, name: PartitionName, config: LogConfig, start: Offset) -> Self {
+        Self {
+            id,
+            name,
+            config,
+            replicated: false,
+            generation: 0,
+            outline: Outline::empty(start),
+            high_watermark: start,
+            sealed: Vec::new(),
+            active: Segment::empty(start),
+            compacted: Compacted::default(),
+            producers: Settled::default(),
+            cutting: false,
+            aside: Aside::default(),
+            loss: None,
+            quarantine: None,
+            saved_entries: None,
+            unknown: Unknown::default(),
+        }
+    }
+
+    pub fn end(&self) -> LogPosition {
+        LogPosition {
+            offset: self.outline.end,
+            epoch: self.outline.last_epoch,
+            segment: self.active.base,
+            position: self.active.len,
+        }
+    }
+
+    pub fn segments(&self) -> impl DoubleEndedIterator<Item = &Segment> {
+        self.sealed.iter().chain([&self.active])
+    }
+
+    pub fn segments_mut(&mut self) -> impl DoubleEndedIterator<Item = &mut Segment> {
+        self.sealed.iter_mut().chain([&mut self.active])
+    }
+
+    pub fn first_base(&self) -> Offset {
+        self.sealed.first().unwrap_or(&self.active).base
+    }
+
+    /// The last segment whose base is at or below `offset`, or else the first.
+    pub fn segment_of(&self, offset: Offset) -> &Segment {
+        if offset >= self.active.base {
+            return &self.active;
+        }
+        let begun = self
+            .sealed
+            .partition_point(|segment| segment.base <= offset);
+        self.sealed
+            .get(begun.saturating_sub(1))
+            .unwrap_or(&self.active)
+    }
+
+    pub fn segment_mut(&mut self, base: Offset) -> Option<&mut Segment> {
+        self.segments_mut()
+            .rev()
+            .find(|segment| segment.base == base)
+    }
+
+    /// Where the offsets of one of its segments end.
+    pub fn end_of(&self, segment: &Segment) -> Offset {
+        let begun = self.sealed.partition_point(|own| own.base <= segment.base);
+        match segment.base < self.active.base {
+            true => self.sealed.get(begun).unwrap_or(&self.active).base,
+            false => self.outline.end,
+        }
+    }
+
+    pub fn extent_of(&self, segment: &Segment) -> Extent {
+        let end = self.end_of(segment);
+        Extent {
+            base: segment.base,
+            len: segment.len,
+            end,
+            may_overhang: self.cutting && self.compacted.cut_in_filler == Some(end),
+        }
+    }
+
+    pub fn extents(&self) -> impl Iterator<Item = Extent> {
+        self.segments().map(|segment| self.extent_of(segment))
+    }
+
+    pub fn roll(&mut self, base: Offset) {
+        self.sealed
+            .push(std::mem::replace(&mut self.active, Segment::empty(base)));
+    }
+
+    /// Accounts for a batch found at the end of the active segment.
+    pub fn push_stored(&mut self, header: &BatchHeader) {
+        self.outline
+            .push(header.base_offset(), header.end_offset(), header.epoch());
+        self.active.push_stored(header, &self.config);
+        self.producers.pass(header);
+    }
+
+    /// The log as it was when it ended at `point`. Stored indexes and the peak are the
+    /// caller's concern.
+    pub fn rewind(&mut self, point: LogPosition) {
+        while self.active.base > point.segment
+            && let Some(previous) = self.sealed.pop()
+        {
+            self.active = previous;
+        }
+        self.active.shorten(point.position, point.offset);
+        // An unfinished reading leaves the table behind the index, so it may not call for another.
+        if self.active.aborts.rewind(point.offset) {
+            self.producers.read_again(self.outline.start);
+        }
+        self.producers.rewind(self.outline.start, point.offset);
+        self.outline.rewind(point.offset, point.epoch);
+        self.high_watermark = self.high_watermark.min(point.offset);
+    }
+
+    /// Empties the log, which starts again at `start`.
+    pub fn reset(&mut self, start: Offset) {
+        self.outline = Outline::empty(start);
+        self.high_watermark = start;
+        self.sealed.clear();
+        self.compacted.cut(start);
+        self.active = Segment::empty(start);
+        self.producers = Settled::default();
+    }
+
+    /// Drops the batch at offset `base`, which lies at `position` of `segment`, and all after it.
+    pub fn cut(&mut self, base: Offset, segment: Offset, position: u32) {
+        let offset = self.outline.end_before(base);
+        if offset <= self.outline.start {
+            let (start, mut producers) = (self.outline.start, self.producers.clone());
+            producers.rewind(start, start);
+            self.reset(start);
+            self.producers = producers;
+            return;
+        }
+        self.compacted.cut(offset);
+        // A segment that began after a gap goes whole, or its name would lie past the end.
+        let last = self.segment_of(offset.min(segment));
+        let position = if last.base == segment {
+            position
+        } else {
+            last.len
+        };
+        let epoch = self.outline.epoch_before(offset);
+        self.rewind(LogPosition {
+            offset,
+            epoch,
+            segment: last.base,
+            position,
+        });
+    }
+
+    /// Moves the start up, and returns the segments that lie wholly below it.
+    /// The segment named `spared` and those after it stay in any case.
+    pub fn raise_start(&mut self, start: Offset, spared: Offset) -> Vec<Segment> {
+        let first_base = self.segment_of(start).base.min(spared);
+        let below = self
+            .sealed
+            .partition_point(|segment| segment.base < first_base);
+        self.outline.raise_start(start, first_base);
+        self.high_watermark = self.high_watermark.max(start);
+        self.sealed.drain(..below).collect()
+    }
+
+    /// Whether the damage lies in bytes of this log, whose directory is `dir`.
+    pub fn holds(&self, dir: &Path, damage: &Damage) -> bool {
+        self.segments().any(|segment| {
+            damage.position < segment.len.into() && log_path(dir, segment.base) == damage.path
+        })
+    }
+
+    pub fn note_loss(&mut self, loss: Loss) {
+        self.loss = self.loss.max(Some(loss));
+    }
+
+    /// Whether the rest of the engine may rely on its order and bounds.
+    pub fn is_sound(&self) -> bool {
+        let Outline { start, end, .. } = self.outline;
+        self.outline.is_sound()
+            && self.aside.is_sound()
+            && self.config.check().is_ok()
+            && self.producers.is_sound(end)
+            && (start..=end).contains(&self.high_watermark)
+            && self.first_base() <= start
+            && self.active.base <= end
+            && self.segments().is_sorted_by(|a, b| a.base < b.base)
+            && self
+                .segments()
+                .all(|segment| segment.len <= SEGMENT_BYTES_MAX)
+    }
+}

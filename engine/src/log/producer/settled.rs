@@ -1,0 +1,67 @@
+//! What the state holds of a log's producers.
+
+use std::sync::Arc;
+
+use super::history::ProducerStatus;
+use super::table::Table;
+use crate::format::batch::BatchHeader;
+use crate::format::schema;
+use crate::ids::Offset;
+
+/// The producers as of the high watermark or the mark, whichever is lower. So no ordinary cut
+/// reaches it, and retention and compaction remove nothing that it lacks. Cheap to clone.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Settled {
+    pub(super) table: Arc<Table>,
+    /// No batch before this has a producer and is missing from the table. `None` says so of the
+    /// whole log, which then need not be read.
+    pub(super) resume_at: Option<Offset>,
+}
+
+impl Settled {
+    /// The table, unless it has never taken in a batch, and where to resume reading.
+    pub fn store(&self) -> (Option<schema::Producers>, Option<Offset>) {
+        let table = Some(&*self.table).filter(|&table| *table != Table::default());
+        (table.map(Into::into), self.resume_at)
+    }
+
+    pub fn load(table: Option<schema::Producers>, resume_at: Option<Offset>) -> Self {
+        let table = Arc::new(table.map(Into::into).unwrap_or_default());
+        Self { table, resume_at }
+    }
+
+    /// Where the oldest transaction starts that has no marker yet.
+    pub fn oldest_open(&self) -> Option<Offset> {
+        self.table.oldest_open()
+    }
+
+    pub fn statuses(&self) -> impl Iterator<Item = ProducerStatus> {
+        self.table.iter().map(|(id, history)| history.status(id))
+    }
+
+    /// Notes a batch found at the log's end.
+    pub fn pass(&mut self, header: &BatchHeader) {
+        if header.producer_id().is_some() {
+            self.resume_at.get_or_insert(header.base_offset());
+        }
+    }
+
+    /// Has the log read again, on top of what is known from before its `start`.
+    pub fn read_again(&mut self, start: Offset) {
+        Arc::make_mut(&mut self.table).rewind(start);
+        self.resume_at = Some(self.resume_at.map_or(start, |offset| offset.min(start)));
+    }
+
+    /// Follows a log that now reaches only from `start` to `end`. A table cannot be undone, so if
+    /// it has passed `end`, the log is read again.
+    pub fn rewind(&mut self, start: Offset, end: Offset) {
+        if self.table.end() > end {
+            self.read_again(start);
+        }
+        self.resume_at.take_if(|offset| *offset >= end);
+    }
+
+    pub fn is_sound(&self, log_end: Offset) -> bool {
+        self.table.is_sound() && self.table.end() <= log_end && self.resume_at <= Some(log_end)
+    }
+}

@@ -1,0 +1,73 @@
+//! Where a file's bytes come from: a mapping, or `pread`.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::error::{Error, Result};
+use crate::fs::{Access, Disk, File, Mapping, must_exist};
+
+#[derive(Clone)]
+pub(crate) enum Source {
+    Mapped(Arc<MappedFile>),
+    Copied(File),
+}
+
+/// It holds no descriptor, so it is used only while its path still names the same file.
+pub(crate) struct MappedFile {
+    mapping: Arc<dyn Mapping>,
+    disk: Disk,
+    path: PathBuf,
+}
+
+impl MappedFile {
+    fn view(&self, range: Range<u64>) -> Result<Bytes> {
+        let view = Arc::clone(&self.mapping).view(range);
+        view.map_err(|cause| Error::io("read", &self.path, cause))
+    }
+}
+
+impl Source {
+    pub fn mapped(mapping: Arc<dyn Mapping>, disk: &Disk, path: &Path) -> Self {
+        Self::Mapped(Arc::new(MappedFile {
+            mapping,
+            disk: disk.clone(),
+            path: path.to_owned(),
+        }))
+    }
+
+    pub fn path(&self) -> &Path {
+        match self {
+            Self::Mapped(file) => &file.path,
+            Self::Copied(file) => file.path(),
+        }
+    }
+
+    /// If a mapping cannot be faulted in, this source goes over to `pread`, which either gets the
+    /// bytes or says what is wrong with them.
+    pub fn fetch(&mut self, range: Range<u64>) -> Result<Bytes> {
+        match self {
+            Self::Mapped(file) if file.mapping.fault_in(range.clone()).is_ok() => file.view(range),
+            Self::Mapped(file) => {
+                let opened = file.disk.open(&file.path, Access::Read);
+                *self = Self::Copied(must_exist(&file.path, opened)?);
+                self.fetch(range)
+            }
+            Self::Copied(file) => file.read(range).map(Bytes::from),
+        }
+    }
+
+    /// Hands on `bytes`, which were last fetched and lie at `position`, for a reader to keep.
+    /// A truncation may take away what is not committed, so no view of that outlives the read.
+    pub fn hand_on(&self, bytes: Bytes, position: u64, is_committed: bool) -> Result<Bytes> {
+        match self {
+            Self::Copied(_) => Ok(bytes),
+            Self::Mapped(file) if is_committed => {
+                file.view(position..position + bytes.len() as u64)
+            }
+            Self::Mapped(_) => Ok(Bytes::copy_from_slice(&bytes)),
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! Serves batches by offset, from the cache or from their segments.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::aborts::{aborts_in, may_need_index};
+use super::records::Records;
+use super::search::Search;
+use super::through;
+use crate::error::{Error, Result};
+use crate::ids::Offset;
+use crate::log::Isolation;
+use crate::volume::Partition;
+
+/// How much is read at a time when the engine reads a log for itself.
+const PIECE_BYTES: usize = 1 << 20;
+
+/// How far a read may go.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Visibility {
+    Stable,
+    Committed,
+    Everything,
+}
+
+pub(crate) fn read(
+    log: &Arc<Partition>,
+    from: Offset,
+    max_bytes: usize,
+    visibility: Visibility,
+) -> Result<Records> {
+    loop {
+        if let Some(records) = try_read(log, from, max_bytes, visibility)? {
+            return Ok(records);
+        }
+    }
+}
+
+/// `None` if a job has overtaken it.
+fn try_read(
+    log: &Arc<Partition>,
+    from: Offset,
+    max_bytes: usize,
+    visibility: Visibility,
+) -> Result<Option<Records>> {
+    let state = log.state();
+    state.check_online()?;
+    let (meta, bounds) = (state.meta(), state.bounds());
+    if !(bounds.start..=bounds.end).contains(&from) {
+        return Err(Error::OutOfRange {
+            offset: from,
+            start: bounds.start,
+            end: bounds.end,
+        });
+    }
+    let limit = match visibility {
+        Visibility::Stable => bounds.last_stable,
+        Visibility::Committed => bounds.high_watermark,
+        Visibility::Everything => bounds.end,
+    };
+    let (target, mut records) = (meta.outline.skip_gap(from), Records::empty(from, bounds));
+    if target >= limit {
+        records.next_offset = from.max(limit);
+        return Ok(Some(records));
+    }
+
+    let is_stable = visibility == Visibility::Stable;
+    let files = is_stable.then(|| state.segment_files(meta.segment_of(target).base));
+    if let Some((cached, end)) = state.read_cached(target, limit, max_bytes) {
+        drop(state);
+        (records.bytes, records.next_offset) = (cached.into_bytes(), end.unwrap_or(from));
+    } else {
+        let search = Search::new(&state, target);
+        drop(state);
+        let read = || search.read(log, max_bytes, limit, bounds.high_watermark);
+        let Some(read) = through(log, search.files(), read)? else {
+            return Ok(None);
+        };
+        (records.bytes, records.next_offset) = read;
+    }
+
+    if let Some(files) = files.filter(|_| !records.is_empty()) {
+        let aborts = aborts_in(log, from..records.next_offset)?;
+        // Compaction drops a transaction from the index along with its records.
+        if through(log, &files, || Ok(()))?.is_none() {
+            return Ok(None);
+        }
+        records.aborted = aborts.iter().map(|abort| abort.transaction).collect();
+    }
+    Ok(Some(records))
+}
+
+/// The first few batches of a synced `range`, and the offset after them. It may begin below the
+/// log's start, in its first segment.
+pub(crate) fn read_synced(
+    log: &Arc<Partition>,
+    range: Range<Offset>,
+) -> Result<Option<(Bytes, Offset)>> {
+    loop {
+        let state = log.state();
+        state.check_online()?;
+        let (meta, end) = (state.meta(), range.end.min(state.ends().synced().offset()));
+        let target = meta.outline.skip_gap(range.start.max(meta.first_base()));
+        if target >= end {
+            return Ok(None);
+        }
+        let search = Search::new(&state, target);
+        drop(state);
+        // As copies, since a truncation may follow.
+        let read = || search.read(log, PIECE_BYTES, end, Offset::ZERO);
+        if let Some(read) = through(log, search.files(), read)? {
+            return Ok(Some(read).filter(|(bytes, _)| !bytes.is_empty()));
+        }
+    }
+}
+
+/// Whether a read should wait neither for the disk nor for a job.
+pub(crate) fn is_warm(log: &Partition, from: Offset, isolation: Isolation) -> bool {
+    let state = log.state();
+    let needs_index = isolation == Isolation::ReadCommitted
+        && may_need_index(&state, &(from..state.bounds().last_stable));
+    !needs_index && state.is_warm(from)
+}

@@ -1,0 +1,128 @@
+//! The engine's one cache of recent batches.
+//!
+//! Logs take their buffers from the newest slab, in the order of their appends. When there are too
+//! many slabs, the logs in the oldest are asked to give it up, which they do once its batches are
+//! written and durable.
+
+use std::collections::VecDeque;
+use std::io;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+
+use super::partition::Partition;
+use crate::fs::{BLOCK, Buffer, SLAB_BYTES, Slab, SlabWatch, Spares};
+use crate::log::{BufferRequest, SlabId};
+
+/// Slabs double from this size, so that a quiet engine takes little memory.
+const FIRST_SLAB_BYTES: usize = 64 << 10;
+
+pub(crate) struct BatchCache {
+    limit: usize,
+    spares: Arc<Spares>,
+    slabs: Mutex<Slabs>,
+}
+
+#[derive(Default)]
+struct Slabs {
+    newest: Option<Slab>,
+    /// Oldest first, and ending with the newest.
+    kept: VecDeque<Entry>,
+    /// Those that have been asked back.
+    leaving: Vec<(SlabWatch, usize)>,
+}
+
+struct Entry {
+    id: SlabId,
+    bytes: usize,
+    watch: SlabWatch,
+    logs: Vec<Weak<Partition>>,
+}
+
+impl BatchCache {
+    pub fn new(limit: usize) -> Self {
+        Self {
+            limit,
+            spares: Arc::default(),
+            slabs: Mutex::default(),
+        }
+    }
+
+    /// It is called under the lock of `log`.
+    pub(super) fn allocate(
+        &self,
+        log: &Arc<Partition>,
+        request: BufferRequest,
+    ) -> io::Result<(Buffer, SlabId)> {
+        let slabs = &mut *self.slabs.lock();
+        loop {
+            if let Some((slab, entry)) = slabs.newest.as_mut().zip(slabs.kept.back_mut())
+                && let Some(buffer) = slab.take(request.needed, request.wanted, request.is_aligned)
+            {
+                if (entry.logs.last()).is_none_or(|last| last.as_ptr() != Arc::as_ptr(log)) {
+                    entry.logs.push(Arc::downgrade(log));
+                }
+                return Ok((buffer, entry.id));
+            }
+            self.add_slab(slabs, request.needed)?;
+            let evicted = slabs.evict(self.limit);
+            if !evicted.is_empty() {
+                // Not here, where a log's lock is held.
+                log.volume().io().events().detach(async { evict(evicted) });
+            }
+        }
+    }
+
+    fn add_slab(&self, slabs: &mut Slabs, needed: usize) -> io::Result<()> {
+        let last = slabs.kept.back();
+        let id = SlabId(last.map_or(1, |last| last.id.0 + 1));
+        let doubled = last.map_or(FIRST_SLAB_BYTES, |last| 2 * last.bytes);
+        let usual = doubled.min(SLAB_BYTES).min(self.limit / 4);
+        let bytes = usual.max(needed).next_multiple_of(BLOCK);
+        let slab = Slab::new(bytes, &self.spares)?;
+        slabs.kept.push_back(Entry {
+            id,
+            bytes,
+            watch: slab.watch(),
+            logs: Vec::new(),
+        });
+        slabs.newest = Some(slab);
+        Ok(())
+    }
+
+    /// The memory that batches are in, whether logs or readers hold them.
+    pub fn bytes(&self) -> usize {
+        let slabs = self.slabs.lock();
+        let kept = slabs.kept.iter().map(|entry| (&entry.watch, entry.bytes));
+        let all = kept.chain(slabs.leaving.iter().map(|(watch, bytes)| (watch, *bytes)));
+        all.filter_map(|(watch, bytes)| watch.is_in_use().then_some(bytes))
+            .sum()
+    }
+}
+
+impl Slabs {
+    /// Takes out the oldest slabs beyond `limit`, but never the newest.
+    fn evict(&mut self, limit: usize) -> Vec<Entry> {
+        self.kept.retain(|entry| entry.watch.is_in_use());
+        self.leaving.retain(|(watch, _)| watch.is_in_use());
+        let mut bytes: usize = self.kept.iter().map(|entry| entry.bytes).sum();
+        let mut evicted = Vec::new();
+        while bytes > limit
+            && self.kept.len() > 1
+            && let Some(oldest) = self.kept.pop_front()
+        {
+            bytes -= oldest.bytes;
+            self.leaving.push((oldest.watch.clone(), oldest.bytes));
+            evicted.push(oldest);
+        }
+        evicted
+    }
+}
+
+fn evict(slabs: Vec<Entry>) {
+    for Entry { id, logs, .. } in slabs {
+        for log in logs.iter().filter_map(Weak::upgrade) {
+            log.update(|state| state.handle_eviction(id));
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! Where each kind of a volume's work runs. A disk that hangs holds up only its own threads.
+
+use std::io;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+
+use super::Volume;
+use crate::error::Result;
+use crate::fs::{Disk, IoQueue, Reactor};
+use crate::task::{Executor, Supervisor, Threads};
+
+const JOB_THREADS: usize = 4;
+
+pub(crate) struct Executors {
+    supervisor: Arc<Supervisor>,
+    io: IoQueue,
+    jobs: Executor,
+    bulk: Executor,
+    cleaner: Executor,
+    /// Orders the steps on a simulated disk.
+    rng: Mutex<fastrand::Rng>,
+}
+
+impl Executors {
+    pub(super) fn new(
+        volume: &Weak<Volume>,
+        disk: Disk,
+        reactor: Option<Reactor>,
+        seed: u64,
+    ) -> Self {
+        let failing = volume.clone();
+        let supervisor =
+            Supervisor::new(move || failing.upgrade().iter().for_each(|it| it.fail_on_panic()));
+        let io = IoQueue::new(disk, reactor, &supervisor);
+        let executor = |threads| match io.is_simulated() {
+            true => Executor::new(Threads::Owner(Box::new(|| ())), &supervisor),
+            false => Executor::new(threads, &supervisor),
+        };
+        let throttled = |name| Threads::Throttled {
+            name,
+            is_busy: Box::new(takes_appends(volume.clone())),
+        };
+        Self {
+            jobs: executor(Threads::Pool {
+                name: "strand-jobs",
+                max: JOB_THREADS,
+            }),
+            bulk: executor(throttled("strand-bulk")),
+            cleaner: executor(throttled("strand-cleaner")),
+            rng: fastrand::Rng::with_seed(seed).into(),
+            io,
+            supervisor,
+        }
+    }
+
+    pub(super) fn io(&self) -> &IoQueue {
+        &self.io
+    }
+
+    /// For jobs that somebody waits for. They may block.
+    pub fn jobs(&self) -> &Executor {
+        &self.jobs
+    }
+
+    /// For the long parts of jobs, in short steps: removing files, and reading whole logs.
+    pub fn bulk(&self) -> &Executor {
+        &self.bulk
+    }
+
+    /// For compaction, also in short steps.
+    pub fn cleaner(&self) -> &Executor {
+        &self.cleaner
+    }
+
+    /// Fails the volume if `work` panics.
+    pub fn guard(&self, work: impl FnOnce()) {
+        self.supervisor.guard(work);
+    }
+
+    pub(super) fn has_panicked(&self) -> bool {
+        self.supervisor.has_panicked()
+    }
+
+    pub(super) fn start(&self) -> io::Result<()> {
+        self.io.start()?;
+        let others = [&self.jobs, &self.bulk, &self.cleaner];
+        others.into_iter().try_for_each(Executor::start)
+    }
+
+    pub(super) fn stop(&self) {
+        let others = [&self.jobs, &self.bulk, &self.cleaner];
+        others.into_iter().for_each(Executor::stop);
+        self.io.stop();
+    }
+
+    /// Runs `task` on the event loop, and waits for it.
+    pub fn block_on(&self, task: impl Future<Output = Result<()>> + Send + 'static) -> Result<()> {
+        let mut ticket = self.io.events().spawn(task);
+        while self.io.is_simulated() && self.step() {
+            if let Some(result) = ticket.try_take() {
+                return result;
+            }
+        }
+        ticket.blocking()
+    }
+
+    pub(super) fn wait_until_idle(&self) {
+        match self.io.is_simulated() {
+            true => while self.step() || self.step_cleaner() {},
+            false => self.supervisor.wait_until_idle(),
+        }
+    }
+
+    /// On a simulated disk, takes one step of any task but the cleaner's, if one is ready.
+    pub fn step(&self) -> bool {
+        self.step_one_of(&[self.io.events(), self.io.blocking(), &self.jobs, &self.bulk])
+    }
+
+    pub fn step_cleaner(&self) -> bool {
+        self.step_one_of(&[&self.cleaner])
+    }
+
+    /// Any task may be passed over again and again, as if its operation were slow.
+    fn step_one_of(&self, executors: &[&Executor]) -> bool {
+        let ready = executors.iter().map(|executor| executor.ready_count());
+        let Some(mut index) = self.rng.lock().choice(0..ready.sum()) else {
+            return false;
+        };
+        for executor in executors {
+            match index.checked_sub(executor.ready_count()) {
+                Some(rest) => index = rest,
+                None => {
+                    executor.run(index);
+                    break;
+                }
+            }
+        }
+        true
+    }
+}
+
+/// Says whether the volume has taken an append since it was last asked.
+fn takes_appends(volume: Weak<Volume>) -> impl Fn() -> bool {
+    let seen = AtomicU64::new(0);
+    move || {
+        let appends = volume.upgrade().map_or(0, |it| it.counters.appends.get());
+        seen.swap(appends, Relaxed) != appends
+    }
+}

@@ -1,0 +1,279 @@
+//! Writes and syncs the segments of many logs at once. Each log goes on as soon as its own I/O ends.
+
+use std::collections::VecDeque;
+use std::io::{ErrorKind, IoSlice};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::Volume;
+use super::indexes::{Due, store_indexes};
+use super::partition::Partition;
+use crate::error::{Error, Result};
+use crate::fs::{Access, File};
+use crate::log::segment::{DirtyFile, SegmentFiles};
+use crate::log::{LogEnd, LogState, SegmentSync, SegmentWrite};
+
+/// How long a log waits when the process is out of descriptors.
+pub(super) const RETRY_DELAY: Duration = Duration::from_millis(100);
+
+pub(super) struct Flusher {
+    queue: Mutex<Queue>,
+    /// Unset once the file system has refused `O_DIRECT`.
+    may_be_direct: AtomicBool,
+}
+
+#[derive(Default)]
+struct Queue {
+    /// These go first, as they finish what a write has begun.
+    syncs: VecDeque<Arc<Partition>>,
+    writes: VecDeque<Arc<Partition>>,
+    /// The tasks that take from the two, each with one operation in flight.
+    workers: usize,
+}
+
+enum Operation {
+    Write(Arc<Partition>),
+    Sync(Arc<Partition>),
+}
+
+impl Flusher {
+    pub fn new() -> Self {
+        Self {
+            queue: Mutex::default(),
+            may_be_direct: true.into(),
+        }
+    }
+
+    pub fn write(&self, log: &Arc<Partition>) {
+        self.push(log, |queue| &mut queue.writes);
+    }
+
+    pub fn sync(&self, log: &Arc<Partition>) {
+        self.push(log, |queue| &mut queue.syncs);
+    }
+
+    fn push(&self, log: &Arc<Partition>, pick: fn(&mut Queue) -> &mut VecDeque<Arc<Partition>>) {
+        let (volume, mut queue) = (log.volume(), self.queue.lock());
+        pick(&mut queue).push_back(Arc::clone(log));
+        if queue.workers < volume.width() {
+            queue.workers += 1;
+            drop(queue);
+            volume.io().events().detach(work(Arc::clone(volume)));
+        }
+    }
+
+    /// With `None`, the worker that asked has left.
+    fn next(&self) -> Option<Operation> {
+        let mut queue = self.queue.lock();
+        let sync = queue.syncs.pop_front().map(Operation::Sync);
+        let next = sync.or_else(|| queue.writes.pop_front().map(Operation::Write));
+        queue.workers -= usize::from(next.is_none());
+        next
+    }
+}
+
+async fn work(volume: Arc<Volume>) {
+    while let Some(operation) = volume.flusher.next() {
+        match operation {
+            Operation::Write(log) => end_write(&log, write(&log).await),
+            Operation::Sync(log) => end_sync(&log, &sync(&log).await),
+        }
+    }
+}
+
+/// A write that has been made.
+struct Written {
+    end: LogEnd,
+    file: DirtyFile,
+    was_direct: bool,
+}
+
+impl Written {
+    fn report(self, state: &mut LogState) {
+        state.handle_written(self.end, self.file, self.was_direct);
+    }
+}
+
+/// `None` if there was nothing to write after all.
+async fn write(log: &Arc<Partition>) -> Result<Option<Written>> {
+    let (volume, io) = (log.volume(), log.volume().io());
+    let may_be_direct = &volume.flusher.may_be_direct;
+    let Some(write) = log.state().next_write(may_be_direct.load(Relaxed)) else {
+        return Ok(None);
+    };
+    let SegmentWrite {
+        files,
+        dirty,
+        buffered,
+        direct,
+        end,
+    } = write;
+    let file = match dirty {
+        Some(file) => file,
+        None => (volume.shared.files).hold(open(volume, &files, Access::Write).await?),
+    };
+    if !buffered.buffers.is_empty() {
+        (io.write(&file, buffered.buffers, buffered.position.into())).await?;
+    }
+    let was_direct = !direct.buffers.is_empty();
+    if was_direct {
+        let written = match open(volume, &files, Access::Direct).await {
+            Ok(file) => {
+                io.write(&file, direct.buffers, direct.position.into())
+                    .await
+            }
+            Err(error) => Err(error),
+        };
+        if let Err(error) = &written
+            && error.is_io(ErrorKind::InvalidInput)
+        {
+            tracing::warn!(%error, "O_DIRECT is refused, so segments go through the page cache");
+            may_be_direct.store(false, Relaxed);
+            return Ok(None);
+        }
+        written?;
+    }
+    Ok(Some(Written {
+        end,
+        file,
+        was_direct,
+    }))
+}
+
+fn end_write(log: &Arc<Partition>, written: Result<Option<Written>>) {
+    match written {
+        Ok(Some(written)) => log.update(|state| written.report(state)),
+        Ok(None) => log.update(LogState::end_write),
+        Err(error) => {
+            handle_failure(log, &error);
+            log.update(LogState::end_write);
+        }
+    }
+}
+
+/// Makes the write that is due on the caller's thread, through the page cache, and any that follow
+/// for what the log holds now.
+pub(super) fn write_here(log: &Arc<Partition>) {
+    let (volume, mut until) = (log.volume(), None);
+    loop {
+        let state = log.state();
+        let until = *until.get_or_insert(state.ends().end().bytes);
+        let write = state.next_write(false);
+        drop(state);
+        // With too many files held open, the flusher's width has to bound their number.
+        let can_hold =
+            |it: &SegmentWrite| it.dirty.is_some() || volume.shared.files.can_hold_another();
+        let Some(write) = write.filter(can_hold) else {
+            return volume.flusher.write(log);
+        };
+        let written = match write_blocking(volume, write) {
+            Ok(written) => written,
+            Err(error) => return end_write(log, Err(error)),
+        };
+        let is_behind = written.end.bytes < until;
+        let ((), mut effects) = log.transition(|state| written.report(state));
+        let goes_on = is_behind && std::mem::take(&mut effects.io.write);
+        log.apply(effects);
+        if !goes_on {
+            return;
+        }
+    }
+}
+
+fn write_blocking(volume: &Volume, write: SegmentWrite) -> Result<Written> {
+    let file = match write.dirty {
+        Some(file) => file,
+        None => (volume.shared.files).hold(write.files.file(Access::Write)?),
+    };
+    let buffers = write.buffered.buffers.iter();
+    let mut slices: Vec<_> = buffers.map(|buffer| IoSlice::new(buffer)).collect();
+    file.write_vectored(&mut slices, write.buffered.position.into())?;
+    Ok(Written {
+        end: write.end,
+        file,
+        was_direct: false,
+    })
+}
+
+/// Returns how far the log may now be acknowledged.
+async fn sync(log: &Arc<Partition>) -> Result<LogEnd> {
+    let (volume, io) = (log.volume(), log.volume().io());
+    let (end, segments) = log.state().next_sync()?;
+    let has_rolled = segments.len() > 1;
+    for segment in segments {
+        sync_segment(volume, segment).await?;
+    }
+    if has_rolled {
+        let log = Arc::clone(log);
+        io.blocking().call(move || log.sync_dir()).await?;
+    }
+    if log.update(|state| state.handle_synced(end))? {
+        if has_rolled {
+            // Recovery indexes nothing below the recovery point.
+            let log = Arc::clone(log);
+            (io.blocking().call(move || store_indexes(&log, Due::Pages))).await?;
+        }
+        log.record().await?;
+    }
+    Ok(end)
+}
+
+async fn sync_segment(volume: &Volume, segment: SegmentSync) -> Result<()> {
+    let io = volume.io();
+    let file = match &segment.dirty {
+        Some(file) => File::clone(file),
+        None => open(volume, &segment.files, Access::Write).await?,
+    };
+    if segment.is_sealed {
+        // Kafka takes a segment to its end, and the space that was reserved past it is of no use.
+        let (sealed, len) = (file.clone(), segment.len.into());
+        io.blocking().call(move || sealed.trim_padding(len)).await?;
+        return io.sync(&file, 0).await;
+    }
+    let (synced, took) = io.timed(io.sync(&file, segment.len)).await;
+    if let Some(took) = took {
+        let sharers = volume.flusher.queue.lock().workers;
+        volume.costs.note_sync(sharers, took);
+    }
+    synced
+}
+
+fn end_sync(log: &Arc<Partition>, synced: &Result<LogEnd>) {
+    if let Err(error) = synced {
+        handle_failure(log, error.cause());
+    }
+    log.update(|state| {
+        let was_direct = state.end_sync(synced.as_ref().ok());
+        log.volume().counters.direct_syncs.add(was_direct.into());
+    });
+}
+
+async fn open(volume: &Volume, files: &Arc<SegmentFiles>, access: Access) -> Result<File> {
+    if let Some(file) = files.cached_file(access) {
+        return Ok(file);
+    }
+    let files = Arc::clone(files);
+    (volume.io().blocking().call(move || files.file(access))).await
+}
+
+/// A lack of descriptors puts the work off. Any other failure takes the log offline.
+fn handle_failure(log: &Arc<Partition>, error: &Error) {
+    if !error.is_out_of_descriptors() {
+        if log.state().check_online().is_ok() {
+            log.fail(error);
+        }
+        return;
+    }
+    log.update(|state| state.postpone(error));
+    let (log, volume) = (Arc::clone(log), Arc::clone(log.volume()));
+    volume.io().events().detach(async move {
+        log.volume().io().timers().sleep(RETRY_DELAY).await;
+        // A close tries once more, and then gives up.
+        if log.volume().check_open().is_ok() {
+            log.update(LogState::resume);
+        }
+    });
+}

@@ -1,0 +1,70 @@
+//! What the manifest says of its volume.
+
+use bytes::Bytes;
+
+use crate::config::Durability;
+use crate::format::journal::Ring;
+use crate::format::tagged::Unknown;
+use crate::ids::{DiskId, PartitionName};
+use crate::owner::Owner;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct VolumeMeta {
+    pub disk_id: DiskId,
+    /// The mode of the run in progress; `None` after a clean stop.
+    pub running: Option<Durability>,
+    pub journal_sectors: u64,
+    /// The number of the first journal sector that no checkpoint covers.
+    pub journal_tail: u64,
+    /// Generations are unique across logs, so a re-created log inherits no journal entries.
+    pub last_generation: u64,
+    /// Deleted logs whose files may still be there.
+    pub doomed: Vec<PartitionName>,
+    pub ownership: Ownership,
+    pub unknown: Unknown,
+}
+
+impl VolumeMeta {
+    pub fn new(disk_id: DiskId) -> Self {
+        Self {
+            disk_id,
+            running: None,
+            journal_sectors: 0,
+            journal_tail: 0,
+            last_generation: 0,
+            doomed: Vec::new(),
+            ownership: Ownership::default(),
+            unknown: Unknown::default(),
+        }
+    }
+
+    /// The shape of the journal that is on disk.
+    pub fn ring(&self) -> Ring {
+        Ring::new(self.disk_id, self.journal_sectors)
+    }
+
+    pub fn next_generation(&mut self) -> u64 {
+        self.last_generation += 1;
+        self.last_generation
+    }
+
+    /// No counter is near overflowing, and a live journal has sectors.
+    pub fn is_sound(&self) -> bool {
+        let counters = [
+            self.journal_sectors << 9,
+            self.journal_tail,
+            self.last_generation,
+        ];
+        counters.iter().all(|&counter| counter < 1 << 62)
+            && self.journal_sectors < 1 << 32
+            && (self.journal_sectors > 0 || self.running != Some(Durability::Fsync))
+    }
+}
+
+/// What the manifest holds for the directory's replicator.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Ownership {
+    pub owner: Option<Owner>,
+    /// The owner's own note, which the engine does not read.
+    pub memo: Bytes,
+}
