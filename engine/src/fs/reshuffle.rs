@@ -10,7 +10,7 @@ use super::seam::{Access, Backend, DirEntry, RawFile};
 use crate::error::Result;
 
 /// What is left to do, in one directory, to put new files in the place of old ones.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Reshuffle {
     pub removals: Vec<PathBuf>,
     /// Each from a name that exists, over any file of the other.
@@ -31,8 +31,8 @@ impl Reshuffle {
     }
 
     /// A disk for reading only, on which it has been done.
-    pub fn preview(self, disk: &Disk) -> Disk {
-        let (below, reshuffle) = (disk.backend(), self);
+    pub fn preview(&self, disk: &Disk) -> Disk {
+        let (below, reshuffle) = (disk.backend(), self.clone());
         Preview { below, reshuffle }.into_disk()
     }
 
@@ -55,6 +55,9 @@ struct Preview {
 impl View for Preview {
     fn list(&self, dir: &Path) -> io::Result<Vec<DirEntry>> {
         let mut entries = self.below.list(dir)?;
+        if self.reshuffle.is_empty() {
+            return Ok(entries);
+        }
         entries.retain_mut(|entry| {
             let path = dir.join(&entry.name);
             let renamed = (self.reshuffle.renames.iter()).find(|(from, _)| *from == path);

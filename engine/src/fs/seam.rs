@@ -36,6 +36,10 @@ pub(crate) trait Backend: Send + Sync {
     /// Syncs all of `files`, at once where it can, and gives one result for each.
     /// A file's sync covers its bytes and length; a directory's covers its names.
     fn sync(&self, files: &[&dyn RawFile]) -> Vec<io::Result<()>>;
+    /// Whether recovery may use several threads. A simulation needs its calls in one order.
+    fn allows_threads(&self) -> bool {
+        false
+    }
     /// How often, and how long in all, syncs and durable writes have waited for a real device.
     fn device_waits(&self) -> (u64, Duration) {
         (0, Duration::ZERO)

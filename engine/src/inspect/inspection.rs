@@ -27,13 +27,13 @@ impl Inspection {
         self.disk_id.is_some()
     }
 
-    /// Whether it had a state, and has lost both copies.
+    /// Whether it had a manifest, and has lost both copies.
     pub fn has_lost_state(&self) -> bool {
         let is_copy = |note: &Note| MANIFEST_FILES.iter().any(|name| note.path.ends_with(name));
         !self.has_state() && self.root_notes.iter().any(is_copy)
     }
 
-    /// The directory's [id](crate::Engine::disk_id), if it has a state.
+    /// The directory's [id](crate::Engine::disk_id), if it has a manifest.
     pub fn disk_id(&self) -> Option<DiskId> {
         self.disk_id
     }

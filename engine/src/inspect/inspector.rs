@@ -5,26 +5,28 @@ use std::ops::ControlFlow;
 use std::path::Path;
 use std::sync::Arc;
 
+use super::expected::Expected;
 use super::inspection::Inspection;
 use super::locate::{self, InspectError};
 use super::note::{Note, NoteKind, retract_failures};
-use super::overlay::Overlay;
-use super::plan::{Plan, StatelessPlanner};
 use super::salvage;
 use super::side_files::{check_epoch_checkpoint, check_journal_sectors, check_offset_checkpoints};
 use super::survey::Survey;
 use super::walk::{FoundBatch, LogSummary, Visit, walk, walk_aside};
 use crate::config::Settings;
 use crate::error::{Error, Result};
-use crate::fs::{self, Access, Backend, Disk, IoMode, View, if_present};
+use crate::fs::{self, Access, Backend, Disk, IoMode, if_present};
 use crate::ids::PartitionName;
+use crate::kafka::Adopter;
 use crate::log::meta::LogMeta;
 use crate::log::segment::{AsideName, Listing};
-use crate::volume::manifest::Found;
+use crate::recovery::plan::{LogPlan, Verdict, partitions, read_only};
+use crate::report::Report;
+use crate::volume::manifest::Copies;
 
 /// Checks directories that an engine or Kafka wrote.
 ///
-/// It holds the state, the live journal, one index and one batch in memory, whatever the size of
+/// It holds the manifest, the live journal, one index and one batch in memory, whatever the size of
 /// the logs.
 #[derive(Clone, Default)]
 pub struct Inspector {
@@ -58,19 +60,19 @@ impl Inspector {
     /// Checks every log in `log_dir`, and the files that they share.
     pub fn verify(&self, log_dir: impl AsRef<Path>) -> Result<Inspection, InspectError> {
         let root = log_dir.as_ref();
-        let (backend, disk) = self.disks(root)?;
+        let disk = self.disk(root)?;
         locate::expect_log_dir(&disk, root)?;
         let mut visit = |_: &FoundBatch| ControlFlow::Continue(());
-        let mut pass = Pass::begin(self, backend, &disk, root)?;
+        let mut pass = Pass::begin(self, &disk, root)?;
         let dir = |name: &PartitionName| root.join(name.to_string());
-        let partitions: Vec<_> = locate::partitions(&pass.survey.entries).collect();
+        let partitions: Vec<_> = partitions(pass.survey.plan.entries()).collect();
         let mut logs = Vec::new();
-        if let Some(engine) = &pass.survey.engine {
-            for record in pass.survey.logs.values() {
-                logs.push(pass.check_recorded(&dir(&record.name), record, &mut visit)?);
+        if let Some(engine) = pass.survey.volume() {
+            let recorded = pass.survey.logs();
+            for meta in recorded.values() {
+                logs.push(pass.check_recorded(&dir(&meta.name), meta, &mut visit)?);
             }
-            let is_known =
-                |name| pass.survey.logs.contains_key(name) || engine.doomed.contains(name);
+            let is_known = |name| recorded.contains_key(name) || engine.doomed.contains(name);
             let strangers = partitions.iter().filter(|name| !is_known(name));
             let mut notes: Vec<_> = strangers.map(|name| stranger(&dir(name))).collect();
             // A bad sector that is live has its note already.
@@ -80,9 +82,9 @@ impl Inspector {
             pass.survey.notes.extend(notes);
         } else {
             let settings = Settings::default();
-            let planner = StatelessPlanner::new(&disk, root, &settings)?;
+            let adopter = Adopter::new(&disk, root, &settings, &mut Report::default())?;
             for name in &partitions {
-                logs.push(pass.check_stateless(&planner, &dir(name), name, &mut visit)?);
+                logs.push(pass.check_unrecorded(&adopter, &dir(name), name, &mut visit)?);
             }
         }
         Ok(pass.finish(logs)?)
@@ -91,7 +93,7 @@ impl Inspector {
     /// Checks the log in `partition_dir`, and shows `visit` each sound batch from the log's start
     /// on, until it breaks. After a bad batch it goes on with the next segment.
     ///
-    /// The state, or Kafka's checkpoints, are taken from the parent in the path, so the path
+    /// The manifest, or Kafka's checkpoints, are taken from the parent in the path, so the path
     /// should end in the directory's own name rather than in `.` or a link.
     ///
     /// Given one of a log's [aside files](LogSummary::aside) instead, it reads that alone.
@@ -101,7 +103,7 @@ impl Inspector {
         mut visit: impl FnMut(&FoundBatch) -> ControlFlow<()>,
     ) -> Result<Inspection, InspectError> {
         let dir = partition_dir.as_ref();
-        let (backend, disk) = self.disks(dir)?;
+        let disk = self.disk(dir)?;
         if let Some(name) = (dir.file_name()).and_then(|name| AsideName::parse(name.to_str()?)) {
             let missing = || InspectError::Missing { path: dir.into() };
             let file = if_present(disk.open(dir, Access::Read))?.ok_or_else(missing)?;
@@ -120,28 +122,29 @@ impl Inspector {
         };
         let name = name.to_str().and_then(|name| name.parse().ok());
         locate::expect_partition_dir(&disk, dir, || {
-            let logs = Survey::take(&disk, &root)?.logs;
+            let survey = Survey::take(&disk, &root)?;
+            let logs = survey.logs();
             Ok(name.as_ref().is_some_and(|name| logs.contains_key(name)))
         })?;
-        // A copy under some other name is in no state and in no checkpoint.
+        // A copy under some other name is in no manifest and in no checkpoint.
         let name = name.map_or_else(|| PartitionName::new("_", i32::MAX as u32), Ok);
         let name = name.map_err(Error::from)?;
 
-        let pass = Pass::begin(self, backend, &disk, &root)?;
-        let log = if let Some(record) = pass.survey.logs.get(&name) {
-            pass.check_recorded(dir, record, &mut visit)?
+        let pass = Pass::begin(self, &disk, &root)?;
+        let log = if let Some(meta) = pass.survey.logs().get(&name) {
+            pass.check_recorded(dir, meta, &mut visit)?
         } else {
             let settings = Settings::default();
-            let planner = StatelessPlanner::new(&disk, &root, &settings)?;
-            let mut log = pass.check_stateless(&planner, dir, &name, &mut visit)?;
-            (log.notes).extend(pass.survey.engine.as_ref().map(|_| stranger(dir)));
+            let adopter = Adopter::new(&disk, &root, &settings, &mut Report::default())?;
+            let mut log = pass.check_unrecorded(&adopter, dir, &name, &mut visit)?;
+            (log.notes).extend(pass.survey.volume().map(|_| stranger(dir)));
             log
         };
         Ok(pass.finish(vec![log])?)
     }
 
-    /// The back end, and a disk on it that refuses every change.
-    fn disks(&self, dir: &Path) -> Result<(Arc<dyn Backend>, Disk)> {
+    /// A disk that refuses every change.
+    fn disk(&self, dir: &Path) -> Result<Disk> {
         let backend = match &self.simulated {
             Some(backend) => Arc::clone(backend),
             None => {
@@ -151,7 +154,7 @@ impl Inspector {
                     .backend
             }
         };
-        Ok((Arc::clone(&backend), Overlay::bare(backend).into_disk()))
+        Ok(read_only(&Disk::new(backend)))
     }
 }
 
@@ -168,7 +171,6 @@ fn stranger(dir: &Path) -> Note {
 
 /// One inspection of one root.
 struct Pass<'a> {
-    backend: Arc<dyn Backend>,
     disk: &'a Disk,
     root: &'a Path,
     survey: Survey,
@@ -176,16 +178,10 @@ struct Pass<'a> {
 }
 
 impl<'a> Pass<'a> {
-    fn begin(
-        inspector: &Inspector,
-        backend: Arc<dyn Backend>,
-        disk: &'a Disk,
-        root: &'a Path,
-    ) -> Result<Self> {
+    fn begin(inspector: &Inspector, disk: &'a Disk, root: &'a Path) -> Result<Self> {
         let mut survey = Survey::take(disk, root)?;
         survey.notes.extend(check_offset_checkpoints(disk, root)?);
         Ok(Self {
-            backend,
             disk,
             root,
             survey,
@@ -193,20 +189,31 @@ impl<'a> Pass<'a> {
         })
     }
 
-    fn check_recorded(&self, dir: &Path, record: &LogMeta, visit: Visit<'_>) -> Result<LogSummary> {
-        let (dirs, entries) = ((self.root, dir), self.survey.entries_of(record));
+    fn check_recorded(&self, dir: &Path, meta: &LogMeta, visit: Visit<'_>) -> Result<LogSummary> {
+        let (root_plan, mut planned) = (&self.survey.plan, None);
         let mut log = summarise(dir, |log| {
-            (log.id, log.config) = (Some(record.id), Some(record.config));
-            log.is_replicated = record.replicated;
-            let plan =
-                Plan::of_recorded(&self.backend, dirs, record.clone(), entries, &mut log.notes)?;
-            log.is_end_known = record.quarantine.is_none() && self.survey.journal_damage.is_none();
-            let published = self.survey.is_closed().then_some(&record.outline.epochs);
+            (log.id, log.config) = (Some(meta.id), Some(meta.config));
+            log.is_replicated = meta.replicated;
+            let live = root_plan.live_entries(meta);
+            let plan = planned.insert(LogPlan::of(self.disk, self.root, dir, meta, live)?);
+            let expected = Expected::of_recorded(self.disk, dir, plan, &mut log.notes)?;
+            log.is_end_known = root_plan.journal().damage.is_none()
+                && !matches!(
+                    plan.verdict,
+                    Verdict::Quarantined(_) | Verdict::Unreadable(_)
+                );
+            let published = self.survey.is_closed().then_some(&meta.outline.epochs);
             (log.notes).extend(check_epoch_checkpoint(self.disk, dir, published)?);
-            walk(&plan, log, visit)
+            walk(&expected, log, visit)?;
+            // The walk passes over an empty segment, and a visitor may end it early.
+            if let Some(at) = plan.verdict.damage().filter(|_| !has_failed(log)) {
+                log.notes.push(Note::at(NoteKind::Damaged, at));
+            }
+            Ok(())
         })?;
-        if self.previews_salvage {
-            match salvage::preview((self.disk, &self.survey), dirs, record, has_failed(&log)) {
+        if let Some(plan) = planned.filter(|_| self.previews_salvage) {
+            let (root, own) = ((self.root, root_plan), (dir, &plan));
+            match salvage::preview(self.disk, root, own, meta, has_failed(&log)) {
                 Ok(salvage) => log.salvage = salvage,
                 Err(_) if has_failed(&log) => {}
                 Err(error) => log.notes.push(Note::failure(dir, &error)),
@@ -215,9 +222,9 @@ impl<'a> Pass<'a> {
         Ok(log)
     }
 
-    fn check_stateless(
+    fn check_unrecorded(
         &self,
-        planner: &StatelessPlanner<'_>,
+        adopter: &Adopter<'_>,
         dir: &Path,
         name: &PartitionName,
         visit: Visit<'_>,
@@ -225,10 +232,10 @@ impl<'a> Pass<'a> {
         let lengths = || Listing::of(self.disk, dir).unwrap_or_default().logs;
         let before = lengths();
         let mut log = summarise(dir, |log| {
-            let plan = planner.plan(dir, name, &mut log.notes)?;
-            log.is_end_known = plan.record.quarantine.is_none();
+            let expected = Expected::of_adopted(self.disk, adopter, dir, name, &mut log.notes)?;
+            log.is_end_known = expected.meta.quarantine.is_none();
             (log.notes).extend(check_epoch_checkpoint(self.disk, dir, None)?);
-            walk(&plan, log, visit)
+            walk(&expected, log, visit)
         })?;
         // A running broker deletes, truncates and compacts.
         if has_failed(&log) {
@@ -240,21 +247,22 @@ impl<'a> Pass<'a> {
         Ok(log)
     }
 
-    /// An engine records a cut, a swap or a deletion before it touches a file. So if a log's files
-    /// have lost bytes for a good reason, the state shows that by now.
+    /// An engine records a truncation, a swap or a deletion before it touches a file. So if a log's files
+    /// have lost bytes for a good reason, the manifest shows that by now.
     fn finish(self, mut logs: Vec<LogSummary>) -> Result<Inspection> {
-        let disk_id = self.survey.engine.as_ref().map(|engine| engine.disk_id);
+        let disk_id = self.survey.volume().map(|engine| engine.disk_id);
         if disk_id.is_some() && logs.iter().any(has_failed) {
-            let found = Found::read(self.disk, self.root)?;
-            let extent =
-                |record: &LogMeta| (record.generation, record.first_base(), record.compacted);
+            let (copies, recorded) = (Copies::read(self.disk, self.root)?, self.survey.logs());
+            let extent = |meta: &LogMeta| (meta.generation, meta.first_base(), meta.compacted);
             for log in logs.iter_mut().filter(|log| has_failed(log)) {
                 let name = log
                     .dir
                     .file_name()
                     .and_then(|name| name.to_str()?.parse().ok());
-                if let Some(then) = name.and_then(|name| self.survey.logs.get(&name)) {
-                    let now = found.state().and_then(|state| state.logs.get(&then.id));
+                if let Some(then) =
+                    name.and_then(|name: PartitionName| recorded.get(&name).copied())
+                {
+                    let now = copies.image().and_then(|image| image.logs.get(&then.id));
                     if now.map(extent) != Some(extent(then)) {
                         retract_failures(&mut log.notes, &log.dir);
                         log.salvage = None;
@@ -264,7 +272,10 @@ impl<'a> Pass<'a> {
         }
         Ok(Inspection {
             disk_id,
-            owner: self.survey.engine.and_then(|engine| engine.ownership.owner),
+            owner: self
+                .survey
+                .volume()
+                .and_then(|engine| engine.ownership.owner),
             root_notes: self.survey.notes,
             logs,
         })

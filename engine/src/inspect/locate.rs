@@ -5,10 +5,9 @@ use std::path::{Path, PathBuf};
 
 use crate::error::Error;
 use crate::fs::{DirEntry, Disk};
-use crate::ids::PartitionName;
 use crate::kafka::checkpoints;
 use crate::log::segment::{AsideName, Listing};
-use crate::recovery::is_ours;
+use crate::recovery::plan::{is_ours, names, partitions};
 
 /// Why a directory could not be inspected at all.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -58,7 +57,7 @@ pub(super) fn expect_log_dir(disk: &Disk, dir: &Path) -> Result<(), InspectError
     }
 }
 
-/// `is_recorded` says that the state has a log here, whatever has become of its files.
+/// `is_recorded` says that the manifest has a log here, whatever has become of its files.
 pub(super) fn expect_partition_dir(
     disk: &Disk,
     dir: &Path,
@@ -104,13 +103,4 @@ fn marks_a_log_dir(entries: &[DirEntry]) -> bool {
     // What is set aside lies in a partition directory.
     let mut files = names(entries, false).filter(|name| !name.starts_with(AsideName::PREFIX));
     files.any(|name| is_ours(name) || checkpoints::is_kafkas(name))
-}
-
-pub(super) fn partitions(entries: &[DirEntry]) -> impl Iterator<Item = PartitionName> {
-    names(entries, true).flat_map(str::parse)
-}
-
-pub(super) fn names(entries: &[DirEntry], of_dirs: bool) -> impl Iterator<Item = &str> {
-    let entries = entries.iter().filter(move |entry| entry.is_dir == of_dirs);
-    entries.filter_map(|entry| entry.name.to_str())
 }

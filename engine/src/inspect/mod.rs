@@ -14,13 +14,12 @@
 //! # Ok::<(), strandline_engine::inspect::InspectError>(())
 //! ```
 
+mod expected;
 mod fork;
 mod inspection;
 mod inspector;
 mod locate;
 mod note;
-mod overlay;
-mod plan;
 mod salvage;
 mod side_files;
 mod survey;

@@ -39,7 +39,7 @@ pub enum NoteKind {
     Changed,
     /// A log carries a [note of loss](crate::Loss) from an earlier recovery.
     Loss,
-    /// The state does not know this partition directory, so an engine leaves it alone.
+    /// The manifest does not know this partition directory, so an engine leaves it alone.
     Stranger,
 }
 

@@ -29,7 +29,7 @@ fn rebuildable(path: &Path, check: impl FnOnce() -> Result<()>) -> Result<Option
     Ok(damage.map(|damage| Note::at(NoteKind::Rebuildable, &damage)))
 }
 
-/// Checks a segment's indexes against their checksums in the state.
+/// Checks a segment's indexes against their checksums in the manifest.
 pub(super) fn check_indexes(disk: &Disk, dir: &Path, segment: &Segment) -> Result<Vec<Note>> {
     let (offsets, times) = (segment.index.stored(), segment.time_index.stored());
     let (base, aborts) = (segment.base, segment.aborts.stored());

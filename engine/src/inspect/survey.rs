@@ -1,38 +1,28 @@
-//! What the root of a log directory says about all its logs: the state and the live journal.
+//! The notes on the root of a log directory, which may be in use.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::locate::names;
 use super::note::{Note, NoteKind, retract_failures};
-use crate::config::Durability;
-use crate::error::{Damage, Result};
-use crate::format::journal::{Entry, JOURNAL_FILE};
-use crate::fs::{DirEntry, Disk};
+use crate::error::Result;
+use crate::format::journal::JOURNAL_FILE;
+use crate::fs::Disk;
 use crate::ids::PartitionName;
 use crate::kafka::checkpoints;
 use crate::log::meta::LogMeta;
-use crate::recovery::{is_ours, is_outdated};
-use crate::volume::journal;
-use crate::volume::manifest::{Found, VolumeMeta};
+use crate::recovery::plan::{Basis, RootPlan, names};
+use crate::volume::manifest::{ManifestImage, VolumeMeta};
 
 /// How often a root that looks damaged, but never the same way twice, is read again.
 const SECOND_LOOKS: usize = 4;
 
-#[derive(Default)]
 pub(super) struct Survey {
-    pub entries: Vec<DirEntry>,
-    /// `None` in a directory that Kafka used last, and in one that has lost its state.
-    pub engine: Option<VolumeMeta>,
-    pub logs: BTreeMap<PartitionName, LogMeta>,
-    /// The live entries of each generation.
-    journal: BTreeMap<u64, Vec<Entry>>,
-    pub journal_damage: Option<Damage>,
+    pub plan: RootPlan,
     pub notes: Vec<Note>,
 }
 
 impl Survey {
-    /// A running engine overwrites its state and journal in place, and a read that meets such a
+    /// A running engine overwrites its manifest and journal in place, and a read that meets such a
     /// write sees damage. Only what two looks agree on is believed.
     pub fn take(disk: &Disk, root: &Path) -> Result<Self> {
         let mut survey = Self::look(disk, root)?;
@@ -40,9 +30,11 @@ impl Survey {
             if survey.notes.iter().all(|note| note.position.is_none()) {
                 return Ok(survey);
             }
-            let Self { engine, notes, .. } = std::mem::take(&mut survey);
+            let (volume, Self { plan, notes }) = (survey.volume().cloned(), survey);
+            // It holds the live journal, which should not be in memory twice.
+            drop(plan);
             survey = Self::look(disk, root)?;
-            if engine == survey.engine && notes == survey.notes {
+            if volume.as_ref() == survey.volume() && notes == survey.notes {
                 return Ok(survey);
             }
         }
@@ -53,61 +45,53 @@ impl Survey {
     }
 
     fn look(disk: &Disk, root: &Path) -> Result<Self> {
-        let mut survey = Self {
-            entries: disk.list(root)?,
-            ..Self::default()
-        };
-        let found = Found::read(disk, root)?;
-        let bad_copies = |kind| found.damage.iter().map(move |copy| Note::at(kind, copy));
-        let files = || names(&survey.entries, false);
-        match found.state() {
-            Some(state) if is_outdated(state, root, &survey.entries)? => {}
-            Some(state) => {
-                survey.notes.extend(bad_copies(NoteKind::Rebuildable));
-                let logs = state.logs.values();
-                survey.logs = logs.map(|log| (log.name.clone(), log.clone())).collect();
-                survey.read_journal(disk, root, &state.engine)?;
-                survey.engine = Some(state.engine.clone());
+        let (plan, mut notes) = (RootPlan::of(disk, root)?, Vec::new());
+        let bad_copies = |kind| (plan.copies().damage.iter()).map(move |at| Note::at(kind, at));
+        let files = || names(plan.entries(), false);
+        match plan.basis() {
+            Basis::Manifest(image) => {
+                notes.extend(bad_copies(NoteKind::Rebuildable));
+                notes.extend(image.engine.running.map(|_| not_closed(root)));
             }
-            None if files().any(is_ours) => survey.notes.extend(bad_copies(NoteKind::Damaged)),
-            None if files().any(|name| name == checkpoints::CLEAN_SHUTDOWN) => {}
-            None if files().any(checkpoints::is_kafkas) => survey.notes.push(not_closed(root)),
-            None => {}
+            Basis::Lost => notes.extend(bad_copies(NoteKind::Damaged)),
+            Basis::Foreign if files().all(|name| name != checkpoints::CLEAN_SHUTDOWN) => {
+                notes.extend(
+                    files()
+                        .any(checkpoints::is_kafkas)
+                        .then(|| not_closed(root)),
+                );
+            }
+            Basis::Foreign | Basis::Outdated(_) => {}
         }
-        Ok(survey)
-    }
-
-    fn read_journal(&mut self, disk: &Disk, root: &Path, engine: &VolumeMeta) -> Result<()> {
-        self.notes.extend(engine.running.map(|_| not_closed(root)));
-        if engine.running != Some(Durability::Fsync) {
-            return Ok(());
-        }
-        let ring = engine.ring();
-        let contents = journal::read(disk, root, ring, engine.journal_tail, None)?;
-        if let Some(damage) = &contents.damage {
-            self.notes.push(Note::at(NoteKind::Damaged, damage));
-        }
-        if contents.torn {
+        let journal = plan.journal();
+        notes.extend((journal.damage.iter()).map(|at| Note::at(NoteKind::Damaged, at)));
+        if journal.torn {
             let detail = "its last round is incomplete, and so was not acknowledged";
-            let path = root.join(JOURNAL_FILE);
-            self.notes.push(Note::new(NoteKind::Torn, &path, detail));
+            notes.push(Note::new(NoteKind::Torn, &root.join(JOURNAL_FILE), detail));
         }
-        (self.journal, self.journal_damage) = (contents.entries, contents.damage);
-        Ok(())
+        Ok(Self { plan, notes })
     }
 
-    /// A log's live entries; `None` if the last run ended cleanly.
-    pub fn entries_of(&self, record: &LogMeta) -> Option<&[Entry]> {
-        let is_live = self.engine.as_ref()?.running.is_some();
-        is_live.then(|| {
-            self.journal
-                .get(&record.generation)
-                .map_or(&[][..], |own| own)
-        })
+    /// `None` in a directory that Kafka used last, and in one that has lost its manifest.
+    fn image(&self) -> Option<&ManifestImage> {
+        match self.plan.basis() {
+            Basis::Manifest(image) => Some(image),
+            _ => None,
+        }
+    }
+
+    pub fn volume(&self) -> Option<&VolumeMeta> {
+        self.image().map(|image| &image.engine)
+    }
+
+    /// The logs that the manifest has.
+    pub fn logs(&self) -> BTreeMap<&PartitionName, &LogMeta> {
+        let logs = self.image().into_iter().flat_map(|it| it.logs.values());
+        logs.map(|meta| (&meta.name, meta)).collect()
     }
 
     pub fn is_closed(&self) -> bool {
-        (self.engine.as_ref()).is_some_and(|engine| engine.running.is_none())
+        self.volume().is_some_and(|it| it.running.is_none())
     }
 }
 

@@ -1,10 +1,10 @@
-//! Checks every batch of one log against its plan, down to the last record.
+//! Checks every batch of one log against what is expected, down to the last record.
 
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
+use super::expected::Expected;
 use super::note::{Note, NoteKind};
-use super::plan::Plan;
 use super::salvage::Salvage;
 use super::side_files::{KafkaIndex, check_indexes};
 use crate::config::LogConfig;
@@ -22,11 +22,11 @@ use crate::log::segment::{AsideName, Listing, Scanner, Segment, log_path};
 pub struct LogSummary {
     /// Its partition directory.
     pub dir: PathBuf,
-    /// Its id, if the state knows it.
+    /// Its id, if the manifest knows it.
     pub id: Option<LogId>,
-    /// Its settings, if the state knows it.
+    /// Its settings, if the manifest knows it.
     pub config: Option<LogConfig>,
-    /// Whether the state has it as [replicated](crate::Log::is_replicated).
+    /// Whether the manifest has it as [replicated](crate::Log::is_replicated).
     pub is_replicated: bool,
     /// Its first offset.
     pub start: Offset,
@@ -104,29 +104,29 @@ impl FoundBatch {
 pub(super) type Visit<'a> = &'a mut dyn FnMut(&FoundBatch) -> ControlFlow<()>;
 
 /// Fills in `summary`, and shows `visit` each sound batch until it has had enough.
-pub(super) fn walk(plan: &Plan, summary: &mut LogSummary, visit: Visit<'_>) -> Result<()> {
-    let records = || [&plan.record].into_iter().chain(&plan.sequels);
-    let segments = || records().flat_map(|record| record.segments().map(move |own| (record, own)));
-    let last = plan.sequels.last().unwrap_or(&plan.record);
-    summary.start = plan.start;
-    summary.end = last.outline.end.max(plan.start);
-    summary.high_watermark = plan.record.high_watermark.max(plan.start);
-    summary.epochs = plan.record.outline.epochs.clone();
+pub(super) fn walk(expected: &Expected, summary: &mut LogSummary, visit: Visit<'_>) -> Result<()> {
+    let metas = || [&expected.meta].into_iter().chain(&expected.later);
+    let segments = || metas().flat_map(|meta| meta.segments().map(move |own| (meta, own)));
+    let last = expected.later.last().unwrap_or(&expected.meta);
+    summary.start = expected.start;
+    summary.end = last.outline.end.max(expected.start);
+    summary.high_watermark = expected.meta.high_watermark.max(expected.start);
+    summary.epochs = expected.meta.outline.epochs.clone();
     summary.segments = segments().map(|(_, segment)| segment.base).collect();
-    summary.journal_only_records = plan.journal_only_records;
+    summary.journal_only_records = expected.journal_only_records;
 
     let dir = summary.dir.clone();
-    let aside = Listing::of(&plan.disk, &dir)?.aside.into_iter();
+    let aside = Listing::of(&expected.disk, &dir)?.aside.into_iter();
     let whole = aside.filter(|name| AsideName::parse(name).is_some());
     summary.aside = whole.map(|name| dir.join(name)).collect();
     let mut walk = Walk {
-        plan,
+        expected,
         dir: &dir,
         summary,
         visit,
     };
-    for (record, segment) in segments().filter(|(_, segment)| segment.len > 0) {
-        match walk.segment(record, segment) {
+    for (meta, segment) in segments().filter(|(_, segment)| segment.len > 0) {
+        match walk.segment(meta, segment) {
             Ok(ControlFlow::Break(())) => break,
             Ok(ControlFlow::Continue(())) => {}
             // Past a bad batch there is no telling where the next begins, up to the next segment.
@@ -137,7 +137,7 @@ pub(super) fn walk(plan: &Plan, summary: &mut LogSummary, visit: Visit<'_>) -> R
     Ok(())
 }
 
-/// Like [`walk`], for the aside file that `summary` names. No state vouches for its batches. It
+/// Like [`walk`], for the aside file that `summary` names. No manifest vouches for its batches. It
 /// goes on past one with a bad checksum, as that is what a salvage sets aside first.
 pub(super) fn walk_aside(
     file: File,
@@ -181,22 +181,22 @@ pub(super) fn walk_aside(
 }
 
 struct Walk<'a, 'b> {
-    plan: &'a Plan,
+    expected: &'a Expected,
     dir: &'a Path,
     summary: &'a mut LogSummary,
     visit: Visit<'b>,
 }
 
 impl Walk<'_, '_> {
-    fn segment(&mut self, record: &LogMeta, segment: &Segment) -> Result<ControlFlow<()>> {
-        let (disk, path) = (&self.plan.disk, log_path(self.dir, segment.base));
+    fn segment(&mut self, meta: &LogMeta, segment: &Segment) -> Result<ControlFlow<()>> {
+        let (disk, path) = (&self.expected.disk, log_path(self.dir, segment.base));
         let file = must_exist(&path, disk.open(&path, Access::Read))?;
         let scanner = Scanner::over(file.clone(), 0, file.len()?.min(segment.len.into()));
-        let (extent, depth) = (record.extent_of(segment), Depth::EveryByte);
-        let audit = Audit::of(scanner, extent, &record.outline, &record.config, depth)?;
+        let (extent, depth) = (meta.extent_of(segment), Depth::EveryByte);
+        let audit = Audit::of(scanner, extent, &meta.outline, &meta.config, depth)?;
 
         let mut kafkas = None;
-        if self.plan.is_recorded {
+        if self.expected.is_recorded {
             let notes = check_indexes(disk, self.dir, segment)?;
             self.summary.notes.extend(notes);
             if audit.damage.is_none() && audit.sound.peak != segment.peak {
@@ -233,10 +233,10 @@ impl Walk<'_, '_> {
                     batch: batch.map_err(flawed)?,
                     segment: sound.base,
                     position: scanner.position(),
-                    log_start: self.plan.start,
+                    log_start: self.expected.start,
                 };
                 self.summary.records += found.check().map_err(flawed)?;
-                if header.end_offset() > self.plan.start {
+                if header.end_offset() > self.expected.start {
                     self.summary.batches += 1;
                     self.summary.bytes += header.size() as u64;
                     if (self.visit)(&found).is_break() {

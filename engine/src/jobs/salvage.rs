@@ -54,7 +54,7 @@ async fn check_segments(log: Arc<Partition>, mut meta: LogMeta) -> Result<(LogMe
     loop {
         match recovery::cut_at_first_flaw(disk, dir, &mut meta, from, step_bytes)? {
             Checked::Sound => return Ok((meta, true)),
-            Checked::Cut => return Ok((meta, false)),
+            Checked::Cut(_) => return Ok((meta, false)),
             Checked::UpTo(base) => from = base,
         }
         yield_now().await;

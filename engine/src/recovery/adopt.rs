@@ -1,126 +1,110 @@
-//! Builds records for partition directories that have none, by reading every byte.
+//! Opens a directory that has no manifest to go by: a new one, Kafka's, one that Kafka has used
+//! since we did, or one of ours that lost its manifest.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::extend::{Witness, extend};
-use super::kafka_swaps::kafka_swaps;
-use super::report::{Finding, Report};
+use super::aside::{note_aside_files, set_aside};
+use super::indexes::store_indexes;
+use super::plan::{Basis, RootPlan, is_ours, names, partitions};
+use super::replay::Applied;
+use super::root::{KEPT_INFIX, keep_copy};
+use super::threads::Threads;
+use super::trim::needs_trim;
+use super::unsynced::Unsynced;
 use crate::config::Settings;
-use crate::epochs::Epochs;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::fs::Disk;
-use crate::ids::{LogId, Offset, PartitionName};
-use crate::kafka::checkpoints::{self, Checkpoint};
-use crate::log::meta::{LogMeta, Loss, Outline, Quarantine};
+use crate::ids::{DiskId, LogId};
+use crate::kafka::{self, Adopter, Adoption};
+use crate::log::meta::Quarantine;
 use crate::log::segment::{Listing, log_path};
+use crate::report::{Finding, Report};
+use crate::volume::manifest::VolumeMeta;
 
-/// What Kafka's checkpoints say of a whole directory.
-pub(crate) struct Adopter<'a> {
-    disk: &'a Disk,
-    settings: &'a Settings,
-    log_starts: BTreeMap<PartitionName, Offset>,
-    high_watermarks: BTreeMap<PartitionName, Offset>,
-    recovery_points: BTreeMap<PartitionName, Offset>,
+/// Takes over every partition directory under `root`.
+pub(super) fn adopt_logs(
+    disk: &Disk,
+    root: &Path,
+    settings: &Settings,
+    plan: &RootPlan,
+    rng: &mut fastrand::Rng,
+    report: &mut Report,
+) -> Result<(VolumeMeta, Vec<Applied>)> {
+    let (threads, basis) = (Threads::new(disk, settings), plan.basis());
+    let (mut volume, mut earlier) = match basis {
+        Basis::Outdated(image) => {
+            let logs = image.logs.values().map(|log| (&log.name, log));
+            (image.engine.clone(), logs.collect())
+        }
+        _ => (VolumeMeta::new(DiskId::new(rng.u128(..))), BTreeMap::new()),
+    };
+    // The directory of a deleted log may be Kafka's by now.
+    volume.doomed.clear();
+    let partitions: Vec<_> = partitions(plan.entries())
+        .map(|name| (name, LogId::new(rng.u128(..))))
+        .collect();
+    if partitions.len() > settings.max_logs {
+        let limit = settings.max_logs;
+        return Err(Error::TooManyLogs { limit });
+    }
+    let adopter = Adopter::new(disk, root, settings, report)?;
+    let mut adoptions = threads.map(partitions, |(name, id)| {
+        adopter.plan(&root.join(name.to_string()), id, &name)
+    })?;
+    for adoption in &mut adoptions {
+        report.append(std::mem::take(&mut adoption.report));
+        let meta = &mut adoption.meta;
+        meta.generation = volume.next_generation();
+        if let Some(earlier) = earlier.remove(&meta.name) {
+            kafka::inherit(meta, earlier);
+        }
+        if let Basis::Lost = basis {
+            (meta.quarantine, meta.cutting) = (Some(Quarantine::StateLost), false);
+        }
+    }
+    for name in earlier.into_keys().cloned() {
+        report.push(Finding::RemovedByKafka { name });
+    }
+
+    // Only now is it certain that nothing here has to be refused.
+    plan.copies().secure(disk, root)?;
+    if !matches!(basis, Basis::Outdated(_)) {
+        // After a crash they would seem to outdate the manifest that is about to be written.
+        kafka::erase_traces(disk, root, plan.entries())?;
+        let is_unkept = |name: &&str| is_ours(name) && !name.contains(KEPT_INFIX);
+        for name in names(plan.entries(), false).filter(is_unkept) {
+            keep_copy(disk, root, name, &volume.disk_id.to_string())?;
+        }
+    }
+    let logs = threads.map(adoptions, |adoption| apply(disk, root, adoption))?;
+    for log in logs.iter().filter(|log| log.meta.quarantine.is_none()) {
+        let name = log.meta.name.clone();
+        report.push(Finding::Adopted { name });
+    }
+    disk.sync_ancestors(root)?;
+    Ok((volume, logs))
 }
 
-fn believe<T: Default>(checkpoint: Checkpoint<T>, path: &Path, report: &mut Report) -> T {
-    match checkpoint {
-        Checkpoint::Read(contents) => return contents,
-        Checkpoint::Malformed => report.push(Finding::CheckpointIgnored {
-            path: path.to_owned(),
-        }),
-        Checkpoint::Missing => {}
-    }
-    T::default()
-}
-
-impl<'a> Adopter<'a> {
-    pub fn new(
-        disk: &'a Disk,
-        root: &Path,
-        settings: &'a Settings,
-        report: &mut Report,
-    ) -> Result<Self> {
-        let mut offsets = |name| {
-            let path = root.join(name);
-            checkpoints::read_offsets(disk, &path).map(|read| believe(read, &path, report))
-        };
-        Ok(Self {
-            disk,
-            settings,
-            log_starts: offsets(checkpoints::LOG_STARTS)?,
-            high_watermarks: offsets(checkpoints::HIGH_WATERMARKS)?,
-            recovery_points: offsets(checkpoints::RECOVERY_POINTS)?,
-        })
-    }
-
-    /// Reads one partition directory as it will be after Kafka's swaps, and changes nothing.
-    pub fn adopt(
-        &self,
-        dir: &Path,
-        id: LogId,
-        name: PartitionName,
-        report: &mut Report,
-    ) -> Result<LogMeta> {
-        let disk = &kafka_swaps(self.disk, dir)?.preview(self.disk);
-        let listing = Listing::of(disk, dir)?;
-        let first_base = listing.logs.keys().next().copied().unwrap_or_default();
-        let mut record = LogMeta::empty(id, name.clone(), self.settings.adopted_config, first_base);
-        record.replicated = self.settings.adopted_as_replicas;
-        if let Some(at) = extend(disk, dir, &listing, &mut record, Witness::Kafka)? {
-            let flushed = self.recovery_points.get(&name).copied().unwrap_or_default();
-            let is_last = listing.above(record.active.base).next().is_none();
-            if is_last && record.outline.end >= flushed && !at.is_unreadable() {
-                let dropped_bytes = listing.bytes_past(&record.active);
-                report.push(Finding::TornTail {
-                    name: name.clone(),
-                    at,
-                    dropped_bytes,
-                });
-                record.note_loss(Loss::Torn);
-                record.cutting = true;
-            } else {
-                let segment = listing
-                    .logs
-                    .keys()
-                    .find(|&&base| log_path(dir, base) == at.path);
-                let segment = segment.copied().unwrap_or(record.active.base);
-                record.quarantine = Some(Quarantine::Adoption {
-                    segment,
-                    position: at.position,
-                });
-                return Ok(record);
-            }
+fn apply(disk: &Disk, root: &Path, adoption: Adoption) -> Result<Applied> {
+    let dir = &root.join(adoption.meta.name.to_string());
+    adoption.apply(disk, dir)?;
+    let (mut meta, listing) = (adoption.meta, Listing::of(disk, dir)?);
+    // Kafka acknowledges what it has not synced.
+    let mut unsynced = Unsynced::default();
+    (listing.logs.keys()).for_each(|&base| unsynced.file(log_path(dir, base)));
+    unsynced.dir(dir);
+    let is_online = meta.quarantine.is_none();
+    if is_online {
+        note_aside_files(disk, dir, &listing, &mut meta);
+        if meta.cutting {
+            set_aside(disk, dir, &listing, &meta)?;
         }
-
-        let path = dir.join(checkpoints::LEADER_EPOCHS);
-        let mut epochs = believe(checkpoints::read_epochs(self.disk, &path)?, &path, report);
-        epochs.keep_while(|_, start| start <= record.outline.end);
-        if agrees_with_batches(&epochs, &record.outline) {
-            record.outline.epochs = epochs;
-        }
-        match self.log_starts.get(&name) {
-            // A number without a checksum is no reason to drop every record.
-            Some(&start) if start > record.outline.end => report.push(Finding::CheckpointIgnored {
-                path: dir.with_file_name(checkpoints::LOG_STARTS),
-            }),
-            Some(&start) if start > first_base => drop(record.raise_start(start, start)),
-            _ => {}
-        }
-        let Outline { start, end, .. } = record.outline;
-        let checkpointed = self.high_watermarks.get(&name).copied().unwrap_or_default();
-        record.high_watermark = checkpointed.clamp(start, end);
-        Ok(record)
+        store_indexes(disk, dir, &mut meta, &mut unsynced);
     }
-}
-
-/// Kafka's checkpoint also knows the epochs that left no batch, but has no checksum. It is
-/// believed if it gives every batch the epoch that the batch itself has.
-fn agrees_with_batches(checkpoint: &Epochs, outline: &Outline) -> bool {
-    let changes = checkpoint.iter().chain(outline.epochs.iter());
-    changes
-        .map(|(_, start)| outline.skip_gap(start.max(outline.start)))
-        .filter(|&offset| offset < outline.end)
-        .all(|offset| checkpoint.at(offset) == outline.epochs.at(offset))
+    Ok(Applied {
+        needs_trim: is_online && needs_trim(&meta, &listing),
+        meta,
+        unsynced,
+    })
 }

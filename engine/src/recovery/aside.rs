@@ -5,33 +5,21 @@
 use std::ops::Range;
 use std::path::Path;
 
+use super::plan::dropped_bytes;
 use crate::error::{Error, Result};
 use crate::fs::{Access, Disk};
 use crate::ids::Offset;
 use crate::log::meta::LogMeta;
 use crate::log::segment::{AsideName, Listing, log_path};
 
-/// For a salvage or an adoption: keeps the bytes that `record` lacks under other names, durably.
-pub(super) fn set_aside(
-    disk: &Disk,
-    dir: &Path,
-    listing: &Listing,
-    record: &LogMeta,
-) -> Result<()> {
-    let name = |base, position| AsideName::new(record.generation, base, position);
-    let active = &record.active;
-    let rest = u64::from(active.len)..listing.log_len(active.base);
-    if !rest.is_empty() {
-        let aside = name(active.base, active.len).path(dir);
-        copy(disk, &log_path(dir, active.base), rest, &aside)?;
-    }
-    // Any segment that the record lacks: the first too, if the log has had to start again.
-    for &base in listing
-        .logs
-        .keys()
-        .filter(|&&base| record.segment_of(base).base != base)
-    {
-        disk.rename(&log_path(dir, base), &name(base, 0).path(dir))?;
+/// For a salvage or an adoption: keeps the bytes that `meta` lacks under other names, durably.
+pub(super) fn set_aside(disk: &Disk, dir: &Path, listing: &Listing, meta: &LogMeta) -> Result<()> {
+    for (base, bytes) in dropped_bytes(listing, meta) {
+        let aside = AsideName::new(meta.generation, base, bytes.start as u32).path(dir);
+        match base == meta.active.base {
+            true => copy(disk, &log_path(dir, base), bytes, &aside)?,
+            false => disk.rename(&log_path(dir, base), &aside)?,
+        }
     }
     disk.sync_dir(dir)
 }
@@ -41,15 +29,15 @@ pub(super) fn set_aside(
 pub(super) fn set_truncated_aside(
     disk: &Disk,
     dir: &Path,
-    record: &LogMeta,
+    meta: &LogMeta,
     from: Offset,
 ) -> Result<()> {
     let listing = Listing::of(disk, dir)?;
     for (&base, &len) in listing.logs.range(from..) {
-        let own = Some(record.segment_of(base)).filter(|own| own.base == base);
+        let own = Some(meta.segment_of(base)).filter(|own| own.base == base);
         let stays = own.map_or(0, |own| own.len);
         let segment = log_path(dir, base);
-        let aside = AsideName::truncated(record.generation, base, stays).path(dir);
+        let aside = AsideName::truncated(meta.generation, base, stays).path(dir);
         let kept = match u64::from(stays) {
             stays if stays >= len => continue,
             0 => disk.rename(&segment, &aside),
@@ -57,7 +45,7 @@ pub(super) fn set_truncated_aside(
             _ if listing.aside.iter().any(|name| aside.ends_with(name)) => continue,
             stays => copy(disk, &segment, stays..len, &aside),
         };
-        let (log, file) = (&record.name, aside.display());
+        let (log, file) = (&meta.name, aside.display());
         match kept {
             Ok(()) => tracing::warn!(%log, %file, "kept truncated records aside"),
             Err(error @ (Error::NoSpace { .. } | Error::Io { action: "read", .. })) => {
@@ -75,8 +63,8 @@ fn copy(disk: &Disk, segment: &Path, range: Range<u64>, aside: &Path) -> Result<
 }
 
 /// Brings the aside files in `listing` under the rules that remove them.
-pub(super) fn note_aside_files(disk: &Disk, dir: &Path, listing: &Listing, record: &mut LogMeta) {
-    record.aside.note_files(&listing.aside);
+pub(super) fn note_aside_files(disk: &Disk, dir: &Path, listing: &Listing, meta: &mut LogMeta) {
+    meta.aside.note_files(&listing.aside);
     for name in &listing.aside {
         // Generations rise across all logs, so the oldest go first.
         let rank = AsideName::parse(name).map_or(0, |name| name.generation);

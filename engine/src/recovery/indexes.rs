@@ -1,25 +1,25 @@
-//! Brings a log's index files in line with its record.
+//! Brings a log's index files in line with its metadata.
 
 use std::path::Path;
 
-use super::replay::Unsynced;
-use super::report::{Finding, Report};
+use super::unsynced::Unsynced;
 use crate::error::Result;
 use crate::fs::{Access, Disk, must_exist};
 use crate::log::meta::{Audit, Depth, LogMeta};
 use crate::log::segment::{Listing, Scanner, index_path, log_path, time_index_path};
+use crate::report::{Finding, Report};
 
 /// An index of the right length but with wrong contents is found, and rebuilt, on first use.
 pub(super) fn rebuild_short_indexes(
     disk: &Disk,
     dir: &Path,
     listing: &Listing,
-    record: &mut LogMeta,
+    meta: &mut LogMeta,
     report: &mut Report,
 ) -> Result<()> {
-    let (outline, config) = (record.outline.clone(), record.config);
-    let extents: Vec<_> = record.extents().collect();
-    for (segment, extent) in record.segments_mut().zip(extents) {
+    let (outline, config) = (meta.outline.clone(), meta.config);
+    let extents: Vec<_> = meta.extents().collect();
+    for (segment, extent) in meta.segments_mut().zip(extents) {
         let (base, len) = (segment.base, segment.len);
         let audit = |depth| {
             let path = log_path(dir, base);
@@ -46,15 +46,10 @@ pub(super) fn rebuild_short_indexes(
 }
 
 /// An index that cannot be written stays in memory, for a checkpoint to try again.
-pub(super) fn store_indexes(
-    disk: &Disk,
-    dir: &Path,
-    record: &mut LogMeta,
-    unsynced: &mut Unsynced,
-) {
-    let (active, end) = (record.active.base, record.outline.end);
+pub(super) fn store_indexes(disk: &Disk, dir: &Path, meta: &mut LogMeta, unsynced: &mut Unsynced) {
+    let (active, end) = (meta.active.base, meta.outline.end);
     let mut has_stored = false;
-    for segment in record.segments_mut() {
+    for segment in meta.segments_mut() {
         let is_sealed = segment.base != active;
         if segment.has_indexes_to_store(is_sealed) {
             let files = segment.store_indexes(disk, dir, (segment.len, end), is_sealed);

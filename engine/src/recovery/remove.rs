@@ -1,19 +1,10 @@
-//! Removes indexes, and whole logs.
+//! Removes a log's files.
 
 use std::io::ErrorKind;
 use std::path::Path;
 
 use crate::error::Result;
 use crate::fs::{Disk, if_present};
-use crate::ids::Offset;
-use crate::log::segment::{index_path, time_index_path};
-
-/// Removes Kafka's indexes of a segment that we go on to write. They would fall behind, and Kafka
-/// would take the segment for older than it is.
-pub(super) fn remove_indexes(disk: &Disk, dir: &Path, base: Offset) -> Result<()> {
-    disk.remove_file(&time_index_path(dir, base))?;
-    disk.remove_file(&index_path(dir, base))
-}
 
 /// Removes a deleted log's directory. The caller syncs its parent afterwards.
 pub(crate) fn remove_log_dir(disk: &Disk, dir: &Path) -> Result<()> {

@@ -1,109 +1,97 @@
-//! Recovers one log that has a record: replays its journal entries, then judges its segments.
+//! Carries out the plan for one log that the manifest has.
 
 use std::io::IoSlice;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use super::extend::{Witness, extend, is_padded};
+use super::aside::note_aside_files;
 use super::indexes::{rebuild_short_indexes, store_indexes};
-use super::report::{Finding, Report};
-use super::swap::finish_swap;
-use crate::error::{Damage, Flaw, Result};
+use super::plan::{LogPlan, Tail, Verdict, swap_of};
+use super::trim::needs_trim;
+use super::unsynced::Unsynced;
+use crate::error::Result;
 use crate::format::journal::Entry;
-use crate::fs::{Access, Disk, File};
-use crate::log::meta::{LogMeta, LogPosition, Loss};
+use crate::fs::{Access, Disk, Reshuffle};
+use crate::log::meta::{LogMeta, LogPosition, Loss, is_padded};
 use crate::log::segment::{Listing, log_path};
+use crate::report::{Finding, Report};
 
-/// What must be synced before a recovered record is believed.
-#[derive(Default)]
-pub(super) struct Unsynced {
-    paths: Vec<(PathBuf, Access)>,
+/// A log whose files hold all that its metadata says, though they may hold more.
+pub(super) struct Applied {
+    pub meta: LogMeta,
+    pub unsynced: Unsynced,
+    pub needs_trim: bool,
 }
 
-impl Unsynced {
-    pub fn file(&mut self, path: PathBuf) {
-        self.paths.push((path, Access::Read));
-    }
-
-    pub fn dir(&mut self, path: &Path) {
-        self.paths.push((path.to_owned(), Access::Directory));
-    }
-
-    pub fn len(&self) -> usize {
-        self.paths.len()
-    }
-
-    pub fn open<'a>(&'a self, disk: &'a Disk) -> impl Iterator<Item = Result<File>> + 'a {
-        self.paths
-            .iter()
-            .map(|(path, access)| disk.open(path, *access))
-    }
-}
-
-/// Returns the record with its mark moved up to the end of what is sound. Drops nothing: what
-/// lies past that end is left for [`trim`](super::trim), once the record is durable.
-pub(super) fn recover(
+/// Drops nothing: what lies past the log's new end is left for [`trim`](super::trim), once the
+/// manifest has that end. Changes nothing if the plan has found the log damaged.
+pub(super) fn apply(
     disk: &Disk,
     dir: &Path,
-    mut record: LogMeta,
-    witness: Witness<'_>,
-    unsynced: &mut Unsynced,
+    plan: LogPlan,
     report: &mut Report,
-) -> Result<(LogMeta, Listing)> {
-    finish_swap(disk, dir, &mut record)?;
-    let mut listing = Listing::of(disk, dir)?;
-    check_lengths(dir, &listing, &record)?;
-    let (name, mark) = (record.name.clone(), record.end());
-    if record.cutting {
-        report.push(Finding::CutFinished { name });
-    } else {
-        if let Witness::Journal(entries @ [_, ..]) = witness {
-            replay(disk, dir, mark, entries)?;
-            listing = Listing::of(disk, dir)?;
-        }
-        if let Some(at) = extend(disk, dir, &listing, &mut record, witness)? {
-            // A crash does not leave this, so what it hides may have been acknowledged.
-            if at.is_unreadable() {
-                return Err(at.into());
-            }
-            let dropped_bytes = listing.bytes_past(&record.active);
+) -> Result<Applied> {
+    let (mut meta, listing, mut unsynced) = (plan.meta, plan.listing, Unsynced::default());
+    let name = meta.name.clone();
+    match plan.verdict {
+        Verdict::Sound => {}
+        Verdict::Truncating => report.push(Finding::CutFinished { name }),
+        Verdict::Torn { at, dropped_bytes } => {
             report.push(Finding::TornTail {
                 name,
                 at,
                 dropped_bytes,
             });
-            record.note_loss(Loss::Torn);
-            record.cutting = true;
+            meta.note_loss(Loss::Torn);
+            meta.cutting = true;
         }
-        rewrite_past(disk, dir, &listing, mark, &record, unsynced)?;
+        Verdict::Quarantined(at) | Verdict::Short(at) | Verdict::Unreadable(at) => {
+            return Err(at.into());
+        }
     }
-    rebuild_short_indexes(disk, dir, &listing, &mut record, report)?;
-    store_indexes(disk, dir, &mut record, unsynced);
-    Ok((record, listing))
+    apply_swap(disk, dir, &plan.swap, &mut meta)?;
+    if let Some(tail) = &plan.tail {
+        replay(disk, dir, tail)?;
+        rewrite_past(
+            disk,
+            dir,
+            &listing,
+            tail.recovery_point,
+            &meta,
+            &mut unsynced,
+        )?;
+    }
+    meta.saved_entries = None;
+    rebuild_short_indexes(disk, dir, &listing, &mut meta, report)?;
+    store_indexes(disk, dir, &mut meta, &mut unsynced);
+    note_aside_files(disk, dir, &listing, &mut meta);
+    Ok(Applied {
+        needs_trim: needs_trim(&meta, &listing),
+        meta,
+        unsynced,
+    })
 }
 
-/// Comes before replay, which would hide a missing piece behind a hole.
-pub(super) fn check_lengths(dir: &Path, listing: &Listing, record: &LogMeta) -> Result<()> {
-    let mut lengths = record
-        .segments()
-        .map(|segment| (segment, listing.log_len(segment.base)));
-    // A log is recorded only once it has a file, which may hold anything past the mark.
-    let is_gone = listing.logs.is_empty() && !record.cutting;
-    match lengths.find(|(segment, found)| is_gone || *found < segment.len.into()) {
-        Some((segment, found)) => {
-            Err(Damage::new(&log_path(dir, segment.base), found, Flaw::Missing).into())
-        }
-        None => Ok(()),
-    }
+/// Finishes, durably, a swap that a crash or a failure interrupted.
+pub(crate) fn finish_swap(disk: &Disk, dir: &Path, meta: &mut LogMeta) -> Result<()> {
+    apply_swap(disk, dir, &swap_of(disk, dir, meta)?, meta)
 }
 
-/// Writes what the entries hold past the mark, creating any segment that is missing.
-pub(super) fn replay(disk: &Disk, dir: &Path, mark: LogPosition, entries: &[Entry]) -> Result<()> {
-    disk.ensure_dir(dir)?;
-    let past = |entry: &Entry| entry.past(mark.segment, mark.position);
-    let entries: Vec<_> = entries.iter().filter_map(past).collect();
+fn apply_swap(disk: &Disk, dir: &Path, swap: &Reshuffle, meta: &mut LogMeta) -> Result<()> {
+    if meta.compacted.swapping.is_some() {
+        swap.rename(disk)?;
+        swap.remove(disk)?;
+        disk.ensure_dir(dir)?;
+        disk.sync_dir(dir)?;
+        meta.compacted.swapping = None;
+    }
+    Ok(())
+}
+
+/// Writes the journal's entries to their segments, creating any that is missing.
+pub(super) fn replay(disk: &Disk, dir: &Path, tail: &Tail) -> Result<()> {
     let adjoin =
         |a: &Entry, b: &Entry| (a.place.segment, a.end()) == (b.place.segment, b.place.position);
-    for run in entries.chunk_by(adjoin) {
+    for run in tail.entries.chunk_by(adjoin) {
         let place = run[0].place;
         let mut pieces: Vec<_> = run.iter().map(|entry| IoSlice::new(&entry.bytes)).collect();
         let file = disk.open(&log_path(dir, place.segment), Access::Create)?;
@@ -112,27 +100,27 @@ pub(super) fn replay(disk: &Disk, dir: &Path, mark: LogPosition, entries: &[Entr
     Ok(())
 }
 
-/// Writes again all that is kept past the old mark. After a failed sync those pages read well
+/// Writes again all that is kept past the old recovery point. After a failed sync those pages read well
 /// and look clean, but have not reached the device, and no later sync would take them there.
 /// It also takes the padding of direct writes off.
 pub(super) fn rewrite_past(
     disk: &Disk,
     dir: &Path,
     listing: &Listing,
-    mark: LogPosition,
-    record: &LogMeta,
+    recovery_point: LogPosition,
+    meta: &LogMeta,
     unsynced: &mut Unsynced,
 ) -> Result<()> {
-    for segment in record
+    for segment in meta
         .segments()
-        .filter(|segment| segment.base >= mark.segment)
+        .filter(|segment| segment.base >= recovery_point.segment)
     {
-        let start = if segment.base == mark.segment {
-            mark.position
+        let start = if segment.base == recovery_point.segment {
+            recovery_point.position
         } else {
             0
         };
-        let has_padding = match segment.base == record.active.base {
+        let has_padding = match segment.base == meta.active.base {
             true => is_padded(disk, dir, listing, segment)?,
             false => listing.log_len(segment.base) > segment.len.into(),
         };
@@ -150,7 +138,7 @@ pub(super) fn rewrite_past(
             unsynced.file(path);
         }
     }
-    if record.end() != mark {
+    if meta.end() != recovery_point {
         unsynced.dir(dir);
     }
     Ok(())

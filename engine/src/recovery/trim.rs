@@ -1,4 +1,4 @@
-//! Makes a log's files match its durable record, by removing and shortening.
+//! Makes a log's files match its entry in the manifest, by removing and shortening.
 
 use std::ffi::OsStr;
 use std::path::Path;
@@ -19,48 +19,48 @@ pub(crate) enum Shorten {
 }
 
 /// Whether a file named for `base` has no part in the log.
-fn is_leftover(record: &LogMeta, listing: &Listing, base: Offset, name: &OsStr) -> bool {
+fn is_leftover(meta: &LogMeta, listing: &Listing, base: Offset, name: &OsStr) -> bool {
     let extension = Path::new(name).extension().and_then(OsStr::to_str);
-    let is_recorded = record.segment_of(base).base == base;
+    let is_recorded = meta.segment_of(base).base == base;
     match extension {
-        _ if base < record.first_base() => true,
+        _ if base < meta.first_base() => true,
         Some("log" | "index" | "timeindex") if is_recorded => false,
-        Some("txnindex") => !is_recorded || record.segment_of(base).aborts.stored().len() == 0,
+        Some("txnindex") => !is_recorded || meta.segment_of(base).aborts.stored().len() == 0,
         // Kafka would start from it, and miss any marker that we have compacted away since.
         Some("snapshot") => true,
-        _ if record.cutting && base >= record.active.base => true,
+        _ if meta.cutting && base >= meta.active.base => true,
         Some("log" | "index" | "timeindex") => listing.log_len(base) == 0,
         other => matches!(other, Some("tmp" | "cleaned" | "deleted" | "next")),
     }
 }
 
 /// Whether [`trim`] has anything to do.
-pub(super) fn needs_trim(record: &LogMeta, listing: &Listing) -> bool {
-    record.cutting
-        || !listing.logs.contains_key(&record.active.base)
+pub(super) fn needs_trim(meta: &LogMeta, listing: &Listing) -> bool {
+    meta.cutting
+        || !listing.logs.contains_key(&meta.active.base)
         || listing
             .files
             .iter()
-            .any(|(base, name)| is_leftover(record, listing, *base, name))
+            .any(|(base, name)| is_leftover(meta, listing, *base, name))
 }
 
-/// Only what `record` says of aside files changes. The caller syncs the active segment and the directory afterwards.
-pub(crate) fn trim(disk: &Disk, dir: &Path, record: &mut LogMeta, shorten: Shorten) -> Result<()> {
+/// Only what `meta` says of aside files changes. The caller syncs the active segment and the directory afterwards.
+pub(crate) fn trim(disk: &Disk, dir: &Path, meta: &mut LogMeta, shorten: Shorten) -> Result<()> {
     disk.ensure_dir(dir)?;
-    if let Some(from) = record.aside.pending_from {
-        set_truncated_aside(disk, dir, record, from)?;
-        record.aside.pending_from = None;
+    if let Some(from) = meta.aside.pending_from {
+        set_truncated_aside(disk, dir, meta, from)?;
+        meta.aside.pending_from = None;
     }
     let listing = Listing::of(disk, dir)?;
-    note_aside_files(disk, dir, &listing, record);
+    note_aside_files(disk, dir, &listing, meta);
     for (base, name) in listing.files.iter().rev() {
-        if is_leftover(record, &listing, *base, name) {
+        if is_leftover(meta, &listing, *base, name) {
             disk.remove_file(&dir.join(name))?;
         }
     }
-    let (base, len) = (record.active.base, u64::from(record.active.len));
+    let (base, len) = (meta.active.base, u64::from(meta.active.len));
     let file = disk.open(&log_path(dir, base), Access::Create)?;
-    let filler = clipped_filler(&file, listing.log_len(base), record)?;
+    let filler = clipped_filler(&file, listing.log_len(base), meta)?;
     match shorten {
         // By copy in any case, as a crash could tear a header that is written in place.
         _ if let Some(filler) = filler => disk.replace(file.path(), |copy| {
@@ -72,18 +72,18 @@ pub(crate) fn trim(disk: &Disk, dir: &Path, record: &mut LogMeta, shorten: Short
         Shorten::InPlace => file.set_len(len)?,
         Shorten::ByCopy => disk.replace(file.path(), |copy| copy.copy_from(&file, 0..len, 0))?,
     }
-    let index_len = record.active.index.stored().len();
+    let index_len = meta.active.index.stored().len();
     if listing.index_len(base) > index_len {
         disk.open(&index_path(dir, base), Access::Write)?
             .set_len(index_len)?;
     }
-    trim_aborts(disk, dir, record)
+    trim_aborts(disk, dir, meta)
 }
 
-/// A crash can leave entries that the state lacks. Kafka would believe them after their markers
+/// A crash can leave entries that the manifest lacks. Kafka would believe them after their markers
 /// were cut.
-fn trim_aborts(disk: &Disk, dir: &Path, record: &LogMeta) -> Result<()> {
-    let (base, len) = (record.active.base, record.active.aborts.stored().len());
+fn trim_aborts(disk: &Disk, dir: &Path, meta: &LogMeta) -> Result<()> {
+    let (base, len) = (meta.active.base, meta.active.aborts.stored().len());
     if len > 0
         && let Some(file) = if_present(disk.open(&aborts_path(dir, base), Access::Write))?
         && file.len()? > len
@@ -95,9 +95,9 @@ fn trim_aborts(disk: &Disk, dir: &Path, record: &LogMeta) -> Result<()> {
 }
 
 /// What must replace the last batch that stays, if the cut falls inside it.
-fn clipped_filler(file: &File, file_len: u64, record: &LogMeta) -> Result<Option<StoredBatch>> {
-    let (end, len) = (record.outline.end, u64::from(record.active.len));
-    let is_due = record.compacted.cut_in_filler == Some(end) && len <= file_len;
+fn clipped_filler(file: &File, file_len: u64, meta: &LogMeta) -> Result<Option<StoredBatch>> {
+    let (end, len) = (meta.outline.end, u64::from(meta.active.len));
+    let is_due = meta.compacted.cut_in_filler == Some(end) && len <= file_len;
     let Some(position) = len.checked_sub(BatchHeader::LEN as u64).filter(|_| is_due) else {
         return Ok(None);
     };

@@ -50,6 +50,10 @@ fn sync_all(files: &[&RealFile]) -> Vec<io::Result<()>> {
 }
 
 impl Backend for RealDisk {
+    fn allows_threads(&self) -> bool {
+        true
+    }
+
     fn lock(&self, dir: &Path) -> io::Result<Arc<dyn DirLock>> {
         Ok(Arc::new(RealLock::acquire(dir)?))
     }

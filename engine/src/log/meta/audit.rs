@@ -14,7 +14,7 @@ pub(crate) enum Depth {
     EveryByte,
 }
 
-/// The bytes and offsets that the state gives to one segment.
+/// The bytes and offsets that the manifest gives to one segment.
 #[derive(Clone, Copy)]
 pub(crate) struct Extent {
     pub base: Offset,

@@ -1,4 +1,4 @@
-//! What the state says of a log's compaction.
+//! What the manifest says of a log's compaction.
 
 use super::LogMeta;
 use crate::ids::Offset;
@@ -12,7 +12,7 @@ pub(crate) struct Compacted {
     pub goal: Offset,
     /// When all the tombstones and markers that wait for their delete horizon can go.
     pub last_horizon: Option<i64>,
-    /// How often segments have been replaced, which tells a reader of the state that they were.
+    /// How often segments have been replaced, which tells a reader of the manifest that they were.
     pub swaps: u64,
     pub swapping: Option<Swapping>,
     /// Where the last cut ended the log, if that was inside a filler. Until the cut is done, the

@@ -3,6 +3,7 @@
 mod aside;
 mod audit;
 mod compacted;
+mod extend;
 mod outline;
 mod retention;
 
@@ -11,6 +12,7 @@ use std::path::Path;
 pub(crate) use self::aside::{ASIDE_AGE_MAX, Aside};
 pub(crate) use self::audit::{Audit, Depth, Extent};
 pub(crate) use self::compacted::{Compacted, Progress, Replacement, Swapping};
+pub(crate) use self::extend::{Witness, extend, is_padded};
 pub(crate) use self::outline::Outline;
 use super::producer::Settled;
 use super::segment::{Segment, log_path};
@@ -25,7 +27,7 @@ use crate::ids::{Epoch, LogId, Offset, PartitionName};
 /// A durable note that a log may have lost records that it had acknowledged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Loss {
-    /// Bad bytes past the mark were dropped. A power loss leaves these, and then nothing
+    /// Bad bytes past the recovery point were dropped. A power loss leaves these, and then nothing
     /// acknowledged is missing; but rot there looks the same.
     Torn,
     /// Any other cause.
@@ -69,7 +71,7 @@ pub(crate) struct LogPosition {
     pub position: u32,
 }
 
-/// One log. In the state it ends at the mark; a running log keeps one that ends at its end.
+/// One log. In the manifest it ends at the recovery point; a running log keeps one that ends at its end.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct LogMeta {
     pub id: LogId,
@@ -86,12 +88,12 @@ pub(crate) struct LogMeta {
     pub active: Segment,
     pub compacted: Compacted,
     pub producers: Settled,
-    /// A cut is under way: whatever the files hold past the mark is to be dropped.
+    /// A cut is under way: whatever the files hold past the recovery point is to be dropped.
     pub cutting: bool,
     pub aside: Aside,
     pub loss: Option<Loss>,
     pub quarantine: Option<Quarantine>,
-    /// Set while the bytes past the mark wait to be judged: the checksum of the journal entries
+    /// Set while the bytes past the recovery point wait to be judged: the checksum of the journal entries
     /// that were saved for that.
     pub saved_entries: Option<u32>,
     pub unknown: Unknown,

@@ -20,12 +20,12 @@ const REMOVAL: u8 = 2;
 
 /// The decoded state.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct State {
+pub(crate) struct ManifestImage {
     pub engine: VolumeMeta,
     pub logs: BTreeMap<LogId, LogMeta>,
 }
 
-impl State {
+impl ManifestImage {
     /// What the changes in `body` leave, if they are well formed and that is sound.
     pub(super) fn decode(mut body: &[u8]) -> Option<Self> {
         let (mut engine, mut logs) = (None, BTreeMap::new());

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 
 use bytes::{Buf, BufMut};
 
-use super::changes::{State, engine_change, log_change, removal};
+use super::changes::{ManifestImage, engine_change, log_change, removal};
 use super::meta::VolumeMeta;
 use crate::error::{Damage, Error, Flaw, Result};
 use crate::format::schema::MANIFEST_FILES;
@@ -28,7 +28,7 @@ const SPARE_BYTES: u64 = 32 << 10;
 const PIECE_BYTES: u64 = 1 << 20;
 
 /// What a directory holds by way of state.
-pub(crate) struct Found {
+pub(crate) struct Copies {
     newest: Option<ValidCopy>,
     /// What is wrong with the others.
     pub damage: Vec<Damage>,
@@ -37,7 +37,7 @@ pub(crate) struct Found {
 struct ValidCopy {
     slot: usize,
     header: Header,
-    state: State,
+    state: ManifestImage,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -106,8 +106,8 @@ fn read_copy(disk: &Disk, root: &Path, slot: usize) -> Result<ValidCopy> {
     }
     let body = file.read(BODY_START..BODY_START + header.body_len)?;
     let decode = match version {
-        FORMAT_VERSION => State::decode,
-        _ => State::decode_v1,
+        FORMAT_VERSION => ManifestImage::decode,
+        _ => ManifestImage::decode_v1,
     };
     let state = (crc32c::crc32c(&body) == header.body_crc)
         .then(|| decode(&body))
@@ -132,7 +132,7 @@ fn open_if_readable(disk: &Disk, path: &Path) -> Result<Option<File>> {
     Ok(Error::damage_in(read)?.is_none().then_some(file))
 }
 
-impl Found {
+impl Copies {
     /// Reads both copies and changes nothing. Fails if neither is valid and one is unreadable.
     pub fn read(disk: &Disk, root: &Path) -> Result<Self> {
         let mut found = Self {
@@ -159,7 +159,7 @@ impl Found {
         }
     }
 
-    pub fn state(&self) -> Option<&State> {
+    pub fn image(&self) -> Option<&ManifestImage> {
         self.newest.as_ref().map(|copy| &copy.state)
     }
 
@@ -193,8 +193,14 @@ pub(crate) struct ManifestFile {
 }
 
 impl ManifestFile {
-    /// Writes `state` to both copies, after [`Found::secure`]. The secured copy goes last.
-    pub fn establish(disk: &Disk, root: &Path, found: &Found, state: &State) -> Result<Self> {
+    /// Writes `engine` and `logs` to both copies, after [`Copies::secure`]. The secured copy goes last.
+    pub fn establish<'a>(
+        disk: &Disk,
+        root: &Path,
+        found: &Copies,
+        engine: VolumeMeta,
+        logs: impl Iterator<Item = &'a LogMeta>,
+    ) -> Result<Self> {
         let mut this = Self {
             disk: disk.clone(),
             root: root.to_owned(),
@@ -205,12 +211,12 @@ impl ManifestFile {
                 .map(|copy| copy.header)
                 .unwrap_or_default(),
             room: 0,
-            engine: state.engine.clone(),
+            engine,
             logs: BTreeMap::new(),
             logs_bytes: 0,
             staged: Vec::new(),
         };
-        state.logs.values().for_each(|record| this.stage(record));
+        logs.for_each(|meta| this.stage(meta));
         let body = this.start_snapshot();
         let last = found.newest.as_ref().map_or(1, |copy| copy.slot);
         for slot in [1 - last, last] {

@@ -15,8 +15,8 @@ use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
 
-pub(crate) use self::changes::State;
-pub(crate) use self::file::{Found, ManifestFile};
+pub(crate) use self::changes::ManifestImage;
+pub(crate) use self::file::{Copies, ManifestFile};
 pub(crate) use self::meta::{Ownership, VolumeMeta};
 use super::Volume;
 use super::partition::Partition;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Ownership;
-use super::changes::{State, engine_change, log_change, removal};
+use super::changes::{ManifestImage, engine_change, log_change, removal};
 use crate::config::Durability;
 use crate::ids::{LogId, Offset};
 use crate::log::meta::{Aside, Loss, Quarantine, Swapping};
@@ -29,11 +29,11 @@ const VERSION_1: &[&[u8]] = &[
     &[1, 1, 0, 1, 2, 9, 10, 1, 11],
 ];
 
-fn sample() -> State {
-    State::decode_v1(&VERSION_1.concat()).unwrap()
+fn sample() -> ManifestImage {
+    ManifestImage::decode_v1(&VERSION_1.concat()).unwrap()
 }
 
-fn encode(state: &State) -> Vec<u8> {
+fn encode(state: &ManifestImage) -> Vec<u8> {
     let logs = state.logs.values().flat_map(log_change);
     engine_change(&state.engine)
         .into_iter()
@@ -43,7 +43,7 @@ fn encode(state: &State) -> Vec<u8> {
 
 #[test]
 fn every_field_of_version_1_is_read() {
-    let (State { engine, logs }, at) = (sample(), Offset::new);
+    let (ManifestImage { engine, logs }, at) = (sample(), Offset::new);
     assert_eq!(engine.running, Some(Durability::PageCache));
     let journal = (engine.journal_sectors, engine.journal_tail);
     assert_eq!((journal, engine.last_generation), ((3, 4), 5));
@@ -94,15 +94,16 @@ fn version_2_holds_all_of_it_under_fixed_numbers() {
         )],
     };
     let body = encode(&state);
-    assert_eq!(State::decode(&body).as_ref(), Some(&state));
+    assert_eq!(ManifestImage::decode(&body).as_ref(), Some(&state));
     let hex: String = body.iter().map(|byte| format!("{byte:02x}")).collect();
     assert_eq!(hex, include_str!("sample.hex").replace('\n', ""));
 
     assert!(
-        (1..body.len()).all(|end| State::decode(&body[..end]).is_none_or(|s| s.logs.is_empty()))
+        (1..body.len())
+            .all(|end| ManifestImage::decode(&body[..end]).is_none_or(|s| s.logs.is_empty()))
     );
     let removed = [body, removal(LogId::new(7))].concat();
-    assert!(State::decode(&removed).unwrap().logs.is_empty());
+    assert!(ManifestImage::decode(&removed).unwrap().logs.is_empty());
 }
 
 #[test]
@@ -114,14 +115,14 @@ fn the_fields_of_a_later_release_survive_a_rewrite() {
         change[1] += 1;
         [&change, FIELD_99].concat()
     };
-    let body = |state: &State| {
+    let body = |state: &ManifestImage| {
         let changes = [
             engine_change(&state.engine),
             log_change(&state.logs[&LogId::new(7)]),
         ];
         changes.map(grown).concat()
     };
-    let change = |mut state: State| {
+    let change = |mut state: ManifestImage| {
         state.engine.journal_tail += 1;
         state
             .logs
@@ -129,6 +130,6 @@ fn the_fields_of_a_later_release_survive_a_rewrite() {
             .for_each(|log| log.reset(Offset::new(99)));
         state
     };
-    let rewritten = encode(&change(State::decode(&body(&state)).unwrap()));
+    let rewritten = encode(&change(ManifestImage::decode(&body(&state)).unwrap()));
     assert_eq!(rewritten, body(&change(state)));
 }

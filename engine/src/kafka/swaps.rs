@@ -11,7 +11,7 @@ use crate::ids::Offset;
 use crate::log::segment::{Listing, Scanner, log_path};
 
 /// What Kafka would do on starting. The removals must be durable before the renames.
-pub(crate) fn kafka_swaps(disk: &Disk, dir: &Path) -> Result<Reshuffle> {
+pub(super) fn unfinished_swaps(disk: &Disk, dir: &Path) -> Result<Reshuffle> {
     let listing = Listing::of(disk, dir)?;
     let first_unfinished = listing.with_suffix("cleaned").map(|(base, _)| base).min();
     let mut reshuffle = Reshuffle::default();

@@ -1,14 +1,14 @@
-//! Judges the batches that lie past the end of a log's record.
+//! Judges the batches that lie past a log's recovery point. Nothing here changes a file.
 
 use std::path::Path;
 
+use super::LogMeta;
 use crate::config::{BATCH_BYTES_MAX, SEGMENT_BYTES_MAX};
 use crate::error::{Damage, Error, Flaw, Result};
 use crate::format::batch::{BatchHeader, legacy_magic};
 use crate::format::journal::Entry;
 use crate::fs::{Access, BLOCK, Disk};
 use crate::ids::Offset;
-use crate::log::meta::LogMeta;
 use crate::log::segment::{Listing, Scanner, Segment, log_path};
 
 /// What can vouch for a gap or a new epoch, which a batch's CRC does not cover.
@@ -50,32 +50,32 @@ impl<'a> Witness<'a> {
     }
 }
 
-/// Adds to `record` every sound batch that follows it. Returns what stopped that, if anything
+/// Adds to `meta` every sound batch that follows it. Returns what stopped that, if anything
 /// is left over.
 pub(crate) fn extend(
     disk: &Disk,
     dir: &Path,
     listing: &Listing,
-    record: &mut LogMeta,
+    meta: &mut LogMeta,
     witness: Witness<'_>,
 ) -> Result<Option<Damage>> {
     let is_kafkas = matches!(witness, Witness::Kafka);
     // An empty file of ours is a roll that came to nothing; Kafka's names the log's end.
     let later = listing
-        .above(record.active.base)
+        .above(meta.active.base)
         .filter(|&(_, len)| is_kafkas || len > 0);
     let walk = || {
         for (base, _) in later {
-            match extend_active(disk, dir, listing, record, witness) {
-                // Until a direct write is synced, its padding may hold anything. The next name shows whether a
-                // batch is missing.
+            match extend_active(disk, dir, listing, meta, witness) {
+                // Until a direct write is synced, its padding may hold anything. The next name
+                // shows whether a batch is missing.
                 Err(Error::Damaged(at))
                     if !is_kafkas
                         && !at.is_unreadable()
-                        && ends_in_last_block(listing, &record.active) => {}
+                        && ends_in_last_block(listing, &meta.active) => {}
                 extended => extended?,
             }
-            let end = record.outline.end;
+            let end = meta.outline.end;
             if base < end || (base > end && !witness.allows_leap(end, base)) {
                 let flaw = Flaw::Offset {
                     expected: end,
@@ -83,12 +83,12 @@ pub(crate) fn extend(
                 };
                 return Err(Damage::new(&log_path(dir, base), 0u64, flaw).into());
             }
-            record.outline.leap_to(base);
-            record.roll(base);
+            meta.outline.leap_to(base);
+            meta.roll(base);
         }
-        match extend_active(disk, dir, listing, record, witness) {
+        match extend_active(disk, dir, listing, meta, witness) {
             Err(Error::Damaged(_))
-                if !is_kafkas && is_padded(disk, dir, listing, &record.active)? =>
+                if !is_kafkas && is_padded(disk, dir, listing, &meta.active)? =>
             {
                 Ok(())
             }
@@ -104,7 +104,7 @@ fn ends_in_last_block(listing: &Listing, segment: &Segment) -> bool {
 }
 
 /// Whether only the padding of a direct write follows the segment's last sound batch.
-pub(super) fn is_padded(
+pub(crate) fn is_padded(
     disk: &Disk,
     dir: &Path,
     listing: &Listing,
@@ -126,15 +126,15 @@ fn extend_active(
     disk: &Disk,
     dir: &Path,
     listing: &Listing,
-    record: &mut LogMeta,
+    meta: &mut LogMeta,
     witness: Witness<'_>,
 ) -> Result<()> {
-    let (base, len) = (record.active.base, listing.log_len(record.active.base));
-    if len <= record.active.len.into() {
+    let (base, len) = (meta.active.base, listing.log_len(meta.active.base));
+    if len <= meta.active.len.into() {
         return Ok(());
     }
     let path = log_path(dir, base);
-    let mut scanner = Scanner::over(disk.open(&path, Access::Read)?, record.active.len, len);
+    let mut scanner = Scanner::over(disk.open(&path, Access::Read)?, meta.active.len, len);
     loop {
         let header = match scanner.header() {
             Ok(Some(header)) => header,
@@ -154,7 +154,7 @@ fn extend_active(
             Err(error) => return Err(error),
         };
         scanner.verify(&header)?;
-        let (outline, first, epoch) = (&record.outline, header.base_offset(), header.epoch());
+        let (outline, first, epoch) = (&meta.outline, header.base_offset(), header.epoch());
         let placed = match witness {
             Witness::Journal(_) if witness.journalled(base, scanner.position()) => {
                 outline.check_rises(first, outline.last_epoch)
@@ -163,7 +163,7 @@ fn extend_active(
             Witness::Batches | Witness::Kafka => outline.check_rises(first, epoch),
         };
         placed.map_err(|flaw| scanner.damage(flaw))?;
-        record.push_stored(&header);
+        meta.push_stored(&header);
         scanner.skip(&header);
     }
 }

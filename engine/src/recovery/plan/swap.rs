@@ -1,4 +1,4 @@
-//! Puts a compacted segment's files in place, once the state has recorded it.
+//! What it takes to put a compacted segment's files in place, once the manifest has it.
 
 use std::path::Path;
 
@@ -9,19 +9,19 @@ use crate::log::segment::{AsideName, Listing, aborts_path, drafts, log_path};
 
 const PIECE_BYTES: u64 = 1 << 20;
 
-/// What is left to do of the swap that `record` has under way. Any part of it can be done again,
-/// in any order, as the drafts were durable before the record was.
+/// What is left to do of the swap that `meta` has under way. Any part of it can be done again,
+/// in any order, as the drafts were durable before the manifest named them.
 ///
 /// If the draft was lost rather than renamed, the old segment must not pass for the new one, which
 /// has no index of the aborted records that it dropped. So the old ones are kept under other
 /// names, and the new one is then found missing.
-pub(crate) fn swap_of(disk: &Disk, dir: &Path, record: &LogMeta) -> Result<Reshuffle> {
+pub(crate) fn swap_of(disk: &Disk, dir: &Path, meta: &LogMeta) -> Result<Reshuffle> {
     let mut swap = Reshuffle::default();
-    let Some(swapping @ Swapping { base, .. }) = record.compacted.swapping else {
+    let Some(swapping @ Swapping { base, .. }) = meta.compacted.swapping else {
         return Ok(swap);
     };
-    let (listing, new) = (Listing::of(disk, dir)?, record.segment_of(base));
-    let (drafts, replaced) = (drafts(dir, base), base..record.end_of(new));
+    let (listing, new) = (Listing::of(disk, dir)?, meta.segment_of(base));
+    let (drafts, replaced) = (drafts(dir, base), base..meta.end_of(new));
     let [(log_draft, _), ..] = &drafts;
     let has_draft = (listing.files.iter()).any(|(_, name)| dir.join(name) == *log_draft);
     let len = u64::from(new.len);
@@ -38,7 +38,7 @@ pub(crate) fn swap_of(disk: &Disk, dir: &Path, record: &LogMeta) -> Result<Reshu
             swap.renames.push(draft.clone());
         // An empty one may be a salvage's, and must not replace what was set aside before it.
         } else if !is_safe && path == log_path(dir, own) && listing.log_len(own) > 0 {
-            let aside = AsideName::new(record.generation, own, 0).path(dir);
+            let aside = AsideName::new(meta.generation, own, 0).path(dir);
             swap.renames.push((path, aside));
         } else if own > base || path == aborts_path(dir, base) {
             swap.removals.push(path);
@@ -58,17 +58,4 @@ fn is_renamed(disk: &Disk, dir: &Path, swapping: Swapping, len: u64) -> Result<b
         crc = crc32c::crc32c_append(crc, &piece);
     }
     Ok(crc == swapping.crc)
-}
-
-/// Finishes, durably, a swap that a crash or a failure interrupted.
-pub(crate) fn finish_swap(disk: &Disk, dir: &Path, record: &mut LogMeta) -> Result<()> {
-    if record.compacted.swapping.is_some() {
-        let swap = swap_of(disk, dir, record)?;
-        swap.rename(disk)?;
-        swap.remove(disk)?;
-        disk.ensure_dir(dir)?;
-        disk.sync_dir(dir)?;
-        record.compacted.swapping = None;
-    }
-    Ok(())
 }

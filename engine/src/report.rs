@@ -73,6 +73,10 @@ impl Report {
         tracing::info!("{finding}");
         self.findings.push(finding);
     }
+
+    pub(crate) fn append(&mut self, later: Self) {
+        self.findings.extend(later.findings);
+    }
 }
 
 impl fmt::Display for Finding {
