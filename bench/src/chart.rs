@@ -46,6 +46,8 @@ struct Outcome {
     ratio: f64,
     must_reach: Option<f64>,
     aim: Option<f64>,
+    /// A row may miss by its p99, whatever its ratio.
+    reached: Option<bool>,
 }
 
 struct Bar {
@@ -136,7 +138,7 @@ impl Chart {
 
     fn draw_bar(&self, pen: &mut Pen, Bar { median, range }: &Bar, y: f64) -> fmt::Result {
         let verdict = match median.must_reach {
-            Some(must) if median.ratio >= must => "reached",
+            Some(must) if median.reached.unwrap_or(median.ratio >= must) => "reached",
             Some(_) => "missed",
             None => "plain",
         };

@@ -1,10 +1,11 @@
 //! The device's own limit, by the quickest raw method that we know: direct 1 MiB writes from
-//! huge pages into allocated space, eight at a time.
+//! huge pages into allocated space, eight at a time, and direct reads of what they wrote.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::fs::{File, OpenOptions};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -14,8 +15,12 @@ use parking_lot::{Condvar, Mutex};
 use rustix::fs::{FallocateFlags, OFlags, fallocate};
 use tempfile::Builder;
 
+use crate::latency::Latencies;
+use crate::stopwatch::{Spent, Stopwatch};
+
 pub const WRITE_BYTES: usize = 1 << 20;
 const DEPTH: usize = 8;
+const STAMP_BYTES: usize = 8;
 const HUGE_PAGE: usize = 2 << 20;
 /// Writes into allocated space need not extend the file, and so can run side by side.
 const ALLOCATION_STEP: u64 = 256;
@@ -44,7 +49,9 @@ pub struct Written {
     file: File,
     noise: Vec<u8>,
     writes: u64,
-    elapsed: Duration,
+    pub spent: Spent,
+    /// From the start of each write to the end of the sync that covers it.
+    pub latencies: Latencies,
 }
 
 impl Probe {
@@ -68,15 +75,15 @@ impl Probe {
             .into_file();
         let mut noise = vec![0; WRITE_BYTES];
         fastrand::fill(&mut noise);
-        let mut memory = huge_pages()?;
-        let mut buffers: Vec<_> = buffers(&mut memory).collect();
+        let mut memory = huge_pages(DEPTH)?;
+        let mut buffers: Vec<_> = buffers(&mut memory, DEPTH).collect();
         (buffers.iter_mut()).for_each(|buffer| buffer.copy_from_slice(&noise));
 
-        let started = Instant::now();
+        let stopwatch = Stopwatch::start();
         let run = &Run {
             file: &file,
             window: self.window,
-            deadline: started + self.duration,
+            deadline: stopwatch.started() + self.duration,
             max_writes: self.max_bytes.div_ceil(WRITE_BYTES as u64),
             progress: Mutex::default(),
             changed: Condvar::new(),
@@ -93,60 +100,88 @@ impl Probe {
             join(threads)
         })?;
         file.sync_data()?;
-        let (writes, elapsed) = (run.progress.lock().begun, started.elapsed());
+        let (spent, mut progress) = (stopwatch.spent(), run.progress.lock());
+        let writes = progress.begun;
+        progress.note_durable(writes);
         Ok(Written {
             file,
             noise,
             writes,
-            elapsed,
+            spent,
+            latencies: std::mem::take(&mut progress.latencies),
         })
     }
 }
 
 impl Written {
+    pub fn bytes(&self) -> u64 {
+        self.writes * WRITE_BYTES as u64
+    }
+
     pub fn megabytes_per_second(&self) -> f64 {
-        (self.writes * WRITE_BYTES as u64) as f64 / 1e6 / self.elapsed.as_secs_f64()
+        self.bytes() as f64 / 1e6 / self.spent.elapsed.as_secs_f64()
     }
 
     /// Reads every write back from the device, and compares it.
     pub fn check(&self) -> Result<()> {
-        let check_from = |first: u64, buffer: &mut [u8]| {
-            let mut expected = self.noise.clone();
-            for number in (first..self.writes).step_by(DEPTH) {
-                let position = number * WRITE_BYTES as u64;
-                self.file.read_exact_at(buffer, position)?;
-                stamp(&mut expected, number);
-                ensure!(
-                    *buffer == expected,
-                    "the write at byte {position} reads back wrong"
-                );
+        let is_sound = |rest: &[u8]| rest == &self.noise[STAMP_BYTES..];
+        (self.read_all(DEPTH, &Mutex::default(), is_sound)).map(drop)
+    }
+
+    /// Reads the file from its start with `depth` reads in flight, and checks only their stamps.
+    pub fn read(&self, depth: usize, latencies: &Mutex<Latencies>) -> Result<Spent> {
+        self.read_all(depth, latencies, |_| true)
+    }
+
+    /// `is_sound` is given what follows each write's stamp.
+    fn read_all(
+        &self,
+        depth: usize,
+        latencies: &Mutex<Latencies>,
+        is_sound: impl Fn(&[u8]) -> bool + Sync,
+    ) -> Result<Spent> {
+        let next = AtomicU64::new(0);
+        let read_into = |buffer: &mut [u8]| loop {
+            let (number, began) = (next.fetch_add(1, Relaxed), Instant::now());
+            if number >= self.writes {
+                return Ok(());
             }
-            Ok(())
+            let position = number * WRITE_BYTES as u64;
+            self.file.read_exact_at(buffer, position)?;
+            latencies.lock().record(began.elapsed(), 1);
+            let (stamp, rest) = buffer.split_at(STAMP_BYTES);
+            ensure!(
+                stamp == number.to_le_bytes() && is_sound(rest),
+                "the write at byte {position} reads back wrong"
+            );
         };
-        let mut memory = huge_pages()?;
+        let mut memory = huge_pages(depth)?;
+        // So that no page fault is timed.
+        memory.fill(0xff);
+        let stopwatch = Stopwatch::start();
         thread::scope(|scope| {
-            let threads = (0..).zip(buffers(&mut memory));
-            let threads = threads.map(|(i, buffer)| scope.spawn(move || check_from(i, buffer)));
+            let threads = buffers(&mut memory, depth).map(|it| scope.spawn(|| read_into(it)));
             join(threads.collect())
-        })
+        })?;
+        Ok(stopwatch.spent())
     }
 }
 
-fn huge_pages() -> Result<MmapMut> {
-    let memory = MmapMut::map_anon(DEPTH * WRITE_BYTES + HUGE_PAGE)?;
+fn huge_pages(buffers: usize) -> Result<MmapMut> {
+    let memory = MmapMut::map_anon(buffers * WRITE_BYTES + HUGE_PAGE)?;
     // Without huge pages the figure is lower, and still this host's.
     let _ = memory.advise(Advice::HugePage);
     Ok(memory)
 }
 
-fn buffers(memory: &mut [u8]) -> impl Iterator<Item = &mut [u8]> {
+fn buffers(memory: &mut [u8], count: usize) -> impl Iterator<Item = &mut [u8]> {
     let start = memory.as_ptr().align_offset(HUGE_PAGE);
-    memory[start..].chunks_exact_mut(WRITE_BYTES).take(DEPTH)
+    memory[start..].chunks_exact_mut(WRITE_BYTES).take(count)
 }
 
 /// Makes each write unlike the others, so that a misplaced one shows.
 fn stamp(buffer: &mut [u8], number: u64) {
-    buffer[..8].copy_from_slice(&number.to_le_bytes());
+    buffer[..STAMP_BYTES].copy_from_slice(&number.to_le_bytes());
 }
 
 fn join(threads: Vec<thread::ScopedJoinHandle<Result<()>>>) -> Result<()> {
@@ -161,6 +196,18 @@ struct Progress {
     under_way: BTreeSet<u64>,
     durable: u64,
     is_over: bool,
+    /// When each write past the durable ones began.
+    starts: VecDeque<Instant>,
+    latencies: Latencies,
+}
+
+impl Progress {
+    fn note_durable(&mut self, writes: u64) {
+        for start in self.starts.drain(..(writes - self.durable) as usize) {
+            self.latencies.record(start.elapsed(), 1);
+        }
+        self.durable = writes;
+    }
 }
 
 struct Run<'a> {
@@ -197,6 +244,7 @@ impl Run<'_> {
         let number = progress.begun;
         progress.begun += 1;
         progress.under_way.insert(number);
+        progress.starts.push_back(Instant::now());
         drop(progress);
         if number.is_multiple_of(ALLOCATION_STEP) {
             self.allocate_from(number + ALLOCATION_STEP)?;
@@ -220,7 +268,7 @@ impl Run<'_> {
         }
         drop(progress);
         self.file.sync_data()?;
-        self.progress.lock().durable = written;
+        self.progress.lock().note_durable(written);
         self.changed.notify_all();
         Ok(())
     }

@@ -190,7 +190,7 @@ fn read(path: impl AsRef<Path>) -> Option<String> {
 }
 
 /// From a file of `name: value` lines.
-fn field(path: impl AsRef<Path>, name: &str) -> Option<String> {
+pub fn field(path: impl AsRef<Path>, name: &str) -> Option<String> {
     let text = read(path)?;
     let mut fields = text.lines().filter_map(|line| line.split_once(':'));
     let (_, value) = fields.find(|(key, _)| key.trim() == name)?;

@@ -7,13 +7,16 @@ mod driver;
 mod growth;
 mod host;
 mod interrupt;
+mod io_name;
 mod kafka;
 mod latency;
 mod own_program;
+mod page_cache;
 mod payload;
 mod run;
 mod scratch;
 mod servers;
+mod stopwatch;
 mod units;
 
 use std::process::ExitCode;

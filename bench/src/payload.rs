@@ -43,6 +43,17 @@ impl Values {
     pub fn draw(&mut self) -> &[u8] {
         &self.noise[self.rng.usize(..=self.noise.len() - self.len)..][..self.len]
     }
+
+    /// A batch of the next values, and their digest.
+    pub fn batch(&mut self, records: usize) -> Result<(Batch, Digest)> {
+        let (mut batch, mut digest) = (Batch::builder(), Digest::default());
+        for _ in 0..records {
+            let value = self.draw();
+            batch.push(None, Some(value));
+            digest.add(value);
+        }
+        Ok((batch.build()?, digest))
+    }
 }
 
 /// Sums up a set of values, whatever their order.

@@ -23,8 +23,51 @@ fn a_row_gives_both_figures_and_their_ratio_and_leaves_no_file() {
     assert_eq!((rows.len(), &rows[0]["row"]), (1, &"durable-bulk".into()));
     let [ours, peer, ratio] = ["ours", "peer", "ratio"].map(|key| rows[0][key].as_f64().unwrap());
     assert!((ratio - ours / peer).abs() < 1e-9);
-    assert_eq!(rows[0]["reached"], ratio >= 0.8);
+    assert_eq!(rows[0]["reached"], ratio >= 0.93);
     assert_eq!(fs::read_dir(&dir).unwrap().count(), 0);
+}
+
+/// Runs one row, and checks that both sides have their CPU time and their p99.
+fn measure(arguments: &str) -> Value {
+    let dir = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let brief = "--max-mib 8 --seconds 0.2 --trials 1 --json";
+    let output = compare(&dir, &format!("--only {arguments} {brief}"));
+    assert!(output.status.success(), "{output:?}");
+    let [row]: [Value; 1] = serde_json::from_slice(&output.stdout).unwrap();
+    for side in ["ours", "peer"] {
+        let cpu = &row[format!("{side}_figures")]["cpu_seconds_per_gb"];
+        assert!(cpu.as_f64() > Some(0.0), "{row}");
+        assert!(row[format!("{side}_p99_us")].as_u64() > Some(0), "{row}");
+    }
+    let text = String::from_utf8(output.stderr).unwrap();
+    assert_eq!(text.matches("cpu seconds per gb").count(), 2, "{text}");
+    row
+}
+
+#[test]
+fn many_logs_are_measured_on_the_plain_back_end_too() {
+    assert_eq!(measure("durable-many-logs --io plain")["must_reach"], 0.65);
+}
+
+#[test]
+fn a_catch_up_read_comes_from_the_device() {
+    let row = measure("catch-up-read");
+    let share = row["ours_figures"]["share_from_device"].as_f64();
+    assert!(share > Some(0.99), "{row}");
+}
+
+#[test]
+fn housekeeping_is_judged_by_the_writer_that_suffers_more() {
+    let row = measure("housekeeping-p99");
+    let [small, bulk] = ["small_ratio", "bulk_ratio"].map(|it| row["figures"][it].as_f64());
+    assert_eq!(row["ratio"], small.unwrap().min(bulk.unwrap()));
+}
+
+#[cfg(feature = "peers")]
+#[test]
+fn awaited_appends_meet_the_peers_at_every_number_of_threads() {
+    let row = measure("durable-async-1000");
+    assert_eq!(row["peers"].as_array().unwrap().len(), 8);
 }
 
 #[test]

@@ -2,10 +2,12 @@
 
 mod brokers;
 mod cached;
+mod housekeeping;
 mod ours;
 mod outcome;
 #[cfg(feature = "peers")]
 mod peers;
+mod pipeline;
 mod rows;
 mod suite;
 mod trial;
@@ -18,6 +20,7 @@ use anyhow::{Context, Result};
 use clap::builder::PossibleValuesParser;
 
 use crate::driver;
+use crate::io_name::IoName;
 use outcome::Outcome;
 use suite::{Row, Settings, Suite};
 
@@ -38,6 +41,9 @@ pub struct Options {
     /// A directory on the device to measure; only a new folder inside it is used
     #[arg(long, default_value = ".")]
     dir: PathBuf,
+    /// How the engine reaches the disk, in the rows that have one engine
+    #[arg(long, value_enum, default_value_t = IoName::Auto)]
+    io: IoName,
     /// Print the results as JSON
     #[arg(long)]
     json: bool,
@@ -65,6 +71,7 @@ pub fn main(options: &Options) -> Result<()> {
         duration: options.seconds,
         trials: options.trials.into(),
         max_bytes: u64::from(options.max_mib) << 20,
+        io: options.io.into(),
     };
     let plan = (suites(options.brokers.clone()).into_iter())
         .map(|suite| Ok((choose(suite.as_ref(), &options.only)?, suite)))

@@ -18,6 +18,10 @@ pub struct Outcome {
     ratio: f64,
     must_reach: Option<f64>,
     aim: Option<f64>,
+    /// The most that `p99_times_lowest` may be. The aim then needs it to be below 1.
+    p99_must_be_within: Option<f64>,
+    /// Our p99 over the lowest of any peer, where that is part of the target.
+    p99_times_lowest: Option<f64>,
     reached: Option<bool>,
     reached_aim: Option<bool>,
     ours_range: [f64; 2],
@@ -73,7 +77,10 @@ impl Outcome {
             .context("no peer had a trial")?;
         let ratio = ratio_to(&peer);
         let p99s = (ours.median.p99_us).zip(peers.iter().filter_map(|peer| peer.p99_us).min());
-        let has_lower_p99 = p99s.is_some_and(|(ours, peer)| ours < peer);
+        let within = row.target.and_then(|target| target.p99_within);
+        let times = (within.and(p99s)).map(|(ours, peer)| ours as f64 / peer as f64);
+        let p99_reached = within.is_none_or(|most| times.is_some_and(|times| times <= most));
+        let p99_reached_aim = within.is_none() || times.is_some_and(|times| times < 1.0);
         Ok(Self {
             row: row.name,
             unit: row.unit,
@@ -83,9 +90,10 @@ impl Outcome {
             ratio,
             must_reach: row.target.map(|target| target.must),
             aim: row.target.map(|target| target.aim),
-            reached: row.target.map(|target| ratio >= target.must),
-            reached_aim: (row.target)
-                .map(|it| ratio >= it.aim && (has_lower_p99 || !it.aim_needs_lower_p99)),
+            p99_must_be_within: within,
+            p99_times_lowest: times,
+            reached: row.target.map(|it| ratio >= it.must && p99_reached),
+            reached_aim: row.target.map(|it| ratio >= it.aim && p99_reached_aim),
             ours_range: ours.range,
             peer_range: peer.range,
             ours_p99_us: ours.median.p99_us,
@@ -101,6 +109,9 @@ impl Outcome {
 impl fmt::Display for Outcome {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{}: {:.2}x", self.row, self.ratio)?;
+        if let Some(times) = self.p99_times_lowest {
+            write!(f, ", p99 {times:.2} times the lowest")?;
+        }
         if let Some((must, aim)) = self.must_reach.zip(self.aim) {
             let verdict = |reached| {
                 if reached == Some(true) {
@@ -110,7 +121,14 @@ impl fmt::Display for Outcome {
                 }
             };
             let (first, second) = (verdict(self.reached), verdict(self.reached_aim));
-            write!(f, " (must reach {must}x: {first}; aim {aim}x: {second})")?;
+            let (p99, lower) = match self.p99_must_be_within {
+                Some(most) => (format!(", p99 within {most} times"), ", lower p99"),
+                None => Default::default(),
+            };
+            write!(
+                f,
+                " (must reach {must}x{p99}: {first}; aim {aim}x{lower}: {second})"
+            )?;
         }
         write_figures(f, &self.figures)?;
         let ours = (self.ours, self.ours_range, self.ours_p99_us);
@@ -122,7 +140,7 @@ impl fmt::Display for Outcome {
             let unit = self.unit;
             write!(
                 f,
-                "\n  {name:<22} {value:>9.0} {unit} ({least:.0} to {most:.0})"
+                "\n  {name:<25} {value:>9.0} {unit} ({least:.0} to {most:.0})"
             )?;
             if let Some(micros) = p99 {
                 write!(f, ", p99 {micros} us")?;
@@ -136,7 +154,7 @@ impl fmt::Display for Outcome {
         } in &self.peers
         {
             if *name != self.peer_name {
-                write!(f, "\n  {name:<22} {value:>9.0} {}", self.unit)?;
+                write!(f, "\n  {name:<25} {value:>9.0} {}", self.unit)?;
                 p99_us.map_or(Ok(()), |micros| write!(f, ", p99 {micros} us"))?;
             }
         }
@@ -188,11 +206,14 @@ mod tests {
     }
 
     #[test]
-    fn an_aim_may_need_a_lower_p99_than_any_peer_has() {
-        let row = Row::new("row", "MB/s")
-            .target(1.0, 2.0)
-            .aiming_at_lower_p99();
-        assert_eq!(outcome(row, 4).reached_aim, Some(true));
-        assert_eq!(outcome(row, 6).reached_aim, Some(false));
+    fn a_target_may_bound_our_p99_by_the_lowest_of_any_peer() {
+        let row = Row::new("row", "MB/s").target(1.0, 2.0).p99_within(1.5);
+        for (p99, must, aim) in [(4, true, true), (7, true, false), (8, false, false)] {
+            let judged = outcome(row, p99);
+            assert_eq!(
+                (judged.reached, judged.reached_aim),
+                (Some(must), Some(aim))
+            );
+        }
     }
 }

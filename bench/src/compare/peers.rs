@@ -172,16 +172,16 @@ impl CachedLog for Commitlog {
         Ok(())
     }
 
-    fn scan(&self, mut visit: impl FnMut(&[u8])) -> Result<()> {
-        let mut next = 0;
-        while next < self.log.next_offset() {
-            // This checks every record's CRC.
-            let messages = self.log.read(next, ReadLimit::max_bytes(READ_BYTES))?;
-            ensure!(!messages.is_empty(), "it serves nothing at {next}");
-            messages.iter().for_each(|message| visit(message.payload()));
-            next += messages.len() as u64;
-        }
-        Ok(())
+    fn end(&self) -> u64 {
+        self.log.next_offset()
+    }
+
+    fn read(&self, from: u64, visit: &mut impl FnMut(&[u8])) -> Result<u64> {
+        // This checks every record's CRC.
+        let messages = self.log.read(from, ReadLimit::max_bytes(READ_BYTES))?;
+        ensure!(!messages.is_empty(), "it serves nothing at {from}");
+        messages.iter().for_each(|message| visit(message.payload()));
+        Ok(from + messages.len() as u64)
     }
 
     fn close(mut self) -> Result<()> {

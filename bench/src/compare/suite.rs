@@ -5,8 +5,11 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use strandline_engine::IoMode;
 
 use crate::interrupt;
+use crate::latency::Latencies;
+use crate::stopwatch::Spent;
 
 /// The name of our side in every row.
 pub const OURS: &str = "strandline";
@@ -37,8 +40,9 @@ pub struct Row {
 pub struct Target {
     pub must: f64,
     pub aim: f64,
-    /// The aim is reached only if our p99 is also below every peer's.
-    pub aim_needs_lower_p99: bool,
+    /// If set, our p99 must also be within this many times the lowest of any peer, and below that
+    /// one to reach the aim.
+    pub p99_within: Option<f64>,
 }
 
 impl Row {
@@ -55,7 +59,7 @@ impl Row {
         self.target = Some(Target {
             must,
             aim,
-            aim_needs_lower_p99: false,
+            p99_within: None,
         });
         self
     }
@@ -65,9 +69,9 @@ impl Row {
         self
     }
 
-    pub const fn aiming_at_lower_p99(mut self) -> Self {
+    pub const fn p99_within(mut self, times: f64) -> Self {
         if let Some(target) = &mut self.target {
-            target.aim_needs_lower_p99 = true;
+            target.p99_within = Some(times);
         }
         self
     }
@@ -81,6 +85,7 @@ pub struct Settings<'a> {
     pub trials: usize,
     /// The most that one replica is given to store in a trial.
     pub max_bytes: u64,
+    pub io: IoMode,
 }
 
 /// Further figures by their names in the JSON, such as `cpu_seconds_per_gb`.
@@ -107,6 +112,17 @@ impl Sample {
     /// In MB/s.
     pub fn megabytes(bytes: u64, elapsed: Duration) -> Self {
         Self::new(bytes as f64 / 1e6 / elapsed.as_secs_f64())
+    }
+
+    /// In MB/s, with the CPU time and the p99.
+    pub fn throughput(bytes: u64, spent: Spent, latencies: &Latencies) -> Self {
+        let sample = Self::megabytes(bytes, spent.elapsed).cpu(spent, bytes);
+        sample.p99(latencies.percentiles().p99)
+    }
+
+    pub fn cpu(self, spent: Spent, bytes: u64) -> Self {
+        let per_gb = spent.cpu.as_secs_f64() * 1e9 / bytes as f64;
+        self.with("cpu_seconds_per_gb", per_gb)
     }
 
     pub fn p99(mut self, micros: u64) -> Self {
@@ -201,6 +217,7 @@ mod tests {
             duration: Duration::ZERO,
             trials: 3,
             max_bytes: 0,
+            io: IoMode::Auto,
         };
         let mut turns = Vec::new();
         let measured = settings.interleave(&Row::new("row", "MB/s"), &["a", "b"], |index| {

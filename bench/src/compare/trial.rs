@@ -5,6 +5,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use strandline_engine::IoMode;
 use tempfile::TempDir;
 
 use crate::scratch;
@@ -17,16 +18,18 @@ pub struct Trial {
     pub duration: Duration,
     /// Writing stops here, even if there is time left.
     pub max_bytes: u64,
+    pub io: IoMode,
 }
 
 impl Trial {
-    pub fn new(parent: &Path, duration: Duration, max_bytes: u64) -> Result<Self> {
+    pub fn new(parent: &Path, duration: Duration, max_bytes: u64, io: IoMode) -> Result<Self> {
         // A small log reserves about as much space as it fills.
         scratch::require_free(parent, 2 * max_bytes + SLACK_BYTES)?;
         Ok(Self {
             dir: scratch::folder(parent)?,
             duration,
             max_bytes,
+            io,
         })
     }
 

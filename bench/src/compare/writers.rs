@@ -1,16 +1,21 @@
-//! The load of blocking writers, which every contender gets alike.
+//! The load of writers that each wait for one record at a time, which every contender gets alike.
 
+use std::cell::RefCell;
 use std::sync::Barrier;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread;
 use std::time::Instant;
 
 use anyhow::{Result, anyhow};
+use futures_util::stream::{FuturesUnordered, TryStreamExt};
+use strandline_engine::Batch;
 
+use super::ours;
 use super::suite::Sample;
 use super::trial::Trial;
 use crate::latency::Latencies;
 use crate::payload::{RECORD_BYTES, Values};
+use crate::stopwatch::{Spent, Stopwatch};
 
 #[derive(Clone, Copy)]
 pub struct Writers {
@@ -67,7 +72,7 @@ impl Writers {
             let threads: Vec<_> = (0..self.count)
                 .map(|i| scope.spawn(move || write(i)))
                 .collect();
-            let started = Instant::now();
+            let stopwatch = Stopwatch::start();
             ready.wait();
             let (mut appends, mut latencies) = (Vec::new(), Latencies::default());
             for thread in threads {
@@ -75,11 +80,45 @@ impl Writers {
                 appends.push(done.0);
                 latencies.merge(&done.1);
             }
-            let rate = appends.iter().sum::<u64>() as f64 / started.elapsed().as_secs_f64();
-            let sample = Sample::new(rate).p99(latencies.percentiles().p99);
-            let writers = self;
-            Ok((sample, Written { writers, appends }))
+            Ok(self.sum_up(appends, stopwatch.spent(), &latencies))
         })
+    }
+
+    /// Like [`run`](Self::run), but each writer is a task, and this thread polls them all.
+    pub fn run_as_tasks(
+        self,
+        trial: &Trial,
+        append: impl AsyncFn(usize, Batch) -> Result<()>,
+    ) -> Result<(Sample, Written)> {
+        trial.settle()?;
+        let mut scripts = Vec::from_iter((0..self.count).map(|writer| self.script(writer)));
+        let (mut appends, latencies) = (vec![0; self.count], RefCell::<Latencies>::default());
+        let stopwatch = Stopwatch::start();
+        let deadline = stopwatch.started() + trial.duration;
+        let has_room = || latencies.borrow().count() * (RECORD_BYTES as u64) < trial.max_bytes;
+        let write = async |script: &mut Script, appends: &mut u64| {
+            let mut now = Instant::now();
+            while now < deadline && has_room() {
+                let (partition, value) = script.next();
+                append(partition, ours::single(value)?).await?;
+                let sent = std::mem::replace(&mut now, Instant::now());
+                latencies.borrow_mut().record(now - sent, 1);
+                *appends += 1;
+            }
+            anyhow::Ok(())
+        };
+        let tasks = (scripts.iter_mut().zip(&mut appends)).map(|(it, count)| write(it, count));
+        futures_executor::block_on(FuturesUnordered::from_iter(tasks).try_collect::<()>())?;
+        Ok(self.sum_up(appends, stopwatch.spent(), &latencies.borrow()))
+    }
+
+    fn sum_up(self, appends: Vec<u64>, spent: Spent, latencies: &Latencies) -> (Sample, Written) {
+        let count: u64 = appends.iter().sum();
+        let sample = Sample::new(count as f64 / spent.elapsed.as_secs_f64())
+            .cpu(spent, count * RECORD_BYTES as u64)
+            .p99(latencies.percentiles().p99);
+        let writers = self;
+        (sample, Written { writers, appends })
     }
 
     fn script(self, writer: usize) -> Script {

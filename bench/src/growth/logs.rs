@@ -1,16 +1,14 @@
 //! The claims about a log's size. They share two logs, one ten times the other.
 
-use std::fs::{self, File};
-use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
-use rustix::fs::{Advice, fadvise};
 use strandline_engine::{BatchHeader, Engine, Log, Offset};
 
 use super::Session;
 use super::claim::{Claim, Outcome};
 use super::writer::{self, Home, Killed, OVERRUN_BATCHES};
+use crate::page_cache::drop_cache;
 use crate::payload::{BATCH_BYTES, standard_batch};
 use crate::{interrupt, scratch, units};
 
@@ -202,15 +200,4 @@ impl Stored {
         }
         Ok(engine.close()?)
     }
-}
-
-/// Needs no privilege, and leaves the kernel's caches of names and inodes as they are.
-fn drop_cache(path: &Path) -> Result<()> {
-    if path.is_dir() {
-        return fs::read_dir(path)?.try_for_each(|entry| drop_cache(&entry?.path()));
-    }
-    let file = File::open(path)?;
-    // Dirty pages would stay.
-    file.sync_data()?;
-    Ok(fadvise(&file, 0, None, Advice::DontNeed)?)
 }

@@ -8,6 +8,7 @@ use strandline_engine::{Durability, IoMode, PartitionName};
 use strandline_replicator::Acks;
 
 use super::source::RECORD_BYTES_MAX;
+use crate::io_name::IoName;
 
 pub const DEFAULT_REPLICAS: u32 = 3;
 const DEFAULT_RECORD_BYTES: u32 = 1024;
@@ -94,13 +95,6 @@ enum DurabilityName {
     PageCache,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum IoName {
-    Auto,
-    Uring,
-    Plain,
-}
-
 impl Options {
     pub fn record_bytes(&self) -> usize {
         self.record_bytes.unwrap_or(DEFAULT_RECORD_BYTES) as usize
@@ -129,11 +123,7 @@ impl Options {
     }
 
     pub fn io(&self) -> IoMode {
-        match self.io {
-            IoName::Auto => IoMode::Auto,
-            IoName::Uring => IoMode::Uring,
-            IoName::Plain => IoMode::Plain,
-        }
+        self.io.into()
     }
 }
 
