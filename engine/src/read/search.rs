@@ -9,7 +9,7 @@ use crate::error::{Error, Flaw, Result};
 use crate::format::batch::BatchHeader;
 use crate::ids::Offset;
 use crate::log::LogState;
-use crate::log::meta::{Audit, Depth, Extent, Outline};
+use crate::log::meta::{Audit, Depth, Extent, Outline, Step, Walker};
 use crate::log::segment::{
     IndexEntry, Scanner, Segment, SegmentFiles, Source, StoredIndex, TimeIndex,
 };
@@ -180,31 +180,19 @@ impl Search {
         first: BatchHeader,
         limit: Offset,
     ) -> Result<(usize, Offset), Flaw> {
-        let room = (self.segment.len - position) as usize;
-        self.check_batch(&first, piece, room)?;
+        let mut walker = Walker::at(self.segment, position, first.base_offset());
+        // Whatever the limit, as only its CRC vouches for where the first batch ends.
+        let Step::Batch(first) = walker.step(piece, &self.outline)? else {
+            return Err(Flaw::Missing);
+        };
         if first.end_offset() > limit {
             return Ok((0, self.target));
         }
-        let (mut len, mut end) = (first.size(), first.end_offset());
-        while let Ok(header) = BatchHeader::parse(&piece[len..])
-            && header.end_offset() <= limit
-            && self.outline.check_stored(&header, end).is_ok()
-            && self.check_batch(&header, &piece[len..], room - len).is_ok()
-        {
-            (len, end) = (len + header.size(), header.end_offset());
+        walker.set_limit(limit);
+        let mut len = first.size();
+        while let Ok(Step::Batch(header)) = walker.step(&piece[len..], &self.outline) {
+            len += header.size();
         }
-        Ok((len, end))
-    }
-
-    /// Checks the batch that starts `bytes`, with `room` from there to the segment's end.
-    #[inline]
-    fn check_batch(&self, header: &BatchHeader, bytes: &[u8], room: usize) -> Result<(), Flaw> {
-        self.segment.check_batch(header, bytes, &self.outline)?;
-        // No read goes past the last offset, so they would show only once appends lay behind them.
-        if header.end_offset() == self.segment.end && header.size() < room {
-            let bytes = room - header.size();
-            return Err(Flaw::Trailing { bytes });
-        }
-        Ok(())
+        Ok((len, walker.end()))
     }
 }

@@ -5,11 +5,11 @@
 
 use std::sync::Arc;
 
-use crate::error::{Error, Flaw, Result};
+use crate::error::{Error, Result};
 use crate::format::batch::{Batches, StoredBatch};
 use crate::fs::{Access, File, must_exist};
 use crate::ids::Offset;
-use crate::log::meta::{Extent, Outline};
+use crate::log::meta::{Depth, Extent, Outline, Walker};
 use crate::log::producer::Abort;
 use crate::log::segment::{Scanner, Segment, SegmentFiles, drafts};
 use crate::read::aborts_in;
@@ -73,9 +73,8 @@ impl Files {
         let aborts = aborts_in(&self.log, extent.base..extent.end);
         self.check(extent.base)?;
         let input = Input {
-            extent,
             scanner: Scanner::over(file, 0, extent.len.into()),
-            previous_end: extent.base,
+            walker: Walker::new(extent, Depth::EveryByte),
         };
         Ok((input, aborts?))
     }
@@ -86,7 +85,8 @@ impl Files {
         input: &mut Input,
         outline: &Outline,
     ) -> Result<Option<StoredBatch>, Setback> {
-        (input.next(outline)).or_else(|error| self.holding(input.extent.base, || Err(error)))
+        (input.next(outline))
+            .or_else(|error| self.holding(input.walker.extent().base, || Err(error)))
     }
 
     pub fn create_draft(&self, base: Offset) -> Result<File, Setback> {
@@ -117,34 +117,17 @@ impl Files {
 
 /// A segment that is being read, by copies: a mapping could be cut short under it.
 pub(super) struct Input {
-    extent: Extent,
     scanner: Scanner,
-    previous_end: Offset,
+    walker: Walker,
 }
 
 impl Input {
     fn next(&mut self, outline: &Outline) -> Result<Option<StoredBatch>> {
-        let scanner = &mut self.scanner;
-        let Some(header) = scanner.header()? else {
-            let is_whole = outline.skip_gap(self.previous_end) >= self.extent.end;
-            return if is_whole {
-                Ok(None)
-            } else {
-                Err(scanner.damage(Flaw::Missing))
-            };
+        let Some(header) = self.walker.scan(&mut self.scanner, outline)? else {
+            return Ok(None);
         };
-        let placed = outline.check_stored(&header, self.previous_end);
-        placed.map_err(|flaw| scanner.damage(flaw))?;
-        // Header and CRC are checked on the very bytes that are handed on.
-        let batch = Batches::new(scanner.piece(header.size())?).next();
-        let batch = batch
-            .and_then(Result::ok)
-            .filter(|batch| *batch.header() == header);
-        let batch = batch.ok_or_else(|| scanner.damage(Flaw::Checksum))?;
-        let checked = self.extent.check_batch(&header, batch.bytes(), outline);
-        checked.map_err(|flaw| scanner.damage(flaw))?;
-        scanner.skip(&header);
-        self.previous_end = header.end_offset();
-        Ok(Some(batch))
+        let batch = Batches::new(self.scanner.piece(header.size())?).next();
+        self.scanner.skip(&header);
+        Ok(batch.transpose()?)
     }
 }

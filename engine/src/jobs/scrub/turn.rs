@@ -128,7 +128,8 @@ impl Turn {
                 Some(_) if self.restarts == RESTARTS_MAX => self.pass(seen.extent),
                 begun => {
                     self.restarts += u32::from(begun.is_some());
-                    return Some((seen, Walk::new(base)));
+                    let walk = Walk::new(seen.extent);
+                    return Some((seen, walk));
                 }
             }
         }

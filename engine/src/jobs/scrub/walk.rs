@@ -5,21 +5,16 @@ use std::ops::Range;
 use bytes::BytesMut;
 
 use crate::error::{Damage, Flaw, Result};
-use crate::format::batch::BatchHeader;
 use crate::fs::{BLOCK, File};
 use crate::ids::Offset;
-use crate::log::meta::{Extent, Outline};
-use crate::log::segment::header_within;
+use crate::log::meta::{Depth, Extent, Outline, Step, Walker};
 
 /// Small enough that a sync which the device queues behind it hardly notices.
 const PIECE_BYTES: u64 = 256 << 10;
 
 pub(super) struct Walk {
-    base: Offset,
-    /// The end of the sound batches, in the file and in the log.
-    position: u32,
-    end: Offset,
-    /// What has been read past `position`: at most a batch and a piece.
+    walker: Walker,
+    /// What has been read past the sound batches: at most a batch and a piece.
     unchecked: BytesMut,
     /// Where a batch was last written again.
     mended: Option<u32>,
@@ -28,11 +23,9 @@ pub(super) struct Walk {
 }
 
 impl Walk {
-    pub fn new(base: Offset) -> Self {
+    pub fn new(extent: Extent) -> Self {
         Self {
-            base,
-            position: 0,
-            end: base,
+            walker: Walker::new(extent, Depth::EveryByte),
             unchecked: BytesMut::new(),
             mended: None,
             mended_block: None,
@@ -40,15 +33,15 @@ impl Walk {
     }
 
     pub fn base(&self) -> Offset {
-        self.base
+        self.walker.extent().base
     }
 
     pub fn is_over(&self, extent: Extent) -> bool {
-        self.position == extent.len
+        self.walker.position() == extent.len
     }
 
     pub fn next_piece(&self, extent: Extent) -> Range<u64> {
-        let start = u64::from(self.position) + self.unchecked.len() as u64;
+        let start = u64::from(self.walker.position()) + self.unchecked.len() as u64;
         start..(start + PIECE_BYTES).min(extent.len.into())
     }
 
@@ -72,22 +65,11 @@ impl Walk {
 
     /// Checks the next batch as a read would, and returns it, once it has been read whole.
     fn check_next(&mut self, extent: Extent, outline: &Outline) -> Result<Option<BytesMut>, Flaw> {
-        let room = extent.len - self.position;
-        if room == 0 && outline.skip_gap(self.end) < extent.end {
-            return Err(Flaw::Missing);
-        }
-        if room == 0 || self.unchecked.len() < BatchHeader::LEN.min(room as usize) {
-            return Ok(None);
-        }
-        let header = header_within(&self.unchecked, room)?;
-        outline.check_stored(&header, self.end)?;
-        if self.unchecked.len() < header.size() {
-            return Ok(None);
-        }
-        extent.check_batch(&header, &self.unchecked, outline)?;
-        self.position += header.size() as u32;
-        self.end = header.end_offset();
-        Ok(Some(self.unchecked.split_to(header.size())))
+        self.walker.set_extent(extent);
+        Ok(match self.walker.step(&self.unchecked, outline)? {
+            Step::Batch(header) => Some(self.unchecked.split_to(header.size())),
+            Step::Needs(_) | Step::End => None,
+        })
     }
 
     /// Looks at the batch that has `flaw` again, as readers see it. If the page cache has it
@@ -102,7 +84,7 @@ impl Walk {
         extent: Extent,
         outline: &Outline,
     ) -> Result<()> {
-        let (position, end) = (self.position, self.end);
+        let (before, position) = (self.walker, self.walker.position());
         let damage = |flaw| Damage::new(file.path(), position, flaw);
         if self.mended.replace(position) == Some(position) || self.is_over(extent) {
             return Err(damage(flaw).into());
@@ -115,7 +97,7 @@ impl Walk {
         };
         file.write(&batch, position.into())?;
         tracing::warn!(damage = %damage(flaw), "wrote a batch again, from a sound second reading");
-        (self.position, self.end) = (position, end);
+        self.walker = before;
         self.forget_unchecked();
         Ok(())
     }

@@ -6,14 +6,16 @@ mod compacted;
 mod extend;
 mod outline;
 mod retention;
+mod walker;
 
 use std::path::Path;
 
 pub(crate) use self::aside::{ASIDE_AGE_MAX, Aside};
-pub(crate) use self::audit::{Audit, Depth, Extent};
+pub(crate) use self::audit::Audit;
 pub(crate) use self::compacted::{Compacted, Progress, Replacement, Swapping};
 pub(crate) use self::extend::{Witness, extend, is_padded};
 pub(crate) use self::outline::Outline;
+pub(crate) use self::walker::{Depth, Extent, Step, Walker};
 use super::producer::Settled;
 use super::segment::{Segment, log_path};
 use crate::config::{LogConfig, SEGMENT_BYTES_MAX};

@@ -88,7 +88,17 @@ impl Scanner {
         Ok(&self.window[range])
     }
 
-    /// The same bytes as an owned piece.
+    /// The same, or all that it already holds from here if that is more.
+    pub fn held_or_ahead(&mut self, len: usize) -> Result<&[u8]> {
+        let range = self.position..self.clamp(len);
+        if range.is_empty() && !self.holds(&range) {
+            return Ok(&[]);
+        }
+        let range = self.fetch(len, len)?;
+        Ok(&self.window[range.start..])
+    }
+
+    /// Up to `len` bytes from here as an owned piece.
     pub fn piece(&mut self, len: usize) -> Result<Bytes> {
         self.piece_up_to(len, len)
     }
