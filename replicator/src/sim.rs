@@ -74,6 +74,8 @@ pub struct Inspection {
     pub positions: Vec<(NodeId, Option<Offset>)>,
     /// As follower, whether its log has matched the leader's.
     pub is_matched: bool,
+    /// Whether it has compared the start of its log with the partition's. If not, it serves no reads.
+    pub knows_start: bool,
 }
 
 #[derive(Default)]
@@ -385,6 +387,7 @@ impl SimNode {
                 .flat_map(|leader| leader.positions())
                 .collect(),
             is_matched: replica.is_matched(),
+            knows_start: replica.knows_start(),
         })
     }
 }

@@ -46,8 +46,11 @@ impl Trial {
         let files = specimen.disk.files().into_iter();
         for path in files.filter(|path| path.extension() == Some("log".as_ref())) {
             let mut start = 0;
-            for batch in Batches::new(specimen.disk.read(&path).unwrap().into()) {
-                let bytes = batch.unwrap().bytes().clone();
+            // The padding of a direct write may follow them.
+            for batch in
+                Batches::new(specimen.disk.read(&path).unwrap().into()).map_while(Result::ok)
+            {
+                let bytes = batch.bytes().clone();
                 let end = start + bytes.len() as u64;
                 batches.entry(path.clone()).or_default().push(start..end);
                 if Some(bytes) == specimen.directly_synced {
@@ -63,11 +66,13 @@ impl Trial {
         }
     }
 
-    /// One for every bit of every file.
+    /// One for every bit of every file, but for padding.
     pub fn flips(&self) -> Vec<Flip> {
         let mut flips = Vec::new();
         for path in self.specimen.disk.files() {
             let len = self.specimen.disk.read(&path).unwrap().len() as u64;
+            let last = self.batches.get(&path).and_then(|batches| batches.last());
+            let len = last.map_or(len, |last| last.end);
             let path = Arc::<Path>::from(path);
             flips.extend((0..len * 8).map(|bit| Flip {
                 path: Arc::clone(&path),

@@ -108,8 +108,10 @@ fn a_mapped_handle_keeps_a_crashed_directory_locked() {
     let engine = node.open();
     let first = create(&engine, "a-0");
     let expected = fill(&first, 10);
-    wait(first.flush()).unwrap();
-    let records = first.read(at(0), 1).unwrap();
+    // So that the read is not from the cache.
+    engine.close().unwrap();
+    let engine = node.open();
+    let records = log(&engine, "a-0").read(at(0), 1).unwrap();
     drop(engine);
     assert_matches!(node.builder().open(), Err(Error::InUse { .. }));
     drop(records);

@@ -36,13 +36,23 @@ fn crashed_after_three_rounds() -> (Node, Contents) {
     (node, expected)
 }
 
-/// Several segments that are synced, and lie past the mark.
-fn crashed_after_direct_syncs() -> (Node, Contents) {
+/// Several segments that lie past the recovery point, and that no journal holds.
+fn crashed_with_unrecorded_segments() -> (Node, Contents) {
     let node = Node::new();
-    let (engine, _) = node.builder().direct_sync_bytes(1).open().unwrap();
+    let engine = node.open();
     let log = create(&engine, "a-0");
-    // The first batch of an epoch moves the mark past all that is synced with it.
-    let expected = [fill(&log, 1), fill(&log, 100)].concat();
+    // The first batch of a segment, when it is synced there, moves the recovery point.
+    let first = fill(&log, 1);
+    wait(log.flush()).unwrap();
+    drop(engine);
+    let manifest = STATE_COPIES.map(|name| fs::read(node.path(name)).unwrap());
+
+    let (engine, _) = node.builder().direct_sync_bytes(1).open().unwrap();
+    let expected = [first, fill(&self::log(&engine, "a-0"), 100)].concat();
+    engine.close().unwrap();
+    for (name, copy) in STATE_COPIES.into_iter().zip(manifest) {
+        fs::write(node.path(name), copy).unwrap();
+    }
     (node, expected)
 }
 
@@ -148,7 +158,7 @@ fn a_bad_journal_sector_keeps_the_journal_and_its_logs_offline_until_salvaged() 
 
 #[test]
 fn a_bad_batch_past_the_mark_ends_the_log_there() {
-    let (node, mut expected) = crashed_after_direct_syncs();
+    let (node, mut expected) = crashed_with_unrecorded_segments();
     let segments = node.segments("a-0");
     let (position, base) = files::batch_starts(&segments[1])[5];
     files::flip_bit(&segments[1], position + 70);
@@ -160,7 +170,7 @@ fn a_bad_batch_past_the_mark_ends_the_log_there() {
 
     let (engine, findings) = node.recover();
     assert_matches!(
-        &findings[1..],
+        &findings[findings.len() - 1..],
         [Finding::TornTail { at, dropped_bytes, .. }]
             if (&at.path, at.position, *dropped_bytes) == (&segments[1], position, rest)
     );
@@ -174,13 +184,13 @@ fn a_bad_batch_past_the_mark_ends_the_log_there() {
 
 #[test]
 fn a_missing_segment_past_the_mark_is_a_hole_and_not_a_gap() {
-    let (node, expected) = crashed_after_direct_syncs();
+    let (node, expected) = crashed_with_unrecorded_segments();
     let missing = &node.segments("a-0")[1];
     let base = files::batch_starts(missing)[0].1;
     fs::remove_file(missing).unwrap();
 
     let (engine, findings) = node.recover();
-    assert_matches!(findings[1..], [Finding::TornTail { .. }]);
+    assert_matches!(findings[..], [.., Finding::TornTail { .. }]);
     assert_eq!(contents(&log(&engine, "a-0")), expected[..base as usize]);
 }
 

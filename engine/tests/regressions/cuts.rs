@@ -12,7 +12,9 @@ fn fail_a_cut_under_a_reader(disk: &SimDisk) -> (Node, Records) {
     let node = Node::open(disk, builder());
     node.append();
     node.append();
-    node.wait(node.log.flush()).unwrap();
+    node.engine.close().unwrap();
+    // Now they are not in the cache.
+    let node = Node::open(disk, builder());
     let records = node.log.read(Offset::ZERO, usize::MAX).unwrap();
     disk.inject_on(Fault::NoSpace, ".log.tmp");
     node.wait(node.log.truncate_to(Offset::new(1))).unwrap_err();
@@ -60,7 +62,8 @@ fn a_view_from_before_a_change_of_read_mode_is_spared() {
     let disk = SimDisk::new(1);
     let node = Node::open(&disk, builder());
     node.append();
-    node.wait(node.log.flush()).unwrap();
+    node.engine.close().unwrap();
+    let node = Node::open(&disk, builder());
     let _records = node.log.read(Offset::ZERO, 1).unwrap();
     node.engine.close().unwrap();
 
@@ -78,21 +81,24 @@ fn a_journalled_segment_does_not_vouch_for_a_missing_one_before_it() {
         .direct_sync_bytes(1000)
         .open_simulated(&disk, 1)
         .unwrap();
-    let config = LogConfig::default().segment_bytes(1100);
+    let config = LogConfig::default().segment_bytes(1250);
     let _created = engine.create_log(NewLog::new(crate::fixture::name()).config(config));
     while engine.step_upkeep(std::time::Duration::ZERO) {}
     let log = engine.logs().remove(0);
     let node = Node { engine, log };
-    let large = strandline_engine::Batch::builder().record(None, Some(&[7; 1000]));
+    node.append();
+    node.wait(node.log.flush()).unwrap();
+    let large = strandline_engine::Batch::builder().record(None, Some(&[7; 950]));
     node.wait(node.log.try_submit(&large.build().unwrap()).unwrap())
         .unwrap();
     node.append();
     let metrics = node.engine.metrics();
-    assert_eq!((metrics.direct_syncs, metrics.journal_writes), (1, 1));
+    assert_eq!((metrics.direct_syncs, metrics.journal_writes), (1, 2));
     disk.crash_process();
-    disk.truncate(crate::fixture::FIRST_SEGMENT, 0).unwrap();
+    let first = crate::fixture::batch().bytes().len() as u64;
+    disk.truncate(crate::fixture::FIRST_SEGMENT, first).unwrap();
 
     let node = Node::open(&disk, builder());
-    assert_eq!(node.end(), 0, "the hole was taken for a gap");
+    assert_eq!(node.end(), 1, "the hole was taken for a gap");
     assert!(node.log.health().loss.is_some());
 }

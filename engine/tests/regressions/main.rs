@@ -3,12 +3,12 @@
 #![allow(clippy::unwrap_used, reason = "the fixture is test code too")]
 
 mod adoption;
-mod backlog;
 mod cuts;
+mod direct_writes;
 mod directory_syncs;
 mod failed_recovery;
 mod fixture;
+mod jobs;
 mod rebuilds;
 mod rot;
 mod unreadable;
-mod upkeep;

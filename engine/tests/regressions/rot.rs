@@ -46,17 +46,22 @@ fn a_real_new_epoch_survives_a_crash_in_page_cache_mode() {
 #[test]
 fn a_clean_stop_does_not_vouch_for_a_log_that_was_offline() {
     let (disk, builder) = (SimDisk::new(1), builder().direct_sync_bytes(1));
-    Node::open(&disk, builder.clone()).append();
+    let node = Node::open(&disk, builder.clone());
+    // The first moves the recovery point.
+    node.append();
+    node.append();
     disk.crash_process();
     disk.set_fault_rate_on(Fault::FailedRead, ".log", 1.0);
     let node = Node::open(&disk, builder.clone());
     assert!(node.log.health().offline.is_some());
     disk.clear_faults();
     node.engine.close().unwrap();
-    disk.flip_bit(FIRST_SEGMENT, UNCOVERED_BYTES[0], 4).unwrap();
+    let second = batch().bytes().len() as u64;
+    disk.flip_bit(FIRST_SEGMENT, second + UNCOVERED_BYTES[0], 4)
+        .unwrap();
 
     let node = Node::open(&disk, builder);
-    assert_eq!((node.end(), node.log.health().loss), (0, Some(Loss::Torn)));
+    assert_eq!((node.end(), node.log.health().loss), (1, Some(Loss::Torn)));
 }
 
 /// Salvage gave up at the first bad sector, so the log stayed offline until a restart.

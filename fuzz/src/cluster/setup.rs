@@ -47,6 +47,7 @@ pub struct Setup {
     read_mode: ReadMode,
     journal_bytes: u64,
     direct_sync_bytes: usize,
+    cache_bytes: usize,
     queued_bytes: usize,
     checkpoint_interval: Duration,
     maintenance_interval: Duration,
@@ -95,6 +96,7 @@ impl Setup {
             read_mode: pick(rng, &[ReadMode::Mapped, ReadMode::Copied]),
             journal_bytes: pick(rng, &[16 << 10, 64 << 10]),
             direct_sync_bytes: pick(rng, &[1, 1, 1 << 10, 4 << 10, 256 << 10]),
+            cache_bytes: pick(rng, &[0, 0, 16 << 10, 1 << 20]),
             queued_bytes: pick(rng, &[2 << 10, 1 << 20, 1 << 20]),
             checkpoint_interval: millis(pick(rng, &[50, 500, 5000])),
             maintenance_interval: millis(match workload.sheds_records {
@@ -116,6 +118,7 @@ impl Setup {
             .read_mode(self.read_mode)
             .journal_bytes(self.journal_bytes)
             .direct_sync_bytes(self.direct_sync_bytes)
+            .cache_bytes(self.cache_bytes)
             .max_queued_bytes_per_log(self.queued_bytes)
             .checkpoint_interval(self.checkpoint_interval)
             .maintenance_interval(self.maintenance_interval)

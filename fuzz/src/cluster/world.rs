@@ -187,7 +187,10 @@ impl<'a> World<'a> {
             Cue::Disk => {
                 process.is_disk_due = false;
                 let engine = &process.engine;
-                let (commit, upkeep) = (|| engine.step_commit(), || engine.step_upkeep(now));
+                // Most steps only hand work on, and take no time on a real machine.
+                let steps = self.stage.rng.usize(1..=8);
+                let upkeep = || (0..steps).take_while(|_| engine.step_upkeep(now)).count() > 0;
+                let commit = || engine.step_commit();
                 let compaction = || engine.step_compaction();
                 let has_worked = match self.stage.rng.u8(..3) {
                     0 => commit() || upkeep() || compaction(),

@@ -107,14 +107,14 @@ impl Run<'_, '_> {
                     require!(false, "no_progress", "{} cannot be reused", path.display());
                 }
                 // A close does not wait for a long salvage.
-                Err(Error::Closed) if edit == Edit::Salvage => known.refused(),
+                Err(Error::Closed) if edit == Edit::Salvage => known.refused()?,
                 Err(error) if error.may_be_present() => {
                     known.unconfirmed();
                     self.host.trace.case("edit_unconfirmed", 1);
                     self.check_error(&error)?;
                 }
                 Err(error) => {
-                    known.refused();
+                    known.refused()?;
                     self.check_error(&error)?;
                 }
             }
@@ -146,17 +146,15 @@ impl Run<'_, '_> {
 
     fn hear_bounds(&mut self, slot: usize) -> Result<(), Violation> {
         let Some(log) = self.log(slot) else {
-            let known = &self.host.oracle.slots[slot];
-            require!(known.may_be_vacant(), "lost_log", "the log is gone");
-            return Ok(());
+            return self.host.oracle.slots[slot].see_vacant();
         };
         match log.health().offline {
             Some(Error::Closed) => {}
             Some(reason) => self.check_error(&reason)?,
+            None if self.host.oracle.slots[slot].is_being_salvaged() => {}
             None => {
-                let bounds = log.bounds();
-                self.host.oracle.slots[slot].follow(bounds, self.host.trace)?;
-                self.acknowledge(slot, bounds.durable_end);
+                self.host.oracle.slots[slot].follow(&log, self.host.trace)?;
+                self.acknowledge(slot, log.bounds().durable_end);
             }
         }
         Ok(())

@@ -53,7 +53,7 @@ impl Run<'_, '_> {
     fn check_seen(&mut self, slot: usize, seen: &Seen) -> Result<(), Halt> {
         seen.errors()
             .try_for_each(|error| self.check_error(error))?;
-        if seen.health.offline.is_none() {
+        if seen.health.offline.is_none() && !self.host.oracle.slots[slot].is_being_salvaged() {
             let expected = self.host.oracle.slots[slot].running(seen.bounds)?;
             expected.check_served(seen, self.host.trace)?;
         }

@@ -16,7 +16,7 @@ use super::{Halt, faults};
 use crate::campaign::{Violation, pick, require};
 
 /// No history leaves the engine this much to do.
-const STEPS_TO_SETTLE_MAX: usize = 5000;
+const STEPS_TO_SETTLE_MAX: usize = 50_000;
 /// The journal is written in whole blocks.
 const ROUND_BYTES_MIN: u64 = 4096;
 
@@ -99,8 +99,9 @@ impl<'h, 'a> Run<'h, 'a> {
         let Host { rng, disk, .. } = self.host;
         match action {
             Action::Commit => (0..rng.u8(1..=3)).try_for_each(|_| self.commit().map(drop))?,
-            Action::Upkeep => (0..rng.u8(1..=4)).try_for_each(|_| self.upkeep().map(drop))?,
-            Action::Compact => (0..rng.u8(1..=12)).try_for_each(|_| match self.compact()? {
+            Action::Upkeep => (0..pick(rng, &[1, 2, 3, 5, 8, 13, 30]))
+                .try_for_each(|_| self.upkeep().map(drop))?,
+            Action::Compact => (0..rng.u8(1..=40)).try_for_each(|_| match self.compact()? {
                 true => Ok(()),
                 false => self.upkeep().map(drop),
             })?,

@@ -81,6 +81,7 @@ pub(super) struct Tuning {
     pub journal_bytes: u64,
     read_mode: ReadMode,
     direct_sync_bytes: usize,
+    cache_bytes: usize,
     checkpoint_bytes: u64,
     checkpoint_interval: Duration,
     max_queued_bytes: usize,
@@ -98,6 +99,7 @@ impl Tuning {
             journal_bytes: pick(rng, &[16, 16, 20, 32, 64, 128]) << 10,
             read_mode: pick(rng, &[ReadMode::Mapped, ReadMode::Mapped, ReadMode::Copied]),
             direct_sync_bytes: pick(rng, &[1, 400, 2000, 6000, 20_000, 256 << 10]),
+            cache_bytes: pick(rng, &[0, 0, 16 << 10, 1 << 20]),
             checkpoint_bytes: pick(rng, &[1000, 20_000, 1 << 30, 1 << 30]),
             checkpoint_interval: Duration::from_millis(pick(rng, &[1, 500, 5000, 600_000])),
             max_queued_bytes: pick(rng, &[1, 4000, 1 << 20, 1 << 20, 1 << 20]),
@@ -117,6 +119,7 @@ impl Tuning {
             .journal_bytes(self.journal_bytes)
             .read_mode(self.read_mode)
             .direct_sync_bytes(self.direct_sync_bytes)
+            .cache_bytes(self.cache_bytes)
             .checkpoint_bytes(self.checkpoint_bytes)
             .checkpoint_interval(self.checkpoint_interval)
             .max_queued_bytes(self.max_queued_bytes)

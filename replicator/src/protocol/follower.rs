@@ -49,7 +49,8 @@ struct Stream {
     commit_end: Offset,
     acked: Option<Offset>,
     reported_start: Offset,
-    leader_start: Offset,
+    /// `None` until the first push.
+    leader_start: Option<Offset>,
     leader_high_watermark: Offset,
 }
 
@@ -81,6 +82,11 @@ impl Follower {
     /// Whether it has acknowledged all that was committed when this session began.
     pub fn has_caught_up(&self) -> bool {
         matches!(&self.state, State::Matched(stream) if stream.acked >= Some(stream.commit_end))
+    }
+
+    /// Whether the log, which starts at `start`, holds no record that the leader has deleted.
+    pub fn has_leaders_start(&self, start: Offset) -> bool {
+        matches!(&self.state, State::Matched(stream) if start >= stream.leader_start.unwrap_or(stream.commit_end))
     }
 
     pub fn halt(&self) -> Option<Halt> {
@@ -118,7 +124,7 @@ impl Follower {
                 matched_at: log.extent().end,
                 acked: None,
                 reported_start: Offset::ZERO,
-                leader_start: Offset::ZERO,
+                leader_start: None,
                 leader_high_watermark: Offset::ZERO,
             }),
             (Ok(_), _) => State::Resting {
@@ -145,7 +151,7 @@ impl Follower {
     pub fn handle_push(&mut self, push: Push, log: &dyn LogView, turn: &mut Turn) {
         match &mut self.state {
             State::Matched(stream) if push.follows == log.extent().end => {
-                stream.leader_start = push.log_start;
+                stream.leader_start = Some(push.log_start);
                 stream.leader_high_watermark = push.high_watermark;
                 if push.follows > stream.matched_at {
                     self.backoff.succeed();
@@ -255,7 +261,7 @@ impl Stream {
         if committed > extent.high_watermark {
             turn.actions.push(Action::Commit(committed));
         }
-        let start = self.leader_start.min(committed);
+        let start = self.leader_start?.min(committed);
         (start > extent.start).then_some(DiskOp::DeleteBefore(start))
     }
 }

@@ -39,6 +39,26 @@ fn a_deletion_is_answered_once_the_whole_isr_has_made_it_durable() {
 }
 
 #[test]
+fn a_follower_that_is_an_old_copy_serves_no_deleted_record() {
+    let mut cluster = three();
+    let copy = cluster.disk(C).fork();
+    let deleted = cluster.partition(A).delete_before(Offset::new(4));
+    cluster.settle();
+    success(deleted);
+    cluster.crash(C);
+    cluster.swap_disk(C, copy);
+    cluster.hold_pushes(C);
+    cluster.start(C);
+    cluster.settle();
+    assert_eq!(starts(&cluster, [A, C]), [4, 0]);
+    assert_eq!(cluster.read(C, 3), Err(code::NOT_LEADER_OR_FOLLOWER));
+
+    cluster.release(C);
+    cluster.settle();
+    assert_eq!(cluster.read(C, 3), Err(code::OFFSET_OUT_OF_RANGE));
+}
+
+#[test]
 fn a_deletion_that_loses_its_leader_has_an_unknown_outcome() {
     let mut cluster = three();
     cluster.stall_disk(C);

@@ -2,7 +2,6 @@
 
 mod copying;
 mod crashes;
-mod freeing;
 mod kafka_leftovers;
 mod lost_drafts;
 mod model;

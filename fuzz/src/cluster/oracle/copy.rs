@@ -34,6 +34,7 @@ pub struct State {
     pub is_confirmed: bool,
     /// The epoch whose leader it has matched.
     pub follows: Option<Epoch>,
+    pub knows_start: bool,
     /// Whom it waits for, if it leads and may commit.
     pub waits_for: Option<Vec<NodeId>>,
     /// How many replicas there are in the record that it has.
@@ -60,6 +61,7 @@ impl State {
             leads: leading.and_then(|(replica, _)| Some(replica.leads?.0)),
             is_confirmed: leading.is_some_and(|(_, record)| record.is_confirmed()),
             follows: own.and_then(|(replica, record)| record.epoch.filter(|_| replica.is_matched)),
+            knows_start: own.is_some_and(|(replica, _)| replica.knows_start),
             waits_for: (leading.filter(|(_, record)| record.can_commit()))
                 .map(|(replica, _)| replica.maximal_isr.clone()),
             replicas: own.map_or(0, |(_, record)| record.replicas.len()),

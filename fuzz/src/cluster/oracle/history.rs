@@ -363,6 +363,7 @@ impl History {
                 let has_matched = self.ascent.is_some_and(|(epoch, start)| {
                     [state.follows, record.epoch] == [Some(epoch); 2]
                         && state.bounds.durable_end >= start
+                        && state.knows_start
                 });
                 let has_caught_up = is_whole && (has_say || has_matched || !is_silent);
                 if has_caught_up && record.isr.contains(&node_id(node)) && !state.is_decaying {

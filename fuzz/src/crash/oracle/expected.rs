@@ -42,6 +42,8 @@ pub(in crate::crash) struct Expected {
     loss_max: Option<Loss>,
     /// The end and the high watermark that the flush under way has to cover.
     flushing: (Offset, Offset),
+    /// The running log has moved on by a change that is not durable yet, so only a crash brings this back.
+    pub(super) is_superseded: bool,
 }
 
 /// What happens to it.
@@ -71,6 +73,7 @@ impl Expected {
             loss_min: loss,
             loss_max: loss,
             flushing: Default::default(),
+            is_superseded: false,
         }
     }
 
@@ -293,6 +296,7 @@ impl Expected {
         is_rotten: bool,
         trace: &mut Trace,
     ) -> Result<(), Violation> {
+        self.is_superseded = false;
         self.follow(seen.bounds);
         self.check_extent(seen, is_rotten)?;
         self.check_notes(seen, is_rotten)?;

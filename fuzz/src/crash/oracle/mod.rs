@@ -9,7 +9,7 @@ mod shedding;
 
 use std::collections::VecDeque;
 
-use strandline_engine::{Bounds, Durability, LogConfig, LogId, Loss, Offset};
+use strandline_engine::{Bounds, Durability, LogConfig, LogId, Loss, Offset, ReplicaLog};
 
 use crate::campaign::{Trace, Violation, require};
 
@@ -60,6 +60,8 @@ pub(super) struct Slot {
     possible: Vec<Option<Expected>>,
     /// The edits asked for and not yet answered, in order.
     asked: VecDeque<Edit>,
+    /// Whether the oldest of them shows in the running log, and so in `possible`, already.
+    is_applied: bool,
 }
 
 impl Oracle {
@@ -67,6 +69,7 @@ impl Oracle {
         let vacant = Slot {
             possible: vec![None],
             asked: VecDeque::new(),
+            is_applied: false,
         };
         Self {
             slots: vec![vacant; logs],
@@ -122,35 +125,72 @@ impl Slot {
     }
 
     /// The oldest edit was refused, and so has not happened.
-    pub fn refused(&mut self) {
+    pub fn refused(&mut self) -> Result<(), Violation> {
+        require!(
+            !self.is_applied,
+            "false_refusal",
+            "{:?} was refused after it had happened",
+            self.asked.front()
+        );
+        self.finish_oldest();
+        Ok(())
+    }
+
+    fn finish_oldest(&mut self) {
         self.asked.pop_front();
+        self.is_applied = false;
         self.begin_next();
     }
 
     /// The oldest edit may or may not have happened.
     pub fn unconfirmed(&mut self) {
-        let edited = self.edited();
-        self.possible.extend(edited);
-        self.refused();
+        if !self.is_applied {
+            let edited = self.edited();
+            self.possible.extend(edited);
+        }
+        self.finish_oldest();
     }
 
     /// The oldest edit is done.
     pub fn confirmed(&mut self) -> Result<(), Violation> {
-        self.possible = self.edited();
+        self.possible
+            .retain(|log| log.as_ref().is_none_or(|log| !log.is_superseded));
+        self.apply()?;
+        self.finish_oldest();
+        Ok(())
+    }
+
+    /// The running engine has no such log. A deletion shows before it is answered, and is durable then.
+    pub fn see_vacant(&mut self) -> Result<(), Violation> {
+        if self.asked.front() == Some(&Edit::Delete) && !self.may_be_vacant() {
+            self.apply()?;
+        }
+        require!(self.may_be_vacant(), "lost_log", "the log is gone");
+        Ok(())
+    }
+
+    /// Whether a salvage may have shortened the running log. Its answer has that checked.
+    pub fn is_being_salvaged(&self) -> bool {
+        self.asked.front() == Some(&Edit::Salvage)
+    }
+
+    fn apply(&mut self) -> Result<(), Violation> {
+        if !std::mem::replace(&mut self.is_applied, true) {
+            self.possible = self.edited();
+        }
         require!(
             !self.possible.is_empty(),
             "impossible_edit",
             "{:?} succeeded, and should have been refused",
             self.asked.front()
         );
-        self.refused();
         Ok(())
     }
 
     /// The log that a running engine shows as `bounds`.
     pub fn running(&mut self, bounds: Bounds) -> Result<&mut Expected, Violation> {
         let mut expected = Vec::new();
-        for log in self.each() {
+        for log in self.each().filter(|log| !log.is_superseded) {
             if log.spans(bounds) {
                 return Ok(log);
             }
@@ -160,9 +200,62 @@ impl Slot {
         Err(Violation::new("wrong_bounds", detail))
     }
 
-    /// Takes in the `bounds` of a log that is online, and checks them.
-    pub fn follow(&mut self, bounds: Bounds, trace: &mut Trace) -> Result<(), Violation> {
-        for log in self.each() {
+    /// Takes in as much of the oldest edit as shows before it is answered.
+    fn see_edit(&mut self, running: &ReplicaLog) -> Result<(), Violation> {
+        let bounds = running.bounds();
+        match self.asked.front().copied().filter(|_| !self.is_applied) {
+            // These show only once they are durable.
+            Some(Edit::Truncate(_) | Edit::Reset(_)) => {
+                let is_as_before = |log: &mut Expected| {
+                    let mut log = log.clone();
+                    log.follow(bounds);
+                    log.spans(bounds)
+                };
+                if !self.each().any(is_as_before) {
+                    self.apply()?;
+                }
+            }
+            Some(Edit::DeleteBefore(start)) if start == bounds.start => {
+                for log in self.each().filter(|log| start <= log.committed_at_most()) {
+                    log.start_max = log.start_max.max(start);
+                }
+            }
+            Some(Edit::Reconfigure(config))
+                if config == running.config() && self.each().all(|log| log.config != config) =>
+            {
+                let earlier = self.possible.clone();
+                self.apply()?;
+                self.supersede(earlier.into_iter().flatten());
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn supersede(&mut self, logs: impl IntoIterator<Item = Expected>) {
+        for mut log in logs {
+            log.is_superseded = true;
+            self.possible.push(Some(log));
+        }
+    }
+
+    /// Takes in the bounds of a log that is online, and checks them.
+    pub fn follow(&mut self, running: &ReplicaLog, trace: &mut Trace) -> Result<(), Violation> {
+        self.see_edit(running)?;
+        let (bounds, durable_start) = (running.bounds(), running.durable_start());
+        // The start rises before that is durable.
+        let is_behind = |log: &&mut Expected| !log.is_superseded && log.start < bounds.start;
+        let earlier: Vec<_> = self
+            .each()
+            .filter(is_behind)
+            .map(|log| log.clone())
+            .collect();
+        self.supersede(earlier);
+        self.possible.retain(|log| {
+            log.as_ref()
+                .is_none_or(|log| !log.is_superseded || log.start >= durable_start)
+        });
+        for log in self.each().filter(|log| !log.is_superseded) {
             let (start, end) = (log.start, log.end());
             log.follow(bounds);
             trace.case("retention", (log.start > start).into());

@@ -62,6 +62,9 @@ struct Memory {
     heard_epoch: Option<Epoch>,
     /// The latest epoch in which the log was shown to hold all that was committed.
     caught_up_in: Option<Epoch>,
+    /// Whether the log has been shown to start no lower than the partition does. Until then it may be
+    /// an old copy, with records that have since been deleted.
+    knows_start: bool,
 }
 
 impl Replica {
@@ -112,6 +115,11 @@ impl Replica {
         self.role.leader()
     }
 
+    #[cfg(feature = "sim")]
+    pub fn knows_start(&self) -> bool {
+        self.memory.knows_start
+    }
+
     /// Whether it follows a leader whose log its own is known to be a prefix of.
     pub fn is_matched(&self) -> bool {
         matches!(&self.role, Role::Following(follower) if follower.is_matched())
@@ -156,7 +164,11 @@ impl Replica {
     ) -> bool {
         let is_recent = |since| now < since + settings.adrift_limit(cluster.has_lease());
         self.standing() == Standing::Trusted
-            && self.record().is_some_and(|record| record.isr.contains(&me))
+            && self.record().is_some_and(|record| {
+                let is_current =
+                    self.memory.knows_start || self.leader().is_some() || record.epoch.is_none();
+                is_current && record.isr.contains(&me)
+            })
             && self.adrift_since.is_none_or(is_recent)
             && !self.is_fenced(now, cluster, settings)
     }

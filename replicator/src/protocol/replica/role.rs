@@ -99,6 +99,7 @@ impl Replica {
             Role::Following(follower) => {
                 let disk_is_free = self.disk.is_free(turn);
                 let trim = follower.step(record, log, disk_is_free, illness, turn);
+                self.memory.knows_start |= follower.has_leaders_start(log.extent().start);
                 if follower.has_caught_up() {
                     self.memory.caught_up_in = Some(follower.epoch);
                 }
@@ -137,7 +138,7 @@ impl Replica {
                     let has_caught_up = self.memory.caught_up_in.is_some();
                     return leader.seek_confirmation(&offers, has_caught_up, record, log, turn);
                 }
-                self.memory.caught_up_in = Some(epoch);
+                (self.memory.caught_up_in, self.memory.knows_start) = (Some(epoch), true);
                 self.offers.retain(|&from, &mut (channel, offer)| {
                     !is_due(from, &channel, &offer)
                         || !leader.handle_offer(from, channel, offer, record, log, turn)
