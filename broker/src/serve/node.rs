@@ -42,6 +42,7 @@ impl NodePlan {
             .io(settings.io)
             .read_mode(settings.read_mode)
             .journal_bytes(settings.journal_bytes)
+            .cache_bytes(settings.cache_bytes)
             .maintenance_interval(settings.maintenance_interval)
             .scrub_period(settings.scrub_period)
             .scrub_delay(settings.scrub_delay)

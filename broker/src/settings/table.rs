@@ -231,6 +231,8 @@ table! {
     pub read_mode: ReadMode = "read.mode", "mapped", value::read_mode;
     /// Ours. The size of each node's journal, from 16 KiB to 4 GiB.
     pub journal_bytes: u64 = "journal.bytes", "268435456", |v| number(v, 16 << 10..=4 << 30);
+    /// Ours. The memory in which each node keeps recent batches, for followers and consumers.
+    pub cache_bytes: usize = "cache.bytes", "134217728", |v| number(v, 0..=LONG);
     /// Ours. Each node reads its cold segments within this time, to find rot, at 4 MiB/s or more.
     pub scrub_period: Duration = "scrub.period.ms", "604800000", |v| millis(v, 1..=LONG);
     /// Ours. A fixed rate for that scrub, which overrides the period; 0 for never.

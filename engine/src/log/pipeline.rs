@@ -41,6 +41,8 @@ pub(super) struct Pipeline {
     journalled: LogEnd,
     sync_goal: LogEnd,
     write_goal_bytes: u64,
+    /// No write starts until this many bytes are synced.
+    writes_wait_for_bytes: u64,
     is_writing: bool,
     is_syncing: bool,
     /// The process had no descriptor to spare, and a timer is running.
@@ -76,6 +78,7 @@ impl Pipeline {
             journalled: *ends.end(),
             sync_goal: *ends.end(),
             write_goal_bytes: 0,
+            writes_wait_for_bytes: 0,
             is_writing: false,
             is_syncing: false,
             is_postponed: false,
@@ -109,6 +112,7 @@ impl Pipeline {
             let (written, synced) = (ends.written(), ends.synced());
             let unwritten = (ends.end().bytes - written.bytes) as usize;
             io.write = !self.is_writing
+                && synced.bytes >= self.writes_wait_for_bytes
                 && (written.bytes < self.write_goal_bytes
                     || written.is_before(&self.sync_goal)
                     || unwritten >= settings.piece_bytes());
@@ -177,6 +181,12 @@ impl Pipeline {
         if self.sync_goal.is_before(end) {
             self.sync_goal = *end;
         }
+    }
+
+    /// So that the file which was just written is closed before another is opened.
+    pub fn sync_before_writing(&mut self, end: &LogEnd) {
+        self.want_synced(end);
+        self.writes_wait_for_bytes = end.bytes;
     }
 
     pub fn end_write(&mut self) {

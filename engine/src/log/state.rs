@@ -330,7 +330,7 @@ impl LogState {
         self.end_write();
         self.ends.advance_written(end);
         if file.is_over_limit() {
-            self.pipeline.want_synced(&end);
+            self.pipeline.sync_before_writing(&end);
         }
         self.segments.note_dirty(end.position.segment, file);
         if was_direct {

@@ -115,6 +115,7 @@ impl Replica {
         self.role.leader()
     }
 
+    /// Whether its log has been shown to start no lower than the partition does.
     #[cfg(feature = "sim")]
     pub fn knows_start(&self) -> bool {
         self.memory.knows_start
