@@ -73,6 +73,7 @@ fn bytes_moved_aside_outlast_a_restart_and_the_replicas_return() {
         files.any(|path| path.to_string_lossy().contains("strandline.aside"))
     };
     let mut cluster = Scene::new().replicas(&[A, B], "0-9:0", 10).led_by(A, 0);
+    cluster.settle();
     cluster.isolate(B);
     cluster.settle();
     cluster.rot(B, 4);

@@ -47,7 +47,7 @@ fn a_follower_that_is_an_old_copy_serves_no_deleted_record() {
     success(deleted);
     cluster.crash(C);
     cluster.swap_disk(C, copy);
-    cluster.hold_pushes(C);
+    cluster.hold(C, |body| matches!(body, Body::Push(_)));
     cluster.start(C);
     cluster.settle();
     assert_eq!(starts(&cluster, [A, C]), [4, 0]);

@@ -66,17 +66,20 @@ pub(crate) fn extend(
         .filter(|&(_, len)| is_kafkas || len > 0);
     let walk = || {
         for (base, _) in later {
-            match extend_active(disk, dir, listing, meta, witness) {
-                // Until a direct write is synced, its padding may hold anything. The next name
-                // shows whether a batch is missing.
+            let extended = extend_active(disk, dir, listing, meta, witness);
+            let end = meta.outline.end;
+            let follows = base == end || (base > end && witness.allows_leap(end, base));
+            match extended {
+                // Until a direct write is synced, its padding may hold anything. The next name shows that no
+                // batch is missing.
                 Err(Error::Damaged(at))
-                    if !is_kafkas
+                    if follows
+                        && !is_kafkas
                         && !at.is_unreadable()
                         && ends_in_last_block(listing, &meta.active) => {}
                 extended => extended?,
             }
-            let end = meta.outline.end;
-            if base < end || (base > end && !witness.allows_leap(end, base)) {
+            if !follows {
                 let flaw = Flaw::Offset {
                     expected: end,
                     found: base,
