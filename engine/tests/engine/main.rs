@@ -11,6 +11,7 @@ mod cutting;
 mod exactly_once;
 mod fixture;
 mod following;
+mod many_logs;
 mod reading;
 mod readme;
 mod recovery;

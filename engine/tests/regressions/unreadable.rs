@@ -1,5 +1,6 @@
 //! A sector that the device cannot read is damage like any other, and never ends the process.
 
+use strandline_engine::inspect::Inspector;
 use strandline_engine::sim::{Fault, SimDisk};
 use strandline_engine::{Error, Finding, Flaw, LogConfig, Loss, Offset, ReadMode};
 
@@ -88,6 +89,25 @@ fn past_the_recovery_point_it_is_not_taken_for_a_torn_write() {
     node.wait(node.log.salvage()).unwrap();
     let expected = (batches_before(SECTOR), Some(Loss::Worse));
     assert_eq!((node.end(), node.log.health().loss), expected);
+}
+
+#[test]
+fn a_sector_that_the_journal_holds_whole_is_written_over() {
+    let disk = closed(0);
+    let node = Node::open(&disk, builder());
+    let count = batches_before(3 * SECTOR);
+    let mut tickets: Vec<_> = (0..count).map(|_| node.log.try_submit(&batch())).collect();
+    node.wait(tickets.pop().unwrap().unwrap()).unwrap();
+    disk.lose_power();
+    disk.truncate(FIRST_SEGMENT, 2 * SECTOR).unwrap();
+    disk.make_unreadable(FIRST_SEGMENT, SECTOR).unwrap();
+
+    let inspection = Inspector::simulated(&disk).verify("/data").unwrap();
+    assert!(inspection.is_sound(), "{inspection:?}");
+    assert_eq!(inspection.logs()[0].batches, count);
+    let node = Node::open(&disk, builder());
+    assert_eq!(read_from(&node, 0).unwrap(), count);
+    assert_eq!(node.log.health().loss, None);
 }
 
 #[test]

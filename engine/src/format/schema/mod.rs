@@ -44,12 +44,21 @@ pub(crate) struct Owner {
     #[n(2)] pub node: u32,
 }
 
-/// Reads only which [`Log`] a value is.
+/// Reads only which [`Log`], [`Segment`] or [`Producer`] a value is.
 #[derive(Decode)]
 #[cbor(map)]
 #[rustfmt::skip]
-pub(crate) struct LogIdentity {
-    #[n(0)] pub id: LogId,
+pub(crate) struct Identity<K> {
+    #[n(0)] pub key: K,
+}
+
+/// A log with the parts that are stored apart from it, so that each is written only if it changes.
+pub(crate) struct WholeLog {
+    pub log: Log,
+    pub epochs_and_gaps: EpochsAndGaps,
+    /// Oldest first. The last is the active one.
+    pub segments: Vec<Segment>,
+    pub producers: Vec<Producer>,
 }
 
 #[derive(Encode, Decode)]
@@ -61,12 +70,12 @@ pub(crate) struct Log {
     #[n(2)] pub config: StoredLogConfig,
     #[n(3)] pub replicated: bool,
     #[n(4)] pub generation: u64,
-    #[n(5)] pub outline: Outline,
+    #[n(5)] pub bounds: Bounds,
     #[n(6)] pub high_watermark: Offset,
-    /// Oldest first. The last is the active one.
-    #[n(7)] pub segments: Vec<Segment>,
-    #[n(8)] pub compacted: Option<Compacted>,
-    #[n(9)] pub producers: Option<Producers>,
+    #[n(7)] pub compacted: Option<Compacted>,
+    /// The offset as of which its producers are stored.
+    #[n(8)] pub producers_end: Offset,
+    #[n(9)] pub has_forgotten_producers: bool,
     #[n(10)] pub producers_resume_at: Option<Offset>,
     #[n(11)] pub cutting: bool,
     #[n(12)] pub loss: Option<Loss>,
@@ -87,15 +96,21 @@ pub(crate) struct AsideFile {
 #[derive(Encode, Decode)]
 #[cbor(map)]
 #[rustfmt::skip]
-pub(crate) struct Outline {
+pub(crate) struct Bounds {
     #[n(1)] pub start: Offset,
     #[n(2)] pub end: Offset,
     #[n(3)] pub last_epoch: Option<Epoch>,
-    #[n(4)] pub epoch_starts: Vec<(Epoch, Offset)>,
-    #[n(5)] pub gaps: Vec<(Offset, Offset)>,
 }
 
 #[derive(Encode, Decode)]
+#[cbor(map)]
+#[rustfmt::skip]
+pub(crate) struct EpochsAndGaps {
+    #[n(1)] pub epoch_starts: Vec<(Epoch, Offset)>,
+    #[n(2)] pub gaps: Vec<(Offset, Offset)>,
+}
+
+#[derive(Clone, PartialEq, Encode, Decode)]
 #[cbor(map)]
 #[rustfmt::skip]
 pub(crate) struct Segment {
@@ -110,7 +125,7 @@ pub(crate) struct Segment {
     #[n(7)] pub aborts: Option<Aborts>,
 }
 
-#[derive(Encode, Decode)]
+#[derive(Clone, PartialEq, Encode, Decode)]
 #[cbor(map)]
 #[rustfmt::skip]
 pub(crate) struct Index {
@@ -119,7 +134,7 @@ pub(crate) struct Index {
     #[n(3)] pub last_position: u32,
 }
 
-#[derive(Encode, Decode)]
+#[derive(Clone, PartialEq, Encode, Decode)]
 #[cbor(map)]
 #[rustfmt::skip]
 pub(crate) struct TimeIndex {
@@ -129,7 +144,7 @@ pub(crate) struct TimeIndex {
 }
 
 /// What vouches for a `.txnindex`, and the entries that are not in it yet.
-#[derive(Encode, Decode)]
+#[derive(Clone, PartialEq, Encode, Decode)]
 #[cbor(map)]
 #[rustfmt::skip]
 pub(crate) struct Aborts {
@@ -140,7 +155,7 @@ pub(crate) struct Aborts {
     #[n(5)] pub pending: Vec<Abort>,
 }
 
-#[derive(Encode, Decode)]
+#[derive(Clone, PartialEq, Encode, Decode)]
 #[cbor(map)]
 #[rustfmt::skip]
 pub(crate) struct Abort {

@@ -12,13 +12,13 @@ use crate::format::tagged::LogConfigV1;
 use crate::ids::{DiskId, Epoch, LogId, Offset, PartitionName};
 
 /// The engine and its logs, as the changes in `body` leave them.
-pub(crate) fn migrate(mut body: &[u8]) -> Option<(super::Engine, Vec<super::Log>)> {
+pub(crate) fn migrate(mut body: &[u8]) -> Option<(super::Engine, Vec<super::WholeLog>)> {
     let (mut engine, mut logs) = (None, BTreeMap::new());
     while !body.is_empty() {
         let change;
         (change, body) = postcard::take_from_bytes(body).ok()?;
         match change {
-            Change::Engine(record) => engine = Some(record),
+            Change::Engine(latest) => engine = Some(latest),
             Change::Log(log) => drop(logs.insert(log.id, log)),
             Change::Removed(id) => drop(logs.remove(&id)),
         }
@@ -162,24 +162,21 @@ impl From<Engine> for super::Engine {
     }
 }
 
-impl From<Log> for super::Log {
+impl From<Log> for super::WholeLog {
     fn from(old: Log) -> Self {
         let segments = old.sealed.into_iter().chain([old.active]);
-        Self {
+        let log = super::Log {
             id: old.id,
             name: old.name,
             config: LogConfig::from(old.config).into(),
             replicated: old.replicated,
             generation: old.generation,
-            outline: super::Outline {
+            bounds: super::Bounds {
                 start: old.start,
                 end: old.end,
                 last_epoch: old.last_epoch,
-                epoch_starts: old.epoch_starts,
-                gaps: old.gaps,
             },
             high_watermark: old.high_watermark,
-            segments: segments.map(Into::into).collect(),
             compacted: Some(super::Compacted {
                 clean_to: old.clean_to,
                 goal: old.compaction_goal,
@@ -188,11 +185,8 @@ impl From<Log> for super::Log {
                 swapping: old.swapping,
                 cut_in_filler: old.cut_in_filler,
             }),
-            producers: Some(super::Producers {
-                producers: old.producers.into_iter().map(Into::into).collect(),
-                end: old.producers_end,
-                has_forgotten: old.has_forgotten_producers,
-            }),
+            producers_end: old.producers_end,
+            has_forgotten_producers: old.has_forgotten_producers,
             producers_resume_at: old.producers_resume_at,
             cutting: old.cutting,
             loss: old.loss.map(|loss| match loss {
@@ -209,6 +203,15 @@ impl From<Log> for super::Log {
             saved_entries: old.saved_entries,
             aside_pending_from: None,
             aside_files: None,
+        };
+        Self {
+            log,
+            epochs_and_gaps: super::EpochsAndGaps {
+                epoch_starts: old.epoch_starts,
+                gaps: old.gaps,
+            },
+            segments: segments.map(Into::into).collect(),
+            producers: old.producers.into_iter().map(Into::into).collect(),
         }
     }
 }

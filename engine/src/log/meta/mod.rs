@@ -23,7 +23,6 @@ use crate::error::{Damage, Flaw};
 use crate::format::batch::BatchHeader;
 use crate::format::journal::JOURNAL_FILE;
 use crate::format::schema::MANIFEST_FILES;
-use crate::format::tagged::Unknown;
 use crate::ids::{Epoch, LogId, Offset, PartitionName};
 
 /// A durable note that a log may have lost records that it had acknowledged.
@@ -98,7 +97,6 @@ pub(crate) struct LogMeta {
     /// Set while the bytes past the recovery point wait to be judged: the checksum of the journal entries
     /// that were saved for that.
     pub saved_entries: Option<u32>,
-    pub unknown: Unknown,
 }
 
 impl LogMeta {
@@ -120,7 +118,6 @@ impl LogMeta {
             loss: None,
             quarantine: None,
             saved_entries: None,
-            unknown: Unknown::default(),
         }
     }
 

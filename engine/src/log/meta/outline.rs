@@ -184,26 +184,32 @@ impl Outline {
                 .all(|&(from, to)| from < to && to <= self.end)
             && self.gaps.is_sorted_by(|a, b| a.1 < b.0)
     }
-}
 
-impl From<&Outline> for schema::Outline {
-    fn from(outline: &Outline) -> Self {
-        Self {
-            start: outline.start,
-            end: outline.end,
-            last_epoch: outline.last_epoch,
-            epoch_starts: outline.epochs.iter().collect(),
-            gaps: outline.gaps.to_vec(),
+    /// It costs nothing if one is an unchanged clone of the other.
+    pub fn has_same_epochs_and_gaps(&self, other: &Self) -> bool {
+        self.epochs == other.epochs && self.gaps == other.gaps
+    }
+
+    pub fn store_bounds(&self) -> schema::Bounds {
+        schema::Bounds {
+            start: self.start,
+            end: self.end,
+            last_epoch: self.last_epoch,
         }
     }
-}
 
-impl From<schema::Outline> for Outline {
-    fn from(stored: schema::Outline) -> Self {
+    pub fn store_epochs_and_gaps(&self) -> schema::EpochsAndGaps {
+        schema::EpochsAndGaps {
+            epoch_starts: self.epochs.iter().collect(),
+            gaps: self.gaps.to_vec(),
+        }
+    }
+
+    pub fn load(bounds: schema::Bounds, stored: schema::EpochsAndGaps) -> Self {
         Self {
-            start: stored.start,
-            end: stored.end,
-            last_epoch: stored.last_epoch,
+            start: bounds.start,
+            end: bounds.end,
+            last_epoch: bounds.last_epoch,
             epochs: Epochs::from_starts(stored.epoch_starts),
             gaps: stored.gaps.into(),
         }

@@ -54,7 +54,7 @@ impl Written {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct History {
+pub(crate) struct History {
     epoch: i16,
     /// Whether the log saw this epoch begin, and so has missed none of its batches.
     saw_epoch_begin: bool,

@@ -1,8 +1,8 @@
 //! What the state holds of a log's producers.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
-use super::history::ProducerStatus;
+use super::history::{History, ProducerStatus};
 use super::table::Table;
 use crate::format::batch::BatchHeader;
 use crate::format::schema;
@@ -18,16 +18,38 @@ pub(crate) struct Settled {
     pub(super) resume_at: Option<Offset>,
 }
 
+/// Tells whether a table has changed, without keeping it alive or making a change copy it:
+/// `Arc::make_mut` moves a table that only a `Weak` shares to another address.
+#[derive(Default)]
+pub(crate) struct TableVersion(Weak<Table>);
+
 impl Settled {
-    /// The table, unless it has never taken in a batch, and where to resume reading.
-    pub fn store(&self) -> (Option<schema::Producers>, Option<Offset>) {
-        let table = Some(&*self.table).filter(|&table| *table != Table::default());
-        (table.map(Into::into), self.resume_at)
+    pub fn load(table: schema::Producers, resume_at: Option<Offset>) -> Self {
+        let table = Arc::new(table.into());
+        Self { table, resume_at }
     }
 
-    pub fn load(table: Option<schema::Producers>, resume_at: Option<Offset>) -> Self {
-        let table = Arc::new(table.map(Into::into).unwrap_or_default());
-        Self { table, resume_at }
+    /// The end of the last batch that the table has taken in.
+    pub fn end(&self) -> Offset {
+        self.table.end()
+    }
+
+    pub fn has_forgotten(&self) -> bool {
+        self.table.has_forgotten()
+    }
+
+    pub fn resume_at(&self) -> Option<Offset> {
+        self.resume_at
+    }
+
+    /// Its producers in order of their ids, unless the table is still that of `seen`, which is
+    /// brought up to date.
+    pub fn if_changed(
+        &self,
+        seen: &mut TableVersion,
+    ) -> Option<impl Iterator<Item = (i64, &History)>> {
+        let before = std::mem::replace(&mut seen.0, Arc::downgrade(&self.table));
+        (!before.ptr_eq(&seen.0)).then(|| self.table.iter())
     }
 
     /// Where the oldest transaction starts that has no marker yet.

@@ -49,6 +49,10 @@ impl Table {
         self.end
     }
 
+    pub fn has_forgotten(&self) -> bool {
+        self.has_forgotten
+    }
+
     pub fn oldest_open(&self) -> Option<Offset> {
         self.open.first().copied()
     }

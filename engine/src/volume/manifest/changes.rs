@@ -1,219 +1,167 @@
 //! The body of the manifest: a run of changes, each a byte for its kind and then one tagged value.
-//! A later change replaces an earlier one.
+//!
+//! A later change replaces an earlier one. The parts of a log that grow with it are changes of their
+//! own, which belong to the last [`LOG`] before them.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
-use super::meta::{Ownership, VolumeMeta};
-use crate::config::Durability;
-use crate::format::schema;
+use minicbor::{Decode, Encode};
+
+use super::convert::{load_log, load_volume, store_volume};
+use super::meta::VolumeMeta;
+use crate::format::schema::{self, Identity};
 use crate::format::tagged::{self, Unknown};
-use crate::ids::LogId;
-use crate::log::meta::{Aside, Compacted, LogMeta, Loss, Quarantine, Swapping};
-use crate::log::producer::Settled;
-use crate::log::segment::Segment;
-use crate::owner::Owner;
+use crate::ids::{LogId, Offset};
+use crate::log::meta::LogMeta;
 
-const ENGINE: u8 = 0;
-const LOG: u8 = 1;
-const REMOVAL: u8 = 2;
+const VOLUME: u8 = 0;
+pub(super) const LOG: u8 = 1;
+pub(super) const LOG_REMOVED: u8 = 2;
+pub(super) const EPOCHS_AND_GAPS: u8 = 3;
+pub(super) const SEGMENT: u8 = 4;
+pub(super) const SEGMENT_REMOVED: u8 = 5;
+pub(super) const PRODUCER: u8 = 6;
+pub(super) const PRODUCER_REMOVED: u8 = 7;
 
-/// The decoded state.
+/// Appends a change to `out`, with any fields of a later release, and returns its length.
+pub(super) fn push_change(
+    out: &mut Vec<u8>,
+    kind: u8,
+    value: &impl Encode<()>,
+    unknown: Option<&Unknown>,
+) -> usize {
+    let start = out.len();
+    out.push(kind);
+    match unknown.filter(|unknown| !unknown.is_empty()) {
+        Some(unknown) => out.extend(tagged::encode_keeping(value, unknown)),
+        None => tagged::encode_into(value, out),
+    }
+    out.len() - start
+}
+
+pub(super) fn push_volume(out: &mut Vec<u8>, meta: &VolumeMeta) {
+    push_change(out, VOLUME, &store_volume(meta), Some(&meta.unknown));
+}
+
+/// The fields that a later release has stored in each part of one log.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct UnknownFields {
+    pub log: Unknown,
+    pub epochs_and_gaps: Unknown,
+    pub segments: BTreeMap<Offset, Unknown>,
+    pub producers: BTreeMap<i64, Unknown>,
+}
+
+/// What a manifest's changes add up to.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct ManifestImage {
     pub engine: VolumeMeta,
     pub logs: BTreeMap<LogId, LogMeta>,
+    pub(super) unknown: BTreeMap<LogId, UnknownFields>,
 }
 
 impl ManifestImage {
     /// What the changes in `body` leave, if they are well formed and that is sound.
     pub(super) fn decode(mut body: &[u8]) -> Option<Self> {
-        let (mut engine, mut logs) = (None, BTreeMap::new());
+        let (mut volume, mut logs) = (None, BTreeMap::<LogId, LatestValues<'_>>::new());
+        let mut current = None;
         while let Some((&kind, rest)) = body.split_first() {
             let mut decoder = minicbor::Decoder::new(rest);
             decoder.skip().ok()?;
             let value;
             (value, body) = rest.split_at_checked(decoder.position())?;
             match kind {
-                ENGINE => engine = Some(value),
-                LOG => {
-                    let schema::LogIdentity { id } = tagged::decode(value).ok()?;
-                    logs.insert(id, value);
-                }
-                REMOVAL => drop(logs.remove(&tagged::decode::<LogId>(value).ok()?)),
-                _ => return None,
+                VOLUME => volume = Some(value),
+                LOG => logs.entry(*current.insert(key_of(value)?)).or_default().log = value,
+                LOG_REMOVED => drop(logs.remove(&tagged::decode::<LogId>(value).ok()?)),
+                _ => logs.get_mut(&current?)?.take(kind, value)?,
             }
         }
-        let logs = (logs.into_values()).map(|log| tagged::decode_keeping(log).ok());
-        Self::load(tagged::decode_keeping(engine?).ok()?, logs)
+        let (volume, unknown) = tagged::decode_keeping(volume?).ok()?;
+        let logs = logs.into_values().map(LatestValues::decode);
+        Self::load(load_volume(volume, unknown), logs)
     }
 
     /// The same for a body of format version 1.
     pub(super) fn decode_v1(body: &[u8]) -> Option<Self> {
-        let (engine, logs) = schema::v1::migrate(body)?;
-        let logs = logs.into_iter().map(|log| Some((log, Unknown::default())));
-        Self::load((engine, Unknown::default()), logs)
+        let (volume, logs) = schema::v1::migrate(body)?;
+        let logs = (logs.into_iter()).map(|log| Some((log, UnknownFields::default())));
+        Self::load(load_volume(volume, Unknown::default()), logs)
     }
 
     fn load(
-        (engine, unknown): (schema::Engine, Unknown),
-        logs: impl Iterator<Item = Option<(schema::Log, Unknown)>>,
+        volume: VolumeMeta,
+        logs: impl Iterator<Item = Option<(schema::WholeLog, UnknownFields)>>,
     ) -> Option<Self> {
-        let logs = logs.map(|log| {
+        let mut image = Self {
+            engine: Some(volume).filter(VolumeMeta::is_sound)?,
+            logs: BTreeMap::new(),
+            unknown: BTreeMap::new(),
+        };
+        for log in logs {
             let (log, unknown) = log?;
-            let record = load_log(log, unknown).filter(LogMeta::is_sound)?;
-            Some((record.id, record))
-        });
-        Some(Self {
-            engine: Some(load_engine(engine, unknown)).filter(VolumeMeta::is_sound)?,
-            logs: logs.collect::<Option<_>>()?,
-        })
+            let meta = load_log(log).filter(LogMeta::is_sound)?;
+            image.unknown.insert(meta.id, unknown);
+            image.logs.insert(meta.id, meta);
+        }
+        Some(image)
     }
 }
 
-pub(super) fn engine_change(record: &VolumeMeta) -> Vec<u8> {
-    let Ownership { owner, memo } = &record.ownership;
-    let stored = schema::Engine {
-        disk_id: record.disk_id,
-        running: record.running.map(|mode| match mode {
-            Durability::Fsync => schema::Durability::Fsync,
-            Durability::PageCache => schema::Durability::PageCache,
-        }),
-        journal_sectors: record.journal_sectors,
-        journal_tail: record.journal_tail,
-        last_generation: record.last_generation,
-        doomed: record.doomed.clone(),
-        owner: owner.map(|owner| schema::Owner {
-            cluster: owner.cluster().to_be_bytes().into(),
-            node: owner.node(),
-        }),
-        memo: (!memo.is_empty()).then(|| memo.to_vec().into()),
-    };
-    change(ENGINE, &tagged::encode_keeping(&stored, &record.unknown))
+/// Each part of one log, still encoded. Values that a later change replaces are never decoded.
+#[derive(Default)]
+struct LatestValues<'a> {
+    log: &'a [u8],
+    epochs_and_gaps: &'a [u8],
+    segments: BTreeMap<Offset, &'a [u8]>,
+    producers: BTreeMap<i64, &'a [u8]>,
 }
 
-fn load_engine(stored: schema::Engine, unknown: Unknown) -> VolumeMeta {
-    let owner = |owner: schema::Owner| Owner::new(u128::from_be_bytes(*owner.cluster), owner.node);
-    VolumeMeta {
-        disk_id: stored.disk_id,
-        running: stored.running.map(|mode| match mode {
-            schema::Durability::Fsync => Durability::Fsync,
-            schema::Durability::PageCache => Durability::PageCache,
-        }),
-        journal_sectors: stored.journal_sectors,
-        journal_tail: stored.journal_tail,
-        last_generation: stored.last_generation,
-        doomed: stored.doomed,
-        ownership: Ownership {
-            owner: stored.owner.map(owner),
-            memo: stored.memo.map(Vec::from).unwrap_or_default().into(),
-        },
-        unknown,
+impl<'a> LatestValues<'a> {
+    fn take(&mut self, kind: u8, value: &'a [u8]) -> Option<()> {
+        match kind {
+            EPOCHS_AND_GAPS => self.epochs_and_gaps = value,
+            SEGMENT => _ = self.segments.insert(key_of(value)?, value),
+            SEGMENT_REMOVED => {
+                _ = self
+                    .segments
+                    .remove(&tagged::decode::<Offset>(value).ok()?)?
+            }
+            PRODUCER => _ = self.producers.insert(key_of(value)?, value),
+            PRODUCER_REMOVED => _ = self.producers.remove(&tagged::decode::<i64>(value).ok()?)?,
+            _ => return None,
+        }
+        Some(())
+    }
+
+    fn decode(self) -> Option<(schema::WholeLog, UnknownFields)> {
+        let mut unknown = UnknownFields::default();
+        let (log, epochs_and_gaps);
+        (log, unknown.log) = tagged::decode_keeping(self.log).ok()?;
+        (epochs_and_gaps, unknown.epochs_and_gaps) =
+            tagged::decode_keeping(self.epochs_and_gaps).ok()?;
+        let whole = schema::WholeLog {
+            log,
+            epochs_and_gaps,
+            segments: decode_each(self.segments, &mut unknown.segments)?,
+            producers: decode_each(self.producers, &mut unknown.producers)?,
+        };
+        Some((whole, unknown))
     }
 }
 
-pub(super) fn log_change(record: &LogMeta) -> Vec<u8> {
-    let compacted = record.compacted;
-    let (producers, producers_resume_at) = record.producers.store();
-    let aside_files = record
-        .aside
-        .files
-        .iter()
-        .map(|(name, age)| schema::AsideFile {
-            name: name.clone(),
-            age_ms: age.map(|age| age.as_millis().try_into().unwrap_or(u64::MAX)),
-        });
-    let stored = schema::Log {
-        id: record.id,
-        name: record.name.clone(),
-        config: record.config.into(),
-        replicated: record.replicated,
-        generation: record.generation,
-        outline: (&record.outline).into(),
-        high_watermark: record.high_watermark,
-        segments: record.segments().map(Into::into).collect(),
-        compacted: (compacted != Compacted::default()).then(|| schema::Compacted {
-            clean_to: compacted.clean_to,
-            goal: compacted.goal,
-            last_horizon: compacted.last_horizon,
-            swaps: compacted.swaps,
-            swapping: compacted.swapping.map(|swap| (swap.base, swap.crc)),
-            cut_in_filler: compacted.cut_in_filler,
-        }),
-        producers,
-        producers_resume_at,
-        cutting: record.cutting,
-        loss: record.loss.map(|loss| match loss {
-            Loss::Torn => schema::Loss::Torn,
-            Loss::Worse => schema::Loss::Worse,
-        }),
-        quarantine: record.quarantine.map(|cause| match cause {
-            Quarantine::Journal(position) => schema::Quarantine::Journal { position },
-            Quarantine::StateLost => schema::Quarantine::StateLost,
-            Quarantine::Adoption { segment, position } => {
-                schema::Quarantine::Adoption { segment, position }
-            }
-        }),
-        saved_entries: record.saved_entries,
-        aside_pending_from: record.aside.pending_from,
-        aside_files: (aside_files.len() > 0).then(|| aside_files.collect()),
+fn key_of<'a, K: Decode<'a, ()>>(value: &'a [u8]) -> Option<K> {
+    Some(tagged::decode::<Identity<K>>(value).ok()?.key)
+}
+
+fn decode_each<'a, K: Ord, T: Decode<'a, ()> + Encode<()>>(
+    values: BTreeMap<K, &'a [u8]>,
+    unknown: &mut BTreeMap<K, Unknown>,
+) -> Option<Vec<T>> {
+    let decode = |(key, value)| {
+        let (decoded, own): (T, Unknown) = tagged::decode_keeping(value).ok()?;
+        unknown.extend((!own.is_empty()).then_some((key, own)));
+        Some(decoded)
     };
-    change(LOG, &tagged::encode_keeping(&stored, &record.unknown))
-}
-
-fn load_log(stored: schema::Log, unknown: Unknown) -> Option<LogMeta> {
-    let mut sealed: Vec<Segment> = stored.segments.into_iter().map(Into::into).collect();
-    let compacted = stored.compacted.map(|stored| Compacted {
-        clean_to: stored.clean_to,
-        goal: stored.goal,
-        last_horizon: stored.last_horizon,
-        swaps: stored.swaps,
-        swapping: stored.swapping.map(|(base, crc)| Swapping { base, crc }),
-        cut_in_filler: stored.cut_in_filler,
-    });
-    let aside_file = |file: schema::AsideFile| (file.name, file.age_ms.map(Duration::from_millis));
-    Some(LogMeta {
-        id: stored.id,
-        name: stored.name,
-        config: stored.config.into(),
-        replicated: stored.replicated,
-        generation: stored.generation,
-        outline: stored.outline.into(),
-        high_watermark: stored.high_watermark,
-        active: sealed.pop()?,
-        sealed,
-        compacted: compacted.unwrap_or_default(),
-        producers: Settled::load(stored.producers, stored.producers_resume_at),
-        cutting: stored.cutting,
-        aside: Aside {
-            pending_from: stored.aside_pending_from,
-            files: stored
-                .aside_files
-                .into_iter()
-                .flatten()
-                .map(aside_file)
-                .collect(),
-        },
-        loss: stored.loss.map(|loss| match loss {
-            schema::Loss::Torn => Loss::Torn,
-            schema::Loss::Worse => Loss::Worse,
-        }),
-        quarantine: stored.quarantine.map(|cause| match cause {
-            schema::Quarantine::Journal { position } => Quarantine::Journal(position),
-            schema::Quarantine::StateLost => Quarantine::StateLost,
-            schema::Quarantine::Adoption { segment, position } => {
-                Quarantine::Adoption { segment, position }
-            }
-        }),
-        saved_entries: stored.saved_entries,
-        unknown,
-    })
-}
-
-pub(super) fn removal(id: LogId) -> Vec<u8> {
-    change(REMOVAL, &tagged::encode(&id))
-}
-
-fn change(kind: u8, value: &[u8]) -> Vec<u8> {
-    [&[kind], value].concat()
+    values.into_iter().map(decode).collect()
 }

@@ -1,4 +1,4 @@
-//! The two copies of the state on disk.
+//! The two copies of the manifest on disk.
 //!
 //! A copy is a header sector and a body: a snapshot followed by changes. The header holds the
 //! body's length and checksum, so a copy is wholly valid or wholly bad. Only one copy is written
@@ -12,7 +12,8 @@ use std::path::{Path, PathBuf};
 
 use bytes::{Buf, BufMut};
 
-use super::changes::{ManifestImage, engine_change, log_change, removal};
+use super::changes::{LOG_REMOVED, ManifestImage, UnknownFields, push_change, push_volume};
+use super::delta::RecordedLog;
 use super::meta::VolumeMeta;
 use crate::error::{Damage, Error, Flaw, Result};
 use crate::format::schema::MANIFEST_FILES;
@@ -23,11 +24,11 @@ use crate::log::meta::LogMeta;
 const FORMAT_VERSION: u32 = 2;
 const MAGIC: &[u8; 8] = b"STRNDLNE";
 const BODY_START: u64 = SECTOR as u64;
-/// Room kept beyond twice the snapshot, so that the state can change on a full disk.
+/// Room kept beyond twice the snapshot, so that the manifest can change on a full disk.
 const SPARE_BYTES: u64 = 32 << 10;
 const PIECE_BYTES: u64 = 1 << 20;
 
-/// What a directory holds by way of state.
+/// What the two copies in a directory hold.
 pub(crate) struct Copies {
     newest: Option<ValidCopy>,
     /// What is wrong with the others.
@@ -37,7 +38,7 @@ pub(crate) struct Copies {
 struct ValidCopy {
     slot: usize,
     header: Header,
-    state: ManifestImage,
+    image: ManifestImage,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -54,6 +55,14 @@ impl Header {
             body_len: self.body_len + changes.len() as u64,
             body_crc: crc32c::crc32c_append(self.body_crc, changes),
         }
+    }
+
+    fn starting_anew(self, snapshot: &[u8]) -> Self {
+        let emptied = Self {
+            sequence: self.sequence,
+            ..Self::default()
+        };
+        emptied.followed_by(snapshot)
     }
 
     fn encode(self) -> Vec<u8> {
@@ -109,14 +118,14 @@ fn read_copy(disk: &Disk, root: &Path, slot: usize) -> Result<ValidCopy> {
         FORMAT_VERSION => ManifestImage::decode,
         _ => ManifestImage::decode_v1,
     };
-    let state = (crc32c::crc32c(&body) == header.body_crc)
+    let image = (crc32c::crc32c(&body) == header.body_crc)
         .then(|| decode(&body))
         .flatten();
-    let state = state.ok_or_else(|| damage(BODY_START, Flaw::Checksum))?;
+    let image = image.ok_or_else(|| damage(BODY_START, Flaw::Checksum))?;
     Ok(ValidCopy {
         slot,
         header,
-        state,
+        image,
     })
 }
 
@@ -135,32 +144,32 @@ fn open_if_readable(disk: &Disk, path: &Path) -> Result<Option<File>> {
 impl Copies {
     /// Reads both copies and changes nothing. Fails if neither is valid and one is unreadable.
     pub fn read(disk: &Disk, root: &Path) -> Result<Self> {
-        let mut found = Self {
+        let mut copies = Self {
             newest: None,
             damage: Vec::new(),
         };
         for slot in 0..MANIFEST_FILES.len() {
             match read_copy(disk, root, slot) {
                 Ok(copy) => {
-                    let known = found.newest.as_ref().map(|known| known.header.sequence);
+                    let known = copies.newest.as_ref().map(|known| known.header.sequence);
                     if Some(copy.header.sequence) > known {
-                        found.newest = Some(copy);
+                        copies.newest = Some(copy);
                     }
                 }
-                Err(Error::Damaged(damage)) => found.damage.push(damage),
+                Err(Error::Damaged(damage)) => copies.damage.push(damage),
                 Err(error) => return Err(error),
             }
         }
-        // The device may recover, so this is no reason to give the state up for lost.
-        let unreadable = found.damage.iter().find(|damage| damage.is_unreadable());
-        match (&found.newest, unreadable) {
+        // The device may recover, so this is no reason to give the manifest up for lost.
+        let unreadable = copies.damage.iter().find(|damage| damage.is_unreadable());
+        match (&copies.newest, unreadable) {
             (None, Some(damage)) => Err(damage.clone().into()),
-            _ => Ok(found),
+            _ => Ok(copies),
         }
     }
 
     pub fn image(&self) -> Option<&ManifestImage> {
-        self.newest.as_ref().map(|copy| &copy.state)
+        self.newest.as_ref().map(|copy| &copy.image)
     }
 
     /// Makes what was read durable, before anything is done on the strength of it. It may
@@ -176,7 +185,7 @@ impl Copies {
     }
 }
 
-/// The state, open for changes. After a failed commit it must not be used again.
+/// The manifest, open for changes. After a failed commit it must not be used again.
 pub(crate) struct ManifestFile {
     disk: Disk,
     root: PathBuf,
@@ -186,8 +195,8 @@ pub(crate) struct ManifestFile {
     room: u64,
     /// Written with the next commit.
     pub engine: VolumeMeta,
-    /// Each log's last change, encoded, for the next snapshot.
-    logs: BTreeMap<LogId, Vec<u8>>,
+    logs: BTreeMap<LogId, RecordedLog>,
+    /// What they take in a snapshot.
     logs_bytes: u64,
     staged: Vec<u8>,
 }
@@ -197,7 +206,7 @@ impl ManifestFile {
     pub fn establish<'a>(
         disk: &Disk,
         root: &Path,
-        found: &Copies,
+        copies: &Copies,
         engine: VolumeMeta,
         logs: impl Iterator<Item = &'a LogMeta>,
     ) -> Result<Self> {
@@ -205,7 +214,7 @@ impl ManifestFile {
             disk: disk.clone(),
             root: root.to_owned(),
             copies: Vec::new(),
-            header: found
+            header: copies
                 .newest
                 .as_ref()
                 .map(|copy| copy.header)
@@ -216,9 +225,17 @@ impl ManifestFile {
             logs_bytes: 0,
             staged: Vec::new(),
         };
-        logs.for_each(|meta| this.stage(meta));
-        let body = this.start_snapshot();
-        let last = found.newest.as_ref().map_or(1, |copy| copy.slot);
+        push_volume(&mut this.staged, &this.engine);
+        for meta in logs {
+            let unknown = copies.image().and_then(|image| image.unknown.get(&meta.id));
+            let log = RecordedLog::new(unknown.cloned().unwrap_or_default());
+            this.logs.insert(meta.id, log);
+            this.stage(meta);
+        }
+        // All that is staged is new, so it is a snapshot.
+        let body = std::mem::take(&mut this.staged);
+        this.header = this.header.starting_anew(&body);
+        let last = copies.newest.as_ref().map_or(1, |copy| copy.slot);
         for slot in [1 - last, last] {
             let path = root.join(MANIFEST_FILES[slot]);
             match open_if_readable(disk, &path)? {
@@ -235,22 +252,21 @@ impl ManifestFile {
         Ok(this)
     }
 
-    pub fn stage(&mut self, record: &LogMeta) {
-        let change = log_change(record);
-        if self.logs.get(&record.id) != Some(&change) {
-            self.staged.extend_from_slice(&change);
-            self.logs_bytes += change.len() as u64;
-            let old = self.logs.insert(record.id, change);
-            self.logs_bytes -= old.map_or(0, |old| old.len() as u64);
-        }
+    /// Stages what has changed in a log since it was last staged.
+    pub fn stage(&mut self, meta: &LogMeta) {
+        let new = || RecordedLog::new(UnknownFields::default());
+        let log = self.logs.entry(meta.id).or_insert_with(new);
+        self.logs_bytes -= log.snapshot_bytes();
+        log.update(meta, &mut self.staged);
+        self.logs_bytes += log.snapshot_bytes();
     }
 
     pub fn stage_removal(&mut self, id: LogId) {
-        self.staged.extend(removal(id));
-        self.logs_bytes -= self.logs.remove(&id).map_or(0, |old| old.len() as u64);
+        push_change(&mut self.staged, LOG_REMOVED, &id, None);
+        self.logs_bytes -= self.logs.remove(&id).map_or(0, |log| log.snapshot_bytes());
     }
 
-    /// Reserves space for the state to double.
+    /// Reserves space for the manifest to double.
     pub fn make_room(&mut self) -> Result<()> {
         if self.room < 2 * self.logs_bytes + SPARE_BYTES {
             let room = 3 * self.logs_bytes + 2 * SPARE_BYTES;
@@ -262,12 +278,12 @@ impl ManifestFile {
         Ok(())
     }
 
-    /// Durably records the engine's record and all that is staged, as one change.
+    /// Durably records the volume's metadata and all that is staged, as one change.
     pub fn commit(&mut self) -> Result<()> {
         // Without more room, a snapshot that overwrites the body still fits.
         let _ = self.make_room();
         let mut bytes = std::mem::take(&mut self.staged);
-        bytes.extend(engine_change(&self.engine));
+        push_volume(&mut bytes, &self.engine);
         self.header = self.header.followed_by(&bytes);
         if self.header.body_len > self.room {
             bytes = self.start_snapshot();
@@ -301,16 +317,10 @@ impl ManifestFile {
     }
 
     fn start_snapshot(&mut self) -> Vec<u8> {
-        let mut body = engine_change(&self.engine);
-        self.logs
-            .values()
-            .for_each(|change| body.extend_from_slice(change));
-        self.staged.clear();
-        self.header = Header {
-            sequence: self.header.sequence,
-            ..Header::default()
-        };
-        self.header = self.header.followed_by(&body);
+        let mut body = Vec::with_capacity(self.logs_bytes as usize + SECTOR);
+        push_volume(&mut body, &self.engine);
+        self.logs.values().for_each(|log| log.snapshot(&mut body));
+        self.header = self.header.starting_anew(&body);
         body
     }
 

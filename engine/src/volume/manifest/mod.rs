@@ -4,6 +4,8 @@
 //! older entry never replaces a newer one.
 
 mod changes;
+mod convert;
+mod delta;
 mod file;
 mod meta;
 #[cfg(test)]
