@@ -29,8 +29,10 @@ const DELETED: usize = 6;
 const DELETED_SEGMENTS: u64 = 200;
 /// Of each log that is compacted or repaired.
 const SEGMENTS: u64 = 8;
-/// A segment of any of them holds this share of the trial's bytes: 8 MiB by default.
-const SEGMENTS_PER_TRIAL: u64 = 512;
+/// A segment of any of them holds this share of the trial's bytes.
+const SEGMENTS_PER_TRIAL: u64 = 1024;
+/// Reached by default. A larger trial gives the writers more time for the same housekeeping.
+const SEGMENT_BYTES_MAX: u64 = 4 << 20;
 
 const SMALL_P99: &str = "small_p99_us";
 const BULK_P99: &str = "bulk_p99_us";
@@ -95,7 +97,8 @@ fn prepare(trial: &Trial) -> Result<(Engine, Vec<Log>, Vec<Digest>)> {
         configs[index] = configs[index].cleanup(Cleanup::Compact);
     }
     let (engine, logs) = ours::open(builder.clone(), &configs)?;
-    let batches = (trial.max_bytes / SEGMENTS_PER_TRIAL).div_ceil(BATCH_BYTES);
+    let segment_bytes = (trial.max_bytes / SEGMENTS_PER_TRIAL).min(SEGMENT_BYTES_MAX);
+    let batches = segment_bytes.div_ceil(BATCH_BYTES);
     let mut digests = vec![Digest::default(); DELETED];
     fill(&logs[DELETED], DELETED_SEGMENTS, batches)?;
     for index in COMPACTED {

@@ -28,7 +28,7 @@ const DOUBTS: [(&str, f64, &str); 4] = [
     (
         housekeeping::OVERLAP,
         0.9,
-        "ended before its housekeeping did",
+        "ended before its housekeeping did; raise --max-mib or --seconds",
     ),
 ];
 

@@ -104,6 +104,8 @@ pub(crate) trait RawFile: Any + Send + Sync {
 }
 
 pub(crate) trait Mapping: Send + Sync {
+    /// Says how much of the file is written. Only that is fetched ahead of a sequential reader.
+    fn note_written(&self, _len: u64) {}
     /// Brings the pages of `range` into memory. Fails where touching them would raise `SIGBUS`.
     fn fault_in(&self, range: Range<u64>) -> io::Result<()>;
     /// An owned view. The caller has faulted `range` in, and neither changes nor cuts

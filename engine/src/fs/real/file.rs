@@ -11,10 +11,10 @@ use std::sync::Arc;
 use rustix::fs::{FallocateFlags, Mode, OFlags};
 use rustix::io::{Errno, retry_on_intr};
 
-use super::ahead::MapAhead;
+use super::ahead::{MapAhead, WINDOW_BYTES};
 use super::direct;
 use super::mapping::RealMapping;
-use crate::fs::{Access, DirLock, Mapping, RawFile};
+use crate::fs::{Access, BLOCK, DirLock, Mapping, RawFile};
 
 pub(super) struct RealFile {
     file: File,
@@ -96,9 +96,14 @@ impl RawFile for RealFile {
         if self.is_direct {
             return direct::read_at(&self.file, buffer, position);
         }
-        Ok(retry_on_intr(|| {
-            rustix::io::pread(self, &mut *buffer, position)
-        })?)
+        let read = retry_on_intr(|| rustix::io::pread(self, &mut *buffer, position));
+        if read == Err(Errno::IO) && buffer.len() <= BLOCK {
+            // One bad sector fails every read of its folio, which may be a whole window that was
+            // fetched ahead. Without that folio, the next attempt reads this block on its own.
+            let start = position - position % WINDOW_BYTES as u64;
+            self.evict(start..start + WINDOW_BYTES as u64);
+        }
+        Ok(read?)
     }
 
     fn write_at(&self, buffers: &[IoSlice<'_>], position: u64) -> io::Result<usize> {

@@ -133,7 +133,7 @@ impl SegmentFiles {
     pub fn source(&self, len: u32) -> Result<Source> {
         let (len, mappings) = (u64::from(len), &self.dir.cache.mappings);
         if let Some((source, _)) = mappings.get(&self.id).filter(|&(_, shown)| len <= shown) {
-            return Ok(source);
+            return Ok(source.written_to(len));
         }
         let file = must_exist(&self.dir.log_path(self.base), self.file(Access::Write))?;
         let capacity = len.next_power_of_two().max(MAPPING_BYTES_MIN);
@@ -141,7 +141,7 @@ impl SegmentFiles {
             return Ok(Source::Copied(file));
         };
         mappings.put(self.id, (source.clone(), capacity));
-        Ok(source)
+        Ok(source.written_to(len))
     }
 
     /// The last stored index entry at or below the relative `offset`. The outer `None` means that

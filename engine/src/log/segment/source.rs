@@ -45,6 +45,14 @@ impl Source {
         }
     }
 
+    /// Lets a mapping fetch ahead of its readers, within the file's first `len` bytes.
+    pub fn written_to(self, len: u64) -> Self {
+        if let Self::Mapped(file) = &self {
+            file.mapping.note_written(len);
+        }
+        self
+    }
+
     /// If a mapping cannot be faulted in, this source goes over to `pread`, which either gets the
     /// bytes or says what is wrong with them.
     pub fn fetch(&mut self, range: Range<u64>) -> Result<Bytes> {
