@@ -23,19 +23,19 @@ pub enum Finding {
     JournalReplayed { rounds: u64 },
     /// The journal's last round was partly written, so nobody had been told of it.
     TornRoundDropped,
-    /// A log ended in a bad batch or a hole past its mark, and was cut there.
+    /// A log ended in a bad batch or a hole past its recovery point, and was truncated there.
     TornTail {
         name: PartitionName,
         at: Damage,
         dropped_bytes: u64,
     },
-    /// A cut that had been recorded was carried out.
+    /// A truncation that had been recorded was carried out.
     CutFinished { name: PartitionName },
     /// A deletion that had been recorded was carried out.
     DeletionFinished { name: PartitionName },
     /// An index was missing or short, and was rebuilt.
     IndexRebuilt { path: PathBuf },
-    /// One copy of the state was bad, and was rewritten from the other.
+    /// One copy of the manifest was bad, and was rewritten from the other.
     StateCopyRebuilt(Damage),
     /// A log cannot be served. Its files are as they were found.
     Offline { name: PartitionName, reason: Error },
@@ -95,10 +95,12 @@ impl fmt::Display for Finding {
                     "{name}: dropped a torn tail of {dropped_bytes} bytes ({at})"
                 )
             }
-            Self::CutFinished { name } => write!(f, "{name}: finished a cut"),
+            Self::CutFinished { name } => write!(f, "{name}: finished a truncation"),
             Self::DeletionFinished { name } => write!(f, "{name}: finished deleting it"),
             Self::IndexRebuilt { path } => write!(f, "rebuilt {}", path.display()),
-            Self::StateCopyRebuilt(damage) => write!(f, "rebuilt a copy of the state ({damage})"),
+            Self::StateCopyRebuilt(damage) => {
+                write!(f, "rebuilt a copy of the manifest ({damage})")
+            }
             Self::Offline { name, reason } => write!(f, "{name} is offline: {reason}"),
             Self::Adopted { name } => write!(f, "adopted {name}"),
             Self::RemovedByKafka { name } => write!(f, "{name}: Kafka has removed it"),

@@ -21,7 +21,7 @@ impl Inspection {
         !self.notes().any(Note::is_failure)
     }
 
-    /// Whether the directory has an engine's state. Without one, as in Kafka's, the offsets and
+    /// Whether the directory has an engine's manifest. Without one, as in Kafka's, the offsets and
     /// epochs of batches can only be checked for order.
     pub fn has_state(&self) -> bool {
         self.disk_id.is_some()

@@ -165,7 +165,7 @@ impl fmt::Debug for Inspector {
 }
 
 fn stranger(dir: &Path) -> Note {
-    let detail = "the state knows no such log, so an engine leaves it alone";
+    let detail = "the manifest has no such log, so an engine leaves it alone";
     Note::new(NoteKind::Stranger, dir, detail)
 }
 

@@ -9,7 +9,7 @@ use crate::ids::Offset;
 use crate::log::meta::LogMeta;
 use crate::log::segment::{Listing, log_path};
 use crate::recovery::plan::{
-    Checked, LogPlan, RootPlan, SalvagePlan, Verdict, casts_doubt, check_segments, dropped_bytes,
+    Checked, LogPlan, RootPlan, SalvagePlan, Verdict, check_segments, dropped_bytes,
 };
 use crate::volume::journal;
 
@@ -17,6 +17,9 @@ use crate::volume::journal;
 const STEP_BYTES: u64 = 64 << 20;
 
 /// What [`Log::salvage`](crate::Log::salvage) would drop from a damaged log.
+///
+/// A salvage for damage to the journal reads no older batch. If one of those is bad too, it takes
+/// a second salvage to drop all of this.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Salvage {
@@ -53,8 +56,7 @@ pub(super) fn preview(
         Verdict::Quarantined(at) => Some(at),
         _ => root_plan.journal().damage.as_ref(),
     };
-    let is_in_doubt = known.map_or(Ok(true), |at| casts_doubt(disk, root, dir, recorded, at))?;
-    let flaw = match has_failed && is_in_doubt {
+    let flaw = match has_failed {
         true => first_flaw(disk, dir, recorded)?,
         false => None,
     };

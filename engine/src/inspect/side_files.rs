@@ -147,7 +147,7 @@ pub(super) fn check_epoch_checkpoint(
     Ok(match checkpoints::read_epochs(disk, &path)? {
         Checkpoint::Malformed => Some(malformed(&path)),
         Checkpoint::Read(epochs) if expected.is_some_and(|expected| *expected != epochs) => {
-            let detail = "the epochs differ from those in the state";
+            let detail = "the epochs differ from those in the manifest";
             Some(Note::new(NoteKind::Rebuildable, &path, detail))
         }
         Checkpoint::Read(_) | Checkpoint::Missing => None,

@@ -200,7 +200,7 @@ impl Walk<'_, '_> {
             let notes = check_indexes(disk, self.dir, segment)?;
             self.summary.notes.extend(notes);
             if audit.damage.is_none() && audit.sound.peak != segment.peak {
-                let detail = "its greatest timestamp differs from that in the state";
+                let detail = "its greatest timestamp differs from that in the manifest";
                 self.summary
                     .notes
                     .push(Note::new(NoteKind::Rebuildable, &path, detail));

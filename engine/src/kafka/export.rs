@@ -53,8 +53,11 @@ pub(crate) async fn last(volume: Arc<Volume>) -> Result<()> {
         written.await?;
     }
     let exporting = Arc::clone(&volume);
-    pool.spawn(async move { Ok(export_offsets(&exporting)) })
-        .await
+    pool.spawn(async move {
+        export_offsets(&exporting);
+        Ok(())
+    })
+    .await
 }
 
 /// Returns whether the file may have been behind.

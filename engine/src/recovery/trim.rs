@@ -81,7 +81,7 @@ pub(crate) fn trim(disk: &Disk, dir: &Path, meta: &mut LogMeta, shorten: Shorten
 }
 
 /// A crash can leave entries that the manifest lacks. Kafka would believe them after their markers
-/// were cut.
+/// were truncated.
 fn trim_aborts(disk: &Disk, dir: &Path, meta: &LogMeta) -> Result<()> {
     let (base, len) = (meta.active.base, meta.active.aborts.stored().len());
     if len > 0
@@ -94,7 +94,7 @@ fn trim_aborts(disk: &Disk, dir: &Path, meta: &LogMeta) -> Result<()> {
     Ok(())
 }
 
-/// What must replace the last batch that stays, if the cut falls inside it.
+/// What must replace the last batch that stays, if the truncation ends inside it.
 fn clipped_filler(file: &File, file_len: u64, meta: &LogMeta) -> Result<Option<StoredBatch>> {
     let (end, len) = (meta.outline.end, u64::from(meta.active.len));
     let is_due = meta.compacted.cut_in_filler == Some(end) && len <= file_len;

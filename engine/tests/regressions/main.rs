@@ -9,6 +9,7 @@ mod directory_syncs;
 mod failed_recovery;
 mod fixture;
 mod jobs;
+mod previews;
 mod rebuilds;
 mod rot;
 mod unreadable;

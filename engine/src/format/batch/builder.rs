@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::batch::Batch;
+use super::checked::Batch;
 use super::codec::Codec;
 use super::error::BatchError;
 use super::header::{BatchHeader, MAGIC, NO_TIMESTAMP, at, at_least, attribute, put};

@@ -2,7 +2,7 @@
 
 use bytes::{Buf, BufMut};
 
-use super::batch::Batch;
+use super::checked::Batch;
 use super::header::{BatchHeader, NO_TIMESTAMP, at, attribute, put};
 use super::records::RecordIter;
 use super::stored::StoredBatch;

@@ -3,8 +3,8 @@
 //! A [`Batch`] is on its way into a log and has been checked down to its last record.
 //! A [`StoredBatch`] comes out of one, where compaction and transactions allow more shapes.
 
-mod batch;
 mod builder;
+mod checked;
 mod codec;
 mod error;
 mod header;
@@ -20,8 +20,8 @@ mod stored;
 mod tests;
 mod varint;
 
-pub use batch::Batch;
 pub use builder::{BatchBuilder, NewRecord};
+pub use checked::Batch;
 pub use codec::Codec;
 pub use error::{BatchError, RecordFlaw};
 pub use header::BatchHeader;

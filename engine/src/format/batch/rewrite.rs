@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use super::batch::Batch;
 use super::builder::write_string;
+use super::checked::Batch;
 use super::error::BatchError;
 use super::header::{BatchHeader, MAGIC, NO_TIMESTAMP, at, attribute, put};
 use super::layout::RECORDS_SIZE_MAX;

@@ -14,7 +14,7 @@ const RECORDED_EVERY_SECS: u64 = 3600;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Aside {
-    /// What the cut under way drops, from the segment of this name on, is yet to be set aside.
+    /// What the truncation under way drops, from the segment of this name on, is yet to be set aside.
     pub pending_from: Option<Offset>,
     /// Each file's name and age, by name. It has no age until maintenance has first seen it.
     pub files: Vec<(String, Option<Duration>)>,

@@ -15,7 +15,7 @@ pub(crate) struct Compacted {
     /// How often segments have been replaced, which tells a reader of the manifest that they were.
     pub swaps: u64,
     pub swapping: Option<Swapping>,
-    /// Where the last cut ended the log, if that was inside a filler. Until the cut is done, the
+    /// Where the last truncation ended the log, if that was inside a filler. Until it is done, the
     /// filler in the file may reach further.
     pub cut_in_filler: Option<Offset>,
 }
@@ -29,14 +29,14 @@ pub(crate) struct Swapping {
 }
 
 impl Compacted {
-    /// Follows a log that has been cut to `end`.
+    /// Follows a log that has been truncated to `end`.
     pub fn cut(&mut self, end: Offset) {
         (self.clean_to, self.goal) = (self.clean_to.min(end), self.goal.min(end));
         self.cut_in_filler = None;
     }
 }
 
-/// How far a pass of compaction has got, for upkeep to record.
+/// How far a pass of compaction has got, for the manifest.
 #[derive(Clone)]
 pub(crate) struct Progress {
     pub generation: u64,
@@ -58,7 +58,7 @@ pub(crate) struct Replacement {
 }
 
 impl LogMeta {
-    /// Whether no cut, retention or new setting has overtaken the pass.
+    /// Whether no truncation, retention or new setting has overtaken the pass.
     pub fn can_take(&self, progress: &Progress) -> bool {
         let is_there = |new: &Replacement| new.segment.base >= self.first_base();
         self.generation == progress.generation

@@ -70,8 +70,8 @@ pub(crate) fn extend(
             let end = meta.outline.end;
             let follows = base == end || (base > end && witness.allows_leap(end, base));
             match extended {
-                // Until a direct write is synced, its padding may hold anything. The next name shows that no
-                // batch is missing.
+                // Until a direct write is synced, its padding may hold anything. The next name
+                // shows that no batch is missing.
                 Err(Error::Damaged(at))
                     if follows
                         && !is_kafkas

@@ -72,7 +72,8 @@ pub(crate) struct LogPosition {
     pub position: u32,
 }
 
-/// One log. In the manifest it ends at the recovery point; a running log keeps one that ends at its end.
+/// One log. In the manifest it ends at the recovery point. A running log keeps one that reaches to
+/// its last batch.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct LogMeta {
     pub id: LogId,
@@ -80,7 +81,7 @@ pub(crate) struct LogMeta {
     pub config: LogConfig,
     /// Whether a replicator moves the high watermark; otherwise it follows the durable end.
     pub replicated: bool,
-    /// Changes with every cut.
+    /// Changes with every truncation.
     pub generation: u64,
     pub outline: Outline,
     pub high_watermark: Offset,
@@ -89,7 +90,7 @@ pub(crate) struct LogMeta {
     pub active: Segment,
     pub compacted: Compacted,
     pub producers: Settled,
-    /// A cut is under way: whatever the files hold past the recovery point is to be dropped.
+    /// A truncation is under way: all that the files hold past the recovery point is to be dropped.
     pub cutting: bool,
     pub aside: Aside,
     pub loss: Option<Loss>,

@@ -42,7 +42,7 @@ impl Outline {
         self.start > Offset::ZERO || !self.gaps.is_empty()
     }
 
-    /// Whether a batch carries on from the last one, so that its place needs no record.
+    /// Whether a batch carries on from the last one, so that its place need not be recorded.
     pub fn check_continues(&self, base: Offset, epoch: Option<Epoch>) -> Result<(), Flaw> {
         if base != self.end {
             return Err(Flaw::Offset {

@@ -22,7 +22,7 @@ pub(crate) struct Extent {
     pub base: Offset,
     pub len: u32,
     pub end: Offset,
-    /// Whether a cut under way has yet to shorten the filler that it ends in.
+    /// Whether a truncation under way has yet to shorten the filler that it ends in.
     pub may_overhang: bool,
 }
 

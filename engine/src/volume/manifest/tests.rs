@@ -248,7 +248,8 @@ fn any_run_of_changes_adds_up_to_the_last() {
                 meta.outline.push(base, end, Some(epoch));
             }
             4 | 5 => {
-                let seen = (0..8).filter_map(|id| rng.bool().then(|| (id, rng.i64(0..2))));
+                let seen = (0..8).map(|id| (id, rng.i64(0..4)));
+                let seen = seen.filter(|&(_, time)| time < 2);
                 meta.producers = producers(seen);
             }
             _ => append(&mut meta, rng.bool()),
