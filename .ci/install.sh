@@ -36,6 +36,7 @@ install_debian_packages() {
     has mvn || missing+=(maven)
     has mkfs.ext4 || missing+=(e2fsprogs)
     has mkfs.xfs || missing+=(xfsprogs)
+    has mkfs.btrfs || missing+=(btrfs-progs)
     has npm || missing+=(nodejs npm)
     has script || missing+=(bsdutils)
     has setpriv && has fsfreeze && has unshare || missing+=(util-linux)

@@ -87,6 +87,8 @@ pub enum Error {
     },
     #[error(transparent)]
     Damaged(#[from] Damage),
+    #[error("the batches from offset {offset} are not those that {} lacks", path.display())]
+    Misfit { path: PathBuf, offset: Offset },
     #[error("{} is in use by another engine or by Kafka", dir.display())]
     InUse { dir: PathBuf },
     #[error(
@@ -151,6 +153,7 @@ impl Error {
             | Self::NoSpace { .. }
             | Self::Io { .. }
             | Self::Damaged(_)
+            | Self::Misfit { .. }
             | Self::InUse { .. }
             | Self::Claimed { .. }
             | Self::OtherOwner { .. }
@@ -210,7 +213,7 @@ impl Error {
         matches!(self, Self::Io { cause, .. } if cause.kind() == kind)
     }
 
-    /// Whether the device has failed to read a block, and again on a retry.
+    /// Whether the device has failed to read a block, and again on every retry.
     pub(crate) fn is_unreadable(&self) -> bool {
         matches!(self, Self::Damaged(damage) if damage.is_unreadable())
     }

@@ -305,6 +305,12 @@ impl Engine {
         volume.executors().step()
     }
 
+    /// When a step that the disk [holds up](crate::sim::Fault::SlowOperation) may next go on. Until
+    /// then the engine has work, though it may have no step to take.
+    pub fn held_until(&self) -> Option<Duration> {
+        self.volume().executors().held_until()
+    }
+
     /// Takes one step of compaction in a simulated engine. Returns whether there was one.
     /// Maintenance starts it, and upkeep records what it does, so step that too.
     pub fn step_compaction(&self) -> bool {

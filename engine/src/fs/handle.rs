@@ -1,10 +1,13 @@
 //! The disk as the engine uses it: short transfers are retried, and errors name their file.
 
+use std::collections::BTreeSet;
 use std::io::{self, ErrorKind, IoSlice};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
+
+use parking_lot::Mutex;
 
 use super::expendable::Expendable;
 use super::seam::{
@@ -15,13 +18,25 @@ use crate::error::{Damage, Error, Flaw, Result};
 /// The kernel's limit on the buffers of one write.
 const BUFFERS_MAX: usize = 1024;
 const COPY_BYTES: u64 = 1 << 20;
-/// How often a block is read on its own before it counts as unreadable.
-const READ_ATTEMPTS: usize = 2;
+/// The waits between the reads of a block, before it counts as unreadable. They outlast a device
+/// that fails every read for a moment, as when it is reset.
+const READ_WAITS: [Duration; 4] = [
+    Duration::ZERO,
+    Duration::from_millis(20),
+    Duration::from_millis(200),
+    Duration::from_secs(1),
+];
+const BAD_FILES_MAX: usize = 1024;
+
+/// The files in which a block has stayed unreadable through all the waits. Their reads wait no
+/// more, or each reader of each bad block would hold its thread for that long.
+type BadFiles = Mutex<BTreeSet<Arc<Path>>>;
 
 #[derive(Clone)]
 pub(crate) struct Disk {
     backend: Arc<dyn Backend>,
     expendable: Arc<Expendable>,
+    bad_files: Arc<BadFiles>,
 }
 
 #[derive(Clone)]
@@ -29,6 +44,7 @@ pub(crate) struct File {
     raw: Arc<dyn RawFile>,
     path: Arc<Path>,
     expendable: Arc<Expendable>,
+    bad_files: Arc<BadFiles>,
 }
 
 /// A file whose writes are durable when they return.
@@ -105,6 +121,7 @@ impl Disk {
         Self {
             backend,
             expendable,
+            bad_files: Arc::default(),
         }
     }
 
@@ -156,6 +173,7 @@ impl Disk {
         Ok(File {
             raw: context("open", path, opened)?,
             expendable: Arc::clone(&self.expendable),
+            bad_files: Arc::clone(&self.bad_files),
             path: path.into(),
         })
     }
@@ -219,6 +237,11 @@ impl Disk {
         self.backend.device_waits()
     }
 
+    /// How long a simulated disk holds up the next step of a task, if it does.
+    pub fn hold_up(&self) -> Option<Duration> {
+        self.backend.hold_up()
+    }
+
     pub fn sync(&self, file: &File) -> Result<()> {
         self.sync_each([Ok(file.clone())]).into_iter().collect()
     }
@@ -278,7 +301,7 @@ impl File {
     }
 
     /// Exactly the bytes of `range`. A file that ends before it does is damaged, and so is one
-    /// with a block that the device fails to read on a retry too.
+    /// with a block that the device fails to read for over a second.
     pub fn read(&self, range: Range<u64>) -> Result<Vec<u8>> {
         let mut bytes = vec![0; (range.end - range.start) as usize];
         match self.read_once(&mut bytes, range.start) {
@@ -323,12 +346,23 @@ impl File {
     }
 
     fn read_block(&self, buffer: &mut [u8], position: u64) -> Result<()> {
-        for _ in 0..READ_ATTEMPTS {
+        let is_known_bad = self.bad_files.lock().contains(&self.path);
+        let mut waits = (READ_WAITS.into_iter()).filter(|wait| wait.is_zero() || !is_known_bad);
+        loop {
             match self.read_once(buffer, position) {
                 Err(Error::Io { cause, .. }) if is_media_error(&cause) => {}
                 read => return read,
             }
+            match waits.next() {
+                Some(wait) => self.raw.wait(wait),
+                None => break,
+            }
         }
+        let mut bad_files = self.bad_files.lock();
+        if bad_files.len() == BAD_FILES_MAX {
+            bad_files.pop_first();
+        }
+        bad_files.insert(Arc::clone(&self.path));
         Err(Damage::new(&self.path, position, Flaw::Unreadable).into())
     }
 
@@ -399,6 +433,11 @@ impl File {
             true => self.set_len(len),
             false => Ok(()),
         }
+    }
+
+    /// For an empty file that is to be overwritten in place, even when the disk is full.
+    pub fn forbid_copy_on_write(&self) {
+        self.raw.forbid_copy_on_write();
     }
 
     pub fn start_writeback(&self, range: Range<u64>) {

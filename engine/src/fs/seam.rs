@@ -44,6 +44,10 @@ pub(crate) trait Backend: Send + Sync {
     fn device_waits(&self) -> (u64, Duration) {
         (0, Duration::ZERO)
     }
+    /// How long a simulated disk holds up the next step of a task, if it does.
+    fn hold_up(&self) -> Option<Duration> {
+        None
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -89,6 +93,10 @@ pub(crate) trait RawFile: Any + Send + Sync {
     }
     fn read_at(&self, buffer: &mut [u8], position: u64) -> io::Result<usize>;
     fn write_at(&self, buffers: &[IoSlice<'_>], position: u64) -> io::Result<usize>;
+    /// Gives the device time before a read is tried again.
+    fn wait(&self, span: Duration);
+    /// Asks that overwrites of this empty file need no new space. Most file systems never do.
+    fn forbid_copy_on_write(&self) {}
     /// Reserves space without changing the length. Succeeds where that is not supported.
     fn reserve(&self, range: Range<u64>) -> io::Result<()>;
     /// Sets the length, and gives back any space reserved past it.

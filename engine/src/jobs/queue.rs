@@ -105,10 +105,10 @@ impl JobQueue {
 }
 
 /// Has a log refuse appends as busy, until it is dropped.
-struct Pause(Arc<Partition>);
+pub(super) struct Pause(Arc<Partition>);
 
 impl Pause {
-    fn new(log: &Arc<Partition>) -> Self {
+    pub fn new(log: &Arc<Partition>) -> Self {
         log.update(LogState::pause);
         Self(Arc::clone(log))
     }

@@ -4,6 +4,7 @@
 //! [`LogState::take_effects`] then says what must happen elsewhere.
 
 mod cleanup;
+mod damage;
 mod ends;
 mod incoming;
 pub(crate) mod meta;
@@ -18,6 +19,7 @@ mod tail;
 mod waiters;
 
 pub use cleanup::{Shedding, Tombstones};
+pub(crate) use damage::{Fetched, Hole, Holes};
 pub(crate) use ends::LogEnd;
 pub(crate) use incoming::{Admission, Incoming, Origin, Produced, check_order};
 pub(crate) use open_segments::{SegmentSync, SegmentWrite};

@@ -10,6 +10,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 use super::cleanup::CleanupPolicy;
+use super::damage::{Holes, KnownDamage};
 use super::ends::{Ends, LogEnd};
 use super::incoming::{Admission, Incoming, Origin, Produced, check_epoch};
 use super::meta::{Extent, LogMeta, LogPosition, Progress};
@@ -85,7 +86,7 @@ pub(crate) struct LogState {
     origin: Origin,
     /// How many jobs that exclude appends are queued or under way.
     pauses: usize,
-    damage: Option<Damage>,
+    damage: KnownDamage,
     offline: Option<Error>,
     dirt: Dirt,
     has_room: bool,
@@ -113,7 +114,7 @@ impl LogState {
             warm_from: meta.outline.end,
             origin: Origin::Producer,
             pauses: 0,
-            damage: None,
+            damage: KnownDamage::default(),
             offline: None,
             dirt: Dirt::Clean,
             has_room: false,
@@ -149,7 +150,7 @@ impl LogState {
     pub fn health(&self) -> Health {
         Health {
             loss: self.meta.loss,
-            damage: self.damage.clone(),
+            damage: self.damage.get().cloned(),
             offline: self.offline.clone(),
         }
     }
@@ -160,7 +161,12 @@ impl LogState {
 
     /// Whether it is online, with no damage found.
     pub fn is_sound(&self) -> bool {
-        self.offline.is_none() && self.damage.is_none()
+        self.offline.is_none() && self.damage.get().is_none()
+    }
+
+    /// The bad batches, once a survey has found them.
+    pub fn holes(&self) -> Option<&Holes> {
+        self.damage.holes(&self.meta)
     }
 
     pub fn is_deleted(&self) -> bool {
@@ -492,9 +498,8 @@ impl LogState {
 
     /// Remembers the first damage that is found.
     pub fn note_damage(&mut self, damage: &Damage) {
-        if self.damage.is_none() {
+        if self.damage.note(damage) {
             tracing::error!(%damage, "found damage");
-            self.damage = Some(damage.clone());
             self.waiters.wake_watcher();
         }
     }
@@ -538,6 +543,12 @@ impl LogState {
     pub fn edit_meta(&mut self) -> &mut LogMeta {
         self.mark_dirty();
         &mut self.meta
+    }
+
+    /// The same for what it knows of damage, which no checkpoint records.
+    pub fn edit_damage(&mut self) -> &mut KnownDamage {
+        self.waiters.wake_watcher();
+        &mut self.damage
     }
 
     /// The same for the producers. `edit` returns whether it changed anything.
@@ -663,7 +674,7 @@ impl LogState {
     /// Keeps the first reason, unless the log is now gone for good.
     pub fn go_offline(&mut self, reason: Error) {
         if let Error::Damaged(damage) = &reason {
-            self.damage.get_or_insert_with(|| damage.clone());
+            self.damage.note(damage);
         }
         let is_final = matches!(reason, Error::Deleted { .. } | Error::Closed);
         if self.offline.is_none() || is_final {
@@ -690,10 +701,10 @@ impl LogState {
         }
         // Even if the start stays, a roll may have left a segment wholly below it.
         let removed = (self.edit_meta()).raise_start(start.max(bounds.start), synced.segment);
-        let is_gone = |damage: &mut Damage| {
+        let is_gone = |damage: &Damage| {
             (removed.iter()).any(|segment| dir.log_path(segment.base) == damage.path)
         };
-        if self.damage.take_if(is_gone).is_some() {
+        if self.damage.forget_if(is_gone) {
             self.waiters.wake_watcher();
         }
         self.tail.release_below(self.meta.first_base());
@@ -727,7 +738,7 @@ impl LogState {
             true => (self.meta.high_watermark).clamp(meta.outline.start, meta.outline.end),
             false => meta.outline.end,
         };
-        (self.damage).take_if(|damage| heals || !meta.holds(dir.path(), damage));
+        (self.damage).forget_if(|damage| heals || !meta.holds(dir.path(), damage));
         self.ends.restart(&meta);
         self.pipeline.restart(&self.ends);
         self.producers = Producers::new(&meta.producers);

@@ -57,8 +57,8 @@ pub struct Health {
     /// Bad or missing bytes in data that had been synced. Unless the log is also offline, a
     /// read or the scrub found them, and everything else is still served. A restart forgets that find.
     pub damage: Option<Damage>,
-    /// Why the log takes no appends, reads or cuts. Salvaging it, or reopening the engine, may
-    /// bring it back.
+    /// Why the log takes no appends, reads or cuts. [Reopening](crate::Log::reopen) or
+    /// salvaging it may bring it back.
     pub offline: Option<Error>,
 }
 

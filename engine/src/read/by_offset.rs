@@ -116,6 +116,36 @@ pub(crate) fn read_synced(
     }
 }
 
+/// The first few sound batches of `range`, for a replica that is damaged there; none if this log does
+/// not have the first. Even a log that is offline has those that it had synced.
+pub(crate) fn read_for_repair(log: &Arc<Partition>, range: Range<Offset>) -> Result<Bytes> {
+    loop {
+        log.volume().check_open()?;
+        let state = log.state();
+        let (meta, is_online) = (state.meta(), state.check_online().is_ok());
+        let held = match is_online {
+            true => meta.outline.end,
+            false => state.ends().synced().offset(),
+        };
+        let (target, end) = (meta.outline.skip_gap(range.start), range.end.min(held));
+        let is_in_doubt = meta.quarantine.is_some() || state.is_changing_files();
+        if target < meta.first_base() || target >= end || state.is_deleted() {
+            return Ok(Bytes::new());
+        } else if is_in_doubt && !is_online {
+            return state.check_online().map(|()| Bytes::new());
+        } else if let Some((cached, _)) = state.read_cached(target, end, PIECE_BYTES) {
+            drop(state);
+            return Ok(cached.into_bytes());
+        }
+        let search = Search::new(&state, target);
+        drop(state);
+        let read = || search.read(log, PIECE_BYTES, end, Offset::ZERO);
+        if let Some((bytes, _)) = through(log, search.files(), read)? {
+            return Ok(bytes);
+        }
+    }
+}
+
 /// Whether a read should wait neither for the disk nor for a job.
 pub(crate) fn is_warm(log: &Partition, from: Offset, isolation: Isolation) -> bool {
     let state = log.state();

@@ -19,6 +19,7 @@
 //! Nothing is dropped before the manifest says so, which is why a crash in here hides no loss.
 
 mod adopt;
+mod again;
 mod aside;
 mod indexes;
 mod open;
@@ -31,6 +32,7 @@ mod threads;
 mod trim;
 mod unsynced;
 
+pub(crate) use again::recover_again;
 pub(crate) use open::{Opened, open};
 pub(crate) use plan::{Checked, casts_doubt, swap_of};
 pub(crate) use remove::remove_log_dir;

@@ -100,10 +100,14 @@ impl Executor {
 
     /// Takes one step of the task that is `index`-th in the queue, if there is one.
     pub fn run(&self, index: usize) {
-        let runnable = self.0.state.lock().ready.remove(index);
-        if let Some(runnable) = runnable {
+        if let Some(runnable) = self.take(index) {
             self.0.supervisor.guard(|| _ = runnable.run());
         }
+    }
+
+    /// Takes that task out of the queue instead, until it is scheduled again.
+    pub fn take(&self, index: usize) -> Option<Runnable> {
+        self.0.state.lock().ready.remove(index)
     }
 
     /// Has the owner's thread `wait`, unless a task is ready. Returns false once it has stopped.

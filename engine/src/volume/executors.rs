@@ -3,7 +3,9 @@
 use std::io;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
+use async_task::Runnable;
 use parking_lot::Mutex;
 
 use super::Volume;
@@ -21,6 +23,9 @@ pub(crate) struct Executors {
     cleaner: Executor,
     /// Orders the steps on a simulated disk.
     rng: Mutex<fastrand::Rng>,
+    disk: Disk,
+    /// The steps that a simulated disk holds up, and until when.
+    held: Mutex<Vec<(Duration, Runnable)>>,
 }
 
 impl Executors {
@@ -33,7 +38,7 @@ impl Executors {
         let failing = volume.clone();
         let supervisor =
             Supervisor::new(move || failing.upgrade().iter().for_each(|it| it.fail_on_panic()));
-        let io = IoQueue::new(disk, reactor, &supervisor);
+        let io = IoQueue::new(disk.clone(), reactor, &supervisor);
         let executor = |threads| match io.is_simulated() {
             true => Executor::new(Threads::Owner(Box::new(|| ())), &supervisor),
             false => Executor::new(threads, &supervisor),
@@ -50,6 +55,8 @@ impl Executors {
             bulk: executor(throttled("strand-bulk")),
             cleaner: executor(throttled("strand-cleaner")),
             rng: fastrand::Rng::with_seed(seed).into(),
+            disk,
+            held: Mutex::default(),
             io,
             supervisor,
         }
@@ -93,12 +100,13 @@ impl Executors {
         let others = [&self.jobs, &self.bulk, &self.cleaner];
         others.into_iter().for_each(Executor::stop);
         self.io.stop();
+        self.release(Duration::MAX);
     }
 
     /// Runs `task` on the event loop, and waits for it.
     pub fn block_on(&self, task: impl Future<Output = Result<()>> + Send + 'static) -> Result<()> {
         let mut ticket = self.io.events().spawn(task);
-        while self.io.is_simulated() && self.step() {
+        while self.io.is_simulated() && (self.step() || self.release(Duration::MAX)) {
             if let Some(result) = ticket.try_take() {
                 return result;
             }
@@ -108,7 +116,7 @@ impl Executors {
 
     pub(super) fn wait_until_idle(&self) {
         match self.io.is_simulated() {
-            true => while self.step() || self.step_cleaner() {},
+            true => while self.step() || self.step_cleaner() || self.release(Duration::MAX) {},
             false => self.supervisor.wait_until_idle(),
         }
     }
@@ -122,8 +130,25 @@ impl Executors {
         self.step_one_of(&[&self.cleaner])
     }
 
-    /// Any task may be passed over again and again, as if its operation were slow.
+    /// When the first of the steps that are held up may go on.
+    #[cfg(feature = "sim")]
+    pub fn held_until(&self) -> Option<Duration> {
+        self.held.lock().iter().map(|&(until, _)| until).min()
+    }
+
+    /// Lets the steps go on that were held up until `now`. Returns whether there were any.
+    fn release(&self, now: Duration) -> bool {
+        let is_due = |(until, _): &mut (Duration, _)| *until <= now;
+        let due: Vec<_> = self.held.lock().extract_if(.., is_due).collect();
+        let has_any = !due.is_empty();
+        due.into_iter().for_each(|(_, step)| step.schedule());
+        has_any
+    }
+
+    /// Any task may be passed over again and again, or be held up by the disk.
     fn step_one_of(&self, executors: &[&Executor]) -> bool {
+        let now = self.io.timers().now();
+        self.release(now);
         let ready = executors.iter().map(|executor| executor.ready_count());
         let Some(mut index) = self.rng.lock().choice(0..ready.sum()) else {
             return false;
@@ -132,7 +157,13 @@ impl Executors {
             match index.checked_sub(executor.ready_count()) {
                 Some(rest) => index = rest,
                 None => {
-                    executor.run(index);
+                    match self.disk.hold_up() {
+                        Some(span) => {
+                            let step = executor.take(index).map(|step| (now + span, step));
+                            self.held.lock().extend(step);
+                        }
+                        None => executor.run(index),
+                    }
                     break;
                 }
             }

@@ -109,3 +109,51 @@ fn a_full_file_system_serves_deletes_and_resumes_without_a_signal() {
         run("umount", &["--lazy"]);
     });
 }
+
+/// btrfs needs new space to overwrite a file, unless that file is marked otherwise.
+#[test]
+#[ignore = "needs root, btrfs-progs and a kernel with btrfs"]
+fn a_full_btrfs_takes_the_journal_and_the_manifest_and_so_does_not_stop_the_engine() {
+    in_mount_namespace(|| {
+        let dir = tempfile::tempdir().unwrap();
+        let run = |script: &str| {
+            let status = Command::new("sh")
+                .args(["-ec", script])
+                .current_dir(&dir)
+                .status();
+            assert!(status.unwrap().success(), "{script}");
+        };
+        run(
+            "truncate -s 128M image; mkfs.btrfs -q image; mkdir volume; mount -o loop image volume",
+        );
+        let open = || {
+            small_engine(&dir.path().join("volume/data"))
+                .open()
+                .unwrap()
+                .0
+        };
+        let engine = open();
+        let first = drive(&engine, engine.create_log(NewLog::new(name("a-0")))).unwrap();
+        let mut expected = append(&engine, &first).unwrap();
+
+        run(
+            "! cat /dev/zero >volume/ballast; sync volume/ballast; ! cat /dev/zero >>volume/ballast",
+        );
+        // The first of these still have space reserved in their segment, and go by the journal.
+        let refusal = loop {
+            match append(&engine, &first) {
+                Ok(placed) => expected.extend(placed),
+                Err(error) => break error,
+            }
+            drive(&engine, first.clear_loss()).unwrap();
+        };
+        assert_matches!(refusal, Error::NoSpace { .. });
+        assert!(expected.len() > 1 && engine.failure().is_none());
+
+        run("rm volume/ballast; btrfs -q filesystem sync volume");
+        expected.extend(append(&engine, &first).unwrap());
+        engine.close().unwrap();
+        assert_eq!(contents(&log(&open(), "a-0")), expected);
+        run("umount --lazy volume");
+    });
+}

@@ -49,8 +49,8 @@ impl Node {
     }
 }
 
-fn drive<T>(engine: &Engine, mut ticket: Ticket<T>) -> Result<T, Error> {
-    while engine.step_commit() | engine.step_upkeep(Duration::ZERO) {}
+pub fn drive<T>(engine: &Engine, mut ticket: Ticket<T>) -> Result<T, Error> {
+    while engine.step_commit() | engine.step_upkeep(Duration::ZERO) | engine.step_compaction() {}
     ticket
         .try_take()
         .expect("the engine rests, so it has answered")

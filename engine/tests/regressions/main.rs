@@ -11,5 +11,7 @@ mod fixture;
 mod jobs;
 mod previews;
 mod rebuilds;
+mod reopen;
+mod repair;
 mod rot;
 mod unreadable;

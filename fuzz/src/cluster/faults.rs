@@ -34,6 +34,7 @@ impl World<'_> {
                 | Fault::RemoveNewestSegment
                 | Fault::RestoreBackup
                 | Fault::Rot
+                | Fault::UnreadableSector
         );
         let host = &self.hosts[node];
         let is_backup = matches!(fault, Fault::BackUp | Fault::RestoreBackup);
@@ -93,6 +94,7 @@ impl World<'_> {
                 stage.set_clock_wrong(node, error, now + lasts * 3);
             }
             Fault::Rot => self.rot(node)?,
+            Fault::UnreadableSector => self.spoil_sector(node)?,
             Fault::FailingDisk => {
                 let rate = pick(&mut stage.rng, &[0.05, 0.3, 1.0]);
                 let files = pick(&mut stage.rng, &["", ".log", ".log"]);
@@ -115,6 +117,11 @@ impl World<'_> {
             Fault::SlowDisk => {
                 stage.fault("slow_disk");
                 host.disk_slow_until = until;
+            }
+            Fault::SlowOperations => {
+                let rate = pick(&mut stage.rng, &[0.02, 0.1, 0.3]);
+                host.disk.set_fault_rate(sim::Fault::SlowOperation, rate);
+                host.disk_lags_until = Some(until);
             }
             Fault::HungDisk => {
                 stage.fault("hung_disk");
@@ -219,7 +226,34 @@ impl World<'_> {
             let name = partition_of(&path);
             self.oracle.rot(node, name.as_ref());
             host.rot.push(Rot {
-                byte: bytes[position] ^ 1 << bit,
+                byte: Some(bytes[position] ^ 1 << bit),
+                path,
+                position,
+                name,
+            });
+        }
+        self.examine(node)
+    }
+
+    /// It spares the manifest: with one copy unreadable and the other rotten, an engine rightly
+    /// refuses to open.
+    fn spoil_sector(&mut self, node: usize) -> Checked {
+        let (host, rng) = (&mut self.hosts[node], &mut self.stage.rng);
+        let kind = pick(rng, &[".log", ".log", ".log", "index", ".journal"]);
+        let mut files = host.disk.files();
+        files.retain(|path| path.to_string_lossy().ends_with(kind));
+        let Some(path) = rng.choice(files) else {
+            return Ok(());
+        };
+        let len = host.disk.read(&path).unwrap_or_default().len();
+        let position = below(rng, len.max(1));
+        if host.disk.make_unreadable(&path, position as u64).is_ok() {
+            self.stage.fault("unreadable_sector");
+            (self.stage).tell(|| format!("byte {position} of {path:?} is unreadable"));
+            let name = partition_of(&path);
+            self.oracle.rot(node, name.as_ref());
+            host.rot.push(Rot {
+                byte: None,
                 path,
                 position,
                 name,

@@ -40,9 +40,10 @@ pub struct Host {
     pub watch_stalled_until: Duration,
     pub disk_slow_until: Duration,
     pub disk_hung_until: Duration,
-    /// Set while its disk is full, or fails to write or sync.
+    /// Set while its disk is full, fails to write or sync, or holds up some operations.
     pub disk_full_until: Option<Duration>,
     pub disk_fails_until: Option<Duration>,
+    pub disk_lags_until: Option<Duration>,
 }
 
 pub struct Process {
@@ -71,12 +72,13 @@ pub enum Ending {
     PowerLoss,
 }
 
-/// A flipped bit that may still be on the disk.
+/// A flipped bit or an unreadable sector that may still be on the disk.
 #[derive(Clone)]
 pub struct Rot {
     pub path: PathBuf,
     pub position: usize,
-    pub byte: u8,
+    /// What the byte has become; `None` if it cannot be read.
+    pub byte: Option<u8>,
     /// The log that it is in; `None` for the files that all logs share.
     pub name: Option<PartitionName>,
 }
@@ -106,6 +108,7 @@ impl Host {
             disk_hung_until: never,
             disk_full_until: None,
             disk_fails_until: None,
+            disk_lags_until: None,
         }
     }
 
@@ -136,9 +139,15 @@ impl Host {
         if self.disk_fails_until.take_if(|at| *at <= now).is_some() {
             self.disk.clear_faults();
         }
-        self.rot.retain(|rot| {
-            let file = self.disk.read(&rot.path).unwrap_or_default();
-            file.get(rot.position) == Some(&rot.byte)
+        if self.disk_lags_until.take_if(|at| *at <= now).is_some() {
+            self.disk.set_fault_rate(Fault::SlowOperation, 0.0);
+        }
+        self.rot.retain(|rot| match rot.byte {
+            Some(byte) => {
+                let file = self.disk.read(&rot.path).unwrap_or_default();
+                file.get(rot.position) == Some(&byte)
+            }
+            None => self.disk.is_unreadable(&rot.path, rot.position as u64),
         });
     }
 

@@ -106,6 +106,7 @@ const FAULTS: &[&str] = &[
     "registration_landed_late",
     "removed_log",
     "slow_disk",
+    "slow_operation",
     "store_cut_off",
     "store_outage",
     "swap_landed_after_read",
@@ -113,6 +114,7 @@ const FAULTS: &[&str] = &[
     "swap_reply_lost",
     "swap_timed_out",
     "torn_write",
+    "unreadable_sector",
     "watch_compacted",
     "watch_lagged",
     "wiped_disk",
@@ -166,6 +168,7 @@ const OPERATIONS: &[&str] = &[
 
 const CASES: &[&str] = &[
     "batch_kept_aside",
+    "damage_mended",
     "election_forced",
     "election_from_elr",
     "election_from_isr",
@@ -174,6 +177,7 @@ const CASES: &[&str] = &[
     "election_unclean_without_fsync",
     "isr_grew",
     "isr_shrank",
+    "log_reopened",
     "log_reset",
     "log_truncated",
     "repair_begun",

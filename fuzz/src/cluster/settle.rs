@@ -16,6 +16,8 @@ use super::world::World;
 use crate::campaign::{Violation, require};
 
 const GLANCE: Duration = Duration::from_millis(50);
+/// Longer than a disk holds up any operation.
+const HOLD_UP_MAX: Duration = Duration::from_millis(2100);
 /// How many lag limits the cluster is given.
 const PATIENCE: u32 = 15;
 /// After how many of them an operator looks whether it waits for one.
@@ -34,6 +36,11 @@ impl World<'_> {
 
     pub(super) fn heal(&mut self) -> Checked {
         self.stop_faults()?;
+        let processes = self.hosts.iter().filter_map(|host| host.process.as_ref());
+        let mut engines = processes.map(|process| &process.engine);
+        if engines.any(|engine| engine.held_until().is_some()) {
+            self.run_for(HOLD_UP_MAX)?;
+        }
         // What has timed out may yet land, and a registration that does must then lapse.
         self.run_for(LATENESS_MAX + self.setup.lease)
     }

@@ -123,9 +123,12 @@ pub(super) enum Fault {
     SwapDirectories,
     WrongClock,
     Rot,
+    UnreadableSector,
     FailingDisk,
     FullDisk,
     SlowDisk,
+    /// Some of what the engine does is held up, while the rest goes on.
+    SlowOperations,
     /// Nothing that the engine does in the background ends.
     HungDisk,
     Pause,

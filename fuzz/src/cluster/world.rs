@@ -325,7 +325,12 @@ impl<'a> World<'a> {
     pub fn sum_up(&mut self) {
         let trace = &mut *self.stage.trace;
         for Host { disk, .. } in &self.hosts {
-            for fault in [Fault::FailedSync, Fault::FailedWrite, Fault::NoSpace] {
+            for fault in [
+                Fault::FailedSync,
+                Fault::FailedWrite,
+                Fault::NoSpace,
+                Fault::SlowOperation,
+            ] {
                 trace.fault(fault.name(), disk.fault_count(fault));
             }
             for effect in [CrashEffect::PowerLoss, CrashEffect::TornWrite] {

@@ -107,7 +107,9 @@ impl Run<'_, '_> {
                     require!(false, "no_progress", "{} cannot be reused", path.display());
                 }
                 // A close does not wait for a long salvage.
-                Err(Error::Closed) if edit == Edit::Salvage => known.refused()?,
+                Err(Error::Closed) if matches!(edit, Edit::Reopen | Edit::Salvage) => {
+                    known.refused()?
+                }
                 Err(error) if error.may_be_present() => {
                     known.unconfirmed();
                     self.host.trace.case("edit_unconfirmed", 1);
@@ -130,11 +132,12 @@ impl Run<'_, '_> {
             Edit::DeleteBefore(_) => "delete_before",
             Edit::Roll => "roll_asked",
             Edit::Reconfigure(_) => "reconfigure",
+            Edit::Reopen => "reopen",
             Edit::Salvage => "salvage",
             _ => return Ok(()),
         };
         self.host.trace.case(kind, 1);
-        if edit != Edit::Salvage {
+        if !matches!(edit, Edit::Reopen | Edit::Salvage) {
             return Ok(());
         }
         let (seen, oracle) = (
@@ -238,7 +241,9 @@ impl Tickets {
     }
 
     pub fn await_salvage(&self) -> bool {
-        self.edits.iter().any(|(edit, _)| *edit == Edit::Salvage)
+        self.edits
+            .iter()
+            .any(|(edit, _)| matches!(edit, Edit::Reopen | Edit::Salvage))
     }
 }
 

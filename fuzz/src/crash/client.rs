@@ -24,6 +24,7 @@ impl Run<'_, '_> {
         };
         let is_salvage_due = log.health().offline.is_some() && self.host.rng.u8(..5) == 0;
         let edit = match action {
+            _ if is_salvage_due && loss == Loss::Torn => Edit::Reopen,
             _ if is_salvage_due => Edit::Salvage,
             Action::Append => return self.append(slot),
             Action::Retry => return self.retry(slot, &log),
@@ -134,6 +135,7 @@ impl Run<'_, '_> {
             Edit::DeleteBefore(start) => log?.delete_before(start),
             Edit::NoteLoss(loss) => log?.note_loss(loss),
             Edit::ClearLoss => log?.clear_loss(),
+            Edit::Reopen => log?.reopen(),
             Edit::Salvage => log?.salvage(),
         }))
     }

@@ -75,6 +75,11 @@ pub(super) fn make_flaky(disk: &SimDisk, rng: &mut Rng, rate: f64) -> String {
 
 /// Sets a fault other than rot, and says which.
 pub(super) fn inject(disk: &SimDisk, rng: &mut Rng) -> String {
+    if rng.u8(..6) == 0 {
+        let rate = pick(rng, &[0.02, 0.1, 0.3]);
+        disk.set_fault_rate(Fault::SlowOperation, rate);
+        return format!("slow operations at a rate of {rate}");
+    }
     let fault = match rng.u8(..8) {
         0 => Fault::ShortRead,
         1 => Fault::ShortWrite,

@@ -56,6 +56,7 @@ const CASES: &[&str] = &[
     "reset",
     "delete_before",
     "delete",
+    "reopen",
     "salvage",
     "edit_unconfirmed",
     "busy",

@@ -156,8 +156,8 @@ impl<'h, 'a> Run<'h, 'a> {
         Ok(None)
     }
 
-    /// Once the faults have stopped, every ticket resolves, salvage brings back any log of an
-    /// engine that still runs, and every log that is online takes an append.
+    /// Once the faults have stopped, every ticket resolves, any log of an engine that still runs can
+    /// be reopened, or after rot salvaged, and every log that is online takes an append.
     pub fn prove_progress(&mut self) -> Result<(), Halt> {
         self.settle_fully()?;
         for slot in 0..self.host.shape.logs {
@@ -187,6 +187,19 @@ impl<'h, 'a> Run<'h, 'a> {
         if self.offline(slot).is_none() {
             return Ok(());
         }
+        self.edit(slot, Edit::Reopen)?;
+        self.settle_fully()?;
+        if self.offline(slot).is_none() {
+            return Ok(());
+        }
+        require!(
+            self.host.oracle.is_rotten
+                || faults::has_rotted(&self.host.disk)
+                || self.engine.failure().is_some(),
+            "no_progress",
+            "log-{slot} cannot be reopened: {:?}",
+            self.offline(slot)
+        );
         self.edit(slot, Edit::Salvage)?;
         self.settle_fully()?;
         // After a mere failure it checks only past the mark, and may then meet older rot
@@ -349,6 +362,10 @@ impl Run<'_, '_> {
     fn settle_fully(&mut self) -> Result<(), Halt> {
         for _ in 0..2 {
             self.settle()?;
+            while let Some(until) = self.engine.held_until() {
+                self.now = self.now.max(until);
+                self.settle()?;
+            }
             self.now += Duration::from_millis(1100);
         }
         Ok(self.check_all_answered()?)

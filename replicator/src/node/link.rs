@@ -130,6 +130,11 @@ impl Link {
         self.call_next(&flow);
     }
 
+    /// Whether more than its window waits to be sent.
+    pub(super) fn is_backed_up(&self) -> bool {
+        self.flow.lock().queued_bytes > self.window_bytes
+    }
+
     /// Notes that bytes have come.
     pub fn note_heard(&self) {
         self.was_heard.store(true, Ordering::Relaxed);

@@ -1,6 +1,7 @@
 //! The engine's logs and the node's knowledge of the cluster, as the protocol sees them.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -155,6 +156,10 @@ impl LogView for ReplicaLog {
             offline: health.offline.is_some(),
             closed: matches!(health.offline, Some(Error::Closed)),
         }
+    }
+
+    fn damaged_offsets(&self) -> Option<Range<Offset>> {
+        Self::damaged_offsets(self)
     }
 
     fn last_epoch(&self) -> Option<Epoch> {

@@ -1,5 +1,6 @@
 //! What a replica can ask its driver for.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -42,6 +43,15 @@ pub enum Action {
     StepDown,
     /// Start this, and report to [`Replica::handle_disk_done`](super::Replica).
     Disk(DiskOp),
+    /// Start this beside any [`DiskOp`], and report to
+    /// [`Replica::handle_repair_done`](super::Replica).
+    Repair(RepairOp),
+    /// Read these for a damaged replica, in place of any earlier read for it. Report to
+    /// [`Replica::handle_read_for_repair`](super::Replica).
+    ReadForRepair {
+        peer: NodeId,
+        offsets: Range<Offset>,
+    },
     /// Swap the record, and report to [`Replica::handle_swapped`](super::Replica).
     Swap {
         expected: Option<Version>,
@@ -70,6 +80,26 @@ pub enum DiskOp {
     InheritProducers(Bytes),
     NoteLoss,
     ClearLoss,
+    Reopen,
     Salvage,
     Probe(usize),
+}
+
+/// A step in the repair of damaged batches. A replica runs one at a time.
+#[derive(Clone, Debug, PartialEq)]
+#[allow(missing_docs, reason = "each is the engine's operation of that name")]
+pub enum RepairOp {
+    Survey,
+    Repair(Bytes),
+}
+
+/// How a [`RepairOp`] ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RepairOutcome {
+    /// It succeeded.
+    Done,
+    /// No batches can repair the damage, or those that were given cannot.
+    Refused,
+    /// The disk failed, and may do better next time.
+    Failed,
 }

@@ -16,6 +16,11 @@ impl Backoff {
         self.rest_until
     }
 
+    /// Whether the latest try has failed.
+    pub fn has_failed(&self) -> bool {
+        self.failures > 0
+    }
+
     pub fn fail(&mut self, turn: &Turn) {
         self.rest_until = turn.now + turn.settings.backoff(self.failures);
         self.failures = self.failures.saturating_add(1);

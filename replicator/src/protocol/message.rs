@@ -1,12 +1,15 @@
 //! What a leader and a follower say to each other.
 
+use std::ops::Range;
+
 use bytes::Bytes;
 use strandline_engine::{Epoch, LogId, Offset};
 
 use super::handshake::{Answer, Offer};
 use super::ids::{LinkId, SessionId};
 
-/// One message of one session. It counts only in the log, epoch and session that it names.
+/// One message of one session. It counts only in the log, epoch and session that it names. A request
+/// for a repair, which any replica may send to any other, is a session of its own.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Message {
     /// The partition.
@@ -37,13 +40,19 @@ pub enum Body {
     /// In place of an answer: what the batches before the follower's empty log said of their
     /// producers. The follower takes it over, and offers again.
     Producers(Bytes),
+    /// The sender's batches with these offsets are damaged.
+    RepairRequest(Range<Offset>),
+    /// The first few of those batches, or none if the sender has no sound copy of the first.
+    RepairResponse(Bytes),
 }
 
 impl Body {
     /// The bytes that travel beside the encoded message, if it can have any.
     pub(crate) fn payload(&self) -> Option<&Bytes> {
         match self {
-            Self::Push(Push { batches: bytes, .. }) | Self::Producers(bytes) => Some(bytes),
+            Self::Push(Push { batches: bytes, .. })
+            | Self::Producers(bytes)
+            | Self::RepairResponse(bytes) => Some(bytes),
             _ => None,
         }
     }

@@ -16,6 +16,7 @@ mod history;
 mod ids;
 mod leader;
 mod ledger;
+mod mending;
 mod message;
 mod record;
 mod recovered;
@@ -28,7 +29,7 @@ mod turn;
 mod views;
 mod waiting;
 
-pub use action::{Action, DiskOp};
+pub use action::{Action, DiskOp, RepairOp, RepairOutcome};
 pub use contact::{Contact, Heartbeat};
 pub use election::living_leader;
 pub use handshake::Answer;

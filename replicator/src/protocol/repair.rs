@@ -1,6 +1,8 @@
 //! Whether a replica's log can be trusted, and the way back when it cannot.
 //!
-//! A replica that may have lost acknowledged records keeps a durable note of that, tells the
+//! The [`Mender`] has the first try at a log that is damaged or offline, and loses nothing.
+//!
+//! Failing that, a replica that may have lost acknowledged records keeps a durable note of that, tells the
 //! record, cuts away what is bad, and tells the record what is left, under a new token. Only when
 //! the record shows that token does the note go. From there it is an ordinary follower outside
 //! the ISR.
@@ -10,6 +12,7 @@ use strandline_engine::{Loss, Offset};
 use super::action::DiskOp;
 use super::history::Reach;
 use super::ids::{NodeId, Token};
+use super::mending::Mender;
 use super::record::{PartitionRecord, Remnant, Seat, Shortfall, Successor};
 use super::transition::Edit;
 use super::turn::Turn;
@@ -26,7 +29,7 @@ pub enum Standing {
     Preparing,
     /// Its log holds all that it ever acknowledged under its present token.
     Trusted,
-    /// It may have lost data, and takes no part until the record says so.
+    /// Its log is being reopened. Or it may have lost data, and takes no part until the record says so.
     Repairing,
     /// Its log is unusable but may be the last copy, so it is left untouched until another
     /// replica leads or an election is forced.
@@ -122,7 +125,8 @@ impl Repair {
         &mut self,
         record: Option<&PartitionRecord>,
         running: Option<&DiskOp>,
-        turn: &Turn,
+        mender: &mut Mender,
+        turn: &mut Turn,
     ) -> Verdict {
         let me = turn.me.node;
         let record = match (record, turn.log) {
@@ -150,7 +154,7 @@ impl Repair {
             None => self.judge_missing(record, turn),
             Some(log) if log.condition().closed => Standing::Halted(Halt::EngineClosed).into(),
             Some(log) if log.id() != record.log_id => self.judge_foreign(record, log, turn),
-            Some(log) => self.judge_own(record, log, running, turn),
+            Some(log) => self.judge_own(record, log, running, mender, turn),
         }
     }
 
@@ -196,7 +200,8 @@ impl Repair {
         record: &PartitionRecord,
         log: &dyn LogView,
         running: Option<&DiskOp>,
-        turn: &Turn,
+        mender: &mut Mender,
+        turn: &mut Turn,
     ) -> Verdict {
         let node = turn.me.node;
         let (condition, last_epoch) = (log.condition(), log.last_epoch());
@@ -210,18 +215,30 @@ impl Repair {
             return Verdict::preparing(Edit::Reinstate { node, seat });
         }
 
-        self.has_opened |= !condition.offline;
-        let may_cut = self.may_cut(record, condition, node);
-        let unusable = condition.offline
-            || (condition.damaged && may_cut)
-            || running == Some(&DiskOp::Salvage);
+        let is_reopening = running == Some(&DiskOp::Reopen);
+        let is_offline = condition.offline || is_reopening;
+        self.has_opened |= !is_offline;
         let seat = record.seats.get(&node);
-        let suspect = unusable
-            || seat.is_some_and(|seat| seat.disk != turn.me.disk)
-            || record
-                .listed
-                .get(&node)
-                .is_some_and(|remnant| remnant.withheld);
+        let is_discredited = seat.is_some_and(|seat| seat.disk != turn.me.disk)
+            || (record.listed.get(&node)).is_some_and(|remnant| remnant.withheld);
+        let is_salvaging = running == Some(&DiskOp::Salvage);
+        // Once a loss has been owned up to, reopening the log would save nothing.
+        let has_confessed =
+            is_discredited || condition.loss == Some(Loss::Worse) || self.confession.is_some();
+        let has_given_up = self.confession.is_some_and(|(_, remnant)| remnant.withheld);
+        let is_mending = !(is_salvaging || has_given_up)
+            && !(is_offline && has_confessed)
+            && mender.step(record, log, is_offline, turn);
+        if is_mending && is_offline {
+            return Verdict {
+                disk: mender.is_worth_reopening().then_some(DiskOp::Reopen),
+                ..Standing::Repairing.into()
+            };
+        }
+
+        let may_cut = self.may_cut(record, condition, node);
+        let unusable = is_offline || is_salvaging || (condition.damaged && may_cut && !is_mending);
+        let suspect = unusable || is_discredited;
 
         if !suspect && condition.loss.is_none() {
             self.confession

@@ -62,6 +62,15 @@ impl Settings {
         self.lag_limit * 3
     }
 
+    /// How long a log may be offline before its replica owns up to a loss. While it stays in the ISR
+    /// meanwhile, it holds up the commits of any others.
+    pub(super) fn reopen_limit(&self, holds_up_others: bool) -> Duration {
+        match holds_up_others {
+            true => self.retry_interval(),
+            false => self.report_grace(),
+        }
+    }
+
     /// How long to wait for what normally comes at once.
     pub(super) fn retry_interval(&self) -> Duration {
         self.lag_limit / 10

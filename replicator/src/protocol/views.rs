@@ -1,5 +1,6 @@
 //! What a replica can see of its log and of the cluster.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -20,6 +21,8 @@ pub trait LogView {
     fn durable_start(&self) -> Offset;
     /// What is wrong with it.
     fn condition(&self) -> Condition;
+    /// The offsets that a repair needs next, once a survey has found them.
+    fn damaged_offsets(&self) -> Option<Range<Offset>>;
     /// The epoch of its last batch.
     fn last_epoch(&self) -> Option<Epoch>;
     /// Where each of its epochs starts.
@@ -57,7 +60,7 @@ pub struct Condition {
     pub loss: Option<Loss>,
     /// Bytes that were synced are bad or missing.
     pub damaged: bool,
-    /// It takes no reads or writes until it is salvaged.
+    /// It takes no reads or writes until it is reopened or salvaged.
     pub offline: bool,
     /// Its engine was closed, which says nothing against the log.
     pub closed: bool,

@@ -91,7 +91,8 @@ impl Frame {
                     Body::Push(Push {
                         batches: payload, ..
                     })
-                    | Body::Producers(payload),
+                    | Body::Producers(payload)
+                    | Body::RepairResponse(payload),
                 ..
             }) => *payload = own(bytes.len() - batches.len()),
             _ => return Err(WireError::Malformed("this frame carries no payload")),
@@ -117,7 +118,10 @@ fn is_in_range(message: &Message) -> bool {
             offer.last_epoch.max(offer.reach.epoch),
             offer.end.max(offer.reach.end),
         ),
-        Body::Answer(Answer::Undefined) | Body::Producers(_) => (None, Offset::ZERO),
+        Body::Answer(Answer::Undefined) | Body::Producers(_) | Body::RepairResponse(_) => {
+            (None, Offset::ZERO)
+        }
+        Body::RepairRequest(offsets) => (None, offsets.start.max(offsets.end)),
         Body::Answer(Answer::Matched(offset) | Answer::Restart(offset))
         | Body::Ack(offset)
         | Body::Trimmed(offset) => (None, *offset),

@@ -1,5 +1,6 @@
 //! The head of a frame as it is sent. Encoding and decoding one allocate nothing.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -81,6 +82,11 @@ enum Kind {
     #[n(10)] Close(#[n(1)] Option<Epoch>),
     #[n(11)] Trimmed(#[n(1)] Offset),
     #[n(12)] Producers,
+    #[n(13)] RepairRequest {
+        #[n(1)] start: Offset,
+        #[n(2)] end: Offset,
+    },
+    #[n(14)] RepairResponse,
 }
 
 impl Head {
@@ -139,6 +145,8 @@ impl Head {
             Kind::Close(latest) => Body::Close(latest),
             Kind::Trimmed(offset) => Body::Trimmed(offset),
             Kind::Producers => Body::Producers(Bytes::new()),
+            Kind::RepairRequest { start, end } => Body::RepairRequest(start..end),
+            Kind::RepairResponse => Body::RepairResponse(Bytes::new()),
         };
         let Session { log_id, epoch, id } =
             self.session.ok_or(WireError::Malformed("a message names no session"))?;
@@ -176,6 +184,8 @@ impl Kind {
             Body::Close(latest) => Self::Close(latest),
             Body::Trimmed(offset) => Self::Trimmed(offset),
             Body::Producers(_) => Self::Producers,
+            Body::RepairRequest(Range { start, end }) => Self::RepairRequest { start, end },
+            Body::RepairResponse(_) => Self::RepairResponse,
         }
     }
 }
@@ -235,6 +245,8 @@ mod tests {
             Body::Close(None),
             Body::Close(Some(epoch)),
             Body::Trimmed(end),
+            Body::RepairRequest(end..first_base),
+            Body::RepairResponse(Bytes::new()),
         ] {
             let sent = message(body);
             assert_eq!(frame(&encode(&Head::of(&sent, 0))), sent);

@@ -13,12 +13,10 @@ fn a_crash_between_the_cut_and_the_swap_does_not_hide_a_loss() {
         .replicas(&[A, B, C], "0-9:0", 10)
         .led_by(A, 0);
     cluster.crash(B);
-    cluster.rot(B, 4);
     cluster.start(B);
     cluster.hold_swaps(B);
     cluster.settle();
-    // Below the mark, rot is found by reading it.
-    assert_eq!(cluster.read(B, 4), Err(code::KAFKA_STORAGE_ERROR));
+    cluster.rot_beyond_repair(&[(B, 4)]);
     cluster.settle();
     assert!(cluster.land(B));
     cluster.settle();
@@ -76,9 +74,8 @@ fn bytes_moved_aside_outlast_a_restart_and_the_replicas_return() {
     cluster.settle();
     cluster.isolate(B);
     cluster.settle();
-    cluster.rot(B, 4);
-    assert_eq!(cluster.read(B, 4), Err(code::KAFKA_STORAGE_ERROR));
-    cluster.settle();
+    cluster.rot_beyond_repair(&[(B, 4)]);
+    cluster.run_for(2 * SECOND);
     cluster.stop(B);
     cluster.start(B);
     cluster.settle();
@@ -224,24 +221,20 @@ fn after_the_leaders_write_met(fault: Fault, file: &str, scene: Scene) -> Cluste
 }
 
 #[test]
-fn a_leader_whose_sync_fails_makes_way_and_rejoins_without_a_restart() {
+fn a_leader_whose_sync_fails_resigns_and_comes_back_without_a_restart() {
     let scene = Scene::new().direct_syncs().replicas(&[B, C], "0-4:0", 5);
     let mut cluster = after_the_leaders_write_met(Fault::FailedSync, ".log", scene);
-    assert!(cluster.history()[1].starts_with("no leader after e0, ISR B C, listed A"));
-    assert!(cluster.election(1).starts_with("B leads e1, ISR B C"));
-    assert_eq!(cluster.record(), "B leads e1, ISR A B C");
-    cluster.write(B, 1);
-    cluster.assert_all_committed("0-4:0 5:1");
+    assert_eq!(cluster.history()[1], "no leader after e0, ISR A B C");
+    assert_eq!(cluster.record(), "A leads e1, ISR A B C");
+    cluster.write(A, 1);
+    cluster.assert_all_committed("0-5:0 6:1");
 }
 
 #[test]
-fn a_lone_replica_whose_sync_fails_leads_again_only_when_forced() {
+fn a_lone_replica_whose_sync_fails_leads_again_with_no_loss() {
     let scene = Scene::new().direct_syncs();
     let mut cluster = after_the_leaders_write_met(Fault::FailedSync, ".log", scene);
-    cluster.run_for(AGES);
-    assert_eq!(cluster.record(), "no leader after e0, listed A (0,6)");
-    cluster.force(A);
-    assert_eq!(cluster.record(), "A leads e1, unclean e1, ISR A");
+    assert_eq!(cluster.record(), "A leads e1, ISR A");
     cluster.assert_all_committed("0-5:0");
 
     // The record whose sync failed was kept, so it must have been written again.

@@ -17,6 +17,7 @@ mod harness;
 mod lag;
 mod log_start;
 mod managing;
+mod mending;
 mod producers;
 mod reads;
 mod regressions;

@@ -15,18 +15,18 @@ fn two_replicas_that_find_rot_together_do_not_both_cut() {
         .replicas(&[A, B], "0-9:0", 10)
         .led_by(A, 0);
     cluster.settle();
-    for (node, offset) in [(A, 2), (B, 4)] {
+    for node in [A, B] {
         cluster.hold_swaps(node);
-        cluster.rot(node, offset);
-        assert_eq!(cluster.read(node, offset), Err(code::KAFKA_STORAGE_ERROR));
+        cluster.rot(node, 4);
+        assert_eq!(cluster.read(node, 4), Err(code::KAFKA_STORAGE_ERROR));
     }
-    cluster.settle();
+    cluster.run_for(6 * SECOND);
     cluster.release_swaps(A);
     cluster.release_swaps(B);
     cluster.run_for(AGES);
     assert_eq!(
         cluster.record(),
-        "no leader after e0, listed A (0,2), listed B (0,10)"
+        "no leader after e0, listed A (0,4), listed B (0,10)"
     );
     cluster.force(B);
     assert_eq!(cluster.read(B, 0).unwrap(), "0-3:0");
@@ -85,13 +85,13 @@ fn a_log_that_lost_its_id_is_replaced_even_below_min_isr() {
 fn a_log_that_lost_its_id_does_not_give_way_to_a_shorter_one() {
     let mut cluster = Scene::new().replicas(&[A, B], "0-9:0", 10).led_by(A, 0);
     cluster.settle();
-    cluster.pause(B);
-    cluster.rot(A, 4);
-    assert_eq!(cluster.read(A, 4), Err(code::KAFKA_STORAGE_ERROR));
-    cluster.run_for(SECOND);
+    cluster.hold_swaps(B);
+    cluster.rot_beyond_repair(&[(A, 4)]);
+    cluster.run_for(2 * SECOND);
     assert_eq!(cluster.log(A), "0-3:0");
 
     lose_engine_state(&mut cluster, B);
+    cluster.release_swaps(B);
     cluster.run_for(AGES);
     assert_eq!(cluster.inspect(B).standing, Standing::Withheld);
     assert_eq!(cluster.partition(A).status().unwrap().leader, None);

@@ -66,6 +66,15 @@ impl Log {
         self.edit_meta(|meta| meta.loss = None)
     }
 
+    /// Brings an [offline](crate::Health::offline) log back by recovering it again, as opening the
+    /// engine would. Try this before a [salvage](Self::salvage): it leaves a
+    /// [loss note](crate::Health::loss) only if acknowledged records may be missing.
+    ///
+    /// It does nothing to a log that is online. If it fails, it may be tried again.
+    pub fn reopen(&self) -> Ticket<()> {
+        self.change(Appends::Wait, jobs::reopen)
+    }
+
     /// Brings a failed or damaged log back, at the price of all from its first bad batch on.
     ///
     /// It notes [`Loss::Worse`](crate::Loss::Worse), checks the log (after a mere failed write, only past the recovery point),

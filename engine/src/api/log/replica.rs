@@ -1,6 +1,6 @@
 //! The handle through which a replicator changes a log.
 
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::SystemTime;
@@ -16,7 +16,8 @@ use crate::ids::Offset;
 use crate::jobs::{self, Appends};
 use crate::log::meta::Loss;
 use crate::log::producer::Snapshot;
-use crate::log::{Appended, LogState, Shedding, Tombstones};
+use crate::log::{Appended, Holes, LogState, Shedding, Tombstones};
+use crate::read::read_for_repair;
 use crate::ticket::Ticket;
 
 /// A log in the hands of its replicator, from a [`Claim`](crate::Claim). Clones share it.
@@ -81,6 +82,37 @@ impl ReplicaLog {
     /// [`clear_loss`](Log::clear_loss). A note is never softened.
     pub fn note_loss(&self, loss: Loss) -> Ticket<()> {
         self.edit_meta(move |meta| meta.note_loss(loss))
+    }
+
+    /// Reads the whole segment that has the log's [damage](crate::Health::damage), to find the
+    /// [offsets](Self::damaged_offsets) of its bad batches. If it has none after all, the damage is
+    /// forgotten. It fails with that damage if no replica's batches could repair it.
+    pub fn survey(&self) -> Ticket<()> {
+        self.change(Appends::GoOn, jobs::survey)
+    }
+
+    /// The offsets that a [repair](Self::repair) needs next, once a [survey](Self::survey) has found them.
+    pub fn damaged_offsets(&self) -> Option<Range<Offset>> {
+        self.partition.state().holes().map(Holes::wanted)
+    }
+
+    /// The first sound batches of `offsets`, about 1 MiB, for the [repair](Self::repair) of another
+    /// replica. There are none if this log lacks the first. It works on a log that is damaged
+    /// elsewhere or offline, and does no I/O on the caller's thread.
+    pub fn read_for_repair(&self, offsets: Range<Offset>) -> Ticket<Bytes> {
+        let log = Arc::clone(&self.partition);
+        let jobs = self.partition.volume().executors().jobs();
+        jobs.call(move || read_for_repair(&log, offsets))
+    }
+
+    /// Takes another replica's batches for the first of the [damaged offsets](Self::damaged_offsets).
+    /// Once the whole segment is sound the damage is forgotten. Nothing is dropped, no loss is noted,
+    /// and an offline log can then be [reopened](Log::reopen).
+    ///
+    /// It fails with [`Error::Misfit`](crate::Error::Misfit), and changes no segment, unless they
+    /// are the batches that were there before. Compaction can make them differ.
+    pub fn repair(&self, batches: Bytes) -> Ticket<()> {
+        self.change(Appends::GoOn, |log| jobs::repair(log, batches))
     }
 
     /// Whether it knows any [producer](Log::producers).

@@ -7,8 +7,10 @@ use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::path::Path;
 use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
 
-use rustix::fs::{FallocateFlags, Mode, OFlags};
+use rustix::fs::{FallocateFlags, IFlags, Mode, OFlags, ioctl_getflags, ioctl_setflags};
 use rustix::io::{Errno, retry_on_intr};
 
 use super::ahead::{MapAhead, WINDOW_BYTES};
@@ -110,6 +112,15 @@ impl RawFile for RealFile {
         Ok(retry_on_intr(|| {
             rustix::io::pwritev(self, buffers, position)
         })?)
+    }
+
+    fn wait(&self, span: Duration) {
+        thread::sleep(span);
+    }
+
+    fn forbid_copy_on_write(&self) {
+        // This is `chattr +C`, for btrfs. Others refuse it, and need nothing.
+        let _ = ioctl_getflags(self).and_then(|flags| ioctl_setflags(self, flags | IFlags::NOCOW));
     }
 
     fn reserve(&self, range: Range<u64>) -> io::Result<()> {

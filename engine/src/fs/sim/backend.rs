@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rustix::io::Errno;
 
@@ -125,6 +126,12 @@ impl Backend for Process {
     fn remove_dir(&self, path: &Path) -> io::Result<()> {
         self.enter()?
             .atomically(|machine| machine.tree.remove(path, true))
+    }
+
+    fn hold_up(&self) -> Option<Duration> {
+        let mut machine = self.enter().ok()?;
+        let is_slow = machine.strikes(Fault::SlowOperation, Path::new(""));
+        is_slow.then(|| Duration::from_millis(1 << machine.pick(0..12)))
     }
 
     fn sync(&self, files: &[&dyn RawFile]) -> Vec<io::Result<()>> {

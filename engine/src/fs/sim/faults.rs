@@ -31,6 +31,9 @@ pub enum Fault {
     /// A synced 4 KiB sector among those being read or faulted in becomes
     /// [unreadable](super::SimDisk::make_unreadable).
     UnreadableSector,
+    /// A step of a write, a sync, a checkpoint or a job is held up for 1 ms to 2 s of the time that
+    /// [`step_upkeep`](crate::Engine::step_upkeep) is given, while the others go on. It has no path.
+    SlowOperation,
 }
 
 impl Fault {
@@ -46,6 +49,7 @@ impl Fault {
         Self::BitRot,
         Self::MisdirectedWrite,
         Self::UnreadableSector,
+        Self::SlowOperation,
     ];
 
     /// A name for reports, such as `failed_sync`.
@@ -61,6 +65,7 @@ impl Fault {
             Self::BitRot => "bit_rot",
             Self::MisdirectedWrite => "misdirected_write",
             Self::UnreadableSector => "unreadable_sector",
+            Self::SlowOperation => "slow_operation",
         }
     }
 }

@@ -4,6 +4,7 @@ use std::io;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use fastrand::Rng;
 use parking_lot::{Mutex, MutexGuard};
@@ -28,6 +29,8 @@ pub(super) struct Machine {
     pub effects: Effects,
     pub violations: Vec<Violation>,
     pub capacity: Option<u64>,
+    /// How much longer every read fails.
+    pub read_outage: Duration,
     pub operations: u64,
     /// The value of `operations` at which the machine stops.
     pub crash_at: Option<u64>,
@@ -91,6 +94,7 @@ impl Machine {
             effects: Effects::default(),
             violations: Vec::new(),
             capacity: None,
+            read_outage: Duration::ZERO,
             operations: 0,
             crash_at: None,
             crash_point_share: 0.0,

@@ -42,6 +42,7 @@ mod tree;
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -175,8 +176,16 @@ impl SimDisk {
             .add(fault, suffix, Trigger::Rate(rate));
     }
 
-    /// Removes all rates, and injected faults that have not struck. The capacity stays.
+    /// Fails every read with `EIO`, until readers have waited for `span` in all between their tries.
+    /// Those waits take no real time.
+    pub fn fail_reads_for(&self, span: Duration) {
+        self.machine.lock().read_outage = span;
+    }
+
+    /// Removes all rates, and injected faults that have not struck, and lets reads succeed again.
+    /// The capacity stays.
     pub fn clear_faults(&self) {
+        self.fail_reads_for(Duration::ZERO);
         self.machine.lock().faults.clear();
     }
 

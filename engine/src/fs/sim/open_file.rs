@@ -4,6 +4,7 @@ use std::io::{self, IoSlice};
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::MutexGuard;
@@ -87,6 +88,12 @@ impl RawFile for OpenFile {
         };
         self.transfer(&mut *self.enter_to_write()?)
             .write(&bytes, position, manner)
+    }
+
+    fn wait(&self, span: Duration) {
+        if let Ok(mut machine) = self.process.enter() {
+            machine.read_outage = machine.read_outage.saturating_sub(span);
+        }
     }
 
     fn reserve(&self, range: Range<u64>) -> io::Result<()> {

@@ -118,6 +118,13 @@ impl SimDisk {
         self.spoil(path.as_ref(), position, Page::Cached)
     }
 
+    /// Whether the device fails to read the byte at `position`, of a file that exists.
+    pub fn is_unreadable(&self, path: impl AsRef<Path>, position: u64) -> bool {
+        let (tree, position) = (&self.machine.lock().tree, position as usize);
+        let file = tree.find(path.as_ref()).and_then(|node| tree.file(node));
+        file.is_ok_and(|file| file.readable(position..position + 1, true) == 0)
+    }
+
     fn spoil(&self, path: &Path, position: u64, page: Page) -> io::Result<()> {
         let position = extent(position, 0)?.start;
         self.change(path, |file| {

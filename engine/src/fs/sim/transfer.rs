@@ -50,6 +50,9 @@ impl Transfer<'_> {
         let file_len = self.file()?.len();
         let position = position.min(file_len as u64) as usize;
         let mut len = buffer.len().min(file_len - position);
+        if len > 0 && !self.machine.read_outage.is_zero() {
+            return Err(Errno::IO.into());
+        }
         if len > 0 && self.strikes(Fault::FailedRead) {
             let turn = self.machine.faults.count(Fault::FailedRead) % 2;
             return Err([Errno::TIMEDOUT, Errno::IO][turn as usize].into());
@@ -71,6 +74,9 @@ impl Transfer<'_> {
     }
 
     pub fn fault_in(&mut self, range: Range<usize>) -> io::Result<()> {
+        if !self.machine.read_outage.is_zero() {
+            return Err(Errno::FAULT.into());
+        }
         self.maybe_spoil(range.clone())?;
         match self.misuse_in_touching(range)? {
             Some(_) => Err(Errno::FAULT.into()),

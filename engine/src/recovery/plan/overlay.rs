@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind, IoSlice, Read};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 
@@ -123,6 +124,10 @@ impl RawFile for PatchedFile {
 
     fn write_at(&self, _: &[IoSlice<'_>], _: u64) -> io::Result<usize> {
         refuse_change()
+    }
+
+    fn wait(&self, span: Duration) {
+        self.below.iter().for_each(|file| file.wait(span));
     }
 
     fn reserve(&self, _: Range<u64>) -> io::Result<()> {

@@ -12,6 +12,7 @@ use crate::fs::{AlignedBuffer, Disk, DurableFile, SECTOR};
 /// Writes every sector once, so that no round has to allocate or to sync metadata.
 pub(crate) fn format(disk: &Disk, root: &Path, ring: Ring) -> Result<()> {
     disk.replace(&root.join(JOURNAL_FILE), |file| {
+        file.forbid_copy_on_write();
         file.reserve(0..ring.bytes())?;
         let mut buffer = vec![0; ring.sectors().min(ROUND_SECTORS_MAX) as usize * SECTOR];
         for first in (0..ring.sectors()).step_by(ROUND_SECTORS_MAX as usize) {

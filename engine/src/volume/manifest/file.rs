@@ -241,7 +241,7 @@ impl ManifestFile {
             match open_if_readable(disk, &path)? {
                 Some(file) => this.write(&file, &body).and_then(|()| disk.sync(&file))?,
                 // By a rename, so that a first open that crashes leaves no bad copy.
-                None => disk.replace(&path, |file| this.write(file, &body))?,
+                None => this.create_copy(&path, &body)?,
             }
             disk.sync_dir(root)?;
             this.copies.push(disk.open(&path, Access::Write)?);
@@ -306,7 +306,7 @@ impl ManifestFile {
         let body = self.start_snapshot();
         for index in [bad, 1 - bad] {
             let path = self.copies[index].path().to_owned();
-            self.disk.replace(&path, |file| self.write(file, &body))?;
+            self.create_copy(&path, &body)?;
             self.disk.sync_dir(&self.root)?;
             self.copies[index] = self.disk.open(&path, Access::Write)?;
         }
@@ -314,6 +314,13 @@ impl ManifestFile {
         // The next commit tries again.
         let _ = self.make_room();
         Ok(())
+    }
+
+    fn create_copy(&self, path: &Path, body: &[u8]) -> Result<()> {
+        self.disk.replace(path, |file| {
+            file.forbid_copy_on_write();
+            self.write(file, body)
+        })
     }
 
     fn start_snapshot(&mut self) -> Vec<u8> {

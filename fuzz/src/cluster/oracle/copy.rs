@@ -41,6 +41,8 @@ pub struct State {
     pub replicas: usize,
     pub version: Version,
     pub is_online: bool,
+    pub is_damaged: bool,
+    pub has_loss_note: bool,
     pub is_trusted: bool,
     pub is_decaying: bool,
 }
@@ -67,6 +69,8 @@ impl State {
             replicas: own.map_or(0, |(_, record)| record.replicas.len()),
             version: own.map(|(replica, _)| replica.version).unwrap_or_default(),
             is_online,
+            is_damaged: health.damage.is_some(),
+            has_loss_note: health.loss.is_some(),
             is_trusted: standing == Standing::Trusted && is_online && health.loss.is_none(),
             is_decaying: sight.is_decaying,
         }
@@ -133,6 +137,14 @@ impl Copy {
             "bounds_disordered",
             "node {node} has {now:?}"
         );
+        if let Some(before) = self.state.as_ref().filter(|_| !state.has_loss_note) {
+            // Retention and truncation also get rid of damage.
+            let is_whole = now.start == before.bounds.start && now.end >= before.bounds.end;
+            let is_mended = before.is_damaged && !state.is_damaged && is_whole;
+            stage.trace.case("damage_mended", is_mended.into());
+            let is_reopened = !before.is_online && state.is_online;
+            stage.trace.case("log_reopened", is_reopened.into());
+        }
         let Some(before) = (self.state.as_ref()).filter(|was| was.is_trusted && state.is_trusted)
         else {
             return Ok(());

@@ -124,6 +124,7 @@ impl Expected {
     pub(super) fn begin(&mut self, edit: Edit) {
         match edit {
             Edit::Flush => self.flushing = (self.end(), self.high_watermark),
+            Edit::Reopen => self.doubt_producers(),
             // Even one that fails has noted the loss.
             Edit::Salvage => {
                 self.loss_max = Some(Loss::Worse);
@@ -142,7 +143,7 @@ impl Expected {
                 log.acknowledge(self.flushing.0, Durability::Fsync);
                 log.high_watermark_min = self.flushing.1;
             }
-            Edit::Roll => {}
+            Edit::Roll | Edit::Reopen => {}
             Edit::Reconfigure(config) => {
                 log.config = config;
                 // A close goes on to apply retention, with no call between the two.

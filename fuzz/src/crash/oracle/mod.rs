@@ -35,6 +35,7 @@ pub(super) enum Edit {
     DeleteBefore(Offset),
     NoteLoss(Loss),
     ClearLoss,
+    Reopen,
     Salvage,
 }
 
@@ -169,9 +170,9 @@ impl Slot {
         Ok(())
     }
 
-    /// Whether a salvage may have shortened the running log. Its answer has that checked.
+    /// Whether a salvage or a reopening may have shortened the running log. Its answer has that checked.
     pub fn is_being_salvaged(&self) -> bool {
-        self.asked.front() == Some(&Edit::Salvage)
+        matches!(self.asked.front(), Some(Edit::Reopen | Edit::Salvage))
     }
 
     fn apply(&mut self) -> Result<(), Violation> {

@@ -41,6 +41,7 @@ impl Running {
             }
             (DiskOp::NoteLoss, Some(log)) => Work::Changing(log.note_loss(Loss::Worse)),
             (DiskOp::ClearLoss, Some(log)) => Work::Changing(log.clear_loss()),
+            (DiskOp::Reopen, Some(log)) => Work::Changing(log.reopen()),
             (DiskOp::Salvage, Some(log)) => Work::Changing(log.salvage()),
             (&DiskOp::Probe(bytes), Some(log)) => Work::Changing(log.probe(bytes)),
         };

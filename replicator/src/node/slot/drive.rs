@@ -145,7 +145,26 @@ impl Visit<'_> {
             replica,
             ..
         } = &mut *self.state;
-        read_ahead.finish(self.slot, replica) | self.finish_disk_op()
+        read_ahead.finish(self.slot, replica) | self.finish_disk_op() | self.finish_repairs()
+    }
+
+    fn finish_repairs(&mut self) -> bool {
+        if self.state.repairs.is_idle() {
+            return false;
+        }
+        let (waker, repairs) = (self.slot.waker(), &mut self.state.repairs);
+        let (outcome, reads) = (repairs.poll_op(self.slot), repairs.poll_reads(&waker));
+        let has_ended = outcome.is_some() || !reads.is_empty();
+        if let Some(outcome) = outcome {
+            self.turn(|replica, turn| replica.handle_repair_done(outcome, turn));
+        }
+        for (peer, batches) in reads {
+            // Many partitions at once must not flood the connection. The peer will ask again.
+            if !(self.around.roster.links.get(&peer)).is_some_and(|link| link.is_backed_up()) {
+                self.turn(|replica, turn| replica.handle_read_for_repair(peer, batches, turn));
+            }
+        }
+        has_ended
     }
 
     fn finish_disk_op(&mut self) -> bool {
@@ -189,6 +208,7 @@ impl Visit<'_> {
             waiters,
             running,
             read_ahead,
+            repairs,
             replica,
             ..
         } = &mut *self.state;
@@ -241,6 +261,10 @@ impl Visit<'_> {
             }
             (Action::Append { .. } | Action::Commit(_) | Action::LimitClock(_), None)
             | (Action::AllowShedding { .. } | Action::ReadAhead { .. }, None) => {}
+            (Action::Repair(op), log) => repairs.start_op(op, log),
+            (Action::ReadForRepair { peer, offsets }, log) => {
+                repairs.start_read(peer, offsets, log)
+            }
             (Action::StepDown, log) => {
                 if let Some(log) = log {
                     waiters.release(log.extent(), &mut self.answers);

@@ -8,6 +8,7 @@ mod disk;
 mod drive;
 mod herald;
 mod read_ahead;
+mod repairs;
 mod requests;
 mod shares;
 mod waiters;
@@ -24,6 +25,7 @@ use self::backlog::Backlog;
 use self::disk::Running;
 use self::herald::Herald;
 use self::read_ahead::ReadAhead;
+use self::repairs::Repairs;
 use self::requests::Requests;
 use self::shares::Shares;
 
@@ -53,6 +55,7 @@ pub struct State {
     watchers: Watchers,
     herald: Herald,
     read_ahead: ReadAhead,
+    repairs: Repairs,
     requests: Requests,
     shares: Shares,
     running: Option<Running>,
@@ -76,6 +79,7 @@ impl Slot {
             watchers: Watchers::default(),
             herald: Herald::default(),
             read_ahead: ReadAhead::default(),
+            repairs: Repairs::default(),
             requests: Requests::default(),
             shares: Shares::default(),
             running: None,
@@ -112,6 +116,7 @@ impl Slot {
         state.watchers.collect(None, &mut answers);
         state.attach(None, self);
         (state.running, state.backlog, state.shares, state.read_ahead) = Default::default();
+        state.repairs = Repairs::default();
         drop(state);
         answers.give();
     }

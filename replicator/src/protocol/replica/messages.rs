@@ -25,6 +25,13 @@ impl Replica {
             return;
         }
         let latest_epoch = match message.body {
+            // An offset and an epoch name the same batch for ever, so a repair needs no role.
+            Body::RepairRequest(offsets) => {
+                return self.lender.handle_request(from, channel, offsets, turn);
+            }
+            Body::RepairResponse(batches) => {
+                return self.mender.handle_response(from, channel, batches, turn);
+            }
             Body::Close(latest) => latest,
             _ => Some(message.epoch),
         };

@@ -8,11 +8,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use strandline_engine::{Epoch, LogId, Offset};
 
 use self::disk::Disk;
 use self::role::{Role, Rung};
-use super::action::{Action, DiskOp};
+use super::action::{Action, DiskOp, RepairOutcome};
 use super::election::Candidate;
 use super::expiry::Expiry;
 use super::fitness::Fitness;
@@ -20,6 +21,7 @@ use super::handshake::Offer;
 use super::ids::NodeId;
 use super::leader::Leader;
 use super::ledger::{Ledger, Settled, SwapResult};
+use super::mending::{Lender, Mender};
 use super::message::Channel;
 use super::record::PartitionRecord;
 use super::repair::{Halt, Repair, Standing};
@@ -36,6 +38,8 @@ use crate::store::Version;
 pub struct Replica {
     ledger: Ledger,
     repair: Repair,
+    mender: Mender,
+    lender: Lender,
     standing: Standing,
     role: Role,
     disk: Disk,
@@ -73,6 +77,8 @@ impl Replica {
         Self {
             ledger: Ledger::default(),
             repair: Repair::new(seed),
+            mender: Mender::default(),
+            lender: Lender::default(),
             standing: Standing::NotReplica,
             role: Role::None,
             disk: Disk::default(),
@@ -249,6 +255,7 @@ impl Replica {
         let op = self.disk.finish(succeeded, turn);
         match (op, &mut self.role, turn.log) {
             (Some(DiskOp::Probe(_)), ..) => self.fitness.handle_probed(succeeded, turn),
+            (Some(DiskOp::Reopen), ..) => self.mender.handle_reopened(succeeded),
             _ if !succeeded => {}
             (Some(DiskOp::InheritProducers(_)), Role::Following(follower), _) => {
                 follower.has_inherited = true
@@ -262,6 +269,16 @@ impl Replica {
             }
             _ => {}
         }
+    }
+
+    /// Takes in the end of the latest [`Action::Repair`].
+    pub fn handle_repair_done(&mut self, outcome: RepairOutcome, turn: &Turn) {
+        self.mender.handle_done(outcome, turn);
+    }
+
+    /// Takes in the end of an [`Action::ReadForRepair`]. One that failed has no batches.
+    pub fn handle_read_for_repair(&mut self, peer: NodeId, batches: Bytes, turn: &mut Turn) {
+        self.lender.handle_read(peer, batches, turn);
     }
 
     /// Takes in the end of an [`Action::ReadAhead`].
@@ -305,9 +322,10 @@ impl Replica {
                 let halted = turn.log.map(|_| Standing::Halted(Halt::Superseded));
                 halted.unwrap_or_default().into()
             }
-            false => self
-                .repair
-                .judge(record.as_deref(), self.disk.running.as_ref(), turn),
+            false => {
+                let (record, running) = (record.as_deref(), self.disk.running.as_ref());
+                (self.repair).judge(record, running, &mut self.mender, turn)
+            }
         };
         self.standing = verdict.standing;
 

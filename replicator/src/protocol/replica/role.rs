@@ -94,7 +94,16 @@ impl Replica {
         turn: &mut Turn,
     ) -> Option<Edit> {
         let (me, illness) = (turn.me.node, self.fitness.illness());
+        let has_lapsed = record.leader == Some(turn.me.leadership())
+            && self.memory.led == record.epoch
+            && !self.is_outdated();
         match &mut self.role {
+            // Its log has been offline since it led, and an epoch is led only once.
+            Role::None if has_lapsed => Some(Edit::Resign {
+                by: turn.me.leadership(),
+                successor: None,
+                leaves_isr: false,
+            }),
             Role::None => self.stand(record, log, turn),
             Role::Following(follower) => {
                 let disk_is_free = self.disk.is_free(turn);

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::slice;
 use std::time::{Duration, SystemTime};
 
-use strandline_engine::sim::{SimDisk, Unsynced};
+use strandline_engine::sim::{Fault, SimDisk, Unsynced};
 use strandline_engine::{
     Batch, BatchHeader, Durability, Engine, LogId, NewLog, Offset, ReplicaLog, Ticket,
 };
@@ -242,6 +242,19 @@ impl Cluster {
         let start = (0..offset).fold(0, |start, _| start + size_at(start));
         let position = start + pick(size_at(start));
         self.disk(node).flip_bit(path, position as u64, 0).unwrap();
+    }
+
+    /// Has each node find rot at its offset, and fail to read for a repair until it has given that up.
+    pub fn rot_beyond_repair(&mut self, places: &[(NodeId, u64)]) {
+        for &(node, offset) in places {
+            self.rot(node, offset);
+            assert!(self.engine_log(node).read(Offset::new(offset), 1).is_err());
+            (self.disk(node)).set_fault_rate_on(Fault::FailedRead, ".log", 1.0);
+        }
+        for &(node, _) in places {
+            self.run_until(|cluster| cluster.engine_log(node).health().loss.is_some());
+            self.disk(node).clear_faults();
+        }
     }
 
     /// Loses power half-way through writing one more batch.

@@ -1,0 +1,54 @@
+//! Brings an offline log back by recovering it again, as the next opening of the engine would.
+//!
+//! No failed sync is tried again. Recovery writes all past the recovery point afresh, from the
+//! journal or the page cache, and syncs that.
+
+use std::sync::Arc;
+
+use super::truncate::{Heals, install};
+use crate::error::{Error, Result};
+use crate::log::meta::{LogMeta, Loss};
+use crate::recovery;
+use crate::volume::{Partition, journal};
+
+pub(crate) async fn reopen(log: Arc<Partition>) -> Result<()> {
+    if log.state().check_online().is_ok() {
+        return Ok(());
+    }
+    // It fails, once no write or sync is under way.
+    let _ = log.flush().await;
+    log.volume().check_open()?;
+    drop((log.lock_files(), log.allocator()));
+
+    let recovered = recover(&log).inspect_err(|error| {
+        if let Error::Damaged(damage) = error {
+            log.update(|state| state.note_damage(damage));
+        }
+    });
+    install(&log, recovered?, Heals::No).await?;
+    tracing::warn!(log = %log.name(), "the log is back online");
+    Ok(())
+}
+
+fn recover(log: &Partition) -> Result<LogMeta> {
+    let (disk, root, dir) = (log.disk(), log.volume().root(), log.dir().path());
+    let state = log.state();
+    let (meta, acknowledged) = (state.snapshot(), state.ends().durable().offset());
+    drop(state);
+    // A log that fails while it runs has entries saved only if it has acknowledged more than it has
+    // synced. So this one has been offline since the opening, and nobody knows what it acknowledged.
+    let is_unjudged = meta.saved_entries.is_some() && acknowledged == meta.outline.end;
+    let entries = match meta.saved_entries {
+        Some(_) => Vec::new(),
+        None => journal::entries_of(log)?,
+    };
+    let loss = meta.loss;
+    let mut meta = recovery::recover_again(disk, root, dir, &meta, &entries)?;
+    if meta.outline.end < acknowledged {
+        meta.note_loss(Loss::Worse);
+    } else if !is_unjudged {
+        // Whatever was torn had not been acknowledged.
+        meta.loss = loss;
+    }
+    Ok(meta)
+}
