@@ -11,6 +11,12 @@ pub fn store_dir(data_dir: &Path) -> PathBuf {
     data_dir.join("metadata")
 }
 
+/// Where it is among several data directories, or would be made.
+pub fn find_store(data_dirs: &[PathBuf]) -> PathBuf {
+    let mut stores = data_dirs.iter().map(|dir| store_dir(dir));
+    (stores.find(|store| holds_store(store))).unwrap_or_else(|| store_dir(&data_dirs[0]))
+}
+
 /// To open an embedded store that is not there would create it.
 pub fn holds_store(store_dir: &Path) -> bool {
     store_dir.join("metadata.redb").exists()

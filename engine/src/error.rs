@@ -44,6 +44,27 @@ pub enum Error {
         owner: Box<Owner>,
         claimant: Box<Owner>,
     },
+    #[error("{} and {} are the same directory, or copies of one; give each once", other.display(), dir.display())]
+    SameDirectory { dir: PathBuf, other: PathBuf },
+    #[error(
+        "{} and {} belong to different nodes or engines; nothing was changed. Leave out the one \
+         that is not this node's, or empty it",
+        other.display(),
+        dir.display()
+    )]
+    ForeignDirectory { dir: PathBuf, other: PathBuf },
+    #[error(
+        "{0} is empty or missing, and one of this node's disks is absent. Mount that disk, or if \
+         this is a new one, create the file {0}/strandline-new-disk. Then start again",
+        dir.display()
+    )]
+    DiskMissing { dir: PathBuf },
+    #[error(
+        "this log is in {}, and each may have records that the other lacks. Close the engine, and \
+         move away the directory of the copy that you do not want",
+        and(dirs)
+    )]
+    Duplicate { dirs: Vec<PathBuf> },
     #[error("this engine already has its limit of {limit} logs")]
     TooManyLogs { limit: usize },
     #[error(transparent)]
@@ -120,6 +141,11 @@ pub enum Error {
     Unconfirmed { cause: Arc<Error> },
 }
 
+pub(crate) fn and(dirs: &[PathBuf]) -> String {
+    let dirs: Vec<_> = dirs.iter().map(|dir| dir.to_string_lossy()).collect();
+    dirs.join(" and ")
+}
+
 fn or_none(epoch: Option<Epoch>) -> String {
     epoch.map_or_else(|| "none".to_owned(), |epoch| epoch.to_string())
 }
@@ -157,6 +183,10 @@ impl Error {
             | Self::InUse { .. }
             | Self::Claimed { .. }
             | Self::OtherOwner { .. }
+            | Self::SameDirectory { .. }
+            | Self::ForeignDirectory { .. }
+            | Self::DiskMissing { .. }
+            | Self::Duplicate { .. }
             | Self::Unconfirmed { .. } => ErrorKind::Storage,
             Self::UsedByKafka { .. } | Self::NewerFormat { .. } | Self::LegacyFormat { .. } => {
                 ErrorKind::UnsupportedFormat

@@ -32,7 +32,7 @@ mod task;
 mod ticket;
 mod volume;
 
-pub use api::{Claim, Engine, EngineBuilder, Log, Metrics, NewLog, ReplicaLog, Submit};
+pub use api::{Claim, DiskStatus, Engine, EngineBuilder, Log, Metrics, NewLog, ReplicaLog, Submit};
 pub use config::{Cleanup, Durability, LogConfig, ReadMode, TimestampType};
 pub use epochs::Epochs;
 pub use error::{Damage, Error, Flaw};

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use crate::error::{Damage, Error};
+use crate::error::{Damage, Error, and};
 use crate::ids::PartitionName;
 
 /// What opening a directory found. Empty for a new one, and after a clean close.
@@ -48,6 +48,18 @@ pub enum Finding {
     CheckpointIgnored { path: PathBuf },
     /// A file or directory that is not ours was left alone.
     Stranger { path: PathBuf },
+    /// One of several directories could not be opened, and the engine runs without its logs.
+    DiskOut { dir: PathBuf, reason: Error },
+    /// The engine was given fewer directories than it had.
+    FewerDirectories { had: usize, now: usize },
+    /// A replica is on several disks. The one that goes furthest is served, unless its replicator
+    /// [chooses](crate::ReplicaLog::serve) another.
+    Duplicate {
+        name: PartitionName,
+        dirs: Vec<PathBuf>,
+    },
+    /// A log that is on another disk too was empty, or its directory had been removed.
+    DuplicateRemoved { path: PathBuf },
     /// io_uring or `O_DIRECT` was refused, and plain calls are used in its place.
     Fallback {
         facility: &'static str,
@@ -106,6 +118,14 @@ impl fmt::Display for Finding {
             Self::RemovedByKafka { name } => write!(f, "{name}: Kafka has removed it"),
             Self::CheckpointIgnored { path } => write!(f, "ignored malformed {}", path.display()),
             Self::Stranger { path } => write!(f, "left {} alone", path.display()),
+            Self::DiskOut { dir, reason } => write!(f, "{} is out of use: {reason}", dir.display()),
+            Self::FewerDirectories { had, now } => {
+                write!(f, "opened {now} of the {had} directories that it had")
+            }
+            Self::Duplicate { name, dirs } => write!(f, "{name} is in {}", and(dirs)),
+            Self::DuplicateRemoved { path } => {
+                write!(f, "dropped the duplicate {}", path.display())
+            }
             Self::Fallback { facility, reason } => {
                 write!(
                     f,

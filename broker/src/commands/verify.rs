@@ -15,23 +15,31 @@ use super::output::{count, unless_pipe_closed};
 /// that can be rebuilt is reported, and exits with 0. Safe on a directory that is in use.
 #[derive(clap::Args)]
 pub struct Verify {
-    /// The directory that holds the partition directories
-    log_dir: PathBuf,
-    /// Print one JSON object
+    /// The directory that holds the partition directories, or one for each disk
+    #[arg(required = true)]
+    log_dir: Vec<PathBuf>,
+    /// Print one JSON object for each directory
     #[arg(long)]
     json: bool,
 }
 
 impl Verify {
-    /// Returns whether the directory is sound.
+    /// Returns whether every directory is sound.
     pub fn run(self, out: &mut impl Write) -> anyhow::Result<bool> {
-        let inspection = Inspector::new().verify(&self.log_dir)?;
-        let written = match self.json {
-            true => write_json(out, &inspection),
-            false => write_text(out, &inspection),
-        };
-        unless_pipe_closed(written.and_then(|()| out.flush()))?;
-        Ok(inspection.is_sound())
+        let mut is_sound = true;
+        for dir in &self.log_dir {
+            let inspection = Inspector::new().verify(dir)?;
+            let written = match (self.json, self.log_dir.len()) {
+                (true, _) => write_json(out, &inspection),
+                (false, 1) => write_text(out, &inspection),
+                (false, _) => {
+                    writeln!(out, "{}:", dir.display()).and_then(|()| write_text(out, &inspection))
+                }
+            };
+            unless_pipe_closed(written.and_then(|()| out.flush()))?;
+            is_sound &= inspection.is_sound();
+        }
+        Ok(is_sound)
     }
 }
 

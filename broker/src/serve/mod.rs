@@ -13,6 +13,8 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use clap::builder::Resettable::Reset;
+
 use crate::UsageError;
 use crate::settings::{Address, EtcdOptions, Settings};
 use crate::stderr::say;
@@ -22,11 +24,14 @@ use crate::stderr::say;
 /// Runs a whole cluster in this process, or with --etcd one node of a cluster. SIGTERM or SIGINT
 /// hands its partitions over and closes its logs.
 #[derive(clap::Args)]
-#[command(mut_arg("etcd", |etcd| etcd.requires_all(["node_id", "peer_listen"])))]
+// The settings may name etcd instead.
+#[command(mut_arg("etcd_prefix", |flag| flag.requires(Reset)))]
+#[command(mut_arg("etcd_cacert", |flag| flag.requires(Reset)))]
+#[command(mut_arg("etcd_user", |flag| flag.requires(Reset)))]
 pub struct Serve {
-    /// Where the logs are kept. Without --etcd, node I keeps DIR/node-I
+    /// Where the logs are kept; give it once for each disk. Without --etcd, node I keeps DIR/node-I
     #[arg(long, value_name = "DIR")]
-    data_dir: PathBuf,
+    data_dir: Vec<PathBuf>,
     /// Where clients connect. Each further node takes the next port; port 0 takes free ones
     /// [default: 127.0.0.1:9092]
     #[arg(long, value_name = "HOST:PORT")]
@@ -36,13 +41,13 @@ pub struct Serve {
     #[arg(value_parser = clap::value_parser!(u16).range(1..=64))]
     nodes: Option<u16>,
     /// This node's id, with --etcd
-    #[arg(long, value_name = "ID", requires = "etcd")]
+    #[arg(long, value_name = "ID")]
     #[arg(value_parser = clap::value_parser!(u32).range(..=i64::from(i32::MAX)))]
     node_id: Option<u32>,
     #[command(flatten)]
     store: EtcdOptions,
     /// Where the other nodes connect, with --etcd
-    #[arg(long, value_name = "HOST:PORT", requires = "etcd")]
+    #[arg(long, value_name = "HOST:PORT")]
     peer_listen: Option<Address>,
     /// Where to answer /metrics (for Prometheus) and /ready [default: nowhere]
     #[arg(long, value_name = "HOST:PORT")]
@@ -63,7 +68,7 @@ pub struct Serve {
 
 impl Serve {
     /// Returns once a signal has stopped the nodes.
-    pub fn run(self) -> anyhow::Result<()> {
+    pub fn run(mut self) -> anyhow::Result<()> {
         let loaded = Settings::load(self.config.as_deref(), &self.set);
         let (settings, warnings) = loaded.map_err(UsageError::new)?;
         let warn = |warning: &String| say(format_args!("warning: {warning}"));

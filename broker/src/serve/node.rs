@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, Ipv6Addr, TcpListener};
 use std::sync::Arc;
 
 use anyhow::Context;
-use strandline_engine::Engine;
+use strandline_engine::{Engine, EngineBuilder};
 use strandline_replicator::store::MetadataStore;
 use strandline_replicator::{Replicator, Tls};
 
@@ -37,7 +37,7 @@ impl NodePlan {
     pub fn open(&self, settings: &Settings, open_files: usize) -> anyhow::Result<Engine> {
         // The engine logs its findings, but does not know which node it is.
         let _span = tracing::info_span!("opening", node = %self.id).entered();
-        let mut builder = Engine::builder(&self.dir)
+        let mut builder = Engine::builder(&self.dirs[0])
             .durability(settings.durability)
             .io(settings.io)
             .read_mode(settings.read_mode)
@@ -51,7 +51,13 @@ impl NodePlan {
         if let Some(rate) = settings.scrub_bytes_per_second {
             builder = builder.scrub_bytes_per_second(rate);
         }
+        let builder = (self.dirs[1..].iter()).fold(builder, EngineBuilder::add_dir);
         let (engine, report) = builder.open()?;
+        for disk in engine.disks() {
+            if let Some(reason) = disk.failure {
+                tracing::error!(dir = %disk.dir.display(), "starting without this disk: {reason}");
+            }
+        }
         for (partition, reason) in report.offline() {
             tracing::error!(%partition, "cannot be served: {reason}");
         }

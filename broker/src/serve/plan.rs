@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use strandline_replicator::NodeId;
 use strandline_replicator::store::EtcdStore;
@@ -30,7 +30,8 @@ pub enum StorePlan {
 
 pub struct NodePlan {
     pub id: NodeId,
-    pub dir: PathBuf,
+    /// Never empty.
+    pub dirs: Vec<PathBuf>,
     pub rack: Option<String>,
     pub listen: SocketAddr,
     /// Port 0 stands for the port listened on.
@@ -40,27 +41,44 @@ pub struct NodePlan {
 }
 
 impl Serve {
-    pub(super) fn plan(&self, settings: &Settings) -> Result<Plan, UsageError> {
+    pub(super) fn plan(&mut self, settings: &Settings) -> Result<Plan, UsageError> {
+        if self.data_dir.is_empty() {
+            self.data_dir = settings.log_dirs.clone();
+        }
+        if self.data_dir.is_empty() {
+            return Err(UsageError::new("give --data-dir, or set log.dirs"));
+        }
+        let is_etcd_a_setting = self.store.fall_back_on(settings)?;
         let listen = match self.listen.as_ref().or(settings.listen.as_ref()) {
             Some(address) => resolve(address)?,
             None => (Ipv4Addr::LOCALHOST, DEFAULT_PORT).into(),
         };
         let first = NodePlan {
-            id: NodeId::new(self.node_id.unwrap_or(1)),
-            dir: self.data_dir.clone(),
+            id: NodeId::new(self.node_id.or(settings.node_id).unwrap_or(1)),
+            dirs: self.data_dir.clone(),
             rack: settings.rack(0).map(str::to_owned),
             listen,
             advertised: (settings.advertised.clone()).unwrap_or_else(|| own_address(listen)),
             peer_listen: (Ipv4Addr::LOCALHOST, 0).into(),
             peer_advertised: None,
         };
-        let (store, nodes) = match (self.store.connect()?, &self.peer_listen) {
-            (Some(etcd), Some(peers)) => {
-                let node = self.one_node(first, resolve(peers)?, settings)?;
+        let (store, nodes) = match self.store.connect()? {
+            Some(etcd) => {
+                let peers = match self.peer_listen.as_ref().or(settings.peer_listen.as_ref()) {
+                    Some(address) => resolve(address)?,
+                    None if is_etcd_a_setting => {
+                        say(format_args!(
+                            "warning: without peer.listen, only nodes on this host can connect"
+                        ));
+                        first.peer_listen
+                    }
+                    None => return Err(UsageError::new("--etcd needs --peer-listen")),
+                };
+                let node = self.one_node(first, peers, settings)?;
                 (StorePlan::Etcd(etcd), vec![node])
             }
-            _ => {
-                let store = StorePlan::Embedded(store_dir(&self.data_dir));
+            None => {
+                let store = StorePlan::Embedded(self.embedded_store()?);
                 (store, self.whole_cluster(&first, settings)?)
             }
         };
@@ -82,6 +100,16 @@ impl Serve {
         peer_listen: SocketAddr,
         settings: &Settings,
     ) -> Result<NodePlan, UsageError> {
+        if self.node_id.or(settings.node_id).is_none() {
+            return Err(UsageError::new(
+                "--etcd needs --node-id, or the setting node.id",
+            ));
+        }
+        if self.nodes.is_some() {
+            return Err(UsageError::new(
+                "--nodes cannot be used with the setting etcd",
+            ));
+        }
         if settings.store_needs_tls && !self.store.uses_tls() {
             let problem =
                 "a controller's listener is SSL and etcd does its work, so give --etcd-cacert";
@@ -91,8 +119,8 @@ impl Serve {
             let problem = "--peer-listen is every interface, so set advertised.peer.address";
             return Err(UsageError::new(problem));
         }
-        if holds_store(&store_dir(&self.data_dir)) {
-            return Err(self.made_otherwise("without"));
+        if let Some(dir) = self.data_dir.iter().find(|it| holds_store(&store_dir(it))) {
+            return Err(made_otherwise(dir, "without"));
         }
         Ok(NodePlan {
             peer_listen,
@@ -106,13 +134,20 @@ impl Serve {
         first: &NodePlan,
         settings: &Settings,
     ) -> Result<Vec<NodePlan>, UsageError> {
-        if self.data_dir.join("replication-offset-checkpoint").exists() {
-            return Err(self.made_otherwise("by Kafka or with"));
+        if self.node_id.is_some() || self.peer_listen.is_some() {
+            return Err(UsageError::new("--node-id and --peer-listen need --etcd"));
+        }
+        if settings.node_id.is_some() {
+            say(format_args!("warning: node.id has no effect without etcd"));
+        }
+        let is_one_nodes = |dir: &&PathBuf| dir.join("replication-offset-checkpoint").exists();
+        if let Some(dir) = self.data_dir.iter().find(is_one_nodes) {
+            return Err(made_otherwise(dir, "by Kafka or with"));
         }
         let count = self.nodes.unwrap_or(1);
-        let dir_of = |id: u16| node_dir(&self.data_dir, NodeId::new(id.into()));
-        if dir_of(count + 1).exists() {
-            let dir = dir_of(count + 1);
+        let dirs_of =
+            |id: u16| (self.data_dir.iter()).map(move |dir| node_dir(dir, NodeId::new(id.into())));
+        if let Some(dir) = dirs_of(count + 1).find(|dir| dir.exists()) {
             say(format_args!(
                 "warning: --nodes {count} leaves out {}, whose partitions may stay offline",
                 dir.display()
@@ -127,7 +162,7 @@ impl Serve {
             };
             Ok(NodePlan {
                 id: NodeId::new(u32::from(index) + 1),
-                dir: dir_of(index + 1),
+                dirs: dirs_of(index + 1).collect(),
                 rack: settings.rack(index.into()).map(str::to_owned),
                 listen: (first.listen.ip(), shifted(first.listen.port())?).into(),
                 advertised: Address {
@@ -141,10 +176,33 @@ impl Serve {
         nodes.collect()
     }
 
-    fn made_otherwise(&self, how: &str) -> UsageError {
-        let dir = self.data_dir.display();
-        UsageError::new(format!("{dir} was made {how} --etcd"))
+    /// The store is in one of the data directories. A new one must not hide it while its disk is
+    /// not mounted.
+    fn embedded_store(&self) -> Result<PathBuf, UsageError> {
+        let stores = self.data_dir.iter().map(|dir| store_dir(dir));
+        let mut found: Vec<_> = stores.filter(|store| holds_store(store)).collect();
+        found.dedup();
+        let is_used = |dir: &PathBuf| node_dir(dir, NodeId::new(1)).exists();
+        match &found[..] {
+            [store] => Ok(store.clone()),
+            [] if self.data_dir.len() > 1 && self.data_dir.iter().any(is_used) => {
+                Err(UsageError::new(
+                    "none of the data directories holds the metadata store; mount its disk, or \
+                     if that is lost, use strandline store rebuild",
+                ))
+            }
+            [] => Ok(store_dir(&self.data_dir[0])),
+            [one, other, ..] => Err(UsageError::new(format!(
+                "both {} and {} hold a metadata store; give the directories of one cluster, each once",
+                one.display(),
+                other.display()
+            ))),
+        }
     }
+}
+
+fn made_otherwise(dir: &Path, how: &str) -> UsageError {
+    UsageError::new(format!("{} was made {how} --etcd", dir.display()))
 }
 
 impl Plan {

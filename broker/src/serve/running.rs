@@ -175,7 +175,8 @@ fn announce(nodes: &[NodePlan]) {
     let mut addresses = Vec::new();
     for node in nodes {
         let (id, listen, advertised) = (node.id, node.listen, &node.advertised);
-        let dir = node.dir.display();
+        let dirs: Vec<_> = node.dirs.iter().map(|dir| dir.to_string_lossy()).collect();
+        let dir = dirs.join(",");
         tracing::info!(node = %id, %listen, %advertised, %dir, rack = node.rack, "started");
         addresses.push(listen.to_string());
     }

@@ -50,7 +50,7 @@ impl Folder {
         let line = format!("serve --data-dir DIR/data {flags}");
         let dir = self.0.path().to_str().unwrap();
         let words = line.split_whitespace().map(|word| word.replace("DIR", dir));
-        let Arguments { serve } = Parser::try_parse_from(words).map_err(|e| e.to_string())?;
+        let Arguments { mut serve } = Parser::try_parse_from(words).map_err(|e| e.to_string())?;
         let (settings, _) = Settings::load(None, &serve.set).map_err(|e| e.to_string())?;
         serve.plan(&settings).map_err(|error| error.to_string())
     }

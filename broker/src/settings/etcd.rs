@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use strandline_replicator::store::EtcdStore;
 
 use super::pem::{Authorities, Identity, PemFile};
-use super::{file, secrets};
+use super::{Settings, file, secrets};
 use crate::UsageError;
 
 /// Where etcd is, and what it is shown. Secrets come only from files.
@@ -68,6 +68,18 @@ impl EtcdOptions {
             store = store.with_credentials(user, password).map_err(refused)?;
         }
         Ok(Some(store))
+    }
+
+    /// Takes the endpoints from `settings`, unless `--etcd` was given. Returns whether it did.
+    pub(crate) fn fall_back_on(&mut self, settings: &Settings) -> Result<bool, UsageError> {
+        let is_flag = self.etcd.is_some();
+        self.etcd = self.etcd.take().or(settings.etcd.clone());
+        let has_more =
+            self.etcd_prefix.is_some() || self.etcd_cacert.is_some() || self.etcd_user.is_some();
+        if self.etcd.is_none() && has_more {
+            return Err(UsageError::new("the other --etcd-* flags need --etcd"));
+        }
+        Ok(!is_flag && self.etcd.is_some())
     }
 
     pub(crate) fn uses_tls(&self) -> bool {

@@ -31,7 +31,7 @@ const NAMES: &str = "
     leader.replication.throttled.rate log.cleaner.backoff.ms log.cleaner.dedupe.buffer.size
     log.cleaner.enable log.cleaner.io.buffer.load.factor log.cleaner.io.buffer.size
     log.cleaner.io.max.bytes.per.second log.cleaner.threads log.dir log.dir.failure.timeout.ms
-    log.dirs log.flush.interval.messages log.flush.interval.ms
+    log.flush.interval.messages log.flush.interval.ms
     log.flush.offset.checkpoint.interval.ms log.flush.scheduler.interval.ms
     log.flush.start.offset.checkpoint.interval.ms log.index.size.max.bytes
     log.initial.task.delay.ms log.message.downconversion.enable log.message.format.version
@@ -39,7 +39,7 @@ const NAMES: &str = "
     log.roll.jitter.ms log.segment.delete.delay.ms max.connection.creation.rate
     max.connections.per.ip max.connections.per.ip.overrides max.decompressed.message.bytes
     max.incremental.fetch.session.cache.slots max.request.partition.size.limit metric.reporters
-    node.id num.io.threads num.network.threads num.recovery.threads.per.data.dir
+    num.io.threads num.network.threads num.recovery.threads.per.data.dir
     num.replica.alter.log.dirs.threads num.replica.fetchers offsets.commit.required.acks
     offsets.load.buffer.size offsets.topic.compression.codec principal.builder.class process.roles
     producer.id.expiration.check.interval.ms producer.purgatory.purge.interval.requests
@@ -91,8 +91,8 @@ pub fn judge(name: &str, value: &str) -> Option<Verdict> {
             "PEM files are read unencrypted"
         }
         "ssl.protocol" => "see ssl.enabled.protocols",
-        "log.dir" | "log.dirs" => "the data goes where --data-dir says",
-        "broker.id" | "node.id" => "use --node-id",
+        "log.dir" => "use log.dirs or --data-dir",
+        "broker.id" => "use node.id or --node-id",
         "compression.type" => "batches keep their producer's codec",
         "log.flush.interval.messages" | "log.flush.interval.ms" => "see the setting durability",
         "replica.selector.class" => "client.rack is always honoured",

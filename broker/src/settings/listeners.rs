@@ -65,6 +65,10 @@ fn address(text: &str) -> Option<Address> {
     })
 }
 
+pub fn any_address(text: &str) -> Parsed<Address> {
+    address(text).ok_or_else(|| Expected::new("a HOST:PORT"))
+}
+
 pub fn reachable_address(text: &str) -> Parsed<Address> {
     let address = address(text).filter(|address| !address.is_wildcard() && address.port != 0);
     address.ok_or_else(|| Expected::new("a HOST:PORT that other nodes can reach"))

@@ -68,6 +68,15 @@ macro_rules! table {
 }
 
 table! {
+    /// Where the logs are kept, unless `--data-dir` says: one directory on each disk.
+    pub log_dirs: Vec<PathBuf> = "log.dirs",
+        "", |v| Parsed::Ok(value::list(v).map(PathBuf::from).collect());
+    /// This node's id, with etcd, unless `--node-id` says.
+    pub node_id: Option<u32> = "node.id", "", |v| optional(v, |v| number(v, 0..=INT));
+    /// Ours. The etcd that the cluster's nodes share, unless `--etcd` says.
+    pub(super) etcd: Option<String> = "etcd", "", |v| optional(v, |v| Ok(v.to_owned()));
+    /// Ours. The `HOST:PORT` at which to listen for other nodes, unless `--peer-listen` says.
+    pub peer_listen: Option<Address> = "peer.listen", "", |v| optional(v, listeners::any_address);
     /// Where to listen for clients, unless `--listen` says. An empty host is every interface.
     pub(super) listeners: Vec<Listener> = "listeners", "", listeners::listeners;
     /// Where clients are told to connect. By default, the address listened on.

@@ -7,6 +7,7 @@ mod certificates;
 mod client;
 mod compacted;
 mod configs;
+mod disks;
 #[path = "../../../replicator/tests/store/etcd_server.rs"]
 mod etcd_server;
 mod fetching;

@@ -5,21 +5,18 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use super::engine::Engine;
+use super::opening::{self, Mount};
 use crate::config::{Clock, Durability, LogConfig, ReadMode, Settings};
 use crate::error::{Error, Result};
 use crate::fs::{self, Disk, IoBackend, IoMode, Reactor};
 use crate::ids::{LogId, PartitionName};
-use crate::log::segment::FileCache;
-use crate::read::catch_up_producers;
-use crate::recovery::{self, Finding, Opened, Report};
-use crate::volume::journal::Writer;
-use crate::volume::{self, BatchCache, Recovered, Volume};
+use crate::report::{Finding, Report};
 
 /// Opens an [`Engine`]. Made by [`Engine::builder`].
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct EngineBuilder {
-    dir: PathBuf,
+    dirs: Vec<PathBuf>,
     io: IoMode,
     settings: Settings,
 }
@@ -27,10 +24,20 @@ pub struct EngineBuilder {
 impl EngineBuilder {
     pub(super) fn new(dir: PathBuf) -> Self {
         Self {
-            dir,
+            dirs: vec![dir],
             io: IoMode::default(),
             settings: Settings::default(),
         }
+    }
+
+    /// Adds a data directory, which should be on a disk of its own. Each has its own journal and
+    /// threads, and one that fails or is missing takes only its own logs out.
+    ///
+    /// While a directory that the engine has had is absent, an empty one may be its mount point.
+    /// It is then left alone, unless it holds a file named `strandline-new-disk`.
+    pub fn add_dir(mut self, dir: impl Into<PathBuf>) -> Self {
+        self.dirs.push(dir.into());
+        self
     }
 
     /// What must have happened to a write before it is acknowledged. Default: fsync.
@@ -51,7 +58,7 @@ impl EngineBuilder {
         self
     }
 
-    /// The size of the journal file, from 16 KiB to 4 GiB. It also bounds the bytes that wait in
+    /// The size of each directory's journal file, from 16 KiB to 4 GiB. It also bounds the bytes that wait in
     /// memory for their segments, and those that recovery reads. Default: 256 MiB.
     pub fn journal_bytes(mut self, bytes: u64) -> Self {
         self.settings.journal_bytes = bytes;
@@ -140,14 +147,16 @@ impl EngineBuilder {
     }
 
     /// The most memory that a pass of compaction takes for keys, at 32 bytes each, from 48 bytes
-    /// to 16 GiB. A pass covers the keys that fit, and the next goes on. Default: 64 MiB.
+    /// to 16 GiB. A pass covers the keys that fit, and the next goes on. Several directories get
+    /// equal parts. Default: 64 MiB.
     pub fn compaction_map_bytes(mut self, bytes: usize) -> Self {
         self.settings.compaction_map_bytes = bytes;
         self
     }
 
     /// Appends wait while this many bytes are not yet durable. Copies from leaders count only
-    /// each other, and leave producers a quarter, so twice as much can be held. Default: 64 MiB.
+    /// each other, and leave producers a quarter, so twice as much can be held. Several
+    /// directories get equal parts. Default: 64 MiB.
     pub fn max_queued_bytes(mut self, bytes: usize) -> Self {
         self.settings.max_queued_bytes = bytes;
         self
@@ -185,23 +194,31 @@ impl EngineBuilder {
         self
     }
 
-    /// Creates or locks the directory, recovers it, and starts the engine's threads. Blocks
+    /// Creates or locks the directories, recovers them, and starts the engine's threads. Blocks
     /// meanwhile. A log that cannot be recovered is in the report, and stops no other.
     pub fn open(mut self) -> Result<(Engine, Report)> {
         self.settings.key_secret = [fs::random_seed(), fs::random_seed()];
-        let selected = fs::select(self.io)
-            .map_err(|cause| Error::io("set up io_uring for", &self.dir, cause))?;
-        let mut report = Report::default();
-        if let Some(cause) = selected.fallback {
-            report.push(Finding::Fallback {
-                facility: "io_uring",
-                reason: cause.to_string(),
-            });
+        let (mut report, mut backend) = (Report::default(), IoBackend::Uring);
+        let mut mounts = Vec::new();
+        for dir in self.dirs {
+            let selected = fs::select(self.io);
+            let selected = selected.map_err(|it| Error::io("set up io_uring for", &dir, it))?;
+            if let Some(cause) = selected.fallback.filter(|_| backend == IoBackend::Uring) {
+                report.push(Finding::Fallback {
+                    facility: "io_uring",
+                    reason: cause.to_string(),
+                });
+            }
+            if selected.kind != IoBackend::Uring {
+                backend = selected.kind;
+            }
+            let reactor = Reactor::new(selected.ring);
+            let reactor = Some(reactor.map_err(|it| Error::io("set up I/O for", &dir, it))?);
+            let disk = Disk::new(selected.backend);
+            mounts.push(Mount { dir, disk, reactor });
         }
-        let reactor = Reactor::new(selected.ring);
-        let reactor = reactor.map_err(|cause| Error::io("set up I/O for", &self.dir, cause))?;
-        let disk = (Disk::new(selected.backend), Some(reactor));
-        let engine = self.recover(disk, selected.kind, fs::random_seed(), &mut report)?;
+        let seed = fs::random_seed();
+        let engine = opening::open(mounts, self.settings, backend, seed, &mut report)?;
         Ok((engine, report))
     }
 
@@ -211,81 +228,29 @@ impl EngineBuilder {
     /// `seed` decides its ids, so each open needs another. Unless it was given a
     /// [clock](Self::clock), its time of day is the start of 2025 plus the `now` of its last step.
     #[cfg(feature = "sim")]
-    pub fn open_simulated(
+    pub fn open_simulated(self, disk: &crate::sim::SimDisk, seed: u64) -> Result<(Engine, Report)> {
+        self.open_simulated_on(|_| disk, seed)
+    }
+
+    /// Like [`open_simulated`](Self::open_simulated), with each directory on the disk that
+    /// `disk_of` gives for its index.
+    #[cfg(feature = "sim")]
+    pub fn open_simulated_on<'a>(
         mut self,
-        disk: &crate::sim::SimDisk,
+        disk_of: impl Fn(usize) -> &'a crate::sim::SimDisk,
         seed: u64,
     ) -> Result<(Engine, Report)> {
         self.settings.max_open_files.get_or_insert(64);
         self.settings.clock.simulate();
         self.settings.key_secret = [seed, !seed];
-        let mut report = Report::default();
-        let engine = self.recover(
-            (Disk::new(disk.backend()), None),
-            IoBackend::Simulated,
-            seed,
-            &mut report,
-        )?;
+        let mount = |(index, dir)| Mount {
+            dir,
+            disk: Disk::new(disk_of(index).backend()),
+            reactor: None,
+        };
+        let mounts = self.dirs.into_iter().enumerate().map(mount).collect();
+        let (mut report, backend) = (Report::default(), IoBackend::Simulated);
+        let engine = opening::open(mounts, self.settings, backend, seed, &mut report)?;
         Ok((engine, report))
-    }
-
-    fn recover(
-        self,
-        (disk, reactor): (Disk, Option<Reactor>),
-        backend: IoBackend,
-        seed: u64,
-        report: &mut Report,
-    ) -> Result<Engine> {
-        let Self { dir, settings, .. } = self;
-        settings.check()?;
-        disk.ensure_dir(&dir)?;
-        let lock = disk.lock(&dir)?;
-        let mut rng = fastrand::Rng::with_seed(seed);
-        let Opened { manifest, logs } = recovery::open(&disk, &dir, &settings, &mut rng, report)?;
-
-        let mut journal = None;
-        if settings.durability == Durability::Fsync {
-            let (ring, tail) = (manifest.engine.ring(), manifest.engine.journal_tail);
-            let writer = journal.insert(Writer::open(&disk, &dir, ring, tail)?);
-            if !writer.is_direct() {
-                let reason = "the file system refuses it".to_owned();
-                report.push(Finding::Fallback {
-                    facility: "O_DIRECT",
-                    reason,
-                });
-            }
-        }
-        let default_open_files = || (fs::open_files_limit() / 8).clamp(1, 8192) as usize;
-        let open_files = settings.max_open_files.unwrap_or_else(default_open_files);
-        let shared = volume::Shared {
-            files: FileCache::new(settings.read_mode, open_files).into(),
-            batches: BatchCache::new(settings.cache_bytes),
-            settings: settings.into(),
-        };
-        let recovered = Recovered {
-            root: dir,
-            disk,
-            reactor,
-            lock: Arc::downgrade(&lock),
-            manifest,
-            log_ids: logs.iter().map(|(meta, _)| meta.id).collect(),
-            journal,
-        };
-        let volume = Volume::new(recovered, shared.into(), seed);
-        // From here on, dropping the engine stops the volume.
-        let engine = Engine::new(Arc::clone(&volume), lock, backend, rng);
-        for (meta, offline) in logs {
-            let log = volume.add_log(meta, offline);
-            if let Err(reason) = catch_up_producers(&log) {
-                if reason.is_out_of_descriptors() {
-                    return Err(reason);
-                }
-                log.fail(&reason);
-                let name = log.name().clone();
-                report.push(Finding::Offline { name, reason });
-            }
-        }
-        engine.start()?;
-        Ok(engine)
     }
 }

@@ -45,7 +45,7 @@ impl Permit {
 impl Claim {
     pub(super) fn take(shared: &Arc<Shared>) -> Result<Self> {
         if shared.is_claimed().swap(true, SeqCst) {
-            let dir = shared.volume().root().to_owned();
+            let dir = shared.volumes().first_dir().clone();
             return Err(Error::Claimed { dir });
         }
         Ok(Self {
@@ -55,10 +55,19 @@ impl Claim {
     }
 
     /// The log of this name. If it is not [replicated](Log::is_replicated), plain handles can
-    /// change it too, and it commits and sheds by itself.
+    /// change it too, and it commits and sheds by itself. A log whose
+    /// [disk is out](Log::is_disk_out) counts as gone, and can be created again.
     pub fn log(&self, name: &PartitionName) -> Option<ReplicaLog> {
-        let partition = self.shared.volume().log(name);
+        let volumes = self.shared.volumes();
+        let partition = volumes.log(name).filter(|it| !volumes.is_out(it.volume()));
         partition.map(self.opener())
+    }
+
+    /// Every log of this name on a disk that works. There are several only after a disk has come
+    /// back with a log that was created again meanwhile.
+    pub fn copies(&self, name: &PartitionName) -> Vec<ReplicaLog> {
+        let copies = self.shared.volumes().sound().filter_map(|it| it.log(name));
+        copies.map(|partition| self.opener()(partition)).collect()
     }
 
     /// Creates a replicated log, durably. One that stands in for a log that is gone begins with
@@ -75,27 +84,17 @@ impl Claim {
     /// What was last given to [`set_memo`](Self::set_memo), in this run or an earlier one. It is
     /// empty when the directory is new to its owner.
     pub fn memo(&self) -> Bytes {
-        self.shared
-            .volume()
-            .manifest()
-            .meta()
-            .ownership
-            .memo
-            .clone()
+        self.shared.volumes().ownership().memo
     }
 
     /// Keeps up to 1 KiB in the manifest for the replicator, durably when the ticket resolves.
-    /// That syncs no segment, and works on a full disk.
+    /// That syncs no segment, and works on a full disk. With several disks it is written to all,
+    /// and the ticket waits for the first.
     pub fn set_memo(&self, memo: Bytes) -> Ticket<()> {
         if let Err(error) = within("the memo's size", memo.len() as u64, 0..=MEMO_BYTES_MAX) {
             return Ticket::ready(Err(error));
         }
-        let volume = self.shared.volume();
-        if let Err(reason) = volume.check_open() {
-            return Ticket::ready(Err(reason));
-        }
-        volume.manifest().meta().ownership.memo = memo;
-        volume.record(Vec::new())
+        self.shared.volumes().record_anywhere(|it| it.memo = memo)
     }
 
     fn opener(&self) -> impl FnOnce(Arc<Partition>) -> ReplicaLog + Send + use<> {
@@ -107,7 +106,7 @@ impl Claim {
 impl Drop for Claim {
     fn drop(&mut self) {
         self.permit.0.store(false, SeqCst);
-        for log in self.shared.volume().logs() {
+        for log in self.shared.volumes().copies().into_iter().flatten() {
             let _dropped_unlocked =
                 log.update(|state| (state.set_watcher(None), std::mem::take(state.cleanup_mut())));
         }
@@ -118,7 +117,7 @@ impl Drop for Claim {
 impl fmt::Debug for Claim {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Claim")
-            .field("dir", &self.shared.volume().root())
+            .field("dir", self.shared.volumes().first_dir())
             .finish_non_exhaustive()
     }
 }

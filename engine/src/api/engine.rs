@@ -1,10 +1,11 @@
-//! One data directory and all its logs.
+//! One node's data directories and all their logs.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use bytes::Bytes;
 use parking_lot::Mutex;
 
 use super::builder::EngineBuilder;
@@ -12,6 +13,7 @@ use super::claim::Claim;
 use super::log::Log;
 use super::metrics::Metrics;
 use super::shared::Shared;
+use super::volumes::{DiskStatus, Volumes};
 use crate::config::{Durability, LogConfig};
 use crate::error::{Error, Result};
 use crate::fs::{DirLock, IoBackend};
@@ -21,11 +23,11 @@ use crate::jobs::{self, Maintenance};
 use crate::kafka::export;
 use crate::log::meta::LogMeta;
 use crate::owner::Owner;
+use crate::task::side_by_side;
 use crate::ticket::Ticket;
-use crate::volume::Volume;
-use crate::volume::manifest::Ownership;
+use crate::volume::{Partition, Volume};
 
-/// An open data directory. Clones share it.
+/// An open data directory, or [several](EngineBuilder::add_dir). Clones share it.
 ///
 /// End it with [`close`](Self::close). Dropping the last clone is merely a crash: nothing
 /// acknowledged is lost, but the next open has to recover, and the directory stays locked while
@@ -37,13 +39,23 @@ pub struct Engine {
 
 struct Inner {
     shared: Arc<Shared>,
+    /// One for each volume, in their order.
+    tenants: Vec<Tenant>,
+    backend: IoBackend,
+    closed: Mutex<Option<Result<()>>>,
+    /// Picks the volume that takes the next step.
+    #[cfg(feature = "sim")]
+    rng: Mutex<fastrand::Rng>,
+}
+
+/// A volume, the lock on its directory, and the work that comes round by itself there.
+struct Tenant {
+    volume: Arc<Volume>,
+    lock: Arc<dyn DirLock>,
     maintenance: OnceLock<Arc<Maintenance>>,
     scrub: Mutex<Option<ScrubThread>>,
     #[cfg(feature = "sim")]
     scrubber: Mutex<jobs::scrub::Scrubber>,
-    lock: Arc<dyn DirLock>,
-    backend: IoBackend,
-    closed: Mutex<Option<Result<()>>>,
 }
 
 /// Describes a log for [`Engine::create_log`] or [`Claim::create_log`].
@@ -96,20 +108,27 @@ impl Engine {
     }
 
     pub(super) fn new(
-        volume: Arc<Volume>,
-        lock: Arc<dyn DirLock>,
+        shared: Arc<Shared>,
+        locks: Vec<Arc<dyn DirLock>>,
         backend: IoBackend,
-        rng: fastrand::Rng,
+        #[cfg_attr(not(feature = "sim"), expect(unused_variables))] seed: u64,
     ) -> Self {
-        let inner = Inner {
-            shared: Shared::new(volume, rng).into(),
+        let tenant = |(volume, lock)| Tenant {
+            volume,
+            lock,
             maintenance: OnceLock::new(),
             scrub: Mutex::default(),
             #[cfg(feature = "sim")]
             scrubber: Mutex::default(),
-            lock,
+        };
+        let volumes = shared.volumes().all().iter().cloned();
+        let inner = Inner {
+            tenants: volumes.zip(locks).map(tenant).collect(),
+            shared,
             backend,
             closed: Mutex::default(),
+            #[cfg(feature = "sim")]
+            rng: fastrand::Rng::with_seed(seed).into(),
         };
         Self {
             inner: Arc::new(inner),
@@ -118,29 +137,35 @@ impl Engine {
 
     /// Starts the threads, and the work that comes round by itself.
     pub(super) fn start(&self) -> Result<()> {
-        let (volume, inner) = (self.volume(), &self.inner);
-        volume.start()?;
-        (inner.maintenance).get_or_init(|| Maintenance::start(volume, inner.shared.jobs()));
-        volume.io().events().detach(export::run(Arc::clone(volume)));
-        if !volume.io().is_simulated() && volume.settings().scrub_bytes_per_second != Some(0) {
-            let failed = |cause| Error::io("start a thread for", volume.root(), cause);
-            *inner.scrub.lock() = Some(ScrubThread::start(volume).map_err(failed)?);
-        }
-        Ok(())
+        let Inner {
+            shared, tenants, ..
+        } = &*self.inner;
+        tenants.iter().try_for_each(|it| it.start(shared))
     }
 
+    fn volumes(&self) -> &Volumes {
+        self.inner.shared.volumes()
+    }
+
+    /// One that has not failed, if there is any.
     pub(crate) fn volume(&self) -> &Arc<Volume> {
-        self.inner.shared.volume()
+        self.volumes().any()
     }
 
-    /// The data directory.
+    /// The data directory, or the first of several.
     pub fn dir(&self) -> &Path {
-        self.volume().root()
+        self.volumes().first_dir()
     }
 
-    /// Tells this directory from a wiped or replaced one.
+    /// Each of its directories, in the order given.
+    pub fn disks(&self) -> Vec<DiskStatus> {
+        self.volumes().statuses()
+    }
+
+    /// Tells this engine's data from wiped or replaced directories. It stays the same when a
+    /// directory is added or is out of use.
     pub fn disk_id(&self) -> DiskId {
-        self.volume().manifest().meta().disk_id
+        self.volumes().disk_id()
     }
 
     /// The mode that it was opened in.
@@ -165,18 +190,19 @@ impl Engine {
 
     /// Its counters at this moment.
     pub fn metrics(&self) -> Metrics {
-        Metrics::of(self.volume(), self.inner.backend)
+        Metrics::of(self.volumes().all(), self.inner.backend)
     }
 
     /// Why it has stopped, if it has: it was closed, or could not sync its journal or its state.
-    /// Every log is then offline until the directory is opened again.
+    /// Every log is then offline until it is opened again. With several [disks](Self::disks), it
+    /// stops only when all have failed.
     pub fn failure(&self) -> Option<Error> {
-        self.volume().failure().cloned()
+        self.volumes().failure().cloned()
     }
 
     /// All its logs, offline ones too, by name.
     pub fn logs(&self) -> Vec<Log> {
-        let partitions = self.volume().logs().into_iter();
+        let partitions = self.volumes().logs().into_iter();
         partitions
             .map(|partition| Log::new(&self.inner.shared, partition))
             .collect()
@@ -184,12 +210,28 @@ impl Engine {
 
     /// The log of this name.
     pub fn log(&self, name: &PartitionName) -> Option<Log> {
-        let partition = self.volume().log(name);
+        let partition = self.volumes().log(name);
         partition.map(|partition| Log::new(&self.inner.shared, partition))
     }
 
+    /// The logs that are not served, because one on another disk has the same name. They stay
+    /// until they are deleted. See [`Finding::Duplicate`](crate::Finding::Duplicate).
+    pub fn duplicates(&self) -> Vec<Log> {
+        let mut copies = self.volumes().copies();
+        copies.retain(|copies| copies.len() > 1);
+        let is_served = |log: &_| {
+            let served = self.volumes().log(Partition::name(log));
+            served.is_some_and(|served| std::ptr::eq(&*served, log))
+        };
+        (copies.into_iter().flatten())
+            .filter(|log| !log.volume().has_failed() && !is_served(log))
+            .map(|partition| Log::new(&self.inner.shared, partition))
+            .collect()
+    }
+
     /// Creates a log that is not replicated, durably: its high watermark follows its durable end.
-    /// Creations whose tickets are open together share their syncs.
+    /// Creations whose tickets are open together share their syncs. It goes on the disk with the
+    /// most free space, or with the fewest logs among those that have about as much.
     pub fn create_log(&self, new: impl Into<NewLog>) -> Ticket<Log> {
         let shared = Arc::clone(&self.inner.shared);
         let meta = new.into().into_meta(&shared);
@@ -198,7 +240,7 @@ impl Engine {
 
     /// The cluster and node that last [claimed](Self::claim) this directory, if any has.
     pub fn owner(&self) -> Option<Owner> {
-        self.volume().manifest().meta().ownership.owner
+        self.volumes().ownership().owner
     }
 
     /// Takes the right to create and change replicated logs, for the replicator of `owner`.
@@ -239,13 +281,7 @@ impl Engine {
 
     /// The caller holds the claim.
     fn record_owner(&self, owner: Owner) -> Result<()> {
-        let volume = self.volume();
-        volume.check_open()?;
-        volume.manifest().meta().ownership = Ownership {
-            owner: Some(owner),
-            ..Ownership::default()
-        };
-        volume.executors().block_on(volume.record(Vec::new()))
+        (self.volumes()).record_everywhere(|it| (it.owner, it.memo) = (Some(owner), Bytes::new()))
     }
 
     /// Like [`claim`](Self::claim), for a tool that repairs a stopped node. The owner is neither checked
@@ -262,29 +298,30 @@ impl Engine {
     /// producers, and a pass of compaction for each log that is due. Offline logs are passed
     /// over. The ticket has the first failure, which stops no other log's turn.
     pub fn maintain(&self) -> Ticket<()> {
-        let maintenance = self.inner.maintenance.get();
-        maintenance.map_or_else(|| Ticket::ready(Err(Error::Closed)), |it| it.request())
+        let tenants = self.inner.tenants.iter();
+        let mut passes: Vec<_> = (tenants.filter(|it| !self.volumes().is_out(&it.volume)))
+            .filter_map(|tenant| Some(tenant.maintenance.get()?.request()))
+            .collect();
+        if passes.len() == 1 {
+            return passes.remove(0);
+        }
+        self.volume().io().events().spawn(async move {
+            let mut outcome = Ok(());
+            for pass in passes {
+                outcome = outcome.and(pass.await);
+            }
+            outcome
+        })
     }
 
     /// Finishes what was accepted, syncs everything in either mode, and unlocks the directory.
     /// Blocks meanwhile. After an error nothing acknowledged is lost, and the next open recovers;
     /// the directory then stays locked as if the engine had not been closed.
+    ///
+    /// A disk that failed earlier, while others went on, gives no error here.
     pub fn close(&self) -> Result<()> {
-        let Inner {
-            shared,
-            lock,
-            closed,
-            ..
-        } = &*self.inner;
-        let mut closed = closed.lock();
-        let result =
-            (closed.get_or_insert_with(|| jobs::close(shared.volume(), shared.jobs()))).clone();
-        self.inner.stop();
-        // After a failure, the next recovery may cut bytes that a reader still has mapped.
-        if result.is_ok() {
-            lock.release();
-        }
-        result
+        let mut closed = self.inner.closed.lock();
+        closed.get_or_insert_with(|| self.inner.close()).clone()
     }
 }
 
@@ -292,50 +329,95 @@ impl Engine {
 impl Engine {
     /// Takes one step of a journal round in a simulated engine. Returns whether there was one.
     pub fn step_commit(&self) -> bool {
-        let volume = self.volume();
-        volume.journal().is_some_and(|journal| journal.step(volume))
+        self.step(|Tenant { volume, .. }| volume.journal().is_some_and(|it| it.step(volume)))
     }
 
     /// Takes one step of a write, a sync, a checkpoint or a job in a simulated engine, at the time
     /// `now`. The engine's seed picks among those that are ready. Returns whether there was one.
     pub fn step_upkeep(&self, now: Duration) -> bool {
-        let volume = self.volume();
-        volume.settings().clock.step_to(now);
-        volume.io().timers().advance(now);
-        volume.executors().step()
+        self.volume().settings().clock.step_to(now);
+        for volume in self.volumes().all() {
+            volume.io().timers().advance(now);
+        }
+        self.step(|tenant| tenant.volume.executors().step())
     }
 
     /// When a step that the disk [holds up](crate::sim::Fault::SlowOperation) may next go on. Until
     /// then the engine has work, though it may have no step to take.
     pub fn held_until(&self) -> Option<Duration> {
-        self.volume().executors().held_until()
+        let volumes = self.volumes().all().iter();
+        volumes.filter_map(|it| it.executors().held_until()).min()
     }
 
     /// Takes one step of compaction in a simulated engine. Returns whether there was one.
     /// Maintenance starts it, and upkeep records what it does, so step that too.
     pub fn step_compaction(&self) -> bool {
-        self.volume().executors().step_cleaner()
+        self.step(|tenant| tenant.volume.executors().step_cleaner())
     }
 
     /// Takes one step of the scrub in a simulated engine, at the time `now`. Returns whether there
     /// was one. Its [delay](EngineBuilder::scrub_delay) counts from the first call.
     pub fn step_scrub(&self, now: Duration) -> bool {
-        self.inner.scrubber.lock().step(self.volume(), now)
+        self.step(|tenant| tenant.scrubber.lock().step(&tenant.volume, now))
+    }
+
+    /// Offers the step to each volume in turn, from any, until one takes it.
+    fn step(&self, step: impl Fn(&Tenant) -> bool) -> bool {
+        let tenants = &self.inner.tenants;
+        let (before, from) = tenants.split_at(self.inner.rng.lock().usize(..tenants.len()));
+        from.iter().chain(before).any(step)
     }
 }
 
 impl Inner {
-    /// Answers everyone who waits and closes every file, with no more writes.
-    fn stop(&self) {
-        self.shared.volume().stop();
-        self.scrub.lock().take();
+    fn close(&self) -> Result<()> {
+        let volumes = self.shared.volumes();
+        let tenants = self.tenants.iter();
+        let tenants: Vec<_> = tenants.map(|it| (it, volumes.is_out(&it.volume))).collect();
+        volumes.all().iter().for_each(|it| it.begin_closing());
+        let is_real = self.backend != IoBackend::Simulated;
+        let results = side_by_side(is_real, tenants, |(tenant, was_out)| {
+            let result = jobs::close(&tenant.volume, self.shared.jobs());
+            tenant.stop();
+            (result, was_out)
+        });
+        let mut outcome = Ok(());
+        for (tenant, (result, was_out)) in self.tenants.iter().zip(results) {
+            // After a failure, the next recovery may cut bytes that a reader still has mapped.
+            match result {
+                Ok(()) => tenant.lock.release(),
+                Err(_) if was_out => {}
+                failed => outcome = outcome.and(failed),
+            }
+        }
+        outcome
     }
 }
 
 impl Drop for Inner {
     fn drop(&mut self) {
-        self.stop();
-        self.shared.volume().forget_logs();
+        self.tenants.iter().for_each(Tenant::stop);
+        (self.tenants.iter()).for_each(|tenant| tenant.volume.forget_logs());
+    }
+}
+
+impl Tenant {
+    fn start(&self, shared: &Shared) -> Result<()> {
+        let volume = &self.volume;
+        volume.start()?;
+        (self.maintenance).get_or_init(|| Maintenance::start(volume, shared.jobs()));
+        volume.io().events().detach(export::run(Arc::clone(volume)));
+        if !volume.io().is_simulated() && volume.settings().scrub_bytes_per_second != Some(0) {
+            let failed = |cause| Error::io("start a thread for", volume.root(), cause);
+            *self.scrub.lock() = Some(ScrubThread::start(volume).map_err(failed)?);
+        }
+        Ok(())
+    }
+
+    /// Answers everyone who waits and closes every file, with no more writes.
+    fn stop(&self) {
+        self.volume.stop();
+        self.scrub.lock().take();
     }
 }
 

@@ -1,9 +1,10 @@
 //! A snapshot of an engine's counters.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::fs::IoBackend;
-use crate::volume::Volume;
+use crate::volume::{Counters, Volume};
 
 /// Totals since the engine was opened, and what it holds now.
 #[derive(Clone, Debug)]
@@ -50,25 +51,27 @@ pub struct Metrics {
 }
 
 impl Metrics {
-    pub(super) fn of(volume: &Volume, io_backend: IoBackend) -> Self {
-        let (counters, shared) = (volume.counters(), volume.shared());
-        let (syncs, sync_time) = volume.disk().device_waits();
+    pub(super) fn of(volumes: &[Arc<Volume>], io_backend: IoBackend) -> Self {
+        let total =
+            |count: fn(&Counters) -> u64| volumes.iter().map(|it| count(it.counters())).sum();
+        let waits = || volumes.iter().map(|volume| volume.disk().device_waits());
+        let shared = volumes[0].shared();
         Self {
             io_backend,
-            appends: counters.appends.get(),
-            appended_bytes: counters.appended_bytes.get(),
-            journal_writes: counters.journal_writes.get(),
-            journalled_appends: counters.journalled_appends.get(),
-            direct_syncs: counters.direct_syncs.get(),
-            syncs,
-            sync_time,
-            checkpoints: counters.checkpoints.get(),
-            compaction_passes: counters.compaction_passes.get(),
-            scrubbed_bytes: counters.scrubbed_bytes.get(),
-            scrub_passes: counters.scrub_passes.get(),
-            scrub_rewrites: counters.scrub_rewrites.get(),
-            scrub_failures: counters.scrub_failures.get(),
-            queued_bytes: volume.load().queued_bytes as u64,
+            appends: total(|it| it.appends.get()),
+            appended_bytes: total(|it| it.appended_bytes.get()),
+            journal_writes: total(|it| it.journal_writes.get()),
+            journalled_appends: total(|it| it.journalled_appends.get()),
+            direct_syncs: total(|it| it.direct_syncs.get()),
+            syncs: waits().map(|(count, _)| count).sum(),
+            sync_time: waits().map(|(_, time)| time).sum(),
+            checkpoints: total(|it| it.checkpoints.get()),
+            compaction_passes: total(|it| it.compaction_passes.get()),
+            scrubbed_bytes: total(|it| it.scrubbed_bytes.get()),
+            scrub_passes: total(|it| it.scrub_passes.get()),
+            scrub_rewrites: total(|it| it.scrub_rewrites.get()),
+            scrub_failures: total(|it| it.scrub_failures.get()),
+            queued_bytes: volumes.iter().map(|it| it.load().queued_bytes as u64).sum(),
             memory_bytes: shared.batches.bytes() as u64,
             open_files: shared.files.open_files() as u64,
             mappings: shared.files.mappings() as u64,

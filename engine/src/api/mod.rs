@@ -2,11 +2,15 @@
 
 mod builder;
 mod claim;
+mod duplicates;
 mod engine;
 mod log;
 mod metrics;
+mod opening;
 mod shared;
 mod submit;
+mod survey;
+mod volumes;
 
 pub use builder::EngineBuilder;
 pub use claim::Claim;
@@ -14,3 +18,4 @@ pub use engine::{Engine, NewLog};
 pub use log::{Log, ReplicaLog};
 pub use metrics::Metrics;
 pub use submit::Submit;
+pub use volumes::DiskStatus;

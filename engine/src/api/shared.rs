@@ -1,36 +1,45 @@
 //! What an engine's handles have in common.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use parking_lot::Mutex;
 
-use crate::ids::LogId;
+use super::volumes::Volumes;
+use crate::error::{Error, Result};
+use crate::ids::{DiskId, LogId};
 use crate::jobs::{self, JobQueue};
 use crate::log::meta::LogMeta;
 use crate::ticket::Ticket;
 use crate::volume::{Partition, Volume};
 
 pub(super) struct Shared {
-    volume: Arc<Volume>,
+    volumes: Volumes,
     jobs: Arc<JobQueue>,
     /// For the ids of new logs.
     rng: Mutex<fastrand::Rng>,
+    /// Held while a log is placed, so that one name is not created on two volumes at once.
+    placing: Mutex<()>,
+    /// For each volume, the creations that are queued and have not taken their ids yet.
+    coming: Mutex<BTreeMap<DiskId, usize>>,
     is_claimed: AtomicBool,
 }
 
 impl Shared {
-    pub fn new(volume: Arc<Volume>, rng: fastrand::Rng) -> Self {
+    pub fn new(volumes: Volumes, rng: fastrand::Rng) -> Self {
         Self {
-            volume,
+            volumes,
             jobs: Arc::default(),
             rng: rng.into(),
+            placing: Mutex::default(),
+            coming: Mutex::default(),
             is_claimed: false.into(),
         }
     }
 
-    pub fn volume(&self) -> &Arc<Volume> {
-        &self.volume
+    pub fn volumes(&self) -> &Volumes {
+        &self.volumes
     }
 
     pub fn jobs(&self) -> &Arc<JobQueue> {
@@ -47,14 +56,73 @@ impl Shared {
 
     /// `open` makes the handle that the ticket resolves to.
     pub fn create_log<T: Send + 'static>(
-        &self,
-        meta: LogMeta,
+        self: &Arc<Self>,
+        mut meta: LogMeta,
         open: impl FnOnce(Arc<Partition>) -> T + Send + 'static,
     ) -> Ticket<T> {
         if let Err(error) = meta.config.check() {
             return Ticket::ready(Err(error));
         }
-        let (name, created) = (meta.name.clone(), jobs::create(self.volume.clone(), meta));
-        (self.jobs).run_named(&self.volume, &name, async { created.await.map(open) })
+        if self.volumes.ownership().set.is_some() {
+            meta.disk_id = Some(DiskId::new(self.rng.lock().u128(..)));
+        }
+        let _placing = self.placing.lock();
+        let (name, volume) = (meta.name.clone(), self.place(&meta));
+        let (coming, own) = (Coming::new(self, &volume), Arc::clone(&volume));
+        self.jobs.run_named(&volume, &name, async move {
+            if let Some(log) = own.log(&meta.name) {
+                let path = log.dir().path().to_owned();
+                return Err(Error::Exists { path });
+            }
+            coming.take_id(&own, meta.id)?;
+            jobs::create(own, meta).await.map(open)
+        })
+    }
+
+    /// A name that is in use stays on its volume, which refuses the log unless the earlier one is
+    /// deleted first. Only a replica is created again beside one on a disk that has failed.
+    fn place(&self, meta: &LogMeta) -> Arc<Volume> {
+        // In this order, as a creation adds its log before it leaves the queue.
+        let busy = self.jobs.volume_of(&meta.name);
+        let holder = self.volumes.log(&meta.name);
+        let taken = (busy.filter(|volume| !volume.has_failed()))
+            .or(holder.map(|log| Arc::clone(log.volume())))
+            .filter(|volume| !(meta.replicated && volume.has_failed()));
+        taken.unwrap_or_else(|| {
+            let coming = self.coming.lock();
+            let count = |volume: &Volume| coming.get(&volume.id()).copied().unwrap_or(0);
+            Arc::clone(self.volumes.roomiest(count))
+        })
+    }
+}
+
+/// Counts a creation towards its volume's logs, until the manifest does.
+struct Coming(Arc<Shared>, DiskId);
+
+impl Coming {
+    fn new(shared: &Arc<Shared>, volume: &Volume) -> Self {
+        *shared.coming.lock().entry(volume.id()).or_default() += 1;
+        Self(Arc::clone(shared), volume.id())
+    }
+
+    /// Takes `id` for a new log, unless the engine has another with it, or has too many.
+    fn take_id(self, volume: &Volume, id: LogId) -> Result<()> {
+        let _alone = self.0.coming.lock();
+        let manifests = || self.0.volumes.sound().map(|it| it.manifest());
+        if manifests().any(|manifest| manifest.has_id(id)) {
+            return Err(Error::IdInUse { id });
+        }
+        let limit = volume.settings().max_logs;
+        if manifests().map(|it| it.log_count()).sum::<usize>() >= limit {
+            return Err(Error::TooManyLogs { limit });
+        }
+        volume.manifest().take_id(id);
+        Ok(())
+    }
+}
+
+impl Drop for Coming {
+    fn drop(&mut self) {
+        *self.0.coming.lock().entry(self.1).or_insert(1) -= 1;
     }
 }

@@ -40,6 +40,10 @@ pub(crate) trait Backend: Send + Sync {
     fn allows_threads(&self) -> bool {
         false
     }
+    /// The bytes that can still be written to the file system of `dir`.
+    fn free_bytes(&self, _dir: &Path) -> io::Result<u64> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
     /// How often, and how long in all, syncs and durable writes have waited for a real device.
     fn device_waits(&self) -> (u64, Duration) {
         (0, Duration::ZERO)

@@ -10,6 +10,7 @@ use crate::owner::Owner;
 #[derive(Clone, Debug)]
 pub struct Inspection {
     pub(super) disk_id: Option<DiskId>,
+    pub(super) dir_count: usize,
     pub(super) owner: Option<Owner>,
     pub(super) root_notes: Vec<Note>,
     pub(super) logs: Vec<LogSummary>,
@@ -33,9 +34,14 @@ impl Inspection {
         !self.has_state() && self.root_notes.iter().any(is_copy)
     }
 
-    /// The directory's [id](crate::Engine::disk_id), if it has a manifest.
+    /// Its engine's [id](crate::Engine::disk_id), if it has a manifest.
     pub fn disk_id(&self) -> Option<DiskId> {
         self.disk_id
+    }
+
+    /// How many directories its engine was last given.
+    pub fn dir_count(&self) -> usize {
+        self.dir_count
     }
 
     /// The directory's [owner](crate::Engine::owner), if it has one.

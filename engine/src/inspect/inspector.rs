@@ -110,6 +110,7 @@ impl Inspector {
             let log = summarise(dir, |log| walk_aside(file, name, log, &mut visit))?;
             return Ok(Inspection {
                 disk_id: None,
+                dir_count: 1,
                 owner: None,
                 root_notes: Vec::new(),
                 logs: vec![log],
@@ -194,6 +195,7 @@ impl<'a> Pass<'a> {
         let mut log = summarise(dir, |log| {
             (log.id, log.config) = (Some(meta.id), Some(meta.config));
             log.is_replicated = meta.replicated;
+            log.disk_id = meta.disk_id.or(self.survey.volume().map(|it| it.disk_id));
             let live = root_plan.live_entries(meta);
             let plan = planned.insert(LogPlan::of(self.disk, self.root, dir, meta, live)?);
             let expected = Expected::of_recorded(self.disk, dir, plan, &mut log.notes)?;
@@ -270,8 +272,10 @@ impl<'a> Pass<'a> {
                 }
             }
         }
+        let set = self.survey.volume().and_then(|it| it.ownership.set);
         Ok(Inspection {
-            disk_id,
+            disk_id: set.map(|set| set.id).or(disk_id),
+            dir_count: set.map_or(1, |set| set.dirs as usize),
             owner: self
                 .survey
                 .volume()

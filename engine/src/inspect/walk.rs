@@ -12,7 +12,7 @@ use crate::epochs::Epochs;
 use crate::error::{Error, Flaw, Result};
 use crate::format::batch::{BatchError, Batches, Record, StoredBatch};
 use crate::fs::{Access, File, must_exist};
-use crate::ids::{LogId, Offset};
+use crate::ids::{DiskId, LogId, Offset};
 use crate::log::meta::{Audit, Depth, LogMeta};
 use crate::log::segment::{AsideName, Listing, Scanner, Segment, log_path};
 
@@ -24,6 +24,8 @@ pub struct LogSummary {
     pub dir: PathBuf,
     /// Its id, if the manifest knows it.
     pub id: Option<LogId>,
+    /// Which [copy](crate::Log::disk_id) of the log it is, if the manifest knows it.
+    pub disk_id: Option<DiskId>,
     /// Its settings, if the manifest knows it.
     pub config: Option<LogConfig>,
     /// Whether the manifest has it as [replicated](crate::Log::is_replicated).

@@ -8,9 +8,8 @@ use crate::kafka::export;
 use crate::volume::Volume;
 use crate::volume::manifest::Change;
 
-/// Blocks until the volume has finished all that it had accepted.
+/// Blocks until the volume, which has begun closing, has finished all that it had accepted.
 pub(crate) fn close(volume: &Arc<Volume>, jobs: &JobQueue) -> Result<()> {
-    volume.begin_closing();
     jobs.barrier();
     volume.checkpoint_all()?;
     let closing = Arc::clone(volume);

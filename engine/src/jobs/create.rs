@@ -10,13 +10,9 @@ use crate::recovery;
 use crate::volume::manifest::Change;
 use crate::volume::{Partition, Volume};
 
+/// The caller has found the name free, and has taken the id.
 pub(crate) async fn create(volume: Arc<Volume>, meta: LogMeta) -> Result<Arc<Partition>> {
-    if let Some(log) = volume.log(&meta.name) {
-        let path = log.dir().path().to_owned();
-        return Err(Error::Exists { path });
-    }
     let (manifest, id) = (volume.manifest(), meta.id);
-    manifest.take_id(id, volume.settings().max_logs)?;
     let created = make_and_record(&volume, meta).await;
     created.inspect_err(|_| manifest.release_id(id))
 }

@@ -27,10 +27,15 @@ pub(crate) struct JobQueue(Mutex<State>);
 
 #[derive(Default)]
 struct State {
-    /// The last job of each name: its number, and what says that it is over.
-    last: BTreeMap<PartitionName, (u64, Ticket<()>)>,
+    last: BTreeMap<PartitionName, LastJob>,
     asked: u64,
     unfinished: usize,
+}
+
+struct LastJob {
+    number: u64,
+    volume: Arc<Volume>,
+    is_over: Ticket<()>,
 }
 
 impl JobQueue {
@@ -68,18 +73,30 @@ impl JobQueue {
         }
         (state.asked, state.unfinished) = (state.asked + 1, state.unfinished + 1);
         let number = state.asked;
-        let earlier = state.last.insert(name.clone(), (number, over));
+        let last = LastJob {
+            number,
+            volume: Arc::clone(volume),
+            is_over: over,
+        };
+        // A job on another disk that has failed may never end.
+        let earlier = (state.last.insert(name.clone(), last))
+            .filter(|it| Arc::ptr_eq(&it.volume, volume) || !it.volume.has_failed());
         let (queue, name, own) = (Arc::clone(self), name.clone(), Arc::clone(volume));
         // Under the lock, so that a close which has seen the queue waits for this job.
         volume.executors().jobs().detach(async move {
-            if let Some((_, earlier)) = earlier {
+            let mut refusal = None;
+            if let Some(earlier) = earlier {
                 // Its outcome is its own caller's concern.
-                let _ = earlier.await;
+                let _ = earlier.is_over.await;
+                if !Arc::ptr_eq(&earlier.volume, &own) {
+                    // A close does not wait for what waits for another volume.
+                    refusal = own.check_open().err();
+                }
             }
-            let outcome = match own.failure() {
+            let outcome = match refusal.or_else(|| own.failure().cloned()) {
                 Some(reason) => {
                     drop(job);
-                    Err(reason.clone())
+                    Err(reason)
                 }
                 None => job.await,
             };
@@ -93,9 +110,15 @@ impl JobQueue {
     fn finish(&self, name: &PartitionName, number: u64) {
         let mut state = self.0.lock();
         state.unfinished -= 1;
-        if (state.last.get(name)).is_some_and(|&(last, _)| last == number) {
+        if (state.last.get(name)).is_some_and(|last| last.number == number) {
             state.last.remove(name);
         }
+    }
+
+    /// Where the last job of this name runs, until that is over.
+    pub fn volume_of(&self, name: &PartitionName) -> Option<Arc<Volume>> {
+        let state = self.0.lock();
+        state.last.get(name).map(|last| Arc::clone(&last.volume))
     }
 
     /// Returns once any job that was being queued meanwhile has been.

@@ -39,5 +39,3 @@ pub(crate) use remove::remove_log_dir;
 pub(crate) use replay::finish_swap;
 pub(crate) use salvage::{cut_at_first_flaw, salvage};
 pub(crate) use trim::{Shorten, trim};
-
-pub(crate) use crate::report::{Finding, Report};

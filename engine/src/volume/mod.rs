@@ -12,6 +12,7 @@ mod costs;
 mod counters;
 mod executors;
 mod flusher;
+mod free_space;
 mod indexes;
 pub(crate) mod journal;
 pub(crate) mod manifest;
@@ -32,6 +33,7 @@ use self::costs::Costs;
 pub(crate) use self::counters::Counters;
 pub(crate) use self::executors::Executors;
 use self::flusher::Flusher;
+use self::free_space::FreeSpace;
 pub(crate) use self::indexes::{Due, store_indexes};
 use self::journal::{Journal, Writer};
 use self::manifest::{Change, Manifest, ManifestFile};
@@ -39,7 +41,7 @@ pub(crate) use self::partition::Partition;
 use crate::config::Settings;
 use crate::error::{Error, Result};
 use crate::fs::{DEPTH, DirLock, Disk, IoQueue, Reactor};
-use crate::ids::{LogId, PartitionName};
+use crate::ids::{DiskId, LogId, PartitionName};
 use crate::log::Load;
 use crate::log::meta::LogMeta;
 use crate::log::segment::{FileCache, LogDir};
@@ -51,6 +53,8 @@ pub(crate) struct Shared {
     pub settings: Arc<Settings>,
     pub files: Arc<FileCache>,
     pub batches: BatchCache,
+    /// How many there are.
+    pub volumes: usize,
 }
 
 /// A directory that has been locked and recovered.
@@ -67,6 +71,7 @@ pub(crate) struct Recovered {
 }
 
 pub(crate) struct Volume {
+    id: DiskId,
     root: PathBuf,
     disk: Disk,
     lock: Weak<dyn DirLock>,
@@ -80,6 +85,7 @@ pub(crate) struct Volume {
     budget: Budget,
     costs: Costs,
     counters: Counters,
+    free_space: FreeSpace,
     is_closing: AtomicBool,
     failure: OnceLock<Error>,
 }
@@ -89,6 +95,7 @@ impl Volume {
         let settings = &shared.settings;
         Arc::new_cyclic(|this| Self {
             executors: Executors::new(this, recovered.disk.clone(), recovered.reactor, seed),
+            id: recovered.manifest.engine.disk_id,
             root: recovered.root,
             disk: recovered.disk,
             lock: recovered.lock,
@@ -100,6 +107,7 @@ impl Volume {
             budget: Budget::new(settings.max_queued_bytes),
             costs: Costs::new(settings.direct_sync_bytes),
             counters: Counters::default(),
+            free_space: FreeSpace::default(),
             shared: Arc::clone(&shared),
             is_closing: false.into(),
             failure: OnceLock::new(),
@@ -115,6 +123,19 @@ impl Volume {
         start().map_err(|cause| Error::io("start a thread for", &self.root, cause))?;
         self.io().events().detach(checkpoint::run(Arc::clone(self)));
         Ok(())
+    }
+
+    /// Has its free space measured from now on.
+    pub fn watch_free_space(self: &Arc<Self>) {
+        free_space::watch(self);
+    }
+
+    pub fn free_space(&self) -> &FreeSpace {
+        &self.free_space
+    }
+
+    pub fn id(&self) -> DiskId {
+        self.id
     }
 
     pub fn root(&self) -> &Path {
@@ -173,7 +194,7 @@ impl Volume {
 
     /// How many files to write or sync at once. Each takes up to two descriptors.
     pub fn width(&self) -> usize {
-        (self.shared.files.files_max() / 2).clamp(2, DEPTH)
+        (self.shared.files.files_max() / 2 / self.shared.volumes).clamp(2, DEPTH)
     }
 
     /// Has `changes` written to the manifest, together with any others that are waiting.
@@ -215,6 +236,12 @@ impl Volume {
         self.failure.get()
     }
 
+    /// Whether it has stopped for any other reason than being closed.
+    pub fn has_failed(&self) -> bool {
+        self.failure()
+            .is_some_and(|it| !matches!(it, Error::Closed))
+    }
+
     pub fn is_closing(&self) -> bool {
         self.is_closing.load(SeqCst)
     }
@@ -232,7 +259,8 @@ impl Volume {
     pub fn fail(&self, reason: Error) {
         let reason = self.failure.get_or_init(|| {
             if !matches!(reason, Error::Closed) {
-                tracing::error!(%reason, "the engine has failed, and must be reopened");
+                let dir = self.root.display();
+                tracing::error!(%dir, %reason, "the directory is out of use until it is reopened");
             }
             reason
         });

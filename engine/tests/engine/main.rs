@@ -8,6 +8,7 @@ mod bad_input;
 mod claiming;
 mod compaction;
 mod cutting;
+mod disks;
 mod exactly_once;
 mod fixture;
 mod following;

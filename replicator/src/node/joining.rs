@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use strandline_engine::Engine;
 
-use super::membership::{Admission, Exclusion, Membership, Swapper, went_back};
+use super::membership::{Admission, Exclusion, Membership, Swapper, settle_copies, went_back};
 use super::{Config, Driver, Node, StoreRequest, Task};
 use crate::error::{Cause, Result};
 use crate::protocol::NodeId;
@@ -21,7 +21,7 @@ impl Node {
         id: NodeId,
         engine: Engine,
         config: Config,
-        admission: Admission,
+        mut admission: Admission,
         driver: Arc<dyn Driver>,
         seed: u64,
         swap: Swapper,
@@ -39,7 +39,12 @@ impl Node {
             former_cluster: None,
         };
         let memo = node.with_claim(|claim| claim.memo()).ok_or(Cause::Closed)?;
+        let duplicated = std::mem::take(&mut admission.duplicated);
         *node.membership.lock() = Some(Membership::enrol(id, entry, &memo, admission, swap)?);
+        // Only now is the store known not to have gone back.
+        for (name, record) in &duplicated {
+            node.with_claim(|claim| settle_copies(id, claim, name, record));
+        }
         node.update_roster(|roster| roster.unproven_after = Some(Version::default()));
         Ok(node)
     }

@@ -28,7 +28,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
-use strandline_engine::{Claim, Engine, LogId, Owner, PartitionName, ReplicaLog};
+use strandline_engine::{Claim, DiskId, Engine, LogId, Owner, PartitionName, ReplicaLog};
 
 use self::alarms::Alarms;
 use self::clocks::Clocks;
@@ -92,6 +92,8 @@ pub struct Node {
     pub has_store_alarm: AtomicBool,
     pub subscribers: Subscribers,
     pub watchdog: Watchdog,
+    /// What a replica without a log reports. With several disks, it must be no copy's id.
+    disk_of_no_log: DiskId,
     clocks: Clocks,
     cluster: ClusterId,
     driver: Arc<dyn Driver>,
@@ -139,6 +141,10 @@ impl Node {
             has_store_alarm: AtomicBool::new(false),
             subscribers: Subscribers::default(),
             watchdog: Watchdog::default(),
+            disk_of_no_log: match engine.disks().len() {
+                1 => engine.disk_id(),
+                _ => DiskId::new(0),
+            },
             clocks: Clocks::default(),
             cluster,
             advancer: Arc::new(Advancer(driver.clone())).into(),

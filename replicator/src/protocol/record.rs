@@ -178,7 +178,7 @@ impl PartitionRecord {
     }
 
     /// Whether `disk` is one that `node` had before, and holds all that is committed.
-    pub(super) fn awaits_disk(&self, node: NodeId, disk: DiskId) -> bool {
+    pub(crate) fn awaits_disk(&self, node: NodeId, disk: DiskId) -> bool {
         let former = self.listed.get(&node).and_then(|it| it.former_disk);
         former.is_some_and(|former| former.is_complete && former.disk == disk)
     }

@@ -120,6 +120,11 @@ impl Repair {
         }
     }
 
+    /// What it knew was of a log that is gone.
+    pub fn forget_log(&mut self) {
+        *self = Self::new(self.random.u64(..));
+    }
+
     /// `running` is the operation under way on the log.
     pub fn judge(
         &mut self,

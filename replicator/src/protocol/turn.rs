@@ -54,7 +54,7 @@ pub struct Identity {
     pub node: NodeId,
     /// The run.
     pub incarnation: Incarnation,
-    /// The disk.
+    /// In a turn, which copy its log is. Otherwise, which data its engine has.
     pub disk: DiskId,
     /// When its engine acknowledges.
     pub durability: Durability,

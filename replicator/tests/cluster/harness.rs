@@ -21,6 +21,7 @@ pub struct Cluster {
     pub store: MemoryStore,
     tuning: Tuning,
     dir: TempDir,
+    has_second_disks: bool,
 }
 
 pub fn id(node: u32) -> NodeId {
@@ -76,6 +77,7 @@ impl Cluster {
             store,
             tuning,
             dir,
+            has_second_disks: false,
         };
         (1..=nodes).for_each(|node| cluster.start(node));
         cluster
@@ -97,6 +99,15 @@ impl Cluster {
         self.dir.path().join(format!("node-{node}"))
     }
 
+    /// Applies to the nodes started from now on.
+    pub fn add_second_disks(&mut self) {
+        self.has_second_disks = true;
+    }
+
+    pub fn second_dir(&self, node: u32) -> PathBuf {
+        self.dir.path().join(format!("second-{node}"))
+    }
+
     pub fn start(&mut self, node: u32) {
         self.start_with(node, self.tuning);
     }
@@ -106,10 +117,11 @@ impl Cluster {
         node: u32,
         tune: impl FnOnce(ReplicatorBuilder) -> ReplicatorBuilder,
     ) {
-        let (engine, _) = Engine::builder(self.dir(node))
-            .journal_bytes(1 << 20)
-            .open()
-            .unwrap();
+        let mut builder = Engine::builder(self.dir(node)).journal_bytes(1 << 20);
+        if self.has_second_disks {
+            builder = builder.add_dir(self.second_dir(node));
+        }
+        let (engine, _) = builder.open().unwrap();
         let builder = Replicator::builder(id(node), &engine)
             .store(self.store.clone())
             .rack(format!("rack-{node}"))

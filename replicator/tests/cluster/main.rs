@@ -5,6 +5,7 @@
 #[path = "../store/certificates.rs"]
 mod certificates;
 mod compaction;
+mod disks;
 mod failover;
 mod fetching;
 mod harness;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use strandline_engine::inspect::LogSummary;
-use strandline_engine::{DiskId, LogId, PartitionName};
+use strandline_engine::{LogId, PartitionName};
 use strandline_replicator::NodeId;
 use strandline_replicator::Replicas;
 use strandline_replicator::store::{EmbeddedStore, MetadataStore};
@@ -58,7 +58,6 @@ impl Others {
     pub fn of(
         name: &PartitionName,
         log: &LogSummary,
-        disk: DiskId,
         store: Option<&dyn MetadataStore>,
     ) -> anyhow::Result<Result<Self, String>> {
         let has_lost_id = has_lost_id(log);
@@ -68,7 +67,10 @@ impl Others {
         let replicas = Replicas::read(store.context("the directory has changed")?, name)?;
         let replicas = replicas.filter(|it| has_lost_id || Some(it.log_id()) == log.id);
         // The directory's id went with the manifest, and the store learns the new one at a start.
-        let owner = |it: &Replicas| it.node_on(disk).or(it.lone_node().filter(|_| has_lost_id));
+        let owner = |it: &Replicas| {
+            let seated = log.disk_id.and_then(|disk| it.node_on(disk));
+            seated.or(it.lone_node().filter(|_| has_lost_id))
+        };
         let Some((me, replicas)) = replicas.and_then(|it| Some((owner(&it)?, it))) else {
             let advice = match has_lost_id {
                 true => {

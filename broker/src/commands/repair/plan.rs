@@ -76,7 +76,7 @@ impl Damaged {
         let (mut cuts, mut refusals) = (Vec::new(), Vec::new());
         for (name, log) in &self.logs {
             let verdict = match &log.salvage {
-                Some(salvage) => Others::of(name, log, self.disk, store)?.map(|others| Cut {
+                Some(salvage) => Others::of(name, log, store)?.map(|others| Cut {
                     name: name.clone(),
                     salvage: salvage.clone(),
                     start: log.start,

@@ -9,7 +9,7 @@ use strandline_replicator::store::EmbeddedStore;
 use super::node_dirs::{how_to_serve, node_dirs};
 use crate::UsageError;
 use crate::commands::output::write_result;
-use crate::data_dir::{holds_store, store_dir};
+use crate::data_dir::{find_store, holds_store};
 use crate::settings::EtcdOptions;
 
 /// Move a stopped cluster from its embedded store to an empty etcd
@@ -18,9 +18,9 @@ use crate::settings::EtcdOptions;
 /// an error, run it again.
 #[derive(clap::Args)]
 pub struct Move {
-    /// The directory that `serve` was given
-    #[arg(long, value_name = "DIR")]
-    data_dir: PathBuf,
+    /// The directory that `serve` was given, or each of them
+    #[arg(long, value_name = "DIR", required = true)]
+    data_dir: Vec<PathBuf>,
     #[command(flatten)]
     etcd: EtcdOptions,
 }
@@ -30,7 +30,7 @@ impl Move {
         let Some(etcd) = self.etcd.connect()? else {
             bail!(UsageError::new("--etcd must say where to move the store"));
         };
-        let (nodes, source) = (node_dirs(&self.data_dir)?, store_dir(&self.data_dir));
+        let (nodes, source) = (node_dirs(&self.data_dir)?, find_store(&self.data_dir));
         if !holds_store(&source) {
             bail!(UsageError::new(format!(
                 "there is no embedded store in {}",

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Context;
 use strandline_replicator::NodeId;
@@ -10,23 +10,27 @@ use strandline_replicator::NodeId;
 use crate::commands::stopped::expect_dir;
 use crate::data_dir::node_named;
 
-/// Each node's directory in `data_dir`.
-pub fn node_dirs(data_dir: &Path) -> anyhow::Result<BTreeMap<NodeId, PathBuf>> {
-    expect_dir(data_dir)?;
-    let entries = fs::read_dir(data_dir).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-    let entries = entries.with_context(|| format!("cannot list {}", data_dir.display()))?;
-    let dirs = entries.into_iter().filter_map(|entry| {
-        let name = entry.file_name().into_string().ok()?;
-        Some((node_named(&name)?, entry.path()))
-    });
-    Ok(dirs.collect())
+/// Each node's directories in `data_dirs`.
+pub fn node_dirs(data_dirs: &[PathBuf]) -> anyhow::Result<BTreeMap<NodeId, Vec<PathBuf>>> {
+    let mut dirs = BTreeMap::<_, Vec<_>>::new();
+    for data_dir in data_dirs {
+        expect_dir(data_dir)?;
+        let entries = fs::read_dir(data_dir).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+        for entry in entries.with_context(|| format!("cannot list {}", data_dir.display()))? {
+            if let Some(node) = entry.file_name().to_str().and_then(node_named) {
+                dirs.entry(node).or_default().push(entry.path());
+            }
+        }
+    }
+    Ok(dirs)
 }
 
 /// A line for each node, on how to start it on etcd.
-pub fn how_to_serve(dirs: &BTreeMap<NodeId, PathBuf>) -> String {
-    let lines = dirs.iter().map(|(id, dir)| {
-        let dir = dir.display();
-        format!("\nserve node {id} with --data-dir {dir} --node-id {id}, and the same --etcd flags")
+pub fn how_to_serve(dirs: &BTreeMap<NodeId, Vec<PathBuf>>) -> String {
+    let lines = dirs.iter().map(|(id, dirs)| {
+        let flag = |dir: &PathBuf| format!("--data-dir {} ", dir.display());
+        let dirs: String = dirs.iter().map(flag).collect();
+        format!("\nserve node {id} with {dirs}--node-id {id}, and the same --etcd flags")
     });
     lines.collect()
 }

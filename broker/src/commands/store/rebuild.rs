@@ -16,7 +16,7 @@ use crate::UsageError;
 use crate::commands::consent::Consent;
 use crate::commands::output::{count, nodes, write_result};
 use crate::commands::stopped::Stopped;
-use crate::data_dir::{holds_store, store_dir};
+use crate::data_dir::{find_store, holds_store};
 use crate::settings::EtcdOptions;
 use crate::stderr::say;
 
@@ -26,9 +26,9 @@ use crate::stderr::say;
 /// be empty; without --etcd, it is an embedded one in DIR/metadata. After a crash or an error, run it again.
 #[derive(clap::Args)]
 pub struct Rebuild {
-    /// The directory that `serve` is given
-    #[arg(long, value_name = "DIR")]
-    data_dir: PathBuf,
+    /// The directory that `serve` is given, or each of them. An empty one stands for a lost disk
+    #[arg(long, value_name = "DIR", required = true)]
+    data_dir: Vec<PathBuf>,
     /// The node that DIR belongs to. Run this once for each node; the last run finishes
     #[arg(long, value_name = "ID", requires_all = ["etcd", "all_nodes"])]
     #[arg(value_parser = clap::value_parser!(u32).range(..=i64::from(i32::MAX)))]
@@ -71,12 +71,17 @@ impl Rebuild {
                 all.len()
             )));
         }
-        let held: Result<Vec<_>, _> = dirs.values().map(|dir| Stopped::hold(dir)).collect();
+        let held: Result<Vec<_>, _> = dirs
+            .values()
+            .flatten()
+            .map(|dir| Stopped::hold(dir))
+            .collect();
         let _held = held?;
-        let inspections: Result<Vec<_>, _> = dirs.values().map(|dir| inspect(dir)).collect();
+        let inspections: Result<Vec<_>, _> =
+            dirs.values().map(|dirs| self.inspect_all(dirs)).collect();
         let inspections = inspections?;
 
-        let embedded = store_dir(&self.data_dir);
+        let embedded = find_store(&self.data_dir);
         // It would stay usable beside the new one.
         ensure!(
             etcd.is_none() || !holds_store(&embedded) || EmbeddedStore::open(&embedded).is_err(),
@@ -92,11 +97,8 @@ impl Rebuild {
             None => Box::new(open_embedded(&embedded)?),
         };
         let rebuild = strandline_replicator::Rebuild::begin(&*store, all.iter().copied())?;
-        for (&node, inspection) in dirs.keys().zip(&inspections) {
-            match inspection {
-                Some(inspection) => rebuild.add(node, inspection)?,
-                None => rebuild.add_empty(node)?,
-            }
+        for (&node, inspections) in dirs.keys().zip(&inspections) {
+            rebuild.add_disks(node, inspections)?;
         }
         let awaited = rebuild.awaited()?;
         if !awaited.is_empty() {
@@ -118,20 +120,36 @@ impl Rebuild {
         )
     }
 
-    fn dirs(&self) -> anyhow::Result<BTreeMap<NodeId, PathBuf>> {
+    /// Those of one node's directories that are not empty.
+    fn inspect_all(&self, dirs: &[PathBuf]) -> anyhow::Result<Vec<Inspection>> {
+        let inspections = dirs.iter().filter_map(|dir| inspect(dir).transpose());
+        let inspections = inspections.collect::<Result<Vec<_>, _>>()?;
+        let had = inspections.iter().map(Inspection::dir_count).max();
+        if let Some(had) = had.filter(|&had| had > self.data_dir.len()) {
+            bail!(UsageError::new(format!(
+                "{} is one of {had} directories; give --data-dir for each, with an empty \
+                 directory for a disk that is lost",
+                dirs[0].display()
+            )));
+        }
+        Ok(inspections)
+    }
+
+    fn dirs(&self) -> anyhow::Result<BTreeMap<NodeId, Vec<PathBuf>>> {
+        // A topic named `node` has such directories too.
+        let is_one_nodes = |dir: &PathBuf| dir.join("strandline.state-a").exists();
         let problem = match self.node_id {
             Some(id) if self.all_nodes.contains(&id) => {
                 return Ok([(NodeId::new(id), self.data_dir.clone())].into());
             }
             Some(id) => format!("--all-nodes must include {id}"),
             None => match node_dirs(&self.data_dir)? {
-                // A topic named `node` has such directories too.
-                dirs if !dirs.is_empty() && !self.data_dir.join("strandline.state-a").exists() => {
+                dirs if !dirs.is_empty() && !self.data_dir.iter().any(is_one_nodes) => {
                     return Ok(dirs);
                 }
                 _ => format!(
                     "{} holds no nodes' directories; if it is one node's, give --node-id",
-                    self.data_dir.display()
+                    self.data_dir[0].display()
                 ),
             },
         };

@@ -1,5 +1,6 @@
 //! The figures that each node has one of.
 
+use strandline_engine::{DiskStatus, Engine};
 use strandline_replicator::Metrics;
 
 use super::Watched;
@@ -12,6 +13,7 @@ struct Reading<'a> {
     node: Metrics,
     clients: &'a Traffic,
     replicas: &'a Replicas,
+    engine: &'a Engine,
 }
 
 /// A name, its help, and its value. A counter's name, and only a counter's, ends in `_total`.
@@ -76,6 +78,8 @@ const ROWS: &[Row] = &[
         |r| r.node.partitions.held),
     ("damaged_replicas", "Copies here that have bad bytes, or are being repaired, withheld or halted.",
         |r| r.replicas.damaged().max(r.node.partitions.unsound)),
+    ("duplicate_replicas", "Old copies that are kept and not served, after a disk has come back.",
+        |r| r.engine.duplicates().len() as u64),
     ("led_partitions", "Partitions that this node leads.",
         |r| r.node.partitions.led),
     ("under_replicated_partitions", "Partitions led here with a replica outside the ISR.",
@@ -88,6 +92,19 @@ const ROWS: &[Row] = &[
         |r| r.node.partitions.max_follower_lag),
 ];
 
+type DiskRow = (&'static str, &'static str, fn(&DiskStatus) -> Option<u64>);
+
+/// A disk's label is its place among the node's directories, from 0.
+#[rustfmt::skip]
+const DISK_ROWS: &[DiskRow] = &[
+    ("disk_offline", "1 if this directory has failed, or was missing at the start.",
+        |disk| Some(disk.failure.is_some().into())),
+    ("disk_logs", "Logs in this directory.",
+        |disk| Some(disk.logs as u64)),
+    ("disk_free_bytes", "Free space in this directory, if the node has several.",
+        |disk| disk.free_bytes),
+];
+
 pub fn write(page: &mut Page, nodes: &[Watched], replicas: &[Replicas]) {
     // A node that has closed has no figures.
     let readings = nodes.iter().zip(replicas).filter_map(|(node, replicas)| {
@@ -96,6 +113,7 @@ pub fn write(page: &mut Page, nodes: &[Watched], replicas: &[Replicas]) {
             node: node.replicator.metrics().ok()?,
             clients: &node.traffic,
             replicas,
+            engine: &node.engine,
         })
     });
     let readings: Vec<_> = readings.collect();
@@ -106,6 +124,16 @@ pub fn write(page: &mut Page, nodes: &[Watched], replicas: &[Replicas]) {
         };
         let mut family = page.family(name, kind, help);
         (readings.iter()).for_each(|reading| family.sample(&reading.labels, read(reading)));
+    }
+    for &(name, help, read) in DISK_ROWS {
+        let mut family = page.family(name, Kind::Gauge, help);
+        for Reading { labels, engine, .. } in &readings {
+            for (index, disk) in engine.disks().iter().enumerate() {
+                if let Some(value) = read(disk) {
+                    family.sample(&format!("{labels},disk=\"{index}\""), value);
+                }
+            }
+        }
     }
 
     let help = "Waits for the device, each for a durable write or a group of syncs.";

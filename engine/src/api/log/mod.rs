@@ -7,6 +7,7 @@ mod replica;
 mod tests;
 
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
@@ -20,7 +21,7 @@ use crate::config::{LogConfig, within};
 use crate::epochs::Epochs;
 use crate::error::{Error, Result};
 use crate::format::batch::Batch;
-use crate::ids::{Epoch, LogId, Offset, PartitionName};
+use crate::ids::{DiskId, Epoch, LogId, Offset, PartitionName};
 use crate::log::producer::ProducerStatus;
 use crate::log::{Appended, Bounds, Health, Isolation, Origin, Reader};
 use crate::read::{self, Records, TimeSearch, TimedOffset, Visibility};
@@ -80,6 +81,24 @@ impl Log {
     /// Tells it from any other log that has had its name.
     pub fn id(&self) -> LogId {
         self.partition.id()
+    }
+
+    /// The directory of its segments.
+    pub fn dir(&self) -> PathBuf {
+        self.partition.dir().path().to_owned()
+    }
+
+    /// Tells this copy of the log from one that stands in for it elsewhere. In an engine that has
+    /// only ever had one directory, it is the [engine's](crate::Engine::disk_id).
+    pub fn disk_id(&self) -> DiskId {
+        let own = self.partition.state().meta().disk_id;
+        own.unwrap_or(self.partition.volume().id())
+    }
+
+    /// Whether its disk has failed while the engine goes on with others. It is then offline until
+    /// the engine is opened again.
+    pub fn is_disk_out(&self) -> bool {
+        self.shared.volumes().is_out(self.partition.volume())
     }
 
     /// Its settings.

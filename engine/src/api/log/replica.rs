@@ -47,6 +47,14 @@ impl ReplicaLog {
         Log::new(&self.shared, Arc::clone(&self.partition))
     }
 
+    /// Makes this the log of its name, among its [copies](crate::Claim::copies), until the engine
+    /// is closed.
+    pub fn serve(&self) {
+        if self.may_change() {
+            self.shared.volumes().serve(&self.partition);
+        }
+    }
+
     /// Like [`try_submit`](Log::try_submit), for one who [watches](Self::watch) the durable end
     /// instead of holding tickets. A [retry](Appended::is_duplicate) gets earlier offsets, which
     /// may not be durable yet.

@@ -25,6 +25,16 @@ pub(crate) struct Engine {
     #[n(5)] pub doomed: Vec<PartitionName>,
     #[n(6)] pub owner: Option<Owner>,
     #[n(7)] pub memo: Option<ByteVec>,
+    #[n(8)] pub set: Option<DiskSet>,
+}
+
+#[derive(Encode, Decode)]
+#[cbor(map)]
+#[rustfmt::skip]
+pub(crate) struct DiskSet {
+    #[n(1)] pub id: DiskId,
+    #[n(2)] pub dirs: u32,
+    #[n(3)] pub sequence: u64,
 }
 
 #[derive(Encode, Decode)]
@@ -67,6 +77,7 @@ pub(crate) struct WholeLog {
 pub(crate) struct Log {
     #[n(0)] pub id: LogId,
     #[n(1)] pub name: PartitionName,
+    #[n(20)] pub disk_id: Option<DiskId>,
     #[n(2)] pub config: StoredLogConfig,
     #[n(3)] pub replicated: bool,
     #[n(4)] pub generation: u64,

@@ -156,6 +156,7 @@ impl From<Engine> for super::Engine {
             journal_tail: old.journal_tail,
             last_generation: old.last_generation,
             doomed: old.doomed,
+            set: None,
             owner: None,
             memo: None,
         }
@@ -168,6 +169,7 @@ impl From<Log> for super::WholeLog {
         let log = super::Log {
             id: old.id,
             name: old.name,
+            disk_id: None,
             config: LogConfig::from(old.config).into(),
             replicated: old.replicated,
             generation: old.generation,

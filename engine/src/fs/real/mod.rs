@@ -86,6 +86,11 @@ impl Backend for RealDisk {
         fs::remove_dir(path)
     }
 
+    fn free_bytes(&self, dir: &Path) -> io::Result<u64> {
+        let found = rustix::fs::statvfs(dir)?;
+        Ok(found.f_bavail.saturating_mul(found.f_frsize))
+    }
+
     fn device_waits(&self) -> (u64, Duration) {
         self.stopwatch.totals()
     }

@@ -134,6 +134,12 @@ impl Backend for Process {
         is_slow.then(|| Duration::from_millis(1 << machine.pick(0..12)))
     }
 
+    fn free_bytes(&self, _dir: &Path) -> io::Result<u64> {
+        let mut machine = self.enter()?;
+        let capacity = machine.capacity;
+        Ok(capacity.map_or(1 << 40, |it| it.saturating_sub(machine.used_bytes())))
+    }
+
     fn sync(&self, files: &[&dyn RawFile]) -> Vec<io::Result<()>> {
         // Syncs submitted together finish in any order, so a crash may fall between any of them.
         let mut order: Vec<usize> = (0..files.len()).collect();

@@ -23,7 +23,7 @@ use crate::error::{Damage, Flaw};
 use crate::format::batch::BatchHeader;
 use crate::format::journal::JOURNAL_FILE;
 use crate::format::schema::MANIFEST_FILES;
-use crate::ids::{Epoch, LogId, Offset, PartitionName};
+use crate::ids::{DiskId, Epoch, LogId, Offset, PartitionName};
 
 /// A durable note that a log may have lost records that it had acknowledged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -78,6 +78,8 @@ pub(crate) struct LogPosition {
 pub(crate) struct LogMeta {
     pub id: LogId,
     pub name: PartitionName,
+    /// Tells this copy from others of the same log. `None` stands for its volume's id.
+    pub disk_id: Option<DiskId>,
     pub config: LogConfig,
     /// Whether a replicator moves the high watermark; otherwise it follows the durable end.
     pub replicated: bool,
@@ -105,6 +107,7 @@ impl LogMeta {
         Self {
             id,
             name,
+            disk_id: None,
             config,
             replicated: false,
             generation: 0,

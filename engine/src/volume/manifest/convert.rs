@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::meta::{Ownership, VolumeMeta};
+use super::meta::{DiskSet, Ownership, VolumeMeta};
 use crate::config::Durability;
 use crate::format::schema;
 use crate::format::tagged::Unknown;
@@ -12,7 +12,7 @@ use crate::log::segment::Segment;
 use crate::owner::Owner;
 
 pub(super) fn store_volume(meta: &VolumeMeta) -> schema::Engine {
-    let Ownership { owner, memo } = &meta.ownership;
+    let Ownership { owner, memo, set } = &meta.ownership;
     schema::Engine {
         disk_id: meta.disk_id,
         running: meta.running.map(|mode| match mode {
@@ -28,6 +28,7 @@ pub(super) fn store_volume(meta: &VolumeMeta) -> schema::Engine {
             node: owner.node(),
         }),
         memo: (!memo.is_empty()).then(|| memo.to_vec().into()),
+        set: set.map(|DiskSet { id, dirs, sequence }| schema::DiskSet { id, dirs, sequence }),
     }
 }
 
@@ -46,6 +47,11 @@ pub(super) fn load_volume(stored: schema::Engine, unknown: Unknown) -> VolumeMet
         ownership: Ownership {
             owner: stored.owner.map(owner),
             memo: stored.memo.map(Vec::from).unwrap_or_default().into(),
+            set: (stored.set).map(|schema::DiskSet { id, dirs, sequence }| DiskSet {
+                id,
+                dirs,
+                sequence,
+            }),
         },
         unknown,
     }
@@ -65,6 +71,7 @@ pub(super) fn store_log(meta: &LogMeta) -> schema::Log {
     schema::Log {
         id: meta.id,
         name: meta.name.clone(),
+        disk_id: meta.disk_id,
         config: meta.config.into(),
         replicated: meta.replicated,
         generation: meta.generation,
@@ -119,6 +126,7 @@ pub(super) fn load_log(whole: schema::WholeLog) -> Option<LogMeta> {
     Some(LogMeta {
         id: stored.id,
         name: stored.name,
+        disk_id: stored.disk_id,
         config: stored.config.into(),
         replicated: stored.replicated,
         generation: stored.generation,

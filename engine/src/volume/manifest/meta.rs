@@ -54,6 +54,7 @@ impl VolumeMeta {
             self.journal_sectors << 9,
             self.journal_tail,
             self.last_generation,
+            self.ownership.set.map_or(0, |set| set.sequence),
         ];
         counters.iter().all(|&counter| counter < 1 << 62)
             && self.journal_sectors < 1 << 32
@@ -61,10 +62,23 @@ impl VolumeMeta {
     }
 }
 
-/// What the manifest holds for the directory's replicator.
+/// Whose the directory is. All the directories of an engine record the same.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Ownership {
     pub owner: Option<Owner>,
     /// The owner's own note, which the engine does not read.
     pub memo: Bytes,
+    /// `None` until the directory has been opened together with another.
+    pub set: Option<DiskSet>,
+}
+
+/// An engine that has several directories.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct DiskSet {
+    /// The id of the directory that it began with.
+    pub id: DiskId,
+    /// How many it was last given.
+    pub dirs: u32,
+    /// Rises with each change of the [`Ownership`], so that a disk which was absent shows as behind.
+    pub sequence: u64,
 }

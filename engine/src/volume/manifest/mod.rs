@@ -19,7 +19,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 pub(crate) use self::changes::ManifestImage;
 pub(crate) use self::file::{Copies, ManifestFile};
-pub(crate) use self::meta::{Ownership, VolumeMeta};
+pub(crate) use self::meta::{DiskSet, Ownership, VolumeMeta};
 use super::Volume;
 use super::partition::Partition;
 use crate::error::{Error, Result};
@@ -83,17 +83,17 @@ impl Manifest {
         self.meta.lock()
     }
 
-    /// Takes `id` for a new log, unless another has it or there are `limit` already.
-    pub fn take_id(&self, id: LogId, limit: usize) -> Result<()> {
-        let mut ids = self.ids.lock();
-        if ids.contains(&id) {
-            return Err(Error::IdInUse { id });
-        }
-        if ids.len() >= limit {
-            return Err(Error::TooManyLogs { limit });
-        }
-        ids.insert(id);
-        Ok(())
+    pub fn has_id(&self, id: LogId) -> bool {
+        self.ids.lock().contains(&id)
+    }
+
+    /// Those that are being created count too.
+    pub fn log_count(&self) -> usize {
+        self.ids.lock().len()
+    }
+
+    pub fn take_id(&self, id: LogId) {
+        self.ids.lock().insert(id);
     }
 
     pub fn release_id(&self, id: LogId) {

@@ -162,6 +162,7 @@ fn every_field_of_version_1_is_read() {
 fn version_2_holds_all_of_it_under_fixed_numbers() {
     let mut image = sample();
     image.engine.ownership = Ownership {
+        set: None,
         owner: Some(Owner::new(1 << 100, 3)),
         memo: "memo".into(),
     };

@@ -5,8 +5,8 @@ use std::fmt;
 
 use bytes::Bytes;
 use minicbor::Decode;
+use strandline_engine::PartitionName;
 use strandline_engine::inspect::{Inspection, LogSummary};
-use strandline_engine::{DiskId, PartitionName};
 
 use super::closed::{Closed, apply, ids};
 use super::recovered::RecoveredPartition;
@@ -57,7 +57,20 @@ impl<'a> Rebuild<'a> {
     /// [`verify`](strandline_engine::inspect::Inspector::verify) has found them, in place of any
     /// noted before.
     pub fn add(&self, node: NodeId, inspection: &Inspection) -> Result<()> {
+        self.add_disks(node, std::slice::from_ref(inspection))
+    }
+
+    /// Like [`add`](Self::add), for a node that has several directories.
+    pub fn add_disks(&self, node: NodeId, inspections: &[Inspection]) -> Result<()> {
+        let Some(inspection) = inspections.first() else {
+            return self.add_empty(node);
+        };
         let disk = inspection.disk_id();
+        if inspections.iter().any(|other| other.disk_id() != disk) {
+            return Err(refused(format!(
+                "not all of those directories are node {node}'s"
+            )));
+        }
         let disk = disk.ok_or_else(|| refused(format!("node {node} has no state of its logs")))?;
         let owner = inspection.owner();
         if let Some(other) = owner.map(|it| it.node()).filter(|&it| it != node.get()) {
@@ -67,14 +80,28 @@ impl<'a> Rebuild<'a> {
         if let Some((other, _)) = self.receipts()?.into_iter().find(is_twin) {
             return Err(refused(format!("that is the directory of node {other}")));
         }
-        let logs = inspection.logs().iter();
+        let (mut logs, mut dirs) = (Vec::new(), BTreeMap::new());
+        let all = || inspections.iter().flat_map(Inspection::logs);
+        let was_given_up = |log: &LogSummary| {
+            let is_twin = |other: &LogSummary| other.dir.file_name() == log.dir.file_name();
+            !log.dir.exists() && all().any(|other| is_twin(other) && other.dir.exists())
+        };
+        for log in all().filter(|log| !was_given_up(log)) {
+            if let Some(other) = dirs.insert(log.dir.file_name(), log.dir.display()) {
+                let dir = log.dir.display();
+                return Err(refused(format!(
+                    "{other} and {dir} have one name; move away the one that is not to count"
+                )));
+            }
+            logs.extend(item(node, log));
+        }
         self.note(
             node,
             Receipt {
                 disk: Some(disk),
                 cluster: owner.map(|owner| ClusterId(owner.cluster())),
             },
-            logs.filter_map(|log| item(node, disk, log)),
+            logs.into_iter(),
         )
     }
 
@@ -189,14 +216,14 @@ impl fmt::Debug for Rebuild<'_> {
     }
 }
 
-fn item(node: NodeId, disk: DiskId, log: &LogSummary) -> Option<Item> {
+fn item(node: NodeId, log: &LogSummary) -> Option<Item> {
     let name: PartitionName = log.dir.file_name()?.to_str()?.parse().ok()?;
     Some(Item {
         name,
         node,
         log_id: log.id.filter(|_| log.is_replicated)?,
         config: log.config?.into(),
-        disk,
+        disk: log.disk_id?,
         start: log.start,
         high_watermark: log.high_watermark,
         end: log.end,

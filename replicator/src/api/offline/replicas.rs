@@ -82,7 +82,7 @@ impl Replicas {
         }
     }
 
-    /// The one whose log is in the [directory](strandline_engine::Engine::disk_id) with this id.
+    /// The one whose log is the [copy](strandline_engine::Log::disk_id) with this id.
     pub fn node_on(&self, disk: DiskId) -> Option<NodeId> {
         let mut seats = self.0.seats.iter();
         seats.find_map(|(&node, seat)| (seat.disk == disk).then_some(node))

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use strandline_engine::{DiskId, Engine, Log};
+use strandline_engine::{Engine, Log, PartitionName};
 
 use super::exclusion::Exclusion;
 use super::feature_level::FeatureLevel;
 use crate::error::Result;
 use crate::migration::{read_cluster, read_partition};
 use crate::node::Config;
-use crate::protocol::NodeId;
+use crate::protocol::{NodeId, PartitionRecord};
 use crate::store::{Entry, Listing, StoreError, Swap, Version};
 use crate::wire::{Closure, ClusterEntry, ClusterId, Key, MemberEntry, NodeEntry, seal, unseal};
 
@@ -36,6 +36,8 @@ pub struct Admission {
     pub(super) member: Option<(Version, MemberEntry)>,
     /// The store was rebuilt from this directory, which still names the cluster of before.
     pub(in crate::node) is_rebuilt: bool,
+    /// The partitions of which the node has more than one copy.
+    pub(in crate::node) duplicated: Vec<(PartitionName, PartitionRecord)>,
 }
 
 pub fn founding(cluster: ClusterId) -> Swap {
@@ -82,9 +84,7 @@ pub fn judge(node: NodeId, engine: &Engine, config: &Config, listing: &Listing) 
     let is_rebuilt = former.is_some() && on_this_disk.is_some_and(|it| it.former_cluster == former);
     match former {
         Some(_) if former != cluster && !is_rebuilt => return Err(Exclusion::OtherStore.into()),
-        None if on_this_disk.is_none() => {
-            check_replicas(node, engine.disk_id(), &replicas, listing)?
-        }
+        None if on_this_disk.is_none() => check_replicas(node, &replicas, listing)?,
         _ => {}
     }
 
@@ -105,18 +105,24 @@ pub fn judge(node: NodeId, engine: &Engine, config: &Config, listing: &Listing) 
             level,
             member,
             is_rebuilt,
+            duplicated: duplicated(engine, listing),
         }),
     })
 }
 
+fn duplicated(engine: &Engine, listing: &Listing) -> Vec<(PartitionName, PartitionRecord)> {
+    let mut logs = engine.duplicates();
+    logs.dedup_by(|one, other| one.name() == other.name());
+    let records = logs.iter().filter(|log| log.is_replicated()).map(|log| {
+        let entry = find(listing, Key::Partition(log.name().clone()))?;
+        Some((log.name().clone(), read_partition(&entry.value).ok()?))
+    });
+    records.flatten().collect()
+}
+
 /// A directory names no owner if version 1 wrote it, or if it has lost its manifest. Its replicas
 /// then show whose it is.
-fn check_replicas(
-    node: NodeId,
-    disk: DiskId,
-    logs: &[Log],
-    listing: &Listing,
-) -> Result<(), Exclusion> {
+fn check_replicas(node: NodeId, logs: &[Log], listing: &Listing) -> Result<(), Exclusion> {
     let (mut is_known, mut owners) = (logs.is_empty(), Vec::new());
     for log in logs {
         let Some(entry) = find(listing, Key::Partition(log.name().clone())) else {
@@ -129,7 +135,10 @@ fn check_replicas(
         let may_have_lost_id = log.health().damage.is_some() || log.health().loss.is_some();
         let mut ids = record.retiring.values().chain([&record.log_id]);
         is_known |= may_have_lost_id || ids.any(|&id| id == log.id());
-        let seats = record.seats.iter().filter(|(_, seat)| seat.disk == disk);
+        let seats = record
+            .seats
+            .iter()
+            .filter(|(_, seat)| seat.disk == log.disk_id());
         owners.extend(seats.map(|(&owner, _)| owner));
     }
     match owners.first() {

@@ -6,6 +6,7 @@
 //! the change is *proven*: after any crash, the node can tell a store that lacks it.
 
 mod admission;
+mod copies;
 mod exclusion;
 mod feature_level;
 mod member_key;
@@ -18,6 +19,7 @@ use std::time::Duration;
 use strandline_engine::{Claim, Ticket};
 
 pub use self::admission::{Admission, Holder, Verdict, founding, judge};
+pub use self::copies::settle as settle_copies;
 pub use self::exclusion::Exclusion;
 use self::feature_level::FeatureLevel;
 use self::member_key::MemberKey;

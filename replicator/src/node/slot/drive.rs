@@ -15,7 +15,8 @@ use super::{Answers, Slot, State};
 use crate::error::Cause;
 use crate::node::{Node, StoreRequest, Surroundings};
 use crate::protocol::{
-    Action, DiskOp, LinkId, LogView, Message, NodeId, PartitionRecord, Replica, SwapResult, Turn,
+    Action, DiskOp, Identity, LinkId, LogView, Message, NodeId, PartitionRecord, Replica,
+    SwapResult, Turn,
 };
 use crate::store::{StoreError, Swap, Version};
 use crate::wire::{Frame, Key, encode_record};
@@ -82,6 +83,7 @@ impl Node {
             deadline: None,
             append_error: None,
         };
+        visit.drop_lost_log();
         event(&mut visit);
         visit.step();
         let answers = visit.finish();
@@ -103,10 +105,15 @@ pub(super) struct Visit<'a> {
 
 impl Visit<'_> {
     pub fn turn<T>(&mut self, play: impl FnOnce(&mut Replica, &mut Turn) -> T) -> T {
-        let State { replica, log, .. } = &mut *self.state;
+        let State {
+            replica, log, disk, ..
+        } = &mut *self.state;
         let mut turn = Turn {
             now: self.around.now,
-            me: self.node.me,
+            me: Identity {
+                disk: disk.unwrap_or(self.node.disk_of_no_log),
+                ..self.node.me
+            },
             settings: &self.node.config.protocol,
             log: log.as_ref().map(|log| log as &dyn LogView),
             may_hide_log: log.is_none() && self.node.has_lost_engine(),
@@ -122,6 +129,15 @@ impl Visit<'_> {
         self.route();
         actions.into_iter().for_each(|action| self.act(action));
         played
+    }
+
+    /// A log whose disk has failed counts as missing, so that it is created again on another. The
+    /// partition's state then remembers the copy, in case that disk comes back.
+    fn drop_lost_log(&mut self) {
+        if self.state.log.as_ref().is_some_and(|log| log.is_disk_out()) {
+            self.turn(Replica::handle_log_lost);
+            (self.state).attach(self.node.log(&self.slot.name), self.slot);
+        }
     }
 
     fn step(&mut self) {

@@ -19,7 +19,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Wake, Waker};
 
 use parking_lot::{Mutex, MutexGuard};
-use strandline_engine::{LogId, PartitionName, ReplicaLog, Shedding, Tombstones};
+use strandline_engine::{DiskId, LogId, PartitionName, ReplicaLog, Shedding, Tombstones};
 
 use self::backlog::Backlog;
 use self::disk::Running;
@@ -52,6 +52,8 @@ pub struct State {
     pub log: Option<ReplicaLog>,
     pub waiters: Waiters,
     pub is_closed: bool,
+    /// Which copy `log` is.
+    disk: Option<DiskId>,
     watchers: Watchers,
     herald: Herald,
     read_ahead: ReadAhead,
@@ -74,6 +76,7 @@ impl Slot {
         let state = Mutex::new(State {
             replica: Replica::new(seed),
             log: None,
+            disk: None,
             waiters: Waiters::default(),
             is_closed: false,
             watchers: Watchers::default(),
@@ -132,6 +135,7 @@ impl State {
         if let Some(log) = &log {
             log.watch(slot.waker());
         }
+        self.disk = log.as_ref().map(|log| log.disk_id());
         self.log = log;
     }
 

@@ -293,6 +293,15 @@ impl Replica {
         self.fitness.handle_refused(bytes);
     }
 
+    /// The log's disk has failed. From the next turn on it has no log, or another copy.
+    pub fn handle_log_lost(&mut self, turn: &mut Turn) {
+        self.leave_role(self.record().and_then(|record| record.epoch), turn);
+        self.repair.forget_log();
+        self.mender = Mender::default();
+        (self.standing, self.fitness) = (Standing::Repairing, Fitness::default());
+        self.memory.caught_up_in = None;
+    }
+
     /// The log refused the latest [`Action::Append`].
     pub fn handle_append_failed(&mut self, turn: &mut Turn) {
         if let Role::Following(follower) = &mut self.role {
