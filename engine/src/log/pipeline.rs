@@ -40,6 +40,8 @@ pub(super) struct Pipeline {
     /// The journal has none of the batches after this.
     journalled: LogEnd,
     sync_goal: LogEnd,
+    /// The journal is skipped until this many bytes are durable.
+    unjournalled_bytes: u64,
     write_goal_bytes: u64,
     /// No write starts until this many bytes are synced.
     writes_wait_for_bytes: u64,
@@ -77,6 +79,7 @@ impl Pipeline {
             commit: Commit::Idle,
             journalled: *ends.end(),
             sync_goal: *ends.end(),
+            unjournalled_bytes: 0,
             write_goal_bytes: 0,
             writes_wait_for_bytes: 0,
             is_writing: false,
@@ -146,6 +149,11 @@ impl Pipeline {
 
     pub fn is_bulk(&self, ends: &Ends, load: Load) -> bool {
         ends.queued_bytes().max(self.share.bytes as usize) >= load.break_even_bytes
+            || ends.durable().bytes < self.unjournalled_bytes
+    }
+
+    pub fn keep_from_journal(&mut self, ends: &Ends) {
+        self.unjournalled_bytes = ends.end().bytes;
     }
 
     pub fn is_in_journal(&self) -> bool {

@@ -265,6 +265,10 @@ impl LogState {
         self.ends.push(meta, size);
         self.tail.push(&batch.stamp, batch.bytes, self.ends.end());
         self.pipeline.note_append(size, load);
+        if space.is_new && space.segment != at.offset {
+            // Such a name would not show recovery that the segment before it is whole.
+            self.pipeline.keep_from_journal(&self.ends);
+        }
         self.origin = batch.origin;
         self.mark_dirty();
         Ok(Placement::Done(()))

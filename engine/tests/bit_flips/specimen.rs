@@ -157,6 +157,11 @@ impl Specimen {
         let mut writer = Writer::with_history();
         writer.engine = open(&writer.disk, 2).0;
         writer.log = writer.engine.logs().remove(0);
+        // The first batch that is synced in a new segment would move the recovery point.
+        let _widened = writer
+            .log
+            .reconfigure(writer.log.config().segment_bytes(1000));
+        while writer.engine.step_upkeep(Duration::ZERO) {}
         writer.append(10, 3, &["i"]);
         let large = writer.append(11, 3, &[&"j".repeat(DIRECT_SYNC_BYTES / 2)]);
         writer.append(14, 5, &["k"]);

@@ -68,18 +68,18 @@ pub(crate) fn extend(
         for (base, _) in later {
             let extended = extend_active(disk, dir, listing, meta, witness);
             let end = meta.outline.end;
-            let follows = base == end || (base > end && witness.allows_leap(end, base));
+
             match extended {
                 // Until a direct write is synced, its padding may hold anything. The next name
                 // shows that no batch is missing.
                 Err(Error::Damaged(at))
-                    if follows
+                    if base == end
                         && !is_kafkas
                         && !at.is_unreadable()
                         && ends_in_last_block(listing, &meta.active) => {}
                 extended => extended?,
             }
-            if !follows {
+            if base < end || (base > end && !witness.allows_leap(end, base)) {
                 let flaw = Flaw::Offset {
                     expected: end,
                     found: base,

@@ -297,7 +297,6 @@ impl Expected {
         is_rotten: bool,
         trace: &mut Trace,
     ) -> Result<(), Violation> {
-        self.is_superseded = false;
         self.follow(seen.bounds);
         self.check_extent(seen, is_rotten)?;
         self.check_notes(seen, is_rotten)?;

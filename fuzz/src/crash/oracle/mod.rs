@@ -92,7 +92,10 @@ impl Oracle {
         for slot in &mut self.slots {
             slot.unconfirmed();
             slot.asked.clear();
-            slot.each().for_each(|log| log.interrupt(durability));
+            slot.each().for_each(|log| {
+                log.is_superseded = false;
+                log.interrupt(durability);
+            });
         }
     }
 
@@ -286,7 +289,10 @@ impl Slot {
                     self.possible.push(Some(log));
                     return Ok(());
                 }
-                Err(violation) => objection = objection.or(Some(violation)),
+                Err(violation) => match &mut objection {
+                    Some(Violation { detail, .. }) => *detail += &format!("; or else {violation}"),
+                    None => objection = Some(violation),
+                },
             }
         }
         let undead = || Violation::new("undead_log", "it was deleted, or never created");
