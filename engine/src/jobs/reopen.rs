@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use super::truncate::{Heals, install};
 use crate::error::{Error, Result};
+use crate::fs::{Access, BLOCK};
 use crate::log::meta::{LogMeta, Loss};
 use crate::recovery;
 use crate::volume::{Partition, journal};
@@ -44,6 +45,9 @@ fn recover(log: &Partition) -> Result<LogMeta> {
     };
     let loss = meta.loss;
     let mut meta = recovery::recover_again(disk, root, dir, &meta, &entries)?;
+    if log.state().health().damage.is_some() {
+        check_appendable(log, &meta)?;
+    }
     if meta.outline.end < acknowledged {
         meta.note_loss(Loss::Worse);
     } else if !is_unjudged {
@@ -51,4 +55,16 @@ fn recover(log: &Partition) -> Result<LogMeta> {
         meta.loss = loss;
     }
     Ok(meta)
+}
+
+/// The next append writes the rest of the last block. If that is unreadable, it would only take the
+/// log offline again.
+fn check_appendable(log: &Partition, meta: &LogMeta) -> Result<()> {
+    let len = u64::from(meta.active.len);
+    let last_block = len - len % BLOCK as u64..len;
+    if !last_block.is_empty() {
+        let path = log.dir().log_path(meta.active.base);
+        log.dir().open(&path, Access::Read)?.read(last_block)?;
+    }
+    Ok(())
 }

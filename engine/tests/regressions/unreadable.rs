@@ -69,6 +69,7 @@ fn an_append_into_the_sector_is_damage_that_salvage_gets_past() {
     let node = Node::open(&disk, builder().direct_sync_bytes(1));
     assert!(node.wait(node.log.try_submit(&batch()).unwrap()).is_err());
     assert_eq!(node.log.health().damage.unwrap().flaw, Flaw::Unreadable);
+    assert!(node.wait(node.log.reopen()).is_err());
     node.wait(node.log.salvage()).unwrap();
     node.append();
     assert_eq!(node.end(), batches_before(SECTOR) + 1);

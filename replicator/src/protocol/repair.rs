@@ -231,9 +231,8 @@ impl Repair {
         let has_confessed =
             is_discredited || condition.loss == Some(Loss::Worse) || self.confession.is_some();
         let has_given_up = self.confession.is_some_and(|(_, remnant)| remnant.withheld);
-        let is_mending = !(is_salvaging || has_given_up)
-            && !(is_offline && has_confessed)
-            && mender.step(record, log, is_offline, turn);
+        let is_too_late = is_salvaging || has_given_up || (is_offline && has_confessed);
+        let is_mending = !is_too_late && mender.step(record, log, is_offline, turn);
         if is_mending && is_offline {
             return Verdict {
                 disk: mender.is_worth_reopening().then_some(DiskOp::Reopen),

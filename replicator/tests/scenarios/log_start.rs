@@ -47,13 +47,13 @@ fn a_follower_that_is_an_old_copy_serves_no_deleted_record() {
     success(deleted);
     cluster.crash(C);
     cluster.swap_disk(C, copy);
-    cluster.hold(C, |body| matches!(body, Body::Push(_)));
+    cluster.hold_pushes(A);
     cluster.start(C);
     cluster.settle();
     assert_eq!(starts(&cluster, [A, C]), [4, 0]);
     assert_eq!(cluster.read(C, 3), Err(code::NOT_LEADER_OR_FOLLOWER));
 
-    cluster.release(C);
+    cluster.release(A);
     cluster.settle();
     assert_eq!(cluster.read(C, 3), Err(code::OFFSET_OUT_OF_RANGE));
 }

@@ -122,6 +122,21 @@ fn a_batch_comes_from_a_follower_if_the_leader_has_rotted_there_too_or_does_not_
 }
 
 #[test]
+fn an_unreadable_sector_that_an_append_runs_into_is_mended_and_the_log_reopened() {
+    for node in [A, B] {
+        let mut cluster = ten_records();
+        let (path, _) = cluster.segment(node);
+        cluster.disk(node).make_unreadable(path, 0).unwrap();
+        cluster.write(A, 1);
+        drop(cluster.engine_log(node).flush());
+        cluster.run_for(2 * SECOND);
+        assert!(cluster.record().ends_with("ISR A B C"));
+        cluster.assert_all_committed("0-10:0");
+        assert_nothing_was_lost(&cluster);
+    }
+}
+
+#[test]
 fn a_damaged_replica_with_nobody_in_reach_serves_the_rest_and_waits() {
     let mut cluster = ten_records();
     [B, C].into_iter().for_each(|node| cluster.die(node));
