@@ -340,6 +340,9 @@ fn a_leader_that_does_not_know_what_is_committed_gives_an_error_that_every_consu
     let mut client = scene.cluster.connect(1);
     eventually_eq(|| client.offset_at(5, "t", -1).error_code, 78);
     assert_eq!(client.read("t", 10).error_code, 6);
+    // What it had recorded as committed it may serve, but it must not call the log empty.
+    let from_start = client.read("t", 0);
+    assert!(from_start.error_code == 6 || !values(&from_start).is_empty());
 
     scene.cluster.start_again(2);
     scene.cluster.start_again(3);

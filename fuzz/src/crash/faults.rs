@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use fastrand::Rng;
-use strandline_engine::BatchHeader;
 use strandline_engine::sim::{Fault, SimDisk};
+use strandline_engine::{BatchHeader, Durability};
 
 use crate::campaign::pick;
 
@@ -117,18 +117,20 @@ fn choose_file(disk: &SimDisk, rng: &mut Rng, target: &str) -> Option<PathBuf> {
     rng.choice(files)
 }
 
-/// Removes one whole file, and says which.
-pub(super) fn remove_file(disk: &SimDisk, rng: &mut Rng) -> Option<String> {
+/// Removes one whole file, and says which. The engine last ran in the mode `durability`.
+pub(super) fn remove_file(disk: &SimDisk, rng: &mut Rng, durability: Durability) -> Option<String> {
     let target = pick(rng, TARGETS);
-    let path = choose_file(disk, rng, target).filter(|path| !is_newest_of_several(disk, path))?;
+    let leaves_no_trace =
+        |path: &PathBuf| durability == Durability::PageCache && is_newest_of_several(disk, path);
+    let path = choose_file(disk, rng, target).filter(|path| !leaves_no_trace(path))?;
     disk.remove(&path).ok()?;
     Some(format!("{} removed", path.display()))
 }
 
 /// Whether `path` is a segment that has others beside it, and no record after it.
 ///
-/// Until a checkpoint, nothing but its name says that it was begun. Without it the log looks as
-/// it did just before the roll.
+/// In page-cache mode, nothing but its name says that it was begun until a checkpoint. Without it
+/// the log looks as it did just before the roll.
 fn is_newest_of_several(disk: &SimDisk, path: &Path) -> bool {
     let mut others = disk.files();
     others.retain(|other| is_segment(other) && other.parent() == path.parent() && other != path);

@@ -271,7 +271,7 @@ impl Host<'_> {
 
     /// Removes some file while the engine is not running, and says which.
     fn remove_file(&mut self) -> Option<String> {
-        let removed = faults::remove_file(&self.disk, &mut self.rng)?;
+        let removed = faults::remove_file(&self.disk, &mut self.rng, self.tuning.durability)?;
         self.trace.fault(faults::FILE_REMOVED, 1);
         self.oracle.is_rotten = true;
         Some(removed)
