@@ -169,8 +169,7 @@ impl IoQueue {
         if let Some(ring) = self.ring() {
             match ring.sync(file.raw(), len).await {
                 Some(Ok(_)) => return Ok(()),
-                // Interrupted is not failed: no page has been given up.
-                Some(Err(cause)) if cause.kind() != ErrorKind::Interrupted => {
+                Some(Err(cause)) if !was_cut_short(&cause) => {
                     return Err(Error::io("sync", file.path(), cause));
                 }
                 _ => {}
@@ -183,4 +182,10 @@ impl IoQueue {
     fn ring(&self) -> Option<&Ring> {
         self.reactor.as_ref()?.ring.as_ref()
     }
+}
+
+/// Such a sync has not failed, as no page has been given up. A ring cancels what it can start no
+/// worker for.
+fn was_cut_short(cause: &io::Error) -> bool {
+    cause.kind() == ErrorKind::Interrupted || cause.raw_os_error() == Some(libc::ECANCELED)
 }

@@ -18,13 +18,9 @@ pub(crate) async fn create(volume: Arc<Volume>, meta: LogMeta) -> Result<Arc<Par
 }
 
 async fn make_and_record(volume: &Arc<Volume>, mut meta: LogMeta) -> Result<Arc<Partition>> {
-    // On the wider pool, so that many creations share the device's flushes.
     let (making, new) = (Arc::clone(volume), meta.clone());
-    (volume
-        .io()
-        .blocking()
-        .call(move || make_files(&making, &new)))
-    .await?;
+    let creations = volume.executors().creations();
+    creations.call(move || make_files(&making, &new)).await?;
     meta.generation = volume.manifest().meta().next_generation();
     (volume.record(vec![Change::Create(meta.clone().into())])).await?;
     meta.active.note_index_lens(Some(0), Some(0));

@@ -89,7 +89,8 @@ impl Allocator {
     /// Removes a file that was made for a batch which the log has then refused.
     pub(super) fn undo_roll(&mut self, log: &Arc<Partition>) {
         let unused = log.update(|state| {
-            let (base, _) = (state.reserved()).filter(|it| it.0 != state.meta().active.base)?;
+            // Space in an earlier segment is from before another appender's roll, and that file stays.
+            let (base, _) = (state.reserved()).filter(|it| it.0 > state.meta().active.base)?;
             state.set_reserved(None);
             Some(base)
         });

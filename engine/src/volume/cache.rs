@@ -1,8 +1,8 @@
 //! The engine's one cache of recent batches.
 //!
-//! Logs take their buffers from the newest slab, in the order of their appends. When there are too
-//! many slabs, the logs in the oldest are asked to give it up, which they do once its batches are
-//! written and durable.
+//! Logs take their buffers from their volume's newest slab, in the order of their appends. When there
+//! are too many slabs, the logs in the oldest are asked to give it up, which they do once its batches
+//! are written and durable. Volumes share no slab, so a disk that hangs pins only its own bytes.
 
 use std::collections::VecDeque;
 use std::io;
@@ -10,6 +10,7 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
+use super::Volume;
 use super::partition::Partition;
 use crate::fs::{BLOCK, Buffer, SLAB_BYTES, Slab, SlabWatch, Spares};
 use crate::log::{BufferRequest, SlabId};
@@ -25,8 +26,8 @@ pub(crate) struct BatchCache {
 
 #[derive(Default)]
 struct Slabs {
-    newest: Option<Slab>,
-    /// Oldest first, and ending with the newest.
+    last_id: u64,
+    /// Oldest first.
     kept: VecDeque<Entry>,
     /// Those that have been asked back.
     leaving: Vec<(SlabWatch, usize)>,
@@ -37,6 +38,8 @@ struct Entry {
     bytes: usize,
     watch: SlabWatch,
     logs: Vec<Weak<Partition>>,
+    /// Set while it is that volume's newest.
+    open: Option<(Weak<Volume>, Slab)>,
 }
 
 impl BatchCache {
@@ -56,7 +59,8 @@ impl BatchCache {
     ) -> io::Result<(Buffer, SlabId)> {
         let slabs = &mut *self.slabs.lock();
         loop {
-            if let Some((slab, entry)) = slabs.newest.as_mut().zip(slabs.kept.back_mut())
+            if let Some(entry) = slabs.newest_of(log.volume())
+                && let Some((_, slab)) = &mut entry.open
                 && let Some(buffer) = slab.take(request.needed, request.wanted, request.is_aligned)
             {
                 if (entry.logs.last()).is_none_or(|last| last.as_ptr() != Arc::as_ptr(log)) {
@@ -64,7 +68,7 @@ impl BatchCache {
                 }
                 return Ok((buffer, entry.id));
             }
-            self.add_slab(slabs, request.needed)?;
+            self.add_slab(slabs, log.volume(), request.needed)?;
             let evicted = slabs.evict(self.limit);
             if !evicted.is_empty() {
                 // Not here, where a log's lock is held.
@@ -73,20 +77,23 @@ impl BatchCache {
         }
     }
 
-    fn add_slab(&self, slabs: &mut Slabs, needed: usize) -> io::Result<()> {
-        let last = slabs.kept.back();
-        let id = SlabId(last.map_or(1, |last| last.id.0 + 1));
-        let doubled = last.map_or(FIRST_SLAB_BYTES, |last| 2 * last.bytes);
+    fn add_slab(&self, slabs: &mut Slabs, volume: &Arc<Volume>, needed: usize) -> io::Result<()> {
+        let last = slabs.newest_of(volume);
+        let doubled = (last.as_ref()).map_or(FIRST_SLAB_BYTES, |last| 2 * last.bytes);
         let usual = doubled.min(SLAB_BYTES).min(self.limit / 4);
         let bytes = usual.max(needed).next_multiple_of(BLOCK);
         let slab = Slab::new(bytes, &self.spares)?;
+        if let Some(last) = last {
+            last.open = None;
+        }
+        slabs.last_id += 1;
         slabs.kept.push_back(Entry {
-            id,
+            id: SlabId(slabs.last_id),
             bytes,
             watch: slab.watch(),
             logs: Vec::new(),
+            open: Some((Arc::downgrade(volume), slab)),
         });
-        slabs.newest = Some(slab);
         Ok(())
     }
 
@@ -101,15 +108,20 @@ impl BatchCache {
 }
 
 impl Slabs {
-    /// Takes out the oldest slabs beyond `limit`, but never the newest.
+    fn newest_of(&mut self, volume: &Arc<Volume>) -> Option<&mut Entry> {
+        let is_own = |(own, _): &(Weak<Volume>, Slab)| own.as_ptr() == Arc::as_ptr(volume);
+        (self.kept.iter_mut()).rfind(|entry| entry.open.as_ref().is_some_and(is_own))
+    }
+
+    /// Takes out the oldest slabs beyond `limit`, but never a volume's newest.
     fn evict(&mut self, limit: usize) -> Vec<Entry> {
         self.kept.retain(|entry| entry.watch.is_in_use());
         self.leaving.retain(|(watch, _)| watch.is_in_use());
         let mut bytes: usize = self.kept.iter().map(|entry| entry.bytes).sum();
         let mut evicted = Vec::new();
         while bytes > limit
-            && self.kept.len() > 1
-            && let Some(oldest) = self.kept.pop_front()
+            && let Some(index) = self.kept.iter().position(|entry| entry.open.is_none())
+            && let Some(oldest) = self.kept.remove(index)
         {
             bytes -= oldest.bytes;
             self.leaving.push((oldest.watch.clone(), oldest.bytes));

@@ -14,11 +14,14 @@ use crate::fs::{Disk, IoQueue, Reactor};
 use crate::task::{Executor, Supervisor, Threads};
 
 const JOB_THREADS: usize = 4;
+/// Enough for creations to share the device's flushes.
+const CREATION_THREADS: usize = 16;
 
 pub(crate) struct Executors {
     supervisor: Arc<Supervisor>,
     io: IoQueue,
     jobs: Executor,
+    creations: Executor,
     bulk: Executor,
     cleaner: Executor,
     /// Orders the steps on a simulated disk.
@@ -52,6 +55,10 @@ impl Executors {
                 name: "strand-jobs",
                 max: JOB_THREADS,
             }),
+            creations: executor(Threads::Pool {
+                name: "strand-create",
+                max: CREATION_THREADS,
+            }),
             bulk: executor(throttled("strand-bulk")),
             cleaner: executor(throttled("strand-cleaner")),
             rng: fastrand::Rng::with_seed(seed).into(),
@@ -69,6 +76,11 @@ impl Executors {
     /// For jobs that somebody waits for. They may block.
     pub fn jobs(&self) -> &Executor {
         &self.jobs
+    }
+
+    /// For making the files of new logs. Thousands may come at once, and nothing else queues behind them.
+    pub fn creations(&self) -> &Executor {
+        &self.creations
     }
 
     /// For the long parts of jobs, in short steps: removing files, and reading whole logs.
@@ -92,12 +104,12 @@ impl Executors {
 
     pub(super) fn start(&self) -> io::Result<()> {
         self.io.start()?;
-        let others = [&self.jobs, &self.bulk, &self.cleaner];
+        let others = [&self.jobs, &self.creations, &self.bulk, &self.cleaner];
         others.into_iter().try_for_each(Executor::start)
     }
 
     pub(super) fn stop(&self) {
-        let others = [&self.jobs, &self.bulk, &self.cleaner];
+        let others = [&self.jobs, &self.creations, &self.bulk, &self.cleaner];
         others.into_iter().for_each(Executor::stop);
         self.io.stop();
         self.release(Duration::MAX);
@@ -123,7 +135,8 @@ impl Executors {
 
     /// On a simulated disk, takes one step of any task but the cleaner's, if one is ready.
     pub fn step(&self) -> bool {
-        self.step_one_of(&[self.io.events(), self.io.blocking(), &self.jobs, &self.bulk])
+        let (events, blocking) = (self.io.events(), self.io.blocking());
+        self.step_one_of(&[events, blocking, &self.jobs, &self.creations, &self.bulk])
     }
 
     pub fn step_cleaner(&self) -> bool {

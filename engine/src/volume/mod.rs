@@ -274,6 +274,13 @@ impl Volume {
     fn fail_on_panic(&self) {
         let cause = io::Error::other("a thread of the engine panicked");
         self.fail(Error::io("go on serving", &self.root, cause));
+        // The panic may have cut a write or a sync short, whose end a flush would wait for.
+        for log in self.logs() {
+            log.update(|state| {
+                state.end_write();
+                state.end_sync(None);
+            });
+        }
     }
 
     /// Takes no new work from now on.

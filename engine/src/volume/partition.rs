@@ -118,7 +118,8 @@ impl Partition {
         let (end, effects) = self.place(|state| {
             match rest.len() == incoming.len() {
                 true => self.check_room(state, Origin::Leader)?,
-                false => self.check_open(state)?,
+                // A caller takes a plain `Busy` to mean that nothing was appended.
+                false => self.check_open(state).map_err(Error::unconfirmed)?,
             }
             check_order(&state.meta().outline, follows, rest)?;
             while let [batch, later @ ..] = rest {

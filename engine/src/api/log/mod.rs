@@ -4,6 +4,9 @@ mod edits;
 mod replica;
 #[cfg(test)]
 #[cfg(feature = "sim")]
+mod mishaps;
+#[cfg(test)]
+#[cfg(feature = "sim")]
 mod tests;
 
 use std::fmt;
@@ -191,8 +194,8 @@ impl Log {
     /// returns the new end. `follows` must be the log's end. Only a
     /// [filler](crate::BatchHeader::is_filler) may begin below that, and is shortened to fit.
     ///
-    /// Bad batches are refused together, and [`Error::Busy`] appends nothing. If the disk is
-    /// full or fails, the first few may have been appended.
+    /// Bad batches are refused together, and [`Error::Busy`] appends nothing. After any other error,
+    /// such as a full disk, the first few may have been appended.
     pub fn try_append_copied(&self, follows: Offset, batches: Bytes) -> Result<Offset> {
         self.check_may_change()?;
         self.partition.append_copied(follows, batches)

@@ -188,9 +188,12 @@ impl Journal {
         (self.head() - tail) as f64 / self.ring.sectors() as f64
     }
 
+    /// While the live sectors are read back this does nothing, as acknowledgements may be waiting
+    /// for its caller. The next write of the manifest then frees them.
     pub(super) fn free(&self, tail: u64) {
-        if tail > self.tail() {
-            let _no_readers = self.reading.lock();
+        if tail > self.tail()
+            && let Some(_no_readers) = self.reading.try_lock()
+        {
             self.tail.store(tail, SeqCst);
         }
     }

@@ -55,6 +55,7 @@ pub(crate) struct Manifest {
 struct Queue {
     commits: Vec<Commit>,
     is_writing: bool,
+    is_closed: bool,
 }
 
 struct Commit {
@@ -102,6 +103,9 @@ impl Manifest {
 
     pub(super) fn commit(&self, volume: &Arc<Volume>, changes: Vec<Change>) -> Ticket<()> {
         let ((promise, ticket), mut queue) = (ticket::pair(), self.queue.lock());
+        if queue.is_closed {
+            return Ticket::ready(Err(Error::Closed));
+        }
         queue.commits.push(Commit { changes, promise });
         if !mem::replace(&mut queue.is_writing, true) {
             drop(queue);
@@ -183,8 +187,16 @@ impl Manifest {
         Ok(())
     }
 
+    /// The writer's threads have stopped, so what is still queued is refused here.
     pub(super) fn close(&self) {
         self.file.lock().take();
+        let mut queue = self.queue.lock();
+        queue.is_closed = true;
+        let left = mem::take(&mut queue.commits);
+        drop(queue);
+        for Commit { promise, .. } in left {
+            promise.resolve(Err(Error::Closed));
+        }
     }
 }
 
