@@ -34,7 +34,8 @@ pub fn report(replicator: &Replicator, address: &str) {
             let why = wait.explain(Some(&command_line("elect", partition, &flags)));
             tracing::warn!(node = %replicator.id(), %partition, "the partition waits: {why}");
         }
-        if new.len() > 1 {
+        // Those that began to wait together may be seen a look apart.
+        if !new.is_empty() && logged.len() + new.len() > 1 {
             tracing::warn!(
                 node = %replicator.id(),
                 "{} partitions wait; `strandline describe` shows each, and `strandline elect --all \

@@ -1,6 +1,7 @@
 //! Replicas that lose data.
 
 use std::fs;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 
 use strandline_engine::{Isolation, LogConfig, Offset, PartitionName};
@@ -47,6 +48,26 @@ fn rot_found_by_a_read_is_repaired_from_the_leader() {
         (records.next_offset().get() == 3).then_some(())
     });
     assert_eq!(cluster.read(3, 3), VALUES);
+    cluster.assert_identical(&[1, 2, 3]);
+}
+
+#[test]
+fn a_hole_of_several_megabytes_is_mended_in_place() {
+    let mut cluster = Cluster::of_three();
+    let values = ["a", "b", "c", "d", "e", "f"].map(|letter| letter.repeat(700_000));
+    cluster.write(1, &values.each_ref().map(String::as_str));
+    cluster.stop(3);
+    let segment = fs::File::options().write(true).open(cluster.segment(3));
+    let segment = segment.unwrap();
+    segment.write_all_at(&vec![0; 2_500_000], 800_000).unwrap();
+    cluster.start(3);
+
+    let log = cluster.engine(3).log(&name()).unwrap();
+    assert!(log.read(Offset::new(1), 1).is_err());
+    eventually("the repair", || log.health().damage.is_none().then_some(()));
+    // A salvage would have put a shorter copy in its place.
+    let mended = fs::metadata(cluster.segment(3)).unwrap();
+    assert_eq!(mended.ino(), segment.metadata().unwrap().ino());
     cluster.assert_identical(&[1, 2, 3]);
 }
 

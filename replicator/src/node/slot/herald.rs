@@ -132,7 +132,7 @@ impl Crier<'_> {
                 tracing::error!(%node, %partition, %reason, "replica halted");
             }
             Standing::Repairing | Standing::Withheld => {
-                tracing::warn!(%node, %partition, ?standing, "replica may have lost data");
+                tracing::warn!(%node, %partition, ?standing, "replica is offline, or may have lost data");
             }
             _ => tracing::debug!(%node, %partition, ?standing, "replica changed"),
         }
