@@ -148,9 +148,13 @@ fn a_full_btrfs_takes_the_journal_and_the_manifest_and_so_does_not_stop_the_engi
             drive(&engine, first.clear_loss()).unwrap();
         };
         assert_matches!(refusal, Error::NoSpace { .. });
+        // Segments are still copied on write, so this may take the log offline.
+        let _ = drive(&engine, first.flush());
         assert!(expected.len() > 1 && engine.failure().is_none());
 
         run("rm volume/ballast; btrfs -q filesystem sync volume");
+        drive(&engine, first.reopen()).unwrap();
+        assert_eq!(first.health().loss, None);
         expected.extend(append(&engine, &first).unwrap());
         engine.close().unwrap();
         assert_eq!(contents(&log(&open(), "a-0")), expected);

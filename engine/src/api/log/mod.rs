@@ -1,10 +1,10 @@
 //! One partition's log.
 
 mod edits;
-mod replica;
 #[cfg(test)]
 #[cfg(feature = "sim")]
 mod mishaps;
+mod replica;
 #[cfg(test)]
 #[cfg(feature = "sim")]
 mod tests;
