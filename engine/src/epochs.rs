@@ -54,7 +54,7 @@ impl Epochs {
     }
 
     /// Forgets the epochs that start at or past `end`.
-    pub(crate) fn cut(&mut self, end: Offset) {
+    pub(crate) fn truncate(&mut self, end: Offset) {
         self.keep_while(|_, start| start < end);
     }
 
@@ -145,7 +145,7 @@ mod tests {
     #[test]
     fn a_cut_at_the_log_end_drops_the_epoch_that_starts_there() {
         let mut cache = epochs(&[(0, 0), (1, 5)]);
-        cache.cut(Offset::new(5));
+        cache.truncate(Offset::new(5));
         assert_eq!(pairs(&cache), [(0, 0)]);
     }
 }

@@ -36,7 +36,7 @@ pub(super) fn settle(
 
         let reach = |log: &&Arc<Partition>| {
             let state = log.state();
-            (state.meta().outline.last_epoch, state.bounds().end)
+            (state.meta().offsets.last_epoch, state.bounds().end)
         };
         (copies.iter().max_by_key(reach).iter()).for_each(|log| shared.volumes().serve(log));
         let name = copies[0].name().clone();

@@ -180,7 +180,7 @@ fn recover(mount: Mount, survey: Survey, settings: &Settings, seed: u64) -> Resu
 
     let mut journal = None;
     if settings.durability == Durability::Fsync {
-        let (ring, tail) = (manifest.engine.ring(), manifest.engine.journal_tail);
+        let (ring, tail) = (manifest.volume.ring(), manifest.volume.journal_tail);
         let writer = journal.insert(Writer::open(&disk, &dir, ring, tail)?);
         if !writer.is_direct() {
             let reason = "the file system refuses it".to_owned();

@@ -39,8 +39,8 @@ impl Survey {
         let entries = disk.list(dir)?;
         let names = || entries.iter().filter_map(|entry| entry.name.to_str());
         let manifest = Copies::read(disk, dir)?.image().map(|image| Manifest {
-            disk_id: image.engine.disk_id,
-            ownership: image.engine.ownership.clone(),
+            disk_id: image.volume.disk_id,
+            ownership: image.volume.ownership.clone(),
             has_replicas: image.logs.values().any(|log| log.replicated),
         });
         Ok(Self {

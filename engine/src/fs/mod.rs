@@ -8,7 +8,7 @@ mod host;
 mod queue;
 mod read_only;
 mod real;
-mod reshuffle;
+mod rename_plan;
 mod seam;
 mod select;
 #[cfg(feature = "sim")]
@@ -22,7 +22,7 @@ pub(crate) use handle::{Disk, DurableFile, File, draft_of, if_present, must_exis
 pub(crate) use host::{open_files_limit, random_seed};
 pub(crate) use queue::{DEPTH, IoQueue, Reactor};
 pub(crate) use read_only::{View, refuse_change};
-pub(crate) use reshuffle::Reshuffle;
+pub(crate) use rename_plan::RenamePlan;
 pub(crate) use seam::{
     Access, BLOCK, Backend, DirEntry, DirLock, DurableWriter, KAFKA_LOCK, Mapping, RawFile, SECTOR,
 };

@@ -7,7 +7,7 @@ use crate::error::{Damage, Result};
 use crate::fs::Disk;
 use crate::ids::{LogId, Offset, PartitionName};
 use crate::kafka::Adopter;
-use crate::log::meta::{LogMeta, Loss, Witness, extend};
+use crate::log::meta::{LogMeta, Loss, RecoverySource, extend};
 use crate::log::segment::{Listing, log_path};
 use crate::recovery::plan::{LogPlan, Verdict};
 use crate::report::Finding;
@@ -54,11 +54,11 @@ impl Expected {
             Verdict::Sound | Verdict::Truncating | Verdict::Short(_) => None,
         });
         if !meta.replicated {
-            meta.high_watermark = meta.outline.end;
+            meta.high_watermark = meta.offsets.end;
         }
         Ok(Self {
             disk,
-            start: meta.outline.start,
+            start: meta.offsets.start,
             meta,
             later: Vec::new(),
             is_recorded: true,
@@ -92,7 +92,7 @@ impl Expected {
         Ok(Self {
             disk,
             // Adoption stops at damage, before it has looked at the log's start.
-            start: meta.outline.start.max(adopter.log_start(name)),
+            start: meta.offsets.start.max(adopter.log_start(name)),
             meta,
             later,
             is_recorded: false,
@@ -136,7 +136,7 @@ fn go_past_damage(
         if let Some(base) = damaged.and(bases.clone().next()) {
             let mut next = meta.clone();
             next.reset(base);
-            stop = extend(disk, dir, &listing, &mut next, Witness::Kafka)?;
+            stop = extend(disk, dir, &listing, &mut next, RecoverySource::Kafka)?;
             later.push(next);
         }
     }

@@ -72,7 +72,8 @@ impl Inspector {
             for meta in recorded.values() {
                 logs.push(pass.check_recorded(&dir(&meta.name), meta, &mut visit)?);
             }
-            let is_known = |name| recorded.contains_key(name) || engine.doomed.contains(name);
+            let is_known =
+                |name| recorded.contains_key(name) || engine.pending_deletes.contains(name);
             let strangers = partitions.iter().filter(|name| !is_known(name));
             let mut notes: Vec<_> = strangers.map(|name| stranger(&dir(name))).collect();
             // A bad sector that is live has its note already.
@@ -204,7 +205,7 @@ impl<'a> Pass<'a> {
                     plan.verdict,
                     Verdict::Quarantined(_) | Verdict::Unreadable(_)
                 );
-            let published = self.survey.is_closed().then_some(&meta.outline.epochs);
+            let published = self.survey.is_closed().then_some(&meta.offsets.epochs);
             (log.notes).extend(check_epoch_checkpoint(self.disk, dir, published)?);
             walk(&expected, log, visit)?;
             // The walk passes over an empty segment, and a visitor may end it early.

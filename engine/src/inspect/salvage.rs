@@ -89,7 +89,7 @@ pub(super) fn preview(
     }
     Ok(Some(Salvage {
         cause,
-        offsets: kept.outline.end..whole.outline.end,
+        offsets: kept.offsets.end..whole.offsets.end,
         files,
     }))
 }
@@ -101,7 +101,7 @@ fn first_flaw(disk: &Disk, dir: &Path, recorded: &LogMeta) -> Result<Option<(Dam
         let mut kept = recorded.clone();
         match check_segments(disk, dir, &mut kept, from, STEP_BYTES)? {
             Checked::Sound => return Ok(None),
-            Checked::Cut(at) => return Ok(Some((at, kept))),
+            Checked::Truncated(at) => return Ok(Some((at, kept))),
             Checked::UpTo(base) => from = base,
         }
     }

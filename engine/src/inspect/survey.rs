@@ -51,7 +51,7 @@ impl Survey {
         match plan.basis() {
             Basis::Manifest(image) => {
                 notes.extend(bad_copies(NoteKind::Rebuildable));
-                notes.extend(image.engine.running.map(|_| not_closed(root)));
+                notes.extend(image.volume.running.map(|_| not_closed(root)));
             }
             Basis::Lost => notes.extend(bad_copies(NoteKind::Damaged)),
             Basis::Foreign if files().all(|name| name != checkpoints::CLEAN_SHUTDOWN) => {
@@ -81,7 +81,7 @@ impl Survey {
     }
 
     pub fn volume(&self) -> Option<&VolumeMeta> {
-        self.image().map(|image| &image.engine)
+        self.image().map(|image| &image.volume)
     }
 
     /// The logs that the manifest has.

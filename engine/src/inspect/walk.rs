@@ -111,9 +111,9 @@ pub(super) fn walk(expected: &Expected, summary: &mut LogSummary, visit: Visit<'
     let segments = || metas().flat_map(|meta| meta.segments().map(move |own| (meta, own)));
     let last = expected.later.last().unwrap_or(&expected.meta);
     summary.start = expected.start;
-    summary.end = last.outline.end.max(expected.start);
+    summary.end = last.offsets.end.max(expected.start);
     summary.high_watermark = expected.meta.high_watermark.max(expected.start);
-    summary.epochs = expected.meta.outline.epochs.clone();
+    summary.epochs = expected.meta.offsets.epochs.clone();
     summary.segments = segments().map(|(_, segment)| segment.base).collect();
     summary.journal_only_records = expected.journal_only_records;
 
@@ -195,7 +195,7 @@ impl Walk<'_, '_> {
         let file = must_exist(&path, disk.open(&path, Access::Read))?;
         let scanner = Scanner::over(file.clone(), 0, file.len()?.min(segment.len.into()));
         let (extent, depth) = (meta.extent_of(segment), Depth::EveryByte);
-        let audit = Audit::of(scanner, extent, &meta.outline, &meta.config, depth)?;
+        let audit = Audit::of(scanner, extent, &meta.offsets, &meta.config, depth)?;
 
         let mut kafkas = None;
         if self.expected.is_recorded {

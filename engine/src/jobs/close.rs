@@ -18,7 +18,8 @@ pub(crate) fn close(volume: &Arc<Volume>, jobs: &JobQueue) -> Result<()> {
         // A log that failed in this run has bytes past its recovery point for recovery to judge.
         for log in closing.logs() {
             let state = log.state();
-            let is_half_truncated = state.meta().cutting && state.meta().saved_entries.is_none();
+            let is_half_truncated =
+                state.meta().is_truncating && state.meta().saved_entries.is_none();
             if state.ends().synced().is_before(state.ends().end()) || is_half_truncated {
                 return state.check_online();
             }

@@ -30,7 +30,11 @@ async fn make_and_record(volume: &Arc<Volume>, mut meta: LogMeta) -> Result<Arc<
 /// If the manifest never names the directory, it is an empty stranger.
 fn make_files(volume: &Volume, meta: &LogMeta) -> Result<()> {
     let (disk, dir) = (volume.disk(), volume.log_dir(&meta.name));
-    let was_left = volume.manifest().meta().doomed.contains(&meta.name);
+    let was_left = volume
+        .manifest()
+        .meta()
+        .pending_deletes
+        .contains(&meta.name);
     if was_left {
         recovery::remove_log_dir(disk, dir.path())?;
     }

@@ -38,7 +38,7 @@ fn recover(log: &Partition) -> Result<LogMeta> {
     drop(state);
     // A log that fails while it runs has entries saved only if it has acknowledged more than it has
     // synced. So this one has been offline since the opening, and nobody knows what it acknowledged.
-    let is_unjudged = meta.saved_entries.is_some() && acknowledged == meta.outline.end;
+    let is_unjudged = meta.saved_entries.is_some() && acknowledged == meta.offsets.end;
     let entries = match meta.saved_entries {
         Some(_) => Vec::new(),
         None => journal::entries_of(log)?,
@@ -48,7 +48,7 @@ fn recover(log: &Partition) -> Result<LogMeta> {
     if log.state().health().damage.is_some() {
         check_appendable(log, &meta)?;
     }
-    if meta.outline.end < acknowledged {
+    if meta.offsets.end < acknowledged {
         meta.note_loss(Loss::Worse);
     } else if !is_unjudged {
         // Whatever was torn had not been acknowledged.

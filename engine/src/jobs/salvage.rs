@@ -52,9 +52,9 @@ async fn check_segments(log: Arc<Partition>, mut meta: LogMeta) -> Result<(LogMe
     let step_bytes = log.volume().settings().checkpoint_bytes / 16;
     let (disk, dir, mut from) = (log.disk(), log.dir().path(), meta.first_base());
     loop {
-        match recovery::cut_at_first_flaw(disk, dir, &mut meta, from, step_bytes)? {
+        match recovery::truncate_at_first_flaw(disk, dir, &mut meta, from, step_bytes)? {
             Checked::Sound => return Ok((meta, true)),
-            Checked::Cut(_) => return Ok((meta, false)),
+            Checked::Truncated(_) => return Ok((meta, false)),
             Checked::UpTo(base) => from = base,
         }
         yield_now().await;

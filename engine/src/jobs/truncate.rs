@@ -24,7 +24,7 @@ pub(crate) async fn truncate(log: Arc<Partition>, offset: Offset) -> Result<()> 
     store_indexes(&log, Due::All)?;
     let end = log.state().bounds().end;
     if offset >= end {
-        log.update(|state| state.edit_meta().outline.epochs.cut(end));
+        log.update(|state| state.edit_meta().offsets.epochs.truncate(end));
         return log.record().await;
     }
     let truncated = plan(&log, offset)?;
@@ -50,7 +50,7 @@ pub(super) enum Heals {
 pub(super) async fn install(log: &Arc<Partition>, mut meta: LogMeta, heals: Heals) -> Result<()> {
     // No file loses a byte before the manifest says that it is to.
     meta.generation = log.volume().manifest().meta().next_generation();
-    meta.cutting = true;
+    meta.is_truncating = true;
     log.update(|state| state.set_intent(Intent::Truncate(meta.clone().into())));
     log.record().await?;
 
@@ -64,7 +64,7 @@ pub(super) async fn install(log: &Arc<Partition>, mut meta: LogMeta, heals: Heal
         return Err(error.unconfirmed());
     }
 
-    log.update(|state| state.edit_meta().cutting = false);
+    log.update(|state| state.edit_meta().is_truncating = false);
     log.record().await
 }
 
@@ -78,7 +78,8 @@ fn trim_files(log: &Arc<Partition>, mut meta: LogMeta, heals: Heals) -> Result<(
 
     let (retired, may_be_viewed) = log.update(|state| {
         // A truncation that failed has lowered the high watermark, and left the bytes above it.
-        let may_be_viewed = meta.outline.end < state.meta().high_watermark || state.meta().cutting;
+        let may_be_viewed =
+            meta.offsets.end < state.meta().high_watermark || state.meta().is_truncating;
         state.restart(meta.clone(), heals == Heals::Yes, log.dir());
         // The volume may have failed meanwhile, on another thread.
         (log.volume().failure()).inspect(|&reason| state.go_offline(reason.clone()));
@@ -114,8 +115,8 @@ fn keeping_aside(log: &Partition, mut meta: LogMeta) -> LogMeta {
     let state = log.state();
     let before = state.meta();
     let (from, to) = (
-        meta.outline.end.max(before.outline.start),
-        before.outline.end,
+        meta.offsets.end.max(before.offsets.start),
+        before.offsets.end,
     );
     let first_segment = before.segment_of(from).base;
     drop(state);
@@ -131,9 +132,9 @@ fn keeping_aside(log: &Partition, mut meta: LogMeta) -> LogMeta {
 fn plan(log: &Arc<Partition>, offset: Offset) -> Result<LogMeta> {
     let state = log.state();
     let mut meta = state.meta().clone();
-    let target = meta.outline.skip_gap(offset.max(meta.outline.start));
-    if target >= meta.outline.end {
-        meta.cut(target, meta.active.base, meta.active.len);
+    let target = meta.offsets.skip_gap(offset.max(meta.offsets.start));
+    if target >= meta.offsets.end {
+        meta.truncate(target, meta.active.base, meta.active.len);
         return Ok(meta);
     }
     let search = Search::new(&state, target);
@@ -144,7 +145,7 @@ fn plan(log: &Arc<Partition>, offset: Offset) -> Result<LogMeta> {
     // The search may have rebuilt the index.
     meta = log.state().meta().clone();
     let segment = search.files().base();
-    let clips = header.is_filler() && header.base_offset().max(meta.outline.start) < target;
+    let clips = header.is_filler() && header.base_offset().max(meta.offsets.start) < target;
     match clips {
         true => meta.rewind(LogPosition {
             offset: target,
@@ -152,27 +153,29 @@ fn plan(log: &Arc<Partition>, offset: Offset) -> Result<LogMeta> {
             segment,
             position,
         }),
-        false => meta.cut(header.base_offset(), segment, position),
+        false => meta.truncate(header.base_offset(), segment, position),
     }
     truncate_indexes(log, &mut meta)?;
     if clips {
         (meta.active).push(target, header.size(), None, &meta.config);
-        meta.compacted.cut(target);
-        meta.compacted.cut_in_filler = Some(target);
+        meta.compacted.truncate(target);
+        meta.compacted.truncated_in_filler = Some(target);
     }
     Ok(meta)
 }
 
 /// Takes the dropped batches out of the indexes and the greatest timestamp of `meta`.
 fn truncate_indexes(log: &Arc<Partition>, meta: &mut LogMeta) -> Result<()> {
-    let (active, end) = (&mut meta.active, meta.outline.end);
+    let (active, end) = (&mut meta.active, meta.offsets.end);
     let files = log.state().segment_files(active.base);
     let index = files.index(active.index.stored())?;
-    active.index.cut(&index.unwrap_or_default(), active.len);
+    active
+        .index
+        .truncate(&index.unwrap_or_default(), active.len);
 
     if let Some(dropped) = active.peak.filter(|peak| peak.end > end) {
         let time_index = files.time_index(active.time_index.stored())?;
-        let last = (active.time_index).cut(&time_index.unwrap_or_default(), active.base, end);
+        let last = (active.time_index).truncate(&time_index.unwrap_or_default(), active.base, end);
         active.peak = match raise_peak(log, last, last.map_or(active.base, |it| it.end)..end) {
             // It must work beside damage. With too high a peak, a search meets that damage.
             Err(Error::Damaged(_)) => Some(Peak { end, ..dropped }),

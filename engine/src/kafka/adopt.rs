@@ -8,9 +8,9 @@ use super::swaps::unfinished_swaps;
 use crate::config::Settings;
 use crate::epochs::Epochs;
 use crate::error::{Damage, Result};
-use crate::fs::{Disk, Reshuffle};
+use crate::fs::{Disk, RenamePlan};
 use crate::ids::{LogId, Offset, PartitionName};
-use crate::log::meta::{LogMeta, Loss, Outline, Quarantine, Witness, extend};
+use crate::log::meta::{LogMeta, LogOffsets, Loss, Quarantine, RecoverySource, extend};
 use crate::log::segment::{Listing, index_path, log_path, time_index_path};
 use crate::report::{Finding, Report};
 
@@ -20,7 +20,7 @@ pub(crate) struct Adoption {
     /// The bad batch that the log is quarantined for. `meta` ends there.
     pub damage: Option<Damage>,
     pub report: Report,
-    swaps: Reshuffle,
+    swaps: RenamePlan,
 }
 
 impl Adoption {
@@ -115,10 +115,10 @@ impl<'a> Adopter<'a> {
         let first_base = listing.logs.keys().next().copied().unwrap_or_default();
         let mut meta = LogMeta::empty(id, name.clone(), self.settings.adopted_config, first_base);
         meta.replicated = self.settings.adopted_as_replicas;
-        if let Some(at) = extend(disk, dir, &listing, &mut meta, Witness::Kafka)? {
+        if let Some(at) = extend(disk, dir, &listing, &mut meta, RecoverySource::Kafka)? {
             let flushed = self.recovery_points.get(name).copied().unwrap_or_default();
             let is_last = listing.above(meta.active.base).next().is_none();
-            if is_last && meta.outline.end >= flushed && !at.is_unreadable() {
+            if is_last && meta.offsets.end >= flushed && !at.is_unreadable() {
                 let dropped_bytes = listing.bytes_past(&meta.active);
                 report.push(Finding::TornTail {
                     name: name.clone(),
@@ -126,7 +126,7 @@ impl<'a> Adopter<'a> {
                     dropped_bytes,
                 });
                 meta.note_loss(Loss::Torn);
-                meta.cutting = true;
+                meta.is_truncating = true;
             } else {
                 let segment = listing
                     .logs
@@ -143,19 +143,19 @@ impl<'a> Adopter<'a> {
 
         let path = dir.join(checkpoints::LEADER_EPOCHS);
         let mut epochs = believe(checkpoints::read_epochs(self.disk, &path)?, &path, report);
-        epochs.keep_while(|_, start| start <= meta.outline.end);
-        if agrees_with_batches(&epochs, &meta.outline) {
-            meta.outline.epochs = epochs;
+        epochs.keep_while(|_, start| start <= meta.offsets.end);
+        if agrees_with_batches(&epochs, &meta.offsets) {
+            meta.offsets.epochs = epochs;
         }
         match self.log_starts.get(name) {
             // A number without a checksum is no reason to drop every record.
-            Some(&start) if start > meta.outline.end => report.push(Finding::CheckpointIgnored {
+            Some(&start) if start > meta.offsets.end => report.push(Finding::CheckpointIgnored {
                 path: dir.with_file_name(checkpoints::LOG_STARTS),
             }),
             Some(&start) if start > first_base => drop(meta.raise_start(start, start)),
             _ => {}
         }
-        let Outline { start, end, .. } = meta.outline;
+        let LogOffsets { start, end, .. } = meta.offsets;
         let checkpointed = self.high_watermarks.get(name).copied().unwrap_or_default();
         meta.high_watermark = checkpointed.clamp(start, end);
         Ok((meta, None))
@@ -164,10 +164,10 @@ impl<'a> Adopter<'a> {
 
 /// Kafka's checkpoint also knows the epochs that left no batch, but has no checksum. It is
 /// believed if it gives every batch the epoch that the batch itself has.
-fn agrees_with_batches(checkpoint: &Epochs, outline: &Outline) -> bool {
-    let changes = checkpoint.iter().chain(outline.epochs.iter());
+fn agrees_with_batches(checkpoint: &Epochs, offsets: &LogOffsets) -> bool {
+    let changes = checkpoint.iter().chain(offsets.epochs.iter());
     changes
-        .map(|(_, start)| outline.skip_gap(start.max(outline.start)))
-        .filter(|&offset| offset < outline.end)
-        .all(|offset| checkpoint.at(offset) == outline.epochs.at(offset))
+        .map(|(_, start)| offsets.skip_gap(start.max(offsets.start)))
+        .filter(|&offset| offset < offsets.end)
+        .all(|offset| checkpoint.at(offset) == offsets.epochs.at(offset))
 }

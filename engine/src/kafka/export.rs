@@ -64,7 +64,7 @@ pub(crate) async fn last(volume: Arc<Volume>) -> Result<()> {
 fn export_epochs(log: &Arc<Partition>) -> bool {
     let mut published = log.lock_files();
     let state = log.state();
-    let epochs = state.meta().outline.epochs.clone();
+    let epochs = state.meta().offsets.epochs.clone();
     if state.check_online().is_err() || published.as_ref() == Some(&epochs) {
         return false;
     }

@@ -27,7 +27,7 @@ pub(crate) fn is_outdated(
         return Ok(false);
     }
     let any_log = |test: fn(&LogMeta) -> bool| manifest.logs.values().any(test);
-    let obstacle = if manifest.engine.running.is_some() {
+    let obstacle = if manifest.volume.running.is_some() {
         "it had not been closed, so Kafka may have missed acknowledged records"
     } else if any_log(|log| log.quarantine.is_some() || log.saved_entries.is_some()) {
         "a log was offline, so Kafka may have missed acknowledged records"
@@ -44,7 +44,7 @@ pub(crate) fn is_outdated(
 pub(crate) fn inherit(adopted: &mut LogMeta, earlier: &LogMeta) {
     adopted.config = earlier.config;
     adopted.loss = adopted.loss.max(earlier.loss);
-    if adopted.outline.end < earlier.outline.end {
+    if adopted.offsets.end < earlier.offsets.end {
         adopted.note_loss(Loss::Worse);
     }
 }

@@ -6,15 +6,15 @@
 use std::path::Path;
 
 use crate::error::{Error, Result};
-use crate::fs::{Access, Disk, Reshuffle};
+use crate::fs::{Access, Disk, RenamePlan};
 use crate::ids::Offset;
 use crate::log::segment::{Listing, Scanner, log_path};
 
 /// What Kafka would do on starting. The removals must be durable before the renames.
-pub(super) fn unfinished_swaps(disk: &Disk, dir: &Path) -> Result<Reshuffle> {
+pub(super) fn unfinished_swaps(disk: &Disk, dir: &Path) -> Result<RenamePlan> {
     let listing = Listing::of(disk, dir)?;
     let first_unfinished = listing.with_suffix("cleaned").map(|(base, _)| base).min();
-    let mut reshuffle = Reshuffle::default();
+    let mut rename_plan = RenamePlan::default();
     let mut unsound = Vec::new();
     let is_unfinished = |base| first_unfinished.is_some_and(|first| base >= first);
     for (base, name) in listing.with_suffix("swap") {
@@ -27,19 +27,19 @@ pub(super) fn unfinished_swaps(disk: &Disk, dir: &Path) -> Result<Reshuffle> {
                 continue;
             }
             let covered = (listing.files.iter()).filter(|&&(old, _)| base < old && old < end);
-            (reshuffle.removals).extend(covered.map(|(_, name)| dir.join(name)));
+            (rename_plan.removals).extend(covered.map(|(_, name)| dir.join(name)));
         }
     }
     for (base, name) in listing.with_suffix("swap") {
         let path = dir.join(name);
         if is_unfinished(base) || unsound.contains(&base) {
-            reshuffle.removals.push(path);
-        } else if !reshuffle.removals.contains(&path) {
+            rename_plan.removals.push(path);
+        } else if !rename_plan.removals.contains(&path) {
             let target = path.with_extension("");
-            reshuffle.renames.push((path, target));
+            rename_plan.renames.push((path, target));
         }
     }
-    Ok(reshuffle)
+    Ok(rename_plan)
 }
 
 /// Where the sound batches of a segment end, and whether that is all of it.

@@ -1,6 +1,6 @@
 //! Batches on their way into a log, and why it may refuse them. Nothing here changes it.
 
-use super::meta::{LogMeta, Outline};
+use super::meta::{LogMeta, LogOffsets};
 use super::producer::{Event, Producers};
 use super::status::Appended;
 use crate::config::{BATCH_BYTES_MAX, LogConfig, TimestampType};
@@ -64,25 +64,29 @@ impl<'a> Incoming<'a> {
 }
 
 /// Whether a leader's `batches` can be appended to a log that should end at `follows`.
-pub(crate) fn check_order(outline: &Outline, follows: Offset, batches: &[Incoming]) -> Result<()> {
+pub(crate) fn check_order(
+    offsets: &LogOffsets,
+    follows: Offset,
+    batches: &[Incoming],
+) -> Result<()> {
     let out_of_order = |offset, end| Err(Error::OutOfOrder { offset, end });
-    if follows != outline.end {
-        return out_of_order(follows, outline.end);
+    if follows != offsets.end {
+        return out_of_order(follows, offsets.end);
     }
-    let mut outline = outline.clone();
+    let mut offsets = offsets.clone();
     for batch in batches {
-        if batch.base < outline.end {
-            return out_of_order(batch.base, outline.end);
+        if batch.base < offsets.end {
+            return out_of_order(batch.base, offsets.end);
         }
-        check_epoch(&outline, batch.epoch)?;
-        (outline.end, outline.last_epoch) = (batch.end, batch.epoch);
+        check_epoch(&offsets, batch.epoch)?;
+        (offsets.end, offsets.last_epoch) = (batch.end, batch.epoch);
     }
     Ok(())
 }
 
-pub(super) fn check_epoch(outline: &Outline, epoch: Option<Epoch>) -> Result<()> {
-    match outline.last_epoch {
-        Some(latest) if outline.check_rises(outline.end, epoch).is_err() => {
+pub(super) fn check_epoch(offsets: &LogOffsets, epoch: Option<Epoch>) -> Result<()> {
+    match offsets.last_epoch {
+        Some(latest) if offsets.check_rises(offsets.end, epoch).is_err() => {
             Err(Error::StaleEpoch { epoch, latest })
         }
         _ => Ok(()),
@@ -127,18 +131,18 @@ impl<'a> Produced<'a> {
         producers: &Producers,
         now: i64,
     ) -> Result<Admission<'a>> {
-        let (batch, outline) = (self.batch, &meta.outline);
-        let (mut header, base) = (*batch.header(), outline.end);
+        let (batch, offsets) = (self.batch, &meta.offsets);
+        let (mut header, base) = (*batch.header(), offsets.end);
         let mut event = Event::offered(batch, base, || now)?;
         if let Some(event) = &event {
-            let is_partial = outline.is_partial()
+            let is_partial = offsets.is_partial()
                 || meta.compacted.clean_to > Offset::ZERO
                 || meta.config.replaces_deleted;
             if let Some(first) = producers.check(event, is_partial, meta.high_watermark)? {
                 return Ok(Admission::Duplicate(Appended {
                     base_offset: first.base,
                     end_offset: first.end(),
-                    log_start: outline.start,
+                    log_start: offsets.start,
                     append_time: first.append_time,
                     is_duplicate: true,
                 }));
@@ -156,7 +160,7 @@ impl<'a> Produced<'a> {
             header = header.with_append_time(now, batch.bytes());
             event = event.map(|event| event.with_append_time(now));
         }
-        let epoch = (outline.epochs.latest().or(outline.last_epoch)).unwrap_or_default();
+        let epoch = (offsets.epochs.latest().or(offsets.last_epoch)).unwrap_or_default();
         let incoming = Incoming {
             origin: Origin::Producer,
             base,
@@ -170,7 +174,7 @@ impl<'a> Produced<'a> {
         let appended = Appended {
             base_offset: base,
             end_offset: end,
-            log_start: outline.start,
+            log_start: offsets.start,
             append_time,
             is_duplicate: false,
         };

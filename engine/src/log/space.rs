@@ -35,7 +35,7 @@ impl Reservation {
         let (active, limit) = (&meta.active, meta.config.segment_bytes);
         let is_full = active.len > 0 && active.len + size > limit;
         let is_new = is_full || !Segment::reaches(active.base, offsets.end);
-        let (segment, position) = match meta.outline.end {
+        let (segment, position) = match meta.offsets.end {
             _ if !is_new => (active.base, active.len),
             // Named for the log's end, a segment shows that nothing before it is missing.
             end if Segment::reaches(end, offsets.end) && end > active.base => (end, 0),

@@ -97,7 +97,7 @@ impl LogState {
     /// A log that the manifest has up to its end.
     pub fn new(mut meta: LogMeta, dir: Arc<LogDir>, settings: Arc<Settings>) -> Self {
         if !meta.replicated {
-            meta.high_watermark = meta.outline.end;
+            meta.high_watermark = meta.offsets.end;
         }
         let ends = Ends::new(&meta);
         Self {
@@ -110,8 +110,8 @@ impl LogState {
             waiters: Waiters::default(),
             cleanup: CleanupPolicy::default(),
             intent: None,
-            durable_start: meta.outline.start,
-            warm_from: meta.outline.end,
+            durable_start: meta.offsets.start,
+            warm_from: meta.offsets.end,
             origin: Origin::Producer,
             pauses: 0,
             damage: KnownDamage::default(),
@@ -250,13 +250,13 @@ impl LogState {
         }
 
         let meta = &mut self.meta;
-        if (meta.outline.check_continues(batch.base, batch.epoch)).is_err() {
+        if (meta.offsets.check_continues(batch.base, batch.epoch)).is_err() {
             self.ends.note_discontinuity();
         }
         if space.is_new {
             meta.roll(space.segment);
         }
-        meta.outline.push(batch.base, batch.end, batch.epoch);
+        meta.offsets.push(batch.base, batch.end, batch.epoch);
         (meta.active).push(batch.end, size, batch.timestamp, &meta.config);
         meta.active.note_written(now);
         if let Some(event) = batch.event {
@@ -449,7 +449,7 @@ impl LogState {
 
     /// Seals the active segment. The file of the next, named for the log's end, has been made.
     pub fn roll(&mut self) {
-        self.meta.roll(self.meta.outline.end);
+        self.meta.roll(self.meta.offsets.end);
         self.ends.roll(&self.meta);
         self.mark_dirty();
     }
@@ -465,13 +465,13 @@ impl LogState {
         limit: Offset,
         max_bytes: usize,
     ) -> Option<(Cached, Option<Offset>)> {
-        let is_cached = self.tail.covers(offset, self.meta.outline.end);
+        let is_cached = self.tail.covers(offset, self.meta.offsets.end);
         is_cached.then(|| self.tail.read(offset, limit, max_bytes))
     }
 
     /// Whether the batch that holds `offset` is in our cache, or was a moment ago put in the kernel's.
     pub fn is_warm(&self, offset: Offset) -> bool {
-        self.tail.covers(offset, self.meta.outline.end)
+        self.tail.covers(offset, self.meta.offsets.end)
             || (offset >= self.warm_from && !self.segments.is_any_closed())
     }
 
@@ -517,14 +517,14 @@ impl LogState {
         if self.is_paused() {
             return Err(Error::Busy);
         }
-        check_epoch(&self.meta.outline, Some(epoch))?;
-        let end = self.meta.outline.end;
-        self.edit_meta().outline.epochs.note(epoch, end);
+        check_epoch(&self.meta.offsets, Some(epoch))?;
+        let end = self.meta.offsets.end;
+        self.edit_meta().offsets.epochs.note(epoch, end);
         Ok(end)
     }
 
     pub fn raise_high_watermark(&mut self, offset: Offset) {
-        let offset = offset.min(self.meta.outline.end);
+        let offset = offset.min(self.meta.offsets.end);
         if self.meta.replicated && self.offline.is_none() && offset > self.meta.high_watermark {
             self.edit_meta().high_watermark = offset;
             self.settle_producers();
@@ -659,7 +659,7 @@ impl LogState {
 
     /// Whether a truncation or a swap has its files in hand.
     pub fn is_changing_files(&self) -> bool {
-        self.intent.is_some() || self.meta.cutting || self.meta.compacted.swapping.is_some()
+        self.intent.is_some() || self.meta.is_truncating || self.meta.compacted.swapping.is_some()
     }
 
     pub fn set_intent(&mut self, intent: Intent) {
@@ -739,8 +739,8 @@ impl LogState {
     pub fn restart(&mut self, mut meta: LogMeta, heals: bool, dir: &LogDir) {
         // The high watermark may have risen since `meta` was made.
         meta.high_watermark = match meta.replicated {
-            true => (self.meta.high_watermark).clamp(meta.outline.start, meta.outline.end),
-            false => meta.outline.end,
+            true => (self.meta.high_watermark).clamp(meta.offsets.start, meta.offsets.end),
+            false => meta.offsets.end,
         };
         (self.damage).forget_if(|damage| heals || !meta.holds(dir.path(), damage));
         self.ends.restart(&meta);
@@ -748,19 +748,19 @@ impl LogState {
         self.producers = Producers::new(&meta.producers);
         (self.tail, self.space) = Default::default();
         (self.intent, self.offline) = (None, None);
-        (self.durable_start, self.warm_from) = (meta.outline.start, meta.outline.end);
+        (self.durable_start, self.warm_from) = (meta.offsets.start, meta.offsets.end);
         *self.edit_meta() = meta;
         self.waiters.wake_watcher();
     }
 }
 
 fn bounds(meta: &LogMeta, ends: &Ends, producers: &Producers) -> Bounds {
-    let (start, high_watermark) = (meta.outline.start, meta.high_watermark);
+    let (start, high_watermark) = (meta.offsets.start, meta.high_watermark);
     Bounds {
         start,
         last_stable: producers.last_stable(high_watermark).max(start),
         high_watermark,
         durable_end: ends.durable().offset(),
-        end: meta.outline.end,
+        end: meta.offsets.end,
     }
 }

@@ -75,7 +75,7 @@ fn rebuild(log: &Arc<Partition>, base: Offset, stored: StoredAborts) -> Result<(
     // Retention takes only the oldest batches, and no reader needs the aborts of those.
     let layout = |meta: &LogMeta| (meta.generation, meta.compacted.swaps);
     let state = log.state();
-    let (start, layout_before) = (state.meta().outline.start, layout(state.meta()));
+    let (start, layout_before) = (state.meta().offsets.start, layout(state.meta()));
     drop(state);
 
     let mut settled = Default::default();
@@ -103,7 +103,7 @@ pub(crate) fn catch_up_producers(log: &Arc<Partition>) -> Result<()> {
     let Some(from) = (state.producers().unread()).filter(|_| state.check_online().is_ok()) else {
         return Ok(());
     };
-    let range = from..state.meta().outline.end;
+    let range = from..state.meta().offsets.end;
     drop(state);
     let take = |events: &[Event], unread| {
         log.update(|state| {

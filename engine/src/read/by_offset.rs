@@ -60,7 +60,7 @@ fn try_read(
         Visibility::Committed => bounds.high_watermark,
         Visibility::Everything => bounds.end,
     };
-    let (target, mut records) = (meta.outline.skip_gap(from), Records::empty(from, bounds));
+    let (target, mut records) = (meta.offsets.skip_gap(from), Records::empty(from, bounds));
     if target >= limit {
         records.next_offset = from.max(limit);
         return Ok(Some(records));
@@ -102,7 +102,7 @@ pub(crate) fn read_synced(
         let state = log.state();
         state.check_online()?;
         let (meta, end) = (state.meta(), range.end.min(state.ends().synced().offset()));
-        let target = meta.outline.skip_gap(range.start.max(meta.first_base()));
+        let target = meta.offsets.skip_gap(range.start.max(meta.first_base()));
         if target >= end {
             return Ok(None);
         }
@@ -124,10 +124,10 @@ pub(crate) fn read_for_repair(log: &Arc<Partition>, range: Range<Offset>) -> Res
         let state = log.state();
         let (meta, is_online) = (state.meta(), state.check_online().is_ok());
         let held = match is_online {
-            true => meta.outline.end,
+            true => meta.offsets.end,
             false => state.ends().synced().offset(),
         };
-        let (target, end) = (meta.outline.skip_gap(range.start), range.end.min(held));
+        let (target, end) = (meta.offsets.skip_gap(range.start), range.end.min(held));
         let is_in_doubt = meta.quarantine.is_some() || state.is_changing_files();
         if target < meta.first_base() || target >= end || state.is_deleted() {
             return Ok(Bytes::new());

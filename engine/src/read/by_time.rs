@@ -156,7 +156,7 @@ impl<'a> TimeSearch<'a> {
             let state = self.log.state();
             state.check_online()?;
             let meta = state.meta();
-            let from = from.max(meta.outline.start);
+            let from = from.max(meta.offsets.start);
             let segment = meta.segment_of(from);
             let offsets = from..meta.end_of(segment).min(self.visible.end);
             if offsets.is_empty() {

@@ -9,7 +9,7 @@ use crate::error::{Error, Flaw, Result};
 use crate::format::batch::BatchHeader;
 use crate::ids::Offset;
 use crate::log::LogState;
-use crate::log::meta::{Audit, Depth, Extent, Outline, Step, Walker};
+use crate::log::meta::{Audit, Depth, Extent, LogOffsets, Step, Walker};
 use crate::log::segment::{
     IndexEntry, Scanner, Segment, SegmentFiles, Source, StoredIndex, TimeIndex,
 };
@@ -21,7 +21,7 @@ const SEEK_BYTES: u32 = 8 << 10;
 /// What a search in one segment needs, copied out from under the lock.
 pub(crate) struct Search {
     target: Offset,
-    outline: Outline,
+    offsets: LogOffsets,
     config: LogConfig,
     files: Arc<SegmentFiles>,
     /// As far as it is written.
@@ -36,7 +36,7 @@ impl Search {
         let segment = state.meta().segment_of(target);
         Self {
             target,
-            outline: state.meta().outline.clone(),
+            offsets: state.meta().offsets.clone(),
             config: state.meta().config,
             files: state.segment_files(segment.base),
             segment: state.written_extent(segment),
@@ -117,7 +117,7 @@ impl Search {
         tracing::warn!(log = %log.name(), segment = %self.segment.base, "rebuilding a bad index");
         let source = self.files.source(self.segment.len)?;
         let scanner = Scanner::new(source, 0..self.segment.len, 1 << 20);
-        let audit = Audit::of(scanner, self.segment, &self.outline, &self.config, depth)?;
+        let audit = Audit::of(scanner, self.segment, &self.offsets, &self.config, depth)?;
         if let Some(damage) = audit.damage {
             log.note_damage(&self.files, &damage.into());
         }
@@ -150,7 +150,7 @@ impl Search {
                 .ok_or_else(|| scanner.damage(Flaw::Missing))?;
             let placed = match entry.filter(|entry| entry.position == scanner.position()) {
                 Some(entry) => self.check_entry(entry, &header),
-                None => self.outline.check_stored(&header, previous_end),
+                None => self.offsets.check_stored(&header, previous_end),
             };
             placed.map_err(|flaw| scanner.damage(flaw))?;
             if header.end_offset() > self.target {
@@ -182,7 +182,7 @@ impl Search {
     ) -> Result<(usize, Offset), Flaw> {
         let mut walker = Walker::at(self.segment, position, first.base_offset());
         // Whatever the limit, as only its CRC vouches for where the first batch ends.
-        let Step::Batch(first) = walker.step(piece, &self.outline)? else {
+        let Step::Batch(first) = walker.step(piece, &self.offsets)? else {
             return Err(Flaw::Missing);
         };
         if first.end_offset() > limit {
@@ -190,7 +190,7 @@ impl Search {
         }
         walker.set_limit(limit);
         let mut len = first.size();
-        while let Ok(Step::Batch(header)) = walker.step(&piece[len..], &self.outline) {
+        while let Ok(Step::Batch(header)) = walker.step(&piece[len..], &self.offsets) {
             len += header.size();
         }
         Ok((len, walker.end()))

@@ -35,12 +35,12 @@ pub(super) fn adopt_logs(
     let (mut volume, mut earlier) = match basis {
         Basis::Outdated(image) => {
             let logs = image.logs.values().map(|log| (&log.name, log));
-            (image.engine.clone(), logs.collect())
+            (image.volume.clone(), logs.collect())
         }
         _ => (VolumeMeta::new(DiskId::new(rng.u128(..))), BTreeMap::new()),
     };
     // The directory of a deleted log may be Kafka's by now.
-    volume.doomed.clear();
+    volume.pending_deletes.clear();
     let partitions: Vec<_> = partitions(plan.entries())
         .map(|name| (name, LogId::new(rng.u128(..))))
         .collect();
@@ -60,7 +60,7 @@ pub(super) fn adopt_logs(
             kafka::inherit(meta, earlier);
         }
         if let Basis::Lost = basis {
-            (meta.quarantine, meta.cutting) = (Some(Quarantine::StateLost), false);
+            (meta.quarantine, meta.is_truncating) = (Some(Quarantine::ManifestLost), false);
         }
     }
     for name in earlier.into_keys().cloned() {
@@ -97,7 +97,7 @@ fn apply(disk: &Disk, root: &Path, adoption: Adoption) -> Result<Applied> {
     let is_online = meta.quarantine.is_none();
     if is_online {
         note_aside_files(disk, dir, &listing, &mut meta);
-        if meta.cutting {
+        if meta.is_truncating {
             set_aside(disk, dir, &listing, &meta)?;
         }
         store_indexes(disk, dir, &mut meta, &mut unsynced);

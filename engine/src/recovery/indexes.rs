@@ -17,7 +17,7 @@ pub(super) fn rebuild_short_indexes(
     meta: &mut LogMeta,
     report: &mut Report,
 ) -> Result<()> {
-    let (outline, config) = (meta.outline.clone(), meta.config);
+    let (offsets, config) = (meta.offsets.clone(), meta.config);
     let extents: Vec<_> = meta.extents().collect();
     for (segment, extent) in meta.segments_mut().zip(extents) {
         let (base, len) = (segment.base, segment.len);
@@ -25,7 +25,7 @@ pub(super) fn rebuild_short_indexes(
             let path = log_path(dir, base);
             let file = must_exist(&path, disk.open(&path, Access::Read))?;
             let scanner = Scanner::over(file, 0, len.into());
-            Audit::of(scanner, extent, &outline, &config, depth).map(|audit| audit.sound)
+            Audit::of(scanner, extent, &offsets, &config, depth).map(|audit| audit.sound)
         };
         let [index_len, time_index_len] =
             [&listing.indexes, &listing.time_indexes].map(|lens| lens.get(&base).copied());
@@ -47,7 +47,7 @@ pub(super) fn rebuild_short_indexes(
 
 /// An index that cannot be written stays in memory, for a checkpoint to try again.
 pub(super) fn store_indexes(disk: &Disk, dir: &Path, meta: &mut LogMeta, unsynced: &mut Unsynced) {
-    let (active, end) = (meta.active.base, meta.outline.end);
+    let (active, end) = (meta.active.base, meta.offsets.end);
     let mut has_stored = false;
     for segment in meta.segments_mut() {
         let is_sealed = segment.base != active;

@@ -37,5 +37,5 @@ pub(crate) use open::{Opened, open};
 pub(crate) use plan::{Checked, casts_doubt, swap_of};
 pub(crate) use remove::remove_log_dir;
 pub(crate) use replay::finish_swap;
-pub(crate) use salvage::{cut_at_first_flaw, salvage};
+pub(crate) use salvage::{salvage, truncate_at_first_flaw};
 pub(crate) use trim::{Shorten, trim};

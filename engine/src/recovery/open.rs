@@ -55,7 +55,7 @@ pub(crate) fn open(
     let untrimmed = logs.iter_mut().filter(|log| log.needs_trim).collect();
     threads.map(untrimmed, |log| log.trim(disk, root))?;
     sync_logs(disk, root, threads, &mut logs)?;
-    let (volume, metas) = (&mut manifest.engine, logs.iter().map(|log| &log.meta));
+    let (volume, metas) = (&mut manifest.volume, logs.iter().map(|log| &log.meta));
     tidy(disk, root, plan.entries(), volume, metas, report)?;
     prepare_journal(disk, root, plan.entries(), settings, volume)?;
     volume.running = Some(settings.durability);
@@ -82,7 +82,7 @@ fn recover_logs<'a>(
     image: &ManifestImage,
     report: &mut Report,
 ) -> Result<(VolumeMeta, Vec<Recovering<'a>>)> {
-    let (mut volume, journal) = (image.engine.clone(), plan.journal());
+    let (mut volume, journal) = (image.volume.clone(), plan.journal());
     plan.copies().secure(disk, root)?;
     for damage in &plan.copies().damage {
         report.push(Finding::StateCopyRebuilt(damage.clone()));
@@ -129,7 +129,7 @@ fn restore_replicas(settings: &Settings, logs: &mut [Recovering<'_>]) -> Result<
             if meta.name != *name && meta.id == id {
                 return Err(Error::IdInUse { id });
             }
-            if meta.name == *name && meta.quarantine == Some(Quarantine::StateLost) {
+            if meta.name == *name && meta.quarantine == Some(Quarantine::ManifestLost) {
                 (meta.id, meta.replicated) = (id, true);
             }
         }
@@ -242,7 +242,7 @@ impl<'a> Recovering<'a> {
         }
         self.unsynced.file(log_path(dir, self.meta.active.base));
         self.unsynced.dir(dir);
-        self.meta.cutting = false;
+        self.meta.is_truncating = false;
         Ok(())
     }
 }

@@ -10,7 +10,7 @@ use super::trim::needs_trim;
 use super::unsynced::Unsynced;
 use crate::error::Result;
 use crate::format::journal::Entry;
-use crate::fs::{Access, Disk, Reshuffle};
+use crate::fs::{Access, Disk, RenamePlan};
 use crate::log::meta::{LogMeta, LogPosition, Loss, is_padded};
 use crate::log::segment::{Listing, log_path};
 use crate::report::{Finding, Report};
@@ -42,7 +42,7 @@ pub(super) fn apply(
                 dropped_bytes,
             });
             meta.note_loss(Loss::Torn);
-            meta.cutting = true;
+            meta.is_truncating = true;
         }
         Verdict::Quarantined(at) | Verdict::Short(at) | Verdict::Unreadable(at) => {
             return Err(at.into());
@@ -76,7 +76,7 @@ pub(crate) fn finish_swap(disk: &Disk, dir: &Path, meta: &mut LogMeta) -> Result
     apply_swap(disk, dir, &swap_of(disk, dir, meta)?, meta)
 }
 
-fn apply_swap(disk: &Disk, dir: &Path, swap: &Reshuffle, meta: &mut LogMeta) -> Result<()> {
+fn apply_swap(disk: &Disk, dir: &Path, swap: &RenamePlan, meta: &mut LogMeta) -> Result<()> {
     if meta.compacted.swapping.is_some() {
         swap.rename(disk)?;
         swap.remove(disk)?;

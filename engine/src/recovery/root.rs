@@ -26,11 +26,11 @@ pub(super) fn tidy<'a>(
     logs: impl Iterator<Item = &'a LogMeta> + Clone,
     report: &mut Report,
 ) -> Result<()> {
-    let deleted = std::mem::take(&mut volume.doomed);
+    let deleted = std::mem::take(&mut volume.pending_deletes);
     for name in deleted.iter().cloned() {
         match remove_log_dir(disk, &root.join(name.to_string())) {
             Ok(()) => report.push(Finding::DeletionFinished { name }),
-            Err(_) => volume.doomed.push(name),
+            Err(_) => volume.pending_deletes.push(name),
         }
     }
     let saved: BTreeSet<_> = (logs.clone())

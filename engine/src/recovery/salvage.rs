@@ -11,12 +11,12 @@ use crate::error::{Error, Result};
 use crate::format::journal::Entry;
 use crate::fs::Disk;
 use crate::ids::Offset;
-use crate::log::meta::{LogMeta, Witness, extend};
+use crate::log::meta::{LogMeta, RecoverySource, extend};
 use crate::log::segment::Listing;
 
 /// One step of [`check_segments`]. If more steps follow, it stores the indexes that it has
 /// rebuilt, so that they do not pile up in memory.
-pub(crate) fn cut_at_first_flaw(
+pub(crate) fn truncate_at_first_flaw(
     disk: &Disk,
     dir: &Path,
     meta: &mut LogMeta,
@@ -47,7 +47,13 @@ pub(crate) fn salvage(
         if unwritable.is_some() {
             // An unreadable block cannot be written in part. Only what the files hold now is kept.
             meta = checked;
-            extend(disk, dir, &listing, &mut meta, Witness::Journal(entries))?;
+            extend(
+                disk,
+                dir,
+                &listing,
+                &mut meta,
+                RecoverySource::Journal(entries),
+            )?;
         }
         rewrite_past(
             disk,

@@ -28,7 +28,7 @@ fn is_leftover(meta: &LogMeta, listing: &Listing, base: Offset, name: &OsStr) ->
         Some("txnindex") => !is_recorded || meta.segment_of(base).aborts.stored().len() == 0,
         // Kafka would start from it, and miss any marker that we have compacted away since.
         Some("snapshot") => true,
-        _ if meta.cutting && base >= meta.active.base => true,
+        _ if meta.is_truncating && base >= meta.active.base => true,
         Some("log" | "index" | "timeindex") => listing.log_len(base) == 0,
         other => matches!(other, Some("tmp" | "cleaned" | "deleted" | "next")),
     }
@@ -36,7 +36,7 @@ fn is_leftover(meta: &LogMeta, listing: &Listing, base: Offset, name: &OsStr) ->
 
 /// Whether [`trim`] has anything to do.
 pub(super) fn needs_trim(meta: &LogMeta, listing: &Listing) -> bool {
-    meta.cutting
+    meta.is_truncating
         || !listing.logs.contains_key(&meta.active.base)
         || listing
             .files
@@ -96,8 +96,8 @@ fn trim_aborts(disk: &Disk, dir: &Path, meta: &LogMeta) -> Result<()> {
 
 /// What must replace the last batch that stays, if the truncation ends inside it.
 fn clipped_filler(file: &File, file_len: u64, meta: &LogMeta) -> Result<Option<StoredBatch>> {
-    let (end, len) = (meta.outline.end, u64::from(meta.active.len));
-    let is_due = meta.compacted.cut_in_filler == Some(end) && len <= file_len;
+    let (end, len) = (meta.offsets.end, u64::from(meta.active.len));
+    let is_due = meta.compacted.truncated_in_filler == Some(end) && len <= file_len;
     let Some(position) = len.checked_sub(BatchHeader::LEN as u64).filter(|_| is_due) else {
         return Ok(None);
     };

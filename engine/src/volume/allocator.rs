@@ -127,7 +127,7 @@ impl Allocator {
         let space = log.update(|state| {
             let (meta, reserved) = (state.meta(), state.reserved());
             let size = size.clamp(1, meta.config.segment_bytes as usize) as u32;
-            let end = meta.outline.end;
+            let end = meta.offsets.end;
             let space = Reservation::for_batch(meta, end..Offset::new(end.get() + 1), size);
             let has_it = reserved.is_some_and(|(_, end)| !space.is_new && end >= space.needed.end);
             state.check_online().map(|()| (!has_it).then_some(space))

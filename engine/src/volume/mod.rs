@@ -95,7 +95,7 @@ impl Volume {
         let settings = &shared.settings;
         Arc::new_cyclic(|this| Self {
             executors: Executors::new(this, recovered.disk.clone(), recovered.reactor, seed),
-            id: recovered.manifest.engine.disk_id,
+            id: recovered.manifest.volume.disk_id,
             root: recovered.root,
             disk: recovered.disk,
             lock: recovered.lock,

@@ -121,7 +121,7 @@ impl Partition {
                 // A caller takes a plain `Busy` to mean that nothing was appended.
                 false => self.check_open(state).map_err(Error::unconfirmed)?,
             }
-            check_order(&state.meta().outline, follows, rest)?;
+            check_order(&state.meta().offsets, follows, rest)?;
             while let [batch, later @ ..] = rest {
                 if let Placement::NeedsSpace(space) = self.push(state, batch, now)? {
                     return Ok(Placement::NeedsSpace(space));

@@ -121,7 +121,7 @@ impl Log {
             .meta()
             .compacted
             .clean_to
-            .max(state.meta().outline.start)
+            .max(state.meta().offsets.start)
     }
 
     /// What is known to be wrong with it.
@@ -136,21 +136,21 @@ impl Log {
 
     /// Its epoch cache at this moment.
     pub fn epochs(&self) -> Epochs {
-        self.partition.state().meta().outline.epochs.clone()
+        self.partition.state().meta().offsets.epochs.clone()
     }
 
     /// The epoch of its last batch; `None` if it holds no batch.
     pub fn last_epoch(&self) -> Option<Epoch> {
         let state = self.partition.state();
-        let outline = &state.meta().outline;
-        outline.last_epoch.filter(|_| !outline.is_empty())
+        let offsets = &state.meta().offsets;
+        offsets.last_epoch.filter(|_| !offsets.is_empty())
     }
 
     /// The greatest known epoch up to `epoch`, and where it ends. See [`Epochs::end_of`].
     pub fn end_of_epoch(&self, epoch: Epoch) -> Option<(Epoch, Offset)> {
         let state = self.partition.state();
-        let outline = &state.meta().outline;
-        outline.epochs.end_of(epoch, outline.end)
+        let offsets = &state.meta().offsets;
+        offsets.epochs.end_of(epoch, offsets.end)
     }
 }
 

@@ -22,7 +22,7 @@ pub(crate) struct Engine {
     #[n(2)] pub journal_sectors: u64,
     #[n(3)] pub journal_tail: u64,
     #[n(4)] pub last_generation: u64,
-    #[n(5)] pub doomed: Vec<PartitionName>,
+    #[n(5)] pub pending_deletes: Vec<PartitionName>,
     #[n(6)] pub owner: Option<Owner>,
     #[n(7)] pub memo: Option<ByteVec>,
     #[n(8)] pub set: Option<DiskSet>,
@@ -88,7 +88,7 @@ pub(crate) struct Log {
     #[n(8)] pub producers_end: Offset,
     #[n(9)] pub has_forgotten_producers: bool,
     #[n(10)] pub producers_resume_at: Option<Offset>,
-    #[n(11)] pub cutting: bool,
+    #[n(11)] pub is_truncating: bool,
     #[n(12)] pub loss: Option<Loss>,
     #[n(13)] pub quarantine: Option<Quarantine>,
     #[n(14)] pub saved_entries: Option<u32>,
@@ -186,7 +186,7 @@ pub(crate) struct Compacted {
     #[n(4)] pub swaps: u64,
     /// The base and checksum of the segment that is being swapped in.
     #[n(5)] pub swapping: Option<(Offset, u32)>,
-    #[n(6)] pub cut_in_filler: Option<Offset>,
+    #[n(6)] pub truncated_in_filler: Option<Offset>,
 }
 
 #[derive(Encode, Decode)]
@@ -245,6 +245,6 @@ pub(crate) enum Loss {
 #[rustfmt::skip]
 pub(crate) enum Quarantine {
     #[n(0)] Journal { #[n(1)] position: u64 },
-    #[n(1)] StateLost,
+    #[n(1)] ManifestLost,
     #[n(2)] Adoption { #[n(1)] segment: Offset, #[n(2)] position: u64 },
 }

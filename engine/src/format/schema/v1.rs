@@ -41,7 +41,7 @@ struct Engine {
     journal_sectors: u64,
     journal_tail: u64,
     last_generation: u64,
-    doomed: Vec<PartitionName>,
+    pending_deletes: Vec<PartitionName>,
 }
 
 #[derive(Deserialize)]
@@ -70,14 +70,14 @@ struct Log {
     last_horizon: Option<i64>,
     swaps: u64,
     swapping: Option<(Offset, u32)>,
-    cut_in_filler: Option<Offset>,
+    truncated_in_filler: Option<Offset>,
     producers: Vec<Producer>,
     /// The producers say the same.
     _transaction_starts: Vec<Offset>,
     producers_end: Offset,
     has_forgotten_producers: bool,
     producers_resume_at: Option<Offset>,
-    cutting: bool,
+    is_truncating: bool,
     loss: Option<Loss>,
     quarantine: Option<Quarantine>,
     saved_entries: Option<u32>,
@@ -140,7 +140,7 @@ enum Loss {
 #[derive(Deserialize)]
 enum Quarantine {
     Journal(u64),
-    StateLost,
+    ManifestLost,
     Adoption(Offset, u64),
 }
 
@@ -155,7 +155,7 @@ impl From<Engine> for super::Engine {
             journal_sectors: old.journal_sectors,
             journal_tail: old.journal_tail,
             last_generation: old.last_generation,
-            doomed: old.doomed,
+            pending_deletes: old.pending_deletes,
             set: None,
             owner: None,
             memo: None,
@@ -185,19 +185,19 @@ impl From<Log> for super::WholeLog {
                 last_horizon: old.last_horizon,
                 swaps: old.swaps,
                 swapping: old.swapping,
-                cut_in_filler: old.cut_in_filler,
+                truncated_in_filler: old.truncated_in_filler,
             }),
             producers_end: old.producers_end,
             has_forgotten_producers: old.has_forgotten_producers,
             producers_resume_at: old.producers_resume_at,
-            cutting: old.cutting,
+            is_truncating: old.is_truncating,
             loss: old.loss.map(|loss| match loss {
                 Loss::Torn => super::Loss::Torn,
                 Loss::Worse => super::Loss::Worse,
             }),
             quarantine: old.quarantine.map(|cause| match cause {
                 Quarantine::Journal(position) => super::Quarantine::Journal { position },
-                Quarantine::StateLost => super::Quarantine::StateLost,
+                Quarantine::ManifestLost => super::Quarantine::ManifestLost,
                 Quarantine::Adoption(segment, position) => {
                     super::Quarantine::Adoption { segment, position }
                 }

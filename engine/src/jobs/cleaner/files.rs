@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 use crate::format::batch::{Batches, StoredBatch};
 use crate::fs::{Access, File, must_exist};
 use crate::ids::Offset;
-use crate::log::meta::{Depth, Extent, Outline, Walker};
+use crate::log::meta::{Depth, Extent, LogOffsets, Walker};
 use crate::log::producer::Abort;
 use crate::log::segment::{Scanner, Segment, SegmentFiles, drafts};
 use crate::read::aborts_in;
@@ -83,9 +83,9 @@ impl Files {
     pub fn read(
         &self,
         input: &mut Input,
-        outline: &Outline,
+        offsets: &LogOffsets,
     ) -> Result<Option<StoredBatch>, Setback> {
-        (input.next(outline))
+        (input.next(offsets))
             .or_else(|error| self.holding(input.walker.extent().base, || Err(error)))
     }
 
@@ -122,8 +122,8 @@ pub(super) struct Input {
 }
 
 impl Input {
-    fn next(&mut self, outline: &Outline) -> Result<Option<StoredBatch>> {
-        let Some(header) = self.walker.scan(&mut self.scanner, outline)? else {
+    fn next(&mut self, offsets: &LogOffsets) -> Result<Option<StoredBatch>> {
+        let Some(header) = self.walker.scan(&mut self.scanner, offsets)? else {
             return Ok(None);
         };
         let batch = Batches::new(self.scanner.piece(header.size())?).next();

@@ -4,7 +4,7 @@ use crate::config::{LogConfig, SEGMENT_BYTES_MAX};
 use crate::error::{Error, Result};
 use crate::format::batch::{BatchHeader, StoredBatch};
 use crate::ids::{Epoch, Offset};
-use crate::log::meta::{Outline, Replacement};
+use crate::log::meta::{LogOffsets, Replacement};
 use crate::log::producer::Abort;
 use crate::log::segment::Segment;
 
@@ -20,7 +20,7 @@ pub(super) struct Output {
     segment: Segment,
     crc: u32,
     config: LogConfig,
-    outline: Outline,
+    offsets: LogOffsets,
     /// The end of the batches so far, and of `run`.
     end: Offset,
     run: Option<Run>,
@@ -31,12 +31,12 @@ pub(super) struct Output {
 }
 
 impl Output {
-    pub fn new(base: Offset, config: LogConfig, outline: Outline) -> Self {
+    pub fn new(base: Offset, config: LogConfig, offsets: LogOffsets) -> Self {
         Self {
             segment: Segment::empty(base),
             crc: 0,
             config,
-            outline,
+            offsets,
             end: base,
             run: None,
             first_gap: None,
@@ -93,7 +93,7 @@ impl Output {
             self.end = to;
         }
         while self.end < to {
-            let starts = self.outline.epochs.iter().map(|(_, start)| start);
+            let starts = self.offsets.epochs.iter().map(|(_, start)| start);
             let next = starts
                 .filter(|&start| start > self.end)
                 .fold(to, Offset::min);
@@ -105,11 +105,11 @@ impl Output {
     /// Adds the offsets up to `end`, which are of one epoch. A run is split only between two
     /// such stretches, so that a copy never ends within another replica's batch.
     fn extend_run(&mut self, end: Offset) -> Result<()> {
-        let is_deleted = end <= self.outline.start;
+        let is_deleted = end <= self.offsets.start;
         // Epochs below the start are forgotten, but those of a segment must still rise.
         let epoch = match is_deleted {
-            true => self.outline.epochs.at(self.outline.start),
-            false => self.outline.epoch_before(end),
+            true => self.offsets.epochs.at(self.offsets.start),
+            false => self.offsets.epoch_before(end),
         };
         let goes_on = |run: &Run| {
             (run.epoch, run.is_deleted) == (epoch, is_deleted)

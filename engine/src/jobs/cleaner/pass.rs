@@ -14,7 +14,7 @@ use crate::error::Result;
 use crate::ids::Offset;
 use crate::jobs::queue::{Appends, JobQueue};
 use crate::jobs::small::flush;
-use crate::log::meta::{Outline, Progress};
+use crate::log::meta::{LogOffsets, Progress};
 use crate::task::yield_now;
 use crate::volume::Partition;
 
@@ -51,7 +51,7 @@ struct Pass {
     jobs: Arc<JobQueue>,
     files: Files,
     config: LogConfig,
-    outline: Outline,
+    offsets: LogOffsets,
     sieve: Sieve,
     goal: Offset,
     /// The log's before the pass, which holds for all that is yet to be cleaned.
@@ -71,7 +71,7 @@ impl Pass {
             .min(meta.producers.oldest_open().unwrap_or(Offset::MAX));
         let plan = Plan::of(&state, limit, now)?;
         let horizon_passed = state.cleanup().horizon_passed(now);
-        let (generation, config, outline) = (meta.generation, meta.config, meta.outline.clone());
+        let (generation, config, offsets) = (meta.generation, meta.config, meta.offsets.clone());
         let (producers, old_horizon) = (meta.producers.clone(), meta.compacted.last_horizon);
         drop(state);
 
@@ -81,7 +81,7 @@ impl Pass {
             horizon_passed,
             now,
             tombstone_retention_ms: config.tombstone_retention_ms,
-            log_start: outline.start,
+            log_start: offsets.start,
             producers: Producers::new(producers.statuses()),
             keys: OffsetMap::new(settings.key_secret, settings.compaction_map_bytes, keys_max),
             learnt_to: plan.dirty_from,
@@ -91,7 +91,7 @@ impl Pass {
             jobs: Arc::clone(jobs),
             files: Files::new(log, generation),
             config,
-            outline,
+            offsets,
             sieve,
             goal: plan.end,
             old_horizon,
@@ -140,7 +140,7 @@ impl Pass {
         let (mut input, aborts) = self.files.open(piece.extent)?;
         self.sieve.producers.set_aborted(aborts.into_iter());
         let mut bytes = 0;
-        while let Some(batch) = self.files.read(&mut input, &self.outline)? {
+        while let Some(batch) = self.files.read(&mut input, &self.offsets)? {
             if !self.sieve.learn(&batch)? {
                 return Ok(false);
             }
@@ -192,13 +192,13 @@ impl Pass {
         let (pieces, mut bytes) = (self.pieces[..count].to_vec(), 0);
         let base = pieces[0].extent.base;
         let draft = (has_draft.then(|| self.files.create_draft(base))).transpose()?;
-        let output = Output::new(base, self.config, self.outline.clone());
+        let output = Output::new(base, self.config, self.offsets.clone());
         let mut group = Group::new(&pieces, output, draft, self.tally.clone());
         self.pause().await?;
         for piece in pieces {
             let (mut input, aborts) = self.files.open(piece.extent)?;
             self.sieve.producers.set_aborted(aborts.into_iter());
-            while let Some(batch) = self.files.read(&mut input, &self.outline)? {
+            while let Some(batch) = self.files.read(&mut input, &self.offsets)? {
                 group.sift(&self.sieve, &batch)?;
                 if group.lacks_draft() {
                     return Ok(group);

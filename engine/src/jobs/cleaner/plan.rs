@@ -29,7 +29,7 @@ impl Plan {
     pub fn of(state: &LogState, limit: Offset, now: i64) -> Option<Self> {
         let meta = state.meta();
         let (config, compacted) = (&meta.config, &meta.compacted);
-        let dirty_from = compacted.clean_to.max(meta.outline.start);
+        let dirty_from = compacted.clean_to.max(meta.offsets.start);
         let removal_time = state.cleanup().removal_time(now);
         let age = |date: i64| removal_time.saturating_sub(date).max(0);
         let (mut pieces, mut is_overdue) = (Vec::new(), false);

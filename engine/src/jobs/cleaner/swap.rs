@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::sync::Arc;
 
 use crate::error::{Error, Result};
-use crate::fs::{Access, Reshuffle};
+use crate::fs::{Access, RenamePlan};
 use crate::jobs::delete::remove_files;
 use crate::log::Intent;
 use crate::log::meta::{Progress, Replacement};
@@ -40,7 +40,7 @@ pub(super) async fn swap(log: Arc<Partition>, progress: Progress) -> Result<()> 
 }
 
 /// Tries all that can be tried beforehand, and has the next entry in the manifest show the swap.
-fn prepare(log: &Arc<Partition>, progress: &Progress, new: &Replacement) -> Result<Reshuffle> {
+fn prepare(log: &Arc<Partition>, progress: &Progress, new: &Replacement) -> Result<RenamePlan> {
     let _files = log.lock_files();
     let mut meta = log.state().snapshot();
     meta.take_progress(progress);
@@ -63,7 +63,7 @@ fn rename(
     log: &Arc<Partition>,
     progress: &Progress,
     new: &Replacement,
-    files: &Reshuffle,
+    files: &RenamePlan,
 ) -> Result<()> {
     // Held open, the old segment is freed after the readers have been let in again.
     let _old = (log.disk()).open(&log.dir().log_path(new.segment.base), Access::Read);

@@ -62,7 +62,7 @@ fn check(log: &Partition, holes: &Holes, batches: &Bytes) -> Result<Fetched> {
     let state = log.state();
     let (meta, hole) = (state.meta(), holes.first());
     let extent = meta.extent_of(meta.segment_of(holes.segment()));
-    let outline = meta.outline.clone();
+    let offsets = meta.offsets.clone();
     let is_compacted = meta.config.cleanup.compacts() || meta.compacted.swaps > 0;
     drop(state);
 
@@ -77,7 +77,7 @@ fn check(log: &Partition, holes: &Holes, batches: &Bytes) -> Result<Fetched> {
         let (header, position) = (batch.header(), hole.bytes.start + fetched.len);
         let mut walker = Walker::at(extent, position, fetched.end);
         let fits = header.size() <= hole.bytes.len() - fetched.len as usize
-            && matches!(walker.step(batch.bytes(), &outline), Ok(Step::Batch(_)))
+            && matches!(walker.step(batch.bytes(), &offsets), Ok(Step::Batch(_)))
             && (is_longest_version(&batch, is_compacted)
                 || matches_remains(&batch, own.as_ref(), position)?);
         if !fits {
@@ -85,7 +85,7 @@ fn check(log: &Partition, holes: &Holes, batches: &Bytes) -> Result<Fetched> {
         }
         fetched = Fetched {
             len: fetched.len + header.size() as u32,
-            end: outline.skip_gap(header.end_offset()).min(extent.end),
+            end: offsets.skip_gap(header.end_offset()).min(extent.end),
         };
     }
     let fits = match fetched.len == hole.bytes.len() as u32 {

@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 use crate::format::batch::BatchHeader;
 use crate::fs::{Access, File, if_present};
 use crate::ids::Offset;
-use crate::log::meta::{Extent, LogMeta, Outline, Walker};
+use crate::log::meta::{Extent, LogMeta, LogOffsets, Walker};
 use crate::log::segment::{Scanner, Source, header_within};
 use crate::log::{Hole, Holes};
 use crate::task::yield_now;
@@ -43,11 +43,11 @@ pub(crate) async fn survey(log: Arc<Partition>) -> Result<()> {
     }
     log.disk().remove_file(&draft_path(&log, extent.base))?;
 
-    let (own, outline) = (Arc::clone(&log), meta.outline.clone());
+    let (own, offsets) = (Arc::clone(&log), meta.offsets.clone());
     let find = async move {
         // The scrub finds what is bad on the device, and a reader what is bad in the page cache.
-        match find_holes(&own, extent, &outline, Access::Device).await? {
-            none if none.is_empty() => find_holes(&own, extent, &outline, Access::Read).await,
+        match find_holes(&own, extent, &offsets, Access::Device).await? {
+            none if none.is_empty() => find_holes(&own, extent, &offsets, Access::Read).await,
             holes => Ok(holes),
         }
     };
@@ -78,14 +78,14 @@ fn has_whole_active_segment(log: &Partition, meta: &LogMeta) -> Result<bool> {
 async fn find_holes(
     log: &Partition,
     extent: Extent,
-    outline: &Outline,
+    offsets: &LogOffsets,
     access: Access,
 ) -> Result<VecDeque<Hole>> {
     let (mut position, mut end) = (0, extent.base);
     let Some(file) = if_present(log.dir().open(&log.dir().log_path(extent.base), access))? else {
         return Ok([Hole {
             bytes: position..extent.len,
-            offsets: outline.skip_gap(end)..extent.end,
+            offsets: offsets.skip_gap(end)..extent.end,
         }]
         .into());
     };
@@ -93,12 +93,12 @@ async fn find_holes(
         log,
         file,
         extent,
-        outline,
+        offsets,
     };
     let mut holes = VecDeque::new();
     loop {
         (position, end) = segment.pass_sound(position, end).await?;
-        let first = outline.skip_gap(end);
+        let first = offsets.skip_gap(end);
         if position == extent.len && first >= extent.end {
             return Ok(holes);
         }
@@ -119,7 +119,7 @@ struct Surveyed<'a> {
     log: &'a Partition,
     file: File,
     extent: Extent,
-    outline: &'a Outline,
+    offsets: &'a LogOffsets,
 }
 
 impl Surveyed<'_> {
@@ -127,7 +127,7 @@ impl Surveyed<'_> {
     async fn pass_sound(&self, position: u32, end: Offset) -> Result<(u32, Offset)> {
         let mut walker = Walker::at(self.extent, position, end);
         let (mut scanner, mut rested_at) = (self.scanner(position, STEP_BYTES), position);
-        while let Some(header) = if_sound(walker.scan(&mut scanner, self.outline))? {
+        while let Some(header) = if_sound(walker.scan(&mut scanner, self.offsets))? {
             scanner.skip(&header);
             if walker.position() - rested_at >= STEP_BYTES {
                 rested_at = walker.position();
@@ -149,7 +149,7 @@ impl Surveyed<'_> {
             let Some(found) = found.filter(|&found| self.may_follow(base, found)) else {
                 return Ok::<_, Error>(None);
             };
-            let checked = Walker::at(self.extent, position, found).scan(&mut scanner, self.outline);
+            let checked = Walker::at(self.extent, position, found).scan(&mut scanner, self.offsets);
             Ok(if_sound(checked)?.map(|_| (position, found)))
         };
         // Mostly the bad batch still knows its own length.
@@ -176,7 +176,7 @@ impl Surveyed<'_> {
     }
 
     fn may_follow(&self, base: Offset, next: Offset) -> bool {
-        base < next && next < self.extent.end && self.outline.skip_gap(next) == next
+        base < next && next < self.extent.end && self.offsets.skip_gap(next) == next
     }
 
     fn scanner(&self, position: u32, read_ahead: u32) -> Scanner {

@@ -10,7 +10,7 @@ use super::walk::Walk;
 use crate::error::{Error, Flaw, Result};
 use crate::fs::{Access, File, must_exist};
 use crate::ids::Offset;
-use crate::log::meta::{Extent, Outline};
+use crate::log::meta::{Extent, LogOffsets};
 use crate::log::segment::SegmentFiles;
 use crate::volume::{Partition, Volume};
 
@@ -43,7 +43,7 @@ struct Sighting {
     layout: Layout,
     files: Arc<SegmentFiles>,
     extent: Extent,
-    outline: Outline,
+    offsets: LogOffsets,
 }
 
 impl Sighting {
@@ -66,14 +66,14 @@ impl Sighting {
             },
             files: state.segment_files(segment.base),
             extent,
-            outline: meta.outline.clone(),
+            offsets: meta.offsets.clone(),
         })
     }
 }
 
 impl Turn {
     pub fn new(log: Arc<Partition>, from: Offset) -> Self {
-        let until = log.state().meta().outline.end;
+        let until = log.state().meta().offsets.end;
         Self {
             log,
             from,
@@ -101,7 +101,7 @@ impl Turn {
         let found = open(volume, &self.log, seen.extent, Access::Device)
             .and_then(|file| walk.read(&file, seen.extent))
             .map(|bytes| volume.counters().scrubbed_bytes.add(bytes));
-        let flaw = found.map(|_| walk.check_all(seen.extent, &seen.outline).err());
+        let flaw = found.map(|_| walk.check_all(seen.extent, &seen.offsets).err());
         let goes_on = match flaw.transpose() {
             None => !walk.is_over(seen.extent),
             Some(setback) => self.judge(volume, seen.layout, &mut walk, setback),
@@ -158,7 +158,7 @@ impl Turn {
         let mended = match setback {
             Ok(flaw) => {
                 walk.forget_unchecked();
-                cached().and_then(|file| walk.mend(&file, flaw, seen.extent, &seen.outline))
+                cached().and_then(|file| walk.mend(&file, flaw, seen.extent, &seen.offsets))
             }
             Err(Error::Damaged(damage)) if damage.is_unreadable() => {
                 cached().and_then(|file| walk.mend_block(&file, damage, seen.extent))

@@ -7,7 +7,7 @@ use bytes::BytesMut;
 use crate::error::{Damage, Flaw, Result};
 use crate::fs::{BLOCK, File};
 use crate::ids::Offset;
-use crate::log::meta::{Depth, Extent, Outline, Step, Walker};
+use crate::log::meta::{Depth, Extent, LogOffsets, Step, Walker};
 
 /// Small enough that a sync which the device queues behind it hardly notices.
 const PIECE_BYTES: u64 = 256 << 10;
@@ -58,15 +58,19 @@ impl Walk {
     }
 
     /// Checks the batches that have been read whole, and stops at a bad one.
-    pub fn check_all(&mut self, extent: Extent, outline: &Outline) -> Result<(), Flaw> {
-        while self.check_next(extent, outline)?.is_some() {}
+    pub fn check_all(&mut self, extent: Extent, offsets: &LogOffsets) -> Result<(), Flaw> {
+        while self.check_next(extent, offsets)?.is_some() {}
         Ok(())
     }
 
     /// Checks the next batch as a read would, and returns it, once it has been read whole.
-    fn check_next(&mut self, extent: Extent, outline: &Outline) -> Result<Option<BytesMut>, Flaw> {
+    fn check_next(
+        &mut self,
+        extent: Extent,
+        offsets: &LogOffsets,
+    ) -> Result<Option<BytesMut>, Flaw> {
         self.walker.set_extent(extent);
-        Ok(match self.walker.step(&self.unchecked, outline)? {
+        Ok(match self.walker.step(&self.unchecked, offsets)? {
             Step::Batch(header) => Some(self.unchecked.split_to(header.size())),
             Step::Needs(_) | Step::End => None,
         })
@@ -82,7 +86,7 @@ impl Walk {
         file: &File,
         flaw: Flaw,
         extent: Extent,
-        outline: &Outline,
+        offsets: &LogOffsets,
     ) -> Result<()> {
         let (before, position) = (self.walker, self.walker.position());
         let damage = |flaw| Damage::new(file.path(), position, flaw);
@@ -91,7 +95,7 @@ impl Walk {
         }
         let batch = loop {
             self.read(file, extent)?;
-            if let Some(batch) = self.check_next(extent, outline).map_err(damage)? {
+            if let Some(batch) = self.check_next(extent, offsets).map_err(damage)? {
                 break batch;
             }
         };

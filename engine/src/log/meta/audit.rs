@@ -1,6 +1,6 @@
 //! Finds how much of one segment is sound, and indexes that afresh.
 
-use super::outline::Outline;
+use super::offsets::LogOffsets;
 use super::walker::{Depth, Extent, Walker};
 use crate::config::LogConfig;
 use crate::error::{Damage, Error, Result};
@@ -22,13 +22,13 @@ impl Audit {
     pub fn of(
         mut scanner: Scanner,
         extent: Extent,
-        outline: &Outline,
+        offsets: &LogOffsets,
         config: &LogConfig,
         depth: Depth,
     ) -> Result<Self> {
         let (mut sound, mut walker) = (Segment::empty(extent.base), Walker::new(extent, depth));
         let mut walk = || {
-            while let Some(header) = walker.scan(&mut scanner, outline)? {
+            while let Some(header) = walker.scan(&mut scanner, offsets)? {
                 scanner.skip(&header);
                 sound.push_stored(&header, config);
             }
@@ -37,7 +37,7 @@ impl Audit {
         let damage = Error::damage_in(walk())?;
         Ok(Self {
             sound,
-            next_base: outline.skip_gap(walker.end()),
+            next_base: offsets.skip_gap(walker.end()),
             damage,
         })
     }

@@ -17,7 +17,7 @@ pub(crate) struct Compacted {
     pub swapping: Option<Swapping>,
     /// Where the last truncation ended the log, if that was inside a filler. Until it is done, the
     /// filler in the file may reach further.
-    pub cut_in_filler: Option<Offset>,
+    pub truncated_in_filler: Option<Offset>,
 }
 
 /// A segment whose new files are recorded, but may still have their names as drafts.
@@ -30,9 +30,9 @@ pub(crate) struct Swapping {
 
 impl Compacted {
     /// Follows a log that has been truncated to `end`.
-    pub fn cut(&mut self, end: Offset) {
+    pub fn truncate(&mut self, end: Offset) {
         (self.clean_to, self.goal) = (self.clean_to.min(end), self.goal.min(end));
-        self.cut_in_filler = None;
+        self.truncated_in_filler = None;
     }
 }
 
@@ -77,7 +77,7 @@ impl LogMeta {
         let base = new.segment.base;
         compacted.swapping = Some(Swapping { base, crc: new.crc });
         compacted.swaps = compacted.swaps.wrapping_add(1);
-        self.outline.close_gaps(base..new.gapless_to);
+        self.offsets.close_gaps(base..new.gapless_to);
         let place = |offset| self.sealed.partition_point(|old| old.base < offset);
         let old = place(base)..place(new.end);
         self.sealed.splice(old, [new.segment.clone()]).collect()

@@ -13,7 +13,7 @@ use crate::log::segment::{Listing, Scanner, Segment, log_path};
 
 /// What can vouch for a gap or a new epoch, which a batch's CRC does not cover.
 #[derive(Clone, Copy)]
-pub(crate) enum Witness<'a> {
+pub(crate) enum RecoverySource<'a> {
     /// After an unclean stop: the journal, if any, as nothing else was acknowledged.
     Journal(&'a [Entry]),
     /// After a clean stop, when another program must have appended: the batches, within a segment.
@@ -22,7 +22,7 @@ pub(crate) enum Witness<'a> {
     Kafka,
 }
 
-impl<'a> Witness<'a> {
+impl<'a> RecoverySource<'a> {
     fn entry_at(self, segment: Offset, position: u32) -> Option<&'a Entry> {
         let Self::Journal(entries) = self else {
             return None;
@@ -41,7 +41,7 @@ impl<'a> Witness<'a> {
     /// Whether a segment may be named `base` though the log before it ends lower, at `end`. We
     /// do that only for a batch too far on to be indexed from `end`. Any other such name shows
     /// that something before it is missing, even if the journal has the segment itself.
-    fn allows_leap(self, end: Offset, base: Offset) -> bool {
+    fn allows_gap(self, end: Offset, base: Offset) -> bool {
         let first = self
             .entry_at(base, 0)
             .and_then(|entry| BatchHeader::parse(&entry.bytes).ok());
@@ -57,17 +57,17 @@ pub(crate) fn extend(
     dir: &Path,
     listing: &Listing,
     meta: &mut LogMeta,
-    witness: Witness<'_>,
+    source: RecoverySource<'_>,
 ) -> Result<Option<Damage>> {
-    let is_kafkas = matches!(witness, Witness::Kafka);
+    let is_kafkas = matches!(source, RecoverySource::Kafka);
     // An empty file of ours is a roll that came to nothing; Kafka's names the log's end.
     let later = listing
         .above(meta.active.base)
         .filter(|&(_, len)| is_kafkas || len > 0);
     let walk = || {
         for (base, _) in later {
-            let extended = extend_active(disk, dir, listing, meta, witness);
-            let end = meta.outline.end;
+            let extended = extend_active(disk, dir, listing, meta, source);
+            let end = meta.offsets.end;
 
             match extended {
                 // Until a direct write is synced, its padding may hold anything. The next name
@@ -79,17 +79,17 @@ pub(crate) fn extend(
                         && ends_in_last_block(listing, &meta.active) => {}
                 extended => extended?,
             }
-            if base < end || (base > end && !witness.allows_leap(end, base)) {
+            if base < end || (base > end && !source.allows_gap(end, base)) {
                 let flaw = Flaw::Offset {
                     expected: end,
                     found: base,
                 };
                 return Err(Damage::new(&log_path(dir, base), 0u64, flaw).into());
             }
-            meta.outline.leap_to(base);
+            meta.offsets.skip_to(base);
             meta.roll(base);
         }
-        match extend_active(disk, dir, listing, meta, witness) {
+        match extend_active(disk, dir, listing, meta, source) {
             Err(Error::Damaged(_))
                 if !is_kafkas && is_padded(disk, dir, listing, &meta.active)? =>
             {
@@ -130,7 +130,7 @@ fn extend_active(
     dir: &Path,
     listing: &Listing,
     meta: &mut LogMeta,
-    witness: Witness<'_>,
+    source: RecoverySource<'_>,
 ) -> Result<()> {
     let (base, len) = (meta.active.base, listing.log_len(meta.active.base));
     if len <= meta.active.len.into() {
@@ -145,7 +145,7 @@ fn extend_active(
                 return Err(scanner.damage(Flaw::Oversized { size: len as usize }));
             }
             Ok(None) => return Ok(()),
-            Err(error @ Error::Damaged(_)) if matches!(witness, Witness::Kafka) => {
+            Err(error @ Error::Damaged(_)) if matches!(source, RecoverySource::Kafka) => {
                 let position = scanner.position().into();
                 let magic = legacy_magic(scanner.ahead(BATCH_BYTES_MAX as usize)?);
                 return Err(magic.map_or(error, |magic| Error::LegacyFormat {
@@ -157,13 +157,13 @@ fn extend_active(
             Err(error) => return Err(error),
         };
         scanner.verify(&header)?;
-        let (outline, first, epoch) = (&meta.outline, header.base_offset(), header.epoch());
-        let placed = match witness {
-            Witness::Journal(_) if witness.journalled(base, scanner.position()) => {
-                outline.check_rises(first, outline.last_epoch)
+        let (offsets, first, epoch) = (&meta.offsets, header.base_offset(), header.epoch());
+        let placed = match source {
+            RecoverySource::Journal(_) if source.journalled(base, scanner.position()) => {
+                offsets.check_rises(first, offsets.last_epoch)
             }
-            Witness::Journal(_) => outline.check_continues(first, epoch),
-            Witness::Batches | Witness::Kafka => outline.check_rises(first, epoch),
+            RecoverySource::Journal(_) => offsets.check_continues(first, epoch),
+            RecoverySource::Batches | RecoverySource::Kafka => offsets.check_rises(first, epoch),
         };
         placed.map_err(|flaw| scanner.damage(flaw))?;
         meta.push_stored(&header);

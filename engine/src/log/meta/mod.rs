@@ -4,7 +4,7 @@ mod aside;
 mod audit;
 mod compacted;
 mod extend;
-mod outline;
+mod offsets;
 mod retention;
 mod walker;
 
@@ -13,8 +13,8 @@ use std::path::Path;
 pub(crate) use self::aside::{ASIDE_AGE_MAX, Aside};
 pub(crate) use self::audit::Audit;
 pub(crate) use self::compacted::{Compacted, Progress, Replacement, Swapping};
-pub(crate) use self::extend::{Witness, extend, is_padded};
-pub(crate) use self::outline::Outline;
+pub(crate) use self::extend::{RecoverySource, extend, is_padded};
+pub(crate) use self::offsets::LogOffsets;
 pub(crate) use self::walker::{Depth, Extent, Step, Walker};
 use super::producer::Settled;
 use super::segment::{Segment, log_path};
@@ -40,7 +40,7 @@ pub enum Loss {
 pub(crate) enum Quarantine {
     /// The journal was corrupt at this byte.
     Journal(u64),
-    StateLost,
+    ManifestLost,
     /// Adoption met a bad batch here.
     Adoption {
         segment: Offset,
@@ -53,7 +53,7 @@ impl Quarantine {
     pub fn damage(self, root: &Path, dir: &Path) -> Damage {
         match self {
             Self::Journal(at) => Damage::new(&root.join(JOURNAL_FILE), at, Flaw::Checksum),
-            Self::StateLost => Damage::new(&root.join(MANIFEST_FILES[0]), 0u64, Flaw::StateLost),
+            Self::ManifestLost => Damage::new(&root.join(MANIFEST_FILES[0]), 0u64, Flaw::StateLost),
             Self::Adoption { segment, position } => {
                 Damage::new(&log_path(dir, segment), position, Flaw::BadWhenAdopted)
             }
@@ -85,7 +85,7 @@ pub(crate) struct LogMeta {
     pub replicated: bool,
     /// Changes with every truncation.
     pub generation: u64,
-    pub outline: Outline,
+    pub offsets: LogOffsets,
     pub high_watermark: Offset,
     /// The segments before the last, oldest first.
     pub sealed: Vec<Segment>,
@@ -93,7 +93,7 @@ pub(crate) struct LogMeta {
     pub compacted: Compacted,
     pub producers: Settled,
     /// A truncation is under way: all that the files hold past the recovery point is to be dropped.
-    pub cutting: bool,
+    pub is_truncating: bool,
     pub aside: Aside,
     pub loss: Option<Loss>,
     pub quarantine: Option<Quarantine>,
@@ -111,13 +111,13 @@ impl LogMeta {
             config,
             replicated: false,
             generation: 0,
-            outline: Outline::empty(start),
+            offsets: LogOffsets::empty(start),
             high_watermark: start,
             sealed: Vec::new(),
             active: Segment::empty(start),
             compacted: Compacted::default(),
             producers: Settled::default(),
-            cutting: false,
+            is_truncating: false,
             aside: Aside::default(),
             loss: None,
             quarantine: None,
@@ -127,8 +127,8 @@ impl LogMeta {
 
     pub fn end(&self) -> LogPosition {
         LogPosition {
-            offset: self.outline.end,
-            epoch: self.outline.last_epoch,
+            offset: self.offsets.end,
+            epoch: self.offsets.last_epoch,
             segment: self.active.base,
             position: self.active.len,
         }
@@ -170,7 +170,7 @@ impl LogMeta {
         let begun = self.sealed.partition_point(|own| own.base <= segment.base);
         match segment.base < self.active.base {
             true => self.sealed.get(begun).unwrap_or(&self.active).base,
-            false => self.outline.end,
+            false => self.offsets.end,
         }
     }
 
@@ -180,7 +180,7 @@ impl LogMeta {
             base: segment.base,
             len: segment.len,
             end,
-            may_overhang: self.cutting && self.compacted.cut_in_filler == Some(end),
+            may_overhang: self.is_truncating && self.compacted.truncated_in_filler == Some(end),
         }
     }
 
@@ -195,7 +195,7 @@ impl LogMeta {
 
     /// Accounts for a batch found at the end of the active segment.
     pub fn push_stored(&mut self, header: &BatchHeader) {
-        self.outline
+        self.offsets
             .push(header.base_offset(), header.end_offset(), header.epoch());
         self.active.push_stored(header, &self.config);
         self.producers.pass(header);
@@ -212,34 +212,34 @@ impl LogMeta {
         self.active.shorten(point.position, point.offset);
         // An unfinished reading leaves the table behind the index, so it may not call for another.
         if self.active.aborts.rewind(point.offset) {
-            self.producers.read_again(self.outline.start);
+            self.producers.read_again(self.offsets.start);
         }
-        self.producers.rewind(self.outline.start, point.offset);
-        self.outline.rewind(point.offset, point.epoch);
+        self.producers.rewind(self.offsets.start, point.offset);
+        self.offsets.rewind(point.offset, point.epoch);
         self.high_watermark = self.high_watermark.min(point.offset);
     }
 
     /// Empties the log, which starts again at `start`.
     pub fn reset(&mut self, start: Offset) {
-        self.outline = Outline::empty(start);
+        self.offsets = LogOffsets::empty(start);
         self.high_watermark = start;
         self.sealed.clear();
-        self.compacted.cut(start);
+        self.compacted.truncate(start);
         self.active = Segment::empty(start);
         self.producers = Settled::default();
     }
 
     /// Drops the batch at offset `base`, which lies at `position` of `segment`, and all after it.
-    pub fn cut(&mut self, base: Offset, segment: Offset, position: u32) {
-        let offset = self.outline.end_before(base);
-        if offset <= self.outline.start {
-            let (start, mut producers) = (self.outline.start, self.producers.clone());
+    pub fn truncate(&mut self, base: Offset, segment: Offset, position: u32) {
+        let offset = self.offsets.end_before(base);
+        if offset <= self.offsets.start {
+            let (start, mut producers) = (self.offsets.start, self.producers.clone());
             producers.rewind(start, start);
             self.reset(start);
             self.producers = producers;
             return;
         }
-        self.compacted.cut(offset);
+        self.compacted.truncate(offset);
         // A segment that began after a gap goes whole, or its name would lie past the end.
         let last = self.segment_of(offset.min(segment));
         let position = if last.base == segment {
@@ -247,7 +247,7 @@ impl LogMeta {
         } else {
             last.len
         };
-        let epoch = self.outline.epoch_before(offset);
+        let epoch = self.offsets.epoch_before(offset);
         self.rewind(LogPosition {
             offset,
             epoch,
@@ -263,7 +263,7 @@ impl LogMeta {
         let below = self
             .sealed
             .partition_point(|segment| segment.base < first_base);
-        self.outline.raise_start(start, first_base);
+        self.offsets.raise_start(start, first_base);
         self.high_watermark = self.high_watermark.max(start);
         self.sealed.drain(..below).collect()
     }
@@ -281,8 +281,8 @@ impl LogMeta {
 
     /// Whether the rest of the engine may rely on its order and bounds.
     pub fn is_sound(&self) -> bool {
-        let Outline { start, end, .. } = self.outline;
-        self.outline.is_sound()
+        let LogOffsets { start, end, .. } = self.offsets;
+        self.offsets.is_sound()
             && self.aside.is_sound()
             && self.config.check().is_ok()
             && self.producers.is_sound(end)

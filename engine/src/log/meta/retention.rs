@@ -40,7 +40,7 @@ impl LogMeta {
         let expired = self.segments().map_while(|segment| {
             let end = self.end_of(segment);
             let can_go =
-                times.is_some_and(|times| is_due(segment, times)) || end <= self.outline.start;
+                times.is_some_and(|times| is_due(segment, times)) || end <= self.offsets.start;
             (can_go && segment.base < end && end <= limit).then_some(end)
         });
         expired.last()

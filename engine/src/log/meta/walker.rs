@@ -3,7 +3,7 @@
 //! Reads, the cleaner, the scrub, salvage and `verify` all walk this way, so they agree on what is
 //! damage.
 
-use super::outline::Outline;
+use super::offsets::LogOffsets;
 use crate::error::{Flaw, Result};
 use crate::format::batch::BatchHeader;
 use crate::ids::Offset;
@@ -27,23 +27,23 @@ pub(crate) struct Extent {
 }
 
 impl Extent {
-    /// Checks the batch that starts `bytes`, once [`Outline::check_stored`] has found it in its
+    /// Checks the batch that starts `bytes`, once [`LogOffsets::check_stored`] has found it in its
     /// place. The CRC comes first, as the other checks go by the end that it vouches for.
     #[inline]
     pub fn check_batch(
         self,
         header: &BatchHeader,
         bytes: &[u8],
-        outline: &Outline,
+        offsets: &LogOffsets,
     ) -> Result<(), Flaw> {
         header.verify(bytes).map_err(Flaw::Batch)?;
-        outline.check_epoch(header)?;
-        self.check_end(header, outline)
+        offsets.check_epoch(header)?;
+        self.check_end(header, offsets)
     }
 
     /// Whether a batch stops short of the next gap and of the segment's end.
-    fn check_end(self, header: &BatchHeader, outline: &Outline) -> Result<(), Flaw> {
-        let gap = outline.next_gap(header.base_offset());
+    fn check_end(self, header: &BatchHeader, offsets: &LogOffsets) -> Result<(), Flaw> {
+        let gap = offsets.next_gap(header.base_offset());
         let end = gap.map_or(self.end, |gap| gap.min(self.end));
         let found = header.end_offset();
         let overhangs = self.may_overhang && header.is_filler() && end == self.end;
@@ -118,10 +118,10 @@ impl Walker {
 
     /// Checks the batch that starts `bytes`, which lie at its position.
     #[inline]
-    pub fn step(&mut self, bytes: &[u8], outline: &Outline) -> Result<Step, Flaw> {
+    pub fn step(&mut self, bytes: &[u8], offsets: &LogOffsets) -> Result<Step, Flaw> {
         let room = self.extent.len - self.position;
         if room == 0 {
-            let is_whole = outline.skip_gap(self.end) >= self.extent.end;
+            let is_whole = offsets.skip_gap(self.end) >= self.extent.end;
             return is_whole.then_some(Step::End).ok_or(Flaw::Missing);
         }
         let header_len = BatchHeader::LEN.min(room as usize);
@@ -133,11 +133,11 @@ impl Walker {
         if self.limit.is_some_and(|limit| end > limit) {
             return Ok(Step::End);
         }
-        outline.check_stored(&header, self.end)?;
+        offsets.check_stored(&header, self.end)?;
         match self.depth {
-            Depth::Headers => self.extent.check_end(&header, outline)?,
+            Depth::Headers => self.extent.check_end(&header, offsets)?,
             Depth::EveryByte if bytes.len() < size => return Ok(Step::Needs(size)),
-            Depth::EveryByte => self.extent.check_batch(&header, bytes, outline)?,
+            Depth::EveryByte => self.extent.check_batch(&header, bytes, offsets)?,
         }
         // No read goes past the last offset, so they would show only once appends lay behind them.
         if end == self.extent.end && size < room as usize {
@@ -153,13 +153,13 @@ impl Walker {
     pub fn scan(
         &mut self,
         scanner: &mut Scanner,
-        outline: &Outline,
+        offsets: &LogOffsets,
     ) -> Result<Option<BatchHeader>> {
         let mut wanted = 0;
         loop {
             let bytes = scanner.held_or_ahead(wanted)?;
             let is_short = bytes.len() < wanted;
-            match self.step(bytes, outline) {
+            match self.step(bytes, offsets) {
                 Ok(Step::Batch(header)) => return Ok(Some(header)),
                 Ok(Step::End) => return Ok(None),
                 Ok(Step::Needs(_)) if is_short => return Err(scanner.damage(Flaw::Missing)),

@@ -80,11 +80,11 @@ impl Index {
     }
 
     /// Drops the entries from `position` on. `file` holds the stored ones.
-    pub fn cut(&mut self, file: &[u8], position: u32) {
+    pub fn truncate(&mut self, file: &[u8], position: u32) {
         let entries = file.as_chunks().0;
         let kept = entries.partition_point(|entry| IndexEntry::decode(entry).position < position);
         self.file = IndexFile::starting_with(entries[..kept].as_flattened());
-        self.cut_pending(position);
+        self.truncate_pending(position);
         let last_stored = entries[..kept].last().map(IndexEntry::decode);
         let last = self.pending.last().copied().or(last_stored);
         self.last_position = last.map_or(0, |entry| entry.position);
@@ -107,7 +107,7 @@ impl Index {
         }
     }
 
-    pub(super) fn cut_pending(&mut self, position: u32) {
+    pub(super) fn truncate_pending(&mut self, position: u32) {
         self.pending.retain(|entry| entry.position < position);
     }
 

@@ -112,8 +112,8 @@ impl Segment {
     /// Ends it at `len` and `end`. The peak and the stored entries are the caller's concern.
     pub fn shorten(&mut self, len: u32, end: Offset) {
         self.len = len;
-        self.index.cut_pending(len);
-        self.time_index.cut_pending(end);
+        self.index.truncate_pending(len);
+        self.time_index.truncate_pending(end);
         if len == 0 {
             (self.first_written, self.last_written) = (None, None);
         }

@@ -74,13 +74,13 @@ impl TimeIndex {
 
     /// Drops the entries for batches that end after `end`, and returns the last that is left.
     /// `file` holds the stored ones.
-    pub fn cut(&mut self, file: &[u8], base: Offset, end: Offset) -> Option<Peak> {
+    pub fn truncate(&mut self, file: &[u8], base: Offset, end: Offset) -> Option<Peak> {
         let entries = file.as_chunks().0;
         let kept = entries.partition_point(|entry| Peak::decode(entry, base).end <= end);
         let last_stored = entries[..kept].last().map(|last| Peak::decode(last, base));
         self.file = IndexFile::starting_with(entries[..kept].as_flattened());
         self.stored_timestamp = last_stored.map(|last| last.timestamp);
-        self.cut_pending(end);
+        self.truncate_pending(end);
         self.pending.last().copied().or(last_stored)
     }
 
@@ -101,7 +101,7 @@ impl TimeIndex {
         }
     }
 
-    pub(super) fn cut_pending(&mut self, end: Offset) {
+    pub(super) fn truncate_pending(&mut self, end: Offset) {
         self.pending.retain(|entry| entry.end <= end);
     }
 

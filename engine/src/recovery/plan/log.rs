@@ -6,7 +6,7 @@ use super::swap::swap_of;
 use super::tail::Tail;
 use crate::error::{Damage, Error, Flaw, Result};
 use crate::format::journal::Entry;
-use crate::fs::{Disk, Reshuffle};
+use crate::fs::{Disk, RenamePlan};
 use crate::log::meta::LogMeta;
 use crate::log::segment::{Listing, log_path};
 use crate::volume::journal;
@@ -15,7 +15,7 @@ pub(crate) struct LogPlan {
     /// It ends at the last batch that can be vouched for. Its notes are those of the manifest.
     pub meta: LogMeta,
     /// What is left of the cleaner's swap.
-    pub swap: Reshuffle,
+    pub swap: RenamePlan,
     /// The files as they will be after the swap and the journal's replay.
     pub listing: Listing,
     pub tail: Option<Tail>,
@@ -103,7 +103,7 @@ impl LogPlan {
 
 pub(super) fn find_short_segment(dir: &Path, listing: &Listing, meta: &LogMeta) -> Option<Damage> {
     // A log is recorded only once it has a file, which may hold anything past the recovery point.
-    let is_gone = listing.logs.is_empty() && !meta.cutting;
+    let is_gone = listing.logs.is_empty() && !meta.is_truncating;
     let mut segments = meta.segments();
     let short = segments.find(|own| is_gone || listing.log_len(own.base) < own.len.into())?;
     let (path, found) = (log_path(dir, short.base), listing.log_len(short.base));

@@ -53,10 +53,10 @@ impl RootPlan {
     pub fn of(disk: &Disk, root: &Path) -> Result<Self> {
         let (entries, copies) = (disk.list(root)?, Copies::read(disk, root)?);
         let (mut is_outdated, mut journal) = (false, journal::Contents::default());
-        if let Some(image @ ManifestImage { engine, .. }) = copies.image() {
+        if let Some(image @ ManifestImage { volume, .. }) = copies.image() {
             is_outdated = kafka::is_outdated(image, root, &entries)?;
-            if engine.running == Some(Durability::Fsync) {
-                journal = journal::read(disk, root, engine.ring(), engine.journal_tail, None)?;
+            if volume.running == Some(Durability::Fsync) {
+                journal = journal::read(disk, root, volume.ring(), volume.journal_tail, None)?;
             }
         }
         Ok(Self {
@@ -91,7 +91,7 @@ impl RootPlan {
 
     /// A log's entries in the journal; `None` if the last run ended cleanly.
     pub fn live_entries(&self, meta: &LogMeta) -> Option<&[Entry]> {
-        self.copies.image()?.engine.running?;
+        self.copies.image()?.volume.running?;
         let own = self.journal.entries.get(&meta.generation);
         Some(own.map_or(&[], Vec::as_slice))
     }

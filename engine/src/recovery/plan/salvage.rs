@@ -17,7 +17,7 @@ pub(crate) enum Checked {
     /// To the recovery point.
     Sound,
     /// To this flaw, where the log now ends.
-    Cut(Damage),
+    Truncated(Damage),
     /// To the segment of this name, which is the next to check.
     UpTo(Offset),
 }
@@ -60,25 +60,25 @@ pub(crate) fn check_segments(
             segment.peak = audit.sound.peak;
         }
         if let Some(damage) = audit.damage {
-            meta.cut(audit.next_base, base, sound_len);
-            return Ok(Checked::Cut(damage));
+            meta.truncate(audit.next_base, base, sound_len);
+            return Ok(Checked::Truncated(damage));
         }
     }
     Ok(Checked::Sound)
 }
 
 fn audit(disk: &Disk, dir: &Path, meta: &LogMeta, extent: Extent) -> Result<Audit> {
-    let (path, outline) = (log_path(dir, extent.base), &meta.outline);
+    let (path, offsets) = (log_path(dir, extent.base), &meta.offsets);
     let Some(file) = if_present(disk.open(&path, Access::Read))? else {
         return Ok(Audit {
             sound: Segment::empty(extent.base),
-            next_base: outline.skip_gap(extent.base),
+            next_base: offsets.skip_gap(extent.base),
             damage: Some(Damage::new(&path, 0u64, Flaw::Missing)),
         });
     };
     let len = file.len()?.min(extent.len.into());
     let scanner = Scanner::over(file, 0, len);
-    Audit::of(scanner, extent, outline, &meta.config, Depth::EveryByte)
+    Audit::of(scanner, extent, offsets, &meta.config, Depth::EveryByte)
 }
 
 /// The last step of a salvage, once any swap is finished and the segments are checked.

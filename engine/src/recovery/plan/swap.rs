@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::error::Result;
-use crate::fs::{Access, Disk, Reshuffle};
+use crate::fs::{Access, Disk, RenamePlan};
 use crate::log::meta::{LogMeta, Swapping};
 use crate::log::segment::{AsideName, Listing, aborts_path, drafts, log_path};
 
@@ -15,8 +15,8 @@ const PIECE_BYTES: u64 = 1 << 20;
 /// If the draft was lost rather than renamed, the old segment must not pass for the new one, which
 /// has no index of the aborted records that it dropped. So the old ones are kept under other
 /// names, and the new one is then found missing.
-pub(crate) fn swap_of(disk: &Disk, dir: &Path, meta: &LogMeta) -> Result<Reshuffle> {
-    let mut swap = Reshuffle::default();
+pub(crate) fn swap_of(disk: &Disk, dir: &Path, meta: &LogMeta) -> Result<RenamePlan> {
+    let mut swap = RenamePlan::default();
     let Some(swapping @ Swapping { base, .. }) = meta.compacted.swapping else {
         return Ok(swap);
     };

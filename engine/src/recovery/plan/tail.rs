@@ -7,7 +7,7 @@ use crate::error::{Damage, Result};
 use crate::format::batch::Batches;
 use crate::format::journal::Entry;
 use crate::fs::{Access, Disk, if_present};
-use crate::log::meta::{LogMeta, LogPosition, Quarantine, Witness, extend};
+use crate::log::meta::{LogMeta, LogPosition, Quarantine, RecoverySource, extend};
 use crate::log::segment::{Listing, log_path};
 
 pub(crate) struct Tail {
@@ -33,10 +33,10 @@ impl Tail {
         entries: Option<&[Entry]>,
     ) -> Result<Option<Self>> {
         // Past a quarantined log's recovery point lies only what was judged bad, or cannot be.
-        if meta.cutting || !matches!(meta.quarantine, None | Some(Quarantine::Journal(_))) {
+        if meta.is_truncating || !matches!(meta.quarantine, None | Some(Quarantine::Journal(_))) {
             return Ok(None);
         }
-        let witness = entries.map_or(Witness::Batches, Witness::Journal);
+        let source = entries.map_or(RecoverySource::Batches, RecoverySource::Journal);
         let recovery_point = meta.end();
         let past = |entry: &Entry| entry.past(recovery_point.segment, recovery_point.position);
         let entries: Vec<_> = entries.into_iter().flatten().filter_map(past).collect();
@@ -44,7 +44,7 @@ impl Tail {
         if !entries.is_empty() {
             *listing = Listing::of(&view, dir)?;
         }
-        let flaw = extend(&view, dir, listing, meta, witness)?;
+        let flaw = extend(&view, dir, listing, meta, source)?;
         Ok(Some(Self {
             recovery_point,
             entries,

@@ -55,7 +55,7 @@ pub(super) struct UnknownFields {
 /// What a manifest's changes add up to.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct ManifestImage {
-    pub engine: VolumeMeta,
+    pub volume: VolumeMeta,
     pub logs: BTreeMap<LogId, LogMeta>,
     pub(super) unknown: BTreeMap<LogId, UnknownFields>,
 }
@@ -94,7 +94,7 @@ impl ManifestImage {
         logs: impl Iterator<Item = Option<(schema::WholeLog, UnknownFields)>>,
     ) -> Option<Self> {
         let mut image = Self {
-            engine: Some(volume).filter(VolumeMeta::is_sound)?,
+            volume: Some(volume).filter(VolumeMeta::is_sound)?,
             logs: BTreeMap::new(),
             unknown: BTreeMap::new(),
         };

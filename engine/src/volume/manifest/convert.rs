@@ -6,7 +6,7 @@ use super::meta::{DiskSet, Ownership, VolumeMeta};
 use crate::config::Durability;
 use crate::format::schema;
 use crate::format::tagged::Unknown;
-use crate::log::meta::{Aside, Compacted, LogMeta, Loss, Outline, Quarantine, Swapping};
+use crate::log::meta::{Aside, Compacted, LogMeta, LogOffsets, Loss, Quarantine, Swapping};
 use crate::log::producer::Settled;
 use crate::log::segment::Segment;
 use crate::owner::Owner;
@@ -22,7 +22,7 @@ pub(super) fn store_volume(meta: &VolumeMeta) -> schema::Engine {
         journal_sectors: meta.journal_sectors,
         journal_tail: meta.journal_tail,
         last_generation: meta.last_generation,
-        doomed: meta.doomed.clone(),
+        pending_deletes: meta.pending_deletes.clone(),
         owner: owner.map(|owner| schema::Owner {
             cluster: owner.cluster().to_be_bytes().into(),
             node: owner.node(),
@@ -43,7 +43,7 @@ pub(super) fn load_volume(stored: schema::Engine, unknown: Unknown) -> VolumeMet
         journal_sectors: stored.journal_sectors,
         journal_tail: stored.journal_tail,
         last_generation: stored.last_generation,
-        doomed: stored.doomed,
+        pending_deletes: stored.pending_deletes,
         ownership: Ownership {
             owner: stored.owner.map(owner),
             memo: stored.memo.map(Vec::from).unwrap_or_default().into(),
@@ -75,7 +75,7 @@ pub(super) fn store_log(meta: &LogMeta) -> schema::Log {
         config: meta.config.into(),
         replicated: meta.replicated,
         generation: meta.generation,
-        bounds: meta.outline.store_bounds(),
+        bounds: meta.offsets.store_bounds(),
         high_watermark: meta.high_watermark,
         compacted: (compacted != Compacted::default()).then(|| schema::Compacted {
             clean_to: compacted.clean_to,
@@ -83,19 +83,19 @@ pub(super) fn store_log(meta: &LogMeta) -> schema::Log {
             last_horizon: compacted.last_horizon,
             swaps: compacted.swaps,
             swapping: compacted.swapping.map(|swap| (swap.base, swap.crc)),
-            cut_in_filler: compacted.cut_in_filler,
+            truncated_in_filler: compacted.truncated_in_filler,
         }),
         producers_end: meta.producers.end(),
         has_forgotten_producers: meta.producers.has_forgotten(),
         producers_resume_at: meta.producers.resume_at(),
-        cutting: meta.cutting,
+        is_truncating: meta.is_truncating,
         loss: meta.loss.map(|loss| match loss {
             Loss::Torn => schema::Loss::Torn,
             Loss::Worse => schema::Loss::Worse,
         }),
         quarantine: meta.quarantine.map(|cause| match cause {
             Quarantine::Journal(position) => schema::Quarantine::Journal { position },
-            Quarantine::StateLost => schema::Quarantine::StateLost,
+            Quarantine::ManifestLost => schema::Quarantine::ManifestLost,
             Quarantine::Adoption { segment, position } => {
                 schema::Quarantine::Adoption { segment, position }
             }
@@ -120,7 +120,7 @@ pub(super) fn load_log(whole: schema::WholeLog) -> Option<LogMeta> {
         last_horizon: stored.last_horizon,
         swaps: stored.swaps,
         swapping: stored.swapping.map(|(base, crc)| Swapping { base, crc }),
-        cut_in_filler: stored.cut_in_filler,
+        truncated_in_filler: stored.truncated_in_filler,
     });
     let aside_file = |file: schema::AsideFile| (file.name, file.age_ms.map(Duration::from_millis));
     Some(LogMeta {
@@ -130,13 +130,13 @@ pub(super) fn load_log(whole: schema::WholeLog) -> Option<LogMeta> {
         config: stored.config.into(),
         replicated: stored.replicated,
         generation: stored.generation,
-        outline: Outline::load(stored.bounds, whole.epochs_and_gaps),
+        offsets: LogOffsets::load(stored.bounds, whole.epochs_and_gaps),
         high_watermark: stored.high_watermark,
         active: sealed.pop()?,
         sealed,
         compacted: compacted.unwrap_or_default(),
         producers: Settled::load(producers, stored.producers_resume_at),
-        cutting: stored.cutting,
+        is_truncating: stored.is_truncating,
         aside: Aside {
             pending_from: stored.aside_pending_from,
             files: stored
@@ -152,7 +152,7 @@ pub(super) fn load_log(whole: schema::WholeLog) -> Option<LogMeta> {
         }),
         quarantine: stored.quarantine.map(|cause| match cause {
             schema::Quarantine::Journal { position } => Quarantine::Journal(position),
-            schema::Quarantine::StateLost => Quarantine::StateLost,
+            schema::Quarantine::ManifestLost => Quarantine::ManifestLost,
             schema::Quarantine::Adoption { segment, position } => {
                 Quarantine::Adoption { segment, position }
             }

@@ -16,7 +16,7 @@ use super::convert::store_log;
 use crate::format::schema;
 use crate::format::tagged::Unknown;
 use crate::ids::Offset;
-use crate::log::meta::{LogMeta, Outline};
+use crate::log::meta::{LogMeta, LogOffsets};
 use crate::log::producer::{History, TableVersion};
 
 /// One log as the manifest has it, staged changes included.
@@ -24,7 +24,7 @@ pub(super) struct RecordedLog {
     log: Encoded,
     epochs_and_gaps: Encoded,
     /// What `epochs_and_gaps` was made from.
-    outline: Option<Outline>,
+    offsets: Option<LogOffsets>,
     segments: Parts<schema::Segment>,
     producers: Parts<History>,
     producers_version: TableVersion,
@@ -36,7 +36,7 @@ impl RecordedLog {
         Self {
             log: Encoded::new(unknown.log),
             epochs_and_gaps: Encoded::new(unknown.epochs_and_gaps),
-            outline: None,
+            offsets: None,
             segments: Parts::new(unknown.segments),
             producers: Parts::new(unknown.producers),
             producers_version: TableVersion::default(),
@@ -50,10 +50,10 @@ impl RecordedLog {
         let has_changed = self.log.push(LOG, &store_log(meta), out);
         let parts_start = out.len();
 
-        let outline = &meta.outline;
-        let before = self.outline.replace(outline.clone());
-        if !before.is_some_and(|before| before.has_same_epochs_and_gaps(outline)) {
-            (self.epochs_and_gaps).push(EPOCHS_AND_GAPS, &outline.store_epochs_and_gaps(), out);
+        let offsets = &meta.offsets;
+        let before = self.offsets.replace(offsets.clone());
+        if !before.is_some_and(|before| before.has_same_epochs_and_gaps(offsets)) {
+            (self.epochs_and_gaps).push(EPOCHS_AND_GAPS, &offsets.store_epochs_and_gaps(), out);
         }
         let segments = (meta.segments()).map(|own| (own.base, schema::Segment::from(own)));
         self.segments.update(segments, out);

@@ -194,7 +194,7 @@ pub(crate) struct ManifestFile {
     /// The body bytes for which both copies have space.
     room: u64,
     /// Written with the next commit.
-    pub engine: VolumeMeta,
+    pub volume: VolumeMeta,
     logs: BTreeMap<LogId, RecordedLog>,
     /// What they take in a snapshot.
     logs_bytes: u64,
@@ -207,7 +207,7 @@ impl ManifestFile {
         disk: &Disk,
         root: &Path,
         copies: &Copies,
-        engine: VolumeMeta,
+        volume: VolumeMeta,
         logs: impl Iterator<Item = &'a LogMeta>,
     ) -> Result<Self> {
         let mut this = Self {
@@ -220,12 +220,12 @@ impl ManifestFile {
                 .map(|copy| copy.header)
                 .unwrap_or_default(),
             room: 0,
-            engine,
+            volume,
             logs: BTreeMap::new(),
             logs_bytes: 0,
             staged: Vec::new(),
         };
-        push_volume(&mut this.staged, &this.engine);
+        push_volume(&mut this.staged, &this.volume);
         for meta in logs {
             let unknown = copies.image().and_then(|image| image.unknown.get(&meta.id));
             let log = RecordedLog::new(unknown.cloned().unwrap_or_default());
@@ -283,7 +283,7 @@ impl ManifestFile {
         // Without more room, a snapshot that overwrites the body still fits.
         let _ = self.make_room();
         let mut bytes = std::mem::take(&mut self.staged);
-        push_volume(&mut bytes, &self.engine);
+        push_volume(&mut bytes, &self.volume);
         self.header = self.header.followed_by(&bytes);
         if self.header.body_len > self.room {
             bytes = self.start_snapshot();
@@ -325,7 +325,7 @@ impl ManifestFile {
 
     fn start_snapshot(&mut self) -> Vec<u8> {
         let mut body = Vec::with_capacity(self.logs_bytes as usize + SECTOR);
-        push_volume(&mut body, &self.engine);
+        push_volume(&mut body, &self.volume);
         self.logs.values().for_each(|log| log.snapshot(&mut body));
         self.header = self.header.starting_anew(&body);
         body

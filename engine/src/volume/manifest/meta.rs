@@ -19,7 +19,7 @@ pub(crate) struct VolumeMeta {
     /// Generations are unique across logs, so a re-created log inherits no journal entries.
     pub last_generation: u64,
     /// Deleted logs whose files may still be there.
-    pub doomed: Vec<PartitionName>,
+    pub pending_deletes: Vec<PartitionName>,
     pub ownership: Ownership,
     pub unknown: Unknown,
 }
@@ -32,7 +32,7 @@ impl VolumeMeta {
             journal_sectors: 0,
             journal_tail: 0,
             last_generation: 0,
-            doomed: Vec::new(),
+            pending_deletes: Vec::new(),
             ownership: Ownership::default(),
             unknown: Unknown::default(),
         }

@@ -72,7 +72,7 @@ impl Commit {
 impl Manifest {
     pub(super) fn new(file: ManifestFile, ids: Vec<LogId>) -> Self {
         Self {
-            meta: file.engine.clone().into(),
+            meta: file.volume.clone().into(),
             ids: Mutex::new(ids.into_iter().collect()),
             queue: Mutex::default(),
             file: Some(file).into(),
@@ -156,34 +156,38 @@ impl Manifest {
             match change {
                 Change::Create(meta) => {
                     file.stage(meta);
-                    self.meta().doomed.retain(|name| *name != meta.name);
+                    self.meta()
+                        .pending_deletes
+                        .retain(|name| *name != meta.name);
                 }
                 Change::Update(log) => {
                     let Some(entry) = log.state().manifest_entry() else {
                         continue;
                     };
                     file.stage(&entry);
-                    recorded.push((log, entry.generation, entry.outline.start, entry.end()));
+                    recorded.push((log, entry.generation, entry.offsets.start, entry.end()));
                 }
                 Change::Delete(log) => {
                     // Only now. A checkpoint that sees it so frees its entries in the journal.
                     let name = log.name().clone();
                     log.update(|state| state.go_offline(Error::Deleted { name }));
                     file.stage_removal(log.id());
-                    self.meta().doomed.push(log.name().clone());
+                    self.meta().pending_deletes.push(log.name().clone());
                 }
-                Change::Removed(removed) => self.meta().doomed.retain(|name| name != removed),
+                Change::Removed(removed) => {
+                    self.meta().pending_deletes.retain(|name| name != removed)
+                }
                 Change::JournalTail(tail) => self.meta().journal_tail = *tail,
                 Change::Close => self.meta().running = None,
             }
         }
-        file.engine = self.meta().clone();
+        file.volume = self.meta().clone();
         file.commit()?;
 
         for (log, generation, start, end) in recorded {
             log.update(|state| state.handle_recorded(generation, start, end));
         }
-        (volume.journal().iter()).for_each(|journal| journal.free(file.engine.journal_tail));
+        (volume.journal().iter()).for_each(|journal| journal.free(file.volume.journal_tail));
         Ok(())
     }
 

@@ -40,7 +40,7 @@ fn sample() -> ManifestImage {
 
 fn encode(image: &ManifestImage) -> Vec<u8> {
     let mut body = Vec::new();
-    push_volume(&mut body, &image.engine);
+    push_volume(&mut body, &image.volume);
     for (id, meta) in &image.logs {
         RecordedLog::new(image.unknown[id].clone()).update(meta, &mut body);
     }
@@ -82,11 +82,11 @@ fn producers(seen: impl IntoIterator<Item = (i64, i64)>) -> Settled {
 
 /// Adds a batch of one record, in a new segment if it `rolls`.
 fn append(meta: &mut LogMeta, rolls: bool) {
-    let (base, epoch) = (meta.outline.end, meta.outline.last_epoch);
+    let (base, epoch) = (meta.offsets.end, meta.offsets.last_epoch);
     if rolls && meta.active.len > 0 {
         meta.roll(base);
     }
-    meta.outline.push(base, Offset::new(base.get() + 1), epoch);
+    meta.offsets.push(base, Offset::new(base.get() + 1), epoch);
     meta.active.len += 100;
 }
 
@@ -100,7 +100,7 @@ impl Body {
     fn new(meta: &LogMeta) -> Self {
         let (bytes, recorded) = (Vec::new(), RecordedLog::new(UnknownFields::default()));
         let mut body = Self { bytes, recorded };
-        push_volume(&mut body.bytes, &sample().engine);
+        push_volume(&mut body.bytes, &sample().volume);
         body.stage(meta);
         body
     }
@@ -122,17 +122,17 @@ impl Body {
 
 #[test]
 fn every_field_of_version_1_is_read() {
-    let (ManifestImage { engine, logs, .. }, at) = (sample(), Offset::new);
-    assert_eq!(engine.running, Some(Durability::PageCache));
-    let journal = (engine.journal_sectors, engine.journal_tail);
-    assert_eq!((journal, engine.last_generation), ((3, 4), 5));
-    assert_eq!(engine.doomed, ["b-0".parse().unwrap()]);
-    assert_eq!(engine.ownership, Ownership::default());
+    let (ManifestImage { volume, logs, .. }, at) = (sample(), Offset::new);
+    assert_eq!(volume.running, Some(Durability::PageCache));
+    let journal = (volume.journal_sectors, volume.journal_tail);
+    assert_eq!((journal, volume.last_generation), ((3, 4), 5));
+    assert_eq!(volume.pending_deletes, ["b-0".parse().unwrap()]);
+    assert_eq!(volume.ownership, Ownership::default());
 
     let log = &logs[&ID];
-    let ends = [log.outline.start, log.high_watermark, log.outline.end];
+    let ends = [log.offsets.start, log.high_watermark, log.offsets.end];
     assert_eq!(ends, [10, 80, 90].map(at));
-    assert_eq!(log.outline.skip_gap(at(20)), at(22));
+    assert_eq!(log.offsets.skip_gap(at(20)), at(22));
     let segment = &log.sealed[0];
     let lens = [segment.index.stored(), segment.time_index.stored()].map(|index| index.len());
     assert_eq!((segment.len, lens), (100, [16, 24]));
@@ -154,14 +154,14 @@ fn every_field_of_version_1_is_read() {
         log.quarantine,
         Some(Quarantine::Adoption { segment, position })
     );
-    let notes = (log.cutting, log.loss, log.saved_entries);
+    let notes = (log.is_truncating, log.loss, log.saved_entries);
     assert_eq!(notes, (true, Some(Loss::Torn), Some(11)));
 }
 
 #[test]
 fn version_2_holds_all_of_it_under_fixed_numbers() {
     let mut image = sample();
-    image.engine.ownership = Ownership {
+    image.volume.ownership = Ownership {
         set: None,
         owner: Some(Owner::new(1 << 100, 3)),
         memo: "memo".into(),
@@ -234,19 +234,19 @@ fn any_run_of_changes_adds_up_to_the_last() {
     let (mut meta, mut rng) = (sample().logs[&ID].clone(), fastrand::Rng::with_seed(1));
     let mut body = Body::new(&meta);
     for _ in 0..200 {
-        let (start, end) = (meta.outline.start.get(), meta.outline.end.get());
+        let (start, end) = (meta.offsets.start.get(), meta.offsets.end.get());
         let within = Offset::new(rng.u64(start..=end));
         match rng.u8(..10) {
             0 => meta.reset(within),
             1 => drop(meta.raise_start(within, within)),
             2 => {
                 let segment = meta.segment_of(within).base;
-                meta.cut(segment, segment, 0);
+                meta.truncate(segment, segment, 0);
             }
             3 => {
                 let (base, epoch) = (end + rng.u64(..3), Epoch::new(end as u32));
                 let [base, end] = [base, base + 1].map(Offset::new);
-                meta.outline.push(base, end, Some(epoch));
+                meta.offsets.push(base, end, Some(epoch));
             }
             4 | 5 => {
                 let seen = (0..8).map(|id| (id, rng.i64(0..4)));
@@ -268,7 +268,7 @@ fn the_fields_of_a_later_release_survive_a_rewrite() {
         split(&encode(image)).into_iter().flat_map(grow).collect()
     };
     let change = |mut image: ManifestImage| {
-        image.engine.journal_tail += 1;
+        image.volume.journal_tail += 1;
         let meta = image.logs.get_mut(&ID).unwrap();
         append(meta, false);
         meta.raise_start(Offset::new(50), Offset::new(50));
@@ -281,7 +281,7 @@ fn the_fields_of_a_later_release_survive_a_rewrite() {
 
     // They survive a delta, and the snapshot after it.
     let (mut recorded, mut body) = (RecordedLog::new(read.unknown[&ID].clone()), Vec::new());
-    push_volume(&mut body, &changed.engine);
+    push_volume(&mut body, &changed.volume);
     let mut snapshot = body.clone();
     recorded.update(&read.logs[&ID], &mut body);
     recorded.update(&changed.logs[&ID], &mut body);

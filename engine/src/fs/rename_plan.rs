@@ -11,13 +11,13 @@ use crate::error::Result;
 
 /// What is left to do, in one directory, to put new files in the place of old ones.
 #[derive(Clone, Default)]
-pub(crate) struct Reshuffle {
+pub(crate) struct RenamePlan {
     pub removals: Vec<PathBuf>,
     /// Each from a name that exists, over any file of the other.
     pub renames: Vec<(PathBuf, PathBuf)>,
 }
 
-impl Reshuffle {
+impl RenamePlan {
     pub fn is_empty(&self) -> bool {
         self.removals.is_empty() && self.renames.is_empty()
     }
@@ -32,8 +32,8 @@ impl Reshuffle {
 
     /// A disk for reading only, on which it has been done.
     pub fn preview(&self, disk: &Disk) -> Disk {
-        let (below, reshuffle) = (disk.backend(), self.clone());
-        Preview { below, reshuffle }.into_disk()
+        let (below, rename_plan) = (disk.backend(), self.clone());
+        Preview { below, rename_plan }.into_disk()
     }
 
     /// Where the file is now that will be at `path`.
@@ -49,21 +49,21 @@ impl Reshuffle {
 
 struct Preview {
     below: Arc<dyn Backend>,
-    reshuffle: Reshuffle,
+    rename_plan: RenamePlan,
 }
 
 impl View for Preview {
     fn list(&self, dir: &Path) -> io::Result<Vec<DirEntry>> {
         let mut entries = self.below.list(dir)?;
-        if self.reshuffle.is_empty() {
+        if self.rename_plan.is_empty() {
             return Ok(entries);
         }
         entries.retain_mut(|entry| {
             let path = dir.join(&entry.name);
-            let renamed = (self.reshuffle.renames.iter()).find(|(from, _)| *from == path);
+            let renamed = (self.rename_plan.renames.iter()).find(|(from, _)| *from == path);
             match renamed.and_then(|(_, to)| to.file_name()) {
                 Some(name) => entry.name = name.to_owned(),
-                None => return self.reshuffle.source(&path) == Some(&path),
+                None => return self.rename_plan.source(&path) == Some(&path),
             }
             true
         });
@@ -72,7 +72,7 @@ impl View for Preview {
     }
 
     fn open_to_read(&self, path: &Path) -> io::Result<Arc<dyn RawFile>> {
-        let source = self.reshuffle.source(path).ok_or(ErrorKind::NotFound)?;
+        let source = self.rename_plan.source(path).ok_or(ErrorKind::NotFound)?;
         self.below.open(source, Access::Read)
     }
 }

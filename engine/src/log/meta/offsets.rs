@@ -11,7 +11,7 @@ use crate::ids::{Epoch, Offset};
 
 /// Cheap to clone.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Outline {
+pub(crate) struct LogOffsets {
     pub start: Offset,
     pub end: Offset,
     /// That of the last batch appended, even if the start has since passed it.
@@ -21,7 +21,7 @@ pub(crate) struct Outline {
     gaps: Arc<Vec<(Offset, Offset)>>,
 }
 
-impl Outline {
+impl LogOffsets {
     pub fn empty(start: Offset) -> Self {
         let (epochs, gaps) = Default::default();
         Self {
@@ -73,7 +73,7 @@ impl Outline {
 
     /// Accounts for a batch that passed [`check_rises`](Self::check_rises).
     pub fn push(&mut self, base: Offset, end: Offset, epoch: Option<Epoch>) {
-        self.leap_to(base);
+        self.skip_to(base);
         match epoch {
             Some(epoch) => self.epochs.note(epoch, base),
             None => self.epochs = Epochs::default(),
@@ -83,7 +83,7 @@ impl Outline {
     }
 
     /// Moves the end up to `offset`, over a gap.
-    pub fn leap_to(&mut self, offset: Offset) {
+    pub fn skip_to(&mut self, offset: Offset) {
         if offset > self.end {
             let gaps = Arc::make_mut(&mut self.gaps);
             let from = gaps
@@ -139,10 +139,10 @@ impl Outline {
         self.epochs.at(Offset::new(end.get().checked_sub(1)?))
     }
 
-    /// The outline as it was when the log ended at `end`, after a batch of `last_epoch`.
+    /// Puts it back as it was when the log ended at `end`, after a batch of `last_epoch`.
     pub fn rewind(&mut self, end: Offset, last_epoch: Option<Epoch>) {
         if end < self.end {
-            self.epochs.cut(end);
+            self.epochs.truncate(end);
         }
         let kept = self.gaps.partition_point(|&(from, _)| from < end);
         if kept < self.gaps.len() {
