@@ -409,7 +409,8 @@ mod tests {
 
                 if rng.u8(..4) == 0 {
                     let write = tail.unwritten(&written, rng.usize(..5000)).unwrap();
-                    let is_whole = |it: &Bytes| (it.as_ptr().addr() | it.len()) % BLOCK == 0;
+                    let is_whole =
+                        |it: &Bytes| (it.as_ptr().addr() | it.len()).is_multiple_of(BLOCK);
                     assert!(write.direct.buffers.iter().all(is_whole));
                     assert_eq!(write.direct.position as usize % BLOCK, 0);
                     direct_writes += usize::from(!write.direct.buffers.is_empty());

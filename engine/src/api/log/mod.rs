@@ -159,7 +159,6 @@ impl Log {
     /// Waits for room and gives the batch its offsets. The ticket resolves once it is durable.
     /// Batches submitted before an earlier ticket resolves share its sync, or the next.
     ///
-
     /// A batch that names its producer must be the next in that producer's sequence, or a
     /// [retry](Appended::is_duplicate) of one of its last five.
     pub fn submit(&self, batch: Batch) -> Submit<'_> {
