@@ -46,6 +46,8 @@ pub enum Error {
     },
     #[error("{} and {} are the same directory, or copies of one; give each once", other.display(), dir.display())]
     SameDirectory { dir: PathBuf, other: PathBuf },
+    #[error("{} is not one of the engine's directories", dir.display())]
+    UnknownDirectory { dir: PathBuf },
     #[error(
         "{} and {} belong to different nodes or engines; nothing was changed. Leave out the one \
          that is not this node's, or empty it",
@@ -184,6 +186,7 @@ impl Error {
             | Self::Claimed { .. }
             | Self::OtherOwner { .. }
             | Self::SameDirectory { .. }
+            | Self::UnknownDirectory { .. }
             | Self::ForeignDirectory { .. }
             | Self::DiskMissing { .. }
             | Self::Duplicate { .. }

@@ -58,7 +58,7 @@ pub enum Finding {
         name: PartitionName,
         dirs: Vec<PathBuf>,
     },
-    /// A log that is on another disk too was empty, or its directory had been removed.
+    /// A log that is on another disk too was empty, was left by a move, or had lost its directory.
     DuplicateRemoved { path: PathBuf },
     /// io_uring or `O_DIRECT` was refused, and plain calls are used in its place.
     Fallback {

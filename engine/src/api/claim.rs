@@ -107,8 +107,9 @@ impl Drop for Claim {
     fn drop(&mut self) {
         self.permit.0.store(false, SeqCst);
         for log in self.shared.volumes().copies().into_iter().flatten() {
-            let _dropped_unlocked =
-                log.update(|state| (state.set_watcher(None), std::mem::take(state.cleanup_mut())));
+            let _dropped_unlocked = log.update_current(|state| {
+                (state.set_watcher(None), std::mem::take(state.cleanup_mut()))
+            });
         }
         self.shared.is_claimed().store(false, SeqCst);
     }

@@ -1,7 +1,7 @@
 //! Decides what becomes of a name that is on several disks.
 //!
 //! That happens when a log was created again while its disk was out, and the disk has come back.
-//! Either copy may hold records that the other lacks, so none that holds any is removed here.
+//! Either copy may hold records that the other lacks, so neither is removed for being the shorter.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -30,6 +30,13 @@ pub(super) fn settle(
             is_empty && !log.is_replicated()
         };
         remove_all_but_one(shared, &mut copies, is_unused, report);
+        if let [one, other] = &copies[..]
+            && are_twins(one, other)
+        {
+            // Either has all the records, and one may know more of them to be committed.
+            copies.sort_by_key(|log| log.state().bounds().high_watermark);
+            remove_all_but_one(shared, &mut copies, |_| true, report);
+        }
         if copies.len() == 1 {
             continue;
         }
@@ -51,6 +58,23 @@ pub(super) fn settle(
         }
         report.push(Finding::Offline { name, reason });
     }
+}
+
+/// Whether they are what a crash in the last step of a move leaves.
+fn are_twins(one: &Partition, other: &Partition) -> bool {
+    let describe = |log: &Partition| {
+        let state = log.state();
+        let meta = state.meta();
+        let segments = meta.segments().map(|it| (it.base, it.len, it.last_written));
+        let copy = (meta.id, meta.disk_id.unwrap_or(log.volume().id()));
+        let extent = (
+            meta.offsets.start,
+            meta.offsets.end,
+            meta.offsets.last_epoch,
+        );
+        (state.is_sound()).then(|| (copy, extent, meta.loss, segments.collect::<Vec<_>>()))
+    };
+    describe(one).is_some_and(|one| Some(one) == describe(other))
 }
 
 fn remove_all_but_one(

@@ -13,7 +13,7 @@ use super::claim::Claim;
 use super::log::Log;
 use super::metrics::Metrics;
 use super::shared::Shared;
-use super::volumes::{DiskStatus, Volumes};
+use super::volumes::{DiskStatus, Needs, Volumes, gather};
 use crate::config::{Durability, LogConfig};
 use crate::error::{Error, Result};
 use crate::fs::{DirLock, IoBackend};
@@ -299,19 +299,9 @@ impl Engine {
     /// over. The ticket has the first failure, which stops no other log's turn.
     pub fn maintain(&self) -> Ticket<()> {
         let tenants = self.inner.tenants.iter();
-        let mut passes: Vec<_> = (tenants.filter(|it| !self.volumes().is_out(&it.volume)))
-            .filter_map(|tenant| Some(tenant.maintenance.get()?.request()))
-            .collect();
-        if passes.len() == 1 {
-            return passes.remove(0);
-        }
-        self.volume().io().events().spawn(async move {
-            let mut outcome = Ok(());
-            for pass in passes {
-                outcome = outcome.and(pass.await);
-            }
-            outcome
-        })
+        let passes = (tenants.filter(|it| !self.volumes().is_out(&it.volume)))
+            .filter_map(|it| Some((&it.volume, it.maintenance.get()?.request())));
+        gather(passes.collect(), Needs::All)
     }
 
     /// Finishes what was accepted, syncs everything in either mode, and unlocks the directory.

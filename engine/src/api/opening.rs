@@ -51,6 +51,10 @@ pub(super) fn open(
     let dirs: Vec<_> = mounts.iter().map(|mount| mount.dir.clone()).collect();
     refuse_repeats(&dirs, is_real)?;
     let (mut surveys, verdict) = survey_all(&mounts, &dirs, is_real)?;
+    let blanks: Vec<_> = surveys
+        .iter()
+        .map(|it| it.as_ref().is_ok_and(Survey::is_blank))
+        .collect();
     let log_dirs: Vec<_> = (dirs.iter().zip(&mut surveys))
         .filter_map(|(dir, it)| Some((dir, std::mem::take(&mut it.as_mut().ok()?.log_dirs))))
         .collect();
@@ -62,6 +66,9 @@ pub(super) fn open(
         recover(mount, survey?, &settings, seed_of(index))
     });
     refuse_unless_faults(&outcomes)?;
+    let added = (outcomes.iter().zip(blanks))
+        .filter(|(it, was_blank)| it.is_ok() && *was_blank)
+        .count();
 
     let shared = share(settings, outcomes.iter().flatten().count());
     let (mut given, mut volumes, mut locks, mut logs) = (vec![], vec![], vec![], vec![]);
@@ -80,7 +87,11 @@ pub(super) fn open(
             Err(reason) => report.push(Finding::DiskOut { dir, reason }),
         }
     }
-    let Verdict { disk_id, ownership } = match dirs.len() {
+    let Verdict {
+        disk_id,
+        ownership,
+        known,
+    } = match dirs.len() {
         1 => {
             let ownership = volumes[0].manifest().meta().ownership.clone();
             Verdict::of(volumes[0].id(), ownership)
@@ -98,8 +109,8 @@ pub(super) fn open(
     let engine = Engine::new(Arc::clone(&shared), locks, backend, seed);
 
     let work = volumes.iter().zip(logs);
-    for added in side_by_side(is_real, work, |(volume, logs)| add_logs(volume, logs)) {
-        report.append(added?);
+    for found in side_by_side(is_real, work, |(volume, logs)| add_logs(volume, logs)) {
+        report.append(found?);
     }
     engine.start()?;
     if now > 1 {
@@ -107,7 +118,7 @@ pub(super) fn open(
         shared.volumes().record_everywhere(|ownership| {
             ownership.set = Some(DiskSet {
                 id: disk_id,
-                dirs: now as u32,
+                dirs: now.min(known + added) as u32,
                 sequence: set.map_or(0, |set| set.sequence),
             });
         })?;

@@ -1,6 +1,6 @@
 //! What an engine's handles have in common.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::volumes::Volumes;
 use crate::error::{Error, Result};
-use crate::ids::{DiskId, LogId};
+use crate::ids::{DiskId, LogId, PartitionName};
 use crate::jobs::{self, JobQueue};
 use crate::log::meta::LogMeta;
 use crate::ticket::Ticket;
@@ -23,6 +23,8 @@ pub(super) struct Shared {
     placing: Mutex<()>,
     /// For each volume, the creations that are queued and have not taken their ids yet.
     coming: Mutex<BTreeMap<DiskId, usize>>,
+    /// The names whose files are on their way between two volumes.
+    moving: Mutex<BTreeSet<PartitionName>>,
     is_claimed: AtomicBool,
 }
 
@@ -34,6 +36,7 @@ impl Shared {
             rng: rng.into(),
             placing: Mutex::default(),
             coming: Mutex::default(),
+            moving: Mutex::default(),
             is_claimed: false.into(),
         }
     }
@@ -70,13 +73,34 @@ impl Shared {
         let (name, volume) = (meta.name.clone(), self.place(&meta));
         let (coming, own) = (Coming::new(self, &volume), Arc::clone(&volume));
         self.jobs.run_named(&volume, &name, async move {
-            if let Some(log) = own.log(&meta.name) {
-                let path = log.dir().path().to_owned();
-                return Err(Error::Exists { path });
-            }
+            coming.0.check_free(&meta)?;
             coming.take_id(&own, meta.id)?;
             jobs::create(own, meta).await.map(open)
         })
+    }
+
+    fn check_free(&self, meta: &LogMeta) -> Result<()> {
+        let holder = self.volumes.log(&meta.name);
+        if let Some(log) = holder.filter(|it| !(meta.replicated && it.volume().has_failed())) {
+            let path = log.dir().path().to_owned();
+            return Err(Error::Exists { path });
+        }
+        match self.moving.lock().contains(&meta.name) {
+            true => Err(Error::Busy),
+            false => Ok(()),
+        }
+    }
+
+    /// Keeps others from the name's directories until the guard is dropped.
+    pub fn begin_move(self: &Arc<Self>, name: &PartitionName) -> Result<Moving> {
+        match self.moving.lock().insert(name.clone()) {
+            true => Ok(Moving(Arc::clone(self), name.clone())),
+            false => Err(Error::Busy),
+        }
+    }
+
+    pub fn is_moving(&self) -> bool {
+        !self.moving.lock().is_empty()
     }
 
     /// A name that is in use stays on its volume, which refuses the log unless the earlier one is
@@ -93,6 +117,14 @@ impl Shared {
             let count = |volume: &Volume| coming.get(&volume.id()).copied().unwrap_or(0);
             Arc::clone(self.volumes.roomiest(count))
         })
+    }
+}
+
+pub(super) struct Moving(Arc<Shared>, PartitionName);
+
+impl Drop for Moving {
+    fn drop(&mut self) {
+        self.0.moving.lock().remove(&self.1);
     }
 }
 

@@ -52,7 +52,7 @@ impl Survey {
         })
     }
 
-    fn is_blank(&self) -> bool {
+    pub fn is_blank(&self) -> bool {
         !self.has_our_files && self.log_dirs.is_empty()
     }
 }
@@ -64,6 +64,8 @@ pub(super) struct Verdict {
     pub disk_id: Option<DiskId>,
     /// The latest that any has recorded.
     pub ownership: Ownership,
+    /// How many directories the engine is known to have had.
+    pub known: usize,
 }
 
 impl Verdict {
@@ -71,6 +73,7 @@ impl Verdict {
     pub fn of(disk_id: DiskId, ownership: Ownership) -> Self {
         Self {
             disk_id: Some(ownership.set.map_or(disk_id, |set| set.id)),
+            known: ownership.set.map_or(1, |set| set.dirs as usize),
             ownership,
         }
     }
@@ -97,13 +100,14 @@ pub(super) fn judge(dirs: &[PathBuf], surveys: &mut [Result<Survey>]) -> Result<
         )
     });
     let sets = manifests.iter().filter_map(|(_, it)| it.ownership.set);
+    // One that was left out for a while may remember more of them.
+    let had = sets.clone().map(|set| set.dirs as usize).max().unwrap_or(0);
     let set = sets.max_by_key(|set| set.sequence);
     let verdict = latest.map_or_else(Verdict::default, |it| {
         let ownership = it.ownership.clone();
         Verdict::of(it.disk_id, Ownership { set, ..ownership })
     });
 
-    let had = set.map_or(0, |set| set.dirs as usize);
     let found = surveys.iter().flatten().filter(|it| !it.is_blank()).count();
     // One that cannot be read may be the only one that knows of the others.
     let is_in_doubt = found < had || (had == 0 && surveys.iter().any(Result::is_err));
@@ -112,7 +116,8 @@ pub(super) fn judge(dirs: &[PathBuf], surveys: &mut [Result<Survey>]) -> Result<
             *survey = Err(Error::DiskMissing { dir: dir.clone() });
         }
     }
-    Ok(verdict)
+    let known = had.max(found);
+    Ok(Verdict { known, ..verdict })
 }
 
 fn check_pair(

@@ -1,7 +1,7 @@
 //! An engine's volumes: which of them has a log, which gets a new one, and what they record alike.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -70,6 +70,18 @@ impl Volumes {
         self.sound().next().unwrap_or(&self.opened[0])
     }
 
+    /// The one that was given as `dir`.
+    pub fn at(&self, dir: &Path) -> Result<&Arc<Volume>> {
+        self.opened
+            .iter()
+            .find(|it| it.root() == dir)
+            .ok_or_else(|| {
+                let given = self.dirs.iter().find(|(given, _)| given == dir);
+                let refusal = given.and_then(|(_, refusal)| refusal.clone());
+                refusal.unwrap_or(Error::UnknownDirectory { dir: dir.into() })
+            })
+    }
+
     pub fn first_dir(&self) -> &PathBuf {
         &self.dirs[0].0
     }
@@ -85,7 +97,7 @@ impl Volumes {
 
     /// Whether `volume` has failed while another goes on.
     pub fn is_out(&self, volume: &Volume) -> bool {
-        volume.has_failed() && !self.any().has_failed()
+        volume.has_failed() && self.any().check_open().is_ok()
     }
 
     pub fn statuses(&self) -> Vec<DiskStatus> {
@@ -170,30 +182,10 @@ impl Volumes {
 
     /// Resolves once one volume has recorded the change, so a disk that hangs holds nobody up.
     pub fn record_anywhere(&self, change: impl FnOnce(&mut Ownership)) -> Ticket<()> {
-        let mut tickets = match self.record(change) {
-            Ok(tickets) => tickets,
-            Err(error) => return Ticket::ready(Err(error)),
-        };
-        if tickets.len() == 1 {
-            return tickets.remove(0).1;
+        match self.record(change) {
+            Ok(tickets) => gather(tickets, Needs::Any),
+            Err(error) => Ticket::ready(Err(error)),
         }
-        let (promise, first) = ticket::pair();
-        let race = Arc::new(Mutex::new((tickets.len(), Some(promise))));
-        for (volume, ticket) in tickets {
-            let race = Arc::clone(&race);
-            volume.io().events().detach(async move {
-                let outcome = ticket.await;
-                let mut race = race.lock();
-                race.0 -= 1;
-                let is_decided = outcome.is_ok() || race.0 == 0;
-                let promise = race.1.take_if(|_| is_decided);
-                drop(race);
-                promise
-                    .into_iter()
-                    .for_each(|it| it.resolve(outcome.clone()));
-            });
-        }
-        first
     }
 
     fn record(
@@ -210,4 +202,40 @@ impl Volumes {
         };
         Ok(self.sound().map(|it| (it, record(it))).collect())
     }
+}
+
+/// How many of the volumes must succeed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Needs {
+    Any,
+    All,
+}
+
+/// Makes one ticket of one from each volume. Each is awaited on its own volume, as another may
+/// hang or stop first. It has the first failure, unless enough succeed.
+pub(super) fn gather(mut tickets: Vec<(&Arc<Volume>, Ticket<()>)>, needs: Needs) -> Ticket<()> {
+    if tickets.len() == 1 {
+        return tickets.remove(0).1;
+    }
+    let (promise, gathered) = ticket::pair();
+    let shared = Arc::new(Mutex::new((tickets.len(), Ok(()), Some(promise))));
+    for (volume, ticket) in tickets {
+        let shared = Arc::clone(&shared);
+        volume.io().events().detach(async move {
+            let own = ticket.await;
+            let mut guard = shared.lock();
+            let (left, outcome, promise) = &mut *guard;
+            let is_enough = needs == Needs::Any && own.is_ok();
+            if is_enough || outcome.is_ok() {
+                *outcome = own;
+            }
+            *left -= 1;
+            if let Some(promise) = promise.take_if(|_| is_enough || *left == 0) {
+                let outcome = outcome.clone();
+                drop(guard);
+                promise.resolve(outcome);
+            }
+        });
+    }
+    gathered
 }

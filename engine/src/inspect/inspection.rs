@@ -39,7 +39,7 @@ impl Inspection {
         self.disk_id
     }
 
-    /// How many directories its engine was last given.
+    /// How many directories its engine has.
     pub fn dir_count(&self) -> usize {
         self.dir_count
     }

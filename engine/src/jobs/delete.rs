@@ -11,10 +11,14 @@ use crate::volume::Partition;
 use crate::volume::manifest::Change;
 
 pub(crate) async fn delete(log: Arc<Partition>) -> Result<()> {
+    remove_from_manifest(&log).await?;
+    remove_dir(&log).await.map_err(Error::unconfirmed)
+}
+
+/// Takes the log out of its volume, and closes its files.
+pub(super) async fn remove_from_manifest(log: &Arc<Partition>) -> Result<()> {
     let volume = log.volume();
-    volume
-        .record(vec![Change::Delete(Arc::clone(&log))])
-        .await?;
+    volume.record(vec![Change::Delete(Arc::clone(log))]).await?;
     volume.remove_log(log.name());
     volume.manifest().release_id(log.id());
     log.drop_watcher();
@@ -24,10 +28,10 @@ pub(crate) async fn delete(log: Arc<Partition>) -> Result<()> {
     drop((log.lock_files(), log.allocator()));
     let retired = log.update(|state| state.close_segments(None));
     retired.iter().for_each(|files| files.close());
-    remove_dir(&log).await.map_err(Error::unconfirmed)
+    Ok(())
 }
 
-async fn remove_dir(log: &Arc<Partition>) -> Result<()> {
+pub(super) async fn remove_dir(log: &Arc<Partition>) -> Result<()> {
     let dir = log.dir().path();
     let files = Listing::of(log.disk(), dir)?.files.into_iter();
     remove_files(log, files.map(|(_, name)| dir.join(name)).collect()).await?;

@@ -50,11 +50,34 @@ impl JobQueue {
         let own = Arc::clone(log);
         self.run_named(log.volume(), log.name(), async move {
             let _pause = pause;
-            if own.state().is_deleted() {
-                let name = own.name().clone();
-                return Err(Error::Deleted { name });
-            }
+            check_exists(&own)?;
             job(own).await
+        })
+    }
+
+    /// Like [`run`](Self::run), but the job follows a log that is moved to another volume first.
+    pub fn run_wherever<F: Future<Output = Result<()>> + Send + 'static>(
+        self: &Arc<Self>,
+        log: &Arc<Partition>,
+        appends: Appends,
+        job: impl FnOnce(Arc<Partition>) -> F + Send + 'static,
+    ) -> Ticket<()> {
+        let pause = (appends == Appends::Wait).then(|| Pause::new(log));
+        let (queue, asked) = (Arc::clone(self), Arc::clone(log.current()));
+        let volume = Arc::clone(asked.volume());
+        self.run_named(&volume, log.name(), async move {
+            let (_pause, log) = (pause, Arc::clone(asked.current()));
+            check_exists(&log)?;
+            if Arc::ptr_eq(&log, &asked) {
+                return job(log).await;
+            }
+            let (volume, job) = (Arc::clone(log.volume()), job(log));
+            let followed = {
+                let _so_that_a_close_waits = queue.0.lock();
+                volume.check_open()?;
+                volume.executors().jobs().spawn(job)
+            };
+            followed.await
         })
     }
 
@@ -127,18 +150,26 @@ impl JobQueue {
     }
 }
 
+fn check_exists(log: &Partition) -> Result<()> {
+    let name = || log.name().clone();
+    match log.state().is_deleted() {
+        true => Err(Error::Deleted { name: name() }),
+        false => Ok(()),
+    }
+}
+
 /// Has a log refuse appends as busy, until it is dropped.
 pub(super) struct Pause(Arc<Partition>);
 
 impl Pause {
     pub fn new(log: &Arc<Partition>) -> Self {
-        log.update(LogState::pause);
+        log.update_current(LogState::pause);
         Self(Arc::clone(log))
     }
 }
 
 impl Drop for Pause {
     fn drop(&mut self) {
-        self.0.update(LogState::unpause);
+        self.0.update_current(LogState::unpause);
     }
 }

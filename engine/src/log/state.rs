@@ -675,6 +675,23 @@ impl LogState {
         self.has_room = true;
     }
 
+    /// Makes `to`, which has a synced copy of its files, the log. This one is left refusing all as
+    /// busy, so that whoever has just come to it tries again.
+    pub fn hand_over(&mut self, to: &mut Self) {
+        to.meta = LogMeta {
+            generation: to.meta.generation,
+            disk_id: to.meta.disk_id,
+            aside: std::mem::take(&mut to.meta.aside),
+            ..self.meta.clone()
+        };
+        std::mem::swap(&mut self.producers, &mut to.producers);
+        std::mem::swap(&mut self.cleanup, &mut to.cleanup);
+        to.pauses += std::mem::take(&mut self.pauses);
+        to.mark_dirty();
+        self.waiters.hand_over(&mut to.waiters);
+        self.go_offline(Error::Busy);
+    }
+
     /// Keeps the first reason, unless the log is now gone for good.
     pub fn go_offline(&mut self, reason: Error) {
         if let Error::Damaged(damage) = &reason {

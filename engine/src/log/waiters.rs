@@ -92,6 +92,12 @@ impl Waiters {
         std::mem::replace(&mut self.watcher, watcher)
     }
 
+    /// Gives its readers and its watcher to those of a new log.
+    pub fn hand_over(&mut self, to: &mut Self) {
+        (to.readers, to.readers_past) = (std::mem::take(&mut self.readers), self.readers_past);
+        to.watcher = self.watcher.take();
+    }
+
     pub fn wake_watcher(&mut self) {
         self.answers.watcher.clone_from(&self.watcher);
     }

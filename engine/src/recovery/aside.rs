@@ -63,7 +63,7 @@ fn copy(disk: &Disk, segment: &Path, range: Range<u64>, aside: &Path) -> Result<
 }
 
 /// Brings the aside files in `listing` under the rules that remove them.
-pub(super) fn note_aside_files(disk: &Disk, dir: &Path, listing: &Listing, meta: &mut LogMeta) {
+pub(crate) fn note_aside_files(disk: &Disk, dir: &Path, listing: &Listing, meta: &mut LogMeta) {
     meta.aside.note_files(&listing.aside);
     for name in &listing.aside {
         // Generations rise across all logs, so the oldest go first.

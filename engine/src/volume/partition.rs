@@ -1,7 +1,7 @@
 //! A running log: its state machine behind a lock, and the carrying out of that machine's effects.
 
 use std::ops::Deref;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
@@ -30,6 +30,8 @@ pub(crate) struct Partition {
     name: PartitionName,
     dir: Arc<LogDir>,
     is_replicated: bool,
+    /// What has taken its place on another volume. It is set under the lock of `state`.
+    successor: OnceLock<Arc<Self>>,
     /// Held while files other than the segments are written, and while any are replaced.
     files: Mutex<Published>,
     /// Held while a segment's file is made or given space.
@@ -293,6 +295,68 @@ impl Partition {
     }
 }
 
+/// For handles, which outlive a move to another volume.
+impl Partition {
+    /// This partition, or the last that has taken its place.
+    pub fn current(self: &Arc<Self>) -> &Arc<Self> {
+        let mut current = self;
+        while let Some(successor) = current.successor.get() {
+            current = successor;
+        }
+        current
+    }
+
+    /// Like [`state`](Self::state), of the [current](Self::current) partition.
+    pub fn current_state(self: &Arc<Self>) -> impl Deref<Target = LogState> {
+        loop {
+            let current = self.current();
+            let state = current.state.lock();
+            if current.successor.get().is_none() {
+                return state;
+            }
+        }
+    }
+
+    /// Like [`update`](Self::update), of the [current](Self::current) partition.
+    pub fn update_current<R>(self: &Arc<Self>, change: impl FnOnce(&mut LogState) -> R) -> R {
+        let mut change = Some(change);
+        loop {
+            let current = self.current();
+            let take = || change.take_if(|_| current.successor.get().is_none());
+            if let Some(result) = current.update(|state| { take }().map(|change| change(state))) {
+                return result;
+            }
+        }
+    }
+
+    /// Makes `attempt` on the [current](Self::current) partition, and again if a move has cut in.
+    pub fn attempt<T>(self: &Arc<Self>, attempt: impl Fn(&Arc<Self>) -> Result<T>) -> Result<T> {
+        loop {
+            let current = self.current();
+            match attempt(current) {
+                Err(error) if current.successor.get().is_some() && !error.may_be_present() => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// Has `successor` take its place. If this volume has stopped, the successor may be in use
+    /// already, as the only copy that is left.
+    pub fn hand_over(self: &Arc<Self>, successor: &Arc<Self>) -> Result<()> {
+        let ((outcome, theirs), ours) = self.transition(|state| {
+            successor.transition(|next| {
+                self.volume.failure().cloned().map_or(Ok(()), Err)?;
+                state.hand_over(next);
+                self.successor.get_or_init(|| Arc::clone(successor));
+                Ok(())
+            })
+        });
+        successor.apply(theirs);
+        self.apply(ours);
+        outcome
+    }
+}
+
 /// For jobs and readers.
 impl Partition {
     pub(super) fn new(volume: &Arc<Volume>, meta: LogMeta) -> Arc<Self> {
@@ -303,6 +367,7 @@ impl Partition {
             id: meta.id,
             name: meta.name.clone(),
             is_replicated: meta.replicated,
+            successor: OnceLock::new(),
             files: Mutex::default(),
             allocator: Mutex::default(),
             dir_sync: Mutex::default(),

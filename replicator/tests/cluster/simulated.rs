@@ -34,11 +34,20 @@ struct World {
 
 impl World {
     fn new(seed: u64) -> Self {
+        Self::with_disks(seed, &[])
+    }
+
+    /// The first node has the directories `/data` and `/more`, if it is given `disks` for them.
+    fn with_disks(seed: u64, disks: &[SimDisk]) -> Self {
         let store = MemoryStore::new();
         let start = |node: u32| {
             let seed = seed * 10 + u64::from(node);
             let builder = Engine::builder("/data").journal_bytes(64 << 10);
-            let (engine, _) = builder.open_simulated(&SimDisk::new(seed), seed).unwrap();
+            let opened = match node == 0 && !disks.is_empty() {
+                true => (builder.add_dir("/more")).open_simulated_on(|index| &disks[index], seed),
+                false => builder.open_simulated(&SimDisk::new(seed), seed),
+            };
+            let (engine, _) = opened.unwrap();
             let builder = Replicator::builder(id(node), &engine).connection_window_bytes(WINDOW);
             let node = SimNode::new(builder, seed, Duration::ZERO).unwrap();
             let (key, value, _) = node.registration();
@@ -113,6 +122,50 @@ impl World {
             }
         }
     }
+}
+
+/// The first node leads a partition on each of its disks, and the first disk then suffers `harm`.
+fn harm_a_disk(harm: impl Fn(&SimDisk)) {
+    let disks = [SimDisk::new(1), SimDisk::new(2)];
+    let mut world = World::with_disks(1, &disks);
+    world.run_a_millisecond();
+    let [harmed, spared] = [name(), PartitionName::new("other", 0).unwrap()].map(|name| {
+        let spec = PartitionSpec::new(name, [0, 1, 2].map(id));
+        let partition = world.resolve(world.nodes[0].0.replicator().create_partition(spec));
+        world.resolve(partition.try_submit(&batch("a"), Acks::All).unwrap());
+        partition
+    });
+    let log = |world: &World| world.nodes[0].1.log(&name()).unwrap();
+    assert!(log(&world).dir().starts_with("/data"));
+
+    harm(&disks[0]);
+    let large = batch(&"x".repeat(100_000));
+    loop {
+        assert!(world.now < Duration::from_secs(20), "{:?}", harmed.status());
+        for (node, _) in &world.nodes {
+            let partition = node.replicator().partition(&name()).unwrap();
+            let is_due = world.now.subsec_millis().is_multiple_of(250);
+            drop(is_due.then(|| partition.try_submit(&large, Acks::All)));
+        }
+        world.run_a_millisecond();
+        let (log, status) = (log(&world), harmed.status().unwrap());
+        if log.dir().starts_with("/more") && status.isr.len() == 3 && log.bounds().end.get() > 1 {
+            assert_eq!(status.unclean_epoch, None);
+            break;
+        }
+    }
+    world.resolve(spared.try_submit(&batch("b"), Acks::All).unwrap());
+    assert_eq!(spared.status().unwrap().isr.len(), 3);
+}
+
+#[test]
+fn a_replica_on_a_failed_disk_is_copied_again_onto_another() {
+    harm_a_disk(|disk| disk.crash_after(0));
+}
+
+#[test]
+fn a_replica_on_a_full_disk_moves_to_another() {
+    harm_a_disk(|disk| disk.set_capacity(Some(disk.used_bytes())));
 }
 
 fn body_of(frame: &Bytes) -> Option<Body> {

@@ -17,7 +17,7 @@ impl Log {
     pub fn flush(&self) -> Ticket<()> {
         self.shared
             .jobs()
-            .run(&self.partition, Appends::GoOn, jobs::flush)
+            .run_wherever(&self.partition, Appends::GoOn, jobs::flush)
     }
 
     /// Drops the batch that holds `offset` and all after it, and the epochs that start from the
@@ -50,7 +50,7 @@ impl Log {
     pub fn roll(&self) -> Ticket<()> {
         self.shared
             .jobs()
-            .run(&self.partition, Appends::GoOn, jobs::roll)
+            .run_wherever(&self.partition, Appends::GoOn, jobs::roll)
     }
 
     /// Replaces its settings, whatever its health. They govern later appends and maintenance.
@@ -100,7 +100,10 @@ impl Log {
         job: impl FnOnce(Arc<Partition>) -> F + Send + 'static,
     ) -> Ticket<()> {
         match self.check_may_change() {
-            Ok(()) => self.shared.jobs().run(&self.partition, appends, job),
+            Ok(()) => self
+                .shared
+                .jobs()
+                .run_wherever(&self.partition, appends, job),
             Err(error) => Ticket::ready(Err(error)),
         }
     }

@@ -4,6 +4,7 @@ mod edits;
 #[cfg(test)]
 #[cfg(feature = "sim")]
 mod mishaps;
+mod moving;
 mod replica;
 #[cfg(test)]
 #[cfg(feature = "sim")]
@@ -88,35 +89,37 @@ impl Log {
 
     /// The directory of its segments.
     pub fn dir(&self) -> PathBuf {
-        self.partition.dir().path().to_owned()
+        self.partition.current().dir().path().to_owned()
     }
 
     /// Tells this copy of the log from one that stands in for it elsewhere. In an engine that has
     /// only ever had one directory, it is the [engine's](crate::Engine::disk_id).
     pub fn disk_id(&self) -> DiskId {
-        let own = self.partition.state().meta().disk_id;
-        own.unwrap_or(self.partition.volume().id())
+        let own = self.partition.current_state().meta().disk_id;
+        own.unwrap_or(self.partition.current().volume().id())
     }
 
     /// Whether its disk has failed while the engine goes on with others. It is then offline until
     /// the engine is opened again.
     pub fn is_disk_out(&self) -> bool {
-        self.shared.volumes().is_out(self.partition.volume())
+        self.shared
+            .volumes()
+            .is_out(self.partition.current().volume())
     }
 
     /// Its settings.
     pub fn config(&self) -> LogConfig {
-        self.partition.state().meta().config
+        self.partition.current_state().meta().config
     }
 
     /// Its offsets at this moment.
     pub fn bounds(&self) -> Bounds {
-        self.partition.state().bounds()
+        self.partition.current_state().bounds()
     }
 
     /// How far it is compacted: below this, no key has more than one record.
     pub fn compacted_to(&self) -> Offset {
-        let state = self.partition.state();
+        let state = self.partition.current_state();
         state
             .meta()
             .compacted
@@ -126,29 +129,29 @@ impl Log {
 
     /// What is known to be wrong with it.
     pub fn health(&self) -> Health {
-        self.partition.state().health()
+        self.partition.current_state().health()
     }
 
     /// The idempotent and transactional producers that it knows, in order of their ids.
     pub fn producers(&self) -> Vec<ProducerStatus> {
-        self.partition.state().producers().statuses()
+        self.partition.current_state().producers().statuses()
     }
 
     /// Its epoch cache at this moment.
     pub fn epochs(&self) -> Epochs {
-        self.partition.state().meta().offsets.epochs.clone()
+        self.partition.current_state().meta().offsets.epochs.clone()
     }
 
     /// The epoch of its last batch; `None` if it holds no batch.
     pub fn last_epoch(&self) -> Option<Epoch> {
-        let state = self.partition.state();
+        let state = self.partition.current_state();
         let offsets = &state.meta().offsets;
         offsets.last_epoch.filter(|_| !offsets.is_empty())
     }
 
     /// The greatest known epoch up to `epoch`, and where it ends. See [`Epochs::end_of`].
     pub fn end_of_epoch(&self, epoch: Epoch) -> Option<(Epoch, Offset)> {
-        let state = self.partition.state();
+        let state = self.partition.current_state();
         let offsets = &state.meta().offsets;
         offsets.epochs.end_of(epoch, offsets.end)
     }
@@ -167,16 +170,18 @@ impl Log {
 
     /// Like [`submit`](Self::submit), but fails with [`Error::Busy`] rather than wait for room.
     pub fn try_submit(&self, batch: &Batch) -> Result<Ticket<Appended>> {
-        let (promise, ticket) = ticket::pair();
         self.check_may_change()?;
-        self.partition.append(batch, Some(promise)).map(|_| ticket)
+        self.partition.attempt(|log| {
+            let (promise, ticket) = ticket::pair();
+            log.append(batch, Some(promise)).map(|_| ticket)
+        })
     }
 
     /// Appends a batch and blocks until it is durable. This is the quickest way for a lone
     /// writer, whose own thread then does the journal write.
     pub fn append(&self, batch: Batch) -> Result<Appended> {
         self.check_may_change()?;
-        match self.partition.append_and_wait(&batch) {
+        match self.partition.attempt(|log| log.append_and_wait(&batch)) {
             Err(Error::Busy) => self.submit(batch).blocking()?.blocking(),
             answer => answer,
         }
@@ -186,7 +191,8 @@ impl Log {
     pub fn begin_epoch(&self, epoch: Epoch) -> Result<Offset> {
         self.check_may_change()?;
         within("epoch", epoch.get().into(), 0..=Epoch::MAX.get().into())?;
-        self.partition.update(|state| state.begin_epoch(epoch))
+        self.partition
+            .update_current(|state| state.begin_epoch(epoch))
     }
 
     /// Appends another log's batches with their offsets and epochs, which may leave gaps, and
@@ -197,17 +203,28 @@ impl Log {
     /// such as a full disk, the first few may have been appended.
     pub fn try_append_copied(&self, follows: Offset, batches: Bytes) -> Result<Offset> {
         self.check_may_change()?;
-        self.partition.append_copied(follows, batches)
+        self.partition
+            .attempt(|log| log.append_copied(follows, batches.clone()))
     }
 
     /// Ready when [`try_submit`](Self::try_submit) would not be [`Error::Busy`].
     pub fn poll_room(&self, context: &mut Context<'_>) -> Poll<()> {
-        self.partition.poll_room(Origin::Producer, context)
+        self.poll_room_for(Origin::Producer, context)
     }
 
     /// Ready when [`try_append_copied`](Self::try_append_copied) would not be [`Error::Busy`].
     pub fn poll_room_to_copy(&self, context: &mut Context<'_>) -> Poll<()> {
-        self.partition.poll_room(Origin::Leader, context)
+        self.poll_room_for(Origin::Leader, context)
+    }
+
+    fn poll_room_for(&self, origin: Origin, context: &mut Context<'_>) -> Poll<()> {
+        loop {
+            let log = self.partition.current();
+            let room = log.poll_room(origin, context);
+            if Arc::ptr_eq(log, log.current()) {
+                return room;
+            }
+        }
     }
 
     /// Reads whole committed batches, from the one that holds `from` or the next after a gap.
@@ -216,7 +233,8 @@ impl Log {
     /// high watermark to the log's end there is nothing to read, and no error. Each batch is
     /// checked before it is served.
     pub fn read(&self, from: Offset, max_bytes: usize) -> Result<Records> {
-        read::read(&self.partition, from, max_bytes, Visibility::Committed)
+        self.partition
+            .attempt(|log| read::read(log, from, max_bytes, Visibility::Committed))
     }
 
     /// Like [`read`](Self::read), but [`Isolation::ReadCommitted`] stops at the last stable offset
@@ -231,7 +249,8 @@ impl Log {
             Isolation::ReadUncommitted => Visibility::Committed,
             Isolation::ReadCommitted => Visibility::Stable,
         };
-        read::read(&self.partition, from, max_bytes, visibility)
+        self.partition
+            .attempt(|log| read::read(log, from, max_bytes, visibility))
     }
 
     /// Like [`read_isolated`](Self::read_isolated), but leaves out the empty batches that
@@ -250,7 +269,8 @@ impl Log {
 
     /// Like [`read`](Self::read), up to the log's end. What it returns may be lost or truncated yet.
     pub fn read_to_end(&self, from: Offset, max_bytes: usize) -> Result<Records> {
-        read::read(&self.partition, from, max_bytes, Visibility::Everything)
+        self.partition
+            .attempt(|log| read::read(log, from, max_bytes, Visibility::Everything))
     }
 
     /// Whether a read from `from` should not have to wait for the disk, as those records are in
@@ -262,7 +282,7 @@ impl Log {
     /// Like [`is_warm`](Self::is_warm), for [`read_isolated`](Self::read_isolated), which may also
     /// need the files that list aborted transactions.
     pub fn is_warm_isolated(&self, from: Offset, isolation: Isolation) -> bool {
-        read::is_warm(&self.partition, from, isolation)
+        read::is_warm(self.partition.current(), from, isolation)
     }
 
     /// Resolves once a read at `isolation` reaches past `offset`, or with an error once the log
@@ -274,7 +294,8 @@ impl Log {
             isolation,
             promise,
         };
-        self.partition.update(|state| state.add_reader(reader));
+        self.partition
+            .update_current(|state| state.add_reader(reader));
         ticket
     }
 }
@@ -285,12 +306,14 @@ impl Log {
 impl Log {
     /// The first record whose timestamp is at least `millis`.
     pub fn offset_at_time(&self, millis: i64, isolation: Isolation) -> Result<Option<TimedOffset>> {
-        TimeSearch::new(&self.partition, isolation)?.first_from(millis)
+        self.partition
+            .attempt(|log| TimeSearch::new(log, isolation)?.first_from(millis))
     }
 
     /// The first record with the greatest timestamp.
     pub fn max_timestamp(&self, isolation: Isolation) -> Result<Option<TimedOffset>> {
-        TimeSearch::new(&self.partition, isolation)?.newest()
+        self.partition
+            .attempt(|log| TimeSearch::new(log, isolation)?.newest())
     }
 }
 

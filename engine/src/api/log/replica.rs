@@ -51,7 +51,7 @@ impl ReplicaLog {
     /// is closed.
     pub fn serve(&self) {
         if self.may_change() {
-            self.shared.volumes().serve(&self.partition);
+            self.shared.volumes().serve(self.partition.current());
         }
     }
 
@@ -60,7 +60,7 @@ impl ReplicaLog {
     /// may not be durable yet.
     pub fn try_append(&self, batch: &Batch) -> Result<Appended> {
         self.check_may_change()?;
-        self.partition.append(batch, None)
+        self.partition.attempt(|log| log.append(batch, None))
     }
 
     /// Resolves `Ok` if an append of `bytes` would now get its space, and the disk syncs.
@@ -75,7 +75,7 @@ impl ReplicaLog {
     pub fn raise_high_watermark(&self, offset: Offset) {
         self.set(|state| {
             // The last checkpoint must record all that readers can have mapped.
-            if !self.partition.volume().is_closing() {
+            if !self.partition.current().volume().is_closing() {
                 state.raise_high_watermark(offset);
             }
         });
@@ -83,7 +83,7 @@ impl ReplicaLog {
 
     /// The start that a power loss would leave. The one in its [bounds](Log::bounds) rises first.
     pub fn durable_start(&self) -> Offset {
-        self.partition.state().durable_start()
+        self.partition.current_state().durable_start()
     }
 
     /// Notes durably that acknowledged records may be missing, until
@@ -101,7 +101,7 @@ impl ReplicaLog {
 
     /// The offsets that a [repair](Self::repair) needs next, once a [survey](Self::survey) has found them.
     pub fn damaged_offsets(&self) -> Option<Range<Offset>> {
-        self.partition.state().holes().map(Holes::wanted)
+        self.partition.current_state().holes().map(Holes::wanted)
     }
 
     /// The first sound batches of `offsets`, about 1 MiB, for the [repair](Self::repair) of another
@@ -109,8 +109,8 @@ impl ReplicaLog {
     /// elsewhere or offline, and does no I/O on the caller's thread.
     pub fn read_for_repair(&self, offsets: Range<Offset>) -> Ticket<Bytes> {
         let log = Arc::clone(&self.partition);
-        let jobs = self.partition.volume().executors().jobs();
-        jobs.call(move || read_for_repair(&log, offsets))
+        let jobs = self.partition.current().volume().executors().jobs();
+        jobs.call(move || log.attempt(|log| read_for_repair(log, offsets.clone())))
     }
 
     /// Takes another replica's batches for the first of the [damaged offsets](Self::damaged_offsets).
@@ -125,13 +125,13 @@ impl ReplicaLog {
 
     /// Whether it knows any [producer](Log::producers).
     pub fn knows_producers(&self) -> bool {
-        !self.partition.state().producers().is_empty()
+        !self.partition.current_state().producers().is_empty()
     }
 
     /// What this log knows of producers from batches below `offset`, for a replica that begins
     /// there. `None` if it knows nothing.
     pub fn producer_snapshot(&self, offset: Offset) -> Option<Bytes> {
-        let state = self.partition.state();
+        let state = self.partition.current_state();
         let snapshot = state.producers().snapshot(&state.meta().producers, offset);
         drop(state);
         snapshot.encode()
@@ -143,7 +143,7 @@ impl ReplicaLog {
     pub fn inherit_producers(&self, snapshot: &[u8]) -> Ticket<()> {
         let taken = self.check_may_change().and_then(|()| {
             let snapshot = Snapshot::decode(snapshot)?;
-            Ok(self.partition.update(|state| {
+            Ok(self.partition.update_current(|state| {
                 let (bounds, offset) = (state.bounds(), snapshot.offset());
                 (bounds.start, bounds.end) == (offset, offset)
                     && state.check_online().is_ok()
@@ -176,8 +176,10 @@ impl ReplicaLog {
     /// call the engine.
     pub fn watch(&self, waker: Waker) {
         self.set(|state| state.set_watcher(Some(waker)));
-        if self.partition.volume().failure().is_some() || self.partition.state().is_deleted() {
-            self.partition.drop_watcher();
+        if self.partition.current().volume().failure().is_some()
+            || self.partition.current_state().is_deleted()
+        {
+            self.partition.current().drop_watcher();
         }
     }
 
@@ -185,7 +187,7 @@ impl ReplicaLog {
     fn set<T>(&self, set: impl FnOnce(&mut LogState) -> T) {
         let _dropped_unlocked = self
             .partition
-            .update(|state| self.may_change().then(|| set(state)));
+            .update_current(|state| self.may_change().then(|| set(state)));
     }
 }
 

@@ -77,7 +77,7 @@ pub(crate) struct Ownership {
 pub(crate) struct DiskSet {
     /// The id of the directory that it began with.
     pub id: DiskId,
-    /// How many it was last given.
+    /// How many it has, those that are absent too.
     pub dirs: u32,
     /// Rises with each change of the [`Ownership`], so that a disk which was absent shows as behind.
     pub sequence: u64,

@@ -39,6 +39,23 @@ fn a_failed_disk_takes_only_its_own_logs_out() {
 }
 
 #[test]
+fn a_new_directory_that_could_not_be_used_at_first_needs_no_mark() {
+    let disks = Simulated::new();
+    disks.0[1].set_capacity(Some(0));
+    assert!(
+        disks.open(Simulated::builder()).disks()[1]
+            .failure
+            .is_some()
+    );
+    disks.0[1].set_capacity(None);
+    assert!(
+        disks.open(Simulated::builder()).disks()[1]
+            .failure
+            .is_none()
+    );
+}
+
+#[test]
 fn a_replica_is_created_again_elsewhere_until_the_last_disk_fails() {
     let disks = Simulated::new();
     let engine = disks.open(Simulated::builder());

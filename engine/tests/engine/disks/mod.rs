@@ -2,6 +2,7 @@
 
 mod absent;
 mod failing;
+mod moving;
 mod opening;
 
 use std::fs;

@@ -196,6 +196,13 @@ impl Visit<'_> {
         {
             tracing::warn!(node = %self.node.me.node, %partition, ?op, %error, "a log operation failed");
         }
+        if let (DiskOp::Probe(_), Err(Error::NoSpace { .. })) = (op, &result)
+            && let Some(log) = &self.state.log
+            && let Some(dir) = log.roomier_dir()
+        {
+            // The probes go on meanwhile, and one passes once it is there.
+            drop(log.move_to(dir));
+        }
         if matches!(op, DiskOp::Create { .. } | DiskOp::Delete) {
             let log = self.node.log(partition);
             self.state.attach(log, self.slot);

@@ -1,0 +1,193 @@
+//! Moving a log between disks.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread;
+use std::time::Duration;
+
+use strandline_engine::inspect::Inspector;
+use strandline_engine::sim::SimDisk;
+use strandline_engine::{Batch, Engine, Error, Isolation, Log, Offset};
+
+use super::{Host, Simulated, batch, disk_of, drive, end};
+use crate::fixture::waiting::wait;
+use crate::fixture::{assert_matches, at, create, log, new_log};
+
+fn numbered(number: u64) -> Batch {
+    let value = format!("{number:0300}");
+    let builder = Batch::builder().record(None, Some(value.as_bytes()));
+    builder.build().unwrap()
+}
+
+/// Each record must hold its own offset.
+fn check(log: &Log) {
+    let mut next = log.bounds().start;
+    while next < log.bounds().end {
+        for batch in log.read_to_end(next, 1 << 20).unwrap().batches() {
+            let batch = batch.unwrap();
+            let record = batch.records().next().unwrap().unwrap();
+            let expected = format!("{:0300}", next.get());
+            assert_eq!(record.value().unwrap(), expected.as_bytes());
+            next = batch.header().end_offset();
+        }
+    }
+}
+
+#[test]
+fn a_log_is_moved_back_and_forth_while_it_is_written_and_read() {
+    let host = Host::new();
+    let (engine, _) = host.open(&["a", "b"]);
+    let (moved, is_over) = (create(&engine, "t-0"), AtomicBool::new(false));
+    let disk_id = moved.disk_id();
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            while !is_over.load(Relaxed) {
+                let number = end(&moved);
+                let appended = moved.append(numbered(number)).unwrap();
+                assert_eq!(appended.base_offset.get(), number);
+                assert!(!moved.read(at(0), 100).unwrap().is_empty());
+                assert!(moved.health().offline.is_none());
+            }
+        });
+        let moves = ["b", "a", "b", "a", "b"].map(|dir| {
+            let grown = moved.wait_past(at(end(&moved) + 20), Isolation::ReadUncommitted);
+            (wait(moved.move_to(host.dir(dir))).and(wait(grown))).map(|_| disk_of(&moved) == dir)
+        });
+        is_over.store(true, Relaxed);
+        moves.into_iter().for_each(|it| assert!(it.unwrap()));
+    });
+    check(&moved);
+    let written = end(&moved);
+    drop(engine);
+    assert!(!host.dir("a/t-0").exists());
+
+    let (engine, _) = host.open(&["a", "b"]);
+    let found = log(&engine, "t-0");
+    assert_eq!((end(&found), found.disk_id()), (written, disk_id));
+    check(&found);
+    engine.close().unwrap();
+    let inspection = Inspector::new().verify(host.dir("b")).unwrap();
+    assert_eq!(inspection.notes().count(), 0);
+}
+
+/// A log of several segments in `/a`.
+fn filled(engine: &Engine) -> Log {
+    let log = drive(engine, engine.create_log(new_log("t-0"))).unwrap();
+    for number in 0..30 {
+        drive(engine, log.try_submit(&numbered(number)).unwrap()).unwrap();
+    }
+    log
+}
+
+#[test]
+fn a_crash_at_any_step_of_a_move_leaves_one_whole_log() {
+    let disk = SimDisk::new(1);
+    let (engine, _) = Simulated::builder().open_simulated(&disk, 1).unwrap();
+    let moved = filled(&engine);
+    disk.keep_crash_points(1.0);
+    let (mut ticket, mut appends) = (moved.move_to("/b"), Vec::new());
+    let (mut acknowledged, mut found_on) = (30, Vec::new());
+    for step in 0.. {
+        let is_done = ticket.try_take().map(Result::unwrap).is_some();
+        if step % 8 == 0 {
+            appends.extend(moved.try_submit(&numbered(end(&moved))));
+        }
+        _ = engine.step_commit() | engine.step_upkeep(Duration::ZERO);
+        for crashed in disk.take_crash_points() {
+            crashed.keep_crash_points(0.0);
+            crashed.lose_power();
+            let (engine, _) = Simulated::builder().open_simulated(&crashed, 2).unwrap();
+            let found = log(&engine, "t-0");
+            assert!(end(&found) >= acknowledged && engine.duplicates().is_empty());
+            check(&found);
+            let is_stray = |path: &&std::path::PathBuf| {
+                path.to_string_lossy().contains("t-0") && !path.starts_with(found.dir())
+            };
+            assert_eq!(crashed.files().iter().find(is_stray), None);
+            found_on.push(disk_of(&found));
+        }
+        let answers = appends.iter_mut().filter_map(|it| it.try_take());
+        acknowledged += answers.map(Result::unwrap).count() as u64;
+        if is_done {
+            break;
+        }
+    }
+    assert!(acknowledged > 30 && found_on[0] == "a" && found_on.last().unwrap() == "b");
+}
+
+#[test]
+fn jobs_that_are_asked_during_a_move_take_effect_in_order() {
+    for steps in 0..120 {
+        let disks = Simulated::new();
+        let engine = disks.open(Simulated::builder());
+        let moved = filled(&engine);
+        let ticket = moved.move_to("/b");
+        (0..steps).for_each(|_| _ = engine.step_upkeep(Duration::ZERO));
+        let jobs = [moved.truncate_to(at(15)), moved.delete_before(at(12))];
+        for ticket in jobs.into_iter().chain([ticket]) {
+            drive(&engine, ticket).unwrap();
+        }
+        drive(&engine, moved.try_submit(&numbered(15)).unwrap()).unwrap();
+        drop(engine);
+        disks.0.iter().for_each(SimDisk::lose_power);
+
+        let engine = disks.open(Simulated::builder());
+        let found = log(&engine, "t-0");
+        assert_eq!((found.bounds().start, end(&found)), (at(12), 16));
+        assert_eq!(disk_of(&found), "b");
+        check(&found);
+    }
+}
+
+#[test]
+fn a_close_answers_a_move_in_either_direction() {
+    for (steps, from, to) in (0..60).flat_map(|it| [(it, "/a", "/b"), (it, "/b", "/a")]) {
+        let disks = Simulated::new();
+        let engine = disks.open(Simulated::builder());
+        let moved = filled(&engine);
+        drive(&engine, moved.move_to(from)).unwrap();
+        let mut ticket = moved.move_to(to);
+        (0..steps).for_each(|_| _ = engine.step_upkeep(Duration::ZERO));
+        engine.close().unwrap();
+        assert!(ticket.try_take().is_some());
+
+        let engine = disks.open(Simulated::builder());
+        assert!(engine.duplicates().is_empty());
+        assert_eq!(end(&log(&engine, "t-0")), 30);
+    }
+}
+
+#[test]
+fn a_move_that_fails_leaves_the_log_where_it_was() {
+    let disks = Simulated::new();
+    let engine = disks.open(Simulated::builder());
+    let moved = filled(&engine);
+    assert_matches!(
+        wait(moved.move_to("/c")),
+        Err(Error::UnknownDirectory { .. })
+    );
+
+    let used = disks.0[1].used_bytes();
+    disks.0[1].set_capacity(Some(used + (8 << 10)));
+    let ticket = moved.move_to("/b");
+    assert_matches!(wait(moved.move_to("/b")), Err(Error::Busy));
+    assert_matches!(drive(&engine, ticket), Err(Error::NoSpace { .. }));
+    assert_eq!((disks.0[1].used_bytes(), engine.disks()[1].logs), (used, 0));
+    drive(&engine, moved.try_submit(&batch()).unwrap()).unwrap();
+    assert!(disk_of(&moved) == "a" && moved.bounds().start == Offset::ZERO);
+}
+
+#[test]
+fn a_log_can_leave_a_full_disk() {
+    let disks = Simulated::new();
+    let engine = disks.open(Simulated::builder());
+    let moved = filled(&engine);
+    assert_eq!(moved.roomier_dir(), None);
+    disks.0[0].set_capacity(Some(disks.0[0].used_bytes()));
+    let append = || drive(&engine, moved.try_submit(&numbered(end(&moved)))?);
+    while append().is_ok() {}
+    while engine.step_upkeep(Duration::from_secs(1)) {}
+
+    drive(&engine, moved.move_to(moved.roomier_dir().unwrap())).unwrap();
+    append().unwrap();
+    check(&moved);
+}
