@@ -17,6 +17,7 @@ pub(crate) fn kind_of(finding: &Finding) -> &'static str {
             ..
         } if damage.path.ends_with("strandline.journal") => "journal_damaged",
         Finding::Offline { .. } => "log_offline",
+        Finding::DuplicateRemoved { .. } => "twin_dropped",
         Finding::Stranger { .. } => "stranger_left_alone",
         _ => "other_finding",
     }

@@ -4,7 +4,6 @@ use strandline_engine::PartitionName;
 use strandline_engine::sim::Fault;
 
 use super::Checked;
-use super::setup::DATA_DIR;
 use super::world::World;
 use crate::campaign::require;
 
@@ -15,9 +14,9 @@ impl World<'_> {
         if dropped.is_empty() || host.disk_failures() + host.disk.fault_count(Fault::NoSpace) > 0 {
             return Ok(());
         }
-        let prefix = format!("{DATA_DIR}/{name}/strandline.aside-");
+        let infix = format!("/{name}/strandline.aside-");
         let mut paths = host.disk.files();
-        paths.retain(|path| path.to_string_lossy().starts_with(&prefix));
+        paths.retain(|path| path.to_string_lossy().contains(&infix));
         let files = Vec::from_iter(paths.iter().flat_map(|path| host.disk.read(path)));
         for (offset, records) in dropped {
             let holds = |file: &Vec<u8>| file.windows(records.len()).any(|part| part == records);

@@ -2,7 +2,7 @@
 //! volume is not mounted, or two are mixed up.
 
 use std::mem;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use strandline_engine::PartitionName;
@@ -12,7 +12,6 @@ use super::Checked;
 use super::event::Event;
 use super::host::{Ending, Host, Rot};
 use super::oracle::Recollection;
-use super::setup::DATA_DIR;
 use super::world::World;
 use crate::campaign::below;
 
@@ -49,6 +48,7 @@ impl Unmounted {
         mem::swap(&mut host.rot, &mut self.rot);
         // Unmounting has written out the cache.
         host.skips_syncs = false;
+        host.disks.forget_served();
         self
     }
 }
@@ -60,7 +60,7 @@ impl World<'_> {
         host.backup = Some(Unmounted {
             disk: host.disk.fork(),
             rot: host.rot.clone(),
-            recollection: self.oracle.recollect(node),
+            recollection: self.oracle.recollect(node, None),
         });
     }
 
@@ -84,9 +84,9 @@ impl World<'_> {
         down: Duration,
     ) -> Checked {
         self.end(node, Ending::Crash, down)?;
-        let (disk, folder) = (&self.hosts[node].disk, format!("{DATA_DIR}/{name}"));
+        let (disk, folder) = (&self.hosts[node].disk, name.to_string());
         let mut files = disk.files();
-        files.retain(|path| path.parent() == Some(Path::new(&folder)));
+        files.retain(|path| path.parent().is_some_and(|dir| dir.ends_with(&folder)));
         let is_segment = |path: &&PathBuf| path.extension().is_some_and(|kind| kind == "log");
         let Some(newest) = files.iter().rfind(is_segment) else {
             return Ok(());
@@ -103,13 +103,13 @@ impl World<'_> {
 
     /// Starts the node on an empty directory, and gives it its own back after `lasts`.
     pub(super) fn unmount(&mut self, node: usize, lasts: Duration) -> Checked {
-        if self.hosts[node].displacement.is_some() {
+        if self.lacks_disk(node) {
             return Ok(());
         }
         self.stage.fault("empty_directory");
         self.restart_soon(node)?;
         let mut own = Unmounted::empty().mount_on(&mut self.hosts[node]);
-        own.recollection = self.oracle.see_unmount(node);
+        own.recollection = self.oracle.see_unmount(node, None);
         self.displace(node, Displacement::Unmounted(own), lasts);
         Ok(())
     }
@@ -117,8 +117,7 @@ impl World<'_> {
     /// Gives the node another node's directory, and that node this one's, for `lasts`.
     pub(super) fn swap_directories(&mut self, node: usize, lasts: Duration) -> Checked {
         let other = below(&mut self.stage.rng, self.hosts.len());
-        let is_displaced = |node: usize| self.hosts[node].displacement.is_some();
-        if other == node || is_displaced(node) || is_displaced(other) {
+        if other == node || self.lacks_disk(node) || self.lacks_disk(other) {
             return Ok(());
         }
         self.stage.fault("swapped_directories");
@@ -130,6 +129,7 @@ impl World<'_> {
 
     /// Gives the node its own directory back, if it lacks it and the time has come.
     pub(super) fn remount(&mut self, node: usize) -> Checked {
+        self.remount_disk(node)?;
         let (host, now) = (&mut self.hosts[node], self.stage.now);
         let Some((_, displacement)) = host.displacement.take_if(|(until, _)| *until <= now) else {
             return Ok(());
@@ -145,7 +145,7 @@ impl World<'_> {
                 self.restart_soon(node)?;
                 let returned = own.mount_on(&mut self.hosts[node]);
                 self.hosts[node].may_keep_stray_logs = true;
-                self.oracle.see_remount(node, &returned.recollection);
+                self.oracle.see_remount(node, None, &returned.recollection);
                 Ok(())
             }
         }
@@ -166,7 +166,7 @@ impl World<'_> {
     }
 
     /// Ends the node's process, cleanly or not.
-    fn restart_soon(&mut self, node: usize) -> Checked {
+    pub(super) fn restart_soon(&mut self, node: usize) -> Checked {
         let is_clean = self.stage.rng.bool() && self.hosts[node].disk_hung_until <= self.stage.now;
         let ending = match is_clean {
             true => Ending::Shutdown,

@@ -8,6 +8,7 @@ use strandline_engine::{PartitionName, sim};
 use super::Checked;
 use super::event::{Cue, Event};
 use super::host::{Ending, Rot};
+use super::setup::DATA_DIRS;
 use super::step::Fault;
 use super::world::World;
 use crate::campaign::{below, pick};
@@ -38,7 +39,9 @@ impl World<'_> {
         );
         let host = &self.hosts[node];
         let is_backup = matches!(fault, Fault::BackUp | Fault::RestoreBackup);
-        if changes_files && host.has_foreign_directory() || is_backup && host.displacement.is_some()
+        if changes_files && host.has_foreign_directory()
+            || is_backup && host.displacement.is_some()
+            || (changes_files || is_backup) && host.disks.unmounted().is_some()
         {
             return Ok(());
         }
@@ -75,12 +78,19 @@ impl World<'_> {
                 let name = (fault == Fault::RemoveLog).then_some(name);
                 stage.fault(name.map_or("wiped_disk", |_| "removed_log"));
                 self.end(node, Ending::Crash, lasts)?;
-                self.hosts[node].wipe(name);
+                let count = match name.is_none() && self.setup.has_two_disks {
+                    true => self.stage.rng.usize(1..=2),
+                    false => 2,
+                };
+                self.hosts[node].wipe(&DATA_DIRS[..count], name);
                 self.oracle.wound(node, name);
             }
             Fault::RemoveNewestSegment => self.remove_newest_segment(node, name, lasts)?,
             Fault::BackUp => self.back_up(node),
             Fault::RestoreBackup => self.restore_backup(node, lasts)?,
+            Fault::Unmount if self.setup.has_two_disks && stage.chance(0.8) => {
+                self.unmount_disk(node, name, lasts)?;
+            }
             Fault::Unmount => self.unmount(node, lasts)?,
             Fault::SwapDirectories => self.swap_directories(node, lasts)?,
             Fault::WrongClock => {
@@ -97,12 +107,15 @@ impl World<'_> {
             Fault::UnreadableSector => self.spoil_sector(node)?,
             Fault::FailingDisk => {
                 let rate = pick(&mut stage.rng, &[0.05, 0.3, 1.0]);
-                let files = pick(&mut stage.rng, &["", ".log", ".log"]);
+                let files = match self.setup.has_two_disks && stage.chance(0.6) {
+                    true => format!("{}/strandline.state-a", pick(&mut stage.rng, &DATA_DIRS)),
+                    false => pick(&mut stage.rng, &["", ".log", ".log"]).to_owned(),
+                };
                 let kind = pick(
                     &mut stage.rng,
                     &[sim::Fault::FailedSync, sim::Fault::FailedWrite],
                 );
-                host.disk.set_fault_rate_on(kind, files, rate);
+                host.disk.set_fault_rate_on(kind, &files, rate);
                 host.disk_fails_until = Some(until);
                 self.oracle.see_failing_disk();
                 if loses_data {

@@ -10,13 +10,14 @@ use strandline_replicator::sim::SimNode;
 
 use super::clients::Clients;
 use super::directories::{Displacement, Unmounted};
+use super::disks::Disks;
 use super::errands::Errands;
 use super::event::Run;
 use super::readers::Readers;
-use super::setup::DATA_DIR;
 
 pub struct Host {
     pub disk: SimDisk,
+    pub disks: Disks,
     pub process: Option<Process>,
     pub runs: u64,
     pub has_power: bool,
@@ -88,6 +89,7 @@ impl Host {
         let never = Duration::ZERO;
         Self {
             disk: SimDisk::new(seed),
+            disks: Disks::default(),
             process: None,
             runs: 0,
             has_power: true,
@@ -151,12 +153,14 @@ impl Host {
         });
     }
 
-    /// Removes one log's folder, or everything.
-    pub fn wipe(&mut self, name: Option<&PartitionName>) {
+    /// Removes one log's folder, or everything, from each of `dirs`.
+    pub fn wipe(&mut self, dirs: &[&str], name: Option<&PartitionName>) {
         // These fail only if there is nothing to remove.
-        let _ = match name {
-            Some(name) => self.disk.remove(format!("{DATA_DIR}/{name}")),
-            None => self.disk.wipe(DATA_DIR),
-        };
+        for dir in dirs {
+            let _ = match name {
+                Some(name) => self.disk.remove(format!("{dir}/{name}")),
+                None => self.disk.wipe(dir),
+            };
+        }
     }
 }

@@ -30,7 +30,8 @@ impl World<'_> {
         (host.has_power, host.runs) = (true, host.runs + 1);
         let disk_failures_before = host.disk_failures();
         let durability = pick(&mut stage.rng, self.setup.durabilities);
-        let opened = (self.setup.engine().durability(durability))
+        let opened = (self.setup.engine(host.disks.unmounted()))
+            .durability(durability)
             .clock(stage.clock(node))
             .open_simulated(&host.disk, stage.rng.u64(..));
         let (engine, report) = match opened {
@@ -46,6 +47,10 @@ impl World<'_> {
                 return self.end(node, Ending::Crash, RESTART_PAUSE);
             }
         };
+        if host.disk.has_crashed() {
+            // It has opened the other directory.
+            return self.meet_doom(node);
+        }
         stage.tell(|| {
             let findings = report.findings().iter().map(|found| format!("; {found}"));
             format!(

@@ -8,6 +8,7 @@ mod aside;
 mod batches;
 mod clients;
 mod directories;
+mod disks;
 mod errands;
 mod event;
 mod faults;
@@ -125,7 +126,12 @@ const SLIPS: &[&str] = &[
     "clock_behind",
     "directory_came_back",
     "directory_refused",
+    "disk_replaced",
+    "disk_unmounted",
     "empty_directory",
+    "log_moved",
+    "old_copy_served",
+    "replica_lost_its_disk",
     "newest_segment_lost",
     "old_copy_restored",
     "restored_store_refused",

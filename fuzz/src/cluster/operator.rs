@@ -8,7 +8,7 @@ use strandline_replicator::sim::protocol::PartitionRecord;
 
 use super::Checked;
 use super::host::Ending;
-use super::setup::{node_id, node_index};
+use super::setup::{DATA_DIRS, node_id, node_index};
 use super::step::Operation;
 use super::world::World;
 
@@ -42,7 +42,7 @@ impl World<'_> {
         if let Some(node) = stray.filter(|_| !has_acted) {
             self.stage.case("operator_removed_stray_log");
             self.end(node, Ending::Crash, Duration::ZERO)?;
-            self.hosts[node].wipe(None);
+            self.hosts[node].wipe(&DATA_DIRS, None);
             self.oracle.wound(node, None);
             has_acted = true;
         }
@@ -51,8 +51,7 @@ impl World<'_> {
 
     pub(super) fn end_wait(&mut self, name: &PartitionName) -> Checked {
         let is_there = |&node: &NodeId| {
-            let host = &self.hosts[node_index(node)];
-            host.process.is_some() && host.displacement.is_none()
+            self.hosts[node_index(node)].process.is_some() && !self.lacks_disk(node_index(node))
         };
         let record = (self.oracle.record(name).cloned())
             .filter(|it| self.oracle.may_await_operator(it) && it.replicas.iter().all(is_there));

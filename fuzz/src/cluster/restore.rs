@@ -67,7 +67,7 @@ impl World<'_> {
     fn survey(&mut self) -> Checked<BTreeMap<LogId, u64>> {
         let mut best = BTreeMap::new();
         for host in &self.hosts {
-            let opened = self.setup.engine().open_simulated(&host.disk.fork(), 0);
+            let opened = self.setup.engine(None).open_simulated(&host.disk.fork(), 0);
             let (engine, _) =
                 opened.map_err(|error| Violation::new("cannot_open", error.to_string()))?;
             for log in engine.logs() {

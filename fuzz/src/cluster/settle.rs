@@ -59,6 +59,7 @@ impl World<'_> {
             if let Some((until, _)) = &mut host.displacement {
                 *until = now;
             }
+            host.disks.end_unmount(now);
             if host.doom.take().is_some() {
                 host.disk.crash_after(u64::MAX);
             }
@@ -93,6 +94,7 @@ impl World<'_> {
     }
 
     /// An engine that cannot save its own state stops, and leaves it to its program to start over.
+    /// So does one that has lost a disk.
     fn restart_stopped_engines(&mut self) -> Checked {
         for node in 0..self.hosts.len() {
             let host = &self.hosts[node];
@@ -102,13 +104,17 @@ impl World<'_> {
             {
                 self.stage.case("engine_stopped");
                 self.end(node, Ending::Crash, Duration::ZERO)?;
+            } else if self.lacks_disk(node) {
+                self.mark_new_disks(node);
+                self.end(node, Ending::Crash, Duration::ZERO)?;
             }
         }
         Ok(())
     }
 
     pub(super) fn log(&self, node: usize, name: &PartitionName) -> Option<Log> {
-        self.hosts[node].process.as_ref()?.engine.log(name)
+        let log = self.hosts[node].process.as_ref()?.engine.log(name);
+        log.filter(|log| !log.is_disk_out())
     }
 
     /// The first sign that the cluster is not yet at rest.

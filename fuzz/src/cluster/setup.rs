@@ -9,7 +9,10 @@ use strandline_replicator::{NodeId, Replicator, ReplicatorBuilder};
 use super::workload::Workload;
 use crate::campaign::pick;
 
-pub const DATA_DIR: &str = "/data";
+/// The second is used only with two disks.
+pub const DATA_DIRS: [&str; 2] = ["/data", "/more"];
+/// What a node is given in place of a directory that is not mounted.
+const BARE_MOUNT_POINT: &str = "/bare";
 /// A tenth of the default. Every timer of the protocol keeps pace with it.
 pub const LAG_LIMIT: Duration = Duration::from_secs(1);
 
@@ -33,6 +36,7 @@ pub struct Setup {
     pub mixes_releases: bool,
     /// Whether the history ends with a restore of the store.
     pub restores_store: bool,
+    pub has_two_disks: bool,
     pub network_latency: Duration,
     pub disk_latency: Duration,
     pub store_latency: Duration,
@@ -104,6 +108,7 @@ impl Setup {
                 false => 30_000,
             }),
             compaction_map_bytes: pick(rng, &[200, 64 << 10]),
+            has_two_disks: rng.u8(..4) == 0,
         }
     }
 
@@ -113,8 +118,13 @@ impl Setup {
             .collect()
     }
 
-    pub fn engine(&self) -> EngineBuilder {
-        Engine::builder(DATA_DIR)
+    /// `unmounted` is the index of a directory that the node is to lack.
+    pub fn engine(&self, unmounted: Option<usize>) -> EngineBuilder {
+        let mut dirs = DATA_DIRS;
+        unmounted.inspect(|&index| dirs[index] = BARE_MOUNT_POINT);
+        let second = self.has_two_disks.then_some(dirs[1]);
+        (second.into_iter())
+            .fold(Engine::builder(dirs[0]), EngineBuilder::add_dir)
             .read_mode(self.read_mode)
             .journal_bytes(self.journal_bytes)
             .direct_sync_bytes(self.direct_sync_bytes)

@@ -84,6 +84,9 @@ impl<'a> World<'a> {
             (self.stage.trace).total("steps_able_to_commit", self.oracle.can_commit(&name).into());
             let now = self.stage.now;
             self.hosts.iter_mut().for_each(|host| host.review_disk(now));
+            if self.setup.has_two_disks && self.stage.chance(0.05) {
+                self.move_log(node, &name)?;
+            }
             match &step.action {
                 &Action::Write { batches, acks } => {
                     (0..batches).try_for_each(|_| self.write(node, &name, acks))?;
@@ -297,6 +300,10 @@ impl<'a> World<'a> {
         if host.doom.is_some() && host.disk.has_crashed() {
             return self.meet_doom(node);
         }
+        if self.setup.has_two_disks && host.process.is_some() && !self.is_store_restored {
+            (self.names.clone().iter()).for_each(|name| self.follow_copy(node, name));
+        }
+        let host = &self.hosts[node];
         let Some(process) = host.process.as_ref().filter(|_| !self.is_store_restored) else {
             return Ok(());
         };
@@ -305,11 +312,12 @@ impl<'a> World<'a> {
         }
         let drops_writes = host.disk_fails_until.is_some() && host.skips_syncs;
         for name in &self.names {
-            let sight = process.engine.log(name).map(|log| Sight {
+            let sight = process.engine.log(name).filter(|log| !log.is_disk_out());
+            let sight = sight.map(|log| Sight {
+                disk: log.disk_id(),
                 log,
                 replica: process.node.inspect(name),
                 incarnation: process.node.identity().incarnation,
-                disk: process.engine.disk_id(),
                 is_decaying: drops_writes || host.has_rot(name),
             });
             self.oracle.see(node, name, sight, &mut self.stage)?;

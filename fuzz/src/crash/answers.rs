@@ -1,6 +1,7 @@
 //! Hears what the engine answers, checks it, and tells the oracle.
 
 use std::collections::VecDeque;
+use std::path::Path;
 
 use strandline_engine::{Appended, Error, Log, Offset, ReplicaLog, Ticket};
 
@@ -9,6 +10,7 @@ use super::faults;
 use super::host::Host;
 use super::oracle::{Edit, Place, Seen};
 use super::run::Run;
+use super::setup::ROOTS;
 use crate::campaign::{Violation, require};
 
 pub(super) enum EditTicket {
@@ -41,6 +43,21 @@ impl Run<'_, '_> {
                 Ok(()) => self.host.trace.case("maintenance", 1),
                 Err(Error::Closed) if self.engine.failure().is_some() => {}
                 Err(error) => self.check_error(&error)?,
+            }
+        }
+        for (mut ticket, is_real) in std::mem::take(&mut self.moves) {
+            match ticket.try_take() {
+                None => self.moves.push((ticket, is_real)),
+                Some(Ok(())) => self.host.trace.case("log_moved", is_real.into()),
+                Some(Err(error))
+                    if self.engine.failure().is_some()
+                        && matches!(error.cause(), Error::Closed) => {}
+                // It goes by the free space that was last measured.
+                Some(Err(Error::NoSpace { path }))
+                    if ROOTS.iter().any(|it| path == Path::new(it)) => {}
+                // A salvage that comes later takes the log offline under the move.
+                Some(Err(Error::Salvaging { .. })) => {}
+                Some(Err(error)) => self.check_error(&error)?,
             }
         }
         (0..self.host.shape.logs).try_for_each(|slot| {
@@ -178,9 +195,9 @@ impl Run<'_, '_> {
             "a ticket of log {slot:?} hangs"
         );
         require!(
-            self.maintenances.is_empty(),
+            self.maintenances.is_empty() && self.moves.is_empty(),
             "no_progress",
-            "maintenance hangs"
+            "maintenance or a move hangs"
         );
         Ok(())
     }

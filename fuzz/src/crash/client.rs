@@ -6,7 +6,7 @@ use super::Halt;
 use super::answers::EditTicket;
 use super::oracle::Edit;
 use super::run::Run;
-use super::setup::{draw_log_config, name_of};
+use super::setup::{ROOTS, draw_log_config, name_of};
 use super::step::Action;
 use crate::campaign::pick;
 
@@ -35,6 +35,14 @@ impl Run<'_, '_> {
             Action::Copy => return self.copy(slot, &log),
             Action::BeginEpoch => return self.begin_epoch(slot, &log),
             Action::RaiseHighWatermark => return self.raise_high_watermark(slot, &log),
+            Action::Move => {
+                let dir = pick(&mut self.host.rng, &ROOTS);
+                self.host
+                    .tell(|| format!("log-{slot}: ask for a move to {dir}"));
+                let is_real = !log.dir().starts_with(dir);
+                self.moves.push((log.move_to(dir), is_real));
+                return self.after_call();
+            }
             Action::Read => return self.read(slot, &log),
             Action::Search => return self.search(slot, &log),
             Action::Scan => return self.scan(slot, &log),

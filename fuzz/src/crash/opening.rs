@@ -52,13 +52,18 @@ impl Host<'_> {
         let (tuning, harms_before) = (self.tuning, faults::harms(&self.disk));
         self.tell(|| format!("open with {tuning:?}"));
         let opened = tuning
-            .builder(Arc::clone(&self.clock))
+            .builder(self.shape.features, Arc::clone(&self.clock))
             .open_simulated(&self.disk, self.rng.u64(..));
         let crashes = self.try_crash_points(None)?;
         self.trace.case("crash_in_recovery", crashes);
         self.trace.observe(self.disk.operations());
         let is_excused = may_meet_faults
             && (faults::harms(&self.disk) > harms_before || self.disk.has_crashed());
+        // Without one of its disks, it counts as not opened.
+        let opened = opened.and_then(|(engine, report)| {
+            let failure = engine.disks().into_iter().find_map(|disk| disk.failure);
+            failure.map_or(Ok((engine, report)), Err)
+        });
         let (engine, report) = match opened {
             Ok(_) if self.disk.has_crashed() => return Err(Halt::Crashed),
             Ok(opened) => opened,
@@ -73,6 +78,18 @@ impl Host<'_> {
                 return Err(Halt::Crashed);
             }
         };
+        // Only damage or a fault can make the two copies that a move leaves differ.
+        if let Some(log) = engine.duplicates().first() {
+            require!(
+                self.oracle.is_rotten || is_excused,
+                "duplicate_left",
+                "{log:?}: {report:?}"
+            );
+            return Err(match self.oracle.is_rotten {
+                true => Halt::StateLost,
+                false => Halt::Crashed,
+            });
+        }
         self.disk.clear_faults();
         if self.last_outage.is_some() {
             self.trace.total("crash_states", 1);

@@ -36,6 +36,8 @@ pub(super) struct Run<'h, 'a> {
     pub claim: Claim,
     pub tickets: Vec<Tickets>,
     pub maintenances: VecDeque<Ticket<()>>,
+    /// Each with whether it is to another directory than the log was in.
+    pub moves: Vec<(Ticket<()>, bool)>,
     pub held: Vec<Held>,
     now: Duration,
     pub harms_before: u64,
@@ -56,6 +58,7 @@ impl<'h, 'a> Run<'h, 'a> {
             host,
             engine,
             maintenances: VecDeque::new(),
+            moves: Vec::new(),
             held,
             now: Duration::ZERO,
             awaits_rot: false,
@@ -376,6 +379,13 @@ impl Run<'_, '_> {
         self.host.try_crash_points(None)?;
         // A process that has crashed tells nobody anything.
         if self.host.disk.has_crashed() {
+            return Err(Halt::Crashed);
+        }
+        // The oracle follows one copy of each log, so none may be created again on the other disk.
+        let mut failures = self.engine.disks().into_iter().filter_map(|it| it.failure);
+        if let (None, Some(reason)) = (self.engine.failure(), failures.next()) {
+            self.check_error(&reason)?;
+            self.host.trace.case("disk_out", 1);
             return Err(Halt::Crashed);
         }
         Ok(self.hear_answers()?)

@@ -12,7 +12,7 @@ use strandline_engine::{
 
 use crate::campaign::pick;
 
-pub(super) const ROOT: &str = "/srv/data";
+pub(super) const ROOTS: [&str; 2] = ["/srv/data", "/srv/more"];
 
 /// What a history uses beside plain appends and cuts.
 #[derive(Clone, Copy, Debug)]
@@ -21,6 +21,8 @@ pub(super) struct Features {
     /// Timestamps near the clock, and all that goes by it.
     pub time: bool,
     pub compaction: bool,
+    /// A second data directory, and moves between the two.
+    pub disks: bool,
 }
 
 impl Features {
@@ -36,6 +38,7 @@ impl Features {
             producers: bits & 1 > 0,
             time: bits & 2 > 0,
             compaction: bits & 4 > 0,
+            disks: rng.u8(..5) == 0,
         }
     }
 }
@@ -110,8 +113,10 @@ impl Tuning {
         }
     }
 
-    pub fn builder(&self, clock: Arc<AtomicI64>) -> EngineBuilder {
-        Engine::builder(ROOT)
+    pub fn builder(&self, features: Features, clock: Arc<AtomicI64>) -> EngineBuilder {
+        let second = features.disks.then_some(ROOTS[1]);
+        (second.into_iter())
+            .fold(Engine::builder(ROOTS[0]), EngineBuilder::add_dir)
             .clock(move || UNIX_EPOCH + Duration::from_millis(clock.load(Relaxed) as u64))
             .maintenance_interval(self.maintenance_interval)
             .compaction_map_bytes(self.compaction_map_bytes)

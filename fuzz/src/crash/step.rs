@@ -40,6 +40,7 @@ pub(super) enum Action {
     NoteLoss,
     ClearLoss,
     Salvage,
+    Move,
     Commit,
     Upkeep,
     Maintain,
@@ -95,6 +96,7 @@ fn mix(features: Features) -> impl Iterator<Item = (Action, u32, bool)> {
         producers,
         time,
         compaction,
+        disks,
     } = features;
     let sheds = time || compaction;
     let more = [
@@ -106,6 +108,7 @@ fn mix(features: Features) -> impl Iterator<Item = (Action, u32, bool)> {
         (sheds, (Action::Maintain, 12, false)),
         (sheds, (Action::JumpClock, 6, true)),
         (compaction, (Action::Compact, 24, false)),
+        (disks, (Action::Move, 4, true)),
     ];
     let more = more
         .into_iter()

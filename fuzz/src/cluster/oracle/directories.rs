@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use strandline_engine::{Epoch, LogId};
 
 use super::Oracle;
+use super::history::History;
 
 /// What was known of each log in a directory when that was copied or unmounted.
 #[derive(Default)]
@@ -16,9 +17,11 @@ struct Remembered {
     is_silently_wounded: bool,
 }
 
+/// `only` names the one log that is meant, where it is not all of a node's.
 impl Oracle {
-    pub fn recollect(&self, node: usize) -> Recollection {
-        let logs = self.histories.iter().filter_map(|(&log_id, history)| {
+    pub fn recollect(&self, node: usize, only: Option<LogId>) -> Recollection {
+        let logs = (self.histories.iter()).filter(|&(&log_id, _)| is_meant(log_id, only));
+        let logs = logs.filter_map(|(&log_id, history)| {
             let remembered = Remembered {
                 era: history.copies.get(&node)?.era,
                 is_silently_wounded: history.budget.is_silently_wounded(node),
@@ -30,21 +33,22 @@ impl Oracle {
 
     /// The node's directory has been replaced by an earlier copy.
     pub fn see_old_copy(&mut self, node: usize, copied: &Recollection) {
-        self.recall(node, copied);
+        self.recall(node, None, copied);
         self.wound_silently(node, None);
     }
 
     /// The node's directory has been taken away whole, which loses nothing.
-    pub fn see_unmount(&mut self, node: usize) -> Recollection {
-        let own = self.recollect(node);
-        self.recall(node, &Recollection::default());
-        (self.histories_of(None)).for_each(|log| log.budget.see_absent(node, &log.record));
+    pub fn see_unmount(&mut self, node: usize, only: Option<LogId>) -> Recollection {
+        let own = self.recollect(node, only);
+        self.recall(node, only, &Recollection::default());
+        meant(&mut self.histories, only)
+            .for_each(|(_, log)| log.budget.see_absent(node, &log.record));
         own
     }
 
     /// The node has its own directory again. It loses what it acknowledged on the other.
-    pub fn see_remount(&mut self, node: usize, own: &Recollection) {
-        for (log_id, history) in &mut self.histories {
+    pub fn see_remount(&mut self, node: usize, only: Option<LogId>, own: &Recollection) {
+        for (log_id, history) in meant(&mut self.histories, only) {
             let remembered = own.0.get(log_id);
             let meanwhile = history.copies.get(&node);
             if remembered.is_some_and(|log| log.is_silently_wounded) {
@@ -54,15 +58,26 @@ impl Oracle {
                 self.harm.has_damaged_disk = true;
             }
         }
-        self.recall(node, own);
+        self.recall(node, only, own);
     }
 
-    fn recall(&mut self, node: usize, recollection: &Recollection) {
-        for (log_id, history) in &mut self.histories {
+    fn recall(&mut self, node: usize, only: Option<LogId>, recollection: &Recollection) {
+        for (log_id, history) in meant(&mut self.histories, only) {
             history.copies.remove(&node);
             if let Some(remembered) = recollection.0.get(log_id) {
                 history.copies.entry(node).or_default().era = remembered.era;
             }
         }
     }
+}
+
+fn is_meant(log_id: LogId, only: Option<LogId>) -> bool {
+    only.is_none_or(|only| only == log_id)
+}
+
+fn meant(
+    histories: &mut BTreeMap<LogId, History>,
+    only: Option<LogId>,
+) -> impl Iterator<Item = (&LogId, &mut History)> {
+    (histories.iter_mut()).filter(move |&(&log_id, _)| is_meant(log_id, only))
 }
