@@ -258,6 +258,7 @@ fn stormy_history(seed: u64, forks: bool) -> (u64, Vec<(&'static str, u64)>) {
         let on = Fixture::simulated(&disk);
         disk.crash_after(rng.u64(1..20));
         while !disk.has_crashed() {
+            on.disk.hold_up();
             let name = rng.u8(..4).to_string();
             let _ = on
                 .open(&name, Access::Create)
