@@ -5,7 +5,7 @@ use strandline_fuzz::cluster::Cluster;
 
 #[test]
 fn clusters_keep_their_promises_under_faults() {
-    let summary = run(&Cluster, &Options::seeds(0, 30));
+    let summary = run(&Cluster, &Options::seeds(0, 40));
     assert!(summary.passed(), "{summary}");
     for case in [
         "election_from_elr",
