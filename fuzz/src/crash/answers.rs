@@ -161,7 +161,10 @@ impl Run<'_, '_> {
             self.log(slot).as_deref().map(Seen::outline),
             &mut self.host.oracle,
         );
-        oracle.slots[slot].settle(seen.as_ref(), oracle.is_rotten, self.host.trace)
+        let known = &mut oracle.slots[slot];
+        known.settle(seen.as_ref(), oracle.is_rotten, self.host.trace)?;
+        known.each().for_each(|log| log.doubt_high_watermark());
+        Ok(())
     }
 
     fn hear_bounds(&mut self, slot: usize) -> Result<(), Violation> {

@@ -15,7 +15,7 @@ use crate::etcd_server::EtcdCluster;
 use crate::hindered::{Gate, Hindered};
 
 pub const LEASE: Duration = Duration::from_secs(2);
-/// Each engine may hold this much for its journal, and as much for its followers.
+/// Each engine may hold this much that is not durable yet, and as much in its cache.
 pub const BUDGET_BYTES: usize = 1 << 20;
 
 pub struct Cluster {
@@ -65,6 +65,7 @@ impl Cluster {
         let (engine, _) = Engine::builder(self.dir.path().join(node.to_string()))
             .journal_bytes(BUDGET_BYTES as u64)
             .max_queued_bytes(BUDGET_BYTES)
+            .cache_bytes(BUDGET_BYTES)
             .open()
             .unwrap();
         let builder = Replicator::builder(NodeId::new(node), &engine)

@@ -40,6 +40,8 @@ pub(in crate::crash) struct Expected {
     high_watermark_min: Offset,
     loss_min: Option<Loss>,
     loss_max: Option<Loss>,
+    /// It has not been recovered since a crash, so a reopening may still find a torn tail.
+    may_be_torn: bool,
     /// The end and the high watermark that the flush under way has to cover.
     flushing: (Offset, Offset),
     /// The running log has moved on by a change that is not durable yet, so only a crash brings this back.
@@ -72,6 +74,7 @@ impl Expected {
             high_watermark_min: Offset::ZERO,
             loss_min: loss,
             loss_max: loss,
+            may_be_torn: false,
             flushing: Default::default(),
             is_superseded: false,
         }
@@ -103,6 +106,11 @@ impl Expected {
         self.high_watermark = self.high_watermark.max(offset.min(self.end()));
     }
 
+    /// What it shows may have been raised after the manifest was last written.
+    pub fn doubt_high_watermark(&mut self) {
+        self.high_watermark_min = Offset::ZERO;
+    }
+
     /// A clean close syncs all of it, in either mode, and records the high watermark.
     pub fn close(&mut self) {
         self.acknowledge(self.end(), Durability::Fsync);
@@ -110,6 +118,7 @@ impl Expected {
     }
 
     pub(super) fn interrupt(&mut self, durability: Durability) {
+        self.may_be_torn = true;
         self.loss_max = self.loss_max.max(Some(match durability {
             Durability::Fsync => Loss::Torn,
             _ => Loss::Worse,
@@ -124,7 +133,10 @@ impl Expected {
     pub(super) fn begin(&mut self, edit: Edit) {
         match edit {
             Edit::Flush => self.flushing = (self.end(), self.high_watermark),
-            Edit::Reopen => self.doubt_producers(),
+            Edit::Reopen => {
+                self.loss_max = self.loss_max.max(self.may_be_torn.then_some(Loss::Torn));
+                self.doubt_producers();
+            }
             // Even one that fails has noted the loss.
             Edit::Salvage => {
                 self.loss_max = Some(Loss::Worse);
@@ -332,6 +344,7 @@ impl Expected {
         self.high_watermark = seen.bounds.high_watermark;
         self.high_watermark_min = seen.bounds.high_watermark;
         (self.loss_min, self.loss_max) = (seen.health.loss, seen.health.loss);
+        self.may_be_torn = false;
         Ok(())
     }
 
