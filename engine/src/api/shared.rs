@@ -73,15 +73,22 @@ impl Shared {
         let (name, volume) = (meta.name.clone(), self.place(&meta));
         let (coming, own) = (Coming::new(self, &volume), Arc::clone(&volume));
         self.jobs.run_named(&volume, &name, async move {
-            coming.0.check_free(&meta)?;
+            let shared = Arc::clone(&coming.0);
+            shared.check_free(&meta, &own)?;
             coming.take_id(&own, meta.id)?;
-            jobs::create(own, meta).await.map(open)
+            let log = jobs::create(own, meta).await?;
+            if shared.volumes.all().len() > 1 {
+                shared.volumes.serve(&log);
+            }
+            Ok(open(log))
         })
     }
 
-    fn check_free(&self, meta: &LogMeta) -> Result<()> {
-        let holder = self.volumes.log(&meta.name);
-        if let Some(log) = holder.filter(|it| !(meta.replicated && it.volume().has_failed())) {
+    fn check_free(&self, meta: &LogMeta, volume: &Volume) -> Result<()> {
+        let served = self.volumes.log(&meta.name);
+        let holder = served.filter(|it| !(meta.replicated && it.volume().has_failed()));
+        // A copy that is not served has the name's directory all the same.
+        if let Some(log) = holder.or_else(|| volume.log(&meta.name)) {
             let path = log.dir().path().to_owned();
             return Err(Error::Exists { path });
         }

@@ -119,7 +119,7 @@ impl Volumes {
 
 /// Finding and placing logs.
 impl Volumes {
-    /// The copy that is served. It is on a volume that has failed only if there is no other.
+    /// The copy that is served. That stays so when its volume fails, as another copy may be older.
     pub fn log(&self, name: &PartitionName) -> Option<Arc<Partition>> {
         if let [only] = self.all() {
             return only.log(name);
@@ -128,8 +128,8 @@ impl Volumes {
         let copies = self.opened.iter().filter_map(|volume| volume.log(name));
         copies.min_by_key(|log| {
             (
-                log.volume().has_failed(),
                 Some(log.volume().id()) != serving,
+                log.volume().has_failed(),
             )
         })
     }

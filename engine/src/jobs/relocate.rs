@@ -89,8 +89,10 @@ async fn switch(mut staging: Staging, serve: impl Fn(&Partition)) -> Result<()> 
     (target.record(vec![Change::Create(meta.clone().into())])).await?;
     serve(&log);
     let successor = target.add_log(meta, None);
-    log.hand_over(&successor)?;
+    let handed_over = log.hand_over(&successor);
+    // Even if the source has just failed, as the two are equal.
     serve(&successor);
+    handed_over?;
     remove_from_manifest(&log).await
 }
 

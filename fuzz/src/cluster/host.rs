@@ -1,6 +1,6 @@
 //! One machine: its disk, its troubles, and the process that runs on it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use strandline_engine::sim::{Fault, SimDisk};
@@ -14,6 +14,7 @@ use super::disks::Disks;
 use super::errands::Errands;
 use super::event::Run;
 use super::readers::Readers;
+use super::setup::DATA_DIRS;
 
 pub struct Host {
     pub disk: SimDisk,
@@ -145,10 +146,15 @@ impl Host {
             self.disk.set_fault_rate(Fault::SlowOperation, 0.0);
         }
         self.rot.retain(|rot| match rot.byte {
-            Some(byte) => {
-                let file = self.disk.read(&rot.path).unwrap_or_default();
-                file.get(rot.position) == Some(&byte)
-            }
+            // A move between directories takes the byte along.
+            Some(byte) => DATA_DIRS.iter().any(|dir| {
+                let within: PathBuf = rot.path.components().skip(2).collect();
+                let path = match rot.name {
+                    Some(_) => Path::new(dir).join(within),
+                    None => rot.path.clone(),
+                };
+                self.disk.read(path).unwrap_or_default().get(rot.position) == Some(&byte)
+            }),
             None => self.disk.is_unreadable(&rot.path, rot.position as u64),
         });
     }

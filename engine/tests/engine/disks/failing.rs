@@ -85,3 +85,31 @@ fn what_waits_for_one_disk_leaves_the_other_its_part_of_the_queue() {
         assert!((queued..queued + 400).contains(&engine.metrics().queued_bytes));
     }
 }
+
+#[test]
+fn an_older_copy_does_not_take_the_place_of_one_whose_disk_fails() {
+    let disks = Simulated::new();
+    let engine = disks.open(Simulated::builder());
+    let claim = engine.claim_for_repair().unwrap();
+    let old = drive(&engine, claim.create_log(new_log("t-0"), None)).unwrap();
+    drive(&engine, old.try_submit(&batch()).unwrap()).unwrap();
+    disks.0[0].crash_after(0);
+    drive(&engine, claim.set_memo("memo".into())).unwrap();
+    let again = || new_log("t-0").id(old.id());
+    let new = drive(&engine, claim.create_log(again(), None)).unwrap();
+    for _ in 0..2 {
+        drive(&engine, new.try_submit(&batch()).unwrap()).unwrap();
+    }
+    engine.close().unwrap();
+    drop((claim, engine));
+
+    disks.0[0].lose_power();
+    let engine = disks.open(Simulated::builder());
+    let claim = engine.claim_for_repair().unwrap();
+    assert_eq!(end(&log(&engine, "t-0")), 2);
+    disks.0[1].crash_after(0);
+    drive(&engine, claim.set_memo("later".into())).unwrap();
+    assert!(claim.log(&name("t-0")).is_none() && log(&engine, "t-0").is_disk_out());
+    let refused = drive(&engine, claim.create_log(again(), None));
+    assert_matches!(refused, Err(Error::Exists { .. }));
+}
