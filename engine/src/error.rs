@@ -67,6 +67,12 @@ pub enum Error {
         and(dirs)
     )]
     Duplicate { dirs: Vec<PathBuf> },
+    #[error(
+        "{} may be out of date, as the disk that it was being moved from is out. Start again with \
+         that disk, or with a new one in its place, or without its directory",
+        path.display()
+    )]
+    MoveInDoubt { path: PathBuf },
     #[error("this engine already has its limit of {limit} logs")]
     TooManyLogs { limit: usize },
     #[error(transparent)]
@@ -190,6 +196,7 @@ impl Error {
             | Self::ForeignDirectory { .. }
             | Self::DiskMissing { .. }
             | Self::Duplicate { .. }
+            | Self::MoveInDoubt { .. }
             | Self::Unconfirmed { .. } => ErrorKind::Storage,
             Self::UsedByKafka { .. } | Self::NewerFormat { .. } | Self::LegacyFormat { .. } => {
                 ErrorKind::UnsupportedFormat

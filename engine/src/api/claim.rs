@@ -10,6 +10,7 @@ use bytes::Bytes;
 use super::engine::NewLog;
 use super::log::{Log, ReplicaLog};
 use super::shared::Shared;
+use super::volumes::is_in_doubt;
 use crate::config::within;
 use crate::error::{Error, Result};
 use crate::ids::PartitionName;
@@ -59,7 +60,7 @@ impl Claim {
     /// [disk is out](Log::is_disk_out) counts as gone, and can be created again.
     pub fn log(&self, name: &PartitionName) -> Option<ReplicaLog> {
         let volumes = self.shared.volumes();
-        let partition = volumes.log(name).filter(|it| !volumes.is_out(it.volume()));
+        let partition = volumes.log(name).filter(|it| !volumes.is_log_out(it));
         partition.map(self.opener())
     }
 
@@ -67,6 +68,7 @@ impl Claim {
     /// back with a log that was created again meanwhile.
     pub fn copies(&self, name: &PartitionName) -> Vec<ReplicaLog> {
         let copies = self.shared.volumes().sound().filter_map(|it| it.log(name));
+        let copies = copies.filter(|it| !is_in_doubt(it));
         copies.map(|partition| self.opener()(partition)).collect()
     }
 

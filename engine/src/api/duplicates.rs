@@ -7,6 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::shared::Shared;
+use super::volumes::is_in_doubt;
 use crate::error::Error;
 use crate::ids::{Offset, PartitionName};
 use crate::jobs::{self, Appends};
@@ -20,6 +21,13 @@ pub(super) fn settle(
     report: &mut Report,
 ) {
     for mut copies in shared.volumes().copies() {
+        let count = copies.len();
+        copies.retain(|log| !is_in_doubt(log));
+        match copies.first() {
+            None => continue,
+            Some(log) if copies.len() < count => shared.volumes().serve(log),
+            Some(_) => {}
+        }
         // Removing a directory is how the operator chooses.
         let was_removed = |log: &Partition| !was_on_disk(log.volume().root(), log.name());
         remove_all_but_one(shared, &mut copies, was_removed, report);
@@ -30,13 +38,6 @@ pub(super) fn settle(
             is_empty && !log.is_replicated()
         };
         remove_all_but_one(shared, &mut copies, is_unused, report);
-        if let [one, other] = &copies[..]
-            && are_twins(one, other)
-        {
-            // Either has all the records, and one may know more of them to be committed.
-            copies.sort_by_key(|log| log.state().bounds().high_watermark);
-            remove_all_but_one(shared, &mut copies, |_| true, report);
-        }
         if copies.len() == 1 {
             continue;
         }
@@ -58,23 +59,6 @@ pub(super) fn settle(
         }
         report.push(Finding::Offline { name, reason });
     }
-}
-
-/// Whether they are what a crash in the last step of a move leaves.
-fn are_twins(one: &Partition, other: &Partition) -> bool {
-    let describe = |log: &Partition| {
-        let state = log.state();
-        let meta = state.meta();
-        let segments = meta.segments().map(|it| (it.base, it.len, it.last_written));
-        let copy = (meta.id, meta.disk_id.unwrap_or(log.volume().id()));
-        let extent = (
-            meta.offsets.start,
-            meta.offsets.end,
-            meta.offsets.last_epoch,
-        );
-        (state.is_sound()).then(|| (copy, extent, meta.loss, segments.collect::<Vec<_>>()))
-    };
-    describe(one).is_some_and(|one| Some(one) == describe(other))
 }
 
 fn remove_all_but_one(

@@ -6,6 +6,7 @@ mod duplicates;
 mod engine;
 mod log;
 mod metrics;
+mod moves;
 mod opening;
 mod shared;
 mod submit;

@@ -4,11 +4,11 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::duplicates;
 use super::engine::Engine;
 use super::shared::Shared;
 use super::survey::{self, NEW_DISK_FILE, Survey, Verdict};
 use super::volumes::Volumes;
+use super::{duplicates, moves};
 use crate::config::{Durability, Settings};
 use crate::error::{Error, Result};
 use crate::fs::{self, DirLock, Disk, IoBackend, Reactor};
@@ -113,6 +113,7 @@ pub(super) fn open(
         report.append(found?);
     }
     engine.start()?;
+    moves::settle(&shared, report);
     if now > 1 {
         volumes.iter().for_each(Volume::watch_free_space);
         shared.volumes().record_everywhere(|ownership| {

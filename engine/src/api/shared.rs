@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 
 use parking_lot::Mutex;
 
-use super::volumes::Volumes;
+use super::volumes::{Volumes, is_in_doubt};
 use crate::error::{Error, Result};
 use crate::ids::{DiskId, LogId, PartitionName};
 use crate::jobs::{self, JobQueue};
@@ -57,6 +57,10 @@ impl Shared {
         LogId::new(self.rng.lock().u128(..))
     }
 
+    pub fn new_disk_id(&self) -> DiskId {
+        DiskId::new(self.rng.lock().u128(..))
+    }
+
     /// `open` makes the handle that the ticket resolves to.
     pub fn create_log<T: Send + 'static>(
         self: &Arc<Self>,
@@ -67,7 +71,7 @@ impl Shared {
             return Ticket::ready(Err(error));
         }
         if self.volumes.ownership().set.is_some() {
-            meta.disk_id = Some(DiskId::new(self.rng.lock().u128(..)));
+            meta.disk_id = Some(self.new_disk_id());
         }
         let _placing = self.placing.lock();
         let (name, volume) = (meta.name.clone(), self.place(&meta));
@@ -84,11 +88,15 @@ impl Shared {
         })
     }
 
+    /// The log that has the name. Only a replica is created again beside one whose disk is out.
+    fn holder(&self, meta: &LogMeta) -> Option<Arc<Partition>> {
+        let is_out = |log: &Partition| log.volume().has_failed() || is_in_doubt(log);
+        (self.volumes.log(&meta.name)).filter(|log| !(meta.replicated && is_out(log)))
+    }
+
     fn check_free(&self, meta: &LogMeta, volume: &Volume) -> Result<()> {
-        let served = self.volumes.log(&meta.name);
-        let holder = served.filter(|it| !(meta.replicated && it.volume().has_failed()));
         // A copy that is not served has the name's directory all the same.
-        if let Some(log) = holder.or_else(|| volume.log(&meta.name)) {
+        if let Some(log) = self.holder(meta).or_else(|| volume.log(&meta.name)) {
             let path = log.dir().path().to_owned();
             return Err(Error::Exists { path });
         }
@@ -111,18 +119,18 @@ impl Shared {
     }
 
     /// A name that is in use stays on its volume, which refuses the log unless the earlier one is
-    /// deleted first. Only a replica is created again beside one on a disk that has failed.
+    /// deleted first.
     fn place(&self, meta: &LogMeta) -> Arc<Volume> {
         // In this order, as a creation adds its log before it leaves the queue.
         let busy = self.jobs.volume_of(&meta.name);
-        let holder = self.volumes.log(&meta.name);
+        let holder = self.holder(meta);
         let taken = (busy.filter(|volume| !volume.has_failed()))
             .or(holder.map(|log| Arc::clone(log.volume())))
             .filter(|volume| !(meta.replicated && volume.has_failed()));
         taken.unwrap_or_else(|| {
             let coming = self.coming.lock();
             let count = |volume: &Volume| coming.get(&volume.id()).copied().unwrap_or(0);
-            Arc::clone(self.volumes.roomiest(count))
+            Arc::clone(self.volumes.roomiest(&meta.name, count))
         })
     }
 }

@@ -100,6 +100,11 @@ impl Volumes {
         volume.has_failed() && self.any().check_open().is_ok()
     }
 
+    /// Whether `log` is of no use until a disk is back: its own, or the one that it was moved from.
+    pub fn is_log_out(&self, log: &Partition) -> bool {
+        self.is_out(log.volume()) || is_in_doubt(log)
+    }
+
     pub fn statuses(&self) -> Vec<DiskStatus> {
         let status = |(dir, refusal): &(PathBuf, Option<Error>)| {
             let volume = self.opened.iter().find(|volume| volume.root() == dir);
@@ -115,6 +120,12 @@ impl Volumes {
         };
         self.dirs.iter().map(status).collect()
     }
+}
+
+/// Whether it was left by a move that may not have been committed. It is online while that goes on.
+pub(super) fn is_in_doubt(log: &Partition) -> bool {
+    let is_offline = log.state().check_online().is_err();
+    is_offline && log.volume().manifest().meta().is_arriving(log.id())
 }
 
 /// Finding and placing logs.
@@ -156,10 +167,15 @@ impl Volumes {
     }
 
     /// The volume with the most free space. Among those that are alike in that, it is the one
-    /// with the fewest logs, counting the `coming` ones.
-    pub fn roomiest(&self, coming: impl Fn(&Volume) -> usize) -> &Arc<Volume> {
+    /// with the fewest logs, counting the `coming` ones. One that has a copy of `name` has no room.
+    pub fn roomiest(
+        &self,
+        name: &PartitionName,
+        coming: impl Fn(&Volume) -> usize,
+    ) -> &Arc<Volume> {
         let free = |volume: &Volume| volume.free_space().bytes().unwrap_or(0);
-        let measured: Vec<_> = self.sound().map(|it| (it, free(it))).collect();
+        let vacant = self.sound().filter(|it| it.log(name).is_none());
+        let measured: Vec<_> = vacant.map(|it| (it, free(it))).collect();
         let most = measured.iter().map(|&(_, free)| free).max().unwrap_or(0);
         let alike = (measured.into_iter()).filter(|&(_, free)| free >= most - most / ALIKE);
         let best = alike.min_by_key(|(it, _)| it.manifest().log_count() + coming(it));

@@ -11,14 +11,15 @@ use crate::volume::Partition;
 use crate::volume::manifest::Change;
 
 pub(crate) async fn delete(log: Arc<Partition>) -> Result<()> {
-    remove_from_manifest(&log).await?;
+    remove_from_manifest(&log, None).await?;
     remove_dir(&log).await.map_err(Error::unconfirmed)
 }
 
-/// Takes the log out of its volume, and closes its files.
-pub(super) async fn remove_from_manifest(log: &Arc<Partition>) -> Result<()> {
+/// Takes the log out of its volume, in one commit with `also`, and closes its files.
+pub(super) async fn remove_from_manifest(log: &Arc<Partition>, also: Option<Change>) -> Result<()> {
     let volume = log.volume();
-    volume.record(vec![Change::Delete(Arc::clone(log))]).await?;
+    let changes = [Change::Delete(Arc::clone(log))].into_iter().chain(also);
+    volume.record(changes.collect()).await?;
     volume.remove_log(log.name());
     volume.manifest().release_id(log.id());
     log.drop_watcher();

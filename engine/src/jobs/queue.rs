@@ -50,7 +50,7 @@ impl JobQueue {
         let own = Arc::clone(log);
         self.run_named(log.volume(), log.name(), async move {
             let _pause = pause;
-            check_exists(&own)?;
+            check_usable(&own)?;
             job(own).await
         })
     }
@@ -67,7 +67,7 @@ impl JobQueue {
         let volume = Arc::clone(asked.volume());
         self.run_named(&volume, log.name(), async move {
             let (_pause, log) = (pause, Arc::clone(asked.current()));
-            check_exists(&log)?;
+            check_usable(&log)?;
             if Arc::ptr_eq(&log, &asked) {
                 return job(log).await;
             }
@@ -150,7 +150,12 @@ impl JobQueue {
     }
 }
 
-fn check_exists(log: &Partition) -> Result<()> {
+fn check_usable(log: &Partition) -> Result<()> {
+    // A job could bring it back online.
+    if log.volume().manifest().meta().is_arriving(log.id()) {
+        let path = log.dir().path().to_owned();
+        return Err(Error::MoveInDoubt { path });
+    }
     let name = || log.name().clone();
     match log.state().is_deleted() {
         true => Err(Error::Deleted { name: name() }),

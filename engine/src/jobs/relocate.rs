@@ -1,8 +1,14 @@
 //! Moves a log to another volume while it is written.
 //!
 //! Its files are copied in rounds, and appends wait only for the last. Until the target's manifest
-//! names the log, it has the name among its pending deletes, so a crash leaves nothing behind. No append is taken
-//! while both manifests name the log, so a crash then leaves two equal copies, and one is dropped.
+//! names the log, it has the name among its pending deletes, so a crash leaves nothing behind.
+//!
+//! Either disk may be out at the next opening, so the two copies must never both be usable. The
+//! switch is therefore a two-phase commit, which the source decides:
+//!
+//! 1. The target records the log with the [`Move`]. While that is there, its copy is not used.
+//! 2. The source drops the log and records the `Move`, which commits it.
+//! 3. The target removes the `Move`, and appends go on. Then the source removes it too.
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
@@ -18,7 +24,7 @@ use crate::log::meta::LogMeta;
 use crate::log::segment::{Listing, Segment, aborts_path, index_path, log_path, time_index_path};
 use crate::recovery;
 use crate::task::yield_now;
-use crate::volume::manifest::Change;
+use crate::volume::manifest::{Change, Move};
 use crate::volume::{Due, Partition, Volume, store_indexes};
 
 const PIECE_BYTES: u64 = 1 << 20;
@@ -86,14 +92,39 @@ async fn switch(mut staging: Staging, serve: impl Fn(&Partition)) -> Result<()> 
         volume.last_generation = volume.last_generation.max(meta.generation);
         volume.next_generation()
     };
-    (target.record(vec![Change::Create(meta.clone().into())])).await?;
+    let step = Move {
+        log: log.id(),
+        source: log.volume().id(),
+        target: target.id(),
+        generation: meta.generation,
+    };
+    let prepare = vec![Change::Create(meta.clone().into()), Change::AddMove(step)];
+    target.record(prepare).await?;
     serve(&log);
-    let successor = target.add_log(meta, None);
-    let handed_over = log.hand_over(&successor);
-    // Even if the source has just failed, as the two are equal.
-    serve(&successor);
-    handed_over?;
-    remove_from_manifest(&log).await
+    let successor = Arrival(target.add_log(meta, None));
+    log.hand_over(&successor.0)?;
+    serve(&successor.0);
+    remove_from_manifest(&log, Some(Change::AddMove(step))).await?;
+    target.record(vec![Change::RemoveMove(step)]).await?;
+    // The removal of its directory records that.
+    (log.volume().manifest().meta().moves).retain(|it| *it != step);
+    Ok(())
+}
+
+/// Takes the target's copy offline before appends resume, unless the move has been finished.
+struct Arrival(Arc<Partition>);
+
+impl Drop for Arrival {
+    fn drop(&mut self) {
+        suspend_if_arriving(&self.0);
+    }
+}
+
+pub(crate) fn suspend_if_arriving(log: &Arc<Partition>) {
+    if log.volume().manifest().meta().is_arriving(log.id()) {
+        let path = log.dir().path().to_owned();
+        log.update(|state| state.go_offline(Error::MoveInDoubt { path }));
+    }
 }
 
 async fn synced_meta(log: Arc<Partition>) -> Result<LogMeta> {

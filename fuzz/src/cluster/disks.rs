@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use strandline_engine::{DiskId, Error, LogId, PartitionName};
+use strandline_engine::{DiskId, Error, Log, LogId, PartitionName};
 
 use super::Checked;
 use super::event::Event;
@@ -120,6 +120,8 @@ impl World<'_> {
             dir: log.dir(),
         });
         let host = &mut self.hosts[node];
+        let stranded = (host.process.as_ref()).and_then(|it| it.engine.log(name));
+        let stranded = stranded.filter(Log::is_disk_out);
         let before = match now.clone() {
             Some(now) => host.disks.served.insert(name.clone(), now),
             None => host.disks.served.remove(name),
@@ -133,7 +135,9 @@ impl World<'_> {
             now.and_then(|it| Some((it.log_id, host.disks.shelved.remove(&it.disk_id)?)));
         if let Some(before) = before {
             let mut disks = host.process.iter().flat_map(|it| it.engine.disks());
-            let is_out = !disks.any(|it| it.failure.is_none() && before.dir.starts_with(&it.dir));
+            let is_out = !disks.any(|it| it.failure.is_none() && before.dir.starts_with(&it.dir))
+                // A move has left it waiting for the other disk.
+                || stranded.is_some_and(|log| log.disk_id() == before.disk_id);
             let is_replaced = returned
                 .as_ref()
                 .is_some_and(|(id, _)| *id == before.log_id);

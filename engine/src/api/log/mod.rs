@@ -99,12 +99,10 @@ impl Log {
         own.unwrap_or(self.partition.current().volume().id())
     }
 
-    /// Whether its disk has failed while the engine goes on with others. It is then offline until
-    /// the engine is opened again.
+    /// Whether its disk has failed while the engine goes on with others, or the disk that it was
+    /// being moved from has. It is then offline until the engine is opened again.
     pub fn is_disk_out(&self) -> bool {
-        self.shared
-            .volumes()
-            .is_out(self.partition.current().volume())
+        self.shared.volumes().is_log_out(self.partition.current())
     }
 
     /// Its settings.

@@ -26,6 +26,17 @@ pub(crate) struct Engine {
     #[n(6)] pub owner: Option<Owner>,
     #[n(7)] pub memo: Option<ByteVec>,
     #[n(8)] pub set: Option<DiskSet>,
+    #[n(9)] pub moves: Option<Vec<Move>>,
+}
+
+#[derive(Encode, Decode)]
+#[cbor(map)]
+#[rustfmt::skip]
+pub(crate) struct Move {
+    #[n(0)] pub log: LogId,
+    #[n(1)] pub source: DiskId,
+    #[n(2)] pub target: DiskId,
+    #[n(3)] pub generation: u64,
 }
 
 #[derive(Encode, Decode)]

@@ -157,6 +157,7 @@ impl From<Engine> for super::Engine {
             last_generation: old.last_generation,
             pending_deletes: old.pending_deletes,
             set: None,
+            moves: None,
             owner: None,
             memo: None,
         }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::meta::{DiskSet, Ownership, VolumeMeta};
+use super::meta::{DiskSet, Move, Ownership, VolumeMeta};
 use crate::config::Durability;
 use crate::format::schema;
 use crate::format::tagged::Unknown;
@@ -13,6 +13,12 @@ use crate::owner::Owner;
 
 pub(super) fn store_volume(meta: &VolumeMeta) -> schema::Engine {
     let Ownership { owner, memo, set } = &meta.ownership;
+    let moves = meta.moves.iter().map(|it| schema::Move {
+        log: it.log,
+        source: it.source,
+        target: it.target,
+        generation: it.generation,
+    });
     schema::Engine {
         disk_id: meta.disk_id,
         running: meta.running.map(|mode| match mode {
@@ -29,11 +35,18 @@ pub(super) fn store_volume(meta: &VolumeMeta) -> schema::Engine {
         }),
         memo: (!memo.is_empty()).then(|| memo.to_vec().into()),
         set: set.map(|DiskSet { id, dirs, sequence }| schema::DiskSet { id, dirs, sequence }),
+        moves: (moves.len() > 0).then(|| moves.collect()),
     }
 }
 
 pub(super) fn load_volume(stored: schema::Engine, unknown: Unknown) -> VolumeMeta {
     let owner = |owner: schema::Owner| Owner::new(u128::from_be_bytes(*owner.cluster), owner.node);
+    let moves = stored.moves.into_iter().flatten().map(|it| Move {
+        log: it.log,
+        source: it.source,
+        target: it.target,
+        generation: it.generation,
+    });
     VolumeMeta {
         disk_id: stored.disk_id,
         running: stored.running.map(|mode| match mode {
@@ -44,6 +57,7 @@ pub(super) fn load_volume(stored: schema::Engine, unknown: Unknown) -> VolumeMet
         journal_tail: stored.journal_tail,
         last_generation: stored.last_generation,
         pending_deletes: stored.pending_deletes,
+        moves: moves.collect(),
         ownership: Ownership {
             owner: stored.owner.map(owner),
             memo: stored.memo.map(Vec::from).unwrap_or_default().into(),

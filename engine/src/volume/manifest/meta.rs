@@ -5,7 +5,7 @@ use bytes::Bytes;
 use crate::config::Durability;
 use crate::format::journal::Ring;
 use crate::format::tagged::Unknown;
-use crate::ids::{DiskId, PartitionName};
+use crate::ids::{DiskId, LogId, PartitionName};
 use crate::owner::Owner;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,6 +20,8 @@ pub(crate) struct VolumeMeta {
     pub last_generation: u64,
     /// Deleted logs whose files may still be there.
     pub pending_deletes: Vec<PartitionName>,
+    /// The unfinished moves that it is the target of, and those that it has committed as the source.
+    pub moves: Vec<Move>,
     pub ownership: Ownership,
     pub unknown: Unknown,
 }
@@ -33,6 +35,7 @@ impl VolumeMeta {
             journal_tail: 0,
             last_generation: 0,
             pending_deletes: Vec::new(),
+            moves: Vec::new(),
             ownership: Ownership::default(),
             unknown: Unknown::default(),
         }
@@ -48,6 +51,11 @@ impl VolumeMeta {
         self.last_generation
     }
 
+    /// Whether the log has come by a move that is not known to be committed.
+    pub fn is_arriving(&self, log: LogId) -> bool {
+        (self.moves.iter()).any(|it| (it.log, it.target) == (log, self.disk_id))
+    }
+
     /// No counter is near overflowing, and a live journal has sectors.
     pub fn is_sound(&self) -> bool {
         let counters = [
@@ -60,6 +68,16 @@ impl VolumeMeta {
             && self.journal_sectors < 1 << 32
             && (self.journal_sectors > 0 || self.running != Some(Durability::Fsync))
     }
+}
+
+/// A move of a log between two volumes, from the moment that the target's manifest names the log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Move {
+    pub log: LogId,
+    pub source: DiskId,
+    pub target: DiskId,
+    /// The log's first on the target, which tells this move from another of the same log.
+    pub generation: u64,
 }
 
 /// Whose the directory is. All the directories of an engine record the same.

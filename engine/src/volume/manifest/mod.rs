@@ -19,7 +19,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 pub(crate) use self::changes::ManifestImage;
 pub(crate) use self::file::{Copies, ManifestFile};
-pub(crate) use self::meta::{DiskSet, Ownership, VolumeMeta};
+pub(crate) use self::meta::{DiskSet, Move, Ownership, VolumeMeta};
 use super::Volume;
 use super::partition::Partition;
 use crate::error::{Error, Result};
@@ -35,6 +35,9 @@ pub(crate) enum Change {
     Delete(Arc<Partition>),
     /// A deleted log's directory is gone.
     Removed(PartitionName),
+    /// It goes with the log's creation on the target, and with its deletion on the source.
+    AddMove(Move),
+    RemoveMove(Move),
     /// The journal is needed only from this sector on.
     JournalTail(u64),
     /// Everything is synced, and nothing more will be written.
@@ -177,6 +180,8 @@ impl Manifest {
                 Change::Removed(removed) => {
                     self.meta().pending_deletes.retain(|name| name != removed)
                 }
+                Change::AddMove(added) => self.meta().moves.push(*added),
+                Change::RemoveMove(removed) => self.meta().moves.retain(|it| it != removed),
                 Change::JournalTail(tail) => self.meta().journal_tail = *tail,
                 Change::Close => self.meta().running = None,
             }

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use strandline_engine::inspect::Inspector;
 use strandline_engine::sim::SimDisk;
-use strandline_engine::{Batch, Engine, Error, Isolation, Log, Offset};
+use strandline_engine::{Batch, DiskId, Engine, Error, Isolation, Log, Offset};
 
 use super::{Host, Simulated, batch, disk_of, drive, end};
 use crate::fixture::waiting::wait;
-use crate::fixture::{assert_matches, at, create, log, new_log};
+use crate::fixture::{assert_matches, at, create, log, name, new_log};
 
 fn numbered(number: u64) -> Batch {
     let value = format!("{number:0300}");
@@ -112,6 +112,82 @@ fn a_crash_at_any_step_of_a_move_leaves_one_whole_log() {
         }
     }
     assert!(acknowledged > 30 && found_on[0] == "a" && found_on.last().unwrap() == "b");
+}
+
+/// Appends to the log if it is usable, which it may be only with all that was `acknowledged`.
+fn append_if_usable(engine: &Engine, acknowledged: &mut u64) {
+    let Some(log) = engine.log(&name("t-0")) else {
+        return;
+    };
+    if log.is_disk_out() {
+        assert!(drive(engine, log.reopen()).is_err() && log.try_submit(&batch()).is_err());
+        return;
+    }
+    assert_eq!(end(&log), *acknowledged);
+    let appended = (log.try_submit(&numbered(end(&log)))).and_then(|it| drive(engine, it));
+    *acknowledged += u64::from(appended.is_ok());
+}
+
+/// A move to `/b`, in which one disk fails after so many `operations`. `None` if it needs fewer.
+fn interrupted(failing: usize, operations: u64) -> Option<(Simulated, DiskId, u64)> {
+    let disks = Simulated::new();
+    let engine = disks.open(Simulated::builder());
+    let (moved, mut acknowledged) = (filled(&engine), 30);
+    disks.0[failing].crash_after(operations);
+    let _ = drive(&engine, moved.move_to("/b"));
+    if !disks.0[failing].has_crashed() {
+        return None;
+    }
+    append_if_usable(&engine, &mut acknowledged);
+    let disk_id = moved.disk_id();
+    drop((moved, engine));
+    disks.0.iter().for_each(SimDisk::lose_power);
+    Some((disks, disk_id, acknowledged))
+}
+
+#[test]
+fn a_copy_that_a_move_leaves_behind_is_not_used_while_the_other_disk_is_out() {
+    for (failing, absences) in [(0, [0, 1]), (0, [1, 0]), (1, [0, 1]), (1, [1, 0])] {
+        for (disks, disk_id, mut acknowledged) in (0..).map_while(|it| interrupted(failing, it)) {
+            for absent in absences {
+                disks.0[absent].crash_after(0);
+                append_if_usable(&disks.open(Simulated::builder()), &mut acknowledged);
+                disks.0.iter().for_each(SimDisk::lose_power);
+            }
+            let engine = disks.open(Simulated::builder());
+            let found = log(&engine, "t-0");
+            assert_eq!((end(&found), found.disk_id()), (acknowledged, disk_id));
+            assert!(engine.duplicates().is_empty() && found.health().loss.is_none());
+            check(&found);
+            drive(&engine, found.try_submit(&batch()).unwrap()).unwrap();
+        }
+    }
+}
+
+#[test]
+fn a_copy_in_doubt_becomes_another_copy_once_its_source_is_given_up() {
+    let mut in_doubt = 0;
+    for (disks, disk_id, _) in (0..).map_while(|it| interrupted(0, it)) {
+        disks.0[0].crash_after(0);
+        let found = disks
+            .open(Simulated::builder())
+            .log(&name("t-0"))
+            .map(|it| it.health());
+        if !found.is_some_and(|it| matches!(it.offline, Some(Error::MoveInDoubt { .. }))) {
+            continue;
+        }
+        in_doubt += 1;
+        for seed in [3, 4] {
+            disks.0[1].lose_power();
+            let alone = Engine::builder("/b").journal_bytes(64 << 10);
+            let (engine, _) = alone.open_simulated(&disks.0[1], seed).unwrap();
+            let found = log(&engine, "t-0");
+            assert!(found.disk_id() != disk_id && found.health().loss.is_some());
+            assert_eq!(end(&found), 30);
+            check(&found);
+        }
+    }
+    assert!(in_doubt > 0);
 }
 
 #[test]
