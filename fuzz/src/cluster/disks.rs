@@ -122,6 +122,9 @@ impl World<'_> {
         let host = &mut self.hosts[node];
         let stranded = (host.process.as_ref()).and_then(|it| it.engine.log(name));
         let stranded = stranded.filter(Log::is_disk_out);
+        if let Some(log) = &stranded {
+            self.oracle.see_last_sync(node, log);
+        }
         let before = match now.clone() {
             Some(now) => host.disks.served.insert(name.clone(), now),
             None => host.disks.served.remove(name),

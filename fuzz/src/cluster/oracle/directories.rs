@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use strandline_engine::{Epoch, LogId};
+use strandline_engine::{Epoch, Log, LogId};
 
 use super::Oracle;
 use super::history::History;
@@ -59,6 +59,15 @@ impl Oracle {
             }
         }
         self.recall(node, only, own);
+    }
+
+    /// The log's disk has gone out. A sync may have ended since the last look, and been answered.
+    pub fn see_last_sync(&mut self, node: usize, log: &Log) {
+        if let Some(history) = self.histories.get_mut(&log.id())
+            && let Some(copy) = history.copies.get_mut(&node).filter(|it| it.is_online())
+        {
+            copy.credit(node, log.bounds().durable_end, &mut history.catalogue);
+        }
     }
 
     fn recall(&mut self, node: usize, only: Option<LogId>, recollection: &Recollection) {
