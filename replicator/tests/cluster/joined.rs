@@ -210,6 +210,34 @@ fn one_nodes_proof_that_the_store_has_gone_back_stops_them_all() {
 }
 
 #[test]
+fn a_node_that_cannot_follow_the_level_still_proves_that_the_store_has_gone_back() {
+    let went_back = Exclusion::StoreWentBack { witness: id(1) };
+    for is_running in [false, true] {
+        let mut world = World::default();
+        world.start(1, Release::This).unwrap();
+        world.run(1);
+        let snapshot = world.snapshot(100);
+        let _created = world.nodes[&1].replicator().create_partition(spec(&[1]));
+        world.run(1);
+
+        let witness = world.nodes.remove(&1).unwrap();
+        world.store = snapshot;
+        world.unregister(1);
+        world.start(2, Release::Next).unwrap();
+        world.run(10);
+        assert_eq!(world.nodes[&2].feature_level(), 3);
+        if is_running {
+            world.nodes.insert(1, witness);
+        } else {
+            drop(witness);
+            assert_eq!(world.start(1, Release::This), Err(went_back.clone()));
+        }
+        world.run(1);
+        assert_eq!(world.failure(2), Some(went_back.clone()));
+    }
+}
+
+#[test]
 fn a_smaller_isr_and_new_settings_take_effect_only_once_they_are_proven() {
     let mut world = World::default();
     world.start(1, Release::This).unwrap();

@@ -32,7 +32,9 @@ pub struct Holder {
 
 pub struct Admission {
     pub cluster: ClusterId,
-    pub(super) level: FeatureLevel,
+    /// A node that cannot follow the level is refused only once it has looked whether the store has
+    /// gone back, as no other may be able to tell.
+    pub(super) level: Result<FeatureLevel, Exclusion>,
     pub(super) member: Option<(Version, MemberEntry)>,
     /// The store was rebuilt from this directory, which still names the cluster of before.
     pub(in crate::node) is_rebuilt: bool,
@@ -97,8 +99,9 @@ pub fn judge(node: NodeId, engine: &Engine, config: &Config, listing: &Listing) 
     if matches!(stored, Some(ClusterEntry::Closed(_))) {
         return Ok(Verdict::Upgrade);
     }
-    let level = FeatureLevel::new(cluster, config.versions, entry.version, &entry.value)?;
-    Ok(match holder(node, engine, config, listing) {
+    let level = FeatureLevel::new(cluster, config.versions, entry.version, &entry.value);
+    let holder = holder(node, engine, config, listing).filter(|_| level.is_ok());
+    Ok(match holder {
         Some(holder) => Verdict::Held(holder),
         None => Verdict::Admitted(Admission {
             cluster,

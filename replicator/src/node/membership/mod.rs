@@ -69,7 +69,7 @@ impl Membership {
         let mut membership = Self {
             node,
             key,
-            level: admission.level,
+            level: admission.level?,
             is_raising_level: false,
             members: BTreeMap::new(),
             proven: Version::default(),
@@ -139,12 +139,17 @@ impl Membership {
             Some((entry.version, &entry.value[..]))
         };
         let (version, cluster) = find(Key::Cluster).ok_or(Exclusion::OtherStore)?;
-        self.level.observe(version, Some(cluster))?;
+        let level = self.level.observe(version, Some(cluster));
+        // A store that has gone back may be at another level too, and must be marked all the same.
+        if !matches!(level, Err(Exclusion::FeatureLevel { .. })) {
+            level.clone()?;
+        }
         if let Some((_, mark)) = find(Key::WentBack) {
             return Err(Exclusion::marked(mark));
         }
         self.key
             .observe(listing.version, find(Key::Member(self.node)))?;
+        level?;
         let members = listing
             .entries
             .iter()
