@@ -175,10 +175,16 @@ impl Oracle {
     /// replica that held all that is committed may have lost some of it.
     pub fn may_await_operator(&self, record: &PartitionRecord) -> bool {
         let history = self.histories.get(&record.log_id);
+        // An unclean winner's disk may go before it has led, which no other disk can know.
+        let mut former_disks = record.listed.values().filter_map(|it| it.former_disk);
+        let has_lost_winner = former_disks.any(|disk| disk.is_complete);
         let is_explained = self.harm.has_damaged_disk
             || self.durabilities.len() > 1
-            || history
-                .is_some_and(|it| it.has_lost_witness || it.budget.is_short_of_copies(record));
+            || history.is_some_and(|it| {
+                it.has_lost_witness
+                    || it.budget.is_short_of_copies(record)
+                    || it.is_undecided && has_lost_winner
+            });
         is_explained && record.isr.is_empty() && record.elr.is_empty()
     }
 
