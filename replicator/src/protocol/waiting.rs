@@ -22,6 +22,9 @@ pub enum Waiting {
     Unreported(Vec<NodeId>),
     /// Every replica that held all that is committed has lost data, or is on another disk.
     DataLost,
+    /// A forced election has named this replica, which is running but has yet to take the lead.
+    /// If that lasts, it is halted or its disk is stuck.
+    Forced(NodeId),
 }
 
 impl Waiting {
@@ -49,7 +52,8 @@ impl Waiting {
         let running = replicas().filter(|&node| is_live(node));
         match running.filter_map(claim).min() {
             Some(Claim::Vouched | Claim::Longest) => down(&|_| true).map(Self::Unreported),
-            Some(_) => None,
+            Some(Claim::Forced) => record.successor.map(|named| Self::Forced(named.node)),
+            Some(Claim::InSync | Claim::Eligible) => None,
             None => Some(down(&|node| claim(node).is_some()).map_or(Self::DataLost, Self::Down)),
         }
     }
@@ -70,6 +74,10 @@ impl fmt::Display for Waiting {
                 "the election leaves some time to replicas that are down and may hold more",
                 nodes,
             ),
+            Self::Forced(node) => {
+                let reason = "the replica named in a forced election has not taken the lead";
+                return write!(f, "{reason} (node {node})");
+            }
             Self::DataLost => {
                 return f.write_str(
                     "every replica that held all committed records has lost data or its disk",

@@ -313,6 +313,19 @@ fn lost_disks_do_not_erase_a_replica_outside_the_isr() {
 }
 
 #[test]
+fn a_partition_says_that_it_waits_for_a_forced_replica_that_does_not_stand() {
+    let mut cluster = after_both_electable_disks_were_lost();
+    cluster.hold_swaps(C);
+    let _forced = cluster.partition(A).force_election(C);
+    cluster.run_for(SECOND);
+    assert_eq!(cluster.waiting(A), Some(Waiting::Forced(C)));
+    cluster.release_swaps(C);
+    cluster.run_for(SECOND);
+    assert_eq!(cluster.waiting(A), None);
+    cluster.assert_all_committed("0-4:0");
+}
+
+#[test]
 fn a_partition_that_allows_unclean_elections_takes_the_best_log() {
     let mut cluster = after_both_electable_disks_were_lost();
     drop(cluster.partition(A).set_unclean_elections(true));
