@@ -57,6 +57,19 @@ fn a_leader_whose_disk_hangs_is_replaced_after_the_lag_limit() {
     assert_commits_soon(&mut cluster, B);
 }
 
+/// It stayed in the ISR, and its successor waited another lag limit for it.
+#[test]
+fn a_handover_does_not_prolong_the_leaders_own_stall() {
+    let mut cluster = healthy(Scene::new());
+    cluster.stall_disk(A);
+    cluster.write(A, 1);
+    cluster.run_for(LAG_LIMIT / 4);
+    let _moved = cluster.partition(A).move_leadership(B);
+    cluster.run_for(LAG_LIMIT * 3 / 4);
+    assert_eq!(cluster.record(), "B leads e1, ISR B C");
+    assert_commits_soon(&mut cluster, B);
+}
+
 #[test]
 fn a_leader_stays_when_every_disk_hangs() {
     let mut cluster = healthy(Scene::new());

@@ -67,8 +67,11 @@ impl Leader {
             && (extent.high_watermark == extent.end || record.isr.len() < record.min_isr())
             && successor.is_none_or(|node| self.acked(node) == Some(extent.end));
         // A disk that has stalled would neither drain nor acknowledge.
-        let leaves_isr = illness == Some(Illness::Stalled);
-        let ready = drained || leaves_isr || turn.is_due(since + turn.settings.silence_limit());
+        let is_stalled = illness == Some(Illness::Stalled);
+        let ready = drained || is_stalled || turn.is_due(since + turn.settings.silence_limit());
+        // So too one that held up the drain. Its successor would wait a whole lag limit for it.
+        let is_behind = |node| self.acked(node) > Some(extent.durable_end);
+        let leaves_isr = is_stalled || successor.is_some_and(is_behind);
 
         self.handover.is_moot = ready && successor.is_none();
         let by = turn.me.leadership();
