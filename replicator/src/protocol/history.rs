@@ -3,7 +3,8 @@
 //! The last epoch and the log end do not say which of two logs holds more of what is committed.
 //! A later leader may have committed older records without writing any, and an old copy of a
 //! directory may end in an epoch that was since truncated everywhere. So the partition's state
-//! remembers which epochs count, and logs are compared by those alone.
+//! remembers which epochs count, and logs are compared by those alone. An unclean election can
+//! also give up part of an epoch, so the state remembers where that left the log.
 
 use strandline_engine::{Epoch, Epochs, Offset};
 
@@ -34,22 +35,52 @@ impl Reach {
 /// The latest epochs that committed records can have, oldest first. The last is that of the
 /// latest confirmed leader.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct History(Vec<Epoch>);
+pub struct History {
+    epochs: Vec<Epoch>,
+    /// The epoch of an unclean election, and the offset from which no earlier epoch counts.
+    unclean_start: Option<(Epoch, Offset)>,
+}
 
 impl History {
+    /// The history that a leader's log with these `epochs` stands for.
+    pub(super) fn of(epochs: &Epochs, unclean_epoch: Option<Epoch>) -> Self {
+        let unclean_start = unclean_epoch.and_then(|unclean| {
+            let (_, start) = epochs.iter().find(|&(epoch, _)| epoch >= unclean)?;
+            Some((unclean, start))
+        });
+        Self::from_iter(epochs.iter().map(|(epoch, _)| epoch)).with_unclean_start(unclean_start)
+    }
+
+    pub(crate) fn with_unclean_start(self, unclean_start: Option<(Epoch, Offset)>) -> Self {
+        Self {
+            unclean_start,
+            ..self
+        }
+    }
+
+    pub(crate) fn unclean_start(&self) -> Option<(Epoch, Offset)> {
+        self.unclean_start
+    }
+
     /// The epoch of the latest confirmed leader.
     pub fn latest(&self) -> Option<Epoch> {
-        self.0.last().copied()
+        self.epochs.last().copied()
     }
 
     /// Each epoch, oldest first.
     pub fn iter(&self) -> impl Iterator<Item = Epoch> + '_ {
-        self.0.iter().copied()
+        self.epochs.iter().copied()
     }
 
     /// The reach of a log with these `epochs`, as far as `end`.
     pub fn reach(&self, epochs: &Epochs, mut end: Offset) -> Reach {
         for (epoch, start) in Vec::from_iter(epochs.iter()).into_iter().rev() {
+            if let Some((unclean, unclean_start)) = self.unclean_start
+                && epoch < unclean
+                && start < end
+            {
+                end = end.min(unclean_start);
+            }
             if start < end && self.includes(epoch) {
                 let epoch = Some(epoch);
                 return Reach { epoch, end };
@@ -60,18 +91,18 @@ impl History {
     }
 
     pub(super) fn push(&mut self, epoch: Epoch) {
-        if self.0.len() >= EPOCHS_MAX {
-            self.0.remove(0);
+        if self.epochs.len() >= EPOCHS_MAX {
+            self.epochs.remove(0);
         }
-        self.0.push(epoch);
+        self.epochs.push(epoch);
     }
 
     pub(super) fn is_ordered(&self) -> bool {
-        self.0.is_sorted_by(|earlier, later| earlier < later)
+        self.epochs.is_sorted_by(|earlier, later| earlier < later)
     }
 
     fn includes(&self, epoch: Epoch) -> bool {
-        self.0.first().is_none_or(|&oldest| epoch < oldest) || self.0.contains(&epoch)
+        self.epochs.first().is_none_or(|&oldest| epoch < oldest) || self.epochs.contains(&epoch)
     }
 }
 
@@ -87,11 +118,16 @@ impl FromIterator<Epoch> for History {
 mod tests {
     use super::*;
 
-    fn reach(history: &[u32], starts: &[(u32, u64)], end: u64) -> Reach {
+    fn epochs(starts: &[(u32, u64)]) -> Epochs {
         let mut epochs = Epochs::default();
         for &(epoch, start) in starts {
             epochs.note(Epoch::new(epoch), Offset::new(start));
         }
+        epochs
+    }
+
+    fn reach(history: &[u32], starts: &[(u32, u64)], end: u64) -> Reach {
+        let epochs = epochs(starts);
         History::from_iter(history.iter().copied().map(Epoch::new)).reach(&epochs, Offset::new(end))
     }
 
@@ -101,6 +137,20 @@ mod tests {
         assert!(reach(&[1, 2], forked, 6).outranks(reach(&[1, 2], plain, 10)));
         assert!(reach(&[1, 3], plain, 10).outranks(reach(&[1, 3], forked, 6)));
         assert_eq!(reach(&[1, 3], forked, 6), reach(&[1, 3], plain, 5));
+    }
+
+    #[test]
+    fn earlier_epochs_count_only_as_far_as_an_unclean_winner_had_them() {
+        let old_copy = epochs(&[(2, 0), (3, 8)]);
+        let reach_after = |winner: &[(u32, u64)]| {
+            let history = History::of(&epochs(winner), Some(Epoch::new(4)));
+            let reach = history.reach(&old_copy, Offset::new(10));
+            (reach.epoch.map(Epoch::get), reach.end.get())
+        };
+        assert_eq!(reach_after(&[(4, 0)]), (None, 0));
+        assert_eq!(reach_after(&[(2, 0), (4, 5)]), (Some(2), 5));
+        assert_eq!(reach_after(&[(2, 0), (6, 5)]), (Some(2), 5));
+        assert_eq!(reach_after(&[(2, 0), (3, 8), (4, 12)]), (Some(3), 10));
     }
 
     #[test]

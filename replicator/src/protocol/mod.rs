@@ -49,10 +49,9 @@ pub use turn::{Identity, Turn};
 pub use views::{Chunk, ClusterView, Condition, Extent, LogView, Peer};
 pub use waiting::Waiting;
 // Only the encodings, simulators and tests take records and messages apart.
-#[cfg(feature = "sim")]
-pub use history::History;
 pub use {
     handshake::Offer,
+    history::History,
     ids::{SessionId, Token},
     record::{FormerDisk, Leadership, Remnant, Seat, Shortfall, Successor},
 };

@@ -324,6 +324,10 @@ impl PartitionRecord {
         if continues_history && self.is_confirmed() {
             self.history.push(epoch);
         }
+        if self.replicas == [node] {
+            // A lone replica is never confirmed, and whatever its log holds counts.
+            self.history = mem::take(&mut self.history).with_unclean_start(None);
+        }
         self.epoch = Some(epoch);
 
         self.depose_for(node);

@@ -7,8 +7,8 @@ use strandline_engine::{DiskId, Epoch, LogId, Offset};
 
 use super::seal::{WireError, seal_keeping, unseal_keeping};
 use crate::protocol::{
-    FormerDisk, Incarnation, Leadership, NodeId, PartitionRecord, Reach, Remnant, Seat, Shortfall,
-    Successor, Token,
+    FormerDisk, History, Incarnation, Leadership, NodeId, PartitionRecord, Reach, Remnant, Seat,
+    Shortfall, Successor, Token,
 };
 
 #[derive(Encode, Decode)]
@@ -33,6 +33,15 @@ struct StoredPartition {
     #[n(15)] history: Vec<Epoch>,
     #[n(16)] commit_end: Option<StoredReach>,
     #[n(17)] unclean_elections: bool,
+    #[n(18)] unclean_start: Option<StoredEpochStart>,
+}
+
+#[derive(Encode, Decode)]
+#[cbor(map)]
+#[rustfmt::skip]
+struct StoredEpochStart {
+    #[n(0)] epoch: Epoch,
+    #[n(1)] start: Offset,
 }
 
 #[derive(Encode, Decode)]
@@ -130,6 +139,7 @@ impl StoredPartition {
             disk: seat.disk,
         };
         let retiring = |(&node, &log_id)| StoredRetiring { node, log_id };
+        let epoch_start = |(epoch, start)| StoredEpochStart { epoch, start };
         Self {
             log_id: record.log_id,
             config: record.config.into(),
@@ -149,6 +159,7 @@ impl StoredPartition {
             history: record.history.iter().collect(),
             commit_end: record.commit_end.map(Into::into),
             unclean_elections: record.unclean_elections,
+            unclean_start: record.history.unclean_start().map(epoch_start),
         }
     }
 
@@ -157,6 +168,7 @@ impl StoredPartition {
         let successor = |StoredSuccessor { node, forced }| Successor { node, forced };
         let seat = |StoredSeat { node, token, disk }| (node, Seat { token, disk });
         let retiring = |StoredRetiring { node, log_id }| (node, log_id);
+        let unclean_start = self.unclean_start.map(|it| (it.epoch, it.start));
         PartitionRecord {
             log_id: self.log_id,
             config: self.config.into(),
@@ -177,7 +189,7 @@ impl StoredPartition {
             target: self.target,
             adding: self.adding.into_iter().collect(),
             retiring: self.retiring.into_iter().map(retiring).collect(),
-            history: self.history.into_iter().collect(),
+            history: History::from_iter(self.history).with_unclean_start(unclean_start),
             commit_end: self.commit_end.map(Into::into),
             unclean_elections: self.unclean_elections,
             unknown,

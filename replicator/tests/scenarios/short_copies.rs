@@ -1,6 +1,6 @@
 //! Replicas that are short without knowing it, and disks that go away and come back.
 
-use strandline_engine::sim::{Fault, Unsynced};
+use strandline_engine::sim::{Fault, SimDisk, Unsynced};
 use strandline_engine::{Epoch, Isolation, Offset};
 use strandline_replicator::{Acks, Cause, NodeId, Refusal, Waiting};
 
@@ -395,5 +395,57 @@ fn a_leader_that_gives_up_on_confirmation_leaves_the_lead_to_a_better_log() {
     cluster.start(C);
     cluster.run_for(AGES);
     assert_eq!(cluster.record(), "C leads e2, unclean e2, ISR A C");
+    cluster.assert_all_committed("0-7:0");
+}
+
+/// A and B are down after an unclean election that kept the first `kept` of 8 committed records.
+/// Returns A's disk from before it.
+fn after_an_unclean_election(kept: &'static str, count: u64) -> (Cluster, SimDisk) {
+    let scene = Scene::new().min_isr(2).replica(A, "0-7:0", 8);
+    let mut cluster = scene.replica(B, kept, count).isr(&[A]).led_by(A, 0);
+    cluster.hold_pushes(B);
+    let copy = cluster.disk(A).fork();
+    cluster.die(A);
+    cluster.lose_held(B);
+    cluster.release(B);
+    cluster.force(B);
+    cluster.start(A);
+    cluster.run_for(AGES);
+    assert_eq!(cluster.record(), "B leads e1, unclean e1, ISR A B");
+    cluster.assert_all_committed(kept);
+    cluster.crash(A);
+    cluster.crash(B);
+    (cluster, copy)
+}
+
+/// It took the lead, and served what only it held as committed.
+#[test]
+fn an_old_copy_does_not_bring_back_what_an_unclean_election_gave_up() {
+    for (kept, count) in [("", 0), ("0-4:0", 5)] {
+        for order in [[A, B], [B, A]] {
+            let (mut cluster, copy) = after_an_unclean_election(kept, count);
+            cluster.swap_disk(A, copy);
+            for node in order {
+                cluster.start(node);
+                cluster.run_for(AGES);
+                assert!(cluster.high_watermark(node) <= count);
+            }
+            assert!(cluster.record().ends_with("unclean e1, ISR A B"));
+            cluster.assert_all_committed(kept);
+        }
+    }
+}
+
+#[test]
+fn an_old_copy_that_is_forced_keeps_what_an_earlier_unclean_election_gave_up() {
+    let (mut cluster, copy) = after_an_unclean_election("0-4:0", 5);
+    cluster.swap_disk(A, copy);
+    cluster.start(B);
+    cluster.run_for(AGES);
+    cluster.hold(A, |_| true);
+    cluster.start(A);
+    cluster.force(A);
+    cluster.release(A);
+    cluster.run_for(AGES);
     cluster.assert_all_committed("0-7:0");
 }

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::protocol::handshake::Offer;
-use crate::protocol::history::Reach;
+use crate::protocol::history::{History, Reach};
 use crate::protocol::ids::NodeId;
 use crate::protocol::record::PartitionRecord;
 use crate::protocol::transition::Edit;
@@ -46,7 +46,7 @@ impl Evidence<'_> {
                 return gives_up.then_some(Edit::Force { node, epoch });
             }
         }
-        let history = log.epochs().iter().map(|(epoch, _)| epoch).collect();
+        let history = History::of(&log.epochs(), record.unclean_epoch);
         Some(Edit::Confirm { by, history })
     }
 

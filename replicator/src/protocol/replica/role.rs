@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use strandline_engine::Epoch;
+use strandline_engine::{Epoch, Offset};
 
 use super::Replica;
 use crate::protocol::action::{Action, DiskOp};
@@ -120,6 +120,7 @@ impl Replica {
                     Rung::Flush => DiskOp::Flush,
                     Rung::BeginEpoch => DiskOp::BeginEpoch(*epoch),
                 };
+                let op = drop_abandoned(record, log).unwrap_or(op);
                 self.disk.try_start(Some(op), turn);
                 let mut others = record.isr.union(&record.elr).filter(|&&node| node != me);
                 let is_stuck = illness == Some(Illness::Stalled)
@@ -179,4 +180,20 @@ impl Replica {
         };
         self.candidate.step(&prospects, record, log, turn)
     }
+}
+
+/// The truncation that a winner needs if its log is a copy from before an unclean election. Its
+/// high watermark would otherwise pass records off as committed that no other replica holds.
+fn drop_abandoned(record: &PartitionRecord, log: &dyn LogView) -> Option<DiskOp> {
+    let (unclean, _) = record.history.unclean_start()?;
+    // A later unclean winner keeps all that it has.
+    let is_old_copy = !record.is_confirmed()
+        && record.unclean_epoch == Some(unclean)
+        && log.last_epoch().is_some_and(|last| last < unclean);
+    let (extent, end) = (log.extent(), record.reach_of(log).end);
+    (is_old_copy && end < extent.high_watermark).then_some(match end > extent.start {
+        true => DiskOp::Truncate(end),
+        // Its start belongs to the abandoned history too.
+        false => DiskOp::Reset(Offset::ZERO),
+    })
 }
