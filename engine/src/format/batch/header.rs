@@ -94,7 +94,7 @@ impl BatchHeader {
         let Some(covered) = batch.get(at::ATTRIBUTES..self.size()) else {
             return Err(truncated(self.size(), batch));
         };
-        let (stated, computed) = (self.crc(), crc32c::crc32c(covered));
+        let (stated, computed) = (self.crc(), checksum(covered));
         if stated != computed {
             return Err(BatchError::BadCrc { stated, computed });
         }
@@ -265,10 +265,16 @@ pub(super) fn put<const N: usize>(batch: &mut [u8], at: usize, field: [u8; N]) {
     batch[at..at + N].copy_from_slice(&field);
 }
 
+/// CRC-32C. Where the processor has wide carry-less multiplication, this crate is twice as fast as
+/// `crc32c`, which can carry on from an earlier sum and so serves everywhere else.
+fn checksum(bytes: &[u8]) -> u32 {
+    crc_fast::crc32_iscsi(bytes)
+}
+
 /// Sets the length and CRC of `batch` to match its contents.
 pub(super) fn seal(batch: &mut [u8]) {
     let length = (batch.len() - at::EPOCH) as u32;
-    let crc = crc32c::crc32c(&batch[at::ATTRIBUTES..]);
+    let crc = checksum(&batch[at::ATTRIBUTES..]);
     put(batch, at::LENGTH, length.to_be_bytes());
     put(batch, at::CRC, crc.to_be_bytes());
 }
