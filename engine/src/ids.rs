@@ -17,11 +17,13 @@ macro_rules! number {
 
         impl $name {
             /// Wraps a bare number.
+            #[inline]
             pub const fn new(value: $inner) -> Self {
                 Self(value)
             }
 
             /// The bare number.
+            #[inline]
             pub const fn get(self) -> $inner {
                 self.0
             }

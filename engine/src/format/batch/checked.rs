@@ -171,7 +171,7 @@ fn check_records(
             return Err(BatchError::BadRecord { index, flaw });
         }
         max_timestamp = max_timestamp.max(header.record_timestamp(record.timestamp_delta));
-        if record.key.is_none() {
+        if record.key.range().is_none() {
             first_keyless.get_or_insert(index);
         }
     }

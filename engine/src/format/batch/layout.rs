@@ -66,6 +66,7 @@ pub(super) struct Plain<'a> {
 }
 
 impl<'a> Plain<'a> {
+    #[inline]
     pub(super) fn new(records: &'a [u8]) -> Self {
         Self {
             len: records.len(),
@@ -96,8 +97,23 @@ impl Input for Plain<'_> {
     }
 }
 
-/// Where a byte string lies, counted from the start of its record; `None` if it is null.
-pub(super) type Span = Option<Range<usize>>;
+/// Where a byte string lies, counted from the start of its record. It fits a register, which an
+/// `Option<Range<usize>>` does not.
+#[derive(Clone, Copy)]
+pub(super) struct Span {
+    start: u32,
+    /// -1 if the string is null.
+    len: i32,
+}
+
+impl Span {
+    /// `None` if the string is null.
+    #[inline]
+    pub(super) fn range(self) -> Option<Range<usize>> {
+        let (start, len) = (self.start as usize, usize::try_from(self.len).ok()?);
+        Some(start..start + len)
+    }
+}
 
 /// A well-formed record's numbers, and where its byte strings lie.
 pub(super) struct Layout {
@@ -146,22 +162,24 @@ pub(super) fn read_header(
     input: &mut impl Input,
     record: &Range<usize>,
 ) -> Result<(Range<usize>, Span), Fault> {
-    let key = string(input, record)?.ok_or(RecordFlaw::Negative(-1))?;
+    let key = string(input, record)?
+        .range()
+        .ok_or(RecordFlaw::Negative(-1))?;
     Ok((key, string(input, record)?))
 }
 
 #[inline(always)]
 fn string(input: &mut impl Input, record: &Range<usize>) -> Result<Span, Fault> {
-    let len = match int(input)? {
-        -1 => return Ok(None),
-        len => non_negative(len)?,
-    };
-    if input.position() + len > record.end {
-        return Err(RecordFlaw::Length.into());
+    let len = int(input)?;
+    let start = (input.position() - record.start) as u32;
+    if len != -1 {
+        let len = non_negative(len)?;
+        if input.position() + len > record.end {
+            return Err(RecordFlaw::Length.into());
+        }
+        input.skip(len)?;
     }
-    let start = input.position() - record.start;
-    input.skip(len)?;
-    Ok(Some(start..start + len))
+    Ok(Span { start, len })
 }
 
 #[inline(always)]

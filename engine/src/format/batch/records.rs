@@ -61,14 +61,14 @@ impl RecordIter {
             offset: Offset::new(self.header.base_offset().get() + u64::from(delta)),
             timestamp: header::timestamp(self.header.record_timestamp(layout.timestamp_delta)),
             bytes: &self.bytes,
-            key: layout.key.map(within),
-            value: layout.value.map(within),
+            key: layout.key.range().map(within),
+            value: layout.value.range().map(within),
             headers: place.start + layout.headers_start..place.end,
         }))
     }
 
     /// Checks the next record, and says where in `bytes` it is.
-    #[inline]
+    #[inline(always)]
     fn advance(&mut self) -> Result<(Layout, Range<usize>), Fault> {
         let (layout, place) = match &mut self.source {
             Source::Plain(position) => {
@@ -77,13 +77,10 @@ impl RecordIter {
                 *position += input.position();
                 (layout, start..*position)
             }
-            Source::Compressed(inflater) => {
-                // Lets go of the last record first, so that only one is held at a time.
-                self.bytes = Bytes::new();
-                let layout = Layout::read(&mut **inflater)?;
-                self.bytes = inflater.take();
-                (layout, 0..self.bytes.len())
-            }
+            Source::Compressed(inflater) => (
+                inflate_next(inflater, &mut self.bytes)?,
+                0..self.bytes.len(),
+            ),
             Source::Ended(_) => return Err(RecordFlaw::Truncated.into()),
         };
         let delta = u32::try_from(layout.offset_delta)
@@ -104,6 +101,16 @@ impl RecordIter {
             (Source::Compressed(mut inflater), _) => inflater.finish(&self.header).err(),
         }
     }
+}
+
+/// Puts the next record in `bytes`. It is out of line, so that the plain path stays in registers.
+#[inline(never)]
+fn inflate_next(inflater: &mut Inflater, bytes: &mut Bytes) -> Result<Layout, Fault> {
+    // Lets go of the last record first, so that only one is held at a time.
+    *bytes = Bytes::new();
+    let layout = Layout::read(inflater)?;
+    *bytes = inflater.take();
+    Ok(layout)
 }
 
 impl Iterator for RecordIter {

@@ -128,7 +128,10 @@ impl Iterator for RecordHeaders {
         // The headers were checked with their record, so this fails only at their end.
         let (key, value) = layout::read_header(&mut input, &(0..self.rest.len())).ok()?;
         let header = self.rest.split_to(input.position());
-        Some((header.slice(key), value.map(|span| header.slice(span))))
+        Some((
+            header.slice(key),
+            value.range().map(|span| header.slice(span)),
+        ))
     }
 }
 
