@@ -27,6 +27,9 @@ pub(in crate::crash) struct Expected {
     /// Where a cut was seen to end the log in a filler.
     pub(super) filled_to: Offset,
     pub(super) ledger: Ledger,
+    /// The ledger before a truncation, until the start is next seen. If retention had passed the
+    /// truncation's offset by then, only what lay above the start was dropped.
+    pub(super) uncut_ledger: Option<Ledger>,
     /// Every batch that was given offsets and ends after the start, acknowledged or not.
     pub(super) batches: Vec<Entry>,
     /// A log that ends below this must say that it has lost something.
@@ -66,6 +69,7 @@ impl Expected {
             compactable_to: Offset::ZERO,
             filled_to: Offset::ZERO,
             ledger: Ledger::default(),
+            uncut_ledger: None,
             batches: Vec::new(),
             acknowledged: Offset::ZERO,
             guaranteed: Offset::ZERO,
@@ -89,6 +93,7 @@ impl Expected {
     }
 
     pub fn push(&mut self, batch: Stored, now: i64) {
+        self.uncut_ledger = None;
         self.ledger.is_partial |= batch.base > self.end();
         self.ledger.push(&batch, now);
         self.batches.push(Entry::new(batch, now));
@@ -163,6 +168,9 @@ impl Expected {
             }
             Edit::Truncate(offset) if offset >= self.end().max(self.compactable_to) => {}
             Edit::Truncate(offset) => {
+                if offset < self.start_max {
+                    log.uncut_ledger.get_or_insert_with(|| self.ledger.clone());
+                }
                 log.end_durably_by(offset.max(self.start));
                 if log.end() < self.committed_at_most() {
                     log.ledger
@@ -172,7 +180,7 @@ impl Expected {
             Edit::Reset(start) => {
                 (log.start, log.start_max, log.high_watermark) = (start, start, start);
                 log.end_durably_by(Offset::ZERO);
-                log.ledger = Ledger::default();
+                (log.ledger, log.uncut_ledger) = Default::default();
                 log.ledger.is_partial = start > Offset::ZERO;
             }
             Edit::DeleteBefore(start) if start > self.committed_at_most() => return None,

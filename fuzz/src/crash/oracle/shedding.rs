@@ -141,6 +141,15 @@ impl Expected {
     /// filler a cut kept.
     pub(super) fn follow(&mut self, bounds: Bounds) {
         if (self.start..=self.start_max).contains(&bounds.start) {
+            if let Some(uncut) = self
+                .uncut_ledger
+                .take()
+                .filter(|_| bounds.start > self.end())
+            {
+                self.ledger = uncut;
+                self.ledger.cut(bounds.start);
+                self.ledger.doubt_below(bounds.start);
+            }
             self.raise_start(bounds.start);
             self.start_max = bounds.start;
         }
