@@ -12,6 +12,7 @@
 
 use super::meta::{LogMeta, LogPosition};
 use super::segment::Peak;
+use crate::fs::BLOCK;
 use crate::ids::Offset;
 
 /// Where a log ended at some moment.
@@ -55,6 +56,8 @@ pub(crate) struct Ends {
     end: LogEnd,
     /// The log's end just before the latest batch that follows a gap or begins an epoch.
     discontinuity: Option<Offset>,
+    /// The bytes up to the end of the latest write that reached no new block.
+    inner_write_bytes: u64,
 }
 
 impl Ends {
@@ -80,6 +83,7 @@ impl Ends {
             durable: end,
             end,
             discontinuity: None,
+            inner_write_bytes: 0,
         }
     }
 
@@ -120,12 +124,15 @@ impl Ends {
     }
 
     /// Whether the manifest must be written before what is synced can be acknowledged. It must also
-    /// know that the newest segment has batches, or the loss of that file would go unnoticed.
+    /// know that the newest segment has batches, or the loss of that file would go unnoticed. And
+    /// it must know of a write that reached no new block: if the device lost that, the zeros in its
+    /// place would pass for padding.
     pub(super) fn needs_manifest(&self) -> bool {
         let (recorded, synced) = (self.recovery_point, self.synced.position);
         let is_new_segment = recorded.segment != synced.segment || recorded.position == 0;
+        let may_pass_for_padding = self.inner_write_bytes > self.durable.bytes;
         self.synced.bytes > self.durable.bytes
-            && (is_new_segment || self.has_unrecorded_discontinuity())
+            && (is_new_segment || may_pass_for_padding || self.has_unrecorded_discontinuity())
     }
 
     pub(super) fn push(&mut self, meta: &LogMeta, bytes: usize) {
@@ -141,6 +148,15 @@ impl Ends {
     }
 
     pub(super) fn advance_written(&mut self, to: LogEnd) {
+        let blocks = |end: &LogEnd| {
+            (
+                end.position.segment,
+                end.position.position.div_ceil(BLOCK as u32),
+            )
+        };
+        if to.bytes > self.written.bytes && blocks(&to) == blocks(&self.written) {
+            self.inner_write_bytes = to.bytes;
+        }
         self.written = if to.bytes == self.end.bytes {
             self.end
         } else {

@@ -5,6 +5,7 @@
 
 use super::ends::{Ends, LogEnd};
 use crate::config::{Durability, Settings};
+use crate::fs::BLOCK;
 
 /// What a log's volume is doing at the moment.
 #[derive(Clone, Copy)]
@@ -148,7 +149,13 @@ impl Pipeline {
     }
 
     pub fn is_bulk(&self, ends: &Ends, load: Load) -> bool {
-        ends.queued_bytes().max(self.share.bytes as usize) >= load.break_even_bytes
+        // Less than a block would need a write of the manifest too.
+        let share = if ends.queued_bytes() >= BLOCK {
+            self.share.bytes as usize
+        } else {
+            0
+        };
+        ends.queued_bytes().max(share) >= load.break_even_bytes
             || ends.durable().bytes < self.unjournalled_bytes
     }
 

@@ -78,19 +78,17 @@ fn a_journalled_segment_does_not_vouch_for_a_missing_one_before_it() {
 
     let disk = SimDisk::new(1);
     let (engine, _) = builder()
-        .direct_sync_bytes(1000)
+        .direct_sync_bytes(4000)
         .open_simulated(&disk, 1)
         .unwrap();
-    let config = LogConfig::default().segment_bytes(1250);
+    let config = LogConfig::default().segment_bytes(4400);
     let _created = engine.create_log(NewLog::new(crate::fixture::name()).config(config));
     while engine.step_upkeep(std::time::Duration::ZERO) {}
     let log = engine.logs().remove(0);
     let node = Node { engine, log };
     node.append();
     node.wait(node.log.flush()).unwrap();
-    let large = strandline_engine::Batch::builder().record(None, Some(&[7; 950]));
-    node.wait(node.log.try_submit(&large.build().unwrap()).unwrap())
-        .unwrap();
+    node.append_large();
     node.append();
     let metrics = node.engine.metrics();
     assert_eq!((metrics.direct_syncs, metrics.journal_writes), (1, 2));

@@ -1,9 +1,9 @@
 //! Batches that skip the journal, and what their writes leave past the end of a segment.
 
 use strandline_engine::sim::SimDisk;
-use strandline_engine::{Batch, Flaw, LogConfig, Loss, NewLog, PartitionName};
+use strandline_engine::{Batch, Error, Flaw, LogConfig, Loss, NewLog, Offset, PartitionName};
 
-use crate::fixture::{FIRST_SEGMENT, Node, batch, builder};
+use crate::fixture::{FIRST_SEGMENT, Node, batch, builder, large_batch};
 
 fn direct(disk: &SimDisk) -> Node {
     Node::open(disk, builder().direct_sync_bytes(1))
@@ -22,9 +22,9 @@ fn crashed() -> SimDisk {
     let disk = SimDisk::new(1);
     let node = direct(&disk);
     node.append();
-    node.append();
+    node.append_large();
     disk.lose_power();
-    assert_eq!(len(&disk, FIRST_SEGMENT), 4096);
+    assert_eq!(len(&disk, FIRST_SEGMENT), 8192);
     disk
 }
 
@@ -33,15 +33,35 @@ fn padding_is_no_torn_tail_and_recovery_takes_it_off() {
     let disk = crashed();
     let node = direct(&disk);
     assert_eq!((node.end(), node.log.health().loss), (2, None));
-    assert_eq!(len(&disk, FIRST_SEGMENT), 2 * batch_bytes());
+    assert_eq!(
+        len(&disk, FIRST_SEGMENT),
+        batch_bytes() + large_batch().bytes().len() as u64
+    );
 }
 
 #[test]
 fn anything_else_in_its_place_is_noted_as_it_may_have_been_a_batch() {
     let disk = crashed();
-    disk.flip_bit(FIRST_SEGMENT, 4000, 0).unwrap();
+    disk.flip_bit(FIRST_SEGMENT, 8000, 0).unwrap();
     let node = direct(&disk);
     assert_eq!((node.end(), node.log.health().loss), (2, Some(Loss::Torn)));
+}
+
+#[test]
+fn a_write_that_the_device_loses_does_not_pass_for_padding() {
+    for append in [Node::append, Node::append_large] {
+        let disk = SimDisk::new(1);
+        let node = direct(&disk);
+        node.append();
+        append(&node);
+        disk.lose_power();
+        let lost = vec![0; (len(&disk, FIRST_SEGMENT) - batch_bytes()) as usize];
+        disk.overwrite(FIRST_SEGMENT, batch_bytes(), &lost).unwrap();
+
+        let node = direct(&disk);
+        let read = node.log.read(Offset::new(1), 1);
+        assert!(node.log.health().loss.is_some() || matches!(read, Err(Error::Damaged(_))));
+    }
 }
 
 #[test]

@@ -20,6 +20,12 @@ pub fn batch() -> Batch {
     builder.build().unwrap()
 }
 
+/// It reaches a new block, so a sync of it does not move the recovery point.
+pub fn large_batch() -> Batch {
+    let builder = Batch::builder().record(None, Some(&[7; 4096]));
+    builder.build().unwrap()
+}
+
 pub struct Node {
     pub engine: Engine,
     pub log: Log,
@@ -42,6 +48,11 @@ impl Node {
 
     pub fn append(&self) {
         self.wait(self.log.try_submit(&batch()).unwrap()).unwrap();
+    }
+
+    pub fn append_large(&self) {
+        self.wait(self.log.try_submit(&large_batch()).unwrap())
+            .unwrap();
     }
 
     pub fn end(&self) -> u64 {

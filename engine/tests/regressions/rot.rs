@@ -49,7 +49,7 @@ fn a_clean_stop_does_not_vouch_for_a_log_that_was_offline() {
     let node = Node::open(&disk, builder.clone());
     // The first moves the recovery point.
     node.append();
-    node.append();
+    node.append_large();
     disk.crash_process();
     disk.set_fault_rate_on(Fault::FailedRead, ".log", 1.0);
     let node = Node::open(&disk, builder.clone());

@@ -79,7 +79,10 @@ fn an_append_into_the_sector_is_damage_that_salvage_gets_past() {
 fn past_the_recovery_point_it_is_not_taken_for_a_torn_write() {
     let disk = SimDisk::new(1);
     let node = Node::open(&disk, builder().direct_sync_bytes(1));
-    (0..60).for_each(|_| node.append());
+    node.append();
+    // In one write, which leaves the recovery point where it is.
+    let mut tickets: Vec<_> = (1..60).map(|_| node.log.try_submit(&batch())).collect();
+    node.wait(tickets.pop().unwrap().unwrap()).unwrap();
     disk.lose_power();
     let original = disk.read(FIRST_SEGMENT).unwrap();
     disk.make_unreadable(FIRST_SEGMENT, SECTOR).unwrap();
