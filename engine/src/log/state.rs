@@ -320,12 +320,14 @@ impl LogState {
 
     /// The write that [`Effects`] asked for; `None` if the log has failed since. Either
     /// [`handle_written`](Self::handle_written) or [`end_write`](Self::end_write) must follow.
-    pub fn next_write(&self, may_be_direct: bool) -> Option<SegmentWrite> {
+    pub fn next_write(&self, enough_bytes: usize, may_be_direct: bool) -> Option<SegmentWrite> {
         let direct_min = match may_be_direct {
             true => self.settings.direct_write_bytes(),
             false => usize::MAX,
         };
-        let unwritten = self.tail.unwritten(self.ends.written(), direct_min)?;
+        let unwritten = self
+            .tail
+            .unwritten(self.ends.written(), enough_bytes, direct_min)?;
         let base = unwritten.end.position.segment;
         Some(SegmentWrite {
             files: self.segments.get(base),

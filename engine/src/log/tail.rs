@@ -15,8 +15,6 @@ use crate::format::batch::BatchHeader;
 use crate::fs::{BLOCK, Buffer, padded_block};
 use crate::ids::Offset;
 
-/// One write takes whole chunks until it has this much. Journal rounds wait behind it in the device.
-const WRITE_BYTES: usize = 3 << 20;
 /// Well below the kernel's limit on the buffers of one write.
 const WRITE_CHUNKS_MAX: usize = 256;
 const CHUNK_BYTES_MIN: usize = 256;
@@ -233,14 +231,19 @@ impl Tail {
         })
     }
 
-    /// What comes after `written` in one segment. As much as can be is direct, if that is
-    /// `direct_min` or more.
-    pub fn unwritten(&self, written: &LogEnd, direct_min: usize) -> Option<Unwritten> {
+    /// What comes after `written` in one segment, in whole chunks until there are `enough` bytes.
+    /// As much as can be is direct, if that is `direct_min` or more.
+    pub fn unwritten(
+        &self,
+        written: &LogEnd,
+        enough: usize,
+        direct_min: usize,
+    ) -> Option<Unwritten> {
         let mut chunks: Vec<&Chunk> = Vec::new();
         for chunk in self.chunks_after(written).take(WRITE_CHUNKS_MAX) {
             let is_enough = |last: &&Chunk| {
                 last.segment() != chunk.segment()
-                    || (last.end.bytes - written.bytes) as usize >= WRITE_BYTES
+                    || (last.end.bytes - written.bytes) as usize >= enough
             };
             if chunks.last().is_some_and(is_enough) {
                 break;
@@ -408,7 +411,9 @@ mod tests {
                 tail.push(batch.first_chunk().unwrap(), &batch, &ends[id as usize]);
 
                 if rng.u8(..4) == 0 {
-                    let write = tail.unwritten(&written, rng.usize(..5000)).unwrap();
+                    let write = tail
+                        .unwritten(&written, usize::MAX, rng.usize(..5000))
+                        .unwrap();
                     let is_whole =
                         |it: &Bytes| (it.as_ptr().addr() | it.len()).is_multiple_of(BLOCK);
                     assert!(write.direct.buffers.iter().all(is_whole));

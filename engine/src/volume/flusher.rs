@@ -19,6 +19,11 @@ use crate::log::{LogEnd, LogState, SegmentSync, SegmentWrite};
 /// How long a log waits when the process is out of descriptors.
 pub(super) const RETRY_DELAY: Duration = Duration::from_millis(100);
 
+/// A file that grows takes one write at a time, so only a large one keeps a fast device busy.
+const WRITE_BYTES: usize = 16 << 20;
+/// Rounds of the journal wait behind a write in the device, so it is smaller while there are any.
+const WRITE_BYTES_BESIDE_JOURNAL: usize = 3 << 20;
+
 pub(super) struct Flusher {
     queue: Mutex<Queue>,
     /// Unset once the file system has refused `O_DIRECT`.
@@ -97,11 +102,25 @@ impl Written {
     }
 }
 
+fn write_bytes(volume: &Volume) -> usize {
+    let appended_bytes = volume.counters.appended_bytes.get();
+    match volume
+        .journal()
+        .is_some_and(|it| it.is_in_use(appended_bytes))
+    {
+        true => WRITE_BYTES_BESIDE_JOURNAL,
+        false => WRITE_BYTES,
+    }
+}
+
 /// `None` if there was nothing to write after all.
 async fn write(log: &Arc<Partition>) -> Result<Option<Written>> {
     let (volume, io) = (log.volume(), log.volume().io());
     let may_be_direct = &volume.flusher.may_be_direct;
-    let Some(write) = log.state().next_write(may_be_direct.load(Relaxed)) else {
+    let Some(write) = log
+        .state()
+        .next_write(write_bytes(volume), may_be_direct.load(Relaxed))
+    else {
         return Ok(None);
     };
     let SegmentWrite {
@@ -161,7 +180,7 @@ pub(super) fn write_here(log: &Arc<Partition>) {
     loop {
         let state = log.state();
         let until = *until.get_or_insert(state.ends().end().bytes);
-        let write = state.next_write(false);
+        let write = state.next_write(WRITE_BYTES, false);
         drop(state);
         // With too many files held open, the flusher's width has to bound their number.
         let can_hold =

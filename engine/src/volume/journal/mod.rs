@@ -25,11 +25,16 @@ use super::partition::Partition;
 use crate::error::{Error, Result};
 use crate::format::journal::{Entry, Ring};
 
+/// The journal counts as idle once this much has been appended since its last round.
+const IDLE_AFTER_BYTES: u64 = 256 << 20;
+
 pub(crate) struct Journal {
     ring: Ring,
     /// The live sectors. Rounds move the head, and checkpoints the tail.
     head: AtomicU64,
     tail: AtomicU64,
+    /// The volume's count of appended bytes at the last round; 0 before the first.
+    last_round_bytes: AtomicU64,
     /// Held while the live sectors are read back, so that they are not freed meanwhile.
     reading: Mutex<()>,
     /// `None` once the volume has stopped.
@@ -62,6 +67,7 @@ impl Journal {
             ring: writer.ring(),
             head: writer.head().into(),
             tail: writer.head().into(),
+            last_round_bytes: 0.into(),
             reading: Mutex::default(),
             round: Some(Round::new(writer)).into(),
             queue: Mutex::default(),
@@ -180,6 +186,12 @@ impl Journal {
 
     fn tail(&self) -> u64 {
         self.tail.load(SeqCst)
+    }
+
+    /// Whether it has had a round lately, going by the volume's count of `appended_bytes`.
+    pub(super) fn is_in_use(&self, appended_bytes: u64) -> bool {
+        let last = self.last_round_bytes.load(SeqCst);
+        last > 0 && appended_bytes < last + IDLE_AFTER_BYTES
     }
 
     /// The share of it that is live, from 0 to 1.

@@ -1,6 +1,7 @@
 //! One round of group commit: gather, write, acknowledge.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Instant;
 
 use super::{Journal, Writer};
@@ -114,7 +115,8 @@ impl Round {
         began.inspect(|began| volume.costs.note_round(bytes, began.elapsed()));
 
         let before = journal.fill();
-        (journal.head).store(self.writer.head(), std::sync::atomic::Ordering::SeqCst);
+        journal.head.store(self.writer.head(), SeqCst);
+        (journal.last_round_bytes).store(volume.counters.appended_bytes.get(), SeqCst);
         if before < 0.5 && journal.fill() >= 0.5 {
             volume.checkpoints.note_journal_half_full();
         }
