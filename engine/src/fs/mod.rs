@@ -24,7 +24,8 @@ pub(crate) use queue::{DEPTH, IoQueue, Reactor};
 pub(crate) use read_only::{View, refuse_change};
 pub(crate) use rename_plan::RenamePlan;
 pub(crate) use seam::{
-    Access, BLOCK, Backend, DirEntry, DirLock, DurableWriter, KAFKA_LOCK, Mapping, RawFile, SECTOR,
+    Access, BLOCK, Backend, DirEntry, DirLock, DurableWriter, Fetched, KAFKA_LOCK, Mapping,
+    RawFile, SECTOR,
 };
 pub(crate) use select::select;
 pub use select::{IoBackend, IoMode};

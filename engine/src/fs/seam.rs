@@ -115,11 +115,19 @@ pub(crate) trait RawFile: Any + Send + Sync {
     fn map(&self, capacity: u64, lock: Arc<dyn DirLock>) -> io::Result<Arc<dyn Mapping>>;
 }
 
+pub(crate) enum Fetched {
+    /// The pages are faulted in.
+    Mapped,
+    /// The bytes were read ahead, past the page cache.
+    Buffered(Bytes),
+}
+
 pub(crate) trait Mapping: Send + Sync {
     /// Says how much of the file is written. Only that is fetched ahead of a sequential reader.
     fn note_written(&self, _len: u64) {}
-    /// Brings the pages of `range` into memory. Fails where touching them would raise `SIGBUS`.
-    fn fault_in(&self, range: Range<u64>) -> io::Result<()>;
+    /// Brings `range` into memory. Fails where touching its pages would raise `SIGBUS`. It may open
+    /// the file again, so the path must still name it.
+    fn fetch(&self, range: Range<u64>) -> io::Result<Fetched>;
     /// An owned view. The caller has faulted `range` in, and neither changes nor cuts
     /// those bytes while the view lives. The simulated disk checks this. They may be written
     /// again with the values that they have, as the scrub does to mend the device's copy.

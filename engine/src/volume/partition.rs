@@ -447,6 +447,8 @@ impl Partition {
     /// Other errors are ignored.
     pub fn note_damage(self: &Arc<Self>, files: &SegmentFiles, error: &Error) {
         if let Error::Damaged(damage) = error {
+            // What was read ahead must not outlast a repair.
+            files.close();
             self.update(|state| {
                 if !files.is_retired() {
                     state.note_damage(damage);

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{self, IoSlice};
 use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
@@ -13,20 +13,21 @@ use std::time::Duration;
 use rustix::fs::{FallocateFlags, IFlags, Mode, OFlags, ioctl_getflags, ioctl_setflags};
 use rustix::io::{Errno, retry_on_intr};
 
-use super::ahead::{MapAhead, WINDOW_BYTES};
+use super::ahead::{ReadAhead, WINDOW_BYTES};
 use super::direct;
 use super::mapping::RealMapping;
 use crate::fs::{Access, BLOCK, DirLock, Mapping, RawFile};
 
 pub(super) struct RealFile {
     file: File,
+    path: PathBuf,
     is_dir: bool,
     is_direct: bool,
-    ahead: MapAhead,
+    ahead: ReadAhead,
 }
 
 impl RealFile {
-    pub fn open(path: &Path, access: Access, ahead: MapAhead) -> io::Result<Self> {
+    pub fn open(path: &Path, access: Access, ahead: ReadAhead) -> io::Result<Self> {
         let flags = match access {
             Access::Read | Access::Device => OFlags::RDONLY,
             Access::Write => OFlags::RDWR,
@@ -55,6 +56,7 @@ impl RealFile {
         Ok(Self {
             is_direct: access == Access::Device && direct::bypass_cache(&file),
             file,
+            path: path.to_owned(),
             is_dir,
             ahead,
         })
@@ -100,8 +102,8 @@ impl RawFile for RealFile {
         }
         let read = retry_on_intr(|| rustix::io::pread(self, &mut *buffer, position));
         if read == Err(Errno::IO) && buffer.len() <= BLOCK {
-            // One bad sector fails every read of its folio, which may be a whole window that was
-            // fetched ahead. Without that folio, the next attempt reads this block on its own.
+            // One bad sector fails every read of its folio, which may be as large as a
+            // huge page. Without that folio, the next attempt reads this block on its own.
             let start = position - position % WINDOW_BYTES as u64;
             self.evict(start..start + WINDOW_BYTES as u64);
         }
@@ -167,7 +169,8 @@ impl RawFile for RealFile {
     }
 
     fn map(&self, capacity: u64, lock: Arc<dyn DirLock>) -> io::Result<Arc<dyn Mapping>> {
-        let mapping = RealMapping::new(&self.file, capacity, self.ahead.clone(), lock)?;
+        let mapping =
+            RealMapping::new((&self.file, &self.path), capacity, self.ahead.clone(), lock)?;
         Ok(Arc::new(mapping))
     }
 }

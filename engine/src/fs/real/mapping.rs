@@ -1,34 +1,42 @@
 //! Read-only mappings, and owned views of them.
 #![allow(unsafe_code)]
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
-use std::{io, ptr, slice};
+use std::time::{Duration, Instant};
+use std::{io, slice};
 
 use bytes::Bytes;
 use memmap2::{Advice, MmapOptions, MmapRaw};
-use rustix::mm::{self, MremapFlags};
+use parking_lot::Mutex;
+use rustix::fs::OFlags;
 
-use super::ahead::{MapAhead, Readers, WINDOW_BYTES, Windows};
+use super::ahead::{Loaded, ReadAhead, WINDOW_BYTES, WindowBuffer, Windows};
+use super::file::open;
 use super::quota::Permit;
 use crate::fs::seam::check_view;
-use crate::fs::{DirLock, Mapping};
+use crate::fs::{DirLock, Fetched, Mapping};
+
+/// Pages that were faulted in ahead of a reader count as faulted in for this long.
+const FRESH_FOR: Duration = Duration::from_millis(50);
 
 pub(super) struct RealMapping {
     pages: Arc<Pages>,
     written: AtomicUsize,
-    readers: Readers,
-    ahead: MapAhead,
+    ahead: ReadAhead,
     _lock: Arc<dyn DirLock>,
 }
 
 impl RealMapping {
     pub fn new(
-        file: &File,
+        (file, path): (&File, &Path),
         capacity: u64,
-        ahead: MapAhead,
+        ahead: ReadAhead,
         lock: Arc<dyn DirLock>,
     ) -> io::Result<Self> {
         let len = usize::try_from(capacity).map_err(|_| io::ErrorKind::OutOfMemory)?;
@@ -43,11 +51,11 @@ impl RealMapping {
         Ok(Self {
             pages: Arc::new(Pages {
                 map,
-                huge: OnceLock::new(),
+                path: path.to_owned(),
+                once_read: Mutex::default(),
                 _permit: permit,
             }),
             written: AtomicUsize::new(0),
-            readers: Readers::default(),
             ahead,
             _lock: lock,
         })
@@ -60,21 +68,18 @@ impl Mapping for RealMapping {
         self.written.store(len as usize, Relaxed);
     }
 
-    fn fault_in(&self, range: Range<u64>) -> io::Result<()> {
-        let range = check_view(range, self.pages.map.len())?;
+    fn fetch(&self, range: Range<u64>) -> io::Result<Fetched> {
+        let mut range = check_view(range, self.pages.map.len())?;
         if range.is_empty() {
-            return Ok(());
+            return Ok(Fetched::Mapped);
         }
-        if let Some(ahead) = self.readers.note(&range) {
-            let written = self.written.load(Relaxed);
-            (self.ahead).request(&self.pages, ahead.start..ahead.end.min(written));
-            // A reader that outran the threads would fill their windows with small folios.
-            let first = range.start - range.start % WINDOW_BYTES;
-            let starts = (first..range.end).step_by(WINDOW_BYTES);
-            (starts.filter(|start| start + WINDOW_BYTES <= written))
-                .for_each(|start| self.pages.fetch_whole(start));
+        match (self.ahead).read(&self.pages, self.written.load(Relaxed), &range) {
+            Some(Loaded::Buffered(bytes)) => return Ok(Fetched::Buffered(bytes)),
+            // The last page still tells whether the file has been cut short since.
+            Some(Loaded::Mapped(time)) if time.elapsed() < FRESH_FOR => range.start = range.end - 1,
+            _ => {}
         }
-        self.pages.populate(range)
+        self.pages.populate(range).map(|()| Fetched::Mapped)
     }
 
     fn view(self: Arc<Self>, range: Range<u64>) -> io::Result<Bytes> {
@@ -90,8 +95,10 @@ impl Mapping for RealMapping {
 struct Pages {
     /// Raw, because the file's tail is still being written: a slice over all of it would be unsound.
     map: MmapRaw,
-    /// Made for the first sequential reader, where the host allows it.
-    huge: OnceLock<Option<HugeAlias>>,
+    path: PathBuf,
+    /// The windows that have been read past the page cache. One that is wanted again has several
+    /// readers, so it goes into the cache.
+    once_read: Mutex<BTreeSet<usize>>,
     _permit: Permit<'static>,
 }
 
@@ -101,63 +108,37 @@ impl Pages {
         (self.map).advise_range(Advice::PopulateRead, range.start, range.len())
     }
 
-    /// Has the kernel read the window at `start` in one piece, unless its first page is cached.
-    fn fetch_whole(&self, start: usize) {
-        if let Some(alias) = self.huge.get_or_init(|| HugeAlias::of(&self.map).ok()) {
-            // The populate that follows reports any failure.
-            let _ = alias.advise(start..start + 1, mm::Advice::LinuxPopulateRead);
+    /// `position` is the start of a page.
+    fn is_cached(&self, position: usize) -> bool {
+        let (page, mut state) = (self.map.as_mut_ptr().wrapping_add(position), 0);
+        // SAFETY: the call fills in one byte for the one page, and touches nothing else.
+        unsafe { libc::mincore(page.cast(), 1, &mut state) != 0 || state & 1 == 1 }
+    }
+
+    fn read_directly(&self, window: &Range<usize>) -> Option<Bytes> {
+        // Its first pages may have come in with the end of the window before.
+        let is_cold =
+            window.len() == WINDOW_BYTES && !self.is_cached(window.start + WINDOW_BYTES / 2);
+        if !is_cold || !self.once_read.lock().insert(window.start) {
+            return None;
         }
+        let mut buffer = WindowBuffer::take()?;
+        let file = open(
+            &self.path,
+            OFlags::RDONLY | OFlags::DIRECT | OFlags::NONBLOCK,
+        )
+        .ok()?;
+        (file.read_exact_at(buffer.as_mut(), window.start as u64)).ok()?;
+        Some(Bytes::from_owner(buffer))
     }
 }
 
 impl Windows for Pages {
-    fn prepare(&self, window: Range<usize>) {
-        // A direct write to the file's tail would throw a huge folio there out of the cache again.
-        if window.len() == WINDOW_BYTES {
-            self.fetch_whole(window.start);
+    fn load(&self, window: Range<usize>) -> Option<Loaded> {
+        match self.read_directly(&window) {
+            Some(bytes) => Some(Loaded::Buffered(bytes)),
+            None => (self.populate(window).ok()).map(|()| Loaded::Mapped(Instant::now())),
         }
-        let _ = self.populate(window);
-    }
-}
-
-/// A second mapping of the same file, in which a fault reads exactly one huge page. The same
-/// advice on the first mapping would make every small random read fetch 2 MiB too.
-struct HugeAlias {
-    address: usize,
-    len: usize,
-    _permit: Permit<'static>,
-}
-
-impl HugeAlias {
-    fn of(map: &MmapRaw) -> io::Result<Self> {
-        let len = map.len();
-        let permit = Permit::for_process(len as u64)?;
-        // SAFETY: with an old size of 0, the call leaves the shared mapping `map` as it is, and maps
-        // its pages again at an address that was free.
-        let address = unsafe { mm::mremap(map.as_mut_ptr().cast(), 0, len, MremapFlags::MAYMOVE) }?;
-        let alias = Self {
-            address: address.expose_provenance(),
-            len,
-            _permit: permit,
-        };
-        alias.advise(0..len, mm::Advice::LinuxHugepage)?;
-        // Otherwise the kernel reads further ahead by itself, and in smaller folios.
-        alias.advise(0..len, mm::Advice::Random)?;
-        Ok(alias)
-    }
-
-    fn advise(&self, range: Range<usize>, advice: mm::Advice) -> io::Result<()> {
-        let range = check_view(range.start as u64..range.end as u64, self.len)?;
-        let start = ptr::with_exposed_provenance_mut(self.address + range.start);
-        // SAFETY: the range lies in our own mapping, into which no reference ever points.
-        Ok(unsafe { mm::madvise(start, range.len(), advice) }?)
-    }
-}
-
-impl Drop for HugeAlias {
-    fn drop(&mut self) {
-        // SAFETY: the mapping is our own, and no reference points into it.
-        let _ = unsafe { mm::munmap(ptr::with_exposed_provenance_mut(self.address), self.len) };
     }
 }
 
@@ -181,46 +162,47 @@ impl AsRef<[u8]> for View {
 
 #[cfg(test)]
 mod tests {
-    use std::os::unix::fs::FileExt;
-    use std::thread;
-    use std::time::{Duration, Instant};
+    use std::fs;
 
     use super::*;
-    use crate::fs::Backend;
     use crate::fs::real::RealDisk;
+    use crate::fs::{Access, Backend};
 
-    const READ_BYTES: u64 = 256 << 10;
-
-    fn is_cached(mapping: &RealMapping, position: usize) -> bool {
-        let (page, mut state) = (mapping.pages.map.as_mut_ptr().wrapping_add(position), 0);
-        // SAFETY: the call fills in one byte for the one page, and touches nothing else.
-        assert_eq!(unsafe { libc::mincore(page.cast(), 1, &mut state) }, 0);
-        state & 1 == 1
-    }
+    const READ_BYTES: usize = 300_000;
 
     #[test]
-    fn a_sequential_reader_has_pages_fetched_ahead_and_an_error_where_the_file_is_cut() {
-        let dir = tempfile::tempdir().unwrap();
-        let (file, len) = (tempfile::tempfile_in(&dir).unwrap(), 32 << 20);
-        // The rest is a hole, which is not in the cache until it is read.
-        file.write_all_at(b"last", len - 4).unwrap();
-        let lock = RealDisk::default().lock(dir.path()).unwrap();
-        let mapping = RealMapping::new(&file, 2 * len, MapAhead::default(), lock).unwrap();
-        // As if someone had cut the file short.
-        mapping.note_written(2 * len);
-        let read = |range: Range<u64>| {
-            let mut starts = range.step_by(READ_BYTES as usize);
-            starts.try_for_each(|start| mapping.fault_in(start..start + READ_BYTES))
+    fn a_cold_file_is_cached_by_its_second_pass_and_gives_an_error_where_it_is_cut() {
+        // Beside the program, since a temporary folder may be in memory, where nothing is cold.
+        let dir = tempfile::tempdir_in(std::env::current_exe().unwrap().parent().unwrap()).unwrap();
+        let (path, mut content) = (dir.path().join("file"), vec![0; 6 * WINDOW_BYTES + 77]);
+        fastrand::Rng::with_seed(0).fill(&mut content);
+        fs::write(&path, &content).unwrap();
+        let (disk, len) = (RealDisk::default(), content.len());
+        let file = disk.open(&path, Access::Write).unwrap();
+        assert!(disk.sync(&[&*file]).iter().all(Result::is_ok));
+        file.evict(0..len as u64);
+        let mapping = file
+            .map(2 * len as u64, disk.lock(dir.path()).unwrap())
+            .unwrap();
+        mapping.note_written(len as u64);
+        // Returns whether the bytes came past the page cache.
+        let read = |start: usize| -> io::Result<bool> {
+            let end = len.min(start + READ_BYTES);
+            let (bytes, is_buffered) = match mapping.fetch(start as u64..end as u64)? {
+                Fetched::Mapped => (Arc::clone(&mapping).view(start as u64..end as u64)?, false),
+                Fetched::Buffered(bytes) => (bytes, true),
+            };
+            assert!(bytes == content[start..end]);
+            Ok(is_buffered)
         };
+        let starts = || (0..len).step_by(READ_BYTES);
+        let pass = || starts().filter(|&start| read(start).unwrap()).count();
+        assert!(pass() > starts().count() / 2);
+        assert_eq!(pass(), 0);
 
-        read(0..8 << 20).unwrap();
-        let deadline = Instant::now() + Duration::from_secs(60);
-        while !is_cached(&mapping, 22 << 20) {
-            assert!(Instant::now() < deadline, "nothing was fetched ahead");
-            thread::yield_now();
-        }
-        read(8 << 20..len).unwrap();
-        assert!(read(len..2 * len).is_err());
-        assert_eq!(Arc::new(mapping).view(len - 4..len).unwrap(), "last");
+        // The cut comes just after the pages were faulted in ahead.
+        starts().take(10).for_each(|start| _ = read(start).unwrap());
+        file.set_len(10 * READ_BYTES as u64 + 9).unwrap();
+        assert!(read(10 * READ_BYTES).is_err());
     }
 }

@@ -18,7 +18,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, io};
 
-use self::ahead::MapAhead;
+use self::ahead::ReadAhead;
 use self::durable::DurableFile;
 use self::file::RealFile;
 use self::lock::RealLock;
@@ -30,7 +30,7 @@ use super::{Access, Backend, DirEntry, DirLock, DurableWriter, RawFile};
 #[derive(Default)]
 pub(super) struct RealDisk {
     stopwatch: Stopwatch,
-    ahead: MapAhead,
+    ahead: ReadAhead,
 }
 
 impl RealDisk {

@@ -17,7 +17,7 @@ use super::machine::{Machine, Process, extent};
 use super::transfer::{Manner, Transfer};
 use super::tree::Node;
 use crate::fs::seam::{check_aligned, check_view};
-use crate::fs::{DirLock, DurableWriter, Mapping, RawFile};
+use crate::fs::{DirLock, DurableWriter, Fetched, Mapping, RawFile};
 
 #[derive(Clone)]
 pub(super) struct OpenFile {
@@ -160,9 +160,10 @@ struct SimMapping {
 }
 
 impl Mapping for SimMapping {
-    fn fault_in(&self, range: Range<u64>) -> io::Result<()> {
+    fn fetch(&self, range: Range<u64>) -> io::Result<Fetched> {
         let range = check_view(range, self.capacity)?;
-        (self.file.transfer(&mut *self.file.process.enter()?)).fault_in(range)
+        (self.file.transfer(&mut *self.file.process.enter()?)).fault_in(range)?;
+        Ok(Fetched::Mapped)
     }
 
     fn view(self: Arc<Self>, range: Range<u64>) -> io::Result<Bytes> {

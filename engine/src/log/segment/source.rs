@@ -7,11 +7,15 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use crate::error::{Error, Result};
-use crate::fs::{Access, Disk, File, Mapping, must_exist};
+use crate::fs::{Access, Disk, Fetched, File, Mapping, must_exist};
 
 #[derive(Clone)]
 pub(crate) enum Source {
-    Mapped(Arc<MappedFile>),
+    Mapped {
+        file: Arc<MappedFile>,
+        /// Whether the bytes that were last fetched lie in the mapping.
+        is_view: bool,
+    },
     Copied(File),
 }
 
@@ -31,23 +35,27 @@ impl MappedFile {
 
 impl Source {
     pub fn mapped(mapping: Arc<dyn Mapping>, disk: &Disk, path: &Path) -> Self {
-        Self::Mapped(Arc::new(MappedFile {
+        let file = Arc::new(MappedFile {
             mapping,
             disk: disk.clone(),
             path: path.to_owned(),
-        }))
+        });
+        Self::Mapped {
+            file,
+            is_view: false,
+        }
     }
 
     pub fn path(&self) -> &Path {
         match self {
-            Self::Mapped(file) => &file.path,
+            Self::Mapped { file, .. } => &file.path,
             Self::Copied(file) => file.path(),
         }
     }
 
     /// Lets a mapping fetch ahead of its readers, within the file's first `len` bytes.
     pub fn written_to(self, len: u64) -> Self {
-        if let Self::Mapped(file) = &self {
+        if let Self::Mapped { file, .. } = &self {
             file.mapping.note_written(len);
         }
         self
@@ -57,11 +65,18 @@ impl Source {
     /// bytes or says what is wrong with them.
     pub fn fetch(&mut self, range: Range<u64>) -> Result<Bytes> {
         match self {
-            Self::Mapped(file) if file.mapping.fault_in(range.clone()).is_ok() => file.view(range),
-            Self::Mapped(file) => {
-                let opened = file.disk.open(&file.path, Access::Read);
-                *self = Self::Copied(must_exist(&file.path, opened)?);
-                self.fetch(range)
+            Self::Mapped { file, is_view } => {
+                let fetched = file.mapping.fetch(range.clone());
+                *is_view = matches!(fetched, Ok(Fetched::Mapped));
+                match fetched {
+                    Ok(Fetched::Mapped) => file.view(range),
+                    Ok(Fetched::Buffered(bytes)) => Ok(bytes),
+                    Err(_) => {
+                        let opened = file.disk.open(&file.path, Access::Read);
+                        *self = Self::Copied(must_exist(&file.path, opened)?);
+                        self.fetch(range)
+                    }
+                }
             }
             Self::Copied(file) => file.read(range).map(Bytes::from),
         }
@@ -71,11 +86,11 @@ impl Source {
     /// A truncation may take away what is not committed, so no view of that outlives the read.
     pub fn hand_on(&self, bytes: Bytes, position: u64, is_committed: bool) -> Result<Bytes> {
         match self {
-            Self::Copied(_) => Ok(bytes),
-            Self::Mapped(file) if is_committed => {
+            Self::Copied(_) | Self::Mapped { is_view: false, .. } => Ok(bytes),
+            Self::Mapped { file, .. } if is_committed => {
                 file.view(position..position + bytes.len() as u64)
             }
-            Self::Mapped(_) => Ok(Bytes::copy_from_slice(&bytes)),
+            Self::Mapped { .. } => Ok(Bytes::copy_from_slice(&bytes)),
         }
     }
 }
