@@ -75,12 +75,15 @@ fn settle_arrival(shared: &Shared, log: &Arc<Partition>, step: Move, report: &mu
 /// The original may have been moved again since.
 fn has_sound_original(volumes: &Volumes, copy: &Partition) -> bool {
     let disk_id = copy.state().meta().disk_id;
+    let end = copy.state().bounds().end;
     let mut logs = volumes.sound().filter_map(|it| it.log(copy.name()));
     logs.any(|log| {
         let is_arriving = log.volume().manifest().meta().is_arriving(log.id());
         let state = log.state();
         let own = state.meta().disk_id.or(Some(log.volume().id()));
-        let is_whole = state.is_sound() && state.meta().loss.is_none();
+        // In page-cache mode every crash leaves a loss note. Of two replicas, the replicator chooses.
+        let has_all = !log.is_replicated() && state.bounds().end >= end;
+        let is_whole = state.is_sound() && (state.meta().loss.is_none() || has_all);
         !is_arriving && (log.id(), own) == (copy.id(), disk_id) && is_whole
     })
 }

@@ -1,6 +1,6 @@
 //! Moves a log to another volume while it is written.
 //!
-//! Its files are copied in rounds, and appends wait only for the last. Until the target's manifest
+//! Its files are copied in passes, and appends wait only for the last. Until the target's manifest
 //! names the log, it has the name among its pending deletes, so a crash leaves nothing behind.
 //!
 //! Either disk may be out at the next opening, so the two copies must never both be usable. The
@@ -28,10 +28,10 @@ use crate::volume::manifest::{Change, Move};
 use crate::volume::{Due, Partition, Volume, store_indexes};
 
 const PIECE_BYTES: u64 = 1 << 20;
-/// Once a round has copied no more than this, the next is the last.
-const LAST_ROUND_BYTES: u64 = 16 << 20;
+/// Once a pass has copied no more than this, the next is the last.
+const LAST_PASS_BYTES: u64 = 16 << 20;
 /// A writer that outruns the copying must wait in the end.
-const ROUNDS_MAX: usize = 16;
+const PASSES_MAX: usize = 16;
 
 /// `serve` is told which of the two partitions has the name, while both exist.
 pub(crate) async fn relocate(
@@ -62,11 +62,11 @@ async fn copy_and_switch(
     serve: impl Fn(&Partition) + Send + 'static,
 ) -> Result<()> {
     let log = Arc::clone(&staging.log);
-    for _ in 0..ROUNDS_MAX {
+    for _ in 0..PASSES_MAX {
         // As a job, so that no truncation or swap is half done.
         let meta = jobs.run_named(log.volume(), log.name(), synced_meta(Arc::clone(&log)));
         match staging.catch_up(&meta.await?).await {
-            Ok(bytes) if bytes <= LAST_ROUND_BYTES => break,
+            Ok(bytes) if bytes <= LAST_PASS_BYTES => break,
             // Another job may have removed or shortened a file meanwhile.
             Err(error) if !is_missing(&error) => return Err(error),
             _ => {}
@@ -150,6 +150,8 @@ struct Staging {
     aside_files: Vec<String>,
     /// The log's generation and count of swaps then. Between those, a segment only grows.
     version: (u64, u64),
+    /// How many repairs it had had then.
+    repairs: usize,
 }
 
 impl Staging {
@@ -178,6 +180,7 @@ impl Staging {
             segments: BTreeMap::new(),
             aside_files: Vec::new(),
             version: Default::default(),
+            repairs: 0,
         })
     }
 
@@ -191,7 +194,9 @@ impl Staging {
             }
             _ => Offset::new(u64::MAX),
         };
-        self.segments.retain(|&base, _| base >= rewritten_below);
+        let repaired = self.log.state().repaired()[self.repairs..].to_vec();
+        self.repairs += repaired.len();
+        (self.segments).retain(|base, _| *base >= rewritten_below && !repaired.contains(base));
 
         let (source, mut bytes) = (self.log.dir().path().to_owned(), 0);
         for segment in meta.segments() {

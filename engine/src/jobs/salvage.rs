@@ -37,13 +37,16 @@ pub(crate) async fn salvage(log: Arc<Partition>) -> Result<()> {
         }
         _ => was_online,
     };
-    let mut is_whole = true;
+    let (recovery_point, mut is_whole) = (meta.end(), true);
     if is_in_doubt {
         let check = check_segments(Arc::clone(&log), meta);
         (meta, is_whole) = log.volume().executors().bulk().spawn(check).await?;
     }
-    let entries = is_whole.then(|| journal::entries_of(&log)).transpose()?;
-    let salvaged = recovery::salvage(disk, dir, meta, entries.as_deref())?;
+    let entries = journal::entries_of(&log)?;
+    if !is_whole {
+        recovery::set_entries_aside(disk, dir, recovery_point, &entries)?;
+    }
+    let salvaged = recovery::salvage(disk, dir, meta, is_whole.then_some(&entries))?;
     install(&log, salvaged, Heals::Yes).await
 }
 

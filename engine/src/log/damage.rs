@@ -79,6 +79,8 @@ pub(crate) struct KnownDamage {
     holes: Option<Holes>,
     /// The last that a survey could not find again.
     dismissed: Option<Damage>,
+    /// The segment of each repair since the log was opened.
+    repaired: Vec<Offset>,
 }
 
 impl KnownDamage {
@@ -111,6 +113,14 @@ impl KnownDamage {
     /// What the last survey found, unless a truncation or a swap has outdated that.
     pub fn holes(&self, meta: &LogMeta) -> Option<&Holes> {
         (self.holes.as_ref()).filter(|holes| holes.layout == layout(meta))
+    }
+
+    pub fn note_repair(&mut self, segment: Offset) {
+        self.repaired.push(segment);
+    }
+
+    pub fn repaired(&self) -> &[Offset] {
+        &self.repaired
     }
 
     /// With `None`, the damage has been repaired.

@@ -169,6 +169,11 @@ impl LogState {
         self.damage.holes(&self.meta)
     }
 
+    /// The segment of each repair so far.
+    pub fn repaired(&self) -> &[Offset] {
+        self.damage.repaired()
+    }
+
     pub fn is_deleted(&self) -> bool {
         matches!(self.offline, Some(Error::Deleted { .. }))
     }
@@ -400,7 +405,8 @@ impl LogState {
         }
     }
 
-    /// Acknowledges all up to `end`.
+    /// Acknowledges all up to `end`. The tickets are gathered by [`take_effects`](Self::take_effects),
+    /// and resolved once the log's lock is released.
     fn handle_durable(&mut self, end: &LogEnd) {
         if self.offline.is_some() || !self.ends.advance_durable(end) {
             return;

@@ -7,9 +7,10 @@ use std::path::Path;
 
 use super::plan::dropped_bytes;
 use crate::error::{Error, Result};
+use crate::format::journal::Entry;
 use crate::fs::{Access, Disk};
 use crate::ids::Offset;
-use crate::log::meta::LogMeta;
+use crate::log::meta::{LogMeta, LogPosition};
 use crate::log::segment::{AsideName, Listing, log_path};
 
 /// For a salvage or an adoption: keeps the bytes that `meta` lacks under other names, durably.
@@ -22,6 +23,26 @@ pub(super) fn set_aside(disk: &Disk, dir: &Path, listing: &Listing, meta: &LogMe
         }
     }
     disk.sync_dir(dir)
+}
+
+/// For a salvage that ends a log below `recovery_point`: keeps the journal's `entries` past that, as
+/// no segment may have them. The salvage syncs the directory.
+pub(crate) fn set_entries_aside(
+    disk: &Disk,
+    dir: &Path,
+    recovery_point: LogPosition,
+    entries: &[Entry],
+) -> Result<()> {
+    let past = |entry: &Entry| entry.past(recovery_point.segment, recovery_point.position);
+    let entries: Vec<_> = entries.iter().filter_map(past).collect();
+    for own in entries.chunk_by(|a, b| a.place.segment == b.place.segment) {
+        let first = own[0].place;
+        let aside = AsideName::journalled(first.generation, first.segment, first.position);
+        let batches = Vec::from_iter(own.iter().map(|entry| &entry.bytes[..])).concat();
+        disk.ensure_dir(dir)?;
+        disk.replace(&aside.path(dir), |file| file.write(&batches, 0))?;
+    }
+    Ok(())
 }
 
 /// For a truncation that is recorded: does the same from the segment named `from` on. It can be

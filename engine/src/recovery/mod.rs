@@ -33,7 +33,7 @@ mod trim;
 mod unsynced;
 
 pub(crate) use again::recover_again;
-pub(crate) use aside::note_aside_files;
+pub(crate) use aside::{note_aside_files, set_entries_aside};
 pub(crate) use open::{Opened, open};
 pub(crate) use plan::{Checked, casts_doubt, swap_of};
 pub(crate) use remove::remove_log_dir;

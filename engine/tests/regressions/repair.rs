@@ -1,12 +1,15 @@
 //! A damaged log gets its own bytes back from another replica, and loses nothing.
 
+use std::ops::ControlFlow;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use bytes::Bytes;
+use strandline_engine::inspect::Inspector;
 use strandline_engine::sim::{Fault, SimDisk};
 use strandline_engine::{
-    Batch, Batches, Claim, Cleanup, Engine, Epoch, Error, LogConfig, NewLog, Offset, ReplicaLog,
-    Shedding, Tombstones,
+    Batch, Batches, Claim, Cleanup, Engine, EngineBuilder, Epoch, Error, LogConfig, NewLog, Offset,
+    ReplicaLog, Shedding, Ticket, Tombstones,
 };
 
 use crate::fixture::{FIRST_SEGMENT, builder, drive, name};
@@ -39,7 +42,11 @@ fn position_of(index: u64) -> u64 {
 
 impl Replica {
     fn open(disk: SimDisk) -> Self {
-        let (engine, _) = builder().open_simulated(&disk, 1).unwrap();
+        Self::open_with(disk, builder())
+    }
+
+    fn open_with(disk: SimDisk, builder: EngineBuilder) -> Self {
+        let (engine, _) = builder.open_simulated(&disk, 1).unwrap();
         let claim = engine.claim_for_repair().unwrap();
         let log = claim.log(&name()).unwrap_or_else(|| {
             let new = NewLog::new(name()).config(LogConfig::default().index_interval_bytes(0));
@@ -331,4 +338,69 @@ fn damage_that_a_second_look_does_not_show_is_forgotten_but_only_once() {
         assert_eq!(drive(&own.engine, own.log.survey()).is_err(), is_believed);
         assert_eq!(own.log.health().damage.is_some(), is_believed);
     }
+}
+
+/// The move had copied the bad bytes, saw no change in the segment, and deleted the mended one.
+#[test]
+fn a_move_does_not_undo_a_repair_that_overtakes_it() {
+    let (own, peer) = (Replica::new(), Replica::new());
+    own.engine.close().unwrap();
+    let own = Replica::open_with(own.disk.clone(), builder().add_dir("/other"));
+    // So that the move takes many steps.
+    for offset in 0..100 {
+        for replica in [&own, &peer] {
+            replica.log.try_append(&plain(offset)).unwrap();
+            drive(&replica.engine, replica.log.roll()).unwrap();
+        }
+    }
+    (own.disk.flip_bit(FIRST_SEGMENT, position_of(7) + 80, 1)).unwrap();
+    let step = || assert!(own.engine.step_upkeep(Duration::ZERO));
+    let finish = |mut ticket: Ticket<()>| loop {
+        match ticket.try_take() {
+            Some(outcome) => return outcome.unwrap(),
+            None => step(),
+        }
+    };
+    let mut moved = own.log.move_to("/other");
+    let copy = FIRST_SEGMENT.replace("/data", "/other");
+    while own.disk.read(&copy).map_or(true, |bytes| bytes.is_empty()) {
+        step();
+    }
+    assert!(own.read_all().is_err());
+    finish(own.log.survey());
+    finish(own.log.repair(own.fetch(&peer)));
+    assert!(moved.try_take().is_none());
+    drive(&own.engine, moved).unwrap();
+    own.assert_equals(&peer);
+}
+
+#[test]
+fn a_salvage_keeps_aside_the_records_that_only_the_journal_has() {
+    let own = Replica::new();
+    own.log
+        .try_append(&batch(0, b"only in the journal"))
+        .unwrap();
+    while own.engine.step_commit() {}
+    assert_eq!(own.log.bounds().durable_end.get(), SEALED + ACTIVE + 1);
+    own.disk.lose_power();
+    own.disk.truncate(FIRST_SEGMENT, position_of(7)).unwrap();
+    let own = Replica::open(own.disk.clone());
+    drive(&own.engine, own.log.salvage()).unwrap();
+    assert_eq!(own.log.bounds().end.get(), 7);
+
+    let disk = own.restarted(|_| {}).disk;
+    let is_journalled = |path: &PathBuf| path.to_string_lossy().ends_with("-journalled");
+    let aside = disk.files().into_iter().find(is_journalled).unwrap();
+    let mut values = Vec::new();
+    let read = Inspector::simulated(&disk).read_log(aside, |found| {
+        values.extend(
+            found
+                .batch()
+                .records()
+                .map(|it| it.unwrap().value().cloned()),
+        );
+        ControlFlow::Continue(())
+    });
+    read.unwrap();
+    assert_eq!(values, [Some("only in the journal".into())]);
 }

@@ -186,7 +186,10 @@ fn without_readers(
         files.close();
     }
     let changed = change();
-    log.update(|state| state.reopen_segments());
+    log.update(|state| {
+        state.reopen_segments();
+        state.edit_damage().note_repair(holes.segment());
+    });
     changed
 }
 

@@ -56,6 +56,7 @@ pub(crate) struct AsideName {
 impl AsideName {
     pub const PREFIX: &str = "strandline.aside-";
     const TRUNCATED: &str = "-truncated";
+    const JOURNALLED: &str = "-journalled";
 
     pub fn new(generation: u64, base: Offset, position: u32) -> Self {
         Self {
@@ -73,16 +74,25 @@ impl AsideName {
         }
     }
 
+    pub fn journalled(generation: u64, base: Offset, position: u32) -> Self {
+        Self {
+            suffix: Self::JOURNALLED,
+            ..Self::new(generation, base, position)
+        }
+    }
+
     pub fn parse(name: &str) -> Option<Self> {
         let rest = name.strip_prefix(Self::PREFIX)?;
-        let (numbers, make): (_, fn(_, _, _) -> _) = match rest.strip_suffix(Self::TRUNCATED) {
-            Some(numbers) => (numbers, Self::truncated),
-            None => (rest, Self::new),
-        };
+        let mut suffixes = [Self::TRUNCATED, Self::JOURNALLED, ""].into_iter();
+        let (numbers, suffix) = suffixes.find_map(|it| Some((rest.strip_suffix(it)?, it)))?;
         let (generation, place) = numbers.split_once('-')?;
         let (base, position) = place.split_once('-')?;
-        let base = Offset::new(base.parse().ok()?);
-        Some(make(generation.parse().ok()?, base, position.parse().ok()?))
+        Some(Self {
+            generation: generation.parse().ok()?,
+            base: Offset::new(base.parse().ok()?),
+            position: position.parse().ok()?,
+            suffix,
+        })
     }
 
     pub fn is_file_or_draft(name: &str) -> bool {

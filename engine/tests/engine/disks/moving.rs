@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use strandline_engine::inspect::Inspector;
 use strandline_engine::sim::SimDisk;
-use strandline_engine::{Batch, DiskId, Engine, Error, Isolation, Log, Offset};
+use strandline_engine::{Batch, DiskId, Durability, Engine, Error, Isolation, Log, Offset};
 
 use super::{Host, Simulated, batch, disk_of, drive, end};
 use crate::fixture::waiting::wait;
@@ -80,8 +80,14 @@ fn filled(engine: &Engine) -> Log {
 
 #[test]
 fn a_crash_at_any_step_of_a_move_leaves_one_whole_log() {
+    crash_at_each_step(Durability::Fsync);
+    crash_at_each_step(Durability::PageCache);
+}
+
+fn crash_at_each_step(durability: Durability) {
     let disk = SimDisk::new(1);
-    let (engine, _) = Simulated::builder().open_simulated(&disk, 1).unwrap();
+    let builder = Simulated::builder().durability(durability);
+    let (engine, _) = builder.open_simulated(&disk, 1).unwrap();
     let moved = filled(&engine);
     disk.keep_crash_points(1.0);
     let (mut ticket, mut appends) = (moved.move_to("/b"), Vec::new());
@@ -94,7 +100,10 @@ fn a_crash_at_any_step_of_a_move_leaves_one_whole_log() {
         _ = engine.step_commit() | engine.step_upkeep(Duration::ZERO);
         for crashed in disk.take_crash_points() {
             crashed.keep_crash_points(0.0);
-            crashed.lose_power();
+            match durability {
+                Durability::Fsync => crashed.lose_power(),
+                _ => crashed.crash_process(),
+            }
             let (engine, _) = Simulated::builder().open_simulated(&crashed, 2).unwrap();
             let found = log(&engine, "t-0");
             assert!(end(&found) >= acknowledged && engine.duplicates().is_empty());
