@@ -404,3 +404,17 @@ fn a_salvage_keeps_aside_the_records_that_only_the_journal_has() {
     read.unwrap();
     assert_eq!(values, [Some("only in the journal".into())]);
 }
+
+/// The copy had zeros for that block, and the log passed for sound until someone read there.
+#[test]
+fn a_block_that_fails_after_the_survey_stays_known_when_the_segment_is_copied() {
+    let (own, peer) = (Replica::new(), Replica::new());
+    own.disk.make_unreadable(FIRST_SEGMENT, 2 * SECTOR).unwrap();
+    own.survey().unwrap();
+    own.disk.make_unreadable(FIRST_SEGMENT, SECTOR).unwrap();
+    own.repair(own.fetch(&peer)).unwrap();
+    assert!(!own.disk.is_unreadable(FIRST_SEGMENT, SECTOR));
+    assert_eq!(own.log.health().damage.unwrap().position, SECTOR);
+    assert_eq!(own.repair_from(&peer).len(), 1);
+    own.assert_equals(&peer);
+}

@@ -29,6 +29,7 @@ pub(crate) async fn repair(log: Arc<Partition>, batches: Bytes) -> Result<()> {
         return Ok(());
     };
     let (draft, hole) = (draft_path(&log, holes.segment()), holes.first().clone());
+    let mut new_damage = None;
     let taken = async {
         let fetched = check(&log, &holes, &batches)?;
         if fetched.len < hole.bytes.len() as u32 {
@@ -36,7 +37,8 @@ pub(crate) async fn repair(log: Arc<Partition>, batches: Bytes) -> Result<()> {
             file.write(&batches, holes.fetched().len.into())?;
             return Ok(Some(fetched));
         }
-        install(&log, &holes, &batches).await.map(|()| None)
+        new_damage = install(&log, &holes, &batches).await?;
+        Ok(None)
     };
     let taken = taken.await;
     if !matches!(taken, Ok(Some(_))) {
@@ -52,7 +54,12 @@ pub(crate) async fn repair(log: Arc<Partition>, batches: Bytes) -> Result<()> {
         Ok(fetched) => Some(holes.with_fetched(*fetched)),
         Err(_) => Some(holes.with_fetched(None)),
     };
-    log.update(|state| state.edit_damage().set_holes(rest));
+    log.update(|state| {
+        state
+            .edit_damage()
+            .set_holes(rest.filter(|_| new_damage.is_none()));
+        new_damage.inspect(|damage| state.note_damage(damage));
+    });
     taken.map(drop)
 }
 
@@ -120,8 +127,9 @@ fn matches_remains(batch: &StoredBatch, own: Option<&File>, position: u32) -> Re
     Ok(ours.get(CRC) == theirs.get(CRC) || ours.get(CRC.end..) == theirs.get(CRC.end..))
 }
 
-/// Fills the hole with the draft and then `last`, durably.
-async fn install(log: &Arc<Partition>, holes: &Holes, last: &[u8]) -> Result<()> {
+/// Fills the hole with the draft and then `last`, durably. Returns any other damage that it has met,
+/// which calls for a new survey.
+async fn install(log: &Arc<Partition>, holes: &Holes, last: &[u8]) -> Result<Option<Damage>> {
     let (base, disk) = (holes.segment(), log.disk());
     let is_active = || log.state().meta().active.base == base;
     // No other write or sync of this file may be under way. And if it is short, a crash must not
@@ -147,13 +155,14 @@ async fn install(log: &Arc<Partition>, holes: &Holes, last: &[u8]) -> Result<()>
         .and_then(|()| patch.check_in(&log.dir().open(&path, Access::Device)?));
     // Past an offline log's recovery point, zeros for an unreadable block would pass for a torn write.
     let may_copy = !is_active() || log.state().check_online().is_ok();
+    let mut damage = None;
     match written {
         // The device has not remapped the block, or will not write a part of it.
         Err(Error::Damaged(_)) if may_copy => {
             let len = log.state().meta().segment_of(base).len;
             without_readers(log, holes, || {
                 disk.replace(&path, |copy| {
-                    copy.rescue_from(&file, 0..file.len()?.min(len.into()))?;
+                    damage = copy_around(&file, holes, len, copy)?;
                     patch.write_to(copy)
                 })
             })?;
@@ -161,7 +170,28 @@ async fn install(log: &Arc<Partition>, holes: &Holes, last: &[u8]) -> Result<()>
         written => written?,
     }
     log.sync_dir()?;
-    disk.sync_dir(log.volume().root())
+    disk.sync_dir(log.volume().root()).map(|()| damage)
+}
+
+/// Copies the segment's `len` bytes but for the first hole. What is unreadable becomes zeros, and the
+/// first of that is returned.
+fn copy_around(segment: &File, holes: &Holes, len: u32, copy: &File) -> Result<Option<Damage>> {
+    let (hole, len) = (&holes.first().bytes, segment.len()?.min(len.into()));
+    let mut first = None;
+    for part in [0..len.min(hole.start.into()), hole.end.into()..len] {
+        for start in part.clone().step_by(PIECE_BYTES as usize) {
+            let piece = start..part.end.min(start + PIECE_BYTES);
+            let bytes = match segment.read(piece.clone()) {
+                Err(Error::Damaged(damage)) => {
+                    first.get_or_insert(damage);
+                    segment.read_or_zeros(piece)?
+                }
+                read => read?,
+            };
+            copy.write(&bytes, start)?;
+        }
+    }
+    Ok(first)
 }
 
 /// Views that were handed out stay valid, as they show none of the hole, or what it had before.

@@ -14,7 +14,7 @@ use crate::protocol::{NodeId, Replica};
 const READ_AHEAD_BYTES: usize = 4 << 20;
 
 /// At most one read for each follower. The bytes are dropped, and the stream reads them again
-/// from the page cache, so nothing here can be stale.
+/// from memory, so nothing here can be stale.
 #[derive(Default)]
 pub(super) struct ReadAhead(BTreeMap<NodeId, oneshot::Receiver<usize>>);
 

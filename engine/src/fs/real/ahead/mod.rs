@@ -21,7 +21,7 @@ use self::reader::Reader;
 
 /// One huge page.
 pub(super) const WINDOW_BYTES: usize = 2 << 20;
-/// A reader that takes less at a time is not held up by page faults, and one that takes more would
+/// A reader that begins with less is not held up by page faults, and one that takes more would
 /// need too many windows at once.
 const READ_BYTES: RangeInclusive<usize> = 64 << 10..=8 << 20;
 /// The readers of one disk that are told apart.
@@ -30,7 +30,7 @@ const READERS_MAX: usize = 64;
 const THREADS: usize = 8;
 const QUEUED_MAX: usize = 64;
 /// A reader that has paused for this long loses its windows.
-const IDLE_MAX: Duration = Duration::from_secs(1);
+const IDLE_MAX: Duration = Duration::from_secs(3);
 
 /// A file that can be read ahead.
 pub(super) trait Windows: Send + Sync {
@@ -77,7 +77,7 @@ impl ReadAhead {
         len: usize,
         read: &Range<usize>,
     ) -> Option<Loaded> {
-        if !READ_BYTES.contains(&read.len()) {
+        if read.len() > *READ_BYTES.end() {
             return None;
         }
         let file = Arc::downgrade(file) as Weak<dyn Windows>;
@@ -87,7 +87,8 @@ impl ReadAhead {
             .rposition(|it| it.is_followed_by(&file, read))
         {
             Some(index) => readers.remove(index),
-            None => Reader::new(file, read),
+            None if READ_BYTES.contains(&read.len()) => Reader::new(file, read),
+            None => return None,
         };
         let new = reader.advance(read, len);
         let windows = reader.windows_of(read);
@@ -207,6 +208,15 @@ mod tests {
             let mut loaded = file.0.lock().clone();
             loaded.sort_unstable();
             assert!(loaded.iter().copied().eq(0..loaded.len()), "{loaded:?}");
+        }
+    }
+
+    #[test]
+    fn what_a_large_read_has_loaded_can_be_read_again_in_small_pieces() {
+        let (ahead, file) = (ReadAhead::default(), Arc::new(File::default()));
+        ahead.read(&file, LEN, &(0..2 * WINDOW_BYTES));
+        for start in (0..2 * WINDOW_BYTES).step_by(9000) {
+            assert!(ahead.read(&file, LEN, &(start..start + 9100)).is_some());
         }
     }
 
