@@ -195,7 +195,10 @@ impl Oracle {
             return Ok(());
         };
         require!(
-            history.budget.is_exceeded() || history.is_undecided || history.holds_committed(node),
+            history.budget.is_exceeded()
+                || history.is_undecided
+                || history.holds_committed(node)
+                || history.lacks_only_deleted(node),
             "lost_record",
             "node {node} ranks first for {}, but lacks committed records that another has",
             history.name
