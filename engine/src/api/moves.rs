@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use super::shared::Shared;
 use super::volumes::Volumes;
-use crate::ids::DiskId;
+use crate::ids::{DiskId, Offset};
 use crate::jobs;
 use crate::log::meta::Loss;
 use crate::report::{Finding, Report};
@@ -75,14 +75,18 @@ fn settle_arrival(shared: &Shared, log: &Arc<Partition>, step: Move, report: &mu
 /// The original may have been moved again since.
 fn has_sound_original(volumes: &Volumes, copy: &Partition) -> bool {
     let disk_id = copy.state().meta().disk_id;
-    let end = copy.state().bounds().end;
+    let end = copy.state().meta().end();
     let mut logs = volumes.sound().filter_map(|it| it.log(copy.name()));
     logs.any(|log| {
         let is_arriving = log.volume().manifest().meta().is_arriving(log.id());
         let state = log.state();
         let own = state.meta().disk_id.or(Some(log.volume().id()));
-        // In page-cache mode every crash leaves a loss note. Of two replicas, the replicator chooses.
-        let has_all = !log.is_replicated() && state.bounds().end >= end;
+        // A loss note may be old, and in page-cache mode every crash leaves one.
+        let offsets = &state.meta().offsets;
+        let last = Offset::new(end.offset.get().saturating_sub(1));
+        let is_same_epoch =
+            end.epoch.is_none() || last < offsets.start || offsets.epochs.at(last) == end.epoch;
+        let has_all = offsets.end >= end.offset && is_same_epoch;
         let is_whole = state.is_sound() && (state.meta().loss.is_none() || has_all);
         !is_arriving && (log.id(), own) == (copy.id(), disk_id) && is_whole
     })

@@ -51,9 +51,14 @@ impl Run<'_, '_> {
 
     fn submit(&mut self, slot: usize, log: &Log, draft: &Draft) -> Result<(), Halt> {
         let (bounds, begun, now) = (log.bounds(), log.epochs().latest(), self.host.now());
-        let known = self.host.oracle.slots[slot].running(bounds);
-        let allowed = known.map(|log| log.verdicts(draft, now));
-        let (allowed, sender) = (allowed.unwrap_or_default(), draft.sender);
+        let (known, sender) = (&mut self.host.oracle.slots[slot], draft.sender);
+        let allowed = match known.running(bounds) {
+            Ok(log) => log.verdicts(draft, now),
+            // It is being reopened. What goes by its settings alone is refused even so.
+            Err(_) => (known.each().flat_map(|log| log.verdicts(draft, now)))
+                .filter(|it| matches!(it, Verdict::Keyless | Verdict::Untimely))
+                .collect(),
+        };
         let verdict = match log.try_submit(&draft.batch.clone()) {
             Ok(ticket) if log.bounds().end == bounds.end => {
                 self.host

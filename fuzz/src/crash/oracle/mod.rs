@@ -283,7 +283,10 @@ impl Slot {
             return Ok(());
         };
         let mut objection = None;
-        for mut log in self.possible.drain(..).flatten().collect::<Vec<_>>() {
+        let mut logs: Vec<_> = self.possible.drain(..).flatten().collect();
+        // A log that ends where a truncation would have left it may have read its producers afresh.
+        logs.sort_by_key(|log| log.end() != seen.bounds.end);
+        for mut log in logs {
             match log.settle(seen, is_rotten, trace) {
                 Ok(()) => {
                     self.possible.push(Some(log));
