@@ -308,7 +308,8 @@ impl Engine {
     /// Blocks meanwhile. After an error nothing acknowledged is lost, and the next open recovers;
     /// the directory then stays locked as if the engine had not been closed.
     ///
-    /// A disk that failed earlier, while others went on, gives no error here.
+    /// A disk that failed earlier, while others went on, gives no error here. A move that is under way
+    /// may be given up, with the jobs that wait for it, and their tickets say so.
     pub fn close(&self) -> Result<()> {
         let mut closed = self.inner.closed.lock();
         closed.get_or_insert_with(|| self.inner.close()).clone()
