@@ -153,6 +153,8 @@ impl JobQueue {
 fn check_usable(log: &Partition) -> Result<()> {
     // A job could bring it back online.
     if log.volume().manifest().meta().is_arriving(log.id()) {
+        // If a close has cut the move short, no disk is out.
+        log.volume().check_open()?;
         let path = log.dir().path().to_owned();
         return Err(Error::MoveInDoubt { path });
     }
