@@ -102,7 +102,8 @@ impl Volumes {
 
     /// Whether `log` is of no use until a disk is back: its own, or the one that it was moved from.
     pub fn is_log_out(&self, log: &Partition) -> bool {
-        self.is_out(log.volume()) || is_in_doubt(log)
+        let is_closed = || matches!(log.state().check_online(), Err(Error::Closed));
+        self.is_out(log.volume()) || (is_in_doubt(log) && !is_closed())
     }
 
     pub fn statuses(&self) -> Vec<DiskStatus> {
