@@ -160,10 +160,11 @@ impl Specimen {
         // The first batch that is synced in a new segment would move the recovery point.
         let _widened = writer
             .log
-            .reconfigure(writer.log.config().segment_bytes(1000));
+            .reconfigure(writer.log.config().segment_bytes(5000));
         while writer.engine.step_upkeep(Duration::ZERO) {}
         writer.append(10, 3, &["i"]);
-        let large = writer.append(11, 3, &[&"j".repeat(DIRECT_SYNC_BYTES / 2)]);
+        // So would one that reaches no new block.
+        let large = writer.append(11, 3, &[&"j".repeat(4096)]);
         writer.append(14, 5, &["k"]);
         let metrics = writer.engine.metrics();
         assert_eq!((metrics.direct_syncs, metrics.checkpoints), (1, 0));
