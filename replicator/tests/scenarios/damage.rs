@@ -96,7 +96,9 @@ fn one_torn_log_may_lack_an_acknowledged_record_so_it_does_not_lead() {
             .replicas(&[A, B, C], "0-3:0", 4)
             .led_by(A, 0);
         cluster.settle();
-        success(cluster.submit(A, "acknowledged", Acks::All).unwrap());
+        // It reaches a new block, or its sync would move the recovery point.
+        let value = "a".repeat(4096);
+        success(cluster.submit(A, &value, Acks::All).unwrap());
         for node in [A, B, C] {
             cluster.lose_power(node, Unsynced::Lost);
         }
@@ -109,7 +111,7 @@ fn one_torn_log_may_lack_an_acknowledged_record_so_it_does_not_lead() {
         cluster.start(intact);
         cluster.run_for(SECOND);
         cluster.assert_all_committed("0-4:0");
-        assert_eq!(cluster.values(B, 4), ["acknowledged"]);
+        assert_eq!(cluster.values(B, 4), [value]);
     }
 }
 

@@ -106,7 +106,10 @@ fn after_the_follower_lost_acknowledged_records() -> Cluster {
         .replicas(&[A, B], "0-1:0", 2)
         .led_by(A, 0);
     cluster.settle();
-    cluster.write(A, 4);
+    // Each reaches a new block, or its sync would move the recovery point.
+    for _ in 0..4 {
+        drop(cluster.submit(A, &"a".repeat(4096), Acks::None).unwrap());
+    }
     cluster.assert_all_committed("0-5:0");
     cluster.lose_power(A, Unsynced::Lost);
     cluster.lose_power(B, Unsynced::Lost);
