@@ -26,8 +26,9 @@ pub(super) const WINDOW_BYTES: usize = 2 << 20;
 const READ_BYTES: RangeInclusive<usize> = 64 << 10..=8 << 20;
 /// The readers of one disk that are told apart.
 const READERS_MAX: usize = 64;
-/// A read blocks its thread, so this is how many windows are in flight.
-const THREADS: usize = 8;
+/// A read blocks its thread, so this is how many windows are in flight. It is half of a reader's, so
+/// that a thread finds its next window waiting, and the device is busy while the reader catches up.
+const THREADS: usize = 4;
 const QUEUED_MAX: usize = 64;
 /// A reader that has paused for this long loses its windows.
 const IDLE_MAX: Duration = Duration::from_secs(3);
@@ -140,19 +141,16 @@ fn start_threads(readers: &Arc<Readers>) -> Sender<Weak<Window>> {
 }
 
 fn serve(requests: &Receiver<Weak<Window>>, readers: &Readers) {
-    while let Ok(mut request) = requests.recv().map(Some) {
-        // Until no reader is left, so that the last one's memory is given back too.
-        loop {
-            if let Some(window) = request.and_then(|window| window.upgrade()) {
-                window.load();
-            }
-            if !forget_idle(readers) {
-                break;
-            }
-            request = match requests.recv_timeout(IDLE_MAX) {
-                Err(RecvTimeoutError::Disconnected) => break,
-                request => request.ok(),
-            };
+    loop {
+        // It wakes for as long as there are readers, so that the last one's memory is given back too.
+        let request = match forget_idle(readers) {
+            true => requests.recv_timeout(IDLE_MAX),
+            false => requests.recv().map_err(Into::into),
+        };
+        match request.map(|window| window.upgrade()) {
+            Ok(Some(window)) => _ = window.load(),
+            Ok(None) | Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Disconnected) => break,
         }
     }
     readers.lock().clear();

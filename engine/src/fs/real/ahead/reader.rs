@@ -9,7 +9,7 @@ use super::{WINDOW_BYTES, Window, Windows};
 
 /// A reader counts as sequential once it has come this far from its first read.
 const RUN_BYTES_MIN: usize = 1 << 20;
-/// Nothing is fetched further ahead of a reader than this, or than twice the way that it has come.
+/// Nothing is fetched further ahead of a reader than this, or than four times the way that it has come.
 const AHEAD_BYTES_MAX: usize = 16 << 20;
 
 pub(super) struct Reader {
@@ -51,7 +51,7 @@ impl Reader {
         self.windows.retain(|window| window.range.end > read.start);
         let first = read.start - read.start % WINDOW_BYTES;
         let from = self.windows.back().map_or(first, |last| last.range.end);
-        let to = read.end + (2 * self.run_bytes).min(AHEAD_BYTES_MAX);
+        let to = read.end + (4 * self.run_bytes).min(AHEAD_BYTES_MAX);
         // Only a window at the end of what was written is short, and the next makes up for it.
         let (mut start, mut new) = (from, Vec::new());
         while start < to.min(len) {
