@@ -15,12 +15,41 @@ use super::BLOCK;
 
 /// Two huge pages, so that one lies inside wherever the kernel places the slab.
 pub(crate) const SLAB_BYTES: usize = 4 << 20;
-/// A new slab has to be zeroed by the kernel, which costs more than filling it.
-const SPARES_MAX: usize = 4;
 
-/// Slabs of the full size that wait to be used again.
-#[derive(Default)]
-pub(crate) struct Spares(Mutex<Vec<MmapRaw>>);
+/// Slabs of the full size that wait to be used. A new one has to be zeroed by the kernel, which
+/// costs more than filling it.
+pub(crate) struct Spares {
+    maps: Mutex<Vec<MmapRaw>>,
+    count_max: usize,
+}
+
+impl Spares {
+    pub fn new(bytes_max: usize) -> Arc<Self> {
+        Arc::new(Self {
+            maps: Mutex::default(),
+            count_max: bytes_max / SLAB_BYTES,
+        })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.maps.lock().is_empty()
+    }
+
+    /// Adds one whose pages are faulted in. A failure is left for whoever needs a slab to meet.
+    pub fn prepare(&self) {
+        if let Ok(map) = map(SLAB_BYTES) {
+            let _ = map.advise(Advice::PopulateWrite);
+            self.keep(map);
+        }
+    }
+
+    fn keep(&self, map: MmapRaw) {
+        let mut maps = self.maps.lock();
+        if map.len() == SLAB_BYTES && maps.len() < self.count_max {
+            maps.push(map);
+        }
+    }
+}
 
 struct Memory {
     /// `None` only while it is dropped.
@@ -37,10 +66,8 @@ impl Memory {
 
 impl Drop for Memory {
     fn drop(&mut self) {
-        if let Some(spares) = self.spares.upgrade() {
-            let mut spares = spares.0.lock();
-            let has_room = spares.len() < SPARES_MAX;
-            spares.extend(self.map.take_if(|map| has_room && map.len() == SLAB_BYTES));
+        if let Some((spares, map)) = self.spares.upgrade().zip(self.map.take()) {
+            spares.keep(map);
         }
     }
 }
@@ -63,7 +90,7 @@ impl SlabWatch {
 
 impl Slab {
     pub fn new(len: usize, spares: &Arc<Spares>) -> io::Result<Self> {
-        let spare = spares.0.lock().pop_if(|spare| spare.len() == len);
+        let spare = spares.maps.lock().pop_if(|spare| spare.len() == len);
         let map = spare.map_or_else(|| map(len), Ok)?;
         let (map, spares) = (Some(map), Arc::downgrade(spares));
         Ok(Self {
@@ -174,7 +201,7 @@ mod tests {
 
     #[test]
     fn a_view_keeps_its_bytes_while_the_slab_is_filled_and_given_up() {
-        let spares = Arc::default();
+        let spares = Spares::new(SLAB_BYTES);
         let mut slab = Slab::new(SLAB_BYTES, &spares).unwrap();
         let watch = slab.watch();
         let mut first = slab.take(3, 5, false).unwrap();
@@ -188,9 +215,11 @@ mod tests {
         assert_eq!(rest.as_slice().as_ptr().addr() % BLOCK, 0);
 
         drop((slab, first, rest));
-        assert!(watch.is_in_use() && spares.0.lock().is_empty());
+        assert!(watch.is_in_use() && spares.is_empty());
         assert_eq!(view, b"bc"[..]);
         drop(view);
-        assert!(!watch.is_in_use() && spares.0.lock().len() == 1);
+        assert!(!watch.is_in_use() && !spares.is_empty());
+        spares.prepare();
+        assert_eq!(spares.maps.lock().len(), 1, "it is at its limit");
     }
 }

@@ -367,7 +367,7 @@ impl Tail {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fs::Slab;
+    use crate::fs::{Slab, Spares};
 
     fn end_at(batches: u64, position: u32) -> LogEnd {
         LogEnd {
@@ -395,7 +395,7 @@ mod tests {
         let mut direct_writes = 0;
         for seed in 0..300 {
             let mut rng = fastrand::Rng::with_seed(seed);
-            let mut slab = Slab::new(8 << 20, &Default::default()).unwrap();
+            let mut slab = Slab::new(8 << 20, &Spares::new(0)).unwrap();
             let (mut tail, mut ends) = (Tail::default(), vec![end_at(0, 0)]);
             let (mut log, mut file, mut written) = (Vec::new(), Vec::new(), ends[0]);
             let (size_max, aligned_min) = (rng.usize(100..9000), rng.usize(..9000));

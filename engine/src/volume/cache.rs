@@ -46,7 +46,8 @@ impl BatchCache {
     pub fn new(limit: usize) -> Self {
         Self {
             limit,
-            spares: Arc::default(),
+            // Many logs give up their slabs in bursts, as their writes end.
+            spares: Spares::new(limit / 2),
             slabs: Mutex::default(),
         }
     }
@@ -83,6 +84,11 @@ impl BatchCache {
         let usual = doubled.min(SLAB_BYTES).min(self.limit / 4);
         let bytes = usual.max(needed).next_multiple_of(BLOCK);
         let slab = Slab::new(bytes, &self.spares)?;
+        if bytes == SLAB_BYTES && self.spares.is_empty() {
+            // So that the next one is not zeroed under a log's lock.
+            let spares = Arc::clone(&self.spares);
+            (volume.io().blocking()).detach(async move { spares.prepare() });
+        }
         if let Some(last) = last {
             last.open = None;
         }
