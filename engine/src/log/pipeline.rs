@@ -47,6 +47,7 @@ pub(super) struct Pipeline {
     /// No write starts until this many bytes are synced.
     writes_wait_for_bytes: u64,
     is_writing: bool,
+    was_last_write_direct: bool,
     is_syncing: bool,
     /// The process had no descriptor to spare, and a timer is running.
     is_postponed: bool,
@@ -84,6 +85,7 @@ impl Pipeline {
             write_goal_bytes: 0,
             writes_wait_for_bytes: 0,
             is_writing: false,
+            was_last_write_direct: false,
             is_syncing: false,
             is_postponed: false,
             share: Share::default(),
@@ -202,6 +204,14 @@ impl Pipeline {
     pub fn sync_before_writing(&mut self, end: &LogEnd) {
         self.want_synced(end);
         self.writes_wait_for_bytes = end.bytes;
+    }
+
+    pub fn note_written(&mut self, was_direct: bool) {
+        self.was_last_write_direct = was_direct;
+    }
+
+    pub fn was_last_write_direct(&self) -> bool {
+        self.was_last_write_direct
     }
 
     pub fn end_write(&mut self) {

@@ -327,6 +327,8 @@ impl LogState {
     /// [`handle_written`](Self::handle_written) or [`end_write`](Self::end_write) must follow.
     pub fn next_write(&self, enough_bytes: usize, may_be_direct: bool) -> Option<SegmentWrite> {
         let direct_min = match may_be_direct {
+            // The page cache would first have to read the block in which that write ended.
+            true if self.pipeline.was_last_write_direct() => 1,
             true => self.settings.direct_write_bytes(),
             false => usize::MAX,
         };
@@ -350,6 +352,7 @@ impl LogState {
             self.pipeline.sync_before_writing(&end);
         }
         self.segments.note_dirty(end.position.segment, file);
+        self.pipeline.note_written(was_direct);
         if was_direct {
             self.warm_from = end.offset();
         }

@@ -22,7 +22,7 @@ use crate::ticket::{self, Ticket};
 
 /// The logs that are flushed at once while there is no hurry. Each round of the journal waits in
 /// the device behind them.
-const WIDTH_UNHURRIED: usize = 4;
+const WIDTH_UNHURRIED: usize = 12;
 
 pub(super) struct Checkpoints {
     /// The logs that have changed since a checkpoint last took them.
