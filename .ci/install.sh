@@ -114,6 +114,13 @@ install_go_client() {
     go build -C broker/tests/serve/stock/with_kafka_go -o "$tools/bin/with_kafka_go"
 }
 
+# A peer of one benchmark.
+install_nats() {
+    local version=v2.15.3
+    [[ $("$tools/bin/nats-server" --version 2>/dev/null) == *"$version" ]] ||
+        GOBIN=$tools/bin go install "github.com/nats-io/nats-server/v2@$version"
+}
+
 install_debian_packages
 # Maven mostly waits for the network, so it runs beside the rest.
 .ci/kafka/kafka install &
@@ -123,4 +130,5 @@ install_cargo_fuzz
 install_python_packages
 install_node_packages
 install_go_client
+install_nats
 wait "$kafka_install"

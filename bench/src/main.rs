@@ -10,6 +10,7 @@ mod interrupt;
 mod io_name;
 mod kafka;
 mod latency;
+mod nats;
 mod own_program;
 mod page_cache;
 mod payload;

@@ -76,3 +76,51 @@ fn a_kafka_row_says_what_it_lacks() {
     assert_eq!(output.status.code(), Some(1));
     assert!(String::from_utf8_lossy(&output.stderr).contains("--kafka-jars"));
 }
+
+/// Runs the rows briefly, and checks that each has a figure for both sides.
+fn smoke(rows: &[&str], arguments: &str) -> Vec<Value> {
+    let dir = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let only = rows.join(" --only ");
+    let brief = "--max-mib 4 --seconds 0.2 --trials 1 --json";
+    let output = compare(&dir, &format!("{arguments}--only {only} {brief}"));
+    assert!(output.status.success(), "{output:?}");
+    let found: Vec<Value> = serde_json::from_slice(&output.stdout).unwrap();
+    assert_eq!(Vec::from_iter(found.iter().map(|it| &it["row"])), rows);
+    for row in &found {
+        assert!(row["ours"].as_f64() > Some(0.0), "{row}");
+        assert!(row["peer"].as_f64() > Some(0.0), "{row}");
+    }
+    assert_eq!(fs::read_dir(&dir).unwrap().count(), 0);
+    found
+}
+
+#[test]
+#[ignore = "needs java, etcd and Kafka's jars"]
+fn every_kafka_row_works() {
+    let jars = concat!(env!("CARGO_MANIFEST_DIR"), "/../target/ci/kafka/lib");
+    let jars = std::env::var("STRANDLINE_KAFKA_LIB").unwrap_or(jars.into());
+    let rows = [
+        "kafka-fsync-1",
+        "kafka-fsync-100",
+        "kafka-default-1",
+        "kafka-default-100",
+        "kafka-cpu",
+        "kafka-memory",
+        "kafka-p99",
+        "kafka-steady-16",
+        "kafka-java-16k",
+        "kafka-java-1m",
+        "kafka-page-cache",
+    ];
+    let brief = "--warm-up-seconds 0.1 --steady-seconds 0.5 --connections 2";
+    smoke(&rows, &format!("--kafka-jars {jars} {brief} "));
+}
+
+#[test]
+#[ignore = "needs nats-server and etcd"]
+fn nats_is_measured_with_its_default_too() {
+    let row = &smoke(&["nats-small"], "")[0];
+    assert_eq!(row["peer_name"], "NATS, fsync");
+    let unsynced = row["figures"]["nats_default_appends_per_second"].as_f64();
+    assert!(unsynced > Some(0.0), "{row}");
+}

@@ -54,7 +54,8 @@ pub struct Options {
 fn suites(brokers: brokers::Options) -> Vec<Box<dyn Suite>> {
     vec![
         Box::new(rows::OneEngine::new()),
-        Box::new(brokers::Brokers::new(brokers)),
+        Box::new(brokers::Apache::new(brokers)),
+        Box::new(brokers::Small),
     ]
 }
 

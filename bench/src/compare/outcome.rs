@@ -137,10 +137,10 @@ impl fmt::Display for Outcome {
             (OURS, ours, &self.ours_figures),
             (self.peer_name, peer, &self.peer_figures),
         ] {
-            let unit = self.unit;
+            let (unit, digits) = (self.unit, if value < 20.0 { 1 } else { 0 });
             write!(
                 f,
-                "\n  {name:<25} {value:>9.0} {unit} ({least:.0} to {most:.0})"
+                "\n  {name:<25} {value:>9.digits$} {unit} ({least:.digits$} to {most:.digits$})"
             )?;
             if let Some(micros) = p99 {
                 write!(f, ", p99 {micros} us")?;

@@ -11,7 +11,7 @@ use super::{BROKERS, Cluster, Process, free_addresses};
 const CLUSTER_ID: &str = "strandline-bench-kafka";
 
 /// As Kafka's own start script sets them.
-const JVM_OPTIONS: [&str; 8] = [
+const JVM_OPTIONS: [&str; 7] = [
     "-server",
     "-Xms1g",
     "-Xmx1g",
@@ -19,7 +19,6 @@ const JVM_OPTIONS: [&str; 8] = [
     "-XX:MaxGCPauseMillis=20",
     "-XX:InitiatingHeapOccupancyPercent=35",
     "-XX:MaxInlineLevel=15",
-    "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
 ];
 
 const TUNING: &str = "\
@@ -34,6 +33,9 @@ num.io.threads=16
 # A trial's files must be gone before the next one begins.
 log.segment.delete.delay.ms=100
 log.initial.task.delay.ms=100
+# Retention must keep up within a trial.
+log.retention.check.interval.ms=1000
+
 ";
 
 /// As the name of the server's jar has it.
@@ -45,15 +47,33 @@ pub fn kafka_version(jars: &Path) -> Option<String> {
     })
 }
 
+/// Runs one of Kafka's tools, with the heap that its script gives it.
+pub fn java(jars: &Path, class: &str) -> Command {
+    let mut command = Command::new("java");
+    // The report is parsed, so its numbers must not follow the locale.
+    command.args([
+        "-Xmx512m",
+        "-XX:+UseG1GC",
+        "-Duser.language=en",
+        "-Duser.country=US",
+    ]);
+    with_class(command, jars, class)
+}
+
+fn with_class(mut java: Command, jars: &Path, class: &str) -> Command {
+    java.arg("-Dorg.slf4j.simpleLogger.defaultLogLevel=warn");
+    java.arg("-cp").arg(jars.join("*")).arg(class);
+    java
+}
+
 pub fn start(cluster: &mut Cluster, jars: &Path) -> Result<()> {
     let controllers = free_addresses::<BROKERS>()?;
     let voters = (1..).zip(controllers).map(|(id, at)| format!("{id}@{at}"));
     let voters = Vec::from_iter(voters).join(",");
-    let java = |class: &str| {
+    let java = |class| {
         let mut command = Command::new("java");
-        command.args(JVM_OPTIONS).arg("-cp").arg(jars.join("*"));
-        command.arg(class);
-        command
+        command.args(JVM_OPTIONS);
+        with_class(command, jars, class)
     };
     let dir = cluster.dir.path();
     for (node, (address, controller)) in (1..).zip(cluster.addresses.iter().zip(controllers)) {

@@ -1,6 +1,7 @@
-//! Three brokers on loopback, each a process: ours with their etcd, or Kafka's.
+//! Three brokers on loopback, each a process: ours with their etcd, Kafka's, or those of NATS.
 
 mod apache;
+mod nats;
 mod ours;
 mod process;
 
@@ -15,7 +16,7 @@ use tempfile::TempDir;
 
 use crate::kafka::Admin;
 use crate::{interrupt, scratch};
-pub use apache::kafka_version;
+pub use apache::{java, kafka_version};
 pub use process::{Process, Usage};
 
 pub const BROKERS: usize = 3;
@@ -26,7 +27,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(50);
 pub struct Cluster {
     /// In the order of their ids, which begin with 1.
     pub brokers: Vec<Process>,
-    /// Kafka keeps its metadata in the brokers.
+    /// The others keep their metadata in the brokers.
     store: Option<Process>,
     addresses: [SocketAddr; BROKERS],
     dir: TempDir,
@@ -45,6 +46,19 @@ impl Cluster {
         let mut cluster = Self::new(parent)?;
         apache::start(&mut cluster, jars)?;
         cluster.wait_for_brokers()
+    }
+
+    /// NATS with JetStream, which `syncs` before each acknowledgement or has its default. It may
+    /// not be ready yet.
+    pub fn nats(parent: &Path, syncs: bool) -> Result<Self> {
+        let mut cluster = Self::new(parent)?;
+        nats::start(&mut cluster, syncs)?;
+        Ok(cluster)
+    }
+
+    /// Where the broker with this index takes clients.
+    pub fn address(&self, index: usize) -> Result<SocketAddr> {
+        self.addresses.get(index).copied().context("no such broker")
     }
 
     pub fn admin(&self) -> Result<Admin> {
@@ -73,6 +87,10 @@ impl Cluster {
             }
             Ok(())
         })?;
+        self.sync_files()
+    }
+
+    pub fn sync_files(&self) -> Result<()> {
         Ok(rustix::fs::syncfs(File::open(&self.dir)?)?)
     }
 
@@ -102,7 +120,7 @@ impl Cluster {
     }
 
     /// Repeats `check` until it passes. A process that ends meanwhile is an error.
-    fn wait_for(&mut self, what: &str, check: impl Fn(&Self) -> Result<()>) -> Result<()> {
+    pub fn wait_for<T>(&mut self, what: &str, check: impl Fn(&Self) -> Result<T>) -> Result<T> {
         let deadline = Instant::now() + PATIENCE;
         loop {
             interrupt::check()?;
@@ -115,6 +133,12 @@ impl Cluster {
             thread::sleep(POLL_INTERVAL);
         }
     }
+}
+
+/// The first of `programs` that is not installed, as the end of "it needs ...".
+pub fn lacks_program(programs: &[&str]) -> Option<String> {
+    let missing = programs.iter().find(|program| !is_installed(program));
+    missing.map(|program| format!("{program} on the PATH"))
 }
 
 /// Whether `program` is on the `PATH`.

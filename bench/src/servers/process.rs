@@ -40,11 +40,11 @@ impl Process {
         Ok(Self { name, child, log })
     }
 
-    /// Waits for it to end well.
-    pub fn finish(mut self) -> Result<()> {
+    /// Waits for it to end well, and returns what it printed.
+    pub fn finish(mut self) -> Result<String> {
         let status = self.child.wait()?;
         ensure!(status.success(), self.failure(status));
-        Ok(())
+        Ok(fs::read_to_string(&self.log)?)
     }
 
     pub fn require_running(&mut self) -> Result<()> {

@@ -1,5 +1,6 @@
 //! The batches to send, where each was acknowledged, and the check of what comes back.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -7,28 +8,37 @@ use bytes::Bytes;
 use strandline_engine::{Offset, StoredBatch};
 
 use crate::kafka::{Fetcher, Topic};
-use crate::payload::standard_batches;
 
 /// A prime, so that no partition gets the same few. Making each batch anew would take processor
 /// time from the brokers.
 const DISTINCT_BATCHES: usize = 61;
 /// A broker writes the offset and the epoch into the bytes before these.
 const KEPT_FROM: usize = 16;
-pub const FETCH_WAIT: Duration = Duration::from_millis(500);
-pub const SILENCE_MAX: Duration = Duration::from_secs(30);
+const FETCH_WAIT: Duration = Duration::from_millis(500);
+const SILENCE_MAX: Duration = Duration::from_secs(30);
+
+/// For each partition: offsets, and which of the distinct batches lies there.
+type Places = Vec<Vec<(Offset, usize)>>;
 
 pub struct Ledger {
-    batches: Vec<Bytes>,
-    /// For each partition: offsets, and the serial numbers of the batches there.
-    acknowledged: Vec<Vec<(Offset, usize)>>,
+    batches: Arc<[Bytes]>,
+    acknowledged: Places,
+}
+
+/// Reads a topic from its start, and notes what it is served.
+pub struct Consumer {
+    fetcher: Fetcher,
+    batches: Arc<[Bytes]>,
+    served: Places,
+    count: usize,
 }
 
 impl Ledger {
-    pub fn new(partitions: usize) -> Result<Self> {
-        let mut next = standard_batches();
-        let build = |_| Ok(next()?.bytes().clone());
+    pub fn new(partitions: usize, next_batch: impl FnMut(usize) -> Result<Bytes>) -> Result<Self> {
         Ok(Self {
-            batches: (0..DISTINCT_BATCHES).map(build).collect::<Result<_>>()?,
+            batches: (0..DISTINCT_BATCHES)
+                .map(next_batch)
+                .collect::<Result<_>>()?,
             acknowledged: vec![Vec::new(); partitions],
         })
     }
@@ -37,46 +47,80 @@ impl Ledger {
         &self.batches[serial % DISTINCT_BATCHES]
     }
 
-    pub fn note(&mut self, partition: usize, offset: Option<Offset>, serial: usize) -> Result<()> {
-        let offset = offset.context("an acknowledgement has no offset")?;
-        self.acknowledged[partition].push((offset, serial));
-        Ok(())
+    pub fn note(&mut self, partition: usize, offset: Offset, serial: usize) {
+        self.acknowledged[partition].push((offset, serial % DISTINCT_BATCHES));
     }
 
-    /// The topic must hold every acknowledged batch, byte for byte and where it was said to be,
-    /// and nothing else.
-    pub fn read_back(mut self, topic: &Topic) -> Result<()> {
-        for noted in &mut self.acknowledged {
-            noted.sort_unstable_by(|a, b| b.cmp(a));
-        }
+    pub fn consumer(&self, topic: &Topic) -> Result<Consumer> {
+        Ok(Consumer {
+            fetcher: Fetcher::connect(topic, vec![Offset::ZERO; topic.partitions])?,
+            batches: Arc::clone(&self.batches),
+            served: vec![Vec::new(); topic.partitions],
+            count: 0,
+        })
+    }
+
+    /// Has `consumer` read to the end. It must then have had every acknowledged batch, byte for
+    /// byte and where it was said to be, and nothing else.
+    pub fn check(self, topic: &Topic, mut consumer: Consumer) -> Result<()> {
         let ends = topic.end_offsets()?;
-        let mut fetcher = Fetcher::connect(topic, vec![Offset::ZERO; topic.partitions])?;
-        let mut last_served = Instant::now();
-        while fetcher.positions() != ends && last_served.elapsed() < SILENCE_MAX {
-            for (partition, batch) in fetcher.fetch(FETCH_WAIT)? {
-                self.strike_off(partition, &batch)?;
-                last_served = Instant::now();
-            }
+        while consumer.fetcher.positions() != ends {
+            consumer.read_more()?;
         }
-        let lost: usize = self.acknowledged.iter().map(Vec::len).sum();
-        ensure!(lost == 0, "{lost} acknowledged batches were not read back");
+        compare(self.acknowledged, &consumer.served)
+    }
+}
+
+impl Consumer {
+    /// How many batches it has had.
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    /// Waits for a reply, which may be empty.
+    pub fn poll(&mut self) -> Result<()> {
+        for (partition, batch) in self.fetcher.fetch(FETCH_WAIT)? {
+            let offset = batch.header().base_offset();
+            let index = identify(&self.batches, &batch).with_context(|| {
+                format!("partition {partition} has at {offset} what was never sent")
+            })?;
+            self.served[partition].push((offset, index));
+            self.count += 1;
+        }
         Ok(())
     }
 
-    /// Takes the last of the partition's notes.
-    fn strike_off(&mut self, partition: usize, batch: &StoredBatch) -> Result<()> {
-        let offset = batch.header().base_offset();
-        let is_right = self.acknowledged[partition]
-            .pop()
-            .is_some_and(|(at, serial)| {
-                at == offset && batch.bytes()[KEPT_FROM..] == self.batch(serial)[KEPT_FROM..]
-            });
-        ensure!(
-            is_right,
-            "partition {partition} has at {offset} what was not acknowledged there"
-        );
+    /// Waits for at least one batch.
+    pub fn read_more(&mut self) -> Result<()> {
+        let (before, started) = (self.count, Instant::now());
+        while self.count == before {
+            ensure!(
+                started.elapsed() < SILENCE_MAX,
+                "the consumer is sent nothing"
+            );
+            self.poll()?;
+        }
         Ok(())
     }
+}
+
+/// The others differ in their CRC, which comes first.
+fn identify(batches: &[Bytes], batch: &StoredBatch) -> Option<usize> {
+    (batches.iter()).position(|own| own[KEPT_FROM..] == batch.bytes()[KEPT_FROM..])
+}
+
+fn compare(acknowledged: Places, served: &Places) -> Result<()> {
+    for (partition, (mut acknowledged, served)) in acknowledged.into_iter().zip(served).enumerate()
+    {
+        acknowledged.sort_unstable();
+        ensure!(
+            acknowledged == *served,
+            "partition {partition} serves {} batches that are not the {} that were acknowledged",
+            served.len(),
+            acknowledged.len()
+        );
+    }
+    Ok(())
 }
 
 #[cfg(test)]
@@ -84,23 +128,29 @@ mod tests {
     use strandline_engine::Batches;
 
     use super::*;
+    use crate::payload::standard_batches;
 
     #[test]
     fn only_the_right_batch_at_the_right_offset_passes() -> Result<()> {
         for (noted, passes) in [
-            (Some((0, 7)), true),
-            (Some((0, 8)), false),
-            (Some((16, 7)), false),
-            (None, false),
+            (&[(0, 7)][..], true),
+            (&[(0, 7 + DISTINCT_BATCHES)], true),
+            (&[(0, 8)], false),
+            (&[(16, 7)], false),
+            (&[(0, 7), (16, 8)], false),
+            (&[], false),
         ] {
-            let mut ledger = Ledger::new(1)?;
-            if let Some((offset, serial)) = noted {
-                ledger.note(0, Some(Offset::new(offset)), serial)?;
+            let mut next = standard_batches();
+            let mut ledger = Ledger::new(1, |_| Ok(next()?.bytes().clone()))?;
+            for &(offset, serial) in noted {
+                ledger.note(0, Offset::new(offset), serial);
             }
-            let read = Batches::new(ledger.batch(7).clone())
-                .next()
-                .context("no batch")??;
-            assert_eq!(ledger.strike_off(0, &read).is_ok(), passes, "{noted:?}");
+            let stored = |bytes: &Bytes| Batches::new(bytes.clone()).next().context("no batch");
+            assert_eq!(identify(&ledger.batches, &stored(next()?.bytes())??), None);
+            let index = identify(&ledger.batches, &stored(ledger.batch(7))??);
+            let served = vec![vec![(Offset::ZERO, index.context("it is not known")?)]];
+            let outcome = compare(ledger.acknowledged, &served);
+            assert_eq!(outcome.is_ok(), passes, "{noted:?}");
         }
         Ok(())
     }
