@@ -19,8 +19,10 @@ use super::real::Ring;
 use crate::error::{Error, Result};
 use crate::task::{Executor, Supervisor, Threads, Timers};
 
-/// The most writes and syncs that are worth having in flight on one disk.
+/// The most writes that are worth having in flight on one disk.
 pub(crate) const DEPTH: usize = 32;
+/// A sync waits behind those writes three times: for its extents, its inode and the flush.
+const SYNCS_PER_WRITE: usize = 3;
 
 /// What an event loop needs from a real host.
 pub(crate) struct Reactor {
@@ -41,7 +43,7 @@ impl Reactor {
 
     fn run(&self, events: &Executor, timers: &Timers) {
         let ring = self.ring.as_ref();
-        ring.inspect(|ring| ring.widen(2 * DEPTH as u32));
+        ring.inspect(|ring| ring.widen(((1 + SYNCS_PER_WRITE) * DEPTH) as u32));
         loop {
             ring.inspect(|ring| ring.reap());
             timers.advance(self.opened.elapsed());
@@ -89,10 +91,10 @@ impl IoQueue {
         let woken = reactor.clone();
         let wake = move || woken.iter().for_each(|reactor| reactor.wake());
         let blocking = match reactor {
-            // Twice the depth, so that a manifest or an open never waits behind writes.
+            // So that a manifest or an open never waits behind the writes and the syncs.
             Some(_) => Threads::Pool {
                 name: "strand-io",
-                max: 2 * DEPTH,
+                max: 3 * DEPTH,
             },
             None => Threads::Owner(Box::new(|| ())),
         };
@@ -138,6 +140,11 @@ impl IoQueue {
 
     pub fn timers(&self) -> &Timers {
         &self.timers
+    }
+
+    /// How many syncs are worth having in flight for each write. Without a ring, each takes a thread.
+    pub fn syncs_per_write(&self) -> usize {
+        self.ring().map_or(1, |_| SYNCS_PER_WRITE)
     }
 
     /// Runs `work`, and says how long it took. Nothing takes time on a simulated disk.

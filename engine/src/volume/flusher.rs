@@ -24,68 +24,86 @@ const WRITE_BYTES: usize = 16 << 20;
 /// Rounds of the journal wait behind a write in the device, so it is smaller while there are any.
 const WRITE_BYTES_BESIDE_JOURNAL: usize = 3 << 20;
 
+/// Writes and syncs have a queue each. A sync is several small trips to the device, which would be
+/// nearly idle if all that was in flight were syncs.
 pub(super) struct Flusher {
-    queue: Mutex<Queue>,
+    writes: Mutex<Queue>,
+    syncs: Mutex<Queue>,
     /// Unset once the file system has refused `O_DIRECT`.
     may_be_direct: AtomicBool,
 }
 
 #[derive(Default)]
 struct Queue {
-    /// These go first, as they finish what a write has begun.
-    syncs: VecDeque<Arc<Partition>>,
-    writes: VecDeque<Arc<Partition>>,
-    /// The tasks that take from the two, each with one operation in flight.
+    logs: VecDeque<Arc<Partition>>,
+    /// The tasks that take from it, each with one operation in flight.
     workers: usize,
 }
 
-enum Operation {
-    Write(Arc<Partition>),
-    Sync(Arc<Partition>),
-}
-
-impl Flusher {
-    pub fn new() -> Self {
-        Self {
-            queue: Mutex::default(),
-            may_be_direct: true.into(),
-        }
-    }
-
-    pub fn write(&self, log: &Arc<Partition>) {
-        self.push(log, |queue| &mut queue.writes);
-    }
-
-    pub fn sync(&self, log: &Arc<Partition>) {
-        self.push(log, |queue| &mut queue.syncs);
-    }
-
-    fn push(&self, log: &Arc<Partition>, pick: fn(&mut Queue) -> &mut VecDeque<Arc<Partition>>) {
-        let (volume, mut queue) = (log.volume(), self.queue.lock());
-        pick(&mut queue).push_back(Arc::clone(log));
-        if queue.workers < volume.width() {
-            queue.workers += 1;
-            drop(queue);
-            volume.io().events().detach(work(Arc::clone(volume)));
-        }
+impl Queue {
+    /// Returns whether to start another worker.
+    fn push(&mut self, log: &Arc<Partition>, workers_max: usize) -> bool {
+        self.logs.push_back(Arc::clone(log));
+        let has_room = self.workers < workers_max;
+        self.workers += usize::from(has_room);
+        has_room
     }
 
     /// With `None`, the worker that asked has left.
-    fn next(&self) -> Option<Operation> {
-        let mut queue = self.queue.lock();
-        let sync = queue.syncs.pop_front().map(Operation::Sync);
-        let next = sync.or_else(|| queue.writes.pop_front().map(Operation::Write));
+    fn next(queue: &Mutex<Self>) -> Option<Arc<Partition>> {
+        let mut queue = queue.lock();
+        let next = queue.logs.pop_front();
         queue.workers -= usize::from(next.is_none());
         next
     }
 }
 
-async fn work(volume: Arc<Volume>) {
-    while let Some(operation) = volume.flusher.next() {
-        match operation {
-            Operation::Write(log) => end_write(&log, write(&log).await),
-            Operation::Sync(log) => end_sync(&log, &sync(&log).await),
+impl Flusher {
+    pub fn new() -> Self {
+        Self {
+            writes: Mutex::default(),
+            syncs: Mutex::default(),
+            may_be_direct: true.into(),
         }
+    }
+
+    pub fn write(&self, log: &Arc<Partition>) {
+        let volume = log.volume();
+        if self.writes.lock().push(log, volume.width()) {
+            volume.io().events().detach(run_writes(Arc::clone(volume)));
+        }
+    }
+
+    pub fn sync(&self, log: &Arc<Partition>) {
+        let volume = log.volume();
+        let workers_max = volume.width() * volume.io().syncs_per_write();
+        if self.syncs.lock().push(log, workers_max) {
+            volume.io().events().detach(run_syncs(Arc::clone(volume)));
+        }
+    }
+
+    fn in_flight(&self) -> usize {
+        let writes = self.writes.lock().workers;
+        writes + self.syncs.lock().workers
+    }
+}
+
+async fn run_writes(volume: Arc<Volume>) {
+    while let Some(log) = Queue::next(&volume.flusher.writes) {
+        end_write(&log, write(&log).await);
+        // Only a sync lets a file be closed, so past the limit on open files the syncs go first.
+        let take_sync = || volume.flusher.syncs.lock().logs.pop_front();
+        while !volume.shared.files.can_hold_another()
+            && let Some(log) = take_sync()
+        {
+            end_sync(&log, &sync(&log).await);
+        }
+    }
+}
+
+async fn run_syncs(volume: Arc<Volume>) {
+    while let Some(log) = Queue::next(&volume.flusher.syncs) {
+        end_sync(&log, &sync(&log).await);
     }
 }
 
@@ -254,8 +272,7 @@ async fn sync_segment(volume: &Volume, segment: SegmentSync) -> Result<()> {
     }
     let (synced, took) = io.timed(io.sync(&file, segment.len)).await;
     if let Some(took) = took {
-        let sharers = volume.flusher.queue.lock().workers;
-        volume.costs.note_sync(sharers, took);
+        volume.costs.note_sync(volume.flusher.in_flight(), took);
     }
     synced
 }

@@ -192,9 +192,10 @@ impl Volume {
         }
     }
 
-    /// How many files to write or sync at once. Each takes up to two descriptors.
+    /// How many files to write at once. Each takes two descriptors, and the syncs beside it one each.
     pub fn width(&self) -> usize {
-        (self.shared.files.files_max() / 2 / self.shared.volumes).clamp(2, DEPTH)
+        let descriptors = 2 + self.io().syncs_per_write();
+        (self.shared.files.files_max() / descriptors / self.shared.volumes).clamp(2, DEPTH)
     }
 
     /// Has `changes` written to the manifest, together with any others that are waiting.
