@@ -48,6 +48,11 @@ impl Epochs {
         self.starts[..begun].last().map(|&(epoch, _)| epoch)
     }
 
+    /// The epoch in which the offset just below `end` was written.
+    pub fn before(&self, end: Offset) -> Option<Epoch> {
+        self.at(Offset::new(end.get().checked_sub(1)?))
+    }
+
     /// The newest epoch, which may have no records yet.
     pub fn latest(&self) -> Option<Epoch> {
         self.starts.last().map(|&(epoch, _)| epoch)

@@ -44,7 +44,11 @@ pub(super) fn settle(
 
         let reach = |log: &&Arc<Partition>| {
             let state = log.state();
-            (state.meta().offsets.last_epoch, state.bounds().end)
+            let offsets = &state.meta().offsets;
+            (
+                offsets.last_epoch.or(offsets.last_deleted_epoch),
+                offsets.end,
+            )
         };
         (copies.iter().max_by_key(reach).iter()).for_each(|log| shared.volumes().serve(log));
         let name = copies[0].name().clone();

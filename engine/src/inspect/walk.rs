@@ -40,6 +40,8 @@ pub struct LogSummary {
     pub is_end_known: bool,
     /// Where each leader epoch starts.
     pub epochs: Epochs,
+    /// The same, [from the last deleted record on](crate::Log::lineage).
+    pub lineage: Epochs,
     /// The base offset of each segment.
     pub segments: Vec<Offset>,
     /// Its batches, control batches too.
@@ -114,6 +116,7 @@ pub(super) fn walk(expected: &Expected, summary: &mut LogSummary, visit: Visit<'
     summary.end = last.offsets.end.max(expected.start);
     summary.high_watermark = expected.meta.high_watermark.max(expected.start);
     summary.epochs = expected.meta.offsets.epochs.clone();
+    summary.lineage = expected.meta.offsets.lineage();
     summary.segments = segments().map(|(_, segment)| segment.base).collect();
     summary.journal_only_records = expected.journal_only_records;
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use crate::error::{Error, Result};
 use crate::format::batch::Batches;
 use crate::fs::Access;
-use crate::ids::Offset;
+use crate::ids::{Epoch, Offset};
 use crate::log::Intent;
 use crate::log::meta::{LogMeta, LogPosition};
 use crate::log::segment::Peak;
@@ -31,11 +31,12 @@ pub(crate) async fn truncate(log: Arc<Partition>, offset: Offset) -> Result<()> 
     install(&log, keeping_aside(&log, truncated), Heals::No).await
 }
 
-/// Empties the log, which starts again at `start`.
-pub(crate) async fn reset(log: Arc<Partition>, start: Offset) -> Result<()> {
+/// Empties the log, which starts again at `start`, after a deleted record of the epoch `after`.
+pub(crate) async fn reset(log: Arc<Partition>, start: Offset, after: Option<Epoch>) -> Result<()> {
     log.flush().await?;
     let mut emptied = log.state().meta().clone();
     emptied.reset(start);
+    emptied.offsets.last_deleted_epoch = after;
     install(&log, keeping_aside(&log, emptied), Heals::Yes).await
 }
 

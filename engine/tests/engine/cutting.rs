@@ -1,6 +1,6 @@
 //! Truncating, resetting and deleting.
 
-use strandline_engine::Error;
+use strandline_engine::{Epoch, Error, Log};
 
 use crate::fixture::records::{append, batch, check_every_lookup, contents, fill};
 use crate::fixture::waiting::wait;
@@ -143,4 +143,34 @@ fn edits_take_effect_in_the_order_asked() {
     tickets.into_iter().for_each(|ticket| wait(ticket).unwrap());
     assert_matches!(wait(too_far), Err(Error::OutOfRange { .. }));
     assert_eq!(contents(&log), [&expected[60..90], &appended].concat());
+}
+
+#[test]
+fn the_epoch_of_the_last_deleted_record_outlasts_the_records() {
+    let node = Node::new();
+    let lineage = |log: &Log| {
+        let lineage = log.lineage();
+        Vec::from_iter(lineage.iter().map(|(epoch, at)| (epoch.get(), at.get())))
+    };
+    let engine = node.open();
+    let first = create(&engine, "a-0");
+    first.begin_epoch(Epoch::new(3)).unwrap();
+    fill(&first, 4);
+    let start = first.begin_epoch(Epoch::new(5)).unwrap();
+    fill(&first, 2);
+    wait(first.delete_before(start)).unwrap();
+    assert_eq!(lineage(&first), [(3, start.get() - 1), (5, start.get())]);
+    wait(first.truncate_to(start)).unwrap();
+    drop(engine);
+
+    let engine = node.open();
+    let first = log(&engine, "a-0");
+    assert_eq!(lineage(&first), [(3, start.get() - 1)]);
+    wait(first.reset_after(at(900), Some(Epoch::new(7)))).unwrap();
+    assert_eq!(
+        (lineage(&first), first.last_epoch()),
+        (vec![(7, 899)], None)
+    );
+    wait(first.reset_to(at(900))).unwrap();
+    assert_eq!(lineage(&first), []);
 }

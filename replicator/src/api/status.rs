@@ -81,7 +81,7 @@ impl Partition {
             bounds: log.map(Log::bounds),
             health: log.map(Log::health).unwrap_or_default(),
             epochs: log.map(Log::epochs).unwrap_or_default(),
-            reach: log.map(|log| record.history.reach(&log.epochs(), log.bounds().end)),
+            reach: log.map(|log| record.history.reach(&log.lineage(), log.bounds().end)),
             version: replica.version(),
             waiting: Waiting::of(record, replica.version(), &self.surroundings()),
             leader: self.leader(record, &state),

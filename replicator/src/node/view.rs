@@ -166,8 +166,8 @@ impl LogView for ReplicaLog {
         Log::last_epoch(self)
     }
 
-    fn epochs(&self) -> Epochs {
-        Log::epochs(self)
+    fn lineage(&self) -> Epochs {
+        Log::lineage(self)
     }
 
     fn end_of_epoch(&self, epoch: Epoch) -> Option<(Epoch, Offset)> {

@@ -74,7 +74,7 @@ pub enum DiskOp {
     BeginEpoch(Epoch),
     Flush,
     Truncate(Offset),
-    Reset(Offset),
+    Reset(Offset, Option<Epoch>),
     DeleteBefore(Offset),
     Reconfigure(LogConfig),
     InheritProducers(Bytes),

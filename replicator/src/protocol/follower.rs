@@ -233,6 +233,7 @@ impl Follower {
                     && !log.knows_producers(),
                 reach: record.reach_of(log),
                 is_ill,
+                last_deleted_epoch: log.lineage().before(log.extent().start),
             };
             self.offered_ill = is_ill;
             turn.send(self.leader, channel, Body::Offer(offer));

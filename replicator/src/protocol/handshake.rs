@@ -28,6 +28,8 @@ pub struct Offer {
     pub reach: Reach,
     /// Its disk refuses appends, or has stalled.
     pub is_ill: bool,
+    /// The epoch of the record just below its start, if it knows that.
+    pub last_deleted_epoch: Option<Epoch>,
 }
 
 /// How an [`Offer`] compares with the leader's log.
@@ -46,9 +48,11 @@ pub enum Answer {
         log_start: Offset,
         /// The base of the batch that holds the log start, where a fresh copy begins.
         first_base: Offset,
+        /// The epoch of the record just below that, if the leader knows it.
+        last_deleted_epoch: Option<Epoch>,
     },
-    /// The follower's empty log must begin at this offset instead.
-    Restart(Offset),
+    /// The follower's empty log must begin at this offset instead, after a record of this epoch.
+    Restart(Offset, Option<Epoch>),
     /// The follower has been somewhere that the leader knows nothing of.
     Undefined,
 }
@@ -80,10 +84,16 @@ pub(super) fn answer(
         } else {
             extent.start
         };
-        return match batch_base(log, position) {
-            _ if position > extent.end => Answer::Undefined,
-            base if base == offer.end => matched,
-            base => Answer::Restart(base),
+        if position > extent.end {
+            return Answer::Undefined;
+        }
+        let base = batch_base(log, position);
+        let epoch = log.lineage().before(base);
+        // Until it has a batch, that epoch is what elections rank it by.
+        let has_epoch = is_electable || epoch.is_none() || epoch == offer.last_deleted_epoch;
+        return match base == offer.end && has_epoch {
+            true => matched,
+            false => Answer::Restart(base, epoch),
         };
     };
     match log.end_of_epoch(offered) {
@@ -91,12 +101,16 @@ pub(super) fn answer(
         Some((epoch, end)) if epoch == offered && end >= offer.end && offer.end > extent.start => {
             matched
         }
-        Some((epoch, end)) => Answer::Diverged {
-            epoch,
-            end,
-            log_start: extent.start,
-            first_base: batch_base(log, extent.start),
-        },
+        Some((epoch, end)) => {
+            let first_base = batch_base(log, extent.start);
+            Answer::Diverged {
+                epoch,
+                end,
+                log_start: extent.start,
+                first_base,
+                last_deleted_epoch: log.lineage().before(first_base),
+            }
+        }
     }
 }
 
@@ -117,15 +131,18 @@ pub(super) fn reconcile(
     log: &dyn LogView,
 ) -> Result<Option<DiskOp>, Halt> {
     let last_epoch = log.last_epoch();
-    let (epoch, end, log_start, first_base) = match answer {
+    let (epoch, end, log_start, first_base, last_deleted_epoch) = match answer {
         Answer::Matched(_) => return Ok(None),
-        Answer::Restart(at) if last_epoch.is_none() => return Ok(Some(DiskOp::Reset(at))),
+        Answer::Restart(at, epoch) if last_epoch.is_none() => {
+            return Ok(Some(DiskOp::Reset(at, epoch)));
+        }
         Answer::Diverged {
             epoch,
             end,
             log_start,
             first_base,
-        } if Some(epoch) <= last_epoch => (epoch, end, log_start, first_base),
+            last_deleted_epoch,
+        } if Some(epoch) <= last_epoch => (epoch, end, log_start, first_base, last_deleted_epoch),
         _ => return Err(Halt::UnknownToLeader),
     };
     let extent = log.extent();
@@ -152,6 +169,6 @@ pub(super) fn reconcile(
     let keeps_its_head = cut > log_start || keeps_its_start || may_match;
     Ok(Some(match keeps_its_head {
         true => DiskOp::Truncate(cut),
-        false => DiskOp::Reset(first_base),
+        false => DiskOp::Reset(first_base, last_deleted_epoch),
     }))
 }

@@ -14,7 +14,8 @@ const EPOCHS_MAX: usize = 16;
 /// How far a log goes in its partition's history.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Reach {
-    /// The epoch of its last batch that no leader has abandoned, if it holds any.
+    /// The epoch of its last batch that no leader has abandoned, if it knows of any. That may be
+    /// the last that was deleted.
     pub epoch: Option<Epoch>,
     /// The end of that batch.
     pub end: Offset,
@@ -26,7 +27,7 @@ impl Reach {
     pub fn outranks(self, other: Self) -> bool {
         match (self.epoch, other.epoch) {
             (Some(ours), Some(theirs)) => (ours, self.end) > (theirs, other.end),
-            // A log whose records were all deleted has no epoch, yet may be the furthest on.
+            // A log may not know the epoch below its start, yet be the furthest on.
             _ => self.end > other.end,
         }
     }
@@ -160,7 +161,7 @@ mod tests {
     }
 
     #[test]
-    fn an_emptied_log_reaches_its_start() {
+    fn an_empty_log_that_knows_no_earlier_epoch_reaches_its_start() {
         let emptied = reach(&[1], &[(1, 9)], 9);
         assert_eq!((emptied.epoch, emptied.end.get()), (None, 9));
         assert!(emptied.outranks(reach(&[1], &[(1, 0)], 8)));

@@ -185,7 +185,7 @@ impl PartitionRecord {
 
     /// How far `log` goes in this partition's history.
     pub fn reach_of(&self, log: &dyn LogView) -> Reach {
-        self.history.reach(&log.epochs(), log.extent().end)
+        self.history.reach(&log.lineage(), log.extent().end)
     }
 
     /// Whether no replica is electable, and `node` lists the most that is usable.

@@ -31,14 +31,20 @@ pub struct Found {
     pub is_end_known: bool,
     /// If not, it is damaged, and may not hold what its end claims.
     pub is_usable: bool,
-    /// Where each epoch starts.
+    /// Where each epoch starts, from its last deleted record on.
     pub epochs: Epochs,
 }
 
 impl Found {
+    /// The first offset whose epoch it knows.
+    fn known_from(&self) -> Offset {
+        let first = self.epochs.iter().next();
+        first.map_or(self.start, |(_, offset)| offset.min(self.start))
+    }
+
     /// Whether this log is sure to hold all of `other` that may have been committed.
     fn covers(&self, other: &Self) -> bool {
-        let shared = self.start.max(other.start)..self.end.min(other.end);
+        let shared = self.known_from().max(other.known_from())..self.end.min(other.end);
         let holds = match find_fork(&self.epochs, &other.epochs, shared) {
             None => self.end >= other.end,
             // An older branch may have been committed and then given up by an unclean election.
@@ -116,6 +122,10 @@ mod tests {
             is_usable: false,
             ..log(&[(0, 0)], 9, 9)
         };
+        let emptied = Found {
+            start: Offset::new(9),
+            ..log(&[(1, 8)], 9, 9)
+        };
         let (plain, forked) = (&[(0, 0)][..], &[(0, 0), (1, 5)][..]);
         for (case, logs, isr) in [
             (
@@ -125,6 +135,11 @@ mod tests {
             ),
             ("behind", vec![log(plain, 5, 5), log(forked, 0, 9)], &[2]),
             ("all deleted", vec![log(&[], 9, 9), log(plain, 4, 4)], &[1]),
+            (
+                "all deleted, and a deposed leader's tail",
+                vec![emptied, log(plain, 5, 20)],
+                &[1],
+            ),
             (
                 "never written",
                 vec![log(&[], 0, 0), log(plain, 0, 1)],

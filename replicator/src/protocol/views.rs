@@ -25,8 +25,8 @@ pub trait LogView {
     fn damaged_offsets(&self) -> Option<Range<Offset>>;
     /// The epoch of its last batch.
     fn last_epoch(&self) -> Option<Epoch>;
-    /// Where each of its epochs starts.
-    fn epochs(&self) -> Epochs;
+    /// Where each of its epochs starts, from its last deleted record on.
+    fn lineage(&self) -> Epochs;
     /// The greatest epoch it knows up to `epoch`, and where that ends.
     fn end_of_epoch(&self, epoch: Epoch) -> Option<(Epoch, Offset)>;
     /// Whether it knows any producer.

@@ -115,22 +115,27 @@ fn stamps_checksum(mut batches: &[u8]) -> u32 {
 fn is_in_range(message: &Message) -> bool {
     let (epoch, offset) = match &message.body {
         Body::Offer(offer) => (
-            offer.last_epoch.max(offer.reach.epoch),
+            (offer.last_epoch.max(offer.reach.epoch)).max(offer.last_deleted_epoch),
             offer.end.max(offer.reach.end),
         ),
         Body::Answer(Answer::Undefined) | Body::Producers(_) | Body::RepairResponse(_) => {
             (None, Offset::ZERO)
         }
         Body::RepairRequest(offsets) => (None, offsets.start.max(offsets.end)),
-        Body::Answer(Answer::Matched(offset) | Answer::Restart(offset))
-        | Body::Ack(offset)
-        | Body::Trimmed(offset) => (None, *offset),
+        Body::Answer(Answer::Restart(offset, epoch)) => (*epoch, *offset),
+        Body::Answer(Answer::Matched(offset)) | Body::Ack(offset) | Body::Trimmed(offset) => {
+            (None, *offset)
+        }
         Body::Answer(Answer::Diverged {
             epoch,
             end,
             log_start,
             first_base,
-        }) => (Some(*epoch), *end.max(log_start).max(first_base)),
+            last_deleted_epoch,
+        }) => (
+            Some(*epoch).max(*last_deleted_epoch),
+            *end.max(log_start).max(first_base),
+        ),
         Body::Push(push) => (
             None,
             push.follows.max(push.log_start).max(push.high_watermark),

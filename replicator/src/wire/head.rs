@@ -63,6 +63,7 @@ enum Kind {
         #[n(4)] lacks_producers: bool,
         #[n(5)] reach: StoredReach,
         #[n(6)] is_ill: bool,
+        #[n(7)] last_deleted_epoch: Option<Epoch>,
     },
     #[n(4)] Matched(#[n(1)] Offset),
     #[n(5)] Diverged {
@@ -70,8 +71,9 @@ enum Kind {
         #[n(2)] end: Offset,
         #[n(3)] log_start: Offset,
         #[n(4)] first_base: Offset,
+        #[n(5)] last_deleted_epoch: Option<Epoch>,
     },
-    #[n(6)] Restart(#[n(1)] Offset),
+    #[n(6)] Restart(#[n(1)] Offset, #[n(2)] Option<Epoch>),
     #[n(7)] Undefined,
     #[n(8)] Push {
         #[n(1)] follows: Offset,
@@ -128,15 +130,21 @@ impl Head {
                 return Ok(Frame::Heartbeat(beat));
             }
             Kind::Stopping => return Ok(Frame::Stopping),
-            Kind::Offer { token, last_epoch, end, lacks_producers, reach, is_ill } => {
+            Kind::Offer {
+                token, last_epoch, end, lacks_producers, reach, is_ill, last_deleted_epoch,
+            } => {
                 let reach = reach.into();
-                Body::Offer(Offer { token, last_epoch, end, lacks_producers, reach, is_ill })
+                Body::Offer(Offer {
+                    token, last_epoch, end, lacks_producers, reach, is_ill, last_deleted_epoch,
+                })
             }
             Kind::Matched(offset) => Body::Answer(Answer::Matched(offset)),
-            Kind::Diverged { epoch, end, log_start, first_base } => {
-                Body::Answer(Answer::Diverged { epoch, end, log_start, first_base })
+            Kind::Diverged { epoch, end, log_start, first_base, last_deleted_epoch } => {
+                Body::Answer(Answer::Diverged {
+                    epoch, end, log_start, first_base, last_deleted_epoch,
+                })
             }
-            Kind::Restart(offset) => Body::Answer(Answer::Restart(offset)),
+            Kind::Restart(offset, epoch) => Body::Answer(Answer::Restart(offset, epoch)),
             Kind::Undefined => Body::Answer(Answer::Undefined),
             Kind::Push { follows, log_start, high_watermark } => {
                 Body::Push(Push { follows, log_start, high_watermark, batches: Bytes::new() })
@@ -168,14 +176,19 @@ impl Kind {
 
     fn of_body(body: &Body) -> Self {
         match *body {
-            Body::Offer(Offer { token, last_epoch, end, lacks_producers, reach, is_ill }) => {
-                Self::Offer { token, last_epoch, end, lacks_producers, reach: reach.into(), is_ill }
+            Body::Offer(Offer {
+                token, last_epoch, end, lacks_producers, reach, is_ill, last_deleted_epoch,
+            }) => {
+                let reach = reach.into();
+                Self::Offer {
+                    token, last_epoch, end, lacks_producers, reach, is_ill, last_deleted_epoch,
+                }
             }
             Body::Answer(Answer::Matched(offset)) => Self::Matched(offset),
-            Body::Answer(Answer::Diverged { epoch, end, log_start, first_base }) => {
-                Self::Diverged { epoch, end, log_start, first_base }
-            }
-            Body::Answer(Answer::Restart(offset)) => Self::Restart(offset),
+            Body::Answer(Answer::Diverged {
+                epoch, end, log_start, first_base, last_deleted_epoch,
+            }) => Self::Diverged { epoch, end, log_start, first_base, last_deleted_epoch },
+            Body::Answer(Answer::Restart(offset, epoch)) => Self::Restart(offset, epoch),
             Body::Answer(Answer::Undefined) => Self::Undefined,
             Body::Push(Push { follows, log_start, high_watermark, batches: _ }) => {
                 Self::Push { follows, log_start, high_watermark }
@@ -235,12 +248,13 @@ mod tests {
         for body in [
             Body::Answer(Answer::Matched(end)),
             Body::Answer(Answer::Diverged {
+                last_deleted_epoch: Some(epoch),
                 epoch,
                 end,
                 log_start,
                 first_base,
             }),
-            Body::Answer(Answer::Restart(end)),
+            Body::Answer(Answer::Restart(end, Some(epoch))),
             Body::Answer(Answer::Undefined),
             Body::Close(None),
             Body::Close(Some(epoch)),

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use strandline_engine::sim::Fault;
-use strandline_engine::{Batch, LogConfig, Offset};
+use strandline_engine::{Batch, Epoch, LogConfig, Offset};
 use strandline_replicator::sim::protocol::Body;
 use strandline_replicator::{Acks, Cause, Error, NodeId};
 
-use crate::harness::{A, B, C, Cluster, SECOND, Scene, batch, code, failure, success};
+use crate::harness::{A, AGES, B, C, Cluster, SECOND, Scene, batch, code, failure, success};
 
 fn three() -> Cluster {
     let mut cluster = Scene::new().replicas(&[A, B, C], "0-5:0", 6).led_by(A, 0);
@@ -233,4 +233,70 @@ fn an_old_copy_that_ends_at_the_leaders_start_is_not_taken_for_a_prefix() {
     cluster.resume(C);
     cluster.run_for(SECOND);
     assert_eq!(cluster.log(C), "6-9:2");
+}
+
+/// C led epoch 0, and stopped with a tail that nobody has copied. A has since committed up to
+/// offset 6 in epoch 1, and deleted it all. `b` is what B held before that.
+fn emptied_beside_an_abandoned_tail(b: (&'static str, u64)) -> Cluster {
+    let scene = Scene::new().replica(A, "0-2:0 3-5:1", 6).isr(&[A]);
+    let scene = scene.replica(B, b.0, b.1).replica(C, "0-9:0", 3);
+    let mut cluster = scene.led_by(A, 1);
+    cluster.die(B);
+    cluster.die(C);
+    cluster.settle();
+    let deleted = cluster.partition(A).delete_before(Offset::new(6));
+    cluster.settle();
+    success(deleted);
+    cluster
+}
+
+#[test]
+fn a_log_that_is_empty_outranks_an_abandoned_tail() {
+    // B is emptied, is reset for being too short, begins afresh, or already starts at offset 6.
+    for held in [("0-2:0 3-5:1", 6), ("0-2:0", 3), ("", 0), ("6:0", 6)] {
+        let mut cluster = emptied_beside_an_abandoned_tail(held);
+        cluster.start(B);
+        cluster.run_until(|cluster| cluster.record() == "A leads e1, ISR A B");
+        cluster.die(A);
+        cluster.crash(B);
+        cluster.start(B);
+        cluster.start(C);
+        cluster.hold(C, |body| matches!(body, Body::Offer(_)));
+        cluster.settle();
+        let reach = |node| cluster.partition(node).status().unwrap().reach.unwrap();
+        assert_eq!(reach(B).epoch, Some(Epoch::new(1)), "{held:?}");
+        assert!(reach(B).outranks(reach(C)) && !reach(C).outranks(reach(B)));
+    }
+}
+
+#[test]
+fn an_old_copy_with_an_abandoned_tail_yields_to_logs_that_are_empty() {
+    let scene = Scene::new().min_isr(2).replicas(&[A, B, C], "0-2:0", 3);
+    let mut cluster = scene.led_by(A, 0);
+    cluster.settle();
+    cluster.hold_pushes(A);
+    for _ in 0..7 {
+        success(cluster.submit(A, "abandoned", Acks::Leader).unwrap());
+    }
+    let copy = cluster.disk(A).fork();
+    cluster.die(A);
+    cluster.lose_held(A);
+    cluster.release(A);
+    cluster.elect(B);
+    cluster.start(A);
+    cluster.run_until(|cluster| cluster.record() == "B leads e1, ISR A B C");
+    cluster.write(B, 3);
+    let deleted = cluster.partition(B).delete_before(Offset::new(6));
+    cluster.run_for(SECOND);
+    success(deleted);
+
+    [A, B, C].into_iter().for_each(|node| cluster.die(node));
+    cluster.swap_disk(A, copy);
+    [A, B, C].into_iter().for_each(|node| cluster.start(node));
+    cluster.run_for(AGES);
+    assert!(cluster.record().ends_with("ISR A B C"));
+    for node in [A, B, C] {
+        let bounds = cluster.engine_log(node).bounds();
+        assert_eq!((bounds.start.get(), bounds.end.get()), (6, 6));
+    }
 }

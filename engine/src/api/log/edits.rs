@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Log;
 use crate::config::{LogConfig, within};
 use crate::error::Result;
-use crate::ids::Offset;
+use crate::ids::{Epoch, Offset};
 use crate::jobs::{self, Appends};
 use crate::log::meta::LogMeta;
 use crate::ticket::Ticket;
@@ -34,8 +34,20 @@ impl Log {
     /// Empties the log and its epoch cache, and starts it again at `start`. A replicated log keeps
     /// its records from `start` on aside, as in a [truncation](Self::truncate_to).
     pub fn reset_to(&self, start: Offset) -> Ticket<()> {
-        match within("the log's start", start.get(), 0..=Offset::MAX.get()) {
-            Ok(()) => self.change(Appends::Wait, move |log| jobs::reset(log, start)),
+        self.reset_after(start, None)
+    }
+
+    /// Like [`reset_to`](Self::reset_to), for a copy of a log whose deleted record just below
+    /// `start` had `epoch`. That begins its [lineage](Self::lineage).
+    pub fn reset_after(&self, start: Offset, epoch: Option<Epoch>) -> Ticket<()> {
+        let number = epoch.map_or(0, Epoch::get).into();
+        let checked = within("the log's start", start.get(), 0..=Offset::MAX.get()).and(within(
+            "epoch",
+            number,
+            0..=Epoch::MAX.get().into(),
+        ));
+        match checked {
+            Ok(()) => self.change(Appends::Wait, move |log| jobs::reset(log, start, epoch)),
             Err(error) => Ticket::ready(Err(error)),
         }
     }

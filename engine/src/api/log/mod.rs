@@ -140,6 +140,12 @@ impl Log {
         self.partition.current_state().meta().offsets.epochs.clone()
     }
 
+    /// Like [`epochs`](Self::epochs), but from the last deleted record on, if its epoch is known. So
+    /// a log that retention has emptied can still be compared with another copy.
+    pub fn lineage(&self) -> Epochs {
+        self.partition.current_state().meta().offsets.lineage()
+    }
+
     /// The epoch of its last batch; `None` if it holds no batch.
     pub fn last_epoch(&self) -> Option<Epoch> {
         let state = self.partition.current_state();

@@ -122,6 +122,7 @@ pub(crate) struct Bounds {
     #[n(1)] pub start: Offset,
     #[n(2)] pub end: Offset,
     #[n(3)] pub last_epoch: Option<Epoch>,
+    #[n(4)] pub last_deleted_epoch: Option<Epoch>,
 }
 
 #[derive(Encode, Decode)]

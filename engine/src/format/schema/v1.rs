@@ -178,6 +178,7 @@ impl From<Log> for super::WholeLog {
                 start: old.start,
                 end: old.end,
                 last_epoch: old.last_epoch,
+                last_deleted_epoch: old.last_epoch.filter(|_| old.start == old.end),
             },
             high_watermark: old.high_watermark,
             compacted: Some(super::Compacted {

@@ -235,8 +235,9 @@ impl LogMeta {
         if offset <= self.offsets.start {
             let (start, mut producers) = (self.offsets.start, self.producers.clone());
             producers.rewind(start, start);
+            let last_deleted_epoch = self.offsets.last_deleted_epoch;
             self.reset(start);
-            self.producers = producers;
+            (self.producers, self.offsets.last_deleted_epoch) = (producers, last_deleted_epoch);
             return;
         }
         self.compacted.truncate(offset);

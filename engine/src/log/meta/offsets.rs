@@ -16,6 +16,8 @@ pub(crate) struct LogOffsets {
     pub end: Offset,
     /// That of the last batch appended, even if the start has since passed it.
     pub last_epoch: Option<Epoch>,
+    /// That of the record just below the start, if it is known. `epochs` begins at the start.
+    pub last_deleted_epoch: Option<Epoch>,
     pub epochs: Epochs,
     /// The runs of offsets that belong to no batch, in order.
     gaps: Arc<Vec<(Offset, Offset)>>,
@@ -28,6 +30,7 @@ impl LogOffsets {
             start,
             end: start,
             last_epoch: None,
+            last_deleted_epoch: None,
             epochs,
             gaps,
         }
@@ -136,7 +139,18 @@ impl LogOffsets {
 
     /// The epoch of the batch that ends at `end`.
     pub fn epoch_before(&self, end: Offset) -> Option<Epoch> {
-        self.epochs.at(Offset::new(end.get().checked_sub(1)?))
+        self.epochs.before(end)
+    }
+
+    /// The epochs from the last deleted record on.
+    pub fn lineage(&self) -> Epochs {
+        let Some((epoch, offset)) = self.last_deleted_epoch.zip(self.start.get().checked_sub(1))
+        else {
+            return self.epochs.clone();
+        };
+        let mut lineage = Epochs::from_starts(vec![(epoch, Offset::new(offset))]);
+        (self.epochs.iter()).for_each(|(epoch, start)| lineage.note(epoch, start));
+        lineage
     }
 
     /// Puts it back as it was when the log ended at `end`, after a batch of `last_epoch`.
@@ -168,6 +182,9 @@ impl LogOffsets {
 
     /// Moves the start up. `first_base` names the first segment that is left.
     pub fn raise_start(&mut self, start: Offset, first_base: Offset) {
+        if start > self.start {
+            self.last_deleted_epoch = self.epochs.before(start);
+        }
         self.start = start;
         self.epochs.trim(start);
         Arc::make_mut(&mut self.gaps).retain(|&(_, to)| to > first_base);
@@ -177,7 +194,7 @@ impl LogOffsets {
         self.start <= self.end
             && self.end <= Offset::MAX
             && self.epochs.is_ordered()
-            && self.epochs.latest() <= Some(Epoch::MAX)
+            && self.epochs.latest().max(self.last_deleted_epoch) <= Some(Epoch::MAX)
             && self
                 .gaps
                 .iter()
@@ -195,6 +212,7 @@ impl LogOffsets {
             start: self.start,
             end: self.end,
             last_epoch: self.last_epoch,
+            last_deleted_epoch: self.last_deleted_epoch,
         }
     }
 
@@ -210,6 +228,7 @@ impl LogOffsets {
             start: bounds.start,
             end: bounds.end,
             last_epoch: bounds.last_epoch,
+            last_deleted_epoch: bounds.last_deleted_epoch,
             epochs: Epochs::from_starts(stored.epoch_starts),
             gaps: stored.gaps.into(),
         }

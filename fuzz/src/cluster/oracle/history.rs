@@ -124,24 +124,6 @@ impl History {
         })
     }
 
-    /// Whether every committed record that the node lacks has been deleted from all logs that had it.
-    /// A log that is empty has no epoch to be ranked by.
-    pub fn lacks_only_deleted(&self, node: usize) -> bool {
-        let end = self.committed.end();
-        // The offsets at which a log has the committed records.
-        let span = |copy: &Copy| {
-            let bounds = copy.state.as_ref()?.bounds;
-            let fork = copy.held.fork(&self.committed).unwrap_or(end);
-            Some(bounds.start.get()..bounds.end.get().min(fork))
-        };
-        let spans = self.copies.values().filter_map(span);
-        let own = self.copies.get(&node).and_then(span);
-        own.is_some_and(|own| {
-            spans.clone().any(|it| it.start >= end)
-                && spans.clone().all(|it| it.is_empty() || it.end <= own.end)
-        })
-    }
-
     /// The ledger, while every replica must agree with it on transactions.
     pub fn transactions(&self) -> Option<&Ledger> {
         (self.ledger.as_ref()).filter(|ledger| !ledger.has_missed_marker)

@@ -195,10 +195,7 @@ impl Oracle {
             return Ok(());
         };
         require!(
-            history.budget.is_exceeded()
-                || history.is_undecided
-                || history.holds_committed(node)
-                || history.lacks_only_deleted(node),
+            history.budget.is_exceeded() || history.is_undecided || history.holds_committed(node),
             "lost_record",
             "node {node} ranks first for {}, but lacks committed records that another has",
             history.name

@@ -229,7 +229,7 @@ fn item(node: NodeId, log: &LogSummary) -> Option<Item> {
         end: log.end,
         is_end_known: log.is_end_known,
         is_usable: log.is_end_known && !log.notes.iter().any(|note| note.is_failure()),
-        epochs: log.epochs.iter().collect(),
+        epochs: log.lineage.iter().collect(),
     })
 }
 

@@ -33,7 +33,9 @@ impl Running {
             (&DiskOp::BeginEpoch(epoch), Some(log)) => Work::Done(log.begin_epoch(epoch).map(drop)),
             (DiskOp::Flush, Some(log)) => Work::Changing(log.flush()),
             (&DiskOp::Truncate(end), Some(log)) => Work::Changing(log.truncate_to(end)),
-            (&DiskOp::Reset(start), Some(log)) => Work::Changing(log.reset_to(start)),
+            (&DiskOp::Reset(start, epoch), Some(log)) => {
+                Work::Changing(log.reset_after(start, epoch))
+            }
             (&DiskOp::DeleteBefore(start), Some(log)) => Work::Changing(log.delete_before(start)),
             (&DiskOp::Reconfigure(config), Some(log)) => Work::Changing(log.reconfigure(config)),
             (DiskOp::InheritProducers(snapshot), Some(log)) => {

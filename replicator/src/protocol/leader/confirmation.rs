@@ -46,7 +46,7 @@ impl Evidence<'_> {
                 return gives_up.then_some(Edit::Force { node, epoch });
             }
         }
-        let history = History::of(&log.epochs(), record.unclean_epoch);
+        let history = History::of(&log.lineage(), record.unclean_epoch);
         Some(Edit::Confirm { by, history })
     }
 

@@ -312,7 +312,7 @@ impl Leader {
         if record.has_enough_in_sync() {
             return None;
         }
-        let end = (record.history).reach(&log.epochs(), self.commit_end(log.extent()));
+        let end = (record.history).reach(&log.lineage(), self.commit_end(log.extent()));
         let is_news = record.commit_end.is_none_or(|noted| noted.outranks(end));
         let by = turn.me.leadership();
         is_news.then_some(Edit::NoteCommitEnd { by, end })

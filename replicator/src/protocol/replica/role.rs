@@ -194,6 +194,6 @@ fn drop_abandoned(record: &PartitionRecord, log: &dyn LogView) -> Option<DiskOp>
     (is_old_copy && end < extent.high_watermark).then_some(match end > extent.start {
         true => DiskOp::Truncate(end),
         // Its start belongs to the abandoned history too.
-        false => DiskOp::Reset(Offset::ZERO),
+        false => DiskOp::Reset(Offset::ZERO, None),
     })
 }

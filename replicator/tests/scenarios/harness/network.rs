@@ -158,7 +158,7 @@ impl Cluster {
             (Answer::Matched(_), Some((epoch, end))) => format!("match ({epoch},{end})"),
             (Answer::Matched(_), None) => "match".to_owned(),
             (Answer::Diverged { epoch, end, .. }, _) => format!("answer ({epoch},{end})"),
-            (Answer::Restart(offset), _) => format!("start at {offset}"),
+            (Answer::Restart(offset, _), _) => format!("start at {offset}"),
             (Answer::Undefined, _) => "undefined".to_owned(),
         };
         let round = format!("offer {}, {answer}", show_pair(last_epoch, end));
