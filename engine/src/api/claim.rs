@@ -10,7 +10,7 @@ use bytes::Bytes;
 use super::engine::NewLog;
 use super::log::{Log, ReplicaLog};
 use super::shared::Shared;
-use super::volumes::is_in_doubt;
+use super::volumes::lacks_disk;
 use crate::config::within;
 use crate::error::{Error, Result};
 use crate::ids::PartitionName;
@@ -67,8 +67,10 @@ impl Claim {
     /// Every log of this name on a disk that works. There are several only after a disk has come
     /// back with a log that was created again meanwhile.
     pub fn copies(&self, name: &PartitionName) -> Vec<ReplicaLog> {
-        let copies = self.shared.volumes().sound().filter_map(|it| it.log(name));
-        let copies = copies.filter(|it| !is_in_doubt(it));
+        let copies = self.shared.volumes().all().iter();
+        let copies = copies
+            .filter_map(|it| it.log(name))
+            .filter(|it| !lacks_disk(it));
         copies.map(|partition| self.opener()(partition)).collect()
     }
 

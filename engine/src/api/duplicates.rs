@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::shared::Shared;
-use super::volumes::is_in_doubt;
+use super::volumes::lacks_disk;
 use crate::error::Error;
 use crate::ids::{Offset, PartitionName};
 use crate::jobs::{self, Appends};
@@ -22,7 +22,7 @@ pub(super) fn settle(
 ) {
     for mut copies in shared.volumes().copies() {
         let count = copies.len();
-        copies.retain(|log| !is_in_doubt(log));
+        copies.retain(|log| !lacks_disk(log));
         match copies.first() {
             None => continue,
             Some(log) if copies.len() < count => shared.volumes().serve(log),

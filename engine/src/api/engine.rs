@@ -308,8 +308,8 @@ impl Engine {
     /// Blocks meanwhile. After an error nothing acknowledged is lost, and the next open recovers;
     /// the directory then stays locked as if the engine had not been closed.
     ///
-    /// A disk that failed earlier, while others went on, gives no error here. A move that is under way
-    /// may be given up, with the jobs that wait for it, and their tickets say so.
+    /// A disk that failed earlier, while others went on, gives no error here. A move that is still
+    /// copying is given up, and its ticket says so.
     pub fn close(&self) -> Result<()> {
         let mut closed = self.inner.closed.lock();
         closed.get_or_insert_with(|| self.inner.close()).clone()
@@ -366,9 +366,15 @@ impl Inner {
         let tenants = self.tenants.iter();
         let tenants: Vec<_> = tenants.map(|it| (it, volumes.is_out(&it.volume))).collect();
         volumes.all().iter().for_each(|it| it.begin_closing());
+        // In this order, as a move that has ended may have left jobs that follow its log.
+        let is_moving = self.shared.is_moving();
+        // Otherwise each goes its own pace, so that one that hangs lets the others close cleanly.
+        if self.shared.jobs().has_crossing_jobs() || is_moving {
+            Volume::finish_work(volumes.all());
+        }
         let is_real = self.backend != IoBackend::Simulated;
         let results = side_by_side(is_real, tenants, |(tenant, was_out)| {
-            let result = jobs::close(&tenant.volume, self.shared.jobs());
+            let result = jobs::close(&tenant.volume);
             tenant.stop();
             (result, was_out)
         });

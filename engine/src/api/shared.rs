@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 
 use parking_lot::Mutex;
 
-use super::volumes::{Volumes, is_in_doubt};
+use super::volumes::{Volumes, lacks_disk};
 use crate::error::{Error, Result};
 use crate::ids::{DiskId, LogId, PartitionName};
 use crate::jobs::{self, JobQueue};
@@ -90,8 +90,7 @@ impl Shared {
 
     /// The log that has the name. Only a replica is created again beside one whose disk is out.
     fn holder(&self, meta: &LogMeta) -> Option<Arc<Partition>> {
-        let is_out = |log: &Partition| log.volume().has_failed() || is_in_doubt(log);
-        (self.volumes.log(&meta.name)).filter(|log| !(meta.replicated && is_out(log)))
+        (self.volumes.log(&meta.name)).filter(|log| !(meta.replicated && lacks_disk(log)))
     }
 
     fn check_free(&self, meta: &LogMeta, volume: &Volume) -> Result<()> {

@@ -100,10 +100,9 @@ impl Volumes {
         volume.has_failed() && self.any().check_open().is_ok()
     }
 
-    /// Whether `log` is of no use until a disk is back: its own, or the one that it was moved from.
+    /// Whether `log` [lacks a disk](lacks_disk) while the engine goes on.
     pub fn is_log_out(&self, log: &Partition) -> bool {
-        let is_closed = || matches!(log.state().check_online(), Err(Error::Closed));
-        self.is_out(log.volume()) || (is_in_doubt(log) && !is_closed())
+        lacks_disk(log) && self.any().check_open().is_ok()
     }
 
     pub fn statuses(&self) -> Vec<DiskStatus> {
@@ -123,10 +122,12 @@ impl Volumes {
     }
 }
 
-/// Whether it was left by a move that may not have been committed. It is online while that goes on.
-pub(super) fn is_in_doubt(log: &Partition) -> bool {
+/// Whether `log` is of no use until a disk is back: its own, or the one that it was moved from.
+pub(super) fn lacks_disk(log: &Partition) -> bool {
+    // An arriving log is online while its move goes on.
     let is_offline = log.state().check_online().is_err();
-    is_offline && log.volume().manifest().meta().is_arriving(log.id())
+    log.volume().has_failed()
+        || (is_offline && log.volume().manifest().meta().is_arriving(log.id()))
 }
 
 /// Finding and placing logs.

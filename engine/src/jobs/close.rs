@@ -2,15 +2,13 @@
 
 use std::sync::Arc;
 
-use super::queue::JobQueue;
 use crate::error::Result;
 use crate::kafka::export;
 use crate::volume::Volume;
 use crate::volume::manifest::Change;
 
 /// Blocks until the volume, which has begun closing, has finished all that it had accepted.
-pub(crate) fn close(volume: &Arc<Volume>, jobs: &JobQueue) -> Result<()> {
-    jobs.barrier();
+pub(crate) fn close(volume: &Arc<Volume>) -> Result<()> {
     volume.checkpoint_all()?;
     let closing = Arc::clone(volume);
     volume.executors().block_on(async move {

@@ -1,6 +1,6 @@
 //! Runs the jobs of each partition one after another.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -28,6 +28,8 @@ pub(crate) struct JobQueue(Mutex<State>);
 #[derive(Default)]
 struct State {
     last: BTreeMap<PartitionName, LastJob>,
+    /// The names whose unfinished jobs involve more than one volume.
+    crossing: BTreeSet<PartitionName>,
     asked: u64,
     unfinished: usize,
 }
@@ -63,7 +65,7 @@ impl JobQueue {
         job: impl FnOnce(Arc<Partition>) -> F + Send + 'static,
     ) -> Ticket<()> {
         let pause = (appends == Appends::Wait).then(|| Pause::new(log));
-        let (queue, asked) = (Arc::clone(self), Arc::clone(log.current()));
+        let asked = Arc::clone(log.current());
         let volume = Arc::clone(asked.volume());
         self.run_named(&volume, log.name(), async move {
             let (_pause, log) = (pause, Arc::clone(asked.current()));
@@ -71,13 +73,9 @@ impl JobQueue {
             if Arc::ptr_eq(&log, &asked) {
                 return job(log).await;
             }
-            let (volume, job) = (Arc::clone(log.volume()), job(log));
-            let followed = {
-                let _so_that_a_close_waits = queue.0.lock();
-                volume.check_open()?;
-                volume.executors().jobs().spawn(job)
-            };
-            followed.await
+            let volume = Arc::clone(log.volume());
+            volume.failure().cloned().map_or(Ok(()), Err)?;
+            volume.executors().jobs().spawn(job(log)).await
         })
     }
 
@@ -104,19 +102,17 @@ impl JobQueue {
         // A job on another disk that has failed may never end.
         let earlier = (state.last.insert(name.clone(), last))
             .filter(|it| Arc::ptr_eq(&it.volume, volume) || !it.volume.has_failed());
+        if (earlier.as_ref()).is_some_and(|it| !Arc::ptr_eq(&it.volume, volume)) {
+            state.crossing.insert(name.clone());
+        }
         let (queue, name, own) = (Arc::clone(self), name.clone(), Arc::clone(volume));
         // Under the lock, so that a close which has seen the queue waits for this job.
         volume.executors().jobs().detach(async move {
-            let mut refusal = None;
             if let Some(earlier) = earlier {
                 // Its outcome is its own caller's concern.
                 let _ = earlier.is_over.await;
-                if !Arc::ptr_eq(&earlier.volume, &own) {
-                    // A close does not wait for what waits for another volume.
-                    refusal = own.check_open().err();
-                }
             }
-            let outcome = match refusal.or_else(|| own.failure().cloned()) {
+            let outcome = match own.failure().cloned() {
                 Some(reason) => {
                     drop(job);
                     Err(reason)
@@ -135,6 +131,7 @@ impl JobQueue {
         state.unfinished -= 1;
         if (state.last.get(name)).is_some_and(|last| last.number == number) {
             state.last.remove(name);
+            state.crossing.remove(name);
         }
     }
 
@@ -144,17 +141,21 @@ impl JobQueue {
         state.last.get(name).map(|last| Arc::clone(&last.volume))
     }
 
-    /// Returns once any job that was being queued meanwhile has been.
-    pub fn barrier(&self) {
-        drop(self.0.lock());
+    /// For a job that moves the log of this name, as the jobs behind it will follow.
+    pub(super) fn note_crossing(&self, name: &PartitionName) {
+        self.0.lock().crossing.insert(name.clone());
+    }
+
+    /// Whether a job on one volume may need another. Any job that was being queued meanwhile has
+    /// been when this returns.
+    pub fn has_crossing_jobs(&self) -> bool {
+        !self.0.lock().crossing.is_empty()
     }
 }
 
 fn check_usable(log: &Partition) -> Result<()> {
     // A job could bring it back online.
     if log.volume().manifest().meta().is_arriving(log.id()) {
-        // If a close has cut the move short, no disk is out.
-        log.volume().check_open()?;
         let path = log.dir().path().to_owned();
         return Err(Error::MoveInDoubt { path });
     }

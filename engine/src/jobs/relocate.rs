@@ -9,6 +9,8 @@
 //! 1. The target records the log with the [`Move`]. While that is there, its copy is not used.
 //! 2. The source drops the log and records the `Move`, which commits it.
 //! 3. The target removes the `Move`, and appends go on. Then the source removes it too.
+//!
+//! A close ends the copying, but waits for these steps.
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
@@ -72,8 +74,12 @@ async fn copy_and_switch(
             _ => {}
         }
     }
-    jobs.run(&log, Appends::Wait, |_| switch(staging, serve))
-        .await
+    let queue = Arc::clone(&jobs);
+    let last_pass = move |log: Arc<Partition>| {
+        queue.note_crossing(log.name());
+        switch(staging, serve)
+    };
+    jobs.run(&log, Appends::Wait, last_pass).await
 }
 
 async fn switch(mut staging: Staging, serve: impl Fn(&Partition)) -> Result<()> {

@@ -127,9 +127,15 @@ impl Executors {
     }
 
     pub(super) fn wait_until_idle(&self) {
-        match self.io.is_simulated() {
-            true => while self.step() || self.step_cleaner() || self.release(Duration::MAX) {},
-            false => self.supervisor.wait_until_idle(),
+        Self::wait_until_all_idle(&[self]);
+    }
+
+    /// Their tasks may wait for one another.
+    pub(super) fn wait_until_all_idle(all: &[&Self]) {
+        let step = |it: &&Self| it.step() || it.step_cleaner() || it.release(Duration::MAX);
+        match all.iter().all(|it| it.io.is_simulated()) {
+            true => while all.iter().any(step) {},
+            false => all.iter().for_each(|it| it.supervisor.wait_until_idle()),
         }
     }
 

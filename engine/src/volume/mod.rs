@@ -291,10 +291,17 @@ impl Volume {
         self.io().timers().cancel();
     }
 
+    /// For volumes that are closing: finishes the work that they have, which may span several.
+    pub fn finish_work(volumes: &[Arc<Self>]) {
+        for volume in volumes {
+            (volume.journal.iter()).for_each(|journal| journal.finish(volume));
+        }
+        Executors::wait_until_all_idle(&Vec::from_iter(volumes.iter().map(|it| &it.executors)));
+    }
+
     /// For a volume that is closing: finishes the work that it has, and checkpoints every log.
     pub fn checkpoint_all(self: &Arc<Self>) -> Result<()> {
-        self.journal.iter().for_each(|journal| journal.finish(self));
-        self.executors.wait_until_idle();
+        Self::finish_work(std::slice::from_ref(self));
         self.executors.block_on(checkpoint::last(Arc::clone(self)))
     }
 

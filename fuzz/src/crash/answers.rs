@@ -218,7 +218,7 @@ impl Run<'_, '_> {
             | Error::BatchExceedsSegment { .. }
             | Error::OutOfRange { .. } => true,
             Error::Damaged(_) => is_rotten,
-            Error::Closed => self.has_close_given_up,
+            Error::Closed => self.has_close_failed,
             Error::Salvaging { name } if self.tickets[name.index() as usize].await_salvage() => {
                 true
             }

@@ -43,8 +43,8 @@ pub(super) struct Run<'h, 'a> {
     pub harms_before: u64,
     /// Whether recovery left a log offline, which the host has found to be in order.
     pub began_impaired: bool,
-    /// A close that fails gives up on what still waits, and any close on the jobs behind a move.
-    pub has_close_given_up: bool,
+    /// Such a close gives up on the appends that still wait.
+    pub has_close_failed: bool,
     /// One rot is allowed in a history, as two can hide each other.
     awaits_rot: bool,
 }
@@ -56,7 +56,7 @@ impl<'h, 'a> Run<'h, 'a> {
             tickets: (0..host.shape.logs).map(|_| Tickets::default()).collect(),
             harms_before: faults::harms(&host.disk),
             began_impaired: engine.logs().iter().any(is_offline),
-            has_close_given_up: false,
+            has_close_failed: false,
             claim: (engine.claim_for_repair()).expect("nobody else has the engine"),
             host,
             engine,
@@ -272,7 +272,7 @@ impl<'h, 'a> Run<'h, 'a> {
         self.allow(Expected::allow_maintenance);
         let closed = self.engine.close();
         self.host.tell(|| format!("close: {closed:?}"));
-        self.has_close_given_up = closed.is_err() || !self.moves.is_empty();
+        self.has_close_failed = closed.is_err();
         let mut unheard = self.host.oracle.clone();
         unheard.doubt_all_edits();
         self.host.try_crash_points(Some(&unheard))?;

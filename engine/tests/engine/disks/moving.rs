@@ -224,20 +224,40 @@ fn jobs_that_are_asked_during_a_move_take_effect_in_order() {
 }
 
 #[test]
-fn a_close_answers_a_move_in_either_direction() {
-    for (steps, from, to) in (0..60).flat_map(|it| [(it, "/a", "/b"), (it, "/b", "/a")]) {
-        let disks = Simulated::new();
-        let engine = disks.open(Simulated::builder());
-        let moved = filled(&engine);
-        drive(&engine, moved.move_to(from)).unwrap();
-        let mut ticket = moved.move_to(to);
-        (0..steps).for_each(|_| _ = engine.step_upkeep(Duration::ZERO));
-        engine.close().unwrap();
-        assert!(ticket.try_take().is_some());
+fn a_close_finishes_a_move_or_leaves_no_trace_of_it_and_runs_the_jobs_behind_it() {
+    for (from, to) in [("/a", "/b"), ("/b", "/a")] {
+        let mut finished_by_close = 0;
+        for steps in 0.. {
+            let disks = Simulated::new();
+            let engine = disks.open(Simulated::builder());
+            let moved = filled(&engine);
+            drive(&engine, moved.move_to(from)).unwrap();
+            let mut ticket = moved.move_to(to);
+            (0..steps).for_each(|_| _ = engine.step_upkeep(Duration::ZERO));
+            if ticket.try_take().is_some() {
+                break;
+            }
+            let mut job = moved.delete_before(at(12));
+            let was_at_source = moved.dir().starts_with(from);
+            engine.close().unwrap();
+            job.try_take().unwrap().unwrap();
+            let outcome = ticket.try_take().unwrap();
+            assert_matches!(outcome, Ok(()) | Err(Error::Closed));
+            finished_by_close += usize::from(outcome.is_ok() && was_at_source);
+            assert!(!moved.is_disk_out());
 
-        let engine = disks.open(Simulated::builder());
-        assert!(engine.duplicates().is_empty());
-        assert_eq!(end(&log(&engine, "t-0")), 30);
+            // The other disk is not needed to settle anything.
+            let home = if outcome.is_ok() { to } else { from };
+            disks.0[usize::from(home == "/a")].crash_after(0);
+            let engine = disks.open(Simulated::builder());
+            let found = log(&engine, "t-0");
+            assert!(found.dir().starts_with(home) && found.health().offline.is_none());
+            assert_eq!((found.bounds().start, end(&found)), (at(12), 30));
+            drop((found, engine));
+            disks.0.iter().for_each(SimDisk::lose_power);
+            assert!(disks.open(Simulated::builder()).duplicates().is_empty());
+        }
+        assert!(finished_by_close > 0);
     }
 }
 
