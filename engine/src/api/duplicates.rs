@@ -10,7 +10,7 @@ use super::shared::Shared;
 use super::volumes::lacks_disk;
 use crate::error::Error;
 use crate::ids::{Offset, PartitionName};
-use crate::jobs::{self, Appends};
+use crate::jobs::{self, Appends, IfMoved};
 use crate::report::{Finding, Report};
 use crate::volume::Partition;
 
@@ -77,7 +77,9 @@ fn remove_all_but_one(
         let log = copies.remove(index);
         // In case it stays.
         shared.volumes().serve(&copies[0]);
-        let deleted = shared.jobs().run(&log, Appends::Wait, jobs::delete);
+        let deleted = shared
+            .jobs()
+            .run(&log, Appends::Wait, IfMoved::Fail, jobs::delete);
         if log.volume().executors().block_on(deleted).is_ok() {
             let path = log.dir().path().to_owned();
             report.push(Finding::DuplicateRemoved { path });

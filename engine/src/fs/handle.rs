@@ -318,6 +318,11 @@ impl File {
 
     /// Like [`read`](Self::read), with zeros in the place of each unreadable block.
     pub fn read_or_zeros(&self, range: Range<u64>) -> Result<Vec<u8>> {
+        self.rescue(range, &mut None)
+    }
+
+    /// Also notes the first unreadable block in `first`, unless that holds one.
+    fn rescue(&self, range: Range<u64>, first: &mut Option<Damage>) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         loop {
             let from = range.start + bytes.len() as u64;
@@ -325,9 +330,10 @@ impl File {
                 Ok(rest) if bytes.is_empty() => return Ok(rest),
                 Ok(rest) => return Ok([bytes, rest].concat()),
                 Err(Error::Damaged(bad)) if bad.is_unreadable() => {
-                    bytes.extend(self.read_or_zeros(from..bad.position)?);
+                    bytes.extend(self.rescue(from..bad.position, first)?);
                     let end = (bad.position + 1).next_multiple_of(BLOCK as u64);
                     bytes.resize((end.min(range.end) - range.start) as usize, 0);
+                    first.get_or_insert(bad);
                 }
                 Err(error) => return Err(error),
             }
@@ -397,14 +403,21 @@ impl File {
         self.copy(|piece| source.read(piece), range, position)
     }
 
-    /// Fills this file with `range` of a damaged `source`, and with zeros where that is unreadable.
-    pub fn rescue_from(&self, source: &File, range: Range<u64>) -> Result<()> {
-        self.copy(|piece| source.read_or_zeros(piece), range, 0)
+    /// The same for a damaged `source`, with zeros where it is unreadable. Returns the first such place.
+    pub fn rescue_from(
+        &self,
+        source: &File,
+        range: Range<u64>,
+        position: u64,
+    ) -> Result<Option<Damage>> {
+        let mut first = None;
+        self.copy(|piece| source.rescue(piece, &mut first), range, position)?;
+        Ok(first)
     }
 
     fn copy(
         &self,
-        read: impl Fn(Range<u64>) -> Result<Vec<u8>>,
+        mut read: impl FnMut(Range<u64>) -> Result<Vec<u8>>,
         range: Range<u64>,
         position: u64,
     ) -> Result<()> {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::cleaner::Cleaner;
-use super::queue::{Appends, JobQueue};
+use super::queue::{Appends, IfMoved, JobQueue};
 use super::retention::apply_retention;
 use super::small::roll;
 use crate::error::{Error, Result};
@@ -98,8 +98,13 @@ impl Maintenance {
             expire_aside_files(log, elapsed);
             let now = self.volume.unix_millis();
             queued.extend(match log.update(|state| look_at(state, now)) {
-                Some(Due::Retention) => Some(self.jobs.run(log, Appends::GoOn, apply_retention)),
-                Some(Due::Roll) => Some(self.jobs.run(log, Appends::GoOn, roll)),
+                Some(Due::Retention) => {
+                    Some(
+                        self.jobs
+                            .run(log, Appends::GoOn, IfMoved::Fail, apply_retention),
+                    )
+                }
+                Some(Due::Roll) => Some(self.jobs.run(log, Appends::GoOn, IfMoved::Fail, roll)),
                 None => None,
             });
             if let Some(oldest) = (queued.len() == JOBS_MAX)

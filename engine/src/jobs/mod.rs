@@ -20,7 +20,7 @@ pub(crate) use close::close;
 pub(crate) use create::create;
 pub(crate) use delete::delete;
 pub(crate) use maintenance::Maintenance;
-pub(crate) use queue::{Appends, JobQueue};
+pub(crate) use queue::{Appends, IfMoved, JobQueue};
 pub(crate) use relocate::{relocate, suspend_if_arriving};
 pub(crate) use reopen::reopen;
 pub(crate) use repair::{repair, survey};

@@ -21,6 +21,14 @@ pub(crate) enum Appends {
     Wait,
 }
 
+/// What becomes of a job whose log is moved to another volume before its turn.
+#[derive(Clone, Copy)]
+pub(crate) enum IfMoved {
+    Follow,
+    /// As if the log had been deleted.
+    Fail,
+}
+
 /// It goes by names, so a log is created only once an earlier one of its name is gone.
 #[derive(Default)]
 pub(crate) struct JobQueue(Mutex<State>);
@@ -46,29 +54,18 @@ impl JobQueue {
         self: &Arc<Self>,
         log: &Arc<Partition>,
         appends: Appends,
+        if_moved: IfMoved,
         job: impl FnOnce(Arc<Partition>) -> F + Send + 'static,
     ) -> Ticket<()> {
         let pause = (appends == Appends::Wait).then(|| Pause::new(log));
-        let own = Arc::clone(log);
-        self.run_named(log.volume(), log.name(), async move {
-            let _pause = pause;
-            check_usable(&own)?;
-            job(own).await
-        })
-    }
-
-    /// Like [`run`](Self::run), but the job follows a log that is moved to another volume first.
-    pub fn run_wherever<F: Future<Output = Result<()>> + Send + 'static>(
-        self: &Arc<Self>,
-        log: &Arc<Partition>,
-        appends: Appends,
-        job: impl FnOnce(Arc<Partition>) -> F + Send + 'static,
-    ) -> Ticket<()> {
-        let pause = (appends == Appends::Wait).then(|| Pause::new(log));
-        let asked = Arc::clone(log.current());
+        let find = move |log: &Arc<Partition>| match if_moved {
+            IfMoved::Follow => Arc::clone(log.current()),
+            IfMoved::Fail => Arc::clone(log),
+        };
+        let asked = find(log);
         let volume = Arc::clone(asked.volume());
         self.run_named(&volume, log.name(), async move {
-            let (_pause, log) = (pause, Arc::clone(asked.current()));
+            let (_pause, log) = (pause, find(&asked));
             check_usable(&log)?;
             if Arc::ptr_eq(&log, &asked) {
                 return job(log).await;

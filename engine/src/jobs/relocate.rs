@@ -18,7 +18,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::delete::{remove_dir, remove_from_manifest};
-use super::queue::{Appends, JobQueue};
+use super::queue::{Appends, IfMoved, JobQueue};
 use crate::error::{Error, Flaw, Result};
 use crate::fs::{Access, if_present};
 use crate::ids::Offset;
@@ -79,7 +79,8 @@ async fn copy_and_switch(
         queue.note_crossing(log.name());
         switch(staging, serve)
     };
-    jobs.run(&log, Appends::Wait, last_pass).await
+    jobs.run(&log, Appends::Wait, IfMoved::Fail, last_pass)
+        .await
 }
 
 async fn switch(mut staging: Staging, serve: impl Fn(&Partition)) -> Result<()> {

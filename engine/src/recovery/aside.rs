@@ -33,8 +33,7 @@ pub(crate) fn set_entries_aside(
     recovery_point: LogPosition,
     entries: &[Entry],
 ) -> Result<()> {
-    let past = |entry: &Entry| entry.past(recovery_point.segment, recovery_point.position);
-    let entries: Vec<_> = entries.iter().filter_map(past).collect();
+    let entries = Entry::all_past(entries, recovery_point.segment, recovery_point.position);
     for own in entries.chunk_by(|a, b| a.place.segment == b.place.segment) {
         let first = own[0].place;
         let aside = AsideName::journalled(first.generation, first.segment, first.position);
@@ -80,7 +79,7 @@ pub(super) fn set_truncated_aside(
 
 fn copy(disk: &Disk, segment: &Path, range: Range<u64>, aside: &Path) -> Result<()> {
     let file = disk.open(segment, Access::Read)?;
-    disk.replace(aside, |copy| copy.rescue_from(&file, range))
+    disk.replace(aside, |copy| copy.rescue_from(&file, range, 0).map(drop))
 }
 
 /// Brings the aside files in `listing` under the rules that remove them.

@@ -89,6 +89,8 @@ pub(super) fn keep_copy(disk: &Disk, root: &Path, name: &str, tag: &str) -> Resu
         return Ok(());
     };
     let kept = root.join(format!("{name}{KEPT_INFIX}{tag}"));
-    disk.replace(&kept, |copy| copy.rescue_from(&file, 0..file.len()?))?;
+    disk.replace(&kept, |copy| {
+        copy.rescue_from(&file, 0..file.len()?, 0).map(drop)
+    })?;
     disk.sync_dir(root)
 }

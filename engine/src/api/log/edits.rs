@@ -6,7 +6,7 @@ use super::Log;
 use crate::config::{LogConfig, within};
 use crate::error::Result;
 use crate::ids::{Epoch, Offset};
-use crate::jobs::{self, Appends};
+use crate::jobs::{self, Appends, IfMoved};
 use crate::log::meta::LogMeta;
 use crate::ticket::Ticket;
 use crate::volume::Partition;
@@ -17,7 +17,7 @@ impl Log {
     pub fn flush(&self) -> Ticket<()> {
         self.shared
             .jobs()
-            .run_wherever(&self.partition, Appends::GoOn, jobs::flush)
+            .run(&self.partition, Appends::GoOn, IfMoved::Follow, jobs::flush)
     }
 
     /// Drops the batch that holds `offset` and all after it, and the epochs that start from the
@@ -62,7 +62,7 @@ impl Log {
     pub fn roll(&self) -> Ticket<()> {
         self.shared
             .jobs()
-            .run_wherever(&self.partition, Appends::GoOn, jobs::roll)
+            .run(&self.partition, Appends::GoOn, IfMoved::Follow, jobs::roll)
     }
 
     /// Replaces its settings, whatever its health. They govern later appends and maintenance.
@@ -115,7 +115,7 @@ impl Log {
             Ok(()) => self
                 .shared
                 .jobs()
-                .run_wherever(&self.partition, appends, job),
+                .run(&self.partition, appends, IfMoved::Follow, job),
             Err(error) => Ticket::ready(Err(error)),
         }
     }

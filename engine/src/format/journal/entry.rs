@@ -43,8 +43,13 @@ impl Entry {
         self.place.position + self.bytes.len() as u32
     }
 
+    /// The parts of `entries` that lie past `position` in `segment`.
+    pub fn all_past(entries: &[Self], segment: Offset, position: u32) -> Vec<Self> {
+        Vec::from_iter(entries.iter().filter_map(|it| it.past(segment, position)))
+    }
+
     /// The part of it that lies past `position` in `segment`, if any.
-    pub fn past(&self, segment: Offset, position: u32) -> Option<Self> {
+    fn past(&self, segment: Offset, position: u32) -> Option<Self> {
         let mut place = self.place;
         if (place.segment, self.end()) <= (segment, position) {
             return None;

@@ -12,7 +12,7 @@ use super::swap::swap;
 use crate::config::LogConfig;
 use crate::error::Result;
 use crate::ids::Offset;
-use crate::jobs::queue::{Appends, JobQueue};
+use crate::jobs::queue::{Appends, IfMoved, JobQueue};
 use crate::jobs::small::flush;
 use crate::log::meta::{LogOffsets, Progress};
 use crate::task::yield_now;
@@ -28,7 +28,7 @@ pub(super) async fn clean(log: &Arc<Partition>, jobs: &Arc<JobQueue>) -> Result<
         return Ok(());
     }
     // The journal would write over what is compacted past the recovery point.
-    jobs.run(log, Appends::GoOn, flush).await?;
+    jobs.run(log, Appends::GoOn, IfMoved::Fail, flush).await?;
     let Some(pass) = Pass::begin(log, jobs) else {
         return Ok(());
     };
@@ -171,7 +171,9 @@ impl Pass {
                 last_horizon: (group.tally.last_horizon).max(self.old_horizon.filter(|_| !is_last)),
                 replacement,
             };
-            let swapped = (self.jobs).run(&self.log, Appends::GoOn, |log| swap(log, progress));
+            let swapped = (self.jobs).run(&self.log, Appends::GoOn, IfMoved::Fail, |log| {
+                swap(log, progress)
+            });
             if let Err(error) = swapped.await {
                 // A swap that has itself taken the log offline is a failure, not a change of plan.
                 if !error.may_be_present() {

@@ -160,9 +160,12 @@ async fn install(log: &Arc<Partition>, holes: &Holes, last: &[u8]) -> Result<Opt
         // The device has not remapped the block, or will not write a part of it.
         Err(Error::Damaged(_)) if may_copy => {
             let len = log.state().meta().segment_of(base).len;
+            let (hole, len) = (&holes.first().bytes, file.len()?.min(len.into()));
             without_readers(log, holes, || {
                 disk.replace(&path, |copy| {
-                    damage = copy_around(&file, holes, len, copy)?;
+                    let before = copy.rescue_from(&file, 0..len.min(hole.start.into()), 0)?;
+                    let after = copy.rescue_from(&file, hole.end.into()..len, hole.end.into())?;
+                    damage = before.or(after);
                     patch.write_to(copy)
                 })
             })?;
@@ -171,27 +174,6 @@ async fn install(log: &Arc<Partition>, holes: &Holes, last: &[u8]) -> Result<Opt
     }
     log.sync_dir()?;
     disk.sync_dir(log.volume().root()).map(|()| damage)
-}
-
-/// Copies the segment's `len` bytes but for the first hole. What is unreadable becomes zeros, and the
-/// first of that is returned.
-fn copy_around(segment: &File, holes: &Holes, len: u32, copy: &File) -> Result<Option<Damage>> {
-    let (hole, len) = (&holes.first().bytes, segment.len()?.min(len.into()));
-    let mut first = None;
-    for part in [0..len.min(hole.start.into()), hole.end.into()..len] {
-        for start in part.clone().step_by(PIECE_BYTES as usize) {
-            let piece = start..part.end.min(start + PIECE_BYTES);
-            let bytes = match segment.read(piece.clone()) {
-                Err(Error::Damaged(damage)) => {
-                    first.get_or_insert(damage);
-                    segment.read_or_zeros(piece)?
-                }
-                read => read?,
-            };
-            copy.write(&bytes, start)?;
-        }
-    }
-    Ok(first)
 }
 
 /// Views that were handed out stay valid, as they show none of the hole, or what it had before.

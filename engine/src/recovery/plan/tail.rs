@@ -38,8 +38,8 @@ impl Tail {
         }
         let source = entries.map_or(RecoverySource::Batches, RecoverySource::Journal);
         let recovery_point = meta.end();
-        let past = |entry: &Entry| entry.past(recovery_point.segment, recovery_point.position);
-        let entries: Vec<_> = entries.into_iter().flatten().filter_map(past).collect();
+        let entries = entries.unwrap_or_default();
+        let entries = Entry::all_past(entries, recovery_point.segment, recovery_point.position);
         let view = replaying(disk, dir, &entries);
         if !entries.is_empty() {
             *listing = Listing::of(&view, dir)?;

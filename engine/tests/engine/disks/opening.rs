@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use strandline_engine::{Error, LogId, Owner};
+use strandline_engine::{Batch, Error, LogId, Offset, Owner};
 
 use super::{Host, Simulated, batch, disk_of, drive, end};
 use crate::fixture::waiting::wait;
@@ -117,4 +117,37 @@ fn a_directory_that_is_anothers_or_is_in_use_is_refused() {
     let _running = host.open(&["a"]);
     assert_matches!(host.builder(&["new", "a"]).open(), Err(Error::InUse { .. }));
     assert!(!host.dir("new").exists());
+}
+
+#[test]
+fn the_cache_and_the_open_files_are_limited_for_all_disks_together() {
+    const CACHE_BYTES: u64 = 256 << 10;
+    const FILES: u64 = 12;
+    let host = Host::new();
+    let builder = host
+        .builder(&["a", "b", "c"])
+        .max_open_files(FILES as usize);
+    let (engine, _) = builder.cache_bytes(CACHE_BYTES as usize).open().unwrap();
+    let logs = Vec::from_iter((0..30).map(|index| create(&engine, &format!("t-{index}"))));
+    let batch = Batch::builder().record(None, Some(&[7; 2000]));
+    let batch = batch.build().unwrap();
+    let mut most = (0, 0);
+    for log in logs.iter().cycle().take(4 * logs.len()) {
+        let appended = [(); 5].map(|()| log.try_submit(&batch).unwrap());
+        appended.into_iter().for_each(|it| _ = wait(it).unwrap());
+        // What is not yet synced in its segment cannot be let go of.
+        wait(log.flush()).unwrap();
+        assert!(!log.read(Offset::ZERO, 100).unwrap().is_empty());
+        let metrics = engine.metrics();
+        most = (
+            most.0.max(metrics.memory_bytes),
+            most.1.max(metrics.open_files),
+        );
+    }
+    assert!(engine.disks().iter().all(|disk| disk.logs == 10));
+    assert!(
+        (CACHE_BYTES / 2..=CACHE_BYTES).contains(&most.0),
+        "{most:?}"
+    );
+    assert!((FILES / 2..=FILES).contains(&most.1), "{most:?}");
 }
