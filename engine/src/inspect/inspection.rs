@@ -5,6 +5,7 @@ use super::walk::LogSummary;
 use crate::format::schema::MANIFEST_FILES;
 use crate::ids::DiskId;
 use crate::owner::Owner;
+use crate::volume::manifest::Move;
 
 /// What an [`Inspector`](super::Inspector) found.
 #[derive(Clone, Debug)]
@@ -12,6 +13,8 @@ pub struct Inspection {
     pub(super) disk_id: Option<DiskId>,
     pub(super) dir_count: usize,
     pub(super) owner: Option<Owner>,
+    /// The moves to other directories that this one has committed, and still remembers.
+    pub(super) departures: Vec<Move>,
     pub(super) root_notes: Vec<Note>,
     pub(super) logs: Vec<LogSummary>,
 }

@@ -113,6 +113,7 @@ impl Inspector {
                 disk_id: None,
                 dir_count: 1,
                 owner: None,
+                departures: Vec::new(),
                 root_notes: Vec::new(),
                 logs: vec![log],
             });
@@ -171,6 +172,12 @@ fn stranger(dir: &Path) -> Note {
     Note::new(NoteKind::Stranger, dir, detail)
 }
 
+fn arriving(dir: &Path) -> Note {
+    let detail =
+        "a move from another disk has not ended, and that disk decides whether this is the log";
+    Note::new(NoteKind::Arriving, dir, detail)
+}
+
 /// One inspection of one root.
 struct Pass<'a> {
     disk: &'a Disk,
@@ -197,6 +204,8 @@ impl<'a> Pass<'a> {
             (log.id, log.config) = (Some(meta.id), Some(meta.config));
             log.is_replicated = meta.replicated;
             log.disk_id = meta.disk_id.or(self.survey.volume().map(|it| it.disk_id));
+            log.arrival = self.survey.volume().and_then(|it| it.arrival(meta.id));
+            log.notes.extend(log.arrival.map(|_| arriving(dir)));
             let live = root_plan.live_entries(meta);
             let plan = planned.insert(LogPlan::of(self.disk, self.root, dir, meta, live)?);
             let expected = Expected::of_recorded(self.disk, dir, plan, &mut log.notes)?;
@@ -274,7 +283,12 @@ impl<'a> Pass<'a> {
             }
         }
         let set = self.survey.volume().and_then(|it| it.ownership.set);
+        let moves = self.survey.volume().into_iter().flat_map(|it| &it.moves);
         Ok(Inspection {
+            departures: moves
+                .filter(|it| Some(it.source) == disk_id)
+                .copied()
+                .collect(),
             disk_id: set.map(|set| set.id).or(disk_id),
             dir_count: set.map_or(1, |set| set.dirs as usize),
             owner: self

@@ -41,6 +41,8 @@ pub enum NoteKind {
     Loss,
     /// The manifest does not know this partition directory, so an engine leaves it alone.
     Stranger,
+    /// A move between disks was cut short, so this copy [may not be the log](super::LogSummary::is_in_doubt).
+    Arriving,
 }
 
 impl NoteKind {
@@ -56,6 +58,7 @@ impl NoteKind {
             Self::Changed => "changed",
             Self::Loss => "loss",
             Self::Stranger => "stranger",
+            Self::Arriving => "arriving",
         }
     }
 }

@@ -4,6 +4,7 @@ use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
 use super::expected::Expected;
+use super::inspection::Inspection;
 use super::note::{Note, NoteKind};
 use super::salvage::Salvage;
 use super::side_files::{KafkaIndex, check_indexes};
@@ -15,6 +16,7 @@ use crate::fs::{Access, File, must_exist};
 use crate::ids::{DiskId, LogId, Offset};
 use crate::log::meta::{Audit, Depth, LogMeta};
 use crate::log::segment::{AsideName, Listing, Scanner, Segment, log_path};
+use crate::volume::manifest::Move;
 
 /// What one log holds. The counts are of what is sound, from its start on.
 #[derive(Clone, Debug, Default)]
@@ -60,6 +62,19 @@ pub struct LogSummary {
     /// What a salvage would drop, if it needs one and that was
     /// [asked for](super::Inspector::preview_salvage).
     pub salvage: Option<Salvage>,
+    /// The unfinished move that has brought it here.
+    pub(super) arrival: Option<Move>,
+}
+
+impl LogSummary {
+    /// Whether it has come by a move that its source is not known to have committed, so that the
+    /// original may have been written since. `inspections` are those of its engine's directories.
+    pub fn is_in_doubt(&self, inspections: &[Inspection]) -> bool {
+        let is_committed = |step| inspections.iter().any(|it| it.departures.contains(step));
+        self.arrival
+            .as_ref()
+            .is_some_and(|step| !is_committed(step))
+    }
 }
 
 /// A batch that has passed every check, and where it lies.

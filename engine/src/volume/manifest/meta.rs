@@ -51,9 +51,13 @@ impl VolumeMeta {
         self.last_generation
     }
 
-    /// Whether the log has come by a move that is not known to be committed.
+    /// The move by which the log has come, if that is not known to be committed.
+    pub fn arrival(&self, log: LogId) -> Option<Move> {
+        (self.moves.iter().copied()).find(|it| (it.log, it.target) == (log, self.disk_id))
+    }
+
     pub fn is_arriving(&self, log: LogId) -> bool {
-        (self.moves.iter()).any(|it| (it.log, it.target) == (log, self.disk_id))
+        self.arrival(log).is_some()
     }
 
     /// No counter is near overflowing, and a live journal has sectors.

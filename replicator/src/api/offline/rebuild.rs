@@ -6,7 +6,7 @@ use std::fmt;
 use bytes::Bytes;
 use minicbor::Decode;
 use strandline_engine::PartitionName;
-use strandline_engine::inspect::{Inspection, LogSummary};
+use strandline_engine::inspect::{Inspection, LogSummary, NoteKind};
 
 use super::closed::{Closed, apply, ids};
 use super::recovered::RecoveredPartition;
@@ -86,14 +86,19 @@ impl<'a> Rebuild<'a> {
             let is_twin = |other: &LogSummary| other.dir.file_name() == log.dir.file_name();
             !log.dir.exists() && all().any(|other| is_twin(other) && other.dir.exists())
         };
-        for log in all().filter(|log| !was_given_up(log)) {
+        let is_in_doubt = |log: &LogSummary| log.is_in_doubt(inspections);
+        // The engine drops such a copy when it is opened.
+        let is_leftover = |log: &LogSummary| {
+            is_in_doubt(log) && all().any(|it| !is_in_doubt(it) && is_sound_original(it, log))
+        };
+        for log in all().filter(|log| !was_given_up(log) && !is_leftover(log)) {
             if let Some(other) = dirs.insert(log.dir.file_name(), log.dir.display()) {
                 let dir = log.dir.display();
                 return Err(refused(format!(
                     "{other} and {dir} have one name; move away the one that is not to count"
                 )));
             }
-            logs.extend(item(node, log));
+            logs.extend(item(node, log, is_in_doubt(log)));
         }
         self.note(
             node,
@@ -216,7 +221,18 @@ impl fmt::Debug for Rebuild<'_> {
     }
 }
 
-fn item(node: NodeId, log: &LogSummary) -> Option<Item> {
+fn is_sound(log: &LogSummary) -> bool {
+    log.is_end_known && !log.notes.iter().any(|note| note.is_failure())
+}
+
+fn is_sound_original(log: &LogSummary, copy: &LogSummary) -> bool {
+    let has_loss = log.notes.iter().any(|note| note.kind == NoteKind::Loss);
+    (log.id, log.disk_id) == (copy.id, copy.disk_id)
+        && is_sound(log)
+        && (!has_loss || log.end >= copy.end)
+}
+
+fn item(node: NodeId, log: &LogSummary, is_in_doubt: bool) -> Option<Item> {
     let name: PartitionName = log.dir.file_name()?.to_str()?.parse().ok()?;
     Some(Item {
         name,
@@ -228,7 +244,7 @@ fn item(node: NodeId, log: &LogSummary) -> Option<Item> {
         high_watermark: log.high_watermark,
         end: log.end,
         is_end_known: log.is_end_known,
-        is_usable: log.is_end_known && !log.notes.iter().any(|note| note.is_failure()),
+        is_usable: is_sound(log) && !is_in_doubt,
         epochs: log.lineage.iter().collect(),
     })
 }

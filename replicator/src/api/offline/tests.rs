@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::time::Duration;
 
 use bytes::Bytes;
-use strandline_engine::inspect::{Inspection, Inspector};
+use strandline_engine::inspect::{Inspection, Inspector, NoteKind};
+use strandline_engine::sim::SimDisk;
 use strandline_engine::{Batch, Engine, Epoch, LogId, NewLog};
 use tempfile::TempDir;
 
@@ -189,4 +191,51 @@ fn a_rebuild_that_version_1_began_is_finished() {
     let partitions = rebuild.partitions().unwrap();
     rebuild.finish(&partitions, []).unwrap();
     assert!(is_open(&store) && partitions.len() == 2);
+}
+
+/// What a rebuild makes of node 1, which has these directories: its one log's damaged replicas.
+fn damaged_after_rebuild(inspections: &[Inspection]) -> usize {
+    let (store, one) = (MemoryStore::new(), NodeId::new(1));
+    let rebuild = Rebuild::begin(&store, [one]).unwrap();
+    rebuild.add_disks(one, inspections).unwrap();
+    let [partition] = &rebuild.partitions().unwrap()[..] else {
+        panic!("there is one log");
+    };
+    partition.damaged().len()
+}
+
+#[test]
+fn a_rebuild_goes_by_the_source_of_a_move_that_was_cut_short() {
+    let disk = SimDisk::new(1);
+    let builder = Engine::builder("/a").add_dir("/b").journal_bytes(64 << 10);
+    let (engine, _) = builder.open_simulated(&disk, 1).unwrap();
+    let rest = || while engine.step_commit() | engine.step_upkeep(Duration::ZERO) {};
+    let claim = engine.claim_for_repair().unwrap();
+    let mut created = claim.create_log(NewLog::new("a-0".parse().unwrap()), None);
+    rest();
+    let log = created.try_take().unwrap().unwrap();
+    let batch = Batch::builder().record(None, Some(b"value")).build();
+    log.try_append(&batch.unwrap()).unwrap();
+    rest();
+    disk.keep_crash_points(1.0);
+    let _moved = log.move_to("/b");
+    rest();
+
+    let (mut in_doubt, mut committed) = (0, 0);
+    for crashed in disk.take_crash_points() {
+        crashed.lose_power();
+        let both = ["/a", "/b"].map(|dir| Inspector::simulated(&crashed).verify(dir).unwrap());
+        assert_eq!(damaged_after_rebuild(&both), 0);
+        if both[1].notes().any(|note| note.kind == NoteKind::Arriving) {
+            let has_original = !both[0].logs().is_empty();
+            assert_eq!(both[1].logs()[0].is_in_doubt(&both), has_original);
+            *(if has_original {
+                &mut in_doubt
+            } else {
+                &mut committed
+            }) += 1;
+            assert_eq!(damaged_after_rebuild(&both[1..]), 1);
+        }
+    }
+    assert!(in_doubt > 0 && committed > 0);
 }
