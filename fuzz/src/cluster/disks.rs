@@ -9,7 +9,6 @@ use strandline_engine::{DiskId, Error, Log, LogId, PartitionName};
 
 use super::Checked;
 use super::event::Event;
-use super::host::Process;
 use super::oracle::Recollection;
 use super::setup::DATA_DIRS;
 use super::world::World;
@@ -121,8 +120,6 @@ impl World<'_> {
             dir: log.dir(),
         });
         let host = &mut self.hosts[node];
-        let has_disk_out = |it: &Process| it.engine.disks().iter().any(|it| it.failure.is_some());
-        host.may_keep_stray_logs |= host.process.as_ref().is_some_and(has_disk_out);
         let stranded = (host.process.as_ref()).and_then(|it| it.engine.log(name));
         let stranded = stranded.filter(Log::is_disk_out);
         if let Some(log) = &stranded {
@@ -154,7 +151,6 @@ impl World<'_> {
                     false => self.oracle.see_unmount(node, only),
                 };
                 host.disks.shelved.insert(before.disk_id, own);
-                host.may_keep_stray_logs = true;
                 (self.stage.trace).case("replica_lost_its_disk", is_out.into());
             }
         }

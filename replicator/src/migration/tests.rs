@@ -110,6 +110,7 @@ fn every_field_of_a_partition_is_carried_over() {
         target: Some(vec![one, four]),
         adding: [four].into(),
         retiring: [(five, LogId::new(26))].into(),
+        stranded: Default::default(),
         unknown: Default::default(),
     };
     let state = &upgraded()["strandline/partitions/a-0"];

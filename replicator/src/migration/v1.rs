@@ -119,6 +119,7 @@ pub(super) fn partition(bytes: &[u8]) -> Result<PartitionRecord, WireError> {
         target: old.target.map(ids),
         adding: ids(old.adding),
         retiring: by_node(old.retiring, LogId::new),
+        stranded: Default::default(),
         unknown: Unknown::default(),
     };
     record.check().map_err(WireError::Malformed)?;

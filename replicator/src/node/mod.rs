@@ -270,6 +270,13 @@ impl Node {
             .is_none_or(|(engine, _)| engine.failure().is_some())
     }
 
+    /// Whether it may have a log of this name other than the one that it serves.
+    fn may_hide_copy(&self, name: &PartitionName) -> bool {
+        self.engine.read().as_ref().is_none_or(|(engine, claim)| {
+            claim.copies(name).len() > 1 || engine.disks().iter().any(|it| it.failure.is_some())
+        })
+    }
+
     pub fn fresh_log_id(&self) -> LogId {
         LogId::new(self.random.lock().u128(..))
     }

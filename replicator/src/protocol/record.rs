@@ -53,6 +53,9 @@ pub struct PartitionRecord {
     pub adding: BTreeSet<NodeId>,
     /// Nodes that must remove this log before they do anything else under its name.
     pub retiring: BTreeMap<NodeId, LogId>,
+    /// Logs that a node was to remove while one of its disks was out, and that may be on that disk.
+    /// Nothing waits for these.
+    pub stranded: BTreeSet<(NodeId, LogId)>,
     /// The fields of later releases, which every rewrite keeps.
     pub unknown: Unknown,
 }
@@ -151,6 +154,17 @@ impl PartitionRecord {
     /// then it neither truncates nor feeds a follower.
     pub fn is_confirmed(&self) -> bool {
         self.history.latest() == self.epoch
+    }
+
+    /// Whether `node` may hold a log of this name that it is to remove.
+    pub(crate) fn awaits_removal(&self, node: NodeId) -> bool {
+        self.retiring.contains_key(&node) || self.stranded.iter().any(|&(own, _)| own == node)
+    }
+
+    /// Whether `node` was to remove this log while a disk was out, and has not been given it again.
+    pub(crate) fn is_stranded(&self, node: NodeId, log_id: LogId) -> bool {
+        self.stranded.contains(&(node, log_id))
+            && !(log_id == self.log_id && self.replicas.contains(&node))
     }
 
     /// Whether the partition is deleted, and only remembered for the nodes yet to hear of it.

@@ -149,7 +149,16 @@ impl Repair {
             return Verdict {
                 standing: Standing::NotReplica,
                 disk: doomed.map(|_| DiskOp::Delete),
-                edit: gone.then_some(Edit::Retire(me)),
+                edit: gone.then_some(match turn.may_hide_copy {
+                    true => Edit::Strand(me),
+                    false => Edit::Retire(me),
+                }),
+            };
+        }
+        if turn.log.is_some_and(|log| record.is_stranded(me, log.id())) {
+            return Verdict {
+                disk: Some(DiskOp::Delete),
+                ..Standing::NotReplica.into()
             };
         }
         if !record.replicas.contains(&me) {
@@ -334,6 +343,15 @@ impl Repair {
     fn fresh_token(&mut self) -> Token {
         Token::new(self.random.u64(..))
     }
+}
+
+/// The edit that forgets this node's stranded logs, once they are sure to be gone.
+pub(super) fn clear_stranded(record: &PartitionRecord, turn: &Turn) -> Option<Edit> {
+    let me = turn.me.node;
+    let is_due = record.stranded.iter().any(|&(node, _)| node == me)
+        && !turn.may_hide_copy
+        && !turn.log.is_some_and(|log| record.is_stranded(me, log.id()));
+    is_due.then_some(Edit::ClearStranded(me))
 }
 
 /// An engine that lost its state brings each log back offline, under a new id.

@@ -53,6 +53,10 @@ pub enum Edit {
     Report { node: NodeId, remnant: Remnant },
     /// A node has removed the log that it was told to.
     Retire(NodeId),
+    /// The same, but only from the disks that work.
+    Strand(NodeId),
+    /// A node has all its disks, and none of them holds a log that was stranded.
+    ClearStranded(NodeId),
     /// A replica elects itself. It needs no confirming if it `has_caught_up` with the leader of
     /// the present epoch, or was that leader, since it last started.
     Elect {
@@ -126,7 +130,9 @@ pub fn transition(
                 ..
             },
         ) => PartitionRecord::blank(*log_id, *config, *min_isr).assign(current, replicas)?,
-        (Some(record), Edit::Retire(_)) => record.clone(),
+        (Some(record), Edit::Retire(_) | Edit::Strand(_) | Edit::ClearStranded(_)) => {
+            record.clone()
+        }
         (Some(record), _) if !record.is_tombstone() => record.clone(),
         _ => return Err(Refusal::Missing),
     };
@@ -152,6 +158,8 @@ pub fn transition(
         Edit::Reinstate { node, seat } => record.reinstate(*node, *seat)?,
         Edit::Report { node, remnant } => record.report(*node, *remnant)?,
         Edit::Retire(node) => drop(record.retiring.remove(node)),
+        Edit::Strand(node) => record.strand(*node),
+        Edit::ClearStranded(node) => record.stranded.retain(|(own, _)| own != node),
         Edit::Elect {
             candidate,
             has_caught_up,
@@ -171,7 +179,8 @@ pub fn transition(
         record.commit_end = None;
     }
     record.check().map_err(Refusal::Invalid)?;
-    let forgotten = record.is_tombstone() && record.retiring.is_empty();
+    let forgotten =
+        record.is_tombstone() && record.retiring.is_empty() && record.stranded.is_empty();
     Ok((!forgotten).then_some(record))
 }
 
@@ -200,6 +209,7 @@ impl PartitionRecord {
             target: None,
             adding: BTreeSet::new(),
             retiring: BTreeMap::new(),
+            stranded: BTreeSet::new(),
             unknown: Default::default(),
         }
     }
@@ -214,9 +224,9 @@ impl PartitionRecord {
         });
         self.replicas = replicas.to_vec();
         self.isr = replicas.iter().copied().collect();
-        self.retiring = former
-            .map(|former| former.retiring.clone())
-            .unwrap_or_default();
+        if let Some(former) = former {
+            (self.retiring, self.stranded) = (former.retiring.clone(), former.stranded.clone());
+        }
         Ok(self)
     }
 
@@ -226,6 +236,7 @@ impl PartitionRecord {
         }
         Self {
             retiring: self.retiring,
+            stranded: self.stranded,
             ..Self::blank(self.log_id, self.config, None)
         }
     }
@@ -233,6 +244,21 @@ impl PartitionRecord {
     /// A node that has yet to remove an earlier log never created this one.
     fn retire(&mut self, node: NodeId) {
         self.retiring.entry(node).or_insert(self.log_id);
+    }
+
+    /// A disk that is out gets no new log, so a node's earliest entries are the ones to keep.
+    fn strand(&mut self, node: NodeId) {
+        const STRANDED_PER_NODE_MAX: usize = 16;
+        let count = self
+            .stranded
+            .iter()
+            .filter(|&&(own, _)| own == node)
+            .count();
+        if let Some(log_id) = self.retiring.remove(&node)
+            && count < STRANDED_PER_NODE_MAX
+        {
+            self.stranded.insert((node, log_id));
+        }
     }
 
     fn led_by(&mut self, leader: Leadership) -> Result<&mut Self, Refusal> {

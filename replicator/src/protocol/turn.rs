@@ -24,6 +24,8 @@ pub struct Turn<'a> {
     pub log: Option<&'a dyn LogView>,
     /// It seems to have none, but its engine has stopped, perhaps half-way through creating one.
     pub may_hide_log: bool,
+    /// It is to remove a log of this name, and has a disk that is out or a copy that is not served.
+    pub may_hide_copy: bool,
     /// The other nodes.
     pub cluster: &'a dyn ClusterView,
     /// What the driver is to do, in order, before the next turn.

@@ -34,6 +34,7 @@ struct StoredPartition {
     #[n(16)] commit_end: Option<StoredReach>,
     #[n(17)] unclean_elections: bool,
     #[n(18)] unclean_start: Option<StoredEpochStart>,
+    #[n(19)] stranded: Option<Vec<StoredRetiring>>,
 }
 
 #[derive(Encode, Decode)]
@@ -139,6 +140,7 @@ impl StoredPartition {
             disk: seat.disk,
         };
         let retiring = |(&node, &log_id)| StoredRetiring { node, log_id };
+        let stranded = (record.stranded.iter()).map(|(node, log_id)| retiring((node, log_id)));
         let epoch_start = |(epoch, start)| StoredEpochStart { epoch, start };
         Self {
             log_id: record.log_id,
@@ -156,6 +158,7 @@ impl StoredPartition {
             target: record.target.clone(),
             adding: record.adding.iter().copied().collect(),
             retiring: record.retiring.iter().map(retiring).collect(),
+            stranded: (!record.stranded.is_empty()).then(|| stranded.collect()),
             history: record.history.iter().collect(),
             commit_end: record.commit_end.map(Into::into),
             unclean_elections: record.unclean_elections,
@@ -189,6 +192,7 @@ impl StoredPartition {
             target: self.target,
             adding: self.adding.into_iter().collect(),
             retiring: self.retiring.into_iter().map(retiring).collect(),
+            stranded: self.stranded.into_iter().flatten().map(retiring).collect(),
             history: History::from_iter(self.history).with_unclean_start(unclean_start),
             commit_end: self.commit_end.map(Into::into),
             unclean_elections: self.unclean_elections,

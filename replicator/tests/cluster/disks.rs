@@ -4,6 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use strandline_engine::PartitionName;
+use strandline_replicator::store::MetadataStore;
 use strandline_replicator::{PartitionSpec, Role, Standing};
 
 use crate::harness::{Cluster, eventually, id, ids, name, spec};
@@ -98,4 +99,30 @@ fn the_copy_that_a_forced_election_gave_up_is_kept() {
     assert_eq!(cluster.read(1, 1), ["new"]);
     let kept = cluster.engine(1).duplicates();
     assert_eq!((kept.len(), kept[0].bounds().end.get()), (1, 3));
+}
+
+#[test]
+fn a_log_that_was_deleted_while_its_disk_was_out_goes_when_the_disk_is_back() {
+    for is_created_again in [false, true] {
+        let mut cluster = cluster_of(&[1, 2, 3]);
+        restart_unmounted(&mut cluster, &[3]);
+        let partition = cluster.at(1);
+        partition.delete().blocking().unwrap();
+        partition.wait_until_deleted().blocking().unwrap();
+        if is_created_again {
+            cluster.create(spec(&[1, 2, 3]));
+            cluster.write(1, &["new"]);
+            assert_eq!(cluster.read(3, 1), ["new"]);
+        }
+
+        restart_mounted(&mut cluster, &[3]);
+        wait_until_gone(copy(cluster.second_dir(3)));
+        if is_created_again {
+            assert_eq!(cluster.read(3, 1), ["new"]);
+        } else {
+            let key = format!("strandline/partitions/{}", name());
+            let is_forgotten = || cluster.store.get(&key).unwrap().is_none().then_some(());
+            eventually("the end of the tombstone", is_forgotten);
+        }
+    }
 }

@@ -77,7 +77,7 @@ impl Replicas {
     /// to remove. A directory that has lost its id can be no other node's.
     pub fn lone_node(&self) -> Option<NodeId> {
         match self.0.replicas[..] {
-            [node] if !self.0.retiring.contains_key(&node) => Some(node),
+            [node] if !self.0.awaits_removal(node) => Some(node),
             _ => None,
         }
     }

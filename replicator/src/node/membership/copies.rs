@@ -20,7 +20,10 @@ pub fn settle(node: NodeId, claim: &Claim, name: &PartitionName, record: &Partit
     for other in copies.iter().filter(|it| it.dir() != best.dir()) {
         let (served, dir) = (best.dir(), other.dir());
         let (served, dir) = (served.display(), dir.display());
-        if is_unused(other, best, record) || is_superseded(node, record, other, best) {
+        if record.is_stranded(node, other.id())
+            || is_unused(other, best, record)
+            || is_superseded(node, record, other, best)
+        {
             tracing::info!(%node, "removing {dir}, which adds nothing to {served}");
             // If that fails, the next start finds it again.
             drop(other.delete());

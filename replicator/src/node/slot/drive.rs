@@ -117,6 +117,9 @@ impl Visit<'_> {
             settings: &self.node.config.protocol,
             log: log.as_ref().map(|log| log as &dyn LogView),
             may_hide_log: log.is_none() && self.node.has_lost_engine(),
+            may_hide_copy: (replica.record())
+                .is_some_and(|it| it.awaits_removal(self.node.me.node))
+                && self.node.may_hide_copy(&self.slot.name),
             cluster: &self.around,
             actions: Vec::new(),
             deadline: None,

@@ -24,7 +24,7 @@ use super::ledger::{Ledger, Settled, SwapResult};
 use super::mending::{Lender, Mender};
 use super::message::Channel;
 use super::record::PartitionRecord;
-use super::repair::{Halt, Repair, Standing};
+use super::repair::{Halt, Repair, Standing, clear_stranded};
 use super::settings::Settings;
 use super::transition::{Edit, Refusal};
 use super::turn::Turn;
@@ -364,7 +364,10 @@ impl Replica {
                 }))
             }
         };
-        if let Some(edit) = edit
+        let is_settled = matches!(self.standing, Standing::Trusted | Standing::NotReplica)
+            && self.disk.running.is_none();
+        let settled = record.as_deref().filter(|_| is_settled);
+        if let Some(edit) = edit.or_else(|| clear_stranded(settled?, turn))
             && !is_superseded(turn)
             && self.ledger.is_ready(turn)
             && self.ledger.propose(&edit, turn).is_ok()

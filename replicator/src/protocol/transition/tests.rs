@@ -422,12 +422,31 @@ fn a_tombstone_lasts_until_every_log_is_removed_even_under_a_new_partition() {
     );
 }
 
+#[test]
+fn a_stranded_log_is_remembered_until_its_node_has_all_its_disks() {
+    let gone = [Edit::Delete, Edit::Retire(A), Edit::Strand(B)];
+    let tombstone = PartitionRecord::healthy(&[A, B]).after(gone);
+    assert!(tombstone.retiring.is_empty() && tombstone.is_stranded(B, tombstone.log_id));
+    assert!(!tombstone.is_stranded(A, tombstone.log_id));
+    assert_eq!(
+        transition(Some(&tombstone), &Edit::ClearStranded(B)),
+        Ok(None)
+    );
+
+    // As after a reassignment away from the node and back.
+    let mut given_again = PartitionRecord::healthy(&[A, B]);
+    given_again.stranded.insert((B, given_again.log_id));
+    assert!(!given_again.is_stranded(B, given_again.log_id));
+}
+
 fn any_edit() -> impl Strategy<Value = Edit> {
     let node = || (1..=4u32).prop_map(NodeId::new);
     prop_oneof![
         node().prop_map(elect),
         node().prop_map(Edit::Nominate),
         node().prop_map(Edit::Retire),
+        node().prop_map(Edit::Strand),
+        node().prop_map(Edit::ClearStranded),
         node().prop_map(|node| Edit::TakeSeat {
             node,
             seat: seat(0)
