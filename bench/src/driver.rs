@@ -2,13 +2,13 @@
 
 use std::fmt::Display;
 use std::path::Path;
-use std::time::Duration;
 
 use anyhow::{Result, bail};
 use serde::Serialize;
 
 use crate::host::Host;
 use crate::interrupt;
+pub use crate::quantity::parse_seconds;
 
 pub const BUILD_WARNING: Option<&str> = match cfg!(debug_assertions) {
     true => Some("this is a debug build; build with --release to measure"),
@@ -76,13 +76,4 @@ pub fn choose(only: &[String], row: &str, lack: Option<&str>) -> Result<bool> {
         }
         Some(need) => bail!("{row} needs {need}"),
     }
-}
-
-pub fn parse_seconds(text: &str) -> Result<Duration, String> {
-    let seconds = text
-        .parse::<f64>()
-        .ok()
-        .filter(|&seconds| seconds > 0.0 && seconds <= 1e6);
-    let complaint = || "expected a number of seconds, above 0 and up to 1000000".to_owned();
-    seconds.map(Duration::from_secs_f64).ok_or_else(complaint)
 }

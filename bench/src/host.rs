@@ -14,6 +14,7 @@ use crate::units::size;
 /// A fact that the system does not give is `None`.
 #[derive(Clone, Serialize)]
 pub struct Host {
+    pub name: Option<String>,
     pub kernel: Option<String>,
     pub cpu: Option<String>,
     /// Those that this process may use.
@@ -48,6 +49,7 @@ impl Host {
         let kibibytes = memory.and_then(|text| text.strip_suffix(" kB")?.parse::<u64>().ok());
         let release = read("/proc/sys/kernel/osrelease");
         Self {
+            name: read("/proc/sys/kernel/hostname"),
             kernel: release.map(|release| format!("Linux {release} {}", std::env::consts::ARCH)),
             cpu: field("/proc/cpuinfo", "model name"),
             cores: std::thread::available_parallelism().map_or(1, usize::from),

@@ -7,6 +7,7 @@ use serde::Serialize;
 
 const HOUR_IN_MICROS: u64 = 3_600_000_000;
 
+#[derive(Clone)]
 pub struct Latencies(Histogram<u64>);
 
 /// In microseconds.
@@ -33,6 +34,11 @@ impl Latencies {
 
     pub fn merge(&mut self, other: &Self) {
         self.0 += &other.0;
+    }
+
+    /// What has been recorded since these were `earlier`.
+    pub fn since(&self, earlier: &Self) -> Self {
+        Self(self.0.clone() - &earlier.0)
     }
 
     pub fn count(&self) -> u64 {

@@ -14,6 +14,8 @@ mod nats;
 mod own_program;
 mod page_cache;
 mod payload;
+mod quantity;
+mod ratios;
 mod run;
 mod scratch;
 mod servers;
@@ -28,15 +30,15 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(version)]
 enum Command {
-    /// Load nodes in this process or any Kafka-protocol broker, and report speed and latency
-    Run(run::Options),
+    /// Load nodes in this process or any Kafka-protocol broker, and give a verdict on speed and latency
+    Run(Box<run::Options>),
     /// Measure Strandline beside the device, other logs and Kafka, interleaved in one run
     Compare(compare::Options),
     /// `strandline serve`, so that a benchmark's nodes are of the same build as the benchmark
     #[command(hide = true)]
     Serve(Box<strandline::Serve>),
     /// Draw the ratios of saved `compare` runs as an SVG
-    Chart(chart::Options),
+    Chart(ratios::Options),
     /// Measure what ten times the data, the partitions or the time cost
     Growth(growth::Options),
     #[command(hide = true)]
@@ -51,7 +53,7 @@ fn main() -> ExitCode {
             own_program::take_name("strandline-node");
             serve.run()
         }
-        Command::Chart(options) => chart::main(&options),
+        Command::Chart(options) => ratios::main(&options),
         Command::Growth(options) => growth::main(&options),
         Command::GrowthWriter(options) => growth::writer::main(&options),
     };

@@ -1,6 +1,7 @@
 //! Making files cold, and telling whether a read found them so.
 
 use std::fs::{self, File};
+use std::io::{self, ErrorKind};
 use std::path::Path;
 
 use anyhow::Result;
@@ -18,6 +19,15 @@ pub fn drop_cache(path: &Path) -> Result<()> {
     // Dirty pages would stay.
     file.sync_data()?;
     Ok(fadvise(&file, 0, None, Advice::DontNeed)?)
+}
+
+/// Drops the clean pages of the files in a folder that is in use. It syncs nothing, which would
+/// hold up the writers, and passes over a file that has just been deleted.
+pub fn drop_clean_pages(dir: &Path) -> io::Result<()> {
+    fs::read_dir(dir)?.try_for_each(|entry| match File::open(entry?.path()) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        file => Ok(fadvise(file?, 0, None, Advice::DontNeed)?),
+    })
 }
 
 /// What this process has had read from devices so far, if the kernel counts that.

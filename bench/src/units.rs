@@ -1,5 +1,7 @@
 //! Numbers as people read them.
 
+use std::time::Duration;
+
 /// To three significant digits, without trailing zeroes.
 pub fn rounded(value: f64) -> String {
     let decimals = (2.0 - value.log10().floor()).clamp(0.0, 6.0) as usize;
@@ -31,6 +33,25 @@ pub fn size(bytes: u64) -> String {
         Some((name, unit)) => format!("{:.1} {name}", bytes as f64 / unit),
         None => format!("{bytes} B"),
     }
+}
+
+/// Exactly, in the largest binary unit that divides it.
+pub fn exact_size(bytes: u64) -> String {
+    let units = [("TiB", 40), ("GiB", 30), ("MiB", 20), ("KiB", 10)];
+    let divides = |(_, shift): &(_, u32)| bytes > 0 && bytes.trailing_zeros() >= *shift;
+    let (name, shift) = units.into_iter().find(divides).unwrap_or(("B", 0));
+    format!("{} {name}", bytes >> shift)
+}
+
+pub fn span(time: Duration) -> String {
+    let units = [
+        (1.0, " µs"),
+        (1e3, " ms"),
+        (1e6, " s"),
+        (60e6, " min"),
+        (3600e6, " h"),
+    ];
+    scaled(time.as_secs_f64() * 1e6, &units)
 }
 
 pub fn short(count: f64) -> String {

@@ -35,30 +35,23 @@ fn drawn<'a>(svg: &'a str, tag: &str, class: &str) -> Vec<&'a str> {
     plot.filter_map(|it| it.strip_prefix(&opening)).collect()
 }
 
-/// Where a path begins on the axis, and where its first horizontal stroke ends, if it has one.
-fn span(path: &str) -> (f64, Option<f64>) {
-    let number_after = |letter| {
-        path.split_once(letter)?
-            .1
-            .split([' ', 'V'])
-            .next()?
-            .parse()
-            .ok()
-    };
-    (number_after('M').unwrap(), number_after('H'))
+/// An attribute that is a percentage.
+fn percent(element: &str, name: &str) -> f64 {
+    let (_, rest) = element.split_once(&format!("{name}=\"")).unwrap();
+    rest.split_once('%').unwrap().0.parse().unwrap()
 }
 
 #[test]
 fn bars_run_from_even_to_their_ratio_on_a_log_scale() {
     let rows = json!([row("ahead", 4.0, Some(2.0)), row("behind", 0.5, None)]);
     let svg = chart(&[rows]).unwrap();
-    let path = |class| span(drawn(&svg, "path", class)[0]);
-    let (even, must) = (path("even").0, path("must").0);
+    let [even, must] = ["even", "must"].map(|class| percent(drawn(&svg, "line", class)[0], "x1"));
     assert!(must > even);
-    for (class, doublings) in [("reached", 2.0), ("plain", -1.0)] {
-        let (from, to) = path(class);
-        assert_eq!(from, even);
-        assert!((to.unwrap() - even - doublings * (must - even)).abs() < 0.5);
+    for (class, doublings) in [("reached", [0.0, 2.0]), ("plain", [-1.0, 0.0])] {
+        let [x, width] = ["x", "width"].map(|name| percent(drawn(&svg, "rect", class)[0], name));
+        for (end, doublings) in [x, x + width].into_iter().zip(doublings) {
+            assert!((end - even - doublings * (must - even)).abs() < 0.1);
+        }
     }
     assert!(drawn(&svg, "text", "missed").is_empty());
     assert!(svg.contains(">&lt;a&amp;b&gt;<"));
@@ -71,7 +64,7 @@ fn a_near_miss_of_the_median_run_shows_as_a_miss() {
     assert_eq!(svg.matches(">close<").count(), 1);
     assert!(drawn(&svg, "text", "ratio missed")[0].contains(">0.89×<"));
     assert!(drawn(&svg, "text", "missed")[0].contains(">missed<"));
-    assert!(drawn(&svg, "path", "reached").is_empty());
+    assert!(drawn(&svg, "rect", "reached").is_empty());
 }
 
 #[test]

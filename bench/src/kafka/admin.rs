@@ -24,6 +24,7 @@ const CREATE_TOPICS_VERSION: i16 = 4;
 const DELETE_TOPICS_VERSION: i16 = 3;
 const LIST_OFFSETS_VERSION: i16 = 4;
 const LATEST_TIMESTAMP: i64 = -1;
+const EARLIEST_TIMESTAMP: i64 = -2;
 const CONSUMER: i32 = -1;
 const RETRY_DELAY: Duration = Duration::from_millis(20);
 
@@ -165,12 +166,21 @@ impl Admin {
 impl Topic {
     /// Each partition's high watermark.
     pub fn end_offsets(&self) -> Result<Vec<Offset>> {
-        let mut ends = vec![Offset::ZERO; self.partitions];
+        self.offsets_at(LATEST_TIMESTAMP)
+    }
+
+    /// Each partition's first offset.
+    pub fn start_offsets(&self) -> Result<Vec<Offset>> {
+        self.offsets_at(EARLIEST_TIMESTAMP)
+    }
+
+    fn offsets_at(&self, timestamp: i64) -> Result<Vec<Offset>> {
+        let mut offsets = vec![Offset::ZERO; self.partitions];
         for (address, partitions) in &self.leaders {
             let partitions = partitions.iter().map(|&index| {
                 ListOffsetsPartition::default()
                     .with_partition_index(index as i32)
-                    .with_timestamp(LATEST_TIMESTAMP)
+                    .with_timestamp(timestamp)
             });
             let topic = ListOffsetsTopic::default()
                 .with_name(topic_name(&self.name))
@@ -182,14 +192,14 @@ impl Topic {
             for found in reply.topics.iter().flat_map(|topic| &topic.partitions) {
                 let index = found.partition_index as usize;
                 check(found.error_code, None)
-                    .with_context(|| format!("cannot find the end of {}-{index}", self.name))?;
-                let end = ends
+                    .with_context(|| format!("cannot list the offsets of {}-{index}", self.name))?;
+                let offset = offsets
                     .get_mut(index)
                     .context("no such partition was asked for")?;
-                *end = Offset::new(found.offset.try_into()?);
+                *offset = Offset::new(found.offset.try_into()?);
             }
         }
-        Ok(ends)
+        Ok(offsets)
     }
 }
 

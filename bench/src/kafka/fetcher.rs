@@ -1,6 +1,6 @@
 //! Reads a topic from its leaders, by long polls.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
@@ -53,6 +53,15 @@ impl Fetcher {
     /// Waits for a leader's reply, and gives its batches with their partitions. There are none if
     /// nothing came within `max_wait`. Checksums are left to the caller.
     pub fn fetch(&mut self, max_wait: Duration) -> Result<Vec<(usize, StoredBatch)>> {
+        self.fetch_by(max_wait, None)
+    }
+
+    /// Like [`fetch`](Self::fetch), but returns at `deadline` even if no leader has answered.
+    pub fn fetch_by(
+        &mut self,
+        max_wait: Duration,
+        deadline: Option<Instant>,
+    ) -> Result<Vec<(usize, StoredBatch)>> {
         for leader in self
             .leaders
             .iter_mut()
@@ -69,9 +78,12 @@ impl Fetcher {
             .map(|leader| &mut leader.connection)
             .collect();
         while replies.is_empty() {
-            exchange(&mut connections, None)?;
+            exchange(&mut connections, deadline)?;
             for connection in &mut connections {
                 replies.extend(connection.receive::<FetchRequest>(VERSION)?);
+            }
+            if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+                break;
             }
         }
         let mut batches = Vec::new();

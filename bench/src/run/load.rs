@@ -8,12 +8,13 @@ use anyhow::Result;
 use parking_lot::Mutex;
 use strandline_engine::{Batch, NewRecord, StoredBatch};
 
-use super::meter::{Meter, Sent};
-use super::options::Options;
+use super::meter::{Meter, Sent, Snapshot};
+use super::plan::Plan;
 use super::progress;
 use super::schedule::Schedule;
 use super::source::{Input, Source};
 use crate::interrupt;
+use crate::stopwatch::{Spent, Stopwatch};
 
 /// With readers, the first record of each batch tells them [`Sent::at`], in nanoseconds.
 const SENT_HEADER: &str = "sent";
@@ -34,6 +35,9 @@ pub trait Sink {
     /// Returns once there is room for one more batch, and its turn has come.
     fn wait(&mut self, turn: Option<Turn>) -> Result<()>;
 
+    /// The warm-up is over.
+    fn start_measuring(&mut self) {}
+
     /// Sees each value as it joins a batch.
     fn note(&mut self, _partition: usize, _value: &[u8]) {}
 
@@ -44,7 +48,9 @@ pub trait Sink {
     }
 
     /// Waits for the last acknowledgement.
-    fn finish(self) -> Result<Self::Summary>;
+    fn drain(&mut self) -> Result<()>;
+
+    fn finish(self) -> Self::Summary;
 }
 
 /// When the next batch of a fixed-rate run has its first record, and when it would be full.
@@ -55,15 +61,18 @@ pub struct Turn {
 }
 
 pub struct Load<'a> {
-    pub options: &'a Options,
+    pub plan: &'a Plan,
     pub input: &'a Input,
     pub schedule: Option<Schedule>,
     pub acknowledged: Mutex<Meter>,
     start: OnceLock<Instant>,
-    is_abandoned: AtomicBool,
+    /// A timed run goes on past its end while this is set, for the reader that catches up.
+    is_prolonged: AtomicBool,
+    has_ended: AtomicBool,
+    cut_short_by: OnceLock<String>,
 }
 
-/// What was appended. The partitions took the batches in turn.
+/// What was sent, with the warm-up. The partitions took the batches in turn.
 #[derive(Default)]
 pub struct Totals {
     pub batches: u64,
@@ -71,24 +80,28 @@ pub struct Totals {
     pub value_bytes: u64,
     pub elapsed: Duration,
     pub ran_out_of_space: bool,
+    /// Since the warm-up.
+    pub spent: Spent,
 }
 
 impl<'a> Load<'a> {
-    pub fn new(options: &'a Options, input: &'a Input) -> Self {
-        let schedule = options.rate.map(|rate| Schedule { rate });
+    pub fn new(plan: &'a Plan, input: &'a Input) -> Self {
+        let schedule = plan.rate.map(|rate| Schedule { rate });
         Self {
-            options,
+            plan,
             input,
             schedule,
-            acknowledged: Mutex::new(Meter::new(schedule, options.duration())),
+            acknowledged: Mutex::new(Meter::new(schedule, plan.warm_up, plan.duration)),
             start: OnceLock::new(),
-            is_abandoned: AtomicBool::new(false),
+            is_prolonged: AtomicBool::new(plan.catch_up.is_some() && plan.duration.is_some()),
+            has_ended: AtomicBool::new(false),
+            cut_short_by: OnceLock::new(),
         }
     }
 
     /// `None` for a timed run that goes flat out.
     pub fn planned_records(&self) -> Option<u64> {
-        match (self.input, self.schedule, self.options.duration()) {
+        match (self.input, self.schedule, self.plan.end()) {
             (Input::Lines(lines), ..) => Some(lines.count),
             (_, Some(schedule), Some(duration)) => Some(schedule.records_in(duration)),
             _ => None,
@@ -96,7 +109,7 @@ impl<'a> Load<'a> {
     }
 
     pub fn batch_bytes_max(&self) -> usize {
-        let batch_bytes = self.options.batch_bytes as usize;
+        let batch_bytes = self.plan.batch_bytes as usize;
         batch_bytes.max(self.input.record_bytes_max()) + BATCH_FRAMING_MAX
     }
 
@@ -110,52 +123,120 @@ impl<'a> Load<'a> {
         self.acknowledged.lock().record(sent, now);
     }
 
-    /// Has the load end early, since the run has failed elsewhere.
-    pub fn abandon(&self) {
-        self.is_abandoned.store(true, Relaxed);
+    /// Of what has been acknowledged.
+    pub fn snapshot(&self) -> Snapshot {
+        self.acknowledged.lock().snapshot(self.now())
     }
 
-    pub fn run<S: Sink>(&self, mut sink: S) -> Result<(Totals, S::Summary)> {
+    pub fn stop_prolonging(&self) {
+        self.is_prolonged.store(false, Relaxed);
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.has_ended.load(Relaxed)
+    }
+
+    /// Takes the result of any part of the run. An error cuts the whole run short, and the
+    /// figures so far are kept.
+    pub fn check<T>(&self, result: Result<T>) -> Option<T> {
+        let note = |error| {
+            // Ctrl-C may reach a broker too, and its end is then not the cause.
+            let cause = interrupt::check().err().unwrap_or(error);
+            self.cut_short_by.get_or_init(|| format!("{cause:#}"));
+        };
+        result.map_err(note).ok()
+    }
+
+    /// Does a later part of the run, unless that has been cut short.
+    pub fn go_on<T>(&self, work: impl FnOnce() -> Result<T>) -> Option<T> {
+        self.check((!self.is_cut_short()).then(work)?)
+    }
+
+    pub fn cut_short_by(&self) -> Option<&str> {
+        self.cut_short_by.get().map(String::as_str)
+    }
+
+    pub fn is_cut_short(&self) -> bool {
+        self.cut_short_by().is_some()
+    }
+
+    pub fn run<S: Sink>(&self, mut sink: S) -> (Totals, S::Summary) {
+        let (mut totals, mut stopwatch) = (Totals::default(), None);
+        let work = || {
+            self.check(self.submit_all(&mut sink, &mut totals, &mut stopwatch));
+            self.go_on(|| sink.drain());
+            totals.spent = stopwatch.map(Stopwatch::spent).unwrap_or_default();
+            // The last record's share of the schedule counts, or a short run would beat its rate.
+            let scheduled = self.schedule.map(|schedule| schedule.due(totals.records));
+            totals.elapsed = match self.is_cut_short() {
+                true => self.now(),
+                false => {
+                    (self.acknowledged.lock().last_arrival()).max(scheduled.unwrap_or_default())
+                }
+            };
+            sink.finish()
+        };
+        let summary = progress::during("appending", || self.status(), work);
+        self.has_ended.store(true, Relaxed);
+        (totals, summary)
+    }
+
+    /// It starts `stopwatch` at the end of the warm-up.
+    fn submit_all(
+        &self,
+        sink: &mut impl Sink,
+        totals: &mut Totals,
+        stopwatch: &mut Option<Stopwatch>,
+    ) -> Result<()> {
         let mut source = self.input.open()?;
-        let work = || anyhow::Ok((self.submit_all(&mut source, &mut sink)?, sink.finish()?));
-        let (mut totals, summary) = progress::during("appending", || self.status(), work)?;
-        // The last record's share of the schedule counts, or a short run would beat its rate.
-        let scheduled = self.schedule.map(|schedule| schedule.due(totals.records));
-        totals.elapsed = (self.acknowledged.lock().last_arrival).max(scheduled.unwrap_or_default());
-        Ok((totals, summary))
-    }
-
-    fn submit_all(&self, source: &mut Source<'_>, sink: &mut impl Sink) -> Result<Totals> {
         let planned = self.planned_records().unwrap_or(u64::MAX);
-        let overtime = self.schedule.map_or(Duration::ZERO, |_| OVERTIME);
-        let deadline = (self.options.duration()).map_or(Duration::MAX, |end| end + overtime);
+        let goal = || match self.is_prolonged.load(Relaxed) {
+            true => u64::MAX,
+            false => planned,
+        };
         let start = *self.start.get_or_init(Instant::now);
-        let mut totals = Totals::default();
-        while totals.records < planned
+        let mut records_max = goal();
+        while totals.records < records_max
             && let Some(len) = source.peek_len()?
         {
             interrupt::check()?;
-            let per_batch = self.options.batch_bytes as usize / (len + RECORD_FRAMING_MAX);
+            let per_batch = self.plan.batch_bytes as usize / (len + RECORD_FRAMING_MAX);
             sink.wait(self.schedule.map(|schedule| Turn {
                 due: start + schedule.due(totals.records),
                 full: start + schedule.due(totals.records + per_batch as u64),
             }))?;
             let now = start.elapsed();
+            if stopwatch.is_none() && now >= self.plan.warm_up {
+                *stopwatch = Some(Stopwatch::start());
+                sink.start_measuring();
+            }
             let (at, due) = match self.schedule {
                 Some(schedule) => (schedule.due(totals.records), schedule.due_by(now)),
                 None => (now, u64::MAX),
             };
-            let records_max = due.min(planned) - totals.records;
-            self.submit_batch(source, sink, at, records_max, &mut totals)?;
-            if now >= deadline || self.is_abandoned.load(Relaxed) {
+            let records = due.min(records_max) - totals.records;
+            self.submit_batch(&mut source, sink, at, records, totals)?;
+            if self.is_over(now, at) {
                 break;
             }
-            if totals.records < planned && sink.is_out_of_space()? {
+            records_max = goal();
+            if totals.records < records_max && sink.is_out_of_space()? {
                 totals.ran_out_of_space = true;
                 break;
             }
         }
-        Ok(totals)
+        Ok(())
+    }
+
+    /// Whether to send no more, after a batch that was due `at` has gone out `now`.
+    fn is_over(&self, now: Duration, at: Duration) -> bool {
+        let overtime = self.schedule.map_or(Duration::ZERO, |_| OVERTIME);
+        let is_time = self.plan.end().is_some_and(|end| now >= end + overtime);
+        // A search need not sit out a run that has already failed.
+        let is_hopeless = self.plan.finds_rate
+            && now >= self.plan.warm_up
+            && now.saturating_sub(at) > self.plan.limits().stall;
+        self.is_cut_short() || is_hopeless || (is_time && !self.is_prolonged.load(Relaxed))
     }
 
     fn submit_batch(
@@ -166,8 +247,8 @@ impl<'a> Load<'a> {
         records_max: u64,
         totals: &mut Totals,
     ) -> Result<()> {
-        let partition = (totals.batches % u64::from(self.options.partitions)) as usize;
-        let batch_bytes = self.options.batch_bytes as usize;
+        let partition = (totals.batches % u64::from(self.plan.partitions)) as usize;
+        let batch_bytes = self.plan.batch_bytes as usize;
         let record_bytes = self.input.record_bytes_max() + RECORD_FRAMING_MAX;
         let capacity = batch_bytes.min(record_bytes.saturating_mul(records_max as usize));
         let mut batch = Batch::builder()
@@ -180,7 +261,7 @@ impl<'a> Load<'a> {
             && (batch.is_empty() || batch.size() + len <= batch_bytes)
             && let Some(value) = source.next()?
         {
-            match batch.is_empty() && self.options.readers > 0 {
+            match batch.is_empty() && self.plan.readers > 0 {
                 true => batch.push_record(NewRecord::new(None, Some(value)).headers(&headers)),
                 false => batch.push(None, Some(value)),
             }
@@ -193,8 +274,8 @@ impl<'a> Load<'a> {
     }
 
     fn status(&self) -> (f64, String) {
-        let (records, seconds) = (self.acknowledged.lock().records, self.now().as_secs_f64());
-        let fraction = match self.options.duration() {
+        let (records, seconds) = (self.acknowledged.lock().arrived(), self.now().as_secs_f64());
+        let fraction = match self.plan.end() {
             Some(duration) => seconds / duration.as_secs_f64(),
             None => records as f64 / self.planned_records().unwrap_or(1) as f64,
         };

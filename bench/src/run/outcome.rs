@@ -1,36 +1,83 @@
 //! What a run found. Serialised, it is the output of `--json`.
 
+use std::collections::BTreeSet;
 use std::io::{self, Write};
+use std::time::{Duration, SystemTime};
 
+use parking_lot::Mutex;
 use serde::{Serialize, Serializer};
 
-use super::load::Load;
-use super::meter::{Interval, Meter};
+use super::baseline::Comparison;
+use super::catch_up::CatchUp;
+use super::load::{Load, Totals};
+use super::meter::{Interval, Meter, per_second};
+use super::plan::Target;
 use super::readers::Measured;
 use super::schedule::Schedule;
+use super::search::Search;
+use super::verdict::{Facts, Pace, Verdict};
 use crate::host::Host;
 use crate::latency::Latencies;
-use crate::units::grouped;
+use crate::units::percent;
+
+/// A reader that gets less of its backlog from the device is not cold.
+const COLD_SHARE_MIN: f64 = 0.5;
 
 #[derive(Serialize)]
 pub struct Outcome {
+    pub verdict: Verdict,
+    /// When the load started.
+    pub time: String,
+    pub version: &'static str,
     #[serde(flatten)]
     pub appended: Flow,
     pub rate: Option<Rate>,
+    pub search: Option<Search>,
     /// Over all readers, from sending a record to reading it.
     pub readers: Option<Flow>,
+    pub catch_up: Option<CatchUp>,
+    pub cpu: Cpu,
+    pub syncs: Option<Syncs>,
     pub device: Option<DeviceUse>,
     pub io_backend: Option<String>,
     /// `None` if nothing went through a journal.
     pub appends_per_journal_write: Option<f64>,
     pub direct_syncs: Option<u64>,
-    /// Where what was read back first differs from what was sent.
-    #[serde(rename = "verified", serialize_with = "is_none")]
-    pub difference: Option<String>,
+    #[serde(flatten)]
+    pub read_back: ReadBack,
+    #[serde(skip)]
+    pub cut_short: Option<String>,
     pub ran_out_of_space: bool,
+    pub baseline: Option<Comparison>,
     pub setup: Setup,
     pub host: Host,
     pub warnings: Warnings,
+}
+
+/// The default is that of a run that was cut short before its records were read back.
+#[derive(Default, Serialize)]
+pub struct ReadBack {
+    pub verified: bool,
+    pub verified_records: u64,
+    /// Where they first differ from what was sent.
+    #[serde(skip)]
+    pub difference: Option<String>,
+}
+
+/// Of this process: the load, the readers, and any nodes.
+#[derive(Serialize)]
+pub struct Cpu {
+    pub seconds: f64,
+    /// How many were busy, on average.
+    pub cores: f64,
+    pub seconds_per_gigabyte: Option<f64>,
+}
+
+/// The nodes' waits for the device, each for a sync or a durable write.
+#[derive(Serialize)]
+pub struct Syncs {
+    pub count: u64,
+    pub mean_us: f64,
 }
 
 /// Records that were acknowledged, or read.
@@ -43,12 +90,14 @@ pub struct Flow {
     pub megabytes_per_second: f64,
     #[serde(rename = "latency_us", serialize_with = "percentiles")]
     pub latencies: Latencies,
+    pub longest_stall_us: u64,
     pub timeline: Vec<Interval>,
 }
 
 #[derive(Serialize)]
 pub struct Rate {
     pub target: u32,
+    /// Only if the whole run has passed.
     pub sustained: bool,
     /// Those that were due, and that the run ended without.
     pub unsent_records: u64,
@@ -67,6 +116,8 @@ pub struct DeviceUse {
 
 #[derive(Serialize)]
 pub struct Setup {
+    #[serde(skip)]
+    pub label: String,
     pub bootstrap_server: Option<String>,
     pub topic: Option<String>,
     pub replicas: u32,
@@ -78,18 +129,38 @@ pub struct Setup {
     pub batch_bytes: u32,
     pub in_flight: u32,
     pub readers: u32,
+    pub workload: Option<String>,
+    pub warm_up_seconds: f64,
+    pub retention_bytes: Option<u64>,
+    pub catch_up: bool,
+    pub max_p99_us: Option<u64>,
+    pub max_stall_us: u64,
 }
 
 /// What a reader of the figures must know. Each goes to stderr at once, and into the results.
-#[derive(Default, Serialize)]
+#[derive(Clone, Default, Serialize)]
 pub struct Warnings(pub Vec<String>);
 
 impl Warnings {
     pub fn raise(&mut self, warning: impl Into<String>) {
+        // The runs of a list or a search would repeat each other.
+        static PRINTED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
         let warning = warning.into();
-        // With stderr gone, the results still have it.
-        let _ = writeln!(io::stderr(), "warning: {warning}");
+        if PRINTED.lock().insert(warning.clone()) {
+            // With stderr gone, the results still have it.
+            let _ = writeln!(io::stderr(), "warning: {warning}");
+        }
         self.0.push(warning);
+    }
+}
+
+impl ReadBack {
+    pub fn of(records: u64, difference: Option<String>) -> Self {
+        Self {
+            verified: difference.is_none(),
+            verified_records: if difference.is_none() { records } else { 0 },
+            difference,
+        }
     }
 }
 
@@ -97,107 +168,146 @@ impl Outcome {
     /// Has all that does not depend on what took the load.
     pub fn new(
         load: &Load<'_>,
-        measured: &Measured,
+        measured: Measured,
+        read_back: ReadBack,
         replicas: u32,
         host: Host,
         mut warnings: Warnings,
     ) -> Self {
-        let (options, Measured { totals, consumed }) = (load.options, measured);
-        let flow = |meter: &Meter, copies: u32| {
-            let elapsed = totals.elapsed.max(meter.last_arrival);
-            let per_second = |count: u64| match count {
-                0 => 0.0,
-                _ => count as f64 / elapsed.as_secs_f64(),
+        let (plan, totals) = (load.plan, &measured.totals);
+        let acknowledged = load.acknowledged.lock();
+        let mut appended = Flow::of(&acknowledged, totals, plan.warm_up);
+        if load.is_cut_short() && appended.seconds > 0.0 {
+            let unfinished = acknowledged.stall_at(totals.elapsed).as_micros() as u64;
+            appended.longest_stall_us = appended.longest_stall_us.max(unfinished);
+        }
+        let readers =
+            (plan.readers > 0).then(|| Flow::of(&measured.consumed, totals, plan.warm_up));
+        let no_space = "the disk was nearly full (--retention-bytes bounds what a run keeps)";
+        let cut_short = (load.cut_short_by()).or(totals.ran_out_of_space.then_some(no_space));
+        let pace = |schedule: Schedule| {
+            let planned = load.planned_records().unwrap_or_default();
+            let due = match cut_short {
+                Some(_) => planned.min(schedule.records_in(totals.elapsed)),
+                None => planned,
             };
-            Flow {
-                records: meter.records,
-                seconds: elapsed.as_secs_f64(),
-                records_per_second: per_second(meter.records),
-                megabytes_per_second: per_second(totals.value_bytes * u64::from(copies)) / 1e6,
-                latencies: meter.latencies(),
-                timeline: meter.timeline(elapsed),
+            Pace {
+                target: schedule.rate,
+                reached: appended.records_per_second,
+                unsent_records: due.saturating_sub(totals.records),
+                ended_on_time: schedule.is_kept(totals.records, totals.elapsed),
             }
         };
-        let appended = flow(&load.acknowledged.lock(), 1);
-        if totals.ran_out_of_space {
-            let seconds = appended.seconds;
+        let stall = |flow: &Flow| Duration::from_micros(flow.longest_stall_us);
+        let facts = Facts {
+            cut_short,
+            difference: read_back.difference.as_deref(),
+            pace: load.schedule.map(pace),
+            p99: (appended.records > 0)
+                .then(|| Duration::from_micros(appended.latencies.micros_at(0.99))),
+            stall: stall(&appended),
+            reader_stall: readers.as_ref().map(stall).unwrap_or_default(),
+        };
+        let verdict = Verdict::of(facts, plan.limits());
+        let rate = facts.pace.map(|pace| Rate {
+            target: pace.target,
+            sustained: verdict.passed(),
+            unsent_records: pace.unsent_records,
+        });
+
+        let from_device = (measured.catch_up.as_ref()).and_then(|it| it.share_from_device);
+        if let Some(share) = from_device.filter(|&share| share < COLD_SHARE_MIN) {
             warnings.raise(format!(
-                "the run stopped after {seconds:.1} s, so as not to fill the disk"
+                "the reader that caught up was not cold: {} of its backlog came from the device. \
+                 Give it a --backlog of some gigabytes",
+                percent(share)
             ));
         }
-        let rate = load
-            .schedule
-            .map(|schedule| Rate::of(schedule, load, measured));
-        if let Some(warning) = rate.as_ref().and_then(|rate| rate.warning(&appended)) {
-            warnings.raise(warning);
-        }
-        let is_local = options.bootstrap_server.is_none();
+        let (cpu, elapsed) = (totals.spent.cpu.as_secs_f64(), totals.spent.elapsed);
+        let gigabytes = appended.megabytes_per_second * appended.seconds / 1e3;
         Self {
+            verdict,
+            time: humantime::format_rfc3339_seconds(SystemTime::now() - load.now()).to_string(),
+            version: env!("CARGO_PKG_VERSION"),
             appended,
             rate,
-            readers: (options.readers > 0).then(|| flow(consumed, options.readers)),
+            search: None,
+            readers,
+            cpu: Cpu {
+                seconds: cpu,
+                cores: per_second(cpu, elapsed),
+                seconds_per_gigabyte: (gigabytes > 0.0).then(|| cpu / gigabytes),
+            },
+            syncs: None,
             device: None,
             io_backend: None,
             appends_per_journal_write: None,
             direct_syncs: None,
-            difference: None,
+            read_back,
+            cut_short: cut_short.map(str::to_owned),
             ran_out_of_space: totals.ran_out_of_space,
-            setup: Setup {
-                bootstrap_server: options.bootstrap_server.clone(),
-                topic: None,
-                replicas,
-                partitions: options.partitions,
-                acks: options.acks.to_string(),
-                durability: is_local.then(|| options.durability().to_string()),
-                input: options
-                    .input
-                    .as_ref()
-                    .map(|path| path.display().to_string()),
-                record_bytes: options.input.is_none().then(|| options.record_bytes()),
-                batch_bytes: options.batch_bytes,
-                in_flight: options.in_flight,
-                readers: options.readers,
-            },
+            catch_up: measured.catch_up,
+            baseline: None,
+            setup: Setup::of(load, replicas),
             host,
             warnings,
         }
     }
+
+    /// Fails a finished run, since the search that it belongs to could not go on.
+    pub fn cut_short(&mut self, cause: &str) {
+        self.verdict.cut_short(cause);
+        self.cut_short = Some(cause.to_owned());
+        self.rate.iter_mut().for_each(|rate| rate.sustained = false);
+    }
 }
 
-impl Rate {
-    fn of(schedule: Schedule, load: &Load<'_>, Measured { totals, .. }: &Measured) -> Self {
-        let planned = load.planned_records().filter(|_| !totals.ran_out_of_space);
-        let unsent_records = planned.map_or(0, |planned| planned - totals.records);
+impl Flow {
+    fn of(meter: &Meter, totals: &Totals, warm_up: Duration) -> Self {
+        let elapsed = (totals.elapsed.max(meter.last_arrival())).saturating_sub(warm_up);
+        let latencies = meter.latencies();
+        let records_per_second = per_second(latencies.count() as f64, elapsed);
+        let record_bytes = totals.value_bytes as f64 / totals.records.max(1) as f64;
         Self {
-            target: schedule.rate,
-            sustained: unsent_records == 0 && schedule.is_kept(totals.records, totals.elapsed),
-            unsent_records,
+            records: latencies.count(),
+            seconds: elapsed.as_secs_f64(),
+            records_per_second,
+            megabytes_per_second: records_per_second * record_bytes / 1e6,
+            latencies,
+            longest_stall_us: meter.longest_stall().as_micros() as u64,
+            timeline: meter.timeline(elapsed),
         }
     }
-
-    fn warning(&self, appended: &Flow) -> Option<String> {
-        let (target, reached) = (
-            grouped(self.target.into()),
-            grouped(appended.records_per_second),
-        );
-        let unsent = match self.unsent_records {
-            0 => String::new(),
-            count => format!(
-                ", and leave out {} records that were never sent",
-                grouped(count as f64)
-            ),
-        };
-        (!self.sustained).then(|| {
-            format!(
-                "the rate was not sustained: {reached} records/s of {target}. \
-                 The latencies show a backlog{unsent}"
-            )
-        })
-    }
 }
 
-fn is_none<S: Serializer>(value: &Option<String>, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_bool(value.is_none())
+impl Setup {
+    fn of(load: &Load<'_>, replicas: u32) -> Self {
+        let plan = load.plan;
+        let (bootstrap_server, durability) = match &plan.target {
+            Target::Nodes(nodes) => (None, Some(nodes.durability.to_string())),
+            Target::Brokers { servers, .. } => (Some(servers.clone()), None),
+        };
+        Self {
+            label: plan.label(),
+            bootstrap_server,
+            topic: None,
+            replicas,
+            partitions: plan.partitions,
+            acks: plan.acks.to_string(),
+            durability,
+            input: plan.input.as_ref().map(|path| path.display().to_string()),
+            record_bytes: plan.input.is_none().then_some(plan.record_bytes),
+            batch_bytes: plan.batch_bytes,
+            in_flight: plan.in_flight,
+            readers: plan.readers,
+            workload: plan.workload.clone(),
+            warm_up_seconds: plan.warm_up.as_secs_f64(),
+            retention_bytes: plan.retention_bytes,
+            catch_up: plan.catch_up.is_some(),
+            max_p99_us: plan.max_p99.map(|bound| bound.as_micros() as u64),
+            max_stall_us: plan.limits().stall.as_micros() as u64,
+        }
+    }
 }
 
 fn percentiles<S: Serializer>(latencies: &Latencies, serializer: S) -> Result<S::Ok, S::Error> {

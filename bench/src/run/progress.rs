@@ -1,15 +1,35 @@
 //! A progress bar, drawn by a thread of its own so that the terminal never delays the load.
 
+use std::io::{self, Write};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::thread;
 use std::time::Duration;
 
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle, WeakProgressBar};
+use parking_lot::Mutex;
+
+use super::plan::Plan;
 
 const STEPS: u64 = 1000;
 const REDRAW_INTERVAL: Duration = Duration::from_millis(200);
 const TEMPLATE: &str = "{prefix:11} {bar:24} {percent:>3}% {elapsed:>3}  {wide_msg}";
+
+static BAR: Mutex<Option<WeakProgressBar>> = Mutex::new(None);
+
+/// Prints a labelled line above the bar. With `--json`, the standard output holds nothing else.
+pub fn say(plan: &Plan, label: &str, text: &str) {
+    // With nobody listening, the run goes on.
+    let print = || match plan.json {
+        true => _ = writeln!(io::stderr(), "{label:<12}{text}"),
+        false => _ = writeln!(io::stdout(), "{label:<12}{text}"),
+    };
+    let bar = BAR.lock().as_ref().and_then(WeakProgressBar::upgrade);
+    match bar {
+        Some(bar) => bar.suspend(print),
+        None => print(),
+    }
+}
 
 /// Does `work`, which keeps a count of how much of `total` it has done.
 pub fn counting<T>(label: &'static str, total: u64, work: impl FnOnce(&AtomicU64) -> T) -> T {
@@ -33,6 +53,7 @@ pub fn during<T>(
     if bar.is_hidden() {
         return work();
     }
+    *BAR.lock() = Some(bar.downgrade());
     thread::scope(|scope| {
         let (_working, ended) = channel::<()>();
         scope.spawn(move || {

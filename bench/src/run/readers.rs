@@ -1,16 +1,18 @@
-//! Readers that follow the partitions while they are written.
+//! Readers that follow the partitions while they are written, and all else beside the load.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::mpsc::channel;
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
 use strandline_engine::StoredBatch;
 
+use super::catch_up::{self, Backlog, CatchUp};
 use super::load::{Load, SILENCE_MAX, Sink, Totals, sent_of};
 use super::meter::Meter;
-use super::progress;
+use super::{intervals, progress};
 use crate::interrupt;
 
 /// A reader, or its part that follows one leader.
@@ -23,12 +25,13 @@ pub trait Feed: Send {
 pub struct Measured {
     pub totals: Totals,
     pub consumed: Meter,
+    pub catch_up: Option<CatchUp>,
 }
 
 struct Readers<'a> {
     load: &'a Load<'a>,
     consumed: Mutex<Meter>,
-    /// Over all readers. It is `u64::MAX` until the load has ended, and 0 once something failed.
+    /// Over all readers. It is `u64::MAX` until the load has ended.
     goal: AtomicU64,
 }
 
@@ -37,63 +40,78 @@ pub fn beside<S: Sink>(
     load: &Load<'_>,
     sink: S,
     feeds: Vec<impl Feed>,
-) -> Result<(Measured, S::Summary)> {
+    backlog: impl Backlog,
+) -> (Measured, S::Summary) {
+    let plan = load.plan;
     let readers = Readers {
         load,
-        consumed: Mutex::new(Meter::new(load.schedule, load.options.duration())),
+        consumed: Mutex::new(Meter::new(load.schedule, plan.warm_up, plan.duration)),
         goal: AtomicU64::new(u64::MAX),
     };
+    let mut catch_up = None;
     let (totals, summary) = thread::scope(|scope| {
-        let readers = &readers;
-        let threads: Vec<_> = (feeds.into_iter())
-            .map(|feed| scope.spawn(move || readers.follow(feed)))
-            .collect();
-        let loaded = load.run(sink);
-        let records = loaded.as_ref().map_or(0, |(totals, _)| totals.records);
-        let goal = records * u64::from(load.options.readers);
-        readers.goal.fetch_min(goal, Relaxed);
-        let status = || {
-            (
-                readers.consumed.lock().records as f64 / goal as f64,
-                String::new(),
-            )
+        let (readers, catch_up) = (&readers, &mut catch_up);
+        let failure = match plan.retention_bytes {
+            Some(_) => "a reader failed, perhaps as --retention-bytes overtook it",
+            None => "a reader failed",
         };
-        let mut joined = threads.into_iter().map(|thread| thread.join());
-        let read = progress::during("catching up", status, || {
-            joined.try_for_each(|result| result.map_err(|_| anyhow!("a reader panicked"))?)
+        let mut threads: Vec<_> = (feeds.into_iter())
+            .map(|feed| scope.spawn(move || _ = load.check(readers.follow(feed).context(failure))))
+            .collect();
+        threads.extend(plan.catch_up.map(|start| {
+            scope.spawn(move || {
+                let measured = catch_up::measure(load, start, backlog);
+                *catch_up = load
+                    .check(measured.context("the cold reader failed"))
+                    .flatten();
+                load.stop_prolonging();
+            })
+        }));
+        let (loading, ended) = channel();
+        scope.spawn(move || intervals::print(load, &ended));
+        let (totals, summary) = load.run(sink);
+        drop(loading);
+
+        let goal = totals.records * u64::from(plan.readers);
+        readers.goal.store(goal, Relaxed);
+        let status = || {
+            let fraction = readers.consumed.lock().arrived() as f64 / goal.max(1) as f64;
+            (fraction, String::new())
+        };
+        progress::during("reading", status, || {
+            for thread in threads {
+                load.check(thread.join().ok().context("a reader panicked"));
+            }
         });
-        interrupt::check()?;
-        read.context("a reader failed").and(loaded)
-    })?;
-    let consumed = readers.consumed.into_inner();
-    Ok((Measured { totals, consumed }, summary))
+        (totals, summary)
+    });
+    let measured = Measured {
+        totals,
+        consumed: readers.consumed.into_inner(),
+        catch_up,
+    };
+    (measured, summary)
 }
 
 impl Readers<'_> {
     fn follow(&self, mut feed: impl Feed) -> Result<()> {
-        let mut follow = || {
-            while self.is_more_to_come()? {
-                let batches = feed.fetch(interrupt::CHECK_INTERVAL)?;
-                let now = self.load.now();
-                for batch in batches {
-                    let sent = sent_of(&batch).context("it got a batch that is not this run's")?;
-                    self.consumed.lock().record(sent, now);
-                }
+        while !self.load.is_cut_short() && self.is_more_to_come()? {
+            let batches = feed.fetch(interrupt::CHECK_INTERVAL)?;
+            let now = self.load.now();
+            for batch in batches {
+                let sent = sent_of(&batch).context("it got a batch that is not this run's")?;
+                self.consumed.lock().record(sent, now);
             }
-            anyhow::Ok(())
-        };
-        follow().inspect_err(|_| {
-            self.goal.store(0, Relaxed);
-            self.load.abandon();
-        })
+        }
+        Ok(())
     }
 
     fn is_more_to_come(&self) -> Result<bool> {
         interrupt::check()?;
         let (goal, consumed) = (self.goal.load(Relaxed), self.consumed.lock());
-        let missing = goal.saturating_sub(consumed.records);
+        let missing = goal.saturating_sub(consumed.arrived());
         if goal < u64::MAX && missing > 0 {
-            let last = (consumed.last_arrival).max(self.load.acknowledged.lock().last_arrival);
+            let last = (consumed.last_arrival()).max(self.load.acknowledged.lock().last_arrival());
             ensure!(
                 self.load.now() < last + SILENCE_MAX,
                 "{missing} records never came"

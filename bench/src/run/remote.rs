@@ -1,17 +1,21 @@
 //! A run on any cluster that speaks Kafka's protocol.
 
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::channel;
+use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use strandline_engine::{Batch, Offset, StoredBatch};
 
+use super::catch_up::Backlog;
 use super::load::{Load, SILENCE_MAX, Sink, Turn};
 use super::meter::Sent;
-use super::options::DEFAULT_REPLICAS;
-use super::outcome::{Outcome, Warnings};
+use super::outcome::{Outcome, ReadBack, Warnings};
+use super::plan::{DEFAULT_REPLICAS, segment_bytes};
 use super::progress;
 use super::readers::{self, Feed};
+use super::trail::Trail;
 use crate::host::Host;
 use crate::interrupt;
 use crate::kafka::{Admin, Fetcher, NewTopic, Producer, Shape, Topic};
@@ -23,31 +27,39 @@ const POLL_INTERVAL: Duration = Duration::from_millis(1);
 const IN_FLIGHT_BYTES_MAX: usize = 1 << 30;
 /// Kafka's default `max.message.bytes`.
 const BROKER_BATCH_BYTES_MAX: usize = 1_048_588;
+/// For deleting the topic of a run that was cut short, whose figures a hung broker would hold up.
+const DELETION_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub fn run(load: &Load<'_>, servers: &str, warnings: Warnings) -> Result<Outcome> {
-    let options = load.options;
+/// A topic that is `named` is kept.
+pub fn run(
+    load: &Load<'_>,
+    servers: &str,
+    named: Option<&str>,
+    warnings: Warnings,
+) -> Result<Outcome> {
+    let plan = load.plan;
     let mut admin = Admin::connect(servers)?;
     let brokers = admin.brokers()?.len() as u32;
-    let replicas = (options.replicas).unwrap_or(DEFAULT_REPLICAS.min(brokers).max(1));
+    let replicas = (plan.replicas).unwrap_or(DEFAULT_REPLICAS.min(brokers).max(1));
     let fresh_name = || format!("strandline-bench-{:016x}", fastrand::u64(..));
-    let name = options.topic.clone().unwrap_or_else(fresh_name);
-    let batch_limit = load.batch_bytes_max().to_string();
-    let larger_batches = [("max.message.bytes", batch_limit.as_str())];
+    let name = named.map_or_else(fresh_name, str::to_owned);
+    let settings = topic_settings(load);
+    let settings: Vec<_> = (settings.iter().map(|(key, value)| (*key, &value[..]))).collect();
     let created = admin.create_topic(&NewTopic {
         name: &name,
-        partitions: options.partitions as usize,
+        partitions: plan.partitions as usize,
         replicas: replicas as usize,
-        settings: match load.batch_bytes_max() > BROKER_BATCH_BYTES_MAX {
-            true => &larger_batches,
-            false => &[],
-        },
+        settings: &settings,
     });
     let was_created = created.is_ok();
     let mut outcome = created.and_then(|topic| measure(load, &topic, replicas, warnings));
+    let timeout = match load.is_cut_short() {
+        true => DELETION_TIMEOUT,
+        false => Duration::MAX,
+    };
     // Even after a failure to create it, for it may be half made, and nobody else has its name.
-    // The first connection may have been closed as idle by now.
-    if options.topic.is_none()
-        && let Err(error) = Admin::connect(servers).and_then(|mut admin| admin.delete_topic(&name))
+    if named.is_none()
+        && let Err(error) = delete_topic(servers, &name, timeout)
         && was_created
     {
         let warning = format!("the topic {name} is left behind: {error:#}");
@@ -59,29 +71,51 @@ pub fn run(load: &Load<'_>, servers: &str, warnings: Warnings) -> Result<Outcome
     outcome
 }
 
-fn measure(load: &Load<'_>, topic: &Topic, replicas: u32, warnings: Warnings) -> Result<Outcome> {
-    let fetchers = (0..load.options.readers).map(|_| from_the_start(topic));
-    let fetchers = fetchers.collect::<Result<_>>()?;
-    // The sender lives on, for a broker may drop the `acks=0` requests of a closed connection.
-    let (measured, sender) = readers::beside(load, Sender::connect(load, topic)?, fetchers)?;
-    let difference = first_difference(topic, &sender.trails)?;
-    let mut outcome = Outcome::new(load, &measured, replicas, Host::machine(), warnings);
-    (outcome.setup.topic, outcome.difference) = (Some(topic.name.clone()), difference);
-    Ok(outcome)
-}
-
-/// Sums up a partition's values in their order, however the broker has batched them.
-#[derive(Clone, Copy, Default, PartialEq)]
-struct Trail {
-    records: u64,
-    checksum: u32,
-}
-
-impl Trail {
-    fn add(&mut self, value: &[u8]) {
-        self.records += 1;
-        self.checksum = crc32c::crc32c_append(self.checksum ^ value.len() as u32, value);
+fn topic_settings(load: &Load<'_>) -> Vec<(&'static str, String)> {
+    let (mut settings, batch_bytes) = (Vec::new(), load.batch_bytes_max());
+    if batch_bytes > BROKER_BATCH_BYTES_MAX {
+        settings.push(("max.message.bytes", batch_bytes.to_string()));
     }
+    if let Some(bytes) = load.plan.retention_bytes {
+        let segment_bytes = segment_bytes(bytes, batch_bytes);
+        settings.push(("retention.bytes", bytes.to_string()));
+        settings.push(("segment.bytes", segment_bytes.to_string()));
+    }
+    settings
+}
+
+/// On a new connection, since the first may have been closed as idle by now.
+fn delete_topic(servers: &str, name: &str, timeout: Duration) -> Result<()> {
+    let (servers, name) = (servers.to_owned(), name.to_owned());
+    let (sender, result) = channel();
+    let delete = move || Admin::connect(&servers)?.delete_topic(&name);
+    thread::spawn(move || sender.send(delete()));
+    (result.recv_timeout(timeout).ok()).context("the broker does not answer")?
+}
+
+fn measure(load: &Load<'_>, topic: &Topic, replicas: u32, warnings: Warnings) -> Result<Outcome> {
+    let from_the_start = |_| Fetcher::connect(topic, vec![Offset::ZERO; topic.partitions]);
+    let fetchers = (0..load.plan.readers).map(from_the_start);
+    let fetchers = fetchers.collect::<Result<_>>()?;
+    let backlog = Stored {
+        topic,
+        fetcher: None,
+        ends: Vec::new(),
+    };
+    // The sender lives on, for a broker may drop the `acks=0` requests of a closed connection.
+    let (measured, sender) =
+        readers::beside(load, Sender::connect(load, topic)?, fetchers, backlog);
+    let read_back = (load.go_on(|| read_back(topic, &sender.trails))).unwrap_or_default();
+    let mut outcome = Outcome::new(
+        load,
+        measured,
+        read_back,
+        replicas,
+        Host::machine(),
+        warnings,
+    );
+    outcome.setup.topic = Some(topic.name.clone());
+    Ok(outcome)
 }
 
 struct Sender<'a> {
@@ -96,7 +130,7 @@ struct Sender<'a> {
 
 impl<'a> Sender<'a> {
     fn connect(load: &'a Load<'a>, topic: &Topic) -> Result<Self> {
-        let asked = load.options.in_flight as usize;
+        let asked = load.plan.in_flight as usize;
         let in_flight = asked.min(IN_FLIGHT_BYTES_MAX / load.batch_bytes_max());
         let shape = Shape {
             connections: 1,
@@ -105,10 +139,10 @@ impl<'a> Sender<'a> {
         };
         Ok(Self {
             load,
-            producer: Producer::connect(topic, load.options.acks, shape)?,
+            producer: Producer::connect(topic, load.plan.acks, shape)?,
             in_flight,
             in_flight_eager: in_flight.min(REQUESTS_PER_LEADER * topic.leaders.len()),
-            trails: vec![Trail::default(); topic.partitions],
+            trails: vec![Trail::new(load.plan.retention_bytes); topic.partitions],
             polled_at: Instant::now(),
         })
     }
@@ -152,59 +186,96 @@ impl Sink for Sender<'_> {
     }
 
     fn submit(&mut self, partition: usize, batch: Batch, sent: Sent) -> Result<()> {
+        self.trails[partition].end_batch(batch.bytes().len());
         self.producer.submit(partition, batch.bytes().clone(), sent);
         Ok(())
     }
 
-    fn finish(mut self) -> Result<Self> {
+    fn drain(&mut self) -> Result<()> {
         while self.producer.unacknowledged() > 0 {
             self.poll(None)?;
         }
-        Ok(self)
+        Ok(())
     }
+
+    fn finish(self) -> Self {
+        self
+    }
+}
+
+/// A broker answers within `max_wait`. One that hangs must not keep Ctrl-C from being seen.
+fn fetch(fetcher: &mut Fetcher, max_wait: Duration) -> Result<Vec<(usize, StoredBatch)>> {
+    fetcher.fetch_by(max_wait, Some(Instant::now() + 2 * max_wait))
 }
 
 impl Feed for Fetcher {
     fn fetch(&mut self, max_wait: Duration) -> Result<Vec<StoredBatch>> {
         let check = |(_, batch): (_, StoredBatch)| Ok(batch.verify().map(|()| batch)?);
-        Fetcher::fetch(self, max_wait)?
-            .into_iter()
-            .map(check)
-            .collect()
+        fetch(self, max_wait)?.into_iter().map(check).collect()
     }
 }
 
-fn from_the_start(topic: &Topic) -> Result<Fetcher> {
-    Fetcher::connect(topic, vec![Offset::ZERO; topic.partitions])
+/// What the brokers hold. A client cannot make it cold.
+struct Stored<'a> {
+    topic: &'a Topic,
+    fetcher: Option<Fetcher>,
+    ends: Vec<Offset>,
+}
+
+impl Backlog for Stored<'_> {
+    fn open(&mut self) -> Result<()> {
+        self.fetcher = Some(Fetcher::connect(self.topic, self.topic.start_offsets()?)?);
+        self.ends = self.topic.end_offsets()?;
+        Ok(())
+    }
+
+    fn read(&mut self) -> Result<Option<Vec<StoredBatch>>> {
+        let fetcher = self.fetcher.as_mut().context("the backlog is not open")?;
+        let positions = fetcher.positions().to_vec();
+        if positions.iter().zip(&self.ends).all(|(at, end)| at >= end) {
+            return Ok(None);
+        }
+        let batches = Feed::fetch(fetcher, interrupt::CHECK_INTERVAL).or_else(|error| {
+            let starts = self.topic.start_offsets()?.into_iter();
+            let retained: Vec<_> = starts
+                .zip(&positions)
+                .map(|(start, &at)| start.max(at))
+                .collect();
+            if retained == positions {
+                return Err(error);
+            }
+            *fetcher = Fetcher::connect(self.topic, retained)?;
+            Ok(Vec::new())
+        });
+        batches.map(Some)
+    }
 }
 
 /// Reads the topic back, and says which partition differs from what was sent, if one does.
-fn first_difference(topic: &Topic, sent: &[Trail]) -> Result<Option<String>> {
-    let total = sent.iter().map(|trail| trail.records).sum();
-    let mut found = vec![Trail::default(); topic.partitions];
+fn read_back(topic: &Topic, sent: &[Trail]) -> Result<ReadBack> {
+    let total = sent.iter().map(Trail::records_to_verify).sum();
+    let mut found: Vec<_> = sent.iter().map(Trail::start).collect();
+    let starts = found.iter().map(|digest| digest.next_offset()).collect();
     progress::counting("verifying", total, |read| {
-        let (mut fetcher, mut last_batch) = (from_the_start(topic)?, Instant::now());
+        let (mut fetcher, mut last_batch) = (Fetcher::connect(topic, starts)?, Instant::now());
         while read.load(Relaxed) < total && last_batch.elapsed() < SILENCE_MAX {
             interrupt::check()?;
-            for (partition, batch) in fetcher.fetch(interrupt::CHECK_INTERVAL)? {
-                batch.verify()?;
-                for record in batch.records() {
-                    found[partition].add(record?.value().map_or(&[], |value| value));
-                }
-                read.fetch_add(batch.header().record_count().into(), Relaxed);
+            for (partition, batch) in fetch(&mut fetcher, interrupt::CHECK_INTERVAL)? {
+                let before = found[partition].next_offset().get();
+                found[partition].add_batch(&batch)?;
+                read.fetch_add(found[partition].next_offset().get() - before, Relaxed);
                 last_batch = Instant::now();
             }
         }
         anyhow::Ok(())
     })?;
     let ends = topic.end_offsets()?;
-    let differs =
-        |&index: &usize| found[index] != sent[index] || ends[index].get() != sent[index].records;
-    Ok((0..topic.partitions).find(differs).map(|index| {
-        let (name, end, records) = (&topic.name, ends[index].get(), sent[index].records);
-        match end == records {
-            true => format!("{name}-{index} does not return the records that were sent"),
-            false => format!("{name}-{index} holds {end} records, and {records} were sent"),
-        }
-    }))
+    let difference = (0..topic.partitions).find_map(|index| {
+        sent[index].difference(
+            &format!("{}-{index}", topic.name),
+            found[index],
+            ends[index],
+        )
+    });
+    Ok(ReadBack::of(total, difference))
 }

@@ -71,6 +71,13 @@ impl Input {
         }
     }
 
+    pub fn record_bytes_mean(&self) -> f64 {
+        match self {
+            Self::Lines(lines) => lines.value_bytes as f64 / lines.count.max(1) as f64,
+            Self::Generated { record_bytes } => *record_bytes as f64,
+        }
+    }
+
     /// Starts from the first record.
     pub fn open(&self) -> Result<Source<'_>> {
         Ok(match *self {

@@ -71,8 +71,18 @@ fn a_broker_is_loaded_on_a_topic_of_the_runs_own() {
         assert_eq!(json["readers"]["records"], json["records"]);
         assert!(json["io_backend"].is_null() && json["host"]["device"].is_null());
     }
+    assert_refused(
+        &run("--partitions 1,2 --topic two"),
+        1,
+        "the topic of one run",
+    );
+    let args = "--retention-bytes 64k --backlog 1M --partitions 2 --rate 5k --seconds 0.1 --json";
+    let json = json_of(&run(args));
+    assert!(json["catch_up"]["records"].as_u64() >= Some(1024), "{json}");
+    let verified = json["verified_records"].as_u64().unwrap();
+    assert!((2..=128).contains(&verified), "{json}");
     wait_until(|| topics() == 0);
-    interrupt(dir.path(), &server, || topics() > 0);
+    interrupt(dir.path(), &server);
     wait_until(|| topics() == 0);
 
     // A broker stops on a signal, which it has caught for this whole process.

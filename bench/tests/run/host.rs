@@ -6,7 +6,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use super::{assert_refused, command, interrupt, json_of, names_in, run};
+use super::{assert_refused, command, failed, interrupt, json_of, names_in, run};
 
 #[test]
 fn the_share_of_the_device_counts_every_replica() {
@@ -28,13 +28,15 @@ fn the_share_of_the_device_counts_every_replica() {
 }
 
 #[test]
-fn ctrl_c_removes_what_the_run_created_and_nothing_else() {
+fn ctrl_c_gives_the_figures_so_far_and_removes_what_the_run_created_and_nothing_else() {
     let dir = TempDir::new().unwrap();
     fs::create_dir(dir.path().join("strandline-bench-other")).unwrap();
-    let has_log = |name: &String| dir.path().join(name).join("node-1/bench-0").exists();
-    let has_begun = || names_in(dir.path()).iter().any(has_log);
     let args = "--durability page-cache --report out.html";
-    interrupt(dir.path(), args, has_begun);
+    interrupt(dir.path(), args);
+    let report = dir.path().join("out.html");
+    let page = fs::read_to_string(&report).unwrap();
+    assert!(page.contains(">FAIL<") && page.contains("Throughput over time"));
+    fs::remove_file(report).unwrap();
     assert_eq!(names_in(dir.path()), ["strandline-bench-other"]);
 }
 
@@ -68,7 +70,7 @@ fn a_small_tmpfs_is_warned_of_and_never_filled() {
     assert!(names_in(dir.path()).is_empty());
 
     let args = "--durability page-cache --partitions 3 --seconds 600 --dir logs --json";
-    let json = json_of(&command(dir.path(), args).output().unwrap());
+    let json = failed(&command(dir.path(), args).output().unwrap(), "cut_short");
     assert!(
         json["ran_out_of_space"] == true && json["verified"] == true,
         "{json}"

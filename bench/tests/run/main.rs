@@ -4,8 +4,12 @@
 
 mod broker;
 mod host;
+mod long;
 mod measures;
+mod verdict;
+mod workload;
 
+use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 use std::process::{Command, Output, Stdio};
 use std::time::{Duration, Instant};
@@ -47,13 +51,20 @@ fn wait_until(condition: impl Fn() -> bool) {
     }
 }
 
-/// Starts an endless run, and presses Ctrl-C once it `has_begun`.
-fn interrupt(dir: &Path, args: &str, has_begun: impl Fn() -> bool) {
-    let mut command = command(dir, &format!("{args} --rate 100 --readers 1 --seconds 600"));
-    let child = command.stderr(Stdio::piped()).spawn().unwrap();
-    wait_until(has_begun);
+/// Starts an endless run, and presses Ctrl-C once a line of figures shows acknowledgements.
+fn interrupt(dir: &Path, args: &str) {
+    let endless = "--rate 100 --readers 1 --seconds 1h --interval 50ms --json";
+    let mut command = command(dir, &format!("{args} {endless}"));
+    let piped = command.stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = piped.spawn().unwrap();
+    let mut stderr = BufReader::new(child.stderr.take().unwrap());
+    let mut lines = stderr.by_ref().lines().map(Result::unwrap);
+    assert!(lines.any(|line| line.starts_with("interval") && !line.contains(" 0 records/s")));
     kill_process(Pid::from_child(&child), Signal::INT).unwrap();
-    assert_refused(&child.wait_with_output().unwrap(), 1, "error: interrupted");
+    let json = failed(&child.wait_with_output().unwrap(), "cut_short");
+    assert!(json["records"].as_u64() > Some(0), "{json}");
+    assert_eq!(json["verified"], false);
+    assert!(lines.any(|line| line.starts_with("error: interrupted")));
 }
 
 fn names_in(dir: &Path) -> Vec<String> {
@@ -63,13 +74,34 @@ fn names_in(dir: &Path) -> Vec<String> {
         .collect()
 }
 
+/// The results, and the kinds of their failures, with which the exit code must agree.
+fn judged(output: &Output) -> (Value, Vec<String>) {
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    let json: Value = serde_json::from_slice(&output.stdout).expect(&stderr);
+    let mut kinds = Vec::new();
+    for run in json.as_array().unwrap_or(&vec![json.clone()]) {
+        let failures = run["verdict"]["failures"].as_array().unwrap();
+        assert_eq!(run["verdict"]["passed"], failures.is_empty());
+        assert!(run["rate"].is_null() || run["rate"]["sustained"] == failures.is_empty());
+        kinds.extend((failures.iter()).map(|it| it["kind"].as_str().unwrap().to_owned()));
+    }
+    let code = i32::from(!kinds.is_empty());
+    assert_eq!(output.status.code(), Some(code), "{stderr}");
+    (json, kinds)
+}
+
+/// Of a run that has passed, unless the host was too slow for that.
 fn json_of(output: &Output) -> Value {
-    assert!(
-        output.status.success(),
-        "{}",
-        String::from_utf8_lossy(&output.stderr)
-    );
-    serde_json::from_slice(&output.stdout).unwrap()
+    let (json, kinds) = judged(output);
+    let is_slowness = |kind: &String| kind == "rate" || kind == "stall";
+    assert!(kinds.iter().all(is_slowness), "{json}");
+    json
+}
+
+fn failed(output: &Output, kind: &str) -> Value {
+    let (json, kinds) = judged(output);
+    assert!(kinds.iter().any(|it| it == kind), "{json}");
+    json
 }
 
 fn values_in(node_dir: &Path) -> Vec<Vec<u8>> {
@@ -157,6 +189,9 @@ fn generated_records_are_verified_in_each_mode_and_leave_nothing_behind() {
         let has_no_journal = json["appends_per_journal_write"].is_null();
         let has_synced = !has_no_journal || json["direct_syncs"].as_u64() > Some(0);
         assert!(!mode.contains("--acks all") || has_synced, "{json}");
+        let has_sync_time = json["syncs"]["mean_us"].as_f64() > Some(0.0);
+        assert!(!mode.contains("--acks all") || has_sync_time, "{json}");
+        assert!(json["cpu"]["seconds"].as_f64() > Some(0.0), "{json}");
         assert!(!mode.contains("page-cache") || has_no_journal, "{json}");
         assert!(!mode.contains("plain") || json["io_backend"] == "plain");
     }
@@ -177,6 +212,15 @@ fn bad_input_is_named_and_nothing_is_written() {
         ("--seconds nan", 2, "number of seconds"),
         ("--rate 0", 2, "records a second, from 1"),
         ("--rate -5", 2, "records a second, from 1"),
+        ("--seconds 1x", 2, "such as 500ms, 10m or 1h"),
+        ("--max-p99 10", 2, "with its unit"),
+        ("--record-bytes 1,024", 2, "a comma separates"),
+        ("--partitions 4,0", 2, "partitions, from 1"),
+        ("--retention-bytes -1", 2, "such as 100, 4k or 2G"),
+        ("--find-rate --rate 5", 2, "cannot be used with"),
+        ("--baseline huge", 1, "huge as a baseline"),
+        ("--baseline huge --report huge", 1, "it is the baseline"),
+        ("--workload absent", 1, "absent as a workload: No such file"),
         ("--readers 65", 2, "0..=64"),
         ("--topic kept", 2, "--topic"),
         (
@@ -225,7 +269,8 @@ fn an_independent_reader_finds_the_input_in_all_three_replicas() {
             .arg(node_dir)
             .output()
             .unwrap();
-        let summary = &json_of(&output)["bench-0"];
+        assert!(output.status.success(), "{output:?}");
+        let summary = &serde_json::from_slice::<Value>(&output.stdout).unwrap()["bench-0"];
         assert_eq!(summary["data_records"], 20_000);
         assert_eq!(summary["crcs_pass"], true);
         assert_eq!(summary["trailing_bytes"], 0);

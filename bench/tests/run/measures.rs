@@ -4,7 +4,7 @@ use std::fs;
 
 use tempfile::TempDir;
 
-use super::{json_of, run_unsynced};
+use super::{failed, json_of, run_unsynced};
 
 #[test]
 fn every_reader_gets_every_record_of_a_fixed_rate_run() {
@@ -37,18 +37,13 @@ fn every_reader_gets_every_record_of_a_fixed_rate_run() {
 fn a_rate_out_of_reach_is_said_to_be_and_its_backlog_counts_as_latency() {
     let dir = TempDir::new().unwrap();
     let args = "--rate 1000000000 --seconds 0.01 --replicas 1 --batch-bytes 1 --in-flight 1 --json";
-    let json = json_of(&run_unsynced(dir.path(), args));
+    let json = failed(&run_unsynced(dir.path(), args), "rate");
     let (sent, unsent) = (&json["records"], &json["rate"]["unsent_records"]);
     assert_eq!(
         sent.as_u64().unwrap() + unsent.as_u64().unwrap(),
         10_000_000
     );
     assert_eq!(json["rate"]["sustained"], false);
-    assert!(
-        json["warnings"]
-            .to_string()
-            .contains("rate was not sustained")
-    );
     // The last was due within 10 ms, and went out after a second of overtime.
     assert!(
         json["latency_us"]["max"].as_u64() >= Some(1_000_000),
@@ -61,13 +56,17 @@ fn the_report_stands_alone_and_escapes_what_the_user_typed() {
     let dir = TempDir::new().unwrap();
     for (lines, charts) in [(0, 0), (1, 3), (5000, 3)] {
         fs::write(dir.path().join("<img>&"), "line\n".repeat(lines)).unwrap();
-        let args = "--input <img>& --replicas 1 --readers 1 --report out.html";
+        let args =
+            "--input <img>& --replicas 1 --readers 1 --catch-up --max-stall 1h --report out.html";
         let output = run_unsynced(dir.path(), args);
         assert!(output.status.success());
         assert!(
             String::from_utf8(output.stdout)
                 .unwrap()
-                .contains("end to end  p50")
+                .contains(match lines {
+                    0 => "end to end  not measured",
+                    _ => "end to end  p50",
+                })
         );
         let page = fs::read_to_string(dir.path().join("out.html")).unwrap();
         assert_eq!(page.matches(r#"<svg role="img""#).count(), charts);

@@ -2,19 +2,25 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use strandline_engine::{Batch, Engine, Finding, IoBackend, LogConfig, Metrics, PartitionName};
+use strandline_engine::{
+    Batch, Engine, EngineBuilder, Finding, IoBackend, LogConfig, Metrics, PartitionName,
+};
 use strandline_replicator::store::EmbeddedStore;
 use strandline_replicator::{NodeId, Partition, PartitionSpec, Replicator, Role};
 
 use super::space::JOURNAL_BYTES;
 use crate::interrupt;
-use crate::run::options::Options;
+use crate::run::load::Load;
 use crate::run::outcome::Warnings;
+use crate::run::plan::{Nodes, segment_bytes};
 use crate::run::progress;
 
 const STORE_DIR: &str = "metadata";
+/// A fast disk takes gigabytes in a second, and the engine's default would let them pile up.
+const RETENTION_CHECK_INTERVAL: Duration = Duration::from_millis(200);
 
 pub struct Cluster {
     /// Each partition's replicas, the leader first.
@@ -29,9 +35,11 @@ impl Cluster {
     pub fn start(
         dir: &Path,
         replicas: u32,
-        options: &Options,
+        load: &Load<'_>,
+        settings: &Nodes,
         warnings: &mut Warnings,
     ) -> Result<Self> {
+        let plan = load.plan;
         let node_dir = |id: u32| dir.join(format!("node-{id}"));
         for path in (1..=replicas).map(node_dir).chain([dir.join(STORE_DIR)]) {
             ensure!(
@@ -45,12 +53,24 @@ impl Cluster {
         let nodes = progress::counting("starting", replicas.into(), |started| {
             let start = |id: u32| {
                 started.store((id - 1).into(), Relaxed);
-                start_node(id, &node_dir(id), &store, options, warnings)
+                let mut engine = Engine::builder(node_dir(id))
+                    .durability(settings.durability)
+                    .journal_bytes(JOURNAL_BYTES)
+                    .io(settings.io);
+                if plan.retention_bytes.is_some() {
+                    engine = engine.maintenance_interval(RETENTION_CHECK_INTERVAL);
+                }
+                start_node(id, engine, &store, warnings)
             };
             (1..=replicas).map(start).collect::<Result<Vec<_>>>()
         })?;
-        let partitions = progress::counting("creating", options.partitions.into(), |created| {
-            create_partitions(&nodes, options.partitions, created)
+        let mut config = LogConfig::default().max_batch_bytes(Batch::SIZE_MAX as u32);
+        if let Some(bytes) = plan.retention_bytes {
+            let segment_bytes = segment_bytes(bytes, load.batch_bytes_max());
+            config = (config.retention_bytes(Some(bytes))).segment_bytes(segment_bytes);
+        }
+        let partitions = progress::counting("creating", plan.partitions.into(), |created| {
+            create_partitions(&nodes, plan.partitions, config, created)
         })?;
         let (leader_ids, partitions) = partitions.into_iter().unzip();
         Ok(Self {
@@ -72,6 +92,15 @@ impl Cluster {
             )
         });
         nodes.filter(|(_, led)| !led.is_empty())
+    }
+
+    /// The folder of each partition's leader.
+    pub fn leader_dirs(&self) -> impl Iterator<Item = PathBuf> {
+        let led = self.partitions.iter().zip(&self.leader_ids);
+        led.filter_map(|(replicas, &leader)| {
+            let (_, engine) = self.nodes.iter().find(|(node, _)| node.id() == leader)?;
+            Some(engine.log(replicas[0].name())?.dir())
+        })
     }
 
     pub fn io_backend(&self) -> IoBackend {
@@ -96,16 +125,11 @@ impl Cluster {
 
 fn start_node(
     id: u32,
-    dir: &Path,
+    builder: EngineBuilder,
     store: &EmbeddedStore,
-    options: &Options,
     warnings: &mut Warnings,
 ) -> Result<(Replicator, Engine)> {
     interrupt::check()?;
-    let builder = Engine::builder(dir)
-        .durability(options.durability())
-        .journal_bytes(JOURNAL_BYTES)
-        .io(options.io());
     let (engine, report) = builder.open()?;
     for finding in report
         .findings()
@@ -124,9 +148,9 @@ fn start_node(
 fn create_partitions(
     nodes: &[(Replicator, Engine)],
     count: u32,
+    config: LogConfig,
     created: &AtomicU64,
 ) -> Result<Vec<(NodeId, Vec<Partition>)>> {
-    let config = LogConfig::default().max_batch_bytes(Batch::SIZE_MAX as u32);
     let mut tickets = Vec::new();
     for index in 0..count {
         // The nodes take turns to lead.

@@ -22,19 +22,21 @@ pub struct Needs {
 }
 
 impl Needs {
-    /// A file must fit whole. A timed run need only get going, since it can stop early.
-    pub fn to_start(self, load: &Load<'_>) -> u64 {
-        let journal = match load.options.durability() {
+    /// A file must fit whole, unless retention deletes some. Any other run need only get going,
+    /// since it can stop early.
+    pub fn to_start(self, load: &Load<'_>, durability: Durability) -> u64 {
+        let journal = match durability {
             Durability::Fsync => JOURNAL_BYTES,
             _ => 0,
         };
         let batch_bytes = match load.input {
             Input::Generated { .. } => 0,
+            Input::Lines(_) if load.plan.retention_bytes.is_some() => 0,
             Input::Lines(lines) => {
                 let records = lines.value_bytes + lines.count * RECORD_FRAMING_MAX as u64;
                 let batches = lines
                     .count
-                    .min(records / u64::from(load.options.batch_bytes) + 1);
+                    .min(records / u64::from(load.plan.batch_bytes) + 1);
                 records + batches * BATCH_HEADER_BYTES
             }
         };

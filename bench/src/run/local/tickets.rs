@@ -57,7 +57,7 @@ impl<'a> Tickets<'a> {
         };
         let tickets = Self {
             load,
-            lanes: (0..load.options.partitions as usize).map(lane).collect(),
+            lanes: (0..load.plan.partitions as usize).map(lane).collect(),
             news,
             count: Mutex::default(),
             has_fallen: Condvar::new(),

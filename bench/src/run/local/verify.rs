@@ -9,8 +9,10 @@ use strandline_replicator::Partition;
 use super::cluster::Cluster;
 use crate::interrupt;
 use crate::run::load::Totals;
+use crate::run::outcome::ReadBack;
 use crate::run::progress;
 use crate::run::source::Source;
+use crate::run::trail::Trail;
 
 const READ_BYTES: usize = 1 << 20;
 
@@ -23,7 +25,7 @@ struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     /// Waits until every replica has committed all that the leader has, and picks the last.
-    fn of_follower(replicas: &'a [Partition]) -> Result<Self> {
+    fn of_follower(replicas: &'a [Partition], next: Offset) -> Result<Self> {
         let end = replicas[0].bounds()?.end;
         for replica in replicas {
             // One that fell out of the ISR under the load serves no reads until it is back.
@@ -39,7 +41,7 @@ impl<'a> Reader<'a> {
         );
         Ok(Self {
             replica,
-            next: Offset::ZERO,
+            next,
             end,
             batches,
         })
@@ -57,17 +59,37 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// Says where the logs first differ from the records that were appended, if they do.
-pub fn first_difference(
-    cluster: &Cluster,
-    source: Source<'_>,
-    totals: &Totals,
-) -> Result<Option<String>> {
-    progress::counting("verifying", totals.records, |done| {
+/// Compares every record with the input.
+pub fn whole(cluster: &Cluster, source: Source<'_>, totals: &Totals) -> Result<ReadBack> {
+    let difference = progress::counting("verifying", totals.records, |done| {
         compare(cluster, source, totals, done)
+    })?;
+    Ok(ReadBack::of(totals.records, difference))
+}
+
+/// Checks what retention has to keep. Without the deleted batches, the input cannot be replayed.
+pub fn retained(cluster: &Cluster, trails: &[Trail]) -> Result<ReadBack> {
+    let records = trails.iter().map(Trail::records_to_verify).sum();
+    progress::counting("verifying", records, |done| {
+        for (replicas, trail) in cluster.partitions.iter().zip(trails) {
+            let mut found = trail.start();
+            let mut reader = Reader::of_follower(replicas, found.next_offset())
+                .context("the followers did not catch up")?;
+            while let Some(batch) = reader.next_batch()? {
+                interrupt::check()?;
+                found.add_batch(&batch)?;
+                done.fetch_add(batch.header().record_count().into(), Relaxed);
+            }
+            let name = reader.replica.name().to_string();
+            if let Some(difference) = trail.difference(&name, found, reader.end) {
+                return Ok(ReadBack::of(records, Some(difference)));
+            }
+        }
+        Ok(ReadBack::of(records, None))
     })
 }
 
+/// Says where the logs first differ from the records that were appended, if they do.
 fn compare(
     cluster: &Cluster,
     mut source: Source<'_>,
@@ -77,7 +99,7 @@ fn compare(
     let readers = cluster
         .partitions
         .iter()
-        .map(|replicas| Reader::of_follower(replicas));
+        .map(|replicas| Reader::of_follower(replicas, Offset::ZERO));
     let mut readers = readers
         .collect::<Result<Vec<_>>>()
         .context("the followers did not catch up")?;

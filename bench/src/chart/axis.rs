@@ -1,24 +1,4 @@
-//! Line charts in SVG. Positions are percentages, so a chart fits any width and its text keeps
-//! its size.
-
-use std::fmt;
-
-/// Beyond this many labels along the bottom, a narrow window hides every other one.
-const NARROW_LABELS_MAX: usize = 5;
-
-pub struct Chart {
-    pub title: &'static str,
-    pub x: Axis,
-    pub y: Axis,
-    pub lines: Vec<Line>,
-}
-
-pub struct Line {
-    pub name: String,
-    pub class: String,
-    /// `None` leaves a gap.
-    pub points: Vec<Option<(f64, f64)>>,
-}
+//! Where values lie along one side of a chart, and which of them are labelled.
 
 pub struct Axis {
     /// Spreads values evenly.
@@ -28,6 +8,20 @@ pub struct Axis {
 }
 
 impl Axis {
+    /// Without ticks.
+    pub fn plain(start: f64, end: f64) -> Self {
+        Self {
+            scale: |value| value,
+            range: [start, end],
+            ticks: Vec::new(),
+        }
+    }
+
+    /// From the top down, with the middle of each row at its index.
+    pub fn rows(count: usize) -> Self {
+        Self::plain(count as f64 - 0.5, -0.5)
+    }
+
     /// From 0 to `end`, with ticks at round numbers.
     pub fn up_to(end: f64, label: impl Fn(f64) -> String) -> Self {
         let step = round_step(end);
@@ -41,6 +35,7 @@ impl Axis {
 
     /// From 0 to a round number above `greatest`.
     pub fn above(greatest: f64, label: impl Fn(f64) -> String) -> Self {
+        let greatest = if greatest > 0.0 { greatest } else { 1.0 };
         let step = round_step(greatest);
         Self::up_to((greatest * 1.02 / step).ceil() * step, label)
     }
@@ -67,6 +62,19 @@ impl Axis {
         }
     }
 
+    /// Ratios, from 2 to the power of `least` to that of `most`.
+    pub fn doublings(least: i32, most: i32) -> Self {
+        let tick = |power| match 2_f64.powi(power) {
+            ratio @ 1.0.. => (ratio, format!("{ratio}×")),
+            ratio => (ratio, format!("1/{}×", ratio.recip())),
+        };
+        Self {
+            scale: f64::log2,
+            range: [least, most].map(|power| 2_f64.powi(power)),
+            ticks: (least..=most).map(tick).collect(),
+        }
+    }
+
     /// Quantiles from the median up, with the same width for each further nine.
     pub fn nines(count: usize) -> Self {
         let ticks = [(0.5, "p50".to_owned())]
@@ -85,7 +93,16 @@ impl Axis {
         }
     }
 
-    fn percent(&self, value: f64) -> f64 {
+    /// The values at its two ends.
+    pub fn range(&self) -> [f64; 2] {
+        self.range
+    }
+
+    pub(super) fn ticks(&self) -> &[(f64, String)] {
+        &self.ticks
+    }
+
+    pub(super) fn percent(&self, value: f64) -> f64 {
         let [start, end] = self.range.map(self.scale);
         100.0 * ((self.scale)(value) - start) / (end - start)
     }
@@ -100,55 +117,4 @@ fn round_step(span: f64) -> f64 {
         .into_iter()
         .find(|&step| step >= rough)
         .unwrap_or(10.0 * power)
-}
-
-/// All of its text is our own, and needs no escaping.
-impl fmt::Display for Chart {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, r#"<div class="legend">"#)?;
-        for Line { name, class, .. } in &self.lines {
-            write!(f, r#"<span><i class="{class}"></i>{name}</span>"#)?;
-        }
-        let title = self.title;
-        writeln!(
-            f,
-            r#"</div><div class="plot"><svg role="img" aria-label="{title}">"#
-        )?;
-        for (value, label) in &self.y.ticks {
-            let y = 100.0 - self.y.percent(*value);
-            write!(f, r#"<line x2="100%" y1="{y:.2}%" y2="{y:.2}%"/>"#)?;
-            writeln!(
-                f,
-                r#"<text x="-8" y="{y:.2}%" dy="4" text-anchor="end">{label}</text>"#
-            )?;
-        }
-        for (index, (value, label)) in self.x.ticks.iter().enumerate() {
-            let x = self.x.percent(*value);
-            let is_minor = self.x.ticks.len() > NARROW_LABELS_MAX && index % 2 == 1;
-            let class = if is_minor { r#" class="minor""# } else { "" };
-            write!(f, r#"<line x1="{x:.2}%" x2="{x:.2}%" y2="100%"/>"#)?;
-            write!(
-                f,
-                r#"<text{class} x="{x:.2}%" y="100%" dy="19" text-anchor="middle">"#
-            )?;
-            writeln!(f, "{label}</text>")?;
-        }
-        writeln!(
-            f,
-            r#"<svg viewBox="0 0 100 100" preserveAspectRatio="none">"#
-        )?;
-        // The first line matters most, so it goes on top.
-        for Line { class, points, .. } in self.lines.iter().rev() {
-            write!(f, r#"<path class="{class}" d=""#)?;
-            for stretch in points.split(Option::is_none) {
-                for (index, &(x, y)) in stretch.iter().flatten().enumerate() {
-                    let command = if index == 0 { 'M' } else { 'L' };
-                    let (x, y) = (self.x.percent(x), 100.0 - self.y.percent(y));
-                    write!(f, "{command}{x:.2} {y:.2}")?;
-                }
-            }
-            writeln!(f, r#""/>"#)?;
-        }
-        writeln!(f, "</svg></svg></div>")
-    }
 }

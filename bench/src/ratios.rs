@@ -1,19 +1,19 @@
 //! `strandline-bench chart`: the ratios of saved `compare` runs, as one SVG.
 
-use std::fmt;
 use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
+use crate::chart::{self, Axis, Chart, Shape};
+
 const WIDTH: f64 = 860.0;
 const MARGIN: f64 = 20.0;
 const PEER_LEFT: f64 = 200.0;
 const PLOT_LEFT: f64 = 360.0;
-const PLOT_RIGHT: f64 = WIDTH - 136.0;
-const RATIO_RIGHT: f64 = WIDTH - 72.0;
-const PLOT_TOP: f64 = 96.0;
+const PLOT_WIDTH: f64 = WIDTH - 136.0 - PLOT_LEFT;
+const PLOT_TOP: f64 = 92.0;
 const ROW_HEIGHT: f64 = 28.0;
 
 /// It has its own background, so it is legible even on a page whose theme is not the system's.
@@ -21,7 +21,7 @@ const STYLE: &str = "\
 svg{--paper:#fff;--ink:#1f2328;--faint:#59636e;--grid:#d1d9e0;--good:#0969da;--bad:#bc4c00}
 @media(prefers-color-scheme:dark){
 svg{--paper:#0d1117;--ink:#f0f6fc;--faint:#9198a1;--grid:#30363d;--good:#4493f8;--bad:#f0883e}}
-text{font:13px system-ui,Helvetica,Arial,sans-serif;fill:var(--ink);dominant-baseline:central}
+text{font:13px system-ui,Helvetica,Arial,sans-serif;fill:var(--ink)}
 .title{font-size:16px;font-weight:600}.ratio{font-weight:600;text-anchor:end}
 .faint{fill:var(--faint)}.tick{fill:var(--faint);text-anchor:middle}.paper{fill:var(--paper)}
 .grid{stroke:var(--grid)}.even{stroke:var(--ink);stroke-width:1.5}.range{stroke:var(--ink)}
@@ -55,7 +55,7 @@ struct Bar {
     range: [f64; 2],
 }
 
-struct Chart {
+struct Ratios {
     bars: Vec<Bar>,
     /// Powers of two at the ends of the axis.
     least: i32,
@@ -69,7 +69,7 @@ pub fn main(options: &Options) -> Result<()> {
         let complaint = || format!("cannot read a `compare` run from {}", path.display());
         outcomes.extend(read().with_context(complaint)?);
     }
-    fs::write(&options.output, Chart::new(outcomes)?.to_string())
+    fs::write(&options.output, Ratios::new(outcomes)?.svg())
         .with_context(|| format!("cannot write {}", options.output.display()))
 }
 
@@ -81,7 +81,7 @@ impl Outcome {
     }
 }
 
-impl Chart {
+impl Ratios {
     fn new(outcomes: Vec<Outcome>) -> Result<Self> {
         ensure!(!outcomes.is_empty(), "there is no row to draw");
         let (mut least, mut most) = (-1, 1);
@@ -108,125 +108,91 @@ impl Chart {
         Ok(Self { bars, least, most })
     }
 
-    fn x(&self, ratio: f64) -> f64 {
-        let share = (ratio.log2() - f64::from(self.least)) / f64::from(self.most - self.least);
-        PLOT_LEFT + share * (PLOT_RIGHT - PLOT_LEFT)
+    fn svg(&self) -> String {
+        let plot_height = ROW_HEIGHT * self.bars.len() as f64;
+        chart::document(
+            "Strandline's ratio to its peer in each benchmark, on a log scale",
+            STYLE,
+            [WIDTH, PLOT_TOP + plot_height + 40.0],
+            &[
+                (self.legend(), [0.0, 0.0], [WIDTH, PLOT_TOP]),
+                (
+                    self.plot(),
+                    [PLOT_LEFT, PLOT_TOP],
+                    [PLOT_WIDTH, plot_height],
+                ),
+            ],
+        )
     }
 
-    fn draw_legend(&self, pen: &mut Pen) -> fmt::Result {
+    /// Its axes count pixels.
+    fn legend(&self) -> Chart {
+        let mut chart = Chart::new(Axis::plain(0.0, WIDTH), Axis::plain(PLOT_TOP, 0.0));
         let title = "Strandline against each peer, on a log scale: above 1× it is ahead";
-        pen.text("title", MARGIN, 28.0, title)?;
+        chart.add("title", Shape::text([MARGIN, 28.0], 0.0, title));
         let y = 58.0;
-        for (verdict, x, label) in [
-            ("reached", MARGIN, "reached"),
-            ("missed", 116.0, "missed"),
-            ("plain", 206.0, "no target"),
-        ] {
-            pen.bar(verdict, x, x + 14.0, y)?;
-            pen.text("faint", x + 22.0, y, label)?;
-        }
-        pen.must(PLOT_LEFT, y)?;
-        pen.text("faint", PLOT_LEFT + 10.0, y, "must reach")?;
-        pen.aim(470.0, y)?;
-        pen.text("faint", 482.0, y, "aim")?;
+        let swatch = |x: f64| (Shape::Rect([x, y - 7.0], [x + 14.0, y + 7.0]), x + 22.0);
+        let must = Shape::Line([PLOT_LEFT, y - 10.0], [PLOT_LEFT, y + 10.0]);
+        let mut keys = vec![
+            ("reached", swatch(MARGIN), "reached"),
+            ("missed", swatch(116.0), "missed"),
+            ("plain", swatch(206.0), "no target"),
+            ("must", (must, PLOT_LEFT + 10.0), "must reach"),
+            ("aim", (Shape::Dot([470.0, y]), 482.0), "aim"),
+        ];
         if self.bars.iter().any(|bar| bar.range[0] < bar.range[1]) {
-            pen.line("range", [530.0, y], [552.0, y])?;
-            pen.text("faint", 560.0, y, "range over runs")?;
+            let range = Shape::Line([530.0, y], [552.0, y]);
+            keys.push(("range", (range, 560.0), "range over runs"));
         }
-        Ok(())
+        for (class, (shape, x), label) in keys {
+            chart.add(class, shape);
+            chart.add("faint", Shape::text([x, y], 0.0, label));
+        }
+        chart
     }
 
-    fn draw_bar(&self, pen: &mut Pen, Bar { median, range }: &Bar, y: f64) -> fmt::Result {
+    fn plot(&self) -> Chart {
+        let rows = Axis::rows(self.bars.len());
+        let [bottom, top] = rows.range();
+        let mut chart = Chart::new(Axis::doublings(self.least, self.most), rows);
+        chart.add("even", Shape::Line([1.0, top], [1.0, bottom]));
+        for (row, bar) in self.bars.iter().enumerate() {
+            bar.draw(&mut chart, row as f64);
+        }
+        chart
+    }
+}
+
+impl Bar {
+    fn draw(&self, chart: &mut Chart, y: f64) {
+        let Self { median, range } = self;
         let verdict = match median.must_reach {
             Some(must) if median.reached.unwrap_or(median.ratio >= must) => "reached",
             Some(_) => "missed",
             None => "plain",
         };
-        pen.text("", MARGIN, y, &median.row)?;
-        pen.text("faint", PEER_LEFT, y, &median.peer_name)?;
-        pen.bar(verdict, self.x(1.0), self.x(median.ratio), y)?;
-        pen.line("range", [self.x(range[0]), y], [self.x(range[1]), y])?;
+        let [left, right] = chart.x().range().map(|x| [x, y]);
+        chart.add("", Shape::text(left, MARGIN - PLOT_LEFT, &median.row));
+        let peer = Shape::text(left, PEER_LEFT - PLOT_LEFT, &median.peer_name);
+        chart.add("faint", peer);
+        let bar = Shape::Rect([1.0, y - 0.25], [median.ratio, y + 0.25]);
+        chart.add(verdict, bar);
+        chart.add("range", Shape::Line([range[0], y], [range[1], y]));
         if let Some(must) = median.must_reach {
-            pen.must(self.x(must), y)?;
+            chart.add("must", Shape::Line([must, y - 0.35], [must, y + 0.35]));
         }
         if let Some(aim) = median.aim {
-            pen.aim(self.x(aim), y)?;
+            chart.add("aim", Shape::Dot([aim, y]));
         }
         if verdict == "missed" {
             // In words too, for those who cannot tell the colours apart.
-            pen.text(verdict, RATIO_RIGHT + 8.0, y, verdict)?;
+            chart.add(verdict, Shape::text(right, 72.0, verdict));
         }
         // Rounded down, so that a near miss does not read as its target.
         let ratio = format!("{:.2}×", (median.ratio * 100.0 + 1e-9).floor() / 100.0);
-        pen.text(&format!("ratio {verdict}"), RATIO_RIGHT, y, &ratio)
-    }
-}
-
-impl fmt::Display for Chart {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let bottom = PLOT_TOP + ROW_HEIGHT * self.bars.len() as f64;
-        let height = bottom + 40.0;
-        writeln!(
-            f,
-            r#"<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}" role="img">
-<title>Strandline's ratio to its peer in each benchmark, on a log scale</title>
-<style>{STYLE}</style>
-<rect class="paper" width="100%" height="100%" rx="6"/>"#
-        )?;
-        let pen = &mut Pen(f);
-        self.draw_legend(pen)?;
-        for power in self.least..=self.most {
-            let ratio = 2_f64.powi(power);
-            let (x, class) = (self.x(ratio), if power == 0 { "even" } else { "grid" });
-            pen.line(class, [x, PLOT_TOP - 6.0], [x, bottom + 4.0])?;
-            let label = match power {
-                0.. => format!("{ratio}×"),
-                _ => format!("1/{}×", ratio.recip()),
-            };
-            pen.text("tick", x, bottom + 18.0, &label)?;
-        }
-        for (index, bar) in self.bars.iter().enumerate() {
-            self.draw_bar(pen, bar, PLOT_TOP + ROW_HEIGHT * (index as f64 + 0.5))?;
-        }
-        writeln!(f, "</svg>")
-    }
-}
-
-/// Draws shapes centred on `y`.
-struct Pen<'a>(&'a mut dyn fmt::Write);
-
-impl Pen<'_> {
-    fn text(&mut self, class: &str, x: f64, y: f64, text: &str) -> fmt::Result {
-        let text = (text.replace('&', "&amp;").replace('<', "&lt;")).replace('>', "&gt;");
-        writeln!(
-            self.0,
-            r#"<text class="{class}" x="{x:.1}" y="{y}">{text}</text>"#
-        )
-    }
-
-    fn line(&mut self, class: &str, [x1, y1]: [f64; 2], [x2, y2]: [f64; 2]) -> fmt::Result {
-        writeln!(
-            self.0,
-            r#"<path class="{class}" d="M{x1:.1} {y1}L{x2:.1} {y2}"/>"#
-        )
-    }
-
-    fn bar(&mut self, class: &str, from: f64, to: f64, y: f64) -> fmt::Result {
-        let (top, bottom) = (y - 7.0, y + 7.0);
-        writeln!(
-            self.0,
-            r#"<path class="{class}" d="M{from:.1} {top}H{to:.1}V{bottom}H{from:.1}z"/>"#
-        )
-    }
-
-    fn must(&mut self, x: f64, y: f64) -> fmt::Result {
-        self.line("must", [x, y - 10.0], [x, y + 10.0])
-    }
-
-    fn aim(&mut self, x: f64, y: f64) -> fmt::Result {
-        writeln!(
-            self.0,
-            r#"<circle class="aim" cx="{x:.1}" cy="{y}" r="4"/>"#
-        )
+        chart.add(
+            &format!("ratio {verdict}"),
+            Shape::text(right, 64.0, &ratio),
+        );
     }
 }
