@@ -15,14 +15,12 @@ const QUICK_CHECK_BYTES: usize = 128 << 10;
 /// A thread begins no batch after this long, so that other requests get their turn.
 const TURN: Duration = Duration::from_millis(5);
 
-/// A result for each of `unchecked`, which are parts of one frame.
+/// A result for each of `unchecked`.
 pub async fn check(
     broker: &Broker,
-    mut unchecked: Vec<Bytes>,
-    frame_bytes: usize,
+    unchecked: Vec<Bytes>,
     deadline: Instant,
 ) -> Vec<Result<Batch, Refusal>> {
-    detach_small(&mut unchecked, frame_bytes);
     let mut checker = Checker {
         checked: Vec::with_capacity(unchecked.len()),
         unchecked: unchecked.into_iter(),
@@ -76,28 +74,4 @@ impl Checker {
 fn is_quick(bytes: &[u8]) -> bool {
     bytes.len() <= QUICK_CHECK_BYTES
         && BatchHeader::parse(bytes).is_ok_and(|header| header.codec() == Codec::None)
-}
-
-/// A log holds a batch until it commits, which may be never, and counts only the batch's size. So
-/// a batch that would keep a much larger frame alive is copied out of it.
-fn detach_small(batches: &mut [Bytes], frame_bytes: usize) {
-    for batch in batches {
-        if batch.len() < frame_bytes / 4 {
-            *batch = Bytes::copy_from_slice(batch);
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_large_batch_keeps_its_frame_alive() {
-        let frame = Bytes::from(vec![7; 1000]);
-        let mut batches = [frame.slice(..100), frame.slice(100..)];
-        detach_small(&mut batches, frame.len());
-        let is_in_frame = |batch: Bytes| frame.as_ptr_range().contains(&batch.as_ptr());
-        assert_eq!(batches.map(is_in_frame), [false, true]);
-    }
 }

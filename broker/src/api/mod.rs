@@ -56,7 +56,6 @@ pub async fn accept<'a>(
     broker: &'a Broker,
     client: IpAddr,
     decoded: Result<(Header, Request), WireError>,
-    frame_bytes: usize,
     charge: impl Send + 'a,
 ) -> Work<'a> {
     let (header, request) = match decoded {
@@ -69,7 +68,7 @@ pub async fn accept<'a>(
     };
     match request {
         Request::Produce(request) => {
-            let writes = produce::submit(broker, request, asked.version, frame_bytes).await;
+            let writes = produce::submit(broker, request, asked.version).await;
             // The logs count the batches now, so a slow commit need not keep other requests out.
             let memory = broker.reply_memory.try_for_writes(writes.held_bytes());
             let memory = memory.ok_or(charge);

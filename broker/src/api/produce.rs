@@ -35,12 +35,7 @@ pub struct Writes {
     topics: Vec<(String, Vec<(i32, Write)>)>,
 }
 
-pub async fn submit(
-    broker: &Broker,
-    mut request: ProduceRequest,
-    version: i16,
-    frame_bytes: usize,
-) -> Writes {
+pub async fn submit(broker: &Broker, mut request: ProduceRequest, version: i16) -> Writes {
     let deadline = Instant::now() + SUBMIT_PATIENCE;
     let commit_patience = patience(request.timeout_ms, COMMIT_PATIENCE_MAX);
     let acks = Acks::try_from(request.acks).map_err(Refusal::from);
@@ -59,7 +54,7 @@ pub async fn submit(
             consume_budget().await;
         }
     }
-    let batches = batches::check(broker, unchecked, frame_bytes, deadline).await;
+    let batches = batches::check(broker, unchecked, deadline).await;
 
     let (mut batches, mut writes) = (batches.into_iter(), Vec::with_capacity(targets.len()));
     for target in targets {

@@ -32,7 +32,6 @@ pub struct Inbound<'a, R> {
 /// A request that has been read.
 pub struct Received {
     pub decoded: Decoded,
-    pub frame_bytes: usize,
     /// Its part of the node's memory.
     pub charge: Charge,
     /// Its part of what its connection may have unanswered.
@@ -70,7 +69,6 @@ impl<'a, R: AsyncRead + Unpin> Inbound<'a, R> {
             .add(size_of::<i32>() + len);
         Ok(Received {
             decoded,
-            frame_bytes: len,
             charge,
             unanswered,
         })

@@ -136,11 +136,10 @@ async fn read<'a>(
         let place = queue.reserve().await.or(Err(Hangup::Stopping))?;
         let Received {
             decoded,
-            frame_bytes,
             charge,
             unanswered,
         } = inbound.next().await?;
-        let work = api::accept(broker, client, decoded, frame_bytes, charge).await;
+        let work = api::accept(broker, client, decoded, charge).await;
         let (answer, (_turn, answered)) = match work {
             Work::Begun(answer) => (answer, (None, None)),
             Work::InTurn(answer) => (answer, Some(oneshot::channel()).unzip()),
