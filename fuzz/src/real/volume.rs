@@ -15,7 +15,7 @@ use rustix::mount::{
     fsopen,
 };
 
-use super::loop_device::LoopDevice;
+use super::loop_device::{LoopDevice, once_free};
 
 /// xfs takes no less than 300 MB.
 const IMAGE_BYTES: u64 = 512 << 20;
@@ -108,7 +108,8 @@ impl Volume {
     pub fn remount(&mut self) -> Result<()> {
         self.root = None;
         self.device.wait_until_unmounted()?;
-        let root = self.file_system.mount(self.device.path());
+        // A child that another thread is starting may hold that wait's claim until it has run `exec`.
+        let root = once_free(|| Ok(self.file_system.mount(self.device.path())?));
         self.root =
             Some(root.with_context(|| format!("cannot mount {}", self.file_system.name()))?);
         Ok(())
