@@ -174,7 +174,7 @@ impl SimNode {
         let (queues, swap) = (Queues::at(now), &mut |it| Ok(swap(it)));
         let node = Node::enrol(id, engine, config, admission, queues.clone(), seed, swap)?;
         let joined = Self::of(node, queues);
-        joined.node().confirm(swap)?;
+        joined.node().membership().confirm(swap)?;
         Ok(joined)
     }
 
@@ -194,11 +194,11 @@ impl SimNode {
 
     /// The cluster's feature level, as far as it has heard.
     pub fn feature_level(&self) -> u32 {
-        self.node().feature_level()
+        self.node().membership().feature_level()
     }
 
     fn is_next_release(&self) -> bool {
-        self.node().config.versions != Versions::SUPPORTED
+        self.node().config().versions != Versions::SUPPORTED
     }
 
     fn node(&self) -> &Arc<Node> {
@@ -212,18 +212,18 @@ impl SimNode {
 
     /// The handle by which it changes a log, for a test that does so behind its back.
     pub fn log(&self, name: &PartitionName) -> Option<ReplicaLog> {
-        self.node().log(name)
+        self.node().context().storage().log(name)
     }
 
     /// Its id, incarnation and disk.
     pub fn identity(&self) -> Identity {
-        self.node().me
+        self.node().context().me()
     }
 
     /// The key, value and time to live of its registration.
     pub fn registration(&self) -> (String, Bytes, Duration) {
         let (key, value) = self.node().registration();
-        (key, value, self.node().config.lease)
+        (key, value, self.node().config().lease)
     }
 
     /// Whether another run holds its key. While so, neither renew nor register.
@@ -244,8 +244,8 @@ impl SimNode {
         let task = self.queues.tasks.lock().pop_front();
         match task {
             None => return false,
-            Some(Task::Advance) => drop(self.node().poll_membership()),
-            Some(Task::Step(slot)) => self.node().step(&slot),
+            Some(Task::Advance) => drop(self.node().membership().poll()),
+            Some(Task::Step(slot)) => slot.step(),
             Some(Task::Read(job) | Task::ReadAhead(job)) => job(),
             Some(Task::Flush(link)) => self.flush(&link),
             Some(Task::Dial(link, _)) => {
@@ -303,7 +303,7 @@ impl SimNode {
 
     /// A connection has come in.
     pub fn accept(&mut self) -> LinkId {
-        let link = self.node().accept();
+        let link = self.node().peers().accept();
         let id = link.id;
         self.connections.insert(id, (link, Decoder::default()));
         id
@@ -314,8 +314,8 @@ impl SimNode {
         if let Some((link, decoder)) = self.connections.get_mut(&link) {
             while !bytes.is_empty() && !link.is_closed() && decoder.fill(&mut bytes).is_ok() {
                 let node = self.replicator.node();
-                if let Err(error) = node.receive(link, decoder) {
-                    node.disconnect(link, error);
+                if let Err(error) = node.peers().receive(link, decoder) {
+                    node.peers().disconnect(link, error);
                 }
             }
         }
@@ -324,7 +324,9 @@ impl SimNode {
     /// A connection has broken, or could not be made.
     pub fn disconnected(&mut self, link: LinkId) {
         if let Some((link, _)) = self.connections.remove(&link) {
-            self.node().disconnect(&link, "the simulator broke it");
+            self.node()
+                .peers()
+                .disconnect(&link, "the simulator broke it");
         }
     }
 
@@ -342,7 +344,7 @@ impl SimNode {
 
     /// A listing of [`PREFIX`]: at the start, and again if the watch breaks.
     pub fn handle_listing(&mut self, listing: Listing) {
-        self.node().handle_listing(listing);
+        self.node().handle_listing(&listing);
     }
 
     /// The watch's next changes.
@@ -365,12 +367,12 @@ impl SimNode {
     pub fn begin_shutdown(&mut self) -> Ticket<()> {
         self.node()
             .begin_shutdown()
-            .timeout(self.node().config.protocol.lag_limit)
+            .timeout(self.node().config().protocol.lag_limit)
     }
 
     /// The inside of its replica of `name`, if it has heard of that partition.
     pub fn inspect(&self, name: &PartitionName) -> Option<Inspection> {
-        let slot = self.node().slot(name)?;
+        let slot = self.node().partitions().slot(name)?;
         let replica = &slot.lock().replica;
         let (leader, record) = (replica.leader(), replica.record());
         let maximal_isr = leader

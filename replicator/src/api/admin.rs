@@ -98,11 +98,14 @@ impl Replicator {
             log_id,
         } = spec;
         let node = self.node().clone();
-        if replicas.contains(&node.me.node) && node.has_unrecorded_log(&name) {
-            return Ticket::ready(&node.alarms, Err(Cause::Halted(Halt::RecordMissing).into()));
+        if replicas.contains(&node.id()) && node.partitions().has_unrecorded_log(&name) {
+            return Ticket::ready(
+                node.timers(),
+                Err(Cause::Halted(Halt::RecordMissing).into()),
+            );
         }
         let edit = Edit::Create {
-            log_id: log_id.unwrap_or_else(|| node.fresh_log_id()),
+            log_id: log_id.unwrap_or_else(|| node.context().fresh_log_id()),
             config,
             replicas,
             min_isr,
@@ -111,9 +114,9 @@ impl Replicator {
         let queued = config
             .check()
             .map_err(Error::from)
-            .and_then(|()| node.create(&name, edit));
+            .and_then(|()| node.partitions().create(&name, edit));
 
-        Ticket::awaiting(&self.node().alarms, Error::Unconfirmed, async move {
+        Ticket::awaiting(self.node().timers(), Error::Unconfirmed, async move {
             let (slot, created) = queued?;
             let failure = match created.timeout(Duration::MAX).await {
                 Ok(()) => Error::Unconfirmed,
@@ -163,15 +166,15 @@ impl Replicator {
         }
         let node = self.node().clone();
         Ok(Ticket::awaiting(
-            &self.node().alarms,
+            self.node().timers(),
             Error::Rejected,
             async move {
                 while !node.has_followed(latest) {
-                    node.engine().ok_or(Cause::Closed)?;
-                    node.alarms.timer(node.alarms.now() + POLL).await;
+                    node.context().storage().engine().ok_or(Cause::Closed)?;
+                    node.timers().sleep_until(node.timers().now() + POLL).await;
                 }
                 for (name, id) in logs {
-                    if let Some(slot) = node.slot(&name) {
+                    if let Some(slot) = node.partitions().slot(&name) {
                         let deleted = Partition::of_log(&node, slot, id).wait_until_deleted();
                         deleted.timeout(Duration::MAX).await?;
                     }
@@ -183,9 +186,9 @@ impl Replicator {
 }
 
 fn can_elect(node: &Node, status: &Status) -> bool {
-    let roster = node.roster();
+    let cluster = node.context().cluster();
     let mut candidates = status.isr.iter().chain(&status.eligible);
-    candidates.any(|candidate| roster.registered.contains_key(candidate))
+    candidates.any(|candidate| cluster.registered().contains_key(candidate))
 }
 
 impl Partition {
@@ -216,10 +219,10 @@ impl Partition {
         match self.grounds_to_force() {
             Ok((epoch, waits_at)) => {
                 let (edit, as_of) = (Edit::Force { node: to, epoch }, as_of.or(waits_at));
-                let recorded = (self.node).request(&self.slot, Some(self.log_id), as_of, edit);
+                let recorded = self.slot.request(Some(self.log_id), as_of, edit);
                 self.elect(to, recorded)
             }
-            Err(error) => Ticket::ready(&self.node.alarms, Err(error)),
+            Err(error) => Ticket::ready(self.node.timers(), Err(error)),
         }
     }
 
@@ -228,7 +231,7 @@ impl Partition {
     fn grounds_to_force(&self) -> Result<(Option<Epoch>, Option<Version>)> {
         let state = self.slot.lock();
         let (record, version) = (self.record(&state)?, state.replica.version());
-        let is_waiting = Waiting::of(record, version, &self.surroundings()).is_some();
+        let is_waiting = Waiting::of(record, version, &self.cluster()).is_some();
         match self.last_known_leader(record, &state) {
             Some(leader) if !is_waiting => Err(Cause::ElectionNotNeeded { leader }.into()),
             leader => Ok((record.epoch, leader.map(|_| version))),
@@ -261,12 +264,13 @@ impl Partition {
     /// removed its log, or has been unregistered for so long that it has stopped serving.
     pub fn wait_until_deleted(&self) -> Ticket<()> {
         let partition = self.clone();
-        Ticket::awaiting(&self.node.alarms, Error::Rejected, async move {
+        Ticket::awaiting(self.node.timers(), Error::Rejected, async move {
             let (node, mut watch) = (&partition.node, Watch::new(&partition.slot));
             loop {
                 // Nothing happens to the partition when an absent node's time runs out.
-                let mut timer =
-                    (node.alarms).timer(node.alarms.now() + node.config.tick_interval());
+                let mut timer = node
+                    .timers()
+                    .sleep_until(node.timers().now() + node.config().tick_interval());
                 let look = poll_fn(|context| {
                     watch.arm(Threshold::AnyStep, context.waker());
                     match partition.is_served() {
@@ -289,13 +293,12 @@ impl Partition {
         let Some(record) = state.replica.record() else {
             return Ok(false);
         };
-        let around = self.surroundings();
+        let around = self.cluster();
         // A swap has brought this state, and a replica may have registered before it, unseen.
         if around.version() < state.replica.version() && !record.retiring.is_empty() {
             return Ok(true);
         }
-        let are_absentees_fenced =
-            around.has_lease() && around.now >= around.roster.absentees_fenced_at;
+        let are_absentees_fenced = around.are_absentees_fenced();
         let mut holders = (record.retiring.iter()).filter(|&(_, &log_id)| log_id == self.log_id);
         Ok((record.log_id == self.log_id && !record.is_tombstone())
             || holders
@@ -319,7 +322,7 @@ impl Partition {
     /// at their next start, or once repaired.
     pub fn reconfigure(&self, config: LogConfig) -> Ticket<()> {
         if let Err(error) = config.check() {
-            return Ticket::ready(&self.node.alarms, Err(error.into()));
+            return Ticket::ready(self.node.timers(), Err(error.into()));
         }
         let recorded = self.edit(Edit::Reconfigure(config));
         let applied = self.wait(Threshold::AnyStep, |partition| {
@@ -329,14 +332,14 @@ impl Partition {
             let log = state.log.as_ref().filter(|_| is_trusted);
             Ok(log.is_none_or(|log| log.config() == recorded).then_some(()))
         });
-        Ticket::awaiting(&self.node.alarms, Error::Unconfirmed, async move {
+        Ticket::awaiting(self.node.timers(), Error::Unconfirmed, async move {
             recorded.timeout(Duration::MAX).await?;
             take_effect(applied).await
         })
     }
 
     fn edit(&self, edit: Edit) -> Ticket<()> {
-        self.node.request(&self.slot, Some(self.log_id), None, edit)
+        self.slot.request(Some(self.log_id), None, edit)
     }
 
     fn elect(&self, node: NodeId, recorded: Ticket<()>) -> Ticket<()> {
@@ -356,7 +359,7 @@ impl Partition {
         judge: impl FnOnce(Status) -> Result<(), Cause> + Send + 'static,
     ) -> Ticket<()> {
         let partition = self.clone();
-        Ticket::awaiting(&self.node.alarms, Error::Unconfirmed, async move {
+        Ticket::awaiting(self.node.timers(), Error::Unconfirmed, async move {
             recorded.timeout(Duration::MAX).await?;
             judge(take_effect(partition.wait_until(is_over)).await?).map_err(Error::Unconfirmed)
         })

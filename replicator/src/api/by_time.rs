@@ -26,18 +26,18 @@ impl Partition {
     pub fn max_timestamp(&self, isolation: Isolation) -> Ticket<Found> {
         match self.latest_offset(isolation) {
             Ok(_) => self.search(move |log| Ok(log.max_timestamp(isolation)?)),
-            Err(error) => Ticket::ready(&self.node.alarms, Err(error)),
+            Err(error) => Ticket::ready(self.node.timers(), Err(error)),
         }
     }
 
     fn search(&self, search: impl FnOnce(&Log) -> Result<Found> + Send + 'static) -> Ticket<Found> {
         let log = (self.leading(&self.slot.lock())).map(|(_, _, log)| log.reader());
         let node = self.node.clone();
-        Ticket::awaiting(&self.node.alarms, Error::Rejected, async move {
+        Ticket::awaiting(self.node.timers(), Error::Rejected, async move {
             let log = log?;
             match log.is_warm(log.bounds().start) {
                 true => search(&log),
-                false => node.read_aside(move || search(&log)).await?,
+                false => node.context().read_aside(move || search(&log)).await?,
             }
         })
     }

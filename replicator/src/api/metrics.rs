@@ -1,7 +1,5 @@
 //! A snapshot of a node's counters, and a census of its partitions.
 
-use std::sync::atomic::Ordering;
-
 use super::replicator::Replicator;
 use crate::error::{Cause, Result};
 use crate::node::{Node, Slot};
@@ -64,22 +62,27 @@ impl Replicator {
     pub fn metrics(&self) -> Result<Metrics> {
         let node = self.node();
         let mut partitions = Census::default();
-        for slot in node.slots() {
+        for slot in node.partitions().slots() {
             partitions.count(node, &slot);
         }
-        let counters = &node.counters;
+        let counters = node.context().counters();
         Ok(Metrics {
-            engine: node.engine().ok_or(Cause::Closed)?.metrics(),
+            engine: node
+                .context()
+                .storage()
+                .engine()
+                .ok_or(Cause::Closed)?
+                .metrics(),
             partitions,
-            peers: node.roster().links.len() as u64,
+            peers: node.context().cluster().links().len() as u64,
             pushed_bytes: counters.pushed_bytes.get(),
             copied_bytes: counters.copied_bytes.get(),
             isr_shrinks: counters.isr_shrinks.get(),
             isr_expansions: counters.isr_expansions.get(),
             elections_won: counters.elections_won.get(),
             cold_reads: counters.cold_reads.get(),
-            feature_level: node.feature_level(),
-            has_store_alarm: node.has_store_alarm.load(Ordering::Relaxed),
+            feature_level: node.membership().feature_level(),
+            has_store_alarm: node.has_store_alarm(),
         })
     }
 }
@@ -96,10 +99,10 @@ impl Census {
             return;
         };
         self.total += 1;
-        self.held += u64::from(record.replicas.contains(&node.me.node));
+        self.held += u64::from(record.replicas.contains(&node.id()));
         let Some((leader, log)) = replica.leader().zip(state.log.as_ref()) else {
-            let leader = living_leader(record, replica.version(), &node.surroundings(slot));
-            self.leaderless += u64::from(leader.is_none_or(|leader| leader == node.me.node));
+            let leader = living_leader(record, replica.version(), &slot.cluster());
+            self.leaderless += u64::from(leader.is_none_or(|leader| leader == node.id()));
             return;
         };
         self.led += 1;

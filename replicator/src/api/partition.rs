@@ -9,7 +9,7 @@ use strandline_engine::{
 };
 
 use crate::error::{Cause, Error, Result};
-use crate::node::{Node, Office, Slot, State, Surroundings, Threshold, Ticket, Watch};
+use crate::node::{ClusterSnapshot, Node, Office, Slot, State, Threshold, Ticket, Watch};
 use crate::protocol::{Leader, NodeId, PartitionRecord, living_leader};
 
 /// One partition, as seen from one node. Cheap to clone.
@@ -42,7 +42,7 @@ impl Partition {
 
     /// Its name.
     pub fn name(&self) -> &PartitionName {
-        &self.slot.name
+        self.slot.name()
     }
 
     /// What tells it from other partitions that have had its name.
@@ -106,7 +106,7 @@ impl Partition {
     pub fn latest_offset(&self, isolation: Isolation) -> Result<Offset> {
         let state = self.slot.lock();
         let (record, leader, log) = self.leading(&state)?;
-        if !leader.is_assured(record, &self.surroundings()) {
+        if !leader.is_assured(record, &self.cluster()) {
             return Err(Cause::NotLeader { leader: None }.into());
         }
         let bounds = log.bounds();
@@ -132,10 +132,10 @@ impl Partition {
     pub fn select_replica(&self, rack: &str, offset: Offset) -> Result<NodeId> {
         let state = self.slot.lock();
         let (record, leader, log) = self.leading(&state)?;
-        let (me, roster) = (self.node.me.node, self.node.roster());
+        let (me, cluster) = (self.node.id(), self.node.context().cluster());
         let in_rack = |node| {
-            roster
-                .registered
+            cluster
+                .registered()
                 .get(&node)
                 .is_some_and(|n| n.rack.as_deref() == Some(rack))
         };
@@ -166,15 +166,15 @@ impl Partition {
         mut look: impl FnMut(&Self) -> Result<Option<T>> + Send + 'static,
     ) -> Ticket<T> {
         let partition = self.clone();
-        Ticket::awaiting(&self.node.alarms, Error::Rejected, async move {
+        Ticket::awaiting(self.node.timers(), Error::Rejected, async move {
             Watch::new(&partition.slot)
                 .until(threshold, || look(&partition).transpose())
                 .await
         })
     }
 
-    pub(super) fn surroundings(&self) -> Surroundings {
-        self.node.surroundings(&self.slot)
+    pub(super) fn cluster(&self) -> ClusterSnapshot {
+        self.slot.cluster()
     }
 
     pub(super) fn record<'a>(&self, state: &'a State) -> Result<&'a PartitionRecord> {
@@ -225,8 +225,8 @@ impl Partition {
         record: &PartitionRecord,
         state: &State,
     ) -> Option<NodeId> {
-        let me = self.node.me.node;
-        let other = living_leader(record, state.replica.version(), &self.surroundings());
+        let me = self.node.id();
+        let other = living_leader(record, state.replica.version(), &self.cluster());
         state
             .replica
             .leader()
@@ -235,8 +235,8 @@ impl Partition {
     }
 
     fn is_fenced(&self, state: &State) -> bool {
-        let around = self.surroundings();
-        (state.replica).is_fenced(around.now, &around, &self.node.config.protocol)
+        let around = self.cluster();
+        (state.replica).is_fenced(around.now(), &around, &self.node.config().protocol)
     }
 
     pub(super) fn readable_log(&self) -> Result<Log> {
@@ -261,9 +261,9 @@ impl Partition {
     }
 
     fn served_log(&self, state: &State) -> Result<Log> {
-        let (record, around) = (self.record(state)?, self.surroundings());
-        let Node { me, config, .. } = &*self.node;
-        let serves = (state.replica).serves_reads(me.node, around.now, &around, &config.protocol);
+        let (record, around) = (self.record(state)?, self.cluster());
+        let (me, config) = (self.node.id(), self.node.config());
+        let serves = (state.replica).serves_reads(me, around.now(), &around, &config.protocol);
         let log = (state.log.as_ref().filter(|_| serves)).map(ReplicaLog::reader);
         log.ok_or_else(|| {
             let leader = self.leader(record, state);
@@ -274,11 +274,6 @@ impl Partition {
 
 impl fmt::Debug for Partition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "Partition({} on node {})",
-            self.name(),
-            self.node.me.node
-        )
+        write!(f, "Partition({} on node {})", self.name(), self.node.id())
     }
 }

@@ -64,14 +64,14 @@ impl Replicator {
 
     /// This node's id.
     pub fn id(&self) -> NodeId {
-        self.node().me.node
+        self.node().id()
     }
 
     /// Whether this node can do its job. If not, a front-end should send its clients to another.
     /// With the store down for every node, it still can. This waits for no disk and no partition.
     pub fn health(&self) -> Result<(), Unhealthy> {
         match self.node() {
-            node if node.engine().is_none() => Err(Unhealthy::Stopped),
+            node if node.context().storage().engine().is_none() => Err(Unhealthy::Stopped),
             node if node.is_superseded() => Err(Unhealthy::Superseded),
             node if node.is_hung() => Err(Unhealthy::Hung),
             node if node.is_cut_off() => Err(Unhealthy::CutOff),
@@ -87,8 +87,8 @@ impl Replicator {
 
     /// The nodes that are registered, this one included, by id.
     pub fn nodes(&self) -> Vec<NodeInfo> {
-        let roster = self.node().roster();
-        let nodes = roster.registered.iter().map(|(&id, entry)| NodeInfo {
+        let cluster = self.node().context().cluster();
+        let nodes = cluster.registered().iter().map(|(&id, entry)| NodeInfo {
             id,
             address: entry.address.clone(),
             rack: entry.rack.clone(),
@@ -100,7 +100,7 @@ impl Replicator {
     /// Any partition of the cluster, whether or not this node is a replica of it. One created
     /// elsewhere appears a moment later; [`ensure_partition`](Self::ensure_partition) waits.
     pub fn partition(&self, name: &PartitionName) -> Result<Partition> {
-        let slot = self.node().slot(name);
+        let slot = self.node().partitions().slot(name);
         if slot
             .as_ref()
             .is_some_and(|slot| slot.lock().replica.is_unreadable())
@@ -113,7 +113,7 @@ impl Replicator {
 
     /// Every partition of the cluster, by name.
     pub fn partitions(&self) -> Vec<Partition> {
-        let slots = self.node().slots().into_iter();
+        let slots = self.node().partitions().slots().into_iter();
         slots
             .filter_map(|slot| Partition::open(self.node(), slot))
             .collect()
@@ -122,13 +122,13 @@ impl Replicator {
     /// Whether this node holds a log of that name which the store does not account for. It can be
     /// no replica of a new partition of that name until an operator has moved the log away.
     pub fn has_unrecorded_log(&self, name: &PartitionName) -> bool {
-        self.node().has_unrecorded_log(name)
+        self.node().partitions().has_unrecorded_log(name)
     }
 
     /// Subscribes to every later change of role, leader, ISR or standing. To miss nothing,
     /// subscribe first and then look at the [`partitions`](Self::partitions).
     pub fn events(&self) -> Events {
-        self.node().subscribers.subscribe()
+        self.node().context().subscribers().subscribe()
     }
 
     /// Lets the writes under way commit, hands each partition that this node leads to a
@@ -144,7 +144,7 @@ impl Replicator {
         let node = self.node();
         let handed_over = node
             .begin_shutdown()
-            .timeout(node.config.protocol.lag_limit)
+            .timeout(node.config().protocol.lag_limit)
             .blocking();
         handed_over.and(pool.leave())
     }

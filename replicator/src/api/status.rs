@@ -83,7 +83,7 @@ impl Partition {
             epochs: log.map(Log::epochs).unwrap_or_default(),
             reach: log.map(|log| record.history.reach(&log.lineage(), log.bounds().end)),
             version: replica.version(),
-            waiting: Waiting::of(record, replica.version(), &self.surroundings()),
+            waiting: Waiting::of(record, replica.version(), &self.cluster()),
             leader: self.leader(record, &state),
             successor: record.successor.map(|successor| successor.node),
             epoch: record.epoch,

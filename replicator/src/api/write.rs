@@ -115,21 +115,21 @@ impl Partition {
         let everywhere = self.wait(Threshold::AnyStep, move |partition| {
             let state = partition.slot.lock();
             let (record, leader, _) = partition.leading(&state)?;
-            Ok((leader.has_trimmed(record, partition.node.me.node, offset)).then_some(()))
+            Ok((leader.has_trimmed(record, partition.node.id(), offset)).then_some(()))
         });
-        Ticket::awaiting(&self.node.alarms, Error::Unconfirmed, async move {
+        Ticket::awaiting(self.node.timers(), Error::Unconfirmed, async move {
             here?.await?;
             take_effect(everywhere).await
         })
     }
 
     fn attempt(&self, batch: &Batch, acks: Acks) -> Result<Attempt> {
-        let (promise, ticket) = Ticket::promised(&self.node.alarms);
+        let (promise, ticket) = Ticket::promised(self.node.timers());
         let mut state = self.slot.lock();
         let (record, leader, log) = self.leading(&state)?;
 
         // A deposed leader cannot commit, but nothing else would stop it from acknowledging alone.
-        let may_be_deposed = acks != Acks::All && !leader.is_assured(record, &self.surroundings());
+        let may_be_deposed = acks != Acks::All && !leader.is_assured(record, &self.cluster());
         if may_be_deposed || !leader.takes_writes() {
             return Err(Cause::NotLeader { leader: None }.into());
         }
@@ -137,7 +137,7 @@ impl Partition {
         if acks == Acks::All && in_sync < needed {
             return Err(Cause::NotEnoughReplicas { in_sync, needed }.into());
         }
-        let now = || self.node.alarms.now();
+        let now = || self.node.timers().now();
         let full_since = match acks {
             Acks::None => None,
             Acks::Leader => state.waiters.durable_full_since(now),
@@ -152,7 +152,7 @@ impl Partition {
             return Ok(Attempt::Held { since });
         }
         let has_followers = record.replicas.len() > 1;
-        let appended = match self.node.watchdog.watch(|| log.try_append(batch)) {
+        let appended = match self.node.watchdog().watch(|| log.try_append(batch)) {
             Err(strandline_engine::Error::Busy) => return Ok(Attempt::LogBusy(log.reader())),
             Err(error) if error.kind() == ErrorKind::Storage => {
                 state.replica.handle_disk_refused(batch.bytes().len());
@@ -194,7 +194,10 @@ impl Partition {
                     Attempt::Taken(ticket) => return Poll::Ready(Ok(ticket)),
                     Attempt::LogBusy(log) => std::task::ready!(log.poll_room(context)),
                     Attempt::Held { since } => {
-                        let timer = self.node.alarms.timer(since.saturating_add(stall_timeout));
+                        let timer = self
+                            .node
+                            .timers()
+                            .sleep_until(since.saturating_add(stall_timeout));
                         let expiry = Pin::new(stalled.insert(timer)).poll(context);
                         return expiry.map(|()| Err(Cause::Busy.into()));
                     }
@@ -247,10 +250,10 @@ impl Submit<'_> {
             Ok(Attempt::Taken(ticket)) => Ok(Ok(ticket)),
             Err(error) => Ok(Err(error)),
             Ok(Attempt::Held { .. } | Attempt::LogBusy(_)) => {
-                let (partition, alarms) = (self.partition.clone(), &self.partition.node.alarms);
+                let (partition, timers) = (self.partition.clone(), self.partition.node.timers());
                 let append =
                     partition.append_when_room(self.batch.clone(), self.acks, self.stall_timeout);
-                Err(Ticket::awaiting(alarms, Error::Rejected, append).timeout(self.timeout))
+                Err(Ticket::awaiting(timers, Error::Rejected, append).timeout(self.timeout))
             }
         }
     }

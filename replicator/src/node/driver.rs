@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::link::Link;
-use super::readers::ReadJob;
 use super::slot::Slot;
 use crate::store::Swap;
+
+pub type ReadJob = Box<dyn FnOnce() + Send>;
 
 /// Called from any thread, with the node's locks held, so it only queues.
 pub trait Driver: Send + Sync {
@@ -21,7 +22,7 @@ pub trait Driver: Send + Sync {
 }
 
 pub enum Task {
-    /// Call [`Node::step`](super::Node::step).
+    /// Call [`Slot::step`].
     Step(Arc<Slot>),
     /// Send the link's outbox, or hang up if it is closed.
     Flush(Arc<Link>),

@@ -10,8 +10,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-use super::alarms::Alarms;
 use super::driver::{Driver, Task};
+use super::timers::Timers;
 use crate::protocol::{Heartbeat, LinkId, NodeId};
 use crate::wire::{Frame, Hello};
 
@@ -46,7 +46,7 @@ struct Flow {
     tail: Vec<u8>,
     queued_bytes: usize,
     flush: Flush,
-    has_alarm: bool,
+    has_timer: bool,
     /// Pushed and not yet acknowledged, over all partitions.
     in_flight_bytes: usize,
     /// The partitions waiting for room, by number, served in turn.
@@ -82,7 +82,7 @@ impl Link {
         })
     }
 
-    pub fn send(self: &Arc<Self>, frame: Frame, alarms: &Alarms) {
+    pub fn send(self: &Arc<Self>, frame: Frame, timers: &Timers) {
         let mut flow = self.flow.lock();
         if self.is_closed() {
             return;
@@ -107,9 +107,9 @@ impl Link {
             self.schedule_flush(&mut flow);
         } else if flow.flush == Flush::Idle {
             flow.flush = Flush::Soon;
-            if !mem::replace(&mut flow.has_alarm, true) {
+            if !mem::replace(&mut flow.has_timer, true) {
                 drop(flow);
-                alarms.set(alarms.now() + NEWS_DELAY, self.clone().into(), None);
+                timers.set(timers.now() + NEWS_DELAY, self.clone().into(), None);
             }
         }
     }
@@ -217,11 +217,11 @@ impl Flow {
     }
 }
 
-/// The alarm for news that found no frame to travel with.
+/// The timer for news that found no frame to travel with.
 impl Wake for Link {
     fn wake(self: Arc<Self>) {
         let mut flow = self.flow.lock();
-        flow.has_alarm = false;
+        flow.has_timer = false;
         if flow.flush == Flush::Soon {
             self.schedule_flush(&mut flow);
         }

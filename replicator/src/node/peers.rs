@@ -4,19 +4,30 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
-use super::Node;
+use parking_lot::Mutex;
+
+use super::cluster_state::ClusterState;
+use super::context::NodeContext;
 use super::driver::Task;
 use super::link::Link;
+use super::partitions::Partitions;
 use crate::protocol::{Heartbeat, LinkId, NodeId};
-use crate::wire::{Decoder, Frame, Hello, Versions, WireError};
+use crate::wire::{ClusterId, Decoder, Frame, Hello, Versions, WireError};
 
 /// How many accepted connections may have yet to say hello. One more closes the oldest.
 const STRANGERS_MAX: usize = 256;
 
+pub struct Peers {
+    context: Arc<NodeContext>,
+    partitions: Arc<Partitions>,
+    cluster_id: ClusterId,
+    links: Mutex<Links>,
+}
+
 #[derive(Default)]
-pub(super) struct Links {
+struct Links {
     /// Each open link, and when it was last heard from.
     open: BTreeMap<LinkId, (Arc<Link>, Duration)>,
     count: u64,
@@ -24,15 +35,28 @@ pub(super) struct Links {
     unreached: BTreeSet<NodeId>,
 }
 
-impl Node {
+impl Peers {
+    pub(super) fn new(
+        context: Arc<NodeContext>,
+        partitions: Arc<Partitions>,
+        cluster_id: ClusterId,
+    ) -> Self {
+        Self {
+            context,
+            partitions,
+            cluster_id,
+            links: Mutex::default(),
+        }
+    }
+
     fn open_link(&self, links: &mut Links, dialled: Option<NodeId>) -> Arc<Link> {
         links.count += 1;
         let (id, window) = (
             LinkId::new(links.count),
-            self.config.connection_window_bytes,
+            self.context.config().connection_window_bytes,
         );
-        let link = Link::new(id, dialled, window, self.driver.clone());
-        links.open.insert(id, (link.clone(), self.driver.now()));
+        let link = Link::new(id, dialled, window, self.context.driver().clone());
+        links.open.insert(id, (link.clone(), self.context.now()));
         link
     }
 
@@ -50,14 +74,14 @@ impl Node {
         link
     }
 
-    pub(super) fn dial_missing(&self) {
-        if self.is_superseded() {
+    fn dial_missing(&self) {
+        let cluster = self.context.cluster();
+        if cluster.rival().is_some() {
             return;
         }
-        let roster = self.roster();
         let mut links = self.links.lock();
-        let unlinked = (roster.registered.range(self.me.node..))
-            .filter(|(node, _)| **node != self.me.node && !roster.links.contains_key(node));
+        let unlinked = (cluster.registered().range(self.context.id()..))
+            .filter(|(node, _)| **node != self.context.id() && !cluster.links().contains_key(node));
         for (&node, entry) in unlinked {
             if !links
                 .open
@@ -65,7 +89,8 @@ impl Node {
                 .any(|(link, _)| link.dialled == Some(node))
             {
                 let link = self.open_link(&mut links, Some(node));
-                self.driver
+                self.context
+                    .driver()
                     .schedule(Task::Dial(link.clone(), entry.address.clone()));
                 self.greet(&link, node);
             }
@@ -73,15 +98,15 @@ impl Node {
     }
 
     fn greet(&self, link: &Arc<Link>, to: NodeId) {
-        let (from, incarnation) = (self.me.node, self.me.incarnation);
+        let (from, incarnation) = (self.context.id(), self.context.me().incarnation);
         let hello = Hello {
-            cluster: self.cluster,
+            cluster: self.cluster_id,
             from,
             incarnation,
             to,
-            versions: self.config.versions,
+            versions: self.context.config().versions,
         };
-        link.send(Frame::Hello(hello), &self.alarms);
+        link.send(Frame::Hello(hello), self.context.timers());
     }
 
     /// Takes in every whole frame that `decoder` holds. After a bad one, the caller must
@@ -106,9 +131,13 @@ impl Node {
             }
             (Some(hello), Frame::Heartbeat(heartbeat)) => {
                 *link.heartbeat.lock() = Some(heartbeat);
-                let (me, own) = (self.me.node, self.time_of_day());
-                self.clocks.note(me, own, hello.from, heartbeat.time_of_day);
-                self.clocks.review(self.roster().others(me));
+                let (me, own) = (self.context.id(), self.context.storage().time_of_day());
+                self.context
+                    .clocks()
+                    .note(me, own, hello.from, heartbeat.time_of_day);
+                self.context
+                    .clocks()
+                    .review(self.context.cluster().others());
             }
             // A later release sends this one only what it can do without.
             (Some(hello), Frame::Unknown) if hello.versions.max > Versions::SUPPORTED.max => {}
@@ -119,13 +148,12 @@ impl Node {
             }
             (_, Frame::Stopping) => {
                 if !link.peer_is_stopping.swap(true, Ordering::AcqRel) {
-                    self.wake_all();
+                    self.partitions.wake_all();
                 }
             }
             (Some(hello), Frame::Message(message)) => {
-                let slot = self.routes.read().get(&message.log_id).cloned();
-                if let Some(slot) = slot {
-                    self.deliver(&slot, hello.from, link.id, message);
+                if let Some(slot) = self.partitions.route(message.log_id) {
+                    slot.deliver(hello.from, link.id, message);
                 }
             }
         }
@@ -133,16 +161,22 @@ impl Node {
     }
 
     fn handle_hello(&self, link: &Arc<Link>, hello: Hello) -> Result<(), WireError> {
-        if hello.cluster != self.cluster {
+        if hello.cluster != self.cluster_id {
             return Err(WireError::Malformed("the peer belongs to another cluster"));
         }
-        if self.config.versions.negotiate(hello.versions).is_none() {
+        if self
+            .context
+            .config()
+            .versions
+            .negotiate(hello.versions)
+            .is_none()
+        {
             return Err(WireError::NoCommonVersion(hello.versions));
         }
         let expected = link
             .dialled
-            .map_or(hello.from < self.me.node, |node| hello.from == node);
-        if hello.to != self.me.node || !expected {
+            .map_or(hello.from < self.context.id(), |node| hello.from == node);
+        if hello.to != self.context.id() || !expected {
             return Err(WireError::Malformed(
                 "the peer is not, or does not want, the right node",
             ));
@@ -152,20 +186,17 @@ impl Node {
         if link.dialled.is_none() {
             self.greet(link, hello.from);
         }
-        let (replaced, is_stopping) = self.update_roster(|roster| {
-            // Closed meanwhile, it would never be taken out again.
-            let replaced =
-                (!link.is_closed()).then(|| roster.links.insert(hello.from, link.clone()));
-            (replaced.flatten(), roster.is_stopping)
+        let (replaced, is_stopping) = self.context.update_cluster(|cluster| {
+            (cluster.insert_link(hello.from, link), cluster.is_stopping())
         });
         self.send_heartbeat(link, hello.from);
         if is_stopping {
-            link.send(Frame::Stopping, &self.alarms);
+            link.send(Frame::Stopping, self.context.timers());
         }
         if let Some(replaced) = replaced {
             self.disconnect(&replaced, "the peer has connected again");
         }
-        self.wake_all();
+        self.partitions.wake_all();
         Ok(())
     }
 
@@ -176,12 +207,12 @@ impl Node {
             && !link.is_closed()
             && self.links.lock().unreached.insert(peer)
         {
-            let roster = self.roster();
-            let address = roster
-                .registered
+            let cluster = self.context.cluster();
+            let address = cluster
+                .registered()
                 .get(&peer)
                 .map(|entry| entry.address.as_str());
-            tracing::warn!(node = %self.me.node, %peer, address, %reason, "cannot reach a peer");
+            tracing::warn!(node = %self.context.id(), %peer, address, %reason, "cannot reach a peer");
         }
         self.hang_up(link, reason);
     }
@@ -192,18 +223,13 @@ impl Node {
         }
         link.close();
         let peer = link.hello.get().map(|hello| hello.from);
-        tracing::debug!(node = %self.me.node, ?peer, %reason, "a connection ended");
-        let was_in_use = self.update_roster(|roster| {
-            let before = roster.links.len();
-            roster.links.retain(|_, used| used.id != link.id);
-            roster.links.len() < before
-        });
-        if was_in_use {
-            self.wake_all();
+        tracing::debug!(node = %self.context.id(), ?peer, %reason, "a connection ended");
+        if self.context.update_cluster(|it| it.remove_link(link.id)) {
+            self.partitions.wake_all();
         }
     }
 
-    pub(super) fn disconnect_if(&self, reason: &str, condition: impl Fn(&Link) -> bool) {
+    fn disconnect_if(&self, reason: &str, condition: impl Fn(&Link) -> bool) {
         let links: Vec<_> = self
             .links
             .lock()
@@ -216,30 +242,54 @@ impl Node {
         }
     }
 
-    pub(super) fn close_links(&self) {
+    pub(super) fn close(&self) {
         self.disconnect_if("this node has stopped", |_| true);
     }
 
-    pub(super) fn tick(&self, now: Duration) {
-        let is_held_up = self.driver.busy_for() > self.config.stall_limit();
-        let (awake_since, has_lapsed) = self.update_roster(|roster| {
-            if is_held_up || now > roster.last_tick + self.config.stall_limit() {
-                roster.awake_since = now;
-            }
-            let has_lapsed = roster.last_tick < roster.lease_until && roster.lease_until <= now;
-            roster.last_tick = now;
-            (roster.awake_since, has_lapsed)
+    /// Tells every peer that this node is stopping, now or when it connects.
+    pub(super) fn begin_shutdown(&self) {
+        let links = self.context.update_cluster(|cluster| {
+            cluster.begin_shutdown();
+            cluster.links().clone()
         });
-        // Idle partitions too must stop serving, and deleting by settings that may now be stale.
-        if self.review_contact(now) || has_lapsed {
-            self.wake_all();
+        for link in links.values() {
+            link.send(Frame::Stopping, self.context.timers());
         }
+    }
+
+    /// Drops the connections that new registrations have outdated, and dials the newcomers.
+    pub(super) fn handle_registrations(&self, before: &ClusterState, after: &ClusterState) {
+        if let Some(rival) = after.rival().filter(|&it| Some(it) != before.rival()) {
+            tracing::error!(
+                node = %self.context.id(), other = %rival.address,
+                "another process has registered with this node's id; this one stands aside"
+            );
+            self.disconnect_if("this node is superseded", |_| true);
+        }
+        // A host that died without a word leaves a connection that only looks open.
+        self.disconnect_if("the peer has restarted", |link| {
+            let hello = link.hello.get();
+            let Some(node) = hello.map(|hello| hello.from).or(link.dialled) else {
+                return false;
+            };
+            after.registered().get(&node).is_some_and(|entry| {
+                before.registered().get(&node) != Some(entry)
+                    && Some(entry.incarnation) != hello.map(|hello| hello.incarnation)
+            })
+        });
+        self.dial_missing();
+    }
+
+    /// Drops the silent connections, sends heartbeats, and dials again.
+    pub(super) fn tick(&self, now: Duration) {
+        let awake_since = self.context.cluster().awake_since();
         let mut lost = Vec::new();
         for (link, heard_at) in self.links.lock().open.values_mut() {
             if link.take_heard() {
                 *heard_at = now;
             }
-            let silent = now >= awake_since.max(*heard_at) + self.config.protocol.silence_limit();
+            let silent =
+                now >= awake_since.max(*heard_at) + self.context.config().protocol.silence_limit();
             if silent || link.is_overdrawn() {
                 lost.push(link.clone());
             }
@@ -247,66 +297,24 @@ impl Node {
         for link in lost {
             self.disconnect(&link, "the peer is silent, or does not read");
         }
-        let roster = self.roster();
-        for (&peer, link) in &roster.links {
+        let cluster = self.context.cluster();
+        for (&peer, link) in cluster.links() {
             self.send_heartbeat(link, peer);
         }
-        self.clocks.review(roster.others(self.me.node));
+        self.context.clocks().review(cluster.others());
         self.dial_missing();
     }
 
-    /// Returns whether this node has been cut off since the last tick, or has come back.
-    fn review_contact(&self, now: Duration) -> bool {
-        let node = self.me.node;
-        // A member that is down can start unseen, and go on without this node.
-        let has_fellows = (self.membership.lock().as_ref()).is_some_and(|it| it.has_others());
-        let (was_cut_off, is_cut_off) = self.update_roster(|roster| {
-            let delay = self.config.fencing_delay();
-            let vouches = |peer| {
-                let heartbeat = roster.links.get(&peer).and_then(|it| *it.heartbeat.lock());
-                heartbeat.is_some_and(|it| it.vouches_after(now.saturating_sub(delay)))
-            };
-            // One peer may lag behind another, which has counted on this node being fenced by now.
-            let may_serve = !roster.is_cut_off(now) || roster.others(node).all(vouches);
-            // Peers that see a new registration say nothing of what happened before it.
-            let validity = match may_serve && roster.has_seen_registration() {
-                true => delay,
-                false => Duration::ZERO,
-            };
-            let heartbeats = roster.links.values().filter_map(|it| *it.heartbeat.lock());
-            roster.contact.review(heartbeats, roster.version, validity);
-            if !has_fellows && roster.others(node).next().is_none() && !roster.is_cut_off(now) {
-                roster.contact.vouch_until(now + validity);
-            }
-            let is_cut_off = roster.is_cut_off(now);
-            (
-                std::mem::replace(&mut roster.was_cut_off, is_cut_off),
-                is_cut_off,
-            )
-        });
-        match (was_cut_off, is_cut_off) {
-            (false, true) => tracing::error!(%node, "this node is cut off, and serves nothing"),
-            (true, false) => tracing::info!(%node, "this node is back in touch"),
-            _ => {}
-        }
-        was_cut_off != is_cut_off
-    }
-
     fn send_heartbeat(&self, link: &Arc<Link>, to: NodeId) {
-        let roster = self.roster();
-        let registered = roster.registered.get(&to).map(|entry| entry.incarnation);
+        let cluster = self.context.cluster();
+        let registered = cluster.registered().get(&to).map(|entry| entry.incarnation);
         let heartbeat = Heartbeat {
-            sent_at: self.driver.now(),
+            sent_at: self.context.now(),
             echo: link.heartbeat.lock().map(|heard| heard.sent_at),
-            time_of_day: self.time_of_day(),
-            store_version: roster.version,
+            time_of_day: self.context.storage().time_of_day(),
+            store_version: cluster.version(),
             sees_registration: registered == link.hello.get().map(|hello| hello.incarnation),
         };
-        link.send(Frame::Heartbeat(heartbeat), &self.alarms);
-    }
-
-    fn time_of_day(&self) -> Duration {
-        let time = self.engine().map(|engine| engine.time_of_day());
-        (time.and_then(|time| time.duration_since(UNIX_EPOCH).ok())).unwrap_or_default()
+        link.send(Frame::Heartbeat(heartbeat), self.context.timers());
     }
 }

@@ -7,7 +7,7 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
-use super::alarms::{Alarm, Alarms};
+use super::timers::{Timer, Timers};
 use crate::error::{Cause, Error, Result};
 
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -20,10 +20,10 @@ pub struct Ticket<T> {
     source: Source<T>,
     /// What a timeout says of the operation.
     on_timeout: fn(Cause) -> Error,
-    alarms: Arc<Alarms>,
+    timers: Arc<Timers>,
     issued: Duration,
     deadline: Duration,
-    alarm: Option<Alarm>,
+    timer: Option<Timer>,
 }
 
 enum Source<T> {
@@ -43,39 +43,39 @@ impl<T> Promise<T> {
 }
 
 impl<T> Ticket<T> {
-    fn new(alarms: &Arc<Alarms>, source: Source<T>, on_timeout: fn(Cause) -> Error) -> Self {
-        let (alarms, issued) = (alarms.clone(), alarms.now());
+    fn new(timers: &Arc<Timers>, source: Source<T>, on_timeout: fn(Cause) -> Error) -> Self {
+        let (timers, issued) = (timers.clone(), timers.now());
         Self {
             source,
             on_timeout,
-            alarms,
+            timers,
             issued,
             deadline: issued + DEFAULT_TIMEOUT,
-            alarm: None,
+            timer: None,
         }
     }
 
-    pub(crate) fn promised(alarms: &Arc<Alarms>) -> (Promise<T>, Self) {
+    pub(crate) fn promised(timers: &Arc<Timers>) -> (Promise<T>, Self) {
         let (sender, receiver) = oneshot::channel();
         (
             Promise(sender),
-            Self::new(alarms, Source::Promised(receiver), Error::Unconfirmed),
+            Self::new(timers, Source::Promised(receiver), Error::Unconfirmed),
         )
     }
 
-    pub(crate) fn ready(alarms: &Arc<Alarms>, result: Result<T>) -> Self {
-        let (promise, ticket) = Self::promised(alarms);
+    pub(crate) fn ready(timers: &Arc<Timers>, result: Result<T>) -> Self {
+        let (promise, ticket) = Self::promised(timers);
         promise.resolve(result);
         ticket
     }
 
     /// `future` must only wait, since the ticket may never be polled.
     pub(crate) fn awaiting(
-        alarms: &Arc<Alarms>,
+        timers: &Arc<Timers>,
         on_timeout: fn(Cause) -> Error,
         future: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Self {
-        Self::new(alarms, Source::Awaited(Box::pin(future)), on_timeout)
+        Self::new(timers, Source::Awaited(Box::pin(future)), on_timeout)
     }
 
     /// Gives up with [`Cause::TimedOut`] this long after the ticket was issued.
@@ -120,7 +120,7 @@ impl<T> Ticket<T> {
         };
         let result = match polled {
             Poll::Ready(result) => result,
-            Poll::Pending => match self.deadline.saturating_sub(self.alarms.now()) {
+            Poll::Pending => match self.deadline.saturating_sub(self.timers.now()) {
                 Duration::ZERO => Err((self.on_timeout)(Cause::TimedOut)),
                 left => return Err(left),
             },
@@ -146,10 +146,10 @@ impl<T> Future for Ticket<T> {
             return Poll::Ready(result);
         }
         if self.deadline < Duration::MAX {
-            let alarm = self
-                .alarms
-                .set(self.deadline, context.waker().clone(), self.alarm);
-            self.alarm = Some(alarm);
+            let timer = self
+                .timers
+                .set(self.deadline, context.waker().clone(), self.timer);
+            self.timer = Some(timer);
         }
         Poll::Pending
     }
@@ -157,8 +157,8 @@ impl<T> Future for Ticket<T> {
 
 impl<T> Drop for Ticket<T> {
     fn drop(&mut self) {
-        if let Some(alarm) = self.alarm {
-            self.alarms.cancel(alarm);
+        if let Some(timer) = self.timer {
+            self.timers.cancel(timer);
         }
     }
 }

@@ -147,7 +147,7 @@ impl Driver for Dispatch {
 
     fn schedule(&self, task: Task) {
         match task {
-            Task::Step(slot) => self.post(slot.number, Job::Step(slot)),
+            Task::Step(slot) => self.post(slot.number(), Job::Step(slot)),
             Task::Flush(link) => self.post(link.id.get(), Job::Flush(link)),
             Task::Dial(link, address) => drop(self.dials.send((link, address))),
             Task::Advance => self.post(0, Job::Nudge),

@@ -2,24 +2,24 @@
 
 use std::sync::atomic::Ordering;
 
-use super::errands::{Errands, RETRY_PAUSE};
+use super::tasks::{BackgroundTasks, RETRY_PAUSE};
 use crate::node::Driver;
 use crate::store::{Registration, StoreError};
 use crate::wire::{Key, MemberEntry, unseal};
 
 const RENEWALS_PER_LEASE: u32 = 4;
 
-impl Errands {
+impl BackgroundTasks {
     pub fn register(&self) -> Result<Box<dyn Registration>, StoreError> {
         let ((key, value), sent_at) = (self.node.registration(), self.dispatch.now());
-        let registration = self.store.register(&key, value, self.node.config.lease)?;
+        let registration = self.store.register(&key, value, self.node.config().lease)?;
         self.node.handle_lease(sent_at);
         Ok(registration)
     }
 
     /// Only the process that the member key names does so, so two never take turns.
     fn register_again(&self) -> Result<Box<dyn Registration>, StoreError> {
-        let me = self.node.me;
+        let me = self.node.context().me();
         let member = self.store.get(&Key::Member(me.node).to_string())?;
         let member = member.and_then(|entry| unseal::<MemberEntry>(&entry.value).ok());
         if member.is_none_or(|member| member.incarnation != me.incarnation) {
@@ -37,8 +37,8 @@ impl Errands {
     /// Keeps the node registered while it is fit to lead, and gives the registration back on stopping.
     pub fn renew(&self, mut registration: Box<dyn Registration>) -> Box<dyn Registration> {
         let (node, interval) = (
-            self.node.me.node,
-            self.node.config.lease / RENEWALS_PER_LEASE,
+            self.node.id(),
+            self.node.config().lease / RENEWALS_PER_LEASE,
         );
         let (mut is_failing, mut rounds_unseen) = (false, 0);
         // Once the node has given a registration up, only a new one counts as a lease.
@@ -62,7 +62,7 @@ impl Errands {
             }
 
             // A late write by another run can take the key while this lease lives on.
-            rounds_unseen = match self.node.is_registered() {
+            rounds_unseen = match self.node.context().cluster().is_registered() {
                 true => 0,
                 false if self.node.is_superseded() => RENEWALS_PER_LEASE + 1,
                 false => rounds_unseen + 1,

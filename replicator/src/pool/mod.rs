@@ -1,9 +1,9 @@
 //! The threads that run a node in production. Their number is fixed, whatever the partitions.
 
 mod dispatch;
-mod errands;
 mod lease;
 mod start;
+mod tasks;
 mod worker;
 
 use std::net::SocketAddr;
@@ -16,8 +16,8 @@ use crossbeam_channel::Sender;
 use strandline_engine::Engine;
 
 use self::dispatch::Dispatch;
-use self::errands::Errands;
 pub use self::start::lapse_timeout;
+use self::tasks::BackgroundTasks;
 use self::worker::{LISTENER, Worker};
 use crate::error::{Error, Result};
 use crate::node::{Config, Node};
@@ -83,7 +83,7 @@ impl Pool {
             &mut swap,
         )?;
         let (stop_sender, stop) = crossbeam_channel::bounded(0);
-        let errands = Errands {
+        let tasks = BackgroundTasks {
             node: node.clone(),
             dispatch: dispatch.clone(),
             store: store.clone(),
@@ -98,16 +98,16 @@ impl Pool {
         };
 
         // Registered first, so that the listing shows this run, and no earlier one's claim stands.
-        let registration = errands.register()?;
-        if let Err(error) = pool.node.confirm(&mut swap) {
+        let registration = tasks.register()?;
+        if let Err(error) = pool.node.membership().confirm(&mut swap) {
             // If this fails too, it lapses.
             drop(registration.revoke());
             return Err(error);
         }
-        pool.lease = Some(errand("lease", &errands, move |errands| {
-            errands.renew(registration)
+        pool.lease = Some(spawn_task("lease", &tasks, move |tasks| {
+            tasks.renew(registration)
         })?);
-        let listed = errands.list()?;
+        let listed = tasks.list()?;
 
         let mut listener = Some(listener);
         let (security, refusals) = (Arc::new(security), Arc::new(Refusals::default()));
@@ -123,25 +123,25 @@ impl Pool {
                 jobs,
                 listener: listener.take(),
             };
-            pool.threads.push(spawn("peer", &errands, || worker.run())?);
+            pool.threads.push(spawn("peer", &tasks, || worker.run())?);
         }
-        pool.threads.push(errand("watch", &errands, move |errands| {
-            errands.watch(listed)
+        pool.threads.push(spawn_task("watch", &tasks, move |tasks| {
+            tasks.watch(listed)
         })?);
-        pool.threads.push(errand("swap", &errands, move |errands| {
-            errands.swap(&inboxes.swaps)
+        pool.threads.push(spawn_task("swap", &tasks, move |tasks| {
+            tasks.swap(&inboxes.swaps)
         })?);
-        pool.threads.push(errand("get", &errands, move |errands| {
-            errands.get(&inboxes.gets)
+        pool.threads.push(spawn_task("get", &tasks, move |tasks| {
+            tasks.get(&inboxes.gets)
         })?);
         pool.threads
-            .push(errand("alarm", &errands, |errands| errands.check_alarm())?);
-        pool.threads.push(errand("dial", &errands, move |errands| {
-            errands.dial(&inboxes.dials)
+            .push(spawn_task("alarm", &tasks, |tasks| tasks.check_alarm())?);
+        pool.threads.push(spawn_task("dial", &tasks, move |tasks| {
+            tasks.dial(&inboxes.dials)
         })?);
         for _ in 0..reader_threads {
             let jobs = inboxes.reads.clone();
-            let reader = errand("read", &errands, move |errands| errands.read(&jobs))?;
+            let reader = spawn_task("read", &tasks, move |tasks| tasks.read(&jobs))?;
             pool.threads.push(reader);
         }
         Ok((pool.node.clone(), pool))
@@ -181,13 +181,13 @@ impl Drop for Pool {
 /// it would go on leading with a thread missing.
 fn spawn<T: Send + 'static>(
     name: &str,
-    errands: &Errands,
+    tasks: &BackgroundTasks,
     run: impl FnOnce() -> T + Send + 'static,
 ) -> Result<JoinHandle<T>> {
-    let (node, dispatch) = (errands.node.clone(), errands.dispatch.clone());
+    let (node, dispatch) = (tasks.node.clone(), tasks.dispatch.clone());
     let guarded = move || {
         panic::catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|panicked| {
-            tracing::error!(node = %node.me.node, "a thread panicked, so this node has stopped");
+            tracing::error!(node = %node.id(), "a thread panicked, so this node has stopped");
             dispatch.has_failed.store(true, Ordering::Release);
             dispatch.stop_workers();
             node.close();
@@ -198,13 +198,13 @@ fn spawn<T: Send + 'static>(
     thread.spawn(guarded).map_err(Error::io("start a thread"))
 }
 
-fn errand<T: Send + 'static>(
+fn spawn_task<T: Send + 'static>(
     name: &str,
-    errands: &Errands,
-    run: impl FnOnce(Errands) -> T + Send + 'static,
+    tasks: &BackgroundTasks,
+    run: impl FnOnce(BackgroundTasks) -> T + Send + 'static,
 ) -> Result<JoinHandle<T>> {
-    let own = errands.clone();
-    spawn(name, errands, || run(own))
+    let own = tasks.clone();
+    spawn(name, tasks, || run(own))
 }
 
 /// From the operating system, by way of the standard library's hash keys.

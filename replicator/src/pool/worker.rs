@@ -92,7 +92,7 @@ impl Worker {
     fn run_jobs(&self, connections: &mut Connections) -> ControlFlow<()> {
         for job in self.jobs.try_iter().take(JOBS_PER_ROUND) {
             match job {
-                Job::Step(slot) => self.node.step(&slot),
+                Job::Step(slot) => slot.step(),
                 Job::Flush(link) => {
                     if let Some(connection) = connections.get_mut(&token(&link)) {
                         connection.wants_flush = true;
@@ -115,16 +115,16 @@ impl Worker {
             token(&link),
         ) {
             Ok(connection) => drop(connections.insert(token(&link), connection)),
-            Err(error) => self.node.disconnect(&link, error),
+            Err(error) => self.node.peers().disconnect(&link, error),
         }
     }
 
     fn serve(&self, connections: &mut Connections, io: impl Fn(&mut Connection) -> io::Result<()>) {
         connections.retain(|_, connection| {
             if let Err(error) = io(connection) {
-                let (node, now) = (self.node.me.node, self.dispatch.now());
+                let (node, now) = (self.node.id(), self.dispatch.now());
                 self.refusals.note(node, connection.remote, &error, now);
-                self.node.disconnect(&connection.link, error);
+                self.node.peers().disconnect(&connection.link, error);
             }
             !connection.link.is_closed()
         });
@@ -135,7 +135,7 @@ impl Worker {
         for _ in 0..JOBS_PER_ROUND {
             match self.listener.as_ref().map(Listener::accept) {
                 Some(Ok(stream)) => {
-                    let link = self.node.accept();
+                    let link = self.node.peers().accept();
                     self.dispatch.post(link.id.get(), Job::Adopt(link, stream));
                 }
                 Some(Err(error)) if error.kind() != ErrorKind::WouldBlock => {

@@ -78,7 +78,8 @@ impl Connection {
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
                 Err(error) => return Err(error),
             }
-            node.receive(&self.link, &mut self.decoder)
+            node.peers()
+                .receive(&self.link, &mut self.decoder)
                 .map_err(|error| refusal(error.to_string()))?;
             self.wants_flush |= self.socket.has_unsent();
         }

@@ -120,8 +120,8 @@ impl Replicator {
     /// Dropping the ticket ends the fetch. It times out 30 s after `max_wait`, should the disk hang.
     pub fn fetch(&self, fetch: Fetch) -> Ticket<Vec<Result<Records>>> {
         let Fetch { wants, terms } = fetch;
-        let alarms = &self.node().alarms;
-        let deadline = alarms.now().saturating_add(terms.max_wait);
+        let timers = self.node().timers();
+        let deadline = timers.now().saturating_add(terms.max_wait);
         let mut poller = Poller::new(self.node());
         for (key, want) in (0..).zip(wants) {
             poller.insert(key, want);
@@ -130,7 +130,7 @@ impl Replicator {
             let found = poller.poll(terms, deadline).await;
             Ok(found.into_iter().map(|(_, result)| result).collect())
         };
-        Ticket::awaiting(alarms, Error::Rejected, poll)
+        Ticket::awaiting(timers, Error::Rejected, poll)
             .timeout(terms.max_wait.saturating_add(DEFAULT_TIMEOUT))
     }
 }

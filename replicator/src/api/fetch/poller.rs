@@ -63,7 +63,7 @@ impl Poller {
     }
 
     pub fn now(&self) -> Duration {
-        self.node.alarms.now()
+        self.node.timers().now()
     }
 
     /// A key that is due already keeps its turn.
@@ -206,7 +206,7 @@ impl Poller {
     }
 
     async fn wait(&self, deadline: Duration) {
-        let mut timer = self.node.alarms.timer(deadline);
+        let mut timer = self.node.timers().sleep_until(deadline);
         poll_fn(|context| match self.woken.poll(context.waker()) {
             Poll::Pending => Pin::new(&mut timer).poll(context),
             ready => ready,

@@ -26,7 +26,7 @@ pub(super) async fn read(
     let left = reading.wants.len();
     if left > 0 {
         let rest = move || Vec::from_iter(iter::from_fn(|| reading.next(Patience::WaitForDisk)));
-        match node.read_aside(rest).await {
+        match node.context().read_aside(rest).await {
             Ok(rest) => results.extend(rest),
             Err(error) => results.extend(iter::repeat_n(Err(error), left)),
         }

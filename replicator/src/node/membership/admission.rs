@@ -39,7 +39,7 @@ pub struct Admission {
     /// The store was rebuilt from this directory, which still names the cluster of before.
     pub(in crate::node) is_rebuilt: bool,
     /// The partitions of which the node has more than one copy.
-    pub(in crate::node) duplicated: Vec<(PartitionName, PartitionRecord)>,
+    pub(super) duplicated: Vec<(PartitionName, PartitionRecord)>,
 }
 
 pub fn founding(cluster: ClusterId) -> Swap {

@@ -10,6 +10,7 @@ mod copies;
 mod exclusion;
 mod feature_level;
 mod member_key;
+mod shared;
 
 use std::collections::BTreeMap;
 use std::pin::Pin;
@@ -19,10 +20,10 @@ use std::time::Duration;
 use strandline_engine::{Claim, Ticket};
 
 pub use self::admission::{Admission, Holder, Verdict, founding, judge};
-pub use self::copies::settle as settle_copies;
 pub use self::exclusion::Exclusion;
 use self::feature_level::FeatureLevel;
 use self::member_key::MemberKey;
+pub use self::shared::SharedMembership;
 use crate::error::Result;
 use crate::protocol::NodeId;
 use crate::store::{Listing, StoreError, Swap, SwapOutcome, Version};

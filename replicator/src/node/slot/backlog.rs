@@ -23,7 +23,7 @@ impl Visit<'_> {
             return self.turn(|replica, turn| replica.handle_message(from, link, message, turn));
         }
         let backlog = &mut self.state.backlog;
-        if backlog.bytes > 2 * self.node.config.protocol.partition_window_bytes {
+        if backlog.bytes > 2 * self.node.config().protocol.partition_window_bytes {
             // More than a leader's window allows. The next handshake picks up where the log ends.
             *backlog = Backlog::default();
             return self.turn(Replica::handle_append_failed);
@@ -50,7 +50,7 @@ impl Visit<'_> {
                     return;
                 }
                 Some(error) => {
-                    let (node, partition) = (self.node.me.node, &self.slot.name);
+                    let (node, partition) = (self.node.id(), &self.slot.name);
                     tracing::warn!(%node, %partition, %error, "cannot append the leader's records");
                     self.turn(Replica::handle_append_failed);
                 }

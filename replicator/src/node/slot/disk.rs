@@ -5,7 +5,7 @@ use std::task::{Context, Poll, Waker};
 
 use strandline_engine::{Error, Loss, NewLog, PartitionName, ReplicaLog, Ticket};
 
-use crate::node::Node;
+use crate::node::NodeContext;
 use crate::protocol::DiskOp;
 
 pub(super) struct Running {
@@ -20,12 +20,19 @@ enum Work {
 }
 
 impl Running {
-    pub fn start(op: DiskOp, name: &PartitionName, node: &Node, log: Option<&ReplicaLog>) -> Self {
+    pub fn start(
+        op: DiskOp,
+        name: &PartitionName,
+        node: &NodeContext,
+        log: Option<&ReplicaLog>,
+    ) -> Self {
         let closed = Work::Done(Err(Error::Closed));
         let work = match (&op, log) {
             (&DiskOp::Create { id, config, loss }, _) => {
                 let new = NewLog::new(name.clone()).id(id).config(config);
-                let ticket = node.with_claim(|claim| claim.create_log(new, loss));
+                let ticket = node
+                    .storage()
+                    .with_claim(|claim| claim.create_log(new, loss));
                 ticket.map_or(closed, Work::Creating)
             }
             (_, None) => closed,

@@ -2,7 +2,6 @@
 
 use std::mem;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::task::Poll;
 use std::time::Duration;
 
@@ -13,72 +12,34 @@ use super::disk::Running;
 use super::watchers::{Office, Outlook};
 use super::{Answers, Slot, State};
 use crate::error::Cause;
-use crate::node::{Node, StoreRequest, Surroundings};
-use crate::protocol::{
-    Action, DiskOp, Identity, LinkId, LogView, Message, NodeId, PartitionRecord, Replica,
-    SwapResult, Turn,
-};
-use crate::store::{StoreError, Swap, Version};
+use crate::node::{ClusterSnapshot, NodeContext, StoreRequest};
+use crate::protocol::{Action, DiskOp, Identity, LogView, Replica, SwapResult, Turn};
+use crate::store::{StoreError, Swap};
 use crate::wire::{Frame, Key, encode_record};
 
-impl Node {
-    /// Steps a slot that was woken.
-    pub fn step(&self, slot: &Arc<Slot>) {
-        slot.is_queued.swap(false, Ordering::AcqRel);
-        self.visit(slot, |visit| visit.drain_backlog());
-    }
+/// One hold of a slot's lock.
+pub(super) struct Visit<'a> {
+    pub node: &'a NodeContext,
+    pub slot: &'a Arc<Slot>,
+    pub state: &'a mut State,
+    around: ClusterSnapshot,
+    answers: Answers,
+    deadline: Option<Duration>,
+    pub append_error: Option<Error>,
+}
 
-    pub(in crate::node) fn deliver(
-        &self,
-        slot: &Arc<Slot>,
-        from: NodeId,
-        link: LinkId,
-        message: Message,
-    ) {
-        self.visit(slot, |visit| visit.deliver(from, link, message));
-    }
-
-    pub(in crate::node) fn observe(
-        &self,
-        slot: &Arc<Slot>,
-        version: Version,
-        record: Option<Arc<PartitionRecord>>,
-    ) {
-        self.visit(slot, |visit| {
-            visit.state.replica.handle_record(version, record)
-        });
-    }
-
-    pub(in crate::node) fn observe_unreadable(&self, slot: &Arc<Slot>, version: Version) {
-        self.visit(slot, |visit| visit.state.replica.handle_unreadable(version));
-    }
-
-    pub(in crate::node) fn settle(
-        &self,
-        slot: &Arc<Slot>,
-        result: SwapResult,
-        error: Option<StoreError>,
-    ) {
-        self.visit(slot, |visit| {
-            let settled = visit.turn(|replica, turn| replica.handle_swapped(result, turn));
-            visit
-                .state
-                .requests
-                .settle(settled, error, &mut visit.answers);
-        });
-    }
-
+impl Visit<'_> {
     /// Runs `event` and then a step, all under the slot's lock.
-    fn visit(&self, slot: &Arc<Slot>, event: impl FnOnce(&mut Visit)) {
+    pub fn run(slot: &Arc<Slot>, event: impl FnOnce(&mut Visit)) {
         let mut state = slot.lock();
         if state.is_closed {
             return;
         }
         let mut visit = Visit {
-            node: self,
+            node: &slot.context,
             slot,
             state: &mut state,
-            around: self.surroundings(slot),
+            around: slot.cluster(),
             answers: Answers::default(),
             deadline: None,
             append_error: None,
@@ -90,36 +51,27 @@ impl Node {
         drop(state);
         answers.give();
     }
-}
 
-/// One hold of a slot's lock.
-pub(super) struct Visit<'a> {
-    pub node: &'a Node,
-    pub slot: &'a Arc<Slot>,
-    pub state: &'a mut State,
-    around: Surroundings,
-    answers: Answers,
-    deadline: Option<Duration>,
-    pub append_error: Option<Error>,
-}
+    pub fn settle(&mut self, result: SwapResult, error: Option<StoreError>) {
+        let settled = self.turn(|replica, turn| replica.handle_swapped(result, turn));
+        (self.state.requests).settle(settled, error, &mut self.answers);
+    }
 
-impl Visit<'_> {
     pub fn turn<T>(&mut self, play: impl FnOnce(&mut Replica, &mut Turn) -> T) -> T {
         let State {
             replica, log, disk, ..
         } = &mut *self.state;
         let mut turn = Turn {
-            now: self.around.now,
+            now: self.around.now(),
             me: Identity {
-                disk: disk.unwrap_or(self.node.disk_of_no_log),
-                ..self.node.me
+                disk: disk.unwrap_or(self.node.storage().disk_of_no_log()),
+                ..self.node.me()
             },
-            settings: &self.node.config.protocol,
+            settings: &self.node.config().protocol,
             log: log.as_ref().map(|log| log as &dyn LogView),
-            may_hide_log: log.is_none() && self.node.has_lost_engine(),
-            may_hide_copy: (replica.record())
-                .is_some_and(|it| it.awaits_removal(self.node.me.node))
-                && self.node.may_hide_copy(&self.slot.name),
+            may_hide_log: log.is_none() && self.node.storage().has_lost_engine(),
+            may_hide_copy: (replica.record()).is_some_and(|it| it.awaits_removal(self.node.id()))
+                && self.node.storage().may_hide_copy(&self.slot.name),
             cluster: &self.around,
             actions: Vec::new(),
             deadline: None,
@@ -139,7 +91,7 @@ impl Visit<'_> {
     fn drop_lost_log(&mut self) {
         if self.state.log.as_ref().is_some_and(|log| log.is_disk_out()) {
             self.turn(Replica::handle_log_lost);
-            (self.state).attach(self.node.log(&self.slot.name), self.slot);
+            (self.state).attach(self.node.storage().log(&self.slot.name), self.slot);
         }
     }
 
@@ -179,7 +131,7 @@ impl Visit<'_> {
         }
         for (peer, batches) in reads {
             // Many partitions at once must not flood the connection. The peer will ask again.
-            if !(self.around.roster.links.get(&peer)).is_some_and(|link| link.is_backed_up()) {
+            if !(self.around.state().links().get(&peer)).is_some_and(|link| link.is_backed_up()) {
                 self.turn(|replica, turn| replica.handle_read_for_repair(peer, batches, turn));
             }
         }
@@ -197,7 +149,7 @@ impl Visit<'_> {
         if let Err(error) = &result
             && !matches!(op, DiskOp::Probe(_))
         {
-            tracing::warn!(node = %self.node.me.node, %partition, ?op, %error, "a log operation failed");
+            tracing::warn!(node = %self.node.id(), %partition, ?op, %error, "a log operation failed");
         }
         if let (DiskOp::Probe(_), Err(Error::NoSpace { .. })) = (op, &result)
             && let Some(log) = &self.state.log
@@ -207,7 +159,7 @@ impl Visit<'_> {
             drop(log.move_to(dir));
         }
         if matches!(op, DiskOp::Create { .. } | DiskOp::Delete) {
-            let log = self.node.log(partition);
+            let log = self.node.storage().log(partition);
             self.state.attach(log, self.slot);
         }
         self.state.running = None;
@@ -219,11 +171,8 @@ impl Visit<'_> {
     fn route(&mut self) {
         let log_id = self.state.replica.record().map(|record| record.log_id);
         if log_id != self.state.route {
-            let mut routes = self.node.routes.write();
-            if let Some(former) = mem::replace(&mut self.state.route, log_id) {
-                routes.remove(&former);
-            }
-            routes.extend(log_id.map(|log_id| (log_id, self.slot.clone())));
+            let former = mem::replace(&mut self.state.route, log_id);
+            self.slot.routes.change_log(self.slot, former, log_id);
         }
     }
 
@@ -238,16 +187,16 @@ impl Visit<'_> {
             replica,
             ..
         } = &mut *self.state;
-        let links = &self.around.roster.links;
+        let links = self.around.state().links();
         let key = || Key::Partition(self.slot.name.clone()).to_string();
         match (action, log.as_ref()) {
             (Action::Send { to, link, message }, _) => {
                 if let Some(link) = links.get(&to).filter(|current| current.id == link) {
                     if let bytes @ 1.. = batch_bytes(&message) {
-                        self.node.counters.pushed_bytes.add(bytes);
+                        self.node.counters().pushed_bytes.add(bytes);
                         shares.of(link).pushed = true;
                     }
-                    link.send(Frame::Message(message), &self.node.alarms);
+                    link.send(Frame::Message(message), self.node.timers());
                 }
             }
             (Action::AwaitRoom(node), _) => {
@@ -258,7 +207,7 @@ impl Visit<'_> {
             (Action::Append { follows, batches }, Some(log)) => {
                 let bytes = batches.len();
                 match log.try_append_copied(follows, batches) {
-                    Ok(_) => self.node.counters.copied_bytes.add(bytes),
+                    Ok(_) => self.node.counters().copied_bytes.add(bytes),
                     Err(error) => {
                         if error.kind() == ErrorKind::Storage {
                             replica.handle_disk_refused(bytes);
@@ -278,8 +227,8 @@ impl Visit<'_> {
                 log.allow_shedding(shedding, tombstones);
             }
             (Action::LimitClock(nodes), Some(log)) => {
-                let clocks = &self.node.clocks;
-                clocks.review(self.around.roster.others(self.node.me.node));
+                let clocks = self.node.clocks();
+                clocks.review(self.around.state().others());
                 log.limit_clock(clocks.earliest(nodes.as_deref()));
             }
             (Action::ReadAhead { follower, from }, Some(log)) => {
@@ -298,7 +247,7 @@ impl Visit<'_> {
                 let leader = replica.record().and_then(|record| record.leader);
                 let leader = leader
                     .map(|leader| leader.node)
-                    .filter(|&n| n != self.node.me.node);
+                    .filter(|&n| n != self.node.id());
                 waiters.abandon(&Cause::NotLeader { leader }, &mut self.answers);
             }
             (Action::Disk(op), log) => {
@@ -309,13 +258,13 @@ impl Visit<'_> {
                     (Some(record), _) => Swap::put(key(), expected, encode_record(&record)),
                     (None, _) => Swap::delete(key(), expected.unwrap_or_default()),
                 };
-                self.node.driver.request(StoreRequest::Swap(swap));
+                self.node.driver().request(StoreRequest::Swap(swap));
             }
-            (Action::Refresh, _) => self.node.driver.request(StoreRequest::Get(key())),
+            (Action::Refresh, _) => self.node.driver().request(StoreRequest::Get(key())),
         }
     }
 
-    /// Answers whoever can now be answered, and sets the alarm for the next step.
+    /// Answers whoever can now be answered, and sets the timer for the next step.
     fn finish(mut self) -> Answers {
         let Self {
             node,
@@ -333,21 +282,21 @@ impl Visit<'_> {
         let serves =
             state
                 .replica
-                .serves_reads(node.me.node, around.now, around, &node.config.protocol);
+                .serves_reads(node.id(), around.now(), around, &node.config().protocol);
         let outlook = Outlook {
             office: Office::of(&state.replica),
             start: extent.start,
             high_watermark: extent.high_watermark,
         };
         state.watchers.collect(serves.then_some(outlook), answers);
-        (state.herald).announce(node, &slot.name, &state.replica, &mut answers.wakers);
-        // An alarm that comes too early costs one step, which is less than moving it every time.
+        (state.publisher).announce(node, &slot.name, &state.replica, &mut answers.wakers);
+        // A timer that comes too early costs one step, which is less than moving it every time.
         if let Some(deadline) = *deadline
             && state
-                .alarm
-                .is_none_or(|alarm| alarm.at <= around.now || deadline < alarm.at)
+                .timer
+                .is_none_or(|timer| timer.at <= around.now() || deadline < timer.at)
         {
-            state.alarm = Some(node.alarms.set(deadline, slot.waker(), state.alarm));
+            state.timer = Some(node.timers().set(deadline, slot.waker(), state.timer));
         }
         self.answers
     }

@@ -6,7 +6,7 @@
 mod backlog;
 mod disk;
 mod drive;
-mod herald;
+mod publisher;
 mod read_ahead;
 mod repairs;
 mod requests;
@@ -23,27 +23,33 @@ use strandline_engine::{DiskId, LogId, PartitionName, ReplicaLog, Shedding, Tomb
 
 use self::backlog::Backlog;
 use self::disk::Running;
-use self::herald::Herald;
+use self::drive::Visit;
+use self::publisher::EventPublisher;
 use self::read_ahead::ReadAhead;
 use self::repairs::Repairs;
 use self::requests::Requests;
 use self::shares::Shares;
-
 use self::waiters::Waiters;
 use self::watchers::Watchers;
 pub use self::watchers::{Office, Threshold, Watch};
-use super::alarms::Alarm;
-use super::driver::{Driver, Task};
+use super::cluster_state::ClusterSnapshot;
+use super::context::NodeContext;
+use super::driver::Task;
+use super::routes::Routes;
+use super::ticket::Ticket;
+use super::timers::Timer;
 use crate::error::Cause;
-use crate::protocol::Replica;
-use crate::store::Version;
+use crate::protocol::{Edit, LinkId, Message, NodeId, PartitionRecord, Replica, SwapResult};
+use crate::store::{StoreError, SwapOutcome, Version};
+use crate::wire::decode_record;
 
 pub struct Slot {
-    pub name: PartitionName,
+    name: PartitionName,
     /// Random, and fixed for the slot's life.
-    pub number: u64,
+    number: u64,
     is_queued: AtomicBool,
-    driver: Arc<dyn Driver>,
+    context: Arc<NodeContext>,
+    routes: Arc<Routes>,
     state: Mutex<State>,
 }
 
@@ -55,24 +61,24 @@ pub struct State {
     /// Which copy `log` is.
     disk: Option<DiskId>,
     watchers: Watchers,
-    herald: Herald,
+    publisher: EventPublisher,
     read_ahead: ReadAhead,
     repairs: Repairs,
     requests: Requests,
     shares: Shares,
     running: Option<Running>,
     backlog: Backlog,
-    alarm: Option<Alarm>,
+    timer: Option<Timer>,
     route: Option<LogId>,
 }
 
 impl Slot {
     pub(super) fn new(
         name: PartitionName,
-        log: Option<ReplicaLog>,
-        seed: u64,
-        driver: Arc<dyn Driver>,
+        context: Arc<NodeContext>,
+        routes: Arc<Routes>,
     ) -> Arc<Self> {
+        let (seed, log) = (context.fresh_seed(), context.storage().log(&name));
         let state = Mutex::new(State {
             replica: Replica::new(seed),
             log: None,
@@ -80,14 +86,14 @@ impl Slot {
             waiters: Waiters::default(),
             is_closed: false,
             watchers: Watchers::default(),
-            herald: Herald::default(),
+            publisher: EventPublisher::default(),
             read_ahead: ReadAhead::default(),
             repairs: Repairs::default(),
             requests: Requests::default(),
             shares: Shares::default(),
             running: None,
             backlog: Backlog::default(),
-            alarm: None,
+            timer: None,
             route: None,
         });
         let is_queued = AtomicBool::new(false);
@@ -95,7 +101,8 @@ impl Slot {
             name,
             number: seed,
             is_queued,
-            driver,
+            context,
+            routes,
             state,
         });
         slot.lock().attach(log, &slot);
@@ -104,6 +111,77 @@ impl Slot {
 
     pub fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock()
+    }
+
+    pub fn name(&self) -> &PartitionName {
+        &self.name
+    }
+
+    pub fn number(&self) -> u64 {
+        self.number
+    }
+
+    /// The cluster as this partition sees it now.
+    pub fn cluster(&self) -> ClusterSnapshot {
+        self.context.snapshot_for(self.number)
+    }
+
+    /// Steps a slot that was woken.
+    pub fn step(self: &Arc<Self>) {
+        self.is_queued.swap(false, Ordering::AcqRel);
+        Visit::run(self, |visit| visit.drain_backlog());
+    }
+
+    /// Queues an edit, which is only for the partition `log_id` and the version `as_of`, if they
+    /// are given. The ticket resolves when it is in the store.
+    pub fn request(
+        self: &Arc<Self>,
+        log_id: Option<LogId>,
+        as_of: Option<Version>,
+        edit: Edit,
+    ) -> Ticket<()> {
+        let (promise, ticket) = Ticket::promised(self.context.timers());
+        let mut state = self.lock();
+        if state.is_closed {
+            promise.resolve(Err(Cause::Closed.into()));
+        } else if let Err(promise) = state.requests.push(log_id, as_of, edit, promise) {
+            promise.resolve(Err(Cause::Busy.into()));
+        } else {
+            self.wake_by_ref();
+        }
+        ticket
+    }
+
+    pub(super) fn deliver(self: &Arc<Self>, from: NodeId, link: LinkId, message: Message) {
+        Visit::run(self, |visit| visit.deliver(from, link, message));
+    }
+
+    /// Takes in what the partition's key held at `version`.
+    pub(super) fn observe(self: &Arc<Self>, version: Version, value: Option<&[u8]>) {
+        let decoded = value.map(|value| decode(&self.name, value));
+        Visit::run(self, |visit| match decoded {
+            Some(None) => visit.state.replica.handle_unreadable(version),
+            record => visit.state.replica.handle_record(version, record.flatten()),
+        });
+    }
+
+    pub(super) fn handle_swapped(self: &Arc<Self>, result: Result<SwapOutcome, StoreError>) {
+        let (result, error) = match result {
+            Ok(SwapOutcome::Applied(version)) => (SwapResult::Applied(version), None),
+            Ok(SwapOutcome::Conflict(None)) => (SwapResult::Conflict(None), None),
+            Ok(SwapOutcome::Conflict(Some(entry))) => match decode(&self.name, &entry.value) {
+                Some(record) => (SwapResult::Conflict(Some((entry.version, record))), None),
+                None => (SwapResult::Unknown, None),
+            },
+            Err(error) => (SwapResult::Unknown, Some(error)),
+        };
+        Visit::run(self, |visit| visit.settle(result, error));
+    }
+
+    /// Whether a stopping node need wait for this partition no longer.
+    pub(super) fn is_released(&self) -> bool {
+        let state = self.lock();
+        state.is_closed || (state.replica).is_released(self.context.id(), &self.cluster())
     }
 
     fn waker(self: &Arc<Self>) -> Waker {
@@ -150,6 +228,12 @@ impl State {
     }
 }
 
+fn decode(name: &PartitionName, value: &[u8]) -> Option<Arc<PartitionRecord>> {
+    let record = decode_record(value);
+    let logged = record.inspect_err(|error| tracing::error!(%name, %error, "cannot read a record"));
+    logged.ok().map(Arc::new)
+}
+
 /// Waking a slot queues it for a step, once however often it is woken.
 impl Wake for Slot {
     fn wake(self: Arc<Self>) {
@@ -158,7 +242,7 @@ impl Wake for Slot {
 
     fn wake_by_ref(self: &Arc<Self>) {
         if !self.is_queued.swap(true, Ordering::AcqRel) {
-            self.driver.schedule(Task::Step(self.clone()));
+            self.context.driver().schedule(Task::Step(self.clone()));
         }
     }
 }

@@ -8,7 +8,7 @@ use std::task::{Context, Poll};
 use strandline_engine::{Log, Offset};
 
 use super::Slot;
-use crate::node::{Node, Task};
+use crate::node::{NodeContext, Task};
 use crate::protocol::{NodeId, Replica};
 
 const READ_AHEAD_BYTES: usize = 4 << 20;
@@ -19,7 +19,7 @@ const READ_AHEAD_BYTES: usize = 4 << 20;
 pub(super) struct ReadAhead(BTreeMap<NodeId, oneshot::Receiver<usize>>);
 
 impl ReadAhead {
-    pub fn start(&mut self, node: &Node, log: &Log, follower: NodeId, from: Offset) {
+    pub fn start(&mut self, node: &NodeContext, log: &Log, follower: NodeId, from: Offset) {
         self.0.entry(follower).or_insert_with(|| {
             let log = log.clone();
             node.start_read(Task::ReadAhead, move || {

@@ -1,15 +1,12 @@
 //! What operators have asked of a partition: edits to its record.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
-use std::task::Wake;
 
 use strandline_engine::LogId;
 
 use super::{Answers, Slot};
 use crate::error::{Cause, Error, Result};
-use crate::node::Node;
-use crate::node::ticket::{Promise, Ticket};
+use crate::node::ticket::Promise;
 use crate::protocol::{Edit, Halt, Refusal, Replica, Settled, Turn};
 use crate::store::{StoreError, Version};
 
@@ -32,35 +29,27 @@ struct Request {
     promise: Promise<()>,
 }
 
-impl Node {
-    /// Queues an edit. The ticket resolves when it is in the record.
-    pub fn request(
-        &self,
-        slot: &Arc<Slot>,
+impl Requests {
+    /// Queues an edit. If too many wait already, it gives the promise back.
+    pub fn push(
+        &mut self,
         log_id: Option<LogId>,
         as_of: Option<Version>,
         edit: Edit,
-    ) -> Ticket<()> {
-        let (promise, ticket) = Ticket::promised(&self.alarms);
-        let mut state = slot.lock();
-        if state.is_closed {
-            promise.resolve(Err(Cause::Closed.into()));
-        } else if state.requests.queued.len() >= QUEUED_MAX {
-            promise.resolve(Err(Cause::Busy.into()));
-        } else {
-            state.requests.queued.push_back(Request {
-                log_id,
-                as_of,
-                edit,
-                promise,
-            });
-            slot.wake_by_ref();
+        promise: Promise<()>,
+    ) -> Result<(), Promise<()>> {
+        if self.queued.len() >= QUEUED_MAX {
+            return Err(promise);
         }
-        ticket
+        self.queued.push_back(Request {
+            log_id,
+            as_of,
+            edit,
+            promise,
+        });
+        Ok(())
     }
-}
 
-impl Requests {
     pub fn is_empty(&self) -> bool {
         self.queued.is_empty() && self.proposed.is_none()
     }

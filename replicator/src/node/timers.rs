@@ -10,26 +10,26 @@ use parking_lot::Mutex;
 
 use super::driver::{Driver, Task};
 
-pub struct Alarms {
+pub struct Timers {
     driver: Arc<dyn Driver>,
     queue: Mutex<Queue>,
 }
 
 #[derive(Default)]
 struct Queue {
-    wakers: BTreeMap<Alarm, Waker>,
+    wakers: BTreeMap<Timer, Waker>,
     count: u64,
-    /// When the driver means to ring next.
-    next_ring: Duration,
+    /// When the driver means to fire next.
+    next_firing: Duration,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Alarm {
+pub struct Timer {
     pub at: Duration,
     number: u64,
 }
 
-impl Alarms {
+impl Timers {
     pub fn new(driver: Arc<dyn Driver>) -> Self {
         Self {
             driver,
@@ -41,40 +41,40 @@ impl Alarms {
         self.driver.now()
     }
 
-    pub fn set(&self, at: Duration, waker: Waker, replacing: Option<Alarm>) -> Alarm {
+    pub fn set(&self, at: Duration, waker: Waker, replacing: Option<Timer>) -> Timer {
         let mut queue = self.queue.lock();
-        let replaced = replacing.and_then(|alarm| queue.wakers.remove(&alarm));
+        let replaced = replacing.and_then(|timer| queue.wakers.remove(&timer));
         queue.count += 1;
-        let alarm = Alarm {
+        let timer = Timer {
             at,
             number: queue.count,
         };
-        queue.wakers.insert(alarm, waker);
-        if at < queue.next_ring {
-            queue.next_ring = at;
+        queue.wakers.insert(timer, waker);
+        if at < queue.next_firing {
+            queue.next_firing = at;
             self.driver.schedule(Task::Advance);
         }
         // Dropping a caller's waker can drop a ticket, which comes back here.
         drop(queue);
         drop(replaced);
-        alarm
+        timer
     }
 
-    pub fn timer(&self, at: Duration) -> Timer<'_> {
-        Timer {
-            alarms: self,
+    pub fn sleep_until(&self, at: Duration) -> Sleep<'_> {
+        Sleep {
+            timers: self,
             at,
-            alarm: None,
+            timer: None,
         }
     }
 
-    pub fn cancel(&self, alarm: Alarm) {
-        let waker = self.queue.lock().wakers.remove(&alarm);
+    pub fn cancel(&self, timer: Timer) {
+        let waker = self.queue.lock().wakers.remove(&timer);
         drop(waker);
     }
 
-    /// Wakes those due by `now`, and says when to ring again, `latest` at the latest.
-    pub fn ring(&self, now: Duration, latest: Duration) -> Duration {
+    /// Wakes those due by `now`, and says when to fire again, `latest` at the latest.
+    pub fn fire(&self, now: Duration, latest: Duration) -> Duration {
         loop {
             let mut queue = self.queue.lock();
             match queue.wakers.first_entry() {
@@ -85,7 +85,7 @@ impl Alarms {
                 }
                 first => {
                     let next = first.map_or(latest, |first| first.key().at.min(latest));
-                    queue.next_ring = next;
+                    queue.next_firing = next;
                     return next;
                 }
             }
@@ -93,32 +93,32 @@ impl Alarms {
     }
 }
 
-/// Ready from a moment on. Dropping it takes its alarm away.
-pub struct Timer<'a> {
-    alarms: &'a Alarms,
+/// Ready from a moment on. Dropping it takes its timer away.
+pub struct Sleep<'a> {
+    timers: &'a Timers,
     at: Duration,
-    alarm: Option<Alarm>,
+    timer: Option<Timer>,
 }
 
-impl Future for Timer<'_> {
+impl Future for Sleep<'_> {
     type Output = ();
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
-        if self.alarms.now() >= self.at {
+        if self.timers.now() >= self.at {
             return Poll::Ready(());
         }
-        self.alarm = Some(
-            self.alarms
-                .set(self.at, context.waker().clone(), self.alarm),
+        self.timer = Some(
+            self.timers
+                .set(self.at, context.waker().clone(), self.timer),
         );
         Poll::Pending
     }
 }
 
-impl Drop for Timer<'_> {
+impl Drop for Sleep<'_> {
     fn drop(&mut self) {
-        if let Some(alarm) = self.alarm {
-            self.alarms.cancel(alarm);
+        if let Some(timer) = self.timer {
+            self.timers.cancel(timer);
         }
     }
 }

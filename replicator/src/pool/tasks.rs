@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::iter;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, TryRecvError, select_biased};
@@ -27,7 +26,7 @@ const ALARM_INTERVAL: Duration = Duration::from_secs(2);
 pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
-pub(super) struct Errands {
+pub(super) struct BackgroundTasks {
     pub node: Arc<Node>,
     pub dispatch: Arc<Dispatch>,
     pub store: Arc<dyn MetadataStore>,
@@ -35,7 +34,7 @@ pub(super) struct Errands {
     pub stop: Receiver<()>,
 }
 
-impl Errands {
+impl BackgroundTasks {
     fn next<T>(&self, inbox: &Receiver<T>) -> Option<T> {
         select_biased! {
             recv(self.stop) -> _ => None,
@@ -58,7 +57,10 @@ impl Errands {
             let attempt: &mut usize = attempts.entry(link.dialled).or_default();
             match (!link.is_closed()).then(|| Stream::dial(&address, *attempt)) {
                 Some(Ok(stream)) => self.dispatch.post(link.id.get(), Job::Adopt(link, stream)),
-                Some(Err(error)) => self.node.disconnect(&link, format!("{address}: {error}")),
+                Some(Err(error)) => self
+                    .node
+                    .peers()
+                    .disconnect(&link, format!("{address}: {error}")),
                 None => {}
             }
             *attempt += 1;
@@ -69,7 +71,7 @@ impl Errands {
         while let Some(job) = jobs.next(&self.stop) {
             // A caller's waker can panic, and that must not cost every later reader a thread.
             if panic::catch_unwind(AssertUnwindSafe(job)).is_err() {
-                tracing::error!(node = %self.node.me.node, "a read panicked");
+                tracing::error!(node = %self.node.id(), "a read panicked");
             }
         }
     }
@@ -108,7 +110,7 @@ impl Errands {
     }
 
     pub fn check_alarm(&self) {
-        let (node, mut before) = (self.node.me.node, None);
+        let (node, mut before) = (self.node.id(), None);
         loop {
             // A store that does not answer is reported by the renewals.
             if let Ok(alarm) = self.store.alarm()
@@ -120,9 +122,7 @@ impl Errands {
                     }
                     None => tracing::info!(%node, "the metadata store's alarm has ended"),
                 }
-                self.node
-                    .has_store_alarm
-                    .store(alarm.is_some(), Ordering::Relaxed);
+                self.node.set_store_alarm(alarm.is_some());
                 before = alarm;
             }
             if !self.pause(ALARM_INTERVAL) {
@@ -132,13 +132,13 @@ impl Errands {
     }
 
     pub fn list(&self) -> Result<Version, StoreError> {
-        let known = self.node.roster().version;
+        let known = self.node.context().cluster().version();
         let listing = self.store.list(PREFIX)?;
         let version = listing.version;
         if version < known {
             self.node.handle_listing_from_the_past(&listing);
         }
-        self.node.handle_listing(listing);
+        self.node.handle_listing(&listing);
         Ok(version)
     }
 

@@ -5,27 +5,27 @@ use std::task::Waker;
 
 use strandline_engine::{Epoch, PartitionName};
 
-use crate::node::{Event, Node};
+use crate::node::{Event, NodeContext};
 use crate::protocol::{Leader, PartitionRecord, Replica, Role, Standing};
 
 /// What was last announced.
 #[derive(Default)]
-pub(super) struct Herald {
+pub(super) struct EventPublisher {
     record: Option<Arc<PartitionRecord>>,
     role: Role,
     leads: Option<Epoch>,
     standing: Standing,
 }
 
-impl Herald {
+impl EventPublisher {
     pub fn announce(
         &mut self,
-        node: &Node,
+        node: &NodeContext,
         partition: &PartitionName,
         replica: &Replica,
         wakers: &mut Vec<Waker>,
     ) {
-        let mut crier = Crier {
+        let mut announcement = Announcement {
             node,
             partition,
             wakers,
@@ -33,30 +33,30 @@ impl Herald {
         let record = replica.live_record();
         if self.record.as_ref().map(Arc::as_ptr) != record.map(Arc::as_ptr) {
             let former = std::mem::replace(&mut self.record, record.cloned());
-            crier.record(former.as_deref(), self.record.as_deref());
+            announcement.record(former.as_deref(), self.record.as_deref());
         }
         let (role, leads) = (replica.role(), replica.leader().map(Leader::epoch));
         if (role, leads) != (self.role, self.leads) {
-            crier.role(role, record.and_then(|record| record.epoch), self.role);
+            announcement.role(role, record.and_then(|record| record.epoch), self.role);
             (self.role, self.leads) = (role, leads);
         }
         if replica.standing() != self.standing {
             self.standing = replica.standing();
-            crier.standing(self.standing);
+            announcement.standing(self.standing);
         }
     }
 }
 
-struct Crier<'a> {
-    node: &'a Node,
+struct Announcement<'a> {
+    node: &'a NodeContext,
     partition: &'a PartitionName,
     wakers: &'a mut Vec<Waker>,
 }
 
-impl Crier<'_> {
+impl Announcement<'_> {
     fn publish(&mut self, event: impl FnOnce(PartitionName) -> Event) {
         let event = event(self.partition.clone());
-        self.node.subscribers.publish(&event, self.wakers);
+        self.node.subscribers().publish(&event, self.wakers);
     }
 
     fn record(&mut self, former: Option<&PartitionRecord>, record: Option<&PartitionRecord>) {
@@ -81,13 +81,13 @@ impl Crier<'_> {
             self.publish(|partition| Event::Isr { partition, isr });
         }
         // Every node sees every record, but each change is to be logged and counted once.
-        if let Some(former) = same.filter(|_| leader == Some(self.node.me.node)) {
+        if let Some(former) = same.filter(|_| leader == Some(self.node.id())) {
             self.account_for(former, record);
         }
     }
 
     fn account_for(&self, former: &PartitionRecord, record: &PartitionRecord) {
-        let (node, partition, counters) = (self.node.me.node, self.partition, &self.node.counters);
+        let (node, partition, counters) = (self.node.id(), self.partition, self.node.counters());
         let isr = || record.isr.iter().map(|id| id.get()).collect::<Vec<_>>();
         if !former.isr.is_subset(&record.isr) {
             counters.isr_shrinks.add(1);
@@ -107,10 +107,10 @@ impl Crier<'_> {
     }
 
     fn role(&mut self, role: Role, epoch: Option<Epoch>, former: Role) {
-        let (node, partition) = (self.node.me.node, self.partition);
+        let (node, partition) = (self.node.id(), self.partition);
         let number = epoch.map(Epoch::get);
         self.node
-            .counters
+            .counters()
             .elections_won
             .add((role == Role::Leader).into());
         // The first election is part of every creation, of which there may be thousands.
@@ -126,7 +126,7 @@ impl Crier<'_> {
     }
 
     fn standing(&mut self, standing: Standing) {
-        let (node, partition) = (self.node.me.node, self.partition);
+        let (node, partition) = (self.node.id(), self.partition);
         match standing {
             Standing::Halted(reason) => {
                 tracing::error!(%node, %partition, %reason, "replica halted");

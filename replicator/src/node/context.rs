@@ -1,0 +1,151 @@
+//! What all the parts of a node share. It knows none of them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::{Mutex, RwLock};
+use strandline_engine::{Engine, LogId, Owner};
+
+use super::clocks::Clocks;
+use super::cluster_state::{ClusterSnapshot, ClusterState};
+use super::config::Config;
+use super::counters::Counters;
+use super::driver::{Driver, ReadJob, Task};
+use super::events::Subscribers;
+use super::storage::Storage;
+use super::timers::Timers;
+use crate::error::{Cause, Result};
+use crate::protocol::{Identity, Incarnation, NodeId};
+use crate::wire::ClusterId;
+
+pub struct NodeContext {
+    me: Identity,
+    config: Config,
+    driver: Arc<dyn Driver>,
+    timers: Arc<Timers>,
+    storage: Storage,
+    cluster: RwLock<Arc<ClusterState>>,
+    clocks: Clocks,
+    counters: Counters,
+    subscribers: Subscribers,
+    random: Mutex<fastrand::Rng>,
+}
+
+impl NodeContext {
+    pub(super) fn new(
+        id: NodeId,
+        engine: Engine,
+        config: Config,
+        cluster: ClusterId,
+        driver: Arc<dyn Driver>,
+        seed: u64,
+    ) -> Result<Self> {
+        let storage = Storage::claim(engine.clone(), Owner::new(cluster.0, id.get()))?;
+        let mut random = fastrand::Rng::with_seed(seed);
+        let me = Identity {
+            node: id,
+            incarnation: Incarnation::new(random.u64(..)),
+            disk: engine.disk_id(),
+            durability: engine.durability(),
+        };
+        Ok(Self {
+            me,
+            cluster: RwLock::new(Arc::new(ClusterState::new(me, &config, driver.now()))),
+            config,
+            timers: Arc::new(Timers::new(driver.clone())),
+            driver,
+            storage,
+            clocks: Clocks::default(),
+            counters: Counters::default(),
+            subscribers: Subscribers::default(),
+            random: Mutex::new(random),
+        })
+    }
+
+    pub fn id(&self) -> NodeId {
+        self.me.node
+    }
+
+    pub fn me(&self) -> Identity {
+        self.me
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    pub fn now(&self) -> Duration {
+        self.driver.now()
+    }
+
+    pub fn timers(&self) -> &Arc<Timers> {
+        &self.timers
+    }
+
+    pub fn storage(&self) -> &Storage {
+        &self.storage
+    }
+
+    pub fn counters(&self) -> &Counters {
+        &self.counters
+    }
+
+    pub fn subscribers(&self) -> &Subscribers {
+        &self.subscribers
+    }
+
+    pub fn cluster(&self) -> Arc<ClusterState> {
+        self.cluster.read().clone()
+    }
+
+    pub fn fresh_log_id(&self) -> LogId {
+        LogId::new(self.random.lock().u128(..))
+    }
+
+    /// Has a reader thread run `read`, unless the future is dropped first.
+    pub async fn read_aside<T: Send + 'static>(
+        &self,
+        read: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T> {
+        let result = self.start_read(Task::Read, read).await;
+        result.map_err(|_| match self.storage.is_closed() {
+            false => Cause::Busy.into(),
+            true => Cause::Closed.into(),
+        })
+    }
+
+    pub(super) fn start_read<T: Send + 'static>(
+        &self,
+        task: fn(ReadJob) -> Task,
+        read: impl FnOnce() -> T + Send + 'static,
+    ) -> oneshot::Receiver<T> {
+        let (sender, receiver) = oneshot::channel();
+        self.counters.cold_reads.add(1);
+        self.driver.schedule(task(Box::new(move || {
+            if !sender.is_closed() {
+                drop(sender.send(read()));
+            }
+        })));
+        receiver
+    }
+
+    pub(super) fn driver(&self) -> &Arc<dyn Driver> {
+        &self.driver
+    }
+
+    pub(super) fn clocks(&self) -> &Clocks {
+        &self.clocks
+    }
+
+    pub(super) fn snapshot_for(&self, partition: u64) -> ClusterSnapshot {
+        ClusterSnapshot::new(self.cluster(), self.now(), partition)
+    }
+
+    pub(super) fn update_cluster<T>(&self, update: impl FnOnce(&mut ClusterState) -> T) -> T {
+        update(Arc::make_mut(&mut self.cluster.write()))
+    }
+
+    pub(super) fn fresh_seed(&self) -> u64 {
+        self.random.lock().u64(..)
+    }
+}

@@ -1,0 +1,234 @@
+//! Takes in what the store says: listings, changes, reads and the results of swaps.
+
+use std::collections::BTreeSet;
+use std::mem;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use strandline_engine::{Engine, Log, PartitionName};
+
+use super::cluster_state::Registrations;
+use super::context::NodeContext;
+use super::driver::Task;
+use super::membership::{Exclusion, SharedMembership};
+use super::partitions::Partitions;
+use super::peers::Peers;
+use super::slot::Slot;
+use crate::protocol::{Halt, NodeId};
+use crate::store::{Change, Entry, Listing, StoreError, SwapOutcome, Version};
+use crate::wire::{Key, NodeEntry, unseal};
+
+/// Passes the store's history on, in order, to the parts that it concerns. After an
+/// [`Exclusion`] the node must stop.
+pub(super) struct MetadataFeed {
+    context: Arc<NodeContext>,
+    partitions: Arc<Partitions>,
+    peers: Arc<Peers>,
+    membership: Arc<SharedMembership>,
+    /// The version of the latest listing. Held while news from the store is taken in.
+    listed: Mutex<Version>,
+}
+
+impl MetadataFeed {
+    pub fn new(
+        context: Arc<NodeContext>,
+        partitions: Arc<Partitions>,
+        peers: Arc<Peers>,
+        membership: Arc<SharedMembership>,
+    ) -> Self {
+        Self {
+            context,
+            partitions,
+            peers,
+            membership,
+            listed: Mutex::default(),
+        }
+    }
+
+    pub fn has_followed(&self, version: Version) -> bool {
+        // The cluster's state hears of a change first, and the partitions before the lock is released.
+        self.context.cluster().version() >= version && self.listed.try_lock().is_some()
+    }
+
+    pub fn handle_listing(&self, listing: &Listing) -> Result<(), Exclusion> {
+        let mut listed = self.listed.lock();
+        let seen = self.context.cluster().version();
+        if listing.version < seen {
+            tracing::debug!(node = %self.context.id(), "ignored a listing older than what was seen");
+            self.membership.update(|membership| {
+                membership.doubt(seen);
+                Ok(())
+            })?;
+            self.membership.poll();
+            return Ok(());
+        }
+        self.membership.update(|it| it.handle_listing(listing))?;
+        let is_first = mem::replace(&mut *listed, listing.version) == Version::default();
+
+        let (mut registered, mut names, mut fresh) =
+            (Registrations::new(), BTreeSet::new(), Vec::new());
+        for entry in &listing.entries {
+            match Key::parse(&entry.key) {
+                Some(Key::Node(node)) => self.register(&mut registered, node, Some(&entry.value)),
+                Some(Key::Partition(name)) => {
+                    names.insert(name.clone());
+                    fresh.extend((entry.version >= seen).then_some((name, entry)));
+                }
+                _ => {}
+            }
+        }
+        if is_first {
+            self.report_unrecorded_logs(&names);
+        }
+        self.adopt(registered, listing.version);
+        for (name, entry) in fresh {
+            self.apply(&name, entry.version, Some(&entry.value));
+        }
+        for name in self.partitions.names() {
+            if !names.contains(&name) {
+                self.apply(&name, listing.version, None);
+            }
+        }
+        self.finish_news();
+        Ok(())
+    }
+
+    pub fn handle_changes(&self, changes: &[Change]) -> Result<(), Exclusion> {
+        let listed = self.listed.lock();
+        let changes = &changes[changes.partition_point(|change| change.version <= *listed)..];
+        let Some(last) = changes.last() else {
+            return Ok(());
+        };
+        let mut registered = self.context.cluster().registered().clone();
+        let mut states = Vec::new();
+        for change in changes {
+            let (version, value) = (change.version, change.value.as_deref());
+            match Key::parse(&change.key) {
+                Some(Key::Node(node)) => self.register(&mut registered, node, value),
+                Some(Key::Partition(name)) => states.push((name, version, value)),
+                Some(key) => {
+                    (self.membership).update(|it| it.handle_change(&key, version, value))?
+                }
+                None => {}
+            }
+        }
+        self.adopt(registered, last.version);
+        for (name, version, value) in states {
+            self.apply(&name, version, value);
+        }
+        self.finish_news();
+        Ok(())
+    }
+
+    pub fn handle_entry(&self, entry: &Entry) {
+        if let Some(Key::Partition(name)) = Key::parse(&entry.key)
+            && let Some(slot) = self.partitions.slot(&name)
+        {
+            slot.observe(entry.version, Some(&entry.value));
+            self.prove(&slot);
+            self.membership.poll();
+        }
+    }
+
+    pub fn handle_swapped(
+        &self,
+        key: &str,
+        result: Result<SwapOutcome, StoreError>,
+    ) -> Result<(), Exclusion> {
+        match Key::parse(key) {
+            Some(Key::Partition(name)) => {
+                if let Some(slot) = self.partitions.slot(&name) {
+                    slot.handle_swapped(result);
+                    self.prove(&slot);
+                }
+            }
+            Some(key) => {
+                let now = self.context.now();
+                (self.membership).update(|it| it.handle_swapped(&key, result.ok(), now))?;
+            }
+            None => {}
+        }
+        if self.membership.poll().is_some() {
+            self.context.driver().schedule(Task::Advance);
+        }
+        Ok(())
+    }
+
+    /// Does what must not be done half-way through a batch of news, unless one is being taken in.
+    pub fn tick(&self) {
+        if let Some(_listed) = self.listed.try_lock() {
+            self.membership.raise_level(|| self.partitions.holders());
+        }
+    }
+
+    fn apply(&self, name: &PartitionName, version: Version, value: Option<&[u8]>) {
+        if let Some(slot) = self.partitions.apply(name, version, value) {
+            self.prove(&slot);
+        }
+    }
+
+    /// Has the slot's latest state proven, if this node holds or is to hold a copy.
+    fn prove(&self, slot: &Arc<Slot>) {
+        let state = slot.lock();
+        if let Some(record) = state.replica.record()
+            && (state.log.is_some() || record.replicas.contains(&self.context.id()))
+        {
+            (self.membership).prove(state.replica.version(), slot.clone().into());
+        }
+    }
+
+    /// Every partition has now heard all that precedes the registrations.
+    fn finish_news(&self) {
+        let own = (self.context.cluster().registered().get(&self.context.id())).cloned();
+        if own.is_some_and(|own| (self.context).update_cluster(|it| it.see_own_registration(&own)))
+        {
+            self.partitions.wake_all();
+        }
+        self.membership.poll();
+    }
+
+    fn report_unrecorded_logs(&self, recorded: &BTreeSet<PartitionName>) {
+        let logs = self.context.storage().engine().as_ref().map(Engine::logs);
+        for partition in logs.iter().flatten().map(Log::name) {
+            if !recorded.contains(partition) {
+                let (node, reason) = (self.context.id(), Halt::RecordMissing);
+                tracing::warn!(%node, %partition, %reason, "a log is not replicated");
+            }
+        }
+    }
+
+    fn register(&self, registered: &mut Registrations, node: NodeId, value: Option<&[u8]>) {
+        match value.and_then(|value| self.read_registration(node, value)) {
+            Some(entry) => registered.insert(node, entry),
+            None => registered.remove(&node),
+        };
+    }
+
+    /// A node whose registration cannot be read is alive all the same. Its member key says which
+    /// run it is, or failing that, its registration of before.
+    fn read_registration(&self, node: NodeId, value: &[u8]) -> Option<Arc<NodeEntry>> {
+        match unseal(value) {
+            Ok(entry) => return Some(Arc::new(entry)),
+            Err(error) => tracing::error!(%node, %error, "cannot read a node's registration"),
+        }
+        let member = (self.membership.look(|it| it.member(node).cloned())).flatten();
+        let before = self.context.cluster().registered().get(&node).cloned();
+        match (before, member) {
+            (Some(before), Some(member)) if before.incarnation == member.incarnation => {
+                Some(before)
+            }
+            (_, Some(member)) => Some(Arc::new(member.into())),
+            (before, None) => before,
+        }
+    }
+
+    fn adopt(&self, registered: Registrations, version: Version) {
+        let (before, now) = (self.context.cluster(), self.context.now());
+        (self.context).update_cluster(|cluster| cluster.set_registered(now, registered, version));
+        let after = self.context.cluster();
+        if before.registered() != after.registered() {
+            self.peers.handle_registrations(&before, &after);
+            self.partitions.wake_all();
+        }
+    }
+}
