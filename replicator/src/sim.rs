@@ -12,7 +12,7 @@ use strandline_engine::{Epoch, Offset, PartitionName, ReplicaLog};
 
 use self::protocol::{Identity, LinkId, PartitionRecord};
 pub use crate::node::StoreRequest;
-use crate::node::{Driver, Link, Node, Task, Verdict, founding, judge};
+use crate::node::{Driver, Found, Link, Node, Task, Verdict, founding, judge};
 use crate::store::{Change, Entry, Listing, StoreError, Swap, SwapOutcome, Version};
 pub use crate::wire::{
     ClusterId, Decoder, Filled, Frame, Hello, Key, PREFIX, Versions, WireError, decode_record,
@@ -57,7 +57,7 @@ pub enum Output {
 }
 
 /// The inside of one replica, for checking invariants.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Inspection {
     /// The latest record that it has seen.
@@ -370,9 +370,23 @@ impl SimNode {
             .timeout(self.node().config().protocol.lag_limit)
     }
 
+    /// How many partitions it keeps full state for.
+    pub fn slot_count(&self) -> usize {
+        self.node().partitions().slots().len()
+    }
+
     /// The inside of its replica of `name`, if it has heard of that partition.
     pub fn inspect(&self, name: &PartitionName) -> Option<Inspection> {
-        let slot = self.node().partitions().slot(name)?;
+        let slot = match self.node().partitions().find_state(name)? {
+            Found::Slot(slot) => slot,
+            Found::Image((version, record)) => {
+                return Some(Inspection {
+                    record: Some(Arc::new(record)),
+                    version,
+                    ..Inspection::default()
+                });
+            }
+        };
         let replica = &slot.lock().replica;
         let (leader, record) = (replica.leader(), replica.record());
         let maximal_isr = leader

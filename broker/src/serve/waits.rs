@@ -54,7 +54,7 @@ pub fn report(replicator: &Replicator, address: &str) {
 
 /// Those of this node's replicas. A node that is cut off cannot tell.
 fn waits(replicator: &Replicator) -> BTreeMap<PartitionName, Wait> {
-    let partitions = replicator.health().map(|()| replicator.partitions());
+    let partitions = replicator.health().map(|()| replicator.hosted_partitions());
     let waits = partitions.into_iter().flatten().filter_map(|partition| {
         let status =
             (partition.status().ok()).filter(|it| it.replicas.contains(&replicator.id()))?;

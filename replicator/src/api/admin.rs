@@ -12,7 +12,7 @@ use super::partition::Partition;
 use super::replicator::Replicator;
 use super::status::Status;
 use crate::error::{Cause, Error, Result};
-use crate::node::{Node, Threshold, Ticket, Watch};
+use crate::node::{Found, Node, Threshold, Ticket, Watch};
 use crate::protocol::{ClusterView, Edit, Halt, NodeId, Standing, Waiting};
 use crate::store::{MetadataStore, Version};
 use crate::wire::{Key, PARTITIONS_PREFIX, decode_record};
@@ -111,10 +111,11 @@ impl Replicator {
             min_isr,
             unclean_elections,
         };
-        let queued = config
-            .check()
-            .map_err(Error::from)
-            .and_then(|()| node.partitions().create(&name, edit));
+        let queued = config.check().map_err(Error::from).map(|()| {
+            let slot = node.partitions().load(&name);
+            let created = slot.request(None, None, edit);
+            (slot, created)
+        });
 
         Ticket::awaiting(self.node().timers(), Error::Unconfirmed, async move {
             let (slot, created) = queued?;
@@ -123,7 +124,7 @@ impl Replicator {
                 Err(Error::Rejected(Cause::PartitionExists(_))) if may_exist => Error::Rejected,
                 Err(error) => return Err(error),
             };
-            let partition = Partition::open(&node, slot);
+            let partition = Partition::open(&node, &name, Found::Slot(slot));
             let partition = partition.ok_or_else(|| failure(Cause::UnknownPartition(name)))?;
             if log_id.is_some_and(|meant| meant != partition.log_id()) {
                 return Err(failure(Cause::Replaced(partition.name().clone())));
@@ -174,10 +175,8 @@ impl Replicator {
                     node.timers().sleep_until(node.timers().now() + POLL).await;
                 }
                 for (name, id) in logs {
-                    if let Some(slot) = node.partitions().slot(&name) {
-                        let deleted = Partition::of_log(&node, slot, id).wait_until_deleted();
-                        deleted.timeout(Duration::MAX).await?;
-                    }
+                    let deleted = Partition::of_log(&node, &name, id).wait_until_deleted();
+                    deleted.timeout(Duration::MAX).await?;
                 }
                 Ok(())
             },
@@ -219,7 +218,7 @@ impl Partition {
         match self.grounds_to_force() {
             Ok((epoch, waits_at)) => {
                 let (edit, as_of) = (Edit::Force { node: to, epoch }, as_of.or(waits_at));
-                let recorded = self.slot.request(Some(self.log_id), as_of, edit);
+                let recorded = self.slot().request(Some(self.log_id), as_of, edit);
                 self.elect(to, recorded)
             }
             Err(error) => Ticket::ready(self.node.timers(), Err(error)),
@@ -229,7 +228,7 @@ impl Partition {
     /// The latest epoch, unless it has a sound leader. With a leader that waits, also the state's
     /// version, because that wait can end within the epoch.
     fn grounds_to_force(&self) -> Result<(Option<Epoch>, Option<Version>)> {
-        let state = self.slot.lock();
+        let state = self.slot().lock();
         let (record, version) = (self.record(&state)?, state.replica.version());
         let is_waiting = Waiting::of(record, version, &self.cluster()).is_some();
         match self.last_known_leader(record, &state) {
@@ -265,7 +264,7 @@ impl Partition {
     pub fn wait_until_deleted(&self) -> Ticket<()> {
         let partition = self.clone();
         Ticket::awaiting(self.node.timers(), Error::Rejected, async move {
-            let (node, mut watch) = (&partition.node, Watch::new(&partition.slot));
+            let (node, mut watch) = (&partition.node, Watch::new(partition.slot()));
             loop {
                 // Nothing happens to the partition when an absent node's time runs out.
                 let mut timer = node
@@ -286,7 +285,7 @@ impl Partition {
     }
 
     fn is_served(&self) -> Result<bool> {
-        let state = self.slot.lock();
+        let state = self.slot().lock();
         if state.is_closed {
             return Err(Cause::Closed.into());
         }
@@ -326,7 +325,7 @@ impl Partition {
         }
         let recorded = self.edit(Edit::Reconfigure(config));
         let applied = self.wait(Threshold::AnyStep, |partition| {
-            let state = partition.slot.lock();
+            let state = partition.slot().lock();
             let recorded = partition.record(&state)?.config;
             let is_trusted = state.replica.standing() == Standing::Trusted;
             let log = state.log.as_ref().filter(|_| is_trusted);
@@ -339,7 +338,7 @@ impl Partition {
     }
 
     fn edit(&self, edit: Edit) -> Ticket<()> {
-        self.slot.request(Some(self.log_id), None, edit)
+        self.slot().request(Some(self.log_id), None, edit)
     }
 
     fn elect(&self, node: NodeId, recorded: Ticket<()>) -> Ticket<()> {

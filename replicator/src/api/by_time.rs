@@ -31,7 +31,7 @@ impl Partition {
     }
 
     fn search(&self, search: impl FnOnce(&Log) -> Result<Found> + Send + 'static) -> Ticket<Found> {
-        let log = (self.leading(&self.slot.lock())).map(|(_, _, log)| log.reader());
+        let log = (self.leading(&self.slot().lock())).map(|(_, _, log)| log.reader());
         let node = self.node.clone();
         Ticket::awaiting(self.node.timers(), Error::Rejected, async move {
             let log = log?;

@@ -58,11 +58,16 @@ pub struct Census {
 }
 
 impl Replicator {
-    /// Its metrics at this moment. This visits every partition, so poll it by the second.
+    /// Its metrics at this moment. This visits each of its replicas, so poll it by the second.
     pub fn metrics(&self) -> Result<Metrics> {
         let node = self.node();
-        let mut partitions = Census::default();
-        for slot in node.partitions().slots() {
+        let inventory = node.partitions().inventory();
+        let mut partitions = Census {
+            total: inventory.others,
+            leaderless: inventory.leaderless_others,
+            ..Census::default()
+        };
+        for slot in inventory.slots {
             partitions.count(node, &slot);
         }
         let counters = node.context().counters();

@@ -1,7 +1,7 @@
 //! The handle on a partition, and reading through it.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use strandline_engine::{
     Bounds, Epoch, Isolation, Log, LogId, Offset, PartitionName, ProducerStatus, Records,
@@ -9,8 +9,9 @@ use strandline_engine::{
 };
 
 use crate::error::{Cause, Error, Result};
-use crate::node::{ClusterSnapshot, Node, Office, Slot, State, Threshold, Ticket, Watch};
+use crate::node::{ClusterSnapshot, Found, Node, Office, Slot, State, Threshold, Ticket, Watch};
 use crate::protocol::{Leader, NodeId, PartitionRecord, living_leader};
+use crate::store::Version;
 
 /// One partition, as seen from one node. Cheap to clone.
 ///
@@ -19,22 +20,38 @@ use crate::protocol::{Leader, NodeId, PartitionRecord, living_leader};
 #[derive(Clone)]
 pub struct Partition {
     pub(super) node: Arc<Node>,
-    pub(crate) slot: Arc<Slot>,
+    name: PartitionName,
+    /// Another node's partition is given one only when something needs it.
+    slot: OnceLock<Arc<Slot>>,
     pub(super) log_id: LogId,
     fence: Option<Epoch>,
 }
 
 impl Partition {
-    pub(super) fn open(node: &Arc<Node>, slot: Arc<Slot>) -> Option<Self> {
-        let log_id = slot.lock().replica.live_record()?.log_id;
-        Some(Self::of_log(node, slot, log_id))
+    /// `None` if it is deleted.
+    pub(super) fn open(
+        node: &Arc<Node>,
+        name: &PartitionName,
+        found: Found<LogId>,
+    ) -> Option<Self> {
+        match found {
+            Found::Image(log_id) => Some(Self::of_log(node, name, log_id)),
+            Found::Slot(slot) => {
+                let log_id = slot.lock().replica.live_record()?.log_id;
+                Some(Self {
+                    slot: slot.into(),
+                    ..Self::of_log(node, name, log_id)
+                })
+            }
+        }
     }
 
     /// The log may be one that has been deleted.
-    pub(super) fn of_log(node: &Arc<Node>, slot: Arc<Slot>, log_id: LogId) -> Self {
+    pub(super) fn of_log(node: &Arc<Node>, name: &PartitionName, log_id: LogId) -> Self {
         Self {
             node: node.clone(),
-            slot,
+            name: name.clone(),
+            slot: OnceLock::new(),
             log_id,
             fence: None,
         }
@@ -42,7 +59,7 @@ impl Partition {
 
     /// Its name.
     pub fn name(&self) -> &PartitionName {
-        self.slot.name()
+        &self.name
     }
 
     /// What tells it from other partitions that have had its name.
@@ -104,7 +121,7 @@ impl Partition {
     /// [`Cause::OffsetNotAvailable`] until it has caught up with its predecessor's. A deposed
     /// leader can give an older one until both its lease and its connections are gone.
     pub fn latest_offset(&self, isolation: Isolation) -> Result<Offset> {
-        let state = self.slot.lock();
+        let state = self.slot().lock();
         let (record, leader, log) = self.leading(&state)?;
         if !leader.is_assured(record, &self.cluster()) {
             return Err(Cause::NotLeader { leader: None }.into());
@@ -118,7 +135,7 @@ impl Partition {
 
     /// On the leader: the greatest epoch up to `epoch` that its log knows, and where that ends.
     pub fn end_of_epoch(&self, epoch: Epoch) -> Result<Option<(Epoch, Offset)>> {
-        let state = self.slot.lock();
+        let state = self.slot().lock();
         let (record, _, log) = self.leading(&state)?;
         // Its log may be short, and a reader would take that for a truncation.
         match record.is_confirmed() {
@@ -130,7 +147,7 @@ impl Partition {
     /// On the leader: where a reader in `rack` should read from `offset` (KIP-392). That is the
     /// leader itself, unless it is elsewhere and an ISR member in the rack holds that offset.
     pub fn select_replica(&self, rack: &str, offset: Offset) -> Result<NodeId> {
-        let state = self.slot.lock();
+        let state = self.slot().lock();
         let (record, leader, log) = self.leading(&state)?;
         let (me, cluster) = (self.node.id(), self.node.context().cluster());
         let in_rack = |node| {
@@ -167,23 +184,43 @@ impl Partition {
     ) -> Ticket<T> {
         let partition = self.clone();
         Ticket::awaiting(self.node.timers(), Error::Rejected, async move {
-            Watch::new(&partition.slot)
+            Watch::new(partition.slot())
                 .until(threshold, || look(&partition).transpose())
                 .await
         })
     }
 
+    pub(super) fn slot(&self) -> &Arc<Slot> {
+        (self.slot).get_or_init(|| self.node.partitions().load(&self.name))
+    }
+
+    /// Its state, if it has no slot.
+    pub(super) fn imaged(&self) -> Result<Option<(Version, PartitionRecord)>> {
+        if self.slot.get().is_some() {
+            return Ok(None);
+        }
+        let Some(Found::Image((version, record))) = self.node.partitions().find_state(&self.name)
+        else {
+            return Ok(None);
+        };
+        self.check(Some(&record))?;
+        Ok(Some((version, record)))
+    }
+
     pub(super) fn cluster(&self) -> ClusterSnapshot {
-        self.slot.cluster()
+        self.slot().cluster()
     }
 
     pub(super) fn record<'a>(&self, state: &'a State) -> Result<&'a PartitionRecord> {
         if state.is_closed {
             return Err(Cause::Closed.into());
         }
-        let record = state
-            .replica
-            .live_record()
+        self.check(state.replica.record().map(Arc::as_ref))
+    }
+
+    /// The state, if it is of this handle's partition and epoch.
+    fn check<'a>(&self, record: Option<&'a PartitionRecord>) -> Result<&'a PartitionRecord> {
+        let record = (record.filter(|record| !record.is_tombstone()))
             .ok_or_else(|| Cause::UnknownPartition(self.name().clone()))?;
         if record.log_id != self.log_id {
             return Err(Cause::Replaced(self.name().clone()).into());
@@ -245,7 +282,7 @@ impl Partition {
 
     /// The log, unless a read from `from` would find an end that may not be the true one.
     pub(super) fn log_to_read(&self, from: Offset, isolation: Isolation) -> Result<Log> {
-        let state = self.slot.lock();
+        let state = self.slot().lock();
         let log = self.served_log(&state)?;
         let bounds = log.bounds();
         let has_records = from < bounds.readable_end(isolation);
@@ -256,7 +293,7 @@ impl Partition {
     }
 
     pub(super) fn serving(&self) -> Result<(Log, Office)> {
-        let state = self.slot.lock();
+        let state = self.slot().lock();
         Ok((self.served_log(&state)?, Office::of(&state.replica)))
     }
 

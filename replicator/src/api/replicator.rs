@@ -11,7 +11,7 @@ use super::builder::ReplicatorBuilder;
 use super::health::Unhealthy;
 use super::partition::Partition;
 use crate::error::{Cause, Result};
-use crate::node::{Events, Exclusion, Node};
+use crate::node::{Events, Exclusion, Found, Node, Slot};
 use crate::pool::Pool;
 use crate::protocol::{Halt, NodeId};
 
@@ -100,23 +100,31 @@ impl Replicator {
     /// Any partition of the cluster, whether or not this node is a replica of it. One created
     /// elsewhere appears a moment later; [`ensure_partition`](Self::ensure_partition) waits.
     pub fn partition(&self, name: &PartitionName) -> Result<Partition> {
-        let slot = self.node().partitions().slot(name);
-        if slot
-            .as_ref()
-            .is_some_and(|slot| slot.lock().replica.is_unreadable())
-        {
+        let found = self.node().partitions().find_log(name);
+        if matches!(&found, Some(Found::Slot(slot)) if slot.lock().replica.is_unreadable()) {
             return Err(Cause::Halted(Halt::RecordUnreadable).into());
         }
-        let partition = slot.and_then(|slot| Partition::open(self.node(), slot));
+        let partition = found.and_then(|found| Partition::open(self.node(), name, found));
         partition.ok_or_else(|| Cause::UnknownPartition(name.clone()).into())
     }
 
     /// Every partition of the cluster, by name.
     pub fn partitions(&self) -> Vec<Partition> {
-        let slots = self.node().partitions().slots().into_iter();
-        slots
-            .filter_map(|slot| Partition::open(self.node(), slot))
-            .collect()
+        let all = self.node().partitions().all().into_iter();
+        (all.filter_map(|(name, found)| Partition::open(self.node(), &name, found))).collect()
+    }
+
+    /// The partitions of which this node is a replica or still has a log, by name. Unlike
+    /// [`partitions`](Self::partitions), it costs no more in a larger cluster.
+    pub fn hosted_partitions(&self) -> Vec<Partition> {
+        let hosted = self.node().partitions().slots().into_iter().filter(|slot| {
+            let state = slot.lock();
+            let record = state.replica.record();
+            state.log.is_some() || record.is_some_and(|it| it.replicas.contains(&self.id()))
+        });
+        let open =
+            |slot: Arc<Slot>| Partition::open(self.node(), &slot.name().clone(), Found::Slot(slot));
+        hosted.filter_map(open).collect()
     }
 
     /// Whether this node holds a log of that name which the store does not account for. It can be

@@ -5,7 +5,9 @@ use strandline_engine::{Bounds, Epoch, Epochs, Health, Log, LogConfig, Offset};
 use super::partition::Partition;
 use crate::error::Result;
 use crate::node::{Threshold, Ticket};
-use crate::protocol::{Leader, NodeId, Reach, Role, Standing, Waiting};
+use crate::protocol::{
+    ClusterView, Leader, NodeId, PartitionRecord, Reach, Role, Standing, Waiting, living_leader,
+};
 use crate::store::Version;
 
 /// A partition as one node sees it at one moment.
@@ -67,10 +69,45 @@ pub struct FollowerStatus {
     pub acked: Option<Offset>,
 }
 
+impl Status {
+    /// As a node that has no part in the partition sees it.
+    fn of(record: &PartitionRecord, version: Version, cluster: &dyn ClusterView) -> Self {
+        Self {
+            role: Role::None,
+            standing: Standing::NotReplica,
+            bounds: None,
+            health: Health::default(),
+            epochs: Epochs::default(),
+            reach: None,
+            version,
+            waiting: Waiting::of(record, version, cluster),
+            leader: living_leader(record, version, cluster).filter(|_| !cluster.is_cut_off()),
+            successor: record.successor.map(|successor| successor.node),
+            epoch: record.epoch,
+            unclean_epoch: record.unclean_epoch,
+            replicas: record.replicas.clone(),
+            moving_to: record.target.clone(),
+            isr: record.isr.iter().copied().collect(),
+            eligible: record.elr.iter().copied().collect(),
+            min_isr: record.min_isr(),
+            unclean_elections: record.unclean_elections,
+            config: record.config,
+            followers: Vec::new(),
+        }
+    }
+}
+
 impl Partition {
     /// How the partition stands. Any node can say, replica or not.
     pub fn status(&self) -> Result<Status> {
-        let state = self.slot.lock();
+        if let Some((version, record)) = self.imaged()? {
+            return Ok(Status::of(
+                &record,
+                version,
+                &self.node.context().snapshot(),
+            ));
+        }
+        let state = self.slot().lock();
         let record = self.record(&state)?;
         let replica = &state.replica;
         let positions = replica.leader().into_iter().flat_map(Leader::positions);
@@ -82,28 +119,20 @@ impl Partition {
             health: log.map(Log::health).unwrap_or_default(),
             epochs: log.map(Log::epochs).unwrap_or_default(),
             reach: log.map(|log| record.history.reach(&log.lineage(), log.bounds().end)),
-            version: replica.version(),
-            waiting: Waiting::of(record, replica.version(), &self.cluster()),
             leader: self.leader(record, &state),
-            successor: record.successor.map(|successor| successor.node),
-            epoch: record.epoch,
-            unclean_epoch: record.unclean_epoch,
-            replicas: record.replicas.clone(),
-            moving_to: record.target.clone(),
-            isr: record.isr.iter().copied().collect(),
-            eligible: record.elr.iter().copied().collect(),
-            min_isr: record.min_isr(),
-            unclean_elections: record.unclean_elections,
-            config: record.config,
             followers: positions
                 .map(|(node, acked)| FollowerStatus { node, acked })
                 .collect(),
+            ..Status::of(record, replica.version(), &self.cluster())
         })
     }
 
     /// What this node does for the partition, at less cost than a whole [`status`](Self::status).
     pub fn role(&self) -> Result<Role> {
-        let state = self.slot.lock();
+        if self.imaged()?.is_some() {
+            return Ok(Role::None);
+        }
+        let state = self.slot().lock();
         self.record(&state).map(|_| state.replica.role())
     }
 

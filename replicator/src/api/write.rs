@@ -111,9 +111,9 @@ impl Partition {
     /// On the leader: raises the log start to `offset`, which may not pass the high watermark.
     /// Resolves when it is durable on the whole ISR, and no replica joins that without it.
     pub fn delete_before(&self, offset: Offset) -> Ticket<()> {
-        let here = (self.leading(&self.slot.lock())).map(|(_, _, log)| log.delete_before(offset));
+        let here = (self.leading(&self.slot().lock())).map(|(_, _, log)| log.delete_before(offset));
         let everywhere = self.wait(Threshold::AnyStep, move |partition| {
-            let state = partition.slot.lock();
+            let state = partition.slot().lock();
             let (record, leader, _) = partition.leading(&state)?;
             Ok((leader.has_trimmed(record, partition.node.id(), offset)).then_some(()))
         });
@@ -125,7 +125,7 @@ impl Partition {
 
     fn attempt(&self, batch: &Batch, acks: Acks) -> Result<Attempt> {
         let (promise, ticket) = Ticket::promised(self.node.timers());
-        let mut state = self.slot.lock();
+        let mut state = self.slot().lock();
         let (record, leader, log) = self.leading(&state)?;
 
         // A deposed leader cannot commit, but nothing else would stop it from acknowledging alone.
@@ -156,7 +156,7 @@ impl Partition {
             Err(strandline_engine::Error::Busy) => return Ok(Attempt::LogBusy(log.reader())),
             Err(error) if error.kind() == ErrorKind::Storage => {
                 state.replica.handle_disk_refused(batch.bytes().len());
-                self.slot.wake_by_ref();
+                self.slot().wake_by_ref();
                 return Err(error.into());
             }
             appended => appended?,
@@ -173,7 +173,7 @@ impl Partition {
         drop(state);
         // A retry's offsets may be committed already, and then nothing else would cause a step.
         if has_followers || appended.is_duplicate {
-            self.slot.wake_by_ref();
+            self.slot().wake_by_ref();
         }
         Ok(Attempt::Taken(ticket))
     }
@@ -184,7 +184,7 @@ impl Partition {
         acks: Acks,
         stall_timeout: Duration,
     ) -> Result<Ticket<Appended>> {
-        let mut watch = Watch::new(&self.slot);
+        let mut watch = Watch::new(self.slot());
         let mut stalled = None;
         poll_fn(|context| {
             // Whichever room is lacking, a step-down or a shutdown ends the wait.

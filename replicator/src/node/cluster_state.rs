@@ -169,11 +169,10 @@ impl ClusterState {
         (!link.is_closed()).then(|| self.links.insert(peer, link.clone()))?
     }
 
-    /// Returns whether the link was in use.
-    pub(super) fn remove_link(&mut self, id: LinkId) -> bool {
-        let before = self.links.len();
-        self.links.retain(|_, link| link.id != id);
-        self.links.len() < before
+    /// Returns the peer, if the link was in use.
+    pub(super) fn remove_link(&mut self, id: LinkId) -> Option<NodeId> {
+        let mut removed = self.links.extract_if(.., |_, link| link.id == id);
+        removed.next().map(|(peer, _)| peer)
     }
 
     /// Returns whether the lease has run out since the last tick.

@@ -137,6 +137,11 @@ impl NodeContext {
         &self.clocks
     }
 
+    /// The cluster as a partition without a slot sees it now.
+    pub fn snapshot(&self) -> ClusterSnapshot {
+        self.snapshot_for(0)
+    }
+
     pub(super) fn snapshot_for(&self, partition: u64) -> ClusterSnapshot {
         ClusterSnapshot::new(self.cluster(), self.now(), partition)
     }

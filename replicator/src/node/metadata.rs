@@ -13,7 +13,7 @@ use super::driver::Task;
 use super::membership::{Exclusion, SharedMembership};
 use super::partitions::Partitions;
 use super::peers::Peers;
-use super::slot::Slot;
+use super::slot::{Slot, Stored};
 use crate::protocol::{Halt, NodeId};
 use crate::store::{Change, Entry, Listing, StoreError, SwapOutcome, Version};
 use crate::wire::{Key, NodeEntry, unseal};
@@ -124,7 +124,7 @@ impl MetadataFeed {
         if let Some(Key::Partition(name)) = Key::parse(&entry.key)
             && let Some(slot) = self.partitions.slot(&name)
         {
-            slot.observe(entry.version, Some(&entry.value));
+            slot.observe(entry.version, Stored::decode(&name, Some(&entry.value)));
             self.prove(&slot);
             self.membership.poll();
         }
@@ -158,6 +158,7 @@ impl MetadataFeed {
     pub fn tick(&self) {
         if let Some(_listed) = self.listed.try_lock() {
             self.membership.raise_level(|| self.partitions.holders());
+            self.partitions.evict(self.context.cluster().version());
         }
     }
 
@@ -226,9 +227,17 @@ impl MetadataFeed {
         let (before, now) = (self.context.cluster(), self.context.now());
         (self.context).update_cluster(|cluster| cluster.set_registered(now, registered, version));
         let after = self.context.cluster();
-        if before.registered() != after.registered() {
-            self.peers.handle_registrations(&before, &after);
-            self.partitions.wake_all();
+        let (old, new) = (before.registered(), after.registered());
+        if old == new {
+            return;
+        }
+        self.peers.handle_registrations(&before, &after);
+        let changed = (old.keys().chain(new.keys())).filter(|it| old.get(it) != new.get(it));
+        for &node in BTreeSet::from_iter(changed) {
+            match node == self.context.id() {
+                true => self.partitions.wake_all(),
+                false => self.partitions.wake_for(node),
+            }
         }
     }
 }

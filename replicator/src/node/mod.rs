@@ -6,7 +6,7 @@
 //! | --- | --- |
 //! | [`NodeContext`] | The settings, the timers, the engine, and which nodes are alive |
 //! | [`SharedMembership`] | The node's id, the feature level, and the proof against a restored store |
-//! | [`Partitions`] | The partitions' states |
+//! | [`Partitions`] | A slot for each replica here, and an image of the other partitions |
 //! | [`Peers`] | The connections |
 //! | [`MetadataFeed`] | The node's place in the store's history |
 //!
@@ -21,6 +21,7 @@ mod context;
 mod counters;
 mod driver;
 mod events;
+mod image;
 mod link;
 mod log_view;
 mod membership;
@@ -50,6 +51,7 @@ pub use self::link::Link;
 pub use self::membership::{Admission, Exclusion, Holder, Verdict, founding, judge};
 use self::membership::{Membership, SharedMembership, Swapper, went_back};
 use self::metadata::MetadataFeed;
+pub use self::partitions::Found;
 use self::partitions::Partitions;
 use self::peers::Peers;
 pub use self::slot::{Office, Slot, State, Threshold, Watch};

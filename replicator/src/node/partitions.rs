@@ -1,58 +1,115 @@
-//! The partitions that a node knows of.
+//! The partitions that a node knows of: a slot for each of its own, and an image of the rest.
+//!
+//! Another node's partition has a slot only while a caller here changes it or waits on it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
 use std::sync::Arc;
-use std::task::Wake;
+use std::task::{Wake, Waker};
 
 use parking_lot::RwLock;
 use strandline_engine::{LogId, PartitionName};
 
 use super::context::NodeContext;
+use super::image::Image;
 use super::routes::Routes;
-use super::slot::Slot;
-use super::ticket::Ticket;
-use crate::error::{Cause, Result};
-use crate::protocol::{Edit, NodeId};
+use super::slot::{Slot, Stored, gives_part, publish_state};
+use crate::protocol::{NodeId, PartitionRecord};
 use crate::store::Version;
 
 pub struct Partitions {
     context: Arc<NodeContext>,
-    /// One for every partition in the store, replica or not.
-    slots: RwLock<BTreeMap<PartitionName, Arc<Slot>>>,
+    table: RwLock<Table>,
     routes: Arc<Routes>,
+}
+
+/// No name is in both.
+#[derive(Default)]
+struct Table {
+    slots: BTreeMap<PartitionName, Arc<Slot>>,
+    image: Image,
+}
+
+/// A partition's slot, or what was wanted of its entry in the image.
+pub enum Found<T> {
+    Slot(Arc<Slot>),
+    Image(T),
+}
+
+/// The slots at one moment, and counts of the partitions that had none.
+pub struct Inventory {
+    pub slots: Vec<Arc<Slot>>,
+    pub others: u64,
+    pub leaderless_others: u64,
 }
 
 impl Partitions {
     pub(super) fn new(context: Arc<NodeContext>) -> Self {
         Self {
             context,
-            slots: RwLock::default(),
+            table: RwLock::default(),
             routes: Arc::default(),
         }
     }
 
-    pub fn slot(&self, name: &PartitionName) -> Option<Arc<Slot>> {
-        self.slots.read().get(name).cloned()
+    pub fn find_log(&self, name: &PartitionName) -> Option<Found<LogId>> {
+        self.find(name, Image::log_id)
+    }
+
+    pub fn find_state(&self, name: &PartitionName) -> Option<Found<(Version, PartitionRecord)>> {
+        self.find(name, Image::get)
+    }
+
+    /// What [`find_log`](Self::find_log) gives for every name, in order.
+    pub fn all(&self) -> Vec<(PartitionName, Found<LogId>)> {
+        let table = self.table.read();
+        let slots = (table.slots.iter()).map(|(name, it)| (name.clone(), Found::Slot(it.clone())));
+        let others = (table.image.logs()).filter_map(|(name, id)| Some((name, Found::Image(id?))));
+        let mut all = Vec::from_iter(slots.chain(others));
+        drop(table);
+        all.sort_by(|(one, _), (other, _)| one.cmp(other));
+        all
     }
 
     pub fn slots(&self) -> Vec<Arc<Slot>> {
-        self.slots.read().values().cloned().collect()
+        self.table.read().slots.values().cloned().collect()
     }
 
-    /// Queues the edit that creates a partition.
-    pub fn create(&self, name: &PartitionName, edit: Edit) -> Result<(Arc<Slot>, Ticket<()>)> {
-        self.with_slot(name, |slot| (slot.clone(), slot.request(None, None, edit)))
+    pub fn inventory(&self) -> Inventory {
+        let table = self.table.read();
+        let cluster = self.context.cluster();
+        let is_registered = |(node, run)| {
+            (cluster.registered().get(&node)).is_some_and(|entry| entry.incarnation == run)
+        };
+        let leaderless = (table.image.led_by()).filter(|(it, _)| !it.is_some_and(is_registered));
+        Inventory {
+            slots: table.slots.values().cloned().collect(),
+            others: table.image.led_by().map(|(_, count)| count).sum(),
+            leaderless_others: leaderless.map(|(_, count)| count).sum(),
+        }
+    }
+
+    /// The slot of that name, which is made if need be, and stays while anyone holds it.
+    pub fn load(&self, name: &PartitionName) -> Arc<Slot> {
+        (self.slot(name)).unwrap_or_else(|| self.load_into(&mut self.table.write(), name))
     }
 
     /// Whether this node holds a log of that name, of which the store has no record.
     pub fn has_unrecorded_log(&self, name: &PartitionName) -> bool {
         let has_listed = self.context.cluster().version() > Version::default();
-        let is_recorded = (self.slot(name)).is_some_and(|slot| {
-            let replica = &slot.lock().replica;
-            replica.record().is_some() || replica.is_unreadable()
+        let is_recorded = self.find(name, Image::version).is_some_and(|it| match it {
+            Found::Slot(slot) => {
+                let replica = &slot.lock().replica;
+                replica.record().is_some() || replica.is_unreadable()
+            }
+            Found::Image(_) => true,
         });
         let engine = self.context.storage().engine();
         has_listed && !is_recorded && engine.is_some_and(|engine| engine.log(name).is_some())
+    }
+
+    pub(super) fn slot(&self, name: &PartitionName) -> Option<Arc<Slot>> {
+        self.table.read().slots.get(name).cloned()
     }
 
     pub(super) fn route(&self, log_id: LogId) -> Option<Arc<Slot>> {
@@ -60,22 +117,20 @@ impl Partitions {
     }
 
     pub(super) fn names(&self) -> Vec<PartitionName> {
-        self.slots.read().keys().cloned().collect()
+        let table = self.table.read();
+        let others = table.image.logs().map(|(name, _)| name);
+        table.slots.keys().cloned().chain(others).collect()
     }
 
     /// Every node that is a replica of anything.
     pub(super) fn holders(&self) -> BTreeSet<NodeId> {
-        let mut nodes = BTreeSet::new();
-        for slot in self.slots() {
-            let state = slot.lock();
-            nodes.extend(state.replica.record().iter().flat_map(|it| &it.replicas));
-        }
-        nodes
+        let table = self.table.read();
+        table.image.holders().chain(self.routes.holders()).collect()
     }
 
-    /// Takes in what a key held at `version`, and returns the slot that has heard of it.
+    /// Takes in what a key held at `version`, and returns the slot that has heard of it, if any.
     ///
-    /// Only for news in the order of the store's history: once a slot is dropped, nothing
+    /// Only for news in the order of the store's history: once a partition is gone, nothing
     /// remembers that older versions of its state are old.
     pub(super) fn apply(
         &self,
@@ -83,46 +138,98 @@ impl Partitions {
         version: Version,
         value: Option<&[u8]>,
     ) -> Option<Arc<Slot>> {
-        let slot = match value {
-            Some(_) => self.with_slot(name, Arc::clone).ok(),
-            None => self.slot(name),
-        }?;
-        slot.observe(version, value);
-        if value.is_none() {
-            let mut slots = self.slots.write();
-            if slot.lock().is_spent(version) {
-                slots.remove(name);
-            }
-        }
+        let stored = Stored::decode(name, value);
+        let slot = (self.slot(name)).or_else(|| self.apply_to_image(name, version, &stored))?;
+        slot.observe(version, stored);
         Some(slot)
     }
 
-    /// The cluster has changed, so any partition may have something to do.
+    /// Moves the unused slots of other nodes' partitions to the image. The feed must have brought
+    /// everything up to `followed`, and bring nothing meanwhile.
+    pub(super) fn evict(&self, followed: Version) {
+        for name in self.routes.take_evictable() {
+            let Table { slots, image } = &mut *self.table.write();
+            if let Some((version, record)) = slots.get(&name).and_then(|it| it.evict(followed)) {
+                slots.remove(&name);
+                record.and_then(|record| image.insert(&name, version, &record));
+            }
+        }
+    }
+
+    /// This node's own standing has changed, so any of its partitions may have something to do.
     pub(super) fn wake_all(&self) {
-        self.slots.read().values().for_each(Wake::wake_by_ref);
+        self.table.read().slots.values().for_each(Wake::wake_by_ref);
+    }
+
+    /// Wakes the partitions of which `peer` is a replica.
+    pub(super) fn wake_for(&self, peer: NodeId) {
+        (self.routes.replicated_by(peer).into_iter()).for_each(Wake::wake);
     }
 
     /// Ends every slot, and lets go of the engine.
     pub(super) fn close(&self) {
-        let (slots, claimed) = {
-            let mut slots = self.slots.write();
-            (
-                std::mem::take(&mut *slots),
-                self.context.storage().release(),
-            )
+        let (table, claimed) = {
+            let mut table = self.table.write();
+            (mem::take(&mut *table), self.context.storage().release())
         };
-        slots.values().for_each(|slot| slot.close());
+        table.slots.values().for_each(|slot| slot.close());
         // Only now, so that no step under way finds its log refusing it.
         drop(claimed);
     }
 
-    /// Calls `with` on the slot of that name, made if need be, which cannot be dropped meanwhile.
-    fn with_slot<T>(&self, name: &PartitionName, with: impl FnOnce(&Arc<Slot>) -> T) -> Result<T> {
-        let mut slots = self.slots.write();
-        if self.context.storage().is_closed() {
-            return Err(Cause::Closed.into());
+    fn find<T>(
+        &self,
+        name: &PartitionName,
+        read: impl FnOnce(&Image, &PartitionName) -> Option<T>,
+    ) -> Option<Found<T>> {
+        let table = self.table.read();
+        let slot = table.slots.get(name).cloned().map(Found::Slot);
+        slot.or_else(|| read(&table.image, name).map(Found::Image))
+    }
+
+    /// Returns a slot instead, if the partition has or needs one.
+    fn apply_to_image(
+        &self,
+        name: &PartitionName,
+        version: Version,
+        stored: &Stored,
+    ) -> Option<Arc<Slot>> {
+        let (context, storage) = (&self.context, self.context.storage());
+        let needs_slot = match stored {
+            Stored::State(record) => {
+                gives_part(record, context.id()) || storage.log(name).is_some()
+            }
+            Stored::Unreadable => true,
+            Stored::Absent => false,
+        };
+        let mut table = self.table.write();
+        if needs_slot || table.slots.contains_key(name) {
+            return Some(self.load_into(&mut table, name));
         }
-        let new = || Slot::new(name.clone(), self.context.clone(), self.routes.clone());
-        Ok(with(slots.entry(name.clone()).or_insert_with(new)))
+        if storage.is_closed() || table.image.version(name) >= Some(version) {
+            return None;
+        }
+        let (former, record) = match stored {
+            Stored::State(record) => (table.image.insert(name, version, record), Some(&**record)),
+            _ => (table.image.remove(name).map(|(_, former)| former), None),
+        };
+        // Under the lock, so that a slot which is made next tells of later changes later.
+        let wakers = publish_state(context, name, former.as_ref(), record);
+        drop(table);
+        wakers.into_iter().for_each(Waker::wake);
+        None
+    }
+
+    fn load_into(&self, table: &mut Table, name: &PartitionName) -> Arc<Slot> {
+        if let Some(slot) = table.slots.get(name) {
+            return slot.clone();
+        }
+        let (context, routes) = (self.context.clone(), self.routes.clone());
+        let slot = Slot::new(name.clone(), table.image.remove(name), context, routes);
+        match self.context.storage().is_closed() {
+            true => slot.close(),
+            false => drop(table.slots.insert(name.clone(), slot.clone())),
+        }
+        slot
     }
 }

@@ -146,9 +146,9 @@ impl Peers {
                     "a frame is of no kind that the peer's version has",
                 ));
             }
-            (_, Frame::Stopping) => {
+            (Some(hello), Frame::Stopping) => {
                 if !link.peer_is_stopping.swap(true, Ordering::AcqRel) {
-                    self.partitions.wake_all();
+                    self.partitions.wake_for(hello.from);
                 }
             }
             (Some(hello), Frame::Message(message)) => {
@@ -196,7 +196,7 @@ impl Peers {
         if let Some(replaced) = replaced {
             self.disconnect(&replaced, "the peer has connected again");
         }
-        self.partitions.wake_all();
+        self.partitions.wake_for(hello.from);
         Ok(())
     }
 
@@ -224,8 +224,8 @@ impl Peers {
         link.close();
         let peer = link.hello.get().map(|hello| hello.from);
         tracing::debug!(node = %self.context.id(), ?peer, %reason, "a connection ended");
-        if self.context.update_cluster(|it| it.remove_link(link.id)) {
-            self.partitions.wake_all();
+        if let Some(peer) = self.context.update_cluster(|it| it.remove_link(link.id)) {
+            self.partitions.wake_for(peer);
         }
     }
 

@@ -24,7 +24,7 @@ pub use frame::{Frame, Hello};
 pub use keys::{INVENTORY_PREFIX, Key, NODES_PREFIX, PARTITIONS_PREFIX, PREFIX};
 #[cfg(feature = "sim")]
 pub use next_release::{field_of_next_release, with_field_of_next_release};
-pub use partition::{decode_record, encode_record};
+pub use partition::{decode_record, encode_record, pack_record, unpack_record};
 pub use rebuild::{Item, Receipt};
 pub use seal::{WireError, checked_body, seal, seal_keeping, unseal, unseal_keeping};
 pub use versions::Versions;

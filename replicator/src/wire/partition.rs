@@ -2,8 +2,8 @@
 
 use bytes::Bytes;
 use minicbor::{Decode, Encode};
-use strandline_engine::tagged::{StoredLogConfig, Unknown};
-use strandline_engine::{DiskId, Epoch, LogId, Offset};
+use strandline_engine::tagged::{self, StoredLogConfig, Unknown};
+use strandline_engine::{DiskId, Epoch, LogConfig, LogId, Offset};
 
 use super::seal::{WireError, seal_keeping, unseal_keeping};
 use crate::protocol::{
@@ -16,7 +16,7 @@ use crate::protocol::{
 #[rustfmt::skip]
 struct StoredPartition {
     #[n(0)] log_id: LogId,
-    #[n(1)] config: StoredLogConfig,
+    #[n(1)] config: Option<StoredLogConfig>,
     #[n(2)] leader: Option<StoredLeader>,
     #[n(3)] epoch: Option<Epoch>,
     #[n(4)] unclean_epoch: Option<Epoch>,
@@ -124,10 +124,29 @@ pub fn encode_record(record: &PartitionRecord) -> Bytes {
 
 /// Decodes and checks the value of a [`Key::Partition`](super::Key::Partition).
 pub fn decode_record(bytes: &[u8]) -> Result<PartitionRecord, WireError> {
-    let (stored, unknown) = unseal_keeping::<StoredPartition>(bytes)?;
-    let record = stored.into_record(unknown);
+    let (mut stored, unknown) = unseal_keeping::<StoredPartition>(bytes)?;
+    let config = (stored.config.take()).ok_or(WireError::Malformed("a state has no settings"))?;
+    let record = stored.into_record(config.into(), unknown);
     record.check().map_err(WireError::Malformed)?;
     Ok(record)
+}
+
+/// For memory alone: no envelope, and no settings, which many partitions share.
+pub fn pack_record(record: &PartitionRecord) -> Vec<u8> {
+    let mut stored = StoredPartition::of(record);
+    // Unknown fields may lie inside the settings.
+    stored.config.take_if(|_| record.unknown.is_empty());
+    tagged::encode_keeping(&stored, &record.unknown)
+}
+
+/// Undoes [`pack_record`], given the settings.
+pub fn unpack_record(bytes: &[u8], config: LogConfig) -> Option<PartitionRecord> {
+    let stored: StoredPartition = tagged::decode(bytes).ok()?;
+    let (stored, unknown) = match stored.config {
+        Some(_) => tagged::decode_keeping(bytes).ok()?,
+        None => (stored, Unknown::default()),
+    };
+    Some(stored.into_record(config, unknown))
 }
 
 impl StoredPartition {
@@ -144,7 +163,7 @@ impl StoredPartition {
         let epoch_start = |(epoch, start)| StoredEpochStart { epoch, start };
         Self {
             log_id: record.log_id,
-            config: record.config.into(),
+            config: Some(record.config.into()),
             leader: record.leader.map(leader),
             epoch: record.epoch,
             unclean_epoch: record.unclean_epoch,
@@ -166,7 +185,7 @@ impl StoredPartition {
         }
     }
 
-    fn into_record(self, unknown: Unknown) -> PartitionRecord {
+    fn into_record(self, config: LogConfig, unknown: Unknown) -> PartitionRecord {
         let leader = |StoredLeader { node, incarnation }| Leadership { node, incarnation };
         let successor = |StoredSuccessor { node, forced }| Successor { node, forced };
         let seat = |StoredSeat { node, token, disk }| (node, Seat { token, disk });
@@ -174,7 +193,7 @@ impl StoredPartition {
         let unclean_start = self.unclean_start.map(|it| (it.epoch, it.start));
         PartitionRecord {
             log_id: self.log_id,
-            config: self.config.into(),
+            config,
             leader: self.leader.map(leader),
             epoch: self.epoch,
             unclean_epoch: self.unclean_epoch,

@@ -11,7 +11,7 @@ use strandline_engine::{Batch, Engine, Offset, PartitionName};
 use strandline_replicator::sim::protocol::{Body, LinkId};
 use strandline_replicator::sim::{Frame, Output, PREFIX, SimNode, StoreRequest, decode_frame};
 use strandline_replicator::store::{MemoryStore, MetadataStore, Swap};
-use strandline_replicator::{Acks, Cause, Error, PartitionSpec, Replicator, Submit, Ticket};
+use strandline_replicator::{Acks, Cause, Error, Event, PartitionSpec, Replicator, Submit, Ticket};
 
 use crate::harness::{batch, id, name, spec};
 
@@ -82,6 +82,11 @@ impl World {
                 self.trace.push(output);
             }
         }
+    }
+
+    /// Lets a tick pass, with nothing else to do.
+    fn rest(&mut self) {
+        (0..300).for_each(|_| self.run_a_millisecond());
     }
 
     fn carry_out(&mut self, at: usize, output: &Output) {
@@ -201,6 +206,73 @@ fn trace(seed: u64) -> Vec<Output> {
         "something waited for a timer"
     );
     world.trace
+}
+
+#[test]
+fn another_nodes_partition_has_a_slot_only_while_it_is_in_use() {
+    let mut world = World::new(1);
+    world.run_a_millisecond();
+    let bystander = world.nodes[2].0.replicator().clone();
+    let mut events = bystander.events();
+    let created = world.resolve(bystander.create_partition(spec(&[0, 1])));
+    world.rest();
+    let (from_slot, census) = (created.status(), bystander.metrics().unwrap().partitions);
+    assert_eq!(world.nodes[2].0.slot_count(), 1);
+
+    drop(created);
+    world.rest();
+    let partition = bystander.partition(&name()).unwrap();
+    assert_eq!(
+        format!(
+            "{:?}",
+            (partition.status(), bystander.metrics().unwrap().partitions)
+        ),
+        format!("{:?}", (from_slot, census))
+    );
+    assert_eq!(bystander.partitions().len(), 1);
+    assert!(bystander.hosted_partitions().is_empty());
+
+    while events.try_recv().is_some() {}
+    let leader = world.nodes[0].0.replicator().partition(&name()).unwrap();
+    world.resolve(leader.move_leadership(id(1)));
+    world.rest();
+    assert_eq!(partition.status().unwrap().leader, Some(id(1)));
+    let last = std::iter::from_fn(|| events.try_recv()).last();
+    assert!(matches!(last, Some(Event::Leader { leader, .. }) if leader == Some(id(1))));
+    assert_eq!(world.nodes[2].0.slot_count(), 0);
+
+    // A former replica keeps its slot for the rest of the epoch.
+    world.resolve(leader.reassign([id(1), id(2)]));
+    drop(leader);
+    world.rest();
+    assert!(world.nodes[0].0.replicator().hosted_partitions().is_empty());
+    assert_eq!(world.nodes[0].0.slot_count(), 1);
+
+    // The same handle serves now that its node is a replica.
+    world.resolve(partition.move_leadership(id(2)));
+    world.resolve(partition.try_submit(&batch("a"), Acks::All).unwrap());
+    assert_eq!(bystander.hosted_partitions().len(), 1);
+    world.rest();
+    assert_eq!(world.nodes[0].0.slot_count(), 0);
+}
+
+#[test]
+fn a_peers_hang_up_wakes_only_the_partitions_that_it_is_a_replica_of() {
+    let mut world = World::new(1);
+    world.run_a_millisecond();
+    for index in 0..20 {
+        let replicas = [id(0), id(if index < 3 { 2 } else { 1 })];
+        let spec = PartitionSpec::new(PartitionName::new("t", index).unwrap(), replicas);
+        world.resolve(world.nodes[0].0.replicator().create_partition(spec));
+    }
+    world.rest();
+    let mut wires = world.wires.iter();
+    let (&(_, link), _) = wires.find(|(near, far)| (near.0, far.0) == (0, 2)).unwrap();
+    let node = &mut world.nodes[0].0;
+    while node.step() {}
+    node.disconnected(link);
+    // One task closes the connection.
+    assert_eq!((0..).take_while(|_| node.step()).count(), 1 + 3);
 }
 
 #[test]

@@ -45,7 +45,7 @@ const GAUGES: [Gauge; 4] = [
 
 impl Replicas {
     pub fn of(node: &Watched) -> Self {
-        let held = (node.replicator.partitions().into_iter()).filter_map(|partition| {
+        let held = (node.replicator.hosted_partitions().into_iter()).filter_map(|partition| {
             let status = partition.status().ok()?;
             let is_damaged = match status.standing {
                 Standing::NotReplica => return None,

@@ -69,7 +69,7 @@ impl Poller {
     /// A key that is due already keeps its turn.
     pub fn insert(&mut self, key: Key, want: Want) {
         let entry = Entry {
-            watch: Watch::new(&want.partition.slot),
+            watch: Watch::new(want.partition.slot()),
             waker: self.woken.waker(key),
             want,
             is_due: true,

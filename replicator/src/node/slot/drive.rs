@@ -81,7 +81,8 @@ impl Visit<'_> {
             actions, deadline, ..
         } = turn;
         self.deadline = deadline;
-        self.route();
+        let record = self.state.replica.record().map(Arc::as_ref);
+        self.state.hosting.route(self.slot, record);
         actions.into_iter().for_each(|action| self.act(action));
         played
     }
@@ -165,15 +166,6 @@ impl Visit<'_> {
         self.state.running = None;
         self.turn(|replica, turn| replica.handle_disk_done(result.is_ok(), turn));
         true
-    }
-
-    /// Keeps the way to this slot for messages, which name a log by its id.
-    fn route(&mut self) {
-        let log_id = self.state.replica.record().map(|record| record.log_id);
-        if log_id != self.state.route {
-            let former = mem::replace(&mut self.state.route, log_id);
-            self.slot.routes.change_log(self.slot, former, log_id);
-        }
     }
 
     fn act(&mut self, action: Action) {
@@ -275,6 +267,8 @@ impl Visit<'_> {
             deadline,
             ..
         } = &mut self;
+        let record = state.replica.record().map(Arc::as_ref);
+        state.hosting.review(slot, record, state.log.is_some());
         let leader = state.replica.leader();
         state.shares.settle(leader, slot);
         let extent = state.log.as_ref().map(LogView::extent).unwrap_or_default();
@@ -290,6 +284,10 @@ impl Visit<'_> {
         };
         state.watchers.collect(serves.then_some(outlook), answers);
         (state.publisher).announce(node, &slot.name, &state.replica, &mut answers.wakers);
+        // A timer from when it was a replica would keep the slot in use.
+        if let Some(timer) = (state.timer).take_if(|_| state.hosting.is_evictable()) {
+            node.timers().cancel(timer);
+        }
         // A timer that comes too early costs one step, which is less than moving it every time.
         if let Some(deadline) = *deadline
             && state

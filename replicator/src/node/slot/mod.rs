@@ -6,6 +6,7 @@
 mod backlog;
 mod disk;
 mod drive;
+mod hosting;
 mod publisher;
 mod read_ahead;
 mod repairs;
@@ -24,7 +25,10 @@ use strandline_engine::{DiskId, LogId, PartitionName, ReplicaLog, Shedding, Tomb
 use self::backlog::Backlog;
 use self::disk::Running;
 use self::drive::Visit;
+use self::hosting::Hosting;
+pub(super) use self::hosting::gives_part;
 use self::publisher::EventPublisher;
+pub(super) use self::publisher::publish_state;
 use self::read_ahead::ReadAhead;
 use self::repairs::Repairs;
 use self::requests::Requests;
@@ -39,7 +43,9 @@ use super::routes::Routes;
 use super::ticket::Ticket;
 use super::timers::Timer;
 use crate::error::Cause;
-use crate::protocol::{Edit, LinkId, Message, NodeId, PartitionRecord, Replica, SwapResult};
+use crate::protocol::{
+    Edit, LinkId, Message, NodeId, PartitionRecord, Replica, Standing, SwapResult,
+};
 use crate::store::{StoreError, SwapOutcome, Version};
 use crate::wire::decode_record;
 
@@ -69,24 +75,30 @@ pub struct State {
     running: Option<Running>,
     backlog: Backlog,
     timer: Option<Timer>,
-    route: Option<LogId>,
+    hosting: Hosting,
 }
 
 impl Slot {
+    /// `known` is what the image held of the partition, which subscribers have heard of.
     pub(super) fn new(
         name: PartitionName,
+        known: Option<(Version, PartitionRecord)>,
         context: Arc<NodeContext>,
         routes: Arc<Routes>,
     ) -> Arc<Self> {
         let (seed, log) = (context.fresh_seed(), context.storage().log(&name));
+        let mut replica = Replica::new(seed);
+        if let Some((version, record)) = known {
+            replica.handle_record(version, Some(Arc::new(record)));
+        }
         let state = Mutex::new(State {
-            replica: Replica::new(seed),
+            publisher: EventPublisher::knowing(replica.live_record().cloned()),
+            replica,
             log: None,
             disk: None,
             waiters: Waiters::default(),
             is_closed: false,
             watchers: Watchers::default(),
-            publisher: EventPublisher::default(),
             read_ahead: ReadAhead::default(),
             repairs: Repairs::default(),
             requests: Requests::default(),
@@ -94,7 +106,7 @@ impl Slot {
             running: None,
             backlog: Backlog::default(),
             timer: None,
-            route: None,
+            hosting: Hosting::default(),
         });
         let is_queued = AtomicBool::new(false);
         let slot = Arc::new(Self {
@@ -105,7 +117,12 @@ impl Slot {
             routes,
             state,
         });
-        slot.lock().attach(log, &slot);
+        let mut state = slot.lock();
+        state.attach(log, &slot);
+        let (record, has_log) = (state.replica.record().cloned(), state.log.is_some());
+        state.hosting.route(&slot, record.as_deref());
+        state.hosting.review(&slot, record.as_deref(), has_log);
+        drop(state);
         slot
     }
 
@@ -157,22 +174,45 @@ impl Slot {
     }
 
     /// Takes in what the partition's key held at `version`.
-    pub(super) fn observe(self: &Arc<Self>, version: Version, value: Option<&[u8]>) {
-        let decoded = value.map(|value| decode(&self.name, value));
-        Visit::run(self, |visit| match decoded {
-            Some(None) => visit.state.replica.handle_unreadable(version),
-            record => visit.state.replica.handle_record(version, record.flatten()),
+    pub(super) fn observe(self: &Arc<Self>, version: Version, stored: Stored) {
+        Visit::run(self, |visit| match stored {
+            Stored::Absent => visit.state.replica.handle_record(version, None),
+            Stored::Unreadable => visit.state.replica.handle_unreadable(version),
+            Stored::State(record) => visit.state.replica.handle_record(version, Some(record)),
         });
+    }
+
+    /// Ends the slot of another node's partition, if only the caller holds it and it is idle.
+    /// Returns the state to keep.
+    pub(super) fn evict(
+        self: &Arc<Self>,
+        followed: Version,
+    ) -> Option<(Version, Option<Arc<PartitionRecord>>)> {
+        let mut state = self.lock();
+        if !state.hosting.is_evictable() {
+            return None;
+        }
+        if Arc::strong_count(self) > 1 || !state.is_idle(followed) {
+            self.routes.note_evictable(&self.name);
+            return None;
+        }
+        state.is_closed = true;
+        state.hosting.route(self, None);
+        Some((state.replica.version(), state.replica.record().cloned()))
     }
 
     pub(super) fn handle_swapped(self: &Arc<Self>, result: Result<SwapOutcome, StoreError>) {
         let (result, error) = match result {
             Ok(SwapOutcome::Applied(version)) => (SwapResult::Applied(version), None),
             Ok(SwapOutcome::Conflict(None)) => (SwapResult::Conflict(None), None),
-            Ok(SwapOutcome::Conflict(Some(entry))) => match decode(&self.name, &entry.value) {
-                Some(record) => (SwapResult::Conflict(Some((entry.version, record))), None),
-                None => (SwapResult::Unknown, None),
-            },
+            Ok(SwapOutcome::Conflict(Some(entry))) => {
+                match Stored::decode(&self.name, Some(&entry.value)) {
+                    Stored::State(record) => {
+                        (SwapResult::Conflict(Some((entry.version, record))), None)
+                    }
+                    _ => (SwapResult::Unknown, None),
+                }
+            }
             Err(error) => (SwapResult::Unknown, Some(error)),
         };
         Visit::run(self, |visit| visit.settle(result, error));
@@ -217,21 +257,34 @@ impl State {
         self.log = log;
     }
 
-    /// Whether nothing is left of a partition whose key was gone at `version`.
-    pub(in crate::node) fn is_spent(&self, version: Version) -> bool {
-        self.replica.record().is_none()
-            && self.replica.version() <= version
+    /// Whether it holds nothing but the partition's state, as of no later than `followed`.
+    fn is_idle(&self, followed: Version) -> bool {
+        self.replica.version() <= followed
+            && self.replica.standing() == Standing::NotReplica
             && !self.replica.is_proposing()
-            && self.log.is_none()
             && self.running.is_none()
             && self.requests.is_empty()
     }
 }
 
-fn decode(name: &PartitionName, value: &[u8]) -> Option<Arc<PartitionRecord>> {
-    let record = decode_record(value);
-    let logged = record.inspect_err(|error| tracing::error!(%name, %error, "cannot read a record"));
-    logged.ok().map(Arc::new)
+/// What a partition's key holds.
+pub(super) enum Stored {
+    Absent,
+    Unreadable,
+    State(Arc<PartitionRecord>),
+}
+
+impl Stored {
+    pub fn decode(name: &PartitionName, value: Option<&[u8]>) -> Self {
+        match value.map(decode_record) {
+            None => Self::Absent,
+            Some(Ok(record)) => Self::State(Arc::new(record)),
+            Some(Err(error)) => {
+                tracing::error!(%name, %error, "cannot read a record");
+                Self::Unreadable
+            }
+        }
+    }
 }
 
 /// Waking a slot queues it for a step, once however often it is woken.

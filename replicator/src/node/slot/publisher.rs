@@ -9,7 +9,6 @@ use crate::node::{Event, NodeContext};
 use crate::protocol::{Leader, PartitionRecord, Replica, Role, Standing};
 
 /// What was last announced.
-#[derive(Default)]
 pub(super) struct EventPublisher {
     record: Option<Arc<PartitionRecord>>,
     role: Role,
@@ -17,7 +16,34 @@ pub(super) struct EventPublisher {
     standing: Standing,
 }
 
+/// Tells subscribers how a partition without a slot has changed. The caller is to wake them.
+pub fn publish_state(
+    node: &NodeContext,
+    partition: &PartitionName,
+    former: Option<&PartitionRecord>,
+    record: Option<&PartitionRecord>,
+) -> Vec<Waker> {
+    let mut wakers = Vec::new();
+    let mut announcement = Announcement {
+        node,
+        partition,
+        wakers: &mut wakers,
+    };
+    let is_live = |record: &&PartitionRecord| !record.is_tombstone();
+    announcement.record(former.filter(is_live), record.filter(is_live));
+    wakers
+}
+
 impl EventPublisher {
+    pub fn knowing(record: Option<Arc<PartitionRecord>>) -> Self {
+        Self {
+            record,
+            role: Role::None,
+            leads: None,
+            standing: Standing::NotReplica,
+        }
+    }
+
     pub fn announce(
         &mut self,
         node: &NodeContext,
