@@ -342,7 +342,7 @@ impl SimNode {
         self.node().handle_lapse();
     }
 
-    /// A listing of [`PREFIX`]: at the start, and again if the watch breaks.
+    /// A listing of [`PREFIX`]: at the start, and again if the watch cannot resume.
     pub fn handle_listing(&mut self, listing: Listing) {
         self.node().handle_listing(&listing);
     }
@@ -350,6 +350,12 @@ impl SimNode {
     /// The watch's next changes.
     pub fn handle_changes(&mut self, changes: &[Change]) {
         self.node().handle_changes(changes);
+    }
+
+    /// Changes to the registrations, ahead of the watch. They must leave no gap after what it has
+    /// heard. Other keys are passed over.
+    pub fn handle_registrations(&mut self, changes: &[Change]) {
+        self.node().handle_registrations(changes);
     }
 
     /// What a [`StoreRequest::Get`] found, if it found anything.

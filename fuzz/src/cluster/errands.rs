@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use strandline_replicator::sim::{Key, field_of_next_release};
-use strandline_replicator::store::{StoreError, Swap, SwapOutcome, Version};
+use strandline_replicator::store::{Change, StoreError, Swap, SwapOutcome, Version};
 
 use super::Checked;
 use super::event::{Call, Cue, Event, Reply, Run};
@@ -42,6 +42,10 @@ pub struct Errands {
     /// How far its watch has come, while it has one.
     watched: Option<Version>,
     is_watch_due: bool,
+}
+
+fn is_registration(change: &Change) -> bool {
+    matches!(Key::parse(&change.key), Some(Key::Node(_)))
 }
 
 impl World<'_> {
@@ -198,8 +202,14 @@ impl World<'_> {
                     .get(&Key::Node(node_id(node)).to_string())
                     .is_some()
             });
+            let is_liveness_news = self.store.changes_after(before).iter().any(is_registration);
             for node in 0..self.hosts.len() {
-                if let Some(Process { errands, .. }) = &mut self.hosts[node].process {
+                if let Some(Process { errands, run, .. }) = &mut self.hosts[node].process {
+                    // That watch can fail by itself.
+                    if is_liveness_news && !self.stage.chance(0.25) {
+                        let event = Event::Process(*run, Cue::Liveness);
+                        self.stage.within(self.setup.store_latency, event);
+                    }
                     let is_registered = registered.contains(&node);
                     if mem::replace(&mut errands.is_registered, is_registered) && !is_registered {
                         errands.lapse = Some((self.store.version(), self.stage.now));
@@ -240,9 +250,14 @@ impl World<'_> {
             return;
         };
         let is_compacted = is_reached && self.stage.chance(self.store.trouble / 2.0);
-        if is_compacted || !is_reached {
-            (self.stage.trace).fault("watch_compacted", is_compacted.into());
+        if is_compacted {
+            self.stage.fault("watch_compacted");
             return (self.stage).after(RETRY_PAUSE, Event::Process(run, Cue::List));
+        }
+        if !is_reached {
+            // It resumes from where it was.
+            (process.errands.watched, process.errands.is_watch_due) = (Some(watched), true);
+            return (self.stage).after(TIMEOUT, Event::Process(run, Cue::Watch));
         }
         let changes = self.store.changes_after(watched);
         let last = below(&mut self.stage.rng, changes.len());
@@ -250,6 +265,18 @@ impl World<'_> {
         process.errands.watched = Some(changes[last].version);
         process.errands.followed = changes[last].version;
         self.rouse_watch(run.node);
+    }
+
+    pub(super) fn watch_liveness(&mut self, run: Run) {
+        let is_reached = self.reaches_store(run.node);
+        if let Some(process) = &mut self.hosts[run.node].process
+            && let Some(watched) = process.errands.watched.filter(|_| is_reached)
+        {
+            let changes = self.store.changes_after(watched);
+            if let Some(last) = changes.iter().rposition(is_registration) {
+                process.node.handle_registrations(&changes[..=last]);
+            }
+        }
     }
 
     pub(super) fn renew(&mut self, run: Run) {

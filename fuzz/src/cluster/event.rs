@@ -35,6 +35,8 @@ pub enum Cue {
     Renew,
     List,
     Watch,
+    /// The watch on the registrations alone.
+    Liveness,
     Reply(Reply),
 }
 

@@ -208,6 +208,7 @@ impl<'a> World<'a> {
             Cue::Renew => self.renew(run),
             Cue::List => self.call(run, Call::List),
             Cue::Watch => self.watch(run),
+            Cue::Liveness => self.watch_liveness(run),
             Cue::Reply(reply) => self.take_reply(run, reply),
         }
         self.follow_up(run.node)

@@ -21,8 +21,10 @@ pub struct ClusterState {
     stall_limit: Duration,
     fencing_delay: Duration,
     registered: Registrations,
-    /// How far the store's history has been followed without a gap.
+    /// The moment that `registered` is from. Its own watch can bring it past `followed`.
     version: Version,
+    /// How far the whole of the store's history has been followed without a gap.
+    followed: Version,
     /// After a crash, this node could not tell a store that has lost what follows this version.
     unproven_after: Option<Version>,
     links: BTreeMap<NodeId, Arc<Link>>,
@@ -50,6 +52,7 @@ impl ClusterState {
             fencing_delay: config.fencing_delay(),
             registered: Registrations::new(),
             version: Version::default(),
+            followed: Version::default(),
             unproven_after: None,
             links: BTreeMap::new(),
             is_stopping: false,
@@ -77,6 +80,11 @@ impl ClusterState {
     /// The moment in the store's history that the registrations are from.
     pub fn version(&self) -> Version {
         self.version
+    }
+
+    /// How far the partitions' states have been followed.
+    pub fn followed(&self) -> Version {
+        self.followed
     }
 
     /// The connection in use to each peer.
@@ -133,6 +141,10 @@ impl ClusterState {
             self.absentees_fenced_at = self.absentees_fenced_at.max(now + delay);
         }
         (self.registered, self.version) = (nodes, self.version.max(as_of));
+    }
+
+    pub(super) fn set_followed(&mut self, version: Version) {
+        self.followed = version;
     }
 
     /// Every partition has heard all that precedes this registration. Returns whether it is news.
@@ -193,14 +205,16 @@ impl ClusterState {
             heartbeat.is_some_and(|it| it.vouches_after(now.saturating_sub(delay)))
         };
         // One peer may lag behind another, which has counted on this node being fenced by now.
-        let may_serve = !self.is_cut_off(now) || self.others().all(vouches);
+        // If that other has gone since, this node must first hear all that it wrote.
+        let may_serve =
+            !self.is_cut_off(now) || (self.followed >= self.version && self.others().all(vouches));
         // Peers that see a new registration say nothing of what happened before it.
         let validity = match may_serve && self.has_seen_registration() {
             true => delay,
             false => Duration::ZERO,
         };
         let heartbeats = self.links.values().filter_map(|it| *it.heartbeat.lock());
-        self.contact.review(heartbeats, self.version, validity);
+        self.contact.review(heartbeats, self.followed, validity);
         if !has_fellows && self.others().next().is_none() && !self.is_cut_off(now) {
             self.contact.vouch_until(now + validity);
         }

@@ -25,8 +25,18 @@ pub(super) struct MetadataFeed {
     partitions: Arc<Partitions>,
     peers: Arc<Peers>,
     membership: Arc<SharedMembership>,
-    /// The version of the latest listing. Held while news from the store is taken in.
-    listed: Mutex<Version>,
+    /// Held while news of the whole store is taken in.
+    position: Mutex<Position>,
+    /// Held while the registrations are replaced, which their own watch does without `position`.
+    adopting: Mutex<()>,
+}
+
+#[derive(Default)]
+struct Position {
+    /// The version of the latest listing.
+    listed: Version,
+    /// As far as the partitions' states have been followed, and no further.
+    registered: Registrations,
 }
 
 impl MetadataFeed {
@@ -41,18 +51,19 @@ impl MetadataFeed {
             partitions,
             peers,
             membership,
-            listed: Mutex::default(),
+            position: Mutex::default(),
+            adopting: Mutex::default(),
         }
     }
 
     pub fn has_followed(&self, version: Version) -> bool {
         // The cluster's state hears of a change first, and the partitions before the lock is released.
-        self.context.cluster().version() >= version && self.listed.try_lock().is_some()
+        self.context.cluster().followed() >= version && self.position.try_lock().is_some()
     }
 
     pub fn handle_listing(&self, listing: &Listing) -> Result<(), Exclusion> {
-        let mut listed = self.listed.lock();
-        let seen = self.context.cluster().version();
+        let mut position = self.position.lock();
+        let seen = self.context.cluster().followed();
         if listing.version < seen {
             tracing::debug!(node = %self.context.id(), "ignored a listing older than what was seen");
             self.membership.update(|membership| {
@@ -63,7 +74,7 @@ impl MetadataFeed {
             return Ok(());
         }
         self.membership.update(|it| it.handle_listing(listing))?;
-        let is_first = mem::replace(&mut *listed, listing.version) == Version::default();
+        let is_first = mem::replace(&mut position.listed, listing.version) == Version::default();
 
         let (mut registered, mut names, mut fresh) =
             (Registrations::new(), BTreeSet::new(), Vec::new());
@@ -80,7 +91,8 @@ impl MetadataFeed {
         if is_first {
             self.report_unrecorded_logs(&names);
         }
-        self.adopt(registered, listing.version);
+        position.registered = registered;
+        self.advance(&position, listing.version);
         for (name, entry) in fresh {
             self.apply(&name, entry.version, Some(&entry.value));
         }
@@ -89,22 +101,22 @@ impl MetadataFeed {
                 self.apply(&name, listing.version, None);
             }
         }
-        self.finish_news();
+        self.finish_news(&position);
         Ok(())
     }
 
     pub fn handle_changes(&self, changes: &[Change]) -> Result<(), Exclusion> {
-        let listed = self.listed.lock();
-        let changes = &changes[changes.partition_point(|change| change.version <= *listed)..];
+        let mut position = self.position.lock();
+        let changes =
+            &changes[changes.partition_point(|change| change.version <= position.listed)..];
         let Some(last) = changes.last() else {
             return Ok(());
         };
-        let mut registered = self.context.cluster().registered().clone();
         let mut states = Vec::new();
         for change in changes {
             let (version, value) = (change.version, change.value.as_deref());
             match Key::parse(&change.key) {
-                Some(Key::Node(node)) => self.register(&mut registered, node, value),
+                Some(Key::Node(node)) => self.register(&mut position.registered, node, value),
                 Some(Key::Partition(name)) => states.push((name, version, value)),
                 Some(key) => {
                     (self.membership).update(|it| it.handle_change(&key, version, value))?
@@ -112,12 +124,35 @@ impl MetadataFeed {
                 None => {}
             }
         }
-        self.adopt(registered, last.version);
+        self.advance(&position, last.version);
         for (name, version, value) in states {
             self.apply(&name, version, value);
         }
-        self.finish_news();
+        self.finish_news(&position);
         Ok(())
+    }
+
+    pub fn handle_registrations(&self, changes: &[Change]) {
+        let _adopting = self.adopting.lock();
+        let cluster = self.context.cluster();
+        let changes = &changes[changes.partition_point(|it| it.version <= cluster.version())..];
+        let Some(last) = changes.last() else {
+            return;
+        };
+        let mut registered = cluster.registered().clone();
+        for change in changes {
+            if let Some(Key::Node(node)) = Key::parse(&change.key) {
+                self.register(&mut registered, node, change.value.as_deref());
+            }
+        }
+        self.adopt(registered, last.version);
+    }
+
+    pub fn awaits_entry(&self, key: &str) -> bool {
+        let Some(Key::Partition(name)) = Key::parse(key) else {
+            return false;
+        };
+        (self.partitions.slot(&name)).is_some_and(|slot| slot.awaits_refresh())
     }
 
     pub fn handle_entry(&self, entry: &Entry) {
@@ -156,9 +191,9 @@ impl MetadataFeed {
 
     /// Does what must not be done half-way through a batch of news, unless one is being taken in.
     pub fn tick(&self) {
-        if let Some(_listed) = self.listed.try_lock() {
+        if let Some(_position) = self.position.try_lock() {
             self.membership.raise_level(|| self.partitions.holders());
-            self.partitions.evict(self.context.cluster().version());
+            self.partitions.evict(self.context.cluster().followed());
         }
     }
 
@@ -179,10 +214,9 @@ impl MetadataFeed {
     }
 
     /// Every partition has now heard all that precedes the registrations.
-    fn finish_news(&self) {
-        let own = (self.context.cluster().registered().get(&self.context.id())).cloned();
-        if own.is_some_and(|own| (self.context).update_cluster(|it| it.see_own_registration(&own)))
-        {
+    fn finish_news(&self, position: &Position) {
+        let own = position.registered.get(&self.context.id());
+        if own.is_some_and(|own| (self.context).update_cluster(|it| it.see_own_registration(own))) {
             self.partitions.wake_all();
         }
         self.membership.poll();
@@ -221,6 +255,14 @@ impl MetadataFeed {
             (_, Some(member)) => Some(Arc::new(member.into())),
             (before, None) => before,
         }
+    }
+
+    fn advance(&self, position: &Position, version: Version) {
+        let _adopting = self.adopting.lock();
+        if version >= self.context.cluster().version() {
+            self.adopt(position.registered.clone(), version);
+        }
+        self.context.update_cluster(|it| it.set_followed(version));
     }
 
     fn adopt(&self, registered: Registrations, version: Version) {

@@ -242,6 +242,17 @@ impl Node {
         self.take_in(|feed| feed.handle_changes(changes));
     }
 
+    /// Takes in the next changes of a watch on the registrations alone, which began no later than
+    /// where the node had got to. It may run ahead of the watch on everything.
+    pub fn handle_registrations(&self, changes: &[Change]) {
+        self.feed.handle_registrations(changes);
+    }
+
+    /// Whether a read of `key` that was requested is still of use.
+    pub fn awaits_entry(&self, key: &str) -> bool {
+        self.feed.awaits_entry(key)
+    }
+
     /// Takes in the result of a read.
     pub fn handle_entry(&self, entry: &Entry) {
         self.feed.handle_entry(entry);

@@ -96,7 +96,7 @@ impl Partitions {
 
     /// Whether this node holds a log of that name, of which the store has no record.
     pub fn has_unrecorded_log(&self, name: &PartitionName) -> bool {
-        let has_listed = self.context.cluster().version() > Version::default();
+        let has_listed = self.context.cluster().followed() > Version::default();
         let is_recorded = self.find(name, Image::version).is_some_and(|it| match it {
             Found::Slot(slot) => {
                 let replica = &slot.lock().replica;

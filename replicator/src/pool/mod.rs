@@ -4,12 +4,11 @@ mod dispatch;
 mod lease;
 mod start;
 mod tasks;
+mod watch;
 mod worker;
 
 use std::net::SocketAddr;
-use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::thread::{self, JoinHandle};
 
 use crossbeam_channel::Sender;
@@ -18,6 +17,7 @@ use strandline_engine::Engine;
 use self::dispatch::Dispatch;
 pub use self::start::lapse_timeout;
 use self::tasks::BackgroundTasks;
+use self::watch::StoreWatcher;
 use self::worker::{LISTENER, Worker};
 use crate::error::{Error, Result};
 use crate::node::{Config, Node};
@@ -107,7 +107,7 @@ impl Pool {
         pool.lease = Some(spawn_task("lease", &tasks, move |tasks| {
             tasks.renew(registration)
         })?);
-        let listed = tasks.list()?;
+        let watcher = StoreWatcher::start(tasks.clone())?;
 
         let mut listener = Some(listener);
         let (security, refusals) = (Arc::new(security), Arc::new(Refusals::default()));
@@ -125,9 +125,7 @@ impl Pool {
             };
             pool.threads.push(spawn("peer", &tasks, || worker.run())?);
         }
-        pool.threads.push(spawn_task("watch", &tasks, move |tasks| {
-            tasks.watch(listed)
-        })?);
+        pool.threads.push(spawn("watch", &tasks, || watcher.run())?);
         pool.threads.push(spawn_task("swap", &tasks, move |tasks| {
             tasks.swap(&inboxes.swaps)
         })?);
@@ -177,23 +175,13 @@ impl Drop for Pool {
     }
 }
 
-/// A panic, which can be in a caller's waker or store, stops the node as a crash would. Otherwise
-/// it would go on leading with a thread missing.
 fn spawn<T: Send + 'static>(
     name: &str,
     tasks: &BackgroundTasks,
     run: impl FnOnce() -> T + Send + 'static,
 ) -> Result<JoinHandle<T>> {
-    let (node, dispatch) = (tasks.node.clone(), tasks.dispatch.clone());
-    let guarded = move || {
-        panic::catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|panicked| {
-            tracing::error!(node = %node.id(), "a thread panicked, so this node has stopped");
-            dispatch.has_failed.store(true, Ordering::Release);
-            dispatch.stop_workers();
-            node.close();
-            panic::resume_unwind(panicked)
-        })
-    };
+    let tasks = tasks.clone();
+    let guarded = move || tasks.guard(run);
     let thread = thread::Builder::new().name(format!("strand-{name}"));
     thread.spawn(guarded).map_err(Error::io("start a thread"))
 }

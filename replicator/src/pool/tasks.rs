@@ -5,23 +5,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::iter;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, TryRecvError, select_biased};
 
 use super::dispatch::{Dispatch, Job, Reads};
 use crate::node::{Link, Node};
-use crate::store::{MetadataStore, StoreError, Swap, Version};
+use crate::store::{MetadataStore, StoreError, Swap};
 use crate::transport::Stream;
-use crate::wire::PREFIX;
 
 const SWAPS_PER_CALL: usize = 512;
-/// Past this many reads, one listing is cheaper.
-const GETS_PER_ROUND: usize = 32;
-/// A watch cannot be interrupted, so this is how long stopping can take.
-const WATCH_WAIT: Duration = Duration::from_millis(50);
-/// A watch can stall without failing, so everything is read afresh this often.
-const RELIST_INTERVAL: Duration = Duration::from_secs(60);
 const ALARM_INTERVAL: Duration = Duration::from_secs(2);
 pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
@@ -47,7 +41,19 @@ impl BackgroundTasks {
         self.stop.recv_timeout(span) == Err(RecvTimeoutError::Timeout)
     }
 
-    fn is_running(&self) -> bool {
+    /// A panic, which can be in a caller's waker or store, stops the node as a crash would.
+    /// Otherwise it would go on leading with a thread missing.
+    pub fn guard<T>(&self, run: impl FnOnce() -> T) -> T {
+        panic::catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|panicked| {
+            tracing::error!(node = %self.node.id(), "a thread panicked, so this node has stopped");
+            self.dispatch.has_failed.store(true, Ordering::Release);
+            self.dispatch.stop_workers();
+            self.node.close();
+            panic::resume_unwind(panicked)
+        })
+    }
+
+    pub fn is_running(&self) -> bool {
         self.stop.try_recv() == Err(TryRecvError::Empty)
     }
 
@@ -91,20 +97,20 @@ impl BackgroundTasks {
         }
     }
 
+    /// Reads one key at a time, so that a node whose watch lags adds little to the store's load.
+    /// The watch mostly brings the rest meanwhile.
     pub fn get(&self, inbox: &Receiver<String>) {
         while let Some(first) = self.next(inbox) {
             let keys: BTreeSet<_> = iter::once(first).chain(inbox.try_iter()).collect();
-            let read = match keys.len() > GETS_PER_ROUND {
-                true => self.list().map(drop),
-                false => keys.iter().try_for_each(|key| {
-                    self.store
-                        .get(key)?
-                        .inspect(|entry| self.node.handle_entry(entry));
-                    Ok(())
-                }),
-            };
-            if let Err(error) = read {
-                tracing::debug!(%error, "cannot read the store");
+            let keys = keys.iter().take_while(|_| self.is_running());
+            for key in keys.filter(|key| self.node.awaits_entry(key)) {
+                match self.store.get(key) {
+                    Ok(entry) => entry.iter().for_each(|it| self.node.handle_entry(it)),
+                    Err(error) => {
+                        tracing::debug!(%error, "cannot read the store");
+                        break;
+                    }
+                }
             }
         }
     }
@@ -129,35 +135,5 @@ impl BackgroundTasks {
                 return;
             }
         }
-    }
-
-    pub fn list(&self) -> Result<Version, StoreError> {
-        let known = self.node.context().cluster().version();
-        let listing = self.store.list(PREFIX)?;
-        let version = listing.version;
-        if version < known {
-            self.node.handle_listing_from_the_past(&listing);
-        }
-        self.node.handle_listing(&listing);
-        Ok(version)
-    }
-
-    pub fn watch(&self, listed: Version) {
-        let mut followed = self.follow(listed);
-        while self.is_running() {
-            if let Err(error) = followed {
-                tracing::debug!(%error, "lost the watch on the store");
-                self.pause(RETRY_PAUSE);
-            }
-            followed = self.list().and_then(|version| self.follow(version));
-        }
-    }
-
-    fn follow(&self, version: Version) -> Result<(), StoreError> {
-        let (mut watch, began) = (self.store.watch(PREFIX, version)?, Instant::now());
-        while self.is_running() && began.elapsed() < RELIST_INTERVAL {
-            self.node.handle_changes(&watch.next(WATCH_WAIT)?);
-        }
-        Ok(())
     }
 }

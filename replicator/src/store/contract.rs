@@ -74,7 +74,8 @@ impl<T: MetadataStore + ?Sized> MetadataStore for Arc<T> {
 /// A stream of changes, in the order of their versions.
 pub trait Watch: Send {
     /// Waits up to `timeout` for changes; none means that the time passed.
-    /// After an error, changes may have been missed: list again and start a new watch.
+    /// The changes of one version come in one call. After an error, start a new watch from the
+    /// last version that came, or after [`StoreError::Compacted`], from a new listing.
     fn next(&mut self, timeout: Duration) -> Result<Vec<Change>, StoreError>;
 }
 

@@ -10,6 +10,7 @@ use crate::protocol::NodeId;
 /// registrations and records in the order they were written.
 pub const PREFIX: &str = "strandline/";
 pub const NODES_PREFIX: &str = "strandline/nodes/";
+pub const MEMBERS_PREFIX: &str = "strandline/members/";
 pub const PARTITIONS_PREFIX: &str = "strandline/partitions/";
 /// Where a rebuild gathers what the logs hold. Nodes pass over these keys.
 pub const INVENTORY_PREFIX: &str = "strandline/rebuild/";
@@ -48,7 +49,7 @@ impl fmt::Display for Key {
         match self {
             Self::Cluster => write!(f, "{PREFIX}cluster"),
             Self::Node(id) => write!(f, "{NODES_PREFIX}{id}"),
-            Self::Member(id) => write!(f, "{PREFIX}members/{id}"),
+            Self::Member(id) => write!(f, "{MEMBERS_PREFIX}{id}"),
             Self::WentBack => write!(f, "{PREFIX}went-back"),
             Self::Partition(name) => write!(f, "{PARTITIONS_PREFIX}{name}"),
         }

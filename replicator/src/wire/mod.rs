@@ -21,7 +21,7 @@ pub use decoder::{Decoder, Filled};
 #[cfg(feature = "sim")]
 pub use frame::LENGTH_BYTES;
 pub use frame::{Frame, Hello};
-pub use keys::{INVENTORY_PREFIX, Key, NODES_PREFIX, PARTITIONS_PREFIX, PREFIX};
+pub use keys::{INVENTORY_PREFIX, Key, MEMBERS_PREFIX, NODES_PREFIX, PARTITIONS_PREFIX, PREFIX};
 #[cfg(feature = "sim")]
 pub use next_release::{field_of_next_release, with_field_of_next_release};
 pub use partition::{decode_record, encode_record, pack_record, unpack_record};

@@ -18,4 +18,5 @@ mod repair;
 mod simulated;
 mod tls;
 mod unfit;
+mod watching;
 mod writing;

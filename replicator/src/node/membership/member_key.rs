@@ -55,6 +55,10 @@ impl MemberKey {
         self.written
     }
 
+    pub fn count(&self) -> u64 {
+        self.entry.count
+    }
+
     /// Asks for a write that follows `version`.
     pub fn want(&mut self, version: Version) {
         self.wanted = self.wanted.max(version);

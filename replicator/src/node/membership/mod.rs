@@ -106,6 +106,11 @@ impl Membership {
         self.level.get()
     }
 
+    /// The greatest count that the store has shown in this node's member key.
+    pub fn count(&self) -> u64 {
+        self.key.count()
+    }
+
     pub fn member(&self, node: NodeId) -> Option<&MemberEntry> {
         self.members.get(&node)?.as_ref()
     }

@@ -63,6 +63,11 @@ impl SharedMembership {
         (self.look(Membership::level)).unwrap_or(Versions::SUPPORTED.min)
     }
 
+    /// See [`Membership::count`].
+    pub fn count(&self) -> u64 {
+        self.look(Membership::count).unwrap_or_default()
+    }
+
     /// Starts whatever write is due, and says when to be called again at the latest.
     pub fn poll(&self) -> Option<Duration> {
         let now = self.context.now();

@@ -177,6 +177,7 @@ impl Visit<'_> {
             read_ahead,
             repairs,
             replica,
+            refresh_of,
             ..
         } = &mut *self.state;
         let links = self.around.state().links();
@@ -252,7 +253,10 @@ impl Visit<'_> {
                 };
                 self.node.driver().request(StoreRequest::Swap(swap));
             }
-            (Action::Refresh, _) => self.node.driver().request(StoreRequest::Get(key())),
+            (Action::Refresh, _) => {
+                *refresh_of = Some(replica.version());
+                self.node.driver().request(StoreRequest::Get(key()));
+            }
         }
     }
 

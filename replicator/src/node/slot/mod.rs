@@ -76,6 +76,8 @@ pub struct State {
     backlog: Backlog,
     timer: Option<Timer>,
     hosting: Hosting,
+    /// The version that it had when it last asked for a read of its key.
+    refresh_of: Option<Version>,
 }
 
 impl Slot {
@@ -107,6 +109,7 @@ impl Slot {
             backlog: Backlog::default(),
             timer: None,
             hosting: Hosting::default(),
+            refresh_of: None,
         });
         let is_queued = AtomicBool::new(false);
         let slot = Arc::new(Self {
@@ -216,6 +219,12 @@ impl Slot {
             Err(error) => (SwapResult::Unknown, Some(error)),
         };
         Visit::run(self, |visit| visit.settle(result, error));
+    }
+
+    /// Whether it has heard of no later state since it asked for a read.
+    pub(super) fn awaits_refresh(&self) -> bool {
+        let state = self.lock();
+        state.refresh_of == Some(state.replica.version())
     }
 
     /// Whether a stopping node need wait for this partition no longer.
