@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use strandline_engine::PartitionName;
 use strandline_replicator::store::{StoreError, Swap};
-use strandline_replicator::{Cause, Error, Partition, Replicator, Ticket};
+use strandline_replicator::{Cause, Error, Event, Events, Partition, Replicator, Ticket};
 
 use super::catalog::{Agenda, Catalog, note};
 use super::editor::{Edit, Editor};
@@ -22,8 +22,8 @@ use crate::settings::{ClusterDefaults, Settings};
 
 /// How soon a new controller starts, and how long it waits for a step.
 const TICK: Duration = Duration::from_millis(500);
-/// How often everything is compared, to undo the late steps of a former controller.
-const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
+/// How often a topic is tried again that could not be brought in line.
+const RETRY_INTERVAL: Duration = Duration::from_secs(30);
 /// How many names of deleted topics the store keeps.
 const TOMBSTONES_MAX: usize = 10_000;
 
@@ -37,9 +37,13 @@ pub struct Controller {
 }
 
 /// What the controller remembers from one round to the next.
+#[derive(Default)]
 struct Progress {
     unfinished: Agenda,
-    next_sweep: Instant,
+    failed: Agenda,
+    retried_at: Option<Instant>,
+    /// While this node is the controller. It compares everything once, when it subscribes.
+    events: Option<Events>,
     running_count: usize,
     disagreements: Vec<String>,
 }
@@ -69,12 +73,7 @@ impl Controller {
 
     /// Runs until the controller is dropped.
     pub fn run(this: &Weak<Self>) {
-        let mut progress = Progress {
-            unfinished: Agenda::new(),
-            next_sweep: Instant::now(),
-            running_count: 0,
-            disagreements: Vec::new(),
-        };
+        let mut progress = Progress::default();
         while let Some(controller) = this.upgrade() {
             controller.round(&mut progress);
         }
@@ -96,24 +95,43 @@ impl Controller {
         let has_grown =
             running.len() > std::mem::replace(&mut progress.running_count, running.len());
         if running.first().map(|node| node.id) != Some(self.replicator.id()) {
-            progress.next_sweep = Instant::now();
+            (progress.events, progress.failed) = Default::default();
             return;
         }
 
         let mut agenda = changes.topics;
-        let is_sweep = changes.needs_sweep || has_grown || Instant::now() >= progress.next_sweep;
+        let mut is_sweep = changes.needs_sweep || has_grown || progress.events.is_none();
+        let events = (progress.events).get_or_insert_with(|| self.replicator.events());
+        while let Some(event) = events.try_recv() {
+            is_sweep |= event == Event::Missed;
+            self.note_event(&mut agenda, &event);
+        }
+        let is_retry = (progress.retried_at).is_none_or(|at| at.elapsed() >= RETRY_INTERVAL);
+        if is_retry {
+            progress.retried_at = Some(Instant::now());
+            for (name, count) in std::mem::take(&mut progress.failed) {
+                note(&mut agenda, &name, count);
+            }
+            is_sweep |= !self.catalog.old_tombstones(TOMBSTONES_MAX).is_empty();
+        }
         if is_sweep {
-            progress.next_sweep = Instant::now() + SWEEP_INTERVAL;
             self.note_everything(&mut agenda);
             self.forget_old_deletions(&agenda);
         }
-        (agenda.keys()).for_each(|name| self.add_replicas(name, running.len()));
+        for (name, &count) in &agenda {
+            if !self.add_replicas(name, running.len()) {
+                note(&mut progress.failed, name, count);
+            }
+        }
         for (name, count) in &unfinished {
             note(&mut agenda, name, *count);
         }
         match self.catalog.defaults() {
-            Ok(defaults) => progress.unfinished = self.carry_out(agenda, &defaults),
-            Err(error) if is_sweep => tracing::error!(
+            Ok(defaults) => {
+                progress.unfinished = self.carry_out(agenda, &defaults, &mut progress.failed);
+            }
+            // The change that mends them asks for a sweep.
+            Err(error) if is_sweep || is_retry => tracing::error!(
                 "no topic changes while a node's defaults are unknown: {error}; restart that \
                  node, or remove its key"
             ),
@@ -143,21 +161,41 @@ impl Controller {
     }
 
     /// Widens a topic whose replication factor nobody chose, and that was made on too few nodes.
-    fn add_replicas(&self, name: &str, running: usize) {
+    /// Returns false if that must be tried again.
+    fn add_replicas(&self, name: &str, running: usize) -> bool {
         let Some(topic) = self.catalog.get(name) else {
-            return;
+            return true;
         };
         let default = match is_internal(name) {
             true if self.settings.offsets_replication_factor.is_none() => None,
             false if topic.gains_replicas => self.settings.default_replication_factor,
-            _ => return,
+            _ => return true,
         };
         let replicas = running.min(default.unwrap_or(DEFAULT_REPLICAS));
         if topic.assignment.iter().any(|nodes| nodes.len() < replicas) {
             let edit = Edit::Widen(topic.id(), replicas);
             if let Err(error) = self.editor.apply(self.store.blocking(), name, &edit, false) {
                 tracing::warn!(topic = name, %error, "cannot add replicas");
+                return false;
             }
+        }
+        true
+    }
+
+    /// Any change to what a topic decides may be a late step of a former controller.
+    fn note_event(&self, agenda: &mut Agenda, event: &Event) {
+        match event {
+            Event::Settings { partition } => {
+                if let Ok(partition) = self.replicator.partition(partition) {
+                    note_partition(agenda, &partition);
+                }
+            }
+            Event::Deleted { partition } => {
+                if let Some(topic) = self.catalog.get(partition.topic()) {
+                    note(agenda, partition.topic(), topic.partition_count());
+                }
+            }
+            _ => {}
         }
     }
 
@@ -166,14 +204,11 @@ impl Controller {
             note(agenda, &name, topic.partition_count());
         }
         for partition in self.replicator.partitions() {
-            if is_of_a_topic(partition.log_id()) {
-                let name = partition.name();
-                note(agenda, name.topic(), name.index() as usize + 1);
-            }
+            note_partition(agenda, &partition);
         }
     }
 
-    /// `everything` has each name that still has partitions. What fails is left to the next sweep.
+    /// `everything` has each name that still has partitions. What fails is tried again later.
     fn forget_old_deletions(&self, everything: &Agenda) {
         let old = self.catalog.old_tombstones(TOMBSTONES_MAX).into_iter();
         let finished = old.filter(|(_, name)| !everything.contains_key(name));
@@ -184,12 +219,19 @@ impl Controller {
         }
     }
 
-    /// Takes one step for each partition that needs it, and returns the topics to look at again.
-    fn carry_out(&self, mut agenda: Agenda, defaults: &ClusterDefaults) -> Agenda {
+    /// Takes one step for each partition that needs it, and returns the topics to look at again
+    /// soon. Those that cannot be helped now are added to `failed`.
+    fn carry_out(
+        &self,
+        mut agenda: Agenda,
+        defaults: &ClusterDefaults,
+        failed: &mut Agenda,
+    ) -> Agenda {
         let (store, mut begun, mut fresh_defaults) = (self.store.blocking(), Vec::new(), None);
         agenda.retain(|name, &mut count| {
             let found = find(&self.replicator, name, 0..count);
             let Ok(known) = self.catalog.entry(name) else {
+                note(failed, name, count);
                 return false;
             };
             let mut due = steps(&found, &known, defaults).peekable();
@@ -205,6 +247,7 @@ impl Controller {
                 Ok(fresh) => fresh,
                 Err(error @ StoreError::Refused(_)) => {
                     tracing::warn!(topic = name, %error, "leaving a topic's partitions as they are");
+                    note(failed, name, count);
                     return false;
                 }
                 Err(error) => {
@@ -221,6 +264,7 @@ impl Controller {
             }
             if let Some((partition, why)) = obstacle {
                 tracing::error!(%partition, "cannot bring a partition in line: {why}");
+                note(failed, name, count);
             }
             begun.len() > before
         });
@@ -234,8 +278,9 @@ impl Controller {
             };
             if let Err(error) = outcome
                 && !is_passing(&error)
-                && agenda.remove(&name).is_some()
+                && let Some(count) = agenda.remove(&name)
             {
+                note(failed, &name, count);
                 tracing::warn!(topic = name, %error, "cannot bring a partition in line");
             }
         }
@@ -272,6 +317,13 @@ impl Controller {
     }
 }
 
+fn note_partition(agenda: &mut Agenda, partition: &Partition) {
+    if is_of_a_topic(partition.log_id()) {
+        let name = partition.name();
+        note(agenda, name.topic(), name.index() as usize + 1);
+    }
+}
+
 fn is_passing(error: &Error) -> bool {
     match error.cause() {
         Cause::PartitionExists(_) => true,
@@ -300,7 +352,7 @@ mod tests {
         let (dir, store) = (tempfile::tempdir().unwrap(), MemoryStore::new());
         let engine = Engine::builder(dir.path()).journal_bytes(1 << 20);
         let replicator = Replicator::builder(HERE, &engine.open().unwrap().0).store(store.clone());
-        let replicator = replicator.start().unwrap();
+        let replicator = replicator.front_end("127.0.0.1:9092").start().unwrap();
         for (name, entry) in entries {
             store.compare_and_swap(&[Swap::put(key(&name), None, entry.encode().unwrap())]);
         }
@@ -335,10 +387,30 @@ mod tests {
         drop(partition.reassign([HERE, NodeId::new(2)]));
         let moving = partition.wait_until(|status| status.moving_to.is_some());
         moving.blocking().unwrap();
-        assert_eq!(controller.carry_out(agenda.clone(), &defaults), agenda);
+        let carry_out = || controller.carry_out(agenda.clone(), &defaults, &mut Agenda::new());
+        assert_eq!(carry_out(), agenda);
 
         partition.reassign([HERE]).blocking().unwrap();
-        assert_eq!(controller.carry_out(agenda, &defaults), Agenda::new());
+        assert_eq!(carry_out(), Agenda::new());
+    }
+
+    #[test]
+    fn the_late_steps_of_a_former_controller_are_undone_without_a_sweep() {
+        let (controller, _dir) = controller([("t".into(), entry())]);
+        let (name, mut progress) = (PartitionName::new("t", 0).unwrap(), Progress::default());
+        let mut settle = || {
+            controller.round(&mut progress);
+            while !progress.unfinished.is_empty() {
+                controller.round(&mut progress);
+            }
+            controller.replicator.partition(&name).unwrap()
+        };
+        settle().set_unclean_elections(true).blocking().unwrap();
+        let partition = settle();
+        assert!(!partition.status().unwrap().unclean_elections);
+
+        partition.delete().blocking().unwrap();
+        assert_ne!(settle().log_id(), partition.log_id());
     }
 
     #[test]

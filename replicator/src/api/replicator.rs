@@ -133,8 +133,8 @@ impl Replicator {
         self.node().partitions().has_unrecorded_log(name)
     }
 
-    /// Subscribes to every later change of role, leader, ISR or standing. To miss nothing,
-    /// subscribe first and then look at the [`partitions`](Self::partitions).
+    /// Subscribes to every later change of role, leader, ISR, settings or standing. To miss
+    /// nothing, subscribe first and then look at the [`partitions`](Self::partitions).
     pub fn events(&self) -> Events {
         self.node().context().subscribers().subscribe()
     }

@@ -36,6 +36,9 @@ pub enum Event {
         partition: PartitionName,
         isr: Vec<NodeId>,
     },
+    /// The partition has appeared, or its replicas, min ISR, policy on unclean elections or log
+    /// settings have changed.
+    Settings { partition: PartitionName },
     /// This node's copy has become more or less trustworthy.
     Standing {
         partition: PartitionName,

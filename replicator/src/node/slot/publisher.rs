@@ -73,6 +73,11 @@ impl EventPublisher {
     }
 }
 
+fn has_same_settings(one: &PartitionRecord, other: &PartitionRecord) -> bool {
+    let policy = |it: &PartitionRecord| (it.config, it.min_isr_setting, it.unclean_elections);
+    policy(one) == policy(other) && (&one.replicas, &one.target) == (&other.replicas, &other.target)
+}
+
 struct Announcement<'a> {
     node: &'a NodeContext,
     partition: &'a PartitionName,
@@ -105,6 +110,9 @@ impl Announcement<'_> {
         if same.is_none_or(|former| former.isr != record.isr) {
             let isr = record.isr.iter().copied().collect();
             self.publish(|partition| Event::Isr { partition, isr });
+        }
+        if same.is_none_or(|former| !has_same_settings(former, record)) {
+            self.publish(|partition| Event::Settings { partition });
         }
         // Every node sees every record, but each change is to be logged and counted once.
         if let Some(former) = same.filter(|_| leader == Some(self.node.id())) {
