@@ -14,6 +14,7 @@ use super::driver::{Driver, ReadJob, Task};
 use super::events::Subscribers;
 use super::storage::Storage;
 use super::timers::Timers;
+use super::transition_log::TransitionLog;
 use crate::error::{Cause, Result};
 use crate::protocol::{Identity, Incarnation, NodeId};
 use crate::wire::ClusterId;
@@ -28,6 +29,7 @@ pub struct NodeContext {
     clocks: Clocks,
     counters: Counters,
     subscribers: Subscribers,
+    transitions: TransitionLog,
     random: Mutex<fastrand::Rng>,
 }
 
@@ -58,6 +60,7 @@ impl NodeContext {
             clocks: Clocks::default(),
             counters: Counters::default(),
             subscribers: Subscribers::default(),
+            transitions: TransitionLog::default(),
             random: Mutex::new(random),
         })
     }
@@ -131,6 +134,10 @@ impl NodeContext {
 
     pub(super) fn driver(&self) -> &Arc<dyn Driver> {
         &self.driver
+    }
+
+    pub(super) fn transitions(&self) -> &TransitionLog {
+        &self.transitions
     }
 
     pub(super) fn clocks(&self) -> &Clocks {

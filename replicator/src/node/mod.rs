@@ -33,6 +33,7 @@ mod slot;
 mod storage;
 mod ticket;
 mod timers;
+mod transition_log;
 mod watchdog;
 
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -293,6 +294,7 @@ impl Node {
     /// Stops at once, as a crash would, and answers everyone who waits.
     pub fn close(&self) {
         self.partitions.close();
+        self.context.transitions().flush(self.id(), Duration::MAX);
         self.membership.close();
         self.peers.close();
         self.context.subscribers().close();
@@ -318,6 +320,7 @@ impl Node {
         }
         self.peers.tick(now);
         self.feed.tick();
+        context.transitions().flush(node, now);
     }
 
     /// Gives the feed news from the store, which may stop the node as a crash would.

@@ -5,8 +5,19 @@ use std::task::Waker;
 
 use strandline_engine::{Epoch, PartitionName};
 
+use crate::node::transition_log::Transition;
 use crate::node::{Event, NodeContext};
 use crate::protocol::{Leader, PartitionRecord, Replica, Role, Standing};
+
+/// Logs at `$level` if the change is among the first of a burst, and otherwise at the debug level.
+macro_rules! log_transition {
+    ($node:expr, $transition:expr, $level:ident, $($line:tt)+) => {
+        match $node.transitions().note($transition, $node.now()) {
+            true => tracing::$level!($($line)+),
+            false => tracing::debug!($($line)+),
+        }
+    };
+}
 
 /// What was last announced.
 pub(super) struct EventPublisher {
@@ -126,17 +137,26 @@ impl Announcement<'_> {
         if !former.isr.is_subset(&record.isr) {
             counters.isr_shrinks.add(1);
             let can_commit = record.can_commit();
-            tracing::warn!(%node, %partition, isr = ?isr(), can_commit, "the ISR shrank");
+            log_transition!(
+                self.node, Transition::IsrShrank, warn,
+                %node, %partition, isr = ?isr(), can_commit, "the ISR shrank"
+            );
         }
         if !record.isr.is_subset(&former.isr) {
             counters.isr_expansions.add(1);
-            tracing::info!(%node, %partition, isr = ?isr(), "the ISR grew");
+            log_transition!(
+                self.node, Transition::IsrGrew, info,
+                %node, %partition, isr = ?isr(), "the ISR grew"
+            );
         }
         if record.unclean_epoch != former.unclean_epoch {
             tracing::error!(%node, %partition, "an unclean election may have lost committed records");
         }
         if record.config != former.config {
-            tracing::info!(%node, %partition, config = ?record.config, "the settings changed");
+            log_transition!(
+                self.node, Transition::Reconfigured, info,
+                %node, %partition, config = ?record.config, "the settings changed"
+            );
         }
     }
 
@@ -147,9 +167,16 @@ impl Announcement<'_> {
             .counters()
             .elections_won
             .add((role == Role::Leader).into());
+        let transition = match role {
+            Role::Leader => Transition::Elected,
+            _ => Transition::Resigned,
+        };
         // The first election is part of every creation, of which there may be thousands.
         match (role == Role::Leader || former == Role::Leader) && number > Some(0) {
-            true => tracing::info!(%node, %partition, ?role, epoch = number, "the role changed"),
+            true => log_transition!(
+                self.node, transition, info,
+                %node, %partition, ?role, epoch = number, "the role changed"
+            ),
             false => tracing::debug!(%node, %partition, ?role, epoch = number, "the role changed"),
         }
         self.publish(|partition| Event::Role {
@@ -166,7 +193,10 @@ impl Announcement<'_> {
                 tracing::error!(%node, %partition, %reason, "replica halted");
             }
             Standing::Repairing | Standing::Withheld => {
-                tracing::warn!(%node, %partition, ?standing, "replica is offline, or may have lost data");
+                log_transition!(
+                    self.node, Transition::Unsound, warn,
+                    %node, %partition, ?standing, "replica is offline, or may have lost data"
+                );
             }
             _ => tracing::debug!(%node, %partition, ?standing, "replica changed"),
         }
