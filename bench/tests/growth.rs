@@ -12,7 +12,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 /// The load must outlast the pause in acknowledgements that a frozen follower causes.
-const TINY: &str = "growth --json --mib 1 --journal-mib 1 --partitions 2 --idle-seconds 0.1 \
+const TINY: &str = "growth --json --mib 1 --journal-mib 1 --partitions 2 --idle-seconds 1 \
                     --load-seconds 0.5 --connections 1";
 const LOG_ROWS: [&str; 6] = [
     "append-rate",
@@ -22,9 +22,16 @@ const LOG_ROWS: [&str; 6] = [
     "reopen-killed",
     "reopen-killed-cold",
 ];
-const CLUSTER_ROWS: [&str; 4] = [
+const CLUSTER_ROWS: [&str; 11] = [
     "idle-cpu",
     "idle-memory",
+    "bystander-cpu",
+    "bystander-etcd",
+    "bystander-memory",
+    "create-time",
+    "stop-time",
+    "stop-log",
+    "failover-time",
     "overload-memory",
     "frozen-follower-memory",
 ];
@@ -49,8 +56,9 @@ fn measure(command: &mut Command, expected: &[&str]) -> (Vec<Value>, String) {
         let bounds = ["min_ratio", "max_ratio", "max_at_10x"];
         assert!(bounds.iter().any(|bound| row[bound].is_number()), "{row}");
         let [small, large] = ["at_1x", "at_10x"].map(|key| row[key].as_f64().unwrap());
-        // So short a watch may see no tick of the CPU.
-        if row["row"] != "idle-cpu" {
+        // So short a watch may see no tick of the CPU, and so few partitions take no new page.
+        let may_be_zero = ["idle-cpu", "bystander-cpu", "bystander-memory"];
+        if !may_be_zero.contains(&row["row"].as_str().unwrap()) {
             assert!(small > 0.0 && large > 0.0, "{row}");
             assert!((row["ratio"].as_f64().unwrap() - large / small).abs() < 1e-6);
         }
@@ -119,7 +127,7 @@ fn the_cluster_rows_run() {
     let (rows, _) = measure(&mut growth(&dir, &CLUSTER_ROWS), &CLUSTER_ROWS);
     assert_eq!(rows[0]["max_at_10x"], 2.0);
     assert_eq!(rows[1]["max_at_10x"], 300.0);
-    for row in &rows[2..] {
+    for row in &rows[9..] {
         for peak in ["at_1x", "at_10x"] {
             assert!(row[peak].as_f64() > Some(0.0), "{row}");
         }

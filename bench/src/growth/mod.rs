@@ -1,7 +1,9 @@
 //! `strandline-bench growth`: whether ten times the data, partitions or time cost what they should.
 
+mod bystander;
 mod claim;
 mod idle;
+mod lifecycle;
 mod logs;
 mod overload;
 pub mod writer;
@@ -25,11 +27,11 @@ pub struct Options {
     /// The size of the smaller log, in MiB
     #[arg(long, default_value_t = 1024, value_parser = clap::value_parser!(u32).range(1..=2048))]
     mib: u32,
-    /// The smaller number of idle partitions
+    /// The smaller number of partitions
     #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u16).range(1..=10_000))]
     partitions: u16,
-    /// How long an idle cluster is left to settle, and then how long it is watched
-    #[arg(long, default_value = "30", value_parser = driver::parse_seconds)]
+    /// How long an idle cluster is watched, after as long to settle but at most 30 s
+    #[arg(long, default_value = "180", value_parser = driver::parse_seconds)]
     idle_seconds: Duration,
     /// The shorter time of an overload
     #[arg(long, default_value = "10", value_parser = driver::parse_seconds)]
@@ -52,6 +54,10 @@ impl Options {
     fn journal_bytes(&self) -> Option<u64> {
         self.journal_mib.map(|mib| u64::from(mib) << 20)
     }
+
+    fn journal_setting(&self) -> Option<String> {
+        (self.journal_bytes()).map(|bytes| format!("journal.bytes={bytes}"))
+    }
 }
 
 /// Claims that one experiment settles.
@@ -61,7 +67,7 @@ struct Experiment {
     measure: fn(&mut Session) -> Result<()>,
 }
 
-const EXPERIMENTS: [Experiment; 4] = [
+const EXPERIMENTS: [Experiment; 6] = [
     Experiment {
         claims: &logs::CLAIMS,
         needs_etcd: false,
@@ -71,6 +77,16 @@ const EXPERIMENTS: [Experiment; 4] = [
         claims: &idle::CLAIMS,
         needs_etcd: true,
         measure: idle::measure,
+    },
+    Experiment {
+        claims: &lifecycle::CREATE_AND_STOP,
+        needs_etcd: true,
+        measure: lifecycle::measure_create_and_stop,
+    },
+    Experiment {
+        claims: &[lifecycle::FAILOVER],
+        needs_etcd: true,
+        measure: lifecycle::measure_failover,
     },
     Experiment {
         claims: &[overload::ALL_RUNNING],
@@ -126,7 +142,7 @@ impl Session<'_> {
 
     /// Three nodes, with the default settings but for `setting`.
     fn cluster(&self, setting: Option<&str>) -> Result<Cluster> {
-        let journal = (self.options.journal_bytes()).map(|bytes| format!("journal.bytes={bytes}"));
+        let journal = self.options.journal_setting();
         let settings = Vec::from_iter(setting.into_iter().chain(journal.as_deref()));
         Cluster::strandline(&self.options.dir, &settings)
     }

@@ -68,8 +68,15 @@ impl Admin {
 
     /// Deals the leaders out to the brokers in turn, and returns once they all serve.
     pub fn create_topic(&mut self, topic: &NewTopic) -> Result<Topic> {
+        let brokers = self.brokers()?;
+        self.create_topic_on(topic, &brokers)
+    }
+
+    /// The same, on these brokers alone.
+    pub fn create_topic_on(&mut self, topic: &NewTopic, brokers: &[i32]) -> Result<Topic> {
         let name = topic.name;
-        (self.request_topic(topic)).with_context(|| format!("cannot create the topic {name}"))?;
+        (self.request_topic(topic, brokers))
+            .with_context(|| format!("cannot create the topic {name}"))?;
         let deadline = Instant::now() + PATIENCE;
         loop {
             let serving = self.topic(name).and_then(|found| {
@@ -123,9 +130,8 @@ impl Admin {
             .with_context(|| format!("cannot delete the topic {name}"))
     }
 
-    fn request_topic(&mut self, topic: &NewTopic) -> Result<()> {
-        let (brokers, replicas) = (self.brokers()?, topic.replicas);
-        let running = brokers.len();
+    fn request_topic(&mut self, topic: &NewTopic, brokers: &[i32]) -> Result<()> {
+        let (running, replicas) = (brokers.len(), topic.replicas);
         ensure!(
             replicas <= running,
             "{replicas} replicas need as many brokers, and the cluster has {running}"

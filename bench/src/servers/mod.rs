@@ -29,6 +29,7 @@ pub struct Cluster {
     pub brokers: Vec<Process>,
     /// The others keep their metadata in the brokers.
     store: Option<Process>,
+    etcd_address: Option<SocketAddr>,
     addresses: [SocketAddr; BROKERS],
     dir: TempDir,
 }
@@ -59,6 +60,16 @@ impl Cluster {
     /// Where the broker with this index takes clients.
     pub fn address(&self, index: usize) -> Result<SocketAddr> {
         self.addresses.get(index).copied().context("no such broker")
+    }
+
+    pub fn etcd_address(&self) -> Result<SocketAddr> {
+        self.etcd_address.context("the cluster has no etcd")
+    }
+
+    /// One more node of ours, which reaches the cluster's etcd at `etcd`. Drop it first.
+    pub fn start_extra_node(&self, etcd: SocketAddr, settings: &[&str]) -> Result<Process> {
+        let [address] = free_addresses()?;
+        ours::serve(self, BROKERS + 1, address, etcd, settings)
     }
 
     pub fn admin(&self) -> Result<Admin> {
@@ -98,6 +109,7 @@ impl Cluster {
         Ok(Self {
             brokers: Vec::new(),
             store: None,
+            etcd_address: None,
             addresses: free_addresses()?,
             dir: scratch::folder(parent)?,
         })

@@ -1,7 +1,7 @@
 //! Starts etcd, and three nodes of this very program.
 
 use std::env;
-use std::net::TcpStream;
+use std::net::{SocketAddr, TcpStream};
 use std::process::Command;
 
 use anyhow::Result;
@@ -25,18 +25,29 @@ pub fn start(cluster: &mut Cluster, settings: &[&str]) -> Result<()> {
     cluster.store = Some(Process::start("etcd", &mut etcd, cluster.dir.path())?);
     cluster.wait_for("etcd", |_| Ok(TcpStream::connect(client).map(drop)?))?;
 
+    cluster.etcd_address = Some(client);
     for (node, address) in (1..).zip(cluster.addresses) {
-        let mut serve = own_program::command();
-        serve
-            .args(["serve", "--node-id", &node.to_string()])
-            .args(["--etcd", &client.to_string()])
-            .args(["--listen", &address.to_string()])
-            .args(["--peer-listen", "127.0.0.1:0"])
-            .arg("--data-dir")
-            .arg(cluster.logs_dir(node))
-            .args(settings.iter().flat_map(|setting| ["--set", setting]));
-        let name = format!("node {node}");
-        (cluster.brokers).push(Process::start(&name, &mut serve, cluster.dir.path())?);
+        let broker = serve(cluster, node, address, client, settings)?;
+        cluster.brokers.push(broker);
     }
     Ok(())
+}
+
+pub fn serve(
+    cluster: &Cluster,
+    node: usize,
+    address: SocketAddr,
+    etcd: SocketAddr,
+    settings: &[&str],
+) -> Result<Process> {
+    let mut serve = own_program::command();
+    serve
+        .args(["serve", "--node-id", &node.to_string()])
+        .args(["--etcd", &etcd.to_string()])
+        .args(["--listen", &address.to_string()])
+        .args(["--peer-listen", "127.0.0.1:0"])
+        .arg("--data-dir")
+        .arg(cluster.logs_dir(node))
+        .args(settings.iter().flat_map(|setting| ["--set", setting]));
+    Process::start(&format!("node {node}"), &mut serve, cluster.dir.path())
 }
