@@ -230,6 +230,14 @@ impl Controller {
         let (store, mut begun, mut fresh_defaults) = (self.store.blocking(), Vec::new(), None);
         agenda.retain(|name, &mut count| {
             let found = find(&self.replicator, name, 0..count);
+            // No event says that such a state has been put right.
+            let is_unreadable = |name| {
+                let error = self.replicator.partition(name).err();
+                error.is_some_and(|it| matches!(it.cause(), Cause::Halted(_)))
+            };
+            if (found.iter()).any(|(name, partition)| partition.is_none() && is_unreadable(name)) {
+                note(failed, name, count);
+            }
             let Ok(known) = self.catalog.entry(name) else {
                 note(failed, name, count);
                 return false;

@@ -191,8 +191,17 @@ impl MetadataFeed {
 
     /// Does what must not be done half-way through a batch of news, unless one is being taken in.
     pub fn tick(&self) {
-        if let Some(_position) = self.position.try_lock() {
-            self.membership.raise_level(|| self.partitions.holders());
+        if let Some(position) = self.position.try_lock() {
+            // A node may have been given a replica and then left, with only its leaving heard yet.
+            let registered = position.registered.keys().copied();
+            let holders = || {
+                self.partitions
+                    .holders()
+                    .into_iter()
+                    .chain(registered)
+                    .collect()
+            };
+            self.membership.raise_level(holders);
             self.partitions.evict(self.context.cluster().followed());
         }
     }

@@ -1,5 +1,5 @@
 //! Follows the store. A watch resumes where the last one ended. Everything is listed again only
-//! if the store no longer has the changes since, or fails the [audit](Seen::audit).
+//! if the store cannot give the changes since, or fails the [audit](Seen::audit).
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -19,22 +19,33 @@ const WATCH_LIFETIME: Duration = Duration::from_secs(60);
 /// How long a watch may be silent while it owes a change that the audit has found.
 const OWED_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// After this many watches have failed without bringing a change, the next would fail too. The
+/// changes that they owe may be too large for one reply, for one.
+const FAILED_WATCHES_MAX: usize = 3;
+
 pub(super) struct StoreWatcher {
     tasks: BackgroundTasks,
     seen: Seen,
+    /// In a row, at the same version.
+    failed_watches: usize,
 }
 
 impl StoreWatcher {
     /// Gives the node its first listing.
     pub fn start(tasks: BackgroundTasks) -> Result<Self, StoreError> {
         let seen = list(&tasks)?;
-        Ok(Self { tasks, seen })
+        Ok(Self {
+            tasks,
+            seen,
+            failed_watches: 0,
+        })
     }
 
     pub fn run(mut self) {
         let mut outcome = self.follow(Owed::default());
         while self.is_running() {
-            let must_list = matches!(outcome, Ok(Next::List) | Err(StoreError::Compacted));
+            let must_list = matches!(outcome, Ok(Next::List) | Err(StoreError::Compacted))
+                || self.failed_watches >= FAILED_WATCHES_MAX;
             if let Err(error) = &outcome {
                 tracing::debug!(%error, "lost the watch on the store");
                 self.tasks.pause(RETRY_PAUSE);
@@ -52,7 +63,7 @@ impl StoreWatcher {
 
     fn relist(&mut self) -> Result<Next, StoreError> {
         match list(&self.tasks) {
-            Ok(seen) => self.seen = seen,
+            Ok(seen) => (self.seen, self.failed_watches) = (seen, 0),
             Err(error) => {
                 tracing::debug!(%error, "cannot list the store");
                 self.tasks.pause(RETRY_PAUSE);
@@ -93,7 +104,12 @@ impl StoreWatcher {
             if let Err(error) = started {
                 tracing::warn!(%error, "cannot start a thread to watch the registrations");
             }
-            self.follow_all(owed)
+            let outcome = self.follow_all(owed);
+            self.failed_watches = match outcome.is_err() && self.seen.version == from {
+                true => self.failed_watches + 1,
+                false => 0,
+            };
+            outcome
         })
     }
 

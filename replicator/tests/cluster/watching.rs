@@ -22,6 +22,8 @@ struct Faults {
     store: MemoryStore,
     /// What the watch on everything gives instead of changes.
     watch: Option<Result<(), StoreError>>,
+    /// After one error, it only stalls.
+    fails_once: bool,
     watches_failed: usize,
     full_listings: usize,
 }
@@ -94,6 +96,9 @@ impl Watch for FaultyWatch {
         let mut faults = self.0.0.lock();
         let fault = faults.watch.clone();
         faults.watches_failed += usize::from(fault.is_some());
+        if faults.fails_once && fault.is_some() {
+            faults.watch = Some(Ok(()));
+        }
         drop(faults);
         let Some(fault) = fault else {
             return self.1.next(timeout);
@@ -119,6 +124,7 @@ fn a_broken_watch_resumes_and_only_a_compacted_one_lists() {
     let mut cluster = Cluster::new(1);
     cluster.create(spec(&[1]));
     let faulty = Faulty::start(&mut cluster, 2);
+    faulty.0.lock().fails_once = true;
     for (error, allowed) in [(unavailable(), true), (StoreError::Compacted, false)] {
         let change = || cluster.at(1).set_unclean_elections(allowed).blocking();
         faulty.break_watch(error.clone(), || change().unwrap());
@@ -126,6 +132,20 @@ fn a_broken_watch_resumes_and_only_a_compacted_one_lists() {
         let has_listed = faulty.0.lock().full_listings > 0;
         assert_eq!(has_listed, error == StoreError::Compacted);
     }
+}
+
+#[test]
+fn a_watch_that_always_fails_gives_way_to_a_listing() {
+    let mut cluster = Cluster::new(1);
+    cluster.create(spec(&[1]));
+    Faulty::start(&mut cluster, 2).break_watch(unavailable(), || {
+        cluster
+            .at(1)
+            .set_unclean_elections(true)
+            .blocking()
+            .unwrap();
+        cluster.wait(2, |status| status.unclean_elections);
+    });
 }
 
 #[test]
