@@ -5,6 +5,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::create_topics_request::{
     CreatableReplicaAssignment, CreatableTopic, CreatableTopicConfig,
 };
@@ -156,7 +157,9 @@ impl Admin {
         let request = CreateTopicsRequest::default()
             .with_topics(vec![topic])
             .with_timeout_ms(PATIENCE.as_millis() as i32);
-        let results = self.0.call(CREATE_TOPICS_VERSION, &request)?.topics;
+        let mut results = self.0.call(CREATE_TOPICS_VERSION, &request)?.topics;
+        // After a timeout the creation goes on, and the caller waits for it anyway.
+        results.retain(|it| it.error_code != ResponseError::RequestTimedOut.code());
         (results.iter()).try_for_each(|it| check(it.error_code, it.error_message.as_deref()))
     }
 
