@@ -9,19 +9,9 @@ pub const BATCH_RECORDS: usize = 16;
 /// What counts of the standard batch: its values.
 pub const BATCH_BYTES: u64 = (BATCH_RECORDS * RECORD_BYTES) as u64;
 
-/// Standard batches, each unlike the last, and the same ones at every call.
-pub fn standard_batches() -> impl FnMut() -> Result<Batch> {
-    let mut values = Values::new(RECORD_BYTES, 0);
-    move || {
-        let mut batch = Batch::builder();
-        (0..BATCH_RECORDS).for_each(|_| batch.push(None, Some(values.draw())));
-        Ok(batch.build()?)
-    }
-}
-
-/// The first of the [`standard_batches`].
+/// The same one at every call.
 pub fn standard_batch() -> Result<Batch> {
-    standard_batches()()
+    Ok(Values::new(RECORD_BYTES, 0).batch(BATCH_RECORDS)?.0)
 }
 
 /// An endless supply of incompressible values, each unlike the last.

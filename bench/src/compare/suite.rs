@@ -13,6 +13,11 @@ use crate::stopwatch::Spent;
 
 /// The name of our side in every row.
 pub const OURS: &str = "strandline";
+pub const CPU_SECONDS_PER_GB: &str = "cpu_seconds_per_gb";
+
+pub fn seconds_per_gb(cpu: Duration, bytes: u64) -> f64 {
+    cpu.as_secs_f64() * 1e9 / bytes as f64
+}
 
 /// Rows that are measured in the same way. Making one starts nothing. It may keep what it sets
 /// up for one row, such as a cluster, for the next, and is dropped after its last.
@@ -121,13 +126,17 @@ impl Sample {
     }
 
     pub fn cpu(self, spent: Spent, bytes: u64) -> Self {
-        let per_gb = spent.cpu.as_secs_f64() * 1e9 / bytes as f64;
-        self.with("cpu_seconds_per_gb", per_gb)
+        self.with(CPU_SECONDS_PER_GB, seconds_per_gb(spent.cpu, bytes))
     }
 
     pub fn p99(mut self, micros: u64) -> Self {
         self.p99_us = Some(micros);
         self
+    }
+
+    pub fn figure(&self, name: &str) -> Result<f64> {
+        let figure = self.figures.get(name).copied();
+        figure.with_context(|| format!("a trial has no {name}"))
     }
 
     pub fn with(mut self, name: &'static str, figure: f64) -> Self {
@@ -166,8 +175,7 @@ impl Measured {
     pub fn by_figure(mut self, name: &str) -> Result<Self> {
         let sides = self.peers.iter_mut().chain([&mut self.ours]);
         for sample in sides.flat_map(|side| &mut side.samples) {
-            let figure = sample.figures.get(name);
-            *sample = Sample::new(*figure.with_context(|| format!("a trial has no {name}"))?);
+            *sample = Sample::new(sample.figure(name)?);
         }
         self.figures.clear();
         Ok(self)

@@ -119,10 +119,10 @@ pub fn main(options: &Options) -> Result<()> {
 fn choose(only: &[String]) -> Result<Vec<Experiment>> {
     let mut chosen = Vec::new();
     for experiment in EXPERIMENTS {
-        let lacks_etcd = experiment.needs_etcd && !servers::is_installed("etcd");
+        let lack = servers::lacks_program(&["etcd"]).filter(|_| experiment.needs_etcd);
         let mut is_chosen = false;
         for claim in experiment.claims {
-            is_chosen |= driver::choose(only, claim.row, lacks_etcd.then_some("etcd on the PATH"))?;
+            is_chosen |= driver::choose(only, claim.row, lack.as_deref())?;
         }
         chosen.extend(is_chosen.then_some(experiment));
     }

@@ -154,7 +154,7 @@ pub fn lacks_program(programs: &[&str]) -> Option<String> {
 }
 
 /// Whether `program` is on the `PATH`.
-pub fn is_installed(program: &str) -> bool {
+fn is_installed(program: &str) -> bool {
     let path = std::env::var_os("PATH").unwrap_or_default();
     std::env::split_paths(&path).any(|dir| dir.join(program).is_file())
 }

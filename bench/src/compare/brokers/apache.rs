@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 
 use super::load::Load;
-use super::meter::{ANONYMOUS_MB, CPU_SECONDS_PER_GB};
+use super::meter::ANONYMOUS_MB;
 use super::perf_test;
 use super::trials::{TopicShape, Trials};
-use crate::compare::suite::{Measured, Row, Sample, Settings, Suite};
+use crate::compare::suite::{CPU_SECONDS_PER_GB, Measured, Row, Sample, Settings, Suite};
 use crate::device::Probe;
 use crate::servers::{BROKERS, Cluster, kafka_version, lacks_program};
 use crate::{driver, scratch};

@@ -128,7 +128,7 @@ mod tests {
     use strandline_engine::Batches;
 
     use super::*;
-    use crate::payload::standard_batches;
+    use crate::payload::{BATCH_RECORDS, RECORD_BYTES, Values};
 
     #[test]
     fn only_the_right_batch_at_the_right_offset_passes() -> Result<()> {
@@ -140,7 +140,8 @@ mod tests {
             (&[(0, 7), (16, 8)], false),
             (&[], false),
         ] {
-            let mut next = standard_batches();
+            let mut values = Values::new(RECORD_BYTES, 0);
+            let mut next = || values.batch(BATCH_RECORDS).map(|(batch, _)| batch);
             let mut ledger = Ledger::new(1, |_| Ok(next()?.bytes().clone()))?;
             for &(offset, serial) in noted {
                 ledger.note(0, Offset::new(offset), serial);

@@ -21,12 +21,17 @@ use crate::payload::{BATCH_BYTES, BATCH_RECORDS, RECORD_BYTES, Values};
 use crate::servers::Cluster;
 
 /// The most that a load runs uncounted, after every partition has acknowledged a write.
-pub const SETTLING_TIME: Duration = Duration::from_secs(1);
+const SETTLING_TIME: Duration = Duration::from_secs(1);
 // The Java producer's `max.in.flight.requests.per.connection` and `buffer.memory`.
 const IN_FLIGHT: usize = 5;
 const WINDOW: usize = (32 << 20) / BATCH_BYTES as usize;
 /// How many batches a producer may be ahead of its consumer, which retention must not overtake.
 const LEAD_MAX: usize = 2 * WINDOW;
+
+/// How long a trial with these limits settles, and how many appends it may make meanwhile.
+pub fn settling(duration: Duration, count_max: usize) -> (Duration, usize) {
+    (duration.min(SETTLING_TIME), count_max / 8)
+}
 
 pub struct Load<'a> {
     pub cluster: &'a Cluster,
@@ -157,10 +162,11 @@ impl Load<'_> {
         count_max: usize,
         hold_back: impl Fn(usize),
     ) -> Result<(usize, Meter<'_>)> {
-        let (deadline, first) = (Instant::now() + self.settling_time(), sender.sent);
+        let (time, count) = settling(self.duration, count_max);
+        let (deadline, first) = (Instant::now() + time, sender.sent);
         sender.flood(|sent| {
             hold_back(sent);
-            Ok(sent - first < count_max / 8 && Instant::now() < deadline)
+            Ok(sent - first < count && Instant::now() < deadline)
         })?;
         sender.latencies = Latencies::default();
         let (settled, mut meter) = (sender.sent, Meter::start(self.cluster)?);
@@ -179,7 +185,8 @@ impl Load<'_> {
         let interval = BATCH_BYTES as f64 / 1e6 / megabytes_per_second;
         let batches_in = |time: Duration| (time.as_secs_f64() / interval) as usize;
         let first = sender.sent;
-        let settled = first + batches_in(self.settling_time()).min(self.batches_max() / 8);
+        let (settling_time, settling_max) = settling(self.duration, self.batches_max());
+        let settled = first + batches_in(settling_time).min(settling_max);
         let count = (settled + batches_in(self.duration)).min(self.batches_max());
         let count = count.max(settled + 1);
 
@@ -233,10 +240,6 @@ impl Load<'_> {
         let is_in_sync = self.cluster.admin()?.topic(&self.topic.name)?.is_in_sync;
         ensure!(is_in_sync, "a replica fell out of sync");
         Ok(())
-    }
-
-    fn settling_time(&self) -> Duration {
-        self.duration.min(SETTLING_TIME)
     }
 
     fn batches_max(&self) -> usize {

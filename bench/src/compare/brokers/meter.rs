@@ -4,12 +4,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use crate::compare::suite::Sample;
+use crate::compare::suite::{CPU_SECONDS_PER_GB, Sample, seconds_per_gb};
 use crate::servers::{Cluster, Usage};
 
 /// The name of the figure for the most anonymous memory that all processes held together.
 pub const ANONYMOUS_MB: &str = "anonymous_mb";
-pub const CPU_SECONDS_PER_GB: &str = "cpu_seconds_per_gb";
+
 const MEMORY_INTERVAL: Duration = Duration::from_millis(250);
 
 pub struct Meter<'a> {
@@ -57,8 +57,7 @@ impl<'a> Meter<'a> {
     fn describe(&self, sample: Sample, bytes: u64) -> Result<Sample> {
         let (servers, generator) = (self.cluster.usage()?, Usage::own()?);
         let memory_max = self.memory_max.max(servers.anonymous_bytes);
-        let per_gb =
-            |now: Usage, then: Usage| (now.cpu - then.cpu).as_secs_f64() * 1e9 / bytes as f64;
+        let per_gb = |now: Usage, then: Usage| seconds_per_gb(now.cpu - then.cpu, bytes);
         Ok(sample
             .with(ANONYMOUS_MB, memory_max as f64 / 1e6)
             .with(CPU_SECONDS_PER_GB, per_gb(servers, self.servers))

@@ -6,8 +6,8 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 
 use super::load::Load;
-use super::meter::{CPU_SECONDS_PER_GB, Meter};
-use crate::compare::suite::Sample;
+use super::meter::Meter;
+use crate::compare::suite::{CPU_SECONDS_PER_GB, Sample};
 use crate::payload::RECORD_BYTES;
 use crate::scratch;
 use crate::servers::{Process, java};
@@ -45,10 +45,7 @@ pub fn run(load: &Load, jars: &Path, scratch_in: &Path, properties: &[&str]) -> 
         "{records} records were sent after {earlier}, and the topic has {stored}"
     );
     let sample = parse(&report).with_context(|| format!("cannot read this report:\n{report}"))?;
-    let cpu = whole.figures.get(CPU_SECONDS_PER_GB);
-    Ok(cpu
-        .into_iter()
-        .fold(sample, |it, cpu| it.with(CPU_SECONDS_PER_GB, *cpu)))
+    Ok(sample.with(CPU_SECONDS_PER_GB, whole.figure(CPU_SECONDS_PER_GB)?))
 }
 
 /// The tool reads its values as lines of text.

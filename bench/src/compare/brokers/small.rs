@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
-use super::load::{SETTLING_TIME, SmallAppends};
+use super::load::{SmallAppends, settling};
 use super::meter::Meter;
 use super::trials::{TopicShape, Trials};
 use crate::compare::suite::{Measured, Row, Sample, Settings, Suite};
@@ -74,8 +74,9 @@ fn trial(cluster: &mut Cluster, name: &str, settings: &Settings) -> Result<Sampl
         sent: 0,
     };
     let count_max = settings.max_bytes as usize / APPENDS.record_bytes;
-    let (started, settling_time) = (Instant::now(), settings.duration.min(SETTLING_TIME));
-    publisher.flood(count_max / 8, settling_time, || Ok(started.elapsed()))?;
+    let (started, (settling_time, settling_max)) =
+        (Instant::now(), settling(settings.duration, count_max));
+    publisher.flood(settling_max, settling_time, || Ok(started.elapsed()))?;
     let (settled, mut meter) = (publisher.sent, Meter::start(cluster)?);
     let latencies = publisher.flood(count_max, settings.duration, || meter.tick())?;
     let sample = meter.appends(publisher.sent - settled, APPENDS.record_bytes)?;
