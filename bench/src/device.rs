@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use memmap2::{Advice, MmapMut};
 use parking_lot::{Condvar, Mutex};
 use rustix::fs::{FallocateFlags, OFlags, fallocate};
@@ -186,7 +186,7 @@ fn stamp(buffer: &mut [u8], number: u64) {
 
 fn join(threads: Vec<thread::ScopedJoinHandle<Result<()>>>) -> Result<()> {
     let mut joined = threads.into_iter().map(|thread| thread.join());
-    joined.try_for_each(|result| result.map_err(|_| anyhow!("a thread panicked"))?)
+    joined.try_for_each(crate::threads::joined)
 }
 
 /// Counted in writes.

@@ -20,6 +20,7 @@ mod run;
 mod scratch;
 mod servers;
 mod stopwatch;
+mod threads;
 mod units;
 
 use std::process::ExitCode;

@@ -1,10 +1,11 @@
-//! Making files cold, and telling whether a read found them so.
+//! Making files cold, telling whether a read found them so, and readying memory for new ones.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
 use anyhow::Result;
+use memmap2::MmapMut;
 use rustix::fs::{Advice, fadvise};
 
 use crate::host::field;
@@ -33,4 +34,29 @@ pub fn drop_clean_pages(dir: &Path) -> io::Result<()> {
 /// What this process has had read from devices so far, if the kernel counts that.
 pub fn fetched_bytes() -> Option<u64> {
     field("/proc/self/io", "read_bytes")?.parse().ok()
+}
+
+/// Touches up to `bytes` of memory and frees it again, but no more than a third of what is available.
+///
+/// A virtual machine may hand memory that has been free for some seconds back to its host. Filling the
+/// page cache then costs ten times the CPU that it does on a host that is in use.
+pub fn touch_free_memory(bytes: u64) -> Result<()> {
+    let bytes = bytes.min(available_memory().unwrap_or(0) / 3);
+    let memory = MmapMut::map_anon(bytes as usize)?;
+    // An old kernel refuses these, and then nothing is touched.
+    let _ = memory.advise(memmap2::Advice::HugePage);
+    let _ = memory.advise(memmap2::Advice::PopulateWrite);
+    Ok(())
+}
+
+fn available_memory() -> Option<u64> {
+    let on_host = field("/proc/meminfo", "MemAvailable")?;
+    let on_host = on_host.strip_suffix(" kB")?.parse::<u64>().ok()? << 10;
+    let limit = fs::read_to_string("/sys/fs/cgroup/memory.max").unwrap_or_default();
+    Some(
+        limit
+            .trim()
+            .parse()
+            .map_or(on_host, |limit| on_host.min(limit)),
+    )
 }

@@ -42,6 +42,10 @@ impl MemoryPool {
     }
 
     pub async fn acquire(&self, bytes: usize) -> Permit {
+        // Only a wait counts against the task's turn.
+        if let Some(permit) = self.try_acquire(bytes) {
+            return permit;
+        }
         let permit = self.free.clone().acquire_many_owned(self.clamp(bytes));
         permit.await.expect("a pool is never closed")
     }

@@ -13,6 +13,7 @@
 
 mod api;
 mod config;
+pub mod cork;
 mod dating;
 mod epochs;
 mod error;

@@ -7,6 +7,7 @@ use std::task::{Context, Poll, Wake};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
+use crate::cork;
 use crate::error::{Error, Result};
 
 /// Resolves when an operation is done. Await it on any runtime, or call
@@ -57,7 +58,7 @@ impl<T> Ticket<T> {
 
     /// Blocks this thread until the operation is done.
     pub fn blocking(self) -> Result<T> {
-        pollster::block_on(self)
+        cork::lifted(|| pollster::block_on(self))
     }
 
     /// Blocks this thread for at most `timeout`. After `None`, it can be waited for again.
@@ -69,7 +70,8 @@ impl<T> Ticket<T> {
             {
                 return Some(result);
             }
-            thread::park_timeout(timeout.checked_sub(began.elapsed())?);
+            let left = timeout.checked_sub(began.elapsed())?;
+            cork::lifted(|| thread::park_timeout(left));
         }
     }
 

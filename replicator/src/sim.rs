@@ -10,13 +10,13 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use strandline_engine::{Epoch, Offset, PartitionName, ReplicaLog};
 
-use self::protocol::{Identity, LinkId, PartitionRecord};
-pub use crate::node::StoreRequest;
-use crate::node::{Driver, Found, Link, Node, Task, Verdict, founding, judge};
+use self::protocol::{Identity, PartitionRecord};
+use crate::node::{Connection, Driver, Found, Node, Task, Verdict, founding, judge};
+pub use crate::node::{ConnectionId, StoreRequest};
 use crate::store::{Change, Entry, Listing, StoreError, Swap, SwapOutcome, Version};
 pub use crate::wire::{
-    ClusterId, Decoder, Filled, Frame, Hello, Key, PREFIX, Versions, WireError, decode_record,
-    encode_record, field_of_next_release,
+    ClusterId, Decoder, Filled, Frame, Hello, Key, PREFIX, Place, Versions, WireError,
+    decode_record, encode_record, field_of_next_release,
 };
 use crate::wire::{LENGTH_BYTES, with_field_of_next_release};
 use crate::{Error, Exclusion, NodeId, Replicator, ReplicatorBuilder, Standing, Ticket};
@@ -38,20 +38,20 @@ pub mod protocol {
 pub struct SimNode {
     replicator: Replicator,
     queues: Arc<Queues>,
-    connections: BTreeMap<LinkId, (Arc<Link>, Decoder)>,
+    connections: BTreeMap<ConnectionId, (Arc<Connection>, Decoder)>,
     outputs: Vec<Output>,
 }
 
 /// Something that a [`SimNode`] wants done.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Output {
-    /// Connect this link to that node, which [`accept`](SimNode::accept)s it; or report it
+    /// Make this connection to that node, which [`accept`](SimNode::accept)s it; or report it
     /// [`disconnected`](SimNode::disconnected). Frames for it follow without waiting.
-    Dial(LinkId, NodeId),
+    Dial(ConnectionId, NodeId),
     /// Send this one frame. As in TCP, a connection keeps order, and loses only its end.
-    Send(LinkId, Bytes),
-    /// The node is done with this link.
-    HangUp(LinkId),
+    Send(ConnectionId, Bytes),
+    /// The node is done with this connection.
+    HangUp(ConnectionId),
     /// Ask the store.
     Store(StoreRequest),
 }
@@ -76,6 +76,8 @@ pub struct Inspection {
     pub is_matched: bool,
     /// Whether it has compared the start of its log with the partition's. If not, it serves no reads.
     pub knows_start: bool,
+    /// Whether it pushes, acknowledges and commits without taking a step.
+    pub is_steady: bool,
 }
 
 #[derive(Default)]
@@ -109,7 +111,8 @@ impl Driver for Queues {
 }
 
 impl SimNode {
-    /// A node as `builder` describes it, leaving out its store, listener and threads. Every run
+    /// A node as `builder` describes it, leaving out its store and listener. It has one shard, unless
+    /// `builder` has more threads. Every run
     /// needs its own `seed`: incarnations, tokens and log ids are drawn from it.
     ///
     /// It has no member key, so it checks neither its id, nor the store, nor the feature level.
@@ -236,7 +239,10 @@ impl SimNode {
     /// again after them.
     pub fn advance(&mut self, now: Duration) -> Duration {
         *self.queues.now.lock() = now.max(self.queues.now());
-        self.node().advance()
+        let shards = 0..self.node().config().shards;
+        shards.fold(Duration::MAX, |next, shard| {
+            next.min(self.node().advance(shard))
+        })
     }
 
     /// Runs one queued task, if there is one.
@@ -244,30 +250,32 @@ impl SimNode {
         let task = self.queues.tasks.lock().pop_front();
         match task {
             None => return false,
-            Some(Task::Advance) => drop(self.node().membership().poll()),
+            Some(Task::Advance(_)) => drop(self.node().membership().poll()),
             Some(Task::Step(slot)) => slot.step(),
+            Some(Task::Stream(slot)) => assert!(slot.try_stream(), "nobody else can hold the lock"),
             Some(Task::Read(job) | Task::ReadAhead(job)) => job(),
-            Some(Task::Flush(link)) => self.flush(&link),
-            Some(Task::Dial(link, _)) => {
+            Some(Task::Flush(connection)) => self.flush(&connection),
+            Some(Task::Close(connection)) => {
+                let closed = self.connections.remove(&connection.id());
                 self.outputs
-                    .extend(link.dialled.map(|node| Output::Dial(link.id, node)));
-                self.connections.insert(link.id, (link, Decoder::default()));
+                    .extend(closed.map(|_| Output::HangUp(connection.id())));
+            }
+            Some(Task::Dial(connection, _)) => {
+                self.outputs.extend(
+                    connection
+                        .dialled()
+                        .map(|node| Output::Dial(connection.id(), node)),
+                );
+                self.connections
+                    .insert(connection.id(), (connection, Decoder::default()));
             }
         }
         true
     }
 
-    fn flush(&mut self, link: &Link) {
-        if link.is_closed() {
-            self.outputs.extend(
-                self.connections
-                    .remove(&link.id)
-                    .map(|_| Output::HangUp(link.id)),
-            );
-            return;
-        }
+    fn flush(&mut self, connection: &Connection) {
         let mut chunks = VecDeque::new();
-        link.take_outbox(&mut chunks);
+        connection.take_outbox(&mut chunks);
         let mut stream = Bytes::from(Vec::from(chunks).concat());
         while let Some(&length) = stream.first_chunk() {
             let frame = stream.split_to(length.len() + u32::from_le_bytes(length) as usize);
@@ -275,13 +283,14 @@ impl SimNode {
             if self.is_next_release() && is_heartbeat() {
                 let mut unknown = Vec::new();
                 Frame::Unknown.encode(&mut unknown);
-                self.outputs.push(Output::Send(link.id, unknown.into()));
+                self.outputs
+                    .push(Output::Send(connection.id(), unknown.into()));
             }
-            self.outputs.push(Output::Send(link.id, frame));
+            self.outputs.push(Output::Send(connection.id(), frame));
         }
     }
 
-    /// What it has come to want since the last call, in order for each link and each key.
+    /// What it has come to want since the last call, in order for each connection and each key.
     pub fn take_outputs(&mut self) -> Vec<Output> {
         let requests = mem::take(&mut *self.queues.requests.lock());
         for mut request in requests {
@@ -302,31 +311,32 @@ impl SimNode {
     }
 
     /// A connection has come in.
-    pub fn accept(&mut self) -> LinkId {
-        let link = self.node().peers().accept();
-        let id = link.id;
-        self.connections.insert(id, (link, Decoder::default()));
+    pub fn accept(&mut self) -> ConnectionId {
+        let connection = self.node().peers().accept();
+        let id = connection.id();
+        self.connections
+            .insert(id, (connection, Decoder::default()));
         id
     }
 
     /// Bytes have come, split in any way.
-    pub fn receive(&mut self, link: LinkId, mut bytes: &[u8]) {
-        if let Some((link, decoder)) = self.connections.get_mut(&link) {
-            while !bytes.is_empty() && !link.is_closed() && decoder.fill(&mut bytes).is_ok() {
+    pub fn receive(&mut self, connection: ConnectionId, mut bytes: &[u8]) {
+        if let Some((connection, decoder)) = self.connections.get_mut(&connection) {
+            while !bytes.is_empty() && !connection.is_closed() && decoder.fill(&mut bytes).is_ok() {
                 let node = self.replicator.node();
-                if let Err(error) = node.peers().receive(link, decoder) {
-                    node.peers().disconnect(link, error);
+                if let Err(error) = node.peers().receive(connection, decoder) {
+                    node.peers().disconnect(connection, error);
                 }
             }
         }
     }
 
     /// A connection has broken, or could not be made.
-    pub fn disconnected(&mut self, link: LinkId) {
-        if let Some((link, _)) = self.connections.remove(&link) {
+    pub fn disconnected(&mut self, connection: ConnectionId) {
+        if let Some((connection, _)) = self.connections.remove(&connection) {
             self.node()
                 .peers()
-                .disconnect(&link, "the simulator broke it");
+                .disconnect(&connection, "the simulator broke it");
         }
     }
 
@@ -410,6 +420,7 @@ impl SimNode {
                 .collect(),
             is_matched: replica.is_matched(),
             knows_start: replica.knows_start(),
+            is_steady: replica.is_steady(),
         })
     }
 }

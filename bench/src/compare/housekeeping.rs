@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use strandline_engine::{Batch, Cleanup, Durability, Engine, Log, LogConfig, Ticket};
 
 use super::ours;
@@ -18,6 +18,7 @@ use crate::latency::Latencies;
 use crate::page_cache::drop_cache;
 use crate::payload::{BATCH_BYTES, BATCH_RECORDS, Digest, RECORD_BYTES, Values};
 use crate::stopwatch::{Spent, Stopwatch};
+use crate::threads::joined;
 
 /// The logs, by their partitions. The one that is deleted comes last, so the others keep their places.
 const BULK: usize = 0;
@@ -51,7 +52,7 @@ pub fn disturbed(trial: &Trial) -> Result<Sample> {
         });
         let written = write(trial, &logs, &is_done);
         let took = housekeeping.join();
-        anyhow::Ok((written?, took.map_err(|_| anyhow!("a thread panicked"))??))
+        anyhow::Ok((written?, joined(took)?))
     })?;
     let overlap = written.spent.elapsed.div_duration_f64(took).min(1.0);
     let sample = written.check(trial, &engine, digests)?;
@@ -192,7 +193,7 @@ fn write(trial: &Trial, logs: &[Log], is_done: &AtomicBool) -> Result<Written> {
         });
         is_bulk_done.store(true, Relaxed);
         Ok(Written {
-            small: small.join().map_err(|_| anyhow!("a writer panicked"))??,
+            small: joined(small.join())?,
             bulk: bulk?,
             spent: stopwatch.spent(),
         })

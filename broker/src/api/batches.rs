@@ -28,8 +28,9 @@ pub async fn check(
     };
     while let Some(next) = checker.unchecked.as_slice().first() {
         if is_quick(next) {
+            let done = checker.checked.len();
             checker.step();
-            tokio::task::coop::consume_budget().await;
+            pace(done).await;
         } else if Instant::now() < deadline {
             checker = broker.checks.run(|| checker.take_turn()).await;
         } else {
@@ -38,6 +39,14 @@ pub async fn check(
         }
     }
     checker.checked
+}
+
+/// Lets other connections have their turn now and then, after `done` of a request's batches. The
+/// request itself has been counted, so a turn takes as many small requests as it can.
+pub async fn pace(done: usize) {
+    if done > 0 {
+        tokio::task::coop::consume_budget().await;
+    }
 }
 
 struct Checker {

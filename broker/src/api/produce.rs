@@ -9,8 +9,8 @@ use kafka_protocol::messages::{
 };
 use strandline_engine::{Appended, BatchHeader, Codec};
 use strandline_replicator::{Acks, Cause, Error, Ticket};
-use tokio::task::coop::consume_budget;
 
+use super::batches::pace;
 use super::broker::{Broker, wire_offset};
 use super::reply::{Asked, Reply};
 use super::{Fault, batches, patience};
@@ -43,6 +43,7 @@ pub async fn submit(broker: &Broker, mut request: ProduceRequest, version: i16) 
     let (mut targets, mut unchecked) = (Vec::new(), Vec::new());
     for topic in &mut request.topic_data {
         for data in &mut topic.partition_data {
+            pace(targets.len()).await;
             let records = data.records.take().unwrap_or_default();
             targets.push(acks.clone().and_then(|acks| {
                 refuse_if_internal(&topic.name)?;
@@ -51,13 +52,13 @@ pub async fn submit(broker: &Broker, mut request: ProduceRequest, version: i16) 
                 unchecked.push(records);
                 Ok((partition, acks))
             }));
-            consume_budget().await;
         }
     }
     let batches = batches::check(broker, unchecked, deadline).await;
 
     let (mut batches, mut writes) = (batches.into_iter(), Vec::with_capacity(targets.len()));
     for target in targets {
+        pace(writes.len()).await;
         let write = async {
             let (partition, acks) = target?;
             let batch = batches.next().expect("each target has a batch")?;
@@ -71,7 +72,6 @@ pub async fn submit(broker: &Broker, mut request: ProduceRequest, version: i16) 
             })
         };
         writes.push(write.await);
-        consume_budget().await;
     }
 
     let mut writes = writes.into_iter();

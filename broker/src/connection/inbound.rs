@@ -8,7 +8,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::time::{sleep, timeout};
 
 use super::budget::{ALLOWANCE_BYTES, Account, Charge};
-use super::{Hangup, LINGER, Limits};
+use super::{Hangup, LINGER, Limits, within};
 use crate::memory::{MemoryPool, Permit};
 use crate::wire::{self, Header, Request, WireError};
 
@@ -57,11 +57,11 @@ impl<'a, R: AsyncRead + Unpin> Inbound<'a, R> {
                 return Err(Hangup::Left);
             }
         }
-        let len = timeout(stall, self.length()).await;
+        let len = within(stall, self.length()).await;
         let len = len.or(Err(Hangup::HalfSent))??;
 
         let unanswered = self.unanswered.acquire(len).await;
-        let body = timeout(stall, self.request(len)).await;
+        let body = within(stall, self.request(len)).await;
         let (decoded, charge) = body.or(Err(Hangup::HalfSent))??;
         self.limits
             .traffic
@@ -94,15 +94,15 @@ impl<'a, R: AsyncRead + Unpin> Inbound<'a, R> {
     async fn length(&mut self) -> Result<usize, Hangup> {
         self.await_bytes(4).await?;
         let stated = self.ahead.get_i32();
-        let within = |limit| {
+        let at_most = |limit| {
             let len = usize::try_from(stated).ok().filter(|&len| len <= limit);
             len.ok_or(Hangup::Oversized { stated, limit })
         };
-        let len = within(self.limits.request_bytes)?;
+        let len = at_most(self.limits.request_bytes)?;
         if len > CONTROL_BYTES_MAX {
             self.await_bytes(2).await?;
             if (&self.ahead[..]).get_i16() != ApiKey::Produce as i16 {
-                return within(CONTROL_BYTES_MAX);
+                return at_most(CONTROL_BYTES_MAX);
             }
         }
         Ok(len)

@@ -10,14 +10,18 @@ mod traffic;
 mod turn_away;
 
 use std::convert::Infallible;
+use std::future::poll_fn;
 use std::io;
 use std::net::IpAddr;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
+use strandline_engine::cork;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{mpsc, oneshot};
+use tokio::time::error::Elapsed;
 
 use self::budget::Budget;
 use self::inbound::{Inbound, Received};
@@ -113,7 +117,7 @@ pub async fn converse(
     let (queue, queued) = mpsc::channel(UNANSWERED_MAX);
     let outbound = Outbound::new(output, limits, &broker.reply_memory);
     let mut replying = pin!(reply(outbound, queued));
-    let reading = read(broker, client, Inbound::new(input, limits), queue);
+    let reading = corked(read(broker, client, Inbound::new(input, limits), queue));
     // Unbiased, or a reader that always has more would use up each turn of the task.
     let hangup = tokio::select! {
         () = stop => Hangup::Stopping,
@@ -124,6 +128,26 @@ pub async fn converse(
         Ok(Err(earlier)) => earlier,
         _ => hangup,
     }
+}
+
+async fn poll_once<T>(mut future: Pin<&mut impl Future<Output = T>>) -> Poll<T> {
+    poll_fn(|context| Poll::Ready(future.as_mut().poll(context))).await
+}
+
+/// A timeout that reads no clock if `future` is ready at once.
+async fn within<T>(limit: Duration, future: impl Future<Output = T>) -> Result<T, Elapsed> {
+    let mut future = pin!(future);
+    match poll_once(future.as_mut()).await {
+        Poll::Ready(output) => Ok(output),
+        Poll::Pending => tokio::time::timeout(limit, future).await,
+    }
+}
+
+/// All the batches that one turn of the task submits share a round of the journal, and one write to
+/// each follower.
+async fn corked<T>(future: impl Future<Output = T>) -> T {
+    let mut future = pin!(future);
+    poll_fn(|context| cork::hold(|| future.as_mut().poll(context))).await
 }
 
 async fn read<'a>(

@@ -1,17 +1,17 @@
 //! Writes replies, several to a system call, straight from the buffers that hold them.
 
 use std::collections::VecDeque;
-use std::future::poll_fn;
+
 use std::io::{self, ErrorKind, IoSlice};
 use std::pin::pin;
 use std::task::Poll;
 
 use bytes::{Buf, Bytes};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::budget::ALLOWANCE_BYTES;
-use super::{Hangup, Limits};
+use super::{Hangup, Limits, poll_once, within};
 use crate::api::{Reply, ReplyMemory, STALL_MAX};
 
 /// The most buffers that Linux takes in one call.
@@ -58,8 +58,7 @@ impl<'a, W: AsyncWrite + Unpin> Outbound<'a, W> {
     /// Awaits `future`, first writing what is held back if that takes any time.
     pub async fn wait_for<T>(&mut self, future: impl Future<Output = T>) -> Result<T, Hangup> {
         let mut future = pin!(future);
-        let polled = poll_fn(|context| Poll::Ready(future.as_mut().poll(context)));
-        if let Poll::Ready(output) = polled.await {
+        if let Poll::Ready(output) = poll_once(future.as_mut()).await {
             return Ok(output);
         }
         self.flush().await?;
@@ -72,7 +71,7 @@ impl<'a, W: AsyncWrite + Unpin> Outbound<'a, W> {
 
     /// Gives up if the client stalls while the memory of its reply `is_needed`.
     async fn flush_unless(&mut self, is_needed: impl Fn() -> bool) -> Result<(), Hangup> {
-        let written = timeout(self.limits.stall, self.write_all(is_needed)).await;
+        let written = within(self.limits.stall, self.write_all(is_needed)).await;
         written.unwrap_or(Err(Hangup::NotReading))
     }
 
@@ -104,7 +103,7 @@ async fn unless_stalled<T>(
 ) -> Result<T, Hangup> {
     let mut write = pin!(write);
     loop {
-        match timeout(STALL_MAX, &mut write).await {
+        match within(STALL_MAX, &mut write).await {
             Ok(written) => return Ok(written?),
             Err(_) if is_needed() => return Err(Hangup::Stalled),
             Err(_) => {}

@@ -77,7 +77,13 @@ impl NodePlan {
             .front_end(self.advertised.to_string())
             .lease(settings.broker_session_timeout)
             .lag_limit(settings.replica_lag_time_max)
-            .preferred_leader_delay(settings.preferred_leader_delay());
+            .preferred_leader_delay(settings.preferred_leader_delay())
+            .reader_threads(settings.reader_threads)
+            .partition_window_bytes(settings.partition_window_bytes)
+            .connection_window_bytes(settings.connection_window_bytes);
+        if let Some(threads) = settings.peer_threads {
+            builder = builder.threads(threads);
+        }
         builder = match tls {
             Some(tls) => builder.tls(tls.clone()),
             // The plan has kept the address to loopback, unless the operator allowed more.

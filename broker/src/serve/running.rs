@@ -11,7 +11,7 @@ use strandline_engine::Engine;
 use strandline_replicator::store::{EmbeddedStore, MetadataStore};
 use strandline_replicator::{Unhealthy, check_upgrade};
 use tokio::net::TcpListener;
-use tokio::runtime::{self, Runtime};
+use tokio::runtime;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -37,7 +37,12 @@ pub fn run(plan: Plan, settings: &Arc<Settings>) -> anyhow::Result<()> {
         metrics_listen,
         security,
     } = plan;
-    let workers = Runtime::new().context("cannot start the threads that serve clients")?;
+    let mut workers = runtime::Builder::new_multi_thread();
+    if let Some(threads) = settings.client_threads {
+        workers.worker_threads(threads);
+    }
+    let workers = workers.enable_all().build();
+    let workers = workers.context("cannot start the threads that serve clients")?;
     // Signals, probes and the listeners have a thread that never waits for a disk.
     let mut control = runtime::Builder::new_multi_thread();
     let control = control
@@ -237,6 +242,8 @@ fn raise_descriptor_limit() -> usize {
 mod tests {
     use strandline_replicator::store::{Entry, MemoryStore, Swap};
     use strandline_replicator::{NodeId, Replicator};
+
+    use tokio::runtime::Runtime;
 
     use super::*;
     use crate::cluster::hooked_store::HookedStore;

@@ -91,6 +91,8 @@ pub fn judge(name: &str, value: &str) -> Option<Verdict> {
             "PEM files are read unencrypted"
         }
         "ssl.protocol" => "see ssl.enabled.protocols",
+        "num.network.threads" => "see client.threads",
+        "num.replica.fetchers" => "see peer.threads",
         "log.dir" => "use log.dirs or --data-dir",
         "broker.id" => "use node.id or --node-id",
         "compression.type" => "batches keep their producer's codec",

@@ -242,6 +242,17 @@ table! {
     pub journal_bytes: u64 = "journal.bytes", "268435456", |v| number(v, 16 << 10..=4 << 30);
     /// Ours. The memory in which each node keeps recent batches, for followers and consumers.
     pub cache_bytes: usize = "cache.bytes", "134217728", |v| number(v, 0..=LONG);
+    /// Ours. The threads that serve clients, for all the nodes of a process. By default, one for each core.
+    pub client_threads: Option<usize> = "client.threads", "", |v| optional(v, |v| number(v, 1..=1024));
+    /// Ours. Each node's threads that stream to and from other nodes. Each has two connections to every
+    /// node with a higher id. By default, half the cores, from 1 to 16.
+    pub peer_threads: Option<usize> = "peer.threads", "", |v| optional(v, |v| number(v, 1..=256));
+    /// Ours. Each node's threads that read from the disk, for consumers and followers that are far behind.
+    pub reader_threads: usize = "reader.threads", "4", |v| number(v, 1..=256);
+    /// Ours. How many bytes of one partition a follower may have yet to acknowledge. Give every node the same.
+    pub partition_window_bytes: usize = "peer.partition.window.bytes", "8388608", |v| number(v, 1..=1 << 30);
+    /// Ours. The same over all the partitions that share a connection.
+    pub connection_window_bytes: usize = "peer.connection.window.bytes", "33554432", |v| number(v, 1..=1 << 30);
     /// Ours. Each node reads its cold segments within this time, to find rot, at 4 MiB/s or more.
     pub scrub_period: Duration = "scrub.period.ms", "604800000", |v| millis(v, 1..=LONG);
     /// Ours. A fixed rate for that scrub, which overrides the period; 0 for never.

@@ -393,8 +393,16 @@ impl Inner {
 
 impl Drop for Inner {
     fn drop(&mut self) {
-        self.tenants.iter().for_each(Tenant::stop);
-        (self.tenants.iter()).for_each(|tenant| tenant.volume.forget_logs());
+        let tenants = std::mem::take(&mut self.tenants);
+        let stop = move || {
+            tenants.iter().for_each(Tenant::stop);
+            tenants.iter().for_each(|it| it.volume.forget_logs());
+        };
+        // The engine's threads run callers' wakers under a cork, and cannot wait for themselves.
+        match crate::cork::is_held() {
+            true => drop(std::thread::Builder::new().spawn(stop)),
+            false => stop(),
+        }
     }
 }
 

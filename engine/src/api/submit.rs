@@ -4,6 +4,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use super::log::Log;
+use crate::cork;
 use crate::error::{Error, Result};
 use crate::format::batch::Batch;
 use crate::log::Appended;
@@ -21,7 +22,7 @@ impl Submit<'_> {
     /// Blocks this thread until the batch has its offsets.
     pub fn blocking(self) -> Result<Ticket<Appended>> {
         match self.log.try_submit(&self.batch) {
-            Err(Error::Busy) => pollster::block_on(self),
+            Err(Error::Busy) => cork::lifted(|| pollster::block_on(self)),
             result => result,
         }
     }

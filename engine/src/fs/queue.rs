@@ -16,6 +16,7 @@ use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 
 use super::handle::{Disk, File};
 use super::real::Ring;
+use crate::cork;
 use crate::error::{Error, Result};
 use crate::task::{Executor, Supervisor, Threads, Timers};
 
@@ -42,13 +43,19 @@ impl Reactor {
     }
 
     fn run(&self, events: &Executor, timers: &Timers) {
+        let supervisor = events.supervisor();
         let ring = self.ring.as_ref();
         ring.inspect(|ring| ring.widen(((1 + SYNCS_PER_WRITE) * DEPTH) as u32));
         loop {
             ring.inspect(|ring| ring.reap());
             timers.advance(self.opened.elapsed());
-            (0..events.ready_count()).for_each(|_| events.run(0));
-            ring.inspect(|ring| ring.submit());
+            // The acknowledgements of all the syncs that have ended leave together.
+            supervisor.guard(|| {
+                cork::hold(|| {
+                    (0..events.ready_count()).for_each(|_| events.run(0));
+                    ring.inspect(|ring| ring.submit());
+                });
+            });
             let now = self.opened.elapsed();
             let timeout = timers.advance(now).map(|deadline| deadline - now);
             if !events.park(|| self.wait(timeout)) {

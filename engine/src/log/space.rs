@@ -69,6 +69,21 @@ impl Space {
             .is_some_and(|(base, end)| base == wanted.segment && end >= wanted.needed.end)
     }
 
+    pub fn free_bytes(&self, meta: &LogMeta) -> usize {
+        let in_active = self.reserved.filter(|&(base, _)| base == meta.active.base);
+        let end = in_active.map_or(0, |(_, end)| end.min(meta.config.segment_bytes));
+        end.saturating_sub(meta.active.len) as usize
+    }
+
+    pub fn missing(&self, meta: &LogMeta, size: usize) -> Option<Reservation> {
+        let (size, end) = (
+            size.clamp(1, meta.config.segment_bytes as usize),
+            meta.offsets.end,
+        );
+        let space = Reservation::for_batch(meta, end..Offset::new(end.get() + 1), size as u32);
+        (space.is_new || !self.covers(&space)).then_some(space)
+    }
+
     pub fn reserved(&self) -> Option<(Offset, u32)> {
         self.reserved
     }

@@ -4,10 +4,13 @@
 //! nowhere else. The `handle_*` methods take the results of I/O, and the `next_*` methods say what
 //! the I/O is to be.
 
+use std::cell::Cell;
 use std::ops::Range;
 use std::sync::Arc;
-use std::task::Waker;
+
 use std::time::Duration;
+
+use bytes::Bytes;
 
 use super::cleanup::CleanupPolicy;
 use super::damage::{Holes, KnownDamage};
@@ -20,8 +23,8 @@ use super::producer::{Producers, Settled};
 use super::segment::{DirtyFile, LogDir, Segment, SegmentFiles};
 use super::space::{Ahead, Reservation, Space};
 use super::status::{Appended, Bounds, Health};
-use super::tail::{BufferRequest, Cached, SlabId, Tail};
-use super::waiters::{Answers, Reader, Waiters};
+use super::tail::{BufferRequest, Cached, SlabId, Stay, Tail};
+use super::waiters::{Answers, Reader, Waiters, Watcher};
 use crate::config::{Durability, Settings};
 use crate::error::{Damage, Error, Result};
 use crate::format::journal::Place;
@@ -82,6 +85,8 @@ pub(crate) struct LogState {
     durable_start: Offset,
     /// What was written from here on has only just gone through the page cache.
     warm_from: Offset,
+    /// How many bytes the log had taken when it was last read.
+    read_at_bytes: Cell<Option<u64>>,
     /// Of the last batch.
     origin: Origin,
     /// How many jobs that exclude appends are queued or under way.
@@ -112,6 +117,7 @@ impl LogState {
             intent: None,
             durable_start: meta.offsets.start,
             warm_from: meta.offsets.end,
+            read_at_bytes: Cell::new(None),
             origin: Origin::Producer,
             pauses: 0,
             damage: KnownDamage::default(),
@@ -204,7 +210,10 @@ impl LogState {
             io = self.pipeline.poll(&self.ends, load, &self.settings);
             prepares_space = self.space.poll(&self.meta);
             let done = self.ends.written().bytes.min(self.ends.durable().bytes);
-            let kept_bytes = self.settings.log_cache_bytes(self.meta.replicated);
+            let kept_bytes = match self.stay(self.origin) {
+                Stay::Brief => 0,
+                Stay::Long => self.settings.log_cache_bytes(self.meta.replicated),
+            };
             self.tail.release(done, kept_bytes);
             self.waiters.answer_flushes(&self.ends);
             (self.waiters).answer_readers(|| bounds(&self.meta, &self.ends, &self.producers));
@@ -247,10 +256,12 @@ impl LogState {
             position: space.needed.start,
             ..self.meta.end()
         };
-        if let Some(request) = self
-            .tail
-            .needs(at, size, self.settings.direct_write_bytes() / 2)
-        {
+        if let Some(request) = self.tail.needs(
+            at,
+            size,
+            self.settings.direct_write_bytes() / 2,
+            self.stay(batch.origin),
+        ) {
             (self.tail).grow(allocate(request)?, request.is_aligned, at, *self.ends.end());
         }
 
@@ -418,7 +429,7 @@ impl LogState {
             self.meta.high_watermark = end.offset();
             self.settle_producers();
         }
-        self.waiters.wake_watcher();
+        self.waiters.announce_durable();
         self.has_room = true;
     }
 
@@ -454,6 +465,16 @@ impl LogState {
         self.space.set_reserved(reserved);
     }
 
+    /// How many more bytes of batches the active segment has space for.
+    pub fn reserved_bytes(&self) -> usize {
+        self.space.free_bytes(&self.meta)
+    }
+
+    /// What must be reserved before a batch of `size` bytes can be appended, if anything.
+    pub fn missing_space(&self, size: usize) -> Option<Reservation> {
+        self.space.missing(&self.meta, size)
+    }
+
     pub fn space_ahead(&self) -> Option<Ahead> {
         (self.space.ahead(&self.meta)).filter(|_| self.offline.is_none())
     }
@@ -476,8 +497,25 @@ impl LogState {
         limit: Offset,
         max_bytes: usize,
     ) -> Option<(Cached, Option<Offset>)> {
+        self.read_at_bytes.set(Some(self.ends.end().bytes));
         let is_cached = self.tail.covers(offset, self.meta.offsets.end);
         is_cached.then(|| self.tail.read(offset, limit, max_bytes))
+    }
+
+    /// Most followers are never read, and leave the cache to the logs that are.
+    fn stay(&self, origin: Origin) -> Stay {
+        let reach = self.settings.cache_bytes as u64;
+        let is_lately = |read_at: u64| self.ends.end().bytes <= read_at.saturating_add(reach);
+        match origin == Origin::Producer || self.read_at_bytes.get().is_some_and(is_lately) {
+            true => Stay::Long,
+            false => Stay::Brief,
+        }
+    }
+
+    /// Cached batches from the one that holds `offset`, as [`Tail::view`] gives them.
+    pub fn view_cached(&self, offset: Offset, max_bytes: usize) -> Option<(Bytes, Offset)> {
+        let is_cached = self.tail.covers(offset, self.meta.offsets.end);
+        is_cached.then(|| self.tail.view(offset, max_bytes))?
     }
 
     /// Whether the batch that holds `offset` is in our cache, or was a moment ago put in the kernel's.
@@ -547,7 +585,7 @@ impl LogState {
     }
 
     /// The caller drops the old one once the log's lock is released.
-    pub fn set_watcher(&mut self, watcher: Option<Waker>) -> Option<Waker> {
+    pub fn set_watcher(&mut self, watcher: Option<Watcher>) -> Option<Watcher> {
         self.waiters.set_watcher(watcher)
     }
 }

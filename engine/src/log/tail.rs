@@ -31,6 +31,17 @@ pub(crate) struct BufferRequest {
     pub needed: usize,
     pub wanted: usize,
     pub is_aligned: bool,
+    pub stay: Stay,
+}
+
+/// How long batches stay in the cache. Each kind has slabs of its own, so that those of the brief
+/// kind are soon free again.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Stay {
+    /// Until they are written and durable.
+    Brief,
+    /// For as long as there is room.
+    Long,
 }
 
 /// Consecutive batches of one segment, in one buffer.
@@ -80,6 +91,16 @@ impl Chunk {
         let Range { start, end: own } = self.range();
         let later = (self.end.bytes - end.bytes).min((own - start).into());
         own - later as u32..own
+    }
+
+    /// Its batches from the one that holds `offset`, and the position of the first.
+    fn batches_from(&self, offset: Offset) -> (u32, &[(Offset, u32)]) {
+        let skipped = self.batches.partition_point(|&(end, _)| end <= offset);
+        let (before, batches) = self.batches.split_at(skipped);
+        (
+            before.last().map_or(self.start.position, |&(_, to)| to),
+            batches,
+        )
     }
 
     fn segment(&self) -> Offset {
@@ -132,7 +153,13 @@ pub(super) struct Tail {
 impl Tail {
     /// What must be allocated before a batch of `size` can be pushed at `at`, if anything.
     /// Chunks grow with the log's part in the cache, and from `aligned_min` on they are aligned.
-    pub fn needs(&self, at: LogPosition, size: usize, aligned_min: usize) -> Option<BufferRequest> {
+    pub fn needs(
+        &self,
+        at: LogPosition,
+        size: usize,
+        aligned_min: usize,
+        stay: Stay,
+    ) -> Option<BufferRequest> {
         let is_open = |last: &Chunk| last.segment() == at.segment && last.slab > self.evicted;
         if (self.chunks.back()).is_some_and(|last| is_open(last) && last.buffer.room() >= size) {
             return None;
@@ -145,12 +172,14 @@ impl Tail {
                     needed: lead + size,
                     wanted: (lead + wanted).next_multiple_of(BLOCK),
                     is_aligned: true,
+                    stay,
                 }
             }
             false => BufferRequest {
                 needed: size,
                 wanted,
                 is_aligned: false,
+                stay,
             },
         })
     }
@@ -314,9 +343,7 @@ impl Tail {
             if chunk.segment() != self.chunks[first].segment() {
                 break;
             }
-            let skipped = chunk.batches.partition_point(|&(end, _)| end <= offset);
-            let (before, batches) = chunk.batches.split_at(skipped);
-            let from = before.last().map_or(chunk.start.position, |&(_, to)| to);
+            let (from, batches) = chunk.batches_from(offset);
             let visible = batches.partition_point(|&(end, _)| end <= limit);
             let fitting = batches.partition_point(|&(_, to)| (to - from) as usize <= room);
             let count = visible.min(fitting.max(pieces.is_empty().into()));
@@ -329,6 +356,16 @@ impl Tail {
             }
         }
         (Cached(pieces), end)
+    }
+
+    /// The first piece that a [`read`](Self::read) with no limit would give, and where it ends.
+    pub fn view(&self, offset: Offset, max_bytes: usize) -> Option<(Bytes, Offset)> {
+        let first = (self.chunks).partition_point(|chunk| chunk.end.offset() <= offset);
+        let chunk = self.chunks.get(first)?;
+        let (from, batches) = chunk.batches_from(offset);
+        let fitting = batches.partition_point(|&(_, to)| (to - from) as usize <= max_bytes);
+        let &(end, to) = batches.get(fitting.saturating_sub(1))?;
+        Some((chunk.view(from..to)?, end))
     }
 
     /// Gives up the slabs through `slab`, once their batches are done with. Returns where those end.
@@ -402,7 +439,8 @@ mod tests {
             for id in 1..60 {
                 let batch = vec![id as u8; rng.usize(BatchHeader::LEN..size_max)];
                 let before = ends[ends.len() - 1];
-                if let Some(it) = tail.needs(before.position, batch.len(), aligned_min) {
+                if let Some(it) = tail.needs(before.position, batch.len(), aligned_min, Stay::Long)
+                {
                     let buffer = slab.take(it.needed, it.wanted, it.is_aligned).unwrap();
                     tail.grow((buffer, SlabId(id)), it.is_aligned, before.position, before);
                 }
@@ -438,6 +476,11 @@ mod tests {
                     let last = &ends[last.max(from.batches + 1) as usize];
                     assert_eq!(end, Some(last.offset()));
                     assert!(cached.into_bytes() == log[from.bytes as usize..last.bytes as usize]);
+
+                    let (view, end) = tail.view(from.offset(), max_bytes).unwrap();
+                    let to = &ends[end.get() as usize];
+                    assert!(from.bytes < to.bytes && to.bytes <= last.bytes);
+                    assert!(view == log[from.bytes as usize..to.bytes as usize]);
                 }
             }
         }

@@ -18,13 +18,21 @@ pub(crate) struct Reader {
     pub promise: Promise<Bounds>,
 }
 
+/// The log's replicator.
+pub(crate) struct Watcher {
+    pub on_durable: Waker,
+    /// For all other changes.
+    pub on_change: Waker,
+}
+
 /// Answers that are given once the log's lock is released, since they run the callers' wakers.
 #[derive(Default)]
 pub(crate) struct Answers {
     appends: Vec<(Promise<Appended>, Result<Appended>)>,
     flushes: Vec<(Promise<()>, Result<()>)>,
     readers: Vec<(Promise<Bounds>, Result<Bounds>)>,
-    watcher: Option<Waker>,
+    on_durable: Option<Waker>,
+    on_change: Option<Waker>,
 }
 
 impl Answers {
@@ -34,7 +42,8 @@ impl Answers {
                 promise.resolve(answer);
             }
         }
-        self.watcher.into_iter().for_each(Waker::wake);
+        self.on_change.into_iter().for_each(Waker::wake);
+        self.on_durable.into_iter().for_each(Waker::wake);
         resolve(self.appends);
         resolve(self.readers);
         resolve(self.flushes);
@@ -49,7 +58,7 @@ pub(super) struct Waiters {
     readers: Vec<Reader>,
     /// No reader waits for a record below these: the high watermark and the last stable offset.
     readers_past: (Offset, Offset),
-    watcher: Option<Waker>,
+    watcher: Option<Watcher>,
     answers: Answers,
 }
 
@@ -88,7 +97,7 @@ impl Waiters {
     }
 
     /// The caller drops the old one once the log's lock is released.
-    pub fn set_watcher(&mut self, watcher: Option<Waker>) -> Option<Waker> {
+    pub fn set_watcher(&mut self, watcher: Option<Watcher>) -> Option<Watcher> {
         std::mem::replace(&mut self.watcher, watcher)
     }
 
@@ -99,7 +108,11 @@ impl Waiters {
     }
 
     pub fn wake_watcher(&mut self) {
-        self.answers.watcher.clone_from(&self.watcher);
+        self.answers.on_change = self.watcher.as_ref().map(|it| it.on_change.clone());
+    }
+
+    pub fn announce_durable(&mut self) {
+        self.answers.on_durable = self.watcher.as_ref().map(|it| it.on_durable.clone());
     }
 
     pub fn answer_appends(&mut self, durable_end: Offset) {

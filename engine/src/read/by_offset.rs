@@ -11,7 +11,7 @@ use super::search::Search;
 use super::through;
 use crate::error::{Error, Result};
 use crate::ids::Offset;
-use crate::log::Isolation;
+use crate::log::{Isolation, LogState};
 use crate::volume::Partition;
 
 /// How much is read at a time when the engine reads a log for itself.
@@ -90,6 +90,16 @@ fn try_read(
         records.aborted = aborts.iter().map(|abort| abort.transaction).collect();
     }
     Ok(Some(records))
+}
+
+/// Batches from `from` on that lie together in the cache, up to the log's end.
+pub(crate) fn view_cached(state: &LogState, from: Offset, max_bytes: usize) -> Option<Records> {
+    let bounds = state.bounds();
+    let is_held = state.check_online().is_ok() && from >= bounds.start;
+    let target = is_held.then(|| state.meta().offsets.skip_gap(from))?;
+    let mut records = Records::empty(from, bounds);
+    (records.bytes, records.next_offset) = state.view_cached(target, max_bytes)?;
+    Some(records)
 }
 
 /// The first few batches of a synced `range`, and the offset after them. It may begin below the

@@ -12,7 +12,7 @@ mod search;
 use std::sync::Arc;
 
 pub(crate) use aborts::{aborts_in, catch_up_producers};
-pub(crate) use by_offset::{Visibility, is_warm, read, read_for_repair, read_synced};
+pub(crate) use by_offset::{Visibility, is_warm, read, read_for_repair, read_synced, view_cached};
 pub(crate) use by_time::TimeSearch;
 pub use by_time::TimedOffset;
 pub use records::Records;

@@ -94,6 +94,10 @@ impl Executor {
         runnable.schedule();
     }
 
+    pub fn supervisor(&self) -> &Supervisor {
+        &self.0.supervisor
+    }
+
     pub fn ready_count(&self) -> usize {
         self.0.state.lock().ready.len()
     }

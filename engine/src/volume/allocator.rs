@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::partition::Partition;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::fs::{Access, File};
-use crate::ids::Offset;
+
 use crate::log::segment::spare_path;
 use crate::log::{Ahead, Reservation};
 
@@ -122,16 +122,40 @@ impl Allocator {
         Ok(())
     }
 
+    /// Makes the space for a batch of `size` bytes, and rolls if the active segment is too full for it.
+    pub(super) fn reserve_for(&mut self, log: &Arc<Partition>, size: usize) -> Result<()> {
+        let space = log.update(|state| {
+            log.check_open(state)?;
+            // A batch that will be refused must not cost a segment, or that much of the disk.
+            let config = &state.meta().config;
+            let is_taken = size <= config.max_batch_bytes.min(config.segment_bytes) as usize;
+            let space = state.missing_space(size).filter(|_| is_taken);
+            if space.as_ref().is_some_and(|space| space.is_new) {
+                // The new file is named for the log's end, which must stay where it is.
+                state.set_reserved(None);
+            }
+            Ok::<_, Error>(space)
+        })?;
+        let space = match space {
+            Some(space) if space.is_new => space,
+            Some(space) => return self.reserve(log, &space),
+            None => return Ok(()),
+        };
+        let end = self.make_segment(log, &space)?;
+        // In one update, or an appender that found the space would roll as well.
+        let rolled = log.update(|state| {
+            // A job that excludes appends may have begun meanwhile.
+            log.check_open(state)?;
+            state.roll();
+            state.set_reserved(Some((space.segment, end)));
+            Ok(())
+        });
+        rolled.inspect_err(|_| drop(log.disk().remove_file(&log.dir().log_path(space.segment))))
+    }
+
     /// Fails as an append of `size` bytes would for want of space, and appends nothing.
     pub fn probe(&mut self, log: &Arc<Partition>, size: usize) -> Result<()> {
-        let space = log.update(|state| {
-            let (meta, reserved) = (state.meta(), state.reserved());
-            let size = size.clamp(1, meta.config.segment_bytes as usize) as u32;
-            let end = meta.offsets.end;
-            let space = Reservation::for_batch(meta, end..Offset::new(end.get() + 1), size);
-            let has_it = reserved.is_some_and(|(_, end)| !space.is_new && end >= space.needed.end);
-            state.check_online().map(|()| (!has_it).then_some(space))
-        })?;
+        let space = log.update(|state| state.check_online().map(|()| state.missing_space(size)))?;
         match space {
             Some(space) if space.is_new => {
                 self.make_segment(log, &space)?;

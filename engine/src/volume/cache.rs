@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use super::Volume;
 use super::partition::Partition;
 use crate::fs::{BLOCK, Buffer, SLAB_BYTES, Slab, SlabWatch, Spares};
-use crate::log::{BufferRequest, SlabId};
+use crate::log::{BufferRequest, SlabId, Stay};
 
 /// Slabs double from this size, so that a quiet engine takes little memory.
 const FIRST_SLAB_BYTES: usize = 64 << 10;
@@ -38,7 +38,8 @@ struct Entry {
     bytes: usize,
     watch: SlabWatch,
     logs: Vec<Weak<Partition>>,
-    /// Set while it is that volume's newest.
+    stay: Stay,
+    /// Set while it is that volume's newest for its kind of stay.
     open: Option<(Weak<Volume>, Slab)>,
 }
 
@@ -60,7 +61,7 @@ impl BatchCache {
     ) -> io::Result<(Buffer, SlabId)> {
         let slabs = &mut *self.slabs.lock();
         loop {
-            if let Some(entry) = slabs.newest_of(log.volume())
+            if let Some(entry) = slabs.newest_of(log.volume(), request.stay)
                 && let Some((_, slab)) = &mut entry.open
                 && let Some(buffer) = slab.take(request.needed, request.wanted, request.is_aligned)
             {
@@ -69,7 +70,7 @@ impl BatchCache {
                 }
                 return Ok((buffer, entry.id));
             }
-            self.add_slab(slabs, log.volume(), request.needed)?;
+            self.add_slab(slabs, log.volume(), request)?;
             let evicted = slabs.evict(self.limit);
             if !evicted.is_empty() {
                 // Not here, where a log's lock is held.
@@ -78,8 +79,14 @@ impl BatchCache {
         }
     }
 
-    fn add_slab(&self, slabs: &mut Slabs, volume: &Arc<Volume>, needed: usize) -> io::Result<()> {
-        let last = slabs.newest_of(volume);
+    fn add_slab(
+        &self,
+        slabs: &mut Slabs,
+        volume: &Arc<Volume>,
+        request: BufferRequest,
+    ) -> io::Result<()> {
+        let BufferRequest { needed, stay, .. } = request;
+        let last = slabs.newest_of(volume, stay);
         let doubled = (last.as_ref()).map_or(FIRST_SLAB_BYTES, |last| 2 * last.bytes);
         let usual = doubled.min(SLAB_BYTES).min(self.limit / 4);
         let bytes = usual.max(needed).next_multiple_of(BLOCK);
@@ -98,6 +105,7 @@ impl BatchCache {
             bytes,
             watch: slab.watch(),
             logs: Vec::new(),
+            stay,
             open: Some((Arc::downgrade(volume), slab)),
         });
         Ok(())
@@ -114,9 +122,10 @@ impl BatchCache {
 }
 
 impl Slabs {
-    fn newest_of(&mut self, volume: &Arc<Volume>) -> Option<&mut Entry> {
+    fn newest_of(&mut self, volume: &Arc<Volume>, stay: Stay) -> Option<&mut Entry> {
         let is_own = |(own, _): &(Weak<Volume>, Slab)| own.as_ptr() == Arc::as_ptr(volume);
-        (self.kept.iter_mut()).rfind(|entry| entry.open.as_ref().is_some_and(is_own))
+        (self.kept.iter_mut())
+            .rfind(|entry| entry.stay == stay && entry.open.as_ref().is_some_and(is_own))
     }
 
     /// Takes out the oldest slabs beyond `limit`, but never a volume's newest.

@@ -11,6 +11,7 @@ use super::allocator::Allocator;
 use super::manifest::Change;
 use super::{Volume, flusher};
 use crate::config::{Durability, TimestampType};
+use crate::cork;
 use crate::epochs::Epochs;
 use crate::error::{Error, Result};
 use crate::format::batch::{Batch, Batches};
@@ -19,7 +20,7 @@ use crate::ids::{LogId, Offset, PartitionName};
 use crate::log::meta::LogMeta;
 use crate::log::segment::{LogDir, SegmentFiles};
 use crate::log::{
-    Admission, Appended, Effects, Incoming, LogState, Origin, Placement, Produced, check_order,
+    Admission, Appended, Effects, Incoming, Io, LogState, Origin, Placement, Produced, check_order,
 };
 use crate::ticket::{self, Promise, Ticket};
 
@@ -68,7 +69,7 @@ impl Partition {
         );
         self.apply_as_appender(effects);
         if let Some(journal) = self.volume.journal().filter(|_| waits) {
-            journal.commit(&self.volume, joins.then(|| Arc::clone(self)));
+            cork::lifted(|| journal.commit(&self.volume, joins.then(|| Arc::clone(self))));
         }
         ticket.blocking()
     }
@@ -196,7 +197,7 @@ impl Partition {
         Ok(placement)
     }
 
-    fn check_open(&self, state: &LogState) -> Result<()> {
+    pub(super) fn check_open(&self, state: &LogState) -> Result<()> {
         state.check_online()?;
         self.volume.check_open()?;
         if state.is_paused() {
@@ -212,6 +213,13 @@ impl Partition {
         let has_room = state.queued().0 < self.volume.settings().max_queued_bytes_per_log
             && self.volume.budget.admits(origin);
         if has_room { Ok(()) } else { Err(Error::Busy) }
+    }
+
+    /// Makes the space for a batch of `size` bytes, on a thread that may block.
+    pub fn reserve(self: &Arc<Self>, size: usize) -> Ticket<()> {
+        let log = Arc::clone(self);
+        let reserve = move || log.allocator.lock().reserve_for(&log, size);
+        self.volume.io().blocking().call(reserve)
     }
 
     /// Ready when an append would not be refused as busy.
@@ -260,15 +268,7 @@ impl Partition {
 
     pub(super) fn apply(self: &Arc<Self>, effects: Effects) {
         let volume = &self.volume;
-        if let Some(journal) = volume.journal().filter(|_| effects.io.journal) {
-            journal.enqueue(Arc::clone(self));
-        }
-        if effects.io.sync {
-            volume.flusher.sync(self);
-        }
-        if effects.io.write {
-            volume.flusher.write(self);
-        }
+        self.start(effects.io);
         if effects.prepares_space {
             let log = Arc::clone(self);
             let prepare = async move { log.allocator.lock().prepare(&log) };
@@ -283,14 +283,38 @@ impl Partition {
         });
     }
 
-    /// In page-cache mode a write is all that an append waits for, and it costs less than handing
-    /// it to another thread would.
+    /// Under a cork, the I/O starts when the burst ends, and so takes all of its appends.
     fn apply_as_appender(self: &Arc<Self>, mut effects: Effects) {
-        let is_ours = self.volume.settings().durability == Durability::PageCache;
-        let writes = is_ours && std::mem::take(&mut effects.io.write);
+        let io = std::mem::take(&mut effects.io);
         self.apply(effects);
+        if io.journal || io.write || io.sync {
+            let log = Arc::clone(self);
+            cork::defer(move || log.start_as_appender(io));
+        }
+    }
+
+    /// In page-cache mode a write is all that an append waits for, and it costs less than handing
+    /// it to another thread would. But a replicator's threads must not wait for a disk.
+    fn start_as_appender(self: &Arc<Self>, mut io: Io) {
+        let is_ours =
+            self.volume.settings().durability == Durability::PageCache && !self.is_replicated;
+        let writes = is_ours && std::mem::take(&mut io.write);
+        self.start(io);
         if writes {
             flusher::write_here(self);
+        }
+    }
+
+    fn start(self: &Arc<Self>, io: Io) {
+        let volume = &self.volume;
+        if let Some(journal) = volume.journal().filter(|_| io.journal) {
+            journal.enqueue(Arc::clone(self));
+        }
+        if io.sync {
+            volume.flusher.sync(self);
+        }
+        if io.write {
+            volume.flusher.write(self);
         }
     }
 }

@@ -31,7 +31,10 @@ fn stall_commits(engine: &Engine) -> Sender<()> {
     let log = create_replica(engine, "trap-0");
     let ((sprung, has_sprung), (hold, release)) = (mpsc::channel(), mpsc::channel());
     let release = release.into();
-    log.watch(Arc::new(Trap { sprung, release }).into());
+    log.watch(
+        Arc::new(Trap { sprung, release }).into(),
+        std::task::Waker::noop().clone(),
+    );
     log.try_append(&batch(1, 8)).unwrap();
     has_sprung.recv_timeout(PATIENCE).unwrap();
     hold

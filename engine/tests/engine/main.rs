@@ -17,6 +17,7 @@ mod reading;
 mod readme;
 mod recovery;
 mod scrubbing;
+mod streaming;
 mod stress;
 mod time;
 mod upgrading;

@@ -60,11 +60,11 @@ fn a_deleted_log_lets_go_of_a_watcher_that_holds_it() {
     let holder = Arc::new(Holder {
         _log: node.log.clone(),
     });
-    log.watch(Arc::clone(&holder).into());
-    assert_eq!(Arc::strong_count(&holder), 2);
+    log.watch(Arc::clone(&holder).into(), Arc::clone(&holder).into());
+    assert_eq!(Arc::strong_count(&holder), 3);
     node.wait(node.log.delete()).unwrap();
     assert_eq!(Arc::strong_count(&holder), 1);
-    log.watch(Arc::clone(&holder).into());
+    log.watch(Arc::clone(&holder).into(), Arc::clone(&holder).into());
     assert_eq!(Arc::strong_count(&holder), 1);
 }
 

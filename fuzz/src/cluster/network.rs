@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use bytes::Bytes;
-use strandline_replicator::sim::protocol::LinkId;
+use strandline_replicator::sim::ConnectionId;
 
 use super::Checked;
 use super::event::{Event, Lane};
@@ -24,7 +24,7 @@ struct Way {
     from: usize,
     to: usize,
     /// Who receives, from when it is accepted until it is closed.
-    receiver: Option<LinkId>,
+    receiver: Option<ConnectionId>,
     /// Each packet with the soonest that it can arrive. One event is due while there are any.
     packets: VecDeque<(Duration, Packet)>,
     is_shut: bool,
@@ -33,8 +33,8 @@ struct Way {
 #[derive(Default)]
 pub struct Network {
     ways: Vec<Way>,
-    /// The lane that each link of a running node sends on.
-    lanes: BTreeMap<(usize, LinkId), Lane>,
+    /// The lane that each connection of a running node sends on.
+    lanes: BTreeMap<(usize, ConnectionId), Lane>,
     blocked_until: BTreeMap<(usize, usize), Duration>,
     latency: Duration,
     trouble: f32,
@@ -61,9 +61,9 @@ impl Network {
         self.trouble = trouble;
     }
 
-    pub fn dial(&mut self, node: usize, link: LinkId, to: usize, stage: &mut Stage) {
+    pub fn dial(&mut self, node: usize, connection: ConnectionId, to: usize, stage: &mut Stage) {
         let lane = Lane(self.ways.len());
-        let ways = [(node, to, None), (to, node, Some(link))];
+        let ways = [(node, to, None), (to, node, Some(connection))];
         self.ways.extend(ways.map(|(from, to, receiver)| Way {
             from,
             to,
@@ -71,17 +71,17 @@ impl Network {
             packets: VecDeque::new(),
             is_shut: false,
         }));
-        self.lanes.insert((node, link), lane);
+        self.lanes.insert((node, connection), lane);
         self.put(lane, Packet::Open, stage);
     }
 
-    /// The node at the other end of a link.
-    pub fn peer(&self, node: usize, link: LinkId) -> Option<usize> {
-        Some(self.ways[self.lanes.get(&(node, link))?.0].to)
+    /// The node at the other end of a connection.
+    pub fn peer(&self, node: usize, connection: ConnectionId) -> Option<usize> {
+        Some(self.ways[self.lanes.get(&(node, connection))?.0].to)
     }
 
-    pub fn send(&mut self, node: usize, link: LinkId, frame: Bytes, stage: &mut Stage) {
-        let Some(&lane) = self.lanes.get(&(node, link)) else {
+    pub fn send(&mut self, node: usize, connection: ConnectionId, frame: Bytes, stage: &mut Stage) {
+        let Some(&lane) = self.lanes.get(&(node, connection)) else {
             return;
         };
         if stage.chance(self.trouble / 8.0) {
@@ -91,8 +91,8 @@ impl Network {
         self.put(lane, Packet::Frame(frame), stage);
     }
 
-    pub fn hang_up(&mut self, node: usize, link: LinkId, stage: &mut Stage) {
-        if let Some(lane) = self.lanes.remove(&(node, link)) {
+    pub fn hang_up(&mut self, node: usize, connection: ConnectionId, stage: &mut Stage) {
+        if let Some(lane) = self.lanes.remove(&(node, connection)) {
             self.ways[lane.back().0].receiver = None;
             self.put(lane, Packet::Close, stage);
         }
@@ -100,7 +100,7 @@ impl Network {
 
     /// Breaks the node's connections. Each end learns of that in its own time.
     pub fn reset(&mut self, node: usize, stage: &mut Stage) {
-        for (_, lane) in self.links_of(node) {
+        for (_, lane) in self.connections_of(node) {
             stage.fault("connection_reset");
             self.put(lane, Packet::Close, stage);
             self.put(lane.back(), Packet::Close, stage);
@@ -109,21 +109,23 @@ impl Network {
 
     /// The node's process is gone. Without power, nothing closes its connections.
     pub fn abandon(&mut self, node: usize, has_power: bool, stage: &mut Stage) {
-        for (link, lane) in self.links_of(node) {
+        for (connection, lane) in self.connections_of(node) {
             if stage.rng.bool() {
                 self.ways[lane.0].packets.truncate(1);
             }
             if has_power {
-                self.hang_up(node, link, stage);
+                self.hang_up(node, connection, stage);
             }
-            self.lanes.remove(&(node, link));
+            self.lanes.remove(&(node, connection));
             self.ways[lane.back().0].receiver = None;
         }
     }
 
-    fn links_of(&self, node: usize) -> Vec<(LinkId, Lane)> {
+    fn connections_of(&self, node: usize) -> Vec<(ConnectionId, Lane)> {
         let lanes = self.lanes.iter().filter(|((owner, _), _)| *owner == node);
-        lanes.map(|(&(_, link), &lane)| (link, lane)).collect()
+        lanes
+            .map(|(&(_, connection), &lane)| (connection, lane))
+            .collect()
     }
 
     fn put(&mut self, lane: Lane, packet: Packet, stage: &mut Stage) {
@@ -162,17 +164,17 @@ impl World<'_> {
         }
         match (host.enter(stage.now), way.receiver, packet) {
             (Some(process), _, Packet::Open) => {
-                let link = process.node.accept();
-                way.receiver = Some(link);
-                network.lanes.insert((node, link), lane.back());
+                let connection = process.node.accept();
+                way.receiver = Some(connection);
+                network.lanes.insert((node, connection), lane.back());
             }
-            (Some(process), Some(link), Packet::Frame(frame)) => {
+            (Some(process), Some(connection), Packet::Frame(frame)) => {
                 process.heard_at = stage.now;
-                process.node.receive(link, &frame);
+                process.node.receive(connection, &frame);
             }
-            (Some(process), Some(link), Packet::Close) => {
-                process.node.disconnected(link);
-                network.hang_up(node, link, stage);
+            (Some(process), Some(connection), Packet::Close) => {
+                process.node.disconnected(connection);
+                network.hang_up(node, connection, stage);
             }
             // Nobody listens, and the host says so. Its earlier word may have died with it.
             _ => {

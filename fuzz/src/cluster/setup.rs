@@ -37,6 +37,8 @@ pub struct Setup {
     /// Whether the history ends with a restore of the store.
     pub restores_store: bool,
     pub has_two_disks: bool,
+    /// The nodes have from one shard up to this many.
+    shards_max: usize,
     pub network_latency: Duration,
     pub disk_latency: Duration,
     pub store_latency: Duration,
@@ -109,6 +111,7 @@ impl Setup {
             }),
             compaction_map_bytes: pick(rng, &[200, 64 << 10]),
             has_two_disks: rng.u8(..4) == 0,
+            shards_max: pick(rng, &[1, 1, 2, 3]),
         }
     }
 
@@ -137,6 +140,7 @@ impl Setup {
 
     pub fn replicator(&self, node: usize, engine: &Engine) -> ReplicatorBuilder {
         Replicator::builder(node_id(node), engine)
+            .threads(self.shards_max - node % self.shards_max)
             .lag_limit(LAG_LIMIT)
             .lease(self.lease)
             .election_stagger(self.election_stagger)

@@ -254,15 +254,17 @@ impl<'a> World<'a> {
     fn carry_out(&mut self, run: Run, output: Output) {
         let (node, stage) = (run.node, &mut self.stage);
         match output {
-            Output::Dial(link, to) => self.network.dial(node, link, node_index(to), stage),
-            Output::Send(link, frame) => {
+            Output::Dial(connection, to) => {
+                self.network.dial(node, connection, node_index(to), stage)
+            }
+            Output::Send(connection, frame) => {
                 stage.trace.observe((stage.now, node, &frame));
-                self.network.send(node, link, frame, stage);
-                if let Some(to) = self.network.peer(node, link) {
+                self.network.send(node, connection, frame, stage);
+                if let Some(to) = self.network.peer(node, connection) {
                     self.note_frame(node, to);
                 }
             }
-            Output::HangUp(link) => self.network.hang_up(node, link, stage),
+            Output::HangUp(connection) => self.network.hang_up(node, connection, stage),
             Output::Store(StoreRequest::Get(key)) => self.call(run, Call::Get(key)),
             Output::Store(StoreRequest::Swap(swap)) => {
                 (self.swaps, self.proposer) = (self.swaps + 1, node);

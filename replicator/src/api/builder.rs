@@ -25,24 +25,25 @@ pub struct ReplicatorBuilder {
     pub(crate) id: NodeId,
     pub(crate) engine: Engine,
     pub(crate) config: Config,
+    /// A simulated node must not go by the cores of its host.
+    are_threads_set: bool,
     store: Option<Arc<dyn MetadataStore>>,
     listen: SocketAddr,
     #[cfg(feature = "tls")]
     tls: Option<Tls>,
     allow_plaintext: bool,
-    threads: usize,
     reader_threads: usize,
 }
 
 impl ReplicatorBuilder {
     pub(super) fn new(id: NodeId, engine: Engine) -> Self {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Self {
             id,
             engine,
             config: Config {
                 protocol: Settings::default(),
                 connection_window_bytes: 32 << 20,
+                shards: 1,
                 lease: Duration::from_secs(2),
                 address: String::new(),
                 rack: None,
@@ -50,12 +51,13 @@ impl ReplicatorBuilder {
                 versions: Versions::SUPPORTED,
                 location: None,
             },
+            are_threads_set: false,
             store: None,
             listen: (Ipv4Addr::LOCALHOST, 0).into(),
             #[cfg(feature = "tls")]
             tls: None,
             allow_plaintext: false,
-            threads: (cores / 4).clamp(1, 4),
+
             reader_threads: 4,
         }
     }
@@ -109,9 +111,10 @@ impl ReplicatorBuilder {
         self
     }
 
-    /// How many threads stream to and from peers. Default: a quarter of the cores, from 1 to 4.
+    /// How many threads stream to and from peers. Each has its own partitions, and the first 64 have two
+    /// connections to each peer that this node dials. Default: half the cores, from 1 to 16.
     pub fn threads(mut self, threads: usize) -> Self {
-        self.threads = threads;
+        (self.config.shards, self.are_threads_set) = (threads, true);
         self
     }
 
@@ -157,13 +160,14 @@ impl ReplicatorBuilder {
         self
     }
 
-    /// How many bytes of one partition a follower may have yet to acknowledge. Default: 8 MiB.
+    /// How many bytes of one partition a follower may have yet to acknowledge. Give every node the
+    /// same. Default: 8 MiB.
     pub fn partition_window_bytes(mut self, bytes: usize) -> Self {
         self.config.protocol.partition_window_bytes = bytes;
         self
     }
 
-    /// The same over all the partitions that a follower copies from this node. Default: 32 MiB.
+    /// The same over all the partitions that share a connection. Default: 32 MiB.
     pub fn connection_window_bytes(mut self, bytes: usize) -> Self {
         self.config.connection_window_bytes = bytes;
         self
@@ -175,7 +179,11 @@ impl ReplicatorBuilder {
     /// id is in use, the store has gone back, or this release cannot follow the cluster. If the id
     /// is still registered from another directory by a process that has died, it waits for that
     /// registration to lapse.
-    pub fn start(self) -> Result<Replicator> {
+    pub fn start(mut self) -> Result<Replicator> {
+        if !self.are_threads_set {
+            let cores = std::thread::available_parallelism().map_or(1, usize::from);
+            self.config.shards = (cores / 2).clamp(1, 16);
+        }
         self.check()?;
         let security = self.security()?;
         let Self {
@@ -184,7 +192,6 @@ impl ReplicatorBuilder {
             config,
             store,
             listen,
-            threads,
             reader_threads,
             ..
         } = self;
@@ -197,7 +204,6 @@ impl ReplicatorBuilder {
                 store,
                 listen,
                 security,
-                threads,
                 reader_threads,
             },
         )?;
@@ -257,7 +263,7 @@ impl ReplicatorBuilder {
             "must be at most an hour",
         )?;
         for (name, count) in [
-            ("threads", self.threads),
+            ("threads", self.config.shards),
             ("reader_threads", self.reader_threads),
         ] {
             ensure((1..=256).contains(&count), name, "must be from 1 to 256")?;

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use std::task::{Context, Poll, Wake};
 use std::time::Duration;
 
-use strandline_engine::{Appended, Batch, ErrorKind, Log, Offset};
+use strandline_engine::{Appended, Batch, ErrorKind, Log, Offset, cork};
 
 use super::admin::take_effect;
 use super::partition::Partition;
@@ -73,6 +73,15 @@ enum Attempt {
     },
     /// Too many bytes wait for the disk.
     LogBusy(Log),
+    /// The engine is making space for it.
+    AwaitsSpace,
+}
+
+/// Who makes the space for a batch, in the rare case that it has not been prepared ahead.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Reserver {
+    Engine,
+    Caller,
 }
 
 impl Partition {
@@ -96,10 +105,11 @@ impl Partition {
     }
 
     /// As [`submit`](Self::submit), but fails with [`Cause::Busy`] rather than wait for room.
+    /// It can still wait for the file system, as for a log's first batch.
     pub fn try_submit(&self, batch: &Batch, acks: Acks) -> Result<Ticket<Appended>> {
-        match self.attempt(batch, acks)? {
+        match self.attempt(batch, acks, Reserver::Caller)? {
             Attempt::Taken(ticket) => Ok(ticket),
-            Attempt::Held { .. } | Attempt::LogBusy(_) => Err(Cause::Busy.into()),
+            _ => Err(Cause::Busy.into()),
         }
     }
 
@@ -123,10 +133,10 @@ impl Partition {
         })
     }
 
-    fn attempt(&self, batch: &Batch, acks: Acks) -> Result<Attempt> {
-        let (promise, ticket) = Ticket::promised(self.node.timers());
+    fn attempt(&self, batch: &Batch, acks: Acks, reserver: Reserver) -> Result<Attempt> {
+        let (promise, ticket) = Ticket::promised(self.slot().timers());
         let mut state = self.slot().lock();
-        let (record, leader, log) = self.leading(&state)?;
+        let (record, leader, _) = self.leading(&state)?;
 
         // A deposed leader cannot commit, but nothing else would stop it from acknowledging alone.
         let may_be_deposed = acks != Acks::All && !leader.is_assured(record, &self.cluster());
@@ -152,10 +162,16 @@ impl Partition {
             return Ok(Attempt::Held { since });
         }
         let has_followers = record.replicas.len() > 1;
+        let (size, slot) = (batch.bytes().len(), self.slot());
+        if reserver == Reserver::Engine && state.poll_space(size, slot).is_pending() {
+            return Ok(Attempt::AwaitsSpace);
+        }
+        let log = state.log.as_ref().ok_or(Cause::Closed)?;
+        let is_alone = acks != Acks::None && state.waiters.count() == 0;
         let appended = match self.node.watchdog().watch(|| log.try_append(batch)) {
             Err(strandline_engine::Error::Busy) => return Ok(Attempt::LogBusy(log.reader())),
             Err(error) if error.kind() == ErrorKind::Storage => {
-                state.replica.handle_disk_refused(batch.bytes().len());
+                state.replica.handle_disk_refused(size);
                 self.slot().wake_by_ref();
                 return Err(error.into());
             }
@@ -163,17 +179,16 @@ impl Partition {
         };
         match acks {
             Acks::None => promise.resolve(Ok(appended)),
-            Acks::Leader => state
-                .waiters
-                .until_durable(appended, batch.bytes().len(), promise),
-            Acks::All => state
-                .waiters
-                .until_committed(appended, batch.bytes().len(), promise),
+            Acks::Leader => state.waiters.until_durable(appended, size, promise),
+            Acks::All => state.waiters.until_committed(appended, size, promise),
         }
         drop(state);
         // A retry's offsets may be committed already, and then nothing else would cause a step.
-        if has_followers || appended.is_duplicate {
-            self.slot().wake_by_ref();
+        match has_followers || appended.is_duplicate {
+            // A lone write is pushed by this thread. Of a run of them, the pool pushes many at once.
+            true if is_alone => cork::hold(|| slot.wake_stream()),
+            true => slot.wake_stream(),
+            false => {}
         }
         Ok(Attempt::Taken(ticket))
     }
@@ -190,7 +205,8 @@ impl Partition {
             // Whichever room is lacking, a step-down or a shutdown ends the wait.
             watch.arm(Threshold::AnyStep, context.waker());
             loop {
-                match self.attempt(&batch, acks)? {
+                match self.attempt(&batch, acks, Reserver::Engine)? {
+                    Attempt::AwaitsSpace => return Poll::Pending,
                     Attempt::Taken(ticket) => return Poll::Ready(Ok(ticket)),
                     Attempt::LogBusy(log) => std::task::ready!(log.poll_room(context)),
                     Attempt::Held { since } => {
@@ -246,11 +262,14 @@ impl Submit<'_> {
         if let Some(waiting) = self.waiting.take() {
             return Err(waiting);
         }
-        match self.partition.attempt(&self.batch, self.acks) {
+        match self
+            .partition
+            .attempt(&self.batch, self.acks, Reserver::Engine)
+        {
             Ok(Attempt::Taken(ticket)) => Ok(Ok(ticket)),
             Err(error) => Ok(Err(error)),
-            Ok(Attempt::Held { .. } | Attempt::LogBusy(_)) => {
-                let (partition, timers) = (self.partition.clone(), self.partition.node.timers());
+            Ok(_) => {
+                let (partition, timers) = (self.partition.clone(), self.partition.slot().timers());
                 let append =
                     partition.append_when_room(self.batch.clone(), self.acks, self.stall_timeout);
                 Err(Ticket::awaiting(timers, Error::Rejected, append).timeout(self.timeout))

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::mem;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+
 use std::time::Duration;
 
 use super::config::Config;
 use super::link::Link;
-use crate::protocol::{ClusterView, Contact, Identity, LinkId, NodeId, Peer};
+use super::slot::SlotId;
+use crate::protocol::{ClusterView, Contact, Identity, NodeId, Peer};
 use crate::store::Version;
 use crate::wire::NodeEntry;
 
@@ -87,7 +88,7 @@ impl ClusterState {
         self.followed
     }
 
-    /// The connection in use to each peer.
+    /// The link in use to each peer.
     pub fn links(&self) -> &BTreeMap<NodeId, Arc<Link>> {
         &self.links
     }
@@ -176,15 +177,18 @@ impl ClusterState {
     }
 
     /// Returns the link that this one replaces.
-    pub(super) fn insert_link(&mut self, peer: NodeId, link: &Arc<Link>) -> Option<Arc<Link>> {
+    pub(super) fn insert_link(&mut self, link: &Arc<Link>) -> Option<Arc<Link>> {
         // Closed meanwhile, it would never be taken out again.
-        (!link.is_closed()).then(|| self.links.insert(peer, link.clone()))?
+        (!link.is_closed()).then(|| self.links.insert(link.peer(), link.clone()))?
     }
 
-    /// Returns the peer, if the link was in use.
-    pub(super) fn remove_link(&mut self, id: LinkId) -> Option<NodeId> {
-        let mut removed = self.links.extract_if(.., |_, link| link.id == id);
-        removed.next().map(|(peer, _)| peer)
+    /// Returns whether the link was in use.
+    pub(super) fn remove_link(&mut self, link: &Link) -> bool {
+        let peer = link.peer();
+        let mut removed = self
+            .links
+            .extract_if(peer..=peer, |_, it| it.id() == link.id());
+        removed.next().is_some()
     }
 
     /// Returns whether the lease has run out since the last tick.
@@ -201,7 +205,7 @@ impl ClusterState {
     pub(super) fn review_contact(&mut self, now: Duration, has_fellows: bool) -> Option<bool> {
         let delay = self.fencing_delay;
         let vouches = |peer| {
-            let heartbeat = self.links.get(&peer).and_then(|it| *it.heartbeat.lock());
+            let heartbeat = self.links.get(&peer).and_then(|it| it.heartbeat());
             heartbeat.is_some_and(|it| it.vouches_after(now.saturating_sub(delay)))
         };
         // One peer may lag behind another, which has counted on this node being fenced by now.
@@ -213,7 +217,7 @@ impl ClusterState {
             true => delay,
             false => Duration::ZERO,
         };
-        let heartbeats = self.links.values().filter_map(|it| *it.heartbeat.lock());
+        let heartbeats = self.links.values().filter_map(|it| it.heartbeat());
         self.contact.review(heartbeats, self.followed, validity);
         if !has_fellows && self.others().next().is_none() && !self.is_cut_off(now) {
             self.contact.vouch_until(now + validity);
@@ -227,12 +231,12 @@ impl ClusterState {
 pub struct ClusterSnapshot {
     state: Arc<ClusterState>,
     now: Duration,
-    /// The partition's place in the lines for room on the connections.
-    partition: u64,
+    /// Picks its connections, and has its place in their lines for room.
+    partition: SlotId,
 }
 
 impl ClusterSnapshot {
-    pub(super) fn new(state: Arc<ClusterState>, now: Duration, partition: u64) -> Self {
+    pub(super) fn new(state: Arc<ClusterState>, now: Duration, partition: SlotId) -> Self {
         Self {
             state,
             now,
@@ -260,15 +264,17 @@ impl ClusterView for ClusterSnapshot {
         Peer {
             incarnation: (self.state.registered.get(&node)).map(|entry| entry.incarnation),
             stopping: match link {
-                Some(link) => link.peer_is_stopping.load(Ordering::Acquire),
+                Some(link) => link.is_peer_stopping(),
                 None => node == self.state.me.node && self.state.is_stopping,
             },
-            link: link.map(|link| link.id),
+            link: link.map(|link| link.id()),
         }
     }
 
     fn room(&self, node: NodeId) -> usize {
-        (self.state.links.get(&node)).map_or(0, |link| link.room(self.partition))
+        (self.state.links.get(&node)).map_or(0, |link| {
+            link.for_pushes(self.partition).room(self.partition)
+        })
     }
 
     fn version(&self) -> Version {

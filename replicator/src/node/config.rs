@@ -12,6 +12,8 @@ use crate::wire::Versions;
 pub struct Config {
     pub protocol: Settings,
     pub connection_window_bytes: usize,
+    /// Into how many parts the partitions, timers and connections are divided, each for one thread.
+    pub shards: usize,
     pub lease: Duration,
     pub address: String,
     pub rack: Option<String>,
@@ -25,7 +27,7 @@ pub struct Config {
 impl Config {
     /// The pace of heartbeats and redials. It is all that an idle node does.
     pub fn tick_interval(&self) -> Duration {
-        self.protocol.lag_limit / 40
+        self.protocol.tick_interval()
     }
 
     pub(super) fn stall_limit(&self) -> Duration {

@@ -12,6 +12,7 @@ use super::config::Config;
 use super::counters::Counters;
 use super::driver::{Driver, ReadJob, Task};
 use super::events::Subscribers;
+use super::slot::SlotId;
 use super::storage::Storage;
 use super::timers::Timers;
 use super::transition_log::TransitionLog;
@@ -23,7 +24,8 @@ pub struct NodeContext {
     me: Identity,
     config: Config,
     driver: Arc<dyn Driver>,
-    timers: Arc<Timers>,
+    /// For each shard.
+    timers: Vec<Arc<Timers>>,
     storage: Storage,
     cluster: RwLock<Arc<ClusterState>>,
     clocks: Clocks,
@@ -53,8 +55,10 @@ impl NodeContext {
         Ok(Self {
             me,
             cluster: RwLock::new(Arc::new(ClusterState::new(me, &config, driver.now()))),
+            timers: (0..config.shards)
+                .map(|shard| Arc::new(Timers::new(driver.clone(), shard)))
+                .collect(),
             config,
-            timers: Arc::new(Timers::new(driver.clone())),
             driver,
             storage,
             clocks: Clocks::default(),
@@ -81,8 +85,9 @@ impl NodeContext {
         self.driver.now()
     }
 
-    pub fn timers(&self) -> &Arc<Timers> {
-        &self.timers
+    /// A peer that has dialled may have more shards than this node.
+    pub fn timers_of(&self, shard: usize) -> &Arc<Timers> {
+        &self.timers[shard % self.timers.len()]
     }
 
     pub fn storage(&self) -> &Storage {
@@ -146,10 +151,10 @@ impl NodeContext {
 
     /// The cluster as a partition without a slot sees it now.
     pub fn snapshot(&self) -> ClusterSnapshot {
-        self.snapshot_for(0)
+        self.snapshot_for(SlotId::default())
     }
 
-    pub(super) fn snapshot_for(&self, partition: u64) -> ClusterSnapshot {
+    pub(super) fn snapshot_for(&self, partition: SlotId) -> ClusterSnapshot {
         ClusterSnapshot::new(self.cluster(), self.now(), partition)
     }
 

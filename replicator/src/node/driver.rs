@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::link::Link;
+use super::connection::Connection;
 use super::slot::Slot;
 use crate::store::Swap;
 
@@ -24,12 +24,16 @@ pub trait Driver: Send + Sync {
 pub enum Task {
     /// Call [`Slot::step`].
     Step(Arc<Slot>),
-    /// Send the link's outbox, or hang up if it is closed.
-    Flush(Arc<Link>),
-    /// Connect the link to this address.
-    Dial(Arc<Link>, String),
-    /// Call [`Node::advance`](super::Node::advance), which may now be due sooner.
-    Advance,
+    /// Call [`Slot::stream`], or [`Slot::try_stream`] until that succeeds.
+    Stream(Arc<Slot>),
+    /// Send the connection's outbox.
+    Flush(Arc<Connection>),
+    /// Hang up.
+    Close(Arc<Connection>),
+    /// Connect to this address.
+    Dial(Arc<Connection>, String),
+    /// Call [`Node::advance`](super::Node::advance) for this shard, which may now be due sooner.
+    Advance(usize),
     /// Run this where waiting for the disk holds up nothing else, or drop it if too many wait.
     Read(ReadJob),
     /// The same for a follower, whom commits may be waiting for: run it first, and never drop it.

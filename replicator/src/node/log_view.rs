@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use strandline_engine::{
-    BatchHeader, Epoch, Epochs, Error, Log, LogConfig, LogId, Offset, ReplicaLog,
+    BatchHeader, Epoch, Epochs, Error, Log, LogConfig, LogId, Offset, Records, ReplicaLog,
 };
 
 use crate::protocol::{Chunk, Condition, Extent, LogView};
@@ -70,21 +70,26 @@ impl LogView for ReplicaLog {
         Log::is_warm(self, from)
     }
 
-    fn read(&self, from: Offset, max_bytes: usize) -> Option<Chunk> {
-        let records = self
-            .read_to_end(from, max_bytes)
-            .inspect_err(
-                |error| tracing::debug!(log = %self.name(), %error, "cannot read for a follower"),
-            )
-            .ok()?;
-        let first = BatchHeader::parse(records.bytes()).ok()?;
-        Some(Chunk {
-            base: match first.is_filler() {
-                true => first.base_offset().max(from),
-                false => first.base_offset(),
-            },
-            end: records.next_offset(),
-            batches: records.into_bytes(),
-        })
+    fn read_cached(&self, from: Offset, max_bytes: usize) -> Option<Chunk> {
+        chunk(self.view_cached(from, max_bytes)?, from)
     }
+
+    fn read(&self, from: Offset, max_bytes: usize) -> Option<Chunk> {
+        let records = self.read_to_end(from, max_bytes).inspect_err(
+            |error| tracing::debug!(log = %self.name(), %error, "cannot read for a follower"),
+        );
+        chunk(records.ok()?, from)
+    }
+}
+
+fn chunk(records: Records, from: Offset) -> Option<Chunk> {
+    let first = BatchHeader::parse(records.bytes()).ok()?;
+    Some(Chunk {
+        base: match first.is_filler() {
+            true => first.base_offset().max(from),
+            false => first.base_offset(),
+        },
+        end: records.next_offset(),
+        batches: records.into_bytes(),
+    })
 }

@@ -184,7 +184,7 @@ impl MetadataFeed {
             None => {}
         }
         if self.membership.poll().is_some() {
-            self.context.driver().schedule(Task::Advance);
+            self.context.driver().schedule(Task::Advance(0));
         }
         Ok(())
     }

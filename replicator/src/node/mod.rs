@@ -17,6 +17,8 @@
 mod clocks;
 mod cluster_state;
 mod config;
+mod connection;
+mod connections;
 mod context;
 mod counters;
 mod driver;
@@ -45,10 +47,10 @@ use strandline_engine::Engine;
 
 pub use self::cluster_state::ClusterSnapshot;
 pub use self::config::Config;
+pub use self::connection::{Connection, ConnectionId};
 pub use self::context::NodeContext;
 pub use self::driver::{Driver, ReadJob, StoreRequest, Task};
 pub use self::events::{Event, Events};
-pub use self::link::Link;
 pub use self::membership::{Admission, Exclusion, Holder, Verdict, founding, judge};
 use self::membership::{Membership, SharedMembership, Swapper, went_back};
 use self::metadata::MetadataFeed;
@@ -135,8 +137,9 @@ impl Node {
         self.context.config()
     }
 
+    /// For what concerns no one partition.
     pub fn timers(&self) -> &Arc<Timers> {
-        self.context.timers()
+        self.context.timers_of(0)
     }
 
     pub fn context(&self) -> &NodeContext {
@@ -264,9 +267,13 @@ impl Node {
         self.take_in(|feed| feed.handle_swapped(key, result));
     }
 
-    /// Does what has fallen due, and says when to be called again.
-    pub fn advance(&self) -> Duration {
+    /// Does what has fallen due in a shard, and says when to be called again. The first shard keeps
+    /// the time of the node as a whole.
+    pub fn advance(&self, shard: usize) -> Duration {
         let (now, interval) = (self.context.now(), self.config().tick_interval());
+        if shard > 0 {
+            return self.context.timers_of(shard).fire(now, Duration::MAX);
+        }
         let mut next_tick = self.context.cluster().last_tick() + interval;
         if now >= next_tick {
             self.tick(now);
@@ -298,7 +305,11 @@ impl Node {
         self.membership.close();
         self.peers.close();
         self.context.subscribers().close();
-        self.timers().fire(Duration::MAX, Duration::ZERO);
+        for shard in 0..self.config().shards {
+            self.context
+                .timers_of(shard)
+                .fire(Duration::MAX, Duration::ZERO);
+        }
     }
 
     fn tick(&self, now: Duration) {

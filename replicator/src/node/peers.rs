@@ -1,38 +1,34 @@
-//! Keeps one connection to every other registered node. The lower id dials.
+//! Keeps one link to every other registered node. The lower id dials.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
 use super::cluster_state::ClusterState;
+use super::connection::Connection;
+use super::connections::Connections;
 use super::context::NodeContext;
 use super::driver::Task;
 use super::link::Link;
 use super::partitions::Partitions;
-use crate::protocol::{Heartbeat, LinkId, NodeId};
+use crate::protocol::{Heartbeat, NodeId};
 use crate::wire::{ClusterId, Decoder, Frame, Hello, Versions, WireError};
 
-/// How many accepted connections may have yet to say hello. One more closes the oldest.
-const STRANGERS_MAX: usize = 256;
+/// The heartbeats of shards but the first only show that their connections work, so they are rarer.
+const TICKS_PER_KEEP_ALIVE: usize = 4;
 
 pub struct Peers {
     context: Arc<NodeContext>,
     partitions: Arc<Partitions>,
     cluster_id: ClusterId,
-    links: Mutex<Links>,
-}
-
-#[derive(Default)]
-struct Links {
-    /// Each open link, and when it was last heard from.
-    open: BTreeMap<LinkId, (Arc<Link>, Duration)>,
-    count: u64,
+    connections: Mutex<Connections>,
     /// The peers whose latest dial failed, which has been logged.
-    unreached: BTreeSet<NodeId>,
+    unreached: Mutex<BTreeSet<NodeId>>,
+    ticks: AtomicUsize,
 }
 
 impl Peers {
@@ -45,205 +41,221 @@ impl Peers {
             context,
             partitions,
             cluster_id,
-            links: Mutex::default(),
+            connections: Mutex::default(),
+            unreached: Mutex::default(),
+            ticks: AtomicUsize::new(0),
         }
     }
 
-    fn open_link(&self, links: &mut Links, dialled: Option<NodeId>) -> Arc<Link> {
-        links.count += 1;
-        let (id, window) = (
-            LinkId::new(links.count),
-            self.context.config().connection_window_bytes,
-        );
-        let link = Link::new(id, dialled, window, self.context.driver().clone());
-        links.open.insert(id, (link.clone(), self.context.now()));
-        link
-    }
-
-    /// A link for a connection that has come in.
-    pub fn accept(&self) -> Arc<Link> {
-        let mut links = self.links.lock();
-        let link = self.open_link(&mut links, None);
-        let mut strangers = (links.open.values().map(|(link, _)| link))
-            .filter(|link| link.dialled.is_none() && link.hello.get().is_none());
-        let oldest = strangers.nth_back(STRANGERS_MAX).cloned();
-        drop(links);
-        if let Some(oldest) = oldest {
+    /// A connection has come in.
+    pub fn accept(&self) -> Arc<Connection> {
+        let cluster = self.context.cluster();
+        let dialling = cluster.registered().range(..self.context.id());
+        let expected = (dialling.filter(|(node, _)| !cluster.links().contains_key(node))).count();
+        let mut connections = self.connections.lock();
+        let accepted = connections.accept(&self.context);
+        let surplus = connections.surplus_stranger(expected);
+        drop(connections);
+        if let Some(oldest) = surplus {
             self.disconnect(&oldest, "too many connections have yet to say hello");
         }
-        link
+        accepted
     }
 
     fn dial_missing(&self) {
-        let cluster = self.context.cluster();
+        let (cluster, me) = (self.context.cluster(), self.context.id());
         if cluster.rival().is_some() {
             return;
         }
-        let mut links = self.links.lock();
-        let unlinked = (cluster.registered().range(self.context.id()..))
-            .filter(|(node, _)| **node != self.context.id() && !cluster.links().contains_key(node));
+        let mut connections = self.connections.lock();
+        let unlinked = (cluster.registered().range(me..))
+            .filter(|(node, _)| **node != me && !cluster.links().contains_key(node));
         for (&node, entry) in unlinked {
-            if !links
-                .open
-                .values()
-                .any(|(link, _)| link.dialled == Some(node))
-            {
-                let link = self.open_link(&mut links, Some(node));
-                self.context
-                    .driver()
-                    .schedule(Task::Dial(link.clone(), entry.address.clone()));
-                self.greet(&link, node);
+            if connections.links().all(|link| link.peer() != node) {
+                let link = connections.dial(node, &self.context);
+                for connection in link.connections() {
+                    let dial = Task::Dial(connection.clone(), entry.address.clone());
+                    self.context.driver().schedule(dial);
+                }
+                self.greet(&link);
             }
         }
     }
 
-    fn greet(&self, link: &Arc<Link>, to: NodeId) {
-        let (from, incarnation) = (self.context.id(), self.context.me().incarnation);
-        let hello = Hello {
-            cluster: self.cluster_id,
-            from,
-            incarnation,
-            to,
-            versions: self.context.config().versions,
-        };
-        link.send(Frame::Hello(hello), self.context.timers());
+    fn greet(&self, link: &Link) {
+        for (connection, place) in link.connections().filter_map(|it| Some((it, it.place()?))) {
+            let hello = Hello {
+                cluster: self.cluster_id,
+                from: self.context.id(),
+                incarnation: self.context.me().incarnation,
+                to: link.peer(),
+                versions: self.context.config().versions,
+                place,
+            };
+            connection.send(Frame::Hello(hello), &self.context);
+        }
     }
 
     /// Takes in every whole frame that `decoder` holds. After a bad one, the caller must
-    /// [`disconnect`](Self::disconnect) the link.
-    pub fn receive(&self, link: &Arc<Link>, decoder: &mut Decoder) -> Result<(), WireError> {
-        link.note_heard();
-        while !link.is_closed()
+    /// [`disconnect`](Self::disconnect).
+    pub fn receive(
+        &self,
+        connection: &Arc<Connection>,
+        decoder: &mut Decoder,
+    ) -> Result<(), WireError> {
+        connection.note_heard();
+        while !connection.is_closed()
             && let Some(frame) = decoder.next_frame()?
         {
-            self.handle_frame(link, frame)?;
+            self.handle_frame(connection, frame)?;
         }
         Ok(())
     }
 
-    fn handle_frame(&self, link: &Arc<Link>, frame: Frame) -> Result<(), WireError> {
-        match (link.hello.get(), frame) {
-            (None, Frame::Hello(hello)) => return self.handle_hello(link, hello),
-            (None, _) | (_, Frame::Hello(_)) => {
-                return Err(WireError::Malformed(
-                    "a hello must come first, and only once",
-                ));
-            }
-            (Some(hello), Frame::Heartbeat(heartbeat)) => {
-                *link.heartbeat.lock() = Some(heartbeat);
-                let (me, own) = (self.context.id(), self.context.storage().time_of_day());
-                self.context
-                    .clocks()
-                    .note(me, own, hello.from, heartbeat.time_of_day);
-                self.context
-                    .clocks()
-                    .review(self.context.cluster().others());
+    fn handle_frame(&self, connection: &Arc<Connection>, frame: Frame) -> Result<(), WireError> {
+        let malformed = |problem| Err(WireError::Malformed(problem));
+        match (connection.hello(), connection.link(), frame) {
+            (None, _, Frame::Hello(hello)) => return self.handle_hello(connection, hello),
+            (None, ..) | (.., Frame::Hello(_)) => {
+                return malformed("a hello must come first, and only once");
             }
             // A later release sends this one only what it can do without.
-            (Some(hello), Frame::Unknown) if hello.versions.max > Versions::SUPPORTED.max => {}
-            (_, Frame::Unknown) => {
-                return Err(WireError::Malformed(
-                    "a frame is of no kind that the peer's version has",
-                ));
+            (Some(hello), _, Frame::Unknown) if hello.versions.max > Versions::SUPPORTED.max => {}
+            (.., Frame::Unknown) => {
+                return malformed("a frame is of no kind that the peer's version has");
             }
-            (Some(hello), Frame::Stopping) => {
-                if !link.peer_is_stopping.swap(true, Ordering::AcqRel) {
-                    self.partitions.wake_for(hello.from);
+            (_, None, _) if connection.is_closed() => {}
+            (_, None, _) => return malformed("a frame came before its link was whole"),
+            (_, Some(link), Frame::Heartbeat(heartbeat)) => {
+                // One of another shard could be older than the latest.
+                if connection.shard() == 0 {
+                    self.handle_heartbeat(&link, heartbeat);
                 }
             }
-            (Some(hello), Frame::Message(message)) => {
+            (_, Some(link), Frame::Stopping) => {
+                if link.note_peer_stopping() {
+                    self.partitions.wake_for(link.peer());
+                }
+            }
+            (_, Some(link), Frame::Message(message)) => {
                 if let Some(slot) = self.partitions.route(message.log_id) {
-                    slot.deliver(hello.from, link.id, message);
+                    slot.deliver(link.peer(), link.id(), message);
                 }
             }
         }
         Ok(())
     }
 
-    fn handle_hello(&self, link: &Arc<Link>, hello: Hello) -> Result<(), WireError> {
-        if hello.cluster != self.cluster_id {
-            return Err(WireError::Malformed("the peer belongs to another cluster"));
-        }
-        if self
-            .context
-            .config()
-            .versions
-            .negotiate(hello.versions)
-            .is_none()
-        {
-            return Err(WireError::NoCommonVersion(hello.versions));
-        }
-        let expected = link
-            .dialled
-            .map_or(hello.from < self.context.id(), |node| hello.from == node);
-        if hello.to != self.context.id() || !expected {
-            return Err(WireError::Malformed(
-                "the peer is not, or does not want, the right node",
-            ));
-        }
-        link.hello.get_or_init(|| hello);
-        self.links.lock().unreached.remove(&hello.from);
-        if link.dialled.is_none() {
-            self.greet(link, hello.from);
-        }
-        let (replaced, is_stopping) = self.context.update_cluster(|cluster| {
-            (cluster.insert_link(hello.from, link), cluster.is_stopping())
+    fn handle_heartbeat(&self, link: &Link, heartbeat: Heartbeat) {
+        link.set_heartbeat(heartbeat);
+        let (clocks, own) = (self.context.clocks(), self.context.storage().time_of_day());
+        clocks.note(self.context.id(), own, link.peer(), heartbeat.time_of_day);
+        clocks.review(self.context.cluster().others());
+    }
+
+    /// The node that was dialled answers once it has all of the link's connections. So whichever
+    /// answer comes first, every connection is ready for frames.
+    fn handle_hello(&self, connection: &Arc<Connection>, hello: Hello) -> Result<(), WireError> {
+        self.check_hello(connection, &hello)?;
+        let mut connections = self.connections.lock();
+        connection.set_hello(hello);
+        let link = match connection.dialled() {
+            Some(_) => connection.link(),
+            None => connections.join(&hello, self.context.now())?,
+        };
+        let Some(link) = link else {
+            return Ok(());
+        };
+        let (former, is_stopping) = self.context.update_cluster(|cluster| {
+            // Within the update, so that the answer to it finds the link in use.
+            if connection.dialled().is_none() {
+                self.greet(&link);
+            }
+            (cluster.insert_link(&link), cluster.is_stopping())
         });
-        self.send_heartbeat(link, hello.from);
-        if is_stopping {
-            link.send(Frame::Stopping, self.context.timers());
+        drop(connections);
+        match former {
+            // A later answer on the same link.
+            Some(former) if former.id() == link.id() => return Ok(()),
+            Some(former) => self.hang_up_link(&former, "the peer has connected again"),
+            None => {}
         }
-        if let Some(replaced) = replaced {
-            self.disconnect(&replaced, "the peer has connected again");
+        self.unreached.lock().remove(&hello.from);
+        self.send_heartbeat(&link, 1);
+        if is_stopping {
+            self.send_stopping(&link);
         }
         self.partitions.wake_for(hello.from);
         Ok(())
     }
 
-    /// Ends a link and every session on it. The next tick dials again.
-    pub fn disconnect(&self, link: &Arc<Link>, reason: impl Display) {
-        if let Some(peer) = link.dialled
-            && link.hello.get().is_none()
-            && !link.is_closed()
-            && self.links.lock().unreached.insert(peer)
+    fn check_hello(&self, connection: &Connection, hello: &Hello) -> Result<(), WireError> {
+        if hello.cluster != self.cluster_id {
+            return Err(WireError::Malformed("the peer belongs to another cluster"));
+        }
+        if (self.context.config().versions.negotiate(hello.versions)).is_none() {
+            return Err(WireError::NoCommonVersion(hello.versions));
+        }
+        let me = self.context.id();
+        let is_expected = (connection.dialled()).map_or(hello.from < me, |it| hello.from == it);
+        if hello.to != me || !is_expected {
+            return Err(WireError::Malformed(
+                "the peer is not, or does not want, the right node",
+            ));
+        }
+        match connection
+            .place()
+            .map_or(hello.place.is_valid(), |it| it == hello.place)
+        {
+            true => Ok(()),
+            false => Err(WireError::Malformed("a hello names no place in its link")),
+        }
+    }
+
+    /// Ends a connection, the rest of its link and every session on that. The next tick dials again.
+    pub fn disconnect(&self, connection: &Connection, reason: impl Display) {
+        if let Some(peer) = connection.dialled()
+            && connection
+                .link()
+                .is_some_and(|it| it.incarnation().is_none())
+            && !connection.is_closed()
+            && self.unreached.lock().insert(peer)
         {
             let cluster = self.context.cluster();
-            let address = cluster
-                .registered()
-                .get(&peer)
-                .map(|entry| entry.address.as_str());
+            let address = (cluster.registered().get(&peer)).map(|entry| entry.address.as_str());
             tracing::warn!(node = %self.context.id(), %peer, address, %reason, "cannot reach a peer");
         }
-        self.hang_up(link, reason);
+        self.hang_up(connection, reason);
     }
 
-    fn hang_up(&self, link: &Arc<Link>, reason: impl Display) {
-        if self.links.lock().open.remove(&link.id).is_none() {
+    fn hang_up(&self, connection: &Connection, reason: impl Display) {
+        let link = connection.link();
+        let ended = self.connections.lock().remove(connection);
+        if ended.is_empty() {
             return;
         }
-        link.close();
-        let peer = link.hello.get().map(|hello| hello.from);
+        ended.iter().for_each(Connection::close);
+        let peer = connection.hello().map(|hello| hello.from);
         tracing::debug!(node = %self.context.id(), ?peer, %reason, "a connection ended");
-        if let Some(peer) = self.context.update_cluster(|it| it.remove_link(link.id)) {
-            self.partitions.wake_for(peer);
+        // It may have joined a link a moment ago.
+        if let Some(link) = link.or_else(|| connection.link())
+            && self.context.update_cluster(|it| it.remove_link(&link))
+        {
+            self.partitions.wake_for(link.peer());
         }
     }
 
-    fn disconnect_if(&self, reason: &str, condition: impl Fn(&Link) -> bool) {
-        let links: Vec<_> = self
-            .links
-            .lock()
-            .open
-            .values()
-            .map(|(link, _)| link.clone())
-            .collect();
-        for link in links.iter().filter(|link| condition(link)) {
-            self.hang_up(link, reason);
-        }
+    fn hang_up_link(&self, link: &Link, reason: &str) {
+        (link.connections().take(1)).for_each(|first| self.hang_up(first, reason));
+    }
+
+    fn hang_up_all(&self, reason: &str) {
+        let all: Vec<_> = self.connections.lock().representatives().cloned().collect();
+        all.iter().for_each(|it| self.hang_up(it, reason));
     }
 
     pub(super) fn close(&self) {
-        self.disconnect_if("this node has stopped", |_| true);
+        self.hang_up_all("this node has stopped");
     }
 
     /// Tells every peer that this node is stopping, now or when it connects.
@@ -252,69 +264,71 @@ impl Peers {
             cluster.begin_shutdown();
             cluster.links().clone()
         });
-        for link in links.values() {
-            link.send(Frame::Stopping, self.context.timers());
-        }
+        links.values().for_each(|link| self.send_stopping(link));
     }
 
-    /// Drops the connections that new registrations have outdated, and dials the newcomers.
+    /// Drops the links that new registrations have outdated, and dials the newcomers.
     pub(super) fn handle_registrations(&self, before: &ClusterState, after: &ClusterState) {
         if let Some(rival) = after.rival().filter(|&it| Some(it) != before.rival()) {
             tracing::error!(
                 node = %self.context.id(), other = %rival.address,
                 "another process has registered with this node's id; this one stands aside"
             );
-            self.disconnect_if("this node is superseded", |_| true);
+            self.hang_up_all("this node is superseded");
         }
-        // A host that died without a word leaves a connection that only looks open.
-        self.disconnect_if("the peer has restarted", |link| {
-            let hello = link.hello.get();
-            let Some(node) = hello.map(|hello| hello.from).or(link.dialled) else {
-                return false;
-            };
-            after.registered().get(&node).is_some_and(|entry| {
-                before.registered().get(&node) != Some(entry)
-                    && Some(entry.incarnation) != hello.map(|hello| hello.incarnation)
+        // A host that died without a word leaves connections that only look open.
+        let is_outdated = |link: &&Arc<Link>| {
+            after.registered().get(&link.peer()).is_some_and(|entry| {
+                before.registered().get(&link.peer()) != Some(entry)
+                    && Some(entry.incarnation) != link.incarnation()
             })
-        });
+        };
+        let outdated = Vec::from_iter(self.connections.lock().links().filter(is_outdated).cloned());
+        for link in outdated {
+            self.hang_up_link(&link, "the peer has restarted");
+        }
         self.dial_missing();
     }
 
     /// Drops the silent connections, sends heartbeats, and dials again.
     pub(super) fn tick(&self, now: Duration) {
         let awake_since = self.context.cluster().awake_since();
-        let mut lost = Vec::new();
-        for (link, heard_at) in self.links.lock().open.values_mut() {
-            if link.take_heard() {
-                *heard_at = now;
-            }
-            let silent =
-                now >= awake_since.max(*heard_at) + self.context.config().protocol.silence_limit();
-            if silent || link.is_overdrawn() {
-                lost.push(link.clone());
-            }
+        let limit = self.context.config().protocol.silence_limit();
+        let lost = (self.connections.lock()).lost(now, |at| now >= awake_since.max(at) + limit);
+        for connection in lost {
+            self.disconnect(&connection, "the peer is silent, or does not read");
         }
-        for link in lost {
-            self.disconnect(&link, "the peer is silent, or does not read");
-        }
+        let shards = match self.ticks.fetch_add(1, Ordering::Relaxed) % TICKS_PER_KEEP_ALIVE {
+            0 => usize::MAX,
+            _ => 1,
+        };
         let cluster = self.context.cluster();
-        for (&peer, link) in cluster.links() {
-            self.send_heartbeat(link, peer);
+        for link in cluster.links().values() {
+            self.send_heartbeat(link, shards);
         }
         self.context.clocks().review(cluster.others());
         self.dial_missing();
     }
 
-    fn send_heartbeat(&self, link: &Arc<Link>, to: NodeId) {
+    /// Sends it on the first few `shards`.
+    fn send_heartbeat(&self, link: &Link, shards: usize) {
         let cluster = self.context.cluster();
-        let registered = cluster.registered().get(&to).map(|entry| entry.incarnation);
+        let registered = cluster.registered().get(&link.peer());
         let heartbeat = Heartbeat {
             sent_at: self.context.now(),
-            echo: link.heartbeat.lock().map(|heard| heard.sent_at),
+            echo: link.heartbeat().map(|heard| heard.sent_at),
             time_of_day: self.context.storage().time_of_day(),
             store_version: cluster.version(),
-            sees_registration: registered == link.hello.get().map(|hello| hello.incarnation),
+            sees_registration: registered.map(|entry| entry.incarnation) == link.incarnation(),
         };
-        link.send(Frame::Heartbeat(heartbeat), self.context.timers());
+        for connection in link.control_connections().take(shards) {
+            connection.send(Frame::Heartbeat(heartbeat), &self.context);
+        }
+    }
+
+    fn send_stopping(&self, link: &Link) {
+        for connection in link.control_connections().take(1) {
+            connection.send(Frame::Stopping, &self.context);
+        }
     }
 }

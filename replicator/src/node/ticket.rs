@@ -7,6 +7,8 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
+use strandline_engine::cork;
+
 use super::timers::{Timer, Timers};
 use crate::error::{Cause, Error, Result};
 
@@ -94,7 +96,7 @@ impl<T> Ticket<T> {
             loop {
                 match self.check(&mut Context::from_waker(waker)) {
                     Ok(result) => return result,
-                    Err(left) => thread::park_timeout(left),
+                    Err(left) => cork::lifted(|| thread::park_timeout(left)),
                 }
             }
         })

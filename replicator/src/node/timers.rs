@@ -1,4 +1,4 @@
-//! Wakers to be woken at a time.
+//! One shard's wakers, each to be woken at a time.
 
 use std::collections::BTreeMap;
 use std::pin::Pin;
@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use super::driver::{Driver, Task};
 
 pub struct Timers {
+    shard: usize,
     driver: Arc<dyn Driver>,
     queue: Mutex<Queue>,
 }
@@ -30,8 +31,9 @@ pub struct Timer {
 }
 
 impl Timers {
-    pub fn new(driver: Arc<dyn Driver>) -> Self {
+    pub fn new(driver: Arc<dyn Driver>, shard: usize) -> Self {
         Self {
+            shard,
             driver,
             queue: Mutex::default(),
         }
@@ -52,7 +54,7 @@ impl Timers {
         queue.wakers.insert(timer, waker);
         if at < queue.next_firing {
             queue.next_firing = at;
-            self.driver.schedule(Task::Advance);
+            self.driver.schedule(Task::Advance(self.shard));
         }
         // Dropping a caller's waker can drop a ticket, which comes back here.
         drop(queue);

@@ -2,56 +2,37 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, select_biased, unbounded};
-use mio::{Poll, Token};
-use parking_lot::Mutex;
+use mio::Poll;
+use strandline_engine::cork;
 
-use crate::node::{Driver, Link, ReadJob, Slot, StoreRequest, Task};
+use super::mailbox::{Job, Mailbox};
+use crate::node::{Connection, Driver, ReadJob, Slot, StoreRequest, Task};
 use crate::store::Swap;
-use crate::transport::Stream;
 
-pub(super) const DOORBELL: Token = Token(usize::MAX);
 /// How many reads may wait for a reader thread.
 const READS_MAX: usize = 1 << 14;
 
-pub(super) enum Job {
-    Step(Arc<Slot>),
-    Flush(Arc<Link>),
-    Adopt(Arc<Link>, Stream),
-    /// Go round the loop once.
-    Nudge,
-    Stop,
-}
-
-/// Only callers' reads need a bound: a partition or link is in any other channel a few times at most.
+/// Only callers' reads need a bound: a partition or connection is in any other channel a few times at most.
 pub(super) struct Dispatch {
     origin: Instant,
-    pub mailboxes: Vec<Mailbox>,
+    mailboxes: Vec<Arc<Mailbox>>,
     /// One of the node's threads has panicked.
     pub has_failed: AtomicBool,
-    dials: Sender<(Arc<Link>, String)>,
+    dials: Sender<(Arc<Connection>, String)>,
     swaps: Sender<Swap>,
     gets: Sender<String>,
     reads: Sender<ReadJob>,
     reads_ahead: Sender<ReadJob>,
 }
 
-pub(super) struct Mailbox {
-    jobs: Sender<Job>,
-    doorbell: mio::Waker,
-    /// The worker may be waiting for its sockets. A busy one is sent jobs with no system call.
-    pub is_asleep: AtomicBool,
-    /// When the worker began its present round, unless it is waiting.
-    pub busy_since: Mutex<Option<Duration>>,
-}
-
 /// The other ends of a [`Dispatch`].
 pub(super) struct Inboxes {
     pub workers: Vec<(Poll, Receiver<Job>)>,
-    pub dials: Receiver<(Arc<Link>, String)>,
+    pub dials: Receiver<(Arc<Connection>, String)>,
     pub swaps: Receiver<Swap>,
     pub gets: Receiver<String>,
     pub reads: Reads,
@@ -79,14 +60,8 @@ impl Dispatch {
     pub fn new(threads: usize) -> io::Result<(Arc<Self>, Inboxes)> {
         let (mut mailboxes, mut workers) = (Vec::new(), Vec::new());
         for _ in 0..threads {
-            let (poll, (jobs, inbox)) = (Poll::new()?, unbounded());
-            let doorbell = mio::Waker::new(poll.registry(), DOORBELL)?;
-            mailboxes.push(Mailbox {
-                jobs,
-                doorbell,
-                is_asleep: AtomicBool::new(false),
-                busy_since: Mutex::default(),
-            });
+            let (mailbox, poll, inbox) = Mailbox::new()?;
+            mailboxes.push(mailbox);
             workers.push((poll, inbox));
         }
         let (dials, swaps, gets) = (unbounded(), unbounded(), unbounded());
@@ -116,25 +91,18 @@ impl Dispatch {
         ))
     }
 
-    /// Jobs with the same `affinity` go to the same worker, in order.
-    pub fn post(&self, affinity: u64, job: Job) {
-        self.mailboxes[affinity as usize % self.mailboxes.len()].post(job);
+    /// A peer that has dialled may have more shards than this node.
+    pub fn mailbox(&self, shard: usize) -> &Arc<Mailbox> {
+        &self.mailboxes[shard % self.mailboxes.len()]
+    }
+
+    fn mailbox_of(&self, slot: &Slot) -> &Arc<Mailbox> {
+        self.mailbox(slot.id().shard(self.mailboxes.len()))
     }
 
     pub fn stop_workers(&self) {
         for mailbox in &self.mailboxes {
             mailbox.post(Job::Stop);
-        }
-    }
-}
-
-impl Mailbox {
-    pub fn post(&self, job: Job) {
-        if self.jobs.send(job).is_ok()
-            && self.is_asleep.swap(false, Ordering::SeqCst)
-            && let Err(error) = self.doorbell.wake()
-        {
-            tracing::error!(%error, "cannot wake a worker");
         }
     }
 }
@@ -147,10 +115,25 @@ impl Driver for Dispatch {
 
     fn schedule(&self, task: Task) {
         match task {
-            Task::Step(slot) => self.post(slot.number(), Job::Step(slot)),
-            Task::Flush(link) => self.post(link.id.get(), Job::Flush(link)),
-            Task::Dial(link, address) => drop(self.dials.send((link, address))),
-            Task::Advance => self.post(0, Job::Nudge),
+            Task::Step(slot) => self.mailbox_of(&slot).post(Job::Step(slot)),
+            // A corked thread does these two itself, once it has let go of its locks.
+            Task::Stream(slot) if cork::is_held() => {
+                let mailbox = self.mailbox_of(&slot).clone();
+                cork::defer(move || mailbox.stream(slot));
+            }
+            Task::Flush(connection) if cork::is_held() => {
+                let mailbox = self.mailbox(connection.shard()).clone();
+                cork::defer(move || mailbox.flush(connection));
+            }
+            Task::Stream(slot) => self.mailbox_of(&slot).post(Job::Stream(slot)),
+            Task::Flush(connection) => self
+                .mailbox(connection.shard())
+                .post(Job::Flush(connection)),
+            Task::Close(connection) => self
+                .mailbox(connection.shard())
+                .post(Job::Close(connection.id())),
+            Task::Dial(connection, address) => drop(self.dials.send((connection, address))),
+            Task::Advance(shard) => self.mailbox(shard).post(Job::Wake),
             // A bounded channel would keep its jobs, and their callers waiting, after the node stops.
             Task::Read(_) if self.reads.len() >= READS_MAX => {}
             Task::Read(job) => drop(self.reads.send(job)),
@@ -159,8 +142,7 @@ impl Driver for Dispatch {
     }
 
     fn busy_for(&self) -> Duration {
-        let began = |mailbox: &Mailbox| *mailbox.busy_since.lock();
-        let earliest = self.mailboxes.iter().filter_map(began).min();
+        let earliest = self.mailboxes.iter().filter_map(|it| it.busy_since()).min();
         earliest.map_or(Duration::ZERO, |since| self.now().saturating_sub(since))
     }
 

@@ -2,11 +2,13 @@
 
 mod dispatch;
 mod lease;
+mod mailbox;
 mod start;
 mod tasks;
 mod watch;
 mod worker;
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
@@ -29,7 +31,6 @@ pub struct PoolConfig {
     pub store: Arc<dyn MetadataStore>,
     pub listen: SocketAddr,
     pub security: Security,
-    pub threads: usize,
     pub reader_threads: usize,
 }
 
@@ -53,11 +54,10 @@ impl Pool {
             store,
             listen,
             security,
-            threads,
             reader_threads,
         } = pool;
         let cannot_listen = || Error::io(format!("listen for peers on {listen}"));
-        let (dispatch, inboxes) = Dispatch::new(threads).map_err(cannot_listen())?;
+        let (dispatch, inboxes) = Dispatch::new(config.shards).map_err(cannot_listen())?;
         let mut listener = Listener::bind(listen).map_err(cannot_listen())?;
         listener
             .register(inboxes.workers[0].0.registry(), LISTENER)
@@ -111,10 +111,10 @@ impl Pool {
 
         let mut listener = Some(listener);
         let (security, refusals) = (Arc::new(security), Arc::new(Refusals::default()));
-        for (index, (poll, jobs)) in inboxes.workers.into_iter().enumerate() {
+        for (shard, (poll, jobs)) in inboxes.workers.into_iter().enumerate() {
             let (node, dispatch) = (pool.node.clone(), pool.dispatch.clone());
             let worker = Worker {
-                index,
+                shard,
                 node,
                 dispatch,
                 security: security.clone(),
@@ -122,6 +122,7 @@ impl Pool {
                 poll,
                 jobs,
                 listener: listener.take(),
+                receivers: BTreeMap::new(),
             };
             pool.threads.push(spawn("peer", &tasks, || worker.run())?);
         }

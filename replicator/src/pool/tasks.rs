@@ -2,16 +2,17 @@
 //! reads from the disk.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::iter;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
+use std::{iter, mem};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, TryRecvError, select_biased};
 
-use super::dispatch::{Dispatch, Job, Reads};
-use crate::node::{Link, Node};
+use super::dispatch::{Dispatch, Reads};
+use super::mailbox::Job;
+use crate::node::{Connection, Node};
 use crate::store::{MetadataStore, StoreError, Swap};
 use crate::transport::Stream;
 
@@ -57,19 +58,29 @@ impl BackgroundTasks {
         self.stop.try_recv() == Err(TryRecvError::Empty)
     }
 
-    pub fn dial(&self, dials: &Receiver<(Arc<Link>, String)>) {
-        let mut attempts = BTreeMap::new();
-        while let Some((link, address)) = self.next(dials) {
-            let attempt: &mut usize = attempts.entry(link.dialled).or_default();
-            match (!link.is_closed()).then(|| Stream::dial(&address, *attempt)) {
-                Some(Ok(stream)) => self.dispatch.post(link.id.get(), Job::Adopt(link, stream)),
-                Some(Err(error)) => self
-                    .node
-                    .peers()
-                    .disconnect(&link, format!("{address}: {error}")),
-                None => {}
+    /// A link's connections come one after another, and its address is resolved once for them all.
+    pub fn dial(&self, dials: &Receiver<(Arc<Connection>, String)>) {
+        let (mut attempts, mut resolved) = (BTreeMap::new(), None);
+        while let Some((connection, address)) = self.next(dials) {
+            if connection.is_closed() {
+                continue;
             }
-            *attempt += 1;
+            let link = connection.place().map(|place| place.link);
+            let remote = match resolved {
+                Some((latest, remote)) if latest == link => Ok(remote),
+                _ => {
+                    let attempt: &mut usize = attempts.entry(connection.dialled()).or_default();
+                    Stream::resolve(&address, mem::replace(attempt, *attempt + 1))
+                }
+            };
+            resolved = remote.as_ref().ok().map(|&remote| (link, remote));
+            let mailbox = self.dispatch.mailbox(connection.shard());
+            match remote.and_then(|remote| Stream::dial(&address, remote)) {
+                Ok(stream) => mailbox.post(Job::Adopt(connection, stream)),
+                Err(error) => {
+                    (self.node.peers()).disconnect(&connection, format!("{address}: {error}"));
+                }
+            }
         }
     }
 

@@ -1,133 +1,173 @@
-//! A pool thread: steps its share of the partitions and serves its share of the sockets.
+//! A pool thread, which serves one shard: its partitions, its timers and its connections.
 //!
-//! A frame is handled on the thread that read it, and writes wait for the end of the round, so
-//! that what many partitions have to say leaves in one system call.
+//! A frame is handled on the thread that read it. The work is corked, so that what many partitions
+//! have to say leaves in one system call, and what they append shares one round of the journal.
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 use std::ops::ControlFlow;
+use std::panic;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use crossbeam_channel::Receiver;
 use mio::{Events, Poll, Token};
+use strandline_engine::cork;
 
-use super::dispatch::{Dispatch, Job, Mailbox};
-use crate::node::{Driver, Link, Node};
-use crate::transport::{Connection, Listener, Refusals, Security, Stream};
+use super::dispatch::Dispatch;
+use super::mailbox::{Job, Mailbox};
+use crate::node::{Connection, ConnectionId, Driver, Node};
+use crate::transport::{Listener, Receiver, Refusals, Security};
 
 pub(super) const LISTENER: Token = Token(usize::MAX - 1);
 /// How many jobs are run before the sockets have their turn.
 const JOBS_PER_ROUND: usize = 512;
 
 pub(super) struct Worker {
-    pub index: usize,
+    pub shard: usize,
     pub node: Arc<Node>,
     pub dispatch: Arc<Dispatch>,
     pub security: Arc<Security>,
     pub refusals: Arc<Refusals>,
     pub poll: Poll,
-    pub jobs: Receiver<Job>,
-    /// The first worker has it, and also keeps the node's time.
+    pub jobs: crossbeam_channel::Receiver<Job>,
+    /// The first worker has it.
     pub listener: Option<Listener>,
+    pub receivers: BTreeMap<Token, Receiver>,
 }
 
-type Connections = BTreeMap<Token, Connection>;
-
-fn token(link: &Link) -> Token {
-    Token(link.id.get() as usize)
+fn token(id: ConnectionId) -> Token {
+    Token(id.0 as usize)
 }
 
 impl Worker {
     pub fn run(mut self) {
-        let mut events = Events::with_capacity(256);
-        let mut connections = Connections::new();
-        let mut may_accept = false;
-        while self.run_jobs(&mut connections).is_continue() {
-            self.serve(&mut connections, Connection::write);
-
-            let next_alarm = self.listener.as_ref().map(|_| self.node.advance());
-            let timeout = match connections.values().any(Connection::is_busy) {
-                true => Some(Duration::ZERO),
-                false => next_alarm.map(|at| at.saturating_sub(self.dispatch.now())),
+        let (mut events, mut may_accept) = (Events::with_capacity(256), false);
+        while let ControlFlow::Continue(next_timer) = cork::hold(|| self.do_what_is_due()) {
+            let timeout = match self.receivers.values().any(Receiver::is_busy) {
+                true => Duration::ZERO,
+                false => next_timer.saturating_sub(self.dispatch.now()),
             };
             self.wait(&mut events, timeout);
 
             for event in &events {
-                match connections.get_mut(&event.token()) {
-                    Some(connection) => connection.note(event),
+                match self.receivers.get_mut(&event.token()) {
+                    Some(receiver) => receiver.note(event),
                     None => may_accept |= event.token() == LISTENER,
                 }
             }
             may_accept = may_accept && self.accept();
-            self.serve(&mut connections, |connection| connection.read(&self.node));
+            cork::hold(|| self.receive());
         }
     }
 
-    fn wait(&mut self, events: &mut Events, timeout: Option<Duration>) {
-        let Mailbox {
-            is_asleep,
-            busy_since,
-            ..
-        } = &self.dispatch.mailboxes[self.index];
-        is_asleep.store(timeout != Some(Duration::ZERO), Ordering::SeqCst);
-        let timeout = if self.jobs.is_empty() {
-            timeout
-        } else {
-            Some(Duration::ZERO)
+    fn mailbox(&self) -> &Arc<Mailbox> {
+        self.dispatch.mailbox(self.shard)
+    }
+
+    /// Returns when the next timer is due.
+    fn do_what_is_due(&mut self) -> ControlFlow<(), Duration> {
+        for _ in 0..JOBS_PER_ROUND {
+            let Ok(job) = self.jobs.try_recv() else {
+                break;
+            };
+            self.run_job(job)?;
+        }
+        ControlFlow::Continue(self.node.advance(self.shard))
+    }
+
+    fn run_job(&mut self, job: Job) -> ControlFlow<()> {
+        match job {
+            Job::Step(slot) => slot.step(),
+            Job::Stream(slot) => slot.stream(),
+            Job::Flush(connection) => self.flush(connection),
+            Job::Disconnect(connection, error) => self.disconnect(&connection, error),
+            Job::Close(id) => drop(self.remove(id)),
+            Job::Adopt(connection, stream) => {
+                match Receiver::new(connection.clone(), stream, &self.security) {
+                    Ok(receiver) => self.add(receiver),
+                    Err(error) => self.disconnect(&connection, error),
+                }
+            }
+            Job::TakeOver(receiver) => self.add(*receiver),
+            Job::Panic(panicked) => panic::resume_unwind(panicked),
+            Job::Wake => {}
+            Job::Stop => return ControlFlow::Break(()),
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn wait(&mut self, events: &mut Events, timeout: Duration) {
+        self.mailbox().end_round(!timeout.is_zero());
+        let timeout = match self.jobs.is_empty() {
+            true => timeout,
+            false => Duration::ZERO,
         };
-        *busy_since.lock() = None;
-        let polled = self.poll.poll(events, timeout);
-        *busy_since.lock() = Some(self.dispatch.now());
-        is_asleep.store(false, Ordering::SeqCst);
+        let polled = self.poll.poll(events, Some(timeout));
+        self.mailbox().begin_round(self.dispatch.now());
         if let Some(error) = polled
             .err()
-            .filter(|error| error.kind() != ErrorKind::Interrupted)
+            .filter(|it| it.kind() != ErrorKind::Interrupted)
         {
             tracing::error!(%error, "cannot wait for the peers' sockets");
         }
     }
 
-    fn run_jobs(&self, connections: &mut Connections) -> ControlFlow<()> {
-        for job in self.jobs.try_iter().take(JOBS_PER_ROUND) {
-            match job {
-                Job::Step(slot) => slot.step(),
-                Job::Flush(link) => {
-                    if let Some(connection) = connections.get_mut(&token(&link)) {
-                        connection.wants_flush = true;
-                    }
-                }
-                Job::Adopt(link, stream) => self.adopt(link, stream, connections),
-                Job::Nudge => {}
-                Job::Stop => return ControlFlow::Break(()),
+    fn receive(&mut self) {
+        let busy = self.receivers.iter().filter(|(_, it)| it.is_busy());
+        for token in Vec::from_iter(busy.map(|(&token, _)| token)) {
+            let Some(receiver) = self.receivers.get_mut(&token) else {
+                continue;
+            };
+            let (read, connection) = (receiver.read(&self.node), receiver.connection().clone());
+            let wants_flush = receiver.take_wants_flush();
+            let owner = self.dispatch.mailbox(connection.shard()).clone();
+            if let Err(error) = read {
+                self.disconnect(&connection, error);
+            } else if connection.is_closed() {
+                self.remove(connection.id());
+            } else if !Arc::ptr_eq(&owner, self.mailbox()) {
+                let receiver = self.remove(connection.id()).map(Box::new);
+                receiver
+                    .into_iter()
+                    .for_each(|it| owner.post(Job::TakeOver(it)));
+            } else if wants_flush {
+                self.flush(connection);
             }
-        }
-        ControlFlow::Continue(())
-    }
-
-    fn adopt(&self, link: Arc<Link>, stream: Stream, connections: &mut Connections) {
-        match Connection::new(
-            link.clone(),
-            stream,
-            &self.security,
-            self.poll.registry(),
-            token(&link),
-        ) {
-            Ok(connection) => drop(connections.insert(token(&link), connection)),
-            Err(error) => self.node.peers().disconnect(&link, error),
         }
     }
 
-    fn serve(&self, connections: &mut Connections, io: impl Fn(&mut Connection) -> io::Result<()>) {
-        connections.retain(|_, connection| {
-            if let Err(error) = io(connection) {
-                let (node, now) = (self.node.id(), self.dispatch.now());
-                self.refusals.note(node, connection.remote, &error, now);
-                self.node.peers().disconnect(&connection.link, error);
-            }
-            !connection.link.is_closed()
-        });
+    fn flush(&self, connection: Arc<Connection>) {
+        let mailbox = self.mailbox().clone();
+        cork::defer(move || mailbox.flush(connection));
+    }
+
+    /// The socket's first event says that it is writable, and so brings a flush.
+    fn add(&mut self, receiver: Receiver) {
+        let connection = receiver.connection().clone();
+        if connection.is_closed() {
+            return;
+        }
+        if let Err(error) = receiver.register(self.poll.registry(), token(connection.id())) {
+            return self.disconnect(&connection, error);
+        }
+        (self.mailbox()).add_sender(connection.id(), receiver.sender().clone());
+        self.receivers.insert(token(connection.id()), receiver);
+    }
+
+    fn remove(&mut self, id: ConnectionId) -> Option<Receiver> {
+        let receiver = self.receivers.remove(&token(id))?;
+        self.mailbox().remove_sender(id);
+        // If this fails, the socket's events are passed over.
+        let _ = receiver.deregister(self.poll.registry());
+        Some(receiver)
+    }
+
+    fn disconnect(&mut self, connection: &Connection, error: io::Error) {
+        if let Some(receiver) = self.remove(connection.id()) {
+            let (node, now) = (self.node.id(), self.dispatch.now());
+            self.refusals.note(node, receiver.remote(), &error, now);
+        }
+        self.node.peers().disconnect(connection, error);
     }
 
     /// Says whether connections may be left waiting, to be tried again next round.
@@ -135,8 +175,8 @@ impl Worker {
         for _ in 0..JOBS_PER_ROUND {
             match self.listener.as_ref().map(Listener::accept) {
                 Some(Ok(stream)) => {
-                    let link = self.node.peers().accept();
-                    self.dispatch.post(link.id.get(), Job::Adopt(link, stream));
+                    let connection = self.node.peers().accept();
+                    self.mailbox().post(Job::Adopt(connection, stream));
                 }
                 Some(Err(error)) if error.kind() != ErrorKind::WouldBlock => {
                     tracing::debug!(%error, "cannot accept a peer's connection");
@@ -146,5 +186,14 @@ impl Worker {
             }
         }
         true
+    }
+}
+
+/// Closes the sockets, which the mailbox would keep open for as long as any handle lives.
+impl Drop for Worker {
+    fn drop(&mut self) {
+        for receiver in self.receivers.values() {
+            self.mailbox().remove_sender(receiver.connection().id());
+        }
     }
 }

@@ -183,6 +183,14 @@ impl Follower {
         };
     }
 
+    /// Acknowledges and commits. Returns false if a step has more to do.
+    pub fn stream(&mut self, log: &dyn LogView, turn: &mut Turn) -> bool {
+        let State::Matched(stream) = &mut self.state else {
+            return false;
+        };
+        stream.step(self.leader, log, turn).is_none()
+    }
+
     /// Offers only while `disk_is_free`, so that the log is still as offered when the answer
     /// comes. Returns what it would have done to the log.
     pub fn step(

@@ -55,6 +55,6 @@ number! {
 }
 
 number! {
-    /// One connection, numbered by the node at this end of it.
+    /// The connections to one peer, which begin and end together. Each end numbers them itself.
     LinkId(u64)
 }

@@ -30,6 +30,11 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// The pace of heartbeats, and of the steps of a replica that does nothing but stream.
+    pub fn tick_interval(&self) -> Duration {
+        self.lag_limit / 40
+    }
+
     /// How long a connection may be silent, and then how long an ISR member may be without a
     /// session. Together they make the lag limit.
     pub fn silence_limit(&self) -> Duration {

@@ -33,6 +33,10 @@ pub trait LogView {
     fn knows_producers(&self) -> bool;
     /// What it knows of producers from batches below `offset`, if anything.
     fn producer_snapshot(&self, offset: Offset) -> Option<Bytes>;
+    /// Like [`read`](Self::read), if those batches are in memory. It never waits.
+    fn read_cached(&self, _from: Offset, _max_bytes: usize) -> Option<Chunk> {
+        None
+    }
     /// Whether a read from `from` should not have to wait for the disk.
     fn is_warm(&self, from: Offset) -> bool;
     /// Whole batches from the one that holds `from`, at least one. `None` at the end of the

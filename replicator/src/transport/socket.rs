@@ -1,22 +1,25 @@
 //! What a connection needs of a byte stream.
 
 use std::io::{self, ErrorKind, IoSlice};
+use std::net::TcpStream;
 
 use crate::wire::{Decoder, Filled};
 
-/// No call waits: each gives [`ErrorKind::WouldBlock`] instead.
-pub(super) trait Socket: Send {
-    /// [`Filled::Short`] promises that nothing more can be read until the next event.
-    fn fill(&mut self, decoder: &mut Decoder) -> io::Result<Filled>;
+/// No call waits: each gives [`ErrorKind::WouldBlock`] instead. One thread may read while another writes.
+pub(super) trait Socket: Send + Sync {
+    fn tcp(&self) -> &TcpStream;
 
-    fn write(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize>;
+    /// [`Filled::Short`] promises that nothing more can be read until the next event.
+    fn fill(&self, decoder: &mut Decoder) -> io::Result<Filled>;
+
+    fn write(&self, slices: &[IoSlice<'_>]) -> io::Result<usize>;
 
     /// Whether it holds bytes for [`flush`](Self::flush) to send. A read can leave some.
     fn has_unsent(&self) -> bool {
         false
     }
 
-    fn flush(&mut self) -> io::Result<()> {
+    fn flush(&self) -> io::Result<()> {
         Ok(())
     }
 }

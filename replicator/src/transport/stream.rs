@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
+use std::sync::Arc;
 
 use mio::net::{TcpListener, TcpStream};
 use mio::{Interest, Registry, Token};
@@ -57,22 +58,23 @@ impl Listener {
 /// A connection that no worker has yet.
 pub struct Stream {
     tcp: TcpStream,
-    pub(super) remote: SocketAddr,
+    remote: SocketAddr,
     /// The address as the peer advertises it, if this node dialled.
     #[cfg_attr(not(feature = "tls"), expect(dead_code))]
     dialled: Option<String>,
 }
 
 impl Stream {
-    /// Blocks to resolve a host name, but not to connect. Each `attempt` takes another of the
-    /// name's addresses, since only one of them may be listened on.
-    pub fn dial(address: &str, attempt: usize) -> io::Result<Self> {
+    /// Blocks to resolve a host name. Each `attempt` takes another of the name's addresses, since only
+    /// one of them may be listened on.
+    pub fn resolve(address: &str, attempt: usize) -> io::Result<SocketAddr> {
         let addresses: Vec<_> = address.to_socket_addrs()?.collect();
-        let remote = addresses
-            .iter()
-            .cycle()
-            .nth(attempt % addresses.len().max(1));
-        let remote = *remote.ok_or(io::ErrorKind::NotFound)?;
+        let remote = addresses.get(attempt % addresses.len().max(1));
+        Ok(*remote.ok_or(io::ErrorKind::NotFound)?)
+    }
+
+    /// Begins to connect to `remote`, which `address` has been resolved to.
+    pub fn dial(address: &str, remote: SocketAddr) -> io::Result<Self> {
         Ok(Self {
             tcp: TcpStream::connect(remote)?,
             remote,
@@ -80,24 +82,18 @@ impl Stream {
         })
     }
 
-    pub(super) fn register(
-        mut self,
-        security: &Security,
-        registry: &Registry,
-        token: Token,
-    ) -> io::Result<Box<dyn Socket>> {
+    pub(super) fn remote(&self) -> SocketAddr {
+        self.remote
+    }
+
+    pub(super) fn secure(self, security: &Security) -> io::Result<Arc<dyn Socket>> {
         self.tcp.set_nodelay(true)?;
-        registry.register(
-            &mut self.tcp,
-            token,
-            Interest::READABLE | Interest::WRITABLE,
-        )?;
         // The standard type can read into memory without zeroing it first.
         let tcp = std::net::TcpStream::from(self.tcp);
         Ok(match security {
-            Security::Plain => Box::new(PlainSocket::new(tcp)),
+            Security::Plain => Arc::new(PlainSocket::new(tcp)),
             #[cfg(feature = "tls")]
-            Security::Tls(tls) => Box::new(tls.secure(tcp, self.dialled.as_deref())?),
+            Security::Tls(tls) => Arc::new(tls.secure(tcp, self.dialled.as_deref())?),
         })
     }
 }

@@ -5,6 +5,7 @@ use std::io::{self, BufReader, ErrorKind, IoSlice, Read, Write};
 use std::net::TcpStream;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use rustls::client::danger::ServerCertVerifier;
 use rustls::client::{Resumption, WebPkiServerVerifier};
 use rustls::pki_types::{ServerName, UnixTime};
@@ -82,9 +83,14 @@ impl MutualTls {
         };
         let mut session = session.map_err(refused)?;
         session.set_buffer_limit(Some(WRITE_BUFFER_BYTES));
-        Ok(TlsSocket {
+        let tcp = Arc::new(tcp);
+        let stream = TlsStream {
             session,
-            tcp: BufReader::with_capacity(READ_BUFFER_BYTES, tcp),
+            tcp: BufReader::with_capacity(READ_BUFFER_BYTES, SharedTcp(tcp.clone())),
+        };
+        Ok(TlsSocket {
+            tcp,
+            stream: Mutex::new(stream),
         })
     }
 }
@@ -100,11 +106,34 @@ fn refused(error: rustls::Error) -> io::Error {
 }
 
 pub(super) struct TlsSocket {
-    session: Connection,
-    tcp: BufReader<TcpStream>,
+    tcp: Arc<TcpStream>,
+    /// Both directions have one state. It is held for one call, and never for a wait.
+    stream: Mutex<TlsStream>,
 }
 
-impl TlsSocket {
+struct TlsStream {
+    session: Connection,
+    tcp: BufReader<SharedTcp>,
+}
+
+struct SharedTcp(Arc<TcpStream>);
+
+impl Read for SharedTcp {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        (&*self.0).read(buffer)
+    }
+}
+
+impl TlsStream {
+    fn flush(&mut self) -> io::Result<()> {
+        while self.session.wants_write() {
+            if self.session.write_tls(&mut &*self.tcp.get_ref().0)? == 0 {
+                return Err(ErrorKind::WriteZero.into());
+            }
+        }
+        Ok(())
+    }
+
     /// Takes in more of the stream. Called only with no plaintext waiting, which bounds that.
     fn decrypt(&mut self) -> io::Result<()> {
         let read = self.session.read_tls(&mut self.tcp);
@@ -122,14 +151,14 @@ impl TlsSocket {
         read?;
         if let Err(error) = self.session.process_new_packets() {
             // The alert tells the other side's operator why.
-            _ = Socket::flush(self);
+            _ = self.flush();
             return Err(refused(error));
         }
         Ok(())
     }
 }
 
-impl Read for TlsSocket {
+impl Read for TlsStream {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         loop {
             match self.session.reader().read(buffer) {
@@ -143,17 +172,24 @@ impl Read for TlsSocket {
 }
 
 impl Socket for TlsSocket {
-    fn fill(&mut self, decoder: &mut Decoder) -> io::Result<Filled> {
-        // A read ends with its record, though more may have come.
-        decoder.fill(self).map(|filled| match filled {
-            Filled::Short => Filled::Full,
-            other => other,
-        })
+    fn tcp(&self) -> &TcpStream {
+        &self.tcp
     }
 
-    fn write(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
-        self.flush()?;
-        match self.session.writer().write_vectored(slices)? {
+    fn fill(&self, decoder: &mut Decoder) -> io::Result<Filled> {
+        // A read ends with its record, though more may have come.
+        decoder
+            .fill(&mut *self.stream.lock())
+            .map(|filled| match filled {
+                Filled::Short => Filled::Full,
+                other => other,
+            })
+    }
+
+    fn write(&self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+        let mut stream = self.stream.lock();
+        stream.flush()?;
+        match stream.session.writer().write_vectored(slices)? {
             // Full, and waiting for the handshake.
             0 => Err(ErrorKind::WouldBlock.into()),
             taken => Ok(taken),
@@ -161,16 +197,11 @@ impl Socket for TlsSocket {
     }
 
     fn has_unsent(&self) -> bool {
-        self.session.wants_write()
+        self.stream.lock().session.wants_write()
     }
 
-    fn flush(&mut self) -> io::Result<()> {
-        while self.session.wants_write() {
-            if self.session.write_tls(self.tcp.get_mut())? == 0 {
-                return Err(ErrorKind::WriteZero.into());
-            }
-        }
-        Ok(())
+    fn flush(&self) -> io::Result<()> {
+        self.stream.lock().flush()
     }
 }
 

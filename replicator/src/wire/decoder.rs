@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 use std::mem;
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 
 use super::frame::{Frame, LENGTH_BYTES};
 use super::seal::WireError;
@@ -11,16 +11,18 @@ use super::seal::WireError;
 const FRAME_BYTES_MAX: usize = 100 << 20;
 /// A stranger gets no more memory than a hello needs.
 const FIRST_FRAME_BYTES_MAX: usize = 256;
-/// A frame that fits is copied out, so that it pins nothing else. A larger one is read into a
-/// buffer of its own, and never copied.
-const BUFFER_BYTES: usize = 64 << 10;
+/// A frame that fits is a slice of the connection's buffer, which is used again once no such slice is
+/// left. A larger one is read into a buffer of its own. Neither is copied.
+pub const SLICED_BYTES_MAX: usize = 256 << 10;
+/// The buffer doubles from this size whenever a read fills it, so it stays small for control frames.
+const BUFFER_BYTES_MIN: usize = 4 << 10;
 /// How far a large frame's buffer may run ahead of the bytes that have come, at first.
 const FIRST_RESERVE_BYTES: usize = 2 << 20;
 
 /// Call [`fill`](Self::fill), then [`next_frame`](Self::next_frame) until it has none.
 #[derive(Default)]
 pub struct Decoder {
-    buffer: Vec<u8>,
+    buffer: Bytes,
     /// The part of the buffer that is read and not yet decoded.
     start: usize,
     end: usize,
@@ -48,7 +50,7 @@ impl Decoder {
     /// Reads once from `source`. After an error, what was read before it is kept.
     pub fn fill(&mut self, source: &mut impl Read) -> io::Result<Filled> {
         if let Some(Large { length, bytes }) = &mut self.large {
-            if bytes.len() == bytes.capacity() || bytes.capacity() <= BUFFER_BYTES {
+            if bytes.len() == bytes.capacity() || bytes.capacity() <= SLICED_BYTES_MAX {
                 let step = bytes.len().max(FIRST_RESERVE_BYTES);
                 bytes.reserve_exact(step.min(*length - bytes.len()));
             }
@@ -60,16 +62,24 @@ impl Decoder {
                 Filled::Ended
             });
         }
-        self.buffer.copy_within(self.start..self.end, 0);
-        (self.start, self.end) = (0, self.end - self.start);
-        let size = if self.is_greeted {
-            BUFFER_BYTES
-        } else {
-            LENGTH_BYTES + FIRST_FRAME_BYTES_MAX
+        let size = match self.is_greeted {
+            false => LENGTH_BYTES + FIRST_FRAME_BYTES_MAX,
+            true if self.end < self.buffer.len() => self.buffer.len().max(BUFFER_BYTES_MIN),
+            true => (2 * self.buffer.len()).clamp(BUFFER_BYTES_MIN, SLICED_BYTES_MAX),
         };
-        self.buffer.resize(size, 0);
+        let mut buffer = match mem::take(&mut self.buffer).try_into_mut() {
+            Ok(mut unshared) => {
+                unshared.copy_within(self.start..self.end, 0);
+                unshared
+            }
+            Err(shared) => BytesMut::from(&shared[self.start..self.end]),
+        };
+        (self.start, self.end) = (0, self.end - self.start);
+        buffer.resize(size, 0);
 
-        let read = source.read(&mut self.buffer[self.end..])?;
+        let read = source.read(&mut buffer[self.end..]);
+        self.buffer = buffer.freeze();
+        let read = read?;
         self.end += read;
         Ok(match read {
             0 => Filled::Ended,
@@ -106,9 +116,9 @@ impl Decoder {
         if let Some(bytes) = rest.get(..length) {
             self.start += LENGTH_BYTES + length;
             self.is_greeted = true;
-            return Frame::decode(bytes, |at| Bytes::copy_from_slice(&bytes[at..])).map(Some);
+            return Frame::decode(bytes, |at| self.buffer.slice_ref(&bytes[at..])).map(Some);
         }
-        if LENGTH_BYTES + length > BUFFER_BYTES {
+        if LENGTH_BYTES + length > SLICED_BYTES_MAX {
             self.large = Some(Large {
                 length,
                 bytes: rest.to_vec(),
@@ -169,19 +179,43 @@ mod tests {
 
     #[test]
     fn frames_survive_any_split() {
-        let sizes = [0, 1, 61, BUFFER_BYTES - 100, BUFFER_BYTES, 5 << 20, 300];
+        let sizes = [
+            0,
+            1,
+            61,
+            SLICED_BYTES_MAX - 100,
+            SLICED_BYTES_MAX,
+            5 << 20,
+            300,
+        ];
         let frames: Vec<_> = [Frame::Stopping]
             .into_iter()
             .chain(sizes.map(push))
             .collect();
         let stream = encode(&frames);
-        for piece in [7, 1000, BUFFER_BYTES + 1, stream.len()] {
+        for piece in [7, 1000, SLICED_BYTES_MAX + 1, stream.len()] {
             let mut decoder = Decoder::default();
             let decoded = stream
                 .chunks(piece)
                 .flat_map(|bytes| feed(&mut decoder, bytes).unwrap());
             assert!(decoded.eq(frames.iter().cloned()), "in pieces of {piece}");
         }
+    }
+
+    #[test]
+    fn the_buffer_is_used_again_only_once_no_push_is_left_in_it() {
+        let mut decoder = Decoder::default();
+        feed(&mut decoder, &encode(&[Frame::Stopping])).unwrap();
+        let mut receive = |bytes| match feed(&mut decoder, &encode(&[push(bytes)])).unwrap().pop() {
+            Some(Frame::Message(message)) => message.body.payload().unwrap().clone(),
+            other => panic!("{other:?}"),
+        };
+        receive(200);
+        let held = receive(200);
+        let later = receive(100).as_ptr();
+        assert_eq!(receive(100).as_ptr(), later);
+        assert_ne!(held.as_ptr(), later);
+        assert!(held.iter().copied().eq(0..200));
     }
 
     #[test]

@@ -1,13 +1,14 @@
 //! One frame between peers: its length, a sealed head, and record batches as they are on disk.
 
 use bytes::Bytes;
+use minicbor::{Decode, Encode};
 use strandline_engine::{Epoch, Offset, tagged};
 
 use super::cluster::ClusterId;
 use super::head::Head;
 use super::seal::{WireError, seal_into, unseal};
 use super::versions::Versions;
-use crate::protocol::{Answer, Body, Heartbeat, Incarnation, Message, NodeId, Push};
+use crate::protocol::{Answer, Body, Heartbeat, Incarnation, LinkId, Message, NodeId, Push};
 
 /// The frame's length as four bytes, which does not count them.
 pub const LENGTH_BYTES: usize = 4;
@@ -43,6 +44,52 @@ pub struct Hello {
     pub to: NodeId,
     /// The versions that it can speak.
     pub versions: Versions,
+    /// Which of their connections this is. The answer repeats it.
+    pub place: Place,
+}
+
+/// A connection's place in its link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+#[cbor(map)]
+pub struct Place {
+    /// The link, as the node that dials numbers it.
+    #[n(1)]
+    pub link: LinkId,
+    /// How many shards the link has, each with two connections.
+    #[n(2)]
+    pub shards: u16,
+    /// Twice the shard, plus one if it is for the pushes of the node that was dialled.
+    #[n(3)]
+    pub index: u16,
+}
+
+impl Place {
+    /// The most shards that a link can have.
+    pub const SHARDS_MAX: usize = 64;
+    pub(crate) const COUNT_MAX: usize = 2 * Self::SHARDS_MAX;
+
+    /// Those of a link, in order.
+    pub fn all(link: LinkId, shards: usize) -> impl Iterator<Item = Self> {
+        let shards = shards as u16;
+        (0..2 * shards).map(move |index| Self {
+            link,
+            shards,
+            index,
+        })
+    }
+
+    pub(crate) fn shard(self) -> usize {
+        usize::from(self.index / 2)
+    }
+
+    /// How many connections the link has.
+    pub(crate) fn count(self) -> usize {
+        2 * usize::from(self.shards)
+    }
+
+    pub(crate) fn is_valid(self) -> bool {
+        usize::from(self.index) < self.count() && self.count() <= Self::COUNT_MAX
+    }
 }
 
 impl Frame {

@@ -8,7 +8,7 @@ use minicbor::{Decode, Encode};
 use strandline_engine::{Epoch, LogId, Offset};
 
 use super::cluster::ClusterId;
-use super::frame::{Frame, Hello};
+use super::frame::{Frame, Hello, Place};
 use super::partition::StoredReach;
 use super::seal::WireError;
 use super::versions::Versions;
@@ -47,6 +47,7 @@ enum Kind {
         #[n(3)] incarnation: Incarnation,
         #[n(4)] to: NodeId,
         #[n(5)] versions: Versions,
+        #[n(6)] place: Place,
     },
     #[n(1)] Heartbeat {
         #[n(1)] sent_at: Duration,
@@ -121,8 +122,8 @@ impl Head {
             return Ok(Frame::Unknown);
         };
         let body = match kind {
-            Kind::Hello { cluster, from, incarnation, to, versions } => {
-                return Ok(Frame::Hello(Hello { cluster, from, incarnation, to, versions }));
+            Kind::Hello { cluster, from, incarnation, to, versions, place } => {
+                return Ok(Frame::Hello(Hello { cluster, from, incarnation, to, versions, place }));
             }
             Kind::Heartbeat { sent_at, echo, time_of_day, store_version, sees_registration } => {
                 let store_version = Version::new(store_version);
@@ -164,8 +165,8 @@ impl Head {
 
 #[rustfmt::skip]
 impl Kind {
-    fn of_hello(&Hello { cluster, from, incarnation, to, versions }: &Hello) -> Self {
-        Self::Hello { cluster, from, incarnation, to, versions }
+    fn of_hello(&Hello { cluster, from, incarnation, to, versions, place }: &Hello) -> Self {
+        Self::Hello { cluster, from, incarnation, to, versions, place }
     }
 
     fn of_heartbeat(heartbeat: &Heartbeat) -> Self {

@@ -17,10 +17,10 @@ mod seal;
 mod versions;
 
 pub use cluster::{Closure, ClusterEntry, ClusterId, MemberEntry, Memo, NodeEntry, WentBack};
-pub use decoder::{Decoder, Filled};
+pub use decoder::{Decoder, Filled, SLICED_BYTES_MAX};
 #[cfg(feature = "sim")]
 pub use frame::LENGTH_BYTES;
-pub use frame::{Frame, Hello};
+pub use frame::{Frame, Hello, Place};
 pub use keys::{INVENTORY_PREFIX, Key, MEMBERS_PREFIX, NODES_PREFIX, PARTITIONS_PREFIX, PREFIX};
 #[cfg(feature = "sim")]
 pub use next_release::{field_of_next_release, with_field_of_next_release};

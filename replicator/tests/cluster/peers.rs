@@ -8,10 +8,12 @@ use std::thread;
 use std::time::Duration;
 
 use strandline_engine::{Offset, PartitionName};
-use strandline_replicator::sim::protocol::Incarnation;
-use strandline_replicator::sim::{ClusterId, Frame, Hello, Versions, cluster_id_in};
+use strandline_replicator::sim::protocol::{Heartbeat, Incarnation, LinkId};
+use strandline_replicator::sim::{
+    ClusterId, Frame, Hello, Place, Versions, cluster_id_in, decode_frame,
+};
 use strandline_replicator::store::MetadataStore;
-use strandline_replicator::{Acks, PartitionSpec};
+use strandline_replicator::{Acks, Partition, PartitionSpec};
 
 use crate::harness::{Cluster, batch, eventually, id, ids, spec};
 
@@ -31,12 +33,27 @@ fn hello(cluster: ClusterId, to: u32) -> Vec<u8> {
 }
 
 fn hello_with(cluster: ClusterId, to: u32, versions: Versions) -> Vec<u8> {
+    hello_at(cluster, to, versions, (1, 0))
+}
+
+fn hello_at(
+    cluster: ClusterId,
+    to: u32,
+    versions: Versions,
+    (shards, index): (u16, u16),
+) -> Vec<u8> {
+    let link = LinkId::new(1);
     encoded(&Frame::Hello(Hello {
         cluster,
         from: id(0),
         incarnation: Incarnation::new(1),
         to: id(to),
         versions,
+        place: Place {
+            link,
+            shards,
+            index,
+        },
     }))
 }
 
@@ -46,13 +63,36 @@ fn encoded(frame: &Frame) -> Vec<u8> {
     bytes
 }
 
+fn connect(cluster: &Cluster, node: u32, bytes: &[u8]) -> TcpStream {
+    let mut socket = TcpStream::connect(cluster.address(node)).unwrap();
+    (socket.set_read_timeout(Some(Duration::from_secs(30)))).unwrap();
+    socket.write_all(bytes).unwrap();
+    socket
+}
+
+/// The connections of a link to node 1, each of which has said hello.
+fn link(cluster: &Cluster, shards: u16, versions: Versions) -> Vec<TcpStream> {
+    let hello = |index| hello_at(cluster_id(cluster), 1, versions, (shards, index));
+    Vec::from_iter((0..2 * shards).map(|index| connect(cluster, 1, &hello(index))))
+}
+
+fn next_frame(socket: &mut TcpStream) -> Frame {
+    let mut frame = vec![0; 4];
+    socket.read_exact(&mut frame).unwrap();
+    frame.resize(
+        4 + u32::from_le_bytes(*frame.first_chunk().unwrap()) as usize,
+        0,
+    );
+    socket.read_exact(&mut frame[4..]).unwrap();
+    decode_frame(&frame.into()).unwrap()
+}
+
 /// Sends `bytes` to the node, and returns all that it says before it hangs up.
 fn until_hang_up(cluster: &Cluster, node: u32, bytes: &[u8]) -> Vec<u8> {
-    let mut socket = TcpStream::connect(cluster.address(node)).unwrap();
-    socket
-        .set_read_timeout(Some(Duration::from_secs(30)))
-        .unwrap();
-    socket.write_all(bytes).unwrap();
+    rest_of(connect(cluster, node, bytes))
+}
+
+fn rest_of(mut socket: TcpStream) -> Vec<u8> {
     let mut said = Vec::new();
     if let Err(error) = socket.read_to_end(&mut said) {
         assert_eq!(error.kind(), ErrorKind::ConnectionReset);
@@ -78,6 +118,9 @@ fn a_bad_peer_costs_only_its_own_connection() {
         hello_with(cluster_id(&cluster), 1, far_ahead),
         hello(ClusterId(1), 1),
         hello(cluster_id(&cluster), 2),
+        hello_at(cluster_id(&cluster), 1, Versions::SUPPORTED, (1, 2)),
+        hello_at(cluster_id(&cluster), 1, Versions::SUPPORTED, (65, 0)),
+        [good.clone(), encoded(&Frame::Stopping)].concat(),
     ];
     for bytes in strangers {
         assert_eq!(
@@ -106,22 +149,59 @@ fn an_unknown_frame_from_a_later_release_is_skipped() {
         max: 99,
         ..Versions::SUPPORTED
     };
-    let hello = hello_with(cluster_id(&cluster), 1, versions);
-    let mut socket = TcpStream::connect(cluster.address(1)).unwrap();
-    socket
-        .write_all(&[hello.clone(), encoded(&Frame::Unknown)].concat())
-        .unwrap();
-    // The node's hello is no longer than twice ours, so the rest are heartbeats of later ticks.
-    let mut said = vec![0; 2 * hello.len() + encoded(&Frame::Heartbeat(Default::default())).len()];
-    socket.read_exact(&mut said).unwrap();
+    let mut sockets = link(&cluster, 1, versions);
+    assert!(matches!(next_frame(&mut sockets[1]), Frame::Hello(_)));
+    let heartbeat = Heartbeat {
+        sent_at: Duration::from_secs(7),
+        ..Heartbeat::default()
+    };
+    let frames = [Frame::Unknown, Frame::Heartbeat(heartbeat)];
+    (sockets[1].write_all(&frames.map(|it| encoded(&it)).concat())).unwrap();
+    let is_echo =
+        |frame| matches!(frame, Frame::Heartbeat(it) if it.echo == Some(heartbeat.sent_at));
+    while !is_echo(next_frame(&mut sockets[0])) {}
+}
+
+#[test]
+fn heartbeats_come_only_where_the_node_pushes_nothing_and_a_link_ends_as_one() {
+    let cluster = Cluster::tuned(1, |builder| builder.threads(2));
+    let mut sockets = link(&cluster, 3, Versions::SUPPORTED);
+    for (index, socket) in (0..).zip(&mut sockets) {
+        assert!(matches!(next_frame(socket), Frame::Hello(it) if it.place.index == index));
+        if index % 2 == 0 {
+            assert!(matches!(next_frame(socket), Frame::Heartbeat(_)));
+        }
+    }
+    sockets.remove(4);
+    let rests = Vec::from_iter(sockets.into_iter().map(rest_of));
+    assert!([1, 3, 4].iter().all(|&index| rests[index].is_empty()));
+}
+
+#[test]
+fn one_silent_connection_ends_its_link() {
+    let cluster = Cluster::tuned(1, |builder| builder.lag_limit(Duration::from_secs(1)));
+    let mut sockets = link(&cluster, 2, Versions::SUPPORTED);
+    next_frame(&mut sockets[0]);
+    // Each of the node's heartbeats is answered, but only on the first shard.
+    let (heartbeat, mut heard) = (encoded(&Frame::Heartbeat(Heartbeat::default())), [0; 1024]);
+    for _ in 0..400 {
+        if !matches!(sockets[0].read(&mut heard), Ok(1..)) {
+            return;
+        }
+        _ = sockets[1].write_all(&heartbeat);
+    }
+    panic!("the link has outlasted ten lag limits");
 }
 
 #[test]
 fn a_silent_peer_is_hung_up_on() {
     let cluster = Cluster::tuned(1, |builder| builder.lag_limit(Duration::from_secs(1)));
     assert_eq!(until_hang_up(&cluster, 1, &[]), b"");
-    let greeted = until_hang_up(&cluster, 1, &hello(cluster_id(&cluster), 1));
-    assert!(!greeted.is_empty());
+    let half_a_link = hello(cluster_id(&cluster), 1);
+    assert_eq!(until_hang_up(&cluster, 1, &half_a_link), b"");
+    for socket in link(&cluster, 1, Versions::SUPPORTED) {
+        assert!(!rest_of(socket).is_empty());
+    }
 }
 
 /// Forwards one direction of a connection, except while frozen.
@@ -196,4 +276,39 @@ fn a_frozen_follower_stalls_no_other_partition_and_is_dropped() {
 
     freezer.store(false, Ordering::Relaxed);
     assert_eq!(cluster.read(3, 24).len(), 24);
+}
+
+#[test]
+fn nodes_with_different_numbers_of_threads_copy_every_partition() {
+    let mut cluster = Cluster::new(0);
+    for (node, threads) in [(1, 3), (2, 1), (3, 4)] {
+        cluster.start_with(node, |builder| builder.threads(threads));
+    }
+    let create = |index: u32| {
+        let (name, leader) = (PartitionName::new("many", index).unwrap(), 1 + index % 3);
+        let replicas = ids(&[leader, 1 + leader % 3, 1 + (leader + 1) % 3]);
+        let node = cluster.node(leader);
+        let created = node.ensure_partition(PartitionSpec::new(name, replicas).min_isr(3));
+        created.blocking().unwrap()
+    };
+    let partitions = Vec::from_iter((0..24).map(create));
+    let sizes = [1, 3000, 100_000, 400_000].repeat(2);
+    let submit = |partition: &Partition, size| {
+        let submitted = partition.submit(batch(&"x".repeat(size)), Acks::All);
+        submitted.blocking().unwrap()
+    };
+    let writes = sizes
+        .iter()
+        .flat_map(|&size| partitions.iter().map(move |it| (it, size)));
+    for ticket in Vec::from_iter(writes.map(|(it, size)| submit(it, size))) {
+        ticket.blocking().unwrap();
+    }
+    for (partition, node) in partitions
+        .iter()
+        .flat_map(|it| [1, 2, 3].map(|node| (it, node)))
+    {
+        let replica = cluster.node(node).partition(partition.name()).unwrap();
+        let end = Offset::new(sizes.len() as u64);
+        replica.wait_for_high_watermark(end).blocking().unwrap();
+    }
 }

@@ -8,7 +8,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use strandline_engine::sim::SimDisk;
 use strandline_engine::{Batch, Engine, Offset, PartitionName};
-use strandline_replicator::sim::protocol::{Body, LinkId};
+use strandline_replicator::sim::ConnectionId;
+use strandline_replicator::sim::protocol::Body;
 use strandline_replicator::sim::{Frame, Output, PREFIX, SimNode, StoreRequest, decode_frame};
 use strandline_replicator::store::{MemoryStore, MetadataStore, Swap};
 use strandline_replicator::{Acks, Cause, Error, Event, PartitionSpec, Replicator, Submit, Ticket};
@@ -23,13 +24,13 @@ struct World {
     nodes: Vec<(SimNode, Engine)>,
     store: MemoryStore,
     /// The other end of each end of a connection.
-    wires: BTreeMap<(usize, LinkId), (usize, LinkId)>,
+    wires: BTreeMap<(usize, ConnectionId), (usize, ConnectionId)>,
     trace: Vec<Output>,
     /// The first node hears nothing from the store once its next swap has landed.
     deafens: bool,
     is_deaf: bool,
     /// While it is there, acknowledgements wait in it, each with where it is going.
-    held_acks: Option<Vec<(usize, LinkId, Bytes)>>,
+    held_acks: Option<Vec<(usize, ConnectionId, Bytes)>>,
 }
 
 impl World {
@@ -91,16 +92,16 @@ impl World {
 
     fn carry_out(&mut self, at: usize, output: &Output) {
         match output {
-            Output::Dial(link, to) => {
+            Output::Dial(connection, to) => {
                 let to = to.get() as usize;
-                let (near, far) = ((at, *link), (to, self.nodes[to].0.accept()));
+                let (near, far) = ((at, *connection), (to, self.nodes[to].0.accept()));
                 self.wires.extend([(near, far), (far, near)]);
             }
-            Output::Send(link, frame) => {
-                let (to, link) = self.wires[&(at, *link)];
+            Output::Send(connection, frame) => {
+                let (to, connection) = self.wires[&(at, *connection)];
                 match (body_of(frame), &mut self.held_acks) {
-                    (Some(Body::Ack(_)), Some(held)) => held.push((to, link, frame.clone())),
-                    _ => self.nodes[to].0.receive(link, frame),
+                    (Some(Body::Ack(_)), Some(held)) => held.push((to, connection, frame.clone())),
+                    _ => self.nodes[to].0.receive(connection, frame),
                 }
             }
             Output::Store(StoreRequest::Swap(swap)) => {
@@ -267,12 +268,12 @@ fn a_peers_hang_up_wakes_only_the_partitions_that_it_is_a_replica_of() {
     }
     world.rest();
     let mut wires = world.wires.iter();
-    let (&(_, link), _) = wires.find(|(near, far)| (near.0, far.0) == (0, 2)).unwrap();
+    let (&(_, connection), _) = wires.find(|(near, far)| (near.0, far.0) == (0, 2)).unwrap();
     let node = &mut world.nodes[0].0;
     while node.step() {}
-    node.disconnected(link);
-    // One task closes the connection.
-    assert_eq!((0..).take_while(|_| node.step()).count(), 1 + 3);
+    node.disconnected(connection);
+    // Two tasks close the connections.
+    assert_eq!((0..).take_while(|_| node.step()).count(), 2 + 3);
 }
 
 #[test]
@@ -340,8 +341,8 @@ fn a_snapshot_of_producers_waits_for_room_on_the_connection() {
     (0..100).for_each(|_| world.run_a_millisecond());
     assert_eq!(snapshots(&world), 0);
 
-    for (to, link, frame) in world.held_acks.take().unwrap() {
-        world.nodes[to].0.receive(link, &frame);
+    for (to, connection, frame) in world.held_acks.take().unwrap() {
+        world.nodes[to].0.receive(connection, &frame);
     }
     world.resolve(moved);
     assert_eq!(snapshots(&world), 1);
@@ -381,8 +382,8 @@ fn a_partition_that_commits_nothing_takes_only_so_many_bytes() {
     }
     assert!(poll(&mut patient).is_pending());
 
-    for (to, link, frame) in world.held_acks.take().unwrap() {
-        world.nodes[to].0.receive(link, &frame);
+    for (to, connection, frame) in world.held_acks.take().unwrap() {
+        world.nodes[to].0.receive(connection, &frame);
     }
     world.resolve(taken.remove(0));
     assert!(matches!(poll(&mut patient), Poll::Ready(Ok(_))));

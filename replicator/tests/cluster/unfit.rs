@@ -7,12 +7,12 @@ use std::thread;
 use std::time::Duration;
 
 use bytes::Bytes;
-use strandline_engine::{Bounds, Offset};
+
 use strandline_replicator::store::{
     Entry, Listing, MemoryStore, MetadataStore, Registration, StoreError, Swap, SwapOutcome,
     Version, Watch,
 };
-use strandline_replicator::{Acks, Cause, Ticket};
+use strandline_replicator::{Acks, Cause, Status, Ticket};
 
 use crate::harness::{Cluster, batch, eventually, name, spec};
 
@@ -30,28 +30,43 @@ fn lone_leader() -> Cluster {
     cluster
 }
 
-/// A commit wakes its readers on the thread that made it. That is usually a worker. If it is the
-/// submitter, or a thread that brings news from the store, this tries again.
-fn run_on_worker(cluster: &Cluster, run: impl Fn() + Send + Sync + 'static) -> Ticket<Bounds> {
-    let (woken, was_on_worker) = mpsc::channel();
+/// Has `run` called by the first thread named `thread` that wakes a waiter, once `cause` has been
+/// called often enough.
+fn run_on(
+    cluster: &Cluster,
+    thread: &'static str,
+    cause: impl Fn(),
+    run: impl Fn() + Send + Sync + 'static,
+) -> Ticket<Status> {
+    let (woken, was_there) = mpsc::channel();
     let waker = Waker::from(Arc::new(OnWake(move || {
-        let is_worker = thread::current().name() == Some("strand-peer");
-        _ = woken.send(is_worker);
-        if is_worker {
+        let is_there = thread::current().name() == Some(thread);
+        _ = woken.send(is_there);
+        if is_there {
             run();
         }
     })));
-    let mut end = 0;
+    let mut waiter = cluster.at(1).wait_until(|_| false);
     loop {
-        end += 1;
-        let mut commit = cluster.at(1).wait_for_high_watermark(Offset::new(end));
-        let polled = Pin::new(&mut commit).poll(&mut Context::from_waker(&waker));
+        let polled = Pin::new(&mut waiter).poll(&mut Context::from_waker(&waker));
         assert!(polled.is_pending());
-        drop(cluster.at(1).try_submit(&batch("a"), Acks::All).unwrap());
-        if was_on_worker.recv().unwrap() {
-            return commit;
+        cause();
+        if was_there.recv().unwrap() {
+            return waiter;
         }
     }
+}
+
+/// A worker takes the step that follows an operator's request.
+fn run_on_worker(cluster: &Cluster, run: impl Fn() + Send + Sync + 'static) -> Ticket<Status> {
+    let request = || drop(cluster.at(1).set_unclean_elections(false));
+    run_on(cluster, "strand-peer", request, run)
+}
+
+/// The thread that learns of a sync commits it, unless the partition is locked just then.
+fn run_on_journal(cluster: &Cluster, run: impl Fn() + Send + Sync + 'static) -> Ticket<Status> {
+    let write = || drop(cluster.at(1).try_submit(&batch("a"), Acks::All).unwrap());
+    run_on(cluster, "strand-journal", write, run)
 }
 
 /// Panics when a partition's record is written to it.
@@ -107,13 +122,15 @@ fn a_node_is_not_registered_while_its_worker_hangs() {
 }
 
 #[test]
-fn a_node_stops_when_its_worker_panics() {
-    let cluster = lone_leader();
-    let partition = cluster.at(1);
-    let _commit = run_on_worker(&cluster, || panic!("a faulty waker"));
-    let stopped = partition.wait_until(|_| false).blocking().unwrap_err();
-    assert!(matches!(stopped.cause(), Cause::Closed));
-    wait_until_registered(&cluster, false);
+fn a_node_stops_when_a_waker_panics() {
+    for run_on in [run_on_worker, run_on_journal] {
+        let cluster = lone_leader();
+        let partition = cluster.at(1);
+        let _waiter = run_on(&cluster, || panic!("a faulty waker"));
+        let stopped = partition.wait_until(|_| false).blocking().unwrap_err();
+        assert!(matches!(stopped.cause(), Cause::Closed));
+        wait_until_registered(&cluster, false);
+    }
 }
 
 #[test]

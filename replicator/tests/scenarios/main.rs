@@ -26,6 +26,7 @@ mod sessions;
 mod short_copies;
 mod sick_nodes;
 mod stored_record;
+mod streaming;
 mod swaps;
 mod truncation;
 mod waiting;

@@ -12,6 +12,7 @@ use super::perf_test;
 use super::trials::{TopicShape, Trials};
 use crate::compare::suite::{CPU_SECONDS_PER_GB, Measured, Row, Sample, Settings, Suite};
 use crate::device::Probe;
+use crate::page_cache::touch_free_memory;
 use crate::servers::{BROKERS, Cluster, kafka_version, lacks_program};
 use crate::{driver, scratch};
 
@@ -168,7 +169,10 @@ impl Apache {
                 (_, Syncing::Both) => (&mut kafka, shape.with(&[("flush.messages", "1")])),
                 _ => (&mut kafka, shape),
             };
-            self.trials.run(cluster, shape, settings, &run)
+            self.trials.run(cluster, shape, settings, |load| {
+                touch_free_memory(BROKERS as u64 * settings.max_bytes)?;
+                run(load)
+            })
         })?;
         (self.kafka, self.ours) = (Some(kafka), Some((ours, syncs)));
         Ok(measured)

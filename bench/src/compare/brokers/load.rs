@@ -4,10 +4,10 @@
 //! fetching a new partition, and the first writes wait for it.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::thread::{self, ScopedJoinHandle};
+use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use strandline_engine::Offset;
 use strandline_replicator::Acks;
 
@@ -19,6 +19,7 @@ use crate::kafka::{Producer, Shape, Topic};
 use crate::latency::Latencies;
 use crate::payload::{BATCH_BYTES, BATCH_RECORDS, RECORD_BYTES, Values};
 use crate::servers::Cluster;
+use crate::threads::joined;
 
 /// The most that a load runs uncounted, after every partition has acknowledged a write.
 const SETTLING_TIME: Duration = Duration::from_secs(1);
@@ -136,7 +137,7 @@ impl Load<'_> {
                 meter.megabytes(count as u64 * BATCH_BYTES)
             });
             is_over.store(true, Relaxed);
-            join(consuming).and(sample)
+            joined(consuming.join()).and(sample)
         })?;
         self.finish(sender, Some(consumer)).map(|()| sample)
     }
@@ -210,9 +211,7 @@ impl Load<'_> {
             }
             placed.extend(sender.poll(may_send(&sender).then(|| due(sender.sent)))?);
         }
-        let (arrivals, consumer) = consuming
-            .join()
-            .map_err(|_| anyhow!("a thread panicked"))??;
+        let (arrivals, consumer) = joined(consuming.join())?;
 
         placed.sort_unstable();
         let mut latencies = Latencies::default();
@@ -282,8 +281,4 @@ impl Load<'_> {
         let consumer = consumer.map_or_else(|| sender.ledger.consumer(self.topic), Ok)?;
         sender.ledger.check(self.topic, consumer)
     }
-}
-
-fn join(thread: ScopedJoinHandle<Result<()>>) -> Result<()> {
-    thread.join().map_err(|_| anyhow!("a thread panicked"))?
 }

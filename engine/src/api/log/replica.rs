@@ -16,8 +16,8 @@ use crate::ids::Offset;
 use crate::jobs::{self, Appends};
 use crate::log::meta::Loss;
 use crate::log::producer::Snapshot;
-use crate::log::{Appended, Holes, LogState, Shedding, Tombstones};
-use crate::read::read_for_repair;
+use crate::log::{Appended, Holes, LogState, Shedding, Tombstones, Watcher};
+use crate::read::{Records, read_for_repair, view_cached};
 use crate::ticket::Ticket;
 
 /// A log in the hands of its replicator, from a [`Claim`](crate::Claim). Clones share it.
@@ -61,6 +61,28 @@ impl ReplicaLog {
     pub fn try_append(&self, batch: &Batch) -> Result<Appended> {
         self.check_may_change()?;
         self.partition.attempt(|log| log.append(batch, None))
+    }
+
+    /// How many bytes of batches it can take with no call to the file system. An append of more
+    /// first makes space on the caller's thread, unless that is left to [`reserve`](Self::reserve).
+    pub fn reserved_bytes(&self) -> usize {
+        self.partition.current_state().reserved_bytes()
+    }
+
+    /// Makes the space for a batch of `bytes` in the background. If the active segment is too full
+    /// for that batch, it begins the next. It does nothing for a batch that is larger than the log allows.
+    pub fn reserve(&self, bytes: usize) -> Ticket<()> {
+        match self.check_may_change() {
+            Ok(()) => self.partition.current().reserve(bytes),
+            Err(error) => Ticket::ready(Err(error)),
+        }
+    }
+
+    /// Like [`read_to_end`](Log::read_to_end), with no copy and no I/O, or `None` if those batches
+    /// are not in the cache. It may end early. The bytes keep up to 4 MiB of the cache in use, so
+    /// copy what you hold for long.
+    pub fn view_cached(&self, from: Offset, max_bytes: usize) -> Option<Records> {
+        view_cached(&self.partition.current_state(), from, max_bytes)
     }
 
     /// Resolves `Ok` if an append of `bytes` would now get its space, and the disk syncs.
@@ -171,11 +193,16 @@ impl ReplicaLog {
         self.set(|state| state.cleanup_mut().limit_clock(Clock::Given(limit)));
     }
 
-    /// Has `waker` woken whenever the start, the durable start or end, or the health changes, in
-    /// place of any earlier one. That may be on any thread, within any call, so waking must not
-    /// call the engine.
-    pub fn watch(&self, waker: Waker) {
-        self.set(|state| state.set_watcher(Some(waker)));
+    /// Has `on_durable` woken whenever the durable end rises, and `on_change` whenever the log is
+    /// truncated, or its start, durable start or health changes. They take the place of any earlier
+    /// ones. They may be woken on any thread, within any call, so they must not call the engine, but
+    /// under a [cork](crate::cork) they may defer work that does.
+    pub fn watch(&self, on_durable: Waker, on_change: Waker) {
+        let watcher = Watcher {
+            on_durable,
+            on_change,
+        };
+        self.set(|state| state.set_watcher(Some(watcher)));
         if self.partition.current().volume().failure().is_some()
             || self.partition.current_state().is_deleted()
         {

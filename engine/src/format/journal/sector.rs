@@ -69,12 +69,16 @@ impl Ring {
     }
 
     pub fn seal(self, sector: &mut [u8], stamp: Stamp) {
+        // Only the slower crate takes a salt. XORed into the first four bytes, it has the same effect.
+        let salt = u64::from(self.salt_of(stamp.number).swap_bytes()) << 32;
         let mut fields = &mut sector[4..HEADER_BYTES];
-        fields.put_u64(stamp.number);
+        fields.put_u64(stamp.number ^ salt);
         fields.put_u16(stamp.index_in_round);
         fields.put_u16(stamp.round_sectors);
-        let crc = self.checksum(sector, stamp.number);
-        sector[..4].copy_from_slice(&crc.to_be_bytes());
+        let crc = crc_fast::crc32_iscsi(&sector[4..]);
+        let mut fields = sector;
+        fields.put_u32(crc);
+        fields.put_u64(stamp.number);
     }
 
     /// The stamp of the sector read from the place of sector `number`, if it is intact.
@@ -94,6 +98,10 @@ impl Ring {
     }
 
     fn checksum(self, sector: &[u8], number: u64) -> u32 {
-        crc32c::crc32c_append(self.salt ^ (number % self.sectors) as u32, &sector[4..])
+        crc32c::crc32c_append(self.salt_of(number), &sector[4..])
+    }
+
+    fn salt_of(self, number: u64) -> u32 {
+        self.salt ^ (number % self.sectors) as u32
     }
 }

@@ -22,6 +22,7 @@ pub(crate) use self::saved::{SAVED_PREFIX, load_saved, save, saved_path};
 pub(crate) use self::writer::{Writer, format};
 use super::Volume;
 use super::partition::Partition;
+use crate::cork;
 use crate::error::{Error, Result};
 use crate::format::journal::{Entry, Ring};
 
@@ -127,7 +128,8 @@ impl Journal {
                 return;
             }
             drop(queue);
-            self.run_round(volume);
+            // The acknowledgements of all the round's logs leave together.
+            (volume.executors).guard(|| cork::hold(|| self.run_round(volume)));
         }
     }
 

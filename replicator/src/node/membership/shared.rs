@@ -131,6 +131,6 @@ struct Advancer(Arc<dyn Driver>);
 
 impl Wake for Advancer {
     fn wake(self: Arc<Self>) {
-        self.0.schedule(Task::Advance);
+        self.0.schedule(Task::Advance(0));
     }
 }

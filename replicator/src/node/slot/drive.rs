@@ -2,36 +2,72 @@
 
 use std::mem;
 use std::sync::Arc;
-use std::task::Poll;
+use std::task::{Context, Poll, Wake};
 use std::time::Duration;
 
+use parking_lot::MutexGuard;
 use strandline_engine::{Error, ErrorKind};
 
-use super::backlog::batch_bytes;
+use super::backlog::{Backlog, Delivery, batch_bytes};
 use super::disk::Running;
 use super::watchers::{Office, Outlook};
 use super::{Answers, Slot, State};
 use crate::error::Cause;
 use crate::node::{ClusterSnapshot, NodeContext, StoreRequest};
-use crate::protocol::{Action, DiskOp, Identity, LogView, Replica, SwapResult, Turn};
+use crate::protocol::{
+    Action, Body, DiskOp, Identity, LinkId, LogView, Message, NodeId, Replica, SwapResult, Turn,
+};
 use crate::store::{StoreError, Swap};
 use crate::wire::{Frame, Key, encode_record};
 
 /// One hold of a slot's lock.
 pub(super) struct Visit<'a> {
-    pub node: &'a NodeContext,
-    pub slot: &'a Arc<Slot>,
+    node: &'a NodeContext,
+    slot: &'a Arc<Slot>,
     pub state: &'a mut State,
     around: ClusterSnapshot,
     answers: Answers,
     deadline: Option<Duration>,
-    pub append_error: Option<Error>,
+    append_error: Option<Error>,
 }
 
 impl Visit<'_> {
     /// Runs `event` and then a step, all under the slot's lock.
     pub fn run(slot: &Arc<Slot>, event: impl FnOnce(&mut Visit)) {
-        let mut state = slot.lock();
+        Self::hold(slot, slot.lock(), |visit| {
+            visit.drop_lost_log();
+            event(visit);
+            visit.step();
+        });
+    }
+
+    /// The same for an event of the stream. A steady replica skips the step.
+    pub fn stream_or_step(
+        slot: &Arc<Slot>,
+        state: MutexGuard<State>,
+        event: impl FnOnce(&mut Visit),
+    ) {
+        Self::hold(slot, state, |visit| {
+            if !visit.state.replica.is_steady() {
+                visit.drop_lost_log();
+            }
+            event(visit);
+            if !visit.stream() {
+                visit.step();
+            }
+        });
+    }
+
+    /// Streams, or else has the slot stepped later.
+    pub fn stream_or_wake(slot: &Arc<Slot>, state: MutexGuard<State>) {
+        Self::hold(slot, state, |visit| {
+            if !visit.stream() {
+                slot.wake_by_ref();
+            }
+        });
+    }
+
+    fn hold(slot: &Arc<Slot>, mut state: MutexGuard<State>, work: impl FnOnce(&mut Visit)) {
         if state.is_closed {
             return;
         }
@@ -44,12 +80,70 @@ impl Visit<'_> {
             deadline: None,
             append_error: None,
         };
-        visit.drop_lost_log();
-        event(&mut visit);
-        visit.step();
-        let answers = visit.finish();
+        work(&mut visit);
+        let answers = visit.answers;
         drop(state);
         answers.give();
+    }
+
+    pub fn deliver(&mut self, from: NodeId, link: LinkId, message: Message) {
+        if !matches!(message.body, Body::Push(_)) {
+            return self.turn(|replica, turn| replica.handle_message(from, link, message, turn));
+        }
+        if self.state.backlog.bytes() > 2 * self.node.config().protocol.partition_window_bytes {
+            // More than a leader's window allows. The next handshake picks up where the log ends.
+            self.state.backlog = Backlog::default();
+            return self.turn(Replica::handle_append_failed);
+        }
+        self.state.backlog.push((from, link, message));
+        self.drain_backlog();
+        self.state.backlog.detach_last();
+    }
+
+    pub fn drain_backlog(&mut self) {
+        if self.state.backlog.awaits_room() && !self.poll_room() {
+            return;
+        }
+        self.state.backlog.set_awaits_room(false);
+        while let Some((from, link, message)) = self.next_push() {
+            self.turn(|replica, turn| replica.handle_message(from, link, message, turn));
+            match self.append_error.take() {
+                Some(Error::Busy) => {
+                    self.state.backlog.set_awaits_room(true);
+                    if self.poll_room() {
+                        self.slot.wake_by_ref();
+                    }
+                    return;
+                }
+                Some(error) => {
+                    let (node, partition) = (self.node.id(), &self.slot.name);
+                    tracing::warn!(%node, %partition, %error, "cannot append the leader's records");
+                    self.turn(Replica::handle_append_failed);
+                }
+                None => {}
+            }
+            self.state.backlog.pop();
+        }
+    }
+
+    /// As much of the backlog's first push as the log has space for.
+    fn next_push(&mut self) -> Option<Delivery> {
+        let size = self.state.backlog.next_batch_bytes()?;
+        let space = match size > 0 && self.state.replica.is_matched() {
+            true => self.state.poll_space(size, self.slot),
+            false => Poll::Ready(usize::MAX),
+        };
+        match space {
+            Poll::Ready(bytes) => self.state.backlog.first(bytes),
+            Poll::Pending => None,
+        }
+    }
+
+    /// Whether the log has room. If not, the slot is woken when it may have.
+    fn poll_room(&self) -> bool {
+        let waker = self.slot.waker();
+        let context = &mut Context::from_waker(&waker);
+        (self.state.log.as_ref()).is_none_or(|log| log.poll_room_to_copy(context).is_ready())
     }
 
     pub fn settle(&mut self, result: SwapResult, error: Option<StoreError>) {
@@ -57,7 +151,7 @@ impl Visit<'_> {
         (self.state.requests).settle(settled, error, &mut self.answers);
     }
 
-    pub fn turn<T>(&mut self, play: impl FnOnce(&mut Replica, &mut Turn) -> T) -> T {
+    fn turn<T>(&mut self, play: impl FnOnce(&mut Replica, &mut Turn) -> T) -> T {
         let State {
             replica, log, disk, ..
         } = &mut *self.state;
@@ -96,7 +190,19 @@ impl Visit<'_> {
         }
     }
 
+    /// Returns whether that was all there was to do.
+    fn stream(&mut self) -> bool {
+        let is_done = self.state.replica.is_steady() && self.turn(Replica::stream);
+        if is_done {
+            self.answer(true);
+            self.set_timer();
+        }
+        is_done
+    }
+
     fn step(&mut self) {
+        let reserving_since = self.state.space.reserving_since(self.slot);
+        self.state.replica.handle_reserving(reserving_since);
         if !self.state.requests.is_empty() {
             let (slot, mut requests) = (self.slot, mem::take(&mut self.state.requests));
             let mut answers = mem::take(&mut self.answers);
@@ -109,6 +215,7 @@ impl Visit<'_> {
         while self.finish_work() {
             self.turn(Replica::step);
         }
+        self.finish_step();
     }
 
     fn finish_work(&mut self) -> bool {
@@ -132,7 +239,9 @@ impl Visit<'_> {
         }
         for (peer, batches) in reads {
             // Many partitions at once must not flood the connection. The peer will ask again.
-            if !(self.around.state().links().get(&peer)).is_some_and(|link| link.is_backed_up()) {
+            if !(self.around.state().links().get(&peer))
+                .is_some_and(|link| link.for_pushes(self.slot.id).is_backed_up())
+            {
                 self.turn(|replica, turn| replica.handle_read_for_repair(peer, batches, turn));
             }
         }
@@ -184,17 +293,18 @@ impl Visit<'_> {
         let key = || Key::Partition(self.slot.name.clone()).to_string();
         match (action, log.as_ref()) {
             (Action::Send { to, link, message }, _) => {
-                if let Some(link) = links.get(&to).filter(|current| current.id == link) {
+                if let Some(link) = links.get(&to).filter(|current| current.id() == link) {
                     if let bytes @ 1.. = batch_bytes(&message) {
                         self.node.counters().pushed_bytes.add(bytes);
-                        shares.of(link).pushed = true;
+                        shares.of(link, self.slot).pushed = true;
                     }
-                    link.send(Frame::Message(message), self.node.timers());
+                    let connection = link.for_message(self.slot.id, &message.body);
+                    connection.send(Frame::Message(message), self.node);
                 }
             }
             (Action::AwaitRoom(node), _) => {
                 if let Some(link) = links.get(&node) {
-                    shares.of(link).wants_room = true;
+                    shares.of(link, self.slot).wants_room = true;
                 }
             }
             (Action::Append { follows, batches }, Some(log)) => {
@@ -260,46 +370,44 @@ impl Visit<'_> {
         }
     }
 
-    /// Answers whoever can now be answered, and sets the timer for the next step.
-    fn finish(mut self) -> Answers {
-        let Self {
-            node,
-            slot,
-            state,
-            around,
-            answers,
-            deadline,
-            ..
-        } = &mut self;
+    fn finish_step(&mut self) {
+        let (node, slot, state) = (self.node, self.slot, &mut *self.state);
         let record = state.replica.record().map(Arc::as_ref);
         state.hosting.review(slot, record, state.log.is_some());
-        let leader = state.replica.leader();
-        state.shares.settle(leader, slot);
+        let (now, settings) = (self.around.now(), &node.config().protocol);
+        let serves_reads = (state.replica).serves_reads(node.id(), now, &self.around, settings);
+        self.answer(serves_reads);
+        let state = &mut *self.state;
+        (state.publisher).announce(node, &slot.name, &state.replica, &mut self.answers.wakers);
+        // A timer from when it was a replica would keep the slot in use.
+        if let Some(timer) = (state.timer).take_if(|_| state.hosting.is_evictable()) {
+            slot.timers().cancel(timer);
+        }
+        self.set_timer();
+    }
+
+    /// Settles with the connections, and answers whoever can now be answered.
+    fn answer(&mut self, serves_reads: bool) {
+        let state = &mut *self.state;
+        state.shares.settle(state.replica.leader(), self.slot);
         let extent = state.log.as_ref().map(LogView::extent).unwrap_or_default();
-        state.waiters.release(extent, answers);
-        let serves =
-            state
-                .replica
-                .serves_reads(node.id(), around.now(), around, &node.config().protocol);
+        state.waiters.release(extent, &mut self.answers);
         let outlook = Outlook {
             office: Office::of(&state.replica),
             start: extent.start,
             high_watermark: extent.high_watermark,
         };
-        state.watchers.collect(serves.then_some(outlook), answers);
-        (state.publisher).announce(node, &slot.name, &state.replica, &mut answers.wakers);
-        // A timer from when it was a replica would keep the slot in use.
-        if let Some(timer) = (state.timer).take_if(|_| state.hosting.is_evictable()) {
-            node.timers().cancel(timer);
-        }
-        // A timer that comes too early costs one step, which is less than moving it every time.
-        if let Some(deadline) = *deadline
-            && state
-                .timer
-                .is_none_or(|timer| timer.at <= around.now() || deadline < timer.at)
+        (state.watchers).collect(serves_reads.then_some(outlook), &mut self.answers);
+    }
+
+    /// A timer that comes too early costs one step, which is less than moving it every time.
+    fn set_timer(&mut self) {
+        // One that is due is left to fire, or a stream without a pause would put the step off for ever.
+        let pending = self.state.timer.filter(|it| it.at > self.around.now());
+        if let Some(deadline) = self.deadline
+            && pending.is_none_or(|timer| deadline < timer.at)
         {
-            state.timer = Some(node.timers().set(deadline, slot.waker(), state.timer));
+            self.state.timer = Some(self.slot.timers().set(deadline, self.slot.waker(), pending));
         }
-        self.answers
     }
 }

@@ -12,12 +12,13 @@ mod read_ahead;
 mod repairs;
 mod requests;
 mod shares;
+mod space;
 mod waiters;
 mod watchers;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::task::{Wake, Waker};
+use std::task::{Poll, Wake, Waker};
 
 use parking_lot::{Mutex, MutexGuard};
 use strandline_engine::{DiskId, LogId, PartitionName, ReplicaLog, Shedding, Tombstones};
@@ -33,6 +34,7 @@ use self::read_ahead::ReadAhead;
 use self::repairs::Repairs;
 use self::requests::Requests;
 use self::shares::Shares;
+use self::space::Space;
 use self::waiters::Waiters;
 use self::watchers::Watchers;
 pub use self::watchers::{Office, Threshold, Watch};
@@ -41,19 +43,35 @@ use super::context::NodeContext;
 use super::driver::Task;
 use super::routes::Routes;
 use super::ticket::Ticket;
-use super::timers::Timer;
+use super::timers::{Timer, Timers};
 use crate::error::Cause;
 use crate::protocol::{
-    Edit, LinkId, Message, NodeId, PartitionRecord, Replica, Standing, SwapResult,
+    Body, Edit, LinkId, Message, NodeId, PartitionRecord, Replica, Standing, SwapResult,
 };
 use crate::store::{StoreError, SwapOutcome, Version};
 use crate::wire::decode_record;
 
+/// Tells a node's slots apart, and says which shard each is in.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct SlotId {
+    /// The same on every node, so a leader and its followers keep to one connection.
+    name_hash: u32,
+    random: u32,
+}
+
+impl SlotId {
+    pub fn shard(self, shards: usize) -> usize {
+        // The high bits, as the low ones of a CRC follow the partition's number too closely.
+        let mixed = self.name_hash.wrapping_mul(0x9e37_79b1);
+        ((u64::from(mixed) * shards as u64) >> 32) as usize
+    }
+}
+
 pub struct Slot {
     name: PartitionName,
-    /// Random, and fixed for the slot's life.
-    number: u64,
-    is_queued: AtomicBool,
+    id: SlotId,
+    is_step_queued: AtomicBool,
+    is_stream_queued: AtomicBool,
     context: Arc<NodeContext>,
     routes: Arc<Routes>,
     state: Mutex<State>,
@@ -74,6 +92,7 @@ pub struct State {
     shares: Shares,
     running: Option<Running>,
     backlog: Backlog,
+    space: Space,
     timer: Option<Timer>,
     hosting: Hosting,
     /// The version that it had when it last asked for a read of its key.
@@ -107,15 +126,20 @@ impl Slot {
             shares: Shares::default(),
             running: None,
             backlog: Backlog::default(),
+            space: Space::default(),
             timer: None,
             hosting: Hosting::default(),
             refresh_of: None,
         });
-        let is_queued = AtomicBool::new(false);
+        let id = SlotId {
+            name_hash: crc32c::crc32c(name.to_string().as_bytes()),
+            random: seed as u32,
+        };
         let slot = Arc::new(Self {
             name,
-            number: seed,
-            is_queued,
+            id,
+            is_step_queued: AtomicBool::new(false),
+            is_stream_queued: AtomicBool::new(false),
             context,
             routes,
             state,
@@ -137,19 +161,48 @@ impl Slot {
         &self.name
     }
 
-    pub fn number(&self) -> u64 {
-        self.number
+    pub fn id(&self) -> SlotId {
+        self.id
+    }
+
+    /// Those of its shard.
+    pub fn timers(&self) -> &Arc<Timers> {
+        (self.context).timers_of(self.id.shard(self.context.config().shards))
     }
 
     /// The cluster as this partition sees it now.
     pub fn cluster(&self) -> ClusterSnapshot {
-        self.context.snapshot_for(self.number)
+        self.context.snapshot_for(self.id)
     }
 
     /// Steps a slot that was woken.
     pub fn step(self: &Arc<Self>) {
-        self.is_queued.swap(false, Ordering::AcqRel);
+        self.is_step_queued.swap(false, Ordering::AcqRel);
         Visit::run(self, |visit| visit.drain_backlog());
+    }
+
+    /// Has it [stream](Self::stream) soon, as its log has grown, is durable further, or can be pushed.
+    pub fn wake_stream(self: &Arc<Self>) {
+        if !self.is_stream_queued.swap(true, Ordering::AcqRel) {
+            self.context.driver().schedule(Task::Stream(self.clone()));
+        }
+    }
+
+    /// Pushes, acknowledges and commits. Only a replica that is not steady takes a whole step for that.
+    pub fn stream(self: &Arc<Self>) {
+        self.is_stream_queued.swap(false, Ordering::AcqRel);
+        Visit::stream_or_step(self, self.lock(), |_| {});
+    }
+
+    /// The same, for a thread that is not the pool's, which leaves any step to the pool. Returns
+    /// false, and does nothing, if the slot is locked.
+    pub fn try_stream(self: &Arc<Self>) -> bool {
+        let Some(state) = self.state.try_lock() else {
+            return false;
+        };
+        self.is_stream_queued.swap(false, Ordering::AcqRel);
+        Visit::stream_or_wake(self, state);
+        true
     }
 
     /// Queues an edit, which is only for the partition `log_id` and the version `as_of`, if they
@@ -160,7 +213,7 @@ impl Slot {
         as_of: Option<Version>,
         edit: Edit,
     ) -> Ticket<()> {
-        let (promise, ticket) = Ticket::promised(self.context.timers());
+        let (promise, ticket) = Ticket::promised(self.timers());
         let mut state = self.lock();
         if state.is_closed {
             promise.resolve(Err(Cause::Closed.into()));
@@ -173,7 +226,14 @@ impl Slot {
     }
 
     pub(super) fn deliver(self: &Arc<Self>, from: NodeId, link: LinkId, message: Message) {
-        Visit::run(self, |visit| visit.deliver(from, link, message));
+        match message.body {
+            Body::Push(_) | Body::Ack(_) => {
+                Visit::stream_or_step(self, self.lock(), |visit| {
+                    visit.deliver(from, link, message)
+                });
+            }
+            _ => Visit::run(self, |visit| visit.deliver(from, link, message)),
+        }
     }
 
     /// Takes in what the partition's key held at `version`.
@@ -237,6 +297,10 @@ impl Slot {
         self.clone().into()
     }
 
+    fn stream_waker(self: &Arc<Self>) -> Waker {
+        Arc::new(StreamWaker(self.clone())).into()
+    }
+
     pub(super) fn close(self: &Arc<Self>) {
         let mut answers = Answers::default();
         let mut state = self.lock();
@@ -246,21 +310,30 @@ impl Slot {
         state.watchers.collect(None, &mut answers);
         state.attach(None, self);
         (state.running, state.backlog, state.shares, state.read_ahead) = Default::default();
-        state.repairs = Repairs::default();
+        (state.repairs, state.space) = Default::default();
         drop(state);
         answers.give();
     }
 }
 
 impl State {
+    /// Ready with how many bytes the log can take with no call to the file system, which are at least
+    /// `size`. Otherwise the space is being made, and a step follows.
+    pub fn poll_space(&mut self, size: usize, slot: &Arc<Slot>) -> Poll<usize> {
+        match &self.log {
+            Some(log) => self.space.poll(log, size, slot),
+            None => Poll::Ready(usize::MAX),
+        }
+    }
+
     fn attach(&mut self, log: Option<ReplicaLog>, slot: &Arc<Slot>) {
         // The log holds the slot's waker, and the slot the log.
         if let Some(former) = &self.log {
-            former.watch(Waker::noop().clone());
+            former.watch(Waker::noop().clone(), Waker::noop().clone());
             former.allow_shedding(Shedding::Nothing, Tombstones::Keep);
         }
         if let Some(log) = &log {
-            log.watch(slot.waker());
+            log.watch(slot.stream_waker(), slot.waker());
         }
         self.disk = log.as_ref().map(|log| log.disk_id());
         self.log = log;
@@ -303,9 +376,17 @@ impl Wake for Slot {
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
-        if !self.is_queued.swap(true, Ordering::AcqRel) {
+        if !self.is_step_queued.swap(true, Ordering::AcqRel) {
             self.context.driver().schedule(Task::Step(self.clone()));
         }
+    }
+}
+
+struct StreamWaker(Arc<Slot>);
+
+impl Wake for StreamWaker {
+    fn wake(self: Arc<Self>) {
+        self.0.wake_stream();
     }
 }
 

@@ -14,7 +14,7 @@ use strandline_engine::{Epoch, Offset};
 use self::ages::Ages;
 use self::confirmation::Evidence;
 use self::handover::Handover;
-use self::stream::Stream;
+use self::stream::{Source, Stream};
 use super::action::Action;
 use super::fitness::Illness;
 use super::handshake::{self, Answer, Offer};
@@ -185,7 +185,7 @@ impl Leader {
     }
 
     pub(super) fn handle_ack(&mut self, from: NodeId, end: Offset, turn: &mut Turn) {
-        let stream = self.stream(from);
+        let stream = self.stream_to(from);
         if stream.is_some_and(|stream| stream.handle_ack(end).is_err())
             && let Some(channel) = self.forget(from, turn.now)
         {
@@ -194,18 +194,18 @@ impl Leader {
     }
 
     pub(super) fn handle_trimmed(&mut self, from: NodeId, start: Offset) {
-        if let Some(stream) = self.stream(from) {
+        if let Some(stream) = self.stream_to(from) {
             stream.start = start;
         }
     }
 
     pub(super) fn handle_read_ahead(&mut self, follower: NodeId, bytes: usize) {
-        if let Some(stream) = self.stream(follower) {
+        if let Some(stream) = self.stream_to(follower) {
             stream.warm_bytes = bytes.max(1);
         }
     }
 
-    fn stream(&mut self, follower: NodeId) -> Option<&mut Stream> {
+    fn stream_to(&mut self, follower: NodeId) -> Option<&mut Stream> {
         self.followers.get_mut(&follower)?.stream.as_mut()
     }
 
@@ -274,32 +274,74 @@ impl Leader {
         illness: Option<Illness>,
         turn: &mut Turn,
     ) -> Option<Edit> {
+        self.review_followers(record, turn);
+        // A restored store would have the absent replicas in sync, so it must not go unnoticed.
+        let may_commit =
+            record.isr.len() == record.replicas.len() || turn.cluster.is_proven(version);
+        let extent = self.commit(may_commit, record, log, turn);
+        self.push(extent, (log, Source::CacheOrSegment), turn);
+        let resignation = self.step_handover(record, extent, illness, turn);
+        (self.revise_isr(record, extent, turn))
+            .or_else(|| self.note_commit_end(record, log, turn))
+            .or(resignation)
+    }
+
+    /// Whether every replica is in sync and streamed to, and is to stay so under this leader.
+    pub(super) fn only_streams(&self, record: &PartitionRecord) -> bool {
+        let is_streaming = |it: &Progress| it.acked().is_some() && !it.is_ill;
+        record.is_confirmed()
+            && record.isr.len() == record.replicas.len()
+            && (record.successor.is_none() && record.target.is_none())
+            && self.takes_writes()
+            && self.followers.values().all(is_streaming)
+    }
+
+    /// In place of a step, while it [only streams](Self::only_streams). Returns false if a step has more to do.
+    pub(super) fn stream(
+        &mut self,
+        record: &PartitionRecord,
+        log: &dyn LogView,
+        turn: &mut Turn,
+    ) -> bool {
+        let extent = self.commit(true, record, log, turn);
+        self.followers.values().all(|it| it.stream.is_some())
+            && self.push(extent, (log, Source::Cache), turn)
+    }
+
+    /// Returns the log's extent, with the new high watermark.
+    fn commit(
+        &mut self,
+        may_commit: bool,
+        record: &PartitionRecord,
+        log: &dyn LogView,
+        turn: &mut Turn,
+    ) -> Extent {
         let mut extent = log.extent();
         self.ages
             .note(extent.end, turn.now, turn.settings.lag_limit);
-        self.review_followers(record, turn);
-
-        // A restored store would have the absent replicas in sync, so it must not go unnoticed.
-        let is_safe = record.isr.len() == record.replicas.len() || turn.cluster.is_proven(version);
         if let Some(committed) = self.committed(record, extent, turn)
-            && is_safe
+            && may_commit
             && committed > extent.high_watermark
         {
             extent.high_watermark = committed;
             turn.actions.push(Action::Commit(committed));
         }
+        extent
+    }
+
+    /// Returns false if a session has ended, or needs batches that are not to be had from that source.
+    fn push(&mut self, extent: Extent, log: (&dyn LogView, Source), turn: &mut Turn) -> bool {
+        let mut is_done = true;
         for (&node, progress) in &mut self.followers {
-            if let Some(stream) = &mut progress.stream
-                && stream.pump(node, extent, log, turn).is_err()
+            let pumped = (progress.stream.as_mut()).map(|it| it.pump(node, extent, log, turn));
+            is_done &= matches!(pumped, None | Some(Ok(true)));
+            if let Some(Err(_)) = pumped
                 && let Some(channel) = progress.forget(turn.now)
             {
                 turn.send(node, channel, Body::Close(Some(self.epoch)));
             }
         }
-        let resignation = self.step_handover(record, extent, illness, turn);
-        (self.revise_isr(record, extent, turn))
-            .or_else(|| self.note_commit_end(record, log, turn))
-            .or(resignation)
+        is_done
     }
 
     /// Lets a replica that restarts below min ISR prove its log complete without the others.

@@ -35,6 +35,14 @@ pub(super) struct Stream {
 /// The session cannot go on.
 pub(super) struct Broken;
 
+/// Where the batches of a push may come from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Source {
+    /// For a thread that must never wait for the disk.
+    Cache,
+    CacheOrSegment,
+}
+
 impl Stream {
     pub fn new(channel: Channel, offer: &Offer) -> Self {
         Self {
@@ -61,14 +69,15 @@ impl Stream {
         Ok(())
     }
 
-    /// Sends what the windows allow, durable here or not, so that the two syncs overlap.
+    /// Sends what the windows allow, durable here or not, so that the two syncs overlap. Returns false if
+    /// some of that is not to be had from `source`.
     pub fn pump(
         &mut self,
         to: NodeId,
         extent: Extent,
-        log: &dyn LogView,
+        (log, source): (&dyn LogView, Source),
         turn: &mut Turn,
-    ) -> Result<(), Broken> {
+    ) -> Result<bool, Broken> {
         let window = turn.settings.partition_window_bytes;
         let mut room = None;
         while self.sent < extent.end && self.in_flight_bytes < window {
@@ -78,16 +87,17 @@ impl Stream {
                 break;
             }
             let from = self.sent.max(extent.start);
-            let at_hand = match self.warm_bytes {
-                0 if log.is_warm(from) => PUSH_BYTES_MAX,
-                0 => {
+            let max_bytes = PUSH_BYTES_MAX.min(window - self.in_flight_bytes).min(*room);
+            let chunk = match (log.read_cached(from, max_bytes), self.warm_bytes) {
+                (Some(chunk), _) => chunk,
+                (None, _) if source == Source::Cache => return Ok(false),
+                (None, 0) if log.is_warm(from) => log.read(from, max_bytes).ok_or(Broken)?,
+                (None, 0) => {
                     turn.actions.push(Action::ReadAhead { follower: to, from });
                     break;
                 }
-                bytes => bytes.min(PUSH_BYTES_MAX),
+                (None, warm_bytes) => log.read(from, max_bytes.min(warm_bytes)).ok_or(Broken)?,
             };
-            let max_bytes = at_hand.min(window - self.in_flight_bytes).min(*room);
-            let chunk = log.read(from, max_bytes).ok_or(Broken)?;
             self.warm_bytes = self.warm_bytes.saturating_sub(chunk.batches.len());
             let deleted_meanwhile = self.sent < extent.start && chunk.base > self.sent;
             if deleted_meanwhile {
@@ -102,7 +112,7 @@ impl Stream {
         if self.told != self.news(extent) {
             self.push(to, Bytes::new(), self.sent, extent, turn);
         }
-        Ok(())
+        Ok(true)
     }
 
     fn news(&self, extent: Extent) -> (Offset, Offset) {

@@ -9,6 +9,8 @@ use crate::protocol::turn::Turn;
 #[derive(Default)]
 pub(super) struct Disk {
     pub running: Option<DiskOp>,
+    /// Since when an append has been waiting for its space, which goes on beside any operation.
+    pub reserving_since: Option<Duration>,
     started_at: Duration,
     backoff: Backoff,
 }
@@ -18,9 +20,10 @@ impl Disk {
         self.running.is_none() && turn.is_due(self.backoff.rest_until())
     }
 
-    /// When the operation under way began.
+    /// When the oldest work that is under way began.
     pub fn busy_since(&self) -> Option<Duration> {
-        self.running.as_ref().map(|_| self.started_at)
+        let running_since = self.running.as_ref().map(|_| self.started_at);
+        running_since.into_iter().chain(self.reserving_since).min()
     }
 
     /// Starts `op` if the disk is free. If not, a later step will ask again.

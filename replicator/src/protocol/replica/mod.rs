@@ -34,7 +34,8 @@ use crate::store::Version;
 /// The protocol for one partition on one node, whether or not that node keeps a copy.
 ///
 /// After each `handle_*` call, carry out the turn's actions and call [`step`](Self::step) before
-/// any other. Step too whenever the log or the cluster has changed, and at the deadline.
+/// any other. Step too whenever the log or the cluster has changed, and at the deadline. After a push,
+/// an acknowledgement, an append or a sync, [`stream`](Self::stream) may do in its place.
 pub struct Replica {
     ledger: Ledger,
     repair: Repair,
@@ -53,6 +54,8 @@ pub struct Replica {
     adrift_since: Option<Duration>,
     /// Whether the latest step found it [fenced](Self::is_fenced).
     was_fenced: bool,
+    /// Whether the latest step found nothing to do but stream.
+    is_steady: bool,
     expiry: Expiry,
 }
 
@@ -89,6 +92,7 @@ impl Replica {
             fitness: Fitness::default(),
             adrift_since: None,
             was_fenced: false,
+            is_steady: false,
             expiry: Expiry::default(),
         }
     }
@@ -288,6 +292,11 @@ impl Replica {
         }
     }
 
+    /// Since when an append has been waiting for its space, if one is.
+    pub fn handle_reserving(&mut self, since: Option<Duration>) {
+        self.disk.reserving_since = since;
+    }
+
     /// The disk had no room for an append of this size, or cannot be written.
     pub fn handle_disk_refused(&mut self, bytes: usize) {
         self.fitness.handle_refused(bytes);
@@ -318,6 +327,27 @@ impl Replica {
             return Err(Refusal::Superseded);
         }
         self.ledger.propose(edit, turn)
+    }
+
+    /// Whether [`stream`](Self::stream) may stand in for a step.
+    pub fn is_steady(&self) -> bool {
+        self.is_steady
+    }
+
+    /// Does just the part of a step that pushes, acknowledges and commits, and asks for a whole one
+    /// within a tick. Returns false if a whole step is needed now.
+    pub fn stream(&mut self, turn: &mut Turn) -> bool {
+        self.is_steady &= !self.is_outdated() && !turn.cluster.is_cut_off();
+        self.is_steady = self.is_steady
+            && match (&mut self.role, &self.ledger.record, turn.log) {
+                (Role::Leading(leader), Some(record), Some(log)) => {
+                    leader.stream(record, log, turn)
+                }
+                (Role::Following(follower), _, Some(log)) => follower.stream(log, turn),
+                _ => false,
+            };
+        turn.is_due(turn.now + turn.settings.tick_interval());
+        self.is_steady
     }
 
     /// Does whatever the record, the log, the cluster and the time now call for.
@@ -367,7 +397,9 @@ impl Replica {
         let is_settled = matches!(self.standing, Standing::Trusted | Standing::NotReplica)
             && self.disk.running.is_none();
         let settled = record.as_deref().filter(|_| is_settled);
-        if let Some(edit) = edit.or_else(|| clear_stranded(settled?, turn))
+        let edit = edit.or_else(|| clear_stranded(settled?, turn));
+        let wants_nothing = is_settled && edit.is_none();
+        if let Some(edit) = edit
             && !is_superseded(turn)
             && self.ledger.is_ready(turn)
             && self.ledger.propose(&edit, turn).is_ok()
@@ -378,6 +410,20 @@ impl Replica {
         self.review_fence(turn);
         let (role, leader) = (self.role(), self.role.leader());
         self.expiry.review(record.as_deref(), role, leader, turn);
+        self.is_steady = wants_nothing && self.only_streams(turn);
+    }
+
+    /// Whether no push, acknowledgement, append or sync can change anything but the streams.
+    fn only_streams(&self, turn: &Turn) -> bool {
+        let is_in_role = self.record().is_some_and(|record| match &self.role {
+            Role::Leading(leader) => self.offers.is_empty() && leader.only_streams(record),
+            Role::Following(follower) => follower.has_caught_up() && self.memory.knows_start,
+            Role::None | Role::Ascending(..) => false,
+        });
+        is_in_role
+            && !self.is_proposing()
+            && self.fitness.illness().is_none()
+            && self.serves_reads(turn.me.node, turn.now, turn.cluster, turn.settings)
     }
 
     fn review_fence(&mut self, turn: &mut Turn) {

@@ -25,7 +25,7 @@ trait Duplex: Read + Write {}
 impl<T: Read + Write> Duplex for T {}
 
 #[allow(deprecated, reason = "the provider that the nodes use")]
-fn client(trusted: &Authority, identity: Option<Identity>) -> Option<ClientConnection> {
+fn client(trusted: &Authority, identity: Option<&Identity>) -> Option<ClientConnection> {
     let certificate = |pem: &str| CertificateDer::from_pem_slice(pem.as_bytes()).unwrap();
     let mut roots = RootCertStore::empty();
     roots.add(certificate(&trusted.pem())).unwrap();
@@ -38,7 +38,7 @@ fn client(trusted: &Authority, identity: Option<Identity>) -> Option<ClientConne
         Some(Identity { chain_pem, key_pem }) => {
             let key = PrivateKeyDer::from_pem_slice(key_pem.as_bytes()).unwrap();
             config
-                .with_client_auth_cert(vec![certificate(&chain_pem)], key)
+                .with_client_auth_cert(vec![certificate(chain_pem)], key)
                 .unwrap()
         }
     };
@@ -60,42 +60,44 @@ fn pass(from: &mut dyn Duplex, to: &mut dyn Duplex) -> io::Result<Vec<u8>> {
     }
 }
 
-/// Carries the stranger's next connection, until `is_done` or the guarded node ends it. Gives what
-/// that node said, and how it ended.
+/// Carries the connections of the stranger's next link, until `is_done` or the guarded node ends the
+/// first. Gives what that node said on each, and how it ended.
 fn tunnel(
     entrance: &TcpListener,
     exit: &str,
-    session: Option<ClientConnection>,
+    session: impl Fn() -> Option<ClientConnection>,
     is_done: impl Fn() -> bool,
-) -> (Vec<u8>, Option<String>) {
-    let (mut near, mut far) = (
-        entrance.accept().unwrap().0,
-        TcpStream::connect(exit).unwrap(),
-    );
-    let session = session.map(|mut session| {
-        session.complete_io(&mut far).unwrap();
-        session
+) -> ([Vec<u8>; 2], Option<String>) {
+    let mut pipes = [(); 2].map(|()| {
+        let (near, mut far) = (
+            entrance.accept().unwrap().0,
+            TcpStream::connect(exit).unwrap(),
+        );
+        let session = session().map(|mut session| {
+            session.complete_io(&mut far).unwrap();
+            session
+        });
+        for socket in [&near, &far] {
+            (socket.set_read_timeout(Some(Duration::from_millis(1)))).unwrap();
+        }
+        let far: Box<dyn Duplex> = match session {
+            Some(session) => Box::new(StreamOwned::new(session, far)),
+            None => Box::new(far),
+        };
+        (near, far, Vec::new())
     });
-    for socket in [&near, &far] {
-        socket
-            .set_read_timeout(Some(Duration::from_millis(1)))
-            .unwrap();
-    }
-    let mut far: Box<dyn Duplex> = match session {
-        Some(session) => Box::new(StreamOwned::new(session, far)),
-        None => Box::new(far),
-    };
-    let mut said = Vec::new();
     let end = eventually("the tunnel to end", || {
-        // The stranger may hang up first, on hearing an alert.
-        _ = pass(&mut near, &mut *far);
-        match pass(&mut *far, &mut near) {
-            Ok(more) => said.extend(more),
-            Err(error) => return Some(Some(error.to_string())),
+        for (near, far, said) in &mut pipes {
+            // The stranger may hang up first, on hearing an alert.
+            _ = pass(near, &mut **far);
+            match pass(&mut **far, near) {
+                Ok(more) => said.extend(more),
+                Err(error) => return Some(Some(error.to_string())),
+            }
         }
         is_done().then_some(None)
     });
-    (said, end)
+    (pipes.map(|(.., said)| said), end)
 }
 
 #[test]
@@ -112,7 +114,7 @@ fn only_a_certificate_from_the_authority_lets_a_peer_read_or_write() {
             .listen(exit)
             .advertise(advertised)
     });
-    cluster.start(STRANGER);
+    cluster.start_with(STRANGER, |builder| builder.threads(1));
 
     // Each leads a partition, with one record for the other to copy.
     let names = [
@@ -151,20 +153,24 @@ fn only_a_certificate_from_the_authority_lets_a_peer_read_or_write() {
         (Some(Authority::new().issue(&["127.0.0.1"])), "UnknownCA"),
         (Some(expired), "CertificateExpired"),
     ] {
-        let (said, end) = tunnel(&entrance, &exit, client(&authority, identity), || false);
+        let session = || client(&authority, identity.as_ref());
+        let (said, end) = tunnel(&entrance, &exit, session, || false);
         assert!(end.as_ref().unwrap().contains(alert), "{end:?}");
-        assert_eq!(said, b"");
+        assert_eq!(said.concat(), b"");
         assert!(!has_read() && !has_written());
     }
-    let (said, _) = tunnel(&entrance, &exit, None, || false);
+    let (said, _) = tunnel(&entrance, &exit, || None, || false);
     assert!(
-        matches!(said[..], [0x15, _, _, _, _, _, _]),
+        said.iter()
+            .all(|it| matches!(it[..], [] | [0x15, _, _, _, _, _, _]))
+            && !said.concat().is_empty(),
         "more than an alert: {said:?}"
     );
     assert!(!has_read() && !has_written());
 
-    let good = client(&authority, Some(authority.issue(&["127.0.0.1"])));
+    let identity = authority.issue(&["127.0.0.1"]);
+    let good = || client(&authority, Some(&identity));
     let (said, end) = tunnel(&entrance, &exit, good, || has_read() && has_written());
     assert_eq!(end, None);
-    assert!(said.windows(6).any(|bytes| bytes == b"secret"));
+    assert!(said.concat().windows(6).any(|bytes| bytes == b"secret"));
 }

@@ -112,9 +112,9 @@ impl Cluster {
             worked = true;
             for output in outputs {
                 match output {
-                    Output::Dial(link, to) => self.dial(node, link, to),
-                    Output::Send(link, frame) => self.send(node, link, Some(frame)),
-                    Output::HangUp(link) => self.send(node, link, None),
+                    Output::Dial(connection, to) => self.dial(node, connection, to),
+                    Output::Send(connection, frame) => self.send(node, connection, Some(frame)),
+                    Output::HangUp(connection) => self.send(node, connection, None),
                     Output::Store(request) => self.ask_store(node, request),
                 }
             }

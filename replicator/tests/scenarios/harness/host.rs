@@ -215,8 +215,15 @@ impl Cluster {
         self.process(node).is_paused = true;
     }
 
-    /// It takes appends and answers heartbeats, but no sync or cut finishes.
+    /// It takes small appends and answers heartbeats, but no sync or cut finishes.
     pub fn stall_disk(&mut self, node: NodeId) {
+        if let Some(log) = self.hosts[&node]
+            .log()
+            .filter(|log| log.reserved_bytes() == 0)
+        {
+            let mut space = log.reserve(1);
+            while space.try_take().is_none() && self.engine(node).step_upkeep(self.now) {}
+        }
         self.process(node).is_disk_stalled = true;
     }
 

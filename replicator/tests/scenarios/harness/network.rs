@@ -6,8 +6,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use strandline_engine::Bounds;
 use strandline_replicator::NodeId;
-use strandline_replicator::sim::protocol::{Answer, Body, LinkId, Message, Offer, SessionId};
-use strandline_replicator::sim::{Frame, decode_frame};
+use strandline_replicator::sim::protocol::{Answer, Body, Message, Offer, SessionId};
+use strandline_replicator::sim::{ConnectionId, Frame, decode_frame};
 
 use super::cluster::Cluster;
 use super::notation::show_pair;
@@ -17,7 +17,7 @@ use super::notation::show_pair;
 struct End {
     node: NodeId,
     run: u64,
-    link: LinkId,
+    connection: ConnectionId,
 }
 
 struct Packet {
@@ -122,22 +122,26 @@ impl Network {
 }
 
 impl Cluster {
-    fn end(&self, node: NodeId, link: LinkId) -> End {
+    fn end(&self, node: NodeId, connection: ConnectionId) -> End {
         let run = self.hosts[&node].runs;
-        End { node, run, link }
+        End {
+            node,
+            run,
+            connection,
+        }
     }
 
-    pub(super) fn dial(&mut self, from: NodeId, link: LinkId, to: NodeId) {
+    pub(super) fn dial(&mut self, from: NodeId, connection: ConnectionId, to: NodeId) {
         if !self.running().contains(&to) || !self.network.is_open(from, to) {
-            return self.process(from).node.disconnected(link);
+            return self.process(from).node.disconnected(connection);
         }
         let accepted = self.process(to).node.accept();
-        let (near, far) = (self.end(from, link), self.end(to, accepted));
+        let (near, far) = (self.end(from, connection), self.end(to, accepted));
         self.network.wires.extend([(near, far), (far, near)]);
     }
 
-    pub(super) fn send(&mut self, node: NodeId, link: LinkId, frame: Option<Bytes>) {
-        let from = self.end(node, link);
+    pub(super) fn send(&mut self, node: NodeId, connection: ConnectionId, frame: Option<Bytes>) {
+        let from = self.end(node, connection);
         let to = self.network.wires.get(&from).copied();
         if let Some((to, message)) = to.zip(message_in(frame.as_ref())) {
             if let Body::Answer(answer) = message.body {
@@ -171,8 +175,8 @@ impl Cluster {
             delivered = true;
             match frame {
                 _ if to.run != self.hosts[&node].runs => {}
-                Some(frame) => self.process(node).node.receive(to.link, &frame),
-                None => self.process(node).node.disconnected(to.link),
+                Some(frame) => self.process(node).node.receive(to.connection, &frame),
+                None => self.process(node).node.disconnected(to.connection),
             }
         }
         delivered
@@ -239,7 +243,7 @@ impl Cluster {
         let (frame, mut bytes) = (Frame::Message(message), Vec::new());
         let batches = frame.encode(&mut bytes);
         bytes.extend_from_slice(batches);
-        self.process(to).node.receive(end.link, &bytes);
+        self.process(to).node.receive(end.connection, &bytes);
         self.work(to);
     }
 
