@@ -32,7 +32,7 @@ const FIGURES: [Figure; 10] = [
     ("/device/limit_megabytes_per_second", "device MB/s", rounded),
 ];
 /// The settings in which two runs must agree for their figures to compare hosts or builds.
-const SETTINGS: [&str; 11] = [
+const SETTINGS: [&str; 13] = [
     "record_bytes",
     "partitions",
     "replicas",
@@ -44,6 +44,8 @@ const SETTINGS: [&str; 11] = [
     "readers",
     "retention_bytes",
     "catch_up",
+    "warm_up_seconds",
+    "max_p99_us",
 ];
 /// No true figure is greater.
 const FIGURE_MAX: f64 = 1e15;
@@ -83,19 +85,20 @@ impl Baseline {
         let file = path.display().to_string();
         let complaint = format!("cannot use {file} as a baseline");
         let read = || {
-            Self::of(
-                file,
-                serde_json::from_reader(BufReader::new(File::open(path)?))?,
-            )
+            let json = serde_json::from_reader(BufReader::new(File::open(path)?));
+            let expected = "it is not whole JSON, in UTF-8 with no byte order mark";
+            Self::of(file, json.context(expected)?)
         };
         read().context(complaint)
     }
 
     fn of(file: String, json: Value) -> Result<Self> {
-        let runs = match json {
+        let mut runs = match json {
             Value::Array(runs) => runs,
             run => vec![run],
         };
+        // A run that was not made has only a verdict.
+        runs.retain(|run| run.as_object().is_none_or(|it| !it.keys().eq(["verdict"])));
         ensure!(!runs.is_empty(), "it holds no run");
         for field in [RECORDS_PER_SECOND, P99, "/setup/partitions"] {
             ensure!(
@@ -177,7 +180,7 @@ fn caveats(old: &Value, new: &Value) -> Vec<String> {
     };
     // An earlier release lacks some settings, and ran with each of them off.
     let setting = |run: &Value, key| match &run["setup"][key] {
-        Value::Bool(false) => Value::Null,
+        value if *value == false || *value == 0.0 => Value::Null,
         value => value.clone(),
     };
     let show = |value: &Value| match value {

@@ -23,7 +23,7 @@ pub struct Sent {
     pub records: u64,
 }
 
-/// What arrives during the warm-up counts only in [`arrived`](Self::arrived) and in snapshots.
+/// What arrives during the warm-up, or is due in it, counts only in [`arrived`](Self::arrived) and in snapshots.
 pub struct Meter {
     schedule: Option<Schedule>,
     warm_up: Duration,
@@ -95,19 +95,22 @@ impl Meter {
         self.longest_gap = self.longest_gap.max(gap);
         self.last_arrival = self.last_arrival.max(now);
         let slice = (now.checked_sub(self.warm_up)).map(|time| self.slice_at(time));
-        let mut note = |latency, records| {
+        let warm_up = self.warm_up;
+        let mut note = |latency, records, is_counted| {
             self.all.record(latency, records);
-            if let Some(index) = slice {
+            if let Some(index) = slice.filter(|_| is_counted) {
                 self.slices[index].record(latency, records);
             }
         };
         let latency = now.saturating_sub(sent.at);
         match self.schedule {
-            None => note(latency, sent.records),
+            None => note(latency, sent.records, true),
             Some(schedule) => {
                 let spacing = schedule.due(1);
                 for place in 0..sent.records as u32 {
-                    note(latency.saturating_sub(spacing * place), 1);
+                    // The warm-up's backlog would pass for a rate above the target.
+                    let is_counted = sent.at + spacing * place >= warm_up;
+                    note(latency.saturating_sub(spacing * place), 1, is_counted);
                 }
             }
         }
@@ -238,6 +241,15 @@ mod tests {
             assert_eq!(whole.latency_us.unwrap().max / 1_000_000, 6);
             assert!(meter.snapshot(seconds(16)).since(&end).latency_us.is_none());
         }
+    }
+
+    #[test]
+    fn the_warm_ups_backlog_is_not_measured_however_late_it_arrives() {
+        let seconds = Duration::from_secs;
+        let mut meter = Meter::new(Some(Schedule { rate: 1 }), seconds(10), None);
+        let (at, records) = (seconds(4), 8);
+        meter.record(Sent { at, records }, seconds(12));
+        assert_eq!((meter.arrived(), meter.latencies().count()), (8, 2));
     }
 
     #[test]

@@ -195,7 +195,7 @@ impl Outcome {
                 target: schedule.rate,
                 reached: appended.records_per_second,
                 unsent_records: due.saturating_sub(totals.records),
-                ended_on_time: schedule.is_kept(totals.records, totals.elapsed),
+                ended_on_time: schedule.is_kept(totals.records, totals.elapsed, load.plan.warm_up),
             }
         };
         let stall = |flow: &Flow| Duration::from_micros(flow.longest_stall_us);

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use strandline_engine::{Durability, IoMode};
 use strandline_replicator::Acks;
 
@@ -70,6 +70,12 @@ pub struct Nodes {
     pub probes: bool,
 }
 
+/// As wrong usage, which has an exit code of its own.
+fn forbid(is_so: bool, why: &str) -> Result<(), clap::Error> {
+    let error = || clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, format!("{why}\n"));
+    is_so.then(error).map_or(Ok(()), Err)
+}
+
 impl Plan {
     /// One for each record size and partition count.
     pub fn all(options: &Options, file: &Workload) -> Result<Vec<Self>> {
@@ -81,18 +87,18 @@ impl Plan {
         let counts = (options.partitions.clone()).unwrap_or(vec![file.partitions.unwrap_or(1)]);
         let finds_rate = options.find_rate || (file.finds_rate && options.rate.is_none());
         let is_single = sizes.len() * counts.len() == 1 && !finds_rate;
-        ensure!(
-            is_single || options.topic.is_none(),
-            "--topic keeps the topic of one run, and a list or a search makes several"
-        );
+        forbid(
+            !is_single && options.topic.is_some(),
+            "--topic keeps the topic of one run, and a list or a search makes several",
+        )?;
         let catch_up = match options.backlog.or(file.backlog_bytes) {
             Some(bytes) => Some(Start::AfterBytes(bytes)),
             None => options.catch_up.then_some(Start::Halfway),
         };
-        ensure!(
-            catch_up.is_none() || !finds_rate,
-            "the highest rate cannot be found while a reader catches up; give a --rate"
-        );
+        forbid(
+            catch_up.is_some() && finds_rate,
+            "the highest rate cannot be found while a reader catches up; give a --rate",
+        )?;
         let target = match &options.bootstrap_server {
             Some(servers) => Target::Brokers {
                 servers: servers.clone(),

@@ -1,10 +1,12 @@
 //! The outcomes of one command: a single run, or one for each combination in its lists.
 
 use anyhow::Result;
+use serde::Serialize;
 
 use super::outcome::Outcome;
 use super::plan::Plan;
 use super::progress;
+use super::verdict::Verdict;
 use crate::interrupt;
 
 pub struct Results {
@@ -13,6 +15,14 @@ pub struct Results {
     planned: usize,
     /// Why the runs after these were not made.
     stopped_by: Option<String>,
+}
+
+/// Of a list in JSON. Without those that were not made, every run in it might seem to have passed.
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Entry<'a> {
+    Made(&'a Outcome),
+    NotMade { verdict: Verdict },
 }
 
 impl Results {
@@ -99,7 +109,15 @@ impl Results {
     pub fn json(&self) -> Result<String> {
         let text = match self.only() {
             Some(outcome) => serde_json::to_string_pretty(outcome)?,
-            None => serde_json::to_string_pretty(&self.outcomes)?,
+            None => {
+                let made = self.outcomes.iter().map(Entry::Made);
+                let not_made = (self.stopped_by.iter()).flat_map(|cause| {
+                    (self.outcomes.len()..self.planned).map(|_| Entry::NotMade {
+                        verdict: Verdict::not_made(cause),
+                    })
+                });
+                serde_json::to_string_pretty(&Vec::from_iter(made.chain(not_made)))?
+            }
         };
         Ok(text + "\n")
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 const NANOS_PER_SECOND: u128 = 1_000_000_000;
-/// A run that ends no later than this, or than a fiftieth of its length, has kept its rate.
+/// A run that ends no later than this, or than a fiftieth of its measured part, has kept its rate.
 const LATENESS_ALLOWED: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy)]
@@ -30,9 +30,9 @@ impl Schedule {
     }
 
     /// Whether having `records` acknowledged at `time` is keeping up.
-    pub fn is_kept(self, records: u64, time: Duration) -> bool {
+    pub fn is_kept(self, records: u64, time: Duration, warm_up: Duration) -> bool {
         let length = self.due(records);
-        time <= length + LATENESS_ALLOWED.max(length / 50)
+        time <= length + LATENESS_ALLOWED.max(length.saturating_sub(warm_up) / 50)
     }
 }
 
@@ -55,9 +55,11 @@ mod tests {
     #[test]
     fn a_run_may_end_a_little_late() {
         let is_kept = |records, millis| {
-            Schedule { rate: 1000 }.is_kept(records, Duration::from_millis(millis))
+            Schedule { rate: 1000 }.is_kept(records, Duration::from_millis(millis), Duration::ZERO)
         };
         assert!(is_kept(1000, 1100) && !is_kept(1000, 1101));
         assert!(is_kept(60_000, 61_200) && !is_kept(60_000, 61_201));
+        let (late, warm_up) = (Duration::from_millis(60_101), Duration::from_secs(55));
+        assert!(!Schedule { rate: 1000 }.is_kept(60_000, late, warm_up));
     }
 }

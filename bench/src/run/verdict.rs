@@ -110,6 +110,9 @@ impl Verdict {
                 );
             }
             (None, Some(_)) => verdict.fail(Kind::P99, "no latency was measured".to_owned()),
+            (None, None) if verdict.passed && facts.pace.is_some() => {
+                verdict.fail(Kind::Rate, "no record was measured".to_owned());
+            }
             _ => {}
         }
         // The writers' stall is the readers' too, so only the first is named.
@@ -120,6 +123,14 @@ impl Verdict {
             verdict.fail(Kind::Stall, message);
         }
         verdict
+    }
+
+    pub fn not_made(cause: &str) -> Self {
+        let (kind, message) = (Kind::CutShort, format!("{cause}, so the run was not made"));
+        Self {
+            passed: false,
+            failures: vec![Failure { kind, message }],
+        }
     }
 
     pub fn cut_short(&mut self, cause: &str) {
@@ -207,6 +218,15 @@ mod tests {
         assert_eq!(failures(|it| it.reader_stall += MS), [Kind::Stall]);
         assert_eq!(failures(|it| it.cut_short = Some("")), [Kind::CutShort]);
         assert_eq!(failures(|it| it.difference = Some("")), [Kind::Records]);
+    }
+
+    #[test]
+    fn a_run_that_measured_nothing_fails_with_no_bound_too() {
+        let facts = Facts {
+            pace: Some(ON_TIME),
+            ..Facts::default()
+        };
+        assert!(!Verdict::of(facts, Limits::new(None, None, true)).passed());
     }
 
     #[test]

@@ -7,9 +7,10 @@ use std::ops::RangeInclusive;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde_saphyr::UserMessageFormatter;
 
 use super::options::{Options, PARTITIONS_MAX, RATE_MAX, READERS_MAX, STORED_BYTES};
 use super::source::RECORD_BYTES_MAX;
@@ -65,7 +66,9 @@ struct Keys {
 impl Workload {
     pub fn read(path: &Path, options: &Options) -> Result<Self> {
         let read = || {
-            let mut keys: Keys = serde_saphyr::from_reader(File::open(path)?)?;
+            let keys = serde_saphyr::from_reader(File::open(path)?);
+            let mut keys: Keys =
+                keys.map_err(|it| anyhow!(it.render_with_formatter(&UserMessageFormatter)))?;
             keys.name.get_or_insert_with(|| path.display().to_string());
             // So that a flag can bring a file for a million topics within reach.
             if options.partitions.is_some() {

@@ -73,7 +73,7 @@ fn a_broker_is_loaded_on_a_topic_of_the_runs_own() {
     }
     assert_refused(
         &run("--partitions 1,2 --topic two"),
-        1,
+        2,
         "the topic of one run",
     );
     let args = "--retention-bytes 64k --backlog 1M --partitions 2 --rate 5k --seconds 0.1 --json";

@@ -222,6 +222,7 @@ fn bad_input_is_named_and_nothing_is_written() {
         ("--baseline huge --report huge", 1, "it is the baseline"),
         ("--workload absent", 1, "absent as a workload: No such file"),
         ("--readers 65", 2, "0..=64"),
+        ("--find-rate --catch-up", 2, "catch"),
         ("--topic kept", 2, "--topic"),
         (
             "--report absent/out.html",

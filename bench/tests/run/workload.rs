@@ -51,6 +51,11 @@ fn a_file_that_cannot_be_run_is_refused_with_the_cause() {
         ("500", "0\nconsumerBacklogSizeGB: 1", "give a --rate"),
     ] {
         fs::write(dir.path().join("w.yaml"), FILE.replace(from, to)).unwrap();
-        assert_refused(&run_unsynced(dir.path(), "--workload w.yaml"), 1, complaint);
+        let code = if complaint.contains("--rate") { 2 } else { 1 };
+        assert_refused(
+            &run_unsynced(dir.path(), "--workload w.yaml"),
+            code,
+            complaint,
+        );
     }
 }
