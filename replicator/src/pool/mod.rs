@@ -4,6 +4,7 @@ mod dispatch;
 mod lease;
 mod mailbox;
 mod start;
+mod swap_queue;
 mod tasks;
 mod watch;
 mod worker;

@@ -12,11 +12,11 @@ use crossbeam_channel::{Receiver, RecvTimeoutError, TryRecvError, select_biased}
 
 use super::dispatch::{Dispatch, Reads};
 use super::mailbox::Job;
+use super::swap_queue::SwapQueue;
 use crate::node::{Connection, Node};
 use crate::store::{MetadataStore, StoreError, Swap};
 use crate::transport::Stream;
 
-const SWAPS_PER_CALL: usize = 512;
 const ALARM_INTERVAL: Duration = Duration::from_secs(2);
 pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
@@ -93,13 +93,16 @@ impl BackgroundTasks {
         }
     }
 
-    /// Whatever was asked during one call goes in the next.
+    /// Whatever was asked during one call goes in the next, as far as it fits.
     pub fn swap(&self, inbox: &Receiver<Swap>) {
-        while let Some(first) = self.next(inbox) {
-            let swaps: Vec<_> = iter::once(first)
-                .chain(inbox.try_iter())
-                .take(SWAPS_PER_CALL)
-                .collect();
+        let mut queue = SwapQueue::default();
+        while self.is_running() {
+            if queue.is_empty() {
+                let Some(first) = self.next(inbox) else { break };
+                queue.push(first);
+            }
+            inbox.try_iter().for_each(|swap| queue.push(swap));
+            let swaps = queue.take_call();
             let results = self.store.compare_and_swap(&swaps).into_iter();
             let missing = iter::repeat(Err(StoreError::Unavailable("it gave no result".into())));
             for (swap, result) in swaps.iter().zip(results.chain(missing)) {

@@ -23,6 +23,7 @@ mod recovered;
 mod repair;
 mod replica;
 mod role;
+mod seating;
 mod settings;
 mod transition;
 mod turn;

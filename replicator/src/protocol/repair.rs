@@ -14,6 +14,7 @@ use super::history::Reach;
 use super::ids::{NodeId, Token};
 use super::mending::Mender;
 use super::record::{PartitionRecord, Remnant, Seat, Shortfall, Successor};
+use super::seating::{Seating, take_seat};
 use super::transition::Edit;
 use super::turn::Turn;
 use super::views::{Condition, LogView};
@@ -107,6 +108,7 @@ pub(super) struct Repair {
     is_ahead_of_record: bool,
     /// Until the log has been online in this run, its end is only its mark.
     has_opened: bool,
+    seating: Seating,
 }
 
 impl Repair {
@@ -117,6 +119,7 @@ impl Repair {
             confession: None,
             is_ahead_of_record: false,
             has_opened: false,
+            seating: Seating::default(),
         }
     }
 
@@ -259,10 +262,8 @@ impl Repair {
             if self.confession.is_none() {
                 return match seat {
                     Some(_) => Standing::Trusted.into(),
-                    None => {
-                        let seat = self.fresh_seat(turn);
-                        Verdict::preparing(Edit::TakeSeat { node, seat })
-                    }
+                    None if self.seating.must_wait(record, turn) => Standing::Preparing.into(),
+                    None => Verdict::preparing(take_seat(self.fresh_seat(turn), record, turn)),
                 };
             }
         }

@@ -41,6 +41,8 @@ pub enum Edit {
     Force { node: NodeId, epoch: Option<Epoch> },
     /// A replica that has never acknowledged anything takes its first token.
     TakeSeat { node: NodeId, seat: Seat },
+    /// The same, and it wins a new partition's first election, which saves a write.
+    TakeSeatAndLead { candidate: Leadership, seat: Seat },
     /// A replica that lost data voids its acknowledgements and its claim to lead.
     Distrust {
         node: NodeId,
@@ -77,7 +79,7 @@ pub enum Edit {
     },
     /// The leader ends a move whose new replicas are in sync.
     FinishMove { by: Leadership },
-    /// The leader gives way. It `leaves_isr` if it would hold up its successor's commits.
+    /// The leader gives way. It `leaves_isr` if it is stopping, or would hold up its successor's commits.
     Resign {
         by: Leadership,
         successor: Option<NodeId>,
@@ -150,6 +152,11 @@ pub fn transition(
         Edit::Nominate(node) => record.nominate(*node)?,
         Edit::Force { node, epoch } => record.force(*node, *epoch)?,
         Edit::TakeSeat { node, seat } => record.take_seat(*node, *seat)?,
+        Edit::TakeSeatAndLead { candidate, seat } => {
+            require(record.epoch.is_none(), Refusal::Outdated)?;
+            record.take_seat(candidate.node, *seat)?;
+            record.elect(*candidate, false)?;
+        }
         Edit::Distrust {
             node,
             seat,

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use strandline_engine::{Epoch, Isolation, Offset};
+use strandline_replicator::store::{MetadataStore, Version};
 use strandline_replicator::{Acks, Cause, Error, Refusal, Role};
 
 use crate::harness::{Cluster, batch, id, ids, spec};
@@ -169,4 +170,26 @@ fn a_replica_that_lacks_committed_records_leads_only_when_forced() {
     cluster.write(3, &["b"]);
     assert_eq!(cluster.read(1, 2), ["a", "b"]);
     cluster.assert_identical(&[1, 2, 3]);
+}
+
+#[test]
+fn a_creation_takes_four_writes_and_a_leaders_shutdown_two() {
+    let mut cluster = Cluster::new(3);
+    let mut watch = (cluster
+        .store
+        .watch("strandline/partitions/", Version::default()))
+    .unwrap();
+    let mut count_writes = || {
+        let mut count = 0;
+        while let new @ 1.. = watch.next(Duration::ZERO).unwrap().len() {
+            count += new;
+        }
+        count
+    };
+    cluster.create(spec(&[1, 2, 3]));
+    cluster.write(1, &["a"]);
+    assert_eq!(count_writes(), 4);
+    cluster.stop(1);
+    cluster.wait_to_lead(2, &[2, 3]);
+    assert_eq!(count_writes(), 2);
 }

@@ -161,6 +161,22 @@ fn min_isr_is_a_majority_and_never_more_than_the_replicas() {
 }
 
 #[test]
+fn only_the_first_election_can_share_a_write_with_a_seat() {
+    let lead = |node| Edit::TakeSeatAndLead {
+        candidate: run(node),
+        seat: seat(0),
+    };
+    let created = transition(None, &create(&[A, B], None)).unwrap().unwrap();
+    let seated = created.after([Edit::TakeSeat {
+        node: A,
+        seat: seat(0),
+    }]);
+    assert_eq!(created.after([lead(A)]), seated.after([elect(A)]));
+    assert_eq!(seated.refusal(lead(A)), Refusal::Outdated);
+    assert_eq!(created.after([lead(A)]).refusal(lead(B)), Refusal::Outdated);
+}
+
+#[test]
 fn a_replica_needs_a_seat_to_lead_and_takes_only_one() {
     let created = transition(None, &create(&[A, B], None)).unwrap().unwrap();
     assert_eq!(created.refusal(elect(A)), Refusal::NotEligible(A));
@@ -449,6 +465,10 @@ fn any_edit() -> impl Strategy<Value = Edit> {
         node().prop_map(Edit::ClearStranded),
         node().prop_map(|node| Edit::TakeSeat {
             node,
+            seat: seat(0)
+        }),
+        node().prop_map(|node| Edit::TakeSeatAndLead {
+            candidate: run(node),
             seat: seat(0)
         }),
         node().prop_map(|by| Edit::FinishMove { by: run(by) }),

@@ -1,5 +1,8 @@
-//! Many independent swaps in one request: an unconditional transaction holds one small
-//! conditional transaction for each.
+//! Many independent swaps in one request.
+//!
+//! A large batch is first tried as one transaction with every comparison, which writes all or
+//! nothing. Otherwise an unconditional transaction holds one small conditional transaction for
+//! each swap. That tells which of them conflict, and costs etcd twice the CPU time.
 
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -14,6 +17,15 @@ use crate::store::limits;
 const BATCH_SWAPS_MAX: usize = 127;
 /// etcd allows 1.5 MiB, measured after decoding. The rest is for framing.
 const BATCH_BYTES_MAX: usize = 1 << 20;
+/// For fewer swaps, the saving is not worth the risk of a second request.
+const ALL_OR_NOTHING_SWAPS_MIN: usize = 16;
+
+#[derive(Deserialize)]
+struct Verdict {
+    header: Header,
+    #[serde(default)]
+    succeeded: bool,
+}
 
 #[derive(Deserialize)]
 struct Reply {
@@ -56,11 +68,21 @@ pub(super) fn compare_and_swap(
 
     // The first failure ends the call: waiting out a time-out for every batch would take too long.
     let mut outcomes = Vec::with_capacity(valid.len());
-    let mut failed = Vec::new();
+    let (mut failed, mut expects_conflict) = (Vec::new(), false);
     while outcomes.len() < valid.len() && failed.is_empty() {
         let batch = first_batch(keyspace, &valid[outcomes.len()..]);
-        match send(gateway, keyspace, batch) {
-            Ok(answered) => outcomes.extend(answered),
+        let answered = match expects_conflict || batch.len() < ALL_OR_NOTHING_SWAPS_MIN {
+            true => send_each(gateway, keyspace, batch),
+            false => send_all_or_nothing(gateway, keyspace, batch)
+                .transpose()
+                .unwrap_or_else(|| send_each(gateway, keyspace, batch)),
+        };
+        match answered {
+            Ok(answered) => {
+                expects_conflict =
+                    (answered.iter()).any(|it| matches!(it, SwapOutcome::Conflict(_)));
+                outcomes.extend(answered);
+            }
             Err(error) => failed = vec![error; batch.len()],
         }
     }
@@ -90,7 +112,21 @@ fn first_batch<'a>(keyspace: &Keyspace, swaps: &'a [&'a Swap]) -> &'a [&'a Swap]
     &swaps[..fitting.count().max(1)]
 }
 
-fn send(
+/// `None` if a swap conflicts, and so nothing was written.
+fn send_all_or_nothing(
+    gateway: &Gateway,
+    keyspace: &Keyspace,
+    batch: &[&Swap],
+) -> Result<Option<Vec<SwapOutcome>>, StoreError> {
+    let each = |part: fn(&Keyspace, &Swap) -> Value| -> Value {
+        batch.iter().map(|swap| part(keyspace, swap)).collect()
+    };
+    let request = Value::from_iter([("compare", each(comparison)), ("success", each(write))]);
+    let Verdict { header, succeeded } = gateway.call_once("kv/txn", &request)?;
+    Ok(succeeded.then(|| vec![SwapOutcome::Applied(header.revision); batch.len()]))
+}
+
+fn send_each(
     gateway: &Gateway,
     keyspace: &Keyspace,
     batch: &[&Swap],
@@ -125,17 +161,24 @@ fn permission_check(keyspace: &Keyspace, swap: &Swap) -> Value {
 }
 
 fn operation(keyspace: &Keyspace, swap: &Swap) -> Value {
+    json!({ "request_txn": {
+        "compare": [comparison(keyspace, swap)],
+        "success": [write(keyspace, swap)],
+        "failure": [{ "request_range": { "key": encode(&keyspace.key(&swap.key)) } }],
+    }})
+}
+
+fn comparison(keyspace: &Keyspace, swap: &Swap) -> Value {
+    let (key, revision) = (keyspace.key(&swap.key), mod_revision(swap.expected));
+    json!({ "key": encode(&key), "target": "MOD", "mod_revision": revision.to_string() })
+}
+
+fn write(keyspace: &Keyspace, swap: &Swap) -> Value {
     let key = encode(&keyspace.key(&swap.key));
-    let write = match &swap.value {
+    match &swap.value {
         Some(value) => json!({ "request_put": { "key": key, "value": encode(value) } }),
         None => json!({ "request_delete_range": { "key": key } }),
-    };
-    let revision = mod_revision(swap.expected).to_string();
-    json!({ "request_txn": {
-        "compare": [{ "key": key, "target": "MOD", "mod_revision": revision }],
-        "success": [write],
-        "failure": [{ "request_range": { "key": key } }],
-    }})
+    }
 }
 
 /// An absent key has revision 0, and none has -1.
