@@ -250,6 +250,15 @@ impl Disk {
         self.sync(&self.open(dir, Access::Directory)?)
     }
 
+    /// Only for files that can be made again, as a failure may go unreported.
+    pub fn sync_file_system(&self, dir: &Path) -> Result<()> {
+        context(
+            "sync the file system of",
+            dir,
+            self.backend.sync_file_system(dir),
+        )
+    }
+
     /// Makes the path to `dir` durable, in case any of it is new.
     pub fn sync_ancestors(&self, dir: &Path) -> Result<()> {
         for parent in dir.ancestors().skip(1) {

@@ -63,4 +63,8 @@ impl<V: View> Backend for ReadOnly<V> {
     fn sync(&self, files: &[&dyn RawFile]) -> Vec<io::Result<()>> {
         files.iter().map(|_| refuse_change()).collect()
     }
+
+    fn sync_file_system(&self, _: &Path) -> io::Result<()> {
+        refuse_change()
+    }
 }

@@ -9,10 +9,14 @@ use crate::volume::manifest::Change;
 
 /// Blocks until the volume, which has begun closing, has finished all that it had accepted.
 pub(crate) fn close(volume: &Arc<Volume>) -> Result<()> {
-    volume.checkpoint_all()?;
+    Volume::finish_work(std::slice::from_ref(volume));
     let closing = Arc::clone(volume);
     volume.executors().block_on(async move {
-        export::last(Arc::clone(&closing)).await?;
+        // Side by side, as each mostly waits for the device.
+        let epochs = (closing.io().events()).spawn(export::last_epochs(Arc::clone(&closing)));
+        let checkpointed = closing.checkpoint_all().await;
+        checkpointed.and(epochs.await)?;
+        export::last_offsets(Arc::clone(&closing)).await?;
         // A log that failed in this run has bytes past its recovery point for recovery to judge.
         for log in closing.logs() {
             let state = log.state();

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use crate::epochs::Epochs;
 use crate::error::Result;
-use crate::fs::{Disk, KAFKA_LOCK, draft_of};
+use crate::fs::{Disk, File, KAFKA_LOCK, draft_of};
 use crate::ids::{Epoch, Offset, PartitionName};
 
 pub(crate) const HIGH_WATERMARKS: &str = "replication-offset-checkpoint";
@@ -136,17 +136,22 @@ pub(crate) fn format_epochs(epochs: &Epochs) -> String {
     )
 }
 
+pub(crate) fn holds(disk: &Disk, path: &Path, text: &str) -> bool {
+    let current = disk.read(path, text.len() as u64).ok().flatten();
+    current.as_deref() == Some(text.as_bytes())
+}
+
+/// Writes the file that is to be renamed to `path` once it is synced.
+pub(crate) fn write_draft(disk: &Disk, path: &Path, text: &str) -> Result<File> {
+    let draft = disk.create_anew(&draft_of(path))?;
+    draft.write(text.as_bytes(), 0).map(|()| draft)
+}
+
 /// Replaces each file whose text has changed. They share their syncs. Returns the directories
 /// that are left to sync.
 pub(crate) fn publish(disk: &Disk, mut files: Vec<(PathBuf, String)>) -> Result<Vec<PathBuf>> {
-    files.retain(|(path, text)| {
-        let current = disk.read(path, text.len() as u64).ok().flatten();
-        current.as_deref() != Some(text.as_bytes())
-    });
-    let drafts = files.iter().map(|(path, text)| {
-        let draft = disk.create_anew(&draft_of(path))?;
-        draft.write(text.as_bytes(), 0).map(|()| draft)
-    });
+    files.retain(|(path, text)| !holds(disk, path, text));
+    let drafts = (files.iter()).map(|(path, text)| write_draft(disk, path, text));
     for ((path, _), synced) in files.iter().zip(disk.sync_each(drafts)) {
         synced?;
         disk.rename(&draft_of(path), path)?;

@@ -1,14 +1,17 @@
 //! Keeps Kafka's text checkpoints up to date. Nothing of ours rests on them, so they are written in
 //! the background, and only the failed sync of a log's directory stops anything.
 
-use std::collections::VecDeque;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::checkpoints;
+use crate::epochs::Epochs;
 use crate::error::{Error, Result};
+use crate::fs::draft_of;
 use crate::ids::Offset;
 use crate::task::yield_now;
+use crate::volume::closing::{Syncs, filter_in_parallel, sync_file_system};
 use crate::volume::{Partition, Volume};
 
 /// The files of offsets list every log, so they are rewritten only once an interval, however many
@@ -25,7 +28,7 @@ pub(crate) async fn run(volume: Arc<Volume>) {
         let export = volume.executors().bulk().spawn(async move {
             for log in exporting.logs() {
                 exporting.check_open()?;
-                if export_epochs(&log) {
+                if !is_unused(&log) && export_epochs(&log) {
                     yield_now().await;
                 }
             }
@@ -37,44 +40,86 @@ pub(crate) async fn run(volume: Arc<Volume>) {
     }
 }
 
-/// Brings all the files up to date, as quickly as it can.
-pub(crate) async fn last(volume: Arc<Volume>) -> Result<()> {
-    let (pool, mut writing) = (volume.io().blocking(), VecDeque::new());
-    for log in volume.logs() {
-        writing.push_back(pool.call(move || Ok(export_epochs(&log))));
-        if let Some(oldest) = (writing.len() >= volume.width())
-            .then(|| writing.pop_front())
-            .flatten()
-        {
-            oldest.await?;
-        }
+/// For a close: brings each log's file of epochs up to date, as quickly as it can.
+pub(crate) async fn last_epochs(volume: Arc<Volume>) -> Result<()> {
+    let mut logs = volume.logs();
+    if Syncs::for_closing(&volume, logs.len()) == Syncs::Shared {
+        logs = filter_in_parallel(&volume, &logs, is_file_behind).await?;
     }
-    for written in writing {
-        written.await?;
+    let is_done = Syncs::for_closing(&volume, logs.len()) == Syncs::Shared
+        && (export_epochs_together(&volume, &logs).await)
+            .inspect_err(warn)
+            .is_ok();
+    if !is_done {
+        filter_in_parallel(&volume, &logs, export_epochs).await?;
     }
+    Ok(())
+}
+
+/// For a close, after its checkpoint.
+pub(crate) async fn last_offsets(volume: Arc<Volume>) -> Result<()> {
     let exporting = Arc::clone(&volume);
-    pool.spawn(async move {
+    let export = move || {
         export_offsets(&exporting);
         Ok(())
-    })
-    .await
+    };
+    volume.io().blocking().call(export).await
+}
+
+/// Its first batch would outdate the file again, and a new topic may have thousands of such logs.
+fn is_unused(log: &Partition) -> bool {
+    let is_empty = log.state().meta().offsets.end == Offset::ZERO;
+    is_empty && log.lock_files().is_none()
+}
+
+fn epochs_path(log: &Partition) -> PathBuf {
+    log.dir().path().join(checkpoints::LEADER_EPOCHS)
+}
+
+/// Its epochs, unless it is offline or they are the `published` ones.
+fn new_epochs(log: &Partition, published: Option<&Epochs>) -> Option<Epochs> {
+    let state = log.state();
+    let epochs = &state.meta().offsets.epochs;
+    (state.check_online().is_ok() && published != Some(epochs)).then(|| epochs.clone())
 }
 
 /// Returns whether the file may have been behind.
 fn export_epochs(log: &Arc<Partition>) -> bool {
     let mut published = log.lock_files();
-    let state = log.state();
-    let epochs = state.meta().offsets.epochs.clone();
-    if state.check_online().is_err() || published.as_ref() == Some(&epochs) {
+    let Some(epochs) = new_epochs(log, published.as_ref()) else {
         return false;
-    }
-    drop(state);
-    let path = log.dir().path().join(checkpoints::LEADER_EPOCHS);
-    let files = vec![(path, checkpoints::format_epochs(&epochs))];
+    };
+    let files = vec![(epochs_path(log), checkpoints::format_epochs(&epochs))];
     let written = checkpoints::publish(log.disk(), files)
         .and_then(|dirs| dirs.iter().try_for_each(|_| log.sync_dir()));
     *published = written.inspect_err(warn).ok().map(|()| epochs);
     true
+}
+
+fn is_file_behind(log: &Arc<Partition>) -> bool {
+    let published = log.lock_files();
+    new_epochs(log, published.as_ref()).is_some_and(|epochs| {
+        let text = checkpoints::format_epochs(&epochs);
+        published.is_some() || !checkpoints::holds(log.disk(), &epochs_path(log), &text)
+    })
+}
+
+/// For a close, with two syncs in all: one for the drafts, and one for their new names.
+async fn export_epochs_together(volume: &Arc<Volume>, logs: &[Arc<Partition>]) -> Result<()> {
+    let draft = |log: &Arc<Partition>| {
+        let text = checkpoints::format_epochs(&log.state().meta().offsets.epochs);
+        let written = checkpoints::write_draft(log.disk(), &epochs_path(log), &text);
+        written.inspect_err(warn).is_ok()
+    };
+    let rename = |log: &Arc<Partition>| {
+        let path = epochs_path(log);
+        let renamed = log.disk().rename(&draft_of(&path), &path);
+        renamed.inspect_err(warn).is_ok()
+    };
+    let drafted = filter_in_parallel(volume, logs, draft).await?;
+    sync_file_system(volume).await?;
+    filter_in_parallel(volume, &drafted, rename).await?;
+    sync_file_system(volume).await
 }
 
 /// Each log's offsets, as Kafka's four files have them.

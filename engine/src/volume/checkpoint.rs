@@ -10,6 +10,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::Volume;
+use super::closing::finish_files;
 use super::flusher::RETRY_DELAY;
 use super::indexes::{Due, store_indexes};
 use super::manifest::Change;
@@ -118,7 +119,7 @@ async fn checkpoint(
 
     let (mut flushing, mut outcome) = (VecDeque::<Ticket<()>>::new(), Ok(()));
     for log in logs.iter().filter(|log| needs_flush(log, due)) {
-        let is_hurried = due == Due::All || volume.journal().is_none_or(|it| it.fill() >= 0.75);
+        let is_hurried = volume.is_closing() || volume.journal().is_none_or(|it| it.fill() >= 0.75);
         let width = volume.width().min(if is_hurried {
             usize::MAX
         } else {
@@ -134,6 +135,9 @@ async fn checkpoint(
     }
     for flushed in flushing {
         outcome = outcome.and(flushed.await);
+    }
+    if due == Due::All {
+        outcome = outcome.and(finish_files(volume, &logs).await);
     }
 
     let failed: Vec<_> = logs.iter().filter(|log| is_offline(log)).cloned().collect();
@@ -183,16 +187,9 @@ async fn flush(log: Arc<Partition>, due: Due) -> Result<()> {
             Err(_) => io.timers().sleep(RETRY_DELAY).await,
         }
     }
-    if due == Due::All || due.has_any(&log) {
+    if due == Due::Pages && due.has_any(&log) {
         let log = Arc::clone(&log);
-        let store = move || {
-            store_indexes(&log, due)?;
-            if due == Due::All {
-                // If this fails, the next opening sees to it.
-                let _ = log.allocator().release(&log);
-            }
-            Ok(())
-        };
+        let store = move || store_indexes(&log, due);
         // An error says that the log is offline, which the checkpoint looks for itself.
         let _ = io.blocking().call(store).await;
     }

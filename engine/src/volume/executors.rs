@@ -15,7 +15,7 @@ use crate::task::{Executor, Supervisor, Threads};
 
 const JOB_THREADS: usize = 4;
 /// Enough for creations to share the device's flushes.
-const CREATION_THREADS: usize = 16;
+pub(super) const CREATION_THREADS: usize = 16;
 
 pub(crate) struct Executors {
     supervisor: Arc<Supervisor>,

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::closing::Syncs;
 use super::partition::Partition;
 use crate::error::Result;
 use crate::log::LogState;
@@ -47,17 +48,21 @@ impl Due {
 /// Stores the entries for what is synced. A file that fails costs only a rebuild, since the
 /// manifest has its checksum. So this fails only if the log is offline.
 pub(crate) fn store_indexes(log: &Arc<Partition>, due: Due) -> Result<()> {
+    store_indexes_with(log, due, Syncs::Each)
+}
+
+pub(super) fn store_indexes_with(log: &Arc<Partition>, due: Due, syncs: Syncs) -> Result<()> {
     // Asked first, so as not to wait behind a truncation.
     if due.has_any(log) {
         let _files = log.lock_files();
-        if let Err(error) = store(log, due) {
+        if let Err(error) = store(log, due, syncs) {
             tracing::warn!(log = %log.name(), %error, "an index was not stored");
         }
     }
     log.state().check_online()
 }
 
-fn store(log: &Arc<Partition>, due: Due) -> Result<()> {
+fn store(log: &Arc<Partition>, due: Due, syncs: Syncs) -> Result<()> {
     let (disk, dir) = (log.disk(), log.dir().path());
     let state = log.state();
     let (synced, active) = (state.ends().synced().position, state.meta().active.base);
@@ -77,7 +82,10 @@ fn store(log: &Arc<Partition>, due: Due) -> Result<()> {
             };
             let is_final = due == Due::All || before.base != active;
             let files = after.store_indexes(disk, dir, (len, synced.offset), is_final);
-            outcome = outcome.and(disk.sync_each(files).into_iter().collect());
+            outcome = outcome.and(match syncs {
+                Syncs::Each => disk.sync_each(files).into_iter().collect(),
+                Syncs::Shared => files.into_iter().try_for_each(|file| file.map(drop)),
+            });
         }
         let aborts = has_aborts.then(|| {
             let file = before.aborts.write(disk, &aborts_path(dir, before.base))?;
@@ -87,7 +95,11 @@ fn store(log: &Arc<Partition>, due: Due) -> Result<()> {
         outcome = outcome.and(aborts.unwrap_or(Ok(())));
         stored.push((before, after, has_stored_aborts));
     }
-    let named = log.sync_dir();
+    // The manifest forgets the aborts that are stored, so those never wait for a shared sync.
+    let named = match syncs == Syncs::Each || stored.iter().any(|&(.., has_aborts)| has_aborts) {
+        true => log.sync_dir(),
+        false => Ok(()),
+    };
     log.update(|state| {
         for (before, after, has_stored_aborts) in stored {
             let Some(live) = state.edit_meta().segment_mut(before.base) else {

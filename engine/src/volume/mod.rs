@@ -8,8 +8,10 @@ mod allocator;
 mod budget;
 mod cache;
 mod checkpoint;
+pub(crate) mod closing;
 mod costs;
 mod counters;
+mod creations;
 mod executors;
 mod flusher;
 mod free_space;
@@ -31,6 +33,7 @@ pub(crate) use self::cache::BatchCache;
 use self::checkpoint::Checkpoints;
 use self::costs::Costs;
 pub(crate) use self::counters::Counters;
+use self::creations::Creations;
 pub(crate) use self::executors::Executors;
 use self::flusher::Flusher;
 use self::free_space::FreeSpace;
@@ -82,6 +85,7 @@ pub(crate) struct Volume {
     flusher: Flusher,
     manifest: Manifest,
     checkpoints: Checkpoints,
+    creations: Creations,
     budget: Budget,
     costs: Costs,
     counters: Counters,
@@ -104,6 +108,7 @@ impl Volume {
             flusher: Flusher::new(),
             manifest: Manifest::new(recovered.manifest, recovered.log_ids),
             checkpoints: Checkpoints::new(settings),
+            creations: Creations::default(),
             budget: Budget::new(settings.max_queued_bytes),
             costs: Costs::new(settings.direct_sync_bytes),
             counters: Counters::default(),
@@ -217,6 +222,11 @@ impl Volume {
         LogDir::new(path, self.disk.clone(), self.lock.clone(), files.clone())
     }
 
+    /// Makes a new log's directory and empty files, and syncs that directory.
+    pub fn make_files(self: &Arc<Self>, meta: &LogMeta) -> Ticket<()> {
+        (self.creations).add(self, self.log_dir(&meta.name), meta.active.base)
+    }
+
     /// Starts to serve a log that the manifest has.
     pub fn add_log(self: &Arc<Self>, meta: LogMeta, offline: Option<Error>) -> Arc<Partition> {
         let log = Partition::new(self, meta);
@@ -299,10 +309,9 @@ impl Volume {
         Executors::wait_until_all_idle(&Vec::from_iter(volumes.iter().map(|it| &it.executors)));
     }
 
-    /// For a volume that is closing: finishes the work that it has, and checkpoints every log.
-    pub fn checkpoint_all(self: &Arc<Self>) -> Result<()> {
-        Self::finish_work(std::slice::from_ref(self));
-        self.executors.block_on(checkpoint::last(Arc::clone(self)))
+    /// For a volume that is closing, and has finished its work.
+    pub async fn checkpoint_all(self: &Arc<Self>) -> Result<()> {
+        checkpoint::last(Arc::clone(self)).await
     }
 
     /// Answers everyone who waits, and ends its threads. Once this returns, it touches no file.

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "the fixture is test code too")]
 
 mod adoption;
+mod closing;
 mod cuts;
 mod direct_writes;
 mod directory_syncs;

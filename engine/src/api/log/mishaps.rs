@@ -69,7 +69,7 @@ fn no_call_that_an_acknowledgement_needs_queues_behind_creations() {
         drop(engine.create_log(PartitionName::new("a", index).unwrap()));
         volume.executors().jobs().run(0);
     }
-    assert_eq!(volume.executors().creations().ready_count(), 99);
+    assert_eq!(volume.executors().creations().ready_count(), 1, "one group");
     assert_eq!(volume.io().blocking().ready_count(), 0);
 }
 

@@ -95,6 +95,13 @@ impl Backend for RealDisk {
         self.stopwatch.totals()
     }
 
+    fn sync_file_system(&self, dir: &Path) -> io::Result<()> {
+        let dir = RealFile::open(dir, Access::Directory, self.ahead.clone())?;
+        rustix::fs::syncfs(&dir)?;
+        // Without a journal, ext4 writes its last metadata after it has flushed the device.
+        dir.sync()
+    }
+
     fn sync(&self, files: &[&dyn RawFile]) -> Vec<io::Result<()>> {
         let real: Option<Vec<&RealFile>> = files
             .iter()

@@ -140,6 +140,18 @@ impl Backend for Process {
         Ok(capacity.map_or(1 << 40, |it| it.saturating_sub(machine.used_bytes())))
     }
 
+    /// Leaves out what is not under `dir`, so that it hides no missing sync elsewhere.
+    fn sync_file_system(&self, dir: &Path) -> io::Result<()> {
+        let mut machine = self.enter()?;
+        let top = machine.open(dir)?;
+        machine.atomically(|machine| {
+            machine.fail_if(Fault::FailedSync, dir, Errno::IO)?;
+            machine.tree.sync_under(top)?;
+            machine.sweep();
+            Ok(())
+        })
+    }
+
     fn sync(&self, files: &[&dyn RawFile]) -> Vec<io::Result<()>> {
         // Syncs submitted together finish in any order, so a crash may fall between any of them.
         let mut order: Vec<usize> = (0..files.len()).collect();

@@ -160,6 +160,20 @@ impl Tree {
         self.nodes.retain(|id, _| needed.contains(id));
     }
 
+    pub fn sync_under(&mut self, top: NodeId) -> io::Result<()> {
+        let mut next = vec![top];
+        while let Some(id) = next.pop() {
+            match self.node_mut(id)? {
+                Node::File(file) => file.sync(),
+                Node::Directory(dir) => {
+                    dir.sync();
+                    next.extend(dir.entries().values());
+                }
+            }
+        }
+        Ok(())
+    }
+
     fn reachable(
         &self,
         open: impl Iterator<Item = NodeId>,
