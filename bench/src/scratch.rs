@@ -1,8 +1,10 @@
 //! Room to measure in: temporary folders, and the space for them.
 
+use std::fs::File;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use rustix::fs::{IFlags, ioctl_getflags, ioctl_setflags};
 use tempfile::TempDir;
 
 use crate::units::size;
@@ -11,6 +13,18 @@ use crate::units::size;
 pub fn folder(parent: &Path) -> Result<TempDir> {
     TempDir::with_prefix_in("strandline-bench-", parent)
         .with_context(|| format!("cannot create a folder in {}", parent.display()))
+}
+
+/// The same, for folders that ext4 is to place apart from one another, as after `chattr +T`.
+///
+/// Without a journal, ext4 steps over every nearby inode that was deleted in the last minute each
+/// time that it makes a file. A trial would be timed on the removal of the one before it.
+pub fn spreading_folder(parent: &Path) -> Result<TempDir> {
+    let folder = folder(parent)?;
+    let handle = File::open(&folder)?;
+    // Other file systems refuse the flag, and do not need it.
+    let _ = ioctl_getflags(&handle).and_then(|it| ioctl_setflags(&handle, it | IFlags::TOPDIR));
+    Ok(folder)
 }
 
 /// What a user without privileges may still write under `dir`, which need not exist yet.

@@ -1,5 +1,6 @@
 //! The claims about many partitions at once: creating them, and losing a node that holds them all.
 
+use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
@@ -9,6 +10,7 @@ use super::Session;
 use super::claim::Claim;
 use super::idle::{check_records, create_topic, require_room, write_to_each};
 use crate::kafka::Topic;
+use crate::scratch;
 use crate::servers::{BROKERS, Cluster, Process};
 
 const CREATE: Claim = Claim::new("create-time", "s").max_at_10x(10.0);
@@ -54,10 +56,11 @@ fn at_both_sizes<T>(
     session: &Session,
     measure: impl Fn(Trial) -> Result<T>,
 ) -> Result<([T; 2], String)> {
+    let parent = scratch::spreading_folder(&session.options.dir)?;
     let small = usize::from(session.options.partitions);
     let at = |partitions| {
         eprintln!("creating {partitions} partitions");
-        (Trial::start(session, partitions).and_then(&measure))
+        (Trial::start(session, parent.path(), partitions).and_then(&measure))
             .with_context(|| format!("cannot measure {partitions} partitions"))
     };
     let conditions = format!(
@@ -75,8 +78,8 @@ struct Trial {
 }
 
 impl Trial {
-    fn start(session: &Session, partitions: usize) -> Result<Self> {
-        let cluster = session.cluster(None)?;
+    fn start(session: &Session, parent: &Path, partitions: usize) -> Result<Self> {
+        let cluster = session.cluster_in(parent, None)?;
         require_room(session, partitions)?;
         let began = Instant::now();
         let topic = create_topic(&cluster, "many", partitions)?;

@@ -8,7 +8,7 @@ mod logs;
 mod overload;
 pub mod writer;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -142,9 +142,13 @@ impl Session<'_> {
 
     /// Three nodes, with the default settings but for `setting`.
     fn cluster(&self, setting: Option<&str>) -> Result<Cluster> {
+        self.cluster_in(&self.options.dir, setting)
+    }
+
+    fn cluster_in(&self, parent: &Path, setting: Option<&str>) -> Result<Cluster> {
         let journal = self.options.journal_setting();
         let settings = Vec::from_iter(setting.into_iter().chain(journal.as_deref()));
-        Cluster::strandline(&self.options.dir, &settings)
+        Cluster::strandline(parent, &settings)
     }
 
     fn report(&mut self, outcome: Outcome) {
