@@ -250,13 +250,11 @@ impl Disk {
         self.sync(&self.open(dir, Access::Directory)?)
     }
 
-    /// Only for files that can be made again, as a failure may go unreported.
-    pub fn sync_file_system(&self, dir: &Path) -> Result<()> {
-        context(
-            "sync the file system of",
-            dir,
-            self.backend.sync_file_system(dir),
-        )
+    /// Only for files that can be made again, as a failure may go unreported. Open `dir` before they
+    /// are written, or another sync may take the report.
+    pub fn sync_file_system(&self, dir: &File) -> Result<()> {
+        let synced = self.backend.sync_file_system(&**dir.raw());
+        context("sync the file system of", dir.path(), synced)
     }
 
     /// Makes the path to `dir` durable, in case any of it is new.

@@ -64,7 +64,7 @@ impl<V: View> Backend for ReadOnly<V> {
         files.iter().map(|_| refuse_change()).collect()
     }
 
-    fn sync_file_system(&self, _: &Path) -> io::Result<()> {
+    fn sync_file_system(&self, _: &dyn RawFile) -> io::Result<()> {
         refuse_change()
     }
 }

@@ -36,9 +36,9 @@ pub(crate) trait Backend: Send + Sync {
     /// Syncs all of `files`, at once where it can, and gives one result for each.
     /// A file's sync covers its bytes and length; a directory's covers its names.
     fn sync(&self, files: &[&dyn RawFile]) -> Vec<io::Result<()>>;
-    /// Syncs every file and directory in the file system of `dir`. It names no file that failed,
-    /// and before Linux 5.8 reports none, so it is only for files that can be made again.
-    fn sync_file_system(&self, dir: &Path) -> io::Result<()>;
+    /// Syncs every file and directory in the file system of `dir`. It reports only failures since `dir`
+    /// was opened, names no file, and before Linux 5.8 reports none. So it is only for files that can be made again.
+    fn sync_file_system(&self, dir: &dyn RawFile) -> io::Result<()>;
     /// Whether recovery may use several threads. A simulation needs its calls in one order.
     fn allows_threads(&self) -> bool {
         false

@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::fs::draft_of;
 use crate::ids::Offset;
 use crate::task::yield_now;
-use crate::volume::closing::{Syncs, filter_in_parallel, sync_file_system};
+use crate::volume::closing::{FileSystem, Syncs, filter_in_parallel};
 use crate::volume::{Partition, Volume};
 
 /// The files of offsets list every log, so they are rewritten only once an interval, however many
@@ -46,14 +46,16 @@ pub(crate) async fn last_epochs(volume: Arc<Volume>) -> Result<()> {
     if Syncs::for_closing(&volume, logs.len()) == Syncs::Shared {
         logs = filter_in_parallel(&volume, &logs, is_file_behind).await?;
     }
-    let is_done = Syncs::for_closing(&volume, logs.len()) == Syncs::Shared
-        && (export_epochs_together(&volume, &logs).await)
-            .inspect_err(warn)
-            .is_ok();
-    if !is_done {
-        filter_in_parallel(&volume, &logs, export_epochs).await?;
+    if Syncs::for_closing(&volume, logs.len()) == Syncs::Shared
+        && let Ok((file_system, drafted)) = draft_together(&volume, &logs).await.inspect_err(warn)
+    {
+        filter_in_parallel(&volume, &drafted, rename_draft).await?;
+        // If this fails, nothing shows which names are durable, so the close must not pass for clean.
+        return file_system.sync().await;
     }
-    Ok(())
+    filter_in_parallel(&volume, &logs, export_epochs)
+        .await
+        .map(drop)
 }
 
 /// For a close, after its checkpoint.
@@ -104,22 +106,26 @@ fn is_file_behind(log: &Arc<Partition>) -> bool {
     })
 }
 
-/// For a close, with two syncs in all: one for the drafts, and one for their new names.
-async fn export_epochs_together(volume: &Arc<Volume>, logs: &[Arc<Partition>]) -> Result<()> {
+/// Writes the drafts of their files of epochs, with one sync. Returns the logs that have one.
+async fn draft_together(
+    volume: &Arc<Volume>,
+    logs: &[Arc<Partition>],
+) -> Result<(FileSystem, Vec<Arc<Partition>>)> {
     let draft = |log: &Arc<Partition>| {
         let text = checkpoints::format_epochs(&log.state().meta().offsets.epochs);
         let written = checkpoints::write_draft(log.disk(), &epochs_path(log), &text);
         written.inspect_err(warn).is_ok()
     };
-    let rename = |log: &Arc<Partition>| {
-        let path = epochs_path(log);
-        let renamed = log.disk().rename(&draft_of(&path), &path);
-        renamed.inspect_err(warn).is_ok()
-    };
+    let file_system = FileSystem::open(volume).await?;
     let drafted = filter_in_parallel(volume, logs, draft).await?;
-    sync_file_system(volume).await?;
-    filter_in_parallel(volume, &drafted, rename).await?;
-    sync_file_system(volume).await
+    file_system.sync().await?;
+    Ok((file_system, drafted))
+}
+
+fn rename_draft(log: &Arc<Partition>) -> bool {
+    let path = epochs_path(log);
+    let renamed = log.disk().rename(&draft_of(&path), &path);
+    renamed.inspect_err(warn).is_ok()
 }
 
 /// Each log's offsets, as Kafka's four files have them.

@@ -6,6 +6,7 @@ use super::Volume;
 use super::indexes::{Due, store_indexes_with};
 use super::partition::Partition;
 use crate::error::Result;
+use crate::fs::{Access, File};
 
 /// With fewer logs, their own syncs take less time than other programs' unsynced data might.
 const SHARED_SYNC_LOGS_MIN: usize = 256;
@@ -68,18 +69,36 @@ pub(super) async fn finish_files(volume: &Arc<Volume>, logs: &[Arc<Partition>]) 
         }
         is_stored
     };
+    let file_system = FileSystem::open(volume).await;
     let stored = filter_in_parallel(volume, logs, finish).await?;
     if syncs == Syncs::Shared
         && !stored.is_empty()
-        && let Err(error) = sync_file_system(volume).await
+        && let Err(error) = async { file_system?.sync().await }.await
     {
         tracing::warn!(%error, "some indexes may have to be rebuilt");
     }
     Ok(())
 }
 
-pub(crate) async fn sync_file_system(volume: &Arc<Volume>) -> Result<()> {
-    let own = Arc::clone(volume);
-    let sync = move || own.disk().sync_file_system(own.root());
-    volume.io().blocking().call(sync).await
+/// A volume's file system. Its syncs report the failed writes since it was opened.
+pub(crate) struct FileSystem {
+    volume: Arc<Volume>,
+    root: File,
+}
+
+impl FileSystem {
+    pub async fn open(volume: &Arc<Volume>) -> Result<Self> {
+        let own = Arc::clone(volume);
+        let open = move || {
+            let root = own.disk().open(own.root(), Access::Directory)?;
+            Ok(Self { volume: own, root })
+        };
+        volume.io().blocking().call(open).await
+    }
+
+    pub async fn sync(&self) -> Result<()> {
+        let (disk, root) = (self.volume.disk().clone(), self.root.clone());
+        let sync = move || disk.sync_file_system(&root);
+        self.volume.io().blocking().call(sync).await
+    }
 }

@@ -82,6 +82,25 @@ fn each_checkpoint_is_synced_by_itself_if_the_shared_sync_fails() {
     check_records(&disk);
 }
 
+/// The second shared sync failed after the renames, and the close passed for clean.
+#[test]
+fn a_close_succeeds_only_if_every_checkpoint_is_durable() {
+    let mut refused = 0;
+    for seed in 0..12 {
+        let disk = SimDisk::new(seed);
+        let engine = written(&disk);
+        disk.set_fault_rate_on(Fault::FailedSync, "/data", 0.5);
+        let closed = engine.close();
+        disk.clear_faults();
+        disk.lose_power_with(Unsynced::Lost);
+        let mut epochs = files(&disk, "leader-epoch-checkpoint").into_iter();
+        assert!(closed.is_err() || epochs.all(|it| it.as_deref() == Some(EPOCHS)));
+        refused += usize::from(closed.is_err());
+        check_records(&disk);
+    }
+    assert!((1..12).contains(&refused));
+}
+
 #[test]
 fn a_failed_sync_refuses_only_that_log_of_those_created_together() {
     let disk = SimDisk::new(1);

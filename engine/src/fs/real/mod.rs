@@ -95,9 +95,11 @@ impl Backend for RealDisk {
         self.stopwatch.totals()
     }
 
-    fn sync_file_system(&self, dir: &Path) -> io::Result<()> {
-        let dir = RealFile::open(dir, Access::Directory, self.ahead.clone())?;
-        rustix::fs::syncfs(&dir)?;
+    fn sync_file_system(&self, dir: &dyn RawFile) -> io::Result<()> {
+        let dir: &RealFile = (dir as &dyn Any)
+            .downcast_ref()
+            .ok_or(io::ErrorKind::InvalidInput)?;
+        rustix::fs::syncfs(dir)?;
         // Without a journal, ext4 writes its last metadata after it has flushed the device.
         dir.sync()
     }

@@ -141,9 +141,9 @@ impl Backend for Process {
     }
 
     /// Leaves out what is not under `dir`, so that it hides no missing sync elsewhere.
-    fn sync_file_system(&self, dir: &Path) -> io::Result<()> {
-        let mut machine = self.enter()?;
-        let top = machine.open(dir)?;
+    fn sync_file_system(&self, dir: &dyn RawFile) -> io::Result<()> {
+        let dir: &OpenFile = (dir as &dyn Any).downcast_ref().ok_or(Errno::BADF)?;
+        let (mut machine, top, dir) = (self.enter()?, dir.node, &dir.path);
         machine.atomically(|machine| {
             machine.fail_if(Fault::FailedSync, dir, Errno::IO)?;
             machine.tree.sync_under(top)?;
