@@ -133,7 +133,7 @@ fn partitions(
     topic: &Topic,
     running: &[RunningNode],
 ) -> Vec<MetadataResponsePartition> {
-    let partitions = (0..).zip(&topic.assignment).map(|(index, assigned)| {
+    let partitions = (0..).zip(topic.assignment.iter()).map(|(index, assigned)| {
         let partition = broker.topics.partition_of(topic, name, index);
         let status = partition.and_then(|partition| partition.status().ok());
         describe(status.as_ref(), assigned, running).with_partition_index(index)

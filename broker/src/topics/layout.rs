@@ -43,7 +43,7 @@ impl Planner {
     ) -> Self {
         Self {
             known,
-            cluster: Loads::of(topics.values().flat_map(|topic| &topic.assignment)),
+            cluster: Loads::of(topics.values().flat_map(|topic| topic.assignment.iter())),
             default_partitions: settings.num_partitions as usize,
             rng: fastrand::Rng::new(),
         }
@@ -60,12 +60,12 @@ impl Planner {
             Layout::Given(given) => {
                 check_count(name, topic.partition_count() + given.len())?;
                 let ids = known.iter().map(|node| node.id).collect();
-                let first = topic.assignment.first().or(given.first());
-                let replicas = first.map_or(0, Vec::len);
+                let first = topic.assignment.get(0).or(given.first().map(Vec::as_slice));
+                let replicas = first.map_or(0, <[_]>::len);
                 for nodes in given {
                     check_replicas(nodes, replicas, &ids)?;
                     cluster.add(nodes);
-                    topic.assignment.push(nodes.clone());
+                    topic.assignment.push(nodes);
                 }
             }
             Layout::Counts {
@@ -82,12 +82,12 @@ impl Planner {
                         format!("cannot keep {replicas} replicas on the {nodes} nodes"),
                     ));
                 }
-                let mut own = Loads::of(&topic.assignment);
+                let mut own = Loads::of(topic.assignment.iter());
                 for _ in 0..partitions {
                     let nodes = place(known, &[], replicas, (&own, cluster), &mut self.rng);
                     own.add(&nodes);
                     cluster.add(&nodes);
-                    topic.assignment.push(nodes);
+                    topic.assignment.push(&nodes);
                 }
             }
         }
@@ -105,14 +105,15 @@ impl Planner {
 
     /// Brings each partition up to so many `replicas`.
     pub fn add_replicas(mut self, topic: &mut Topic, replicas: usize) {
-        let mut own = Loads::of(&topic.assignment);
-        for nodes in &mut topic.assignment {
-            let former_count = nodes.len();
+        let mut own = Loads::of(topic.assignment.iter());
+        let widen = |former: &[NodeId]| {
             let loads = (&own, &self.cluster);
-            *nodes = place(&self.known, nodes, replicas, loads, &mut self.rng);
-            own.add(&nodes[former_count..]);
-            self.cluster.add(&nodes[former_count..]);
-        }
+            let nodes = place(&self.known, former, replicas, loads, &mut self.rng);
+            own.add(&nodes[former.len()..]);
+            self.cluster.add(&nodes[former.len()..]);
+            nodes
+        };
+        topic.assignment = topic.assignment.iter().map(widen).collect();
     }
 }
 

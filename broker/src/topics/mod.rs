@@ -1,5 +1,6 @@
 //! Kafka's topics, on top of the replicator's partitions.
 
+mod assignment;
 mod catalog;
 mod controller;
 mod deleted;

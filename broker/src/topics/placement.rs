@@ -17,7 +17,7 @@ pub struct Load {
 pub struct Loads(BTreeMap<NodeId, Load>);
 
 impl Loads {
-    pub fn of<'a>(partitions: impl IntoIterator<Item = &'a Vec<NodeId>>) -> Self {
+    pub fn of<'a>(partitions: impl IntoIterator<Item = &'a [NodeId]>) -> Self {
         let mut loads = Self::default();
         partitions.into_iter().for_each(|nodes| loads.add(nodes));
         loads

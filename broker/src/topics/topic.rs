@@ -9,6 +9,7 @@ use strandline_replicator::NodeId;
 use strandline_replicator::store::{MetadataStore, StoreError, Version};
 use uuid::Uuid;
 
+use super::assignment::Assignment;
 use crate::cluster::stored::{self, Format, Unknown};
 use crate::settings::TopicSettings;
 
@@ -25,8 +26,7 @@ pub struct Topic {
     /// Tells it from other topics that have had its name. Its id carries it, and its logs' ids
     /// the lower half.
     tag: u64,
-    /// For each partition, the nodes that it is created on.
-    pub assignment: Vec<Vec<NodeId>>,
+    pub assignment: Assignment,
     pub settings: TopicSettings,
     /// Nobody chose its replication factor, so it gains replicas as nodes appear.
     pub gains_replicas: bool,
@@ -67,7 +67,7 @@ impl Topic {
     pub fn new(tag: u64, assignment: Vec<Vec<NodeId>>, settings: TopicSettings) -> Self {
         Self {
             tag,
-            assignment,
+            assignment: Assignment::from_iter(assignment),
             settings,
             gains_replicas: false,
             replaces_deleted: false,
@@ -86,12 +86,12 @@ impl Topic {
     }
 
     pub fn partition_count(&self) -> usize {
-        self.assignment.len()
+        self.assignment.partition_count()
     }
 
     /// That of its widest partition. They differ only after a rebuild.
     pub fn replica_count(&self) -> usize {
-        self.assignment.iter().map(Vec::len).max().unwrap_or(0)
+        self.assignment.iter().map(<[_]>::len).max().unwrap_or(0)
     }
 
     /// Tells a client that the topic was made again, and so that its leader epochs start over.
@@ -176,7 +176,7 @@ impl TopicEntry {
             format: Format,
             topic: self.topic().map(|topic| StoredTopic {
                 tag: topic.tag,
-                assignment: topic.assignment.clone(),
+                assignment: topic.assignment.iter().map(Vec::from).collect(),
                 settings: topic.settings.own().clone(),
                 gains_replicas: topic.gains_replicas,
                 unknown: topic.unknown.clone(),

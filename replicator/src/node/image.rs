@@ -1,9 +1,10 @@
 //! The states of the partitions that have no slot here, packed small.
 
 use std::collections::BTreeMap;
-use std::ops::Bound;
-use std::sync::Arc;
+use std::iter;
+use std::ops::Range;
 
+use minicbor::{Decode, Decoder, Encode};
 use strandline_engine::tagged::{self, StoredLogConfig};
 use strandline_engine::{DiskId, LogConfig, LogId, PartitionName};
 
@@ -11,14 +12,17 @@ use crate::protocol::{Incarnation, NodeId, PartitionRecord};
 use crate::store::Version;
 use crate::wire::{pack_record, unpack_record};
 
+/// How many consecutive partitions of a topic share one allocation and one copy of its name.
+const PAGE_PARTITIONS: u32 = 16;
+
+const OWN_BYTES: &str = "the image holds only what it has packed itself";
+
 /// It loses nothing of a state, so a slot can be made from it without asking the store.
 #[derive(Default)]
 pub(super) struct Image {
-    /// Each key is a whole [`Packed`] entry, which sorts by its name. That spares a second
-    /// allocation for the name.
-    entries: BTreeMap<Box<[u8]>, Arc<LogConfig>>,
-    /// The settings in use, by their encoding.
-    configs: BTreeMap<Vec<u8>, Arc<LogConfig>>,
+    /// By the first name that each can hold. None is empty.
+    pages: BTreeMap<PartitionName, Page>,
+    configs: Configs,
     /// The first disk that each node was seen with. Seats are stored as their difference from it,
     /// which is mostly zero.
     usual_disks: BTreeMap<NodeId, DiskId>,
@@ -30,24 +34,24 @@ pub(super) struct Image {
 
 impl Image {
     pub fn get(&self, name: &PartitionName) -> Option<(Version, PartitionRecord)> {
-        self.find(name)
-            .map(|(key, config)| self.unpack(key, config))
+        self.find(name).map(|entry| self.unpack(&entry))
     }
 
     pub fn version(&self, name: &PartitionName) -> Option<Version> {
-        self.find(name).map(|(key, _)| Packed::parse(key).version)
+        self.find(name).map(|entry| Version::new(entry.version))
     }
 
     /// `None` for a deleted partition too.
     pub fn log_id(&self, name: &PartitionName) -> Option<LogId> {
-        self.find(name)
-            .and_then(|(key, _)| Packed::parse(key).live())
+        self.find(name)?.live()
     }
 
     /// Every name, in order, with what [`log_id`](Self::log_id) gives for it.
     pub fn logs(&self) -> impl Iterator<Item = (PartitionName, Option<LogId>)> {
-        let entries = self.entries.keys().map(|key| Packed::parse(key));
-        entries.map(|entry| (entry.name(), entry.live()))
+        self.pages.iter().flat_map(|(first, page)| {
+            let name = |place| with_index(first, first.index() + place);
+            (page.entries()).map(move |(_, entry)| (name(entry.place), entry.live()))
+        })
     }
 
     pub fn led_by(&self) -> impl Iterator<Item = (Option<(NodeId, Incarnation)>, u64)> {
@@ -65,7 +69,6 @@ impl Image {
         version: Version,
         record: &PartitionRecord,
     ) -> Option<PartitionRecord> {
-        let former = self.remove(name).map(|(_, former)| former);
         self.count(record, 1);
         let mut rest = record.clone();
         // Unknown fields are kept only beside the id that they came with.
@@ -78,45 +81,61 @@ impl Image {
                 *self.usual_disks.entry(node).or_insert(seat.disk),
             );
         }
-        let key = [
-            &prefix(name)[..],
-            &version.get().to_le_bytes(),
-            &record.log_id.get().to_le_bytes(),
-            &[record.is_tombstone().into()],
-            &pack_record(&rest),
-        ];
-        let config = self.configs.entry(encoded(record.config));
-        let config = config.or_insert_with(|| Arc::new(record.config)).clone();
-        self.entries.insert(key.concat().into(), config);
-        former
+        let entry = tagged::encode(&Packed {
+            place: place(name),
+            version: version.get(),
+            log_id: record.log_id,
+            is_tombstone: record.is_tombstone(),
+            config: self.configs.acquire(record.config),
+            rest: &pack_record(&rest),
+        });
+        self.replace(name, &entry).map(|(_, former)| former)
     }
 
     pub fn remove(&mut self, name: &PartitionName) -> Option<(Version, PartitionRecord)> {
-        let key = Box::<[u8]>::from(self.find(name)?.0);
-        let config = self.entries.remove(&key)?;
-        let (version, record) = self.unpack(&key, &config);
-        if Arc::strong_count(&config) == 2 {
-            self.configs.remove(&encoded(*config));
-        }
-        self.count(&record, -1);
-        Some((version, record))
+        self.replace(name, &[])
     }
 
-    fn find(&self, name: &PartitionName) -> Option<(&[u8], &LogConfig)> {
-        let prefix = prefix(name);
-        let from = (Bound::Included(&prefix[..]), Bound::Unbounded);
-        let (key, config) = self.entries.range::<[u8], _>(from).next()?;
-        key.starts_with(&prefix).then_some((key, config))
+    /// Puts `entry`, which may be empty, in the place of `name`. Returns what was there.
+    fn replace(
+        &mut self,
+        name: &PartitionName,
+        entry: &[u8],
+    ) -> Option<(Version, PartitionRecord)> {
+        let first = with_index(name, name.index() - place(name));
+        let absent = Page::default();
+        let page = self.pages.get(&first).unwrap_or(&absent);
+        let (range, former) = page.search(place(name));
+        let former = former.map(|former| (former.config, self.unpack(&former)));
+        let page = Page(
+            [&page.0[..range.start], entry, &page.0[range.end..]]
+                .concat()
+                .into(),
+        );
+        match page.0.is_empty() {
+            true => self.pages.remove(&first),
+            false => self.pages.insert(first, page),
+        };
+        let (config, former) = former?;
+        self.configs.release(config);
+        self.count(&former.1, -1);
+        Some(former)
     }
 
-    fn unpack(&self, key: &[u8], config: &LogConfig) -> (Version, PartitionRecord) {
-        let entry = Packed::parse(key);
-        let mut record = unpack_record(entry.rest, *config).expect(OWN_BYTES);
+    fn find(&self, name: &PartitionName) -> Option<Packed<'_>> {
+        let (first, page) = self.pages.range(..=name).next_back()?;
+        let is_own = first.topic() == name.topic() && first.index() + place(name) == name.index();
+        is_own.then(|| page.search(place(name)).1)?
+    }
+
+    fn unpack(&self, entry: &Packed) -> (Version, PartitionRecord) {
+        let config = self.configs.get(entry.config);
+        let mut record = unpack_record(entry.rest, config).expect(OWN_BYTES);
         record.log_id = entry.log_id;
         for (node, seat) in &mut record.seats {
             seat.disk = difference(seat.disk, self.usual_disks[node]);
         }
-        (entry.version, record)
+        (Version::new(entry.version), record)
     }
 
     fn count(&mut self, record: &PartitionRecord, change: i64) {
@@ -130,50 +149,86 @@ impl Image {
     }
 }
 
-const OWN_BYTES: &str = "the image holds only what it has packed itself";
+/// [`Packed`] entries, in the order of their places.
+#[derive(Default)]
+struct Page(Box<[u8]>);
 
-/// The parts of an entry, in their order. A zero byte ends the topic.
-struct Packed<'a> {
-    topic: &'a [u8],
-    index: u32,
-    version: Version,
-    log_id: LogId,
-    is_tombstone: bool,
-    rest: &'a [u8],
+impl Page {
+    /// Each with the bytes that it takes.
+    fn entries(&self) -> impl Iterator<Item = (Range<usize>, Packed<'_>)> {
+        let mut decoder = Decoder::new(&self.0);
+        iter::from_fn(move || {
+            let start = decoder.position();
+            let entry = (start < self.0.len()).then(|| decoder.decode().expect(OWN_BYTES))?;
+            Some((start..decoder.position(), entry))
+        })
+    }
+
+    /// The entry at `place` and its bytes, or where they would go.
+    fn search(&self, place: u32) -> (Range<usize>, Option<Packed<'_>>) {
+        match self.entries().find(|(_, entry)| entry.place >= place) {
+            Some((range, entry)) if entry.place == place => (range, Some(entry)),
+            Some((next, _)) => (next.start..next.start, None),
+            None => (self.0.len()..self.0.len(), None),
+        }
+    }
 }
 
-impl<'a> Packed<'a> {
-    fn parse(key: &'a [u8]) -> Self {
-        let parse = || {
-            let (topic, rest) = key.split_at(key.iter().position(|&byte| byte == 0)?);
-            let (&[_, index @ ..], rest) = rest.split_first_chunk::<5>()?;
-            let (&version, rest) = rest.split_first_chunk()?;
-            let (&log_id, rest) = rest.split_first_chunk()?;
-            let (&is_tombstone, rest) = rest.split_first()?;
-            Some(Self {
-                topic,
-                index: u32::from_be_bytes(index),
-                version: Version::new(u64::from_le_bytes(version)),
-                log_id: LogId::new(u128::from_le_bytes(log_id)),
-                is_tombstone: is_tombstone != 0,
-                rest,
-            })
-        };
-        parse().expect(OWN_BYTES)
-    }
+#[derive(Encode, Decode)]
+#[rustfmt::skip]
+struct Packed<'a> {
+    #[n(0)] place: u32,
+    #[n(1)] version: u64,
+    #[n(2)] log_id: LogId,
+    #[n(3)] is_tombstone: bool,
+    /// A number from [`Configs`].
+    #[n(4)] config: u64,
+    #[cbor(b(5), with = "minicbor::bytes")] rest: &'a [u8],
+}
 
-    fn name(&self) -> PartitionName {
-        let topic = str::from_utf8(self.topic).expect(OWN_BYTES);
-        PartitionName::new(topic, self.index).expect(OWN_BYTES)
-    }
-
+impl Packed<'_> {
     fn live(&self) -> Option<LogId> {
         (!self.is_tombstone).then_some(self.log_id)
     }
 }
 
-fn prefix(name: &PartitionName) -> Vec<u8> {
-    [name.topic().as_bytes(), &[0], &name.index().to_be_bytes()].concat()
+/// Numbers the settings in use, which many partitions share.
+#[derive(Default)]
+struct Configs {
+    /// Each with the count of its partitions.
+    by_number: BTreeMap<u64, (LogConfig, u64)>,
+    by_encoding: BTreeMap<Vec<u8>, u64>,
+}
+
+impl Configs {
+    fn get(&self, number: u64) -> LogConfig {
+        self.by_number[&number].0
+    }
+
+    fn acquire(&mut self, config: LogConfig) -> u64 {
+        let unused = self.by_number.keys().next_back().map_or(0, |last| last + 1);
+        let number = *self.by_encoding.entry(encoded(config)).or_insert(unused);
+        self.by_number.entry(number).or_insert((config, 0)).1 += 1;
+        number
+    }
+
+    fn release(&mut self, number: u64) {
+        let (config, count) = self.by_number.get_mut(&number).expect(OWN_BYTES);
+        *count -= 1;
+        if *count == 0 {
+            self.by_encoding.remove(&encoded(*config));
+            self.by_number.remove(&number);
+        }
+    }
+}
+
+/// Within its page.
+fn place(name: &PartitionName) -> u32 {
+    name.index() % PAGE_PARTITIONS
+}
+
+fn with_index(name: &PartitionName, index: u32) -> PartitionName {
+    PartitionName::new(name.topic(), index).expect("it is no longer than a name that was given")
 }
 
 fn encoded(config: LogConfig) -> Vec<u8> {
@@ -239,6 +294,8 @@ mod tests {
         let newer = with_field_of_next_release(&encode_record(&plain), 3).unwrap();
         let states = [
             (name("a", 2), plain.clone()),
+            (name("a", 7), plain.clone()),
+            (name("a", 15), plain.clone()),
             (name("a", 256), decode_record(&newer).unwrap()),
             (
                 name("a.b", 0),
@@ -257,8 +314,11 @@ mod tests {
         let logs = (states.iter())
             .map(|(name, it)| (name.clone(), (!it.is_tombstone()).then_some(it.log_id)));
         assert!(image.logs().eq(logs) && image.holders().eq(NODES));
-        assert!(image.led_by().map(|(_, count)| count).eq([3]));
-        assert_eq!(image.get(&name("a", 1)), None);
+        assert!(image.led_by().map(|(_, count)| count).eq([5]));
+        for (topic, index) in [("a", 1), ("a", 3), ("a", 18), ("a.a", 256), ("c", 0)] {
+            assert_eq!(image.get(&name(topic, index)), None);
+            assert_eq!(image.remove(&name(topic, index)), None);
+        }
 
         for (name, record) in states {
             // Only the encoding shows the unknown fields.
@@ -266,17 +326,27 @@ mod tests {
             assert_eq!(removed, Some((version, encode_record(&record))));
         }
         assert_eq!(image.holders().count() + image.led_by().count(), 0);
-        assert!(image.configs.is_empty());
+        assert!(image.pages.is_empty() && image.configs.by_number.is_empty());
+        assert!(image.configs.by_encoding.is_empty());
     }
 
     #[test]
-    fn a_partition_of_three_replicas_takes_under_300_bytes() {
-        let mut image = Image::default();
+    fn a_partition_of_three_replicas_takes_under_300_bytes_and_far_less_in_a_large_topic() {
         let state = record(u128::MAX, LogConfig::default());
-        image.insert(&name("orders-of-the-day", 99_999), Version::new(1), &state);
-        let (key, config) = image.entries.first_key_value().unwrap();
-        // An allocation has a header and is rounded up, and a B-tree's nodes can be half empty.
-        let bytes = key.len() + 24 + 5 * (size_of_val(key) + size_of_val(config)) / 2;
-        assert!(bytes < 300, "{bytes}");
+        let bytes_each = |count| {
+            let mut image = Image::default();
+            for index in 0..count {
+                let version = Version::new(1 << 30);
+                image.insert(&name("orders-of-the-day", index), version, &state);
+            }
+            // An allocation has a header and is rounded up, and a B-tree's nodes can be half empty.
+            let bytes = |(first, page): (&PartitionName, &Page)| {
+                let allocated = (16 + first.topic().len() + 16) + (page.0.len() + 16);
+                allocated + 2 * (size_of_val(first) + size_of_val(page))
+            };
+            image.pages.iter().map(bytes).sum::<usize>() / count as usize
+        };
+        let (alone, among_many) = (bytes_each(1), bytes_each(100));
+        assert!(alone < 300 && among_many < 160, "{alone}, {among_many}");
     }
 }
