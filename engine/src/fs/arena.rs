@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 use std::sync::{Arc, Weak};
-use std::{io, ptr, slice};
+use std::{io, mem, ptr, slice};
 
 use bytes::Bytes;
 use memmap2::{Advice, MmapMut, MmapRaw};
@@ -33,6 +33,10 @@ impl Spares {
 
     pub fn is_empty(&self) -> bool {
         self.maps.lock().is_empty()
+    }
+
+    pub fn clear(&self) {
+        let _unmapped_unlocked = mem::take(&mut *self.maps.lock());
     }
 
     /// Adds one whose pages are faulted in. A failure is left for whoever needs a slab to meet.

@@ -27,6 +27,7 @@ pub(crate) struct BatchCache {
 #[derive(Default)]
 struct Slabs {
     last_id: u64,
+    allocations: u64,
     /// Oldest first.
     kept: VecDeque<Entry>,
     /// Those that have been asked back.
@@ -60,6 +61,7 @@ impl BatchCache {
         request: BufferRequest,
     ) -> io::Result<(Buffer, SlabId)> {
         let slabs = &mut *self.slabs.lock();
+        slabs.allocations += 1;
         loop {
             if let Some(entry) = slabs.newest_of(log.volume(), request.stay)
                 && let Some((_, slab)) = &mut entry.open
@@ -109,6 +111,23 @@ impl BatchCache {
             open: Some((Arc::downgrade(volume), slab)),
         });
         Ok(())
+    }
+
+    /// How many buffers it has given out.
+    pub(super) fn allocations(&self) -> u64 {
+        self.slabs.lock().allocations
+    }
+
+    /// Gives all its memory back to the system, if the count of its buffers is still `allocations`.
+    pub(super) fn release_if_idle(&self, allocations: u64) {
+        let mut slabs = self.slabs.lock();
+        if slabs.allocations == allocations {
+            slabs.kept.iter_mut().for_each(|entry| entry.open = None);
+            let evicted = slabs.evict(0);
+            drop(slabs);
+            evict(evicted);
+            self.spares.clear();
+        }
     }
 
     /// The memory that batches are in, whether logs or readers hold them.

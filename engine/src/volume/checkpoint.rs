@@ -24,6 +24,8 @@ use crate::ticket::{self, Ticket};
 /// The logs that are flushed at once while there is no hurry. Each round of the journal waits in
 /// the device behind them.
 const WIDTH_UNHURRIED: usize = 12;
+/// The cache is emptied when no batch has come for this long after a checkpoint.
+const CACHE_IDLE_MAX: Duration = Duration::from_secs(10);
 
 pub(super) struct Checkpoints {
     /// The logs that have changed since a checkpoint last took them.
@@ -77,6 +79,7 @@ impl Checkpoints {
 pub(super) async fn run(volume: Arc<Volume>) {
     let (checkpoints, timers) = (&volume.checkpoints, volume.io().timers());
     let mut deadline = Duration::MAX;
+    let (cache, mut idle_at, mut allocations) = (&volume.shared().batches, Duration::MAX, 0);
     while volume.check_open().is_ok() {
         let (now, is_dirty) = (timers.now(), !checkpoints.dirty.lock().is_empty());
         if is_dirty {
@@ -86,7 +89,11 @@ pub(super) async fn run(volume: Arc<Volume>) {
             volume.counters.appended_bytes.get() > checkpoints.due_at_bytes.load(Relaxed);
         let is_half_full = volume.journal().is_some_and(|it| it.fill() >= 0.5);
         if !(is_half_full || (is_dirty && (has_grown || now >= deadline))) {
-            timers.wait(&checkpoints.wake, deadline).await;
+            if now >= idle_at {
+                idle_at = Duration::MAX;
+                cache.release_if_idle(allocations);
+            }
+            timers.wait(&checkpoints.wake, deadline.min(idle_at)).await;
             continue;
         }
         deadline = Duration::MAX;
@@ -94,6 +101,8 @@ pub(super) async fn run(volume: Arc<Volume>) {
         if checkpoint(&volume, take_dirty, Due::Pages).await.is_err() {
             timers.sleep(10 * RETRY_DELAY).await;
         }
+        idle_at = timers.now().saturating_add(CACHE_IDLE_MAX);
+        allocations = cache.allocations();
     }
 }
 

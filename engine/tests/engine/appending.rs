@@ -7,6 +7,7 @@ use std::task::{Context, Wake, Waker};
 use std::time::Duration;
 use std::{fs, thread};
 
+use strandline_engine::sim::SimDisk;
 use strandline_engine::{Batch, Codec, Durability, Engine, Error, Log};
 
 use crate::fixture::records::{append, batch, contents, fill, placed, stamped};
@@ -267,4 +268,29 @@ fn a_close_finishes_what_was_accepted_and_refuses_the_rest() {
         assert_matches!(wait(engine.create_log(name("b-0"))), Err(Error::Closed));
         assert_eq!(contents(&log(&node.open(), "a-0")).len(), 100);
     }
+}
+
+#[test]
+fn the_cache_is_emptied_once_no_batch_has_come_for_a_while() {
+    let builder = Engine::builder("/data").journal_bytes(64 << 10);
+    let (engine, _) = builder.open_simulated(&SimDisk::new(1), 1).unwrap();
+    let run_at = |second| {
+        let now = Duration::from_secs(second);
+        while engine.step_commit() | engine.step_upkeep(now) {}
+        engine.metrics().memory_bytes
+    };
+    let mut created = engine.create_log(name("a-0"));
+    run_at(0);
+    let log = created.try_take().unwrap().unwrap();
+    let batch = Batch::builder().record(None, Some(&[7; 1000]));
+    let batch = batch.build().unwrap();
+    for second in 0..120 {
+        // A checkpoint comes 5 s after each batch.
+        if second % 60 == 0 || second % 60 == 12 {
+            drop(log.try_submit(&batch).unwrap());
+        }
+        assert_eq!(run_at(second) > 0, second % 60 < 27, "at {second} s");
+    }
+    let records = log.read(at(0), 1 << 20).unwrap();
+    assert_eq!(records.next_offset(), at(4));
 }

@@ -131,8 +131,8 @@ impl Part for History {
 }
 
 struct Parts<T: Part> {
-    /// Each with the length of its change.
-    held: BTreeMap<T::Key, (T, usize)>,
+    /// Each with the length of its change. A map's first node has room for 11, and most logs have one.
+    held: BTreeMap<T::Key, (Box<T>, usize)>,
     bytes: usize,
     unknown: BTreeMap<T::Key, Unknown>,
 }
@@ -156,14 +156,14 @@ impl<T: Part> Parts<T> {
                 removed.push(gone);
             }
             let old = held.next_if(|(own, _)| **own == key).map(|(_, old)| old);
-            if old.as_ref().is_some_and(|(old, _)| old == part) {
+            if old.as_ref().is_some_and(|(old, _)| **old == *part) {
                 continue;
             }
             let len = push_change(out, T::KIND, &part.stored(key), self.unknown.get(&key));
             self.bytes = self.bytes + len - old.as_ref().map_or(0, |(_, len)| *len);
             match old {
-                Some(old) => *old = (part.clone(), len),
-                None => added.push((key, (part.clone(), len))),
+                Some(old) => (*old.0, old.1) = (part.clone(), len),
+                None => added.push((key, (Box::new(part.clone()), len))),
             }
         }
         removed.extend(held.map(|(&gone, _)| gone));
