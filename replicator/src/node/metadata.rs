@@ -158,6 +158,9 @@ impl MetadataFeed {
     pub fn handle_entry(&self, entry: &Entry) {
         if let Some(Key::Partition(name)) = Key::parse(&entry.key)
             && let Some(slot) = self.partitions.slot(&name)
+            // The watch may have brought this state and then its removal, of which a slot that was
+            // made since knows nothing. The slot is held first, so that it hears of a later one.
+            && entry.version > self.context.cluster().followed()
         {
             slot.observe(entry.version, Stored::decode(&name, Some(&entry.value)));
             self.prove(&slot);

@@ -10,7 +10,7 @@ use strandline_engine::sim::SimDisk;
 use strandline_engine::{Batch, Engine, Offset, PartitionName};
 use strandline_replicator::sim::ConnectionId;
 use strandline_replicator::sim::protocol::Body;
-use strandline_replicator::sim::{Frame, Output, PREFIX, SimNode, StoreRequest, decode_frame};
+use strandline_replicator::sim::{Frame, Key, Output, PREFIX, SimNode, StoreRequest, decode_frame};
 use strandline_replicator::store::{MemoryStore, MetadataStore, Swap};
 use strandline_replicator::{Acks, Cause, Error, Event, PartitionSpec, Replicator, Submit, Ticket};
 
@@ -255,6 +255,26 @@ fn another_nodes_partition_has_a_slot_only_while_it_is_in_use() {
     assert_eq!(bystander.hosted_partitions().len(), 1);
     world.rest();
     assert_eq!(world.nodes[0].0.slot_count(), 0);
+}
+
+#[test]
+fn a_late_read_does_not_bring_a_deleted_partition_back() {
+    let mut world = World::new(1);
+    world.run_a_millisecond();
+    let bystander = world.nodes[2].0.replicator().clone();
+    let partition = world.resolve(bystander.create_partition(spec(&[0, 1])));
+    let key = Key::Partition(name()).to_string();
+    let late = world.store.get(&key).unwrap().unwrap();
+    world.resolve(partition.delete());
+    drop(partition);
+    world.rest();
+    assert_eq!(world.store.get(&key), Ok(None));
+    assert_eq!(world.nodes[2].0.slot_count(), 0);
+
+    let again = bystander.create_partition(spec(&[1, 0]));
+    world.nodes[2].0.handle_entry(&late);
+    assert!(bystander.partitions().is_empty());
+    assert_eq!(world.resolve(again).status().unwrap().leader, Some(id(1)));
 }
 
 #[test]
