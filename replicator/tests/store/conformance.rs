@@ -26,6 +26,7 @@ macro_rules! conformance_suite {
             bad_requests_are_refused_and_change_nothing
             racing_swaps_lose_no_update
             a_watch_gives_later_changes_under_its_prefix
+            a_watch_never_splits_a_version_between_calls
             a_waiting_watch_is_woken
             a_registration_lives_while_it_is_renewed
             revoking_spares_a_later_write
@@ -212,6 +213,29 @@ pub fn a_watch_gives_later_changes_under_its_prefix(store: &impl MetadataStore) 
     assert_eq!(watch.next(timeout), Ok(vec![]));
     assert!(start.elapsed() >= timeout);
     assert_eq!(watch.next(Duration::ZERO), Ok(vec![]));
+}
+
+/// A watch resumes after the last version that came, so the rest of that version would be lost.
+pub fn a_watch_never_splits_a_version_between_calls(store: &impl MetadataStore) {
+    const COUNT: usize = 3000;
+    let start = create(store, "w/start", "v");
+    let live = store.watch("w/", start).unwrap();
+    let put = |index| Swap::put(format!("w/{index}"), None, vec![0; 1024].into());
+    let swaps = Vec::from_iter((0..COUNT).map(put));
+    for result in store.compare_and_swap(&swaps) {
+        assert!(matches!(result, Ok(SwapOutcome::Applied(_))), "{result:?}");
+    }
+    for mut watch in [live, store.watch("w/", start).unwrap()] {
+        let (mut seen, mut count) = (start, 0);
+        while count < COUNT {
+            let changes = watch.next(PATIENCE).unwrap();
+            let first = changes.first().expect("changes are missing").version;
+            assert!(first > seen, "{first:?} came in two calls");
+            assert!(changes.is_sorted_by_key(|change| change.version));
+            (seen, count) = (changes[changes.len() - 1].version, count + changes.len());
+        }
+        assert_eq!(count, COUNT);
+    }
 }
 
 pub fn a_waiting_watch_is_woken(store: &impl MetadataStore) {
