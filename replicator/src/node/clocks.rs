@@ -54,7 +54,7 @@ impl Clocks {
     }
 
     /// Takes the second opinion from `others`, the nodes that are running. A lone node has only
-    /// its own clock to go by.
+    /// its own clock to go by. It looks at every node, so call it once a tick and not for each heartbeat.
     pub fn review(&self, others: impl Iterator<Item = NodeId>) {
         let peers = self.peers.lock();
         let reported = |node| Some(peers.get(&node)?.reported.load(Ordering::Relaxed));

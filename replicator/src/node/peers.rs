@@ -150,7 +150,6 @@ impl Peers {
         link.set_heartbeat(heartbeat);
         let (clocks, own) = (self.context.clocks(), self.context.storage().time_of_day());
         clocks.note(self.context.id(), own, link.peer(), heartbeat.time_of_day);
-        clocks.review(self.context.cluster().others());
     }
 
     /// The node that was dialled answers once it has all of the link's connections. So whichever
