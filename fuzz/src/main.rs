@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use clap::Parser;
-use strandline_fuzz::cluster::Cluster;
+use strandline_fuzz::cluster::{Cluster, scale};
 use strandline_fuzz::crash::Crash;
 use strandline_fuzz::real;
 use strandline_fuzz::{campaign, processes};
@@ -16,6 +16,8 @@ enum Command {
     Crash(campaign::Options),
     /// Run clusters on a simulated disk, network, clock and store, and check every step
     Cluster(campaign::Options),
+    /// Kill one node of a large simulated cluster, and count what that costs the store
+    Scale(scale::Options),
     /// Kill, freeze and wipe three real node processes on etcd, under load
     Processes(processes::rounds::Options),
     /// Measure how long writes stop when a leader is killed or hands over
@@ -36,6 +38,7 @@ fn main() -> ExitCode {
         Ok(command) => match command {
             Command::Crash(options) => campaign::main(&Crash, &options),
             Command::Cluster(options) => campaign::main(&Cluster, &options),
+            Command::Scale(options) => scale::main(&options),
             Command::Processes(options) => processes::rounds::main(&options),
             Command::Failover(options) => processes::failover::main(&options),
             Command::Node(options) => processes::node::main(&options),

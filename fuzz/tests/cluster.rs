@@ -1,7 +1,7 @@
 //! A quick slice of the cluster simulation.
 
 use strandline_fuzz::campaign::{Options, run};
-use strandline_fuzz::cluster::Cluster;
+use strandline_fuzz::cluster::{Cluster, scale};
 
 #[test]
 fn clusters_keep_their_promises_under_faults() {
@@ -28,4 +28,42 @@ fn a_seed_replays_exactly() {
     let hash = |first| run(&Cluster, &Options::seeds(first, 3)).trace_hash;
     assert_eq!(hash(100), hash(100));
     assert_ne!(hash(100), hash(103));
+}
+
+#[test]
+fn a_death_costs_the_store_what_the_dead_node_held_whatever_the_size_of_the_cluster() {
+    let [small, large] = [4, 12].map(|nodes| {
+        let options = scale::Options {
+            nodes,
+            partitions: 30 * nodes,
+            seed: 1,
+            json: false,
+        };
+        let report = scale::run(&options, |_| ()).unwrap();
+        assert_eq!((report.dead_replicas, report.dead_leaders), (90, 30));
+        let idle = &report.idle.counts;
+        assert_eq!(
+            (idle.writes, idle.events, idle.reads),
+            (0, 0, 0),
+            "{report}"
+        );
+
+        let down = [&report.failover, &report.shrink].map(|phase| &phase.counts);
+        let up = [&report.rejoin, &report.hand_back].map(|phase| &phase.counts);
+        for counts in down.into_iter().chain(up) {
+            // Each node writes its member key a few times, and hears of each write once. Only a
+            // registration comes by both watches.
+            let member_writes = counts.writes - counts.partition_writes;
+            assert!(member_writes <= 6 * u64::from(nodes), "{report}");
+            assert!(counts.events_per_node <= counts.writes + 1, "{report}");
+        }
+        assert_eq!(down.map(|counts| counts.reads), [0, 0], "{report}");
+        [down, up].map(|phases| phases.iter().map(|it| it.partition_writes).sum::<u64>())
+    });
+    assert_eq!(small, large);
+    let [down, up] = large;
+    assert!(
+        (90..=2 * 90).contains(&down) && (90..=2 * 90).contains(&up),
+        "{large:?}"
+    );
 }

@@ -21,6 +21,7 @@ mod plan;
 mod producers;
 mod readers;
 mod restore;
+pub mod scale;
 mod serving;
 mod settle;
 mod setup;

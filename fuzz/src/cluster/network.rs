@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use bytes::Bytes;
-use strandline_replicator::sim::ConnectionId;
+use strandline_replicator::sim::{ConnectionId, SimNode};
 
 use super::Checked;
 use super::event::{Event, Lane};
@@ -121,6 +121,45 @@ impl Network {
         }
     }
 
+    pub fn destination(&self, lane: Lane) -> usize {
+        self.ways[lane.0].to
+    }
+
+    /// Gives the lane's first packet to the process at its destination, if there is one. Returns
+    /// whether that has received a frame.
+    pub fn arrive(&mut self, lane: Lane, process: Option<&mut SimNode>, stage: &mut Stage) -> bool {
+        let way = &mut self.ways[lane.0];
+        let Some((_, packet)) = way.packets.pop_front() else {
+            return false;
+        };
+        if let Some(&(due, _)) = way.packets.front() {
+            stage.at(due, Event::Packet(lane));
+        }
+        let node = way.to;
+        match (process, way.receiver, packet) {
+            (Some(process), _, Packet::Open) => {
+                let connection = process.accept();
+                way.receiver = Some(connection);
+                self.lanes.insert((node, connection), lane.back());
+            }
+            (Some(process), Some(connection), Packet::Frame(frame)) => {
+                process.receive(connection, &frame);
+                return true;
+            }
+            (Some(process), Some(connection), Packet::Close) => {
+                process.disconnected(connection);
+                self.hang_up(node, connection, stage);
+            }
+            // Nobody listens, and the host says so. Its earlier word may have died with it.
+            _ => {
+                let back = &mut self.ways[lane.back().0];
+                back.is_shut &= back.receiver.is_none() || !back.packets.is_empty();
+                self.put(lane.back(), Packet::Close, stage);
+            }
+        }
+        false
+    }
+
     fn connections_of(&self, node: usize) -> Vec<(ConnectionId, Lane)> {
         let lanes = self.lanes.iter().filter(|((owner, _), _)| *owner == node);
         lanes
@@ -149,39 +188,20 @@ impl Network {
 impl World<'_> {
     pub(super) fn deliver(&mut self, lane: Lane) -> Checked {
         let (network, stage) = (&mut self.network, &mut self.stage);
-        let way = &mut network.ways[lane.0];
+        let way = &network.ways[lane.0];
         let (node, host) = (way.to, &mut self.hosts[way.to]);
         let blocked_until = network.blocked_until.get(&(way.from, node));
         if blocked_until > Some(&stage.now) || host.paused_until > stage.now || !host.has_power {
             stage.within(RETRANSMIT, Event::Packet(lane));
             return Ok(());
         }
-        let Some((_, packet)) = way.packets.pop_front() else {
+        if way.packets.is_empty() {
             return Ok(());
-        };
-        if let Some(&(due, _)) = way.packets.front() {
-            stage.at(due, Event::Packet(lane));
         }
-        match (host.enter(stage.now), way.receiver, packet) {
-            (Some(process), _, Packet::Open) => {
-                let connection = process.node.accept();
-                way.receiver = Some(connection);
-                network.lanes.insert((node, connection), lane.back());
-            }
-            (Some(process), Some(connection), Packet::Frame(frame)) => {
-                process.heard_at = stage.now;
-                process.node.receive(connection, &frame);
-            }
-            (Some(process), Some(connection), Packet::Close) => {
-                process.node.disconnected(connection);
-                network.hang_up(node, connection, stage);
-            }
-            // Nobody listens, and the host says so. Its earlier word may have died with it.
-            _ => {
-                let back = &mut network.ways[lane.back().0];
-                back.is_shut &= back.receiver.is_none() || !back.packets.is_empty();
-                network.put(lane.back(), Packet::Close, stage);
-            }
+        let mut process = host.enter(stage.now);
+        let is_frame = network.arrive(lane, process.as_mut().map(|it| &mut it.node), stage);
+        if let Some(process) = process.filter(|_| is_frame) {
+            process.heard_at = stage.now;
         }
         self.follow_up(node)
     }

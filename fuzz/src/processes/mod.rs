@@ -15,7 +15,7 @@ pub mod rounds;
 
 use std::process::ExitCode;
 
-fn exit_code(result: anyhow::Result<()>) -> ExitCode {
+pub(crate) fn exit_code(result: anyhow::Result<()>) -> ExitCode {
     match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

@@ -156,10 +156,12 @@ impl File {
 
     pub fn sync(&mut self) {
         for (index, mask) in mem::take(&mut self.dirty) {
-            if mask == u8::MAX {
-                self.durable.share(&self.cached, index);
-            } else {
+            if mask != u8::MAX {
                 sectors(mask).for_each(|span| self.copy_to_disk(index, span));
+            }
+            // Sharing the pages of small files halves their memory.
+            if mask == u8::MAX || self.durable.page(index) == self.cached.page(index) {
+                self.durable.share(&self.cached, index);
             }
         }
         self.persist_len();
