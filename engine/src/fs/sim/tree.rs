@@ -14,6 +14,8 @@ use super::directory::{Directory, NodeId};
 use super::file::File;
 
 pub(super) const ROOT: NodeId = NodeId(0);
+/// A sweep visits every node, so it is put off until it has been asked for once for so many.
+const NODES_PER_REQUEST: usize = 32;
 
 #[derive(Clone)]
 pub(super) enum Node {
@@ -34,6 +36,7 @@ pub(super) struct Tree {
     /// Shared with forks until they change.
     nodes: BTreeMap<NodeId, Arc<Node>>,
     last_id: NodeId,
+    sweep_requests: usize,
 }
 
 impl Tree {
@@ -42,6 +45,7 @@ impl Tree {
         Self {
             nodes: BTreeMap::from([(ROOT, root)]),
             last_id: ROOT,
+            sweep_requests: 0,
         }
     }
 
@@ -154,8 +158,14 @@ impl Tree {
         files.map(File::allocated_blocks).sum()
     }
 
-    /// Forgets what is not `open`, and has no name that a power loss could bring back.
+    /// Forgets what is not `open`, and has no name that a power loss could bring back. That only
+    /// frees memory, so a large tree does it now and then.
     pub fn sweep(&mut self, open: impl Iterator<Item = NodeId>) {
+        self.sweep_requests += 1;
+        if self.sweep_requests < self.nodes.len() / NODES_PER_REQUEST {
+            return;
+        }
+        self.sweep_requests = 0;
         let needed = self.reachable(open, |dir, next| next.extend(dir.possible_children()));
         self.nodes.retain(|id, _| needed.contains(id));
     }
