@@ -33,7 +33,7 @@ pub struct Options {
     #[arg(long, value_name = "N", default_value_t = 20)]
     #[arg(value_parser = clap::value_parser!(u32).range(REPLICAS as i64..=1000))]
     pub nodes: u32,
-    /// How many partitions of three replicas it has. Each takes about 80 KB of memory
+    /// How many partitions of three replicas it has. Each takes about 70 KB of memory
     #[arg(long, value_name = "N", default_value_t = 2000)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=10_000_000))]
     pub partitions: u32,
