@@ -403,7 +403,8 @@ impl SimNode {
                 });
             }
         };
-        let replica = &slot.lock().replica;
+        let state = slot.lock();
+        let replica = state.replica();
         let (leader, record) = (replica.leader(), replica.record());
         let maximal_isr = leader
             .zip(record)

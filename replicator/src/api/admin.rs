@@ -229,7 +229,7 @@ impl Partition {
     /// version, because that wait can end within the epoch.
     fn grounds_to_force(&self) -> Result<(Option<Epoch>, Option<Version>)> {
         let state = self.slot().lock();
-        let (record, version) = (self.record(&state)?, state.replica.version());
+        let (record, version) = (self.record(&state)?, state.replica().version());
         let is_waiting = Waiting::of(record, version, &self.cluster()).is_some();
         match self.last_known_leader(record, &state) {
             Some(leader) if !is_waiting => Err(Cause::ElectionNotNeeded { leader }.into()),
@@ -286,15 +286,15 @@ impl Partition {
 
     fn is_served(&self) -> Result<bool> {
         let state = self.slot().lock();
-        if state.is_closed {
+        if state.is_closed() {
             return Err(Cause::Closed.into());
         }
-        let Some(record) = state.replica.record() else {
+        let Some(record) = state.replica().record() else {
             return Ok(false);
         };
         let around = self.cluster();
         // A swap has brought this state, and a replica may have registered before it, unseen.
-        if around.version() < state.replica.version() && !record.retiring.is_empty() {
+        if around.version() < state.replica().version() && !record.retiring.is_empty() {
             return Ok(true);
         }
         let are_absentees_fenced = around.are_absentees_fenced();
@@ -327,8 +327,8 @@ impl Partition {
         let applied = self.wait(Threshold::AnyStep, |partition| {
             let state = partition.slot().lock();
             let recorded = partition.record(&state)?.config;
-            let is_trusted = state.replica.standing() == Standing::Trusted;
-            let log = state.log.as_ref().filter(|_| is_trusted);
+            let is_trusted = state.replica().standing() == Standing::Trusted;
+            let log = state.log().filter(|_| is_trusted);
             Ok(log.is_none_or(|log| log.config() == recorded).then_some(()))
         });
         Ticket::awaiting(self.node.timers(), Error::Unconfirmed, async move {

@@ -95,7 +95,7 @@ impl Replicator {
 impl Census {
     fn count(&mut self, node: &Node, slot: &Slot) {
         let state = slot.lock();
-        let replica = &state.replica;
+        let replica = state.replica();
         self.unsound += u64::from(matches!(
             replica.standing(),
             Standing::Repairing | Standing::Withheld | Standing::Halted(_)
@@ -105,7 +105,7 @@ impl Census {
         };
         self.total += 1;
         self.held += u64::from(record.replicas.contains(&node.id()));
-        let Some((leader, log)) = replica.leader().zip(state.log.as_ref()) else {
+        let Some((leader, log)) = replica.leader().zip(state.log()) else {
             let leader = living_leader(record, replica.version(), &slot.cluster());
             self.leaderless += u64::from(leader.is_none_or(|leader| leader == node.id()));
             return;
@@ -113,7 +113,7 @@ impl Census {
         self.led += 1;
         self.under_replicated += u64::from(record.isr.len() < record.replicas.len());
         self.below_min_isr += u64::from(record.isr.len() < record.min_isr());
-        self.waiting_writes += state.waiters.count() as u64;
+        self.waiting_writes += state.waiters().count() as u64;
         let end = log.bounds().end.get();
         let acked = leader.positions().filter_map(|(_, acked)| acked);
         let lags = acked.map(|acked| end.saturating_sub(acked.get()));

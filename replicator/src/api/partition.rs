@@ -37,7 +37,7 @@ impl Partition {
         match found {
             Found::Image(log_id) => Some(Self::of_log(node, name, log_id)),
             Found::Slot(slot) => {
-                let log_id = slot.lock().replica.live_record()?.log_id;
+                let log_id = slot.lock().replica().live_record()?.log_id;
                 Some(Self {
                     slot: slot.into(),
                     ..Self::of_log(node, name, log_id)
@@ -212,10 +212,10 @@ impl Partition {
     }
 
     pub(super) fn record<'a>(&self, state: &'a State) -> Result<&'a PartitionRecord> {
-        if state.is_closed {
+        if state.is_closed() {
             return Err(Cause::Closed.into());
         }
-        self.check(state.replica.record().map(Arc::as_ref))
+        self.check(state.replica().record().map(Arc::as_ref))
     }
 
     /// The state, if it is of this handle's partition and epoch.
@@ -241,7 +241,7 @@ impl Partition {
         state: &'a State,
     ) -> Result<(&'a PartitionRecord, &'a Leader, &'a ReplicaLog)> {
         let record = self.record(state)?;
-        match (state.replica.leader(), &state.log) {
+        match (state.replica().leader(), state.log()) {
             (Some(leader), Some(log)) if !self.is_fenced(state) => Ok((record, leader, log)),
             _ => Err(Cause::NotLeader {
                 leader: self.leader(record, state),
@@ -263,9 +263,9 @@ impl Partition {
         state: &State,
     ) -> Option<NodeId> {
         let me = self.node.id();
-        let other = living_leader(record, state.replica.version(), &self.cluster());
+        let other = living_leader(record, state.replica().version(), &self.cluster());
         state
-            .replica
+            .replica()
             .leader()
             .map(|_| me)
             .or(other.filter(|&node| node != me))
@@ -273,7 +273,9 @@ impl Partition {
 
     fn is_fenced(&self, state: &State) -> bool {
         let around = self.cluster();
-        (state.replica).is_fenced(around.now(), &around, &self.node.config().protocol)
+        state
+            .replica()
+            .is_fenced(around.now(), &around, &self.node.config().protocol)
     }
 
     pub(super) fn readable_log(&self) -> Result<Log> {
@@ -286,7 +288,7 @@ impl Partition {
         let log = self.served_log(&state)?;
         let bounds = log.bounds();
         let has_records = from < bounds.readable_end(isolation);
-        match has_records || state.replica.knows_committed(bounds.high_watermark) {
+        match has_records || state.replica().knows_committed(bounds.high_watermark) {
             true => Ok(log),
             false => Err(Cause::OffsetNotAvailable.into()),
         }
@@ -294,14 +296,16 @@ impl Partition {
 
     pub(super) fn serving(&self) -> Result<(Log, Office)> {
         let state = self.slot().lock();
-        Ok((self.served_log(&state)?, Office::of(&state.replica)))
+        Ok((self.served_log(&state)?, Office::of(state.replica())))
     }
 
     fn served_log(&self, state: &State) -> Result<Log> {
         let (record, around) = (self.record(state)?, self.cluster());
         let (me, config) = (self.node.id(), self.node.config());
-        let serves = (state.replica).serves_reads(me, around.now(), &around, &config.protocol);
-        let log = (state.log.as_ref().filter(|_| serves)).map(ReplicaLog::reader);
+        let serves = state
+            .replica()
+            .serves_reads(me, around.now(), &around, &config.protocol);
+        let log = (state.log().filter(|_| serves)).map(ReplicaLog::reader);
         log.ok_or_else(|| {
             let leader = self.leader(record, state);
             Cause::NotInSync { leader }.into()

@@ -101,7 +101,7 @@ impl Replicator {
     /// elsewhere appears a moment later; [`ensure_partition`](Self::ensure_partition) waits.
     pub fn partition(&self, name: &PartitionName) -> Result<Partition> {
         let found = self.node().partitions().find_log(name);
-        if matches!(&found, Some(Found::Slot(slot)) if slot.lock().replica.is_unreadable()) {
+        if matches!(&found, Some(Found::Slot(slot)) if slot.lock().replica().is_unreadable()) {
             return Err(Cause::Halted(Halt::RecordUnreadable).into());
         }
         let partition = found.and_then(|found| Partition::open(self.node(), name, found));
@@ -119,8 +119,8 @@ impl Replicator {
     pub fn hosted_partitions(&self) -> Vec<Partition> {
         let hosted = self.node().partitions().slots().into_iter().filter(|slot| {
             let state = slot.lock();
-            let record = state.replica.record();
-            state.log.is_some() || record.is_some_and(|it| it.replicas.contains(&self.id()))
+            let record = state.replica().record();
+            state.log().is_some() || record.is_some_and(|it| it.replicas.contains(&self.id()))
         });
         let open =
             |slot: Arc<Slot>| Partition::open(self.node(), &slot.name().clone(), Found::Slot(slot));

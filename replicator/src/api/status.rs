@@ -109,9 +109,12 @@ impl Partition {
         }
         let state = self.slot().lock();
         let record = self.record(&state)?;
-        let replica = &state.replica;
+        let replica = state.replica();
         let positions = replica.leader().into_iter().flat_map(Leader::positions);
-        let log = state.log.as_deref().filter(|log| log.id() == self.log_id);
+        let log = state
+            .log()
+            .map(|log| &**log)
+            .filter(|log| log.id() == self.log_id);
         Ok(Status {
             role: replica.role(),
             standing: replica.standing(),
@@ -133,7 +136,7 @@ impl Partition {
             return Ok(Role::None);
         }
         let state = self.slot().lock();
-        self.record(&state).map(|_| state.replica.role())
+        self.record(&state).map(|_| state.replica().role())
     }
 
     /// Resolves with the first status that meets `condition`, which is tested again whenever

@@ -4,7 +4,7 @@ use std::fmt;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::str::FromStr;
-use std::task::{Context, Poll, Wake};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use strandline_engine::{Appended, Batch, ErrorKind, Log, Offset, cork};
@@ -150,15 +150,15 @@ impl Partition {
         let now = || self.node.timers().now();
         let full_since = match acks {
             Acks::None => None,
-            Acks::Leader => state.waiters.durable_full_since(now),
-            Acks::All => state.waiters.committed_full_since(now),
+            Acks::Leader => state.waiters().durable_full_since(now),
+            Acks::All => state.waiters().committed_full_since(now),
         };
         if let Some(since) = full_since {
             return Ok(Attempt::Held { since });
         }
         // Its log may be short, so it would misjudge a producer's sequence.
         if !record.is_confirmed() && in_sync >= needed {
-            let since = state.waiters.unconfirmed_since(now);
+            let since = state.waiters().unconfirmed_since(now);
             return Ok(Attempt::Held { since });
         }
         let has_followers = record.replicas.len() > 1;
@@ -166,21 +166,20 @@ impl Partition {
         if reserver == Reserver::Engine && state.poll_space(size, slot).is_pending() {
             return Ok(Attempt::AwaitsSpace);
         }
-        let log = state.log.as_ref().ok_or(Cause::Closed)?;
-        let is_alone = acks != Acks::None && state.waiters.count() == 0;
+        let log = state.log().ok_or(Cause::Closed)?;
+        let is_alone = acks != Acks::None && state.waiters().count() == 0;
         let appended = match self.node.watchdog().watch(|| log.try_append(batch)) {
             Err(strandline_engine::Error::Busy) => return Ok(Attempt::LogBusy(log.reader())),
             Err(error) if error.kind() == ErrorKind::Storage => {
-                state.replica.handle_disk_refused(size);
-                self.slot().wake_by_ref();
+                state.handle_disk_refused(size, slot);
                 return Err(error.into());
             }
             appended => appended?,
         };
         match acks {
             Acks::None => promise.resolve(Ok(appended)),
-            Acks::Leader => state.waiters.until_durable(appended, size, promise),
-            Acks::All => state.waiters.until_committed(appended, size, promise),
+            Acks::Leader => state.waiters_mut().until_durable(appended, size, promise),
+            Acks::All => state.waiters_mut().until_committed(appended, size, promise),
         }
         drop(state);
         // A retry's offsets may be committed already, and then nothing else would cause a step.

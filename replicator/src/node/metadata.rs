@@ -218,10 +218,10 @@ impl MetadataFeed {
     /// Has the slot's latest state proven, if this node holds or is to hold a copy.
     fn prove(&self, slot: &Arc<Slot>) {
         let state = slot.lock();
-        if let Some(record) = state.replica.record()
-            && (state.log.is_some() || record.replicas.contains(&self.context.id()))
+        if let Some(record) = state.replica().record()
+            && (state.log().is_some() || record.replicas.contains(&self.context.id()))
         {
-            (self.membership).prove(state.replica.version(), slot.clone().into());
+            (self.membership).prove(state.replica().version(), slot.clone().into());
         }
     }
 

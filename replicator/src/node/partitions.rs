@@ -99,7 +99,8 @@ impl Partitions {
         let has_listed = self.context.cluster().followed() > Version::default();
         let is_recorded = self.find(name, Image::version).is_some_and(|it| match it {
             Found::Slot(slot) => {
-                let replica = &slot.lock().replica;
+                let state = slot.lock();
+                let replica = state.replica();
                 replica.record().is_some() || replica.is_unreadable()
             }
             Found::Image(_) => true,

@@ -78,10 +78,10 @@ pub struct Slot {
 }
 
 pub struct State {
-    pub replica: Replica,
-    pub log: Option<ReplicaLog>,
-    pub waiters: Waiters,
-    pub is_closed: bool,
+    replica: Replica,
+    log: Option<ReplicaLog>,
+    waiters: Waiters,
+    is_closed: bool,
     /// Which copy `log` is.
     disk: Option<DiskId>,
     watchers: Watchers,
@@ -317,6 +317,32 @@ impl Slot {
 }
 
 impl State {
+    pub fn replica(&self) -> &Replica {
+        &self.replica
+    }
+
+    pub fn log(&self) -> Option<&ReplicaLog> {
+        self.log.as_ref()
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.is_closed
+    }
+
+    pub fn waiters(&self) -> &Waiters {
+        &self.waiters
+    }
+
+    pub fn waiters_mut(&mut self) -> &mut Waiters {
+        &mut self.waiters
+    }
+
+    /// The disk has refused a producer's batch of `size` bytes.
+    pub fn handle_disk_refused(&mut self, size: usize, slot: &Arc<Slot>) {
+        self.replica.handle_disk_refused(size);
+        slot.wake_by_ref();
+    }
+
     /// Ready with how many bytes the log can take with no call to the file system, which are at least
     /// `size`. Otherwise the space is being made, and a step follows.
     pub fn poll_space(&mut self, size: usize, slot: &Arc<Slot>) -> Poll<usize> {
