@@ -1,5 +1,6 @@
 //! `strandline serve`: runs nodes, and serves Kafka's clients from them.
 
+mod heap;
 mod monitor;
 mod node;
 mod plan;

@@ -58,6 +58,8 @@ pub fn run(plan: Plan, settings: &Arc<Settings>) -> anyhow::Result<()> {
     // A limit on the size of files should fail the write, with a message, and not kill us.
     let _ignored = signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?;
 
+    super::heap::trim_now_and_then().context("cannot start a thread")?;
+
     // However many clients come, the logs must keep their part of the descriptors.
     let descriptors = raise_descriptor_limit() / nodes.len();
     let connections_max = settings.max_connections.min(descriptors / 2);

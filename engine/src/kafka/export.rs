@@ -14,29 +14,37 @@ use crate::task::yield_now;
 use crate::volume::closing::{FileSystem, Syncs, filter_in_parallel};
 use crate::volume::{Partition, Volume};
 
+/// Each file of epochs costs two syncs, and after a failover thousands are behind at once.
+const EPOCH_FILES_PER_INTERVAL: usize = 1024;
+
 /// The files of offsets list every log, so they are rewritten only once an interval, however many
 /// checkpoints there are.
 pub(crate) async fn run(volume: Arc<Volume>) {
     let timers = volume.io().timers();
+    let mut is_behind = false;
     loop {
-        timers.wait(volume.checkpointed(), Duration::MAX).await;
+        if !is_behind {
+            timers.wait(volume.checkpointed(), Duration::MAX).await;
+        }
         timers.sleep(volume.settings().checkpoint_interval).await;
         if volume.check_open().is_err() {
             return;
         }
         let exporting = Arc::clone(&volume);
         let export = volume.executors().bulk().spawn(async move {
+            let mut count = 0;
             for log in exporting.logs() {
                 exporting.check_open()?;
-                if !is_unused(&log) && export_epochs(&log) {
+                if count < EPOCH_FILES_PER_INTERVAL && !is_unused(&log) && export_epochs(&log) {
+                    count += 1;
                     yield_now().await;
                 }
             }
             export_offsets(&exporting);
-            Ok(())
+            Ok(count == EPOCH_FILES_PER_INTERVAL)
         });
         // It fails only if the volume is closing.
-        let _ = export.await;
+        is_behind = export.await.unwrap_or(false);
     }
 }
 

@@ -27,7 +27,7 @@ const PROBE_AFTER: Duration = Duration::from_secs(1);
 /// A probe uses another connection, so it cannot see that a firewall has forgotten this one.
 const RECONNECT_AFTER: Duration = Duration::from_secs(30);
 /// When the queue is full the thread stops reading, and etcd keeps the rest.
-const QUEUED_MESSAGES_MAX: usize = 16;
+const QUEUED_MESSAGES_MAX: usize = 4;
 
 #[derive(Deserialize)]
 struct Message {
