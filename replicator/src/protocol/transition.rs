@@ -79,7 +79,7 @@ pub enum Edit {
     },
     /// The leader ends a move whose new replicas are in sync.
     FinishMove { by: Leadership },
-    /// The leader gives way. It `leaves_isr` if it is stopping, or would hold up its successor's commits.
+    /// The leader gives way. It `leaves_isr` if it would hold up its successor's commits.
     Resign {
         by: Leadership,
         successor: Option<NodeId>,

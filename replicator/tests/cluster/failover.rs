@@ -173,8 +173,8 @@ fn a_replica_that_lacks_committed_records_leads_only_when_forced() {
 }
 
 #[test]
-fn a_creation_takes_four_writes_and_a_leaders_shutdown_two() {
-    let mut cluster = Cluster::new(3);
+fn a_creation_takes_four_writes() {
+    let cluster = Cluster::new(3);
     let mut watch = (cluster
         .store
         .watch("strandline/partitions/", Version::default()))
@@ -189,7 +189,4 @@ fn a_creation_takes_four_writes_and_a_leaders_shutdown_two() {
     cluster.create(spec(&[1, 2, 3]));
     cluster.write(1, &["a"]);
     assert_eq!(count_writes(), 4);
-    cluster.stop(1);
-    cluster.wait_to_lead(2, &[2, 3]);
-    assert_eq!(count_writes(), 2);
 }

@@ -105,7 +105,8 @@ fn with_an_expired_segment() -> Cluster {
     for node in [A, B, C] {
         drop(cluster.engine_log(node).roll());
     }
-    cluster.settle();
+    // Long enough for the nodes to compare their clocks.
+    cluster.run_for(SECOND);
     success(reconfigured);
     success(cluster.submit_batch(A, &batch(b"new"), Acks::All).unwrap());
     cluster

@@ -71,10 +71,7 @@ impl Leader {
         let ready = drained || is_stalled || turn.is_due(since + turn.settings.silence_limit());
         // So too one that held up the drain. Its successor would wait a whole lag limit for it.
         let is_behind = |node| self.acked(node) > Some(extent.durable_end);
-        // And one that is stopping, whose removal would cost its successor another write. But if it
-        // would leave just one, which may have died a moment ago, it stays electable.
-        let leaves_isr =
-            (stopping && record.isr.len() > 2) || is_stalled || successor.is_some_and(is_behind);
+        let leaves_isr = is_stalled || successor.is_some_and(is_behind);
 
         self.handover.is_moot = ready && successor.is_none();
         let by = turn.me.leadership();
