@@ -38,8 +38,14 @@ impl Relay {
 
     fn forward(&self, mut from: TcpStream, mut to: TcpStream) -> io::Result<()> {
         let (mut buffer, mut held) = (vec![0; 1 << 16], Vec::new());
-        // What is held leaves with the next heartbeat.
-        while let read @ 1.. = from.read(&mut buffer)? {
+        // Nothing more may come after the gate has opened.
+        from.set_read_timeout(Some(Duration::from_millis(20)))?;
+        loop {
+            let read = match from.read(&mut buffer) {
+                Ok(0) => break,
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => 0,
+                read => read?,
+            };
             held.extend_from_slice(&buffer[..read]);
             if self.gate.is_open() {
                 to.write_all(&std::mem::take(&mut held))?;
