@@ -67,3 +67,11 @@ fn a_death_costs_the_store_what_the_dead_node_held_whatever_the_size_of_the_clus
         "{large:?}"
     );
 }
+
+/// A node heard of a peer's registration and of its end together, and so did not wait for that peer
+/// to stop serving before it confirmed a deletion.
+#[test]
+fn a_registration_that_comes_and_goes_at_once_is_waited_out() {
+    let summary = run(&Cluster, &Options::seeds(14_001_871, 1));
+    assert!(summary.passed(), "{summary}");
+}

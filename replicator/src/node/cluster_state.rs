@@ -138,10 +138,15 @@ impl ClusterState {
     pub(super) fn set_registered(&mut self, now: Duration, nodes: Registrations, as_of: Version) {
         let gone = (self.registered.iter()).filter(|(node, _)| !nodes.contains_key(node));
         if let Some(lease_ms) = gone.map(|(_, entry)| entry.lease_ms).max() {
-            let delay = Duration::from_millis(lease_ms.into()).max(self.fencing_delay);
-            self.absentees_fenced_at = self.absentees_fenced_at.max(now + delay);
+            self.note_absent(now, lease_ms);
         }
         (self.registered, self.version) = (nodes, self.version.max(as_of));
+    }
+
+    /// A registration with this lease has gone, and its node may serve for as long again.
+    pub(super) fn note_absent(&mut self, now: Duration, lease_ms: u32) {
+        let delay = Duration::from_millis(lease_ms.into()).max(self.fencing_delay);
+        self.absentees_fenced_at = self.absentees_fenced_at.max(now + delay);
     }
 
     pub(super) fn set_followed(&mut self, version: Version) {

@@ -246,9 +246,15 @@ impl MetadataFeed {
 
     fn register(&self, registered: &mut Registrations, node: NodeId, value: Option<&[u8]>) {
         match value.and_then(|value| self.read_registration(node, value)) {
-            Some(entry) => registered.insert(node, entry),
-            None => registered.remove(&node),
-        };
+            Some(entry) => drop(registered.insert(node, entry)),
+            None => {
+                // It may have come in these same changes, and then no comparison would show it gone.
+                if let Some(entry) = registered.remove(&node) {
+                    let now = self.context.now();
+                    (self.context).update_cluster(|it| it.note_absent(now, entry.lease_ms));
+                }
+            }
+        }
     }
 
     /// A node whose registration cannot be read is alive all the same. Its member key says which
