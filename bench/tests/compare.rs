@@ -71,6 +71,12 @@ fn awaited_appends_meet_the_peers_at_every_number_of_threads() {
 }
 
 #[test]
+fn sends_are_set_against_a_batch_for_each_record() {
+    let row = measure("send-1000");
+    assert_eq!(row["peer_name"], "a batch for each record");
+}
+
+#[test]
 fn a_kafka_row_says_what_it_lacks() {
     let output = compare(&TempDir::new().unwrap(), "--only kafka-p99");
     assert_eq!(output.status.code(), Some(1));

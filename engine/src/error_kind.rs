@@ -23,6 +23,8 @@ pub enum ErrorKind {
     UnsupportedFormat,
     /// The metadata store could not be reached.
     StoreUnavailable,
+    /// Another node could not be reached, or did not answer.
+    Unreachable,
 
     /// The batch was damaged on its way.
     CorruptBatch,
@@ -45,6 +47,10 @@ pub enum ErrorKind {
     FencedCoordinator,
     /// The batch does not fit the state of its producer's transaction.
     InvalidTransactionState,
+    /// The producer's last transaction has yet to end in every partition.
+    ConcurrentTransaction,
+    /// A conditional append has found that the log ends elsewhere.
+    UnexpectedEnd,
 
     /// This node does not serve that now. Another may.
     NotLeader,
@@ -90,6 +96,7 @@ impl ErrorKind {
             Self::NotLeader => 6,
             Self::Busy | Self::TimedOut | Self::StoreUnavailable => 7,
             Self::BatchTooLarge => 10,
+            Self::Unreachable => 13,
             Self::InvalidName => 17,
             Self::BatchExceedsSegment => 18,
             Self::NotEnoughReplicas => 19,
@@ -104,6 +111,7 @@ impl ErrorKind {
             Self::OutOfSequence => 45,
             Self::FencedProducer => 47,
             Self::InvalidTransactionState => 48,
+            Self::ConcurrentTransaction => 51,
             Self::FencedCoordinator => 52,
             Self::Storage => 56,
             Self::FencedEpoch => 74,
@@ -113,7 +121,7 @@ impl ErrorKind {
             Self::NotElected => 83,
             Self::ElectionNotNeeded => 84,
             Self::MoveReplaced => 85,
-            Self::InvalidRecord => 87,
+            Self::InvalidRecord | Self::UnexpectedEnd => 87,
             Self::UnknownLogId => 100,
         }
     }
@@ -129,6 +137,8 @@ impl ErrorKind {
                 | Self::Busy
                 | Self::TimedOut
                 | Self::StoreUnavailable
+                | Self::Unreachable
+                | Self::ConcurrentTransaction
                 | Self::NotEnoughReplicas
                 | Self::NotEnoughReplicasAfterAppend
                 | Self::Storage

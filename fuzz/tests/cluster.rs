@@ -18,6 +18,8 @@ fn clusters_keep_their_promises_under_faults() {
         "directory_came_back",
         "restored_store_refused",
         "unknown_field_kept",
+        "atomic_append_committed",
+        "machine_called",
     ] {
         assert!(summary.cases.get(case) > Some(&0), "no {case}: {summary}");
     }

@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use strandline_engine::{Epoch, ErrorKind, InvalidName, PartitionName};
+use strandline_engine::{Epoch, ErrorKind, InvalidName, Offset, PartitionName, tagged};
 
 use crate::node::Exclusion;
 use crate::protocol::{Halt, NodeId, Refusal};
@@ -45,6 +45,32 @@ pub enum Cause {
     OffsetNotAvailable,
     #[error("acks=all needs {needed} replicas in sync, and there are {in_sync}")]
     NotEnoughReplicas { in_sync: usize, needed: usize },
+    #[error("{needed} replicas need as many nodes, and {running} are running")]
+    NotEnoughNodes { running: usize, needed: usize },
+    #[error("the log ends at offset {end}, and not at {expected}")]
+    UnexpectedEnd { expected: Offset, end: Offset },
+    #[error("the transaction was aborted, as it took too long or its node seemed dead")]
+    TransactionAborted,
+    #[error("the markers of this producer's last transaction are still being written")]
+    ConcurrentTransaction,
+    #[error("the producer's epoch is over, or its transactional id has expired")]
+    FencedProducer,
+    #[error("the state machine cannot apply the record at offset {offset}: {reason}")]
+    NotApplied { offset: Offset, reason: String },
+    #[error("there is no connection to node {0}")]
+    Unreachable(NodeId),
+    #[error("node {0} has not started that service or state machine")]
+    NotServed(NodeId),
+    #[error("node {0} gave no reply")]
+    NoReply(NodeId),
+    #[error("node {node} says: {message}")]
+    Remote {
+        node: NodeId,
+        kind: ErrorKind,
+        message: String,
+    },
+    #[error("a message between nodes cannot be read: {0}")]
+    Undecodable(String),
     #[error("too much is queued")]
     Busy,
     #[error("timed out")]
@@ -70,6 +96,11 @@ pub enum Cause {
     #[error("the setting {name} {problem}")]
     InvalidSetting {
         name: &'static str,
+        problem: &'static str,
+    },
+    #[error("{what} {problem}")]
+    InvalidArgument {
+        what: &'static str,
         problem: &'static str,
     },
     #[error("cannot {action}: {cause}")]
@@ -117,6 +148,16 @@ impl Error {
                 ErrorKind::NotEnoughReplicasAfterAppend
             }
             Cause::NotEnoughReplicas { .. } => ErrorKind::NotEnoughReplicas,
+            Cause::NotEnoughNodes { .. } => ErrorKind::NotEnoughReplicas,
+            Cause::UnexpectedEnd { .. } => ErrorKind::UnexpectedEnd,
+            Cause::TransactionAborted => ErrorKind::InvalidTransactionState,
+            Cause::ConcurrentTransaction => ErrorKind::ConcurrentTransaction,
+            Cause::FencedProducer => ErrorKind::FencedProducer,
+            Cause::Unreachable(_) | Cause::NotServed(_) | Cause::NoReply(_) => {
+                ErrorKind::Unreachable
+            }
+            Cause::Remote { kind, .. } => *kind,
+            Cause::NotApplied { .. } | Cause::Undecodable(_) => ErrorKind::Other,
             Cause::Busy => ErrorKind::Busy,
             Cause::TimedOut => ErrorKind::TimedOut,
             Cause::ElectionNotNeeded { .. } => ErrorKind::ElectionNotNeeded,
@@ -128,7 +169,9 @@ impl Error {
             Cause::Refused(_) => ErrorKind::InvalidAssignment,
             Cause::InvalidAcks(_) => ErrorKind::InvalidAcks,
             Cause::InvalidName(_) => ErrorKind::InvalidName,
-            Cause::InvalidSetting { .. } => ErrorKind::InvalidSetting,
+            Cause::InvalidSetting { .. } | Cause::InvalidArgument { .. } => {
+                ErrorKind::InvalidSetting
+            }
             Cause::Io { .. } | Cause::Excluded(_) | Cause::Store(StoreError::Refused(_)) => {
                 ErrorKind::Other
             }
@@ -145,6 +188,45 @@ impl Error {
     /// Whether a Kafka client would try again, here or at another replica.
     pub fn is_retriable(&self) -> bool {
         self.kind().is_retriable()
+    }
+
+    /// Whether the same call on the same handle will never succeed: the partition is deleted, the
+    /// node has stopped, or the call is wrong. Any other failure is worth another try.
+    ///
+    /// That differs from [`is_retriable`](Self::is_retriable), as a Kafka client can turn to
+    /// another node, or to a new partition of the same name.
+    pub fn is_permanent(&self) -> bool {
+        use strandline_engine::Error as Engine;
+        match self.cause() {
+            Cause::UnknownPartition(_)
+            | Cause::Replaced(_)
+            | Cause::FencedEpoch { .. }
+            | Cause::Closed
+            | Cause::Engine(Engine::Deleted { .. } | Engine::Closed) => true,
+            Cause::TransactionAborted => false,
+            _ => !self.is_retriable(),
+        }
+    }
+
+    pub(crate) fn new(cause: Cause, may_be_present: bool) -> Self {
+        match may_be_present {
+            true => Self::Unconfirmed(cause),
+            false => Self::Rejected(cause),
+        }
+    }
+
+    /// The same failure, of an operation that has certainly had no effect.
+    pub(crate) fn into_rejected(self) -> Self {
+        Self::Rejected(self.cause().clone())
+    }
+
+    pub(crate) fn invalid(what: &'static str, problem: &'static str) -> Self {
+        Cause::InvalidArgument { what, problem }.into()
+    }
+
+    /// For a reply, whose request may have taken effect.
+    pub(crate) fn undecodable(error: tagged::DecodeError) -> Self {
+        Self::Unconfirmed(Cause::Undecodable(error.to_string()))
     }
 
     pub(crate) fn io(action: impl Into<String>) -> impl FnOnce(io::Error) -> Self {
@@ -184,10 +266,14 @@ impl From<StoreError> for Error {
 
 impl From<strandline_engine::Error> for Error {
     fn from(error: strandline_engine::Error) -> Self {
-        match error.may_be_present() {
-            true => Self::Unconfirmed(Cause::Engine(error)),
-            false => Self::Rejected(Cause::Engine(error)),
-        }
+        let may_be_present = error.may_be_present();
+        Self::new(Cause::Engine(error), may_be_present)
+    }
+}
+
+impl From<strandline_engine::BatchError> for Error {
+    fn from(error: strandline_engine::BatchError) -> Self {
+        strandline_engine::Error::from(error).into()
     }
 }
 

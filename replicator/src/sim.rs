@@ -15,7 +15,7 @@ use crate::node::{Connection, Driver, Found, Node, Task, Verdict, founding, judg
 pub use crate::node::{ConnectionId, StoreRequest};
 use crate::store::{Change, Entry, Listing, StoreError, Swap, SwapOutcome, Version};
 pub use crate::wire::{
-    ClusterId, Decoder, Filled, Frame, Hello, Key, PREFIX, Place, Versions, WireError,
+    ClusterId, Decoder, Filled, Frame, Hello, Key, Outcome, PREFIX, Place, Versions, WireError,
     decode_record, encode_record, field_of_next_release,
 };
 use crate::wire::{LENGTH_BYTES, with_field_of_next_release};
@@ -105,6 +105,10 @@ impl Driver for Queues {
         self.tasks.lock().push_back(task);
     }
 
+    fn is_simulated(&self) -> bool {
+        true
+    }
+
     fn request(&self, request: StoreRequest) {
         self.requests.lock().push(request);
     }
@@ -183,7 +187,7 @@ impl SimNode {
 
     fn of(node: Arc<Node>, queues: Arc<Queues>) -> Self {
         Self {
-            replicator: Replicator::new(node, None),
+            replicator: Replicator::new(node, None, None),
             queues,
             connections: BTreeMap::new(),
             outputs: Vec::new(),
@@ -254,6 +258,7 @@ impl SimNode {
             Some(Task::Step(slot)) => slot.step(),
             Some(Task::Stream(slot)) => assert!(slot.try_stream(), "nobody else can hold the lock"),
             Some(Task::Read(job) | Task::ReadAhead(job)) => job(),
+            Some(Task::Poll(ready)) => _ = ready.run(),
             Some(Task::Flush(connection)) => self.flush(&connection),
             Some(Task::Close(connection)) => {
                 let closed = self.connections.remove(&connection.id());
@@ -429,8 +434,9 @@ impl SimNode {
 impl Drop for SimNode {
     fn drop(&mut self) {
         self.node().close();
-        // Queued tasks hold slots and links, which hold the queue.
-        self.queues.tasks.lock().clear();
+        // Queued tasks hold slots and links, which hold the queue. Dropping one can queue another.
+        let next = || self.queues.tasks.lock().pop_front();
+        std::iter::from_fn(next).for_each(drop);
     }
 }
 

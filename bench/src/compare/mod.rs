@@ -9,6 +9,7 @@ mod outcome;
 mod peers;
 mod pipeline;
 mod rows;
+mod sends;
 mod suite;
 mod trial;
 mod writers;
@@ -54,6 +55,7 @@ pub struct Options {
 fn suites(brokers: brokers::Options) -> Vec<Box<dyn Suite>> {
     vec![
         Box::new(rows::OneEngine::new()),
+        Box::new(sends::Sends),
         Box::new(brokers::Apache::new(brokers)),
         Box::new(brokers::Small),
     ]

@@ -59,7 +59,17 @@ impl Records {
     /// The records that a consumer sees: those from the offset that was asked for, without
     /// markers, and without those of [`aborted`](Self::aborted) transactions.
     pub fn data(&self) -> impl Iterator<Item = Result<Record, BatchError>> + use<> {
-        let (from, mut aborted) = (self.from, self.aborted.clone());
+        let from = self.from;
+        let records = self.data_batches().flat_map(|batch| {
+            let records = batch.as_ref().ok().map(StoredBatch::records);
+            records.into_iter().flatten().chain(batch.err().map(Err))
+        });
+        records.filter(move |record| !record.as_ref().is_ok_and(|record| record.offset() < from))
+    }
+
+    /// The batches that hold those records. The first may hold earlier ones too.
+    pub fn data_batches(&self) -> impl Iterator<Item = Result<StoredBatch, BatchError>> + use<> {
+        let mut aborted = self.aborted.clone();
         aborted.sort_unstable_by_key(|aborted| (aborted.producer_id, aborted.marker_offset));
         let is_data = move |header: &BatchHeader| {
             let place = (header.producer_id(), header.base_offset());
@@ -68,12 +78,8 @@ impl Records {
             });
             !header.is_control() && !aborted.get(next).is_some_and(|next| next.holds(header))
         };
-        let records = self.batches().flat_map(move |batch| {
-            let data = batch.iter().find(|batch| is_data(batch.header()));
-            let records = data.map(|batch| batch.records());
-            records.into_iter().flatten().chain(batch.err().map(Err))
-        });
-        records.filter(move |record| !record.as_ref().is_ok_and(|record| record.offset() < from))
+        self.batches()
+            .filter(move |batch| batch.as_ref().map_or(true, |it| is_data(it.header())))
     }
 
     /// Whether there was nothing to read yet.

@@ -33,8 +33,8 @@ pub trait Simulation: Sync {
     /// One line of a history. Any subsequence of a history must be a valid history.
     type Step: Clone + fmt::Display;
 
-    /// The subcommand that replays a seed, with any flags that change what the seed does.
-    fn command(&self) -> String;
+    /// The command line that replays `seed`, with any flags that change what the seed does.
+    fn replay(&self, seed: u64) -> String;
 
     /// The history that `seed` stands for.
     fn plan(&self, seed: u64) -> Vec<Self::Step>;

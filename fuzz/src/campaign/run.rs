@@ -87,7 +87,7 @@ fn explain<S: Simulation>(
         steps_planned,
         steps_kept: steps.len(),
         history: story.unwrap_or_else(|| steps.iter().map(ToString::to_string).collect()),
-        replay: format!("strandline-fuzz {} --seed {seed}", simulation.command()),
+        replay: simulation.replay(seed),
     }
 }
 

@@ -14,6 +14,7 @@ pub struct Trace {
     pub(crate) totals: Counts,
     /// Kept only for the history that is shown.
     pub(super) story: Option<Vec<String>>,
+    hides_details: bool,
 }
 
 impl Trace {
@@ -43,6 +44,16 @@ impl Trace {
         if let Some(story) = &mut self.story {
             story.push(line());
         }
+    }
+
+    /// Leaves the [details](Self::tells_details) out of the account.
+    pub(crate) fn hide_details(&mut self) {
+        self.hides_details = true;
+    }
+
+    /// Whether the account is to show each state of each replica.
+    pub(crate) fn tells_details(&self) -> bool {
+        !self.hides_details
     }
 
     /// The hash of all observations so far. It is the same within one build of the program.

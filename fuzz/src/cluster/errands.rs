@@ -194,6 +194,11 @@ impl World<'_> {
             if !self.is_store_restored {
                 for change in self.store.changes_after(before) {
                     self.oracle.see_change(change, &mut self.stage)?;
+                    if let Some(Key::Partition(name)) = Key::parse(&change.key)
+                        && !self.names.contains(&name)
+                    {
+                        self.names.push(name);
+                    }
                 }
             }
             let mut registered = Vec::from_iter(0..self.hosts.len());

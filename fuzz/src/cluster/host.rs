@@ -15,6 +15,7 @@ use super::errands::Errands;
 use super::event::Run;
 use super::readers::Readers;
 use super::setup::DATA_DIRS;
+use crate::kit::Guest;
 
 pub struct Host {
     pub disk: SimDisk,
@@ -50,6 +51,8 @@ pub struct Host {
 
 pub struct Process {
     pub run: Run,
+    /// The front-end under test, once the node has started.
+    pub guest: Option<Guest>,
     pub clients: Clients,
     pub readers: Readers,
     pub node: SimNode,

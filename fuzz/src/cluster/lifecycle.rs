@@ -74,6 +74,7 @@ impl World<'_> {
         };
         host.process = Some(Process {
             run,
+            guest: None,
             clients: Default::default(),
             readers: Default::default(),
             node: joined,

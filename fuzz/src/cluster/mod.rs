@@ -2,7 +2,7 @@
 //!
 //! A seed decides a set-up and a history of [`Step`]s. While they play, an oracle
 //! looks into a node after everything that it does. Then the faults stop, and the cluster must
-//! converge by itself.
+//! converge by itself. Every eighth seed has the library's own calls for its clients.
 
 mod aside;
 mod batches;
@@ -12,6 +12,7 @@ mod disks;
 mod errands;
 mod event;
 mod faults;
+mod front_end;
 mod host;
 mod lifecycle;
 mod network;
@@ -32,10 +33,13 @@ mod store;
 mod workload;
 mod world;
 
+pub(crate) use self::front_end::{plan_for_front_end, play_front_end};
 use self::setup::Setup;
 pub use self::step::Step;
 use self::world::World;
 use crate::campaign::{Simulation, Trace, Violation};
+use crate::kit::{FrontEnd, application};
+use crate::library::{self, Library};
 
 type Checked<T = ()> = Result<T, Violation>;
 
@@ -50,15 +54,21 @@ pub struct Cluster;
 impl Simulation for Cluster {
     type Step = Step;
 
-    fn command(&self) -> String {
-        "cluster".to_owned()
+    fn replay(&self, seed: u64) -> String {
+        format!("strandline-fuzz cluster --seed {seed}")
     }
 
     fn plan(&self, seed: u64) -> Vec<Step> {
-        plan::plan(&Setup::draw(seed), seed)
+        match is_for_library(seed) {
+            true => plan_for_front_end(Library::NODES, seed),
+            false => plan::plan(&Setup::draw(seed), seed),
+        }
     }
 
     fn play(&self, seed: u64, steps: &[Step], trace: &mut Trace) -> Checked {
+        if is_for_library(seed) {
+            return play_front_end(application::<Library>(), seed, steps, trace);
+        }
         let mut world = World::new(Setup::draw(seed), seed, trace);
         let played = world
             .play(steps)
@@ -66,25 +76,42 @@ impl Simulation for Cluster {
                 true => world.restore_store(),
                 false => world.settle(),
             });
-        world.sum_up();
-        match played {
-            Err(end) if end.rule == BEYOND_PROMISES => {
-                trace.case(BEYOND_PROMISES, 1);
-                Ok(())
-            }
-            played => played,
-        }
+        conclude(world, played)
     }
 
     fn required(&self) -> Vec<&'static str> {
         [
-            FAULTS, SLIPS, UPGRADES, OPERATIONS, CASES, LIVENESS, PRODUCING, READING, SHEDDING,
+            FAULTS,
+            SLIPS,
+            UPGRADES,
+            OPERATIONS,
+            CASES,
+            LIVENESS,
+            PRODUCING,
+            READING,
+            SHEDDING,
+            library::CASES,
         ]
         .concat()
     }
 
     fn long_run_seeds(&self) -> u64 {
         3000
+    }
+}
+
+fn is_for_library(seed: u64) -> bool {
+    seed % 8 == 4
+}
+
+fn conclude(mut world: World, played: Checked) -> Checked {
+    world.sum_up();
+    match played {
+        Err(end) if end.rule == BEYOND_PROMISES => {
+            world.stage.case(BEYOND_PROMISES);
+            Ok(())
+        }
+        played => played,
     }
 }
 

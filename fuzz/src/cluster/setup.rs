@@ -16,6 +16,9 @@ const BARE_MOUNT_POINT: &str = "/bare";
 /// A tenth of the default. Every timer of the protocol keeps pace with it.
 pub const LAG_LIMIT: Duration = Duration::from_secs(1);
 
+/// A step picks one of a front-end's partitions by a number below this, which many counts divide.
+const FRONT_END_PARTITIONS: usize = 60;
+
 #[derive(Clone, Debug)]
 pub struct Setup {
     pub nodes: usize,
@@ -112,6 +115,24 @@ impl Setup {
             compaction_map_bytes: pick(rng, &[200, 64 << 10]),
             has_two_disks: rng.u8(..4) == 0,
             shards_max: pick(rng, &[1, 1, 2, 3]),
+        }
+    }
+
+    /// Within the promises of the default settings. The front-end makes its own partitions.
+    pub fn for_front_end(nodes: usize, seed: u64) -> Self {
+        let drawn = Self::draw(seed);
+        Self {
+            nodes,
+            partitions: FRONT_END_PARTITIONS,
+            workload: Workload {
+                has_producers: true,
+                ..Workload::default()
+            },
+            durabilities: &[Durability::Fsync],
+            exceeds_budget: false,
+            allows_unclean_elections: false,
+            restores_store: false,
+            ..drawn
         }
     }
 

@@ -144,6 +144,12 @@ impl<'a> Stage<'a> {
         self.trace.case(kind, 1);
     }
 
+    pub fn tell_detail(&mut self, line: impl FnOnce() -> String) {
+        if self.trace.tells_details() {
+            self.tell(line);
+        }
+    }
+
     pub fn tell(&mut self, line: impl FnOnce() -> String) {
         let now = self.now.as_secs_f64();
         self.trace.tell(|| format!("{now:8.4} {}", line()));

@@ -57,6 +57,8 @@ pub(super) enum Action {
     Read,
     Poll,
     SearchByTime,
+    /// A request to a front-end, with the seed that decides what it is.
+    Request(u64),
     Operate(Operation),
     Inflict(Fault, Duration),
     /// All faults stop, and once the cluster is at rest, this one begins and is watched.
@@ -151,11 +153,14 @@ pub(super) enum Fault {
 impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self {
-            partition,
+            partition: _,
             target,
             action,
             then,
         } = self;
-        write!(f, "p-{partition}, {target:?}: {action:?}, then {then:?}")
+        match action {
+            Action::Request(_) => write!(f, "a request, then {then:?}"),
+            _ => write!(f, "{target:?}: {action:?}, then {then:?}"),
+        }
     }
 }

@@ -9,7 +9,6 @@ use strandline_engine::{LogId, PartitionName};
 use strandline_replicator::Ticket;
 use strandline_replicator::sim::{Output, StoreRequest};
 
-use super::Checked;
 use super::event::{Call, Cue, Event, Run};
 use super::host::{Ending, Host};
 use super::network::Network;
@@ -19,7 +18,9 @@ use super::setup::{LAG_LIMIT, Setup, node_index};
 use super::stage::Stage;
 use super::step::{Action, Step, Target, Wait};
 use super::store::Store;
+use super::{Checked, front_end};
 use crate::campaign::{Trace, below, require};
+use crate::kit::Application;
 
 /// How long a woken thread can take to run.
 const SCHEDULING: Duration = Duration::from_micros(100);
@@ -40,6 +41,8 @@ pub struct World<'a> {
     /// From then on the oracle is shown nothing.
     pub is_store_restored: bool,
     pub oracle: Oracle,
+    /// The front-end that takes the place of the clients, if there is one.
+    pub application: Option<Application>,
     /// By their logs and ids. They outlive the nodes' processes.
     pub producers: BTreeMap<(LogId, i64), Producer>,
     /// The logs that an operator has been told no node serves any more.
@@ -51,7 +54,7 @@ pub struct World<'a> {
 impl<'a> World<'a> {
     pub fn new(setup: Setup, seed: u64, trace: &'a mut Trace) -> Self {
         let mut stage = Stage::new(seed, trace);
-        stage.tell(|| format!("{setup:?}"));
+        stage.tell_detail(|| format!("{setup:?}"));
         let hosts = (0..setup.nodes).map(|node| {
             stage.within(SCHEDULING, Event::Start(node));
             Host::new(stage.rng.u64(..))
@@ -66,6 +69,7 @@ impl<'a> World<'a> {
             oracle: Oracle::new(setup.durabilities),
             setup,
             stage,
+            application: None,
             producers: BTreeMap::new(),
             deleted: BTreeSet::new(),
             swaps: 0,
@@ -77,9 +81,17 @@ impl<'a> World<'a> {
         self.resume_troubles();
         self.run_for(self.setup.store_latency * 5)?;
         for step in steps {
-            let name = self.names[step.partition].clone();
+            // A front-end may have no partition yet.
+            let name = self
+                .names
+                .get(step.partition % self.names.len().max(1))
+                .cloned();
+            let name = name.unwrap_or_else(|| self.setup.names().swap_remove(0));
             let node = self.aim(step.target, &name);
-            self.stage.tell(|| format!("> node {node}: {step}"));
+            self.stage.tell(|| match step.action {
+                Action::Request(_) => format!("> node {node}: {step}"),
+                _ => format!("> node {node}: {name}, {step}"),
+            });
             self.stage.trace.total("steps", 1);
             (self.stage.trace).total("steps_able_to_commit", self.oracle.can_commit(&name).into());
             let now = self.stage.now;
@@ -97,6 +109,7 @@ impl<'a> World<'a> {
                 &Action::EndTransaction { producer, commits } => {
                     self.end_transaction(node, &name, producer, commits)?;
                 }
+                &Action::Request(seed) => front_end::request(self, node, seed)?,
                 Action::Read => self.read(node, &name)?,
                 Action::Poll => self.poll(node)?,
                 Action::SearchByTime => self.search(node, &name)?,
@@ -218,7 +231,11 @@ impl<'a> World<'a> {
         // The clock alone may have ended a poll.
         self.collect_reads(node)?;
         let mut steps = 0;
-        while (self.hosts[node].process.as_mut()).is_some_and(|process| process.node.step()) {
+        loop {
+            front_end::run(self, node)?;
+            if !(self.hosts[node].process.as_mut()).is_some_and(|process| process.node.step()) {
+                break;
+            }
             self.examine(node)?;
             steps += 1;
             require!(steps < 10_000, "livelock", "node {node} spins");
@@ -229,7 +246,11 @@ impl<'a> World<'a> {
         let (run, stage) = (process.run, &mut self.stage);
         process.are_tasks_due = false;
         process.readers.check_asleep(node, stage.now)?;
-        let timer_at = process.node.advance(stage.now);
+        let next_wake = process.guest.as_ref().and_then(|guest| guest.next_wake());
+        let timer_at = process
+            .node
+            .advance(stage.now)
+            .min(next_wake.unwrap_or(Duration::MAX));
         if process.timer_at.is_none_or(|at| timer_at < at) {
             process.timer_at = Some(timer_at);
             stage.at(timer_at, Event::Process(run, Cue::Timer));

@@ -102,8 +102,8 @@ pub struct Crash;
 impl Simulation for Crash {
     type Step = Step;
 
-    fn command(&self) -> String {
-        "crash".to_owned()
+    fn replay(&self, seed: u64) -> String {
+        format!("strandline-fuzz crash --seed {seed}")
     }
 
     fn plan(&self, seed: u64) -> Vec<Step> {

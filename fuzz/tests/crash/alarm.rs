@@ -12,8 +12,8 @@ struct Canary {
 impl Simulation for Canary {
     type Step = u32;
 
-    fn command(&self) -> String {
-        "canary".to_owned()
+    fn replay(&self, seed: u64) -> String {
+        format!("strandline-fuzz canary --seed {seed}")
     }
 
     fn plan(&self, _seed: u64) -> Vec<u32> {

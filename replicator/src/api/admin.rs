@@ -3,11 +3,14 @@
 use std::collections::BTreeSet;
 use std::future::poll_fn;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
 use strandline_engine::{Epoch, LogConfig, LogId, PartitionName};
 
+use super::client::Client;
+use super::leader::{self, Backoff};
 use super::partition::Partition;
 use super::replicator::Replicator;
 use super::status::Status;
@@ -78,67 +81,22 @@ impl Replicator {
     /// Fails with [`Cause::Halted`] if this node is to be a replica, and holds a log of that name
     /// which the store does not account for.
     pub fn create_partition(&self, spec: PartitionSpec) -> Ticket<Partition> {
-        self.create(spec, false)
+        create(self.client(), spec, false)
     }
 
     /// As [`create_partition`](Self::create_partition), but a partition of that name will do,
     /// whatever its replicas and settings. If the spec has a [`log_id`](PartitionSpec::log_id), one
     /// with another gives [`Cause::Replaced`].
     pub fn ensure_partition(&self, spec: PartitionSpec) -> Ticket<Partition> {
-        self.create(spec, true)
+        create(self.client(), spec, true)
     }
 
-    fn create(&self, spec: PartitionSpec, may_exist: bool) -> Ticket<Partition> {
-        let PartitionSpec {
-            name,
-            replicas,
-            min_isr,
-            unclean_elections,
-            config,
-            log_id,
-        } = spec;
-        let node = self.node().clone();
-        if replicas.contains(&node.id()) && node.partitions().has_unrecorded_log(&name) {
-            return Ticket::ready(
-                node.timers(),
-                Err(Cause::Halted(Halt::RecordMissing).into()),
-            );
-        }
-        let edit = Edit::Create {
-            log_id: log_id.unwrap_or_else(|| node.context().fresh_log_id()),
-            config,
-            replicas,
-            min_isr,
-            unclean_elections,
-        };
-        let queued = config.check().map_err(Error::from).map(|()| {
-            let slot = node.partitions().load(&name);
-            let created = slot.request(None, None, edit);
-            (slot, created)
-        });
-
-        Ticket::awaiting(self.node().timers(), Error::Unconfirmed, async move {
-            let (slot, created) = queued?;
-            let failure = match created.timeout(Duration::MAX).await {
-                Ok(()) => Error::Unconfirmed,
-                Err(Error::Rejected(Cause::PartitionExists(_))) if may_exist => Error::Rejected,
-                Err(error) => return Err(error),
-            };
-            let partition = Partition::open(&node, &name, Found::Slot(slot));
-            let partition = partition.ok_or_else(|| failure(Cause::UnknownPartition(name)))?;
-            if log_id.is_some_and(|meant| meant != partition.log_id()) {
-                return Err(failure(Cause::Replaced(partition.name().clone())));
-            }
-            let is_settled = move |status: &Status| {
-                let is_halted = matches!(status.standing, Standing::Halted(_));
-                status.leader.is_some() || is_halted || !can_elect(&node, status)
-            };
-            let status = take_effect(partition.wait_until(is_settled)).await?;
-            match (status.leader, status.standing) {
-                (None, Standing::Halted(halt)) => Err(failure(Cause::Halted(halt))),
-                _ => Ok(partition),
-            }
-        })
+    /// Partition 0 of `topic`, which is created if need be, with default settings and this many
+    /// `replicas`. It first waits for as many nodes to be running, for up to 30 s, and picks them.
+    /// For any other choice, use [`ensure_partition`](Self::ensure_partition).
+    pub fn open_partition(&self, topic: &str, replicas: usize) -> Ticket<Partition> {
+        let (client, name) = (self.client().clone(), PartitionName::new(topic, 0));
+        (self.node().context()).run(async move { open(&client, name?, replicas).await })
     }
 
     /// Like [`Partition::wait_until_deleted`], for each log of `topic` that `is_chosen` picks.
@@ -165,7 +123,7 @@ impl Replicator {
                 }
             }
         }
-        let node = self.node().clone();
+        let (client, node) = (self.client().clone(), self.node().clone());
         Ok(Ticket::awaiting(
             self.node().timers(),
             Error::Rejected,
@@ -175,12 +133,94 @@ impl Replicator {
                     node.timers().sleep_until(node.timers().now() + POLL).await;
                 }
                 for (name, id) in logs {
-                    let deleted = Partition::of_log(&node, &name, id).wait_until_deleted();
+                    let deleted = Partition::of_log(&client, &name, id).wait_until_deleted();
                     deleted.timeout(Duration::MAX).await?;
                 }
                 Ok(())
             },
         ))
+    }
+}
+
+pub(super) fn create(
+    client: &Arc<Client>,
+    spec: PartitionSpec,
+    may_exist: bool,
+) -> Ticket<Partition> {
+    let PartitionSpec {
+        name,
+        replicas,
+        min_isr,
+        unclean_elections,
+        config,
+        log_id,
+    } = spec;
+    let (own, node) = (client.clone(), client.node().clone());
+    if replicas.contains(&node.id()) && node.partitions().has_unrecorded_log(&name) {
+        return Ticket::ready(
+            node.timers(),
+            Err(Cause::Halted(Halt::RecordMissing).into()),
+        );
+    }
+    let edit = Edit::Create {
+        log_id: log_id.unwrap_or_else(|| node.context().fresh_log_id()),
+        config,
+        replicas,
+        min_isr,
+        unclean_elections,
+    };
+    let queued = config.check().map_err(Error::from).map(|()| {
+        let slot = node.partitions().load(&name);
+        let created = slot.request(None, None, edit);
+        (slot, created)
+    });
+
+    Ticket::awaiting(client.node().timers(), Error::Unconfirmed, async move {
+        let (slot, created) = queued?;
+        let failure = match created.timeout(Duration::MAX).await {
+            Ok(()) => Error::Unconfirmed,
+            Err(Error::Rejected(Cause::PartitionExists(_))) if may_exist => Error::Rejected,
+            Err(error) => return Err(error),
+        };
+        let partition = Partition::open(&own, &name, Found::Slot(slot));
+        let partition = partition.ok_or_else(|| failure(Cause::UnknownPartition(name)))?;
+        if log_id.is_some_and(|meant| meant != partition.log_id()) {
+            return Err(failure(Cause::Replaced(partition.name().clone())));
+        }
+        let is_settled = move |status: &Status| {
+            let is_halted = matches!(status.standing, Standing::Halted(_));
+            status.leader.is_some() || is_halted || !can_elect(&node, status)
+        };
+        let status = take_effect(partition.wait_until(is_settled)).await?;
+        match (status.leader, status.standing) {
+            (None, Standing::Halted(halt)) => Err(failure(Cause::Halted(halt))),
+            _ => Ok(partition),
+        }
+    })
+}
+
+async fn open(client: &Arc<Client>, name: PartitionName, needed: usize) -> Result<Partition> {
+    let (node, mut backoff) = (client.node(), Backoff::new());
+    let deadline = leader::deadline(node);
+    loop {
+        if let Ok(partition) = client.partition(&name) {
+            return Ok(partition);
+        }
+        let mut nodes = Vec::from_iter(node.context().cluster().registered().keys().copied());
+        let running = nodes.len();
+        if running >= needed.max(1) {
+            // By the name, so that the leaders of many topics are spread over the nodes.
+            nodes.rotate_left(crc32c::crc32c(name.topic().as_bytes()) as usize % running);
+            nodes.truncate(needed);
+            return create(client, PartitionSpec::new(name, nodes), true).await;
+        }
+        backoff
+            .retry(
+                node,
+                deadline,
+                Cause::NotEnoughNodes { running, needed }.into(),
+            )
+            .await?;
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use strandline_engine::Engine;
+use strandline_engine::{Engine, EngineBuilder};
 
 use super::replicator::Replicator;
 use crate::error::{Cause, Error, Result};
@@ -24,6 +24,8 @@ use crate::{tls::Tls, transport::MutualTls};
 pub struct ReplicatorBuilder {
     pub(crate) id: NodeId,
     pub(crate) engine: Engine,
+    /// The node closes its engine when it stops.
+    owns_engine: bool,
     pub(crate) config: Config,
     /// A simulated node must not go by the cores of its host.
     are_threads_set: bool,
@@ -51,6 +53,7 @@ impl ReplicatorBuilder {
                 versions: Versions::SUPPORTED,
                 location: None,
             },
+            owns_engine: false,
             are_threads_set: false,
             store: None,
             listen: (Ipv4Addr::LOCALHOST, 0).into(),
@@ -60,6 +63,14 @@ impl ReplicatorBuilder {
 
             reader_threads: 4,
         }
+    }
+
+    /// The engine has logged what its recovery found, so the report is of no further use.
+    pub(super) fn owning(id: NodeId, engine: EngineBuilder) -> Result<Self> {
+        Ok(Self {
+            owns_engine: true,
+            ..Self::new(id, engine.open()?.0)
+        })
     }
 
     /// The store that all the cluster's nodes share.
@@ -112,7 +123,8 @@ impl ReplicatorBuilder {
     }
 
     /// How many threads stream to and from peers. Each has its own partitions, and the first 64 have two
-    /// connections to each peer that this node dials. Default: half the cores, from 1 to 16.
+    /// connections to each peer that this node dials. As many again run sends and state machines.
+    /// Default: half the cores, from 1 to 16.
     pub fn threads(mut self, threads: usize) -> Self {
         (self.config.shards, self.are_threads_set) = (threads, true);
         self
@@ -186,6 +198,7 @@ impl ReplicatorBuilder {
         }
         self.check()?;
         let security = self.security()?;
+        let owned = self.owns_engine.then(|| self.engine.clone());
         let Self {
             id,
             engine,
@@ -207,7 +220,7 @@ impl ReplicatorBuilder {
                 reader_threads,
             },
         )?;
-        Ok(Replicator::new(node, Some(pool)))
+        Ok(Replicator::new(node, Some(pool), owned))
     }
 
     fn security(&self) -> Result<Security> {

@@ -1,6 +1,7 @@
-//! The handle on a partition, and reading through it.
+//! The handle on a partition.
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use strandline_engine::{
@@ -8,18 +9,30 @@ use strandline_engine::{
     ReplicaLog,
 };
 
+use super::client::Client;
+use super::cursors::Cursor;
+use super::leader;
+use super::machine::{Replicated, StateMachine};
+use super::reader::{ReaderBuilder, Start};
+use super::to_record::{ToRecord, dated_batch};
 use crate::error::{Cause, Error, Result};
 use crate::node::{ClusterSnapshot, Found, Node, Office, Slot, State, Threshold, Ticket, Watch};
 use crate::protocol::{Leader, NodeId, PartitionRecord, living_leader};
 use crate::store::Version;
+use crate::wire::Operation;
 
 /// One partition, as seen from one node. Cheap to clone.
+///
+/// [`send`](Self::send), [`reader`](Self::reader) and the other calls that come first here work on
+/// any node and go on through failovers. The rest deal in Kafka's batches and in this node's own
+/// replica, for a front-end whose clients find the leader themselves.
 ///
 /// It stays tied to the partition that it was made for: after a deletion it fails, even if the
 /// name is used again.
 #[derive(Clone)]
 pub struct Partition {
     pub(super) node: Arc<Node>,
+    pub(super) client: Arc<Client>,
     name: PartitionName,
     /// Another node's partition is given one only when something needs it.
     slot: OnceLock<Arc<Slot>>,
@@ -27,29 +40,121 @@ pub struct Partition {
     fence: Option<Epoch>,
 }
 
+/// On any node. Each call finds the leader and waits out a failover, for up to 30 s.
+impl Partition {
+    /// Appends one record, and resolves with its offset once every replica in sync has it.
+    ///
+    /// The record is dated now, unless it has a timestamp, and shares a batch with those sent while
+    /// the last batch was under way. A retry never stores it twice. One node's records keep the order
+    /// of these calls, so there is no need to wait for one ticket before the next call. If one
+    /// fails, the later ones still go on. With 64 MiB waiting, it fails with [`Cause::Busy`].
+    ///
+    /// ```
+    /// # use strandline_replicator::{NewRecord, Replicator};
+    /// # let dir = tempfile::tempdir()?;
+    /// # let node = Replicator::open(dir.path())?;
+    /// # let orders = node.open_partition("orders", 1).blocking()?;
+    /// let first = orders.send("tea");
+    /// let keyed = orders.send(("table-7", "coffee"));
+    /// let headed = orders.send(NewRecord::new(None, Some(b"cake")).headers(&[("paid", Some(b"no"))]));
+    /// assert_eq!(headed.blocking()?, first.blocking()? + 2);
+    /// # keyed.blocking()?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn send(&self, record: impl ToRecord) -> Ticket<Offset> {
+        self.client
+            .producers()
+            .of(self)
+            .send(self, record.to_record())
+    }
+
+    /// Appends `records`, all or none, only if the log ends at `end`. Resolves with their offsets.
+    /// They must fit in one batch, and are ordered with this node's [`send`](Self::send)s.
+    ///
+    /// Otherwise it fails with [`Cause::UnexpectedEnd`], whose `end` is committed. A retry after a
+    /// failover is never mistaken for another writer.
+    pub fn append_at(
+        &self,
+        end: Offset,
+        records: impl IntoIterator<Item = impl ToRecord>,
+    ) -> Ticket<Range<Offset>> {
+        let mut batch = dated_batch(self.node.context().storage().unix_millis());
+        records
+            .into_iter()
+            .for_each(|record| batch.push_record(record.to_record()));
+        self.client.producers().of(self).append_at(self, end, batch)
+    }
+
+    /// The committed offsets, from the log's start to its end. They include every write that was
+    /// acknowledged before this call. Transactions' markers take offsets too.
+    pub fn offsets(&self) -> Ticket<Range<Offset>> {
+        let (partition, deadline) = (self.clone(), leader::deadline(&self.node));
+        self.node.context().run(async move {
+            let log = leader::ask(&partition, Operation::Bounds, deadline).await?;
+            Ok(log.start..log.end)
+        })
+    }
+
+    /// Sets up a reader of the records from `start` on.
+    ///
+    /// ```
+    /// # use strandline_replicator::{Replicator, Start};
+    /// # let dir = tempfile::tempdir()?;
+    /// # let node = Replicator::open(dir.path())?;
+    /// # let orders = node.open_partition("orders", 1).blocking()?;
+    /// # orders.send("tea").blocking()?;
+    /// for record in orders.reader(Start::Latest).backwards().limit(10).blocking()? {
+    ///     println!("{:?}", record?.value());
+    /// }
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn reader(&self, start: impl Into<Start>) -> ReaderBuilder {
+        ReaderBuilder::new(self.clone(), start.into())
+    }
+
+    /// The cursor of this name, which may have up to 255 bytes.
+    pub fn cursor(&self, name: impl Into<String>) -> Cursor {
+        Cursor::new(self.clone(), name.into())
+    }
+
+    /// Keeps a [`StateMachine`] in this partition. Call it once on every node that may lead the
+    /// partition or is to [call](Replicated::call) the machine, and keep the handle.
+    ///
+    /// Whenever this node is elected, it makes a machine with `new` and applies the whole log to it.
+    /// So give the partition compaction or no cleanup at all, and not retention. The machine also
+    /// applies what others append, but each of those writes can make a command start again.
+    pub fn state_machine<M: StateMachine>(
+        &self,
+        new: impl FnMut() -> M + Send + 'static,
+    ) -> Result<Replicated<M>> {
+        Replicated::start(self.clone(), new)
+    }
+}
+
 impl Partition {
     /// `None` if it is deleted.
     pub(super) fn open(
-        node: &Arc<Node>,
+        client: &Arc<Client>,
         name: &PartitionName,
         found: Found<LogId>,
     ) -> Option<Self> {
         match found {
-            Found::Image(log_id) => Some(Self::of_log(node, name, log_id)),
+            Found::Image(log_id) => Some(Self::of_log(client, name, log_id)),
             Found::Slot(slot) => {
                 let log_id = slot.lock().replica().live_record()?.log_id;
                 Some(Self {
                     slot: slot.into(),
-                    ..Self::of_log(node, name, log_id)
+                    ..Self::of_log(client, name, log_id)
                 })
             }
         }
     }
 
     /// The log may be one that has been deleted.
-    pub(super) fn of_log(node: &Arc<Node>, name: &PartitionName, log_id: LogId) -> Self {
+    pub(super) fn of_log(client: &Arc<Client>, name: &PartitionName, log_id: LogId) -> Self {
         Self {
-            node: node.clone(),
+            node: client.node().clone(),
+            client: client.clone(),
             name: name.clone(),
             slot: OnceLock::new(),
             log_id,
@@ -188,6 +293,17 @@ impl Partition {
                 .until(threshold, || look(&partition).transpose())
                 .await
         })
+    }
+
+    pub(super) fn fence(&self) -> Option<Epoch> {
+        self.fence
+    }
+
+    /// Whom to ask, and in which epoch. That node knows best whether it still leads.
+    pub(super) fn leadership(&self) -> Result<Option<(NodeId, Epoch)>> {
+        let state = self.slot().lock();
+        let record = self.record(&state)?;
+        Ok(self.last_known_leader(record, &state).zip(record.epoch))
     }
 
     pub(super) fn slot(&self) -> &Arc<Slot> {

@@ -1,19 +1,24 @@
 //! One running node.
 
 use std::fmt;
+use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use strandline_engine::{Engine, PartitionName};
+use strandline_engine::{Engine, Offset, PartitionName};
 
 use super::builder::ReplicatorBuilder;
+use super::client::Client;
 use super::health::Unhealthy;
 use super::partition::Partition;
-use crate::error::{Cause, Result};
-use crate::node::{Events, Exclusion, Found, Node, Slot};
+use super::to_record::ToRecord;
+use super::transactions::{AtomicAppends, TransactionalId};
+use crate::error::Result;
+use crate::node::{Events, Exclusion, Found, Node, Service, Slot, Ticket};
 use crate::pool::Pool;
-use crate::protocol::{Halt, NodeId};
+use crate::protocol::NodeId;
+use crate::store::EmbeddedStore;
 
 /// One node of a cluster. Cheap to clone.
 ///
@@ -25,8 +30,10 @@ pub struct Replicator {
 }
 
 struct Running {
-    node: Arc<Node>,
+    client: Arc<Client>,
     pool: Mutex<Option<Pool>>,
+    /// Set if the node has opened it.
+    engine: Mutex<Option<Engine>>,
 }
 
 /// A registered node.
@@ -44,22 +51,41 @@ pub struct NodeInfo {
 }
 
 impl Replicator {
+    /// Starts a cluster of one node, which keeps its logs and its metadata in `dir`. Blocks.
+    pub fn open(dir: impl AsRef<Path>) -> Result<Self> {
+        let store = EmbeddedStore::open(dir.as_ref().join("metadata"))?;
+        Self::builder_in(NodeId::new(1), dir.as_ref().join("logs"))?
+            .store(store)
+            .start()
+    }
+
+    /// Sets up node `id` on an engine of its own in `dir`, with default settings. The node closes
+    /// that when it stops. Blocks while the engine opens.
+    pub fn builder_in(id: NodeId, dir: impl AsRef<Path>) -> Result<ReplicatorBuilder> {
+        ReplicatorBuilder::owning(id, Engine::builder(dir.as_ref()))
+    }
+
     /// Sets up node `id` on `engine`, which must serve no other node.
     pub fn builder(id: NodeId, engine: &Engine) -> ReplicatorBuilder {
         ReplicatorBuilder::new(id, engine.clone())
     }
 
-    pub(crate) fn new(node: Arc<Node>, pool: Option<Pool>) -> Self {
+    pub(crate) fn new(node: Arc<Node>, pool: Option<Pool>, engine: Option<Engine>) -> Self {
         Self {
             running: Arc::new(Running {
-                node,
+                client: Client::start(node),
                 pool: Mutex::new(pool),
+                engine: Mutex::new(engine),
             }),
         }
     }
 
     pub(crate) fn node(&self) -> &Arc<Node> {
-        &self.running.node
+        self.running.client.node()
+    }
+
+    pub(super) fn client(&self) -> &Arc<Client> {
+        &self.running.client
     }
 
     /// This node's id.
@@ -100,18 +126,13 @@ impl Replicator {
     /// Any partition of the cluster, whether or not this node is a replica of it. One created
     /// elsewhere appears a moment later; [`ensure_partition`](Self::ensure_partition) waits.
     pub fn partition(&self, name: &PartitionName) -> Result<Partition> {
-        let found = self.node().partitions().find_log(name);
-        if matches!(&found, Some(Found::Slot(slot)) if slot.lock().replica().is_unreadable()) {
-            return Err(Cause::Halted(Halt::RecordUnreadable).into());
-        }
-        let partition = found.and_then(|found| Partition::open(self.node(), name, found));
-        partition.ok_or_else(|| Cause::UnknownPartition(name.clone()).into())
+        self.client().partition(name)
     }
 
     /// Every partition of the cluster, by name.
     pub fn partitions(&self) -> Vec<Partition> {
         let all = self.node().partitions().all().into_iter();
-        (all.filter_map(|(name, found)| Partition::open(self.node(), &name, found))).collect()
+        (all.filter_map(|(name, found)| Partition::open(self.client(), &name, found))).collect()
     }
 
     /// The partitions of which this node is a replica or still has a log, by name. Unlike
@@ -122,8 +143,9 @@ impl Replicator {
             let record = state.replica().record();
             state.log().is_some() || record.is_some_and(|it| it.replicas.contains(&self.id()))
         });
-        let open =
-            |slot: Arc<Slot>| Partition::open(self.node(), &slot.name().clone(), Found::Slot(slot));
+        let open = |slot: Arc<Slot>| {
+            Partition::open(self.client(), &slot.name().clone(), Found::Slot(slot))
+        };
         hosted.filter_map(open).collect()
     }
 
@@ -133,6 +155,52 @@ impl Replicator {
         self.node().partitions().has_unrecorded_log(name)
     }
 
+    /// Appends each record to its partition, and resolves with their offsets, in order. Whatever
+    /// fails, a [`Reader`](super::Reader) sees all of them or none, and no transaction stays open.
+    ///
+    /// It works on any node and waits out a failover. One partition's records must fit in one batch,
+    /// and a marker takes one more offset after them. They are not ordered with sends that are still
+    /// under way. With 64 MiB waiting, it fails with [`Cause::Busy`](crate::Cause::Busy).
+    ///
+    /// ```
+    /// # let dir = tempfile::tempdir()?;
+    /// # let node = strandline_replicator::Replicator::open(dir.path())?;
+    /// # let debits = node.open_partition("debits", 1).blocking()?;
+    /// # let credits = node.open_partition("credits", 1).blocking()?;
+    /// node.append_atomically([(&debits, "ada -5"), (&credits, "bob +5")]).blocking()?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn append_atomically<'a>(
+        &self,
+        records: impl IntoIterator<Item = (&'a Partition, impl ToRecord)>,
+    ) -> Ticket<Vec<Offset>> {
+        AtomicAppends::append(self.client(), records)
+    }
+
+    /// The coordinator's calls for one of Kafka's transactional ids, of up to 1,024 bytes.
+    pub fn transactional_id(&self, id: impl Into<String>) -> TransactionalId {
+        TransactionalId::new(self.client().clone(), id.into())
+    }
+
+    /// Receives the [requests](Self::request) for `service` on this node. Its name has up to 255
+    /// bytes, and those that begin with `strandline.` are the library's.
+    pub fn serve(&self, service: &str) -> Result<Service> {
+        self.node().peers().requests().serve(service)
+    }
+
+    /// Sends up to 80 MiB to a [service](Self::serve) on the node `to`, which may be this one, and
+    /// resolves with the reply. It goes over the nodes' own connections, with their TLS.
+    ///
+    /// It is sent once, and never again. The service has not seen it unless the error
+    /// [may be present](crate::Error::may_be_present). A service that has 65,536 requests or 64 MiB
+    /// of them unanswered refuses more with [`Cause::Busy`](crate::Cause::Busy).
+    pub fn request(&self, to: NodeId, service: &str, body: impl Into<Bytes>) -> Ticket<Bytes> {
+        self.node()
+            .peers()
+            .requests()
+            .send(to, service, body.into())
+    }
+
     /// Subscribes to every later change of role, leader, ISR, settings or standing. To miss
     /// nothing, subscribe first and then look at the [`partitions`](Self::partitions).
     pub fn events(&self) -> Events {
@@ -140,7 +208,8 @@ impl Replicator {
     }
 
     /// Lets the writes under way commit, hands each partition that this node leads to a
-    /// caught-up follower, leaves every ISR, and stops. Blocks. Close the engine afterwards.
+    /// caught-up follower, leaves every ISR, and stops. Blocks. If you gave it its engine, close
+    /// that afterwards. Wait for your sends first, as those still queued fail.
     ///
     /// The node has stopped even on an error, which means that the hand-over did not finish
     /// within the lag limit, or that the store was not told.
@@ -154,14 +223,30 @@ impl Replicator {
             .begin_shutdown()
             .timeout(node.config().protocol.lag_limit)
             .blocking();
-        handed_over.and(pool.leave())
+        let left = handed_over.and(pool.leave());
+        let engine = self.running.engine.lock().take();
+        let closed = engine.map_or(Ok(()), |engine| engine.close());
+        left.and(closed.map_err(Into::into))
+    }
+
+    /// What dropping the last clone does.
+    pub(super) fn crash(&self) {
+        self.running.halt();
+    }
+}
+
+impl Running {
+    fn halt(&self) {
+        let pool = self.pool.lock().take();
+        drop(pool);
+        self.client.node().close();
+        self.engine.lock().take();
     }
 }
 
 impl Drop for Running {
     fn drop(&mut self) {
-        drop(self.pool.get_mut().take());
-        self.node.close();
+        self.halt();
     }
 }
 

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use strandline_engine::{Appended, Batch, ErrorKind, Log, Offset, cork};
+use strandline_engine::{Appended, Batch, ErrorKind, Log, Offset, ReplicaLog, cork};
 
 use super::admin::take_effect;
 use super::partition::Partition;
@@ -98,16 +98,25 @@ impl Partition {
             partition: self,
             batch,
             acks,
+            expected_end: None,
             timeout: DEFAULT_TIMEOUT,
             stall_timeout: Duration::MAX,
             waiting: None,
         }
     }
 
+    /// As [`submit`](Self::submit) with [`Acks::All`], but only if the log ends at `expected_end`.
+    pub(super) fn submit_at(&self, batch: Batch, expected_end: Option<Offset>) -> Submit<'_> {
+        Submit {
+            expected_end,
+            ..self.submit(batch, Acks::All)
+        }
+    }
+
     /// As [`submit`](Self::submit), but fails with [`Cause::Busy`] rather than wait for room.
     /// It can still wait for the file system, as for a log's first batch.
     pub fn try_submit(&self, batch: &Batch, acks: Acks) -> Result<Ticket<Appended>> {
-        match self.attempt(batch, acks, Reserver::Caller)? {
+        match self.attempt(batch, acks, None, Reserver::Caller)? {
             Attempt::Taken(ticket) => Ok(ticket),
             _ => Err(Cause::Busy.into()),
         }
@@ -133,7 +142,13 @@ impl Partition {
         })
     }
 
-    fn attempt(&self, batch: &Batch, acks: Acks, reserver: Reserver) -> Result<Attempt> {
+    fn attempt(
+        &self,
+        batch: &Batch,
+        acks: Acks,
+        expected_end: Option<Offset>,
+        reserver: Reserver,
+    ) -> Result<Attempt> {
         let (promise, ticket) = Ticket::promised(self.slot().timers());
         let mut state = self.slot().lock();
         let (record, leader, _) = self.leading(&state)?;
@@ -167,6 +182,9 @@ impl Partition {
             return Ok(Attempt::AwaitsSpace);
         }
         let log = state.log().ok_or(Cause::Closed)?;
+        if let Some(expected) = expected_end {
+            check_end(log, batch, expected)?;
+        }
         let is_alone = acks != Acks::None && state.waiters().count() == 0;
         let appended = match self.node.watchdog().watch(|| log.try_append(batch)) {
             Err(strandline_engine::Error::Busy) => return Ok(Attempt::LogBusy(log.reader())),
@@ -196,6 +214,7 @@ impl Partition {
         self,
         batch: Batch,
         acks: Acks,
+        expected_end: Option<Offset>,
         stall_timeout: Duration,
     ) -> Result<Ticket<Appended>> {
         let mut watch = Watch::new(self.slot());
@@ -204,7 +223,7 @@ impl Partition {
             // Whichever room is lacking, a step-down or a shutdown ends the wait.
             watch.arm(Threshold::AnyStep, context.waker());
             loop {
-                match self.attempt(&batch, acks, Reserver::Engine)? {
+                match self.attempt(&batch, acks, expected_end, Reserver::Engine)? {
                     Attempt::AwaitsSpace => return Poll::Pending,
                     Attempt::Taken(ticket) => return Poll::Ready(Ok(ticket)),
                     Attempt::LogBusy(log) => std::task::ready!(log.poll_room(context)),
@@ -223,12 +242,32 @@ impl Partition {
     }
 }
 
+/// A retry passes too, as its first try is what has moved the end. The log then answers it.
+fn check_end(log: &ReplicaLog, batch: &Batch, expected: Offset) -> Result<()> {
+    let (header, end) = (batch.header(), log.bounds().end);
+    let is_retry = || {
+        let producer = log.producer(header.producer_id()?)?;
+        let last = header
+            .base_sequence()?
+            .wrapping_add_unsigned(header.offset_count() - 1)
+            & i32::MAX;
+        let is_same =
+            (Some(producer.epoch), producer.last_sequence) == (header.producer_epoch(), Some(last));
+        Some(is_same && producer.last_batch?.start == expected)
+    };
+    match end == expected || is_retry() == Some(true) {
+        true => Ok(()),
+        false => Err(Cause::UnexpectedEnd { expected, end }.into()),
+    }
+}
+
 /// A write waiting for room. Dropping it before it resolves writes nothing.
 #[must_use = "nothing is written until this is awaited or `blocking` is called"]
 pub struct Submit<'a> {
     partition: &'a Partition,
     batch: Batch,
     acks: Acks,
+    expected_end: Option<Offset>,
     timeout: Duration,
     stall_timeout: Duration,
     waiting: Option<Ticket<Ticket<Appended>>>,
@@ -263,14 +302,18 @@ impl Submit<'_> {
         }
         match self
             .partition
-            .attempt(&self.batch, self.acks, Reserver::Engine)
+            .attempt(&self.batch, self.acks, self.expected_end, Reserver::Engine)
         {
             Ok(Attempt::Taken(ticket)) => Ok(Ok(ticket)),
             Err(error) => Ok(Err(error)),
             Ok(_) => {
                 let (partition, timers) = (self.partition.clone(), self.partition.slot().timers());
-                let append =
-                    partition.append_when_room(self.batch.clone(), self.acks, self.stall_timeout);
+                let append = partition.append_when_room(
+                    self.batch.clone(),
+                    self.acks,
+                    self.expected_end,
+                    self.stall_timeout,
+                );
                 Err(Ticket::awaiting(timers, Error::Rejected, append).timeout(self.timeout))
             }
         }

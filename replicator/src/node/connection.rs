@@ -159,10 +159,8 @@ impl Connection {
         flow.queued_bytes += flow.tail.len() - before + batches.len();
 
         let mut is_urgent = true;
-        if let Frame::Message(message) = &frame
-            && let Some(payload) = message.body.payload()
-        {
-            is_urgent = !payload.is_empty();
+        if let Some(payload) = frame.payload() {
+            is_urgent = !payload.is_empty() || !matches!(frame, Frame::Message(_));
             flow.push_payload(payload);
         }
         if is_urgent {

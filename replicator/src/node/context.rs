@@ -1,6 +1,9 @@
 //! What all the parts of a node share. It knows none of them.
 
+use std::future::poll_fn;
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
@@ -14,6 +17,8 @@ use super::driver::{Driver, ReadJob, Task};
 use super::events::Subscribers;
 use super::slot::SlotId;
 use super::storage::Storage;
+use super::tasks::Tasks;
+use super::ticket::Ticket;
 use super::timers::Timers;
 use super::transition_log::TransitionLog;
 use crate::error::{Cause, Result};
@@ -26,6 +31,7 @@ pub struct NodeContext {
     driver: Arc<dyn Driver>,
     /// For each shard.
     timers: Vec<Arc<Timers>>,
+    tasks: Tasks,
     storage: Storage,
     cluster: RwLock<Arc<ClusterState>>,
     clocks: Clocks,
@@ -58,6 +64,7 @@ impl NodeContext {
             timers: (0..config.shards)
                 .map(|shard| Arc::new(Timers::new(driver.clone(), shard)))
                 .collect(),
+            tasks: Tasks::new(driver.clone()),
             config,
             driver,
             storage,
@@ -88,6 +95,30 @@ impl NodeContext {
     /// A peer that has dialled may have more shards than this node.
     pub fn timers_of(&self, shard: usize) -> &Arc<Timers> {
         &self.timers[shard % self.timers.len()]
+    }
+
+    /// Fails once the node has stopped, as no timer fires after that.
+    pub async fn sleep(&self, span: Duration) -> Result<()> {
+        let mut timer = self.timers[0].sleep_until(self.now().saturating_add(span));
+        poll_fn(|context| match Pin::new(&mut timer).poll(context) {
+            _ if self.storage.is_closed() => Poll::Ready(Err(Cause::Closed.into())),
+            due => due.map(Ok),
+        })
+        .await
+    }
+
+    pub fn tasks(&self) -> &Tasks {
+        &self.tasks
+    }
+
+    /// Runs `work` whatever becomes of the ticket. The work keeps its own deadline.
+    pub fn run<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Ticket<T> {
+        let (promise, ticket) = Ticket::promised(&self.timers[0]);
+        self.tasks.spawn(async move { promise.resolve(work.await) });
+        ticket.timeout(Duration::MAX)
     }
 
     pub fn storage(&self) -> &Storage {
@@ -162,7 +193,7 @@ impl NodeContext {
         update(Arc::make_mut(&mut self.cluster.write()))
     }
 
-    pub(super) fn fresh_seed(&self) -> u64 {
+    pub fn fresh_seed(&self) -> u64 {
         self.random.lock().u64(..)
     }
 }

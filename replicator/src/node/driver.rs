@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use async_task::Runnable;
+
 use super::connection::Connection;
 use super::slot::Slot;
 use crate::store::Swap;
@@ -15,6 +17,10 @@ pub trait Driver: Send + Sync {
     fn now(&self) -> Duration;
     fn schedule(&self, task: Task);
     fn request(&self, request: StoreRequest);
+    /// Whether time stands still while a caller blocks.
+    fn is_simulated(&self) -> bool {
+        false
+    }
     /// How long the slowest of its threads has been away from its tasks and sockets.
     fn busy_for(&self) -> Duration {
         Duration::ZERO
@@ -38,6 +44,8 @@ pub enum Task {
     Read(ReadJob),
     /// The same for a follower, whom commits may be waiting for: run it first, and never drop it.
     ReadAhead(ReadJob),
+    /// Run this step of async work where it holds up no connection. Dropping it cancels the work.
+    Poll(Runnable),
 }
 
 /// Something to ask of the metadata store.

@@ -72,6 +72,11 @@ impl Link {
         &self.shards[partition.shard(self.shards.len())][0]
     }
 
+    /// A service's requests and replies can be large, so they go with the records, and in order.
+    pub(super) fn for_requests(&self, service: &str) -> &Arc<Connection> {
+        &self.shards[crc32c::crc32c(service.as_bytes()) as usize % self.shards.len()][0]
+    }
+
     /// All that a leader says in a session goes one way, and so stays in order. A follower's `Close`
     /// may pass its acknowledgements, which are then as good as lost with the session.
     pub(super) fn for_message(&self, partition: SlotId, body: &Body) -> &Arc<Connection> {

@@ -4,10 +4,10 @@
 //!
 //! | Part | Owns |
 //! | --- | --- |
-//! | [`NodeContext`] | The settings, the timers, the engine, and which nodes are alive |
+//! | [`NodeContext`] | The settings, the timers, the tasks, the engine, and which nodes are alive |
 //! | [`SharedMembership`] | The node's id, the feature level, and the proof against a restored store |
 //! | [`Partitions`] | A slot for each replica here, and an image of the other partitions |
-//! | [`Peers`] | The connections |
+//! | [`Peers`] | The connections, and the requests that go over them |
 //! | [`MetadataFeed`] | The node's place in the store's history |
 //!
 //! Nothing here starts a thread, touches a socket or reads a clock: a [`Driver`] does, so the
@@ -27,12 +27,16 @@ mod image;
 mod link;
 mod log_view;
 mod membership;
+mod memory_pool;
 mod metadata;
 mod partitions;
 mod peers;
+mod requests;
 mod routes;
+mod service;
 mod slot;
 mod storage;
+mod tasks;
 mod ticket;
 mod timers;
 mod transition_log;
@@ -53,13 +57,15 @@ pub use self::driver::{Driver, ReadJob, StoreRequest, Task};
 pub use self::events::{Event, Events};
 pub use self::membership::{Admission, Exclusion, Holder, Verdict, founding, judge};
 use self::membership::{Membership, SharedMembership, Swapper, went_back};
+pub use self::memory_pool::MemoryPool;
 use self::metadata::MetadataFeed;
 pub use self::partitions::Found;
 use self::partitions::Partitions;
 use self::peers::Peers;
+pub use self::service::{Request, Service};
 pub use self::slot::{Office, Slot, State, Threshold, Watch};
-pub use self::ticket::{DEFAULT_TIMEOUT, Ticket};
-use self::timers::Timers;
+pub use self::ticket::{DEFAULT_TIMEOUT, Promise, Ticket};
+pub use self::timers::Timers;
 use self::watchdog::Watchdog;
 use crate::error::{Error, Result};
 use crate::protocol::NodeId;
@@ -305,6 +311,7 @@ impl Node {
         self.membership.close();
         self.peers.close();
         self.context.subscribers().close();
+        self.context.tasks().close();
         for shard in 0..self.config().shards {
             self.context
                 .timers_of(shard)

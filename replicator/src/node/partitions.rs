@@ -28,6 +28,8 @@ pub struct Partitions {
 struct Table {
     slots: BTreeMap<PartitionName, Arc<Slot>>,
     image: Image,
+    /// Those who wait for a name to get a slot.
+    awaited: BTreeMap<PartitionName, oneshot::Sender<()>>,
 }
 
 /// A partition's slot, or what was wanted of its entry in the image.
@@ -94,6 +96,20 @@ impl Partitions {
         (self.slot(name)).unwrap_or_else(|| self.load_into(&mut self.table.write(), name))
     }
 
+    /// Resolves once that name has a slot, or the node stops. Only one task may wait for a name.
+    pub async fn until_loaded(&self, name: &PartitionName) {
+        let (sender, loaded) = oneshot::channel();
+        {
+            let mut table = self.table.write();
+            if table.slots.contains_key(name) || self.context.storage().is_closed() {
+                return;
+            }
+            table.awaited.insert(name.clone(), sender);
+        }
+        // Dropping the sender is the signal.
+        let _ = loaded.await;
+    }
+
     /// Whether this node holds a log of that name, of which the store has no record.
     pub fn has_unrecorded_log(&self, name: &PartitionName) -> bool {
         let has_listed = self.context.cluster().followed() > Version::default();
@@ -149,7 +165,7 @@ impl Partitions {
     /// everything up to `followed`, and bring nothing meanwhile.
     pub(super) fn evict(&self, followed: Version) {
         for name in self.routes.take_evictable() {
-            let Table { slots, image } = &mut *self.table.write();
+            let Table { slots, image, .. } = &mut *self.table.write();
             if let Some((version, record)) = slots.get(&name).and_then(|it| it.evict(followed)) {
                 slots.remove(&name);
                 record.and_then(|record| image.insert(&name, version, &record));
@@ -231,6 +247,7 @@ impl Partitions {
             true => slot.close(),
             false => drop(table.slots.insert(name.clone(), slot.clone())),
         }
+        table.awaited.remove(name);
         slot
     }
 }

@@ -15,6 +15,7 @@ use super::context::NodeContext;
 use super::driver::Task;
 use super::link::Link;
 use super::partitions::Partitions;
+use super::requests::Requests;
 use crate::protocol::{Heartbeat, NodeId};
 use crate::wire::{ClusterId, Decoder, Frame, Hello, Versions, WireError};
 
@@ -24,6 +25,7 @@ const TICKS_PER_KEEP_ALIVE: usize = 4;
 pub struct Peers {
     context: Arc<NodeContext>,
     partitions: Arc<Partitions>,
+    requests: Requests,
     cluster_id: ClusterId,
     connections: Mutex<Connections>,
     /// The peers whose latest dial failed, which has been logged.
@@ -38,6 +40,7 @@ impl Peers {
         cluster_id: ClusterId,
     ) -> Self {
         Self {
+            requests: Requests::new(context.clone()),
             context,
             partitions,
             cluster_id,
@@ -45,6 +48,10 @@ impl Peers {
             unreached: Mutex::default(),
             ticks: AtomicUsize::new(0),
         }
+    }
+
+    pub fn requests(&self) -> &Requests {
+        &self.requests
     }
 
     /// A connection has come in.
@@ -136,6 +143,12 @@ impl Peers {
                 if link.note_peer_stopping() {
                     self.partitions.wake_for(link.peer());
                 }
+            }
+            (_, Some(link), Frame::Request { id, service, body }) => {
+                self.requests.handle_request(&link, id, &service, body);
+            }
+            (_, Some(link), Frame::Reply { id, outcome, body }) => {
+                self.requests.handle_reply(&link, id, outcome, body);
             }
             (_, Some(link), Frame::Message(message)) => {
                 if let Some(slot) = self.partitions.route(message.log_id) {
@@ -237,11 +250,13 @@ impl Peers {
         let peer = connection.hello().map(|hello| hello.from);
         tracing::debug!(node = %self.context.id(), ?peer, %reason, "a connection ended");
         // It may have joined a link a moment ago.
-        if let Some(link) = link.or_else(|| connection.link())
-            && self.context.update_cluster(|it| it.remove_link(&link))
-        {
+        let Some(link) = link.or_else(|| connection.link()) else {
+            return;
+        };
+        if self.context.update_cluster(|it| it.remove_link(&link)) {
             self.partitions.wake_for(link.peer());
         }
+        self.requests.handle_link_ended(&link);
     }
 
     fn hang_up_link(&self, link: &Link, reason: &str) {
@@ -255,6 +270,7 @@ impl Peers {
 
     pub(super) fn close(&self) {
         self.hang_up_all("this node has stopped");
+        self.requests.close();
     }
 
     /// Tells every peer that this node is stopping, now or when it connects.

@@ -61,6 +61,11 @@ impl Storage {
         })
     }
 
+    /// By the engine's clock. It is 0 once the node is closed.
+    pub fn unix_millis(&self) -> i64 {
+        (self.claimed.read().as_ref()).map_or(0, |(engine, _)| engine.unix_millis())
+    }
+
     /// Since 1970, by the engine's clock.
     pub(super) fn time_of_day(&self) -> Duration {
         let time = self.engine().map(|engine| engine.time_of_day());

@@ -7,8 +7,6 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
-use strandline_engine::cork;
-
 use super::timers::{Timer, Timers};
 use crate::error::{Cause, Error, Result};
 
@@ -96,7 +94,7 @@ impl<T> Ticket<T> {
             loop {
                 match self.check(&mut Context::from_waker(waker)) {
                     Ok(result) => return result,
-                    Err(left) => cork::lifted(|| thread::park_timeout(left)),
+                    Err(left) => self.timers.block(|| thread::park_timeout(left)),
                 }
             }
         })

@@ -7,6 +7,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use strandline_engine::cork;
 
 use super::driver::{Driver, Task};
 
@@ -41,6 +42,15 @@ impl Timers {
 
     pub fn now(&self) -> Duration {
         self.driver.now()
+    }
+
+    /// Runs `wait`, which blocks this thread until the node has done something.
+    pub fn block<T>(&self, wait: impl FnOnce() -> T) -> T {
+        assert!(
+            !self.driver.is_simulated(),
+            "a simulated node cannot run while its caller blocks: use `.await`"
+        );
+        cork::lifted(wait)
     }
 
     pub fn set(&self, at: Duration, waker: Waker, replacing: Option<Timer>) -> Timer {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
+use async_task::Runnable;
 use crossbeam_channel::{Receiver, Sender, select_biased, unbounded};
 use mio::Poll;
 use strandline_engine::cork;
@@ -27,6 +28,7 @@ pub(super) struct Dispatch {
     gets: Sender<String>,
     reads: Sender<ReadJob>,
     reads_ahead: Sender<ReadJob>,
+    polls: Sender<Runnable>,
 }
 
 /// The other ends of a [`Dispatch`].
@@ -36,6 +38,7 @@ pub(super) struct Inboxes {
     pub swaps: Receiver<Swap>,
     pub gets: Receiver<String>,
     pub reads: Reads,
+    pub polls: Receiver<Runnable>,
 }
 
 /// What the reader threads share.
@@ -65,7 +68,7 @@ impl Dispatch {
             workers.push((poll, inbox));
         }
         let (dials, swaps, gets) = (unbounded(), unbounded(), unbounded());
-        let (reads, reads_ahead) = (unbounded(), unbounded());
+        let (reads, reads_ahead, polls) = (unbounded(), unbounded(), unbounded());
         let origin = Instant::now();
         Ok((
             Arc::new(Self {
@@ -77,12 +80,14 @@ impl Dispatch {
                 gets: gets.0,
                 reads: reads.0,
                 reads_ahead: reads_ahead.0,
+                polls: polls.0,
             }),
             Inboxes {
                 workers,
                 dials: dials.1,
                 swaps: swaps.1,
                 gets: gets.1,
+                polls: polls.1,
                 reads: Reads {
                     for_followers: reads_ahead.1,
                     for_callers: reads.1,
@@ -138,6 +143,7 @@ impl Driver for Dispatch {
             Task::Read(_) if self.reads.len() >= READS_MAX => {}
             Task::Read(job) => drop(self.reads.send(job)),
             Task::ReadAhead(job) => drop(self.reads_ahead.send(job)),
+            Task::Poll(ready) => drop(self.polls.send(ready)),
         }
     }
 

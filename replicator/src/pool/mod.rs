@@ -14,7 +14,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
-use crossbeam_channel::Sender;
+use async_task::Runnable;
+use crossbeam_channel::{Receiver, Sender};
 use strandline_engine::Engine;
 
 use self::dispatch::Dispatch;
@@ -42,6 +43,8 @@ pub struct Pool {
     stop: Option<Sender<()>>,
     threads: Vec<JoinHandle<()>>,
     lease: Option<JoinHandle<Box<dyn Registration>>>,
+    /// Kept until the node is closed, so that no waker finds it gone and drops a task under a lock.
+    polls: Receiver<Runnable>,
 }
 
 impl Pool {
@@ -96,6 +99,7 @@ impl Pool {
             stop: Some(stop_sender),
             threads: Vec::new(),
             lease: None,
+            polls: inboxes.polls,
         };
 
         // Registered first, so that the listing shows this run, and no earlier one's claim stands.
@@ -139,6 +143,11 @@ impl Pool {
         pool.threads.push(spawn_task("dial", &tasks, move |tasks| {
             tasks.dial(&inboxes.dials)
         })?);
+        for _ in 0..pool.node.config().shards {
+            let ready = pool.polls.clone();
+            pool.threads
+                .push(spawn_task("task", &tasks, move |tasks| tasks.poll(&ready))?);
+        }
         for _ in 0..reader_threads {
             let jobs = inboxes.reads.clone();
             let reader = spawn_task("read", &tasks, move |tasks| tasks.read(&jobs))?;

@@ -1,5 +1,5 @@
-//! The calls that block, each kind on threads of its own: the store's, name resolution, and
-//! reads from the disk.
+//! What would hold up a connection, each kind on threads of its own: the store's calls, name
+//! resolution, reads from the disk, and the node's async work.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::panic::{self, AssertUnwindSafe};
@@ -8,7 +8,9 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 use std::{iter, mem};
 
+use async_task::Runnable;
 use crossbeam_channel::{Receiver, RecvTimeoutError, TryRecvError, select_biased};
+use strandline_engine::cork;
 
 use super::dispatch::{Dispatch, Reads};
 use super::mailbox::Job;
@@ -17,6 +19,8 @@ use crate::node::{Connection, Node};
 use crate::store::{MetadataStore, StoreError, Swap};
 use crate::transport::Stream;
 
+/// How many steps of async work share a cork.
+const POLLS_PER_ROUND: usize = 32;
 const ALARM_INTERVAL: Duration = Duration::from_secs(2);
 pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
@@ -90,6 +94,17 @@ impl BackgroundTasks {
             if panic::catch_unwind(AssertUnwindSafe(job)).is_err() {
                 tracing::error!(node = %self.node.id(), "a read panicked");
             }
+        }
+    }
+
+    pub fn poll(&self, ready: &Receiver<Runnable>) {
+        while let Some(first) = self.next(ready) {
+            let round = iter::once(first)
+                .chain(ready.try_iter())
+                .take(POLLS_PER_ROUND);
+            let run = || self.guard(|| cork::hold(|| round.for_each(|it| _ = it.run())));
+            // A panic has stopped the node, and this thread goes on to drop the cancelled work.
+            drop(panic::catch_unwind(AssertUnwindSafe(run)));
         }
     }
 

@@ -6,6 +6,7 @@ use strandline_engine::{Epoch, Offset, tagged};
 
 use super::cluster::ClusterId;
 use super::head::Head;
+use super::request::Outcome;
 use super::seal::{WireError, seal_into, unseal};
 use super::versions::Versions;
 use crate::protocol::{Answer, Body, Heartbeat, Incarnation, LinkId, Message, NodeId, Push};
@@ -27,6 +28,24 @@ pub enum Frame {
     Stopping,
     /// About one partition.
     Message(Message),
+    /// For a service on the other node.
+    Request {
+        /// Its number, which the reply repeats.
+        id: u64,
+        /// The service's name.
+        service: String,
+        /// What it says.
+        body: Bytes,
+    },
+    /// The answer to a request.
+    Reply {
+        /// The request's number.
+        id: u64,
+        /// How it has fared.
+        outcome: Outcome,
+        /// What the service says.
+        body: Bytes,
+    },
     /// Of a kind that only a later release knows.
     Unknown,
 }
@@ -95,15 +114,11 @@ impl Place {
 impl Frame {
     /// Appends the frame to `out`, except for its payload, which it returns to be sent next.
     pub fn encode(&self, out: &mut Vec<u8>) -> &[u8] {
-        let payload = match self {
-            Self::Message(message) => message.body.payload(),
-            _ => None,
-        };
-        let batches = payload.map_or(&[][..], |bytes| bytes);
+        let batches = self.payload().map_or(&[][..], |bytes| bytes);
         let start = out.len();
         let head = start + LENGTH_BYTES + HEAD_LENGTH_BYTES;
         out.resize(head, 0);
-        let value = Head::of(self, stamps_checksum(batches));
+        let value = Head::of(self, self.checksum(batches));
         seal_into(out, |out| tagged::encode_into(&value, out));
 
         // No head reaches 64 KiB, and no push 4 GiB.
@@ -123,12 +138,13 @@ impl Frame {
             .and_then(|(&length, rest)| rest.split_at_checked(u16::from_le_bytes(length).into()))
             .ok_or(WireError::Malformed("a frame is shorter than its head"))?;
         let head: Head = unseal(head)?;
-        let stamps = head.stamps_checksum;
+        let stated = head.payload_checksum;
         let mut frame = head.into_frame()?;
+        let is_intact = stated == frame.checksum(batches);
         match &mut frame {
             // Only the release that knows the kind knows what its payload is.
             Self::Unknown => {}
-            _ if stamps != stamps_checksum(batches) => return Err(WireError::Checksum),
+            _ if !is_intact => return Err(WireError::Checksum),
             Self::Message(message) if !is_in_range(message) => {
                 return Err(WireError::Malformed("an offset or epoch is out of range"));
             }
@@ -142,9 +158,29 @@ impl Frame {
                     | Body::RepairResponse(payload),
                 ..
             }) => *payload = own(bytes.len() - batches.len()),
+            // A service may hold it for long, and a slice would hold the connection's buffer too.
+            Self::Request { body, .. } | Self::Reply { body, .. } => {
+                *body = Bytes::copy_from_slice(batches);
+            }
             _ => return Err(WireError::Malformed("this frame carries no payload")),
         }
         Ok(frame)
+    }
+
+    /// The bytes that travel after the head, if it can have any.
+    pub(crate) fn payload(&self) -> Option<&Bytes> {
+        match self {
+            Self::Message(message) => message.body.payload(),
+            Self::Request { body, .. } | Self::Reply { body, .. } => Some(body),
+            _ => None,
+        }
+    }
+
+    fn checksum(&self, payload: &[u8]) -> u32 {
+        match self {
+            Self::Request { .. } | Self::Reply { .. } => crc32c::crc32c(payload),
+            _ => stamps_checksum(payload),
+        }
     }
 }
 

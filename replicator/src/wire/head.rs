@@ -1,4 +1,4 @@
-//! The head of a frame as it is sent. Encoding and decoding one allocate nothing.
+//! The head of a frame as it is sent. Only a request's allocates, for the name of its service.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -10,6 +10,7 @@ use strandline_engine::{Epoch, LogId, Offset};
 use super::cluster::ClusterId;
 use super::frame::{Frame, Hello, Place};
 use super::partition::StoredReach;
+use super::request::Outcome;
 use super::seal::WireError;
 use super::versions::Versions;
 use crate::protocol::{
@@ -23,8 +24,8 @@ use crate::store::Version;
 pub(super) struct Head {
     /// Decodes as `None` if the kind is from a later release.
     #[n(1)] kind: Option<Kind>,
-    /// Covers what the checksums of the batches leave out.
-    #[n(2)] pub stamps_checksum: u32,
+    /// Of batches, it covers only what their own checksums leave out.
+    #[n(2)] pub payload_checksum: u32,
     #[n(3)] session: Option<Session>,
 }
 
@@ -90,14 +91,18 @@ enum Kind {
         #[n(2)] end: Offset,
     },
     #[n(14)] RepairResponse,
+    #[n(15)] Request(#[n(1)] u64, #[n(2)] String),
+    #[n(16)] Reply(#[n(1)] u64, #[n(2)] Outcome),
 }
 
 impl Head {
-    pub fn of(frame: &Frame, stamps_checksum: u32) -> Self {
+    pub fn of(frame: &Frame, payload_checksum: u32) -> Self {
         let (kind, session) = match frame {
             Frame::Hello(hello) => (Some(Kind::of_hello(hello)), None),
             Frame::Heartbeat(heartbeat) => (Some(Kind::of_heartbeat(heartbeat)), None),
             Frame::Stopping => (Some(Kind::Stopping), None),
+            Frame::Request { id, service, .. } => (Some(Kind::Request(*id, service.clone())), None),
+            Frame::Reply { id, outcome, .. } => (Some(Kind::Reply(*id, *outcome)), None),
             Frame::Unknown => (None, None),
             Frame::Message(message) => {
                 let session = Session {
@@ -110,7 +115,7 @@ impl Head {
         };
         Self {
             kind,
-            stamps_checksum,
+            payload_checksum,
             session,
         }
     }
@@ -131,6 +136,10 @@ impl Head {
                 return Ok(Frame::Heartbeat(beat));
             }
             Kind::Stopping => return Ok(Frame::Stopping),
+            Kind::Request(id, service) => {
+                return Ok(Frame::Request { id, service, body: Bytes::new() });
+            }
+            Kind::Reply(id, outcome) => return Ok(Frame::Reply { id, outcome, body: Bytes::new() }),
             Kind::Offer {
                 token, last_epoch, end, lacks_producers, reach, is_ill, last_deleted_epoch,
             } => {

@@ -11,6 +11,7 @@ mod fetching;
 mod harness;
 mod identity;
 mod joined;
+mod library;
 mod many;
 mod membership;
 mod peers;

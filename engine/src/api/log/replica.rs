@@ -15,7 +15,7 @@ use crate::format::batch::Batch;
 use crate::ids::Offset;
 use crate::jobs::{self, Appends};
 use crate::log::meta::Loss;
-use crate::log::producer::Snapshot;
+use crate::log::producer::{ProducerStatus, Snapshot};
 use crate::log::{Appended, Holes, LogState, Shedding, Tombstones, Watcher};
 use crate::read::{Records, read_for_repair, view_cached};
 use crate::ticket::Ticket;
@@ -143,6 +143,11 @@ impl ReplicaLog {
     /// are the batches that were there before. Compaction can make them differ.
     pub fn repair(&self, batches: Bytes) -> Ticket<()> {
         self.change(Appends::GoOn, |log| jobs::repair(log, batches))
+    }
+
+    /// One of its [producers](Log::producers).
+    pub fn producer(&self, id: i64) -> Option<ProducerStatus> {
+        self.partition.current_state().producers().status(id)
     }
 
     /// Whether it knows any [producer](Log::producers).

@@ -45,6 +45,29 @@ impl<'a> NewRecord<'a> {
         self.headers = headers;
         self
     }
+
+    /// Whether it has a key, which a compacted log requires.
+    pub fn has_key(&self) -> bool {
+        self.key.is_some()
+    }
+
+    /// Its size in a batch, without the length that goes first.
+    #[inline]
+    fn length(&self, timestamp_delta: i64, offset_delta: i64) -> usize {
+        let mut length = 1 + varint::len(timestamp_delta) + varint::len(offset_delta);
+        length += string_size(self.key) + string_size(self.value);
+        length += varint::len(self.headers.len() as i64);
+        for &(key, value) in self.headers {
+            length = length.saturating_add(string_size(Some(key.as_bytes())) + string_size(value));
+        }
+        length
+    }
+
+    /// The most bytes that it can add to a batch.
+    pub fn size_max(&self) -> usize {
+        let length = self.length(i64::MAX, i32::MAX.into());
+        length.saturating_add(varint::len(length as i64))
+    }
 }
 
 /// Builds a [`Batch`], copying each record once, straight to its place.
@@ -112,6 +135,11 @@ impl BatchBuilder {
         self
     }
 
+    /// As [`timestamp`](Self::timestamp), in a loop.
+    pub fn set_timestamp(&mut self, millis: i64) {
+        self.timestamp = millis;
+    }
+
     /// Names an idempotent producer, and its sequence number for the first record.
     /// None of the three may be negative.
     pub fn producer(mut self, id: i64, epoch: i16, base_sequence: i32) -> Self {
@@ -151,11 +179,7 @@ impl BatchBuilder {
         let offset_delta = self.len as i64;
         let header_count = record.headers.len() as i64;
 
-        let mut length = 1 + varint::len(timestamp_delta) + varint::len(offset_delta);
-        length += string_size(record.key) + string_size(record.value) + varint::len(header_count);
-        for &(key, value) in record.headers {
-            length = length.saturating_add(string_size(Some(key.as_bytes())) + string_size(value));
-        }
+        let length = record.length(timestamp_delta, offset_delta);
         let size = length.saturating_add(varint::len(length as i64));
         self.records_size = self.records_size.saturating_add(size);
         self.len += 1;

@@ -181,6 +181,10 @@ impl Producers {
         self.table.is_empty()
     }
 
+    pub fn status(&self, producer_id: i64) -> Option<ProducerStatus> {
+        Some(self.table.get(producer_id)?.status(producer_id))
+    }
+
     /// In order of their ids.
     pub fn statuses(&self) -> Vec<ProducerStatus> {
         let producers = self.table.iter();

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use strandline_engine::{Epoch, StoredBatch};
 
-use super::writes::{WriteId, Writes, identify};
+use super::writes::{WriteId, Writes};
 use crate::campaign::{Violation, require};
 use crate::cluster::Checked;
 
@@ -64,9 +64,8 @@ impl Catalogue {
         let known = self.0.get(&(epoch, base));
         let stamped = (header.max_timestamp()).filter(|_| header.is_log_append_time());
         let append_time = known.map_or(stamped, |known| known.append_time);
-        let id = (known.map(|known| known.write))
-            .filter(|&id| header.record_count() == 0 || writes.0[id].is_exactly(batch))
-            .or_else(|| identify(batch))
+        let id = writes
+            .find(batch, known.map(|known| known.write))
             .ok_or_else(invented)?;
         let write = (writes.0.get_mut(id))
             .filter(|write| write.matches(batch, append_time))

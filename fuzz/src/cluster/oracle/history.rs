@@ -147,7 +147,7 @@ impl History {
             return Ok(false);
         }
         stage.trace.total("states_checked", 1);
-        stage.tell(|| format!("  {} on {node}: {}", self.name, state.describe()));
+        stage.tell_detail(|| format!("  {} on {node}: {}", self.name, state.describe()));
         copy.check_move(node, &state, exempt, stage)?;
         copy.note_dropped(&state, self.allowed_start, &mut self.catalogue);
         let was_online = copy.is_online();

@@ -25,7 +25,7 @@ use self::copy::State;
 pub use self::directories::Recollection;
 use self::history::History;
 pub use self::reads::{Reading, Search};
-use self::writes::Writes;
+use self::writes::{Authors, Writes};
 pub use self::writes::{WriteId, label};
 use super::Checked;
 use super::stage::Stage;
@@ -61,6 +61,16 @@ impl Oracle {
             harm: Harm::default(),
             ascents: 0,
         }
+    }
+
+    /// A front-end writes and deletes as it likes, so its batches are learnt from the logs.
+    pub fn take_any_batch(&mut self) {
+        self.writes.1 = Authors::Anyone;
+    }
+
+    /// Whether no log can have lost a committed record by right.
+    pub fn has_kept_within_promises(&self) -> bool {
+        (self.histories.iter()).all(|(&id, it)| self.is_promised(id) && it.upheaval.is_none())
     }
 
     /// The record of a partition that exists.
@@ -235,7 +245,7 @@ impl Oracle {
         stage.trace.observe((stage.now, &change.key, &change.value));
         let Some(Key::Partition(name)) = Key::parse(&change.key) else {
             let verb = change.value.as_ref().map_or("goes", |_| "is set");
-            stage.tell(|| format!("{} {verb}", change.key));
+            stage.tell_detail(|| format!("{} {verb}", change.key));
             return Ok(());
         };
         let Some(value) = &change.value else {
@@ -246,7 +256,7 @@ impl Oracle {
         let record = decode_record(value)
             .map_err(|error| Violation::new("bad_record", error.to_string()))?;
         let version = change.version;
-        stage.tell(|| format!("{name} v{}: {}", version.get(), records::describe(&record)));
+        stage.tell_detail(|| format!("{name} v{}: {}", version.get(), records::describe(&record)));
         self.records.insert(name.clone(), record.clone());
         if record.is_tombstone() {
             return Ok(());
@@ -254,6 +264,9 @@ impl Oracle {
         let skips_syncs = self.durabilities.contains(&Durability::PageCache);
         let history = (self.histories.entry(record.log_id))
             .or_insert_with(|| History::new(name, record.clone()));
+        if self.writes.1 == Authors::Anyone {
+            history.allowed_start = u64::MAX;
+        }
         history.see_unknown_field(field_of_next_release(value))?;
         history.see_record(version, record, skips_syncs, stage)?;
         history.check_members()

@@ -2,7 +2,7 @@
 //! log shows which of them it took.
 
 use bytes::Bytes;
-use strandline_engine::{Batch, BatchHeader, Epoch, Record, StoredBatch};
+use strandline_engine::{Batch, BatchHeader, Epoch, NewRecord, Record, StoredBatch};
 
 /// Numbers the writes. A marker has its number for a coordinator epoch, and other records have
 /// theirs as a [`label`].
@@ -18,12 +18,40 @@ pub fn label(id: WriteId) -> [u8; 4] {
 }
 
 /// Which write a batch that has records claims to be.
-pub fn identify(batch: &StoredBatch) -> Option<WriteId> {
+fn identify(batch: &StoredBatch) -> Option<WriteId> {
     if let Some(marker) = batch.marker() {
         return marker.coordinator_epoch().try_into().ok();
     }
     let (_, label) = batch.records().next()?.ok()?.headers().next()?;
     Some(u32::from_be_bytes(label?[..].try_into().ok()?) as WriteId)
+}
+
+/// A batch like the one that a log was given.
+fn as_sent(batch: &StoredBatch) -> Option<Batch> {
+    let header = batch.header();
+    if let Some(marker) = batch.marker() {
+        return Some(Batch::marker(marker));
+    }
+    let mut builder = Batch::builder().transactional(header.is_transactional());
+    if let Some(id) = header.producer_id() {
+        builder = builder.producer(id, header.producer_epoch()?, header.base_sequence()?);
+    }
+    for record in batch.records() {
+        let record = record.ok()?;
+        let owned = Vec::from_iter(record.headers());
+        let headers =
+            (owned.iter()).map(|(key, value)| Some((str::from_utf8(key).ok()?, value.as_deref())));
+        let headers: Vec<_> = headers.collect::<Option<_>>()?;
+        let new = NewRecord::new(
+            record.key().map(|it| &it[..]),
+            record.value().map(|it| &it[..]),
+        );
+        builder.push_record(
+            new.headers(&headers)
+                .timestamp(record.timestamp().unwrap_or(-1)),
+        );
+    }
+    builder.build().ok()
 }
 
 pub struct Write {
@@ -74,9 +102,33 @@ impl Write {
 }
 
 #[derive(Default)]
-pub struct Writes(pub Vec<Write>);
+pub struct Writes(pub Vec<Write>, pub Authors);
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Authors {
+    /// Every write is announced, and its records are labelled.
+    #[default]
+    Simulation,
+    Anyone,
+}
 
 impl Writes {
+    /// Which write a batch is. `known` is the one that has been seen in its place.
+    pub fn find(&mut self, batch: &StoredBatch, known: Option<WriteId>) -> Option<WriteId> {
+        let is_same =
+            |&id: &WriteId| batch.header().record_count() == 0 || self.0[id].is_exactly(batch);
+        match self.1 {
+            Authors::Simulation => known.filter(is_same).or_else(|| identify(batch)),
+            Authors::Anyone => known.or_else(|| {
+                self.push(
+                    &as_sent(batch)?,
+                    batch.header().max_timestamp().unwrap_or(0),
+                );
+                Some(self.0.len() - 1)
+            }),
+        }
+    }
+
     pub fn push(&mut self, batch: &Batch, sent_at: i64) {
         self.0.push(Write {
             batch: batch.clone(),

@@ -5,6 +5,7 @@ mod reading;
 mod watch_set;
 mod woken;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use strandline_engine::{Isolation, Offset, Records};
@@ -14,7 +15,7 @@ pub use self::watch_set::WatchSet;
 use super::partition::Partition;
 use super::replicator::Replicator;
 use crate::error::{Error, Result};
-use crate::node::{DEFAULT_TIMEOUT, Ticket};
+use crate::node::{DEFAULT_TIMEOUT, Node, Ticket};
 
 /// What to read, and how long to wait for it. See [`Replicator::fetch`].
 #[derive(Clone, Debug, Default)]
@@ -101,6 +102,22 @@ impl Fetch {
         self.terms.max_wait = wait;
         self
     }
+
+    pub(super) fn start(self, node: &Arc<Node>) -> Ticket<Vec<Result<Records>>> {
+        let Self { wants, terms } = self;
+        let timers = node.timers();
+        let deadline = timers.now().saturating_add(terms.max_wait);
+        let mut poller = Poller::new(node);
+        for (key, want) in (0..).zip(wants) {
+            poller.insert(key, want);
+        }
+        let poll = async move {
+            let found = poller.poll(terms, deadline).await;
+            Ok(found.into_iter().map(|(_, result)| result).collect())
+        };
+        Ticket::awaiting(timers, Error::Rejected, poll)
+            .timeout(terms.max_wait.saturating_add(DEFAULT_TIMEOUT))
+    }
 }
 
 impl Replicator {
@@ -119,18 +136,6 @@ impl Replicator {
     /// Recent records are read by the thread that waits, and others by the node's reader threads.
     /// Dropping the ticket ends the fetch. It times out 30 s after `max_wait`, should the disk hang.
     pub fn fetch(&self, fetch: Fetch) -> Ticket<Vec<Result<Records>>> {
-        let Fetch { wants, terms } = fetch;
-        let timers = self.node().timers();
-        let deadline = timers.now().saturating_add(terms.max_wait);
-        let mut poller = Poller::new(self.node());
-        for (key, want) in (0..).zip(wants) {
-            poller.insert(key, want);
-        }
-        let poll = async move {
-            let found = poller.poll(terms, deadline).await;
-            Ok(found.into_iter().map(|(_, result)| result).collect())
-        };
-        Ticket::awaiting(timers, Error::Rejected, poll)
-            .timeout(terms.max_wait.saturating_add(DEFAULT_TIMEOUT))
+        fetch.start(self.node())
     }
 }

@@ -14,6 +14,8 @@ use crate::protocol::Replica;
 /// What is worth waking a watcher for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Threshold {
+    /// The node has another [`Office`], or begins or ceases to serve reads.
+    Office,
     /// Anything that a reader can see has changed.
     News,
     AnyStep,
@@ -55,15 +57,16 @@ pub(super) struct Watchers {
 impl Watchers {
     /// Takes those whose threshold is met; all, if reads are not served.
     pub fn collect(&mut self, outlook: Option<Outlook>, answers: &mut Answers) {
-        let is_news = mem::replace(&mut self.outlook, outlook) != outlook;
-        let Some(Outlook { high_watermark, .. }) = outlook else {
+        let former = mem::replace(&mut self.outlook, outlook);
+        let Some(outlook) = outlook else {
             return (answers.wakers).extend(mem::take(&mut self.wakers).into_values());
         };
-        let first = match is_news {
-            true => Threshold::News,
-            false => Threshold::AnyStep,
+        let first = match former {
+            Some(former) if former == outlook => Threshold::AnyStep,
+            Some(former) if former.office == outlook.office => Threshold::News,
+            _ => Threshold::Office,
         };
-        let met = (first, 0)..=(Threshold::Committed(high_watermark), u64::MAX);
+        let met = (first, 0)..=(Threshold::Committed(outlook.high_watermark), u64::MAX);
         let met = self.wakers.extract_if(met, |_, _| true);
         answers.wakers.extend(met.map(|(_, waker)| waker));
     }

@@ -1,0 +1,199 @@
+//! Each way to write.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use strandline_replicator::{
+    Acks, Batch, Cause, Error, ErrorKind, LogConfig, NodeId, Partition, PartitionName,
+    PartitionSpec, ProducerEpoch,
+};
+
+use super::logs::{Logs, TRIMMED};
+use crate::kit::{Host, Outcome};
+
+const TRANSACTION_TIMEOUT: Duration = Duration::from_millis(300);
+
+/// One run of one node.
+pub struct Writer {
+    partitions: [Partition; 3],
+    queue: u64,
+}
+
+impl Writer {
+    pub async fn open(host: &Host) -> Outcome<Self> {
+        let node = host.node();
+        // Small, so that sends fill batches and readers cross segments.
+        let config = LogConfig::default()
+            .segment_bytes(4 << 10)
+            .max_batch_bytes(3 << 10);
+        let open = async |index: u32, config| -> Outcome<Partition> {
+            let replicas = (index..index + 3).map(|node| NodeId::new(node % 4));
+            let spec = PartitionSpec::new(PartitionName::new("log", index)?, replicas);
+            Ok(node.ensure_partition(spec.config(config)).await?)
+        };
+        let trimmed = config.retention_bytes(Some(2 << 10));
+        Ok(Self {
+            partitions: [
+                open(0, config).await?,
+                open(1, config).await?,
+                open(TRIMMED as u32, trimmed).await?,
+            ],
+            queue: host.random(u64::MAX),
+        })
+    }
+
+    pub fn partitions(&self) -> &[Partition] {
+        &self.partitions
+    }
+
+    pub async fn send(&self, logs: &Logs, host: &Host) -> Outcome {
+        let index = host.random(3) as usize;
+        let sends = (0..=host.random(6)).map(|_| {
+            let change = logs.begin(&[index], Some(self.queue), host);
+            let ticket = self.partitions[index].send(&change.values[0]);
+            async move {
+                let sent = ticket.await.map(|offset| vec![offset]);
+                logs.end(&change, &sent, host);
+                sent.map(|_| host.count("send_acknowledged"))
+            }
+        });
+        Ok(join_all(Vec::from_iter(sends))
+            .await
+            .into_iter()
+            .collect::<Result<(), _>>()?)
+    }
+
+    pub async fn append_at(&self, logs: &Logs, host: &Host) -> Outcome {
+        let (index, partition) = (1, &self.partitions[1]);
+        let known_end = logs.known_end(index);
+        let expected = match host.random(4) {
+            0 => known_end + host.random(3),
+            _ => partition.offsets().await?.end,
+        };
+        assert!(
+            expected >= known_end,
+            "the log ends at {expected}, below {known_end}"
+        );
+        let known_end = logs.known_end(index);
+        let change = logs.begin(
+            &vec![index; 1 + host.random(2) as usize],
+            Some(self.queue),
+            host,
+        );
+        let appended = partition.append_at(expected, &change.values).await;
+        let offsets = |start| Vec::from_iter((0..change.values.len() as u64).map(|it| start + it));
+        logs.end(&change, &appended.clone().map(|it| offsets(it.start)), host);
+        match appended {
+            Ok(offsets) => {
+                assert_eq!(offsets, expected..expected + change.values.len() as u64);
+                host.count("conditional_append_taken");
+            }
+            Err(error) => {
+                let &Cause::UnexpectedEnd { end, .. } = error.cause() else {
+                    return Err(error.into());
+                };
+                assert!(
+                    end != expected && end >= known_end,
+                    "{error}, but it has reached {known_end}"
+                );
+                assert!(
+                    partition.offsets().await?.end >= end,
+                    "{error}, which is not committed"
+                );
+                host.count("conditional_append_refused");
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn append_atomically(&self, logs: &Logs, host: &Host) -> Outcome {
+        let indexes = [&[0, 1][..], &[1, 0, 1], &[0, TRIMMED, 1], &[0]][host.random(4) as usize];
+        let change = logs.begin(indexes, None, host);
+        let partitions = indexes.iter().map(|&index| &self.partitions[index]);
+        let appended = host
+            .node()
+            .append_atomically(partitions.zip(&change.values))
+            .await;
+        logs.end(&change, &appended, host);
+        host.count(if appended.is_ok() {
+            "atomic_append_committed"
+        } else {
+            "atomic_append_failed"
+        });
+        Ok(appended.map(drop)?)
+    }
+
+    /// As a Kafka producer would, if this node leads the partition. All nodes share two ids, and so
+    /// fence each other.
+    pub async fn run_transaction(&self, logs: &Logs, host: &Host) -> Outcome {
+        let is_led = |index: &usize| {
+            self.partitions[*index]
+                .status()
+                .is_ok_and(|it| it.leader == Some(host.node().id()))
+        };
+        let index = (0..TRIMMED).find(is_led).unwrap_or(0);
+        let (partition, id) = (
+            &self.partitions[index],
+            host.node()
+                .transactional_id(format!("id-{}", host.random(2))),
+        );
+        let change = logs.begin(&[index], None, host);
+        let write = async |producer: ProducerEpoch, sequence| {
+            let batch =
+                Batch::builder()
+                    .timestamp(0)
+                    .producer(producer.id, producer.epoch, sequence);
+            let batch = batch
+                .transactional(true)
+                .record(None, Some(&change.values[0]))
+                .build()?;
+            partition.submit(batch, Acks::All).await?.await
+        };
+        let run = async {
+            let producer = id.init_producer(TRANSACTION_TIMEOUT).await?;
+            id.add_partitions(producer, std::slice::from_ref(partition))
+                .await?;
+            let written = write(producer, 0).await?;
+            if host.random(3) == 0 {
+                host.sleep(TRANSACTION_TIMEOUT * 2).await;
+            }
+            Ok::<_, Error>((producer, written.base_offset))
+        };
+        let (outcome, producer) = match run.await {
+            // Nobody has asked for a commit.
+            Err(error) => (Err(Error::Rejected(error.cause().clone())), None),
+            Ok((producer, _)) if host.random(3) == 0 => {
+                let aborted = id.abort(producer).await;
+                (
+                    Err(Cause::TransactionAborted.into()),
+                    aborted.ok().map(|_| producer),
+                )
+            }
+            Ok((producer, offset)) => {
+                let committed = id.commit(producer).await;
+                if committed
+                    .as_ref()
+                    .is_err_and(|it| matches!(it.cause(), Cause::TransactionAborted))
+                {
+                    host.count("transaction_timed_out");
+                }
+                (committed.map(|_| vec![offset]), None)
+            }
+        };
+        logs.end(&change, &outcome, host);
+        // Before the marker it joins the aborted transaction, and after it, it must be refused.
+        if let Some(producer) = producer {
+            host.sleep(Duration::from_millis(host.random(60))).await;
+            if write(producer, 1)
+                .await
+                .is_err_and(|error| error.kind() == ErrorKind::FencedProducer)
+            {
+                host.count("late_write_fenced");
+            }
+        }
+        match outcome {
+            Err(error) if error.kind() != ErrorKind::FencedProducer => Err(error.into()),
+            _ => Ok(()),
+        }
+    }
+}
