@@ -190,8 +190,10 @@ impl Error {
         self.kind().is_retriable()
     }
 
-    /// Whether the same call on the same handle will never succeed: the partition is deleted, the
-    /// node has stopped, or the call is wrong. Any other failure is worth another try.
+    /// Whether it is no use to make the same call on the same handle again: the partition is
+    /// deleted, the node has stopped, or the call is wrong, as is a conditional append at another
+    /// end. Any other failure is worth another try. A partition that this node has yet to hear of
+    /// counts as missing, so to wait for one, use [`ensure_partition`](crate::Replicator::ensure_partition).
     ///
     /// That differs from [`is_retriable`](Self::is_retriable), as a Kafka client can turn to
     /// another node, or to a new partition of the same name.

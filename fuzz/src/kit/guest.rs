@@ -104,7 +104,9 @@ impl<F: FrontEnd> Launched for Server<F> {
 fn is_explained(error: &(dyn Error + 'static)) -> bool {
     let mut chain = iter::successors(Some(error), |&error| error.source());
     let ours = chain.find_map(|error| error.downcast_ref::<strandline_replicator::Error>());
-    ours.is_some_and(|it| !it.is_permanent() || matches!(it.cause(), Cause::Closed))
+    ours.is_some_and(|it| {
+        !it.is_permanent() || matches!(it.cause(), Cause::Closed | Cause::UnknownPartition(_))
+    })
 }
 
 /// The front-end in one run of a node. Dropping it drops all its tasks.

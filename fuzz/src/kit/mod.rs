@@ -77,7 +77,8 @@ const SEED_VARIABLE: &str = "STRANDLINE_SEED";
 
 /// What your code returns. An error fails the test, as a panic does, unless it is one of the
 /// replicator's that faults explain: one that is not
-/// [permanent](strandline_replicator::Error::is_permanent), or that of a stopped node.
+/// [permanent](strandline_replicator::Error::is_permanent), or that of a node which has stopped or has
+/// yet to hear of a partition.
 pub type Outcome<T = ()> = Result<T, Box<dyn Error>>;
 
 /// A front-end under test. Each seed has a new value of the type, which outlasts every crash. So

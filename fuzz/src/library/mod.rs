@@ -32,6 +32,7 @@ pub(crate) const CASES: &[&str] = &[
     "late_write_fenced",
     "machine_called",
     "machine_outcome_unknown",
+    "participant_deleted",
     "reader_skipped_deleted",
     "read_backwards",
     "read_last_records",

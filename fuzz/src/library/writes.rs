@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use strandline_replicator::{
-    Acks, Batch, Cause, Error, ErrorKind, LogConfig, NodeId, Partition, PartitionName,
+    Acks, Batch, Cause, Cleanup, Error, ErrorKind, LogConfig, NodeId, Partition, PartitionName,
     PartitionSpec, ProducerEpoch,
 };
 
@@ -12,6 +12,10 @@ use super::logs::{Logs, TRIMMED};
 use crate::kit::{Host, Outcome};
 
 const TRANSACTION_TIMEOUT: Duration = Duration::from_millis(300);
+
+fn keyed(value: &[u8]) -> (&[u8], &[u8]) {
+    (&value[..8], value)
+}
 
 /// One run of one node.
 pub struct Writer {
@@ -31,10 +35,12 @@ impl Writer {
             let spec = PartitionSpec::new(PartitionName::new("log", index)?, replicas);
             Ok(node.ensure_partition(spec.config(config)).await?)
         };
+        // No key repeats, so the cleaner takes only aborted records, and leaves readers the gaps.
+        let compacted = config.cleanup(Cleanup::Compact).min_dirty_ratio(0.05);
         let trimmed = config.retention_bytes(Some(2 << 10));
         Ok(Self {
             partitions: [
-                open(0, config).await?,
+                open(0, compacted).await?,
                 open(1, config).await?,
                 open(TRIMMED as u32, trimmed).await?,
             ],
@@ -50,7 +56,7 @@ impl Writer {
         let index = host.random(3) as usize;
         let sends = (0..=host.random(6)).map(|_| {
             let change = logs.begin(&[index], Some(self.queue), host);
-            let ticket = self.partitions[index].send(&change.values[0]);
+            let ticket = self.partitions[index].send(keyed(&change.values[0]));
             async move {
                 let sent = ticket.await.map(|offset| vec![offset]);
                 logs.end(&change, &sent, host);
@@ -110,17 +116,44 @@ impl Writer {
         let indexes = [&[0, 1][..], &[1, 0, 1], &[0, TRIMMED, 1], &[0]][host.random(4) as usize];
         let change = logs.begin(indexes, None, host);
         let partitions = indexes.iter().map(|&index| &self.partitions[index]);
-        let appended = host
-            .node()
-            .append_atomically(partitions.zip(&change.values))
-            .await;
+        let mut records = Vec::from_iter(partitions.zip(change.values.iter().map(|it| keyed(it))));
+        // One more partition is deleted under the transaction, which must end in the others anyway.
+        let doomed = match host.random(5) {
+            0 => host.node().open_partition("doomed", 3).await.ok(),
+            _ => None,
+        };
+        if let Some(doomed) = doomed.clone() {
+            let own = host.clone();
+            host.spawn(async move {
+                own.sleep(Duration::from_micros(own.random(20_000))).await;
+                drop(doomed.delete().await);
+                Ok(())
+            });
+        }
+        records.extend(doomed.iter().map(|doomed| (doomed, keyed(b"unwanted"))));
+        let mut appended = host.node().append_atomically(records).await;
+        appended
+            .iter_mut()
+            .for_each(|offsets| offsets.truncate(indexes.len()));
         logs.end(&change, &appended, host);
         host.count(if appended.is_ok() {
             "atomic_append_committed"
         } else {
             "atomic_append_failed"
         });
-        Ok(appended.map(drop)?)
+        match appended {
+            Err(error)
+                if doomed.is_some()
+                    && matches!(
+                        error.cause(),
+                        Cause::UnknownPartition(_) | Cause::Replaced(_)
+                    ) =>
+            {
+                host.count("participant_deleted");
+                Ok(())
+            }
+            appended => Ok(appended.map(drop)?),
+        }
     }
 
     /// As a Kafka producer would, if this node leads the partition. All nodes share two ids, and so
@@ -145,7 +178,7 @@ impl Writer {
                     .producer(producer.id, producer.epoch, sequence);
             let batch = batch
                 .transactional(true)
-                .record(None, Some(&change.values[0]))
+                .record(Some(&change.values[0][..8]), Some(&change.values[0]))
                 .build()?;
             partition.submit(batch, Acks::All).await?.await
         };

@@ -19,6 +19,9 @@ use crate::wire::Operation;
 /// A new leader reads all that is not compacted, so segments are small.
 const SEGMENT_BYTES: u32 = 16 << 20;
 
+/// It begins with this many if they are running, so that the whole cluster does not depend on one node.
+const REPLICAS_MIN: usize = 3;
+
 #[derive(Clone, Copy)]
 pub(super) struct Internal(&'static str);
 
@@ -54,29 +57,27 @@ impl Internal {
     /// The partition, with at least as many replicas as any of `users`. So it is as safe as the
     /// data that depends on it, however few nodes were running when it was made.
     pub async fn ensure(self, client: &Arc<Client>, users: &[Partition]) -> Result<Partition> {
-        let mut wanted = vec![client.node().id()];
-        for (index, user) in users.iter().enumerate() {
-            let replicas = replicas_of(user)?;
-            if index == 0 || replicas.len() > wanted.len() {
-                wanted = replicas;
-            }
+        let mut wanted = Vec::new();
+        for user in users {
+            wanted = std::cmp::max_by_key(replicas_of(user)?, wanted, Vec::len);
         }
         let partition = match client.partition(&self.name()) {
             Ok(partition) => partition,
             Err(_) => {
-                let spec = PartitionSpec::new(self.name(), wanted.clone()).config(config());
+                let cluster = client.node().context().cluster();
+                let running = [client.node().id()].into_iter().chain(cluster.others());
+                let replicas = padded(wanted.clone(), running, REPLICAS_MIN);
+                let spec = PartitionSpec::new(self.name(), replicas).config(config());
                 create(client, spec, true)
                     .await
                     .map_err(Error::into_rejected)?
             }
         };
-        let mut replicas = replicas_of(&partition)?;
+        let replicas = replicas_of(&partition)?;
         let count = wanted.len();
         if replicas.len() < count {
-            wanted.retain(|node| !replicas.contains(node));
-            replicas.extend(wanted.into_iter().take(count - replicas.len()));
             // The move cannot end while a new replica is down, and a majority will do.
-            drop(partition.reassign(replicas));
+            drop(partition.reassign(padded(replicas, wanted, count)));
         }
         let is_safe = partition.wait(Threshold::AnyStep, move |partition| {
             let state = partition.slot().lock();
@@ -90,6 +91,20 @@ impl Internal {
         is_safe.await?;
         Ok(partition)
     }
+}
+
+/// `replicas`, with as many of `spare` as it takes to reach `count`.
+fn padded(
+    mut replicas: Vec<NodeId>,
+    spare: impl IntoIterator<Item = NodeId>,
+    count: usize,
+) -> Vec<NodeId> {
+    for node in spare {
+        if replicas.len() < count && !replicas.contains(&node) {
+            replicas.push(node);
+        }
+    }
+    replicas
 }
 
 /// Those that it has, or will have once its move is over.

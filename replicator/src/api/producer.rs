@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::{Mutex, RwLock};
+use parking_lot::{Mutex, MutexGuard, RwLock};
 use strandline_engine::{BatchBuilder, Epoch, ErrorKind, LogId, NewRecord, Offset, PartitionName};
 
 use super::leader;
@@ -24,6 +24,8 @@ const BATCH_BYTES_MAX: usize = 1 << 20;
 /// How much may wait for one partition. It counts what a record's ticket takes too.
 const QUEUED_BYTES_MAX: usize = 64 << 20;
 const TICKET_BYTES: usize = 128;
+/// A record shares its batch's deadline, so none joins a batch that has waited for this long.
+const JOINABLE_MILLIS: u64 = 1000;
 
 /// Handles with different fences must not share a batch.
 type Key = (LogId, Option<Epoch>);
@@ -85,30 +87,38 @@ struct Queued {
 
 enum Senders {
     /// One for each record.
-    Each(Vec<Promise<Offset>>, Room),
+    Each(Vec<Promise<Offset>>, Limits),
     /// One for all, which are to begin at this offset.
     Conditional(Promise<Range<Offset>>, Offset),
 }
 
-/// Which records a batch takes. One that the log would refuse goes alone, and so fails alone.
+/// Which records a batch takes. One that the log might refuse goes alone, and so fails alone.
 #[derive(Clone, Copy)]
-struct Room {
+struct Limits {
     bytes_max: usize,
     needs_keys: bool,
+    checks_timestamps: bool,
+    opened_at: i64,
 }
 
-impl Room {
-    fn of(partition: &Partition) -> Result<Self> {
+impl Limits {
+    fn of(partition: &Partition, now: i64) -> Result<Self> {
         let config = partition.record(&partition.slot().lock())?.config;
         let limit = config.get_max_batch_bytes().min(config.get_segment_bytes());
         Ok(Self {
             bytes_max: BATCH_BYTES_MAX.min(limit as usize),
             needs_keys: config.get_cleanup().compacts(),
+            checks_timestamps: config
+                .get_timestamp_before_max()
+                .or(config.get_timestamp_after_max())
+                .is_some(),
+            opened_at: now,
         })
     }
 
     fn takes(self, record: &NewRecord, batch: &BatchBuilder) -> bool {
         (record.has_key() || !self.needs_keys)
+            && !(record.has_timestamp() && self.checks_timestamps)
             && batch.size().saturating_add(record.size_max()) <= self.bytes_max
     }
 }
@@ -133,7 +143,7 @@ impl Producer {
         let (promise, ticket) = Ticket::promised(partition.node.timers());
         let now = partition.node.context().storage().unix_millis();
         let mut queue = self.queue.lock();
-        match queue.batch_for(partition, &record) {
+        match queue.batch_for(partition, &record, now) {
             Ok(batch) => {
                 let before = batch.weight();
                 batch.records.set_timestamp(now);
@@ -148,11 +158,7 @@ impl Producer {
                 return ticket;
             }
         }
-        let was_running = mem::replace(&mut queue.is_running, true);
-        drop(queue);
-        if !was_running {
-            self.start(partition);
-        }
+        self.start(queue, partition);
         // The batch has the deadline, which saves a timer for each record.
         ticket.timeout(Duration::MAX)
     }
@@ -170,17 +176,18 @@ impl Producer {
             return ticket;
         }
         queue.push(partition, records, Senders::Conditional(promise, end));
-        let was_running = mem::replace(&mut queue.is_running, true);
-        drop(queue);
-        if !was_running {
-            self.start(partition);
-        }
+        self.start(queue, partition);
         ticket.timeout(Duration::MAX)
     }
 
-    fn start(self: Arc<Self>, partition: &Partition) {
+    /// Starts the task, unless it is running.
+    fn start(self: &Arc<Self>, mut queue: MutexGuard<Queue>, partition: &Partition) {
+        if mem::replace(&mut queue.is_running, true) {
+            return;
+        }
+        drop(queue);
         let run = Run {
-            producer: Some(self),
+            producer: Some(self.clone()),
             partition: partition.clone(),
         };
         partition.node.context().tasks().spawn(run.drain());
@@ -189,20 +196,28 @@ impl Producer {
 
 impl Queue {
     /// The last batch, or a new one if that cannot take `record`.
-    fn batch_for(&mut self, partition: &Partition, record: &NewRecord) -> Result<&mut Queued> {
+    fn batch_for(
+        &mut self,
+        partition: &Partition,
+        record: &NewRecord,
+        now: i64,
+    ) -> Result<&mut Queued> {
         if self.bytes >= QUEUED_BYTES_MAX {
             return Err(Cause::Busy.into());
         }
         let fits = self.batches.back().is_some_and(|last| match last.senders {
-            Senders::Each(_, room) => room.takes(record, &last.records),
+            Senders::Each(_, limits) => {
+                now.abs_diff(limits.opened_at) < JOINABLE_MILLIS
+                    && limits.takes(record, &last.records)
+            }
             Senders::Conditional(..) => false,
         });
         if !fits {
-            let (mut room, records) = (Room::of(partition)?, dated_batch(0));
-            if !room.takes(record, &records) {
-                room.bytes_max = 0;
+            let (mut limits, records) = (Limits::of(partition, now)?, dated_batch(0));
+            if !limits.takes(record, &records) {
+                limits.bytes_max = 0;
             }
-            self.push(partition, records, Senders::Each(Vec::new(), room));
+            self.push(partition, records, Senders::Each(Vec::new(), limits));
         }
         let last = self.batches.len() - 1;
         Ok(&mut self.batches[last])

@@ -20,7 +20,7 @@ use crate::store::{MetadataStore, StoreError, Swap};
 use crate::transport::Stream;
 
 /// How many steps of async work share a cork.
-const POLLS_PER_ROUND: usize = 32;
+const POLLS_PER_CORK: usize = 32;
 const ALARM_INTERVAL: Duration = Duration::from_secs(2);
 pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
@@ -99,10 +99,10 @@ impl BackgroundTasks {
 
     pub fn poll(&self, ready: &Receiver<Runnable>) {
         while let Some(first) = self.next(ready) {
-            let round = iter::once(first)
+            let polls = iter::once(first)
                 .chain(ready.try_iter())
-                .take(POLLS_PER_ROUND);
-            let run = || self.guard(|| cork::hold(|| round.for_each(|it| _ = it.run())));
+                .take(POLLS_PER_CORK);
+            let run = || self.guard(|| cork::hold(|| polls.for_each(|it| _ = it.run())));
             // A panic has stopped the node, and this thread goes on to drop the cancelled work.
             drop(panic::catch_unwind(AssertUnwindSafe(run)));
         }

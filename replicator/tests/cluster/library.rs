@@ -125,7 +125,8 @@ fn a_record_that_the_log_refuses_fails_alone_on_any_node() {
     let (_cluster, at) = four_nodes(
         LogConfig::default()
             .cleanup(Cleanup::Compact)
-            .max_batch_bytes(1000),
+            .max_batch_bytes(1000)
+            .timestamp_before_max(Some(Duration::from_secs(3600))),
     );
     for partition in [&at[0], &at[3]] {
         let tickets = [
@@ -134,6 +135,7 @@ fn a_record_that_the_log_refuses_fails_alone_on_any_node() {
             partition.send("no key"),
             partition.send(("c", [0; 1000])),
             partition.send(("d", "3")),
+            partition.send(NewRecord::new(Some(b"e"), None).timestamp(1)),
         ];
         let failures = tickets.map(|ticket| ticket.blocking().err());
         assert!(
@@ -148,7 +150,14 @@ fn a_record_that_the_log_refuses_fails_alone_on_any_node() {
         );
         assert_eq!(
             failures.map(|it| Some(it?.kind())),
-            [None, None, invalid, large, None]
+            [
+                None,
+                None,
+                invalid,
+                large,
+                None,
+                Some(ErrorKind::InvalidTimestamp)
+            ]
         );
     }
     assert_eq!(
@@ -299,21 +308,17 @@ fn a_deleted_partition_and_a_stopped_node_are_permanent_and_end_a_tail() {
 }
 
 #[test]
-fn an_atomic_append_is_whole_or_absent_and_its_coordinator_is_as_safe_as_its_partitions() {
+fn an_atomic_append_is_whole_or_absent() {
     let (mut cluster, at) = four_nodes(LogConfig::default());
     let node = cluster.node(4).clone();
     let small = PartitionSpec::new(PartitionName::new("small", 0).unwrap(), ids(&[4]));
     let small = node.create_partition(small.config(LogConfig::default().max_batch_bytes(200)));
     let small = small.blocking().unwrap();
-    let coordinator = || {
-        node.partition(&"__strandline_transactions-0".parse().unwrap())
-            .unwrap()
-    };
 
     node.append_atomically([(&small, "alone")])
         .blocking()
         .unwrap();
-    assert_eq!(coordinator().status().unwrap().replicas.len(), 1);
+
     let large = "x".repeat(200);
     let refusal = node
         .append_atomically([(&at[3], "half"), (&small, &large)])
@@ -323,8 +328,6 @@ fn an_atomic_append_is_whole_or_absent_and_its_coordinator_is_as_safe_as_its_par
         (refusal.kind(), refusal.may_be_present()),
         (ErrorKind::BatchTooLarge, false)
     );
-    let is_grown = |status: &Status| status.isr.len() == 3 && status.moving_to.is_none();
-    coordinator().wait_until(is_grown).blocking().unwrap();
 
     cluster.crash(1);
     let offsets = node
@@ -338,6 +341,40 @@ fn an_atomic_append_is_whole_or_absent_and_its_coordinator_is_as_safe_as_its_par
         .reader(Start::Earliest)
         .isolation(Isolation::ReadUncommitted);
     assert_eq!(values(everything), ["half", "a", "c"]);
+}
+
+#[test]
+fn the_librarys_own_partitions_are_as_safe_as_those_that_depend_on_them() {
+    let (mut cluster, lone) = one_node(LogConfig::default());
+    let node = cluster.node(1).clone();
+    let replicas = |topic| {
+        let internal = node
+            .partition(&PartitionName::new(topic, 0).unwrap())
+            .unwrap();
+        internal
+            .wait_until(|it| it.moving_to.is_none())
+            .blocking()
+            .unwrap()
+            .replicas
+            .len()
+    };
+    node.append_atomically([(&lone, "first")])
+        .blocking()
+        .unwrap();
+    assert_eq!(replicas("__strandline_transactions"), 1);
+
+    [2, 3]
+        .into_iter()
+        .for_each(|id| _ = cluster.restart(id).unwrap());
+    let safe = node.open_partition("safe", 3).blocking().unwrap();
+    node.append_atomically([(&lone, "a"), (&safe, "b")])
+        .blocking()
+        .unwrap();
+    lone.cursor("c").load().blocking().unwrap();
+    assert_eq!(
+        ["__strandline_transactions", "__strandline_cursors"].map(replicas),
+        [3, 3]
+    );
 }
 
 #[test]
@@ -542,6 +579,11 @@ fn a_state_machine_follows_its_leader_and_applies_only_what_the_log_takes() {
         failure.contains("cannot apply the record at offset 4: invalid digit"),
         "{failure}"
     );
+    // A machine that has failed lets go of the node's thread once it is dropped.
+    drop(sums);
+    for (log, offset) in at[1..].iter().zip(5..) {
+        assert_eq!(log.send("more").blocking().unwrap().get(), offset);
+    }
 }
 
 #[test]

@@ -113,3 +113,25 @@ fn a_follower_without_a_leader_for_the_lag_limit_sends_readers_back() {
     assert_eq!(cluster.record(), "A leads e3, ISR A B C");
     assert_eq!(cluster.read(B, 2), Err(code::NOT_LEADER_OR_FOLLOWER));
 }
+
+/// A registered leader is replaced if its ISR has fallen short, which it may not know.
+#[test]
+fn a_leader_says_where_the_log_ends_only_once_its_rivals_have_confirmed_its_epoch() {
+    let mut cluster = Scene::new().replicas(&[A, B, C], "0-4:0", 5).led_by(A, 0);
+    cluster.settle();
+    let answered = cluster.partition(A).offsets();
+    cluster.run_for(SECOND);
+    assert_eq!(success(answered), Offset::ZERO..Offset::new(5));
+
+    cluster.isolate(A);
+    cluster.hold_swaps(A);
+    let mut withheld = cluster.partition(A).offsets();
+    cluster.run_for(SECOND);
+    assert!(
+        cluster
+            .partition(A)
+            .latest_offset(Isolation::ReadUncommitted)
+            .is_ok()
+    );
+    assert!(withheld.try_take().is_none());
+}

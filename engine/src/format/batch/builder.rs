@@ -51,6 +51,11 @@ impl<'a> NewRecord<'a> {
         self.key.is_some()
     }
 
+    /// Whether it has a timestamp of its own.
+    pub fn has_timestamp(&self) -> bool {
+        self.timestamp.is_some()
+    }
+
     /// Its size in a batch, without the length that goes first.
     #[inline]
     fn length(&self, timestamp_delta: i64, offset_delta: i64) -> usize {

@@ -274,9 +274,16 @@ impl History {
         let held = &self.copies[&node].held;
         let from = before.map_or(0, |was| was.bounds.high_watermark.get());
         let mut offset = from.min(self.committed.end()).max(held.start());
-        while offset < state.bounds.high_watermark.get()
-            && let Some(epoch) = held.at(offset)
+        // A log that has just gone offline does not show its leader's last commit, which reaches as
+        // far as everyone whom it waited for has had the batches durably.
+        let awaited = before
+            .and_then(|was| was.waits_for.as_ref())
+            .filter(|_| !state.is_online);
+        let awaited = awaited.map(|isr| isr.iter().fold(0, |bits, it| bits | 1 << it.get()));
+        while let Some(epoch) = held.at(offset)
             && let Some(placed) = self.catalogue.holding(epoch, offset)
+            && (offset < state.bounds.high_watermark.get()
+                || awaited.is_some_and(|all: u32| placed.durable_on & all == all))
         {
             placed.was_committed |= placed.durable_on.count_ones() as usize >= min_isr;
             offset = placed.end;

@@ -11,7 +11,7 @@ use crate::api::fetch::Fetch;
 use crate::api::partition::Partition;
 use crate::error::{Cause, Error, Result};
 use crate::node::Ticket;
-use crate::protocol::ClusterView;
+
 use crate::wire::{Answer, Operation};
 
 /// How much one fetch reads, unless a single batch is larger.
@@ -181,15 +181,13 @@ fn data_of(records: &Records) -> Result<Bytes> {
 }
 
 /// Resolves `Ok` if no other node has led the partition before this call, so that what this node
-/// has read is not out of date. Nobody stands against a leader that has its lease. Without one, it
-/// asks every replica that could have been elected.
+/// has read is not out of date. It asks every replica that could have been elected. A lease would not
+/// do, as a registered leader is replaced if its ISR is short, and it may not know that it is.
 pub async fn confirm_leadership(partition: &Partition) -> Result<()> {
     let (epoch, mut rivals) = {
         let state = partition.slot().lock();
         let (record, leader, _) = partition.leading(&state)?;
-        if partition.cluster().has_lease() {
-            return Ok(());
-        }
+
         let electable = leader.maximal_isr(record).chain(record.elr.iter().copied());
         (leader.epoch(), Vec::from_iter(electable))
     };

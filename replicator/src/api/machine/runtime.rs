@@ -74,7 +74,12 @@ pub(super) async fn run<M: StateMachine>(
             let rest = node
                 .context()
                 .sleep(node.config().tick_interval() * REST_TICKS);
-            refuse_until(&mut queue, rest, || error.clone()).await;
+            if refuse_until(&mut queue, rest, || error.clone())
+                .await
+                .is_none()
+            {
+                return;
+            }
         }
     }
 }
@@ -88,13 +93,13 @@ fn led_epoch(partition: &Partition) -> Option<Epoch> {
 async fn refuse_until<M, T>(
     queue: &mut Queue<M>,
     event: impl Future<Output = T>,
-    refusal: impl Fn() -> Error,
+    reason: impl Fn() -> Error,
 ) -> Option<T> {
     let mut event = pin!(event);
     loop {
         match select(&mut event, queue.next()).await {
             Either::Left((outcome, _)) => return Some(outcome),
-            Either::Right((job, _)) => job?.refuse(refusal()),
+            Either::Right((job, _)) => job?.refuse(reason()),
         }
     }
 }

@@ -83,8 +83,7 @@ impl Reader {
         while self.left > 0 {
             if let Some(record) = self.chunk.as_mut().and_then(Chunk::next) {
                 // The records after a bad one cannot be found, and to skip them would lose them.
-                self.left *= u64::from(record.is_ok());
-                return Poll::Ready(Ok(Some(record?)));
+                return Poll::Ready(Ok(Some(record.inspect_err(|_| self.left = 0)?)));
             }
             (self.chunk, self.position) = (None, self.scan.position());
             let fetching = self.fetching.get_or_insert_with(|| {

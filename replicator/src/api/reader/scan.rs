@@ -101,12 +101,12 @@ impl Scan {
             } else if found.end < self.position {
                 span = (span / 2).clamp(1, self.position - found.end);
             } else {
-                if found.bytes.len() < WIDEN_BELOW_BYTES {
+                let chunk = Chunk::new(&found, from..self.position, true)?;
+                if chunk.bytes() < WIDEN_BELOW_BYTES {
                     span = (span * 2).min(SPAN_MAX);
                 }
-                let offsets = from..std::mem::replace(&mut self.position, from);
-                self.direction = Direction::Backwards { span, log_start };
-                return Chunk::new(&found, offsets, true).map(Some);
+                (self.position, self.direction) = (from, Direction::Backwards { span, log_start });
+                return Ok(Some(chunk));
             }
         }
         Ok(None)
@@ -161,6 +161,10 @@ impl Chunk {
             is_backwards,
             records: Box::new(std::iter::empty()),
         })
+    }
+
+    fn bytes(&self) -> usize {
+        self.batches.iter().map(|batch| batch.bytes().len()).sum()
     }
 
     pub fn next(&mut self) -> Option<Result<Record, BatchError>> {

@@ -56,28 +56,28 @@ impl Drop for Turn<'_> {
 
 /// One batch for each partition.
 #[derive(Default)]
-struct Batches {
+struct Writes {
     partitions: Vec<Partition>,
     records: Vec<BatchBuilder>,
     /// For each record, its batch and its place in that.
     places: Vec<(usize, u64)>,
 }
 
-impl Batches {
+impl Writes {
     fn of<'a>(records: impl IntoIterator<Item = (&'a Partition, impl ToRecord)>, now: i64) -> Self {
-        let (mut batches, mut indexes) = (Self::default(), BTreeMap::new());
+        let (mut writes, mut indexes) = (Self::default(), BTreeMap::new());
         for (partition, record) in records {
             let index = *indexes.entry(partition.log_id()).or_insert_with(|| {
-                batches.partitions.push(partition.clone());
-                batches.records.push(dated_batch(now));
-                batches.records.len() - 1
+                writes.partitions.push(partition.clone());
+                writes.records.push(dated_batch(now));
+                writes.records.len() - 1
             });
-            batches
+            writes
                 .places
-                .push((index, batches.records[index].len() as u64));
-            batches.records[index].push_record(record.to_record());
+                .push((index, writes.records[index].len() as u64));
+            writes.records[index].push_record(record.to_record());
         }
-        batches
+        writes
     }
 
     /// Waits for every write, so that no marker is asked for while one is still being tried.
@@ -111,20 +111,20 @@ impl AtomicAppends {
         records: impl IntoIterator<Item = (&'a Partition, impl ToRecord)>,
     ) -> Ticket<Vec<Offset>> {
         let (client, node) = (client.clone(), client.node());
-        let batches = Batches::of(records, node.context().storage().unix_millis());
-        let bytes = batches.records.iter().map(BatchBuilder::size).sum();
+        let writes = Writes::of(records, node.context().storage().unix_millis());
+        let bytes = writes.records.iter().map(BatchBuilder::size).sum();
         let (permit, deadline) = (
             client.atomic_appends().memory.take(bytes),
             leader::deadline(node),
         );
         node.context().run(async move {
             let _permit = permit.ok_or(Cause::Busy)?;
-            match batches.places.is_empty() {
+            match writes.places.is_empty() {
                 true => Ok(Vec::new()),
                 false => {
                     client
                         .atomic_appends()
-                        .run(&client, &batches, deadline)
+                        .run(&client, &writes, deadline)
                         .await
                 }
             }
@@ -134,19 +134,19 @@ impl AtomicAppends {
     async fn run(
         &self,
         client: &Arc<Client>,
-        batches: &Batches,
+        writes: &Writes,
         deadline: Duration,
     ) -> Result<Vec<Offset>> {
         let _turn = self.wait_for_turn().await;
         let coordinator = Internal::TRANSACTIONS
-            .ensure(client, &batches.partitions)
+            .ensure(client, &writes.partitions)
             .await?;
         // Until a commit is asked for, the records can only ever be aborted.
         let begun = self
-            .begin(client, &coordinator, &batches.partitions, deadline)
+            .begin(client, &coordinator, &writes.partitions, deadline)
             .await;
         let (id, producer) = begun.map_err(Error::into_rejected)?;
-        let written = batches.write(producer, deadline).await;
+        let written = writes.write(producer, deadline).await;
 
         let step = TransactionStep::End {
             producer,
@@ -223,8 +223,10 @@ impl AtomicAppends {
 
     fn keep(&self, id: TransactionalId, producer: ProducerEpoch) {
         let mut idle = self.idle.lock();
-        if idle.len() < 4 * OPEN_MAX {
-            idle.push_back((id.id, producer));
+        // The oldest goes, as it may be waiting for a partition that is down.
+        if idle.len() >= 4 * OPEN_MAX {
+            idle.pop_front();
         }
+        idle.push_back((id.id, producer));
     }
 }

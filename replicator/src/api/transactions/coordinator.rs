@@ -16,6 +16,8 @@ use crate::wire::{TransactionCommand, TransactionReply, TransactionState, Transa
 const IDS_MAX: usize = 1_000_000;
 /// An id is forgotten once it has been idle for this long, as in Kafka.
 const ID_EXPIRY_MILLIS: i64 = 7 * 24 * 3600 * 1000;
+/// A node makes a new id whenever it needs one, so its old ones can go much sooner.
+const OWNED_ID_EXPIRY_MILLIS: i64 = 600 * 1000;
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(600);
 /// What one timeout appends beyond its last record. The rest waits for the next.
 const TIMEOUT_BYTES: usize = 1 << 20;
@@ -109,9 +111,13 @@ impl Coordinator {
     }
 
     fn expire(&mut self, context: &mut Context) {
-        let (cutoff, mut written) = (context.unix_millis().saturating_sub(ID_EXPIRY_MILLIS), 0);
-        let is_idle =
-            |entry: &Entry| entry.state.participants.is_empty() && entry.changed_at <= cutoff;
+        let (now, mut written) = (context.unix_millis(), 0);
+        let is_idle = |Entry { state, changed_at }: &Entry| {
+            let expiry = state
+                .owner
+                .map_or(ID_EXPIRY_MILLIS, |_| OWNED_ID_EXPIRY_MILLIS);
+            state.participants.is_empty() && now.saturating_sub(*changed_at) >= expiry
+        };
         for (id, _) in self.ids.iter().filter(|(_, entry)| is_idle(entry)) {
             if written >= TIMEOUT_BYTES {
                 return;

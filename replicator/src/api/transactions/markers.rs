@@ -79,8 +79,9 @@ impl Delivery {
         let partition = self.coordinator.client.log(name, log_id)?;
         let marked = leader::ask(&partition, mark, leader::deadline(&partition.node)).await;
         match marked.as_ref().map_err(crate::Error::kind) {
-            // A later transaction or coordinator has been there, and so this marker has too.
-            Err(ErrorKind::FencedProducer | ErrorKind::FencedCoordinator) => Ok(()),
+            // The next transaction has begun, which it does only once this marker is committed. A later
+            // coordinator's marker proves nothing, as it may not be.
+            Err(ErrorKind::FencedProducer) => Ok(()),
             _ => marked.map(drop),
         }
     }

@@ -148,35 +148,40 @@ impl TransactionalId {
         let (id, mut backoff) = (self.id.clone(), Backoff::new());
         let command = TransactionCommand { id, step };
         loop {
-            return Err(
-                match internal::call(coordinator, &command, deadline).await? {
-                    TransactionReply::Done(producer) => return Ok(producer),
-                    TransactionReply::UnknownPartition => {
-                        partitions
-                            .iter()
-                            .try_for_each(|partition| partition.role().map(drop))?;
-                        backoff
-                            .retry(self.client.node(), deadline, Cause::TimedOut.into())
-                            .await?;
-                        continue;
-                    }
-                    TransactionReply::EndedOtherwise if commits => Cause::TransactionAborted.into(),
-                    TransactionReply::EndedOtherwise => {
-                        Error::invalid("the transaction", "has committed")
-                    }
-                    // An earlier try may have committed it, before a new producer took the id.
-                    TransactionReply::Fenced => Error::new(Cause::FencedProducer, commits),
-                    TransactionReply::WritingMarkers => Cause::ConcurrentTransaction.into(),
-                    TransactionReply::TooManyPartitions => {
-                        Error::invalid("a transaction", "may have at most 10,000 partitions")
-                    }
-                    TransactionReply::TooManyIds => {
-                        Error::invalid("a cluster", "may have at most 1,000,000 transactional ids")
-                    }
-                    TransactionReply::NotUnderstood => internal::not_understood(),
-                },
-            );
+            let reply = internal::call(coordinator, &command, deadline).await?;
+            if reply != TransactionReply::UnknownPartition {
+                return outcome(reply, commits);
+            }
+            partitions
+                .iter()
+                .try_for_each(|partition| partition.role().map(drop))?;
+            backoff
+                .retry(self.client.node(), deadline, Cause::TimedOut.into())
+                .await?;
         }
+    }
+}
+
+/// What a reply means to one who has asked for a commit, or for anything else.
+fn outcome(reply: TransactionReply, commits: bool) -> Result<ProducerEpoch> {
+    use TransactionReply::*;
+    match reply {
+        Done(producer) => Ok(producer),
+        EndedOtherwise if commits => Err(Cause::TransactionAborted.into()),
+        EndedOtherwise => Err(Error::invalid("the transaction", "has committed")),
+        // An earlier try may have committed it, before a new producer took the id.
+        Fenced => Err(Error::new(Cause::FencedProducer, commits)),
+        WritingMarkers => Err(Cause::ConcurrentTransaction.into()),
+        UnknownPartition => Err(Cause::Busy.into()),
+        TooManyPartitions => Err(Error::invalid(
+            "a transaction",
+            "may have at most 10,000 partitions",
+        )),
+        TooManyIds => Err(Error::invalid(
+            "a cluster",
+            "may have at most 1,000,000 transactional ids",
+        )),
+        NotUnderstood => Err(internal::not_understood()),
     }
 }
 
