@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::mem;
 use std::sync::Arc;
-
 use std::time::Duration;
 
 use super::config::Config;
@@ -135,15 +134,13 @@ impl ClusterState {
         self.awake_since
     }
 
-    pub(super) fn set_registered(&mut self, now: Duration, nodes: Registrations, as_of: Version) {
-        let gone = (self.registered.iter()).filter(|(node, _)| !nodes.contains_key(node));
-        if let Some(lease_ms) = gone.map(|(_, entry)| entry.lease_ms).max() {
-            self.note_absent(now, lease_ms);
-        }
+    /// Comparing two moments cannot show who was registered between them, so whoever takes in the
+    /// history calls [`note_absent`](Self::note_absent) first.
+    pub(super) fn set_registered(&mut self, nodes: Registrations, as_of: Version) {
         (self.registered, self.version) = (nodes, self.version.max(as_of));
     }
 
-    /// A registration with this lease has gone, and its node may serve for as long again.
+    /// A registration with this lease has gone, or may have, and its node may serve for as long again.
     pub(super) fn note_absent(&mut self, now: Duration, lease_ms: u32) {
         let delay = Duration::from_millis(lease_ms.into()).max(self.fencing_delay);
         self.absentees_fenced_at = self.absentees_fenced_at.max(now + delay);

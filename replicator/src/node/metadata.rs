@@ -91,6 +91,7 @@ impl MetadataFeed {
         if is_first {
             self.report_unrecorded_logs(&names);
         }
+        self.note_gap(&registered, listing.version);
         position.registered = registered;
         self.advance(&position, listing.version);
         for (name, entry) in fresh {
@@ -248,13 +249,26 @@ impl MetadataFeed {
         match value.and_then(|value| self.read_registration(node, value)) {
             Some(entry) => drop(registered.insert(node, entry)),
             None => {
-                // It may have come in these same changes, and then no comparison would show it gone.
                 if let Some(entry) = registered.remove(&node) {
-                    let now = self.context.now();
-                    (self.context).update_cluster(|it| it.note_absent(now, entry.lease_ms));
+                    self.note_absent(entry.lease_ms);
                 }
             }
         }
+    }
+
+    /// A listing skips history, in which any node may have registered and gone. One that was never
+    /// seen is taken to have a lease no longer than the others'.
+    fn note_gap(&self, listed: &Registrations, version: Version) {
+        let cluster = self.context.cluster();
+        if version > cluster.version() {
+            let known = cluster.registered().values().chain(listed.values());
+            self.note_absent(known.map(|entry| entry.lease_ms).max().unwrap_or(0));
+        }
+    }
+
+    fn note_absent(&self, lease_ms: u32) {
+        let now = self.context.now();
+        (self.context).update_cluster(|it| it.note_absent(now, lease_ms));
     }
 
     /// A node whose registration cannot be read is alive all the same. Its member key says which
@@ -284,8 +298,8 @@ impl MetadataFeed {
     }
 
     fn adopt(&self, registered: Registrations, version: Version) {
-        let (before, now) = (self.context.cluster(), self.context.now());
-        (self.context).update_cluster(|cluster| cluster.set_registered(now, registered, version));
+        let before = self.context.cluster();
+        (self.context).update_cluster(|cluster| cluster.set_registered(registered, version));
         let after = self.context.cluster();
         let (old, new) = (before.registered(), after.registered());
         if old == new {

@@ -246,6 +246,30 @@ fn a_deletion_waits_for_a_replica_whose_start_has_yet_to_be_heard_of() {
 }
 
 #[test]
+fn a_deletion_waits_for_a_replica_that_came_and_went_between_two_listings() {
+    let mut cluster = healthy(Scene::new());
+    drop(cluster.partition(A).reassign([C]));
+    cluster.run_for(SECOND);
+    cluster.die(C);
+    cluster.run_for(5 * SECOND);
+    cluster.deafen(A);
+    cluster.start(C);
+    cluster.settle();
+    cluster.pause(C);
+    let partition = cluster.partition(A);
+    let (deleted, mut over) = (partition.delete(), partition.wait_until_deleted());
+    // The registration lapses after 2 s, and its node may serve for 2 s more.
+    cluster.run_for(5 * SECOND / 2);
+    success(deleted);
+
+    cluster.undeafen(A);
+    cluster.run_for(SECOND);
+    assert!(over.try_take().is_none());
+    cluster.run_for(2 * SECOND);
+    success(over);
+}
+
+#[test]
 fn a_node_that_registers_again_serves_nothing_until_it_has_heard_what_it_missed() {
     let mut cluster = healthy(Scene::new());
     drop(cluster.partition(A).reassign([C]));
