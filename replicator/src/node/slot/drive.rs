@@ -35,7 +35,6 @@ impl Visit<'_> {
     /// Runs `event` and then a step, all under the slot's lock.
     pub fn run(slot: &Arc<Slot>, event: impl FnOnce(&mut Visit)) {
         Self::hold(slot, slot.lock(), |visit| {
-            visit.drop_lost_log();
             event(visit);
             visit.step();
         });
@@ -48,9 +47,6 @@ impl Visit<'_> {
         event: impl FnOnce(&mut Visit),
     ) {
         Self::hold(slot, state, |visit| {
-            if !visit.state.replica.is_steady() {
-                visit.drop_lost_log();
-            }
             event(visit);
             if !visit.stream() {
                 visit.step();
@@ -201,6 +197,7 @@ impl Visit<'_> {
     }
 
     fn step(&mut self) {
+        self.drop_lost_log();
         let reserving_since = self.state.space.reserving_since(self.slot);
         self.state.replica.handle_reserving(reserving_since);
         if !self.state.requests.is_empty() {
