@@ -51,10 +51,12 @@ pub(crate) async fn run(volume: Arc<Volume>) {
 /// For a close: brings each log's file of epochs up to date, as quickly as it can.
 pub(crate) async fn last_epochs(volume: Arc<Volume>) -> Result<()> {
     let mut logs = volume.logs();
-    if Syncs::for_closing(&volume, logs.len()) == Syncs::Shared {
+    let are_many = |logs: &[_]| Syncs::for_closing(&volume, logs.len()) == Syncs::Shared;
+    // Reading the files first pays only if enough may be behind to share their syncs.
+    if are_many(&logs) {
         logs = filter_in_parallel(&volume, &logs, is_file_behind).await?;
     }
-    if Syncs::for_closing(&volume, logs.len()) == Syncs::Shared
+    if are_many(&logs)
         && let Ok((file_system, drafted)) = draft_together(&volume, &logs).await.inspect_err(warn)
     {
         filter_in_parallel(&volume, &drafted, rename_draft).await?;

@@ -4,10 +4,8 @@
 //! nowhere else. The `handle_*` methods take the results of I/O, and the `next_*` methods say what
 //! the I/O is to be.
 
-use std::cell::Cell;
 use std::ops::Range;
 use std::sync::Arc;
-
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -85,8 +83,6 @@ pub(crate) struct LogState {
     durable_start: Offset,
     /// What was written from here on has only just gone through the page cache.
     warm_from: Offset,
-    /// How many bytes the log had taken when it was last read.
-    read_at_bytes: Cell<Option<u64>>,
     /// Of the last batch.
     origin: Origin,
     /// How many jobs that exclude appends are queued or under way.
@@ -117,7 +113,6 @@ impl LogState {
             intent: None,
             durable_start: meta.offsets.start,
             warm_from: meta.offsets.end,
-            read_at_bytes: Cell::new(None),
             origin: Origin::Producer,
             pauses: 0,
             damage: KnownDamage::default(),
@@ -210,7 +205,7 @@ impl LogState {
             io = self.pipeline.poll(&self.ends, load, &self.settings);
             prepares_space = self.space.poll(&self.meta);
             let done = self.ends.written().bytes.min(self.ends.durable().bytes);
-            let kept_bytes = match self.stay(self.origin) {
+            let kept_bytes = match self.tail.stay(self.origin, self.ends.end(), &self.settings) {
                 Stay::Brief => 0,
                 Stay::Long => self.settings.log_cache_bytes(self.meta.replicated),
             };
@@ -260,7 +255,8 @@ impl LogState {
             at,
             size,
             self.settings.direct_write_bytes() / 2,
-            self.stay(batch.origin),
+            self.tail
+                .stay(batch.origin, self.ends.end(), &self.settings),
         ) {
             (self.tail).grow(allocate(request)?, request.is_aligned, at, *self.ends.end());
         }
@@ -497,19 +493,9 @@ impl LogState {
         limit: Offset,
         max_bytes: usize,
     ) -> Option<(Cached, Option<Offset>)> {
-        self.read_at_bytes.set(Some(self.ends.end().bytes));
+        self.tail.note_read(self.ends.end());
         let is_cached = self.tail.covers(offset, self.meta.offsets.end);
         is_cached.then(|| self.tail.read(offset, limit, max_bytes))
-    }
-
-    /// Most followers are never read, and leave the cache to the logs that are.
-    fn stay(&self, origin: Origin) -> Stay {
-        let reach = self.settings.cache_bytes as u64;
-        let is_lately = |read_at: u64| self.ends.end().bytes <= read_at.saturating_add(reach);
-        match origin == Origin::Producer || self.read_at_bytes.get().is_some_and(is_lately) {
-            true => Stay::Long,
-            false => Stay::Brief,
-        }
     }
 
     /// Cached batches from the one that holds `offset`, as [`Tail::view`] gives them.

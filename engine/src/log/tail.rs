@@ -4,13 +4,17 @@
 //! take those same bytes. It stays until it is written and durable, and then for as long as the
 //! engine's cache has room.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
+use std::mem;
 use std::ops::Range;
 
 use bytes::Bytes;
 
 use super::ends::LogEnd;
+use super::incoming::Origin;
 use super::meta::LogPosition;
+use crate::config::Settings;
 use crate::format::batch::BatchHeader;
 use crate::fs::{BLOCK, Buffer, padded_block};
 use crate::ids::Offset;
@@ -148,6 +152,8 @@ pub(super) struct Tail {
     bytes: usize,
     /// The cache wants its slabs back up to this one.
     evicted: SlabId,
+    /// How many bytes the log had taken when it was last read.
+    read_at_bytes: Cell<Option<u64>>,
 }
 
 impl Tail {
@@ -337,35 +343,54 @@ impl Tail {
         limit: Offset,
         max_bytes: usize,
     ) -> (Cached, Option<Offset>) {
-        let first = (self.chunks).partition_point(|chunk| chunk.end.offset() <= offset);
-        let (mut pieces, mut room, mut end) = (Vec::new(), max_bytes, None);
-        for chunk in self.chunks.range(first..) {
-            if chunk.segment() != self.chunks[first].segment() {
-                break;
-            }
-            let (from, batches) = chunk.batches_from(offset);
-            let visible = batches.partition_point(|&(end, _)| end <= limit);
-            let fitting = batches.partition_point(|&(_, to)| (to - from) as usize <= room);
-            let count = visible.min(fitting.max(pieces.is_empty().into()));
-            if let Some(&(last_end, to)) = batches[..count].last() {
-                pieces.extend(chunk.view(from..to));
-                (room, end) = (room.saturating_sub((to - from) as usize), Some(last_end));
-            }
-            if count < batches.len() {
-                break;
-            }
-        }
-        (Cached(pieces), end)
+        let mut end = None;
+        let pieces = self.pieces(offset, limit, max_bytes).map(|(piece, to)| {
+            end = Some(to);
+            piece
+        });
+        (Cached(pieces.collect()), end)
     }
 
     /// The first piece that a [`read`](Self::read) with no limit would give, and where it ends.
     pub fn view(&self, offset: Offset, max_bytes: usize) -> Option<(Bytes, Offset)> {
+        self.pieces(offset, Offset::MAX, max_bytes).next()
+    }
+
+    /// What a [`read`](Self::read) takes from each chunk, and where that ends.
+    fn pieces(
+        &self,
+        offset: Offset,
+        limit: Offset,
+        max_bytes: usize,
+    ) -> impl Iterator<Item = (Bytes, Offset)> {
         let first = (self.chunks).partition_point(|chunk| chunk.end.offset() <= offset);
-        let chunk = self.chunks.get(first)?;
-        let (from, batches) = chunk.batches_from(offset);
-        let fitting = batches.partition_point(|&(_, to)| (to - from) as usize <= max_bytes);
-        let &(end, to) = batches.get(fitting.saturating_sub(1))?;
-        Some((chunk.view(from..to)?, end))
+        // There is no room at all once a batch has been left out.
+        let (mut room, mut count_min) = (Some(max_bytes), 1);
+        self.chunks.range(first..).map_while(move |chunk| {
+            let left = room.filter(|_| chunk.segment() == self.chunks[first].segment())?;
+            let (from, batches) = chunk.batches_from(offset);
+            let visible = batches.partition_point(|&(end, _)| end <= limit);
+            let fitting = batches.partition_point(|&(_, to)| (to - from) as usize <= left);
+            let count = visible.min(fitting.max(mem::take(&mut count_min)));
+            let &(end, to) = batches[..count].last()?;
+            room = (count == batches.len()).then(|| left.saturating_sub((to - from) as usize));
+            Some((chunk.view(from..to)?, end))
+        })
+    }
+
+    /// Notes that the log was read when it ended at `end`.
+    pub fn note_read(&self, end: &LogEnd) {
+        self.read_at_bytes.set(Some(end.bytes));
+    }
+
+    /// Most followers are never read, and leave the cache to the logs that are.
+    pub fn stay(&self, origin: Origin, end: &LogEnd, settings: &Settings) -> Stay {
+        let reach = settings.cache_bytes as u64;
+        let is_lately = |read_at: u64| end.bytes <= read_at.saturating_add(reach);
+        match origin == Origin::Producer || self.read_at_bytes.get().is_some_and(is_lately) {
+            true => Stay::Long,
+            false => Stay::Brief,
+        }
     }
 
     /// Gives up the slabs through `slab`, once their batches are done with. Returns where those end.

@@ -6,9 +6,8 @@ use std::sync::Arc;
 use super::partition::Partition;
 use crate::error::{Error, Result};
 use crate::fs::{Access, File};
-
 use crate::log::segment::spare_path;
-use crate::log::{Ahead, Reservation};
+use crate::log::{Ahead, LogState, Reservation};
 
 /// Its methods take the log that it belongs to.
 #[derive(Default)]
@@ -113,13 +112,27 @@ impl Allocator {
                 needed: 0..0,
                 wanted_end: 0,
             };
-            let reserved = self.make_segment(log, &space)?;
-            log.update(|state| {
-                state.roll();
-                state.set_reserved((reserved > 0).then_some((end.offset, reserved)));
-            });
+            self.roll_into(log, &space, |_| Ok(()))?;
         }
         Ok(())
+    }
+
+    /// Makes the segment of `space` the active one, if `check` passes once its file is there.
+    fn roll_into(
+        &mut self,
+        log: &Arc<Partition>,
+        space: &Reservation,
+        check: impl FnOnce(&LogState) -> Result<()>,
+    ) -> Result<()> {
+        let end = self.make_segment(log, space)?;
+        // In one update, or an appender that found the space would roll as well.
+        let rolled = log.update(|state| {
+            check(state)?;
+            state.roll();
+            state.set_reserved((end > 0).then_some((space.segment, end)));
+            Ok(())
+        });
+        rolled.inspect_err(|_| drop(log.disk().remove_file(&log.dir().log_path(space.segment))))
     }
 
     /// Makes the space for a batch of `size` bytes, and rolls if the active segment is too full for it.
@@ -136,21 +149,12 @@ impl Allocator {
             }
             Ok::<_, Error>(space)
         })?;
-        let space = match space {
-            Some(space) if space.is_new => space,
-            Some(space) => return self.reserve(log, &space),
-            None => return Ok(()),
-        };
-        let end = self.make_segment(log, &space)?;
-        // In one update, or an appender that found the space would roll as well.
-        let rolled = log.update(|state| {
-            // A job that excludes appends may have begun meanwhile.
-            log.check_open(state)?;
-            state.roll();
-            state.set_reserved(Some((space.segment, end)));
-            Ok(())
-        });
-        rolled.inspect_err(|_| drop(log.disk().remove_file(&log.dir().log_path(space.segment))))
+        match space {
+            // A job that excludes appends may begin while the file is made.
+            Some(space) if space.is_new => self.roll_into(log, &space, |it| log.check_open(it)),
+            Some(space) => self.reserve(log, &space),
+            None => Ok(()),
+        }
     }
 
     /// Fails as an append of `size` bytes would for want of space, and appends nothing.

@@ -10,6 +10,7 @@ mod directory_syncs;
 mod failed_recovery;
 mod fixture;
 mod jobs;
+mod pacing;
 mod previews;
 mod rebuilds;
 mod reopen;

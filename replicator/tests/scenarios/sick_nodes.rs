@@ -333,3 +333,8 @@ fn one_wrong_clock_deletes_nothing() {
     assert_eq!(start_after_retention(&[A], &[A]), 0);
     assert_eq!(start_after_retention(&[A, B, C], &[A, B, C]), 5);
 }
+
+#[test]
+fn a_lone_replica_goes_by_a_clock_that_a_later_heartbeat_has_shown() {
+    assert_eq!(start_after_retention(&[A], &[A, B]), 5);
+}
