@@ -146,10 +146,7 @@ impl Candidate {
             return None;
         };
         let since = *self.standing_since.get_or_insert(turn.now);
-        turn.is_due(since + delay).then_some(Edit::Elect {
-            candidate: turn.me.leadership(),
-            has_caught_up: prospects.has_caught_up,
-        })
+        (turn.is_due(since + delay)).then(|| election(prospects.has_caught_up, record, turn))
     }
 
     /// Whether `leader` can commit nothing and is out of reach, while this replica reaches enough
@@ -160,6 +157,24 @@ impl Candidate {
             && turn.cluster.peer(leader).link.is_none()
             && links(record, turn).count() + 1 >= record.min_isr()
             && links(record, turn).any(|link| !self.tried_links.contains(&link))
+    }
+}
+
+fn election(has_caught_up: bool, record: &PartitionRecord, turn: &Turn) -> Edit {
+    let candidate = turn.me.leadership();
+    let is_handed_over = record.leader.is_none()
+        && record.successor.is_some_and(|it| it.node == candidate.node)
+        && record.isr.contains(&candidate.node)
+        && record.is_confirmed();
+    let members = record.isr.iter().copied();
+    let remove = Vec::from_iter(members.filter(|&node| turn.cluster.peer(node).stopping));
+    let leaves_enough = record.isr.len() >= record.min_isr() + remove.len();
+    match has_caught_up && is_handed_over && leaves_enough && !remove.is_empty() {
+        true => Edit::ElectAndShrink { candidate, remove },
+        false => Edit::Elect {
+            candidate,
+            has_caught_up,
+        },
     }
 }
 

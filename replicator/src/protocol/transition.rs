@@ -65,6 +65,12 @@ pub enum Edit {
         candidate: Leadership,
         has_caught_up: bool,
     },
+    /// A successor that has caught up elects itself, and removes from the ISR the members that are
+    /// stopping. As leader it would do that next, so this saves a write.
+    ElectAndShrink {
+        candidate: Leadership,
+        remove: Vec<NodeId>,
+    },
     /// The leader has found that it holds all that is committed, in these epochs.
     Confirm { by: Leadership, history: History },
     /// A leader that is not confirmed gives way to a replica whose log goes further.
@@ -171,6 +177,10 @@ pub fn transition(
             candidate,
             has_caught_up,
         } => record.elect(*candidate, *has_caught_up)?,
+        Edit::ElectAndShrink { candidate, remove } => {
+            record.elect(*candidate, true)?;
+            record.set_isr(&[], remove)?;
+        }
         Edit::Confirm { by, history } => record.led_by(*by)?.confirm(history)?,
         Edit::Yield { by, to } => record.led_by(*by)?.yield_to(*to)?,
         Edit::NoteCommitEnd { by, end } => record.led_by(*by)?.commit_end = Some(*end),

@@ -455,6 +455,29 @@ fn a_stranded_log_is_remembered_until_its_node_has_all_its_disks() {
     assert!(!given_again.is_stranded(B, given_again.log_id));
 }
 
+#[test]
+fn an_election_that_shrinks_the_isr_is_the_two_edits_in_one() {
+    let before = || {
+        PartitionRecord::healthy(&[A, B, C]).after([Edit::Resign {
+            by: run(A),
+            successor: Some(B),
+            leaves_isr: false,
+        }])
+    };
+    let both = |remove| Edit::ElectAndShrink {
+        candidate: run(B),
+        remove,
+    };
+    assert_eq!(
+        before().after([both(vec![A])]),
+        before().after([elect(B), shrink(B, &[A])])
+    );
+    assert!(matches!(
+        before().refusal(both(vec![B])),
+        Refusal::Invalid(_)
+    ));
+}
+
 fn any_edit() -> impl Strategy<Value = Edit> {
     let node = || (1..=4u32).prop_map(NodeId::new);
     prop_oneof![
