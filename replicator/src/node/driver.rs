@@ -15,6 +15,10 @@ pub trait Driver: Send + Sync {
     fn now(&self) -> Duration;
     fn schedule(&self, task: Task);
     fn request(&self, request: StoreRequest);
+    /// The same for an election, which should overtake the other swaps.
+    fn request_election(&self, swap: Swap) {
+        self.request(StoreRequest::Swap(swap));
+    }
     /// How long the slowest of its threads has been away from its tasks and sockets.
     fn busy_for(&self) -> Duration {
         Duration::ZERO

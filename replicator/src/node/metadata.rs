@@ -15,7 +15,7 @@ use super::partitions::Partitions;
 use super::peers::Peers;
 use super::slot::{Slot, Stored};
 use crate::protocol::{Halt, NodeId};
-use crate::store::{Change, Entry, Listing, StoreError, SwapOutcome, Version};
+use crate::store::{Change, Entry, Listing, StoreError, Swap, SwapOutcome, Version};
 use crate::wire::{Key, NodeEntry, unseal};
 
 /// Passes the store's history on, in order, to the parts that it concerns. After an
@@ -154,6 +154,14 @@ impl MetadataFeed {
             return false;
         };
         (self.partitions.slot(&name)).is_some_and(|slot| slot.awaits_refresh())
+    }
+
+    pub fn withdraw_if_outdated(&self, swap: &Swap) -> bool {
+        let (Some(Key::Partition(name)), Some(expected)) = (Key::parse(&swap.key), swap.expected)
+        else {
+            return false;
+        };
+        (self.partitions.slot(&name)).is_some_and(|slot| slot.withdraw_swap(expected))
     }
 
     pub fn handle_entry(&self, entry: &Entry) {

@@ -63,7 +63,7 @@ use self::timers::Timers;
 use self::watchdog::Watchdog;
 use crate::error::{Error, Result};
 use crate::protocol::NodeId;
-use crate::store::{Change, Entry, Listing, StoreError, SwapOutcome, Version};
+use crate::store::{Change, Entry, Listing, StoreError, Swap, SwapOutcome, Version};
 use crate::wire::{ClusterId, Key, NodeEntry, seal};
 
 /// Joins the parts, gives them the time, and starts and stops them together.
@@ -255,6 +255,11 @@ impl Node {
     /// Whether a read of `key` that was requested is still of use.
     pub fn awaits_entry(&self, key: &str) -> bool {
         self.feed.awaits_entry(key)
+    }
+
+    /// Answers a swap that has not been sent, if it is known to conflict. Returns whether it was.
+    pub fn withdraw_if_outdated(&self, swap: &Swap) -> bool {
+        self.feed.withdraw_if_outdated(swap)
     }
 
     /// Takes in the result of a read.

@@ -10,6 +10,7 @@ use mio::Poll;
 use strandline_engine::cork;
 
 use super::mailbox::{Job, Mailbox};
+use super::swap_queue::Priority;
 use crate::node::{Connection, Driver, ReadJob, Slot, StoreRequest, Task};
 use crate::store::Swap;
 
@@ -23,7 +24,7 @@ pub(super) struct Dispatch {
     /// One of the node's threads has panicked.
     pub has_failed: AtomicBool,
     dials: Sender<(Arc<Connection>, String)>,
-    swaps: Sender<Swap>,
+    swaps: Sender<(Swap, Priority)>,
     gets: Sender<String>,
     reads: Sender<ReadJob>,
     reads_ahead: Sender<ReadJob>,
@@ -33,7 +34,7 @@ pub(super) struct Dispatch {
 pub(super) struct Inboxes {
     pub workers: Vec<(Poll, Receiver<Job>)>,
     pub dials: Receiver<(Arc<Connection>, String)>,
-    pub swaps: Receiver<Swap>,
+    pub swaps: Receiver<(Swap, Priority)>,
     pub gets: Receiver<String>,
     pub reads: Reads,
 }
@@ -148,9 +149,18 @@ impl Driver for Dispatch {
 
     fn request(&self, request: StoreRequest) {
         match request {
-            StoreRequest::Swap(swap) => drop(self.swaps.send(swap)),
+            StoreRequest::Swap(swap) => {
+                let priority = swap
+                    .expected
+                    .map_or(Priority::Creation, |_| Priority::Change);
+                drop(self.swaps.send((swap, priority)));
+            }
             StoreRequest::Get(key) => drop(self.gets.send(key)),
         }
+    }
+
+    fn request_election(&self, swap: Swap) {
+        drop(self.swaps.send((swap, Priority::Election)));
     }
 }
 

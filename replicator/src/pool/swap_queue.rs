@@ -1,5 +1,4 @@
-//! The swaps that wait for the store. Elections and ISR changes go ahead of creations, which come
-//! in thousands and hold up no write.
+//! The swaps that wait for the store.
 
 use std::collections::VecDeque;
 
@@ -10,29 +9,45 @@ const SWAPS_PER_CALL: usize = 4 * 127;
 /// The share of a call that is kept for creations, so that they cannot starve.
 const CREATIONS_PER_CALL_MIN: usize = SWAPS_PER_CALL / 4;
 
+#[derive(Clone, Copy)]
+pub(super) enum Priority {
+    /// Its partition serves nothing until it lands, and the next candidate stands if it is late.
+    Election,
+    Change,
+    /// These come in thousands, and hold up no write.
+    Creation,
+}
+
 #[derive(Default)]
 pub(super) struct SwapQueue {
+    elections: VecDeque<Swap>,
     changes: VecDeque<Swap>,
     creations: VecDeque<Swap>,
 }
 
 impl SwapQueue {
     pub fn is_empty(&self) -> bool {
-        self.changes.is_empty() && self.creations.is_empty()
+        self.elections.is_empty() && self.changes.is_empty() && self.creations.is_empty()
     }
 
-    pub fn push(&mut self, swap: Swap) {
-        match swap.expected {
-            Some(_) => self.changes.push_back(swap),
-            None => self.creations.push_back(swap),
+    pub fn push(&mut self, (swap, priority): (Swap, Priority)) {
+        match priority {
+            Priority::Election => self.elections.push_back(swap),
+            Priority::Change => self.changes.push_back(swap),
+            Priority::Creation => self.creations.push_back(swap),
         }
     }
 
     pub fn take_call(&mut self) -> Vec<Swap> {
         let kept = self.creations.len().min(CREATIONS_PER_CALL_MIN);
-        let changes = self.changes.len().min(SWAPS_PER_CALL - kept);
-        let creations = self.creations.len().min(SWAPS_PER_CALL - changes);
-        (self.changes.drain(..changes))
+        let elections = self.elections.len().min(SWAPS_PER_CALL - kept);
+        let changes = self.changes.len().min(SWAPS_PER_CALL - kept - elections);
+        let creations = self
+            .creations
+            .len()
+            .min(SWAPS_PER_CALL - elections - changes);
+        (self.elections.drain(..elections))
+            .chain(self.changes.drain(..changes))
             .chain(self.creations.drain(..creations))
             .collect()
     }
@@ -46,8 +61,12 @@ mod tests {
     #[test]
     fn changes_overtake_creations_without_starving_them() {
         let mut queue = SwapQueue::default();
-        for expected in [None, Some(Version::new(1))] {
-            (0..1000).for_each(|n| queue.push(Swap::put(n.to_string(), expected, "v".into())));
+        for (expected, priority) in [
+            (None, Priority::Creation),
+            (Some(Version::new(1)), Priority::Change),
+        ] {
+            let swaps = (0..1000).map(|n| Swap::put(n.to_string(), expected, "v".into()));
+            swaps.for_each(|swap| queue.push((swap, priority)));
         }
         let mut counts = Vec::new();
         while !queue.is_empty() {
@@ -56,5 +75,15 @@ mod tests {
             counts.push((changes, call.len() - changes));
         }
         assert_eq!(counts, [(381, 127), (381, 127), (238, 270), (0, 476)]);
+    }
+
+    #[test]
+    fn an_election_overtakes_the_changes_that_wait() {
+        let mut queue = SwapQueue::default();
+        let swap = |key: String| Swap::put(key, Some(Version::new(1)), "v".into());
+        (0..1000).for_each(|n| queue.push((swap(n.to_string()), Priority::Change)));
+        queue.push((swap("election".into()), Priority::Election));
+        let call = queue.take_call();
+        assert_eq!((&call[0].key[..], call.len()), ("election", SWAPS_PER_CALL));
     }
 }

@@ -12,7 +12,7 @@ use crossbeam_channel::{Receiver, RecvTimeoutError, TryRecvError, select_biased}
 
 use super::dispatch::{Dispatch, Reads};
 use super::mailbox::Job;
-use super::swap_queue::SwapQueue;
+use super::swap_queue::{Priority, SwapQueue};
 use crate::node::{Connection, Node};
 use crate::store::{MetadataStore, StoreError, Swap};
 use crate::transport::Stream;
@@ -94,7 +94,7 @@ impl BackgroundTasks {
     }
 
     /// Whatever was asked during one call goes in the next, as far as it fits.
-    pub fn swap(&self, inbox: &Receiver<Swap>) {
+    pub fn swap(&self, inbox: &Receiver<(Swap, Priority)>) {
         let mut queue = SwapQueue::default();
         while self.is_running() {
             if queue.is_empty() {
@@ -102,7 +102,12 @@ impl BackgroundTasks {
                 queue.push(first);
             }
             inbox.try_iter().for_each(|swap| queue.push(swap));
-            let swaps = queue.take_call();
+            // One swap that conflicts would double what its whole request costs the store.
+            let mut swaps = queue.take_call();
+            swaps.retain(|swap| !self.node.withdraw_if_outdated(swap));
+            if swaps.is_empty() {
+                continue;
+            }
             let results = self.store.compare_and_swap(&swaps).into_iter();
             let missing = iter::repeat(Err(StoreError::Unavailable("it gave no result".into())));
             for (swap, result) in swaps.iter().zip(results.chain(missing)) {

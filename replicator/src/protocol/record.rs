@@ -156,6 +156,13 @@ impl PartitionRecord {
         self.history.latest() == self.epoch
     }
 
+    /// Whether this follows from `former` by an election that its winner was first in line for.
+    pub(crate) fn is_won_in_turn(&self, former: &Self) -> bool {
+        let first_in_sync = self.replicas.iter().find(|node| self.isr.contains(node));
+        let first = (former.successor.map(|it| it.node)).or(first_in_sync.copied());
+        self.epoch > former.epoch && self.leader.map(|it| it.node) == first
+    }
+
     /// Whether `node` may hold a log of this name that it is to remove.
     pub(crate) fn awaits_removal(&self, node: NodeId) -> bool {
         self.retiring.contains_key(&node) || self.stranded.iter().any(|&(own, _)| own == node)

@@ -354,11 +354,16 @@ impl Visit<'_> {
                 *running = Some(Running::start(op, &self.slot.name, self.node, log));
             }
             (Action::Swap { expected, record }, _) => {
+                let is_election = (record.as_ref().zip(replica.record()))
+                    .is_some_and(|(new, former)| new.is_won_in_turn(former));
                 let swap = match (record, expected) {
                     (Some(record), _) => Swap::put(key(), expected, encode_record(&record)),
                     (None, _) => Swap::delete(key(), expected.unwrap_or_default()),
                 };
-                self.node.driver().request(StoreRequest::Swap(swap));
+                match is_election {
+                    true => self.node.driver().request_election(swap),
+                    false => self.node.driver().request(StoreRequest::Swap(swap)),
+                }
             }
             (Action::Refresh, _) => {
                 *refresh_of = Some(replica.version());

@@ -281,6 +281,19 @@ impl Slot {
         Visit::run(self, |visit| visit.settle(result, error));
     }
 
+    /// Settles the swap that is yet to be sent as lost, if a state after `expected` has come.
+    pub(super) fn withdraw_swap(self: &Arc<Self>, expected: Version) -> bool {
+        let state = self.lock();
+        let (version, record) = (state.replica.version(), state.replica.record().cloned());
+        let is_outdated = version > expected && !state.replica.is_unreadable();
+        drop(state);
+        if is_outdated {
+            let conflict = SwapResult::Conflict(record.map(|record| (version, record)));
+            Visit::run(self, |visit| visit.settle(conflict, None));
+        }
+        is_outdated
+    }
+
     /// Whether it has heard of no later state since it asked for a read.
     pub(super) fn awaits_refresh(&self) -> bool {
         let state = self.lock();
