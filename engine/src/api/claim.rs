@@ -101,6 +101,18 @@ impl Claim {
         self.shared.volumes().record_anywhere(|it| it.memo = memo)
     }
 
+    /// Leaves the CPU to urgent work, such as thousands of elections. Call it again for as long as
+    /// that lasts. A checkpoint that is under way pauses for 50 ms, unless the journal is filling
+    /// up, and the rest of Kafka's epoch files wait for the next interval.
+    pub fn yield_background_work(&self) {
+        (self.shared.volumes().all().iter()).for_each(|it| it.request_yield());
+    }
+
+    /// Starts a checkpoint at full speed, so that a close which follows has less to sync.
+    pub fn start_checkpoint(&self) {
+        (self.shared.volumes().all().iter()).for_each(|it| it.request_checkpoint());
+    }
+
     fn opener(&self) -> impl FnOnce(Arc<Partition>) -> ReplicaLog + Send + use<> {
         let (shared, permit) = (Arc::clone(&self.shared), self.permit.clone());
         move |partition| ReplicaLog::new(Log::new(&shared, partition), permit)

@@ -32,16 +32,18 @@ pub(crate) async fn run(volume: Arc<Volume>) {
         }
         let exporting = Arc::clone(&volume);
         let export = volume.executors().bulk().spawn(async move {
-            let mut count = 0;
+            let (mut count, mut is_cut_short, yields) = (0, false, exporting.yield_requests());
             for log in exporting.logs() {
                 exporting.check_open()?;
-                if count < EPOCH_FILES_PER_INTERVAL && !is_unused(&log) && export_epochs(&log) {
+                if !is_cut_short && !is_unused(&log) && export_epochs(&log) {
                     count += 1;
                     yield_now().await;
+                    is_cut_short =
+                        count == EPOCH_FILES_PER_INTERVAL || exporting.yield_requests() > yields;
                 }
             }
             export_offsets(&exporting);
-            Ok(count == EPOCH_FILES_PER_INTERVAL)
+            Ok(is_cut_short)
         });
         // It fails only if the volume is closing.
         is_behind = export.await.unwrap_or(false);

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::mem;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -26,12 +26,16 @@ use crate::ticket::{self, Ticket};
 const WIDTH_UNHURRIED: usize = 12;
 /// The cache is emptied when no batch has come for this long after a checkpoint.
 const CACHE_IDLE_MAX: Duration = Duration::from_secs(10);
+/// How long a checkpoint pauses when it is asked to yield.
+const YIELD_PAUSE: Duration = Duration::from_millis(50);
 
 pub(super) struct Checkpoints {
     /// The logs that have changed since a checkpoint last took them.
     dirty: Mutex<Vec<Arc<Partition>>>,
     /// The count of appended bytes at which the next checkpoint is due.
     due_at_bytes: AtomicU64,
+    /// Set until a checkpoint that began after the request has ended.
+    is_requested: AtomicBool,
     /// Notified when one may have become due.
     wake: Notify,
     finished: Notify,
@@ -42,6 +46,7 @@ impl Checkpoints {
         Self {
             dirty: Mutex::default(),
             due_at_bytes: settings.checkpoint_bytes.into(),
+            is_requested: false.into(),
             wake: Notify::default(),
             finished: Notify::default(),
         }
@@ -63,6 +68,11 @@ impl Checkpoints {
     }
 
     pub fn note_journal_half_full(&self) {
+        self.wake.notify();
+    }
+
+    pub fn request(&self) {
+        self.is_requested.store(true, Relaxed);
         self.wake.notify();
     }
 
@@ -88,7 +98,8 @@ pub(super) async fn run(volume: Arc<Volume>) {
         let has_grown =
             volume.counters.appended_bytes.get() > checkpoints.due_at_bytes.load(Relaxed);
         let is_half_full = volume.journal().is_some_and(|it| it.fill() >= 0.5);
-        if !(is_half_full || (is_dirty && (has_grown || now >= deadline))) {
+        let is_requested = checkpoints.is_requested.load(Relaxed);
+        if !(is_half_full || is_requested || (is_dirty && (has_grown || now >= deadline))) {
             if now >= idle_at {
                 idle_at = Duration::MAX;
                 cache.release_if_idle(allocations);
@@ -100,6 +111,9 @@ pub(super) async fn run(volume: Arc<Volume>) {
         let take_dirty = || mem::take(&mut *checkpoints.dirty.lock());
         if checkpoint(&volume, take_dirty, Due::Pages).await.is_err() {
             timers.sleep(10 * RETRY_DELAY).await;
+        }
+        if is_requested {
+            checkpoints.is_requested.store(false, Relaxed);
         }
         idle_at = timers.now().saturating_add(CACHE_IDLE_MAX);
         allocations = cache.allocations();
@@ -127,8 +141,15 @@ async fn checkpoint(
     (logs.iter()).for_each(|log| log.update(LogState::begin_checkpoint));
 
     let (mut flushing, mut outcome) = (VecDeque::<Ticket<()>>::new(), Ok(()));
+    let mut yields = volume.yield_requests();
     for log in logs.iter().filter(|log| needs_flush(log, due)) {
-        let is_hurried = volume.is_closing() || volume.journal().is_none_or(|it| it.fill() >= 0.75);
+        let is_hurried = volume.is_closing()
+            || checkpoints.is_requested.load(Relaxed)
+            || volume.journal().is_none_or(|it| it.fill() >= 0.75);
+        let yields_before = mem::replace(&mut yields, volume.yield_requests());
+        if !is_hurried && yields > yields_before {
+            io.timers().sleep(YIELD_PAUSE).await;
+        }
         let width = volume.width().min(if is_hurried {
             usize::MAX
         } else {

@@ -23,7 +23,7 @@ mod partition;
 use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::RwLock;
@@ -90,6 +90,7 @@ pub(crate) struct Volume {
     costs: Costs,
     counters: Counters,
     free_space: FreeSpace,
+    yield_requests: AtomicU64,
     is_closing: AtomicBool,
     failure: OnceLock<Error>,
 }
@@ -114,6 +115,7 @@ impl Volume {
             counters: Counters::default(),
             free_space: FreeSpace::default(),
             shared: Arc::clone(&shared),
+            yield_requests: 0.into(),
             is_closing: false.into(),
             failure: OnceLock::new(),
         })
@@ -182,6 +184,21 @@ impl Volume {
     /// Notified after each checkpoint.
     pub fn checkpointed(&self) -> &Notify {
         self.checkpoints.finished()
+    }
+
+    /// Starts a checkpoint now, at full speed.
+    pub fn request_checkpoint(&self) {
+        self.checkpoints.request();
+    }
+
+    /// Asks the background work that is under way, and can wait, to leave the CPU to others.
+    pub fn request_yield(&self) {
+        self.yield_requests.fetch_add(1, SeqCst);
+    }
+
+    /// How often that has been asked.
+    pub fn yield_requests(&self) -> u64 {
+        self.yield_requests.load(SeqCst)
     }
 
     /// The time of day by the engine's clock, which may jump either way.

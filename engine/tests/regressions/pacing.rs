@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use strandline_engine::sim::SimDisk;
-use strandline_engine::{Engine, Epoch, PartitionName};
+use strandline_engine::{Engine, Epoch, Owner, PartitionName};
 
 use crate::fixture::{batch, builder, drive};
 
@@ -40,4 +40,25 @@ fn epoch_files_are_written_1024_in_an_interval_until_none_is_behind() {
     }));
     counts.dedup();
     assert_eq!(counts, [0, 1024, 1030]);
+}
+
+#[test]
+fn a_checkpoint_yields_until_it_is_asked_for() {
+    let disk = SimDisk::new(1);
+    let engine = written(&disk, 40);
+    let claim = engine.claim(Owner::new(1, 1)).unwrap();
+    let flushed = || count_files(&disk, 40, "00000000000000000000.log");
+    let run = |millis| {
+        while engine.step_upkeep(Duration::from_millis(millis)) {
+            claim.yield_background_work();
+        }
+    };
+    run(5000);
+    let first = flushed();
+    assert!((1..20).contains(&first), "{first}");
+    run(5050);
+    assert_eq!(flushed(), first + 1);
+    claim.start_checkpoint();
+    run(5100);
+    assert_eq!(flushed(), 40);
 }

@@ -5,7 +5,7 @@ use std::mem;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use strandline_engine::{Engine, Log, PartitionName};
+use strandline_engine::{Claim, Engine, Log, PartitionName};
 
 use super::cluster_state::Registrations;
 use super::context::NodeContext;
@@ -17,6 +17,9 @@ use super::slot::{Slot, Stored};
 use crate::protocol::{Halt, NodeId};
 use crate::store::{Change, Entry, Listing, StoreError, Swap, SwapOutcome, Version};
 use crate::wire::{Key, NodeEntry, unseal};
+
+/// This many partitions' states in one batch show a failover, a controlled shutdown or a large creation.
+const MASS_CHANGE_STATES_MIN: usize = 64;
 
 /// Passes the store's history on, in order, to the parts that it concerns. After an
 /// [`Exclusion`] the node must stop.
@@ -124,6 +127,9 @@ impl MetadataFeed {
                 }
                 None => {}
             }
+        }
+        if states.len() >= MASS_CHANGE_STATES_MIN {
+            (self.context.storage()).with_claim(Claim::yield_background_work);
         }
         self.advance(&position, last.version);
         for (name, version, value) in states {

@@ -43,7 +43,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
-use strandline_engine::Engine;
+use strandline_engine::{Claim, Engine};
 
 pub use self::cluster_state::ClusterSnapshot;
 pub use self::config::Config;
@@ -290,6 +290,8 @@ impl Node {
 
     /// Hands over every partition led, and leaves every ISR. Resolves when that is done.
     pub fn begin_shutdown(&self) -> Ticket<()> {
+        // The disk works while the hand-over waits for the store.
+        self.context.storage().with_claim(Claim::start_checkpoint);
         self.peers.begin_shutdown();
         self.partitions.wake_all();
         let partitions = self.partitions.clone();
