@@ -14,9 +14,11 @@ use crate::compare::suite::{CPU_SECONDS_PER_GB, Measured, Row, Sample, Settings,
 use crate::device::Probe;
 use crate::page_cache::touch_free_memory;
 use crate::servers::{BROKERS, Cluster, kafka_version, lacks_program};
-use crate::{driver, scratch};
+use crate::{driver, interrupt, scratch};
 
 const PROBE_DURATION: Duration = Duration::from_secs(3);
+/// Freeing gigabytes of memory leaves work for the kernel, which a trial of latency would count.
+const PAUSE_AFTER_TOUCHING: Duration = Duration::from_secs(1);
 /// Room for the journals, and for space reserved past the logs' ends.
 const SLACK_BYTES: u64 = 4 << 30;
 /// Segments of 32 MiB, of which a partition keeps four.
@@ -131,7 +133,8 @@ impl Apache {
             return Ok(measured.clone());
         }
         let row = Row::new(row.name, "MB/s");
-        let mut measured = self.contest(&row, work, &[], settings, |load| load.flood())?;
+        let run = |load: &Load| ready_memory(load.max_bytes).and_then(|()| load.flood());
+        let mut measured = self.contest(&row, work, &[], settings, run)?;
         let device = Probe::ceiling(settings.duration.min(PROBE_DURATION)).run(settings.dir)?;
         let ceiling = device.megabytes_per_second() / BROKERS as f64;
         (measured.figures).insert("disk_ceiling_mb_per_second", ceiling);
@@ -169,10 +172,7 @@ impl Apache {
                 (_, Syncing::Both) => (&mut kafka, shape.with(&[("flush.messages", "1")])),
                 _ => (&mut kafka, shape),
             };
-            self.trials.run(cluster, shape, settings, |load| {
-                touch_free_memory(BROKERS as u64 * settings.max_bytes)?;
-                run(load)
-            })
+            self.trials.run(cluster, shape, settings, &run)
         })?;
         (self.kafka, self.ours) = (Some(kafka), Some((ours, syncs)));
         Ok(measured)
@@ -203,6 +203,11 @@ impl Apache {
     fn jars(&self) -> Result<PathBuf> {
         self.options.kafka_jars.clone().context("no --kafka-jars")
     }
+}
+
+/// For a trial that writes up to `bytes` to each replica.
+fn ready_memory(bytes: u64) -> Result<()> {
+    touch_free_memory(BROKERS as u64 * bytes)
 }
 
 fn start_ours(dir: &Path, syncs: bool) -> Result<Cluster> {
@@ -237,20 +242,30 @@ impl Suite for Apache {
                 let flood = self.flood(row, work, settings)?;
                 let top_rate = flood.peers.first().and_then(|kafka| kafka.median());
                 let rate = top_rate.context("Kafka had no trial")?.value / 2.0;
-                let mut measured =
-                    self.contest(row, work, &[], settings, |load| load.pace(rate))?;
+                let run = |load: &Load| {
+                    ready_memory(load.paced_bytes(rate))?;
+                    interrupt::sleep(PAUSE_AFTER_TOUCHING.min(load.duration))?;
+                    load.pace(rate)
+                };
+                let mut measured = self.contest(row, work, &[], settings, run)?;
                 measured.figures.insert("offered_mb_per_second", rate);
                 Ok(measured)
             }
             Method::Steady => {
                 scratch::require_free(settings.dir, BROKERS as u64 * RETAINED_BYTES + SLACK_BYTES)?;
                 let duration = self.options.steady_seconds;
-                let run = |load: &Load| Load { duration, ..*load }.flood_and_consume();
+                let run = |load: &Load| {
+                    ready_memory(RETAINED_BYTES.min(load.max_bytes))?;
+                    Load { duration, ..*load }.flood_and_consume()
+                };
                 self.contest(row, work, &RETENTION, settings, run)
             }
             Method::PerfTest(properties) => {
                 let jars = self.jars()?;
-                let run = |load: &Load| perf_test::run(load, &jars, settings.dir, properties);
+                let run = |load: &Load| {
+                    ready_memory(perf_test::bytes(load))?;
+                    perf_test::run(load, &jars, settings.dir, properties)
+                };
                 self.contest(row, work, &[], settings, run)
             }
         }

@@ -228,6 +228,13 @@ impl Load<'_> {
         self.finish(sender, Some(consumer)).map(|()| sample)
     }
 
+    /// The most that [`pace`](Self::pace) writes.
+    pub fn paced_bytes(&self, megabytes_per_second: f64) -> u64 {
+        let (settling_time, _) = settling(self.duration, self.batches_max());
+        let seconds = (settling_time + self.duration).as_secs_f64();
+        ((megabytes_per_second * 1e6 * seconds) as u64).min(self.max_bytes)
+    }
+
     /// Has every partition acknowledge one batch, for a load that is not ours. Returns how many
     /// records that has added.
     pub fn settle(&self) -> Result<u64> {

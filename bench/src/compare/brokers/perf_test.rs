@@ -22,8 +22,7 @@ pub fn run(load: &Load, jars: &Path, scratch_in: &Path, properties: &[&str]) -> 
     let dir = scratch::folder(scratch_in)?;
     let values = dir.path().join("values");
     fs::write(&values, random_lines())?;
-    let wanted = (1.5 * RECORDS_PER_SECOND * load.duration.as_secs_f64()) as u64;
-    let records = wanted.min(load.max_bytes / RECORD_BYTES as u64).max(3);
+    let records = record_count(load);
     let leader = load.topic.leaders.keys().next().context("no leader")?;
 
     let mut tool = java(jars, "org.apache.kafka.tools.ProducerPerformance");
@@ -46,6 +45,16 @@ pub fn run(load: &Load, jars: &Path, scratch_in: &Path, properties: &[&str]) -> 
     );
     let sample = parse(&report).with_context(|| format!("cannot read this report:\n{report}"))?;
     Ok(sample.with(CPU_SECONDS_PER_GB, whole.figure(CPU_SECONDS_PER_GB)?))
+}
+
+/// How much a [`run`] writes.
+pub fn bytes(load: &Load) -> u64 {
+    record_count(load) * RECORD_BYTES as u64
+}
+
+fn record_count(load: &Load) -> u64 {
+    let wanted = (1.5 * RECORDS_PER_SECOND * load.duration.as_secs_f64()) as u64;
+    wanted.min(load.max_bytes / RECORD_BYTES as u64).max(3)
 }
 
 /// The tool reads its values as lines of text.
