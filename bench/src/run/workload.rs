@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::fs::File;
+use std::io::Read;
 use std::ops::RangeInclusive;
 use std::path::Path;
 use std::time::Duration;
@@ -10,7 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_saphyr::UserMessageFormatter;
+use serde_saphyr::{Error as YamlError, UserMessageFormatter};
 
 use super::options::{Options, PARTITIONS_MAX, RATE_MAX, READERS_MAX, STORED_BYTES};
 use super::source::RECORD_BYTES_MAX;
@@ -20,6 +21,7 @@ use crate::quantity::DURATION_MAX;
 const WARM_UP_MINUTES: f64 = 1.0;
 /// What the benchmark means by a GB.
 const GIB: f64 = (1 << 30) as f64;
+const FILE_BYTES_MAX: u64 = 1 << 20;
 const VALUES_ARE_RANDOM: &str = "values are random bytes, and are not compressed";
 
 /// What a file asks for, in our terms. The default asks for nothing.
@@ -66,9 +68,15 @@ struct Keys {
 impl Workload {
     pub fn read(path: &Path, options: &Options) -> Result<Self> {
         let read = || {
-            let keys = serde_saphyr::from_reader(File::open(path)?);
-            let mut keys: Keys =
-                keys.map_err(|it| anyhow!(it.render_with_formatter(&UserMessageFormatter)))?;
+            let mut text = String::new();
+            File::open(path)?
+                .take(FILE_BYTES_MAX + 1)
+                .read_to_string(&mut text)?;
+            ensure!(
+                text.len() as u64 <= FILE_BYTES_MAX,
+                "it has more than {FILE_BYTES_MAX} bytes"
+            );
+            let mut keys = Keys::parse(&text)?;
             keys.name.get_or_insert_with(|| path.display().to_string());
             // So that a flag can bring a file for a million topics within reach.
             if options.partitions.is_some() {
@@ -132,6 +140,26 @@ impl Workload {
 }
 
 impl Keys {
+    fn parse(text: &str) -> Result<Self> {
+        serde_saphyr::from_str(text).map_err(|error| {
+            let (expected, location) = match error.without_snippet() {
+                YamlError::InvalidScalar {
+                    ty: "u64",
+                    location,
+                } => ("a whole number from 0 up", location),
+                YamlError::InvalidScalar {
+                    ty: "floating point",
+                    location,
+                } => ("a number", location),
+                other => return anyhow!(other.render_with_formatter(&UserMessageFormatter)),
+            };
+            let number = location.line();
+            let line = text.lines().nth(number.saturating_sub(1) as usize);
+            let line = line.unwrap_or_default().trim();
+            anyhow!("line {number}, {line:?}: expected {expected}, in digits and with no unit")
+        })
+    }
+
     /// A key whose value asks for what we do anyway is honoured.
     fn unhonoured(&self, has_backlog: bool) -> Vec<(String, String)> {
         let is_several = |count: Option<u64>| count > Some(1);
@@ -215,7 +243,7 @@ mod tests {
 
     fn parse(more: &str) -> Result<Workload> {
         let text = format!("partitionsPerTopic: 4\nmessageSize: 100\n{more}");
-        Workload::of(serde_saphyr::from_str(&text)?)
+        Workload::of(Keys::parse(&text)?)
     }
 
     #[test]
@@ -256,6 +284,17 @@ mod tests {
             assert_eq!(keys, [line.split_once(':').unwrap().0]);
         }
         assert_eq!(parse("topics: 3").unwrap().partitions, Some(12));
+    }
+
+    #[test]
+    fn a_number_with_a_unit_is_refused_with_its_key_and_the_cause() {
+        for line in ["producerRate: 10k", "testDurationMinutes: 5m"] {
+            let complaint = parse(line).unwrap_err().to_string();
+            assert!(
+                complaint.contains(line) && complaint.contains("no unit"),
+                "{complaint}"
+            );
+        }
     }
 
     #[test]
