@@ -102,7 +102,7 @@ impl Claim {
     }
 
     /// Leaves the CPU to urgent work, such as thousands of elections. Call it again for as long as
-    /// that lasts. A checkpoint that is under way pauses for 50 ms, unless the journal is filling
+    /// that lasts. A checkpoint that is under way slows down for 2 s, unless the journal is filling
     /// up, and the rest of Kafka's epoch files wait for the next interval.
     pub fn yield_background_work(&self) {
         (self.shared.volumes().all().iter()).for_each(|it| it.request_yield());

@@ -26,7 +26,10 @@ use crate::ticket::{self, Ticket};
 const WIDTH_UNHURRIED: usize = 12;
 /// The cache is emptied when no batch has come for this long after a checkpoint.
 const CACHE_IDLE_MAX: Duration = Duration::from_secs(10);
-/// How long a checkpoint pauses when it is asked to yield.
+/// How long a checkpoint yields after a request. Elections are followed by handshakes, and by
+/// clients that look for the new leaders.
+const YIELD_SPAN: Duration = Duration::from_secs(2);
+/// How long it pauses before each log meanwhile.
 const YIELD_PAUSE: Duration = Duration::from_millis(50);
 
 pub(super) struct Checkpoints {
@@ -141,13 +144,16 @@ async fn checkpoint(
     (logs.iter()).for_each(|log| log.update(LogState::begin_checkpoint));
 
     let (mut flushing, mut outcome) = (VecDeque::<Ticket<()>>::new(), Ok(()));
-    let mut yields = volume.yield_requests();
+    let (mut yields, mut yields_until) = (volume.yield_requests(), Duration::ZERO);
     for log in logs.iter().filter(|log| needs_flush(log, due)) {
         let is_hurried = volume.is_closing()
             || checkpoints.is_requested.load(Relaxed)
             || volume.journal().is_none_or(|it| it.fill() >= 0.75);
         let yields_before = mem::replace(&mut yields, volume.yield_requests());
-        if !is_hurried && yields > yields_before {
+        if yields > yields_before {
+            yields_until = io.timers().now().saturating_add(YIELD_SPAN);
+        }
+        if !is_hurried && io.timers().now() < yields_until {
             io.timers().sleep(YIELD_PAUSE).await;
         }
         let width = volume.width().min(if is_hurried {
