@@ -173,17 +173,33 @@ impl Allocator {
     /// Ends the active segment's file with its last batch, and gives back all reserved space.
     /// The log is flushed, and takes no appends.
     pub fn release(&mut self, log: &Arc<Partition>) -> Result<()> {
+        self.release_unless_within(log, 0)
+    }
+
+    /// The same, but space past the end of the file stays if it is no more than `kept_bytes`.
+    pub(super) fn release_unless_within(
+        &mut self,
+        log: &Arc<Partition>,
+        kept_bytes: u32,
+    ) -> Result<()> {
         if let Some((spare, _)) = self.spare.take() {
             log.disk().remove_file(&spare)?;
         }
-        let end = log.update(|state| {
+        let (reserved, end) = log.update(|state| {
+            let reserved = state.reserved();
             state.set_reserved(None);
-            state.meta().end()
+            (reserved, state.meta().end())
+        });
+        let is_little = reserved.is_some_and(|(segment, to)| {
+            segment == end.segment && (1..=kept_bytes).contains(&to.saturating_sub(end.position))
         });
         if self.has_reserved {
             let files = log.state().segment_files(end.segment);
             let file = files.file(Access::Write)?;
             let is_padded = file.len()? > end.position.into();
+            if is_little && !is_padded {
+                return Ok(());
+            }
             file.trim_padding(end.position.into())?;
             if is_padded {
                 log.disk().sync(&file)?;

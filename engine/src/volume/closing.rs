@@ -12,6 +12,9 @@ use crate::fs::{Access, File};
 const SHARED_SYNC_LOGS_MIN: usize = 256;
 /// So that simulations, which have a few logs, take both ways.
 const SHARED_SYNC_LOGS_MIN_SIMULATED: usize = 3;
+/// What each of many logs may keep of its reserved space. Giving it back costs a truncation and
+/// perhaps a discard, and the next append would reserve it again.
+const RESERVED_BYTES_KEPT: u32 = 128 << 10;
 
 /// How indexes and Kafka's checkpoints are synced. A segment always has a sync of its own.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -57,6 +60,10 @@ pub(crate) async fn filter_in_parallel(
 pub(super) async fn finish_files(volume: &Arc<Volume>, logs: &[Arc<Partition>]) -> Result<()> {
     let unindexed = logs.iter().filter(|log| Due::All.has_any(log));
     let syncs = Syncs::for_closing(volume, unindexed.count());
+    let kept_bytes = match Syncs::for_closing(volume, logs.len()) {
+        Syncs::Each => 0,
+        Syncs::Shared => RESERVED_BYTES_KEPT,
+    };
     let finish = move |log: &Arc<Partition>| {
         let state = log.state();
         let is_flushed = !state.ends().synced().is_before(state.ends().end());
@@ -65,7 +72,7 @@ pub(super) async fn finish_files(volume: &Arc<Volume>, logs: &[Arc<Partition>]) 
         let is_stored = is_flushed && store_indexes_with(log, Due::All, syncs).is_ok();
         if is_stored {
             // If this fails, the next opening sees to it.
-            let _ = log.allocator().release(log);
+            let _ = log.allocator().release_unless_within(log, kept_bytes);
         }
         is_stored
     };

@@ -120,3 +120,14 @@ fn a_failed_sync_refuses_only_that_log_of_those_created_together() {
     let sound = logs.iter().filter(|log| log.health().offline.is_none());
     assert_eq!(sound.count(), LOGS as usize - 1);
 }
+
+#[test]
+fn each_of_many_logs_keeps_a_little_reserved_space_and_ends_with_its_last_batch() {
+    let disk = SimDisk::new(1);
+    written(&disk).close().unwrap();
+    assert!(disk.used_bytes() >= u64::from(LOGS) * (64 << 10));
+    for segment in files(&disk, "00000000000000000000.log") {
+        assert!((61..100).contains(&segment.unwrap().len()));
+    }
+    check_records(&disk);
+}
