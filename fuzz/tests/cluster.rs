@@ -75,3 +75,11 @@ fn a_registration_that_comes_and_goes_at_once_is_waited_out() {
     let summary = run(&Cluster, &Options::seeds(14_001_871, 1));
     assert!(summary.passed(), "{summary}");
 }
+
+/// A streaming leader whose log had just gone offline sent its followers a high watermark that it
+/// did not have itself.
+#[test]
+fn a_leader_whose_log_is_offline_commits_nothing() {
+    let summary = run(&Cluster, &Options::seeds(298, 1));
+    assert!(summary.passed(), "{summary}");
+}

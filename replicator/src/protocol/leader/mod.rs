@@ -322,6 +322,8 @@ impl Leader {
         if let Some(committed) = self.committed(record, extent, turn)
             && may_commit
             && committed > extent.high_watermark
+            // An offline log keeps its high watermark, so the followers must not hear of a later one.
+            && !log.condition().offline
         {
             extent.high_watermark = committed;
             turn.actions.push(Action::Commit(committed));
