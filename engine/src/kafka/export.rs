@@ -32,16 +32,18 @@ pub(crate) async fn run(volume: Arc<Volume>) {
         }
         let exporting = Arc::clone(&volume);
         let export = volume.executors().bulk().spawn(async move {
-            let mut count = 0;
+            let (mut count, mut is_cut_short, yields) = (0, false, exporting.yield_requests());
             for log in exporting.logs() {
                 exporting.check_open()?;
-                if count < EPOCH_FILES_PER_INTERVAL && !is_unused(&log) && export_epochs(&log) {
+                if !is_cut_short && !is_unused(&log) && export_epochs(&log) {
                     count += 1;
                     yield_now().await;
+                    is_cut_short =
+                        count == EPOCH_FILES_PER_INTERVAL || exporting.yield_requests() > yields;
                 }
             }
             export_offsets(&exporting);
-            Ok(count == EPOCH_FILES_PER_INTERVAL)
+            Ok(is_cut_short)
         });
         // It fails only if the volume is closing.
         is_behind = export.await.unwrap_or(false);
@@ -51,10 +53,12 @@ pub(crate) async fn run(volume: Arc<Volume>) {
 /// For a close: brings each log's file of epochs up to date, as quickly as it can.
 pub(crate) async fn last_epochs(volume: Arc<Volume>) -> Result<()> {
     let mut logs = volume.logs();
-    if Syncs::for_closing(&volume, logs.len()) == Syncs::Shared {
+    let are_many = |logs: &[_]| Syncs::for_closing(&volume, logs.len()) == Syncs::Shared;
+    // Reading the files first pays only if enough may be behind to share their syncs.
+    if are_many(&logs) {
         logs = filter_in_parallel(&volume, &logs, is_file_behind).await?;
     }
-    if Syncs::for_closing(&volume, logs.len()) == Syncs::Shared
+    if are_many(&logs)
         && let Ok((file_system, drafted)) = draft_together(&volume, &logs).await.inspect_err(warn)
     {
         filter_in_parallel(&volume, &drafted, rename_draft).await?;

@@ -5,7 +5,7 @@ use std::mem;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use strandline_engine::{Engine, Log, PartitionName};
+use strandline_engine::{Claim, Engine, Log, PartitionName};
 
 use super::cluster_state::Registrations;
 use super::context::NodeContext;
@@ -15,8 +15,11 @@ use super::partitions::Partitions;
 use super::peers::Peers;
 use super::slot::{Slot, Stored};
 use crate::protocol::{Halt, NodeId};
-use crate::store::{Change, Entry, Listing, StoreError, SwapOutcome, Version};
+use crate::store::{Change, Entry, Listing, StoreError, Swap, SwapOutcome, Version};
 use crate::wire::{Key, NodeEntry, unseal};
+
+/// This many partitions' states in one batch show a failover, a controlled shutdown or a large creation.
+const MASS_CHANGE_STATES_MIN: usize = 64;
 
 /// Passes the store's history on, in order, to the parts that it concerns. After an
 /// [`Exclusion`] the node must stop.
@@ -91,6 +94,7 @@ impl MetadataFeed {
         if is_first {
             self.report_unrecorded_logs(&names);
         }
+        self.note_gap(&registered, listing.version);
         position.registered = registered;
         self.advance(&position, listing.version);
         for (name, entry) in fresh {
@@ -124,6 +128,9 @@ impl MetadataFeed {
                 None => {}
             }
         }
+        if states.len() >= MASS_CHANGE_STATES_MIN {
+            (self.context.storage()).with_claim(Claim::yield_background_work);
+        }
         self.advance(&position, last.version);
         for (name, version, value) in states {
             self.apply(&name, version, value);
@@ -153,6 +160,14 @@ impl MetadataFeed {
             return false;
         };
         (self.partitions.slot(&name)).is_some_and(|slot| slot.awaits_refresh())
+    }
+
+    pub fn withdraw_if_outdated(&self, swap: &Swap) -> bool {
+        let (Some(Key::Partition(name)), Some(expected)) = (Key::parse(&swap.key), swap.expected)
+        else {
+            return false;
+        };
+        (self.partitions.slot(&name)).is_some_and(|slot| slot.withdraw_swap(expected))
     }
 
     pub fn handle_entry(&self, entry: &Entry) {
@@ -248,13 +263,26 @@ impl MetadataFeed {
         match value.and_then(|value| self.read_registration(node, value)) {
             Some(entry) => drop(registered.insert(node, entry)),
             None => {
-                // It may have come in these same changes, and then no comparison would show it gone.
                 if let Some(entry) = registered.remove(&node) {
-                    let now = self.context.now();
-                    (self.context).update_cluster(|it| it.note_absent(now, entry.lease_ms));
+                    self.note_absent(entry.lease_ms);
                 }
             }
         }
+    }
+
+    /// A listing skips history, in which any node may have registered and gone. One that was never
+    /// seen is taken to have a lease no longer than the others'.
+    fn note_gap(&self, listed: &Registrations, version: Version) {
+        let cluster = self.context.cluster();
+        if version > cluster.version() {
+            let known = cluster.registered().values().chain(listed.values());
+            self.note_absent(known.map(|entry| entry.lease_ms).max().unwrap_or(0));
+        }
+    }
+
+    fn note_absent(&self, lease_ms: u32) {
+        let now = self.context.now();
+        (self.context).update_cluster(|it| it.note_absent(now, lease_ms));
     }
 
     /// A node whose registration cannot be read is alive all the same. Its member key says which
@@ -284,8 +312,8 @@ impl MetadataFeed {
     }
 
     fn adopt(&self, registered: Registrations, version: Version) {
-        let (before, now) = (self.context.cluster(), self.context.now());
-        (self.context).update_cluster(|cluster| cluster.set_registered(now, registered, version));
+        let before = self.context.cluster();
+        (self.context).update_cluster(|cluster| cluster.set_registered(registered, version));
         let after = self.context.cluster();
         let (old, new) = (before.registered(), after.registered());
         if old == new {

@@ -47,7 +47,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
-use strandline_engine::Engine;
+use strandline_engine::{Claim, Engine};
 
 pub use self::cluster_state::ClusterSnapshot;
 pub use self::config::Config;
@@ -69,7 +69,7 @@ pub use self::timers::Timers;
 use self::watchdog::Watchdog;
 use crate::error::{Error, Result};
 use crate::protocol::NodeId;
-use crate::store::{Change, Entry, Listing, StoreError, SwapOutcome, Version};
+use crate::store::{Change, Entry, Listing, StoreError, Swap, SwapOutcome, Version};
 use crate::wire::{ClusterId, Key, NodeEntry, seal};
 
 /// Joins the parts, gives them the time, and starts and stops them together.
@@ -263,6 +263,11 @@ impl Node {
         self.feed.awaits_entry(key)
     }
 
+    /// Answers a swap that has not been sent, if it is known to conflict. Returns whether it was.
+    pub fn withdraw_if_outdated(&self, swap: &Swap) -> bool {
+        self.feed.withdraw_if_outdated(swap)
+    }
+
     /// Takes in the result of a read.
     pub fn handle_entry(&self, entry: &Entry) {
         self.feed.handle_entry(entry);
@@ -291,6 +296,8 @@ impl Node {
 
     /// Hands over every partition led, and leaves every ISR. Resolves when that is done.
     pub fn begin_shutdown(&self) -> Ticket<()> {
+        // The disk works while the hand-over waits for the store.
+        self.context.storage().with_claim(Claim::start_checkpoint);
         self.peers.begin_shutdown();
         self.partitions.wake_all();
         let partitions = self.partitions.clone();
