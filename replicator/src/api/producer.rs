@@ -9,8 +9,11 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join;
 use parking_lot::{Mutex, MutexGuard, RwLock};
-use strandline_engine::{BatchBuilder, Epoch, ErrorKind, LogId, NewRecord, Offset, PartitionName};
+use strandline_engine::{
+    BatchBuilder, Epoch, ErrorKind, LogId, NewRecord, Offset, PartitionName, cork,
+};
 
 use super::leader;
 use super::partition::Partition;
@@ -128,7 +131,7 @@ impl Queued {
         self.records.size() + self.records.len() * TICKET_BYTES
     }
 
-    fn answer(senders: Senders, result: Result<Range<Offset>>) {
+    fn answer((senders, result): (Senders, Result<Range<Offset>>)) {
         match senders {
             Senders::Each(promises, _) => (0..).zip(promises).for_each(|(index, promise)| {
                 promise.resolve(result.clone().map(|offsets| offsets.start + index));
@@ -244,6 +247,7 @@ struct Run {
 impl Run {
     async fn drain(mut self) {
         let mut sequence = (self.producer.as_ref()).and_then(|it| it.queue.lock().sequence.take());
+        let mut done = None;
         while let Some(batch) = self.next_batch(sequence) {
             let sequence = sequence.get_or_insert_with(|| Sequence::new(&self.partition));
             let expected_end = match batch.senders {
@@ -252,8 +256,13 @@ impl Run {
             };
             let result =
                 sequence.append(&self.partition, batch.records, expected_end, batch.deadline);
-            Queued::answer(batch.senders, result.await);
+            // Waking many senders takes a while, which the disks can spend on this batch.
+            let answer =
+                async { cork::lifted(|| done.take().into_iter().for_each(Queued::answer)) };
+            let (result, ()) = join(result, answer).await;
+            done = Some((batch.senders, result));
         }
+        done.into_iter().for_each(Queued::answer);
     }
 
     fn next_batch(&mut self, sequence: Option<Sequence>) -> Option<Queued> {
@@ -274,7 +283,7 @@ impl Drop for Run {
     fn drop(&mut self) {
         let queue = (self.producer.as_ref()).map(|it| mem::take(&mut *it.queue.lock()));
         for batch in queue.into_iter().flat_map(|queue| queue.batches) {
-            Queued::answer(batch.senders, Err(Cause::Closed.into()));
+            Queued::answer((batch.senders, Err(Cause::Closed.into())));
         }
     }
 }

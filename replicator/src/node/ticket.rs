@@ -120,6 +120,7 @@ impl<T> Ticket<T> {
         };
         let result = match polled {
             Poll::Ready(result) => result,
+            Poll::Pending if self.deadline == Duration::MAX => return Err(Duration::MAX),
             Poll::Pending => match self.deadline.saturating_sub(self.timers.now()) {
                 Duration::ZERO => Err((self.on_timeout)(Cause::TimedOut)),
                 left => return Err(left),
