@@ -1,6 +1,8 @@
 //! Distinct types for the distinct numbers and names of a log.
 
 use std::fmt;
+use std::num::TryFromIntError;
+use std::ops::{Add, AddAssign, Sub, SubAssign};
 use std::str::FromStr;
 use std::sync::Arc;
 
@@ -39,6 +41,19 @@ macro_rules! number {
 
 number! {
     /// A record's place in its partition. Every end is exclusive.
+    ///
+    /// An offset plus or minus a count is an offset, and the difference of two offsets is a count.
+    /// The operators never wrap: in every build they panic below 0 and above `u64::MAX`. For a
+    /// number that a client sent, use the `checked_` and `saturating_` methods.
+    ///
+    /// ```
+    /// use strandline_engine::Offset;
+    ///
+    /// let end = Offset::new(40) + 2;
+    /// assert_eq!(end - Offset::new(30), 12);
+    /// assert_eq!(end.saturating_sub(100), Offset::ZERO);
+    /// assert!(Offset::try_from(-1_i64).is_err());
+    /// ```
     Offset(u64), "{}"
 }
 
@@ -62,6 +77,142 @@ impl Offset {
     pub const ZERO: Self = Self(0);
     /// The greatest log end: Kafka's offsets are signed.
     pub const MAX: Self = Self(i64::MAX as u64);
+
+    /// The offset `count` later, or `None` above `u64::MAX`.
+    #[inline]
+    #[must_use]
+    pub fn checked_add(self, count: u64) -> Option<Self> {
+        self.0.checked_add(count).map(Self)
+    }
+
+    /// The offset `count` earlier, or `None` below 0.
+    #[inline]
+    #[must_use]
+    pub fn checked_sub(self, count: u64) -> Option<Self> {
+        self.0.checked_sub(count).map(Self)
+    }
+
+    /// The offset `count` later, or `u64::MAX` if that is less.
+    #[inline]
+    #[must_use]
+    pub const fn saturating_add(self, count: u64) -> Self {
+        Self(self.0.saturating_add(count))
+    }
+
+    /// The offset `count` earlier, or 0 if there are not that many.
+    #[inline]
+    #[must_use]
+    pub const fn saturating_sub(self, count: u64) -> Self {
+        Self(self.0.saturating_sub(count))
+    }
+
+    /// How many offsets lie in `earlier..self`, or `None` if `earlier` is the later one.
+    #[inline]
+    #[must_use]
+    pub const fn checked_since(self, earlier: Self) -> Option<u64> {
+        self.0.checked_sub(earlier.0)
+    }
+
+    /// How many offsets lie in `earlier..self`, which is 0 if `earlier` is the later one.
+    #[inline]
+    #[must_use]
+    pub const fn saturating_since(self, earlier: Self) -> u64 {
+        self.0.saturating_sub(earlier.0)
+    }
+}
+
+impl Add<u64> for Offset {
+    type Output = Self;
+
+    #[inline]
+    #[track_caller]
+    fn add(self, count: u64) -> Self {
+        match self.checked_add(count) {
+            Some(sum) => sum,
+            None => panic!("offset {self} + {count} overflows"),
+        }
+    }
+}
+
+impl Sub<u64> for Offset {
+    type Output = Self;
+
+    #[inline]
+    #[track_caller]
+    fn sub(self, count: u64) -> Self {
+        match self.checked_sub(count) {
+            Some(difference) => difference,
+            None => panic!("offset {self} - {count} is below 0"),
+        }
+    }
+}
+
+impl Sub for Offset {
+    type Output = u64;
+
+    #[inline]
+    #[track_caller]
+    fn sub(self, earlier: Self) -> u64 {
+        (self - earlier.0).0
+    }
+}
+
+impl AddAssign<u64> for Offset {
+    #[inline]
+    #[track_caller]
+    fn add_assign(&mut self, count: u64) {
+        *self = *self + count;
+    }
+}
+
+impl SubAssign<u64> for Offset {
+    #[inline]
+    #[track_caller]
+    fn sub_assign(&mut self, count: u64) {
+        *self = *self - count;
+    }
+}
+
+impl From<u64> for Offset {
+    #[inline]
+    fn from(value: u64) -> Self {
+        Self(value)
+    }
+}
+
+impl From<Offset> for u64 {
+    #[inline]
+    fn from(offset: Offset) -> Self {
+        offset.0
+    }
+}
+
+/// Takes one of Kafka's signed offsets. Fails if it is negative.
+impl TryFrom<i64> for Offset {
+    type Error = TryFromIntError;
+
+    #[inline]
+    fn try_from(value: i64) -> Result<Self, TryFromIntError> {
+        u64::try_from(value).map(Self)
+    }
+}
+
+/// Gives one of Kafka's signed offsets. Fails above [`Offset::MAX`], where no log reaches.
+impl TryFrom<Offset> for i64 {
+    type Error = TryFromIntError;
+
+    #[inline]
+    fn try_from(offset: Offset) -> Result<Self, TryFromIntError> {
+        Self::try_from(offset.0)
+    }
+}
+
+impl FromStr for Offset {
+    type Err = std::num::ParseIntError;
+
+    fn from_str(digits: &str) -> Result<Self, Self::Err> {
+        digits.parse().map(Self)
+    }
 }
 
 impl Epoch {
@@ -180,6 +331,33 @@ impl<C> Decode<'_, C> for PartitionName {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn offsets_and_counts_add_and_subtract() {
+        let mut offset = Offset::from(10) + 5;
+        offset += 3;
+        offset -= 1;
+        assert_eq!(u64::from(offset - 7), 10);
+        assert_eq!(offset - Offset::new(2), 15);
+        assert_eq!("17".parse(), Ok(offset));
+    }
+
+    #[test]
+    fn no_offset_wraps() {
+        let (low, top) = (Offset::new(1), Offset::new(u64::MAX));
+        assert_eq!((low.checked_sub(2), top.checked_add(1)), (None, None));
+        assert_eq!(low.checked_sub(1), Some(Offset::ZERO));
+        assert_eq!(low.saturating_sub(2), Offset::ZERO);
+        assert_eq!(top.saturating_add(1), top);
+        assert_eq!(low.checked_since(top), None);
+        assert_eq!(low.saturating_since(top), 0);
+        assert!(std::panic::catch_unwind(|| top + 1).is_err());
+        assert!(std::panic::catch_unwind(|| low - 2).is_err());
+        assert!(std::panic::catch_unwind(|| low - top).is_err());
+        assert!(Offset::try_from(-1_i64).is_err());
+        assert_eq!(i64::try_from(Offset::MAX), Ok(i64::MAX));
+        assert!(i64::try_from(Offset::MAX + 1).is_err());
+    }
 
     #[test]
     fn a_name_splits_at_its_last_dash() {
