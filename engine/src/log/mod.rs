@@ -27,5 +27,5 @@ pub(crate) use pipeline::{Io, Load};
 pub(crate) use space::{Ahead, Reservation};
 pub(crate) use state::{Effects, Intent, LogState, Placement};
 pub use status::{Appended, Bounds, Health, Isolation};
-pub(crate) use tail::{BufferRequest, SlabId, Stay};
+pub(crate) use tail::{BufferRequest, Cached, SlabId, Stay};
 pub(crate) use waiters::{Reader, Watcher};

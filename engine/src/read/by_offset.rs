@@ -10,8 +10,9 @@ use super::records::Records;
 use super::search::Search;
 use super::through;
 use crate::error::{Error, Result};
+use crate::format::batch::BatchHeader;
 use crate::ids::Offset;
-use crate::log::{Isolation, LogState};
+use crate::log::{Cached, Isolation, LogState};
 use crate::volume::Partition;
 
 /// How much is read at a time when the engine reads a log for itself.
@@ -73,12 +74,16 @@ fn try_read(
         (records.bytes, records.next_offset) = (cached.into_bytes(), end.unwrap_or(from));
     } else {
         let search = Search::new(&state, target);
+        let unwritten = unwritten_rest(&state, target, limit, max_bytes);
         drop(state);
         let read = || search.read(log, max_bytes, limit, bounds.high_watermark);
         let Some(read) = through(log, search.files(), read)? else {
             return Ok(None);
         };
         (records.bytes, records.next_offset) = read;
+        if let Some((_, rest)) = unwritten.filter(|(start, _)| *start == records.next_offset) {
+            extend(&mut records, rest.into_bytes(), max_bytes);
+        }
     }
 
     if let Some(files) = files.filter(|_| !records.is_empty()) {
@@ -90,6 +95,34 @@ fn try_read(
         records.aborted = aborts.iter().map(|abort| abort.transaction).collect();
     }
     Ok(Some(records))
+}
+
+/// The batches of `target`'s segment that are not in its file yet, and the offset that they follow.
+fn unwritten_rest(
+    state: &LogState,
+    target: Offset,
+    limit: Offset,
+    max_bytes: usize,
+) -> Option<(Offset, Cached)> {
+    let (meta, written) = (state.meta(), state.ends().written().position);
+    let next = meta.offsets.skip_gap(written.offset);
+    let is_in_segment = |offset| meta.segment_of(offset).base == written.segment;
+    let is_wanted = next < limit && is_in_segment(target) && is_in_segment(next);
+    let (cached, _) = is_wanted.then(|| state.read_cached(next, limit, max_bytes))??;
+    Some((written.offset, cached))
+}
+
+/// Adds as many of `batches` as fit.
+fn extend(records: &mut Records, batches: Bytes, max_bytes: usize) {
+    let (room, mut len) = (max_bytes.saturating_sub(records.bytes.len()), 0);
+    while let Ok(header) = BatchHeader::parse(&batches[len..])
+        && len + header.size() <= room
+    {
+        (len, records.next_offset) = (len + header.size(), header.end_offset());
+    }
+    if len > 0 {
+        records.bytes = [&records.bytes[..], &batches[..len]].concat().into();
+    }
 }
 
 /// Batches from `from` on that lie together in the cache, up to the log's end.

@@ -57,7 +57,8 @@ impl Records {
     }
 
     /// The records that a consumer sees: those from the offset that was asked for, without
-    /// markers, and without those of [`aborted`](Self::aborted) transactions.
+    /// markers, and without those of [`aborted`](Self::aborted) transactions. Only a
+    /// [`ReadCommitted`](crate::Isolation::ReadCommitted) read knows of those.
     pub fn data(&self) -> impl Iterator<Item = Result<Record, BatchError>> + use<> {
         let (from, mut aborted) = (self.from, self.aborted.clone());
         aborted.sort_unstable_by_key(|aborted| (aborted.producer_id, aborted.marker_offset));

@@ -72,6 +72,40 @@ fn a_read_takes_the_whole_batches_that_fit() {
     }
 }
 
+/// It used to stop at the end of the segment's file, short of what only the journal had.
+#[test]
+fn a_read_goes_on_from_the_file_into_what_is_not_written_yet() {
+    for node in Node::in_every_mode() {
+        let engine = node.open();
+        let mut expected = fill(&create(&engine, "a-0"), 3);
+        engine.close().unwrap();
+        let engine = node.open();
+        let log = log(&engine, "a-0");
+        expected.extend(fill(&log, 3));
+
+        let all = log.read(at(0), usize::MAX).unwrap();
+        assert_eq!((decode(&all), all.next_offset()), (expected, at(12)));
+        let mut fitting = 0;
+        for batch in all.batches().map(Result::unwrap) {
+            let (header, before) = (batch.header(), fitting);
+            fitting += header.size();
+            let read = log.read(at(0), fitting).unwrap();
+            assert_eq!(read.bytes(), &all.bytes()[..fitting]);
+            assert_eq!(read.next_offset(), header.end_offset());
+            let short = log.read(at(0), fitting - 1).unwrap().bytes().len();
+            assert_eq!(short, if before == 0 { fitting } else { before });
+        }
+
+        // From the middle of a batch, and only as far as the segment goes.
+        fill(&log, 100);
+        let read = log.read(at(2), usize::MAX).unwrap();
+        assert_eq!(decode(&read)[0].0, 1);
+        assert_eq!(read.data().next().unwrap().unwrap().offset(), at(2));
+        let second = format!("{:020}.log", read.next_offset().get());
+        assert!(node.segments("a-0")[1].ends_with(second));
+    }
+}
+
 #[test]
 fn a_handle_outlives_truncation_deletion_and_close() {
     for node in Node::in_every_mode() {

@@ -62,7 +62,7 @@ impl Log {
     }
 
     fn may_change(&self) -> bool {
-        (self.permit.as_ref()).map_or(!self.partition.is_replicated(), Permit::is_valid)
+        (self.permit.as_ref()).map_or(!self.is_replicated(), Permit::is_valid)
     }
 
     fn check_may_change(&self) -> Result<()> {
@@ -74,7 +74,7 @@ impl Log {
 
     /// Whether it is a replica, whose high watermark a replicator moves.
     pub fn is_replicated(&self) -> bool {
-        self.partition.is_replicated()
+        self.partition.is_replicated() || self.partition.current().is_replicated()
     }
 
     /// Its topic and partition index.
@@ -231,11 +231,19 @@ impl Log {
         }
     }
 
-    /// Reads whole committed batches, from the one that holds `from` or the next after a gap.
+    /// Reads whole batches below the high watermark, from the one that holds `from` or the next
+    /// after a gap. So the first may begin before `from`; [`Records::data`] leaves those records out.
     ///
-    /// It returns as many as fit `max_bytes` and lie in one segment, and at least one. From the
-    /// high watermark to the log's end there is nothing to read, and no error. Each batch is
-    /// checked before it is served.
+    /// It returns as many as fit `max_bytes` and lie in one segment, and at least one. So to read
+    /// everything, go on from [`Records::next_offset`] until the result is empty. From the high
+    /// watermark to the log's end there is nothing to read, and no error. Before the log's start or
+    /// past its end, it fails with [`Error::OutOfRange`].
+    ///
+    /// It reads as [`Isolation::ReadUncommitted`], so even [`Records::data`] has the records of open
+    /// and aborted transactions. To leave those out, use [`read_isolated`](Self::read_isolated).
+    ///
+    /// Each batch from the disk is checked before it is served. A read ends before a bad one, and
+    /// the read that begins there fails with [`Error::Damaged`].
     pub fn read(&self, from: Offset, max_bytes: usize) -> Result<Records> {
         self.partition
             .attempt(|log| read::read(log, from, max_bytes, Visibility::Committed))
