@@ -1,6 +1,7 @@
 //! Runs a [`Simulation`] over many seeds on all cores, and shrinks the first history that fails.
 
 mod dice;
+mod glossary;
 mod options;
 mod run;
 mod shrink;
@@ -59,6 +60,8 @@ pub fn main(simulation: &impl Simulation, options: &Options) -> ExitCode {
         if let Some(failure) = &summary.failure {
             eprint!("{failure}");
         }
+    } else if options.verbose {
+        print!("{summary:#}");
     } else {
         print!("{summary}");
     }

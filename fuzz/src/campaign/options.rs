@@ -27,6 +27,9 @@ pub struct Options {
     /// Show a failing history whole, without shrinking it
     #[arg(long)]
     pub no_shrink: bool,
+    /// Also print how often each fault and each case occurred, and what it means
+    #[arg(long, short)]
+    pub verbose: bool,
     /// Print the summary as JSON
     #[arg(long)]
     pub json: bool,

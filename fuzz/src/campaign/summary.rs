@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use serde_json::json;
 
+use super::glossary::meaning_of;
 use super::trace::Counts;
 use super::{Trace, Violation};
 
-/// The outcome of a campaign.
+/// The outcome of a campaign. `{}` shows its verdict in a few lines, and `{:#}` every counter too.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Summary {
@@ -121,13 +122,18 @@ impl Summary {
     }
 
     pub(super) fn headline(&self) -> String {
-        let totals = self.totals.iter().map(|(name, count)| (*count, *name));
-        let figures = [(self.seeds, "seeds")]
-            .into_iter()
-            .chain(totals)
-            .chain([(self.violations.len() as u64, "violations")]);
-        let figures = figures.map(|(count, name)| format!("{count} {}", name.replace('_', " ")));
-        figures.collect::<Vec<_>>().join(", ")
+        let violations = counted(self.violations.len() as u64, "violation");
+        let all = [
+            vec![counted(self.seeds, "seed")],
+            self.figures(),
+            vec![violations],
+        ];
+        all.concat().join(", ")
+    }
+
+    fn figures(&self) -> Vec<String> {
+        let figure = |(name, count): (&&str, _)| format!("{count} {}", name.replace('_', " "));
+        self.totals.iter().map(figure).collect()
     }
 }
 
@@ -137,15 +143,29 @@ fn add_counts(sum: &mut Counts, counts: Counts) {
     }
 }
 
+/// Such as `3 seeds`.
+fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+fn write_counters(f: &mut fmt::Formatter<'_>, title: &str, counts: &Counts) -> fmt::Result {
+    if counts.is_empty() {
+        return Ok(());
+    }
+    writeln!(f, "{title}")?;
+    for (kind, count) in counts {
+        let meaning = meaning_of(kind).map(|it| format!("  {it}"));
+        writeln!(f, "  {kind:<32}{count:>11}{}", meaning.unwrap_or_default())?;
+    }
+    writeln!(f)
+}
+
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (title, counts) in [("Faults", &self.faults), ("Cases", &self.cases)] {
-            if !counts.is_empty() && self.failure.is_none() {
-                writeln!(f, "{title}")?;
-                for (kind, count) in counts {
-                    writeln!(f, "  {kind:<32}{count:>12}")?;
-                }
-            }
+        if f.alternate() {
+            write_counters(f, "Totals", &self.totals)?;
+            write_counters(f, "Faults: what was done to the system", &self.faults)?;
+            write_counters(f, "Cases: what it then had to deal with", &self.cases)?;
         }
         if let Some(failure) = &self.failure {
             write!(f, "{failure}")?;
@@ -153,14 +173,36 @@ impl fmt::Display for Summary {
         for (seed, violation) in self.violations.iter().skip(1) {
             writeln!(f, "Seed {seed} also fails. {violation}")?;
         }
-        if !self.never_occurred.is_empty() {
+        let (seeds, failed) = (counted(self.seeds, "seed"), self.violations.len());
+        if failed > 0 {
+            writeln!(f, "Failed: {failed} of {seeds} broke a promise.")?;
+        } else if !self.never_occurred.is_empty() {
             let kinds = self.never_occurred.join(", ");
             writeln!(f, "Failed, because these never occurred: {kinds}")?;
+        } else {
+            writeln!(f, "Passed: {seeds}, 0 violations.")?;
         }
+
+        if !self.totals.is_empty() {
+            writeln!(f, "Covered {}.", self.figures().join(", "))?;
+        }
+        let faults = counted(self.faults.values().sum(), "fault");
+        let [fault_kinds, case_kinds] = [&self.faults, &self.cases].map(|counts| {
+            let occurred = counts.values().filter(|&&count| count > 0);
+            counted(occurred.count() as u64, "kind")
+        });
+        let hint = if f.alternate() {
+            ""
+        } else {
+            "; --verbose explains them"
+        };
         writeln!(
             f,
-            "{} in {:.1} s, from seed {}; trace hash {:016x}",
-            self.headline(),
+            "Injected {faults} of {fault_kinds}, and met {case_kinds} of case{hint}."
+        )?;
+        writeln!(
+            f,
+            "Took {:.1} s, from seed {}; trace hash {:016x}.",
             self.elapsed.as_secs_f64(),
             self.first_seed,
             self.trace_hash

@@ -52,6 +52,24 @@ fn the_seeds_alone_decide_the_trace() {
 }
 
 #[test]
+fn a_run_prints_its_verdict_and_keeps_the_counters_for_verbose() {
+    let printed = |arguments| String::from_utf8(command(arguments).stdout).unwrap();
+    let (brief, verbose) = (printed("--seed 1"), printed("--seed 1 --verbose"));
+    assert!(
+        brief.starts_with("Passed: 1 seed, 0 violations.\n"),
+        "{brief}"
+    );
+    assert_eq!(brief.lines().count(), 4, "{brief}");
+    let counters = Vec::from_iter(verbose.lines().filter(|line| line.starts_with("  ")));
+    let is_explained = |line: &&str| line.split_whitespace().count() > 3;
+    assert!(
+        counters.len() > 30 && counters.iter().all(is_explained),
+        "{verbose}"
+    );
+    assert!(verbose.contains("\nPassed: "), "{verbose}");
+}
+
+#[test]
 fn wrong_usage_exits_with_2() {
     for arguments in ["--seeds 1 --seconds 1", "--seeds 0", "--seconds nan"] {
         assert_eq!(command(arguments).status.code(), Some(2), "{arguments}");
