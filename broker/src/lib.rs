@@ -3,6 +3,7 @@
 #![doc(hidden)]
 
 mod api;
+mod backup;
 mod cluster;
 mod commands;
 mod connection;
@@ -22,7 +23,7 @@ mod waiting;
 pub mod wire;
 
 pub use api::{Broker, Fault};
-pub use commands::{Describe, Dump, Elect, Repair, RestoreTopic, Store, Verify};
+pub use commands::{Backup, Describe, Dump, Elect, Repair, Restore, RestoreTopic, Store, Verify};
 pub use connection::{Hangup, Limits, converse};
 pub use serve::Serve;
 pub use usage::UsageError;

@@ -7,7 +7,9 @@ use std::process::ExitCode;
 use clap::error::{ContextKind, ErrorKind};
 use clap::{Parser, Subcommand};
 use strandline::settings::mentions_secret;
-use strandline::{Describe, Dump, Elect, Repair, RestoreTopic, Serve, Store, UsageError, Verify};
+use strandline::{
+    Backup, Describe, Dump, Elect, Repair, Restore, RestoreTopic, Serve, Store, UsageError, Verify,
+};
 use strandline_engine::inspect::InspectError;
 
 const FAILED: u8 = 1;
@@ -33,6 +35,8 @@ enum Command {
     Dump(Dump),
     Verify(Verify),
     Repair(Repair),
+    Backup(Backup),
+    Restore(Restore),
     #[command(subcommand)]
     Store(Store),
 }
@@ -73,6 +77,8 @@ fn main() -> ExitCode {
         Command::Dump(dump) => dump.run(&mut out),
         Command::Verify(verify) => verify.run(&mut out),
         Command::Repair(repair) => repair.run(&mut out),
+        Command::Backup(backup) => backup.run(&mut out).map(|()| true),
+        Command::Restore(restore) => restore.run(&mut out).map(|()| true),
         Command::Store(store) => store.run(&mut out).map(|()| true),
     };
     match is_sound {

@@ -145,6 +145,30 @@ pub enum Error {
         position: u64,
         magic: u8,
     },
+    #[error("{} is not empty, and nothing is overwritten; give a new or empty directory", dir.display())]
+    NotEmpty { dir: PathBuf },
+    #[error(
+        "{} holds a backup or a restore that has not finished; if it was interrupted, remove the \
+         directory and make it again",
+        dir.display()
+    )]
+    Incomplete { dir: PathBuf },
+    #[error("{} is a backup, which an engine would change; restore it to another directory", dir.display())]
+    IsBackup { dir: PathBuf },
+    #[error("{} is not a backup", dir.display())]
+    NotABackup { dir: PathBuf },
+    #[error("no engine has opened {}, or none since Kafka did", dir.display())]
+    NoManifest { dir: PathBuf },
+    #[error(
+        "only a running engine can tell whether to use {}; start it, and back it up then",
+        and(dirs)
+    )]
+    Unsettled { dirs: Vec<PathBuf> },
+    #[error("cannot copy {name}: {cause}")]
+    NotCopied {
+        name: PartitionName,
+        cause: Arc<Error>,
+    },
     #[error("the write may or may not have been stored: {cause}")]
     Unconfirmed { cause: Arc<Error> },
 }
@@ -197,6 +221,13 @@ impl Error {
             | Self::DiskMissing { .. }
             | Self::Duplicate { .. }
             | Self::MoveInDoubt { .. }
+            | Self::NotEmpty { .. }
+            | Self::Incomplete { .. }
+            | Self::IsBackup { .. }
+            | Self::NotABackup { .. }
+            | Self::NoManifest { .. }
+            | Self::Unsettled { .. }
+            | Self::NotCopied { .. }
             | Self::Unconfirmed { .. } => ErrorKind::Storage,
             Self::UsedByKafka { .. } | Self::NewerFormat { .. } | Self::LegacyFormat { .. } => {
                 ErrorKind::UnsupportedFormat

@@ -12,6 +12,7 @@
 //! - So is the text of errors. Go by their variants and [kinds](ErrorKind).
 
 mod api;
+pub mod backup;
 mod config;
 pub mod cork;
 mod dating;

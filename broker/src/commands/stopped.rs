@@ -1,9 +1,10 @@
 //! The directories of nodes that must not be running.
 
-use std::fs::{File, TryLockError};
+use std::fs::{self, File, TryLockError};
+use std::io::ErrorKind;
 use std::path::Path;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 
 use crate::UsageError;
 
@@ -23,6 +24,28 @@ impl Stopped {
             Err(TryLockError::Error(error)) => Err(error).context(format!("cannot lock {path}")),
         }
     }
+}
+
+/// Whether `dir` is one node's. Its subdirectories do not show that, as a topic may be named `node`.
+pub fn is_log_dir(dir: &Path) -> bool {
+    dir.join("strandline.state-a").exists()
+}
+
+/// A missing directory will do too, and so will the root of a new file system.
+pub fn expect_empty(dir: &Path) -> anyhow::Result<()> {
+    let path = dir.display();
+    let mut entries = match fs::read_dir(dir) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+        Err(error) if error.kind() == ErrorKind::NotADirectory && dir.exists() => {
+            return Ok(expect_dir(dir)?);
+        }
+        entries => entries.with_context(|| format!("cannot list {path}"))?,
+    };
+    ensure!(
+        entries.all(|entry| entry.is_ok_and(|entry| entry.file_name() == "lost+found")),
+        "{path} is not empty, and nothing is overwritten; give a new or empty directory"
+    );
+    Ok(())
 }
 
 pub fn expect_dir(dir: &Path) -> Result<(), UsageError> {

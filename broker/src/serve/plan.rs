@@ -10,6 +10,7 @@ use strandline_replicator::store::EtcdStore;
 use super::Serve;
 use super::security::{FOR_CLIENTS, FOR_METRICS, FOR_PEERS, Security};
 use crate::UsageError;
+use crate::backup::is_backup;
 use crate::data_dir::{holds_store, node_dir, store_dir};
 use crate::settings::{Address, Settings};
 use crate::stderr::say;
@@ -143,6 +144,10 @@ impl Serve {
         let is_one_nodes = |dir: &&PathBuf| dir.join("replication-offset-checkpoint").exists();
         if let Some(dir) = self.data_dir.iter().find(is_one_nodes) {
             return Err(made_otherwise(dir, "by Kafka or with"));
+        }
+        if let Some(dir) = self.data_dir.iter().find(|dir| is_backup(dir)) {
+            let problem = format!("{} is a backup; use strandline restore", dir.display());
+            return Err(UsageError::new(problem));
         }
         let count = self.nodes.unwrap_or(1);
         let dirs_of =

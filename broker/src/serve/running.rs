@@ -109,6 +109,9 @@ pub fn run(plan: Plan, settings: &Arc<Settings>) -> anyhow::Result<()> {
         let listening = listener.run(sockets.collect::<Result<_, _>>()?, stopped.clone());
         listeners.spawn(supervisor.task("client-listener", listening));
     }
+    for (node, engine) in nodes.iter().zip(&engines) {
+        crate::backup::listen(node.id, engine, &store);
+    }
     for (node, broker) in nodes.iter().zip(&brokers) {
         let (replicator, address) = (broker.replicator.clone(), node.advertised.to_string());
         supervisor.spawn_thread("wait-reporter", move || {

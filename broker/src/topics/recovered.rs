@@ -9,6 +9,7 @@ use strandline_engine::{Cleanup, LogConfig, PartitionName, TimestampType};
 use strandline_replicator::{NodeId, Partition, RecoveredPartition};
 
 use super::topic::{Topic, TopicEntry, is_of_a_topic, key, owner};
+use crate::backup::Topics;
 use crate::settings::{ClusterDefaults, NodeDefaults, TopicSettings};
 
 /// More than a topic's record has room for.
@@ -37,9 +38,12 @@ pub fn rivals(partitions: &[RecoveredPartition]) -> Option<[(String, &RecoveredP
     Some([one, other].map(|it| (it.log_id().to_string(), it)))
 }
 
-/// Gives each topic's partitions the same settings, and makes a record that asks for just those.
-/// There must be no [`rivals`].
-pub fn recover_topics(partitions: &mut [RecoveredPartition]) -> anyhow::Result<RecoveredTopics> {
+/// Gives each topic's partitions the same settings, and makes a record that asks for just those, and
+/// for any that are `saved`. There must be no [`rivals`].
+pub fn recover_topics(
+    partitions: &mut [RecoveredPartition],
+    saved: &Topics,
+) -> anyhow::Result<RecoveredTopics> {
     let topic_of =
         |it: &RecoveredPartition| is_of_a_topic(it.log_id()).then(|| it.name().topic().to_owned());
     partitions.sort_by_cached_key(topic_of);
@@ -47,14 +51,20 @@ pub fn recover_topics(partitions: &mut [RecoveredPartition]) -> anyhow::Result<R
     for own in partitions.chunk_by_mut(|one, other| topic_of(one) == topic_of(other)) {
         if let Some(name) = own.first().and_then(topic_of) {
             RecoveredPartition::merge_configs(own);
-            (topics.add(&name, own)).with_context(|| format!("cannot recover topic {name}"))?;
+            (topics.add(&name, own, saved))
+                .with_context(|| format!("cannot recover topic {name}"))?;
         }
     }
     Ok(topics)
 }
 
 impl RecoveredTopics {
-    fn add(&mut self, name: &str, partitions: &[RecoveredPartition]) -> anyhow::Result<()> {
+    fn add(
+        &mut self,
+        name: &str,
+        partitions: &[RecoveredPartition],
+        saved: &Topics,
+    ) -> anyhow::Result<()> {
         let first = partitions.first().context("it has no partition")?;
         let mut assignment = Vec::new();
         for partition in partitions {
@@ -65,7 +75,11 @@ impl RecoveredTopics {
             }
             assignment.resize(index as usize + 1, partition.replicas().to_vec());
         }
-        let topic = Topic::owning(first.log_id(), assignment, settings_for(first.config())?);
+        let mut settings = settings_for(first.config())?;
+        for (setting, value) in saved.get(name).into_iter().flatten() {
+            settings.set(setting, value)?;
+        }
+        let topic = Topic::owning(first.log_id(), assignment, settings);
         self.entries
             .push((key(name), TopicEntry::of(topic).encode()?));
         Ok(())

@@ -186,7 +186,7 @@ impl TopicEntry {
         })
     }
 
-    pub(super) fn decode(name: &str, value: &[u8]) -> Result<Self, StoreError> {
+    pub fn decode(name: &str, value: &[u8]) -> Result<Self, StoreError> {
         let stored: StoredEntry = stored::decode(&key(name), value)?;
         let mut entry = Self {
             topic: None,

@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod backup;
 #[path = "../../../replicator/tests/store/certificates.rs"]
 mod certificates;
 #[allow(dead_code, reason = "the tests of `serve` use the rest")]

@@ -58,6 +58,42 @@ fn a_cluster_moves_to_etcd_and_cannot_go_back() {
 
 #[test]
 #[ignore = "needs etcd"]
+fn each_node_is_backed_up_and_restored_by_itself() {
+    let etcd = EtcdCluster::start(1);
+    let store = |prefix| format!("--etcd {} --etcd-prefix {prefix}", etcd.endpoints());
+    let (mut old, mut new) = (
+        Site::with_records(2, &[("min.insync.replicas", "1")]),
+        Site::new(),
+    );
+    old.stop(Signal::TERM);
+    (old.run(&format!("store move --data-dir . {}", store("old")))).succeeds();
+    start_on(&mut old, &store("old"), "");
+    let back_up = |old: &Site, node: i32, flags: &str| {
+        let to = new.path(&format!("backup-{node}"));
+        let flags = format!("--data-dir node-{node} --to {} {flags}", to.display());
+        assert_eq!(old.run(&format!("backup {flags}")).succeeds().stderr, "");
+    };
+    back_up(&old, 1, "");
+    old.stop(Signal::KILL);
+    back_up(&old, 2, &store("old"));
+
+    let restore = |node: i32, prefix| {
+        let flags = format!("--from backup-{node} --data-dir node-{node} --node-id {node}");
+        new.run(&format!(
+            "restore {flags} --all-nodes 1,2 {}",
+            store(prefix)
+        ))
+    };
+    restore(1, "old").fails(1, "the target is not empty");
+    (restore(1, "new").succeeds()).prints("not finished: run this for node 2 too\n");
+    (restore(2, "new").succeeds()).prints("restored 1 topic, 1 partition\n");
+    start_on(&mut new, &store("new"), "");
+    new.expect_values("t", &VALUES);
+    eventually_eq(|| new.described(&["/min_isr"]), json!([1]));
+}
+
+#[test]
+#[ignore = "needs etcd"]
 fn a_store_is_rebuilt_one_node_at_a_time_and_then_serves_the_other_commands() {
     let etcd = EtcdCluster::start(1);
     let store = format!("--etcd {}", etcd.endpoints());

@@ -21,7 +21,7 @@ pub fn lose_store(site: &mut Site, signal: Signal) {
     fs::rename(site.path("metadata"), site.path("lost")).unwrap();
 }
 
-fn setting(site: &Site, topic: &str, key: &str) -> String {
+pub fn setting(site: &Site, topic: &str, key: &str) -> String {
     let resource = DescribeConfigsResource::default()
         .with_resource_type(2)
         .with_resource_name(text(topic))

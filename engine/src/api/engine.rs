@@ -14,6 +14,7 @@ use super::log::Log;
 use super::metrics::Metrics;
 use super::shared::Shared;
 use super::volumes::{DiskStatus, Needs, Volumes, gather};
+use crate::backup::{self, Summary};
 use crate::config::{Durability, LogConfig};
 use crate::error::{Error, Result};
 use crate::fs::{DirLock, IoBackend};
@@ -302,6 +303,43 @@ impl Engine {
         let passes = (tenants.filter(|it| !self.volumes().is_out(&it.volume)))
             .filter_map(|it| Some((&it.volume, it.maintenance.get()?.request())));
         gather(passes.collect(), Needs::All)
+    }
+
+    /// Makes a [backup] in `dir`, which must be empty or missing, while appends go on. It is
+    /// durable when the ticket resolves, and nothing that the engine does later changes it.
+    ///
+    /// Each log is in it as it was at one moment after this call, so with all that was acknowledged
+    /// before. That moment differs from log to log, so a transaction may be complete in one and open
+    /// or absent in another. A replica comes with its high watermark and the records above that. A
+    /// log that is deleted meanwhile may be left out.
+    ///
+    /// It fails with [`Error::NotCopied`] if a log is offline or known to be damaged, and with the
+    /// disk's error if one is out. It then empties `dir` again. A [close](Self::close) gives it up.
+    pub fn backup(&self, dir: impl Into<PathBuf>) -> Ticket<Summary> {
+        self.backup_only(dir, |_| true)
+    }
+
+    /// Like [`backup`](Self::backup), for the logs that `is_wanted` picks.
+    pub fn backup_only(
+        &self,
+        dir: impl Into<PathBuf>,
+        is_wanted: impl Fn(&PartitionName) -> bool,
+    ) -> Ticket<Summary> {
+        let (shared, mut logs) = (&self.inner.shared, self.volumes().logs());
+        // Nothing tells which logs a missing disk holds.
+        let disk_out = self.disks().into_iter().find_map(|disk| disk.failure);
+        if let Some(reason) = disk_out.or(self.volume().check_open().err()) {
+            return Ticket::ready(Err(reason));
+        }
+        logs.retain(|log| is_wanted(log.name()));
+        let live = backup::Live {
+            home: Arc::clone(self.volume()),
+            jobs: Arc::clone(shared.jobs()),
+            dir: dir.into(),
+            id: shared.new_disk_id(),
+            ownership: self.volumes().ownership(),
+        };
+        live.start(logs)
     }
 
     /// Finishes what was accepted, syncs everything in either mode, and unlocks the directory.

@@ -223,6 +223,10 @@ impl Disk {
         context("rename", from, renamed)
     }
 
+    pub fn link(&self, from: &Path, to: &Path) -> Result<()> {
+        context("link", from, self.backend.link(from, to))
+    }
+
     /// Succeeds if there is no such file.
     pub fn remove_file(&self, path: &Path) -> Result<()> {
         if_present(context("remove", path, self.backend.remove_file(path))).map(drop)
@@ -305,6 +309,11 @@ impl File {
 
     pub fn len(&self) -> Result<u64> {
         context("measure", &self.path, self.raw.len())
+    }
+
+    /// Whether it has more than one name.
+    pub fn is_shared(&self) -> Result<bool> {
+        context("count the links of", &self.path, self.raw.is_shared())
     }
 
     /// Exactly the bytes of `range`. A file that ends before it does is damaged, and so is one

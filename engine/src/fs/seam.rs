@@ -31,6 +31,10 @@ pub(crate) trait Backend: Send + Sync {
     fn open_durable(&self, path: &Path) -> io::Result<Box<dyn DurableWriter>>;
     /// Renames within one directory, replacing any file at `to`.
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
+    /// Gives the file at `from` the new name `to` as well. Fails where the file system cannot.
+    fn link(&self, _from: &Path, _to: &Path) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
     fn remove_file(&self, path: &Path) -> io::Result<()>;
     fn remove_dir(&self, path: &Path) -> io::Result<()>;
     /// Syncs all of `files`, at once where it can, and gives one result for each.
@@ -94,6 +98,10 @@ pub(crate) trait DirLock: Send + Sync {
 pub(crate) trait RawFile: Any + Send + Sync {
     fn len(&self) -> io::Result<u64>;
 
+    /// Whether it has more than one name.
+    fn is_shared(&self) -> io::Result<bool> {
+        Ok(false)
+    }
     /// The descriptor of a real file, for io_uring.
     fn descriptor(&self) -> Option<RawFd> {
         None

@@ -4,7 +4,7 @@ use std::mem;
 use std::path::Path;
 
 use super::adopt::adopt_logs;
-use super::plan::{Basis, LogPlan, RootPlan};
+use super::plan::{BACKUP_FILE, Basis, LogPlan, RootPlan};
 use super::replay::{Applied, apply};
 use super::root::{keep_copy, prepare_journal, tidy};
 use super::threads::Threads;
@@ -36,6 +36,9 @@ pub(crate) fn open(
     report: &mut Report,
 ) -> Result<Opened> {
     let (plan, threads) = (RootPlan::of(disk, root)?, Threads::new(disk, settings));
+    if plan.entries().iter().any(|it| it.name == BACKUP_FILE) {
+        return Err(Error::IsBackup { dir: root.into() });
+    }
     let (mut volume, mut logs) = match plan.basis() {
         Basis::Manifest(image) => recover_logs(disk, root, threads, &plan, image, report)?,
         _ => {

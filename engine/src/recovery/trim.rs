@@ -68,6 +68,10 @@ pub(crate) fn trim(disk: &Disk, dir: &Path, meta: &mut LogMeta, shorten: Shorten
             copy.copy_from(&file, 0..position, 0)?;
             copy.write(filler.bytes(), position)
         })?,
+        // A backup has a link to this file, which is about to be shortened or appended to.
+        _ if file.is_shared()? => disk.replace(file.path(), |copy| {
+            copy.copy_from(&file, 0..len.min(listing.log_len(base)), 0)
+        })?,
         _ if listing.log_len(base) <= len => {}
         Shorten::InPlace => file.set_len(len)?,
         Shorten::ByCopy => disk.replace(file.path(), |copy| copy.copy_from(&file, 0..len, 0))?,

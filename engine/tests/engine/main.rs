@@ -4,6 +4,7 @@
 
 mod appending;
 mod aside;
+mod backups;
 mod bad_input;
 mod claiming;
 mod compaction;

@@ -7,6 +7,10 @@ mod rebuild_plan;
 
 use std::io::Write;
 
+pub(super) use self::node_dirs::{how_to_serve, node_dirs};
+pub(super) use self::rebuild::start_of_log_id;
+pub(super) use self::rebuild_plan::Plan;
+
 /// Move the metadata store, or rebuild one that is lost
 #[derive(clap::Subcommand)]
 #[allow(missing_docs, reason = "each has the help of its arguments")]

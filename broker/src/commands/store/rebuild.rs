@@ -15,7 +15,7 @@ use super::rebuild_plan::Plan;
 use crate::UsageError;
 use crate::commands::consent::Consent;
 use crate::commands::output::{count, nodes, write_result};
-use crate::commands::stopped::Stopped;
+use crate::commands::stopped::{Stopped, is_log_dir};
 use crate::data_dir::{find_store, holds_store};
 use crate::settings::EtcdOptions;
 use crate::stderr::say;
@@ -53,7 +53,7 @@ pub struct Rebuild {
     etcd: EtcdOptions,
 }
 
-fn start_of_log_id(text: &str) -> Result<String, &'static str> {
+pub fn start_of_log_id(text: &str) -> Result<String, &'static str> {
     let is_valid = (16..=32).contains(&text.len()) && text.bytes().all(|it| it.is_ascii_hexdigit());
     (is_valid.then(|| text.to_ascii_lowercase())).ok_or("expected 16 to 32 hexadecimal digits")
 }
@@ -108,7 +108,7 @@ impl Rebuild {
             );
         }
 
-        let plan = Plan::new(rebuild.partitions()?, &all, &self.leave_out, replicas)?;
+        let plan = Plan::new(rebuild.partitions()?, &all, &self.leave_out, replicas, None)?;
         self.consent
             .obtain(out, &plan.to_string(), plan.placement())?;
         let (topics, partitions) = plan.commit(rebuild)?;
@@ -136,15 +136,13 @@ impl Rebuild {
     }
 
     fn dirs(&self) -> anyhow::Result<BTreeMap<NodeId, Vec<PathBuf>>> {
-        // A topic named `node` has such directories too.
-        let is_one_nodes = |dir: &PathBuf| dir.join("strandline.state-a").exists();
         let problem = match self.node_id {
             Some(id) if self.all_nodes.contains(&id) => {
                 return Ok([(NodeId::new(id), self.data_dir.clone())].into());
             }
             Some(id) => format!("--all-nodes must include {id}"),
             None => match node_dirs(&self.data_dir)? {
-                dirs if !dirs.is_empty() && !self.data_dir.iter().any(is_one_nodes) => {
+                dirs if !dirs.is_empty() && !self.data_dir.iter().any(|dir| is_log_dir(dir)) => {
                     return Ok(dirs);
                 }
                 _ => format!(

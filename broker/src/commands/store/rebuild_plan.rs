@@ -7,6 +7,7 @@ use std::hash::Hash;
 use anyhow::{bail, ensure};
 use strandline_replicator::{NodeId, Rebuild, RecoveredPartition};
 
+use crate::backup::Topics;
 use crate::commands::output::{count, listed, nodes};
 use crate::topics::{RecoveredTopics, recover_topics, rivals};
 
@@ -18,15 +19,18 @@ pub struct Plan {
     left_out: Vec<RecoveredPartition>,
     topics: RecoveredTopics,
     added_replicas: usize,
+    is_from_backup: bool,
 }
 
 impl Plan {
-    /// `leave_out` holds the starts of logs' ids. Each partition is brought up to `replicas`.
+    /// `leave_out` holds the starts of logs' ids. Each partition is brought up to `replicas`. `saved` is
+    /// what a backup knows of the topics beside their logs.
     pub fn new(
         found: Vec<RecoveredPartition>,
         all: &BTreeSet<NodeId>,
         leave_out: &[String],
         replicas: usize,
+        saved: Option<&Topics>,
     ) -> anyhow::Result<Self> {
         let mut logs: BTreeMap<_, _> = all.iter().map(|&node| (node, 0)).collect();
         for &node in found.iter().flat_map(RecoveredPartition::replicas) {
@@ -42,13 +46,14 @@ impl Plan {
             (found.into_iter()).partition(|it| leave_out.iter().any(|start| is_named(it, start)));
         refuse_rivals(&partitions)?;
         let added_replicas = add_replicas(&mut partitions, &left_out, logs.clone(), replicas)?;
-        let topics = recover_topics(&mut partitions)?;
+        let topics = recover_topics(&mut partitions, saved.unwrap_or(&Topics::new()))?;
         Ok(Self {
             logs,
             partitions,
             left_out,
             topics,
             added_replicas,
+            is_from_backup: saved.is_some(),
         })
     }
 
@@ -181,6 +186,7 @@ impl fmt::Display for Plan {
             writeln!(f, "{what}: {names}")?;
         }
         match self.added_replicas as u64 {
+            0 if self.is_from_backup => {}
             0 => writeln!(
                 f,
                 "a replica whose log was not found is gone for good; only --replication-factor, \
@@ -191,6 +197,9 @@ impl fmt::Display for Plan {
                 "{} will copy from the leaders",
                 count(added, "new replica", "new replicas")
             )?,
+        }
+        if self.is_from_backup {
+            return Ok(());
         }
         writeln!(
             f,

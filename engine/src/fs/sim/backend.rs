@@ -118,6 +118,14 @@ impl Backend for Process {
             .atomically(|machine| machine.tree.rename(from, to))
     }
 
+    fn link(&self, from: &Path, to: &Path) -> io::Result<()> {
+        let mut machine = self.enter()?;
+        match machine.refuses_links {
+            true => Err(Errno::XDEV.into()),
+            false => machine.atomically(|machine| machine.tree.link(from, to)),
+        }
+    }
+
     fn remove_file(&self, path: &Path) -> io::Result<()> {
         self.enter()?
             .atomically(|machine| machine.tree.remove(path, false))

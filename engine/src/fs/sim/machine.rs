@@ -31,6 +31,7 @@ pub(super) struct Machine {
     pub capacity: Option<u64>,
     /// How much longer every read fails.
     pub read_outage: Duration,
+    pub refuses_links: bool,
     pub operations: u64,
     /// The value of `operations` at which the machine stops.
     pub crash_at: Option<u64>,
@@ -95,6 +96,7 @@ impl Machine {
             violations: Vec::new(),
             capacity: None,
             read_outage: Duration::ZERO,
+            refuses_links: false,
             operations: 0,
             crash_at: None,
             crash_point_share: 0.0,

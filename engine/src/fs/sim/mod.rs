@@ -195,6 +195,11 @@ impl SimDisk {
         self.machine.lock().capacity = bytes;
     }
 
+    /// Has hard links fail, as between two file systems, or work again.
+    pub fn refuse_links(&self, refuses: bool) {
+        self.machine.lock().refuses_links = refuses;
+    }
+
     /// The space written or reserved, in blocks of 4 KiB. A removed file counts while it is open.
     pub fn used_bytes(&self) -> u64 {
         self.machine.lock().used_bytes()

@@ -69,6 +69,10 @@ impl RawFile for OpenFile {
         Ok(self.process.enter()?.tree.file(self.node)?.len() as u64)
     }
 
+    fn is_shared(&self) -> io::Result<bool> {
+        Ok(self.process.enter()?.tree.is_shared(self.node))
+    }
+
     fn read_at(&self, buffer: &mut [u8], position: u64) -> io::Result<usize> {
         self.transfer(&mut *self.process.enter()?)
             .read(buffer, position, self.bypasses_cache)

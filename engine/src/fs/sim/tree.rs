@@ -37,6 +37,8 @@ pub(super) struct Tree {
     nodes: BTreeMap<NodeId, Arc<Node>>,
     last_id: NodeId,
     sweep_requests: usize,
+    /// Until a link is made, no file's names need be counted.
+    has_links: bool,
 }
 
 impl Tree {
@@ -46,6 +48,7 @@ impl Tree {
             nodes: BTreeMap::from([(ROOT, root)]),
             last_id: ROOT,
             sweep_requests: 0,
+            has_links: false,
         }
     }
 
@@ -142,6 +145,23 @@ impl Tree {
         Ok(())
     }
 
+    pub fn link(&mut self, from: &Path, to: &Path) -> io::Result<()> {
+        let (node, to) = (self.find(from)?, self.place(to)?);
+        self.file(node)?;
+        if to.node.is_some() {
+            return Err(Errno::EXIST.into());
+        }
+        self.dir_mut(to.parent)?.change(None, Some((to.name, node)));
+        self.has_links = true;
+        Ok(())
+    }
+
+    pub fn is_shared(&self, file: NodeId) -> bool {
+        let dirs = self.nodes.keys().filter_map(|&id| self.dir(id).ok());
+        let named = dirs.flat_map(|dir| dir.entries().values());
+        self.has_links && named.filter(|&&node| node == file).count() > 1
+    }
+
     fn check_removable(&self, node: NodeId, is_dir: bool) -> io::Result<()> {
         if !is_dir {
             self.file(node)?;
@@ -205,7 +225,11 @@ impl Tree {
     pub fn lose_power(&mut self, unsynced: Unsynced, rng: &mut Rng, effects: &mut Effects) {
         let mut before = mem::take(&mut self.nodes);
         let mut next = vec![ROOT];
-        while let Some((id, mut node)) = next.pop().and_then(|id| before.remove_entry(&id)) {
+        while let Some(id) = next.pop() {
+            // A file with several names comes up for each.
+            let Some(mut node) = before.remove(&id) else {
+                continue;
+            };
             match Arc::make_mut(&mut node) {
                 Node::File(file) => file.lose_power(unsynced, rng, effects),
                 Node::Directory(dir) => {

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::config::Durability;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::format::journal::Entry;
 use crate::fs::{DirEntry, Disk};
 use crate::ids::PartitionName;
@@ -13,6 +13,10 @@ use crate::volume::journal;
 use crate::volume::manifest::{Copies, ManifestImage};
 
 pub(crate) const OUR_PREFIX: &str = "strandline.";
+/// An empty file that marks a complete backup.
+pub(crate) const BACKUP_FILE: &str = "strandline.backup";
+/// An empty file that marks a directory which a backup or a restore is filling.
+pub(crate) const INCOMPLETE_FILE: &str = "strandline.incomplete";
 
 /// Whether a root that holds a file of this name has had a manifest. A draft may come before that.
 pub(crate) fn is_ours(name: &str) -> bool {
@@ -51,7 +55,11 @@ pub(crate) struct RootPlan {
 impl RootPlan {
     /// Fails if the directory is not ours to touch.
     pub fn of(disk: &Disk, root: &Path) -> Result<Self> {
-        let (entries, copies) = (disk.list(root)?, Copies::read(disk, root)?);
+        let entries = disk.list(root)?;
+        if names(&entries, false).any(|name| name == INCOMPLETE_FILE) {
+            return Err(Error::Incomplete { dir: root.into() });
+        }
+        let copies = Copies::read(disk, root)?;
         let (mut is_outdated, mut journal) = (false, journal::Contents::default());
         if let Some(image @ ManifestImage { volume, .. }) = copies.image() {
             is_outdated = kafka::is_outdated(image, root, &entries)?;

@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::path::Path;
 
 use bytes::Bytes;
 use minicbor::Decode;
 use strandline_engine::PartitionName;
-use strandline_engine::inspect::{Inspection, LogSummary, NoteKind};
+use strandline_engine::backup::Backup;
+use strandline_engine::inspect::{Inspection, Inspector, LogSummary, NoteKind};
 
 use super::closed::{Closed, apply, ids};
 use super::recovered::RecoveredPartition;
@@ -19,7 +21,7 @@ use crate::wire::{
     encode_record, seal, unseal,
 };
 
-/// Makes a new store for logs whose own is lost.
+/// Makes a new store for logs whose own is lost, or for logs [from backups](Self::from_backups).
 ///
 /// [`begin`](Self::begin), [`add`](Self::add) each node's directory, and
 /// [`finish`](Self::finish) with the [`partitions`](Self::partitions) found. What is added is kept
@@ -34,6 +36,52 @@ const RECEIPTS: &str = "nodes/";
 const ITEMS: &str = "logs/";
 
 impl<'a> Rebuild<'a> {
+    /// Makes a new cluster in the empty `store`, with each backup restored to the directory beside
+    /// it. The nodes then start on those directories, under the ids that they had. It blocks, and
+    /// returns the partitions that they will have.
+    ///
+    /// The backups need not be from one moment, or of all nodes: a partition's replicas are the
+    /// nodes whose backups have it, and its longest log leads. So records that were not yet
+    /// committed may come to be. After an error, empty the directories and call it again. For
+    /// anything more, such as new replicas, take the steps one by one, with
+    /// [`add_backup`](Self::add_backup).
+    ///
+    /// ```no_run
+    /// use strandline_engine::backup::Backup;
+    /// use strandline_replicator::Rebuild;
+    /// use strandline_replicator::store::EmbeddedStore;
+    ///
+    /// let (one, two) = (Backup::open("monday/1")?, Backup::open("monday/2")?);
+    /// let store = EmbeddedStore::open("new/metadata")?;
+    /// Rebuild::from_backups(&store, [(&one, "new/1"), (&two, "new/2")])?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn from_backups<'b>(
+        store: &'a dyn MetadataStore,
+        backups: impl IntoIterator<Item = (&'b Backup, impl AsRef<Path>)>,
+    ) -> Result<Vec<RecoveredPartition>> {
+        let (mut nodes, mut clusters) = (BTreeMap::new(), BTreeSet::new());
+        for (backup, dir) in backups {
+            let owner = (backup.owner()).ok_or_else(|| {
+                refused("a backup is of no node; restore it alone, and use replicate_log")
+            })?;
+            let node = NodeId::new(owner.node());
+            if nodes.insert(node, (backup, dir)).is_some() {
+                return Err(refused(format!("two of the backups are of node {node}")));
+            }
+            clusters.insert(owner.cluster());
+        }
+        if clusters.len() != 1 {
+            return Err(refused("give one or more backups, all of one cluster"));
+        }
+        let rebuild = Self::begin(store, nodes.keys().copied())?;
+        for (node, (backup, dir)) in nodes {
+            rebuild.add_backup(node, backup, &[dir])?;
+        }
+        let partitions = rebuild.partitions()?;
+        rebuild.finish(&partitions, []).map(|()| partitions)
+    }
+
     /// Takes an empty `store`, or goes on with one that was begun with some or all of `nodes`.
     /// Name every node that still has its logs: what only another holds is lost.
     pub fn begin(
@@ -108,6 +156,21 @@ impl<'a> Rebuild<'a> {
             },
             logs.into_iter(),
         )
+    }
+
+    /// [Restores](Backup::restore) a backup of `node` to the empty `dirs`, checks every batch there,
+    /// and [adds](Self::add_disks) them.
+    pub fn add_backup(
+        &self,
+        node: NodeId,
+        backup: &Backup,
+        dirs: &[impl AsRef<Path>],
+    ) -> Result<()> {
+        let failed = |why: &dyn fmt::Display| refused(format!("cannot restore node {node}: {why}"));
+        backup.restore(dirs).map_err(|error| failed(&error))?;
+        let inspections = dirs.iter().map(|dir| Inspector::new().verify(dir));
+        let inspections = inspections.collect::<std::result::Result<Vec<_>, _>>();
+        self.add_disks(node, &inspections.map_err(|error| failed(&error))?)
     }
 
     /// Notes that `node` has no logs, as after a change of disk.

@@ -1,0 +1,94 @@
+//! The file that lists a backup's nodes. It is written last, so a backup without it is not whole.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+use std::io::{ErrorKind, Write};
+use std::path::Path;
+
+use anyhow::{Context, bail, ensure};
+use serde::{Deserialize, Serialize};
+use strandline_replicator::NodeId;
+use strandline_replicator::store::{MetadataStore, StoreError};
+
+use crate::UsageError;
+use crate::data_dir::{holds_store, store_dir};
+use crate::topics::{TOPICS_PREFIX, TopicEntry};
+
+const FILE: &str = "backup.json";
+const FORMAT: u32 = 1;
+/// The settings of a topic that its logs do not record.
+const UNLOGGED: [&str; 2] = ["min.insync.replicas", "unclean.leader.election.enable"];
+
+/// For each topic, those of its own settings that its logs do not record.
+pub type Topics = BTreeMap<String, BTreeMap<String, String>>;
+
+#[derive(Serialize, Deserialize)]
+pub struct Catalog {
+    format: u32,
+    pub nodes: BTreeSet<NodeId>,
+    pub topics: Topics,
+}
+
+pub fn is_backup(dir: &Path) -> bool {
+    dir.join(FILE).exists() && !holds_store(&store_dir(dir))
+}
+
+pub fn read_topics(store: &dyn MetadataStore) -> Result<Topics, StoreError> {
+    let mut topics = Topics::new();
+    for entry in store.list(TOPICS_PREFIX)?.entries {
+        let name = &entry.key[TOPICS_PREFIX.len()..];
+        if let Some(topic) = TopicEntry::decode(name, &entry.value)?.topic() {
+            let mut own = topic.settings.own().clone();
+            own.retain(|setting, _| UNLOGGED.contains(&setting.as_str()));
+            topics.extend((!own.is_empty()).then(|| (name.to_owned(), own)));
+        }
+    }
+    Ok(topics)
+}
+
+impl Catalog {
+    pub fn new(nodes: BTreeSet<NodeId>, topics: Topics) -> Self {
+        Self {
+            format: FORMAT,
+            nodes,
+            topics,
+        }
+    }
+
+    pub fn write(&self, backup: &Path) -> anyhow::Result<()> {
+        let (draft, path) = (backup.join(format!("{FILE}.tmp")), backup.join(FILE));
+        let write = || {
+            let mut file = File::create_new(&draft)?;
+            file.write_all(&serde_json::to_vec_pretty(self)?)?;
+            file.sync_all()?;
+            fs::rename(&draft, &path)?;
+            File::open(backup)?.sync_all()
+        };
+        write().with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    pub fn read(backup: &Path) -> anyhow::Result<Self> {
+        let path = backup.join(FILE);
+        let bytes = match fs::read(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => bail!(UsageError::new(format!(
+                "{} has no {FILE}, so strandline backup did not make it, or was interrupted",
+                backup.display()
+            ))),
+            read => read.with_context(|| format!("cannot read {}", path.display()))?,
+        };
+        let catalog: Self = serde_json::from_slice(&bytes)
+            .with_context(|| format!("{} is damaged", path.display()))?;
+        ensure!(
+            catalog.format == FORMAT,
+            "{} has format {}; this release reads {FORMAT}",
+            path.display(),
+            catalog.format
+        );
+        ensure!(
+            !catalog.nodes.is_empty(),
+            "{} names no node",
+            path.display()
+        );
+        Ok(catalog)
+    }
+}

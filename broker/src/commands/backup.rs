@@ -1,0 +1,145 @@
+//! `strandline backup`: a copy of each node's logs, whether it runs or not.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow, bail};
+use strandline_engine::backup::StoppedEngine;
+use strandline_engine::{Error, PartitionName};
+use strandline_replicator::NodeId;
+use strandline_replicator::store::EmbeddedStore;
+
+use super::output::{count, write_result};
+use super::stopped::{expect_dir, expect_empty, is_log_dir};
+use super::store::node_dirs;
+use crate::UsageError;
+use crate::backup::{Catalog, Client, Made, Request, Topics, read_topics};
+use crate::data_dir::{find_store, holds_store, node_dir};
+use crate::settings::EtcdOptions;
+use crate::stderr::say;
+
+/// Back up the nodes of a data directory, running or stopped
+///
+/// Run it on the nodes' host, as their user or as root. Clients go on meanwhile, and the backup holds
+/// all that was acknowledged before. On the logs' own file system, sealed segments are hard-linked.
+#[derive(clap::Args)]
+pub struct Backup {
+    /// The directory that `serve` is given, or each of them
+    #[arg(long, value_name = "DIR", required = true)]
+    data_dir: Vec<PathBuf>,
+    /// Where to put the backup. It must be empty or missing
+    #[arg(long, value_name = "BACKUP")]
+    to: PathBuf,
+    /// A partition not to back up, such as a damaged one
+    #[arg(long, value_name = "TOPIC-N")]
+    leave_out: Vec<PartitionName>,
+    #[command(flatten)]
+    etcd: EtcdOptions,
+}
+
+enum Node {
+    Running(Client),
+    Stopped(NodeId, StoppedEngine),
+}
+
+impl Backup {
+    /// Returns once the backup is durable.
+    pub fn run(self, out: &mut impl Write) -> anyhow::Result<()> {
+        let (etcd, found) = (self.etcd.connect()?, self.find_nodes()?);
+        expect_empty(&self.to)?;
+        let request = Request {
+            to: std::path::absolute(&self.to)?.into(),
+            leave_out: self.leave_out.iter().cloned().collect(),
+        };
+        let reached = found.iter().map(|(id, dirs)| reach(*id, dirs));
+        let mut nodes = reached.collect::<anyhow::Result<Vec<_>>>()?;
+        // All are asked before any is waited for, so that their parts are close in time.
+        for node in &mut nodes {
+            if let Node::Running(client) = node {
+                client.send(&request)?;
+            }
+        }
+
+        let (mut ids, mut topics) = (BTreeSet::new(), None);
+        for (node, (_, dirs)) in nodes.into_iter().zip(&found) {
+            let made = self.finish(node, &request).with_context(|| {
+                let (dir, to) = (dirs[0].display(), self.to.display());
+                format!("{to} is no backup, as {dir} was not backed up")
+            })?;
+            let (id, logs) = (made.node, count(made.logs as u64, "log", "logs"));
+            let (linked, copied) = (made.linked_bytes, made.copied_bytes);
+            let line = format!("node {id}: {logs}, {linked} bytes linked, {copied} bytes copied");
+            write_result(out, line)?;
+            ids.insert(id);
+            topics = topics.or(made.topics);
+        }
+        let topics = topics.or_else(|| match &etcd {
+            Some(etcd) => read_topics(etcd).ok(),
+            None => read_embedded(&find_store(&self.data_dir)),
+        });
+        if topics.is_none() {
+            say(format_args!(
+                "warning: no metadata store could be read, so the backup lacks the topics' own \
+                 min.insync.replicas and unclean.leader.election.enable; for a stopped node on \
+                 etcd, give the --etcd flags"
+            ));
+        }
+        Catalog::new(ids, topics.unwrap_or_default()).write(&self.to)?;
+        write_result(out, format!("backed up to {}", self.to.display()))
+    }
+
+    /// Each node's directories, with its id if their names give it.
+    fn find_nodes(&self) -> anyhow::Result<BTreeMap<Option<NodeId>, Vec<PathBuf>>> {
+        self.data_dir.iter().try_for_each(|dir| expect_dir(dir))?;
+        if self.data_dir.iter().any(|dir| is_log_dir(dir)) {
+            return Ok([(None, self.data_dir.clone())].into());
+        }
+        let nodes = node_dirs(&self.data_dir)?;
+        if nodes.is_empty() {
+            bail!(UsageError::new(format!(
+                "{} holds no logs; give the directory that serve is given",
+                self.data_dir[0].display()
+            )));
+        }
+        Ok((nodes.into_iter().map(|(id, dirs)| (Some(id), dirs))).collect())
+    }
+
+    fn finish(&self, node: Node, request: &Request) -> anyhow::Result<Made> {
+        match node {
+            Node::Running(client) => client.wait(),
+            Node::Stopped(id, engine) => {
+                let is_wanted = |name: &PartitionName| !request.leave_out.contains(name);
+                let summary = engine.backup_only(node_dir(&self.to, id), is_wanted)?;
+                Ok(Made::new(id, summary, None))
+            }
+        }
+    }
+}
+
+fn reach(id: Option<NodeId>, dirs: &[PathBuf]) -> anyhow::Result<Node> {
+    for dir in dirs {
+        let client = Client::connect(dir);
+        if let Some(client) = client.with_context(|| format!("cannot reach {}", dir.display()))? {
+            return Ok(Node::Running(client));
+        }
+    }
+    let engine = StoppedEngine::lock(dirs).map_err(|error| match error {
+        Error::InUse { .. } => anyhow!(
+            "{error}, and no node answers for it; if one is starting, try again, and if one runs \
+             in a container, run this there"
+        ),
+        error => error.into(),
+    })?;
+    let id = (engine.owner().map(|owner| NodeId::new(owner.node()))).or(id);
+    let id = id.with_context(|| {
+        let dir = dirs[0].display();
+        format!("{dir} names no node as its owner; serve it once on this release")
+    })?;
+    Ok(Node::Stopped(id, engine))
+}
+
+fn read_embedded(dir: &Path) -> Option<Topics> {
+    let store = holds_store(dir).then(|| EmbeddedStore::open(dir))?;
+    read_topics(&store.ok()?).ok()
+}
