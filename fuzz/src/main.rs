@@ -4,16 +4,14 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use strandline_fuzz::cluster::{Cluster, scale};
-use strandline_fuzz::crash::Crash;
-use strandline_fuzz::real;
-use strandline_fuzz::{campaign, processes};
+use strandline_fuzz::{campaign, crash, processes, real};
 
 /// Tries to make Strandline lose an acknowledged record.
 #[derive(Parser)]
 #[command(version)]
 enum Command {
     /// Crash the engine on a simulated disk, and check what it recovers
-    Crash(campaign::Options),
+    Crash(crash::Options),
     /// Run clusters on a simulated disk, network, clock and store, and check every step
     Cluster(campaign::Options),
     /// Kill one node of a large simulated cluster, and count what that costs the store
@@ -36,7 +34,7 @@ enum Command {
 fn main() -> ExitCode {
     match Command::try_parse() {
         Ok(command) => match command {
-            Command::Crash(options) => campaign::main(&Crash, &options),
+            Command::Crash(options) => crash::main(&options),
             Command::Cluster(options) => campaign::main(&Cluster, &options),
             Command::Scale(options) => scale::main(&options),
             Command::Processes(options) => processes::rounds::main(&options),

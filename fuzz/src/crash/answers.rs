@@ -45,6 +45,7 @@ impl Run<'_, '_> {
                 Err(error) => self.check_error(&error)?,
             }
         }
+        self.hear_backup()?;
         for (mut ticket, is_real) in std::mem::take(&mut self.moves) {
             match ticket.try_take() {
                 None => self.moves.push((ticket, is_real)),
@@ -198,9 +199,9 @@ impl Run<'_, '_> {
             "a ticket of log {slot:?} hangs"
         );
         require!(
-            self.maintenances.is_empty() && self.moves.is_empty(),
+            self.maintenances.is_empty() && self.moves.is_empty() && self.backup.is_none(),
             "no_progress",
-            "maintenance or a move hangs"
+            "maintenance, a move or a backup hangs"
         );
         Ok(())
     }

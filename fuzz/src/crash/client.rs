@@ -69,6 +69,7 @@ impl Run<'_, '_> {
             Action::ClearLoss => Edit::ClearLoss,
             Action::Salvage => Edit::Salvage,
             Action::Create
+            | Action::BackUp
             | Action::Commit
             | Action::Upkeep
             | Action::Maintain

@@ -8,6 +8,7 @@ use fastrand::Rng;
 use strandline_engine::sim::{Fault, SimDisk};
 
 use super::allowance::Allowance;
+use super::backups::Attempt;
 use super::batches::Draft;
 use super::oracle::{Oracle, Outage};
 use super::run::{Ending, Run};
@@ -32,6 +33,8 @@ pub(super) struct Host<'a> {
     pub tuning: Tuning,
     /// Each batch that a producer has sent, with its log's number.
     pub sent: Vec<(usize, Draft)>,
+    /// Every backup that has been asked for.
+    pub backups: Vec<Attempt>,
     /// The time of day, in milliseconds. No fork moves it.
     pub clock: Arc<AtomicI64>,
     /// How many forks lie between this host and the one that plays the history.
@@ -60,6 +63,7 @@ impl<'a> Host<'a> {
             tuning: Tuning::draw(&mut rng),
             rng,
             sent: Vec::new(),
+            backups: Vec::new(),
             clock: Arc::new(FIRST_MILLIS.into()),
             depth: 0,
             last_outage: None,
@@ -117,6 +121,7 @@ impl<'a> Host<'a> {
                 rng,
                 oracle: oracle.unwrap_or(&self.oracle).clone(),
                 sent: Vec::new(),
+                backups: self.backups.clone(),
                 clock: Arc::clone(&self.clock),
                 depth: self.depth + 1,
                 ..*self

@@ -6,9 +6,12 @@
 
 mod allowance;
 mod answers;
+mod backups;
 mod batches;
 mod client;
+mod command;
 mod faults;
+mod given;
 mod host;
 mod opening;
 mod oracle;
@@ -21,6 +24,8 @@ mod writer;
 use strandline_engine::sim::{CrashEffect, Fault};
 
 use self::allowance::Allowance;
+pub use self::command::{Options, main};
+pub use self::given::{Given, Refusal, Round};
 use self::host::Host;
 pub use self::step::Step;
 use crate::campaign::{Simulation, Trace, Violation};
@@ -61,6 +66,10 @@ const CASES: &[&str] = &[
     "log_moved",
     "twin_dropped",
     "disk_out",
+    "backup",
+    "backup_linked",
+    "backup_failed",
+    "backup_interrupted",
     "edit_unconfirmed",
     "busy",
     "handle_held",

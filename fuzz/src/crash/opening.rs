@@ -104,6 +104,7 @@ impl Host<'_> {
                     Violation::new(violation.rule, detail)
                 })?;
         }
+        self.check_backups()?;
         if report.offline().any(|(_, reason)| is_state_lost(reason)) {
             self.trace.case("state_lost", 1);
             return Err(Halt::StateLost);

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use strandline_engine::backup::Summary;
 use strandline_engine::{
     Claim, Engine, Error, Flaw, Log, Records, ReplicaLog, Shedding, Ticket, Tombstones,
 };
@@ -38,6 +39,7 @@ pub(super) struct Run<'h, 'a> {
     pub maintenances: VecDeque<Ticket<()>>,
     /// Each with whether it is to another directory than the log was in.
     pub moves: Vec<(Ticket<()>, bool)>,
+    pub backup: Option<Ticket<Summary>>,
     pub held: Vec<Held>,
     now: Duration,
     pub harms_before: u64,
@@ -62,6 +64,7 @@ impl<'h, 'a> Run<'h, 'a> {
             engine,
             maintenances: VecDeque::new(),
             moves: Vec::new(),
+            backup: None,
             held,
             now: Duration::ZERO,
             awaits_rot: false,
@@ -115,6 +118,7 @@ impl<'h, 'a> Run<'h, 'a> {
                 self.host.tell(|| "ask for maintenance".to_owned());
                 self.maintenances.push_back(self.engine.maintain());
             }
+            Action::BackUp => self.back_up()?,
             Action::JumpClock => {
                 let seconds = pick(rng, &[-100, -3, 1, 3, 20, 200]);
                 self.host.move_clock(seconds * 1000);
@@ -380,6 +384,7 @@ impl Run<'_, '_> {
 
     /// Follows every call to the engine, once the oracle knows what was asked in it.
     pub fn after_call(&mut self) -> Result<(), Halt> {
+        self.host.note_moment();
         self.host.try_crash_points(None)?;
         // A process that has crashed tells nobody anything.
         if self.host.disk.has_crashed() {

@@ -23,6 +23,7 @@ pub(super) struct Features {
     pub compaction: bool,
     /// A second data directory, and moves between the two.
     pub disks: bool,
+    pub backups: bool,
 }
 
 impl Features {
@@ -39,6 +40,7 @@ impl Features {
             time: bits & 2 > 0,
             compaction: bits & 4 > 0,
             disks: rng.u8(..5) == 0,
+            backups: rng.u8(..5) == 0,
         }
     }
 }

@@ -41,6 +41,7 @@ pub(super) enum Action {
     ClearLoss,
     Salvage,
     Move,
+    BackUp,
     Commit,
     Upkeep,
     Maintain,
@@ -97,6 +98,7 @@ fn mix(features: Features) -> impl Iterator<Item = (Action, u32, bool)> {
         time,
         compaction,
         disks,
+        backups,
     } = features;
     let sheds = time || compaction;
     let more = [
@@ -109,6 +111,7 @@ fn mix(features: Features) -> impl Iterator<Item = (Action, u32, bool)> {
         (sheds, (Action::JumpClock, 6, true)),
         (compaction, (Action::Compact, 24, false)),
         (disks, (Action::Move, 4, true)),
+        (backups, (Action::BackUp, 4, false)),
     ];
     let more = more
         .into_iter()

@@ -4,5 +4,6 @@
 
 mod alarm;
 mod every_operation;
+mod given;
 mod planted;
 mod seeds;
