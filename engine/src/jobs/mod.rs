@@ -26,5 +26,5 @@ pub(crate) use reopen::reopen;
 pub(crate) use repair::{repair, survey};
 pub(crate) use retention::delete_before;
 pub(crate) use salvage::salvage;
-pub(crate) use small::{edit_meta, flush, probe, roll};
+pub(crate) use small::{edit_meta, flush, make_replica, probe, roll};
 pub(crate) use truncate::{reset, truncate};

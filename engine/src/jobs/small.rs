@@ -24,6 +24,20 @@ pub(crate) async fn edit_meta(log: Arc<Partition>, edit: impl FnOnce(&mut LogMet
     log.record().await
 }
 
+/// Makes the log a replica, with all that it holds committed. Appends wait meanwhile.
+pub(crate) async fn make_replica(log: Arc<Partition>) -> Result<()> {
+    log.flush().await?;
+    log.note_replicated();
+    log.update(|state| {
+        let meta = state.edit_meta();
+        if !std::mem::replace(&mut meta.replicated, true) {
+            // The note would tell other replicas not to trust it, and none has yet.
+            meta.loss = None;
+        }
+    });
+    log.record().await
+}
+
 /// Tries for the space of an append of this size. Writing the manifest then tries a sync.
 pub(crate) async fn probe(log: Arc<Partition>, bytes: usize) -> Result<()> {
     log.allocator().probe(&log, bytes)?;

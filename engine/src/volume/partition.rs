@@ -1,6 +1,7 @@
 //! A running log: its state machine behind a lock, and the carrying out of that machine's effects.
 
 use std::ops::Deref;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
 
@@ -30,7 +31,7 @@ pub(crate) struct Partition {
     id: LogId,
     name: PartitionName,
     dir: Arc<LogDir>,
-    is_replicated: bool,
+    is_replicated: AtomicBool,
     /// What has taken its place on another volume. It is set under the lock of `state`.
     successor: OnceLock<Arc<Self>>,
     /// Held while files other than the segments are written, and while any are replaced.
@@ -297,7 +298,7 @@ impl Partition {
     /// it to another thread would. But a replicator's threads must not wait for a disk.
     fn start_as_appender(self: &Arc<Self>, mut io: Io) {
         let is_ours =
-            self.volume.settings().durability == Durability::PageCache && !self.is_replicated;
+            self.volume.settings().durability == Durability::PageCache && !self.is_replicated();
         let writes = is_ours && std::mem::take(&mut io.write);
         self.start(io);
         if writes {
@@ -390,7 +391,7 @@ impl Partition {
             volume: Arc::clone(volume),
             id: meta.id,
             name: meta.name.clone(),
-            is_replicated: meta.replicated,
+            is_replicated: meta.replicated.into(),
             successor: OnceLock::new(),
             files: Mutex::default(),
             allocator: Mutex::default(),
@@ -421,7 +422,12 @@ impl Partition {
     }
 
     pub fn is_replicated(&self) -> bool {
-        self.is_replicated
+        self.is_replicated.load(SeqCst)
+    }
+
+    /// Has plain handles refuse all changes from now on.
+    pub fn note_replicated(&self) {
+        self.is_replicated.store(true, SeqCst);
     }
 
     pub fn lock_files(&self) -> MutexGuard<'_, Published> {

@@ -11,7 +11,9 @@ use strandline_engine::{Batch, Engine, Epoch, Error, Log, LogConfig, Loss, Owner
 use crate::fixture::records::{batch, contents, fill, stamped};
 use crate::fixture::timed::{NOW, Timed};
 use crate::fixture::waiting::{drive, wait};
-use crate::fixture::{Node, assert_matches, at, create, files, log, name, new_log, small_segments};
+use crate::fixture::{
+    Node, assert_matches, at, claimed, create, files, log, name, new_log, small_segments,
+};
 
 const OWNER: Owner = Owner::new(7, 1);
 const DAY: i64 = 24 * 3_600_000;
@@ -44,6 +46,31 @@ fn assert_only_reads(log: &Log) {
     }
     wait(log.flush()).unwrap();
     assert_eq!(seen(), before);
+}
+
+#[test]
+fn a_lone_log_becomes_a_replica_for_good() {
+    for node in Node::in_every_mode() {
+        let engine = node.open();
+        let plain = create(&engine, "a-0");
+        let expected = fill(&plain, 50);
+        let end = plain.bounds().end;
+        let replica = claimed(&engine, "a-0");
+        let made = replica.make_replica();
+        assert_matches!(
+            wait(plain.truncate_to(at(0))),
+            Err(Error::Replicated { .. })
+        );
+        wait(made).unwrap();
+        replica.append(batch(1, 8)).unwrap();
+        assert_eq!(replica.bounds().high_watermark, end);
+        drop((plain, replica, engine));
+
+        let engine = node.open();
+        let found = log(&engine, "a-0");
+        assert!(found.is_replicated() && found.bounds().high_watermark == end);
+        assert!(contents(&found).starts_with(&expected));
+    }
 }
 
 #[test]

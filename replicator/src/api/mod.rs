@@ -4,6 +4,7 @@ mod admin;
 mod builder;
 mod by_time;
 mod fetch;
+mod grow;
 mod health;
 mod metrics;
 mod offline;

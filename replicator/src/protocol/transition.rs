@@ -25,6 +25,16 @@ pub enum Edit {
         min_isr: Option<u32>,
         unclean_elections: bool,
     },
+    /// The same for a log that `holder` has already, whose latest epoch is `epoch`. The other
+    /// replicas begin outside the ISR.
+    Grow {
+        log_id: LogId,
+        config: LogConfig,
+        replicas: Vec<NodeId>,
+        holder: NodeId,
+        seat: Seat,
+        epoch: Epoch,
+    },
     /// Leaves a tombstone.
     Delete,
     /// Changes the setting, and with it nobody's standing.
@@ -132,6 +142,15 @@ pub fn transition(
                 ..
             },
         ) => PartitionRecord::blank(*log_id, *config, *min_isr).assign(current, replicas)?,
+        (
+            _,
+            Edit::Grow {
+                log_id,
+                config,
+                replicas,
+                ..
+            },
+        ) => PartitionRecord::blank(*log_id, *config, None).assign(current, replicas)?,
         (Some(record), Edit::Retire(_) | Edit::Strand(_) | Edit::ClearStranded(_)) => {
             record.clone()
         }
@@ -145,6 +164,12 @@ pub fn transition(
         | Edit::SetUncleanElections(unclean_elections) => {
             record.unclean_elections = *unclean_elections;
         }
+        Edit::Grow {
+            holder,
+            seat,
+            epoch,
+            ..
+        } => record.start_from(*holder, *seat, *epoch)?,
         Edit::Delete => record = record.into_tombstone(),
         Edit::SetMinIsr(setting) => record.min_isr_setting = Some(*setting),
         Edit::Reconfigure(config) => record.config = *config,
@@ -235,6 +260,15 @@ impl PartitionRecord {
             (self.retiring, self.stranded) = (former.retiring.clone(), former.stranded.clone());
         }
         Ok(self)
+    }
+
+    /// The seat keeps an empty directory under the holder's id from passing for complete.
+    fn start_from(&mut self, holder: NodeId, seat: Seat, epoch: Epoch) -> Result<(), Refusal> {
+        let mut deleted = (self.retiring.values()).chain(self.stranded.iter().map(|(_, id)| id));
+        require(deleted.all(|&id| id != self.log_id), Refusal::Outdated)?;
+        (self.isr, self.successor) = ([holder].into(), None);
+        (self.epoch, self.history) = (Some(epoch), History::from_iter([epoch]));
+        self.take_seat(holder, seat)
     }
 
     fn into_tombstone(mut self) -> Self {

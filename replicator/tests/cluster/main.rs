@@ -8,6 +8,7 @@ mod compaction;
 mod disks;
 mod failover;
 mod fetching;
+mod growing;
 mod harness;
 mod identity;
 mod joined;

@@ -55,6 +55,25 @@ impl ReplicaLog {
         }
     }
 
+    /// Makes a log that was written through the [`Engine`](crate::Engine) alone
+    /// [replicated](Log::is_replicated), for good, and durably when the ticket resolves. All that it
+    /// holds then counts as committed, and any [loss note](crate::Health::loss) is cleared. A
+    /// replica stays as it is.
+    ///
+    /// Plain handles can change it no more from this call on. It fails, and changes nothing, if the
+    /// log is offline or damaged.
+    pub fn make_replica(&self) -> Ticket<()> {
+        let health = self.health();
+        let flaw = health.offline.or(health.damage.map(Into::into));
+        if let Some(error) = self.check_may_change().err().or(flaw) {
+            return Ticket::ready(Err(error));
+        }
+        // At once, so that no truncation is queued behind the job.
+        self.partition.note_replicated();
+        self.partition.current().note_replicated();
+        self.change(Appends::Wait, jobs::make_replica)
+    }
+
     /// Like [`try_submit`](Log::try_submit), for one who [watches](Self::watch) the durable end
     /// instead of holding tickets. A [retry](Appended::is_duplicate) gets earlier offsets, which
     /// may not be durable yet.

@@ -1,0 +1,172 @@
+//! A lone engine's log becomes a partition, and a backup becomes a cluster.
+
+use std::fs;
+use std::time::Duration;
+
+use strandline_engine::backup::Backup;
+use strandline_engine::{Cleanup, Engine, Epoch, LogConfig, LogId, NewLog, Offset};
+use strandline_replicator::store::MemoryStore;
+use strandline_replicator::{Acks, Cause, Error, Halt, Rebuild, Refusal, Role, Standing};
+use tempfile::TempDir;
+
+use crate::harness::{Cluster, batch, eventually, id, ids, name};
+
+fn config() -> LogConfig {
+    (LogConfig::default().cleanup(Cleanup::Delete)).retention_bytes(Some(1 << 30))
+}
+
+/// Gives a node that is not running a log of its engine's own.
+fn write_alone(cluster: &Cluster, node: u32, values: &[&str]) {
+    let builder = Engine::builder(cluster.dir(node)).journal_bytes(1 << 20);
+    let (engine, _) = builder.open().unwrap();
+    let new = NewLog::new(name()).id(LogId::new(1)).config(config());
+    let log = engine.create_log(new).blocking().unwrap();
+    for (value, epoch) in values.iter().zip([0, 7, 7]) {
+        log.begin_epoch(Epoch::new(epoch)).unwrap();
+        log.append(batch(value)).unwrap();
+    }
+    engine.close().unwrap();
+}
+
+/// Node 1 has begun to replicate its log to nodes 2 and 3, which have never run.
+fn begun() -> Cluster {
+    let mut cluster = Cluster::new(0);
+    write_alone(&cluster, 1, &["a", "b"]);
+    cluster.start(1);
+    eventually("the record", || {
+        let growing = cluster.node(1).replicate_log(&name(), ids(&[2, 3, 1]));
+        let outcome = growing.timeout(Duration::from_millis(50)).blocking();
+        assert!(matches!(outcome, Err(Error::Unconfirmed(Cause::TimedOut))));
+        cluster.node(1).partition(&name()).ok()
+    });
+    cluster.wait_to_lead(1, &[1]);
+    cluster
+}
+
+#[test]
+fn a_lone_log_grows_into_a_partition_that_outlives_its_node() {
+    let mut cluster = Cluster::new(0);
+    write_alone(&cluster, 2, &["a", "b", "c"]);
+    (1..=3).for_each(|node| cluster.start(node));
+    let plain = cluster.engine(2).log(&name()).unwrap();
+    let grow =
+        |replicas: &[u32]| (cluster.node(2).replicate_log(&name(), ids(replicas))).blocking();
+    for (replicas, refusal) in [
+        (&[1, 3][..], Refusal::NotReplica(id(2))),
+        (
+            &[2, 2],
+            Refusal::Invalid("a node is named twice among the replicas"),
+        ),
+    ] {
+        let outcome = grow(replicas);
+        assert!(matches!(outcome, Err(Error::Rejected(Cause::Refused(it))) if it == refusal));
+    }
+    plain.append(batch("d")).unwrap();
+
+    for _ in ["first", "again"] {
+        let status = grow(&[1, 2, 3]).unwrap().status().unwrap();
+        assert_eq!((status.isr, status.config), (ids(&[1, 2, 3]), config()));
+    }
+    plain.append(batch("refused")).unwrap_err();
+    cluster.write(2, &["e"]);
+    drop(plain);
+    cluster.stop(2);
+    fs::remove_dir_all(cluster.dir(2)).unwrap();
+    cluster.start(2);
+    for node in 1..=3 {
+        assert_eq!(cluster.read(node, 5), ["a", "b", "c", "d", "e"]);
+    }
+    cluster.assert_identical(&[1, 2, 3]);
+}
+
+#[test]
+fn replicas_that_have_not_copied_the_log_never_lead() {
+    let mut cluster = begun();
+    assert_eq!(cluster.read(1, 2), ["a", "b"]);
+    let refusal = cluster.at(1).append(batch("c"), Acks::All).unwrap_err();
+    assert!(matches!(refusal.cause(), Cause::NotEnoughReplicas { .. }));
+    cluster.crash(1);
+    for node in [2, 3] {
+        cluster.start(node);
+        cluster.wait(node, |it| {
+            it.standing == Standing::Trusted && it.waiting.is_some()
+        });
+        let refusal = cluster.at(node).move_leadership(id(node)).blocking();
+        let refusal = refusal.unwrap_err();
+        assert!(matches!(
+            refusal.cause(),
+            Cause::Refused(Refusal::NotEligible(_))
+        ));
+    }
+
+    // Nor does the holder, if it comes back without its disk.
+    let (dir, unmounted) = (cluster.dir(1), cluster.dir(9));
+    fs::rename(&dir, &unmounted).unwrap();
+    cluster.start(1);
+    let status = cluster.wait(1, |it| it.standing == Standing::Trusted);
+    assert_eq!((status.leader, status.isr), (None, Vec::new()));
+    cluster.stop(1);
+    fs::remove_dir_all(&dir).unwrap();
+    fs::rename(&unmounted, &dir).unwrap();
+    cluster.start(1);
+    assert_eq!(cluster.read(3, 2), ["a", "b"]);
+}
+
+#[test]
+fn a_crash_between_the_two_steps_is_mended_by_calling_again() {
+    let mut cluster = Cluster::new(0);
+    write_alone(&cluster, 1, &["a"]);
+    cluster.start(1);
+    cluster.stop(1);
+    let builder = Engine::builder(cluster.dir(1)).journal_bytes(1 << 20);
+    let (engine, _) = builder.open().unwrap();
+    let claim = engine.claim_for_repair().unwrap();
+    (claim.log(&name()).unwrap().make_replica().blocking()).unwrap();
+    engine.close().unwrap();
+    (1..=2).for_each(|node| cluster.start(node));
+    let growing = cluster.node(1).replicate_log(&name(), ids(&[1, 2]));
+    growing.blocking().unwrap();
+    assert_eq!(cluster.read(2, 1), ["a"]);
+}
+
+#[test]
+fn another_nodes_lone_log_is_never_taken_for_a_replica() {
+    let mut cluster = begun();
+    write_alone(&cluster, 2, &["x", "y"]);
+    cluster.start(2);
+    cluster.wait(2, |it| it.standing == Standing::Halted(Halt::ForeignLog));
+    let refusal = (cluster.node(2).replicate_log(&name(), ids(&[2]))).blocking();
+    assert!(matches!(
+        refusal,
+        Err(Error::Rejected(Cause::PartitionExists(_)))
+    ));
+    let own = cluster.engine(2).log(&name()).unwrap();
+    assert_eq!(own.append(batch("z")).unwrap().base_offset, Offset::new(2));
+}
+
+#[test]
+fn a_new_cluster_starts_from_backups_that_were_taken_one_after_another() {
+    let (old, backups) = (Cluster::of_three(), TempDir::new().unwrap());
+    let back_up = |node: u32| {
+        old.write(1, &[&node.to_string()]);
+        let dir = backups.path().join(node.to_string());
+        old.engine(node).backup(&dir).blocking().unwrap();
+        Backup::open(dir).unwrap()
+    };
+    let backups = [1, 2, 3].map(back_up);
+    old.write(1, &["too late"]);
+
+    let mut new = Cluster::new(0);
+    let restore = |store: &MemoryStore| {
+        let dirs = [1, 2, 3].map(|node| new.dir(node));
+        Rebuild::from_backups(store, backups.iter().zip(dirs))
+    };
+    let refusal = restore(&old.store).unwrap_err().to_string();
+    assert!(refusal.contains("not empty") && !new.dir(1).exists());
+    assert!(restore(&new.store).unwrap()[0].has_candidate());
+    (1..=3).for_each(|node| new.start(node));
+    new.wait(3, |it| it.role == Role::Leader && it.isr.len() == 3);
+    new.write(3, &["new"]);
+    assert_eq!(new.read(1, 4), ["1", "2", "3", "new"]);
+    assert_eq!(old.read(1, 4), ["1", "2", "3", "too late"]);
+}
