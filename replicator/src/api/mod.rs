@@ -6,6 +6,7 @@ mod by_time;
 mod client;
 mod cursors;
 mod fetch;
+mod grow;
 mod health;
 mod internal;
 mod leader;
