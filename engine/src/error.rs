@@ -164,6 +164,11 @@ pub enum Error {
         and(dirs)
     )]
     Unsettled { dirs: Vec<PathBuf> },
+    #[error(
+        "{} is one of {had} directories; give them all, or back the engine up while it runs",
+        dir.display()
+    )]
+    FewerDirectories { dir: PathBuf, had: u32 },
     #[error("cannot copy {name}: {cause}")]
     NotCopied {
         name: PartitionName,
@@ -227,6 +232,7 @@ impl Error {
             | Self::NotABackup { .. }
             | Self::NoManifest { .. }
             | Self::Unsettled { .. }
+            | Self::FewerDirectories { .. }
             | Self::NotCopied { .. }
             | Self::Unconfirmed { .. } => ErrorKind::Storage,
             Self::UsedByKafka { .. } | Self::NewerFormat { .. } | Self::LegacyFormat { .. } => {

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use super::log_copy::{LogCopy, Original};
 use super::target::{Purpose, Target};
 use super::{Summary, not_copied};
-use crate::config::{Durability, within};
+use crate::config::Durability;
 use crate::error::{Error, Result};
 use crate::fs::Disk;
 use crate::ids::{DiskId, Offset, PartitionName};
@@ -69,12 +69,11 @@ impl Sources {
                 ownership = volume.ownership.clone();
             }
         }
-        let (given, had) = (roots.len() as u64, ownership.set.map_or(1, |it| it.dirs));
-        within(
-            "the number of directories",
-            given,
-            had.into()..=given.max(had.into()),
-        )?;
+        let had = ownership.set.map_or(1, |set| set.dirs);
+        if roots.len() < had as usize {
+            let dir = roots[0].dir.clone();
+            return Err(Error::FewerDirectories { dir, had });
+        }
         Ok(Self {
             disk,
             roots,

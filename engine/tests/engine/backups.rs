@@ -118,7 +118,7 @@ fn several_directories_go_into_one_backup_and_come_back_as_any_number() {
     assert_matches!(StoppedEngine::lock([&one, &two]), Err(Error::InUse { .. }));
     engine.close().unwrap();
     let refusal = StoppedEngine::lock([&one]).unwrap_err().to_string();
-    assert!(refusal.contains("number of directories is 1"), "{refusal}");
+    assert!(refusal.contains("is one of 2 directories"), "{refusal}");
     let both = StoppedEngine::lock([&one, &two]).unwrap();
     both.backup(&stopped).unwrap();
 

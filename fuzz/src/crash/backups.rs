@@ -9,17 +9,18 @@ use std::sync::Arc;
 
 use strandline_engine::backup::{Backup, Summary};
 use strandline_engine::sim::SimDisk;
-use strandline_engine::{Error, Ticket};
+use strandline_engine::{Error, Offset, Ticket};
 
 use super::host::Host;
 use super::oracle::{Oracle, Seen};
 use super::run::Run;
 use super::setup::{Features, ROOTS, name_of};
+use super::step::Action;
 use super::{Halt, faults};
-use crate::campaign::{Trace, Violation, require};
+use crate::campaign::{Trace, Violation, pick, require};
 
 /// Every recovery compares their files.
-const BACKUPS_MAX: usize = 3;
+const BACKUPS_MAX: usize = 6;
 
 #[derive(Clone)]
 pub(super) enum Attempt {
@@ -57,7 +58,18 @@ impl Run<'_, '_> {
         self.backup = Some(self.engine.backup(dir_of(number)));
         let moments = Vec::new();
         self.host.backups.push(Attempt::Open { moments });
-        self.after_call()
+        self.after_call()?;
+        // Left to the history, few would be finished, and fewer overtaken by another job.
+        if self.host.rng.u8(..4) > 0 {
+            for _ in 0..self.host.rng.u8(..4) {
+                self.act(Action::Upkeep)?;
+                let rivals = [Action::Truncate, Action::DeleteBefore, Action::Burst];
+                let rival = pick(&mut self.host.rng, &rivals);
+                self.act(rival)?;
+            }
+            self.act(Action::Settle)?;
+        }
+        Ok(())
     }
 
     pub(super) fn hear_backup(&mut self) -> Result<(), Violation> {
@@ -89,6 +101,16 @@ impl Host<'_> {
             let mut oracle = self.oracle.clone();
             oracle.interrupt(self.tuning.durability);
             moments.push(oracle.into());
+        }
+    }
+
+    /// A backup takes the high watermark after it has synced the records, so that may be the later.
+    pub(super) fn note_commit(&mut self, slot: usize, offset: Offset) {
+        if let Some(Attempt::Open { moments }) = self.backups.last_mut() {
+            for oracle in moments {
+                let logs = Rc::make_mut(oracle).slots[slot].each();
+                logs.for_each(|log| log.raise_high_watermark(offset));
+            }
         }
     }
 
@@ -127,8 +149,11 @@ impl Host<'_> {
         };
         let disk = self.disk.fork();
         faults::heal(&disk);
+        if self.rng.bool() {
+            disk.lose_power();
+        }
         match Backup::open_simulated(&disk, &dir, 1) {
-            Ok(_) => self.check_backup(&dir, &moments),
+            Ok(_) => self.check_backup(&disk, &dir, &moments),
             Err(error) => {
                 let is_marked = matches!(error, Error::Incomplete { .. });
                 self.trace.case("backup_interrupted", is_marked.into());
@@ -143,26 +168,31 @@ impl Host<'_> {
         (self.trace).case("backup_linked", (summary.linked_bytes > 0).into());
         self.backups.pop();
         (self.backups).push(Attempt::Made(files_in(&self.disk, &dir).into()));
-        self.check_backup(&dir, &moments)
-    }
-
-    /// Loses power, restores the backup, and compares each log with the oracles.
-    fn check_backup(&mut self, dir: &Path, moments: &[Rc<Oracle>]) -> Result<(), Violation> {
-        if self.is_rotten() {
-            return Ok(());
-        }
         let disk = self.disk.fork();
         faults::heal(&disk);
         disk.lose_power();
+        self.check_backup(&disk, &dir, &moments)
+    }
+
+    /// Restores the backup on a fork of the disk, and compares each log with the oracles.
+    fn check_backup(
+        &mut self,
+        disk: &SimDisk,
+        dir: &Path,
+        moments: &[Rc<Oracle>],
+    ) -> Result<(), Violation> {
+        if self.is_rotten() {
+            return Ok(());
+        }
         let features = Features {
             disks: false,
             ..self.shape.features
         };
         let builder = self.tuning.builder(features, Arc::clone(&self.clock));
         disk.wipe(ROOTS[0]).expect("an engine has opened it");
-        let opened = Backup::open_simulated(&disk, dir, 1)
+        let opened = Backup::open_simulated(disk, dir, 1)
             .and_then(|backup| backup.restore([ROOTS[0]]))
-            .and_then(|_| builder.open_simulated(&disk, 2));
+            .and_then(|_| builder.open_simulated(disk, 2));
         let unusable = |error: Error| Violation::new("backup_unusable", error.to_string());
         let (engine, report) = opened.map_err(unusable)?;
         require!(

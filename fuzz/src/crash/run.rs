@@ -104,7 +104,7 @@ impl<'h, 'a> Run<'h, 'a> {
         self.prove_progress().map(|()| Ending::Close)
     }
 
-    fn act(&mut self, action: Action) -> Result<Option<Ending>, Halt> {
+    pub fn act(&mut self, action: Action) -> Result<Option<Ending>, Halt> {
         let Host { rng, disk, .. } = self.host;
         match action {
             Action::Commit => (0..rng.u8(1..=3)).try_for_each(|_| self.commit().map(drop))?,

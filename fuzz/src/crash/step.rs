@@ -111,7 +111,7 @@ fn mix(features: Features) -> impl Iterator<Item = (Action, u32, bool)> {
         (sheds, (Action::JumpClock, 6, true)),
         (compaction, (Action::Compact, 24, false)),
         (disks, (Action::Move, 4, true)),
-        (backups, (Action::BackUp, 4, false)),
+        (backups, (Action::BackUp, 6, false)),
     ];
     let more = more
         .into_iter()
