@@ -178,12 +178,13 @@ impl Given {
 impl Simulation for Given {
     type Step = Round;
 
-    fn command(&self) -> String {
+    fn replay(&self, seed: u64) -> String {
         let dir = self.dir.to_string_lossy().replace('\'', r"'\''");
-        match self.max_bytes {
+        let command = match self.max_bytes {
             Self::MAX_BYTES => format!("crash --from '{dir}'"),
             bytes => format!("crash --from '{dir}' --max-bytes {bytes}"),
-        }
+        };
+        format!("strandline-fuzz {command} --seed {seed}")
     }
 
     fn plan(&self, seed: u64) -> Vec<Round> {
