@@ -19,8 +19,16 @@ const FORMAT: u32 = 1;
 /// The settings of a topic that its logs do not record.
 const UNLOGGED: [&str; 2] = ["min.insync.replicas", "unclean.leader.election.enable"];
 
-/// For each topic, those of its own settings that its logs do not record.
-pub type Topics = BTreeMap<String, BTreeMap<String, String>>;
+pub type Topics = BTreeMap<String, SavedTopic>;
+
+/// What a topic's logs do not record.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct SavedTopic {
+    pub partitions: usize,
+    /// Only its own.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub settings: BTreeMap<String, String>,
+}
 
 #[derive(Serialize, Deserialize)]
 pub struct Catalog {
@@ -38,12 +46,28 @@ pub fn read_topics(store: &dyn MetadataStore) -> Result<Topics, StoreError> {
     for entry in store.list(TOPICS_PREFIX)?.entries {
         let name = &entry.key[TOPICS_PREFIX.len()..];
         if let Some(topic) = TopicEntry::decode(name, &entry.value)?.topic() {
-            let mut own = topic.settings.own().clone();
-            own.retain(|setting, _| UNLOGGED.contains(&setting.as_str()));
-            topics.extend((!own.is_empty()).then(|| (name.to_owned(), own)));
+            let (partitions, mut settings) =
+                (topic.partition_count(), topic.settings.own().clone());
+            settings.retain(|setting, _| UNLOGGED.contains(&setting.as_str()));
+            topics.insert(
+                name.to_owned(),
+                SavedTopic {
+                    partitions,
+                    settings,
+                },
+            );
         }
     }
     Ok(topics)
+}
+
+/// Takes in what another backup knows. A topic only ever gains partitions.
+pub fn merge_topics(topics: &mut Topics, more: impl IntoIterator<Item = (String, SavedTopic)>) {
+    for (name, other) in more {
+        let topic = topics.entry(name).or_default();
+        topic.partitions = topic.partitions.max(other.partitions);
+        topic.settings.extend(other.settings);
+    }
 }
 
 impl Catalog {

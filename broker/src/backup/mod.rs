@@ -4,5 +4,5 @@
 mod catalog;
 mod socket;
 
-pub use catalog::{Catalog, Topics, is_backup, read_topics};
-pub use socket::{Client, Made, Request, listen};
+pub use catalog::{Catalog, SavedTopic, Topics, is_backup, merge_topics, read_topics};
+pub use socket::{Client, LeftOut, Made, Request, listen};

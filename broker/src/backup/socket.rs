@@ -11,7 +11,8 @@ use std::io::{self, BufRead, BufReader, ErrorKind, Write};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -36,7 +37,55 @@ const ACCEPT_DELAY: Duration = Duration::from_millis(100);
 pub struct Request {
     /// The absolute path of the backup, in which the node makes its own directory.
     pub to: OsString,
-    pub leave_out: BTreeSet<PartitionName>,
+    pub leave_out: BTreeSet<LeftOut>,
+    /// The directories that the command takes for the node's, each with its path for messages.
+    dirs: Vec<(Inode, String)>,
+}
+
+/// A device and a number on it. Unlike a path, they are the same in every mount namespace.
+type Inode = (u64, u64);
+
+/// A partition that is not backed up, on one node or on all.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct LeftOut {
+    pub node: Option<NodeId>,
+    pub name: PartitionName,
+}
+
+impl FromStr for LeftOut {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (node, name) = match text.split_once(':') {
+            Some((node, name)) => {
+                let id = node.parse().map_err(|_| format!("{node} is no node id"))?;
+                (Some(NodeId::new(id)), name)
+            }
+            None => (None, text),
+        };
+        let name = PartitionName::from_str(name).map_err(|error| error.to_string())?;
+        Ok(Self { node, name })
+    }
+}
+
+impl LeftOut {
+    /// Whether a partition of `node` is to be backed up.
+    pub fn filter(all: &BTreeSet<Self>, node: NodeId) -> impl Fn(&PartitionName) -> bool + use<> {
+        let own = all.iter().filter(|it| it.node.is_none_or(|it| it == node));
+        let own = BTreeSet::from_iter(own.map(|it| it.name.clone()));
+        move |name| !own.contains(name)
+    }
+}
+
+impl Request {
+    pub fn new(to: &Path, leave_out: &BTreeSet<LeftOut>, dirs: &[PathBuf]) -> io::Result<Self> {
+        let identify = |dir: &PathBuf| inode(dir).map(|it| (it, dir.display().to_string()));
+        Ok(Self {
+            to: std::path::absolute(to)?.into(),
+            leave_out: leave_out.clone(),
+            dirs: dirs.iter().map(identify).collect::<io::Result<_>>()?,
+        })
+    }
 }
 
 /// One node's part of a backup.
@@ -62,9 +111,13 @@ impl Made {
     }
 }
 
+fn inode(dir: &Path) -> io::Result<Inode> {
+    fs::metadata(dir).map(|found| (found.dev(), found.ino()))
+}
+
 fn address(dir: &Path) -> io::Result<SocketAddr> {
-    let found = fs::metadata(dir)?;
-    SocketAddr::from_abstract_name(format!("strandline/{:x}/{:x}", found.dev(), found.ino()))
+    let (device, number) = inode(dir)?;
+    SocketAddr::from_abstract_name(format!("strandline/{device:x}/{number:x}"))
 }
 
 fn is_trusted(user: u32) -> bool {
@@ -133,15 +186,31 @@ async fn obey(
     reader.read_until(b'\n', &mut line).await?;
     let request: Request = serde_json::from_slice(&line).context("the request is malformed")?;
 
+    // A disk that is out may hang, and the engine refuses the backup in any case.
+    let disks = engine.disks();
+    if disks.iter().all(|disk| disk.failure.is_none()) {
+        let own = Vec::from_iter(disks.iter().flat_map(|disk| inode(&disk.dir)));
+        for (given, path) in &request.dirs {
+            ensure!(
+                own.contains(given),
+                "{path} is not a directory of node {node}; give one node's directories, or the \
+                 directory that holds all the nodes"
+            );
+        }
+    }
+
     let dir = node_dir(request.to.as_ref(), node);
-    let backup = engine.backup_only(dir, |name| !request.leave_out.contains(name));
+    let backup = engine.backup_only(dir, LeftOut::filter(&request.leave_out, node));
     // An outage of the store is no time to go without a backup.
     let topics = tokio::task::spawn_blocking(move || read_topics(&*store).ok());
     Ok(Made::new(node, backup.await?, topics.await?))
 }
 
 /// A connection to a running node.
-pub struct Client(UnixStream);
+pub struct Client {
+    stream: UnixStream,
+    user: u32,
+}
 
 impl Client {
     /// `None` if no node is serving the log directory `dir`.
@@ -156,19 +225,24 @@ impl Client {
             is_trusted(user) || user == fs::metadata(dir)?.uid(),
             "user {user} answers for it, and does not own it; run this as the node's user"
         );
-        Ok(Some(Self(stream)))
+        Ok(Some(Self { stream, user }))
+    }
+
+    /// Whom the node runs as.
+    pub fn user(&self) -> u32 {
+        self.user
     }
 
     pub fn send(&mut self, request: &Request) -> anyhow::Result<()> {
         let line = serde_json::to_string(request)? + "\n";
         // A node that refuses has hung up, and its answer says why.
-        let _ = self.0.write_all(line.as_bytes());
+        let _ = self.stream.write_all(line.as_bytes());
         Ok(())
     }
 
     pub fn wait(self) -> anyhow::Result<Made> {
         let mut line = String::new();
-        let read = BufReader::new(self.0).read_line(&mut line);
+        let read = BufReader::new(self.stream).read_line(&mut line);
         ensure!(
             read.is_ok() && line.ends_with('\n'),
             "the node stopped before its backup was complete"

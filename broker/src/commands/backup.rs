@@ -5,16 +5,16 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail};
-use strandline_engine::backup::StoppedEngine;
-use strandline_engine::{Error, PartitionName};
+use strandline_engine::Error;
+use strandline_engine::backup::{self, StoppedEngine};
 use strandline_replicator::NodeId;
 use strandline_replicator::store::EmbeddedStore;
 
 use super::output::{count, write_result};
-use super::stopped::{expect_dir, expect_empty, is_log_dir};
+use super::stopped::{create_private, expect_dir, expect_empty, is_log_dir};
 use super::store::node_dirs;
 use crate::UsageError;
-use crate::backup::{Catalog, Client, Made, Request, Topics, read_topics};
+use crate::backup::{Catalog, Client, LeftOut, Made, Request, Topics, read_topics};
 use crate::data_dir::{find_store, holds_store, node_dir};
 use crate::settings::EtcdOptions;
 use crate::stderr::say;
@@ -31,16 +31,16 @@ pub struct Backup {
     /// Where to put the backup. It must be empty or missing
     #[arg(long, value_name = "BACKUP")]
     to: PathBuf,
-    /// A partition not to back up, such as a damaged one
-    #[arg(long, value_name = "TOPIC-N")]
-    leave_out: Vec<PartitionName>,
+    /// A partition not to back up, such as a damaged one. With NODE, only that node's replica
+    #[arg(long, value_name = "[NODE:]TOPIC-N")]
+    leave_out: Vec<LeftOut>,
     #[command(flatten)]
     etcd: EtcdOptions,
 }
 
 enum Node {
     Running(Client),
-    Stopped(NodeId, StoppedEngine),
+    Stopped(NodeId, Box<StoppedEngine>),
 }
 
 impl Backup {
@@ -48,22 +48,24 @@ impl Backup {
     pub fn run(self, out: &mut impl Write) -> anyhow::Result<()> {
         let (etcd, found) = (self.etcd.connect()?, self.find_nodes()?);
         expect_empty(&self.to)?;
-        let request = Request {
-            to: std::path::absolute(&self.to)?.into(),
-            leave_out: self.leave_out.iter().cloned().collect(),
-        };
+        let leave_out = BTreeSet::from_iter(self.leave_out.iter().cloned());
         let reached = found.iter().map(|(id, dirs)| reach(*id, dirs));
         let mut nodes = reached.collect::<anyhow::Result<Vec<_>>>()?;
+        let writer = nodes.iter().find_map(|node| match node {
+            Node::Running(client) => Some(client.user()),
+            Node::Stopped(..) => None,
+        });
+        create_private(&self.to, writer)?;
         // All are asked before any is waited for, so that their parts are close in time.
-        for node in &mut nodes {
+        for (node, dirs) in nodes.iter_mut().zip(found.values()) {
             if let Node::Running(client) = node {
-                client.send(&request)?;
+                client.send(&Request::new(&self.to, &leave_out, dirs)?)?;
             }
         }
 
         let (mut ids, mut topics) = (BTreeSet::new(), None);
         for (node, (_, dirs)) in nodes.into_iter().zip(&found) {
-            let made = self.finish(node, &request).with_context(|| {
+            let made = self.finish(node, &leave_out).with_context(|| {
                 let (dir, to) = (dirs[0].display(), self.to.display());
                 format!("{to} is no backup, as {dir} was not backed up")
             })?;
@@ -74,15 +76,22 @@ impl Backup {
             ids.insert(id);
             topics = topics.or(made.topics);
         }
+        for LeftOut { node, name } in &leave_out {
+            if let Some(node) = node.filter(|node| !ids.contains(node)) {
+                say(format_args!(
+                    "warning: --leave-out {node}:{name} names no node of this backup"
+                ));
+            }
+        }
         let topics = topics.or_else(|| match &etcd {
             Some(etcd) => read_topics(etcd).ok(),
             None => read_embedded(&find_store(&self.data_dir)),
         });
         if topics.is_none() {
             say(format_args!(
-                "warning: no metadata store could be read, so the backup lacks the topics' own \
-                 min.insync.replicas and unclean.leader.election.enable; for a stopped node on \
-                 etcd, give the --etcd flags"
+                "warning: no metadata store could be read, so the backup lacks the topics' \
+                 partition counts, min.insync.replicas and unclean.leader.election.enable; for a \
+                 stopped node on etcd, give the --etcd flags"
             ));
         }
         Catalog::new(ids, topics.unwrap_or_default()).write(&self.to)?;
@@ -105,11 +114,19 @@ impl Backup {
         Ok((nodes.into_iter().map(|(id, dirs)| (Some(id), dirs))).collect())
     }
 
-    fn finish(&self, node: Node, request: &Request) -> anyhow::Result<Made> {
+    fn finish(&self, node: Node, leave_out: &BTreeSet<LeftOut>) -> anyhow::Result<Made> {
         match node {
-            Node::Running(client) => client.wait(),
+            Node::Running(client) => {
+                let made = client.wait()?;
+                // In another mount namespace, the same path leads elsewhere.
+                backup::Backup::open(node_dir(&self.to, made.node)).context(
+                    "the node has made its part, but not here; if it runs in a container, run \
+                     this there",
+                )?;
+                Ok(made)
+            }
             Node::Stopped(id, engine) => {
-                let is_wanted = |name: &PartitionName| !request.leave_out.contains(name);
+                let is_wanted = LeftOut::filter(leave_out, id);
                 let summary = engine.backup_only(node_dir(&self.to, id), is_wanted)?;
                 Ok(Made::new(id, summary, None))
             }
@@ -136,7 +153,7 @@ fn reach(id: Option<NodeId>, dirs: &[PathBuf]) -> anyhow::Result<Node> {
         let dir = dirs[0].display();
         format!("{dir} names no node as its owner; serve it once on this release")
     })?;
-    Ok(Node::Stopped(id, engine))
+    Ok(Node::Stopped(id, engine.into()))
 }
 
 fn read_embedded(dir: &Path) -> Option<Topics> {

@@ -11,10 +11,10 @@ use strandline_replicator::store::{EmbeddedStore, MetadataStore};
 use strandline_replicator::{NodeId, Rebuild};
 
 use super::output::{count, nodes, shell_word, write_result};
-use super::stopped::{expect_dir, expect_empty};
+use super::stopped::{create_private, expect_dir, expect_empty};
 use super::store::{Plan, how_to_serve, start_of_log_id};
 use crate::UsageError;
-use crate::backup::{Catalog, Topics};
+use crate::backup::{Catalog, Topics, merge_topics};
 use crate::data_dir::{node_dir, store_dir};
 use crate::settings::EtcdOptions;
 
@@ -60,6 +60,7 @@ impl Restore {
         let all: BTreeSet<_> = named.chain(dirs.keys().copied()).collect();
         self.check_nodes(&all, etcd.is_some())?;
         self.check_dirs()?;
+        (self.data_dir.iter()).try_for_each(|dir| create_private(dir, None))?;
 
         let hint = match &etcd {
             Some(_) => how_to_serve(&dirs),
@@ -93,9 +94,14 @@ impl Restore {
         dirs: &BTreeMap<NodeId, Vec<PathBuf>>,
         all: &BTreeSet<NodeId>,
     ) -> anyhow::Result<Result<String, Vec<NodeId>>> {
+        // The run that finishes may have a backup that knows less of the topics.
+        let mut memos = BTreeMap::new();
+        for (name, topic) in topics.iter().filter(|_| self.node_id.is_some()) {
+            memos.insert(name.clone(), serde_json::to_string(topic)?);
+        }
         for (&node, dirs) in dirs {
             if let Some(backup) = backups.get(&node) {
-                rebuild.add_backup(node, backup, dirs)?;
+                rebuild.add_backup(node, backup, dirs, &memos)?;
                 continue;
             }
             for dir in dirs {
@@ -109,7 +115,11 @@ impl Restore {
             return Ok(Err(awaited));
         }
         let (found, replicas) = (rebuild.partitions()?, self.replicas());
-        let plan = Plan::new(found, all, &self.leave_out, replicas, Some(topics))?;
+        let mut topics = topics.clone();
+        for (name, memo) in rebuild.memos()? {
+            merge_topics(&mut topics, [(name, serde_json::from_str(&memo)?)]);
+        }
+        let plan = Plan::new(found, all, &self.leave_out, replicas, Some(&topics))?;
         let shown = plan.to_string();
         let (topics, partitions) = plan.commit(rebuild)?;
         let topics = count(topics as u64, "topic", "topics");
@@ -133,7 +143,7 @@ impl Restore {
                     bail!(UsageError::new(problem));
                 }
             }
-            topics.extend(catalog.topics);
+            merge_topics(&mut topics, catalog.topics);
         }
         let owners = backups.values().filter_map(Backup::owner);
         let clusters: BTreeSet<_> = owners.map(|owner| owner.cluster()).collect();

@@ -1,10 +1,12 @@
 //! The directories of nodes that must not be running.
 
-use std::fs::{self, File, TryLockError};
-use std::io::ErrorKind;
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, lchown};
 use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
+use rustix::process::geteuid;
 
 use crate::UsageError;
 
@@ -46,6 +48,32 @@ pub fn expect_empty(dir: &Path) -> anyhow::Result<()> {
         "{path} is not empty, and nothing is overwritten; give a new or empty directory"
     );
     Ok(())
+}
+
+/// Creates `dir` for this user alone, or as root for the `writer` who is to fill it. One that exists
+/// keeps its mode, and must belong to one of those or to root.
+pub fn create_private(dir: &Path, writer: Option<u32>) -> anyhow::Result<()> {
+    let (path, me) = (dir.display(), geteuid());
+    let create = || -> io::Result<()> {
+        dir.parent().map_or(Ok(()), fs::create_dir_all)?;
+        DirBuilder::new().mode(0o700).create(dir)?;
+        match writer.filter(|&writer| me.is_root() && writer != 0) {
+            Some(writer) => lchown(dir, Some(writer), None),
+            None => Ok(()),
+        }
+    };
+    match create() {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+            let found = fs::metadata(dir).with_context(|| format!("cannot open {path}"))?;
+            let user = found.uid();
+            ensure!(
+                user == 0 || user == me.as_raw() || Some(user) == writer,
+                "user {user} owns {path}; give a new directory, or run this as that user"
+            );
+            Ok(())
+        }
+        created => created.with_context(|| format!("cannot create {path}")),
+    }
 }
 
 pub fn expect_dir(dir: &Path) -> Result<(), UsageError> {

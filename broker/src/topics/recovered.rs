@@ -1,6 +1,6 @@
 //! Makes topics again from their partitions, after the store or one topic's key was lost.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -9,7 +9,7 @@ use strandline_engine::{Cleanup, LogConfig, PartitionName, TimestampType};
 use strandline_replicator::{NodeId, Partition, RecoveredPartition};
 
 use super::topic::{Topic, TopicEntry, is_of_a_topic, key, owner};
-use crate::backup::Topics;
+use crate::backup::{SavedTopic, Topics};
 use crate::settings::{ClusterDefaults, NodeDefaults, TopicSettings};
 
 /// More than a topic's record has room for.
@@ -19,8 +19,12 @@ const PARTITIONS_MAX: u32 = 1 << 20;
 pub struct RecoveredTopics {
     /// The key and the value of each.
     pub entries: Vec<(String, Bytes)>,
-    /// The partitions below a topic's last of which there is no log.
+    /// The partitions that a topic is known to have had, and of which there is no log.
     pub missing: Vec<PartitionName>,
+    /// The topics that were saved, and of which there is no log at all.
+    pub lost: BTreeSet<String>,
+    /// The topics that have logs, and were not saved.
+    pub unsaved: Vec<String>,
 }
 
 /// Two of `partitions`, which are in order, that cannot both be served. Each comes with the start
@@ -47,11 +51,17 @@ pub fn recover_topics(
     let topic_of =
         |it: &RecoveredPartition| is_of_a_topic(it.log_id()).then(|| it.name().topic().to_owned());
     partitions.sort_by_cached_key(topic_of);
-    let mut topics = RecoveredTopics::default();
+    let mut topics = RecoveredTopics {
+        lost: saved.keys().cloned().collect(),
+        ..RecoveredTopics::default()
+    };
     for own in partitions.chunk_by_mut(|one, other| topic_of(one) == topic_of(other)) {
         if let Some(name) = own.first().and_then(topic_of) {
             RecoveredPartition::merge_configs(own);
-            (topics.add(&name, own, saved))
+            if !topics.lost.remove(&name) {
+                topics.unsaved.push(name.clone());
+            }
+            (topics.add(&name, own, &saved.get(&name).cloned().unwrap_or_default()))
                 .with_context(|| format!("cannot recover topic {name}"))?;
         }
     }
@@ -63,7 +73,7 @@ impl RecoveredTopics {
         &mut self,
         name: &str,
         partitions: &[RecoveredPartition],
-        saved: &Topics,
+        saved: &SavedTopic,
     ) -> anyhow::Result<()> {
         let first = partitions.first().context("it has no partition")?;
         let mut assignment = Vec::new();
@@ -75,8 +85,16 @@ impl RecoveredTopics {
             }
             assignment.resize(index as usize + 1, partition.replicas().to_vec());
         }
+        ensure!(
+            saved.partitions <= PARTITIONS_MAX as usize,
+            "it has too many partitions"
+        );
+        for missing in assignment.len()..saved.partitions {
+            self.missing.push(PartitionName::new(name, missing as u32)?);
+            assignment.push(partitions[missing % partitions.len()].replicas().to_vec());
+        }
         let mut settings = settings_for(first.config())?;
-        for (setting, value) in saved.get(name).into_iter().flatten() {
+        for (setting, value) in &saved.settings {
             settings.set(setting, value)?;
         }
         let topic = Topic::owning(first.log_id(), assignment, settings);

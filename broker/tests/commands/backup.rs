@@ -1,4 +1,8 @@
-use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::fs::{MetadataExt, chown};
+use std::os::unix::net::{SocketAddr, UnixListener};
+use std::{fs, thread};
 
 use rustix::process::Signal;
 use serde_json::json;
@@ -37,6 +41,9 @@ fn a_new_cluster_starts_from_a_backup_of_a_running_stopped_or_killed_one() {
         new.run("restore --from backup --data-dir data")
             .succeeds()
             .prints("restored 2 topics, 2 partitions\nserve it with --data-dir data --nodes 3\n");
+        for dir in ["backup", "data"] {
+            assert_eq!(fs::metadata(new.path(dir)).unwrap().mode() & 0o777, 0o700);
+        }
         new.start_with("--nodes 3", "data");
         new.wait_for_isr(&[1, 2, 3]);
         assert_eq!(new.append("t", "new"), 3);
@@ -59,7 +66,8 @@ fn one_nodes_backup_is_restored_onto_more_nodes_and_disks() {
     (back_up(&old, &new, "--data-dir node-2 --leave-out u-0").succeeds()).prints("node 2: 1 log, ");
     new.run("restore --from backup --data-dir a --data-dir b --replication-factor 3")
         .succeeds()
-        .prints("topic t: 1 partition of 3 replicas");
+        .prints("topic t: 1 partition of 3 replicas")
+        .prints("so they are not restored: u\n");
     new.start_with("--nodes 3 --data-dir b", "a");
     new.wait_for_isr(&[1, 2, 3]);
     new.expect_values("t", &VALUES);
@@ -91,4 +99,74 @@ fn nothing_is_overwritten_and_no_part_passes_for_the_whole() {
     fs::remove_file(new.path("backup/backup.json")).unwrap();
     restore().fails(2, "was interrupted");
     assert!(!new.path("new").exists());
+}
+
+#[test]
+fn what_is_left_out_costs_neither_the_other_replicas_nor_the_topics_size() {
+    let (old, mut new) = (Site::with_records(2, &[]), Site::new());
+    old.connect().create("wide", 3, &[]);
+    old.append("wide", "first");
+    back_up(&old, &new, "--data-dir . --leave-out x:t-0").fails(2, "x is no node id");
+    let flags = "--data-dir . --leave-out 1:t-0 --leave-out wide-2 --leave-out 9:t-0";
+    let outcome = back_up(&old, &new, flags).succeeds();
+    assert!(
+        outcome.stderr.contains("9:t-0 names no node"),
+        "{outcome:?}"
+    );
+    new.run("restore --from backup --data-dir data --replication-factor 2")
+        .succeeds()
+        .prints("topic wide: 3 partitions")
+        .prints("wide-2\n");
+    assert!(!new.path("backup/node-1/t-0").exists());
+    new.start_with("--nodes 2", "data");
+    new.expect_values("t", &VALUES);
+    eventually_eq(|| new.connect().topic("wide").partitions.len(), 3);
+}
+
+#[test]
+fn a_restore_names_the_topics_whose_settings_no_backup_has() {
+    let (mut old, new) = (Site::with_records(1, &SETTINGS[..1]), Site::new());
+    old.stop(Signal::TERM);
+    let outcome = back_up(&old, &new, "--data-dir node-1").succeeds();
+    assert!(outcome.stderr.contains("no metadata store"), "{outcome:?}");
+    (new.run("restore --from backup --data-dir data").succeeds())
+        .prints("no backup.json has these topics")
+        .prints("that has a log: t\n");
+}
+
+#[test]
+fn a_backup_that_lacks_a_node_gets_no_catalog() {
+    let (mut old, new) = (Site::with_records(2, &[]), Site::new());
+    back_up(&old, &new, "--data-dir node-1 --data-dir node-2")
+        .fails(1, "node-2 is not a directory of node 1");
+
+    // This stands in for a node whose part goes to another mount namespace.
+    old.stop(Signal::TERM);
+    let dir = fs::metadata(old.path("node-1")).unwrap();
+    let name = format!("strandline/{:x}/{:x}", dir.dev(), dir.ino());
+    let node = UnixListener::bind_addr(&SocketAddr::from_abstract_name(name).unwrap()).unwrap();
+    let node = thread::spawn(move || {
+        let (mut stream, _) = node.accept().unwrap();
+        BufReader::new(&stream)
+            .read_line(&mut String::new())
+            .unwrap();
+        let made = json!({"node": 1, "logs": 1, "linked_bytes": 0, "copied_bytes": 0});
+        writeln!(stream, "{}", json!({ "Ok": made })).unwrap();
+    });
+    back_up(&old, &new, "--data-dir node-1").fails(1, "has made its part, but not here");
+    node.join().unwrap();
+    assert!(files(new.dir.path()).is_empty());
+}
+
+#[test]
+#[ignore = "needs root"]
+fn another_users_directory_is_refused() {
+    let (old, new) = (Site::with_records(1, &[]), Site::new());
+    fs::create_dir(new.path("theirs")).unwrap();
+    chown(new.path("theirs"), Some(4242), None).unwrap();
+    let to = format!("--to {}", new.path("theirs").display());
+    (old.run(&format!("backup --data-dir . {to}"))).fails(1, "user 4242 owns");
+    back_up(&old, &new, "--data-dir .").succeeds();
+    (new.run("restore --from backup --data-dir theirs")).fails(1, "user 4242 owns");
+    assert!(files(&new.path("theirs")).is_empty());
 }

@@ -71,11 +71,14 @@ fn each_node_is_backed_up_and_restored_by_itself() {
     let back_up = |old: &Site, node: i32, flags: &str| {
         let to = new.path(&format!("backup-{node}"));
         let flags = format!("--data-dir node-{node} --to {} {flags}", to.display());
-        assert_eq!(old.run(&format!("backup {flags}")).succeeds().stderr, "");
+        old.run(&format!("backup {flags}")).succeeds().stderr
     };
-    back_up(&old, 1, "");
+    assert_eq!(back_up(&old, 1, ""), "");
     old.stop(Signal::KILL);
-    back_up(&old, 2, &store("old"));
+    assert_eq!(back_up(&old, 2, &store("old")), "");
+    std::fs::remove_dir_all(new.path("backup-2")).unwrap();
+    // So the run that finishes has the topic's settings only from the other.
+    assert!(back_up(&old, 2, "").contains("no metadata store could be read"));
 
     let restore = |node: i32, prefix| {
         let flags = format!("--from backup-{node} --data-dir node-{node} --node-id {node}");

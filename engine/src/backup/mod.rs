@@ -25,6 +25,9 @@
 //! # }
 //! ```
 //!
+//! A backup or a restore creates its directory with mode 0700. One that exists keeps its mode, and is
+//! refused unless it belongs to this user or to root.
+//!
 //! # Hard links
 //!
 //! On the engine's own file system, a sealed segment whose records are committed is hard-linked. All

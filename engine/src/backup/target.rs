@@ -39,7 +39,7 @@ impl Target {
     pub fn begin(disk: &Disk, root: &Path) -> Result<Self> {
         // A handle of its own, so that a full target costs the engine none of its aside files.
         let disk = Disk::new(disk.backend());
-        disk.ensure_dir(root)?;
+        disk.ensure_private_dir(root)?;
         let lock = disk.lock(root)?;
         if (disk.list(root)?.iter()).any(|entry| entry.name != "lost+found") {
             return Err(Error::NotEmpty { dir: root.into() });

@@ -145,10 +145,16 @@ impl Disk {
 
     /// Creates `dir`, and any missing parents, unless it exists.
     pub fn ensure_dir(&self, dir: &Path) -> Result<()> {
-        let create = || {
-            self.expendable
-                .make_way_for(|| self.backend.create_dir(dir))
-        };
+        self.ensure_dir_by(dir, || self.backend.create_dir(dir))
+    }
+
+    /// The same, with `dir` itself closed to other users. One that another user owns is refused.
+    pub fn ensure_private_dir(&self, dir: &Path) -> Result<()> {
+        self.ensure_dir_by(dir, || self.backend.create_private_dir(dir))
+    }
+
+    fn ensure_dir_by(&self, dir: &Path, create: impl Fn() -> io::Result<()>) -> Result<()> {
+        let create = || self.expendable.make_way_for(&create);
         let mut created = create();
         if let (Err(cause), Some(parent)) = (&created, dir.parent())
             && cause.kind() == ErrorKind::NotFound

@@ -24,6 +24,10 @@ pub(crate) trait Backend: Send + Sync {
     fn lock(&self, dir: &Path) -> io::Result<Arc<dyn DirLock>>;
     /// Creates one level. Fails with `AlreadyExists` if the name is taken.
     fn create_dir(&self, path: &Path) -> io::Result<()>;
+    /// The same, for its owner alone. If the name is another user's, it fails with `PermissionDenied`.
+    fn create_private_dir(&self, path: &Path) -> io::Result<()> {
+        self.create_dir(path)
+    }
     /// The entries of `dir`, sorted by name.
     fn list(&self, dir: &Path) -> io::Result<Vec<DirEntry>>;
     fn open(&self, path: &Path, access: Access) -> io::Result<Arc<dyn RawFile>>;

@@ -1,6 +1,7 @@
 //! Backups of running and stopped engines, and restores. The crash simulation makes them too.
 
 use std::fs;
+use std::os::unix::fs::{MetadataExt, chown};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
@@ -174,6 +175,27 @@ fn nothing_is_overwritten_and_nothing_passes_for_what_it_is_not() {
     assert_eq!(files::fingerprint(backup.dir()), before);
     engine.close().unwrap();
     assert_matches!(wait(engine.backup(free.dir())), Err(Error::Closed));
+}
+
+#[test]
+fn other_users_cannot_read_a_backup_or_a_restore() {
+    let (node, place) = (Node::new(), Node::new());
+    let (backup, copy) = (place.path("new/backup"), place.path("copy"));
+    wait(node.open().backup(&backup)).unwrap();
+    Backup::open(&backup).unwrap().restore([&copy]).unwrap();
+    for dir in [backup, copy] {
+        assert_eq!(fs::metadata(dir).unwrap().mode() & 0o777, 0o700);
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn another_users_directory_takes_no_backup() {
+    let (node, theirs) = (Node::new(), Node::new());
+    chown(theirs.dir(), Some(4242), None).unwrap();
+    let refusal = wait(node.open().backup(theirs.dir())).unwrap_err();
+    assert!(refusal.to_string().contains("user 4242 owns it"));
+    assert!(files::fingerprint(theirs.dir()).is_empty());
 }
 
 #[test]

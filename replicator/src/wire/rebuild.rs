@@ -16,6 +16,8 @@ pub struct Receipt {
     #[n(1)] pub disk: Option<DiskId>,
     /// The cluster that the directory belongs to, if it names one.
     #[n(2)] pub cluster: Option<ClusterId>,
+    /// The same, if the directory was restored from a backup.
+    #[n(3)] pub restored_from: Option<ClusterId>,
 }
 
 /// One node's log.

@@ -590,11 +590,10 @@ fn a_state_machine_follows_its_leader_and_applies_only_what_the_log_takes() {
 fn a_state_machine_that_panics_stops_its_node_and_leaves_no_caller_waiting() {
     let (cluster, log) = one_node(LogConfig::default());
     let sum = log.state_machine(Sum::default).unwrap();
-    let failure = sum
+    let failure: Result<(), _> = sum
         .run(|_, _| panic!("on purpose"))
         .timeout(Duration::MAX)
-        .blocking()
-        .map(|()| ());
+        .blocking();
     assert!(failure.unwrap_err().may_be_present());
     eventually("the stop", || cluster.node(1).health().err());
     assert!(log.send("late").blocking().unwrap_err().is_permanent());

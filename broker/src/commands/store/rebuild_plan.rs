@@ -77,6 +77,10 @@ impl Plan {
             *partitions = (*partitions).max(u64::from(partition.name().index()) + 1);
             widths.insert(partition.replicas().len() as u64);
         }
+        for name in &self.topics.missing {
+            let (partitions, _) = topics.entry(name.topic()).or_default();
+            *partitions = (*partitions).max(u64::from(name.index()) + 1);
+        }
         for (topic, (partitions, mut widths)) in topics {
             let partitions = count(partitions, "partition", "partitions");
             let most = count(widths.pop_last().unwrap_or(0), "replica", "replicas");
@@ -180,6 +184,16 @@ impl fmt::Display for Plan {
             (
                 "no log was found of these, so they start empty",
                 listed(&self.topics.missing),
+            ),
+            (
+                "no log was found of these topics, so they are not restored",
+                listed(&self.topics.lost),
+            ),
+            (
+                "no backup.json has these topics, so their min.insync.replicas and \
+                 unclean.leader.election.enable become the cluster's defaults, and they end with \
+                 their last partition that has a log",
+                listed(self.topics.unsaved.iter().filter(|_| self.is_from_backup)),
             ),
         ];
         for (what, names) in warnings.iter().filter(|(_, names)| !names.is_empty()) {

@@ -13,6 +13,7 @@ mod ring;
 mod stopwatch;
 
 use std::any::Any;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -60,6 +61,19 @@ impl Backend for RealDisk {
 
     fn create_dir(&self, path: &Path) -> io::Result<()> {
         fs::create_dir(path)
+    }
+
+    fn create_private_dir(&self, path: &Path) -> io::Result<()> {
+        let created = fs::DirBuilder::new().mode(0o700).create(path);
+        if (created.as_ref()).is_err_and(|it| it.kind() == io::ErrorKind::AlreadyExists) {
+            // Root can read everything anyway.
+            let user = fs::metadata(path)?.uid();
+            if user != 0 && user != rustix::process::geteuid().as_raw() {
+                let reason = format!("user {user} owns it; give a new directory, or your own");
+                return Err(io::Error::new(io::ErrorKind::PermissionDenied, reason));
+            }
+        }
+        created
     }
 
     fn list(&self, dir: &Path) -> io::Result<Vec<DirEntry>> {

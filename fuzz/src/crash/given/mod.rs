@@ -223,7 +223,7 @@ fn write(engine: &Engine, disk: &SimDisk, rng: &mut Rng, known: &mut Holdings, t
     let claim = engine
         .claim_for_repair()
         .expect("nobody else has the engine");
-    let chosen = rng.choose_multiple(engine.logs().into_iter(), WRITTEN_MAX);
+    let chosen = rng.choose_multiple(engine.logs(), WRITTEN_MAX);
     let logs = Vec::from_iter(chosen.iter().filter_map(|log| claim.log(Log::name(log))));
     for _ in 0..rng.u8(..40) {
         let Some(log) = rng.choice(&logs).filter(|_| !disk.has_crashed()) else {

@@ -34,6 +34,10 @@ pub struct Rebuild<'a> {
 
 const RECEIPTS: &str = "nodes/";
 const ITEMS: &str = "logs/";
+const MEMOS: &str = "memos/";
+
+/// What a front-end knows of a backup beside its logs, by names of its own choice.
+type Memos = BTreeMap<String, String>;
 
 impl<'a> Rebuild<'a> {
     /// Makes a new cluster in the empty `store`, with each backup restored to the directory beside
@@ -45,6 +49,10 @@ impl<'a> Rebuild<'a> {
     /// committed may come to be. After an error, empty the directories and call it again. For
     /// anything more, such as new replicas, take the steps one by one, with
     /// [`add_backup`](Self::add_backup).
+    ///
+    /// No log records its partition's min ISR, or whether it allowed unclean elections. They become
+    /// a majority and no, until they are [set](crate::Partition::set_min_isr)
+    /// [again](crate::Partition::set_unclean_elections).
     ///
     /// ```no_run
     /// use strandline_engine::backup::Backup;
@@ -76,7 +84,7 @@ impl<'a> Rebuild<'a> {
         }
         let rebuild = Self::begin(store, nodes.keys().copied())?;
         for (node, (backup, dir)) in nodes {
-            rebuild.add_backup(node, backup, &[dir])?;
+            rebuild.add_backup(node, backup, &[dir], &Memos::new())?;
         }
         let partitions = rebuild.partitions()?;
         rebuild.finish(&partitions, []).map(|()| partitions)
@@ -110,8 +118,13 @@ impl<'a> Rebuild<'a> {
 
     /// Like [`add`](Self::add), for a node that has several directories.
     pub fn add_disks(&self, node: NodeId, inspections: &[Inspection]) -> Result<()> {
+        let (receipt, items) = self.read_disks(node, inspections)?;
+        self.note(node, receipt, items, &Memos::new())
+    }
+
+    fn read_disks(&self, node: NodeId, inspections: &[Inspection]) -> Result<(Receipt, Vec<Item>)> {
         let Some(inspection) = inspections.first() else {
-            return self.add_empty(node);
+            return Ok(Default::default());
         };
         let disk = inspection.disk_id();
         if inspections.iter().any(|other| other.disk_id() != disk) {
@@ -148,53 +161,68 @@ impl<'a> Rebuild<'a> {
             }
             logs.extend(item(node, log, is_in_doubt(log)));
         }
-        self.note(
-            node,
-            Receipt {
-                disk: Some(disk),
-                cluster: owner.map(|owner| ClusterId(owner.cluster())),
-            },
-            logs.into_iter(),
-        )
+        let receipt = Receipt {
+            disk: Some(disk),
+            cluster: owner.map(|owner| ClusterId(owner.cluster())),
+            restored_from: None,
+        };
+        Ok((receipt, logs))
     }
 
     /// [Restores](Backup::restore) a backup of `node` to the empty `dirs`, checks every batch there,
-    /// and [adds](Self::add_disks) them.
+    /// and [adds](Self::add_disks) them. It is refused if another node's backup is of another cluster.
+    ///
+    /// `memos` are a front-end's own, and wait in the store for whichever host
+    /// [finishes](Self::memos).
     pub fn add_backup(
         &self,
         node: NodeId,
         backup: &Backup,
         dirs: &[impl AsRef<Path>],
+        memos: &BTreeMap<String, String>,
     ) -> Result<()> {
+        let restored_from = backup.owner().map(|owner| ClusterId(owner.cluster()));
+        let mut receipts = self.receipts()?;
+        receipts.entry(node).or_default().restored_from = restored_from;
+        check_one_cluster(&receipts)?;
+
         let failed = |why: &dyn fmt::Display| refused(format!("cannot restore node {node}: {why}"));
         backup.restore(dirs).map_err(|error| failed(&error))?;
         let inspections = dirs.iter().map(|dir| Inspector::new().verify(dir));
         let inspections = inspections.collect::<std::result::Result<Vec<_>, _>>();
-        self.add_disks(node, &inspections.map_err(|error| failed(&error))?)
+        let inspections = inspections.map_err(|error| failed(&error))?;
+        let (mut receipt, items) = self.read_disks(node, &inspections)?;
+        receipt.restored_from = restored_from;
+        self.note(node, receipt, items, memos)
+    }
+
+    /// The names and texts of the memos that came with every [backup](Self::add_backup) so far.
+    pub fn memos(&self) -> Result<Vec<(String, String)>> {
+        let listing = (self.closed.store).list(&format!("{INVENTORY_PREFIX}{MEMOS}"))?;
+        listing.entries.iter().map(decode).collect()
     }
 
     /// Notes that `node` has no logs, as after a change of disk.
     pub fn add_empty(&self, node: NodeId) -> Result<()> {
-        self.note(node, Receipt::default(), std::iter::empty())
+        self.add_disks(node, &[])
     }
 
-    fn note(
-        &self,
-        node: NodeId,
-        receipt: Receipt,
-        items: impl Iterator<Item = Item>,
-    ) -> Result<()> {
+    fn note(&self, node: NodeId, receipt: Receipt, items: Vec<Item>, memos: &Memos) -> Result<()> {
         if !self.nodes.contains(&node) {
             let nodes = ids(&self.nodes);
             return Err(refused(format!("node {node} is not among nodes {nodes}")));
         }
         let store = self.closed.store;
         let key = format!("{INVENTORY_PREFIX}{RECEIPTS}{node}");
-        let folder = format!("{INVENTORY_PREFIX}{ITEMS}{node}/");
+        let folders = [ITEMS, MEMOS].map(|kind| format!("{INVENTORY_PREFIX}{kind}{node}/"));
         remove(store, store.get(&key)?)?;
-        remove(store, store.list(&folder)?.entries)?;
-        let put = |item: Item| Swap::put(format!("{folder}{}", item.name), None, seal(&item));
-        apply(store, &items.map(put).collect::<Vec<_>>())?;
+        for folder in &folders {
+            remove(store, store.list(folder)?.entries)?;
+        }
+        let items = (items.iter()).map(|item| (format!("{}{}", folders[0], item.name), seal(item)));
+        let memos = (memos.iter()).map(|memo| (format!("{}{}", folders[1], memo.0), seal(&memo)));
+        let put = |(key, value): (String, Bytes)| Swap::put(key, None, value);
+        apply(store, &Vec::from_iter(items.chain(memos).map(put)))?;
         apply(store, &[Swap::put(key, None, seal(&receipt))]).map(drop)
     }
 
@@ -209,16 +237,21 @@ impl<'a> Rebuild<'a> {
     /// missed a deletion, and holds the log of an earlier partition.
     pub fn partitions(&self) -> Result<Vec<RecoveredPartition>> {
         // One listing, so that a receipt vouches for the items beside it.
-        let (mut awaited, mut groups) = (self.nodes.clone(), BTreeMap::<_, Vec<_>>::new());
+        let (mut receipts, mut groups) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
+        let memos = format!("{INVENTORY_PREFIX}{MEMOS}");
         for entry in self.closed.store.list(INVENTORY_PREFIX)?.entries {
             if let Some(node) = receipted(&entry) {
-                awaited.remove(&node);
-                continue;
+                receipts.insert(node, decode(&entry)?);
+            } else if !entry.key.starts_with(&memos) {
+                let item: Item = decode(&entry)?;
+                let group = groups.entry((item.name.clone(), item.log_id));
+                group.or_default().push(item);
             }
-            let item: Item = decode(&entry)?;
-            let group = groups.entry((item.name.clone(), item.log_id));
-            group.or_default().push(item);
         }
+        // Two hosts may have added theirs at the same time.
+        check_one_cluster(&receipts)?;
+        let mut awaited = self.nodes.clone();
+        awaited.retain(|node| !receipts.contains_key(node));
         if !awaited.is_empty() {
             let awaited = ids(&awaited);
             return Err(refused(format!("nodes {awaited} have not been added")));
@@ -246,7 +279,7 @@ impl<'a> Rebuild<'a> {
             }
         }
         // These let each directory, and no other of its former cluster, join the new one.
-        for (node, Receipt { disk, cluster }) in self.receipts()? {
+        for (node, Receipt { disk, cluster, .. }) in self.receipts()? {
             let member = disk.map(|disk| MemberEntry {
                 count: 0,
                 disk,
@@ -281,6 +314,21 @@ impl fmt::Debug for Rebuild<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut rebuild = f.debug_struct("Rebuild");
         rebuild.field("nodes", &self.nodes).finish_non_exhaustive()
+    }
+}
+
+/// Only backups are compared. A node that has not run since an earlier rebuild still names the
+/// cluster before that, so directories may differ.
+fn check_one_cluster(receipts: &BTreeMap<NodeId, Receipt>) -> Result<()> {
+    let mut restored = (receipts.iter()).filter_map(|(node, it)| Some((node, it.restored_from?)));
+    let Some((one, cluster)) = restored.next() else {
+        return Ok(());
+    };
+    match restored.find(|&(_, theirs)| theirs != cluster) {
+        Some((other, _)) => Err(refused(format!(
+            "the backups of nodes {one} and {other} are of different clusters"
+        ))),
+        None => Ok(()),
     }
 }
 

@@ -5,9 +5,10 @@ use std::path::Path;
 use std::time::Duration;
 
 use bytes::Bytes;
+use strandline_engine::backup::Backup;
 use strandline_engine::inspect::{Inspection, Inspector, NoteKind};
 use strandline_engine::sim::SimDisk;
-use strandline_engine::{Batch, Engine, Epoch, LogId, NewLog};
+use strandline_engine::{Batch, Engine, Epoch, LogId, NewLog, Owner};
 use tempfile::TempDir;
 
 use super::{Rebuild, Replicas};
@@ -154,6 +155,48 @@ fn a_rebuild_waits_for_every_node_and_lets_none_start() {
             .to_string()
             .contains("strandline/cluster")
     );
+}
+
+#[test]
+fn hosts_restore_backups_of_one_cluster_only_and_share_their_memos() {
+    let (temp, nodes) = (tempfile::tempdir().unwrap(), [1, 2].map(NodeId::new));
+    let path = |what: &str, cluster, node| temp.path().join(format!("{what}-{cluster}-{node}"));
+    let store = MemoryStore::new();
+    let restore = |cluster: u128, node: u32| {
+        let (engine, dir) = (
+            engine(&path("old", cluster, node)),
+            path("backup", cluster, node),
+        );
+        drop(engine.claim(Owner::new(cluster, node)).unwrap());
+        engine.backup(&dir).blocking().unwrap();
+        engine.close().unwrap();
+        let memos = [("cluster".to_owned(), format!("{cluster} says {node}"))].into();
+        let (backup, new) = (Backup::open(dir).unwrap(), [path("new", cluster, node)]);
+        Rebuild::begin(&store, nodes)?.add_backup(NodeId::new(node), &backup, &new, &memos)
+    };
+    restore(7, 1).unwrap();
+    let refusal = restore(8, 2).unwrap_err().to_string();
+    assert!(refusal.contains("nodes 1 and 2 are of different clusters"));
+    assert!(!path("new", 8, 2).exists());
+    restore(9, 1).unwrap();
+    restore(9, 2).unwrap();
+    let rebuild = Rebuild::begin(&store, nodes).unwrap();
+    let memos = rebuild.memos().unwrap();
+    assert!(memos.iter().map(|it| &it.1).eq(["9 says 1", "9 says 2"]));
+    rebuild.finish(&[], []).unwrap();
+    assert!(contents(&store).keys().all(|key| !key.contains("memos")));
+
+    // As when only one of them has run since an earlier rebuild.
+    let store = MemoryStore::new();
+    let rebuild = Rebuild::begin(&store, nodes).unwrap();
+    for (node, dir) in nodes
+        .into_iter()
+        .zip([path("old", 7, 1), path("old", 8, 2)])
+    {
+        let inspection = Inspector::new().verify(dir).unwrap();
+        rebuild.add(node, &inspection).unwrap();
+    }
+    rebuild.partitions().unwrap();
 }
 
 #[test]
