@@ -308,10 +308,10 @@ impl Engine {
     /// Makes a [backup] in `dir`, which must be empty or missing, while appends go on. It is
     /// durable when the ticket resolves, and nothing that the engine does later changes it.
     ///
-    /// Each log is in it as it was at one moment after this call, so with all that was acknowledged
-    /// before. That moment differs from log to log, so a transaction may be complete in one and open
-    /// or absent in another. A replica comes with its high watermark and the records above that. A
-    /// log that is deleted meanwhile may be left out.
+    /// It holds all the logs as they were at one instant after this call, as a crash could have
+    /// left them. So it has all that was acknowledged before, and with any append all that were
+    /// acknowledged before that was made. A replica comes with its high watermark and the records
+    /// above that.
     ///
     /// It fails with [`Error::NotCopied`] if a log is offline or known to be damaged, and with the
     /// disk's error if one is out. It then empties `dir` again. A [close](Self::close) gives it up.
@@ -319,27 +319,34 @@ impl Engine {
         self.backup_only(dir, |_| true)
     }
 
-    /// Like [`backup`](Self::backup), for the logs that `is_wanted` picks.
+    /// Like [`backup`](Self::backup), for the logs that `is_wanted` picks. That is asked on a thread
+    /// of the engine, as logs may be created meanwhile.
     pub fn backup_only(
         &self,
         dir: impl Into<PathBuf>,
-        is_wanted: impl Fn(&PartitionName) -> bool,
+        is_wanted: impl Fn(&PartitionName) -> bool + Send + Sync + 'static,
     ) -> Ticket<Summary> {
-        let (shared, mut logs) = (&self.inner.shared, self.volumes().logs());
+        let shared = Arc::clone(&self.inner.shared);
         // Nothing tells which logs a missing disk holds.
         let disk_out = self.disks().into_iter().find_map(|disk| disk.failure);
         if let Some(reason) = disk_out.or(self.volume().check_open().err()) {
             return Ticket::ready(Err(reason));
         }
-        logs.retain(|log| is_wanted(log.name()));
         let live = backup::Live {
             home: Arc::clone(self.volume()),
             jobs: Arc::clone(shared.jobs()),
+            is_wanted: Box::new(is_wanted),
             dir: dir.into(),
             id: shared.new_disk_id(),
             ownership: self.volumes().ownership(),
+            logs: Box::new(move || {
+                let (logs, volumes) = (shared.volumes().logs(), shared.volumes().all());
+                // Asked afterwards, as a volume that has stopped forgets its logs.
+                volumes.iter().try_for_each(|it| it.check_open())?;
+                Ok(logs)
+            }),
         };
-        live.start(logs)
+        live.start()
     }
 
     /// Finishes what was accepted, syncs everything in either mode, and unlocks the directory.

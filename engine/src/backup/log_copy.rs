@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::Summary;
+use super::snapshot::BEYOND;
 use super::target::Target;
 use crate::error::Result;
 use crate::fs::{Access, Disk, File, if_present, must_exist};
@@ -25,12 +26,15 @@ pub(super) struct Original<'a> {
 
 pub(super) struct LogCopy {
     dir: PathBuf,
-    /// The `.log` files that it has.
     segments: BTreeMap<Offset, Placed>,
 }
 
+/// A segment whose files are in the directory.
 struct Placed {
-    len: u32,
+    /// As the original was when they were taken.
+    original: Segment,
+    /// With the indexes that are stored here.
+    copy: Segment,
     is_linked: bool,
 }
 
@@ -47,47 +51,72 @@ impl LogCopy {
         self.segments = self.segments.split_off(&base);
     }
 
-    /// Makes the directory hold the files of `meta` and no others, and brings its indexes up to date
-    /// there. `check` is asked before each step whether to go on.
+    /// Makes the directory hold the files of `meta` and no others, with their indexes up to date.
+    /// `check` is asked before each step whether to go on. Returns the base of the oldest segment
+    /// that it had to read.
     pub async fn fill(
         &mut self,
         target: &mut Target,
         original: &Original<'_>,
-        meta: &mut LogMeta,
+        meta: &LogMeta,
         check: impl Fn() -> Result<()>,
-    ) -> Result<()> {
-        self.remove_outdated(target.disk(), meta)?;
-        for segment in meta.segments() {
-            if self.segments.contains_key(&segment.base) {
+    ) -> Result<Offset> {
+        let (disk, mut read_from) = (target.disk().clone(), BEYOND);
+        self.remove_outdated(&disk, meta)?;
+        // The oldest last, so that the rest is done even if retention or compaction has taken those.
+        for segment in meta.segments().rev() {
+            let base = segment.base;
+            if (self.segments.get(&base)).is_some_and(|it| it.original == *segment) {
                 continue;
             }
             check()?;
-            // Truncating a linked file takes a copy, which an ordinary election must not need.
-            let is_committed = !meta.replicated || meta.end_of(segment) <= meta.high_watermark;
-            let may_link = is_committed && segment.base < original.linkable_below;
-            let is_linked = may_link && self.link(target.disk(), original, segment)?;
+            read_from = base;
+            let (had, is_linked) = match self.segments.remove(&base) {
+                Some(earlier) => {
+                    for path in [index_path, time_index_path, aborts_path] {
+                        disk.remove_file(&path(&self.dir, base))?;
+                    }
+                    (earlier.copy.len, earlier.is_linked)
+                }
+                None => {
+                    // Truncating a linked file takes a copy, which an ordinary election must not need.
+                    let is_committed =
+                        !meta.replicated || meta.end_of(segment) <= meta.high_watermark;
+                    let may_link = is_committed && base < original.linkable_below;
+                    (0, may_link && self.link(&disk, original, segment)?)
+                }
+            };
             if !is_linked {
-                let copy = self.copy(target.disk(), original, segment, &check).await?;
-                target.sync_later(copy)?;
+                let file = self.copy(&disk, original, (segment, had), &check).await?;
+                target.sync_later(file)?;
             }
-            let len = segment.len;
-            (self.segments).insert(segment.base, Placed { len, is_linked });
-        }
-        let end = meta.offsets.end;
-        for segment in meta.segments_mut() {
-            check()?;
-            self.copy_indexes(target, original, segment, end)?;
+            let mut copy = segment.clone();
+            self.copy_indexes(target, original, &mut copy, meta.offsets.end)?;
+            let placed = Placed {
+                original: segment.clone(),
+                copy,
+                is_linked,
+            };
+            self.segments.insert(base, placed);
             yield_now().await;
         }
-        Ok(())
+        Ok(read_from)
+    }
+
+    /// What the manifest is to say of this copy, which was [filled](Self::fill) from `meta`.
+    pub fn describe(&self, mut meta: LogMeta) -> LogMeta {
+        for segment in meta.segments_mut() {
+            *segment = self.segments[&segment.base].copy.clone();
+        }
+        meta
     }
 
     pub fn count_in(&self, summary: &mut Summary) {
         summary.logs += 1;
         for placed in self.segments.values() {
             match placed.is_linked {
-                true => summary.linked_bytes += u64::from(placed.len),
-                false => summary.copied_bytes += u64::from(placed.len),
+                true => summary.linked_bytes += u64::from(placed.copy.len),
+                false => summary.copied_bytes += u64::from(placed.copy.len),
             }
         }
     }
@@ -95,14 +124,16 @@ impl LogCopy {
     fn remove_outdated(&mut self, disk: &Disk, meta: &LogMeta) -> Result<()> {
         self.segments.retain(|&base, placed| {
             let segment = meta.segment_of(base);
-            let may_share = base < meta.active.base || !placed.is_linked;
-            (segment.base, segment.len) == (base, placed.len) && may_share
+            let fits = match placed.is_linked {
+                true => placed.copy.len == segment.len && base < meta.active.base,
+                false => placed.copy.len <= segment.len,
+            };
+            segment.base == base && fits
         });
         disk.ensure_dir(&self.dir)?;
         for (base, name) in Listing::of(disk, &self.dir)?.files {
-            let path = self.dir.join(name);
-            if !(self.segments.contains_key(&base) && path == log_path(&self.dir, base)) {
-                disk.remove_file(&path)?;
+            if !self.segments.contains_key(&base) {
+                disk.remove_file(&self.dir.join(name))?;
             }
         }
         Ok(())
@@ -116,18 +147,22 @@ impl LogCopy {
         Ok(file.len()? == u64::from(segment.len) && disk.link(&path, &link).is_ok())
     }
 
+    /// Copies the bytes past the first `had`, which are here already.
     async fn copy(
         &self,
         disk: &Disk,
         original: &Original<'_>,
-        segment: &Segment,
+        (segment, had): (&Segment, u32),
         check: &impl Fn() -> Result<()>,
     ) -> Result<File> {
-        let copy = disk.create_anew(&log_path(&self.dir, segment.base))?;
+        let copy = match had {
+            0 => disk.create_anew(&log_path(&self.dir, segment.base))?,
+            _ => disk.open(&log_path(&self.dir, segment.base), Access::Write)?,
+        };
         let (path, len) = (log_path(original.dir, segment.base), u64::from(segment.len));
         if len > 0 {
             let file = must_exist(&path, original.disk.open(&path, Access::Read))?;
-            for start in (0..len).step_by(PIECE_BYTES as usize) {
+            for start in (u64::from(had)..len).step_by(PIECE_BYTES as usize) {
                 check()?;
                 let piece = start..len.min(start + PIECE_BYTES);
                 copy.copy_from(&file, piece.clone(), start)?;

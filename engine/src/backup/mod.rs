@@ -40,6 +40,7 @@
 
 mod live;
 mod log_copy;
+mod snapshot;
 mod stopped;
 mod target;
 

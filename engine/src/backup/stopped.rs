@@ -192,8 +192,8 @@ impl Sources {
             },
         };
         let mut copy = LogCopy::new(target, &meta.name);
-        pollster::block_on(copy.fill(target, &original, &mut meta, || Ok(())))?;
-        target.add(meta).map(|()| copy)
+        pollster::block_on(copy.fill(target, &original, &meta, || Ok(())))?;
+        target.add(copy.describe(meta)).map(|()| copy)
     }
 }
 

@@ -138,8 +138,8 @@ impl JobQueue {
         state.last.get(name).map(|last| Arc::clone(&last.volume))
     }
 
-    /// For a job that moves the log of this name, as the jobs behind it will follow.
-    pub(super) fn note_crossing(&self, name: &PartitionName) {
+    /// For a job that waits for another volume, or moves the log there, as the jobs behind it follow.
+    pub fn note_crossing(&self, name: &PartitionName) {
         self.0.lock().crossing.insert(name.clone());
     }
 

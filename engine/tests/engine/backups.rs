@@ -1,5 +1,6 @@
 //! Backups of running and stopped engines, and restores. The crash simulation makes them too.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::{MetadataExt, chown};
 use std::path::Path;
@@ -10,7 +11,7 @@ use std::time::Duration;
 use strandline_engine::backup::{Backup, StoppedEngine};
 use strandline_engine::inspect::{InspectError, Inspector};
 use strandline_engine::sim::{Fault, SimDisk};
-use strandline_engine::{Engine, Error, Log, Owner};
+use strandline_engine::{Batch, Cleanup, Engine, Error, Log, Owner, Ticket};
 
 use crate::fixture::records::{
     Contents, append, batch, check_every_lookup, contents, fill, placed,
@@ -57,6 +58,37 @@ fn a_backup_holds_all_that_was_acknowledged_while_appends_go_on() {
         assert_eq!((found.id(), found.config()), (busy.id(), small_segments()));
         assert_eq!(log(&copy, "b-0").bounds(), empty.bounds());
         assert_ne!(copy.disk_id(), engine.disk_id());
+    }
+}
+
+#[test]
+fn a_backup_has_no_append_without_those_that_were_acknowledged_before_it() {
+    let (node, is_over) = (Node::new(), AtomicBool::new(false));
+    let engine = node.open();
+    let logs = Vec::from_iter((0..32).map(|index| create(&engine, &format!("a-{index}"))));
+    // Both ways round, whatever the order in which a backup takes the logs.
+    let pairs = [(0, 31), (30, 1)];
+    let backups = [(); 8].map(|()| Node::new());
+    thread::scope(|scope| {
+        for (first, second) in pairs {
+            let (pair, is_over) = ([&logs[first], &logs[second]], &is_over);
+            scope.spawn(move || {
+                while !is_over.load(Relaxed) {
+                    pair.iter().for_each(|log| drop(append(log, batch(1, 24))));
+                }
+            });
+        }
+        let made = backups.each_ref().map(|it| wait(engine.backup(it.dir())));
+        is_over.store(true, Relaxed);
+        assert!(made.iter().all(Result::is_ok), "{made:?}");
+    });
+    for backup in &backups {
+        let copy = restored(backup.dir());
+        let copy = copy.open();
+        let end = |index| contents(&log(&copy, &format!("a-{index}"))).len();
+        for (first, second) in pairs.map(|(first, second)| (end(first), end(second))) {
+            assert!((second..=second + 1).contains(&first), "{first}, {second}");
+        }
     }
 }
 
@@ -322,4 +354,95 @@ fn a_backup_that_truncations_keep_overtaking_still_ends() {
         }
     };
     assert!(summary.logs == 1 && versions.contains(&backed_up(&disk).unwrap()));
+}
+
+type State = BTreeMap<String, Contents>;
+
+fn state(engine: &Engine) -> State {
+    let logs = engine.logs().into_iter();
+    logs.map(|it| (it.name().to_string(), contents(&it)))
+        .collect()
+}
+
+fn step(engine: &Engine) -> bool {
+    engine.step_commit() | engine.step_upkeep(Duration::ZERO) | engine.step_compaction()
+}
+
+/// Takes no more steps than the ticket needs.
+fn until<T>(engine: &Engine, mut ticket: Ticket<T>) -> T {
+    loop {
+        match ticket.try_take() {
+            Some(answer) => return answer.unwrap(),
+            None => assert!(step(engine)),
+        }
+    }
+}
+
+/// A backup gets `delay` steps ahead, and then the first and the last log are written around `rival`.
+/// Returns which of the engine's states the backup holds.
+fn state_in_backup(rival: &str, delay: usize) -> usize {
+    let disk = SimDisk::new(1);
+    let builder = small_engine("/one".as_ref()).add_dir("/two");
+    let (engine, _) = (builder
+        .journal_bytes(16 << 10)
+        .open_simulated(&disk, delay as u64))
+    .unwrap();
+    let compacted = new_log("z-0").config(small_segments().cleanup(Cleanup::Compact));
+    let [first, slow, last] =
+        [new_log("a-0"), new_log("m-0"), compacted].map(|it| until(&engine, engine.create_log(it)));
+    let write = |log: &Log| {
+        let value = log.bounds().end.to_string().repeat(100);
+        let batch = Batch::builder().record(Some(b"key"), Some(value.as_bytes()));
+        until(&engine, log.try_submit(&batch.build().unwrap()).unwrap());
+    };
+    for log in [&slow; 80].into_iter().chain([&last]) {
+        write(log);
+        until(&engine, log.roll());
+    }
+
+    let (ticket, mut states) = (engine.backup("/backup"), vec![state(&engine)]);
+    (0..delay).for_each(|_| _ = step(&engine));
+    let mut then = |change: &dyn Fn()| {
+        change();
+        states.push(state(&engine));
+    };
+    then(&|| write(&first));
+    then(&|| write(&last));
+    then(&|| match rival {
+        "truncation" => until(&engine, last.truncate_to(at(0))),
+        "retention" => until(&engine, last.delete_before(at(2))),
+        "deletion" => until(&engine, last.delete()),
+        "move" => ["/one", "/two"]
+            .into_iter()
+            .for_each(|dir| until(&engine, last.move_to(dir))),
+        _ => {
+            until(&engine, last.roll());
+            until(&engine, engine.maintain());
+            assert_eq!(contents(&last).len(), 1);
+        }
+    });
+    then(&|| drop(until(&engine, engine.create_log(new_log("n-0")))));
+    then(&|| write(&log(&engine, "n-0")));
+    then(&|| write(&first));
+    until(&engine, ticket);
+
+    let disk = disk.fork();
+    disk.lose_power();
+    let backup = Backup::open_simulated(&disk, "/backup", 2).unwrap();
+    backup.restore(["/check"]).unwrap();
+    let inspection = Inspector::simulated(&disk).verify("/check").unwrap();
+    assert_eq!(inspection.notes().next(), None);
+    let found = state(&open_on(&disk, "/check").unwrap());
+    let place = states.iter().rposition(|it| *it == found);
+    place.unwrap_or_else(|| panic!("after {delay} steps and a {rival}, the logs were never so"))
+}
+
+#[test]
+fn whatever_overtakes_a_backup_it_holds_all_the_logs_at_one_instant() {
+    for rival in ["truncation", "retention", "deletion", "move", "compaction"] {
+        let places = [0, 10, 20, 40, 80, 2000].map(|delay| state_in_backup(rival, delay));
+        let [_, overtaken @ .., undisturbed] = places;
+        let is_retaken = overtaken.iter().any(|&place| place >= 3);
+        assert!(is_retaken && undisturbed == 0, "{rival}: {places:?}");
+    }
 }

@@ -1,7 +1,7 @@
 //! Backups of the running engine, and what each must then hold.
 //!
-//! Each log of a backup must be one that a crash of the process could have left at some moment
-//! while the backup was being made. The oracle of each such moment is kept to judge that.
+//! A backup's logs must be what a crash of the process could have left at one moment while it was
+//! being made. The oracle of each such moment is kept to judge that.
 
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use strandline_engine::backup::{Backup, Summary};
 use strandline_engine::sim::SimDisk;
-use strandline_engine::{Error, Offset, Ticket};
+use strandline_engine::{Error, Ticket};
 
 use super::host::Host;
 use super::oracle::{Oracle, Seen};
@@ -104,16 +104,6 @@ impl Host<'_> {
         }
     }
 
-    /// A backup takes the high watermark after it has synced the records, so that may be the later.
-    pub(super) fn note_commit(&mut self, slot: usize, offset: Offset) {
-        if let Some(Attempt::Open { moments }) = self.backups.last_mut() {
-            for oracle in moments {
-                let logs = Rc::make_mut(oracle).slots[slot].each();
-                logs.for_each(|log| log.raise_high_watermark(offset));
-            }
-        }
-    }
-
     /// After a recovery: what was acknowledged is unchanged, and what was not is whole or refused.
     pub(super) fn check_backups(&mut self) -> Result<(), Violation> {
         for (number, attempt) in self.backups.iter().enumerate() {
@@ -201,11 +191,12 @@ impl Host<'_> {
             "{report:?}"
         );
 
+        let mut moments = moments.to_vec();
         for slot in 0..self.shape.logs {
             let log = engine.log(&name_of(slot));
             let seen = log.map(|log| Seen::whole(&log, &mut self.rng));
             let mut objection = None;
-            let is_explained = moments.iter().any(|oracle| {
+            moments.retain(|oracle| {
                 let mut known = oracle.slots[slot].clone();
                 let settled = known.settle(seen.as_ref(), false, &mut Trace::default());
                 settled
@@ -213,9 +204,9 @@ impl Host<'_> {
                     .is_ok()
             });
             require!(
-                is_explained,
+                !moments.is_empty(),
                 "wrong_backup",
-                "log-{slot} of {} was never the log; as for its first moment, {objection:?}",
+                "log-{slot} of {} was never so when those before it were; at first, {objection:?}",
                 dir.display()
             );
         }

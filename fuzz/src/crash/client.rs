@@ -172,7 +172,6 @@ impl Run<'_, '_> {
             log.raise_high_watermark(offset);
             let logs = self.host.oracle.slots[slot].each();
             logs.for_each(|log| log.raise_high_watermark(offset));
-            self.host.note_commit(slot, offset);
         }
         self.after_call()
     }

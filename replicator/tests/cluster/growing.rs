@@ -1,12 +1,16 @@
 //! A lone engine's log becomes a partition, and a backup becomes a cluster.
 
-use std::fs;
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
+use std::{fs, thread};
 
 use strandline_engine::backup::Backup;
 use strandline_engine::{Cleanup, Engine, Epoch, LogConfig, LogId, NewLog, Offset};
 use strandline_replicator::store::MemoryStore;
-use strandline_replicator::{Acks, Cause, Error, Halt, Rebuild, Refusal, Role, Standing};
+use strandline_replicator::{
+    Acks, Cause, Error, Halt, Partition, Rebuild, Refusal, Role, Standing, Start,
+};
 use tempfile::TempDir;
 
 use crate::harness::{Cluster, batch, eventually, id, ids, name};
@@ -169,4 +173,82 @@ fn a_new_cluster_starts_from_backups_that_were_taken_one_after_another() {
     new.write(3, &["new"]);
     assert_eq!(new.read(1, 4), ["1", "2", "3", "new"]);
     assert_eq!(old.read(1, 4), ["1", "2", "3", "too late"]);
+}
+
+/// What a reader gets once every transaction has ended.
+fn committed(partition: &Partition) -> BTreeSet<Vec<u8>> {
+    eventually("the transactions to end", || {
+        let bounds = partition.bounds().ok()?;
+        (bounds.last_stable == bounds.end).then_some(())
+    });
+    let reader = partition.reader(Start::Earliest).blocking().unwrap();
+    (reader
+        .into_iter()
+        .map(|it| it.unwrap().value().unwrap().to_vec()))
+    .collect()
+}
+
+#[test]
+fn atomic_appends_and_cursors_are_consistent_in_a_backup_that_they_overlap() {
+    let (old, backups) = (Cluster::new(3), TempDir::new().unwrap());
+    let topics = ["Before", "later"];
+    let pair = topics.map(|topic| old.node(1).open_partition(topic, 3).blocking().unwrap());
+    let (is_over, begun) = (AtomicBool::new(false), AtomicU64::new(0));
+    let append = |writer: u32| {
+        let value = begun.fetch_add(1, SeqCst).to_string();
+        let records = pair.iter().map(|partition| (partition, &value));
+        let offsets = old.node(1).append_atomically(records).blocking().unwrap();
+        let cursor = pair[1].cursor(writer.to_string());
+        cursor.save(offsets[1] + 1).blocking().unwrap();
+    };
+    (0..4).for_each(append);
+    for topic in topics
+        .into_iter()
+        .chain(["__strandline_transactions", "__strandline_cursors"])
+    {
+        let partition = old
+            .node(1)
+            .partition(&format!("{topic}-0").parse().unwrap());
+        let in_sync = partition.unwrap().wait_until(|it| it.isr.len() == 3);
+        in_sync.blocking().unwrap();
+    }
+
+    let dirs = [1, 2, 3].map(|node: u32| (node, backups.path().join(node.to_string())));
+    thread::scope(|scope| {
+        for writer in 0..4 {
+            let (append, is_over) = (&append, &is_over);
+            scope.spawn(move || {
+                while !is_over.load(SeqCst) {
+                    append(writer);
+                }
+            });
+        }
+        let made = dirs.each_ref().map(|(node, dir)| {
+            let count = begun.load(SeqCst);
+            eventually("appends", || (begun.load(SeqCst) > count + 8).then_some(()));
+            old.engine(*node).backup(dir).blocking()
+        });
+        is_over.store(true, SeqCst);
+        assert!(made.iter().all(Result::is_ok), "{made:?}");
+    });
+    drop(old);
+
+    // Each node's backup by itself. All are started first, as orphans take seconds to be aborted.
+    let restored = dirs.map(|(node, dir)| {
+        let (mut new, backup) = (Cluster::new(0), Backup::open(dir).unwrap());
+        Rebuild::from_backups(&new.store, [(&backup, new.dir(node))]).unwrap();
+        new.start(node);
+        (node, new)
+    });
+    for (node, new) in restored {
+        let open = |topic| new.node(node).open_partition(topic, 1).blocking().unwrap();
+        let pair = topics.map(open);
+        for writer in 0..4 {
+            let cursor = pair[1].cursor(writer.to_string()).load().blocking();
+            let offsets = pair[1].offsets().blocking().unwrap();
+            assert!(cursor.unwrap().unwrap() <= offsets.end);
+        }
+        let values = committed(&pair[0]);
+        assert!(values.len() >= 4 && values == committed(&pair[1]));
+    }
 }
