@@ -92,7 +92,7 @@ impl Replicator {
     }
 
     /// Partition 0 of `topic`, which is created if need be, with default settings and this many
-    /// `replicas`. It first waits for as many nodes to be running, for up to 30 s, and picks them.
+    /// `replicas`. To create it, it waits up to 30 s for as many nodes to be running, and picks them.
     /// For any other choice, use [`ensure_partition`](Self::ensure_partition).
     pub fn open_partition(&self, topic: &str, replicas: usize) -> Ticket<Partition> {
         let (client, name) = (self.client().clone(), PartitionName::new(topic, 0));

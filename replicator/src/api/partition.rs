@@ -186,7 +186,8 @@ impl Partition {
     /// Committed batches, from the one that holds `from`: at least one, even above `max_bytes`.
     ///
     /// Any replica in sync serves reads, up to its own high watermark. From there to its log end
-    /// the result is empty. Only the leader's out-of-range error proves that an offset is.
+    /// the result is empty. Only the leader's error proves that an offset is out of range. A read
+    /// stays within one segment, and includes the records of open and aborted transactions.
     ///
     /// A new leader, or a follower that has just started, may not know yet how much is committed.
     /// Until it does, it fails with [`Cause::OffsetNotAvailable`] where it has no record to give,

@@ -20,7 +20,7 @@ use crate::node::Ticket;
 /// A partition's records in order, from [`Partition::reader`](super::Partition::reader).
 ///
 /// Use it in a `for` loop, which blocks, as a `Stream`, or through [`recv`](Self::recv). It goes on
-/// by itself through failovers, and past records that retention has deleted. If it can read nothing
+/// by itself through failovers, and past records that retention has deleted. If its reads fail
 /// for 30 s it yields the error, and goes on if asked again, unless that is
 /// [permanent](Error::is_permanent).
 #[must_use]
