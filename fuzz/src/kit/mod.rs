@@ -1,6 +1,6 @@
 //! Crash-tests your own front-end on a simulated cluster.
 //!
-//! Implement [`FrontEnd`], and call [`test`] from a `#[test]`. Your async code then runs on real
+//! Implement [`FrontEnd`], and call [`test()`] from a `#[test]`. Your async code then runs on real
 //! Strandline nodes whose disks, network, clocks and metadata store are simulated. A seed decides
 //! every fault and every interleaving, so a failure is shrunk and replays exactly.
 //!
@@ -72,7 +72,7 @@ pub use self::host::Host;
 use crate::campaign::{self, Options, Simulation, Summary, Trace, Violation};
 use crate::cluster::{Step, plan_for_front_end, play_front_end};
 
-/// The variable by which [`test`] is told to replay one seed.
+/// The variable by which [`test()`] is told to replay one seed.
 const SEED_VARIABLE: &str = "STRANDLINE_SEED";
 
 /// What your code returns. An error fails the test, as a panic does, unless it is one of the
