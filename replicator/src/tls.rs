@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustls::RootCertStore;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::{self, PemObject};
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::sign::CertifiedKey;
 
 /// The certificate authorities to trust, and optionally an identity to present. No other
@@ -22,17 +22,8 @@ use rustls::sign::CertifiedKey;
 /// ```
 #[derive(Clone)]
 pub struct Tls {
-    pub(crate) authorities: Arc<[CertificateDer<'static>]>,
     pub(crate) roots: Arc<RootCertStore>,
-    pub(crate) identity: Option<Identity>,
-}
-
-#[derive(Clone)]
-pub(crate) struct Identity {
-    pub certified: Arc<CertifiedKey>,
-    /// The HTTP client takes a key in no other form.
-    #[cfg(feature = "etcd")]
-    pub key_pem: Arc<[u8]>,
+    pub(crate) identity: Option<Arc<CertifiedKey>>,
 }
 
 /// Why certificates or a key cannot be used. No message quotes the input.
@@ -64,14 +55,12 @@ impl Tls {
     /// # Errors
     /// If it holds no certificate, or a damaged one.
     pub fn trusting(authorities_pem: &[u8]) -> Result<Self, TlsError> {
-        let authorities = certificates(authorities_pem)?;
         let mut roots = RootCertStore::empty();
-        for (number, authority) in (1..).zip(&authorities) {
-            let added = roots.add(authority.clone());
+        for (number, authority) in (1..).zip(certificates(authorities_pem)?) {
+            let added = roots.add(authority);
             added.map_err(|error| invalid_certificate(number, &error))?;
         }
         Ok(Self {
-            authorities: authorities.into(),
             roots: Arc::new(roots),
             identity: None,
         })
@@ -90,19 +79,33 @@ impl Tls {
             rustls::Error::InconsistentKeys(_) => TlsError::KeyMismatch,
             _ => invalid_certificate(1, &error),
         })?;
-        let identity = Some(Identity {
-            certified: Arc::new(certified),
-            #[cfg(feature = "etcd")]
-            key_pem: key_pem.into(),
-        });
+        let identity = Some(Arc::new(certified));
         Ok(Self { identity, ..self })
+    }
+
+    /// For a server that is no node, and so may offer only TLS 1.2.
+    #[cfg(feature = "etcd")]
+    pub(crate) fn client_config(&self) -> Result<rustls::ClientConfig, rustls::Error> {
+        let builder = rustls::ClientConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(self.roots.clone());
+        Ok(
+            match self
+                .identity
+                .clone()
+                .map(rustls::sign::SingleCertAndKey::from)
+            {
+                Some(identity) => builder.with_client_cert_resolver(Arc::new(identity)),
+                None => builder.with_no_client_auth(),
+            },
+        )
     }
 }
 
 impl fmt::Debug for Tls {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Tls")
-            .field("authorities", &self.authorities.len())
+            .field("authorities", &self.roots.len())
             .field("has_identity", &self.identity.is_some())
             .finish()
     }
@@ -115,6 +118,13 @@ impl fmt::Debug for Tls {
 )]
 pub(crate) fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
+}
+
+/// What the certificate of the server at `HOST:PORT` must name.
+pub(crate) fn server_name(address: &str) -> Result<ServerName<'static>, String> {
+    let host = address.rsplit_once(':').map_or(address, |(host, _)| host);
+    ServerName::try_from(host.trim_matches(['[', ']']).to_owned())
+        .map_err(|_| format!("no certificate can name the host {host:?}"))
 }
 
 /// Why a session failed, in an operator's words.

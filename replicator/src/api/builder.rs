@@ -231,7 +231,7 @@ impl ReplicatorBuilder {
                 .identity
                 .as_ref()
                 .ok_or_else(|| invalid("tls", problem))?;
-            let tls = MutualTls::new(tls, identity.certified.clone());
+            let tls = MutualTls::new(tls, identity.clone());
             return tls.map(Security::Tls).map_err(Error::io("set up TLS"));
         }
         if self.allow_plaintext || self.listen.ip().to_canonical().is_loopback() {

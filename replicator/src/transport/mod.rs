@@ -8,6 +8,8 @@ mod socket;
 mod stream;
 #[cfg(feature = "tls")]
 mod tls;
+#[cfg(feature = "tls")]
+mod tls_stream;
 
 pub use receiver::Receiver;
 pub use refusals::Refusals;
@@ -15,3 +17,5 @@ pub use sender::{Flushed, Sender};
 pub use stream::{Listener, Security, Stream};
 #[cfg(feature = "tls")]
 pub use tls::MutualTls;
+#[cfg(all(feature = "etcd", feature = "tls"))]
+pub use tls_stream::TlsStream;

@@ -1,7 +1,7 @@
 //! A socket with mutual TLS. The handshake advances within ordinary reads and writes, so one that
 //! stalls holds up nothing else, and ends as any connection does that never says hello.
 
-use std::io::{self, BufReader, ErrorKind, IoSlice, Read, Write};
+use std::io::{self, IoSlice, Write};
 use std::net::TcpStream;
 use std::sync::Arc;
 
@@ -16,13 +16,9 @@ use rustls::version::TLS13;
 use rustls::{ClientConfig, ClientConnection, Connection, ServerConfig, ServerConnection};
 
 use super::socket::{Socket, refusal};
-use crate::tls::{Tls, explain, provider};
+use super::tls_stream::{TlsStream, refused};
+use crate::tls::{self, Tls, provider};
 use crate::wire::{Decoder, Filled};
-
-/// rustls asks for 4 KiB at a time, which would be a system call each.
-const READ_BUFFER_BYTES: usize = 64 << 10;
-/// How much may be encrypted and not yet taken by the socket.
-const WRITE_BUFFER_BYTES: usize = 256 << 10;
 
 /// A node's settings for both ends of a connection.
 pub struct MutualTls {
@@ -81,13 +77,8 @@ impl MutualTls {
             Some(name) => ClientConnection::new(self.dialling.clone(), name).map(Connection::from),
             None => ServerConnection::new(self.accepting.clone()).map(Connection::from),
         };
-        let mut session = session.map_err(refused)?;
-        session.set_buffer_limit(Some(WRITE_BUFFER_BYTES));
         let tcp = Arc::new(tcp);
-        let stream = TlsStream {
-            session,
-            tcp: BufReader::with_capacity(READ_BUFFER_BYTES, SharedTcp(tcp.clone())),
-        };
+        let stream = TlsStream::new(session.map_err(refused)?, tcp.clone());
         Ok(TlsSocket {
             tcp,
             stream: Mutex::new(stream),
@@ -96,79 +87,13 @@ impl MutualTls {
 }
 
 fn server_name(address: &str) -> io::Result<ServerName<'static>> {
-    let host = address.rsplit_once(':').map_or(address, |(host, _)| host);
-    ServerName::try_from(host.trim_matches(['[', ']']).to_owned())
-        .map_err(|_| refusal(format!("no certificate can name the host {host:?}")))
-}
-
-fn refused(error: rustls::Error) -> io::Error {
-    refusal(explain(&error))
+    tls::server_name(address).map_err(refusal)
 }
 
 pub(super) struct TlsSocket {
     tcp: Arc<TcpStream>,
     /// Both directions have one state. It is held for one call, and never for a wait.
     stream: Mutex<TlsStream>,
-}
-
-struct TlsStream {
-    session: Connection,
-    tcp: BufReader<SharedTcp>,
-}
-
-struct SharedTcp(Arc<TcpStream>);
-
-impl Read for SharedTcp {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        (&*self.0).read(buffer)
-    }
-}
-
-impl TlsStream {
-    fn flush(&mut self) -> io::Result<()> {
-        while self.session.wants_write() {
-            if self.session.write_tls(&mut &*self.tcp.get_ref().0)? == 0 {
-                return Err(ErrorKind::WriteZero.into());
-            }
-        }
-        Ok(())
-    }
-
-    /// Takes in more of the stream. Called only with no plaintext waiting, which bounds that.
-    fn decrypt(&mut self) -> io::Result<()> {
-        let read = self.session.read_tls(&mut self.tcp);
-        let is_hung_up = match &read {
-            Ok(bytes) => *bytes == 0,
-            Err(error) => error.kind() == ErrorKind::ConnectionReset,
-        };
-        // Whoever merely checks that this node's port is open does the same, and is no refusal.
-        let has_dialled = matches!(self.session, Connection::Client(_));
-        if is_hung_up && has_dialled && self.session.is_handshaking() {
-            return Err(refusal(
-                "the other side hung up during the handshake; does it have TLS?",
-            ));
-        }
-        read?;
-        if let Err(error) = self.session.process_new_packets() {
-            // The alert tells the other side's operator why.
-            _ = self.flush();
-            return Err(refused(error));
-        }
-        Ok(())
-    }
-}
-
-impl Read for TlsStream {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        loop {
-            match self.session.reader().read(buffer) {
-                Err(error) if error.kind() == ErrorKind::WouldBlock => self.decrypt()?,
-                // Frames have lengths, so an end with no notice cannot pass off part of one.
-                Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Ok(0),
-                read => return read,
-            }
-        }
-    }
 }
 
 impl Socket for TlsSocket {
@@ -187,17 +112,11 @@ impl Socket for TlsSocket {
     }
 
     fn write(&self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
-        let mut stream = self.stream.lock();
-        stream.flush()?;
-        match stream.session.writer().write_vectored(slices)? {
-            // Full, and waiting for the handshake.
-            0 => Err(ErrorKind::WouldBlock.into()),
-            taken => Ok(taken),
-        }
+        self.stream.lock().write_vectored(slices)
     }
 
     fn has_unsent(&self) -> bool {
-        self.stream.lock().session.wants_write()
+        self.stream.lock().has_unsent()
     }
 
     fn flush(&self) -> io::Result<()> {

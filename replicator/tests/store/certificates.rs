@@ -34,7 +34,7 @@ impl Authority {
         self.0.pem()
     }
 
-    /// For the given host names and IP addresses. It has no common name, which etcd would refuse.
+    /// For the given host names and IP addresses. It has no common name, which etcd would take for a user.
     pub fn issue(&self, hosts: &[&str]) -> Identity {
         self.issue_with(hosts, |_| {})
     }

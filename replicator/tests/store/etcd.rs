@@ -68,8 +68,8 @@ fn a_listing_may_be_larger_than_any_reply() {
     let (store, _etcd) = open();
     let large = Bytes::from(vec![7; 1 << 20]);
     let put = |index| Swap::put(format!("k/{index:02}"), None, large.clone());
-    apply_all(&store, &(0..25).map(put).collect::<Vec<_>>());
-    assert_eq!(eventually(|| store.list("k/")).entries.len(), 25);
+    apply_all(&store, &(0..34).map(put).collect::<Vec<_>>());
+    assert_eq!(eventually(|| store.list("k/")).entries.len(), 34);
 }
 
 #[test]
@@ -236,25 +236,9 @@ fn a_member_without_a_quorum_serves_nothing() {
 
 #[test]
 #[ignore = "needs etcd"]
-fn a_gateway_that_is_off_is_told_from_a_peer_port() {
+fn the_json_gateway_is_not_needed() {
     let (store, mut etcd) = open();
-    let on_peer_port = EtcdStore::new(etcd.peer_url(0)).unwrap().get("k");
-    assert!(
-        on_peer_port
-            .unwrap_err()
-            .to_string()
-            .contains("is this etcd's client port?")
-    );
-
+    create(&store, "k", "v");
     etcd.restart_without_gateway(0);
-    eventually(|| match store.get("k").unwrap_err() {
-        error
-            if error
-                .to_string()
-                .contains("set `enable-grpc-gateway: true`") =>
-        {
-            Ok(())
-        }
-        error => Err(error),
-    });
+    assert_eq!(eventually(|| store.get("k")).unwrap().value, "v");
 }

@@ -180,15 +180,26 @@ fn bad_credentials_are_refused_by_name_and_change_nothing() {
         "permission denied",
     );
 
-    let named = secured.authority.issue_with(&["client"], |params| {
-        params.distinguished_name.push(DnType::CommonName, USER);
-    });
-    let named = secured.store(presenting(trusting(&secured.authority), named));
-    assert_refused(
-        named.with_credentials(USER, PASSWORD).unwrap().get("k"),
-        "common name",
-    );
     assert_eq!(keys(&secured.logged_in(PASSWORD), ""), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn a_certificates_common_name_is_the_user_unless_there_is_a_password() {
+    let secured = Secured::start(None);
+    secured.etcd.require_login(USER, PASSWORD);
+    let named = |name: &str| {
+        let identity = secured.authority.issue_with(&["client"], |params| {
+            params.distinguished_name.push(DnType::CommonName, name);
+        });
+        secured.store(presenting(trusting(&secured.authority), identity))
+    };
+    // Many times what the socket and TLS take at once.
+    let large = "v".repeat(1 << 20);
+    create(&named(USER), "k", &large);
+    assert_refused(named("stranger").get("k"), "permission denied");
+    let logged_in = named("stranger").with_credentials(USER, PASSWORD).unwrap();
+    assert_eq!(value(&logged_in, "k"), Some(bytes(&large)));
 }
 
 #[test]

@@ -1,25 +1,16 @@
 //! etcd's alarms. Swaps are nested transactions, which etcd lets past them, so nothing else tells.
 
-use serde::Deserialize;
-use serde_json::json;
-
-use super::gateway::Gateway;
+use super::client::Client;
+use super::wire::{AskStatus, MemberStatus};
 use crate::store::contract::StoreError;
 
 pub(super) const NO_SPACE_REMEDY: &str = "etcd is out of space, and no node can start or register \
     again; run `etcdctl compact`, `etcdctl defrag` and `etcdctl alarm disarm`, and turn on \
     --auto-compaction-retention";
 
-#[derive(Deserialize)]
-struct MemberStatus {
-    /// Each alarm of the cluster is one, as `memberID:1 alarm:NOSPACE`.
-    #[serde(default)]
-    errors: Vec<String>,
-}
-
 /// Asks for a member's status, which unlike the list of alarms costs etcd no write.
-pub(super) fn raised(gateway: &Gateway) -> Result<Option<String>, StoreError> {
-    let MemberStatus { errors } = gateway.call("maintenance/status", &json!({}))?;
+pub(super) fn raised(client: &Client) -> Result<Option<String>, StoreError> {
+    let MemberStatus { errors } = client.call(&AskStatus {})?;
     let alarm = errors.iter().find_map(|error| error.split_once("alarm:"));
     Ok(alarm.map(|(_, name)| match name.trim() {
         "NOSPACE" => format!("NOSPACE: {NO_SPACE_REMEDY}"),

@@ -1,19 +1,51 @@
 //! How a request to etcd fails, and what that says of its fate.
 
 use std::fmt;
-use std::io::ErrorKind;
-
-use ureq::Timeout;
+use std::io::{self, ErrorKind};
 
 use super::alarm::NO_SPACE_REMEDY;
-use super::wire::Status;
 use crate::store::contract::StoreError;
-#[cfg(feature = "tls")]
-use crate::tls::explain;
 
-pub(super) const REPLY_BYTES_MAX: u64 = 32 << 20;
-const GRPC_ONLY: &str = "this port does not serve HTTP/1.1: if etcd runs with \
-    --listen-client-http-urls, use that URL";
+pub(super) const REPLY_BYTES_MAX: usize = 32 << 20;
+
+/// How gRPC says that a call has failed.
+#[derive(Clone)]
+pub(super) struct Status {
+    pub code: u32,
+    pub message: String,
+}
+
+impl Status {
+    pub(super) const OK: u32 = 0;
+    pub(super) const UNKNOWN: u32 = 2;
+    pub(super) const INVALID_ARGUMENT: u32 = 3;
+    pub(super) const NOT_FOUND: u32 = 5;
+    pub(super) const PERMISSION_DENIED: u32 = 7;
+    pub(super) const OUT_OF_RANGE: u32 = 11;
+    pub(super) const UNAUTHENTICATED: u32 = 16;
+
+    // These have no code of their own, or not the same in every release.
+    pub(super) const NO_USER: &str = "user name is empty";
+    pub(super) const NO_SPACE: &str = "database space exceeded";
+    pub(super) const AUTHENTICATION_OFF: &str = "authentication is not enabled";
+    const TOKEN_FAULTS: [&str; 4] = [
+        Self::NO_USER,
+        "invalid auth token",
+        "revision of auth store is old",
+        "revision in header is old",
+    ];
+
+    pub(super) fn new(code: u32, message: impl Into<String>) -> Self {
+        let message = message.into();
+        Self { code, message }
+    }
+
+    /// Whether the token is missing, has expired, or predates a change of users or roles.
+    pub(super) fn wants_login(&self) -> bool {
+        let is_named = |fault| self.message.contains(fault);
+        self.code == Self::UNAUTHENTICATED || Self::TOKEN_FAULTS.into_iter().any(is_named)
+    }
+}
 
 /// How one attempt at one endpoint failed.
 pub(super) enum Failure {
@@ -28,6 +60,29 @@ pub(super) enum Failure {
 }
 
 impl Failure {
+    pub(super) fn unsent(reason: impl ToString) -> Self {
+        Self::Unsent(reason.to_string())
+    }
+
+    pub(super) fn unknown(reason: impl ToString) -> Self {
+        Self::Unknown(reason.to_string())
+    }
+
+    /// The request was sent, and nothing that etcd would say has come.
+    pub(super) fn unanswered(error: io::Error) -> Self {
+        match error.kind() {
+            ErrorKind::TimedOut => Self::unknown(error),
+            _ => Self::Unknown(format!(
+                "{error}; either etcd has stopped, or this is not one of its --listen-client-urls, \
+                 which serve gRPC"
+            )),
+        }
+    }
+
+    pub(super) fn not_etcds(reason: impl fmt::Display) -> Self {
+        Self::Unknown(format!("the reply is not etcd's: {reason}"))
+    }
+
     pub(super) fn is_rejected_as(&self, code: u32) -> bool {
         matches!(self, Self::Rejected(status) if status.code == code)
     }
@@ -64,52 +119,6 @@ impl From<Status> for Failure {
             _ => Self::Unknown(status.message),
         }
     }
-}
-
-impl From<ureq::Error> for Failure {
-    fn from(error: ureq::Error) -> Self {
-        use ureq::Error::{BodyExceedsLimit, ConnectionFailed, HostNotFound, Io};
-        #[cfg(feature = "tls")]
-        if let Some(failure) = tls_failure(&error) {
-            return failure;
-        }
-        match &error {
-            BodyExceedsLimit(_) => Self::Oversized,
-            Io(cause) if cause.kind() == ErrorKind::ConnectionRefused => {
-                Self::Unsent(cause.to_string())
-            }
-            HostNotFound
-            | ConnectionFailed
-            | ureq::Error::Timeout(Timeout::Resolve | Timeout::Connect) => {
-                Self::Unsent(error.to_string())
-            }
-            // A port that serves only gRPC opens with a frame of HTTP/2, or just hangs up.
-            ureq::Error::Protocol(_) => Self::Unknown(format!("{error}; {GRPC_ONLY}")),
-            Io(cause)
-                if matches!(
-                    cause.kind(),
-                    ErrorKind::ConnectionReset | ErrorKind::UnexpectedEof
-                ) =>
-            {
-                Self::Unknown(format!("{error}; either it has stopped, or {GRPC_ONLY}"))
-            }
-            _ => Self::Unknown(error.to_string()),
-        }
-    }
-}
-
-/// `None` unless it is TLS that failed.
-#[cfg(feature = "tls")]
-fn tls_failure(error: &ureq::Error) -> Option<Failure> {
-    let ureq::Error::Io(error) = error else {
-        return None;
-    };
-    let error = error.get_ref()?.downcast_ref()?;
-    Some(match error {
-        rustls::Error::InvalidCertificate(_) => Failure::Unsent(explain(error)),
-        // Any other can come after the handshake, and so after the request.
-        _ => Failure::Unknown(explain(error)),
-    })
 }
 
 impl From<Failure> for StoreError {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::wire::KeyValue;
-use crate::store::contract::Entry;
+use crate::store::contract::{Entry, Version};
 
 #[derive(Clone, Debug)]
 pub(super) struct Keyspace {
@@ -38,6 +38,7 @@ impl Keyspace {
     /// `None` for a key that this store cannot have written.
     pub(super) fn entry(&self, pair: KeyValue) -> Option<Entry> {
         let key = str::from_utf8(&pair.key).ok()?.strip_prefix(&self.root)?;
-        Some(Entry::new(key, pair.value, pair.mod_revision))
+        let version = Version::new(pair.mod_revision);
+        Some(Entry::new(key, pair.value.into(), version))
     }
 }

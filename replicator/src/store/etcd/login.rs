@@ -2,14 +2,12 @@
 
 use std::time::{Duration, Instant};
 
+use http::HeaderValue;
 use parking_lot::Mutex;
-use serde::Deserialize;
-use serde_json::json;
-use ureq::http::HeaderValue;
 
-use super::failure::Failure;
+use super::failure::{Failure, Status};
 use super::member::Member;
-use super::wire::Status;
+use super::wire::{Authenticate, Token};
 use crate::store::contract::StoreError;
 
 /// Checking a password is slow by design, so callers that retry must not keep etcd at it.
@@ -17,8 +15,7 @@ const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(1);
 
 /// Has no `Debug`, since it holds secrets.
 pub(super) struct Login {
-    user: String,
-    password: String,
+    credentials: Authenticate,
     /// Not held during a request: a renewal must not wait behind a call to a frozen member.
     state: Mutex<State>,
 }
@@ -37,22 +34,18 @@ struct Session {
     token: Option<HeaderValue>,
 }
 
-#[derive(Deserialize)]
-struct Granted {
-    token: String,
-}
-
 impl Login {
     pub(super) fn new(user: String, password: String) -> Result<Self, StoreError> {
         if user.is_empty() || password.is_empty() {
             let reason = "neither etcd's user nor its password may be empty";
             return Err(StoreError::Refused(reason.into()));
         }
-        let state = Mutex::default();
         Ok(Self {
-            user,
-            password,
-            state,
+            credentials: Authenticate {
+                name: user,
+                password,
+            },
+            state: Mutex::default(),
         })
     }
 
@@ -71,8 +64,12 @@ impl Login {
             })
         };
         let first = self.session(member, None)?;
+        // Without a token etcd goes by the client's certificate, which need not name a user.
+        let lacked_token = |failure: &Failure| {
+            first.token.is_none() && failure.is_rejected_as(Status::PERMISSION_DENIED)
+        };
         match attempt_in(&first) {
-            Err(failure) if failure.wants_login() => {
+            Err(failure) if failure.wants_login() || lacked_token(&failure) => {
                 attempt_in(&self.session(member, Some(&first))?)
             }
             answered => answered,
@@ -114,14 +111,13 @@ impl Login {
     }
 
     fn log_in(&self, member: &Member) -> Result<Session, Failure> {
-        let request = json!({ "name": self.user, "password": self.password });
         // etcd would refuse even this request if it carried a stale token.
         let anonymous = Member {
             token: None,
             ..member.clone()
         };
-        match anonymous.post("auth/authenticate", &request) {
-            Ok(Granted { token }) => {
+        match anonymous.call(&self.credentials) {
+            Ok(Token { token }) => {
                 let mut token = HeaderValue::try_from(token)
                     .map_err(|_| Failure::Unknown("etcd's token is not text".into()))?;
                 token.set_sensitive(true);

@@ -1,31 +1,28 @@
-//! The store for several processes or hosts: etcd, through its v3 JSON gateway.
+//! The store for several processes or hosts: etcd, through its gRPC API.
 
-mod access;
 mod alarm;
+mod channel;
+mod client;
 mod endpoint;
 mod failure;
-mod gateway;
-#[cfg(feature = "tls")]
-mod https;
+mod grpc;
 mod keyspace;
 mod lease;
 mod login;
 mod member;
 mod read;
 mod resolver;
+mod socket;
 mod swap;
 mod watch;
 mod wire;
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 
-use self::access::Access;
-use self::gateway::Gateway;
+use self::client::Client;
 use self::keyspace::Keyspace;
-use self::login::Login;
 use super::contract::{
     Entry, Listing, MetadataStore, Registration, StoreError, Swap, SwapOutcome, Version, Watch,
 };
@@ -47,7 +44,7 @@ use crate::tls::Tls;
 /// ```
 #[derive(Clone, Debug)]
 pub struct EtcdStore {
-    gateway: Arc<Gateway>,
+    client: Client,
     keyspace: Keyspace,
 }
 
@@ -60,14 +57,8 @@ impl EtcdStore {
     /// # Errors
     /// [`StoreError::Refused`], naming the endpoint, if one is malformed.
     pub fn new(endpoints: impl AsRef<str>) -> Result<Self, StoreError> {
-        let access = Access {
-            endpoints: endpoint::parse_list(endpoints.as_ref())?,
-            agent: access::plain_agent(),
-            has_tls: false,
-            login: None,
-        };
         Ok(Self {
-            gateway: Gateway::new(access),
+            client: Client::new(endpoint::parse_list(endpoints.as_ref())?),
             keyspace: Keyspace::under(""),
         })
     }
@@ -87,21 +78,12 @@ impl EtcdStore {
     /// [`StoreError::Refused`] unless the endpoints are `https://`.
     #[cfg(feature = "tls")]
     pub fn with_tls(self, tls: Tls) -> Result<Self, StoreError> {
-        let mut access = self.gateway.access.clone();
-        if !access.endpoints.is_https {
-            let reason = "TLS is set for etcd, so its endpoints must begin with https://";
-            return Err(StoreError::Refused(reason.into()));
-        }
-        (access.agent, access.has_tls) = (access::https_agent(&tls)?, true);
-        let gateway = Gateway::new(access);
-        Ok(Self { gateway, ..self })
+        let client = self.client.with_tls(&tls)?;
+        Ok(Self { client, ..self })
     }
 
     /// Logs in to etcd as `user`: at the first call, and again whenever etcd drops the token.
     /// With a wrong password, calls give [`StoreError::Refused`].
-    ///
-    /// The HTTP client dumps all that it sends to the `log` crate, at the trace level of the target
-    /// `ureq_proto`. An application that has such a logger must keep that target above trace.
     ///
     /// # Errors
     /// [`StoreError::Refused`] if either is empty, or if they would leave this host without TLS.
@@ -110,33 +92,27 @@ impl EtcdStore {
         user: impl Into<String>,
         password: impl Into<String>,
     ) -> Result<Self, StoreError> {
-        let mut access = self.gateway.access.clone();
-        if !(access.endpoints.is_https || access.endpoints.are_loopback) {
-            let reason = "etcd's password would cross the network in the clear; use https://";
-            return Err(StoreError::Refused(reason.into()));
-        }
-        access.login = Some(Arc::new(Login::new(user.into(), password.into())?));
-        let gateway = Gateway::new(access);
-        Ok(Self { gateway, ..self })
+        let client = self.client.with_login(user.into(), password.into())?;
+        Ok(Self { client, ..self })
     }
 }
 
 impl MetadataStore for EtcdStore {
     fn get(&self, key: &str) -> Result<Option<Entry>, StoreError> {
         limits::check_key(key)?;
-        read::get(&self.gateway, &self.keyspace, key)
+        read::get(&self.client, &self.keyspace, key)
     }
 
     fn list(&self, prefix: &str) -> Result<Listing, StoreError> {
-        read::list(&self.gateway, &self.keyspace, prefix)
+        read::list(&self.client, &self.keyspace, prefix)
     }
 
     fn compare_and_swap(&self, swaps: &[Swap]) -> Vec<Result<SwapOutcome, StoreError>> {
-        swap::compare_and_swap(&self.gateway, &self.keyspace, swaps)
+        swap::compare_and_swap(&self.client, &self.keyspace, swaps)
     }
 
     fn watch(&self, prefix: &str, version: Version) -> Result<Box<dyn Watch>, StoreError> {
-        watch::start(&self.gateway, &self.keyspace, prefix, version)
+        watch::start(&self.client, &self.keyspace, prefix, version)
     }
 
     fn register(
@@ -146,10 +122,10 @@ impl MetadataStore for EtcdStore {
         ttl: Duration,
     ) -> Result<Box<dyn Registration>, StoreError> {
         limits::check_registration(key, &value, ttl)?;
-        lease::register(&self.gateway, &self.keyspace.key(key), &value, ttl)
+        lease::register(&self.client, self.keyspace.key(key), value, ttl)
     }
 
     fn alarm(&self) -> Result<Option<String>, StoreError> {
-        alarm::raised(&self.gateway)
+        alarm::raised(&self.client)
     }
 }

@@ -1,76 +1,68 @@
 //! Linearizable reads of one key and of a prefix.
 
-use serde::Deserialize;
-use serde_json::json;
-
-use super::failure::Failure;
-use super::gateway::Gateway;
+use super::client::Client;
+use super::failure::{Failure, Status};
 use super::keyspace::Keyspace;
-use super::wire::{Header, KeyValue, Status, encode};
+use super::wire::{self, Range};
 use crate::store::contract::{Entry, Listing, StoreError, Version};
 
-const PAGE_KEYS: usize = 1000;
+const PAGE_KEYS: u64 = 1000;
 /// This many of the largest values fit in one reply.
-const SMALL_PAGE_KEYS: usize = 16;
-
-#[derive(Deserialize)]
-struct Page {
-    header: Header,
-    #[serde(default)]
-    kvs: Vec<KeyValue>,
-    #[serde(default)]
-    more: bool,
-}
+const SMALL_PAGE_KEYS: u64 = 16;
 
 pub(super) fn get(
-    gateway: &Gateway,
+    client: &Client,
     keyspace: &Keyspace,
     key: &str,
 ) -> Result<Option<Entry>, StoreError> {
-    let request = json!({ "key": encode(&keyspace.key(key)) });
-    let mut page: Page = gateway.call("kv/range", &request)?;
-    Ok(page.kvs.pop().and_then(|pair| keyspace.entry(pair)))
+    let mut page = client.call(&Range::of(keyspace.key(key)))?;
+    wire::revision(page.header)?;
+    Ok(page.pairs.pop().and_then(|pair| keyspace.entry(pair)))
 }
 
 pub(super) fn list(
-    gateway: &Gateway,
+    client: &Client,
     keyspace: &Keyspace,
     prefix: &str,
 ) -> Result<Listing, StoreError> {
-    let listing = match list_by_pages(gateway, keyspace, prefix) {
+    let listing = match list_by_pages(client, keyspace, prefix) {
         // A compaction took the revision between two pages. They are minutes apart, so once more will do.
         Err(failure) if failure.is_rejected_as(Status::OUT_OF_RANGE) => {
-            list_by_pages(gateway, keyspace, prefix)
+            list_by_pages(client, keyspace, prefix)
         }
         result => result,
     };
     Ok(listing?)
 }
 
-fn list_by_pages(gateway: &Gateway, keyspace: &Keyspace, prefix: &str) -> Result<Listing, Failure> {
+fn list_by_pages(client: &Client, keyspace: &Keyspace, prefix: &str) -> Result<Listing, Failure> {
     let mut rest = keyspace.range(prefix);
     let mut limit = PAGE_KEYS;
     let mut revision = None;
     let mut entries = Vec::new();
     loop {
-        let request = json!({
-            "key": encode(&rest.start),
-            "range_end": encode(&rest.end),
-            "limit": limit,
-            // Zero asks for the latest.
-            "revision": revision.map_or(0, Version::get).to_string(),
-        });
-        let page: Page = match gateway.call("kv/range", &request) {
+        let request = Range {
+            key: rest.start.clone(),
+            end: rest.end.clone(),
+            limit,
+            revision: revision.map_or(0, Version::get),
+            count_only: false,
+        };
+        let page = match client.call(&request) {
             Err(Failure::Oversized) if limit > SMALL_PAGE_KEYS => {
                 limit = SMALL_PAGE_KEYS;
                 continue;
             }
             result => result?,
         };
-        let version = *revision.get_or_insert(page.header.revision);
-        let next = page.kvs.last().map(|last| [&last.key[..], &[0]].concat());
-        entries.extend(page.kvs.into_iter().filter_map(|pair| keyspace.entry(pair)));
-        if !page.more {
+        let version = *revision.get_or_insert(wire::revision(page.header)?);
+        let next = page.pairs.last().map(|last| [&last.key[..], &[0]].concat());
+        entries.extend(
+            page.pairs
+                .into_iter()
+                .filter_map(|pair| keyspace.entry(pair)),
+        );
+        if !page.has_more {
             return Ok(Listing::new(entries, version));
         }
         let next = next.filter(|next| *next > rest.start);

@@ -1,127 +1,119 @@
-//! Keeps name resolution off the path of every request but the first.
-//!
-//! The HTTP client resolves a name for each request, even on an open connection. So a few seconds
-//! without DNS would let every lease lapse while etcd is up and connected.
+//! Looks an endpoint's name up in the background, and answers with its last good addresses.
+//! Otherwise a few seconds without DNS could let every lease lapse while etcd is up.
 
-use std::collections::HashMap;
-use std::net::SocketAddr;
+use std::io::{self, ErrorKind};
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
-use ureq::Error;
-use ureq::config::Config;
-use ureq::http::Uri;
-use ureq::http::uri::Authority;
-use ureq::unversioned::resolver::{ResolvedSocketAddrs, Resolver};
-use ureq::unversioned::transport::NextTimeout;
+use parking_lot::{Condvar, Mutex};
 
-/// Answers with the last addresses that `inner` gave, and looks for newer ones in the background.
-#[derive(Debug)]
-pub(super) struct LastGood<R> {
-    inner: Arc<R>,
+const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
+
+type LookUp = dyn Fn() -> io::Result<Vec<SocketAddr>> + Send + Sync;
+
+pub(super) struct Resolver(Arc<Shared>);
+
+struct Shared {
+    look_up: Box<LookUp>,
     refresh_interval: Duration,
-    names: Arc<Mutex<HashMap<Authority, Known>>>,
+    known: Mutex<Known>,
+    looked_up: Condvar,
 }
 
-#[derive(Debug)]
+#[derive(Default)]
 struct Known {
     addresses: Vec<SocketAddr>,
-    /// When the latest look-up ended; `None` while one is under way.
+    /// Why the latest look-up that failed did.
+    failure: String,
+    is_looking: bool,
     looked_up_at: Option<Instant>,
 }
 
-impl<R: Resolver> LastGood<R> {
-    pub(super) fn new(inner: R, refresh_interval: Duration) -> Self {
-        Self {
-            inner: Arc::new(inner),
-            refresh_interval,
-            names: Arc::default(),
-        }
+impl Resolver {
+    /// `authority` is `HOST:PORT`.
+    pub fn new(authority: &str) -> Self {
+        let (literal, name) = (authority.parse(), authority.to_owned());
+        let look_up = Box::new(move || Ok(name.to_socket_addrs()?.collect()));
+        let Ok(address) = literal else {
+            return Self::using(look_up, REFRESH_INTERVAL);
+        };
+        let resolver = Self::using(look_up, Duration::MAX);
+        resolver.0.note(Ok(vec![address]));
+        resolver
     }
 
-    /// Returns whether the look-up has begun.
-    fn refresh(&self, name: Authority, uri: Uri, config: Config, timeout: NextTimeout) -> bool {
-        let (inner, names) = (self.inner.clone(), self.names.clone());
-        let look_up = move || {
-            let found = inner.resolve(&uri, &config, timeout);
-            if let Some(known) = names.lock().get_mut(&name) {
-                known.looked_up_at = Some(Instant::now());
-                match found {
-                    Ok(addresses) => known.addresses = addresses.to_vec(),
-                    Err(error) => tracing::debug!(%name, %error, "keeping etcd's last addresses"),
-                }
+    fn using(look_up: Box<LookUp>, refresh_interval: Duration) -> Self {
+        Self(Arc::new(Shared {
+            look_up,
+            refresh_interval,
+            known: Mutex::default(),
+            looked_up: Condvar::new(),
+        }))
+    }
+
+    /// Waits only if no look-up has succeeded yet.
+    pub fn addresses(&self, deadline: Instant) -> io::Result<Vec<SocketAddr>> {
+        let mut known = self.0.known.lock();
+        let is_fresh =
+            (known.looked_up_at).is_some_and(|at| at.elapsed() < self.0.refresh_interval);
+        if !known.is_looking && (known.addresses.is_empty() || !is_fresh) {
+            let shared = self.0.clone();
+            let thread = thread::Builder::new().name("strand-resolve".into());
+            match thread.spawn(move || shared.note((shared.look_up)())) {
+                Ok(_) => known.is_looking = true,
+                Err(error) => known.failure = error.to_string(),
             }
-        };
-        let thread = thread::Builder::new().name("strand-resolve".into());
-        thread.spawn(look_up).is_ok()
+        }
+        let waits = |known: &mut Known| known.is_looking && known.addresses.is_empty();
+        (self.0.looked_up).wait_while_until(&mut known, waits, deadline);
+        match (known.addresses.is_empty(), known.is_looking) {
+            (false, _) => Ok(known.addresses.clone()),
+            (true, false) => Err(io::Error::other(known.failure.clone())),
+            (true, true) => Err(io::Error::new(
+                ErrorKind::TimedOut,
+                "the look-up of its name timed out",
+            )),
+        }
     }
 }
 
-impl<R: Resolver> Resolver for LastGood<R> {
-    fn resolve(
-        &self,
-        uri: &Uri,
-        config: &Config,
-        timeout: NextTimeout,
-    ) -> Result<ResolvedSocketAddrs, Error> {
-        let name = uri.authority().ok_or(Error::HostNotFound)?;
-        if let Some(known) = self.names.lock().get_mut(name) {
-            if (known.looked_up_at).is_some_and(|at| at.elapsed() >= self.refresh_interval)
-                && self.refresh(name.clone(), uri.clone(), config.clone(), timeout)
-            {
-                known.looked_up_at = None;
-            }
-            let mut addresses = self.empty();
-            known.addresses.iter().for_each(|&it| addresses.push(it));
-            return Ok(addresses);
+impl Shared {
+    fn note(&self, found: io::Result<Vec<SocketAddr>>) {
+        let mut known = self.known.lock();
+        (known.is_looking, known.looked_up_at) = (false, Some(Instant::now()));
+        match found {
+            Ok(addresses) => known.addresses = addresses,
+            Err(error) => known.failure = error.to_string(),
         }
-        let addresses = self.inner.resolve(uri, config, timeout)?;
-        let known = Known {
-            addresses: addresses.to_vec(),
-            looked_up_at: Some(Instant::now()),
-        };
-        self.names.lock().insert(name.clone(), known);
-        Ok(addresses)
+        self.looked_up.notify_all();
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use crossbeam_channel::{Receiver, bounded};
+    use crossbeam_channel::bounded;
 
     use super::*;
 
-    /// Each look-up hangs until the test gives it a port, or `None` for a failure.
-    #[derive(Debug)]
-    struct Scripted(Receiver<Option<u16>>);
-
-    impl Resolver for Scripted {
-        fn resolve(
-            &self,
-            _: &Uri,
-            _: &Config,
-            _: NextTimeout,
-        ) -> Result<ResolvedSocketAddrs, Error> {
-            let port = self.0.recv().ok().flatten().ok_or(Error::HostNotFound)?;
-            let mut addresses = self.empty();
-            addresses.push(([127, 0, 0, 1], port).into());
-            Ok(addresses)
-        }
-    }
-
     #[test]
     fn the_last_good_addresses_serve_while_look_ups_hang_or_fail() {
-        let (answers, script) = bounded(1);
-        let resolver = LastGood::new(Scripted(script), Duration::ZERO);
-        let (uri, config) = (Uri::from_static("http://etcd.test:1"), Config::default());
+        // Each look-up hangs until the test gives it a port, or `None` for a failure.
+        let (answers, script) = bounded::<Option<u16>>(1);
+        let look_up = move || {
+            let port = script.recv().ok().flatten().ok_or(ErrorKind::NotFound)?;
+            Ok(vec![([127, 0, 0, 1], port).into()])
+        };
+        let resolver = Resolver::using(Box::new(look_up), Duration::ZERO);
         let port = || {
-            let addresses = resolver.resolve(&uri, &config, NextTimeout::default());
+            let addresses = resolver.addresses(Instant::now() + Duration::from_secs(30));
             addresses.ok().map(|addresses| addresses[0].port())
         };
         answers.send(None).unwrap();
         assert_eq!(port(), None);
+        let timed_out = resolver.addresses(Instant::now()).unwrap_err();
+        assert_eq!(timed_out.kind(), ErrorKind::TimedOut);
         answers.send(Some(1)).unwrap();
         assert_eq!(port(), Some(1));
 

@@ -2,63 +2,24 @@
 //!
 //! A large batch is first tried as one transaction with every comparison, which writes all or
 //! nothing. Otherwise an unconditional transaction holds one small conditional transaction for
-//! each swap. That tells which of them conflict, and costs etcd twice the CPU time.
+//! each swap. That tells which of them conflict, and costs etcd more.
 
-use serde::Deserialize;
-use serde_json::{Value, json};
-
-use super::gateway::Gateway;
+use super::client::Client;
+use super::failure::Failure;
 use super::keyspace::Keyspace;
-use super::wire::{Header, KeyValue, encode};
+use super::wire::{self, Action, Compare, Delete, Operation, OperationReply, Put, Range, Txn};
 use crate::store::contract::{StoreError, Swap, SwapOutcome, Version};
 use crate::store::limits;
 
 /// etcd allows 128 operations, counting those of the outer transaction and of one inner one.
 const BATCH_SWAPS_MAX: usize = 127;
-/// etcd allows 1.5 MiB, measured after decoding. The rest is for framing.
+/// etcd allows 1.5 MiB. The rest is for framing.
 const BATCH_BYTES_MAX: usize = 1 << 20;
 /// For fewer swaps, the saving is not worth the risk of a second request.
 const ALL_OR_NOTHING_SWAPS_MIN: usize = 16;
 
-#[derive(Deserialize)]
-struct Verdict {
-    header: Header,
-    #[serde(default)]
-    succeeded: bool,
-}
-
-#[derive(Deserialize)]
-struct Reply {
-    header: Header,
-    responses: Vec<Operation>,
-}
-
-#[derive(Deserialize)]
-struct Operation {
-    response_txn: Inner,
-}
-
-#[derive(Deserialize)]
-struct Inner {
-    #[serde(default)]
-    succeeded: bool,
-    responses: [InnerOperation; 1],
-}
-
-#[derive(Deserialize)]
-struct InnerOperation {
-    #[serde(default)]
-    response_range: Found,
-}
-
-#[derive(Default, Deserialize)]
-struct Found {
-    #[serde(default)]
-    kvs: Vec<KeyValue>,
-}
-
 pub(super) fn compare_and_swap(
-    gateway: &Gateway,
+    client: &Client,
     keyspace: &Keyspace,
     swaps: &[Swap],
 ) -> Vec<Result<SwapOutcome, StoreError>> {
@@ -72,10 +33,10 @@ pub(super) fn compare_and_swap(
     while outcomes.len() < valid.len() && failed.is_empty() {
         let batch = first_batch(keyspace, &valid[outcomes.len()..]);
         let answered = match expects_conflict || batch.len() < ALL_OR_NOTHING_SWAPS_MIN {
-            true => send_each(gateway, keyspace, batch),
-            false => send_all_or_nothing(gateway, keyspace, batch)
+            true => send_each(client, keyspace, batch),
+            false => send_all_or_nothing(client, keyspace, batch)
                 .transpose()
-                .unwrap_or_else(|| send_each(gateway, keyspace, batch)),
+                .unwrap_or_else(|| send_each(client, keyspace, batch)),
         };
         match answered {
             Ok(answered) => {
@@ -114,70 +75,82 @@ fn first_batch<'a>(keyspace: &Keyspace, swaps: &'a [&'a Swap]) -> &'a [&'a Swap]
 
 /// `None` if a swap conflicts, and so nothing was written.
 fn send_all_or_nothing(
-    gateway: &Gateway,
+    client: &Client,
     keyspace: &Keyspace,
     batch: &[&Swap],
 ) -> Result<Option<Vec<SwapOutcome>>, StoreError> {
-    let each = |part: fn(&Keyspace, &Swap) -> Value| -> Value {
-        batch.iter().map(|swap| part(keyspace, swap)).collect()
-    };
-    let request = Value::from_iter([("compare", each(comparison)), ("success", each(write))]);
-    let Verdict { header, succeeded } = gateway.call_once("kv/txn", &request)?;
-    Ok(succeeded.then(|| vec![SwapOutcome::Applied(header.revision); batch.len()]))
+    let reply = client.call_once(&Txn {
+        compare: batch
+            .iter()
+            .map(|swap| comparison(keyspace, swap))
+            .collect(),
+        success: batch.iter().map(|swap| write(keyspace, swap)).collect(),
+        failure: Vec::new(),
+    })?;
+    let applied = SwapOutcome::Applied(wire::revision(reply.header)?);
+    Ok(reply.succeeded.then(|| vec![applied; batch.len()]))
 }
 
 fn send_each(
-    gateway: &Gateway,
+    client: &Client,
     keyspace: &Keyspace,
     batch: &[&Swap],
 ) -> Result<Vec<SwapOutcome>, StoreError> {
-    let operations: Value = batch.iter().map(|it| operation(keyspace, it)).collect();
-    let check = permission_check(keyspace, batch[0]);
-    let request = Value::from_iter([("success", operations), ("failure", check)]);
-    let Reply { header, responses } = gateway.call_once("kv/txn", &request)?;
-    if responses.len() != batch.len() {
-        return Err(StoreError::Unavailable(format!(
-            "etcd answered {} of {} swaps",
-            responses.len(),
-            batch.len()
-        )));
-    }
-    let outcome = |Operation { response_txn }| {
-        if response_txn.succeeded {
-            return SwapOutcome::Applied(header.revision);
+    let reply = client.call_once(&Txn {
+        compare: Vec::new(),
+        success: batch
+            .iter()
+            .map(|it| conditional_write(keyspace, it))
+            .collect(),
+        failure: vec![permission_check(keyspace, batch[0])],
+    })?;
+    let revision = wire::revision(reply.header)?;
+    let outcome = |OperationReply { txn, .. }| {
+        let mut txn = txn?;
+        if txn.succeeded {
+            return Some(SwapOutcome::Applied(revision));
         }
-        let [mut read] = response_txn.responses;
-        let found = read.response_range.kvs.pop();
-        SwapOutcome::Conflict(found.and_then(|pair| keyspace.entry(pair)))
+        let found = txn.replies.pop()?.page?.pairs.pop();
+        Some(SwapOutcome::Conflict(
+            found.and_then(|pair| keyspace.entry(pair)),
+        ))
     };
-    Ok(responses.into_iter().map(outcome).collect())
+    let outcomes: Option<Vec<_>> = reply.replies.into_iter().map(outcome).collect();
+    let outcomes = outcomes.filter(|outcomes| outcomes.len() == batch.len());
+    Ok(outcomes.ok_or_else(|| Failure::not_etcds("it does not answer each swap"))?)
 }
 
 /// etcd 3.4.23 checks no permission inside an inner transaction. So that a store with no right to
 /// write is told so, the branch that is never taken writes beside one of the keys.
-fn permission_check(keyspace: &Keyspace, swap: &Swap) -> Value {
-    let beside = keyspace.key(&format!("{}\0", swap.key));
-    json!([{ "request_delete_range": { "key": encode(&beside) } }])
+fn permission_check(keyspace: &Keyspace, swap: &Swap) -> Operation {
+    let key = keyspace.key(&format!("{}\0", swap.key));
+    Action::Delete(Delete { key }).into()
 }
 
-fn operation(keyspace: &Keyspace, swap: &Swap) -> Value {
-    json!({ "request_txn": {
-        "compare": [comparison(keyspace, swap)],
-        "success": [write(keyspace, swap)],
-        "failure": [{ "request_range": { "key": encode(&keyspace.key(&swap.key)) } }],
-    }})
+fn conditional_write(keyspace: &Keyspace, swap: &Swap) -> Operation {
+    let read = Action::Range(Range::of(keyspace.key(&swap.key)));
+    let txn = Txn {
+        compare: vec![comparison(keyspace, swap)],
+        success: vec![write(keyspace, swap)],
+        failure: vec![read.into()],
+    };
+    Action::Txn(txn).into()
 }
 
-fn comparison(keyspace: &Keyspace, swap: &Swap) -> Value {
-    let (key, revision) = (keyspace.key(&swap.key), mod_revision(swap.expected));
-    json!({ "key": encode(&key), "target": "MOD", "mod_revision": revision.to_string() })
+fn comparison(keyspace: &Keyspace, swap: &Swap) -> Compare {
+    Compare::last_changed_at(keyspace.key(&swap.key), mod_revision(swap.expected))
 }
 
-fn write(keyspace: &Keyspace, swap: &Swap) -> Value {
-    let key = encode(&keyspace.key(&swap.key));
-    match &swap.value {
-        Some(value) => json!({ "request_put": { "key": key, "value": encode(value) } }),
-        None => json!({ "request_delete_range": { "key": key } }),
+fn write(keyspace: &Keyspace, swap: &Swap) -> Operation {
+    let key = keyspace.key(&swap.key);
+    match swap.value.clone() {
+        Some(value) => Action::Put(Put {
+            key,
+            value,
+            lease: 0,
+        })
+        .into(),
+        None => Action::Delete(Delete { key }).into(),
     }
 }
 

@@ -1,25 +1,22 @@
 //! Watches. Each has a thread that reads etcd's stream into a short queue.
 //!
-//! The gateway's stream carries no heartbeat, so whenever it is silent the thread asks the same
+//! The stream carries no heartbeat, so whenever it is silent the thread asks the same
 //! member for a linearizable read. That fails if the member is frozen, gone or cut off.
 
-use std::io::{self, BufRead, BufReader, Read};
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{mem, thread};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
-use serde::Deserialize;
-use serde_json::json;
-use ureq::BodyReader;
 
-use super::failure::{Failure, REPLY_BYTES_MAX};
-use super::gateway::{Gateway, READ_TIMEOUT, Resend};
+use super::client::{Client, READ_TIMEOUT, Resend};
+use super::failure::{Failure, Status};
+use super::grpc::{Call, Next};
 use super::keyspace::Keyspace;
-use super::member::{self, Member};
-use super::wire::{self, Done, KeyValue, Status, Streamed, encode};
+use super::member::Member;
+use super::wire::{self, CreateWatch, Event, WatchReply};
 use crate::store::contract::{Change, StoreError, Version, Watch};
 
 /// After this much silence the member is probed, and the thread of a dropped watch ends.
@@ -29,47 +26,18 @@ const RECONNECT_AFTER: Duration = Duration::from_secs(30);
 /// When the queue is full the thread stops reading, and etcd keeps the rest.
 const QUEUED_MESSAGES_MAX: usize = 4;
 
-#[derive(Deserialize)]
-struct Message {
-    #[serde(default)]
-    created: bool,
-    #[serde(default)]
-    canceled: bool,
-    #[serde(default)]
-    cancel_reason: String,
-    #[serde(default, deserialize_with = "wire::number")]
-    compact_revision: i64,
-    #[serde(default)]
-    events: Vec<Event>,
-}
-
-#[derive(Deserialize)]
-struct Event {
-    #[serde(default, rename = "type")]
-    kind: EventKind,
-    kv: KeyValue,
-}
-
-#[derive(Default, Deserialize, PartialEq)]
-#[serde(rename_all = "UPPERCASE")]
-enum EventKind {
-    #[default]
-    Put,
-    Delete,
-}
-
 pub(super) fn start(
-    gateway: &Arc<Gateway>,
+    client: &Client,
     keyspace: &Keyspace,
     prefix: &str,
     seen: Version,
 ) -> Result<Box<dyn Watch>, StoreError> {
     let range = keyspace.range(prefix);
-    let stream = Stream::open(gateway, &range, seen)?;
+    let stream = Stream::open(client, &range, seen)?;
     let (sender, queue) = crossbeam_channel::bounded(QUEUED_MESSAGES_MAX);
     let dropped = Arc::new(AtomicBool::new(false));
     let mut follower = Follower {
-        gateway: Arc::clone(gateway),
+        client: client.clone(),
         keyspace: keyspace.clone(),
         range,
         seen,
@@ -131,7 +99,7 @@ impl Drop for EtcdWatch {
 
 /// The thread's side of a watch.
 struct Follower {
-    gateway: Arc<Gateway>,
+    client: Client,
     keyspace: Keyspace,
     range: Range<Vec<u8>>,
     seen: Version,
@@ -149,27 +117,24 @@ impl Follower {
             }
             match message {
                 Some(message) => self.deliver(message)?,
-                None if self.stream.heard.elapsed() >= RECONNECT_AFTER => {
-                    self.stream = Stream::open(&self.gateway, &self.range, self.seen)?;
+                None if self.stream.call.heard().elapsed() >= RECONNECT_AFTER => {
+                    self.stream = Stream::open(&self.client, &self.range, self.seen)?;
                 }
                 None => self.probe().map_err(|failure| self.blame(failure))?,
             }
         }
     }
 
-    fn deliver(&mut self, message: Message) -> Result<(), StoreError> {
+    fn deliver(&mut self, message: WatchReply) -> Result<(), StoreError> {
         if message.compact_revision > 0 {
             return Err(StoreError::Compacted);
         }
-        if message.canceled {
+        if message.is_cancelled {
             return Err(self.blame(cancellation(&message)));
         }
-        let change = |Event { kind, kv }| {
-            let entry = self
-                .keyspace
-                .entry(kv)
-                .filter(|it| it.version > self.seen)?;
-            let value = (kind == EventKind::Put).then_some(entry.value);
+        let change = |Event { is_deletion, pair }| {
+            let entry = (self.keyspace.entry(pair)).filter(|it| it.version > self.seen)?;
+            let value = (!is_deletion).then_some(entry.value);
             Some(Change::new(entry.key, value, entry.version))
         };
         let changes: Vec<_> = message.events.into_iter().filter_map(change).collect();
@@ -183,75 +148,58 @@ impl Follower {
     }
 
     fn probe(&self) -> Result<(), Failure> {
-        let request = json!({ "key": encode(&self.range.start), "count_only": true });
-        let count = |member: &Member| member.post::<Done>("kv/range", &request);
-        let reply = self.gateway.ask(&self.stream.member, count);
+        let request = wire::Range {
+            count_only: true,
+            ..wire::Range::of(self.range.start.clone())
+        };
+        let count = |member: &Member| member.call(&request);
+        let reply = self.client.ask(&self.stream.member, count);
         reply.map(drop)
     }
 
     fn blame(&self, failure: Failure) -> StoreError {
-        StoreError::Unavailable(self.gateway.pass_over(&self.stream.member, &failure))
+        StoreError::Unavailable(self.client.pass_over(&self.stream.member, &failure))
     }
 }
 
-/// One connection's messages, a line each.
+/// One connection's messages.
 struct Stream {
     member: Member,
-    reader: BufReader<BodyReader<'static>>,
-    /// Keeps part of a line across a silence.
-    line: Vec<u8>,
-    heard: Instant,
+    call: Call,
 }
 
 impl Stream {
-    fn open(gateway: &Gateway, range: &Range<Vec<u8>>, seen: Version) -> Result<Self, Failure> {
+    fn open(client: &Client, range: &Range<Vec<u8>>, seen: Version) -> Result<Self, Failure> {
         // One revision early: a compaction at exactly the start revision drops the deletions made
         // there, and some etcd releases do not report it.
-        let start = seen.get().clamp(1, i64::MAX.unsigned_abs());
-        let request = json!({ "create_request": {
-            "key": encode(&range.start),
-            "range_end": encode(&range.end),
-            "start_revision": start.to_string(),
-        }});
-        gateway.fail_over(Resend::Harmless, READ_TIMEOUT, |member| {
-            let body = member.stream("watch", &request, PROBE_AFTER)?;
-            let mut stream = Self {
-                member: member.clone(),
-                reader: BufReader::new(body.into_reader()),
-                line: Vec::new(),
-                heard: Instant::now(),
-            };
+        let create = CreateWatch {
+            key: range.start.clone(),
+            end: range.end.clone(),
+            start_revision: seen.get().clamp(1, i64::MAX.unsigned_abs()),
+        };
+        let request = wire::Watch { create };
+        client.fail_over(Resend::Harmless, READ_TIMEOUT, |member| {
+            let (member, call) = (member.clone(), member.stream(&request)?);
+            let mut stream = Self { member, call };
             match stream.read()? {
-                Some(message) if message.canceled => Err(cancellation(&message)),
-                Some(message) if message.created => Ok(stream),
+                Some(message) if message.is_cancelled => Err(cancellation(&message)),
+                Some(message) if message.is_created => Ok(stream),
                 _ => Err(Failure::Unknown("the watch was not confirmed".into())),
             }
         })
     }
 
     /// `None` after [`PROBE_AFTER`] of silence.
-    fn read(&mut self) -> Result<Option<Message>, Failure> {
-        let room = REPLY_BYTES_MAX - self.line.len() as u64;
-        match (&mut self.reader)
-            .take(room)
-            .read_until(b'\n', &mut self.line)
-        {
-            Err(error) if is_timeout(&error) => Ok(None),
-            Err(error) => Err(Failure::Unknown(format!("the watch broke: {error}"))),
-            Ok(_) if self.line.ends_with(b"\n") => {
-                self.heard = Instant::now();
-                match member::parse(&mem::take(&mut self.line))? {
-                    Streamed::Result(message) => Ok(Some(message)),
-                    Streamed::Error(status) => Err(status.into()),
-                }
-            }
-            Ok(count) if count as u64 == room => Err(Failure::Oversized),
-            Ok(_) => Err(Failure::Unknown("the watch was closed".into())),
+    fn read(&mut self) -> Result<Option<WatchReply>, Failure> {
+        match self.call.next(Instant::now() + PROBE_AFTER)? {
+            Next::Message(message) => Ok(Some(message)),
+            Next::Silence => Ok(None),
+            Next::End => Err(Failure::unknown("the watch was closed")),
         }
     }
 }
 
-fn cancellation(message: &Message) -> Failure {
+fn cancellation(message: &WatchReply) -> Failure {
     let reason = format!("the watch was cancelled: {}", message.cancel_reason);
     // Older releases say this of an expired token too.
     let code = match reason.contains("permission denied") {
@@ -259,9 +207,4 @@ fn cancellation(message: &Message) -> Failure {
         false => Status::UNKNOWN,
     };
     Status::new(code, reason).into()
-}
-
-fn is_timeout(error: &io::Error) -> bool {
-    let cause = error.get_ref().and_then(|cause| cause.downcast_ref());
-    matches!(cause, Some(ureq::Error::Timeout(_)))
 }

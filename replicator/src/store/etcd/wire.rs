@@ -1,101 +1,274 @@
-//! The gateway's JSON: bytes are base64, 64-bit numbers are strings, and a field that holds its
-//! default is left out.
+//! The messages of etcd's gRPC API, with only the fields that the store uses.
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
-use serde::de::Error;
-use serde::{Deserialize, Deserializer};
+use prost::Message;
 
+use super::failure::Failure;
 use crate::store::contract::Version;
 
-pub(super) fn encode(bytes: &[u8]) -> String {
-    STANDARD.encode(bytes)
+/// What starts a call.
+pub(super) trait Request: Message {
+    const PATH: &str;
+    type Reply: Message + Default;
 }
 
-/// Required in every reply, so that JSON from something else is not read as "no such key".
-#[derive(Deserialize)]
+macro_rules! requests {
+    ($($request:ty => $reply:ty, $path:literal;)*) => {$(
+        impl Request for $request {
+            const PATH: &str = concat!("/etcdserverpb.", $path);
+            type Reply = $reply;
+        }
+    )*};
+}
+
+requests! {
+    Range => Page, "KV/Range";
+    Put => (), "KV/Put";
+    Txn => TxnReply, "KV/Txn";
+    Watch => WatchReply, "Watch/Watch";
+    Grant => Lease, "Lease/LeaseGrant";
+    KeepAlive => Lease, "Lease/LeaseKeepAlive";
+    Revoke => (), "Lease/LeaseRevoke";
+    Authenticate => Token, "Auth/Authenticate";
+    AskStatus => MemberStatus, "Maintenance/Status";
+}
+
+#[derive(Clone, Copy, Message)]
 pub(super) struct Header {
-    #[serde(deserialize_with = "version")]
-    pub revision: Version,
+    #[prost(uint64, tag = 3)]
+    revision: u64,
 }
 
-#[derive(Deserialize)]
+/// A reply must have a header, so that something else's is not read as "no such key".
+pub(super) fn revision(header: Option<Header>) -> Result<Version, Failure> {
+    let revision = header.map(|header| Version::new(header.revision));
+    revision.ok_or_else(|| Failure::not_etcds("it has no header"))
+}
+
+#[derive(Message)]
 pub(super) struct KeyValue {
-    #[serde(deserialize_with = "bytes")]
-    pub key: Bytes,
-    #[serde(default, deserialize_with = "bytes")]
+    #[prost(bytes = "vec", tag = 1)]
+    pub key: Vec<u8>,
+    #[prost(uint64, tag = 3)]
+    pub mod_revision: u64,
+    /// A copy, as a value that is kept would otherwise keep its whole reply in memory.
+    #[prost(bytes = "vec", tag = 5)]
+    pub value: Vec<u8>,
+}
+
+#[derive(Message)]
+pub(super) struct Range {
+    #[prost(bytes = "vec", tag = 1)]
+    pub key: Vec<u8>,
+    #[prost(bytes = "vec", tag = 2)]
+    pub end: Vec<u8>,
+    #[prost(uint64, tag = 3)]
+    pub limit: u64,
+    /// Zero asks for the latest.
+    #[prost(uint64, tag = 4)]
+    pub revision: u64,
+    #[prost(bool, tag = 9)]
+    pub count_only: bool,
+}
+
+impl Range {
+    pub fn of(key: Vec<u8>) -> Self {
+        Self {
+            key,
+            ..Self::default()
+        }
+    }
+}
+
+#[derive(Message)]
+pub(super) struct Page {
+    #[prost(message, tag = 1)]
+    pub header: Option<Header>,
+    #[prost(message, repeated, tag = 2)]
+    pub pairs: Vec<KeyValue>,
+    #[prost(bool, tag = 3)]
+    pub has_more: bool,
+}
+
+#[derive(Message)]
+pub(super) struct Put {
+    #[prost(bytes = "vec", tag = 1)]
+    pub key: Vec<u8>,
+    #[prost(bytes = "bytes", tag = 2)]
     pub value: Bytes,
-    #[serde(deserialize_with = "version")]
-    pub mod_revision: Version,
+    /// Zero for none.
+    #[prost(int64, tag = 3)]
+    pub lease: i64,
 }
 
-/// A reply that only says "done".
-#[derive(Deserialize)]
-pub(super) struct Done {
-    #[serde(rename = "header")]
-    _header: Header,
+#[derive(Message)]
+pub(super) struct Delete {
+    #[prost(bytes = "vec", tag = 1)]
+    pub key: Vec<u8>,
 }
 
-/// A gRPC status, which is the body of an error.
-#[derive(Clone, Deserialize)]
-pub(super) struct Status {
-    #[serde(alias = "grpc_code")]
-    pub code: u32,
-    pub message: String,
+#[derive(Message)]
+pub(super) struct Txn {
+    #[prost(message, repeated, tag = 1)]
+    pub compare: Vec<Compare>,
+    #[prost(message, repeated, tag = 2)]
+    pub success: Vec<Operation>,
+    #[prost(message, repeated, tag = 3)]
+    pub failure: Vec<Operation>,
 }
 
-impl Status {
-    pub(super) const UNKNOWN: u32 = 2;
-    pub(super) const INVALID_ARGUMENT: u32 = 3;
-    pub(super) const NOT_FOUND: u32 = 5;
-    pub(super) const PERMISSION_DENIED: u32 = 7;
-    pub(super) const OUT_OF_RANGE: u32 = 11;
-    pub(super) const UNAUTHENTICATED: u32 = 16;
+/// It tests for equality, which is the default.
+#[derive(Message)]
+pub(super) struct Compare {
+    #[prost(int32, tag = 2)]
+    target: i32,
+    #[prost(bytes = "vec", tag = 3)]
+    key: Vec<u8>,
+    #[prost(int64, required, tag = 6)]
+    mod_revision: i64,
+}
 
-    // These have no code of their own, or not the same in every release.
-    pub(super) const NO_USER: &str = "user name is empty";
-    pub(super) const NO_SPACE: &str = "database space exceeded";
-    pub(super) const AUTHENTICATION_OFF: &str = "authentication is not enabled";
-    const TOKEN_FAULTS: [&str; 4] = [
-        Self::NO_USER,
-        "invalid auth token",
-        "revision of auth store is old",
-        "revision in header is old",
-    ];
+impl Compare {
+    const TARGET_MOD_REVISION: i32 = 2;
 
-    pub(super) fn new(code: u32, message: impl Into<String>) -> Self {
-        let message = message.into();
-        Self { code, message }
-    }
-
-    /// Whether the token is missing, has expired, or predates a change of users or roles.
-    pub(super) fn wants_login(&self) -> bool {
-        let is_named = |fault| self.message.contains(fault);
-        self.code == Self::UNAUTHENTICATED || Self::TOKEN_FAULTS.into_iter().any(is_named)
+    pub fn last_changed_at(key: Vec<u8>, mod_revision: i64) -> Self {
+        Self {
+            target: Self::TARGET_MOD_REVISION,
+            key,
+            mod_revision,
+        }
     }
 }
 
-/// One message of a streamed reply.
-#[derive(Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub(super) enum Streamed<T> {
-    Result(T),
-    Error(Status),
+#[derive(Message)]
+pub(super) struct Operation {
+    #[prost(oneof = "Action", tags = "1, 2, 3, 4")]
+    action: Option<Action>,
 }
 
-pub(super) fn number<'de, D: Deserializer<'de>>(deserializer: D) -> Result<i64, D::Error> {
-    String::deserialize(deserializer)?
-        .parse()
-        .map_err(Error::custom)
+#[derive(prost::Oneof)]
+pub(super) enum Action {
+    #[prost(message, tag = 1)]
+    Range(Range),
+    #[prost(message, tag = 2)]
+    Put(Put),
+    #[prost(message, tag = 3)]
+    Delete(Delete),
+    #[prost(message, tag = 4)]
+    Txn(Txn),
 }
 
-fn version<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Version, D::Error> {
-    let revision = u64::try_from(number(deserializer)?);
-    revision.map(Version::new).map_err(Error::custom)
+impl From<Action> for Operation {
+    fn from(action: Action) -> Self {
+        let action = Some(action);
+        Self { action }
+    }
 }
 
-fn bytes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Bytes, D::Error> {
-    let decoded = STANDARD.decode(String::deserialize(deserializer)?);
-    decoded.map(Bytes::from).map_err(Error::custom)
+#[derive(Message)]
+pub(super) struct TxnReply {
+    #[prost(message, tag = 1)]
+    pub header: Option<Header>,
+    #[prost(bool, tag = 2)]
+    pub succeeded: bool,
+    #[prost(message, repeated, tag = 3)]
+    pub replies: Vec<OperationReply>,
+}
+
+#[derive(Message)]
+pub(super) struct OperationReply {
+    #[prost(message, tag = 1)]
+    pub page: Option<Page>,
+    #[prost(message, tag = 4)]
+    pub txn: Option<TxnReply>,
+}
+
+#[derive(Message)]
+pub(super) struct Watch {
+    #[prost(message, required, tag = 1)]
+    pub create: CreateWatch,
+}
+
+#[derive(Message)]
+pub(super) struct CreateWatch {
+    #[prost(bytes = "vec", tag = 1)]
+    pub key: Vec<u8>,
+    #[prost(bytes = "vec", tag = 2)]
+    pub end: Vec<u8>,
+    #[prost(uint64, tag = 3)]
+    pub start_revision: u64,
+}
+
+#[derive(Message)]
+pub(super) struct WatchReply {
+    #[prost(bool, tag = 3)]
+    pub is_created: bool,
+    #[prost(bool, tag = 4)]
+    pub is_cancelled: bool,
+    #[prost(int64, tag = 5)]
+    pub compact_revision: i64,
+    #[prost(string, tag = 6)]
+    pub cancel_reason: String,
+    #[prost(message, repeated, tag = 11)]
+    pub events: Vec<Event>,
+}
+
+#[derive(Message)]
+pub(super) struct Event {
+    /// etcd's type of event, which is 0 for a put and 1 for a deletion.
+    #[prost(bool, tag = 1)]
+    pub is_deletion: bool,
+    #[prost(message, required, tag = 2)]
+    pub pair: KeyValue,
+}
+
+#[derive(Message)]
+pub(super) struct Grant {
+    #[prost(uint64, tag = 1)]
+    pub seconds: u64,
+}
+
+#[derive(Message)]
+pub(super) struct KeepAlive {
+    #[prost(int64, tag = 1)]
+    pub id: i64,
+}
+
+#[derive(Message)]
+pub(super) struct Revoke {
+    #[prost(int64, tag = 1)]
+    pub id: i64,
+}
+
+#[derive(Message)]
+pub(super) struct Lease {
+    #[prost(int64, tag = 2)]
+    pub id: i64,
+    /// Not positive once it has lapsed.
+    #[prost(int64, tag = 3)]
+    pub seconds: i64,
+}
+
+#[derive(Message)]
+pub(super) struct Authenticate {
+    #[prost(string, tag = 1)]
+    pub name: String,
+    #[prost(string, tag = 2)]
+    pub password: String,
+}
+
+#[derive(Message)]
+pub(super) struct Token {
+    #[prost(string, tag = 2)]
+    pub token: String,
+}
+
+#[derive(Message)]
+pub(super) struct AskStatus {}
+
+#[derive(Message)]
+pub(super) struct MemberStatus {
+    /// Each alarm of the cluster is one, as `memberID:1 alarm:NOSPACE`.
+    #[prost(string, repeated, tag = 8)]
+    pub errors: Vec<String>,
 }
