@@ -14,7 +14,8 @@ use crate::task::yield_now;
 use crate::volume::closing::{FileSystem, Syncs, filter_in_parallel};
 use crate::volume::{Partition, Volume};
 
-/// Each file of epochs costs two syncs, and after a failover thousands are behind at once.
+/// Each file of epochs costs two syncs, and after a failover thousands are behind at once. An idle
+/// volume has nobody to spare, and writes them all.
 const EPOCH_FILES_PER_INTERVAL: usize = 1024;
 
 /// The files of offsets list every log, so they are rewritten only once an interval, however many
@@ -33,13 +34,15 @@ pub(crate) async fn run(volume: Arc<Volume>) {
         let exporting = Arc::clone(&volume);
         let export = volume.executors().bulk().spawn(async move {
             let (mut count, mut is_cut_short, yields) = (0, false, exporting.yield_requests());
+            let appended = exporting.appended_bytes();
             for log in exporting.logs() {
                 exporting.check_open()?;
                 if !is_cut_short && !is_unused(&log) && export_epochs(&log) {
                     count += 1;
                     yield_now().await;
-                    is_cut_short =
-                        count == EPOCH_FILES_PER_INTERVAL || exporting.yield_requests() > yields;
+                    let is_busy = exporting.appended_bytes() > appended;
+                    is_cut_short = (is_busy && count >= EPOCH_FILES_PER_INTERVAL)
+                        || exporting.yield_requests() > yields;
                 }
             }
             export_offsets(&exporting);

@@ -201,6 +201,10 @@ impl Volume {
         self.yield_requests.load(SeqCst)
     }
 
+    pub fn appended_bytes(&self) -> u64 {
+        self.counters.appended_bytes.get()
+    }
+
     /// The time of day by the engine's clock, which may jump either way.
     pub fn unix_millis(&self) -> i64 {
         self.settings().clock.unix_millis()
