@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use strandline_engine::{Epoch, Offset, PartitionName, ReplicaLog};
+use strandline_engine::{Epoch, LogId, Offset, PartitionName, ReplicaLog};
 
 use self::protocol::{Identity, PartitionRecord};
 use crate::node::{Connection, Driver, Found, Node, Task, Verdict, founding, judge};
-pub use crate::node::{ConnectionId, StoreRequest};
+pub use crate::node::{ConnectionId, Priority, StoreRequest};
 use crate::store::{Change, Entry, Listing, StoreError, Swap, SwapOutcome, Version};
 pub use crate::wire::{
     ClusterId, Decoder, Filled, Frame, Hello, Key, Outcome, PREFIX, Place, Versions, WireError,
@@ -78,6 +78,8 @@ pub struct Inspection {
     pub knows_start: bool,
     /// Whether it pushes, acknowledges and commits without taking a step.
     pub is_steady: bool,
+    /// The log and the offset of the furthest `delete_before` that this run has been asked for.
+    pub asked_start: Option<(LogId, Offset)>,
 }
 
 #[derive(Default)]
@@ -299,11 +301,14 @@ impl SimNode {
     pub fn take_outputs(&mut self) -> Vec<Output> {
         let requests = mem::take(&mut *self.queues.requests.lock());
         for mut request in requests {
-            if let StoreRequest::Swap(Swap {
-                key,
-                value: Some(value),
-                ..
-            }) = &mut request
+            if let StoreRequest::Swap(
+                Swap {
+                    key,
+                    value: Some(value),
+                    ..
+                },
+                _,
+            ) = &mut request
                 && self.is_next_release()
                 && let Some(Key::Partition(_)) = Key::parse(key)
             {
@@ -383,6 +388,11 @@ impl SimNode {
         self.node().handle_swapped(key, result);
     }
 
+    /// Answers a swap that has yet to be sent, if it is now known to conflict. Returns whether it was.
+    pub fn withdraw_if_outdated(&mut self, swap: &Swap) -> bool {
+        self.node().withdraw_if_outdated(swap)
+    }
+
     /// Starts a graceful shutdown. When the ticket resolves, drop the node and revoke its
     /// registration.
     pub fn begin_shutdown(&mut self) -> Ticket<()> {
@@ -427,6 +437,7 @@ impl SimNode {
             is_matched: replica.is_matched(),
             knows_start: replica.knows_start(),
             is_steady: replica.is_steady(),
+            asked_start: state.asked_start(),
         })
     }
 }

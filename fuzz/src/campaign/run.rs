@@ -51,7 +51,6 @@ pub fn run<S: Simulation>(simulation: &S, options: &Options) -> Summary {
             progress.show(&summary, started.elapsed());
         }
     });
-    summary.elapsed = started.elapsed();
 
     if let Some((seed, violation)) = summary.violations.first() {
         progress.bar.set_message(format!("seed {seed} failed"));
@@ -59,6 +58,7 @@ pub fn run<S: Simulation>(simulation: &S, options: &Options) -> Summary {
     } else if summary.seeds >= simulation.long_run_seeds() {
         summary.require(&simulation.required());
     }
+    summary.elapsed = started.elapsed();
     progress.bar.finish_and_clear();
     summary
 }

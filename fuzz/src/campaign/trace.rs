@@ -46,6 +46,11 @@ impl Trace {
         }
     }
 
+    /// Whether this is the history that is shown.
+    pub(crate) fn is_told(&self) -> bool {
+        self.story.is_some()
+    }
+
     /// Leaves the [details](Self::tells_details) out of the account.
     pub(crate) fn hide_details(&mut self) {
         self.hides_details = true;

@@ -65,6 +65,10 @@ impl World<'_> {
 
     /// A call has come to the store, or as far as it gets.
     pub(super) fn serve(&mut self, run: Run, call: Call) -> Checked {
+        if self.is_withdrawn(run, &call) {
+            self.stage.case("swap_withdrawn");
+            return self.follow_up(run.node);
+        }
         let (now, before) = (self.stage.now, self.store.version());
         let is_reached = self.reaches_store(run.node);
         let host = &mut self.hosts[run.node];
@@ -118,6 +122,15 @@ impl World<'_> {
             self.reply(run, within, reply);
         }
         self.publish(before)
+    }
+
+    /// With a front-end, a swap spends its delay in the node's queue, and not on the way.
+    fn is_withdrawn(&mut self, run: Run, call: &Call) -> bool {
+        let (Call::Swap(swap), Some(_)) = (call, &self.application) else {
+            return false;
+        };
+        let process = self.hosts[run.node].enter(self.stage.now);
+        process.is_some_and(|it| it.run == run && it.node.withdraw_if_outdated(swap))
     }
 
     /// A node that has just joined registers before anything else happens to the store.

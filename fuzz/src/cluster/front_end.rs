@@ -62,6 +62,11 @@ pub(crate) fn play_front_end(
         world.play(steps)?;
         world.heal()?;
         wait_for_guests(&mut world)?;
+        if let Some(growth) = world.growth {
+            growth
+                .check(&mut world)
+                .map_err(|failure| excuse(&world).unwrap_or(failure))?;
+        }
         for node in 0..world.hosts.len() {
             world.stage.tell(|| format!("> node {node}: the check"));
             guest_of(&mut world, node)
@@ -127,6 +132,11 @@ pub(super) fn run(world: &mut World, node: usize) -> Checked {
     let now = stage.now;
     let ran = panic::catch_unwind(AssertUnwindSafe(|| guest.run(now)));
     let (notes, cases) = guest.take_reports();
+    if stage.trace.is_told()
+        && let retries @ 1.. = guest.take_retries()
+    {
+        stage.tell(|| format!("node {node}: the library tries {retries} of its calls again"));
+    }
     for note in notes {
         stage.trace.observe(&note);
         stage.tell(|| format!("node {node}: {note}"));

@@ -13,8 +13,10 @@ mod errands;
 mod event;
 mod faults;
 mod front_end;
+mod growth;
 mod host;
 mod lifecycle;
+mod live_backup;
 mod network;
 mod operator;
 mod oracle;
@@ -35,6 +37,7 @@ mod world;
 
 pub(crate) use self::front_end::{plan_for_front_end, play_front_end};
 use self::setup::Setup;
+use self::step::Action;
 pub use self::step::Step;
 use self::world::World;
 use crate::campaign::{Simulation, Trace, Violation};
@@ -60,7 +63,7 @@ impl Simulation for Cluster {
 
     fn plan(&self, seed: u64) -> Vec<Step> {
         match is_for_library(seed) {
-            true => plan_for_front_end(Library::NODES, seed),
+            true => plan_for_library(seed),
             false => plan::plan(&Setup::draw(seed), seed),
         }
     }
@@ -102,6 +105,19 @@ impl Simulation for Cluster {
 
 fn is_for_library(seed: u64) -> bool {
     seed % 8 == 4
+}
+
+/// What an operator asks of the library takes the place of some requests.
+fn plan_for_library(seed: u64) -> Vec<Step> {
+    let mut steps = plan_for_front_end(Library::NODES, seed);
+    for step in &mut steps {
+        match step.action {
+            Action::Request(dice) if dice % 40 == 0 => step.action = Action::GrowLog,
+            Action::Request(dice) if dice % 40 == 1 => step.action = Action::BackUpLive,
+            _ => {}
+        }
+    }
+    steps
 }
 
 fn conclude(mut world: World, played: Checked) -> Checked {

@@ -102,8 +102,9 @@ impl World<'_> {
         (0..self.hosts.len()).find(|&node| {
             let token = record.and_then(|record| record.token(node_id(node)));
             let own = record.filter(|record| record.replicas.contains(&node_id(node)));
-            let log_id = self.log(node, name).map(|log| log.id());
-            let is_forgotten = log_id.is_some() && log_id != own.map(|record| record.log_id);
+            let is_own =
+                |log: Log| log.is_replicated() && own.is_some_and(|it| it.log_id == log.id());
+            let is_forgotten = self.log(node, name).is_some_and(|log| !is_own(log));
             match self.has_lost_id(node, name) {
                 true => token.is_none(),
                 false => is_forgotten && self.hosts[node].may_keep_stray_logs,

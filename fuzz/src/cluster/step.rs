@@ -59,6 +59,10 @@ pub(super) enum Action {
     SearchByTime,
     /// A request to a front-end, with the seed that decides what it is.
     Request(u64),
+    /// A log of one engine's own is made a partition.
+    GrowLog,
+    /// A running node is backed up, and the backup is restored.
+    BackUpLive,
     Operate(Operation),
     Inflict(Fault, Duration),
     /// All faults stop, and once the cluster is at rest, this one begins and is watched.

@@ -5,12 +5,13 @@ use std::mem;
 use std::time::Duration;
 
 use strandline_engine::sim::{CrashEffect, Fault};
-use strandline_engine::{LogId, PartitionName};
+use strandline_engine::{Log, LogId, PartitionName};
 use strandline_replicator::Ticket;
 use strandline_replicator::sim::{Output, StoreRequest};
 
 use super::event::{Call, Cue, Event, Run};
-use super::host::{Ending, Host};
+use super::growth::{self, Growth};
+use super::host::{Ending, Host, Process};
 use super::network::Network;
 use super::oracle::{Oracle, Sight};
 use super::producers::Producer;
@@ -18,7 +19,7 @@ use super::setup::{LAG_LIMIT, Setup, node_index};
 use super::stage::Stage;
 use super::step::{Action, Step, Target, Wait};
 use super::store::Store;
-use super::{Checked, front_end};
+use super::{Checked, front_end, live_backup};
 use crate::campaign::{Trace, below, require};
 use crate::kit::Application;
 
@@ -43,6 +44,7 @@ pub struct World<'a> {
     pub oracle: Oracle,
     /// The front-end that takes the place of the clients, if there is one.
     pub application: Option<Application>,
+    pub growth: Option<Growth>,
     /// By their logs and ids. They outlive the nodes' processes.
     pub producers: BTreeMap<(LogId, i64), Producer>,
     /// The logs that an operator has been told no node serves any more.
@@ -70,6 +72,7 @@ impl<'a> World<'a> {
             setup,
             stage,
             application: None,
+            growth: None,
             producers: BTreeMap::new(),
             deleted: BTreeSet::new(),
             swaps: 0,
@@ -110,6 +113,8 @@ impl<'a> World<'a> {
                     self.end_transaction(node, &name, producer, commits)?;
                 }
                 &Action::Request(seed) => front_end::request(self, node, seed)?,
+                Action::GrowLog => growth::grow(self, node)?,
+                Action::BackUpLive => live_backup::back_up(self, node)?,
                 Action::Read => self.read(node, &name)?,
                 Action::Poll => self.poll(node)?,
                 Action::SearchByTime => self.search(node, &name)?,
@@ -160,7 +165,44 @@ impl<'a> World<'a> {
         self.run(span, |_| false)
     }
 
-    fn run(&mut self, span: Duration, is_done: impl Fn(&Self) -> bool) -> Checked {
+    /// Runs until `poll` has an answer from the node's present run. `None` if that ends, or `span` does.
+    pub fn wait_on<T>(
+        &mut self,
+        node: usize,
+        span: Duration,
+        mut poll: impl FnMut() -> Option<T>,
+    ) -> Checked<Option<T>> {
+        let run_of = |world: &Self| Some(world.hosts[node].process.as_ref()?.run);
+        let (run, mut answer) = (run_of(self), None);
+        self.follow_up(node)?;
+        self.run(span, |world| {
+            run_of(world) != run || {
+                answer = poll();
+                answer.is_some()
+            }
+        })?;
+        Ok(answer)
+    }
+
+    /// Whether the node runs, with nothing wrong with its disks or its logs.
+    pub fn is_sound(&self, node: usize) -> bool {
+        let host = &self.hosts[node];
+        let is_healthy =
+            |log: &Log| log.health().offline.is_none() && log.health().damage.is_none();
+        let is_serving = |process: &Process| {
+            process.errands.has_listed
+                && process.shutdown.is_none()
+                && process.engine.failure().is_none()
+                && process.engine.logs().iter().all(is_healthy)
+        };
+        host.process.as_ref().is_some_and(is_serving)
+            && host.rot.is_empty()
+            && host.doom.is_none()
+            && host.disk_full_until.or(host.disk_fails_until).is_none()
+            && !self.lacks_disk(node)
+    }
+
+    fn run(&mut self, span: Duration, mut is_done: impl FnMut(&Self) -> bool) -> Checked {
         let limit = self.stage.now + span;
         while !is_done(self)
             && let Some(event) = self.stage.next(limit)
@@ -240,6 +282,10 @@ impl<'a> World<'a> {
             steps += 1;
             require!(steps < 10_000, "livelock", "node {node} spins");
         }
+        if self.application.is_some() {
+            // The oracle must hear what the front-end has asked for before the disk does it.
+            self.examine(node)?;
+        }
         let Some(process) = &mut self.hosts[node].process else {
             return Ok(());
         };
@@ -287,7 +333,7 @@ impl<'a> World<'a> {
             }
             Output::HangUp(connection) => self.network.hang_up(node, connection, stage),
             Output::Store(StoreRequest::Get(key)) => self.call(run, Call::Get(key)),
-            Output::Store(StoreRequest::Swap(swap)) => {
+            Output::Store(StoreRequest::Swap(swap, _)) => {
                 (self.swaps, self.proposer) = (self.swaps + 1, node);
                 self.call(run, Call::Swap(swap));
             }

@@ -2,9 +2,9 @@
 
 use std::cell::{Cell, RefCell};
 use std::error::Error;
-use std::iter;
 use std::rc::Rc;
 use std::time::Duration;
+use std::{iter, mem};
 
 use futures_executor::LocalPool;
 use futures_util::FutureExt;
@@ -117,6 +117,7 @@ pub(crate) struct Guest {
     /// The start, requests and checks that have yet to end.
     awaited: Rc<Cell<usize>>,
     failure: Rc<RefCell<Option<String>>>,
+    retries_taken: u64,
 }
 
 impl Guest {
@@ -128,6 +129,7 @@ impl Guest {
             host,
             awaited: Rc::default(),
             failure: Rc::default(),
+            retries_taken: 0,
         };
         guest.spawn_awaited(guest.server.start());
         guest
@@ -164,6 +166,13 @@ impl Guest {
     /// The notes and cases since the last call.
     pub fn take_reports(&self) -> (Vec<String>, Vec<&'static str>) {
         self.host.take_reports()
+    }
+
+    /// How often the library has gone to a leader again since the last call.
+    pub fn take_retries(&mut self) -> u64 {
+        let metrics = self.host.node().metrics();
+        let retries = metrics.map_or(self.retries_taken, |it| it.retried_calls);
+        retries - mem::replace(&mut self.retries_taken, retries)
     }
 
     /// Runs its tasks until all of them wait, and says if one has failed.

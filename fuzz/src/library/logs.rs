@@ -169,7 +169,7 @@ impl Logs {
             (2, _) => partition.reader(Start::Last(count)),
             (3, Some(millis)) => partition.reader(Start::Time(millis)),
             (4, _) => partition.reader(Start::Latest).tail(),
-            (5, _) => partition.reader(somewhere).tail(),
+            (5, _) => partition.reader(somewhere).tail_for(TAIL_WAIT / 4),
             _ => return self.read_all(index, partition, host).await,
         };
         let mut reader = builder.await?;

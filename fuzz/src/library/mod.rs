@@ -30,6 +30,7 @@ pub(crate) const CASES: &[&str] = &[
     "conditional_append_taken",
     "cursor_loaded",
     "late_write_fenced",
+    "lone_log_replicated",
     "machine_called",
     "machine_outcome_unknown",
     "participant_deleted",
@@ -38,9 +39,11 @@ pub(crate) const CASES: &[&str] = &[
     "read_last_records",
     "read_since_time",
     "read_tail",
+    "replicas_backed_up",
     "request_answered",
     "request_lost",
     "send_acknowledged",
+    "swap_withdrawn",
     "transaction_timed_out",
 ];
 
@@ -73,14 +76,16 @@ impl FrontEnd for Library {
 
     async fn request(&self, server: &Server, host: &Host) -> Outcome {
         let (writer, logs) = (&server.writer, &self.logs);
-        match host.random(20) {
+        match host.random(21) {
             0..4 => writer.send(logs, host).await,
             4..6 => writer.append_at(logs, host).await,
             6..9 => writer.append_atomically(logs, host).await,
             9 => writer.run_transaction(logs, host).await,
+
             10..14 => logs.read(writer.partitions(), host).await,
             14..17 => self.counts.call(&server.counter, host).await,
             17..19 => self.saves.use_cursor(&writer.partitions()[0], host).await,
+            19 => writer.delete_before(logs, host).await,
             _ => self.echoes.request(host).await,
         }
     }

@@ -112,6 +112,14 @@ impl Writer {
         Ok(())
     }
 
+    /// It works only on the leader, and the oracle must let no more go than this asks for.
+    pub async fn delete_before(&self, logs: &Logs, host: &Host) -> Outcome {
+        let start = logs.known_end(TRIMMED).saturating_sub(host.random(8));
+        let deleted = self.partitions[TRIMMED].delete_before(start).await;
+        host.note(format_args!("deletes before {start}: {deleted:?}"));
+        Ok(())
+    }
+
     pub async fn append_atomically(&self, logs: &Logs, host: &Host) -> Outcome {
         let indexes = [&[0, 1][..], &[1, 0, 1], &[0, TRIMMED, 1], &[0]][host.random(4) as usize];
         let change = logs.begin(indexes, None, host);

@@ -10,6 +10,7 @@ use std::time::Duration;
 use strandline_engine::{Epoch, LogConfig, LogId, PartitionName};
 
 use super::client::Client;
+use super::internal::padded;
 use super::leader::{self, Backoff};
 use super::partition::Partition;
 use super::replicator::Replicator;
@@ -92,7 +93,8 @@ impl Replicator {
     }
 
     /// Partition 0 of `topic`, which is created if need be, with default settings and this many
-    /// `replicas`. To create it, it waits up to 30 s for as many nodes to be running, and picks them.
+    /// `replicas`. It picks running nodes, and if they are too few, members that are down. It waits up
+    /// to 30 s for the cluster to have as many members, and for a majority of that number to be running.
     /// For any other choice, use [`ensure_partition`](Self::ensure_partition).
     pub fn open_partition(&self, topic: &str, replicas: usize) -> Ticket<Partition> {
         let (client, name) = (self.client().clone(), PartitionName::new(topic, 0));
@@ -208,10 +210,11 @@ async fn open(client: &Arc<Client>, name: PartitionName, needed: usize) -> Resul
         }
         let mut nodes = Vec::from_iter(node.context().cluster().registered().keys().copied());
         let running = nodes.len();
-        if running >= needed.max(1) {
-            // By the name, so that the leaders of many topics are spread over the nodes.
-            nodes.rotate_left(crc32c::crc32c(name.topic().as_bytes()) as usize % running);
-            nodes.truncate(needed);
+        // By the name, so that the leaders of many topics are spread over the nodes.
+        nodes.rotate_left(crc32c::crc32c(name.topic().as_bytes()) as usize % running.max(1));
+        let nodes = padded(nodes, node.membership().members(), needed);
+        if running > needed / 2 && nodes.len() >= needed {
+            let nodes = nodes.into_iter().take(needed);
             return create(client, PartitionSpec::new(name, nodes), true).await;
         }
         backoff

@@ -22,7 +22,7 @@ impl Replicator {
     /// The ticket resolves when all have, which for a large log needs a longer
     /// [`timeout`](Ticket::timeout).
     ///
-    /// After a crash, a timeout or a dropped ticket, call it again, which finishes what was begun.
+    /// After a crash or an error, call it again, which finishes what was begun.
     /// It fails, and leaves the log as it is, if the cluster has another partition of this name, or
     /// the log is offline or damaged.
     pub fn replicate_log(
@@ -30,22 +30,26 @@ impl Replicator {
         name: &PartitionName,
         replicas: impl IntoIterator<Item = NodeId>,
     ) -> Ticket<Partition> {
-        let (this, name) = (self.clone(), name.clone());
+        let (client, name) = (self.client().clone(), name.clone());
         let replicas = Vec::from_iter(replicas);
-        Ticket::awaiting(self.node().timers(), Error::Unconfirmed, async move {
-            let log = own_log(this.node(), &name)?;
-            match this.partition(&name) {
+        let begun = self.node().context().run(async move {
+            let log = own_log(client.node(), &name)?;
+            match client.partition(&name) {
                 Ok(_) if log.is_replicated() => {}
                 Ok(_) => return Err(Cause::PartitionExists(name).into()),
                 Err(Error::Rejected(Cause::UnknownPartition(_))) => {
-                    record(this.node(), &log, replicas).await?;
+                    record(client.node(), &log, replicas).await?;
                 }
                 Err(error) => return Err(error),
             }
-            let partition = this.partition(&name)?;
+            let partition = client.partition(&name)?;
             if partition.log_id() != log.id() {
                 return Err(Error::Unconfirmed(Cause::PartitionExists(name)));
             }
+            Ok(partition)
+        });
+        Ticket::awaiting(self.node().timers(), Error::Unconfirmed, async move {
+            let partition = begun.await?;
             let is_over = |status: &Status| {
                 let is_copied = status.isr.len() == status.replicas.len();
                 (is_copied && status.leader.is_some()) || halt(status).is_some()

@@ -94,7 +94,7 @@ impl Internal {
 }
 
 /// `replicas`, with as many of `spare` as it takes to reach `count`.
-fn padded(
+pub(super) fn padded(
     mut replicas: Vec<NodeId>,
     spare: impl IntoIterator<Item = NodeId>,
     count: usize,

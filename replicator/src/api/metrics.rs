@@ -27,6 +27,8 @@ pub struct Metrics {
     pub elections_won: u64,
     /// Reads left to the reader threads.
     pub cold_reads: u64,
+    /// Times that a send, a read or another call has gone to a partition's leader again.
+    pub retried_calls: u64,
     /// The cluster's feature level.
     pub feature_level: u32,
     /// Whether the store has raised an [alarm](crate::store::MetadataStore::alarm).
@@ -86,6 +88,7 @@ impl Replicator {
             isr_expansions: counters.isr_expansions.get(),
             elections_won: counters.elections_won.get(),
             cold_reads: counters.cold_reads.get(),
+            retried_calls: counters.retried_calls.get(),
             feature_level: node.membership().feature_level(),
             has_store_alarm: node.has_store_alarm(),
         })

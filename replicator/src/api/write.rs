@@ -130,6 +130,8 @@ impl Partition {
     /// On the leader: raises the log start to `offset`, which may not pass the high watermark.
     /// Resolves when it is durable on the whole ISR, and no replica joins that without it.
     pub fn delete_before(&self, offset: Offset) -> Ticket<()> {
+        #[cfg(feature = "sim")]
+        self.slot().lock().note_asked_start(self.log_id(), offset);
         let here = (self.leading(&self.slot().lock())).map(|(_, _, log)| log.delete_before(offset));
         let everywhere = self.wait(Threshold::AnyStep, move |partition| {
             let state = partition.slot().lock();

@@ -11,13 +11,14 @@ pub struct Counters {
     pub isr_expansions: Counter,
     pub elections_won: Counter,
     pub cold_reads: Counter,
+    pub retried_calls: Counter,
 }
 
 #[derive(Default)]
 pub struct Counter(AtomicU64);
 
 impl Counter {
-    pub(super) fn add(&self, amount: usize) {
+    pub fn add(&self, amount: usize) {
         self.0.fetch_add(amount as u64, Relaxed);
     }
 

@@ -21,10 +21,6 @@ pub trait Driver: Send + Sync {
     fn is_simulated(&self) -> bool {
         false
     }
-    /// The same for an election, which should overtake the other swaps.
-    fn request_election(&self, swap: Swap) {
-        self.request(StoreRequest::Swap(swap));
-    }
     /// How long the slowest of its threads has been away from its tasks and sockets.
     fn busy_for(&self) -> Duration {
         Duration::ZERO
@@ -56,7 +52,18 @@ pub enum Task {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum StoreRequest {
     /// Needs exactly one reply. No other swap of its key is requested until then.
-    Swap(Swap),
+    Swap(Swap, Priority),
     /// A read of this key, whose reply may be lost.
     Get(String),
+}
+
+/// Which swaps overtake which, when more wait than one call takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Priority {
+    /// Its partition serves nothing until it lands, and the next candidate stands if it is late.
+    Election,
+    /// Any other change to a key that exists.
+    Change,
+    /// These come in thousands, and hold up no write.
+    Creation,
 }

@@ -10,13 +10,8 @@ use strandline_engine::{
 use crate::protocol::{Chunk, Condition, Extent, LogView};
 
 impl LogView for ReplicaLog {
-    fn id(&self) -> LogId {
-        // A log of the engine's own is no replica, even with the id of one. It may be a restored
-        // copy of a log that has since become a partition, and have other records in the same epoch.
-        match self.is_replicated() {
-            true => Log::id(self),
-            false => LogId::new(!Log::id(self).get()),
-        }
+    fn id(&self) -> Option<LogId> {
+        self.is_replicated().then(|| Log::id(self))
     }
 
     fn config(&self) -> LogConfig {

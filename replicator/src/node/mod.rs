@@ -53,7 +53,7 @@ pub use self::cluster_state::ClusterSnapshot;
 pub use self::config::Config;
 pub use self::connection::{Connection, ConnectionId};
 pub use self::context::NodeContext;
-pub use self::driver::{Driver, ReadJob, StoreRequest, Task};
+pub use self::driver::{Driver, Priority, ReadJob, StoreRequest, Task};
 pub use self::events::{Event, Events};
 pub use self::membership::{Admission, Exclusion, Holder, Verdict, founding, judge};
 use self::membership::{Membership, SharedMembership, Swapper, went_back};
@@ -358,7 +358,8 @@ impl Node {
             tracing::error!(%node, "this node has stopped: {reason}");
             // It may be the only one that knows.
             if reason == (Exclusion::StoreWentBack { witness: node }) {
-                (self.context.driver()).request(StoreRequest::Swap(went_back(node)));
+                (self.context.driver())
+                    .request(StoreRequest::Swap(went_back(node), Priority::Change));
             }
             self.close();
         }

@@ -61,7 +61,7 @@ impl Requests {
         }
         let ((requests, receiver), memory) = (mpsc::unbounded(), MemoryPool::default());
         services.insert(name.to_owned(), Arc::new(Inbox { requests, memory }));
-        Ok(Service::new(receiver))
+        Ok(Service::new(receiver, self.context.timers_of(0).clone()))
     }
 
     pub fn send(&self, to: NodeId, service: &str, body: Bytes) -> Ticket<Bytes> {

@@ -8,12 +8,12 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use futures_channel::mpsc::UnboundedReceiver;
 use futures_util::{Stream, StreamExt};
-use strandline_engine::cork;
 
 use super::connection::Connection;
 use super::context::NodeContext;
 use super::memory_pool::Permit;
 use super::ticket::Promise;
+use super::timers::Timers;
 use crate::protocol::NodeId;
 use crate::wire::{Frame, Outcome, REQUEST_BYTES_MAX};
 
@@ -23,21 +23,25 @@ const SMALL_REPLY_BYTES: usize = 1 << 10;
 /// The requests for one name on this node, from [`Replicator::serve`](crate::Replicator::serve).
 /// Those that one node makes come in order. Dropping it frees the name.
 #[must_use = "requests are refused once this is dropped"]
-pub struct Service(UnboundedReceiver<Request>);
+pub struct Service {
+    requests: UnboundedReceiver<Request>,
+    timers: Arc<Timers>,
+}
 
 impl Service {
-    pub(super) fn new(requests: UnboundedReceiver<Request>) -> Self {
-        Self(requests)
+    pub(super) fn new(requests: UnboundedReceiver<Request>, timers: Arc<Timers>) -> Self {
+        Self { requests, timers }
     }
 
     /// The next request; `None` once the node has stopped. Dropping the future loses nothing.
     pub async fn recv(&mut self) -> Option<Request> {
-        self.0.next().await
+        self.requests.next().await
     }
 
     /// As [`recv`](Self::recv), but blocks this thread.
     pub fn recv_blocking(&mut self) -> Option<Request> {
-        cork::lifted(|| pollster::block_on(self.recv()))
+        let timers = self.timers.clone();
+        timers.block(|| pollster::block_on(self.recv()))
     }
 }
 
@@ -45,7 +49,7 @@ impl Stream for Service {
     type Item = Request;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Request>> {
-        self.0.poll_next_unpin(context)
+        self.requests.poll_next_unpin(context)
     }
 }
 

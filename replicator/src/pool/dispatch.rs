@@ -11,8 +11,7 @@ use mio::Poll;
 use strandline_engine::cork;
 
 use super::mailbox::{Job, Mailbox};
-use super::swap_queue::Priority;
-use crate::node::{Connection, Driver, ReadJob, Slot, StoreRequest, Task};
+use crate::node::{Connection, Driver, Priority, ReadJob, Slot, StoreRequest, Task};
 use crate::store::Swap;
 
 /// How many reads may wait for a reader thread.
@@ -155,18 +154,9 @@ impl Driver for Dispatch {
 
     fn request(&self, request: StoreRequest) {
         match request {
-            StoreRequest::Swap(swap) => {
-                let priority = swap
-                    .expected
-                    .map_or(Priority::Creation, |_| Priority::Change);
-                drop(self.swaps.send((swap, priority)));
-            }
+            StoreRequest::Swap(swap, priority) => drop(self.swaps.send((swap, priority))),
             StoreRequest::Get(key) => drop(self.gets.send(key)),
         }
-    }
-
-    fn request_election(&self, swap: Swap) {
-        drop(self.swaps.send((swap, Priority::Election)));
     }
 }
 

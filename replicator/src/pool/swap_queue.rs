@@ -2,21 +2,13 @@
 
 use std::collections::VecDeque;
 
+use crate::node::Priority;
 use crate::store::Swap;
 
 /// Four full requests to etcd.
 const SWAPS_PER_CALL: usize = 4 * 127;
 /// The share of a call that is kept for creations, so that they cannot starve.
 const CREATIONS_PER_CALL_MIN: usize = SWAPS_PER_CALL / 4;
-
-#[derive(Clone, Copy)]
-pub(super) enum Priority {
-    /// Its partition serves nothing until it lands, and the next candidate stands if it is late.
-    Election,
-    Change,
-    /// These come in thousands, and hold up no write.
-    Creation,
-}
 
 #[derive(Default)]
 pub(super) struct SwapQueue {

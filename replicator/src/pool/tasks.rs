@@ -14,8 +14,8 @@ use strandline_engine::cork;
 
 use super::dispatch::{Dispatch, Reads};
 use super::mailbox::Job;
-use super::swap_queue::{Priority, SwapQueue};
-use crate::node::{Connection, Node};
+use super::swap_queue::SwapQueue;
+use crate::node::{Connection, Node, Priority};
 use crate::store::{MetadataStore, StoreError, Swap};
 use crate::transport::Stream;
 

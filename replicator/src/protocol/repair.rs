@@ -147,7 +147,7 @@ impl Repair {
             // A sound log with another id was never this record's to remove.
             let doomed = turn
                 .log
-                .filter(|log| log.id() == retired || has_lost_its_id(*log));
+                .filter(|log| log.id() == Some(retired) || has_lost_its_id(*log));
             let gone = doomed.is_none() && running.is_none() && !turn.may_hide_log;
             return Verdict {
                 standing: Standing::NotReplica,
@@ -158,7 +158,7 @@ impl Repair {
                 }),
             };
         }
-        if turn.log.is_some_and(|log| record.is_stranded(me, log.id())) {
+        if holds_stranded(record, turn) {
             return Verdict {
                 disk: Some(DiskOp::Delete),
                 ..Standing::NotReplica.into()
@@ -170,7 +170,7 @@ impl Repair {
         match turn.log {
             None => self.judge_missing(record, turn),
             Some(log) if log.condition().closed => Standing::Halted(Halt::EngineClosed).into(),
-            Some(log) if log.id() != record.log_id => self.judge_foreign(record, log, turn),
+            Some(log) if log.id() != Some(record.log_id) => self.judge_foreign(record, log, turn),
             Some(log) => self.judge_own(record, log, running, mender, turn),
         }
     }
@@ -351,8 +351,12 @@ pub(super) fn clear_stranded(record: &PartitionRecord, turn: &Turn) -> Option<Ed
     let me = turn.me.node;
     let is_due = record.stranded.iter().any(|&(node, _)| node == me)
         && !turn.may_hide_copy
-        && !turn.log.is_some_and(|log| record.is_stranded(me, log.id()));
+        && !holds_stranded(record, turn);
     is_due.then_some(Edit::ClearStranded(me))
+}
+
+fn holds_stranded(record: &PartitionRecord, turn: &Turn) -> bool {
+    (turn.log.and_then(LogView::id)).is_some_and(|id| record.is_stranded(turn.me.node, id))
 }
 
 /// An engine that lost its state brings each log back offline, under a new id.

@@ -11,8 +11,9 @@ use crate::store::Version;
 
 /// A log, read-only.
 pub trait LogView {
-    /// Which log it is.
-    fn id(&self) -> LogId;
+    /// Which partition's log it is. A log of the engine's own is none, even with the id of one: it may
+    /// be a restored copy of a log that has since become a partition, with other records.
+    fn id(&self) -> Option<LogId>;
     /// Its settings.
     fn config(&self) -> LogConfig;
     /// Its bounds.

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
-use std::time::Duration;
 use std::{fs, thread};
 
 use strandline_engine::backup::Backup;
@@ -37,12 +36,9 @@ fn begun() -> Cluster {
     let mut cluster = Cluster::new(0);
     write_alone(&cluster, 1, &["a", "b"]);
     cluster.start(1);
-    eventually("the record", || {
-        let growing = cluster.node(1).replicate_log(&name(), ids(&[2, 3, 1]));
-        let outcome = growing.timeout(Duration::from_millis(50)).blocking();
-        assert!(matches!(outcome, Err(Error::Unconfirmed(Cause::TimedOut))));
-        cluster.node(1).partition(&name()).ok()
-    });
+    // The work goes on without its ticket.
+    drop(cluster.node(1).replicate_log(&name(), ids(&[2, 3, 1])));
+    eventually("the record", || cluster.node(1).partition(&name()).ok());
     cluster.wait_to_lead(1, &[1]);
     cluster
 }

@@ -89,12 +89,12 @@ impl World {
                 while node.step() | engine.step_commit() | engine.step_upkeep(self.now) {}
                 for output in node.take_outputs() {
                     match (output, &mut self.held) {
-                        (Output::Store(StoreRequest::Swap(swap)), Some(held))
+                        (Output::Store(StoreRequest::Swap(swap, _)), Some(held))
                             if swap.key.contains("members") =>
                         {
                             held.push((at, swap))
                         }
-                        (Output::Store(StoreRequest::Swap(swap)), _) => {
+                        (Output::Store(StoreRequest::Swap(swap, _)), _) => {
                             node.handle_swapped(&swap.key.clone(), Ok(apply(&self.store, swap)));
                         }
                         _ => {}
@@ -172,7 +172,9 @@ fn a_raise_that_was_decided_before_an_older_node_started_fails() {
         .take_outputs()
         .into_iter()
         .find_map(|output| match output {
-            Output::Store(StoreRequest::Swap(swap)) if swap.key.ends_with("cluster") => Some(swap),
+            Output::Store(StoreRequest::Swap(swap, _)) if swap.key.ends_with("cluster") => {
+                Some(swap)
+            }
             _ => None,
         });
     world.start(2, Release::This).unwrap();

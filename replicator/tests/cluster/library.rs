@@ -640,3 +640,51 @@ fn a_request_says_whether_its_service_may_have_seen_it() {
     let refused = (0..70).filter_map(ask).map(|it| it.unwrap_err().kind());
     assert_eq!(Vec::from_iter(refused), [ErrorKind::Busy; 6]);
 }
+
+#[test]
+fn a_partition_is_created_with_all_its_replicas_while_a_minority_is_down() {
+    let mut cluster = LocalCluster::in_memory(3).unwrap();
+    eventually("node 3 to be known", || {
+        (cluster.node(1).nodes().len() == 3).then_some(())
+    });
+    cluster.stop(3).unwrap();
+    eventually("node 3 to be gone", || {
+        (cluster.node(1).nodes().len() == 2).then_some(())
+    });
+    let orders = cluster
+        .node(1)
+        .open_partition("orders", 3)
+        .blocking()
+        .unwrap();
+    orders.send("tea").blocking().unwrap();
+    cluster.restart(3).unwrap();
+    orders
+        .wait_until(|it| it.isr.len() == 3)
+        .blocking()
+        .unwrap();
+}
+
+#[test]
+fn a_reader_that_tails_for_a_while_yields_what_is_there_and_then_ends() {
+    let (_cluster, handles) = four_nodes(LogConfig::default());
+    let (leader, stranger) = (&handles[0], &handles[3]);
+    leader.send("a").blocking().unwrap();
+    assert_eq!(
+        values(stranger.reader(Start::Earliest).tail_for(Duration::ZERO)),
+        ["a"]
+    );
+
+    let waiting = stranger
+        .reader(Start::Latest)
+        .tail_for(Duration::from_secs(3600));
+    let mut waiting = waiting.blocking().unwrap();
+    leader.send("b").blocking().unwrap();
+    assert_eq!(text(waiting.recv_blocking().unwrap().unwrap()), "b");
+
+    let idle = stranger
+        .reader(Start::Latest)
+        .tail_for(Duration::from_millis(5));
+    let mut idle = idle.blocking().unwrap();
+    assert!(idle.recv_blocking().is_none());
+    assert_eq!(idle.position(), Offset::new(2));
+}

@@ -104,7 +104,7 @@ impl World {
                     _ => self.nodes[to].0.receive(connection, frame),
                 }
             }
-            Output::Store(StoreRequest::Swap(swap)) => {
+            Output::Store(StoreRequest::Swap(swap, _)) => {
                 let result = self
                     .store
                     .compare_and_swap(std::slice::from_ref(swap))

@@ -11,7 +11,7 @@ use crate::cluster::stage::Stage;
 
 impl Oracle {
     pub fn next_write(&self) -> WriteId {
-        self.writes.0.len()
+        self.writes.next_id()
     }
 
     pub fn see_write(&mut self, batch: &Batch, now: i64) {
@@ -19,7 +19,7 @@ impl Oracle {
     }
 
     pub fn see_refusal(&mut self, id: WriteId) -> Checked {
-        let write = &mut self.writes.0[id];
+        let write = self.writes.get_mut(id).expect("it was announced");
         write.is_refused = true;
         require!(
             write.place.is_none(),
@@ -38,7 +38,7 @@ impl Oracle {
         acks: Acks,
         appended: Appended,
     ) -> Checked {
-        let (place, base) = (self.writes.0[id].place, appended.base_offset.get());
+        let (place, base) = (self.writes[id].place, appended.base_offset.get());
         if acks == Acks::None && place.is_none() {
             // The append took its log offline, so it was never seen.
             return Ok(());
@@ -88,13 +88,13 @@ impl Oracle {
             return Ok(());
         }
         let (base, end) = (appended.base_offset.get(), appended.end_offset.get());
-        let (retry, epoch) = (&self.writes.0[id], history.committed.at(base));
+        let (retry, epoch) = (&self.writes[id], history.committed.at(base));
         let first = epoch.and_then(|epoch| history.catalogue.holding(epoch, base));
         require!(
             first.is_some_and(|first| {
                 (first.end, first.append_time) == (end, appended.append_time)
                     && end - base == retry.records.len() as u64
-                    && retry.is_try_of(self.writes.0[first.write].batch.header())
+                    && retry.is_try_of(self.writes[first.write].batch.header())
             }),
             "false_acknowledgement",
             "node {node} answers write {id} with offset {base}, where no try of it is committed"

@@ -26,7 +26,7 @@ impl Budget {
     pub fn new(record: &PartitionRecord) -> Self {
         Self {
             wounded: BTreeSet::new(),
-            copies_promised: record.min_isr(),
+            copies_promised: record.min_isr().min(record.isr.len()),
             is_exceeded: false,
             silent: BTreeSet::new(),
             absent: BTreeSet::new(),

@@ -67,7 +67,7 @@ impl Catalogue {
         let id = writes
             .find(batch, known.map(|known| known.write))
             .ok_or_else(invented)?;
-        let write = (writes.0.get_mut(id))
+        let write = (writes.get_mut(id))
             .filter(|write| write.matches(batch, append_time))
             .ok_or_else(invented)?;
         require!(

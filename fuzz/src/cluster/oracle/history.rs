@@ -59,6 +59,8 @@ pub struct History {
     pub has_risked_loss: bool,
     /// Nobody has led since, so what is left is not known yet.
     pub is_undecided: bool,
+    /// The last epoch of the lone log that it has grown from. That had one copy of each record.
+    grown_in: Option<Epoch>,
     pub allowed_start: u64,
     pub confirmed_start: u64,
     /// The latest that was won from outside the ISR, by a replica that may have missed a deletion.
@@ -79,6 +81,7 @@ impl History {
             name,
             budget: Budget::new(&record),
             has_rotted: false,
+            grown_in: record.epoch,
             record,
             has_unknown_field: false,
             last_partial_commit: Version::default(),
@@ -314,7 +317,7 @@ impl History {
         {
             let copies = placed.durable_on.count_ones();
             require!(
-                placed.was_committed,
+                placed.was_committed || Some(epoch) <= self.grown_in,
                 "committed_too_soon",
                 "node {node} commits offset {offset} of {name}, which {copies} replicas have had"
             );
@@ -323,7 +326,7 @@ impl History {
                 self.last_partial_commit = self.last_partial_commit.max(state.version);
             }
             if let Some(ledger) = &mut self.ledger {
-                ledger.add(&writes.0[placed.write], placed.append_time, stage)?;
+                ledger.add(&writes[placed.write], placed.append_time, stage)?;
             }
         }
         Ok(())

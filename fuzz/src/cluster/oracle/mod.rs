@@ -15,7 +15,7 @@ mod writes;
 
 use std::collections::BTreeMap;
 
-use strandline_engine::{Durability, Log, LogId, Offset, PartitionName};
+use strandline_engine::{Durability, Error, Log, LogId, Offset, PartitionName};
 use strandline_replicator::sim::protocol::PartitionRecord;
 use strandline_replicator::sim::{Key, decode_record, field_of_next_release};
 use strandline_replicator::store::{Change, Version};
@@ -25,7 +25,7 @@ use self::copy::State;
 pub use self::directories::Recollection;
 use self::history::History;
 pub use self::reads::{Reading, Search};
-use self::writes::{Authors, Writes};
+use self::writes::Writes;
 pub use self::writes::{WriteId, label};
 use super::Checked;
 use super::stage::Stage;
@@ -39,6 +39,8 @@ pub struct Oracle {
     /// The modes that the nodes run in.
     durabilities: &'static [Durability],
     harm: Harm,
+    /// A log of one node's engine that is about to become a partition.
+    lone_log: Option<(usize, LogId)>,
     /// How often a replica has begun to lead.
     pub ascents: u64,
 }
@@ -59,13 +61,14 @@ impl Oracle {
             writes: Writes::default(),
             durabilities,
             harm: Harm::default(),
+            lone_log: None,
             ascents: 0,
         }
     }
 
-    /// A front-end writes and deletes as it likes, so its batches are learnt from the logs.
+    /// A front-end writes as it likes, so its batches are learnt from the logs.
     pub fn take_any_batch(&mut self) {
-        self.writes.1 = Authors::Anyone;
+        self.writes.learn_from_logs();
     }
 
     /// Whether no log can have lost a committed record by right.
@@ -224,7 +227,30 @@ impl Oracle {
     pub fn can_spare(&self, node: usize) -> bool {
         let records = self.records.values();
         let mut histories = records.filter_map(|record| self.histories.get(&record.log_id));
-        histories.all(|history| history.budget.can_spare(node, &history.record))
+        let is_only_copy = |(holder, id)| holder == node && !self.histories.contains_key(&id);
+        !self.lone_log.is_some_and(is_only_copy)
+            && histories.all(|history| history.budget.can_spare(node, &history.record))
+    }
+
+    pub fn see_lone_log(&mut self, node: usize, log_id: LogId) {
+        self.lone_log = Some((node, log_id));
+    }
+
+    /// Every batch of a restored log must be one that its partition has had at that place.
+    pub fn see_backup(&mut self, node: usize, log: &Log) -> Checked {
+        let Some(history) = self.histories.get_mut(&log.id()) else {
+            return Ok(());
+        };
+        let mut from = log.bounds().start;
+        while from < log.bounds().end {
+            let unusable = |error: Error| Violation::new("backup_unusable", error.to_string());
+            let records = log.read_to_end(from, 1 << 20).map_err(unusable)?;
+            for batch in records.batches().flatten() {
+                (history.catalogue).see(node, &batch, None, &mut self.writes)?;
+            }
+            from = records.next_offset();
+        }
+        Ok(())
     }
 
     /// A client has asked for the records below `start` to be deleted.
@@ -264,9 +290,7 @@ impl Oracle {
         let skips_syncs = self.durabilities.contains(&Durability::PageCache);
         let history = (self.histories.entry(record.log_id))
             .or_insert_with(|| History::new(name, record.clone()));
-        if self.writes.1 == Authors::Anyone {
-            history.allowed_start = u64::MAX;
-        }
+
         history.see_unknown_field(field_of_next_release(value))?;
         history.see_record(version, record, skips_syncs, stage)?;
         history.check_members()
@@ -280,6 +304,13 @@ impl Oracle {
         mut sight: Option<Sight>,
         stage: &mut Stage,
     ) -> Checked {
+        self.writes.set_time(stage.unix_millis());
+        if let Some((log_id, start)) = sight
+            .as_ref()
+            .and_then(|it| it.replica.as_ref()?.asked_start)
+        {
+            self.allow_start(log_id, start.get());
+        }
         for (&log_id, history) in &mut self.histories {
             if history.name != *name {
                 continue;

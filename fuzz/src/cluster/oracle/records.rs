@@ -52,6 +52,9 @@ impl History {
             return Ok(());
         }
         let node = leader.node;
+        if !stage.trace.tells_details() {
+            stage.tell(|| format!("node {node} is elected to lead {name} in epoch {epoch}"));
+        }
         let is_unclean = record.unclean_epoch == record.epoch;
         let is_forced = is_unclean && before.successor == Some(Successor { node, forced: true });
         let is_allowed = is_unclean && before.unclean_elections;

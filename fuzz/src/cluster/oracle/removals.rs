@@ -38,7 +38,7 @@ impl Oracle {
                 dropped.extend(mem::take(&mut copy.dropped).into_iter().filter(|_| is_kept));
             }
         }
-        let body = |(offset, id): (u64, usize)| (offset, self.writes.0[id].body());
+        let body = |(offset, id): (u64, usize)| (offset, self.writes[id].body());
         dropped.into_iter().map(body).collect()
     }
 }

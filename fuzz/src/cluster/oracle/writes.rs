@@ -1,6 +1,8 @@
 //! Every batch that was submitted. Each try of a producer's batch is a write of its own, so that a
 //! log shows which of them it took.
 
+use std::ops::Index;
+
 use bytes::Bytes;
 use strandline_engine::{Batch, BatchHeader, Epoch, NewRecord, Record, StoredBatch};
 
@@ -102,35 +104,53 @@ impl Write {
 }
 
 #[derive(Default)]
-pub struct Writes(pub Vec<Write>, pub Authors);
+pub struct Writes {
+    all: Vec<Write>,
+    /// The time of day, if writes are learnt from the logs. Otherwise each is announced and labelled.
+    learning_at: Option<i64>,
+}
 
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub enum Authors {
-    /// Every write is announced, and its records are labelled.
-    #[default]
-    Simulation,
-    Anyone,
+impl Index<WriteId> for Writes {
+    type Output = Write;
+
+    fn index(&self, id: WriteId) -> &Write {
+        &self.all[id]
+    }
 }
 
 impl Writes {
+    pub fn next_id(&self) -> WriteId {
+        self.all.len()
+    }
+
+    pub fn get_mut(&mut self, id: WriteId) -> Option<&mut Write> {
+        self.all.get_mut(id)
+    }
+
+    pub fn learn_from_logs(&mut self) {
+        self.learning_at = Some(0);
+    }
+
+    pub fn set_time(&mut self, now: i64) {
+        self.learning_at = self.learning_at.and(Some(now));
+    }
+
     /// Which write a batch is. `known` is the one that has been seen in its place.
     pub fn find(&mut self, batch: &StoredBatch, known: Option<WriteId>) -> Option<WriteId> {
         let is_same =
-            |&id: &WriteId| batch.header().record_count() == 0 || self.0[id].is_exactly(batch);
-        match self.1 {
-            Authors::Simulation => known.filter(is_same).or_else(|| identify(batch)),
-            Authors::Anyone => known.or_else(|| {
-                self.push(
-                    &as_sent(batch)?,
-                    batch.header().max_timestamp().unwrap_or(0),
-                );
-                Some(self.0.len() - 1)
+            |&id: &WriteId| batch.header().record_count() == 0 || self.all[id].is_exactly(batch);
+        match self.learning_at {
+            None => known.filter(is_same).or_else(|| identify(batch)),
+            Some(now) => known.or_else(|| {
+                let dated = batch.header().max_timestamp().unwrap_or(0);
+                self.push(&as_sent(batch)?, dated.min(now));
+                Some(self.all.len() - 1)
             }),
         }
     }
 
     pub fn push(&mut self, batch: &Batch, sent_at: i64) {
-        self.0.push(Write {
+        self.all.push(Write {
             batch: batch.clone(),
             records: batch.records().flatten().collect(),
             sent_at,

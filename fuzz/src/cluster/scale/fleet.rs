@@ -173,7 +173,7 @@ impl<'a> Fleet<'a> {
             }
             for request in process.requests.drain(..) {
                 match request {
-                    StoreRequest::Swap(swap) => {
+                    StoreRequest::Swap(swap, _) => {
                         let outcome = store.swap(&swap);
                         self.counts.note_swap(&outcome);
                         process.node.handle_swapped(&swap.key, Ok(outcome));

@@ -1,5 +1,6 @@
 //! Finds the leader, and tries again until it has answered.
 
+use std::mem;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -54,13 +55,18 @@ pub async fn ask(
 ) -> Result<Answer> {
     let (node, mut backoff) = (&partition.node, Backoff::new());
     let (mut failure, mut may_be_present) = (Error::from(Cause::TimedOut), false);
+    let mut was_tried = false;
     while node.context().now() < deadline {
         let leadership = match partition.leadership() {
             Ok(leadership) => leadership,
             Err(error) => return Err(Error::new(error.cause().clone(), may_be_present)),
         };
         let tried = match leadership {
-            Some(leadership) => try_once(partition, leadership, &operation, deadline).await,
+            Some(leadership) => {
+                let is_retry = mem::replace(&mut was_tried, true);
+                (node.context().counters().retried_calls).add(is_retry.into());
+                try_once(partition, leadership, &operation, deadline).await
+            }
             None => Err(Cause::NotLeader { leader: None }.into()),
         };
         failure = match tried {

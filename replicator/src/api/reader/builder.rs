@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use strandline_engine::{Isolation, Offset};
 
-use super::Reader;
 use super::scan::Scan;
+use super::{IdleTimeout, Reader};
 use crate::api::leader;
 use crate::api::partition::Partition;
 use crate::error::{Error, Result};
@@ -48,6 +48,7 @@ pub struct ReaderBuilder {
     limit: u64,
     isolation: Isolation,
     tails: bool,
+    max_wait: Duration,
     is_backwards: bool,
 }
 
@@ -59,6 +60,7 @@ impl ReaderBuilder {
             limit: u64::MAX,
             isolation: Isolation::ReadCommitted,
             tails: false,
+            max_wait: Duration::MAX,
             is_backwards: false,
         }
     }
@@ -67,6 +69,13 @@ impl ReaderBuilder {
     pub fn tail(mut self) -> Self {
         self.tails = true;
         self
+    }
+
+    /// As [`tail`](Self::tail), but it ends once it has waited this long for a record. However
+    /// short that is, it first yields all that was there when it began.
+    pub fn tail_for(mut self, max_wait: Duration) -> Self {
+        self.max_wait = max_wait;
+        self.tail()
     }
 
     /// Has it end after this many records.
@@ -130,7 +139,11 @@ impl ReaderBuilder {
                 Scan::forwards(self.partition, self.isolation, from, end)
             }
         };
-        Ok(Reader::new(scan, self.limit))
+        let idle = IdleTimeout::new(self.max_wait, log.end);
+        Ok(Reader {
+            idle,
+            ..Reader::new(scan, self.limit)
+        })
     }
 }
 

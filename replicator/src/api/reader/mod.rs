@@ -5,11 +5,12 @@ mod scan;
 
 use std::fmt;
 use std::future::poll_fn;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use futures_util::Stream;
+use futures_util::future::{Either, select};
 use strandline_engine::{Offset, Record};
 
 pub use self::builder::{ReaderBuilder, Start};
@@ -31,6 +32,35 @@ pub struct Reader {
     position: Offset,
     /// How many more records it may yield.
     left: u64,
+    idle: IdleTimeout,
+}
+
+/// How long a reader that tails waits for a record.
+struct IdleTimeout {
+    max_wait: Duration,
+    /// Below this there are records to read, however long that takes.
+    from: Offset,
+    /// Set while it waits.
+    ends_at: Option<Duration>,
+}
+
+impl IdleTimeout {
+    fn new(max_wait: Duration, from: Offset) -> Self {
+        Self {
+            max_wait,
+            from,
+            ends_at: None,
+        }
+    }
+
+    fn deadline(&mut self, position: Offset, now: Duration) -> Duration {
+        match position < self.from {
+            true => Duration::MAX,
+            false => *self
+                .ends_at
+                .get_or_insert(now.saturating_add(self.max_wait)),
+        }
+    }
 }
 
 impl Reader {
@@ -41,6 +71,7 @@ impl Reader {
             fetching: None,
             chunk: None,
             left: limit,
+            idle: IdleTimeout::new(Duration::MAX, Offset::ZERO),
         }
     }
 
@@ -70,7 +101,7 @@ impl Reader {
         let next = ready!(self.poll_record(context));
         match &next {
             Ok(Some(record)) => {
-                self.left -= 1;
+                (self.left, self.idle.ends_at) = (self.left - 1, None);
                 self.position = record.offset() + u64::from(!self.scan.is_backwards());
             }
             Err(error) if !error.is_permanent() => {}
@@ -87,8 +118,9 @@ impl Reader {
             }
             (self.chunk, self.position) = (None, self.scan.position());
             let fetching = self.fetching.get_or_insert_with(|| {
-                let (timers, mut scan) = (self.scan.partition().node.timers(), self.scan.clone());
-                let fetch = async move { scan.next_chunk().await.map(|chunk| (scan, chunk)) };
+                let timers = self.scan.partition().node.timers();
+                let deadline = self.idle.deadline(self.position, timers.now());
+                let fetch = next_chunk(self.scan.clone(), deadline);
                 Ticket::awaiting(timers, Error::Rejected, fetch).timeout(Duration::MAX)
             });
             let fetched = ready!(Pin::new(fetching).poll(context));
@@ -100,6 +132,22 @@ impl Reader {
         }
         Poll::Ready(Ok(None))
     }
+}
+
+/// `scan` and its next chunk. At the deadline it is unchanged, and has none.
+async fn next_chunk(scan: Scan, deadline: Duration) -> Result<(Scan, Option<Chunk>)> {
+    let mut advanced = scan.clone();
+    let chunk = {
+        let (fetch, timers) = (pin!(advanced.next_chunk()), scan.partition().node.timers());
+        match deadline {
+            Duration::MAX => Some(fetch.await?),
+            _ => match select(fetch, timers.sleep_until(deadline)).await {
+                Either::Left((chunk, _)) => Some(chunk?),
+                Either::Right(_) => None,
+            },
+        }
+    };
+    Ok(chunk.map_or((scan, None), |chunk| (advanced, chunk)))
 }
 
 impl Stream for Reader {

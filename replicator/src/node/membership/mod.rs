@@ -115,6 +115,11 @@ impl Membership {
         self.members.get(&node)?.as_ref()
     }
 
+    /// Every node that has ever started in this cluster.
+    pub fn members(&self) -> Vec<NodeId> {
+        self.members.keys().copied().collect()
+    }
+
     /// Whether any other node has ever started in the cluster.
     pub fn has_others(&self) -> bool {
         self.members.keys().any(|&node| node != self.node)

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::{Admission, Exclusion, Membership, Swapper, copies};
 use crate::error::{Cause, Result};
-use crate::node::{Driver, NodeContext, StoreRequest, Task};
+use crate::node::{Driver, NodeContext, Priority, StoreRequest, Task};
 use crate::protocol::NodeId;
 use crate::store::Version;
 use crate::wire::{MemberEntry, Versions};
@@ -59,6 +59,10 @@ impl SharedMembership {
         membership.as_mut().ok_or(Cause::Closed)?.confirm(swap)
     }
 
+    pub fn members(&self) -> Vec<NodeId> {
+        self.look(Membership::members).unwrap_or_default()
+    }
+
     pub fn feature_level(&self) -> u32 {
         (self.look(Membership::level)).unwrap_or(Versions::SUPPORTED.min)
     }
@@ -76,7 +80,9 @@ impl SharedMembership {
         let before = membership.proven();
         let (storage, mut task) = (self.context.storage(), Context::from_waker(&self.advancer));
         if let Some(swap) = storage.with_claim(|claim| membership.poll(claim, now, &mut task))? {
-            self.context.driver().request(StoreRequest::Swap(swap));
+            self.context
+                .driver()
+                .request(StoreRequest::Swap(swap, Priority::Change));
         }
         if membership.proven() > before {
             (self.context).update_cluster(|cluster| cluster.set_proven(membership.proven()));
@@ -117,7 +123,9 @@ impl SharedMembership {
         if can_raise(&nodes)
             && let Some(swap) = self.membership.lock().as_mut().map(Membership::raise_level)
         {
-            self.context.driver().request(StoreRequest::Swap(swap));
+            self.context
+                .driver()
+                .request(StoreRequest::Swap(swap, Priority::Change));
         }
     }
 

@@ -13,7 +13,7 @@ use super::disk::Running;
 use super::watchers::{Office, Outlook};
 use super::{Answers, Slot, State};
 use crate::error::Cause;
-use crate::node::{ClusterSnapshot, NodeContext, StoreRequest};
+use crate::node::{ClusterSnapshot, NodeContext, Priority, StoreRequest};
 use crate::protocol::{
     Action, Body, DiskOp, Identity, LinkId, LogView, Message, NodeId, Replica, SwapResult, Turn,
 };
@@ -360,10 +360,12 @@ impl Visit<'_> {
                     (Some(record), _) => Swap::put(key(), expected, encode_record(&record)),
                     (None, _) => Swap::delete(key(), expected.unwrap_or_default()),
                 };
-                match is_election {
-                    true => self.node.driver().request_election(swap),
-                    false => self.node.driver().request(StoreRequest::Swap(swap)),
-                }
+                let priority = match swap.expected {
+                    None => Priority::Creation,
+                    Some(_) if is_election => Priority::Election,
+                    Some(_) => Priority::Change,
+                };
+                (self.node.driver()).request(StoreRequest::Swap(swap, priority));
             }
             (Action::Refresh, _) => {
                 *refresh_of = Some(replica.version());

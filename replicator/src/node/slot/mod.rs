@@ -97,6 +97,9 @@ pub struct State {
     hosting: Hosting,
     /// The version that it had when it last asked for a read of its key.
     refresh_of: Option<Version>,
+    /// Tells a simulator's oracle which records a front-end has given up.
+    #[cfg(feature = "sim")]
+    asked_start: Option<(LogId, strandline_engine::Offset)>,
 }
 
 impl Slot {
@@ -130,6 +133,8 @@ impl Slot {
             timer: None,
             hosting: Hosting::default(),
             refresh_of: None,
+            #[cfg(feature = "sim")]
+            asked_start: None,
         });
         let id = SlotId {
             name_hash: crc32c::crc32c(name.to_string().as_bytes()),
@@ -348,6 +353,17 @@ impl State {
 
     pub fn waiters_mut(&mut self) -> &mut Waiters {
         &mut self.waiters
+    }
+
+    #[cfg(feature = "sim")]
+    pub fn asked_start(&self) -> Option<(LogId, strandline_engine::Offset)> {
+        self.asked_start
+    }
+
+    #[cfg(feature = "sim")]
+    pub fn note_asked_start(&mut self, log_id: LogId, start: strandline_engine::Offset) {
+        let earlier = self.asked_start.filter(|&(own, _)| own == log_id);
+        self.asked_start = earlier.max(Some((log_id, start)));
     }
 
     /// The disk has refused a producer's batch of `size` bytes.

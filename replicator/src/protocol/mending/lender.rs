@@ -23,7 +23,7 @@ impl Lender {
         offsets: Range<Offset>,
         turn: &mut Turn,
     ) {
-        if turn.log.is_none_or(|log| log.id() != channel.log_id) {
+        if turn.log.is_none_or(|log| log.id() != Some(channel.log_id)) {
             return turn.send(peer, channel, Body::RepairResponse(Bytes::new()));
         }
         self.0.insert(peer, channel);

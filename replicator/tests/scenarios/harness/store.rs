@@ -109,10 +109,10 @@ impl Cluster {
 
     pub(super) fn ask_store(&mut self, node: NodeId, request: StoreRequest) {
         match (request, self.store.held.get_mut(&node)) {
-            (StoreRequest::Swap(swap), Some(held)) => {
+            (StoreRequest::Swap(swap, _), Some(held)) => {
                 assert!(held.replace(swap).is_none(), "two swaps at once");
             }
-            (StoreRequest::Swap(swap), None) => drop(self.carry_out(node, &swap)),
+            (StoreRequest::Swap(swap, _), None) => drop(self.carry_out(node, &swap)),
             (StoreRequest::Get(_), _) if self.store.deaf.contains(&node) => {}
             (StoreRequest::Get(key), _) => {
                 let entry = self.store.table.get(&key).unwrap().unwrap();
