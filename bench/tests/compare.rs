@@ -72,8 +72,9 @@ fn awaited_appends_meet_the_peers_at_every_number_of_threads() {
 
 #[test]
 fn sends_are_set_against_a_batch_for_each_record() {
-    let row = measure("send-1000");
-    assert_eq!(row["peer_name"], "a batch for each record");
+    for name in ["send-1000", "send-1000-tokio"] {
+        assert_eq!(measure(name)["peer_name"], "a batch for each record");
+    }
 }
 
 #[test]

@@ -1,10 +1,11 @@
 //! `send`, against one batch for each record, on three replicas in this process.
 
-use std::cell::{Cell, RefCell};
+use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use futures_util::stream::{FuturesUnordered, TryStreamExt};
+use parking_lot::Mutex;
 use strandline_replicator::{
     Acks, Batch, LocalCluster, NodeId, Partition, PartitionName, PartitionSpec, Start,
 };
@@ -18,13 +19,20 @@ const TASKS: u64 = 1000;
 const RECORD_BYTES: usize = 100;
 const REPLICAS: u32 = 3;
 
+/// Only one task in this many notes its latencies, so that the tasks do not queue for a lock.
+const TASKS_PER_PROBE: u64 = 20;
+const ON_ONE_THREAD: &str = "send-1000";
+const ON_TOKIO: &str = "send-1000-tokio";
+
 type Value = [u8; RECORD_BYTES];
 
 pub struct Sends;
 
 impl Suite for Sends {
     fn rows(&self) -> Vec<Row> {
-        vec![Row::new("send-1000", "records/s").target(4.0, 4.0)]
+        Vec::from(
+            [ON_ONE_THREAD, ON_TOKIO].map(|name| Row::new(name, "records/s").target(4.0, 4.0)),
+        )
     }
 
     fn lacks(&self, _: &Row) -> Option<String> {
@@ -35,15 +43,7 @@ impl Suite for Sends {
         settings.interleave(row, &["a batch for each record"], |index| {
             let max_bytes = settings.max_bytes / u64::from(REPLICAS);
             let trial = Trial::new(settings.dir, settings.duration, max_bytes, settings.io)?;
-            let sample = match index {
-                0 => run(&trial, async |log, value| {
-                    Ok(log.send(value).await.map(drop)?)
-                }),
-                _ => run(&trial, async |log, value| {
-                    let batch = Batch::builder().record(None, Some(value)).build()?;
-                    Ok(log.submit(batch, Acks::All).await?.await.map(drop)?)
-                }),
-            }?;
+            let sample = run(&trial, row, index == 0)?;
             trial.clean_up().map(|()| sample)
         })
     }
@@ -57,8 +57,48 @@ fn value(task: u64, count: u64) -> Value {
     value
 }
 
-/// This thread polls all the tasks, each of which waits for one record at a time on the leader.
-fn run(trial: &Trial, write: impl AsyncFn(&Partition, &Value) -> Result<()>) -> Result<Sample> {
+/// What the tasks of one trial share.
+struct Load {
+    log: Partition,
+    uses_send: bool,
+    deadline: Instant,
+    records_per_task_max: u64,
+    latencies: Mutex<Latencies>,
+}
+
+impl Load {
+    /// Waits for one record at a time, and returns how many it has written.
+    async fn task(self: Arc<Self>, task: u64) -> Result<u64> {
+        let (mut now, mut count) = (Instant::now(), 0);
+        while now < self.deadline && count < self.records_per_task_max {
+            self.write(&value(task, count)).await?;
+            let sent = std::mem::replace(&mut now, Instant::now());
+            if task.is_multiple_of(TASKS_PER_PROBE) {
+                self.latencies.lock().record(now - sent, 1);
+            }
+            count += 1;
+        }
+        Ok(count)
+    }
+
+    async fn write(&self, value: &Value) -> Result<()> {
+        if self.uses_send {
+            self.log.send(value).await?;
+        } else {
+            let batch = Batch::builder().record(None, Some(value)).build()?;
+            self.log.submit(batch, Acks::All).await?.await?;
+        }
+        Ok(())
+    }
+}
+
+fn sum(counts: impl Iterator<Item = impl Future<Output = Result<u64>>>) -> Result<u64> {
+    let counts = FuturesUnordered::from_iter(counts).try_collect::<Vec<_>>();
+    Ok(futures_executor::block_on(counts)?.into_iter().sum())
+}
+
+/// The tasks run on the leader.
+fn run(trial: &Trial, row: &Row, uses_send: bool) -> Result<Sample> {
     let cluster = LocalCluster::open(trial.dir(), REPLICAS)?;
     let spec = PartitionSpec::new(
         PartitionName::new("sends", 0)?,
@@ -73,30 +113,31 @@ fn run(trial: &Trial, write: impl AsyncFn(&Partition, &Value) -> Result<()>) -> 
     log.wait_until(is_ready).blocking()?;
     trial.settle()?;
 
-    let (records, latencies) = (Cell::new(0), RefCell::<Latencies>::default());
+    let runtime =
+        (row.name == ON_TOKIO).then(|| tokio::runtime::Builder::new_multi_thread().build());
+    let runtime = runtime.transpose()?;
     let stopwatch = Stopwatch::start();
-    let deadline = stopwatch.started() + trial.duration;
-    let task = async |task| {
-        let (mut now, mut count) = (Instant::now(), 0);
-        while now < deadline && records.get() * (RECORD_BYTES as u64) < trial.max_bytes {
-            write(&log, &value(task, count)).await?;
-            let sent = std::mem::replace(&mut now, Instant::now());
-            latencies.borrow_mut().record(now - sent, 1);
-            records.set(records.get() + 1);
-            count += 1;
-        }
-        anyhow::Ok(())
-    };
-    futures_executor::block_on(
-        FuturesUnordered::from_iter((0..TASKS).map(task)).try_collect::<()>(),
-    )?;
-    let (spent, records) = (stopwatch.spent(), records.get());
+    let load = Arc::new(Load {
+        log: log.clone(),
+        uses_send,
+        deadline: stopwatch.started() + trial.duration,
+        records_per_task_max: trial.max_bytes.div_ceil(TASKS * RECORD_BYTES as u64),
+        latencies: Mutex::default(),
+    });
+    let tasks = (0..TASKS).map(|task| load.clone().task(task));
+    let records = match &runtime {
+        Some(runtime) => sum(tasks
+            .map(|task| runtime.spawn(task))
+            .map(async |it| it.await?)),
+        None => sum(tasks),
+    }?;
+    let (spent, latencies) = (stopwatch.spent(), load.latencies.lock().percentiles());
 
     let stored_bytes = check(&log, records)?;
     cluster.shutdown()?;
     Ok(Sample::new(records as f64 / spent.elapsed.as_secs_f64())
         .cpu(spent, records * RECORD_BYTES as u64)
-        .p99(latencies.borrow().percentiles().p99)
+        .p99(latencies.p99)
         .with("stored_bytes_per_record", stored_bytes))
 }
 
