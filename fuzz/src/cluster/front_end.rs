@@ -135,7 +135,7 @@ pub(super) fn run(world: &mut World, node: usize) -> Checked {
     if stage.trace.is_told()
         && let retries @ 1.. = guest.take_retries()
     {
-        stage.tell(|| format!("node {node}: the library tries {retries} of its calls again"));
+        stage.tell(|| format!("node {node}: the library has retried calls to leaders: {retries}"));
     }
     for note in notes {
         stage.trace.observe(&note);

@@ -7,13 +7,13 @@ use strandline_engine::sim::SimDisk;
 use strandline_engine::{Engine, Error};
 
 use super::Checked;
-use super::host::Ending;
 use super::setup::DATA_DIRS;
 use super::world::World;
 use crate::campaign::{Violation, require};
 
 const BACKUP_DIR: &str = "/backup";
-const WAIT_MAX: Duration = Duration::from_secs(20);
+/// Far longer than any fault lasts.
+const WAIT_MAX: Duration = Duration::from_secs(60);
 
 /// The history's next step waits for it, so that no fault picks one of the backup's files. The
 /// requests and the faults that are under way go on.
@@ -25,19 +25,22 @@ pub fn back_up(world: &mut World, node: usize) -> Checked {
     else {
         return Ok(());
     };
-    let engine = process.engine.clone();
-    let owed = engine.logs().into_iter().map(|log| {
-        let durable_end = log.bounds().durable_end.get();
-        (world.oracle.committed_in(&log).min(durable_end), log)
-    });
+    let (engine, run) = (process.engine.clone(), process.run);
+    let owed = (engine.logs().into_iter()).map(|log| (world.oracle.committed_in(&log), log));
     let owed = Vec::from_iter(owed);
     let mut ticket = engine.backup(BACKUP_DIR);
     drop(engine);
     let made = world.wait_on(node, WAIT_MAX, || ticket.try_take())?;
     let disk = world.hosts[node].disk.fork();
-    if made.is_none() {
-        world.end(node, Ending::Crash, Duration::ZERO)?;
-    }
+    require!(
+        made.is_some()
+            || world.hosts[node]
+                .process
+                .as_ref()
+                .is_none_or(|it| it.run != run),
+        "backup_hangs",
+        "the backup of node {node} has not ended after {WAIT_MAX:?}"
+    );
     // It may never have been made.
     let _ = world.hosts[node].disk.remove(BACKUP_DIR);
 

@@ -16,6 +16,7 @@ use super::{FrontEnd, Host, Outcome};
 use crate::campaign::Violation;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
+const RETRIES_INTERVAL: Duration = Duration::from_millis(250);
 /// With the faults over, only a late election can make a check fail.
 const CHECKS_MAX: usize = 5;
 
@@ -118,6 +119,7 @@ pub(crate) struct Guest {
     awaited: Rc<Cell<usize>>,
     failure: Rc<RefCell<Option<String>>>,
     retries_taken: u64,
+    retries_due_at: Duration,
 }
 
 impl Guest {
@@ -130,6 +132,7 @@ impl Guest {
             awaited: Rc::default(),
             failure: Rc::default(),
             retries_taken: 0,
+            retries_due_at: Duration::ZERO,
         };
         guest.spawn_awaited(guest.server.start());
         guest
@@ -168,8 +171,14 @@ impl Guest {
         self.host.take_reports()
     }
 
-    /// How often the library has gone to a leader again since the last call.
+    /// How often the library has gone to a leader again since this last said so. It says so at
+    /// intervals, as one outage brings hundreds.
     pub fn take_retries(&mut self) -> u64 {
+        let now = self.host.now();
+        if now < self.retries_due_at {
+            return 0;
+        }
+        self.retries_due_at = now + RETRIES_INTERVAL;
         let metrics = self.host.node().metrics();
         let retries = metrics.map_or(self.retries_taken, |it| it.retried_calls);
         retries - mem::replace(&mut self.retries_taken, retries)

@@ -93,7 +93,7 @@ impl Replicator {
     }
 
     /// Partition 0 of `topic`, which is created if need be, with default settings and this many
-    /// `replicas`. It picks running nodes, and if they are too few, members that are down. It waits up
+    /// `replicas`. It picks running nodes, and if they stay too few for two leases, members that are down. It waits up
     /// to 30 s for the cluster to have as many members, and for a majority of that number to be running.
     /// For any other choice, use [`ensure_partition`](Self::ensure_partition).
     pub fn open_partition(&self, topic: &str, replicas: usize) -> Ticket<Partition> {
@@ -204,6 +204,8 @@ pub(super) fn create(
 async fn open(client: &Arc<Client>, name: PartitionName, needed: usize) -> Result<Partition> {
     let (node, mut backoff) = (client.node(), Backoff::new());
     let deadline = leader::deadline(node);
+    // A member that is down may be gone for good, so one that is restarting gets a head start.
+    let pads_from = node.context().now() + 2 * node.config().lease;
     loop {
         if let Ok(partition) = client.partition(&name) {
             return Ok(partition);
@@ -212,8 +214,14 @@ async fn open(client: &Arc<Client>, name: PartitionName, needed: usize) -> Resul
         let running = nodes.len();
         // By the name, so that the leaders of many topics are spread over the nodes.
         nodes.rotate_left(crc32c::crc32c(name.topic().as_bytes()) as usize % running.max(1));
-        let nodes = padded(nodes, node.membership().members(), needed);
-        if running > needed / 2 && nodes.len() >= needed {
+        if running > needed / 2 && node.context().now() >= pads_from {
+            nodes = padded(nodes, node.membership().members(), needed);
+        }
+        if nodes.len() >= needed.max(1) {
+            if running < needed {
+                let down = &nodes[running..];
+                tracing::warn!(%name, ?down, "a new partition has replicas on nodes that are down");
+            }
             let nodes = nodes.into_iter().take(needed);
             return create(client, PartitionSpec::new(name, nodes), true).await;
         }

@@ -150,10 +150,16 @@ impl BackgroundTasks {
     }
 
     pub fn check_alarm(&self) {
-        let (node, mut before) = (self.node.id(), None);
+        let (node, mut before, mut was_refused) = (self.node.id(), None, false);
         loop {
+            let alarm = self.store.alarm();
+            if let Err(StoreError::Refused(reason)) = &alarm
+                && !mem::replace(&mut was_refused, true)
+            {
+                tracing::warn!(%node, reason, "the metadata store will not tell of its alarms");
+            }
             // A store that does not answer is reported by the renewals.
-            if let Ok(alarm) = self.store.alarm()
+            if let Ok(alarm) = alarm
                 && alarm != before
             {
                 match &alarm {

@@ -91,6 +91,8 @@ pub struct Answer {
     #[n(1)] pub start: Offset,
     #[n(2)] pub end: Offset,
     #[cbor(n(3), with = "opaque")] pub bytes: Bytes,
+    /// With bounds, the last stable offset.
+    #[n(4)] pub stable_end: Offset,
 }
 
 #[derive(Encode, Decode)]

@@ -666,7 +666,7 @@ fn a_partition_is_created_with_all_its_replicas_while_a_minority_is_down() {
 
 #[test]
 fn a_reader_that_tails_for_a_while_yields_what_is_there_and_then_ends() {
-    let (_cluster, handles) = four_nodes(LogConfig::default());
+    let (cluster, handles) = four_nodes(LogConfig::default());
     let (leader, stranger) = (&handles[0], &handles[3]);
     leader.send("a").blocking().unwrap();
     assert_eq!(
@@ -687,4 +687,21 @@ fn a_reader_that_tails_for_a_while_yields_what_is_there_and_then_ends() {
     let mut idle = idle.blocking().unwrap();
     assert!(idle.recv_blocking().is_none());
     assert_eq!(idle.position(), Offset::new(2));
+
+    let id = cluster.node(1).transactional_id("open");
+    let producer = id
+        .init_producer(Duration::from_secs(600))
+        .blocking()
+        .unwrap();
+    id.add_partitions(producer, std::slice::from_ref(leader))
+        .blocking()
+        .unwrap();
+    let open = Batch::builder()
+        .producer(producer.id, producer.epoch, 0)
+        .transactional(true);
+    leader
+        .append(open.record(None, Some(b"c")).build().unwrap(), Acks::All)
+        .unwrap();
+    let held_back = stranger.reader(Start::Earliest).tail_for(Duration::ZERO);
+    assert_eq!(values(held_back), ["a", "b"]);
 }

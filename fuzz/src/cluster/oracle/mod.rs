@@ -245,7 +245,16 @@ impl Oracle {
         while from < log.bounds().end {
             let unusable = |error: Error| Violation::new("backup_unusable", error.to_string());
             let records = log.read_to_end(from, 1 << 20).map_err(unusable)?;
-            for batch in records.batches().flatten() {
+            for batch in records.batches() {
+                let batch =
+                    batch.map_err(|error| Violation::new("backup_unusable", error.to_string()))?;
+                let (epoch, base) = (batch.header().epoch(), batch.header().base_offset().get());
+                require!(
+                    epoch.is_some_and(|epoch| history.catalogue.holding(epoch, base).is_some()),
+                    "invented_record",
+                    "the backup of node {node} has a batch at {base} that {} never had",
+                    history.name
+                );
                 (history.catalogue).see(node, &batch, None, &mut self.writes)?;
             }
             from = records.next_offset();

@@ -100,12 +100,13 @@ async fn append(
     Ok(Answer {
         start: appended.base_offset,
         end: appended.end_offset,
-        bytes: Bytes::new(),
+        ..Answer::default()
     })
 }
 
 async fn bounds(partition: Partition, since: Option<i64>) -> Result<Answer> {
     let everything = Isolation::ReadUncommitted;
+    let stable_end = partition.latest_offset(Isolation::ReadCommitted)?;
     let end = partition.latest_offset(everything)?;
     let start = match since {
         Some(millis) => {
@@ -118,6 +119,7 @@ async fn bounds(partition: Partition, since: Option<i64>) -> Result<Answer> {
     Ok(Answer {
         start: start.min(end),
         end,
+        stable_end,
         bytes: Bytes::new(),
     })
 }
@@ -134,11 +136,10 @@ async fn fetch_as_leader(
         .bounds()
         .start;
     if from < start {
-        let bytes = Bytes::new();
         return Ok(Answer {
             start,
             end: start,
-            bytes,
+            ..Answer::default()
         });
     }
     let max_wait = partition.node.config().protocol.lag_limit / 2;
@@ -166,6 +167,7 @@ pub async fn fetch(
         start: from,
         end: records.next_offset(),
         bytes: data_of(&records)?,
+        ..Answer::default()
     })
 }
 

@@ -72,7 +72,7 @@ impl ReaderBuilder {
     }
 
     /// As [`tail`](Self::tail), but it ends once it has waited this long for a record. However
-    /// short that is, it first yields all that was there when it began.
+    /// short that is, it first yields what was there when it began, up to any open transaction.
     pub fn tail_for(mut self, max_wait: Duration) -> Self {
         self.max_wait = max_wait;
         self.tail()
@@ -139,7 +139,11 @@ impl ReaderBuilder {
                 Scan::forwards(self.partition, self.isolation, from, end)
             }
         };
-        let idle = IdleTimeout::new(self.max_wait, log.end);
+        let readable_end = match self.isolation {
+            Isolation::ReadCommitted => log.stable_end,
+            Isolation::ReadUncommitted => log.end,
+        };
+        let idle = IdleTimeout::new(self.max_wait, readable_end);
         Ok(Reader {
             idle,
             ..Reader::new(scan, self.limit)

@@ -31,6 +31,8 @@ pub struct Coordinator {
     undelivered: BTreeSet<String>,
     next_review: Duration,
     next_expiry: Duration,
+    /// How many passes of expiry this leader has finished.
+    passes: u64,
     /// The deliveries end with this.
     term: Arc<()>,
 }
@@ -38,6 +40,8 @@ pub struct Coordinator {
 struct Entry {
     state: TransactionState,
     changed_at: i64,
+    /// The count of passes when this leader applied it.
+    passes: u64,
 }
 
 impl Coordinator {
@@ -49,6 +53,7 @@ impl Coordinator {
             undelivered: BTreeSet::new(),
             next_review: Duration::ZERO,
             next_expiry: Duration::ZERO,
+            passes: 0,
             term: Arc::default(),
         }
     }
@@ -110,13 +115,21 @@ impl Coordinator {
         self.next_review = now + node.config().tick_interval();
     }
 
+    /// An id must also have been idle since the last pass. Otherwise a wrong clock could erase how a
+    /// transaction has ended while its producer is still asking.
     fn expire(&mut self, context: &mut Context) {
         let (now, mut written) = (context.unix_millis(), 0);
-        let is_idle = |Entry { state, changed_at }: &Entry| {
+        let is_idle = |Entry {
+                           state,
+                           changed_at,
+                           passes,
+                       }: &Entry| {
             let expiry = state
                 .owner
                 .map_or(ID_EXPIRY_MILLIS, |_| OWNED_ID_EXPIRY_MILLIS);
-            state.participants.is_empty() && now.saturating_sub(*changed_at) >= expiry
+            *passes < self.passes
+                && state.participants.is_empty()
+                && now.saturating_sub(*changed_at) >= expiry
         };
         for (id, _) in self.ids.iter().filter(|(_, entry)| is_idle(entry)) {
             if written >= TIMEOUT_BYTES {
@@ -125,6 +138,7 @@ impl Coordinator {
             written += save(id, None, context);
         }
         self.next_expiry = context.now() + EXPIRY_INTERVAL;
+        self.passes += 1;
     }
 }
 
@@ -151,9 +165,16 @@ impl StateMachine for Coordinator {
             true => self.undelivered.insert(id.clone()),
             false => self.undelivered.remove(&id),
         };
-        let changed_at = record.timestamp().unwrap_or_default();
+        let (changed_at, passes) = (record.timestamp().unwrap_or_default(), self.passes);
         match state {
-            Some(state) => self.ids.insert(id, Entry { state, changed_at }),
+            Some(state) => self.ids.insert(
+                id,
+                Entry {
+                    state,
+                    changed_at,
+                    passes,
+                },
+            ),
             None => self.ids.remove(&id),
         };
         Ok(())

@@ -20,6 +20,10 @@ pub(super) fn decide(
     use TransactionStep::{Add, Complete, End, Init};
     let changed = |state: TransactionState| (Done(state.producer), Some(state));
     match (state, step) {
+        // A node begins each of its own ids once, so this is a repeat, which may be late.
+        (Some(state), Init { owner, .. }) if owner.is_some() && owner == state.owner => {
+            (Done(state.producer), None)
+        }
         (Some(state), Init { .. }) if state.is_writing_markers => (WritingMarkers, None),
         (Some(state), Init { .. }) if is_open(state) => {
             (WritingMarkers, Some(end(state, false, random)))
@@ -97,6 +101,7 @@ mod tests {
     use strandline_engine::{LogId, PartitionName};
 
     use super::*;
+    use crate::protocol::{Incarnation, NodeId};
     use TransactionReply::{Done, EndedOtherwise, Fenced, TooManyPartitions, WritingMarkers};
 
     #[derive(Default)]
@@ -170,6 +175,22 @@ mod tests {
         id.take(TransactionStep::Complete(old));
         assert!(done(id.init()).epoch > marker_epoch(old).epoch);
         assert_eq!(id.add(old, 1), Fenced);
+    }
+
+    #[test]
+    fn a_late_repeat_of_a_nodes_own_init_fences_nothing() {
+        let mut id = Id::default();
+        let init = TransactionStep::Init {
+            timeout: Duration::from_secs(1),
+            owner: Some((NodeId::new(1), Incarnation::default())),
+        };
+        let producer = done(id.take(init.clone()));
+        id.add(producer, 1);
+        assert_eq!(id.take(init.clone()), Done(producer));
+        let next = done(id.end(producer, true));
+        id.take(TransactionStep::Complete(producer));
+        id.take(init);
+        assert_eq!(id.end(producer, true), Done(next));
     }
 
     #[test]

@@ -23,6 +23,9 @@ const MEDIA_TYPE: &str = "application/grpc";
 const PREFIX_BYTES: usize = 5;
 /// How much etcd may send ahead of the reader.
 const WINDOW_BYTES: u32 = 4 << 20;
+/// `h2` hangs up once small frames that wait have cost this much, at up to 256 bytes each. A whole
+/// window of the smallest watch events must fit.
+const SMALL_FRAMES_BUDGET: usize = 8 * WINDOW_BYTES as usize;
 const HEADERS_BYTES_MAX: u32 = 64 << 10;
 
 pub(super) struct Connection {
@@ -65,6 +68,7 @@ impl Connection {
                 .enable_push(false)
                 .initial_window_size(WINDOW_BYTES)
                 .initial_connection_window_size(WINDOW_BYTES)
+                .data_frame_budget(SMALL_FRAMES_BUDGET)
                 .max_header_list_size(HEADERS_BYTES_MAX)
                 .handshake(socket),
         );

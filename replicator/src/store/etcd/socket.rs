@@ -55,7 +55,7 @@ impl Socket {
         Ok(Self { tls: None, reactor })
     }
 
-    /// Shakes hands first, so that a refusal is known to have come before any request.
+    /// Shakes hands first, so that no request counts as sent to a server that is not trusted.
     #[cfg(feature = "tls")]
     pub fn secure(self, session: rustls::ClientConnection, deadline: Instant) -> io::Result<Self> {
         let reactor = self.reactor;

@@ -250,6 +250,7 @@ pub(super) struct Lease {
 }
 
 #[derive(Message)]
+#[prost(skip_debug)]
 pub(super) struct Authenticate {
     #[prost(string, tag = 1)]
     pub name: String,
@@ -258,6 +259,7 @@ pub(super) struct Authenticate {
 }
 
 #[derive(Message)]
+#[prost(skip_debug)]
 pub(super) struct Token {
     #[prost(string, tag = 2)]
     pub token: String,
