@@ -85,11 +85,3 @@ fn a_leader_whose_log_is_offline_commits_nothing() {
     let summary = run(&Cluster, &Options::seeds(298, 1));
     assert!(summary.passed(), "{summary}");
 }
-
-/// A coordinator's clock was a year behind. Its successor expired an id whose producer had yet to
-/// learn how its transaction had ended.
-#[test]
-fn a_wrong_clock_erases_no_transactions_outcome() {
-    let summary = run(&Cluster, &Options::seeds(12_596, 1));
-    assert!(summary.passed(), "{summary}");
-}

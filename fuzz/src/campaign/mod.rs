@@ -37,6 +37,14 @@ pub trait Simulation: Sync {
     /// The command line that replays `seed`, with any flags that change what the seed does.
     fn replay(&self, seed: u64) -> String;
 
+    /// The same for only the steps at `places`, where shrinking again would take long.
+    fn replay_steps(&self, seed: u64, _places: &[usize]) -> String {
+        self.replay(seed)
+    }
+
+    /// `seed` has failed, and is about to be shrunk.
+    fn note_shrinking(&self, _seed: u64) {}
+
     /// The history that `seed` stands for.
     fn plan(&self, seed: u64) -> Vec<Self::Step>;
 

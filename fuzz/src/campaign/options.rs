@@ -27,6 +27,9 @@ pub struct Options {
     /// Show a failing history whole, without shrinking it
     #[arg(long)]
     pub no_shrink: bool,
+    /// Play only the steps at these places of the history, as a replay line of the kit gives them
+    #[arg(long, value_name = "LIST", value_delimiter = ',', requires = "seed")]
+    pub steps: Option<Vec<usize>>,
     /// Also print how often each fault and each case occurred, and what it means
     #[arg(long, short)]
     pub verbose: bool,

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::options::Length;
-use super::shrink::shrink;
+use super::shrink::{select, shrink};
 use super::{Failure, Options, Simulation, Summary, Trace, Violation, trial};
 
 /// Runs the seeds that `options` name, up to the first that fails. Shows progress on a terminal.
@@ -31,7 +31,11 @@ pub fn run<S: Simulation>(simulation: &S, options: &Options) -> Summary {
             scope.spawn(move || {
                 while let Some(index) = claim() {
                     let (seed, mut trace) = (first_seed.wrapping_add(index), Trace::default());
-                    let result = trial(simulation, seed, &simulation.plan(seed), &mut trace);
+                    let mut steps = simulation.plan(seed);
+                    if let Some(places) = &options.steps {
+                        steps = select(&steps, places);
+                    }
+                    let result = trial(simulation, seed, &steps, &mut trace);
                     if sender.send((index, (seed, trace, result))).is_err() {
                         break;
                     }
@@ -69,11 +73,16 @@ fn explain<S: Simulation>(
     violation: &Violation,
     options: &Options,
 ) -> Failure {
-    let mut steps = simulation.plan(seed);
-    let steps_planned = steps.len();
-    if !options.no_shrink {
-        steps = shrink(simulation, seed, steps, violation.rule);
-    }
+    let plan = simulation.plan(seed);
+    let places = match &options.steps {
+        Some(places) => places.clone(),
+        None if options.no_shrink => Vec::from_iter(0..plan.len()),
+        None => {
+            simulation.note_shrinking(seed);
+            shrink(simulation, seed, &plan, violation.rule)
+        }
+    };
+    let (steps, steps_planned) = (select(&plan, &places), plan.len());
     let mut trace = Trace::default();
     trace.story = Some(Vec::new());
     let replayed = trial(simulation, seed, &steps, &mut trace).err();
@@ -87,7 +96,10 @@ fn explain<S: Simulation>(
         steps_planned,
         steps_kept: steps.len(),
         history: story.unwrap_or_else(|| steps.iter().map(ToString::to_string).collect()),
-        replay: simulation.replay(seed),
+        replay: match (1..steps_planned).contains(&places.len()) {
+            true => simulation.replay_steps(seed, &places),
+            false => simulation.replay(seed),
+        },
     }
 }
 

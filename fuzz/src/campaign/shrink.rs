@@ -5,18 +5,31 @@ use super::{Simulation, Trace, trial};
 /// A count and not a time, so that a replay shrinks to the same history.
 const TRIALS_MAX: usize = 1500;
 
-/// Drops ever shorter runs of steps, as long as the history still breaks `rule`.
+/// The steps of a plan at these places.
+pub(super) fn select<T: Clone>(plan: &[T], places: &[usize]) -> Vec<T> {
+    (places.iter())
+        .filter_map(|&place| plan.get(place).cloned())
+        .collect()
+}
+
+/// Drops ever shorter runs of steps, as long as the history still breaks `rule`. Returns the places
+/// of those that are left.
 pub(super) fn shrink<S: Simulation>(
     simulation: &S,
     seed: u64,
-    mut steps: Vec<S::Step>,
+    plan: &[S::Step],
     rule: &str,
-) -> Vec<S::Step> {
-    let mut trials = 0..TRIALS_MAX;
-    let mut fails = |steps: &[S::Step]| {
+) -> Vec<usize> {
+    let (mut steps, mut trials) = (Vec::from_iter(0..plan.len()), 0..TRIALS_MAX);
+    let mut fails = |places: &[usize]| {
         trials.next().is_some()
-            && trial(simulation, seed, steps, &mut Trace::default())
-                .is_err_and(|violation| violation.rule == rule)
+            && trial(
+                simulation,
+                seed,
+                &select(plan, places),
+                &mut Trace::default(),
+            )
+            .is_err_and(|violation| violation.rule == rule)
     };
     let mut width = steps.len().div_ceil(2);
     while width > 0 {

@@ -163,8 +163,17 @@ impl fmt::Display for Step {
             then,
         } = self;
         match action {
-            Action::Request(_) => write!(f, "a request, then {then:?}"),
-            _ => write!(f, "{target:?}: {action:?}, then {then:?}"),
+            Action::Request(_) => write!(f, "a request"),
+            Action::Inflict(fault, lasts) => {
+                write!(f, "picked as {target:?}: {fault:?} for {lasts:?}")
+            }
+            Action::Operate(operation) => write!(f, "picked as {target:?}: {operation:?}"),
+            _ => write!(f, "picked as {target:?}: {action:?}"),
+        }?;
+        match then {
+            Wait::For(span) => write!(f, "; wait {span:?}"),
+            Wait::Election => write!(f, "; wait for an election"),
+            Wait::Swap => write!(f, "; wait for a write to the store"),
         }
     }
 }

@@ -63,6 +63,7 @@ mod guest;
 mod host;
 
 use std::error::Error;
+use std::io::{self, Write};
 use std::marker::PhantomData;
 use std::process::ExitCode;
 use std::{env, thread};
@@ -72,7 +73,7 @@ pub use self::host::Host;
 use crate::campaign::{self, Options, Simulation, Summary, Trace, Violation};
 use crate::cluster::{Step, plan_for_front_end, play_front_end};
 
-/// The variable by which [`test()`] is told to replay one seed.
+/// The variable by which [`test()`] is told to replay one seed, and after a colon, which of its steps.
 const SEED_VARIABLE: &str = "STRANDLINE_SEED";
 
 /// What your code returns. An error fails the test, as a panic does, unless it is one of the
@@ -112,13 +113,30 @@ pub trait FrontEnd: Default + 'static {
 /// At the first seed that fails, with its shrunken history and the command that replays it.
 #[track_caller]
 pub fn test<F: FrontEnd>(seeds: u64) {
-    let options = match env::var(SEED_VARIABLE).map(|seed| seed.trim().parse()) {
-        Ok(Ok(seed)) => Options::seeds(seed, 1),
-        Err(env::VarError::NotPresent) => Options::seeds(0, seeds.max(1)),
-        _ => panic!("{SEED_VARIABLE} must be a whole number"),
+    let options = match env::var_os(SEED_VARIABLE) {
+        None => Some(Options::seeds(0, seeds.max(1))),
+        Some(replay) => replay.to_str().and_then(parse_replay),
     };
+    let options = options.unwrap_or_else(|| {
+        panic!("{SEED_VARIABLE} must be a whole number, or as a replay line gives it")
+    });
     let summary = run::<F>(&options);
+    if let Some(failure) = &summary.failure {
+        panic!("{failure}");
+    }
     assert!(summary.passed(), "{summary}");
+}
+
+fn parse_replay(text: &str) -> Option<Options> {
+    let mut parts = text.trim().splitn(2, ':');
+    let options = Options::seeds(parts.next()?.parse().ok()?, 1);
+    let steps = parts
+        .next()
+        .map(|list| list.split(',').map(str::parse).collect());
+    Some(Options {
+        steps: steps.transpose().ok()?,
+        ..options
+    })
 }
 
 /// Runs `F` through the seeds that `options` name, and says what it found.
@@ -133,7 +151,10 @@ pub fn run<F: FrontEnd>(options: &Options) -> Summary {
         |test| format!("cargo test -- --exact {test}"),
     );
     campaign::run(
-        &Kit::<F>::new(move |seed| format!("{SEED_VARIABLE}={seed} {replay}")),
+        &Kit::<F>::new(move |seed, steps| match steps {
+            Some(steps) => format!("{SEED_VARIABLE}={seed}:{steps} {replay}"),
+            None => format!("{SEED_VARIABLE}={seed} {replay}"),
+        }),
         options,
     )
 }
@@ -148,17 +169,24 @@ pub fn main<F: FrontEnd>() -> ExitCode {
     }
     let Command { options } = clap::Parser::parse();
     let program = env::args_os().next().unwrap_or_default();
-    let replay = move |seed| format!("{} --seed {seed}", program.to_string_lossy());
+    let replay = move |seed, steps: Option<String>| {
+        let steps = steps.map(|steps| format!(" --steps {steps}"));
+        format!(
+            "{} --seed {seed}{}",
+            program.display(),
+            steps.unwrap_or_default()
+        )
+    };
     campaign::main(&Kit::<F>::new(replay), &options)
 }
 
 struct Kit<F> {
-    replay: Box<dyn Fn(u64) -> String + Sync>,
+    replay: Box<dyn Fn(u64, Option<String>) -> String + Sync>,
     front_end: PhantomData<fn() -> F>,
 }
 
 impl<F: FrontEnd> Kit<F> {
-    fn new(replay: impl Fn(u64) -> String + Sync + 'static) -> Self {
+    fn new(replay: impl Fn(u64, Option<String>) -> String + Sync + 'static) -> Self {
         assert!((1..=16).contains(&F::NODES), "`NODES` must be from 1 to 16");
         Self {
             replay: Box::new(replay),
@@ -171,7 +199,20 @@ impl<F: FrontEnd> Simulation for Kit<F> {
     type Step = Step;
 
     fn replay(&self, seed: u64) -> String {
-        (self.replay)(seed)
+        (self.replay)(seed, None)
+    }
+
+    fn replay_steps(&self, seed: u64, places: &[usize]) -> String {
+        let places = Vec::from_iter(places.iter().map(usize::to_string));
+        (self.replay)(seed, Some(places.join(",")))
+    }
+
+    fn note_shrinking(&self, seed: u64) {
+        // The test harness would hold back what `eprintln!` writes.
+        let _ = writeln!(
+            io::stderr(),
+            "Seed {seed} has failed. Shrinking its history..."
+        );
     }
 
     fn plan(&self, seed: u64) -> Vec<Step> {

@@ -1,6 +1,7 @@
-//! One cursor, which is saved by one client at a time, at ever greater offsets.
+//! One cursor is saved by one client at a time, at ever greater offsets. Clients race to advance another.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::rc::{Rc, Weak};
 
 use strandline_replicator::{Offset, Partition};
@@ -14,6 +15,8 @@ pub struct Saves {
     told: RefCell<Vec<Told>>,
     /// Alive while a save is awaited, which ends with its node too.
     saver: RefCell<Weak<()>>,
+    /// The offsets to which a client has been told that it advanced the second cursor.
+    won: RefCell<BTreeSet<Offset>>,
 }
 
 impl Saves {
@@ -28,6 +31,29 @@ impl Saves {
         host.note(format_args!("saves the cursor at {offset}: {saved:?}"));
         self.told.borrow_mut()[offset] = Told::of(&saved);
         Ok(saved?)
+    }
+
+    pub async fn race(&self, partition: &Partition, host: &Host) -> Outcome {
+        let (cursor, latest) = (partition.cursor("raced"), self.won.borrow().last().copied());
+        let loaded = cursor.load().await?;
+        assert!(
+            loaded >= latest,
+            "the cursor is back at {loaded:?}, after {latest:?}"
+        );
+        let next = loaded.unwrap_or_default() + 1;
+        if cursor.save_if(loaded, next).await? {
+            assert!(
+                self.won.borrow_mut().insert(next),
+                "two clients have advanced the cursor to {next}"
+            );
+        } else {
+            assert!(
+                cursor.load().await? > loaded,
+                "a save at {loaded:?} is refused for nothing"
+            );
+            host.count("cursor_race_lost");
+        }
+        Ok(())
     }
 
     /// A save whose outcome is unknown may land at any time. No other may come back.

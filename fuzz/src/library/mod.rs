@@ -29,6 +29,7 @@ pub(crate) const CASES: &[&str] = &[
     "conditional_append_refused",
     "conditional_append_taken",
     "cursor_loaded",
+    "cursor_race_lost",
     "late_write_fenced",
     "lone_log_replicated",
     "machine_called",
@@ -76,7 +77,7 @@ impl FrontEnd for Library {
 
     async fn request(&self, server: &Server, host: &Host) -> Outcome {
         let (writer, logs) = (&server.writer, &self.logs);
-        match host.random(21) {
+        match host.random(23) {
             0..4 => writer.send(logs, host).await,
             4..6 => writer.append_at(logs, host).await,
             6..9 => writer.append_atomically(logs, host).await,
@@ -86,6 +87,7 @@ impl FrontEnd for Library {
             14..17 => self.counts.call(&server.counter, host).await,
             17..19 => self.saves.use_cursor(&writer.partitions()[0], host).await,
             19 => writer.delete_before(logs, host).await,
+            20 | 21 => self.saves.race(&writer.partitions()[0], host).await,
             _ => self.echoes.request(host).await,
         }
     }

@@ -128,9 +128,19 @@ pub(super) async fn call<R: for<'b> Decode<'b, ()>>(
     command: &impl Encode<()>,
     deadline: Duration,
 ) -> Result<R> {
+    send(internal, command, true, deadline).await
+}
+
+/// As [`call`], but a command that is not idempotent is handled at most once.
+pub(super) async fn send<R: for<'b> Decode<'b, ()>>(
+    internal: &Partition,
+    command: &impl Encode<()>,
+    is_idempotent: bool,
+    deadline: Duration,
+) -> Result<R> {
     let call = Operation::Call {
         command: tagged::encode(command).into(),
-        is_idempotent: true,
+        is_idempotent,
     };
     let answer = leader::ask(internal, call, deadline).await?;
     tagged::decode(&answer.bytes).map_err(Error::undecodable)

@@ -116,6 +116,10 @@ impl NodeContext {
         &self,
         work: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Ticket<T> {
+        // Work that is dropped may have begun, so only here is a refusal certain.
+        if self.storage.is_closed() {
+            return Ticket::ready(&self.timers[0], Err(Cause::Closed.into()));
+        }
         let (promise, ticket) = Ticket::promised(&self.timers[0]);
         self.tasks.spawn(async move { promise.resolve(work.await) });
         ticket.timeout(Duration::MAX)

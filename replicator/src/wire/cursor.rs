@@ -27,12 +27,19 @@ pub struct CursorValue {
 pub enum CursorCommand {
     #[n(0)] Load(#[n(1)] CursorKey),
     #[n(1)] Save(#[n(1)] CursorKey, #[n(2)] Option<Offset>),
+    /// Unlike the others, it must not be repeated.
+    #[n(2)] SaveIf {
+        #[n(1)] key: CursorKey,
+        #[n(2)] expected: Option<Offset>,
+        #[n(3)] offset: Offset,
+    },
 }
 
 #[derive(Encode, Decode)]
 #[cbor(map)]
 #[rustfmt::skip]
 pub enum CursorReply {
+    /// Where it was when the command came.
     #[n(0)] At(#[n(1)] Option<Offset>),
     /// The answering node has not heard of the partition.
     #[n(1)] UnknownPartition,

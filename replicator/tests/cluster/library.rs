@@ -705,3 +705,78 @@ fn a_reader_that_tails_for_a_while_yields_what_is_there_and_then_ends() {
     let held_back = stranger.reader(Start::Earliest).tail_for(Duration::ZERO);
     assert_eq!(values(held_back), ["a", "b"]);
 }
+
+#[test]
+fn of_those_who_save_a_cursor_from_one_offset_one_wins() {
+    let (_cluster, handles) = four_nodes(LogConfig::default());
+    for (expected, offset) in [
+        (None, Offset::new(1)),
+        (Some(Offset::new(1)), Offset::new(2)),
+    ] {
+        let saves = handles
+            .iter()
+            .map(|log| log.cursor("c").save_if(expected, offset));
+        let wins = Vec::from_iter(saves)
+            .into_iter()
+            .filter_map(|it| it.blocking().unwrap().then_some(()));
+        assert_eq!(wins.count(), 1);
+        assert_eq!(
+            handles[3].cursor("c").load().blocking().unwrap(),
+            Some(offset)
+        );
+    }
+}
+
+#[test]
+fn a_call_on_a_stopped_node_is_certain_to_have_no_effect() {
+    let (mut cluster, log) = one_node(LogConfig::default());
+    let node = cluster.node(1).clone();
+    cluster.crash(1);
+    for error in [
+        log.send("a").blocking().unwrap_err(),
+        log.append_at(Offset::ZERO, ["a"]).blocking().unwrap_err(),
+        log.cursor("c").save(Offset::ZERO).blocking().unwrap_err(),
+        node.append_atomically([(&log, "a")])
+            .blocking()
+            .unwrap_err(),
+        node.open_partition("new", 1).blocking().unwrap_err(),
+    ] {
+        assert!(
+            matches!(error, strandline_replicator::Error::Rejected(Cause::Closed)),
+            "{error}"
+        );
+    }
+}
+
+/// A new coordinator expired an id at once, as its record had been dated by a clock that was behind.
+#[test]
+fn a_wrong_clock_erases_no_transactions_outcome() {
+    let (dir, store) = (tempfile::tempdir().unwrap(), store::MemoryStore::new());
+    let with_clock_behind = |days: u64, work: &mut dyn FnMut(TransactionalId)| {
+        let clock = move || std::time::SystemTime::now() - Duration::from_secs(days * 24 * 3600);
+        let engine = strandline_engine::Engine::builder(dir.path()).journal_bytes(1 << 20);
+        let (engine, _) = engine.clock(clock).open().unwrap();
+        let node = Replicator::builder(id(1), &engine)
+            .store(store.clone())
+            .start()
+            .unwrap();
+        work(node.transactional_id("id"));
+        node.shutdown().unwrap();
+        engine.close().unwrap();
+    };
+    let mut committed = None;
+    with_clock_behind(365, &mut |id| {
+        let producer = id
+            .init_producer(Duration::from_secs(60))
+            .blocking()
+            .unwrap();
+        committed = Some((producer, id.commit(producer).blocking().unwrap()));
+    });
+    let (producer, next) = committed.unwrap();
+    with_clock_behind(0, &mut |id| {
+        // The first may come before the coordinator's first pass of expiry.
+        for _ in 0..2 {
+            assert_eq!(id.commit(producer).blocking().unwrap(), next);
+        }
+    });
+}

@@ -48,6 +48,18 @@ impl Cursor {
         self.change(Some(offset))
     }
 
+    /// Saves `offset` only if the cursor is still at `expected`, and resolves with whether it was.
+    /// Of several clients that have loaded the same offset, one wins. If the leader fails with the
+    /// call in hand, the outcome is unknown.
+    pub fn save_if(&self, expected: Option<Offset>, offset: Offset) -> Ticket<bool> {
+        let found = self.clone().call(move |key| CursorCommand::SaveIf {
+            key,
+            expected,
+            offset,
+        });
+        (self.partition.node.context()).run(async move { Ok(found.await? == expected) })
+    }
+
     /// Forgets the offset.
     pub fn delete(&self) -> Ticket<()> {
         self.change(None)
@@ -80,10 +92,11 @@ impl Cursor {
             name,
         });
         let (deadline, mut backoff) = (leader::deadline(&partition.node), Backoff::new());
+        let is_idempotent = !matches!(command, CursorCommand::SaveIf { .. });
         let users = [partition.clone()];
         let table = Internal::CURSORS.ensure(&partition.client, &users).await?;
         loop {
-            match internal::call(&table, &command, deadline).await? {
+            match internal::send(&table, &command, is_idempotent, deadline).await? {
                 CursorReply::At(offset) => return Ok(offset),
                 CursorReply::TooMany => {
                     return Err(Error::invalid(

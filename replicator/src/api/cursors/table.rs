@@ -31,11 +31,19 @@ impl Table {
     }
 
     fn answer(&self, command: CursorCommand, context: &mut Context) -> CursorReply {
+        let at = |key: &CursorKey| self.offsets.get(key).copied();
         let (key, offset) = match command {
-            CursorCommand::Load(key) => return CursorReply::At(self.offsets.get(&key).copied()),
             CursorCommand::Save(key, offset) => (key, offset),
+            CursorCommand::SaveIf {
+                key,
+                expected,
+                offset,
+            } if at(&key) == expected => (key, Some(offset)),
+            CursorCommand::Load(key) | CursorCommand::SaveIf { key, .. } => {
+                return CursorReply::At(at(&key));
+            }
         };
-        let saved = self.offsets.get(&key).copied();
+        let saved = at(&key);
         if saved != offset {
             if self.own.client.log(&key.partition, key.log_id).is_err() {
                 return CursorReply::UnknownPartition;
@@ -45,7 +53,7 @@ impl Table {
             }
             save(&key, offset, context);
         }
-        CursorReply::At(offset)
+        CursorReply::At(saved)
     }
 }
 
