@@ -154,3 +154,39 @@ fn power_cut_cleans_up_after_ctrl_c_and_even_after_a_kill() {
     let (code, _) = run("power-cut --fs ext4 --rounds 1000000", Some(Signal::KILL));
     assert_eq!(code, None);
 }
+
+/// A killed campaign's device passed to another program, which the orphaned mkfs then formatted.
+#[test]
+#[ignore = "needs root"]
+fn a_device_stays_ours_until_an_orphaned_mkfs_has_ended() {
+    let [dir, tools] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let (mkfs, seen) = (
+        tools.path().join("mkfs.ext4"),
+        tools.path().join("mkfs.ext4.seen"),
+    );
+    let script = r#"#!/bin/sh
+        kill -9 $PPID
+        while kill -0 $PPID 2>/dev/null; do sleep 0.01; done
+        cat "/sys/block/${2#/dev/}/loop/backing_file" >"$0.part" 2>&1
+        mv "$0.part" "$0.seen""#;
+    // Installed by another process: a file cannot be run while a child of ours has it open to write.
+    fs::write(&seen, script).unwrap();
+    assert!(
+        Command::new("install")
+            .arg(&seen)
+            .arg(&mkfs)
+            .status()
+            .unwrap()
+            .success()
+    );
+    fs::remove_file(&seen).unwrap();
+
+    let path = format!("{}:/usr/bin:/bin", tools.path().display());
+    let status = command("power-cut --fs ext4", dir.path())
+        .env("PATH", path)
+        .status();
+    assert_eq!(status.unwrap().code(), None);
+    wait_until(|| seen.exists());
+    let image = fs::read_to_string(seen).unwrap();
+    assert!(Path::new(&image).starts_with(dir.path()), "{image}");
+}

@@ -86,6 +86,11 @@ impl LoopDevice {
         &self.path
     }
 
+    /// Keeps the device attached to this image for as long as it is open, in any process.
+    pub fn hold(&self) -> io::Result<File> {
+        self.device.try_clone()
+    }
+
     /// A killed process's io_uring keeps its files, and so the file system, for a little longer.
     pub fn wait_until_unmounted(&self) -> Result<()> {
         let claim = || {

@@ -37,9 +37,15 @@ impl FileSystem {
         }
     }
 
-    fn format(self, device: &Path) -> Result<()> {
+    fn format(self, device: &LoopDevice) -> Result<()> {
         let program = format!("mkfs.{}", self.name());
-        let output = Command::new(&program).arg("-q").arg(device).output();
+        let mut mkfs = Command::new(&program);
+        // If this process is killed, the device must not pass to another while mkfs has yet to open it.
+        let output = mkfs
+            .arg("-q")
+            .arg(device.path())
+            .stdin(device.hold()?)
+            .output();
         let output = output.with_context(|| format!("cannot run {program}"))?;
         let complaint = String::from_utf8_lossy(&output.stderr);
         ensure!(
@@ -76,7 +82,7 @@ impl Volume {
     /// Makes and mounts a new file system, whose image takes space on that of `dir`.
     pub fn create(file_system: FileSystem, dir: &Path) -> Result<Self> {
         let device = LoopDevice::create(dir, IMAGE_BYTES)?;
-        file_system.format(device.path())?;
+        file_system.format(&device)?;
         let mut volume = Self {
             root: None,
             device,
