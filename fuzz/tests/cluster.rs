@@ -85,3 +85,13 @@ fn a_leader_whose_log_is_offline_commits_nothing() {
     let summary = run(&Cluster, &Options::seeds(298, 1));
     assert!(summary.passed(), "{summary}");
 }
+
+/// The oracle lost track of a copy in these: a replacement that had caught up when a leader yielded
+/// to it, and an old copy that was put back while a later one's disk was out.
+#[test]
+fn the_oracle_tells_a_replicas_copies_apart() {
+    for seed in [20_006_909, 20_019_711] {
+        let summary = run(&Cluster, &Options::seeds(seed, 1));
+        assert!(summary.passed(), "{summary}");
+    }
+}

@@ -57,20 +57,22 @@ impl World<'_> {
     /// Takes a snapshot of the directory, whether or not its node is running.
     pub(super) fn back_up(&mut self, node: usize) {
         let host = &mut self.hosts[node];
-        host.backup = Some(Unmounted {
+        let copy = Unmounted {
             disk: host.disk.fork(),
             rot: host.rot.clone(),
             recollection: self.oracle.recollect(node, None),
-        });
+        };
+        host.backup = Some((copy, host.disks.shelved().clone()));
     }
 
     pub(super) fn restore_backup(&mut self, node: usize, down: Duration) -> Checked {
-        let Some(backup) = self.hosts[node].backup.take() else {
+        let Some((backup, shelved)) = self.hosts[node].backup.take() else {
             return Ok(());
         };
         self.stage.fault("old_copy_restored");
         self.end(node, Ending::Crash, down)?;
         let restored = backup.mount_on(&mut self.hosts[node]);
+        self.hosts[node].disks.go_back_to(shelved);
         self.hosts[node].may_keep_stray_logs = true;
         self.oracle.see_old_copy(node, &restored.recollection);
         Ok(())

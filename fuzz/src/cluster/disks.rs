@@ -22,8 +22,10 @@ pub struct Disks {
     /// The copy that was last served under each name.
     served: BTreeMap<PartitionName, Served>,
     /// The copies that have stopped being served without being deleted.
-    shelved: BTreeMap<DiskId, Recollection>,
+    shelved: Shelved,
 }
+
+pub type Shelved = BTreeMap<DiskId, Recollection>;
 
 #[derive(Clone)]
 struct Served {
@@ -41,6 +43,15 @@ impl Disks {
         self.unmounted
             .iter_mut()
             .for_each(|(until, _)| *until = now);
+    }
+
+    pub fn shelved(&self) -> &Shelved {
+        &self.shelved
+    }
+
+    /// An earlier copy of the host's files is back, whose logs have the same disk ids as later ones.
+    pub fn go_back_to(&mut self, shelved: Shelved) {
+        self.shelved = shelved;
     }
 
     /// The host's files have been replaced as a whole, which the oracle has been told.

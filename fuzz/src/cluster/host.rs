@@ -10,7 +10,7 @@ use strandline_replicator::sim::SimNode;
 
 use super::clients::Clients;
 use super::directories::{Displacement, Unmounted};
-use super::disks::Disks;
+use super::disks::{Disks, Shelved};
 use super::errands::Errands;
 use super::event::Run;
 use super::readers::Readers;
@@ -32,7 +32,7 @@ pub struct Host {
     pub may_keep_stray_logs: bool,
     /// Its latest run is of the next release.
     pub is_upgraded: bool,
-    pub backup: Option<Unmounted>,
+    pub backup: Option<(Unmounted, Shelved)>,
     /// Until when it lacks its own directory, and where that is.
     pub displacement: Option<(Duration, Displacement)>,
     pub store_reads: u64,

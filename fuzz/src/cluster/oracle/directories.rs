@@ -8,7 +8,7 @@ use super::Oracle;
 use super::history::History;
 
 /// What was known of each log in a directory when that was copied or unmounted.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Recollection(BTreeMap<LogId, Remembered>);
 
 #[derive(Clone, Copy)]

@@ -140,6 +140,10 @@ impl History {
             if self.budget.is_wounded(node_index(node)) {
                 self.budget.wound_silently(node_index(node), record);
             }
+            // If its present disk truly has all that is committed, an earlier one adds nothing.
+            if self.holds_committed(node_index(node)) {
+                (self.disks).extend(record.seats.get(&node).map(|seat| (node, seat.disk)));
+            }
         }
     }
 
