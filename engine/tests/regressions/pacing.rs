@@ -31,15 +31,26 @@ fn count_files(disk: &SimDisk, count: u32, name: &str) -> usize {
 }
 
 #[test]
-fn epoch_files_are_written_1024_in_an_interval_until_none_is_behind() {
-    let disk = SimDisk::new(1);
-    let engine = written(&disk, 1030);
-    let mut counts = Vec::from_iter((1..=5).map(|interval| {
-        while engine.step_upkeep(Duration::from_secs(5 * interval)) {}
-        count_files(&disk, 1030, "leader-epoch-checkpoint")
-    }));
-    counts.dedup();
-    assert_eq!(counts, [0, 1024, 1030]);
+fn epoch_files_are_written_1024_in_an_interval_unless_the_volume_is_idle() {
+    for (is_busy, expected) in [(true, &[0, 1024, 1030][..]), (false, &[0, 1030])] {
+        let disk = SimDisk::new(1);
+        let engine = written(&disk, 1030);
+        let log = engine.logs().remove(0);
+        let has_begun = || disk.read("/data/a-0/leader-epoch-checkpoint").is_ok();
+        let mut appends = (0..1)
+            .filter(|_| is_busy)
+            .map(|_| log.try_submit(&batch()).unwrap());
+        let mut counts = Vec::from_iter((1..=5).map(|interval| {
+            while engine.step_upkeep(Duration::from_secs(5 * interval)) {
+                if has_begun() {
+                    drop(appends.next());
+                }
+            }
+            count_files(&disk, 1030, "leader-epoch-checkpoint")
+        }));
+        counts.dedup();
+        assert_eq!(counts, expected);
+    }
 }
 
 #[test]
