@@ -1,6 +1,7 @@
 //! `send`, against one batch for each record, on three replicas in this process.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
@@ -19,7 +20,7 @@ const TASKS: u64 = 1000;
 const RECORD_BYTES: usize = 100;
 const REPLICAS: u32 = 3;
 
-/// Only one task in this many notes its latencies, so that the tasks do not queue for a lock.
+/// Only one task in this many reads the clock and notes latencies, so that the harness costs little.
 const TASKS_PER_PROBE: u64 = 20;
 const ON_ONE_THREAD: &str = "send-1000";
 const ON_TOKIO: &str = "send-1000-tokio";
@@ -62,6 +63,7 @@ struct Load {
     log: Partition,
     uses_send: bool,
     deadline: Instant,
+    is_over: AtomicBool,
     records_per_task_max: u64,
     latencies: Mutex<Latencies>,
 }
@@ -69,12 +71,16 @@ struct Load {
 impl Load {
     /// Waits for one record at a time, and returns how many it has written.
     async fn task(self: Arc<Self>, task: u64) -> Result<u64> {
-        let (mut now, mut count) = (Instant::now(), 0);
-        while now < self.deadline && count < self.records_per_task_max {
+        let mut count = 0;
+        while !self.is_over.load(Ordering::Relaxed) && count < self.records_per_task_max {
+            let sent = task.is_multiple_of(TASKS_PER_PROBE).then(Instant::now);
             self.write(&value(task, count)).await?;
-            let sent = std::mem::replace(&mut now, Instant::now());
-            if task.is_multiple_of(TASKS_PER_PROBE) {
+            if let Some(sent) = sent {
+                let now = Instant::now();
                 self.latencies.lock().record(now - sent, 1);
+                if now >= self.deadline {
+                    self.is_over.store(true, Ordering::Relaxed);
+                }
             }
             count += 1;
         }
@@ -121,6 +127,7 @@ fn run(trial: &Trial, row: &Row, uses_send: bool) -> Result<Sample> {
         log: log.clone(),
         uses_send,
         deadline: stopwatch.started() + trial.duration,
+        is_over: AtomicBool::new(false),
         records_per_task_max: trial.max_bytes.div_ceil(TASKS * RECORD_BYTES as u64),
         latencies: Mutex::default(),
     });

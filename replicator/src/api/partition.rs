@@ -13,6 +13,7 @@ use super::client::Client;
 use super::cursors::Cursor;
 use super::leader;
 use super::machine::{Replicated, StateMachine};
+use super::producer::Producer;
 use super::reader::{ReaderBuilder, Start};
 use super::to_record::{ToRecord, dated_batch};
 use crate::error::{Cause, Error, Result};
@@ -38,6 +39,8 @@ pub struct Partition {
     slot: OnceLock<Arc<Slot>>,
     pub(super) log_id: LogId,
     fence: Option<Epoch>,
+    /// Looked up at the first write, and tied to the fence.
+    producer: OnceLock<Arc<Producer>>,
 }
 
 /// On any node. Each call finds the leader and waits out a failover, for up to 30 s.
@@ -45,9 +48,10 @@ impl Partition {
     /// Appends one record, and resolves with its offset once every replica in sync has it.
     ///
     /// The record is dated now, unless it has a timestamp, and shares a batch with those sent while
-    /// the last batch was under way. A retry never stores it twice. One node's records keep the order
-    /// of these calls, so there is no need to wait for one ticket before the next call. If one
-    /// fails, the later ones still go on. With 64 MiB waiting, it fails with [`Cause::Busy`].
+    /// the last batch was under way, or as its senders had their answers. A retry never stores it
+    /// twice. One node's records keep the order of these calls, so there is no need to wait for one
+    /// ticket before the next call. If one fails, the later ones still go on. With 64 MiB waiting, it
+    /// fails with [`Cause::Busy`].
     ///
     /// ```
     /// # use strandline_replicator::{NewRecord, Replicator};
@@ -62,10 +66,7 @@ impl Partition {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn send(&self, record: impl ToRecord) -> Ticket<Offset> {
-        self.client
-            .producers()
-            .of(self)
-            .send(self, record.to_record())
+        self.producer().send(self, record.to_record())
     }
 
     /// Appends `records`, all or none, only if the log ends at `end`. Resolves with their offsets.
@@ -82,7 +83,11 @@ impl Partition {
         records
             .into_iter()
             .for_each(|record| batch.push_record(record.to_record()));
-        self.client.producers().of(self).append_at(self, end, batch)
+        self.producer().append_at(self, end, batch)
+    }
+
+    fn producer(&self) -> &Arc<Producer> {
+        (self.producer).get_or_init(|| self.client.producers().of(self))
     }
 
     /// The committed offsets, from the log's start to its end. They include every write that was
@@ -159,6 +164,7 @@ impl Partition {
             slot: OnceLock::new(),
             log_id,
             fence: None,
+            producer: OnceLock::new(),
         }
     }
 
@@ -179,6 +185,7 @@ impl Partition {
     pub fn in_epoch(&self, epoch: Epoch) -> Self {
         Self {
             fence: Some(epoch),
+            producer: OnceLock::new(),
             ..self.clone()
         }
     }

@@ -121,6 +121,26 @@ fn small_records_share_batches_and_keep_their_keys_headers_and_dates() {
 }
 
 #[test]
+fn senders_that_never_take_their_answers_hold_up_nobody() {
+    let (_cluster, at) = four_nodes(LogConfig::default());
+    let mut neglected = Vec::new();
+    for round in 0..40 {
+        for _ in 0..8 {
+            let mut ticket = at[0].send("neglected");
+            if ticket.try_take().is_none() {
+                neglected.push(ticket);
+            }
+        }
+        let offset = at[0].send("awaited").blocking().unwrap();
+        assert_eq!(offset, Offset::new(9 * round + 8));
+    }
+    assert!(!neglected.is_empty());
+    for ticket in neglected {
+        assert_ne!(ticket.blocking().unwrap().get() % 9, 8);
+    }
+}
+
+#[test]
 fn a_record_that_the_log_refuses_fails_alone_on_any_node() {
     let (_cluster, at) = four_nodes(
         LogConfig::default()

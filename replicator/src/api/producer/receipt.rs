@@ -1,0 +1,163 @@
+//! One batch's outcome, which all of its senders wait for.
+
+use std::mem;
+use std::ops::Range;
+use std::pin::Pin;
+use std::sync::atomic::{AtomicIsize, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll, Waker};
+
+use futures_util::task::AtomicWaker;
+use parking_lot::Mutex;
+use strandline_engine::Offset;
+
+use crate::error::{Cause, Error, Result};
+
+type Outcome = Result<Range<Offset>>;
+
+#[derive(Default)]
+struct Shared {
+    /// Set under the lock of `waiting`, so that no waker comes too late.
+    outcome: OnceLock<Outcome>,
+    /// By each sender's place in the batch.
+    waiting: Mutex<Vec<Option<Waker>>>,
+    /// How many more of the woken senders must run before `producer` is woken.
+    awaited: AtomicIsize,
+    producer: AtomicWaker,
+}
+
+/// The producer's end. If it is dropped, the batch may or may not be in the log.
+#[derive(Default)]
+pub struct Completion(Arc<Shared>);
+
+impl Completion {
+    /// For the sender whose place in the batch is `index`.
+    pub fn receipt(&self, index: usize) -> Receipt {
+        Receipt {
+            shared: self.0.clone(),
+            index,
+            has_waited: false,
+        }
+    }
+
+    /// Wakes the senders that are waiting, and says how many they are. The first outcome stands.
+    pub fn complete(&self, outcome: Outcome) -> usize {
+        let mut waiting = self.0.waiting.lock();
+        if self.0.outcome.get().is_some() {
+            return 0;
+        }
+        let wakers = mem::take(&mut *waiting);
+        let woken = wakers.iter().flatten().count();
+        // The last eighth run while the producer's thread is waking up.
+        let awaited = (woken - woken / 8).cast_signed();
+        self.0.awaited.store(awaited, Ordering::Release);
+        self.0.outcome.get_or_init(|| outcome);
+        drop(waiting);
+        wakers.into_iter().flatten().for_each(Waker::wake);
+        woken
+    }
+
+    /// Ready once nearly all the senders that were woken have run.
+    pub fn poll_received(&self, context: &mut Context<'_>) -> Poll<()> {
+        self.0.producer.register(context.waker());
+        match self.0.awaited.load(Ordering::Acquire) {
+            ..=0 => Poll::Ready(()),
+            _ => Poll::Pending,
+        }
+    }
+}
+
+impl Drop for Completion {
+    fn drop(&mut self) {
+        self.complete(Err(Error::Unconfirmed(Cause::Closed)));
+    }
+}
+
+/// A sender's end. It resolves with the offsets of the whole batch.
+pub struct Receipt {
+    shared: Arc<Shared>,
+    index: usize,
+    has_waited: bool,
+}
+
+impl Future for Receipt {
+    type Output = Outcome;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Outcome> {
+        let Self {
+            shared,
+            index,
+            has_waited,
+        } = &mut *self;
+        if let Some(outcome) = shared.outcome.get() {
+            return Poll::Ready(outcome.clone());
+        }
+        let mut waiting = shared.waiting.lock();
+        if let Some(outcome) = shared.outcome.get() {
+            return Poll::Ready(outcome.clone());
+        }
+        if waiting.len() <= *index {
+            waiting.resize(*index + 1, None);
+        }
+        let replaced = waiting[*index].replace(context.waker().clone());
+        *has_waited = true;
+        // Dropping a caller's waker can drop another receipt, which takes the lock.
+        drop(waiting);
+        drop(replaced);
+        Poll::Pending
+    }
+}
+
+impl Drop for Receipt {
+    fn drop(&mut self) {
+        if !self.has_waited {
+            return;
+        }
+        let shared = &self.shared;
+        let withdraw = || shared.waiting.lock().get_mut(self.index)?.take();
+        let was_woken = shared.outcome.get().is_some() || withdraw().is_none();
+        if was_woken && shared.awaited.fetch_sub(1, Ordering::AcqRel) == 1 {
+            shared.producer.wake();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    fn waiting(completion: &Completion, index: usize) -> Receipt {
+        let mut receipt = completion.receipt(index);
+        assert!((&mut receipt).now_or_never().is_none());
+        receipt
+    }
+
+    fn is_received(completion: &Completion) -> bool {
+        let mut context = Context::from_waker(Waker::noop());
+        completion.poll_received(&mut context).is_ready()
+    }
+
+    #[test]
+    fn only_senders_that_were_waiting_are_waited_for() {
+        let (completion, offsets) = (Completion::default(), Offset::new(3)..Offset::new(7));
+        let unpolled = completion.receipt(0);
+        drop(waiting(&completion, 1));
+        let (first, second) = (waiting(&completion, 3), waiting(&completion, 2));
+        assert_eq!(completion.complete(Ok(offsets.clone())), 2);
+
+        assert_eq!(first.now_or_never().unwrap().unwrap(), offsets);
+        assert_eq!(unpolled.now_or_never().unwrap().unwrap(), offsets);
+        assert!(!is_received(&completion));
+        drop(second);
+        assert!(is_received(&completion));
+    }
+
+    #[test]
+    fn an_abandoned_batch_may_be_present() {
+        let receipt = waiting(&Completion::default(), 0);
+        let outcome = receipt.now_or_never().unwrap();
+        assert!(outcome.unwrap_err().may_be_present());
+    }
+}
