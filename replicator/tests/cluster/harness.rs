@@ -10,7 +10,8 @@ use std::time::{Duration, Instant};
 use strandline_engine::{Batch, Engine, Offset, PartitionName};
 use strandline_replicator::store::MemoryStore;
 use strandline_replicator::{
-    Acks, Error, NodeId, Partition, PartitionSpec, Replicator, ReplicatorBuilder, Role, Status,
+    Acks, Cause, Error, NodeId, Partition, PartitionSpec, Replicator, ReplicatorBuilder, Role,
+    Status,
 };
 use tempfile::TempDir;
 
@@ -220,7 +221,12 @@ impl Cluster {
         let partition = self.at(node);
         let (mut next, mut values) = (partition.bounds().unwrap().start, Vec::new());
         loop {
-            let records = partition.read(next, 1 << 20).unwrap();
+            let records = eventually("the committed end", || {
+                match partition.read(next, 1 << 20) {
+                    Err(error) if matches!(error.cause(), Cause::OffsetNotAvailable) => None,
+                    records => Some(records.unwrap()),
+                }
+            });
             if records.is_empty() {
                 return values;
             }
