@@ -33,6 +33,7 @@ mod report;
 mod task;
 mod ticket;
 mod volume;
+mod wake;
 
 pub use api::{Claim, DiskStatus, Engine, EngineBuilder, Log, Metrics, NewLog, ReplicaLog, Submit};
 pub use config::{Cleanup, Durability, LogConfig, ReadMode, TimestampType};
@@ -55,3 +56,7 @@ pub use owner::Owner;
 pub use read::{Records, TimedOffset};
 pub use report::{Finding, Report};
 pub use ticket::Ticket;
+
+// For the replicator.
+#[doc(hidden)]
+pub use wake::wake_all;

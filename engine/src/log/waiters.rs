@@ -8,6 +8,7 @@ use super::status::{Appended, Bounds, Isolation};
 use crate::error::{Error, Result};
 use crate::ids::Offset;
 use crate::ticket::Promise;
+use crate::wake::wake_all;
 
 const READERS_MAX: usize = 1 << 16;
 
@@ -42,8 +43,7 @@ impl Answers {
                 promise.resolve(answer);
             }
         }
-        self.on_change.into_iter().for_each(Waker::wake);
-        self.on_durable.into_iter().for_each(Waker::wake);
+        wake_all(self.on_change.into_iter().chain(self.on_durable));
         resolve(self.appends);
         resolve(self.readers);
         resolve(self.flushes);

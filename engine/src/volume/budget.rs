@@ -7,6 +7,7 @@ use std::task::Waker;
 use parking_lot::Mutex;
 
 use crate::log::Origin;
+use crate::wake::wake_all;
 
 pub(super) struct Budget {
     limit: usize,
@@ -75,7 +76,7 @@ impl Budget {
     pub fn announce_room(&self) {
         if self.has_waiters.load(SeqCst) && self.has_waiters.swap(false, SeqCst) {
             let waiters = std::mem::take(&mut *self.waiters.lock());
-            waiters.into_iter().for_each(Waker::wake);
+            wake_all(waiters);
         }
     }
 }

@@ -49,9 +49,9 @@ impl Partition {
     ///
     /// The record is dated now, unless it has a timestamp, and shares a batch with those sent while
     /// the last batch was under way, or as its senders had their answers. A retry never stores it
-    /// twice. One node's records keep the order of these calls, so there is no need to wait for one
-    /// ticket before the next call. If one fails, the later ones still go on. With 64 MiB waiting, it
-    /// fails with [`Cause::Busy`].
+    /// twice. One node's records keep the order of these calls, unless their handles have different
+    /// [fences](Self::in_epoch), so there is no need to wait for one ticket before the next call. If
+    /// one fails, the later ones still go on. With 64 MiB waiting, it fails with [`Cause::Busy`].
     ///
     /// ```
     /// # use strandline_replicator::{NewRecord, Replicator};

@@ -5,10 +5,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::sync::Arc;
-use std::task::{Wake, Waker};
+use std::task::Wake;
 
 use parking_lot::RwLock;
-use strandline_engine::{LogId, PartitionName};
+use strandline_engine::{LogId, PartitionName, wake_all};
 
 use super::context::NodeContext;
 use super::image::Image;
@@ -233,7 +233,7 @@ impl Partitions {
         // Under the lock, so that a slot which is made next tells of later changes later.
         let wakers = publish_state(context, name, former.as_ref(), record);
         drop(table);
-        wakers.into_iter().for_each(Waker::wake);
+        wake_all(wakers);
         None
     }
 

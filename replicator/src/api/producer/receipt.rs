@@ -9,7 +9,7 @@ use std::task::{Context, Poll, Waker};
 
 use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
-use strandline_engine::Offset;
+use strandline_engine::{Offset, wake_all};
 
 use crate::error::{Cause, Error, Result};
 
@@ -53,7 +53,7 @@ impl Completion {
         self.0.awaited.store(awaited, Ordering::Release);
         self.0.outcome.get_or_init(|| outcome);
         drop(waiting);
-        wakers.into_iter().flatten().for_each(Waker::wake);
+        wake_all(wakers.into_iter().flatten());
         woken
     }
 
@@ -124,6 +124,9 @@ impl Drop for Receipt {
 
 #[cfg(test)]
 mod tests {
+    use std::panic::{self, AssertUnwindSafe};
+    use std::task::Wake;
+
     use futures_util::FutureExt;
 
     use super::*;
@@ -152,6 +155,31 @@ mod tests {
         assert!(!is_received(&completion));
         drop(second);
         assert!(is_received(&completion));
+    }
+
+    #[test]
+    fn a_waker_that_panics_keeps_no_other_sender_waiting() {
+        #[derive(Default)]
+        struct Faulty(AtomicIsize);
+        impl Wake for Faulty {
+            fn wake(self: Arc<Self>) {
+                self.0.fetch_add(1, Ordering::Relaxed);
+                panic!("a faulty waker");
+            }
+        }
+        let (completion, wakes) = (Completion::default(), Arc::new(Faulty::default()));
+        let waker = Waker::from(wakes.clone());
+        let mut receipts = [0, 1, 2].map(|index| completion.receipt(index));
+        for receipt in &mut receipts {
+            assert!(
+                receipt
+                    .poll_unpin(&mut Context::from_waker(&waker))
+                    .is_pending()
+            );
+        }
+        let complete = || completion.complete(Ok(Offset::ZERO..Offset::new(3)));
+        assert!(panic::catch_unwind(AssertUnwindSafe(complete)).is_err());
+        assert_eq!(wakes.0.load(Ordering::Relaxed), 3);
     }
 
     #[test]

@@ -21,7 +21,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Poll, Wake, Waker};
 
 use parking_lot::{Mutex, MutexGuard};
-use strandline_engine::{DiskId, LogId, PartitionName, ReplicaLog, Shedding, Tombstones};
+use strandline_engine::{DiskId, LogId, PartitionName, ReplicaLog, Shedding, Tombstones, wake_all};
 
 use self::backlog::Backlog;
 use self::disk::Running;
@@ -457,7 +457,7 @@ struct Answers {
 impl Answers {
     fn give(self) {
         // Watchers first, so that a writer who has its answer finds its write in a watch set.
-        self.wakers.into_iter().for_each(Waker::wake);
+        wake_all(self.wakers);
         self.writes
             .into_iter()
             .for_each(|(promise, result)| promise.resolve(result));
