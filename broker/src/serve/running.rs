@@ -9,7 +9,7 @@ use anyhow::{Context, anyhow};
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use strandline_engine::Engine;
 use strandline_replicator::store::{EmbeddedStore, MetadataStore};
-use strandline_replicator::{Unhealthy, check_upgrade};
+use strandline_replicator::{Replicator, Unhealthy, check_upgrade};
 use tokio::net::TcpListener;
 use tokio::runtime;
 use tokio::signal::unix::{SignalKind, signal};
@@ -133,11 +133,7 @@ pub fn run(plan: Plan, settings: &Arc<Settings>) -> anyhow::Result<()> {
         exit_after(settings.replica_lag_time_max + STOP_MARGIN, failure);
     }
     say(format_args!("stopping"));
-    let hand_over = || {
-        each(&nodes, |index, _| {
-            Ok(brokers[index].replicator.shutdown()?)
-        })
-    };
+    let hand_over = || Replicator::shutdown_together(brokers.iter().map(|it| &it.replicator));
     let hang_up = || {
         drop(stop);
         control.block_on(async { while listeners.join_next().await.is_some() {} });
@@ -245,8 +241,8 @@ fn raise_descriptor_limit() -> usize {
 
 #[cfg(test)]
 mod tests {
+    use strandline_replicator::NodeId;
     use strandline_replicator::store::{Entry, MemoryStore, Swap};
-    use strandline_replicator::{NodeId, Replicator};
 
     use tokio::runtime::Runtime;
 

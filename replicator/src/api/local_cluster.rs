@@ -129,8 +129,7 @@ impl LocalCluster {
 
     /// Stops every node, and gives the first error.
     pub fn shutdown(self) -> Result<()> {
-        let stopped = Vec::from_iter(self.nodes.values().map(Replicator::shutdown));
-        stopped.into_iter().collect()
+        Replicator::shutdown_together(self.nodes())
     }
 }
 

@@ -1,5 +1,6 @@
 //! One running node.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
@@ -214,19 +215,29 @@ impl Replicator {
     /// The node has stopped even on an error, which means that the hand-over did not finish
     /// within the lag limit, or that the store was not told.
     pub fn shutdown(&self) -> Result<()> {
-        let mut pool = self.running.pool.lock();
-        let Some(pool) = pool.take() else {
-            return Ok(());
-        };
-        let node = self.node();
-        let handed_over = node
-            .begin_shutdown()
-            .timeout(node.config().protocol.lag_limit)
-            .blocking();
-        let left = handed_over.and(pool.leave());
-        let engine = self.running.engine.lock().take();
-        let closed = engine.map_or(Ok(()), |engine| engine.close());
-        left.and(closed.map_err(Into::into))
+        Self::shutdown_together([self])
+    }
+
+    /// As [`shutdown`](Self::shutdown), for several nodes of one cluster. None hands over to another
+    /// or removes it from an ISR, so any min ISR of them can go on after a restart.
+    pub fn shutdown_together<'a>(nodes: impl IntoIterator<Item = &'a Self>) -> Result<()> {
+        // In one order, so that two callers cannot hold a lock each.
+        let nodes = BTreeMap::from_iter(nodes.into_iter().map(|it| (Arc::as_ptr(&it.running), it)));
+        let ids = Vec::from_iter(nodes.values().map(|it| it.id()));
+        let mut running = Vec::from_iter(nodes.values().map(|it| (it, it.running.pool.lock())));
+        running.retain(|(_, pool)| pool.is_some());
+        (running.iter()).for_each(|(it, _)| it.node().note_stopping(&ids));
+        let hand_overs = Vec::from_iter(running.iter().map(|(it, _)| {
+            let lag_limit = it.node().config().protocol.lag_limit;
+            it.node().begin_shutdown().timeout(lag_limit)
+        }));
+        let mut outcomes = Vec::from_iter(hand_overs.into_iter().map(Ticket::blocking));
+        for (it, pool) in &mut running {
+            outcomes.extend(pool.take().map(Pool::leave));
+            let engine = it.running.engine.lock().take();
+            outcomes.extend(engine.map(|engine| Ok(engine.close()?)));
+        }
+        outcomes.into_iter().collect()
     }
 
     /// What dropping the last clone does.

@@ -1,6 +1,6 @@
 //! What a node knows of the other nodes and of its own lease, and how the protocol sees that.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
@@ -28,7 +28,8 @@ pub struct ClusterState {
     /// After a crash, this node could not tell a store that has lost what follows this version.
     unproven_after: Option<Version>,
     links: BTreeMap<NodeId, Arc<Link>>,
-    is_stopping: bool,
+    /// This node once it is stopping, and those that stop with it.
+    stopping: BTreeSet<NodeId>,
     lease_until: Duration,
     /// How often this run has registered again. The lease counts once the feed has brought that
     /// registration, and so everything that happened while the node was away.
@@ -55,7 +56,7 @@ impl ClusterState {
             followed: Version::default(),
             unproven_after: None,
             links: BTreeMap::new(),
-            is_stopping: false,
+            stopping: BTreeSet::new(),
             lease_until: Duration::ZERO,
             serial: 0,
             serial_seen: 0,
@@ -119,7 +120,7 @@ impl ClusterState {
     }
 
     pub(super) fn is_stopping(&self) -> bool {
-        self.is_stopping
+        self.stopping.contains(&self.me.node)
     }
 
     pub(super) fn serial(&self) -> u32 {
@@ -174,8 +175,8 @@ impl ClusterState {
         self.unproven_after = Some(version);
     }
 
-    pub(super) fn begin_shutdown(&mut self) {
-        self.is_stopping = true;
+    pub(super) fn note_stopping(&mut self, nodes: &[NodeId]) {
+        self.stopping.extend(nodes);
     }
 
     /// Returns the link that this one replaces.
@@ -265,10 +266,8 @@ impl ClusterView for ClusterSnapshot {
         let link = self.state.links.get(&node);
         Peer {
             incarnation: (self.state.registered.get(&node)).map(|entry| entry.incarnation),
-            stopping: match link {
-                Some(link) => link.is_peer_stopping(),
-                None => node == self.state.me.node && self.state.is_stopping,
-            },
+            stopping: self.state.stopping.contains(&node)
+                || link.is_some_and(|link| link.is_peer_stopping()),
             link: link.map(|link| link.id()),
         }
     }

@@ -294,6 +294,13 @@ impl Node {
         self.timers().fire(now, next_tick.min(retry))
     }
 
+    /// Notes that `nodes`, this one among them, are about to stop. It tells no peer, so that all of
+    /// them can know before any hears it from another, and hands over or shrinks an ISR.
+    pub fn note_stopping(&self, nodes: &[NodeId]) {
+        self.context
+            .update_cluster(|cluster| cluster.note_stopping(nodes));
+    }
+
     /// Hands over every partition led, and leaves every ISR. Resolves when that is done.
     pub fn begin_shutdown(&self) -> Ticket<()> {
         // The disk works while the hand-over waits for the store.

@@ -276,7 +276,7 @@ impl Peers {
     /// Tells every peer that this node is stopping, now or when it connects.
     pub(super) fn begin_shutdown(&self) {
         let links = self.context.update_cluster(|cluster| {
-            cluster.begin_shutdown();
+            cluster.note_stopping(&[self.context.id()]);
             cluster.links().clone()
         });
         links.values().for_each(|link| self.send_stopping(link));

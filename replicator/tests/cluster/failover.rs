@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use strandline_engine::{Epoch, Isolation, Offset};
 use strandline_replicator::store::{MetadataStore, Version};
-use strandline_replicator::{Acks, Cause, Error, Refusal, Role};
+use strandline_replicator::{Acks, Cause, Error, LocalCluster, Refusal, Replicator, Role};
 
-use crate::harness::{Cluster, batch, id, ids, spec};
+use crate::harness::{Cluster, batch, id, ids, name, spec};
 
 #[test]
 fn a_returning_leader_loses_its_uncommitted_tail_and_the_logs_end_identical() {
@@ -189,4 +189,25 @@ fn a_creation_takes_four_writes() {
     cluster.create(spec(&[1, 2, 3]));
     cluster.write(1, &["a"]);
     assert_eq!(count_writes(), 4);
+}
+
+#[test]
+fn any_two_of_three_nodes_that_stopped_together_go_on() {
+    for (leader, absent) in [(1, 3), (2, 3), (3, 3), (1, 1), (2, 1), (1, 2)] {
+        let mut cluster = LocalCluster::in_memory(3).unwrap();
+        let replicas = [leader, leader % 3 + 1, (leader + 1) % 3 + 1];
+        let created = cluster.node(1).create_partition(spec(&replicas));
+        let partition = created.blocking().unwrap();
+        partition.send("before").blocking().unwrap();
+        let in_sync = partition.wait_until(|status| status.isr.len() == 3);
+        in_sync.blocking().unwrap();
+        Replicator::shutdown_together(cluster.nodes()).unwrap();
+
+        let present = Vec::from_iter((1..=3).filter(|&node| node != absent));
+        for &node in &present {
+            cluster.restart(node).unwrap();
+        }
+        let partition = cluster.node(present[0]).partition(&name()).unwrap();
+        assert_eq!(partition.send("after").blocking().unwrap().get(), 1);
+    }
 }
