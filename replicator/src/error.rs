@@ -51,6 +51,10 @@ pub enum Cause {
     UnexpectedEnd { expected: Offset, end: Offset },
     #[error("the transaction was aborted, as it took too long or its node seemed dead")]
     TransactionAborted,
+    #[error("the transaction has committed")]
+    TransactionCommitted,
+    #[error("the producer has no open transaction with this partition")]
+    NotInTransaction,
     #[error("the markers of this producer's last transaction are still being written")]
     ConcurrentTransaction,
     #[error("the producer's epoch is over, or its transactional id has expired")]
@@ -150,7 +154,9 @@ impl Error {
             Cause::NotEnoughReplicas { .. } => ErrorKind::NotEnoughReplicas,
             Cause::NotEnoughNodes { .. } => ErrorKind::NotEnoughReplicas,
             Cause::UnexpectedEnd { .. } => ErrorKind::UnexpectedEnd,
-            Cause::TransactionAborted => ErrorKind::InvalidTransactionState,
+            Cause::TransactionAborted | Cause::TransactionCommitted | Cause::NotInTransaction => {
+                ErrorKind::InvalidTransactionState
+            }
             Cause::ConcurrentTransaction => ErrorKind::ConcurrentTransaction,
             Cause::FencedProducer => ErrorKind::FencedProducer,
             Cause::Unreachable(_) | Cause::NotServed(_) | Cause::NoReply(_) => {

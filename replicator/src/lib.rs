@@ -55,7 +55,8 @@ pub use api::{
     Acks, Blocking, Census, Context, Cursor, Fetch, FollowerStatus, LocalCluster, Metrics,
     NodeInfo, Partition, PartitionSpec, Reader, ReaderBuilder, Rebuild, RecoveredPartition,
     Replicas, Replicated, Replicator, ReplicatorBuilder, Start, StateMachine, Status, Submit,
-    ToRecord, TransactionalId, Unhealthy, WatchSet,
+    ToRecord, TransactionPhase, TransactionStatus, TransactionalId, Unhealthy, VerificationGuard,
+    WatchSet,
 };
 pub use bytes::Bytes;
 pub use error::{Cause, Error};

@@ -31,6 +31,7 @@ pub(crate) const CASES: &[&str] = &[
     "cursor_loaded",
     "cursor_race_lost",
     "late_write_fenced",
+    "late_write_unverified",
     "lone_log_replicated",
     "machine_called",
     "machine_outcome_unknown",

@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use strandline_replicator::{
     Acks, Batch, Cause, Cleanup, Error, ErrorKind, LogConfig, NodeId, Partition, PartitionName,
-    PartitionSpec, ProducerEpoch,
+    PartitionSpec, ProducerEpoch, VerificationGuard,
 };
 
 use super::logs::{Logs, TRIMMED};
@@ -179,7 +179,9 @@ impl Writer {
                 .transactional_id(format!("id-{}", host.random(2))),
         );
         let change = logs.begin(&[index], None, host);
-        let write = async |producer: ProducerEpoch, sequence| {
+        // As clients from before KIP-890 do.
+        let keeps_epoch = host.random(2) == 0;
+        let write = async |(producer, guard): (ProducerEpoch, VerificationGuard), sequence| {
             let batch =
                 Batch::builder()
                     .timestamp(0)
@@ -188,12 +190,26 @@ impl Writer {
                 .transactional(true)
                 .record(Some(&change.values[0][..8]), Some(&change.values[0]))
                 .build()?;
-            partition.submit(batch, Acks::All).await?.await
+            match keeps_epoch {
+                true => {
+                    partition
+                        .submit(batch, Acks::All)
+                        .guarded(guard)
+                        .await?
+                        .await
+                }
+                false => partition.submit(batch, Acks::All).await?.await,
+            }
+        };
+        let end = |(producer, _), commits| match commits {
+            _ if keeps_epoch => id.end_in_epoch(producer, commits),
+            true => id.commit(producer),
+            false => id.abort(producer),
         };
         let run = async {
             let producer = id.init_producer(TRANSACTION_TIMEOUT).await?;
-            id.add_partitions(producer, std::slice::from_ref(partition))
-                .await?;
+            let added = id.add_partitions(producer, std::slice::from_ref(partition));
+            let producer = (producer, added.await?);
             let written = write(producer, 0).await?;
             if host.random(3) == 0 {
                 host.sleep(TRANSACTION_TIMEOUT * 2).await;
@@ -204,14 +220,14 @@ impl Writer {
             // Nobody has asked for a commit.
             Err(error) => (Err(Error::Rejected(error.cause().clone())), None),
             Ok((producer, _)) if host.random(3) == 0 => {
-                let aborted = id.abort(producer).await;
+                let aborted = end(producer, false).await;
                 (
                     Err(Cause::TransactionAborted.into()),
                     aborted.ok().map(|_| producer),
                 )
             }
             Ok((producer, offset)) => {
-                let committed = id.commit(producer).await;
+                let committed = end(producer, true).await;
                 if committed
                     .as_ref()
                     .is_err_and(|it| matches!(it.cause(), Cause::TransactionAborted))
@@ -225,11 +241,10 @@ impl Writer {
         // Before the marker it joins the aborted transaction, and after it, it must be refused.
         if let Some(producer) = producer {
             host.sleep(Duration::from_millis(host.random(60))).await;
-            if write(producer, 1)
-                .await
-                .is_err_and(|error| error.kind() == ErrorKind::FencedProducer)
-            {
-                host.count("late_write_fenced");
+            match write(producer, 1).await.map_err(|error| error.kind()) {
+                Err(ErrorKind::FencedProducer) => host.count("late_write_fenced"),
+                Err(ErrorKind::InvalidTransactionState) => host.count("late_write_unverified"),
+                _ => {}
             }
         }
         match outcome {

@@ -294,7 +294,7 @@ impl Partition {
     /// and this one then fails with [`Cause::MoveReplaced`].
     pub fn reassign(&self, replicas: impl IntoIterator<Item = NodeId>) -> Ticket<()> {
         let wanted: Vec<_> = replicas.into_iter().collect();
-        let recorded = self.edit(Edit::Reassign(wanted.clone()));
+        let recorded = self.begin_reassignment(wanted.clone());
         let is_over = |status: &Status| status.moving_to.is_none();
         self.edit_then(recorded, is_over, move |status| {
             match status.replicas == wanted {
@@ -302,6 +302,13 @@ impl Partition {
                 false => Err(Cause::MoveReplaced),
             }
         })
+    }
+
+    /// As [`reassign`](Self::reassign), but resolves once the move is recorded. It then goes on
+    /// through any restart. To cancel one, give the replicas without those that it is
+    /// [adding](Status::adding).
+    pub fn begin_reassignment(&self, replicas: impl IntoIterator<Item = NodeId>) -> Ticket<()> {
+        self.edit(Edit::Reassign(replicas.into_iter().collect()))
     }
 
     /// Deletes this partition, and never a later one of its name. Each replica removes its log

@@ -29,7 +29,7 @@ impl Internal {
     pub const TRANSACTIONS: Self = Self("__strandline_transactions");
     pub const CURSORS: Self = Self("__strandline_cursors");
 
-    fn name(self) -> PartitionName {
+    pub fn name(self) -> PartitionName {
         PartitionName::new(self.0, 0).expect("the topic is a constant, and legal")
     }
 
@@ -144,6 +144,15 @@ pub(super) async fn send<R: for<'b> Decode<'b, ()>>(
     };
     let answer = leader::ask(internal, call, deadline).await?;
     tagged::decode(&answer.bytes).map_err(Error::undecodable)
+}
+
+/// As [`call`], but only once, and only if this node leads `internal`.
+pub(super) async fn call_here<R: for<'b> Decode<'b, ()>>(
+    internal: &Partition,
+    command: &impl Encode<()>,
+) -> Result<R> {
+    let reply = (internal.client.machines()).call(internal, tagged::encode(command).into());
+    tagged::decode(&reply.await?).map_err(Error::undecodable)
 }
 
 /// Whether this node, which leads `internal`, has heard of every log that is named there.

@@ -12,13 +12,14 @@ use strandline_engine::{Engine, Offset, PartitionName};
 use super::builder::ReplicatorBuilder;
 use super::client::Client;
 use super::health::Unhealthy;
+use super::internal::Internal;
 use super::partition::Partition;
 use super::to_record::ToRecord;
-use super::transactions::{AtomicAppends, TransactionalId};
+use super::transactions::{self, AtomicAppends, TransactionStatus, TransactionalId};
 use crate::error::Result;
-use crate::node::{Events, Exclusion, Found, Node, Service, Slot, Ticket};
+use crate::node::{Events, Exclusion, Found, Node, Service, Slot, Threshold, Ticket};
 use crate::pool::Pool;
-use crate::protocol::NodeId;
+use crate::protocol::{NodeId, Role};
 use crate::store::EmbeddedStore;
 
 /// One node of a cluster. Cheap to clone.
@@ -92,6 +93,11 @@ impl Replicator {
     /// This node's id.
     pub fn id(&self) -> NodeId {
         self.node().id()
+    }
+
+    /// The engine that holds its logs, until it stops.
+    pub fn engine(&self) -> Option<Engine> {
+        self.node().context().storage().engine()
     }
 
     /// Whether this node can do its job. If not, a front-end should send its clients to another.
@@ -183,6 +189,27 @@ impl Replicator {
         TransactionalId::new(self.client().clone(), id.into())
     }
 
+    /// Every transactional id of the cluster, those of atomic appends included, by id.
+    pub fn transactions(&self) -> Ticket<Vec<TransactionStatus>> {
+        (self.node().context()).run(transactions::list(self.client().clone()))
+    }
+
+    /// The node that runs the transaction coordinator now. The first call creates its partition.
+    pub fn find_transaction_coordinator(&self) -> Ticket<NodeId> {
+        let client = self.client().clone();
+        self.node().context().run(async move {
+            let partition = Internal::TRANSACTIONS.ensure(&client, &[]).await?;
+            let led = partition.wait(Threshold::AnyStep, |it| Ok(it.status()?.leader));
+            led.await
+        })
+    }
+
+    /// Whether this node runs the transaction coordinator now.
+    pub fn is_transaction_coordinator(&self) -> bool {
+        let partition = self.partition(&Internal::TRANSACTIONS.name());
+        partition.is_ok_and(|it| it.role().is_ok_and(|role| role == Role::Leader))
+    }
+
     /// Receives the [requests](Self::request) for `service` on this node. Its name has up to 255
     /// bytes, and those that begin with `strandline.` are the library's.
     pub fn serve(&self, service: &str) -> Result<Service> {
@@ -202,7 +229,7 @@ impl Replicator {
             .send(to, service, body.into())
     }
 
-    /// Subscribes to every later change of role, leader, ISR, settings or standing. To miss
+    /// Subscribes to every later change of role, leader, ISR, settings, standing or nodes. To miss
     /// nothing, subscribe first and then look at the [`partitions`](Self::partitions).
     pub fn events(&self) -> Events {
         self.node().context().subscribers().subscribe()

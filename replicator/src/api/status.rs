@@ -45,6 +45,8 @@ pub struct Status {
     pub replicas: Vec<NodeId>,
     /// What `replicas` will be once the move under way is over.
     pub moving_to: Option<Vec<NodeId>>,
+    /// Those of the replicas that it did not have when the reassignment began.
+    pub adding: Vec<NodeId>,
     /// The replicas in sync, by id.
     pub isr: Vec<NodeId>,
     /// Replicas outside the ISR that hold all that is committed, and so can still be elected.
@@ -87,6 +89,7 @@ impl Status {
             unclean_epoch: record.unclean_epoch,
             replicas: record.replicas.clone(),
             moving_to: record.target.clone(),
+            adding: record.adding.iter().copied().collect(),
             isr: record.isr.iter().copied().collect(),
             eligible: record.elr.iter().copied().collect(),
             min_isr: record.min_isr(),

@@ -7,12 +7,14 @@ use std::str::FromStr;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use strandline_engine::{Appended, Batch, ErrorKind, Log, Offset, ReplicaLog, cork};
+use strandline_engine::{Appended, Batch, ErrorKind, Log, Offset, cork};
 
 use super::admin::take_effect;
+use super::condition::{Condition, VerificationGuard};
 use super::partition::Partition;
 use crate::error::{Cause, Error, Result};
 use crate::node::{DEFAULT_TIMEOUT, Threshold, Ticket, Watch};
+use crate::wire::ProducerEpoch;
 
 /// What a write's ticket waits for. "Has it" means synced, or with the engine in page-cache
 /// mode, written.
@@ -98,17 +100,17 @@ impl Partition {
             partition: self,
             batch,
             acks,
-            expected_end: None,
+            condition: Condition::None,
             timeout: DEFAULT_TIMEOUT,
             stall_timeout: Duration::MAX,
             waiting: None,
         }
     }
 
-    /// As [`submit`](Self::submit) with [`Acks::All`], but only if the log ends at `expected_end`.
-    pub(super) fn submit_at(&self, batch: Batch, expected_end: Option<Offset>) -> Submit<'_> {
+    /// As [`submit`](Self::submit) with [`Acks::All`], but only if `condition` holds.
+    pub(super) fn submit_if(&self, batch: Batch, condition: Condition) -> Submit<'_> {
         Submit {
-            expected_end,
+            condition,
             ..self.submit(batch, Acks::All)
         }
     }
@@ -116,7 +118,7 @@ impl Partition {
     /// As [`submit`](Self::submit), but fails with [`Cause::Busy`] rather than wait for room.
     /// It can still wait for the file system, as for a log's first batch.
     pub fn try_submit(&self, batch: &Batch, acks: Acks) -> Result<Ticket<Appended>> {
-        match self.attempt(batch, acks, None, Reserver::Caller)? {
+        match self.attempt(batch, acks, Condition::None, Reserver::Caller)? {
             Attempt::Taken(ticket) => Ok(ticket),
             _ => Err(Cause::Busy.into()),
         }
@@ -125,6 +127,13 @@ impl Partition {
     /// Submits `batch` and blocks until its ticket resolves.
     pub fn append(&self, batch: Batch, acks: Acks) -> Result<Appended> {
         self.submit(batch, acks).blocking()?.blocking()
+    }
+
+    /// On the leader: a guard for the transaction that `producer` has open in this log, if it has.
+    /// Otherwise ask the coordinator, through a [`TransactionalId`](super::TransactionalId).
+    pub fn verification_guard(&self, producer: ProducerEpoch) -> Result<Option<VerificationGuard>> {
+        let known = self.leading(&self.slot().lock())?.2.producer(producer.id);
+        Ok(known.and_then(|known| VerificationGuard::of_open(&known, producer.epoch)))
     }
 
     /// On the leader: raises the log start to `offset`, which may not pass the high watermark.
@@ -148,7 +157,7 @@ impl Partition {
         &self,
         batch: &Batch,
         acks: Acks,
-        expected_end: Option<Offset>,
+        condition: Condition,
         reserver: Reserver,
     ) -> Result<Attempt> {
         let (promise, ticket) = Ticket::promised(self.slot().timers());
@@ -184,9 +193,7 @@ impl Partition {
             return Ok(Attempt::AwaitsSpace);
         }
         let log = state.log().ok_or(Cause::Closed)?;
-        if let Some(expected) = expected_end {
-            check_end(log, batch, expected)?;
-        }
+        condition.check(log, batch)?;
         let is_alone = acks != Acks::None && state.waiters().count() == 0;
         let appended = match self.node.watchdog().watch(|| log.try_append(batch)) {
             Err(strandline_engine::Error::Busy) => return Ok(Attempt::LogBusy(log.reader())),
@@ -216,7 +223,7 @@ impl Partition {
         self,
         batch: Batch,
         acks: Acks,
-        expected_end: Option<Offset>,
+        condition: Condition,
         stall_timeout: Duration,
     ) -> Result<Ticket<Appended>> {
         let mut watch = Watch::new(self.slot());
@@ -225,7 +232,7 @@ impl Partition {
             // Whichever room is lacking, a step-down or a shutdown ends the wait.
             watch.arm(Threshold::AnyStep, context.waker());
             loop {
-                match self.attempt(&batch, acks, expected_end, Reserver::Engine)? {
+                match self.attempt(&batch, acks, condition, Reserver::Engine)? {
                     Attempt::AwaitsSpace => return Poll::Pending,
                     Attempt::Taken(ticket) => return Poll::Ready(Ok(ticket)),
                     Attempt::LogBusy(log) => std::task::ready!(log.poll_room(context)),
@@ -244,32 +251,13 @@ impl Partition {
     }
 }
 
-/// A retry passes too, as its first try is what has moved the end. The log then answers it.
-fn check_end(log: &ReplicaLog, batch: &Batch, expected: Offset) -> Result<()> {
-    let (header, end) = (batch.header(), log.bounds().end);
-    let is_retry = || {
-        let producer = log.producer(header.producer_id()?)?;
-        let last = header
-            .base_sequence()?
-            .wrapping_add_unsigned(header.offset_count() - 1)
-            & i32::MAX;
-        let is_same =
-            (Some(producer.epoch), producer.last_sequence) == (header.producer_epoch(), Some(last));
-        Some(is_same && producer.last_batch?.start == expected)
-    };
-    match end == expected || is_retry() == Some(true) {
-        true => Ok(()),
-        false => Err(Cause::UnexpectedEnd { expected, end }.into()),
-    }
-}
-
 /// A write waiting for room. Dropping it before it resolves writes nothing.
 #[must_use = "nothing is written until this is awaited or `blocking` is called"]
 pub struct Submit<'a> {
     partition: &'a Partition,
     batch: Batch,
     acks: Acks,
-    expected_end: Option<Offset>,
+    condition: Condition,
     timeout: Duration,
     stall_timeout: Duration,
     waiting: Option<Ticket<Ticket<Appended>>>,
@@ -292,6 +280,13 @@ impl Submit<'_> {
         self
     }
 
+    /// Refuses a transactional batch with [`Cause::NotInTransaction`] if the transaction that `guard`
+    /// is for has ended in this log. A late write then cannot open one that nothing ends (KIP-890).
+    pub fn guarded(mut self, guard: VerificationGuard) -> Self {
+        self.condition = Condition::InTransaction(guard);
+        self
+    }
+
     /// Blocks this thread until the batch is in the log.
     pub fn blocking(mut self) -> Result<Ticket<Appended>> {
         self.take_or_wait().unwrap_or_else(Ticket::blocking)
@@ -304,7 +299,7 @@ impl Submit<'_> {
         }
         match self
             .partition
-            .attempt(&self.batch, self.acks, self.expected_end, Reserver::Engine)
+            .attempt(&self.batch, self.acks, self.condition, Reserver::Engine)
         {
             Ok(Attempt::Taken(ticket)) => Ok(Ok(ticket)),
             Err(error) => Ok(Err(error)),
@@ -313,7 +308,7 @@ impl Submit<'_> {
                 let append = partition.append_when_room(
                     self.batch.clone(),
                     self.acks,
-                    self.expected_end,
+                    self.condition,
                     self.stall_timeout,
                 );
                 Err(Ticket::awaiting(timers, Error::Rejected, append).timeout(self.timeout))

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::config::Config;
 use super::link::Link;
 use super::slot::SlotId;
-use crate::protocol::{ClusterView, Contact, Identity, NodeId, Peer};
+use crate::protocol::{ClusterView, Contact, Identity, NodeId, Peer, Throttle};
 use crate::store::Version;
 use crate::wire::NodeEntry;
 
@@ -43,6 +43,7 @@ pub struct ClusterState {
     was_cut_off: bool,
     /// By then, every node that is not registered has stopped serving.
     absentees_fenced_at: Duration,
+    throttle: Arc<Throttle>,
 }
 
 impl ClusterState {
@@ -65,7 +66,12 @@ impl ClusterState {
             contact: Contact::default(),
             was_cut_off: false,
             absentees_fenced_at: now + config.fencing_delay(),
+            throttle: Arc::default(),
         }
+    }
+
+    pub fn throttle(&self) -> &Throttle {
+        &self.throttle
     }
 
     pub fn registered(&self) -> &Registrations {
@@ -270,6 +276,10 @@ impl ClusterView for ClusterSnapshot {
                 || link.is_some_and(|link| link.is_peer_stopping()),
             link: link.map(|link| link.id()),
         }
+    }
+
+    fn throttle(&self) -> &Throttle {
+        &self.state.throttle
     }
 
     fn room(&self, node: NodeId) -> usize {

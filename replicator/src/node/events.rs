@@ -46,6 +46,8 @@ pub enum Event {
     },
     /// The partition has been deleted.
     Deleted { partition: PartitionName },
+    /// The node has registered, or registered again, or its registration is gone.
+    Node { node: NodeId },
     /// 65,536 events were left unread, and have been dropped. Look at every partition afresh.
     Missed,
 }

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 use std::mem;
 use std::sync::Arc;
 
+use super::events::Event;
 use parking_lot::Mutex;
-use strandline_engine::{Claim, Engine, Log, PartitionName};
+use strandline_engine::{Claim, Engine, Log, PartitionName, wake_all};
 
 use super::cluster_state::Registrations;
 use super::context::NodeContext;
@@ -321,11 +322,14 @@ impl MetadataFeed {
         }
         self.peers.handle_registrations(&before, &after);
         let changed = (old.keys().chain(new.keys())).filter(|it| old.get(it) != new.get(it));
+        let mut wakers = Vec::new();
         for &node in BTreeSet::from_iter(changed) {
             match node == self.context.id() {
                 true => self.partitions.wake_all(),
                 false => self.partitions.wake_for(node),
             }
+            (self.context.subscribers()).publish(&Event::Node { node }, &mut wakers);
         }
+        wake_all(wakers);
     }
 }

@@ -174,7 +174,7 @@ impl Partitions {
     }
 
     /// This node's own standing has changed, so any of its partitions may have something to do.
-    pub(super) fn wake_all(&self) {
+    pub fn wake_all(&self) {
         self.table.read().slots.values().for_each(Wake::wake_by_ref);
     }
 

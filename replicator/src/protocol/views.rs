@@ -7,6 +7,7 @@ use bytes::Bytes;
 use strandline_engine::{Epoch, Epochs, LogConfig, LogId, Loss, Offset};
 
 use super::ids::{Incarnation, LinkId, NodeId};
+use super::throttle::Throttle;
 use crate::store::Version;
 
 /// A log, read-only.
@@ -88,6 +89,8 @@ pub trait ClusterView {
     fn peer(&self, node: NodeId) -> Peer;
     /// How many more bytes of records the connection to `node` will take.
     fn room(&self, node: NodeId) -> usize;
+    /// The limit on what this node copies to new replicas.
+    fn throttle(&self) -> &Throttle;
     /// The moment in the store's history that the registrations are from.
     fn version(&self) -> Version;
     /// Whether this node could tell, even after a crash, if the store lost `version`.

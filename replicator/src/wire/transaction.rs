@@ -42,7 +42,7 @@ impl ProducerEpoch {
 pub type Participants = BTreeSet<(PartitionName, LogId)>;
 
 /// The value of a record, whose key is the transactional id.
-#[derive(Clone, Encode, Decode)]
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 #[cbor(map)]
 #[rustfmt::skip]
 pub struct TransactionState {
@@ -56,6 +56,12 @@ pub struct TransactionState {
     #[n(5)] pub is_writing_markers: bool,
     /// Who ran the latest transaction that has ended, and whether it committed.
     #[n(6)] pub ended: Option<(ProducerEpoch, bool)>,
+    /// The same producer's epoch before this one, unless another producer has taken the id since.
+    #[n(7)] pub former: Option<ProducerEpoch>,
+    /// How many transactions this producer id has begun. Markers carry it as the coordinator's epoch.
+    #[n(8)] pub number: i32,
+    /// When the latest transaction began, in milliseconds since the Unix epoch.
+    #[n(9)] pub started_at: Option<i64>,
 }
 
 #[derive(Encode, Decode)]
@@ -74,17 +80,25 @@ pub enum TransactionStep {
     #[n(0)] Init {
         #[n(1)] timeout: Duration,
         #[n(2)] owner: Option<(NodeId, Incarnation)>,
+        /// Set by a producer that only wants a new epoch, and must not fence a successor (KIP-360).
+        #[n(3)] producer: Option<ProducerEpoch>,
     },
     #[n(1)] Add(#[n(1)] ProducerEpoch, #[n(2)] Participants),
     #[n(2)] End {
         #[n(1)] producer: ProducerEpoch,
         #[n(2)] commits: bool,
+        #[n(3)] keeps_epoch: bool,
     },
-    /// Every marker of this producer's transaction is committed.
-    #[n(3)] Complete(#[n(1)] ProducerEpoch),
+    /// Every marker of this producer's transaction, which has that number, is committed.
+    #[n(3)] Complete(#[n(1)] ProducerEpoch, #[n(2)] i32),
+    /// Asks whether the producer's open transaction has these partitions.
+    #[n(4)] Verify(#[n(1)] ProducerEpoch, #[n(2)] Participants),
+    #[n(5)] Describe,
+    /// Asks for some of the ids that come after the command's.
+    #[n(6)] List,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+#[derive(Clone, Debug, PartialEq, Eq, Encode, Decode)]
 #[cbor(map)]
 #[rustfmt::skip]
 pub enum TransactionReply {
@@ -99,4 +113,8 @@ pub enum TransactionReply {
     #[n(5)] TooManyPartitions,
     #[n(6)] TooManyIds,
     #[n(7)] NotUnderstood,
+    /// The partitions are in the open transaction, which has this number.
+    #[n(8)] Open(#[n(1)] i32),
+    #[n(9)] NotInTransaction,
+    #[n(10)] States(#[n(1)] Vec<(String, TransactionState)>),
 }

@@ -59,6 +59,7 @@ fn a_failover_shows_in_events_and_metrics() {
     let (partition, epoch) = (name(), Some(Epoch::new(1)));
     let seen = unread(&mut events);
     let expected = [
+        Event::Node { node: A },
         Event::Leader {
             partition,
             leader: Some(B),

@@ -115,6 +115,12 @@ impl Log {
         self.partition.current_state().bounds()
     }
 
+    /// The bytes of its segments.
+    pub fn size_bytes(&self) -> u64 {
+        let state = self.partition.current_state();
+        state.meta().segments().map(|it| u64::from(it.len)).sum()
+    }
+
     /// How far it is compacted: below this, no key has more than one record.
     pub fn compacted_to(&self) -> Offset {
         let state = self.partition.current_state();

@@ -1,13 +1,14 @@
 //! A producer's batch, and the checks that admit it.
 
 use std::fmt;
+use std::io::{self, Read};
 
 use bytes::Bytes;
 
 use super::builder::BatchBuilder;
 use super::codec::Codec;
 use super::error::{BatchError, RecordFlaw};
-use super::header::{self, BatchHeader, NO_TIMESTAMP, at};
+use super::header::{self, BatchHeader, NO_TIMESTAMP, at, attribute};
 use super::inflate::Inflater;
 use super::layout::{Input, Layout, Plain};
 use super::records::RecordIter;
@@ -61,6 +62,27 @@ impl Batch {
         let mut copy = bytes.to_vec();
         header::put(&mut copy, at::MAX_TIMESTAMP, max_timestamp.to_be_bytes());
         Ok(Self::seal(copy)?.noting_keyless(first_keyless))
+    }
+
+    /// The same records in another codec. It fails if they then take over [`Self::SIZE_MAX`].
+    pub fn recompressed(self, codec: Codec) -> Result<Self, BatchError> {
+        let former = self.header.codec();
+        if former == codec {
+            return Ok(self);
+        }
+        let failed = |error: io::Error| {
+            let reason = error.to_string();
+            BatchError::Compression { codec, reason }
+        };
+        let (mut records, mut bytes) = (Vec::new(), self.bytes[..BatchHeader::LEN].to_vec());
+        // `parse` has bounded what this can inflate to.
+        let decoder = former.decoder(self.bytes.slice(BatchHeader::LEN..));
+        (decoder.and_then(|mut it| it.read_to_end(&mut records))).map_err(failed)?;
+        codec.compress(&records, &mut bytes).map_err(failed)?;
+        let attributes = u16::from_be_bytes([bytes[at::ATTRIBUTES], bytes[at::ATTRIBUTES + 1]]);
+        let attributes = attributes & !attribute::CODEC | codec as u16;
+        header::put(&mut bytes, at::ATTRIBUTES, attributes.to_be_bytes());
+        Ok(Self::seal(bytes)?.noting_keyless(self.first_keyless))
     }
 
     /// The header. Its base offset is 0: the log assigns offsets as it appends.

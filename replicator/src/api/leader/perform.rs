@@ -7,6 +7,7 @@ use futures_util::future::try_join_all;
 use strandline_engine::{Batch, Isolation, Marker, Offset, Records};
 
 use super::route::ask_node;
+use crate::api::condition::Condition;
 use crate::api::fetch::Fetch;
 use crate::api::partition::Partition;
 use crate::error::{Cause, Error, Result};
@@ -38,7 +39,11 @@ pub(super) fn perform(partition: Partition, operation: Operation) -> Ticket<Answ
         } => Ticket::awaiting(
             &timers,
             Error::Unconfirmed,
-            append(partition, batch, expected_end),
+            append(
+                partition,
+                batch,
+                expected_end.map_or(Condition::None, Condition::EndsAt),
+            ),
         ),
         Operation::Mark {
             producer,
@@ -53,7 +58,15 @@ pub(super) fn perform(partition: Partition, operation: Operation) -> Ticket<Answ
             let marker = marker(producer.id, producer.epoch, coordinator_epoch);
             let now = partition.node.context().storage().unix_millis();
             let batch = Batch::marker(marker.timestamp(now));
-            Ticket::awaiting(&timers, Error::Unconfirmed, append(partition, batch, None))
+            Ticket::awaiting(
+                &timers,
+                Error::Unconfirmed,
+                append(
+                    partition,
+                    batch,
+                    Condition::NotSuperseded(coordinator_epoch),
+                ),
+            )
         }
         Operation::Fetch {
             from,
@@ -80,12 +93,8 @@ pub(super) fn perform(partition: Partition, operation: Operation) -> Ticket<Answ
     ticket.timeout(Duration::MAX)
 }
 
-async fn append(
-    partition: Partition,
-    batch: Batch,
-    expected_end: Option<Offset>,
-) -> Result<Answer> {
-    let ticket = match partition.submit_at(batch, expected_end).await {
+async fn append(partition: Partition, batch: Batch, condition: Condition) -> Result<Answer> {
+    let ticket = match partition.submit_if(batch, condition).await {
         Ok(ticket) => ticket,
         Err(error) => {
             // A failover could still take back records that are not committed.

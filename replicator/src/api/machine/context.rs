@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use strandline_engine::{BatchBuilder, Epoch, Offset};
 
+use crate::api::condition::VerificationGuard;
 use crate::api::to_record::{ToRecord, dated_batch};
+use crate::wire::ProducerEpoch;
 
 pub(super) type Effect = Box<dyn FnOnce() + Send>;
 
@@ -19,6 +21,8 @@ pub struct Context {
     random: fastrand::Rng,
     records: BatchBuilder,
     effects: Vec<Effect>,
+    transaction: Option<(ProducerEpoch, VerificationGuard)>,
+    reloads_if_refused: bool,
 }
 
 impl Context {
@@ -37,6 +41,8 @@ impl Context {
             random: fastrand::Rng::with_seed(seed),
             records: dated_batch(unix_millis),
             effects: Vec::new(),
+            transaction: None,
+            reloads_if_refused: false,
         }
     }
 
@@ -46,6 +52,18 @@ impl Context {
         let offset = self.end + self.records.len() as u64;
         self.records.push_record(record.to_record());
         offset
+    }
+
+    /// Makes this step's records part of a producer's transaction, for a machine that
+    /// [sees transactions](super::StateMachine::SEES_TRANSACTIONS). The step fails if that has ended.
+    pub fn join_transaction(&mut self, producer: ProducerEpoch, guard: VerificationGuard) {
+        self.transaction = Some((producer, guard));
+    }
+
+    /// For a step that has changed the state directly, in a way that its records must keep up with.
+    /// If the log refuses them, the machine is dropped and loaded again.
+    pub fn reload_if_refused(&mut self) {
+        self.reloads_if_refused = true;
     }
 
     /// Has `effect` run once this step's records and all earlier ones are committed. It must not
@@ -72,6 +90,14 @@ impl Context {
     /// A random number, which is not fit for secrets.
     pub fn random(&mut self) -> u64 {
         self.random.u64(..)
+    }
+
+    pub(super) fn transaction(&self) -> Option<(ProducerEpoch, VerificationGuard)> {
+        self.transaction
+    }
+
+    pub(super) fn reloads_if_refused(&self) -> bool {
+        self.reloads_if_refused
     }
 
     pub(super) fn finish(self) -> (BatchBuilder, Vec<Effect>) {

@@ -14,7 +14,15 @@ pub(super) type Reply = Box<dyn FnOnce(Result<()>) + Send>;
 
 type Step<M> = Box<dyn FnOnce(Result<(&mut M, &mut Context)>) -> Reply + Send>;
 
+/// How a step that appends nothing learns that this node still leads.
+#[derive(Clone, Copy)]
+pub(super) enum Confirmation {
+    ByReplicas,
+    ByLease,
+}
+
 pub(super) struct Job<M> {
+    confirmation: Confirmation,
     /// The only epoch in which it may run, if it matters.
     fence: Option<Epoch>,
     step: Step<M>,
@@ -23,6 +31,10 @@ pub(super) struct Job<M> {
 impl<M> Job<M> {
     pub fn may_run_in(&self, epoch: Epoch) -> bool {
         self.fence.is_none_or(|fence| fence == epoch)
+    }
+
+    pub fn confirmation(&self) -> Confirmation {
+        self.confirmation
     }
 
     pub fn run(self, machine: &mut M, context: &mut Context) -> Reply {
@@ -59,6 +71,7 @@ impl<M> Jobs<M> {
         &self,
         fence: Option<Epoch>,
         bytes: usize,
+        confirmation: Confirmation,
         step: impl FnOnce(&mut M, &mut Context) -> T + Send + 'static,
     ) -> Ticket<T> {
         let Some(permit) = self.memory.take(bytes) else {
@@ -72,7 +85,11 @@ impl<M> Jobs<M> {
                 promise.resolve(committed.and(result));
             })
         });
-        if let Err(unsent) = self.queue.unbounded_send(Job { fence, step }) {
+        if let Err(unsent) = self.queue.unbounded_send(Job {
+            confirmation,
+            fence,
+            step,
+        }) {
             unsent.into_inner().refuse(Cause::Closed.into());
         }
         ticket

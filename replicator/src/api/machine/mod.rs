@@ -6,6 +6,7 @@
 mod context;
 mod job;
 mod registry;
+mod replies;
 mod runtime;
 
 use std::fmt;
@@ -16,7 +17,7 @@ use bytes::Bytes;
 use strandline_engine::Record;
 
 pub use self::context::Context;
-use self::job::Jobs;
+use self::job::{Confirmation, Jobs};
 pub(super) use self::registry::Machines;
 use super::leader;
 use super::partition::Partition;
@@ -62,9 +63,25 @@ use crate::wire::Operation;
 /// # }
 /// ```
 pub trait StateMachine: Send + 'static {
+    /// Whether it takes a transaction's records as they are appended, through
+    /// [`apply_pending`](Self::apply_pending). Otherwise it waits for each transaction's end, and
+    /// applies only committed records. Nothing but markers may be appended beside such a machine,
+    /// and one can come just before a step's records, and move their offsets.
+    const SEES_TRANSACTIONS: bool = false;
+
     /// Takes in the log's next record: each of those that a new leader finds, and then each that is
     /// [appended](Context::append). After an error the machine serves nothing, and is loaded again.
     fn apply(&mut self, record: &Record) -> Result<(), Box<dyn std::error::Error>>;
+
+    /// Takes in a record of a transaction that is still open.
+    fn apply_pending(&mut self, producer_id: i64, record: &Record) {
+        let _ = (producer_id, record);
+    }
+
+    /// Takes in the marker that ends a producer's transaction, which may have no records here.
+    fn end_transaction(&mut self, producer_id: i64, is_committed: bool) {
+        let _ = (producer_id, is_committed);
+    }
 
     /// Answers a command of [`Replicated::call`]. To change the state, append records. They are
     /// applied before the next command, and the reply is held until they are committed.
@@ -141,12 +158,22 @@ impl<M: StateMachine> Replicated<M> {
     /// it fails with [`Cause::NotLeader`](crate::Cause::NotLeader).
     ///
     /// What `step` changes directly, and not through records, lasts only while this node leads, and
-    /// is not undone if the log refuses the records.
+    /// is not undone if the log refuses the records: see [`Context::reload_if_refused`].
     pub fn run<T: Send + 'static>(
         &self,
         step: impl FnOnce(&mut M, &mut Context) -> T + Send + 'static,
     ) -> Ticket<T> {
-        self.jobs.push(self.partition.fence(), 0, step)
+        (self.jobs).push(self.partition.fence(), 0, Confirmation::ByReplicas, step)
+    }
+
+    /// As [`run`](Self::run), but a step that appends nothing trusts this node's lease, and asks no
+    /// other replica whether it still leads. It is answered sooner, and while followers are down.
+    /// Like [`Partition::latest_offset`], it can be out of date just after an election.
+    pub fn run_on_lease<T: Send + 'static>(
+        &self,
+        step: impl FnOnce(&mut M, &mut Context) -> T + Send + 'static,
+    ) -> Ticket<T> {
+        (self.jobs).push(self.partition.fence(), 0, Confirmation::ByLease, step)
     }
 }
 

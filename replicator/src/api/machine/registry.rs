@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use strandline_engine::{Epoch, LogId};
 
 use super::StateMachine;
-use super::job::Jobs;
+use super::job::{Confirmation, Jobs};
 use crate::api::partition::Partition;
 use crate::error::{Cause, Error, Result};
 use crate::node::Ticket;
@@ -23,9 +23,12 @@ trait Commands: Send + Sync {
 
 impl<M: StateMachine> Commands for Jobs<M> {
     fn call(&self, fence: Option<Epoch>, command: Bytes) -> Ticket<Bytes> {
-        self.push(fence, command.len(), move |machine, context| {
-            machine.handle(&command, context).into()
-        })
+        self.push(
+            fence,
+            command.len(),
+            Confirmation::ByReplicas,
+            move |machine, context| machine.handle(&command, context).into(),
+        )
     }
 }
 

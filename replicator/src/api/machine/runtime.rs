@@ -6,6 +6,7 @@
 
 use std::future::{pending, poll_fn};
 use std::mem;
+use std::ops::Range;
 use std::pin::pin;
 use std::task::Poll;
 use std::time::Duration;
@@ -13,20 +14,22 @@ use std::time::Duration;
 use futures_channel::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use futures_util::StreamExt;
 use futures_util::future::{Either, join, select};
-use strandline_engine::{Appended, BatchBuilder, Batches, Epoch, Isolation, Offset, Record};
+use strandline_engine::{Appended, Epoch, Isolation, Offset, Record, Records};
 
 use super::StateMachine;
 use super::context::{Context, Effect};
-use super::job::{Job, Reply};
-use crate::api::leader;
+use super::job::{Confirmation, Job, Reply};
+use super::replies::{Held, answer};
+use crate::api::condition::Condition;
+use crate::api::fetch::Fetch;
 use crate::api::partition::Partition;
 use crate::error::{Cause, Error, Result};
 use crate::node::{Threshold, Ticket};
+use crate::wire::ProducerEpoch;
 
+const READ_BYTES: usize = 1 << 20;
 /// How many steps run before the node's other tasks get a turn.
 const STEPS_PER_TURN: u32 = 64;
-/// How many reads can share one confirmation that this node leads.
-const REPLIES_PER_TURN: usize = 1024;
 /// For how many ticks a machine rests after a failure that no election explains.
 const REST_TICKS: u32 = 4;
 
@@ -114,15 +117,6 @@ struct Term<M> {
     replies: UnboundedSender<Held>,
 }
 
-/// A step that is done, and waits for the log.
-struct Held {
-    /// `None` if it has appended nothing.
-    commit: Option<Ticket<Appended>>,
-    effects: Vec<Effect>,
-    /// `None` for a timeout.
-    reply: Option<Reply>,
-}
-
 impl<M: StateMachine> Term<M> {
     /// Returns `Ok` when the last handle is dropped.
     async fn serve(mut self, queue: &mut Queue<M>) -> Result<()> {
@@ -162,6 +156,10 @@ impl<M: StateMachine> Term<M> {
         if self.applied == Some(end) {
             return Ok(end);
         }
+        // A marker's outcome was certain before it was appended, so its commit is not waited for.
+        if M::SEES_TRANSACTIONS && self.applied.is_some() {
+            return self.apply_uncommitted();
+        }
         // An unconfirmed leader's log may be short, even if all of it is committed.
         let committed = partition.wait(Threshold::AnyStep, move |partition| {
             let state = partition.slot().lock();
@@ -170,22 +168,79 @@ impl<M: StateMachine> Term<M> {
         });
         committed.timeout(Duration::MAX).await?;
 
-        let (mut next, max_wait) = (self.applied.unwrap_or(bounds.start), Duration::from_secs(5));
+        let isolation = match M::SEES_TRANSACTIONS {
+            true => Isolation::ReadUncommitted,
+            false => Isolation::ReadCommitted,
+        };
+        let mut next = self.applied.unwrap_or(bounds.start);
         while next < end {
-            let found = leader::fetch(&partition, next, Isolation::ReadCommitted, max_wait).await?;
-            for batch in Batches::new(found.bytes) {
-                for record in batch?.records() {
-                    let record = record?;
-                    if (next..end).contains(&record.offset()) {
-                        self.apply(&record)?;
-                    }
-                }
-            }
-            next = found.end;
+            let fetch = Fetch::new().partition(&partition, next, READ_BYTES);
+            let fetch = fetch.isolation(isolation).max_wait(Duration::from_secs(5));
+            let found = fetch
+                .start(&partition.node)
+                .await?
+                .pop()
+                .ok_or(Cause::Closed)??;
+            self.apply_all(&found, next..end)?;
+            next = found.next_offset();
             yield_now().await;
         }
         self.applied = Some(end);
         Ok(end)
+    }
+
+    /// A step's records are read back, so that the machine sees just what the next leader will.
+    /// Returns how far it has applied.
+    fn apply_uncommitted(&mut self) -> Result<Offset> {
+        let log = self
+            .partition
+            .leading(&self.partition.slot().lock())?
+            .2
+            .reader();
+        let (mut next, end) = (self.applied.unwrap_or_default(), log.bounds().end);
+        while next < end {
+            let batch = log.read_to_end(next, 1)?;
+            self.apply_all(&batch, next..end)?;
+            next = batch.next_offset();
+            // What follows is another writer's, and may be of a transaction that will be aborted.
+            if !M::SEES_TRANSACTIONS {
+                break;
+            }
+        }
+        self.applied = Some(next);
+        Ok(next)
+    }
+
+    fn apply_all(&mut self, found: &Records, offsets: Range<Offset>) -> Result<()> {
+        if !M::SEES_TRANSACTIONS {
+            return found.data().try_for_each(|record| match record? {
+                record if offsets.contains(&record.offset()) => self.apply(&record),
+                _ => Ok(()),
+            });
+        }
+        for batch in found.batches() {
+            let batch = batch?;
+            let header = batch.header();
+            if !offsets.contains(&header.base_offset()) {
+                continue;
+            }
+            match (
+                header.producer_id().filter(|_| header.is_transactional()),
+                batch.marker(),
+            ) {
+                (Some(id), Some(marker)) => self.machine.end_transaction(id, marker.is_commit()),
+                _ if header.is_control() => {}
+                (Some(id), None) => {
+                    for record in batch.records() {
+                        self.machine.apply_pending(id, &record?);
+                    }
+                }
+                (None, _) => batch
+                    .records()
+                    .try_for_each(|record| self.apply(&record?))?,
+            }
+        }
+        Ok(())
     }
 
     fn apply(&mut self, record: &Record) -> Result<()> {
@@ -213,14 +268,14 @@ impl<M: StateMachine> Term<M> {
                 return Err(error);
             }
         };
-        let mut context = self.context(end);
+        let (mut context, confirmation) = (self.context(end), job.confirmation());
         let reply = job.run(&mut self.machine, &mut context);
-        let (records, effects) = context.finish();
-        match self.append(records, end).await {
-            Ok(commit) => self.hold(commit, effects, Some(reply)),
+        let must_reload = context.reloads_if_refused();
+        match self.append(context, end).await {
+            Ok((commit, effects)) => self.hold(commit, effects, Some((reply, confirmation))),
             Err(error) => {
-                reply(Err(error));
-                Ok(())
+                reply(Err(error.clone()));
+                if must_reload { Err(error) } else { Ok(()) }
             }
         }
     }
@@ -229,91 +284,64 @@ impl<M: StateMachine> Term<M> {
         let end = self.catch_up().await?;
         let mut context = self.context(end);
         self.machine.handle_timeout(&mut context);
-        let (records, effects) = context.finish();
-        let commit = self.append(records, end).await?;
+        let (commit, effects) = self.append(context, end).await?;
         self.hold(commit, effects, None)
     }
 
     async fn append(
         &mut self,
-        records: BatchBuilder,
+        context: Context,
         end: Offset,
-    ) -> Result<Option<Ticket<Appended>>> {
+    ) -> Result<(Option<Ticket<Appended>>, Vec<Effect>)> {
+        let transaction = context.transaction();
+        let (mut records, effects) = context.finish();
         if records.is_empty() {
-            return Ok(None);
+            return Ok((None, effects));
         }
-        match self.partition.submit_at(records.build()?, Some(end)).await {
-            Ok(commit) => Ok(Some(commit.timeout(Duration::MAX))),
+        let condition = match transaction {
+            None if M::SEES_TRANSACTIONS => Condition::None,
+            None => Condition::EndsAt(end),
+            Some((producer, guard)) if M::SEES_TRANSACTIONS => {
+                let sequence = self.next_sequence(producer)?;
+                records = records
+                    .producer(producer.id, producer.epoch, sequence)
+                    .transactional(true);
+                Condition::InTransaction(guard)
+            }
+            Some(_) => return Err(Error::invalid("the machine", "does not see transactions")),
+        };
+        match self.partition.submit_if(records.build()?, condition).await {
+            Ok(commit) => Ok((Some(commit.timeout(Duration::MAX)), effects)),
             // Another writer has come between. The caller may try again, on the newer state.
             Err(Error::Rejected(Cause::UnexpectedEnd { .. })) => Err(Cause::Busy.into()),
             Err(error) => Err(error),
         }
     }
 
+    /// Only the machine writes for `producer` here, so the log's last batch says what comes next.
+    fn next_sequence(&self, producer: ProducerEpoch) -> Result<i32> {
+        let known =
+            (self.partition.leading(&self.partition.slot().lock())?.2).producer(producer.id);
+        let last = known.and_then(|it| it.last_sequence.filter(|_| it.epoch == producer.epoch));
+        Ok(last.map_or(0, |last| last.wrapping_add(1) & i32::MAX))
+    }
+
     fn hold(
         &mut self,
         commit: Option<Ticket<Appended>>,
         effects: Vec<Effect>,
-        reply: Option<Reply>,
+        reply: Option<(Reply, Confirmation)>,
     ) -> Result<()> {
         let has_appended = commit.is_some();
         // The other end lasts as long as this one.
-        drop(self.replies.unbounded_send(Held {
-            commit,
-            effects,
-            reply,
-        }));
-        match self.applied {
-            Some(end) if has_appended => self.apply_own_batch(end),
-            _ => Ok(()),
+        drop(
+            self.replies
+                .unbounded_send(Held::new(commit, effects, reply)),
+        );
+        if has_appended {
+            self.apply_uncommitted()?;
         }
-    }
-
-    /// It is read back, so that the machine sees just what the next leader will.
-    fn apply_own_batch(&mut self, base: Offset) -> Result<()> {
-        let log = self
-            .partition
-            .leading(&self.partition.slot().lock())?
-            .2
-            .reader();
-        let batch = log.read_to_end(base, 1)?;
-        batch.data().try_for_each(|record| self.apply(&record?))?;
-        self.applied = Some(batch.next_offset());
         Ok(())
-    }
-}
-
-/// Gives each step its reply, in order, until the term has ended and none is left.
-async fn answer(partition: &Partition, held: UnboundedReceiver<Held>) {
-    let (mut turns, mut failure) = (held.ready_chunks(REPLIES_PER_TURN), None::<Error>);
-    while let Some(turn) = turns.next().await {
-        // A commit shows that this node still leads. A read needs that shown after it was made.
-        let mut confirmation = None;
-        for Held {
-            commit,
-            effects,
-            reply,
-        } in turn
-        {
-            let outcome = match (commit, &failure) {
-                (Some(commit), _) => commit
-                    .await
-                    .map(drop)
-                    .inspect_err(|it| failure = Some(it.clone())),
-                (None, Some(failure)) => Err(failure.clone().into_rejected()),
-                (None, None) if reply.is_none() => Ok(()),
-                (None, None) => match &confirmation {
-                    Some(confirmed) => Result::clone(confirmed),
-                    None => confirmation
-                        .insert(leader::confirm_leadership(partition).await)
-                        .clone(),
-                },
-            };
-            if outcome.is_ok() {
-                effects.into_iter().for_each(|effect| effect());
-            }
-            reply.into_iter().for_each(|reply| reply(outcome.clone()));
-        }
     }
 }
 

@@ -11,7 +11,7 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 use strandline_engine::{BatchBuilder, Offset};
 
-use super::{TransactionalId, add};
+use super::{TransactionalId, epoch_in, participants};
 use crate::api::client::Client;
 use crate::api::internal::Internal;
 use crate::api::leader;
@@ -151,10 +151,12 @@ impl AtomicAppends {
         let step = TransactionStep::End {
             producer,
             commits: written.is_ok(),
+            keeps_epoch: false,
         };
         let ended = id
             .take(&coordinator, &[], step, leader::deadline(client.node()))
-            .await;
+            .await
+            .and_then(epoch_in);
         if let Ok(next) = ended {
             self.keep(id, next);
         }
@@ -203,13 +205,19 @@ impl AtomicAppends {
                     let init = TransactionStep::Init {
                         timeout: DEFAULT_TIMEOUT,
                         owner,
+                        producer: None,
                     };
-                    let producer = id.take(coordinator, &[], init, deadline).await?;
+                    let producer = epoch_in(id.take(coordinator, &[], init, deadline).await?)?;
                     (id, producer)
                 }
             };
             match id
-                .take(coordinator, partitions, add(producer, partitions), deadline)
+                .take(
+                    coordinator,
+                    partitions,
+                    TransactionStep::Add(producer, participants(partitions)),
+                    deadline,
+                )
                 .await
             {
                 Ok(_) => return Ok((id, producer)),

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
+use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,6 +22,8 @@ const OWNED_ID_EXPIRY_MILLIS: i64 = 600 * 1000;
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(600);
 /// What one timeout appends beyond its last record. The rest waits for the next.
 const TIMEOUT_BYTES: usize = 1 << 20;
+/// How many ids and partitions one page of a listing has, beyond its last id's.
+const PAGE_WEIGHT: usize = 4096;
 
 pub struct Coordinator {
     own: Partition,
@@ -72,20 +75,36 @@ impl Coordinator {
             {
                 return TransactionReply::UnknownPartition;
             }
+            TransactionStep::Describe => {
+                return TransactionReply::States(Vec::from_iter(state.map(|it| (id, it.clone()))));
+            }
+            TransactionStep::List => return TransactionReply::States(self.list_after(&id)),
             _ => {}
         }
-        let (reply, changed) = rules::decide(state, step, context.random());
+        let (reply, changed) = rules::decide(state, step, context.unix_millis(), context.random());
         if let Some(state) = changed {
             save(&id, Some(&state), context);
         }
         reply
     }
 
+    fn list_after(&self, id: &str) -> Vec<(String, TransactionState)> {
+        let later = self.ids.range::<str, _>((Excluded(id), Unbounded));
+        let mut weight = 0;
+        let page = later.take_while(|(_, entry)| {
+            let before = weight;
+            weight += 1 + entry.state.participants.len();
+            before < PAGE_WEIGHT
+        });
+        page.map(|(id, entry)| (id.clone(), entry.state.clone()))
+            .collect()
+    }
+
     fn deliver_markers(&mut self, context: &mut Context) {
         for id in mem::take(&mut self.undelivered) {
             let (own, term) = (self.own.clone(), Arc::downgrade(&self.term));
             let state = self.ids[&id].state.clone();
-            let delivery = Delivery::new(own, term, context.epoch(), id, state);
+            let delivery = Delivery::new(own, term, id, state);
             context.after_commit(move || delivery.start());
         }
     }

@@ -3,7 +3,7 @@
 use std::sync::Weak;
 
 use futures_util::future::try_join_all;
-use strandline_engine::{Epoch, ErrorKind, LogId, PartitionName};
+use strandline_engine::{ErrorKind, LogId, PartitionName};
 
 use super::rules;
 use crate::api::internal;
@@ -18,7 +18,6 @@ pub(super) struct Delivery {
     coordinator: Partition,
     /// Gone once the coordinator's state is dropped. Whoever loads it next begins again.
     term: Weak<()>,
-    epoch: Epoch,
     id: String,
     state: TransactionState,
 }
@@ -27,14 +26,12 @@ impl Delivery {
     pub fn new(
         coordinator: Partition,
         term: Weak<()>,
-        epoch: Epoch,
         id: String,
         state: TransactionState,
     ) -> Self {
         Self {
             coordinator,
             term,
-            epoch,
             id,
             state,
         }
@@ -53,9 +50,9 @@ impl Delivery {
             return Ok(());
         };
         let mark = Operation::Mark {
-            producer: rules::marker_epoch(producer),
+            producer: rules::marker_epoch(producer, self.state.producer),
             commits,
-            coordinator_epoch: self.epoch.get().cast_signed(),
+            coordinator_epoch: self.state.number,
         };
         let marked = self
             .state
@@ -64,7 +61,10 @@ impl Delivery {
             .map(|(name, log_id)| self.persist(|| self.mark(name, *log_id, mark.clone())));
         try_join_all(marked).await?;
 
-        let (id, step) = (self.id.clone(), TransactionStep::Complete(producer));
+        let (id, step) = (
+            self.id.clone(),
+            TransactionStep::Complete(producer, self.state.number),
+        );
         let (complete, node) = (TransactionCommand { id, step }, &self.coordinator.node);
         let complete = || internal::call(&self.coordinator, &complete, leader::deadline(node));
         self.persist::<TransactionReply, _>(complete)
@@ -79,9 +79,8 @@ impl Delivery {
         let partition = self.coordinator.client.log(name, log_id)?;
         let marked = leader::ask(&partition, mark, leader::deadline(&partition.node)).await;
         match marked.as_ref().map_err(crate::Error::kind) {
-            // The next transaction has begun, which it does only once this marker is committed. A later
-            // coordinator's marker proves nothing, as it may not be.
-            Err(ErrorKind::FencedProducer) => Ok(()),
+            // The next transaction has begun, which it does only once this marker is committed.
+            Err(ErrorKind::FencedProducer | ErrorKind::FencedCoordinator) => Ok(()),
             _ => marked.map(drop),
         }
     }

@@ -279,7 +279,7 @@ impl Leader {
         let may_commit =
             record.isr.len() == record.replicas.len() || turn.cluster.is_proven(version);
         let extent = self.commit(may_commit, record, log, turn);
-        self.push(extent, (log, Source::CacheOrSegment), turn);
+        self.push(record, extent, (log, Source::CacheOrSegment), turn);
         let resignation = self.step_handover(record, extent, illness, turn);
         (self.revise_isr(record, extent, turn))
             .or_else(|| self.note_commit_end(record, log, turn))
@@ -305,7 +305,7 @@ impl Leader {
     ) -> bool {
         let extent = self.commit(true, record, log, turn);
         self.followers.values().all(|it| it.stream.is_some())
-            && self.push(extent, (log, Source::Cache), turn)
+            && self.push(record, extent, (log, Source::Cache), turn)
     }
 
     /// Returns the log's extent, with the new high watermark.
@@ -332,10 +332,20 @@ impl Leader {
     }
 
     /// Returns false if a session has ended, or needs batches that are not to be had from that source.
-    fn push(&mut self, extent: Extent, log: (&dyn LogView, Source), turn: &mut Turn) -> bool {
+    fn push(
+        &mut self,
+        record: &PartitionRecord,
+        extent: Extent,
+        log: (&dyn LogView, Source),
+        turn: &mut Turn,
+    ) -> bool {
         let mut is_done = true;
         for (&node, progress) in &mut self.followers {
-            let pumped = (progress.stream.as_mut()).map(|it| it.pump(node, extent, log, turn));
+            let is_throttled = record.adding.contains(&node)
+                && !record.isr.contains(&node)
+                && !self.joining.contains(&node);
+            let pumped =
+                (progress.stream.as_mut()).map(|it| it.pump(node, is_throttled, extent, log, turn));
             is_done &= matches!(pumped, None | Some(Ok(true)));
             if let Some(Err(_)) = pumped
                 && let Some(channel) = progress.forget(turn.now)

@@ -1,6 +1,7 @@
 //! The leader's end of one matched session.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use bytes::Bytes;
 use strandline_engine::Offset;
@@ -9,6 +10,7 @@ use crate::protocol::action::Action;
 use crate::protocol::handshake::Offer;
 use crate::protocol::ids::{NodeId, Token};
 use crate::protocol::message::{Body, Channel, Push};
+use crate::protocol::throttle::Booking;
 use crate::protocol::turn::Turn;
 use crate::protocol::views::{Extent, LogView};
 
@@ -30,6 +32,7 @@ pub(super) struct Stream {
     pub in_flight_bytes: usize,
     /// The log start and high watermark that the follower has been able to take.
     told: (Offset, Offset),
+    booking: Booking,
 }
 
 /// The session cannot go on.
@@ -55,6 +58,7 @@ impl Stream {
             in_flight: VecDeque::new(),
             in_flight_bytes: 0,
             told: (Offset::ZERO, Offset::ZERO),
+            booking: Booking::default(),
         }
     }
 
@@ -74,6 +78,7 @@ impl Stream {
     pub fn pump(
         &mut self,
         to: NodeId,
+        is_throttled: bool,
         extent: Extent,
         (log, source): (&dyn LogView, Source),
         turn: &mut Turn,
@@ -81,13 +86,23 @@ impl Stream {
         let window = turn.settings.partition_window_bytes;
         let mut room = None;
         while self.sent < extent.end && self.in_flight_bytes < window {
+            let (due, allowed) = match is_throttled {
+                true => turn.cluster.throttle().allowance(self.booking),
+                false => (Duration::ZERO, usize::MAX),
+            };
+            if !turn.is_due(due) {
+                break;
+            }
             let room = room.get_or_insert_with(|| turn.cluster.room(to));
             if *room == 0 {
                 turn.actions.push(Action::AwaitRoom(to));
                 break;
             }
             let from = self.sent.max(extent.start);
-            let max_bytes = PUSH_BYTES_MAX.min(window - self.in_flight_bytes).min(*room);
+            let max_bytes = PUSH_BYTES_MAX
+                .min(window - self.in_flight_bytes)
+                .min(*room)
+                .min(allowed);
             let chunk = match (log.read_cached(from, max_bytes), self.warm_bytes) {
                 (Some(chunk), _) => chunk,
                 (None, _) if source == Source::Cache => return Ok(false),
@@ -104,6 +119,9 @@ impl Stream {
                 return Err(Broken);
             }
             *room = room.saturating_sub(chunk.batches.len());
+            if is_throttled {
+                self.booking = turn.cluster.throttle().book(chunk.batches.len(), turn.now);
+            }
             self.in_flight.push_back((chunk.end, chunk.batches.len()));
             self.in_flight_bytes += chunk.batches.len();
             self.push(to, chunk.batches, chunk.end, extent, turn);

@@ -164,3 +164,18 @@ fn a_bomb_is_refused_at_the_limit() {
     assert_eq!(records.nth(31), Some(Err(error)));
     assert_eq!(records.next(), None);
 }
+
+#[test]
+fn a_batch_in_another_codec_has_the_same_records_and_producer() {
+    let builder = Batch::builder()
+        .timestamp(7)
+        .producer(1, 2, 3)
+        .transactional(true);
+    let builder = builder
+        .record(Some(b"k"), Some(&[0; 500]))
+        .record(None, None);
+    for (from, to) in CODECS.iter().flat_map(|&from| CODECS.map(|to| (from, to))) {
+        let [given, expected] = [from, to].map(|it| builder.clone().codec(it).build().unwrap());
+        assert_eq!(given.recompressed(to).unwrap(), expected, "{from} to {to}");
+    }
+}
