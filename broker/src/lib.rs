@@ -2,17 +2,18 @@
 //! request path, and promises no stable API: embed the engine and the replicator instead.
 #![doc(hidden)]
 
-mod api;
 mod backup;
+mod blocking_pool;
+mod broker;
 mod cluster;
 mod commands;
 mod connection;
 mod data_dir;
-mod groups;
-mod lane;
+mod error;
+pub mod groups;
+mod handlers;
 mod memory;
 mod migration;
-mod refusal;
 mod serve;
 pub mod settings;
 mod stderr;
@@ -22,8 +23,12 @@ mod usage;
 mod waiting;
 pub mod wire;
 
-pub use api::{Broker, Fault};
-pub use commands::{Backup, Describe, Dump, Elect, Repair, Restore, RestoreTopic, Store, Verify};
+pub use broker::Broker;
+pub use commands::{
+    Backup, Decommission, Describe, Dump, Elect, Rebalance, Repair, Restore, RestoreTopic, Store,
+    Verify,
+};
 pub use connection::{Hangup, Limits, converse};
+pub use handlers::Fault;
 pub use serve::Serve;
 pub use usage::UsageError;

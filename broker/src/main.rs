@@ -8,7 +8,8 @@ use clap::error::{ContextKind, ErrorKind};
 use clap::{Parser, Subcommand};
 use strandline::settings::mentions_secret;
 use strandline::{
-    Backup, Describe, Dump, Elect, Repair, Restore, RestoreTopic, Serve, Store, UsageError, Verify,
+    Backup, Decommission, Describe, Dump, Elect, Rebalance, Repair, Restore, RestoreTopic, Serve,
+    Store, UsageError, Verify,
 };
 use strandline_engine::inspect::InspectError;
 
@@ -31,6 +32,8 @@ enum Command {
     Serve(Box<Serve>),
     Describe(Describe),
     Elect(Elect),
+    Rebalance(Rebalance),
+    Decommission(Decommission),
     RestoreTopic(RestoreTopic),
     Dump(Dump),
     Verify(Verify),
@@ -73,6 +76,8 @@ fn main() -> ExitCode {
         Command::Serve(serve) => serve.run().map(|()| true),
         Command::Describe(describe) => describe.run(&mut out).map(|()| true),
         Command::Elect(elect) => elect.run(&mut out).map(|()| true),
+        Command::Rebalance(rebalance) => rebalance.run(&mut out).map(|()| true),
+        Command::Decommission(decommission) => decommission.run(&mut out).map(|()| true),
         Command::RestoreTopic(restore) => restore.run(&mut out).map(|()| true),
         Command::Dump(dump) => dump.run(&mut out),
         Command::Verify(verify) => verify.run(&mut out),

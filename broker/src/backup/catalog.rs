@@ -17,7 +17,11 @@ use crate::topics::{TOPICS_PREFIX, TopicEntry};
 const FILE: &str = "backup.json";
 const FORMAT: u32 = 1;
 /// The settings of a topic that its logs do not record.
-const UNLOGGED: [&str; 2] = ["min.insync.replicas", "unclean.leader.election.enable"];
+const UNLOGGED: [&str; 3] = [
+    "compression.type",
+    "min.insync.replicas",
+    "unclean.leader.election.enable",
+];
 
 pub type Topics = BTreeMap<String, SavedTopic>;
 

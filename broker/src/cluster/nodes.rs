@@ -1,18 +1,23 @@
 //! The brokers: those that run now, and all that ever have.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use bytes::Bytes;
+use kafka_protocol::ResponseError;
 use serde::{Deserialize, Serialize};
 use strandline_replicator::store::{MetadataStore, StoreError, Swap, SwapOutcome};
 use strandline_replicator::{NodeId, Replicator};
 
+use super::dynamic::{alter_dynamic, read_dynamic};
 use super::store::swap;
 use super::stored::{self, Format, Unknown};
+use crate::error::ApiError;
 use crate::settings::{Address, ClusterDefaults, NodeDefaults, Settings};
 
 /// Followed by a node's id. Holds its [`Enrolment`].
 pub const NODES_PREFIX: &str = "kafka/nodes/";
+const FORGETTING_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// What a node said of itself at its last start, as the store holds it. It outlives the lease.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -21,8 +26,22 @@ pub struct Enrolment {
     rack: Option<String>,
     /// Absent until the node's first start after the upgrade from format version 1.
     defaults: Option<NodeDefaults>,
+    #[serde(default, skip_serializing_if = "Duty::is_active")]
+    duty: Duty,
     #[serde(flatten)]
     unknown: Unknown,
+}
+
+/// How far a node is on its way out of the cluster.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Duty {
+    #[default]
+    Active,
+    /// It gets no new replicas.
+    Draining,
+    /// It also has none left. Clients are not told of it, and it is forgotten once it stops.
+    Drained,
 }
 
 /// A running broker.
@@ -35,11 +54,19 @@ pub struct RunningNode {
 }
 
 /// A broker of the cluster, which may be down.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct KnownNode {
     pub id: NodeId,
     pub rack: Option<String>,
     pub is_running: bool,
+    pub duty: Duty,
+}
+
+impl Duty {
+    /// Whether the node may be given replicas.
+    pub fn is_active(&self) -> bool {
+        *self == Self::Active
+    }
 }
 
 impl Enrolment {
@@ -56,8 +83,12 @@ impl Enrolment {
         (key.strip_prefix(NODES_PREFIX)?.parse().ok()).map(NodeId::new)
     }
 
-    pub fn into_defaults(self) -> Option<NodeDefaults> {
-        self.defaults
+    pub fn defaults(&self) -> Option<NodeDefaults> {
+        self.defaults.clone()
+    }
+
+    pub fn duty(&self) -> Duty {
+        self.duty
     }
 }
 
@@ -78,17 +109,30 @@ pub fn known_nodes(
     replicator: &Replicator,
     store: &dyn MetadataStore,
 ) -> Result<Vec<KnownNode>, StoreError> {
-    let enrolled = (enrolments(store)?.into_iter()).map(|(id, enrolment)| KnownNode {
-        id,
-        rack: enrolment.rack,
-        is_running: false,
+    let enrolled = (enrolments(store)?.into_iter()).map(|(id, Enrolment { rack, duty, .. })| {
+        (
+            id,
+            KnownNode {
+                id,
+                rack,
+                is_running: false,
+                duty,
+            },
+        )
     });
-    let running = running_nodes(replicator).into_iter().map(|node| KnownNode {
-        id: node.id,
-        rack: node.rack,
-        is_running: true,
-    });
-    let by_id = BTreeMap::from_iter(enrolled.chain(running).map(|node| (node.id, node)));
+    let mut by_id = BTreeMap::from_iter(enrolled);
+    for RunningNode { id, rack, .. } in running_nodes(replicator) {
+        let duty = by_id.get(&id).map(|it| it.duty).unwrap_or_default();
+        by_id.insert(
+            id,
+            KnownNode {
+                id,
+                rack,
+                is_running: true,
+                duty,
+            },
+        );
+    }
     Ok(by_id.into_values().collect())
 }
 
@@ -100,10 +144,44 @@ pub fn read_defaults(
 ) -> Result<ClusterDefaults, StoreError> {
     let enrolled = enrolments(store)?.into_iter();
     let others = enrolled.filter_map(|(id, enrolment)| Some((id, enrolment.defaults?)));
-    Ok(ClusterDefaults::new(
-        (me, settings.topic_defaults()),
-        others,
-    ))
+    let dynamic = read_dynamic(store)?
+        .topic_defaults()
+        .map_err(StoreError::Refused)?;
+    Ok(ClusterDefaults::new((me, settings.topic_defaults()), others).overridden_by(dynamic))
+}
+
+/// Does nothing to a node that is not enrolled. Blocks.
+pub fn set_duty(store: &dyn MetadataStore, node: NodeId, duty: Duty) -> Result<(), StoreError> {
+    update(store, &format!("{NODES_PREFIX}{node}"), |former| {
+        Some(Enrolment { duty, ..former? })
+    })
+}
+
+/// Removes every trace of a node that has stopped and is no replica. Blocks.
+pub fn forget(
+    replicator: &Replicator,
+    store: &dyn MetadataStore,
+    node: NodeId,
+) -> Result<(), ApiError> {
+    let refused = |error| {
+        ApiError::new(
+            ResponseError::InvalidRequest,
+            format!("cannot forget node {node}: {error}"),
+        )
+    };
+    let forgotten = replicator.forget_node(store, node).map_err(refused)?;
+    forgotten.timeout(FORGETTING_TIMEOUT).blocking()?;
+    alter_dynamic(store, false, |settings| {
+        settings.clear(Some(node));
+        Ok(())
+    })?;
+    let key = format!("{NODES_PREFIX}{node}");
+    if let Some(entry) = store.get(&key)? {
+        // A conflict means that the node has started again.
+        swap(store, Swap::delete(key, entry.version))?;
+    }
+    tracing::info!(%node, "forgot a node");
+    Ok(())
 }
 
 /// Makes this node and its defaults count even while it is down. Blocks.

@@ -6,7 +6,7 @@ use base64::Engine as _;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use strandline_replicator::store::{MetadataStore, StoreError, Swap, SwapOutcome};
 
-use crate::lane::Lane;
+use crate::blocking_pool::BlockingPool;
 
 const CLUSTER_ID_KEY: &str = "kafka/cluster-id";
 const CALLS_AT_ONCE: usize = 4;
@@ -14,13 +14,13 @@ const CALLS_AT_ONCE: usize = 4;
 #[derive(Clone)]
 pub struct Store {
     inner: Arc<dyn MetadataStore>,
-    lane: Lane,
+    pool: BlockingPool,
 }
 
 impl Store {
     pub fn new(inner: Arc<dyn MetadataStore>) -> Self {
-        let lane = Lane::new(CALLS_AT_ONCE);
-        Self { inner, lane }
+        let pool = BlockingPool::new(CALLS_AT_ONCE);
+        Self { inner, pool }
     }
 
     /// For threads that may block.
@@ -33,7 +33,7 @@ impl Store {
         call: impl FnOnce(&dyn MetadataStore) -> T + Send + 'static,
     ) -> T {
         let inner = self.inner.clone();
-        self.lane.run(move || call(&*inner)).await
+        self.pool.run(move || call(&*inner)).await
     }
 
     /// The id that clients are shown, in Kafka's form. The first node to ask makes it up. Blocks.

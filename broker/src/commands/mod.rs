@@ -15,7 +15,7 @@ mod verify;
 
 pub use backup::Backup;
 pub use dump::Dump;
-pub use remote::{Describe, Elect, RestoreTopic};
+pub use remote::{Decommission, Describe, Elect, Rebalance, RestoreTopic};
 pub use repair::Repair;
 pub use restore::Restore;
 pub use store::Store;

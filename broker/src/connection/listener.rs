@@ -23,7 +23,7 @@ use super::handshake::Handshakes;
 use super::socket::{Closer, Socket};
 use super::turn_away::turn_away;
 use super::{Hangup, Limits, Traffic, converse};
-use crate::api::Broker;
+use crate::broker::Broker;
 
 /// The least time between two warnings, so that clients cannot flood the log.
 const WARNING_INTERVAL: Duration = Duration::from_secs(1);
@@ -48,7 +48,7 @@ impl Listener {
         connections_max: usize,
         workers: Handle,
     ) -> Arc<Self> {
-        let limits = Limits::new(&broker.settings);
+        let limits = Limits::new(broker.settings());
         Arc::new(Self {
             handshakes: tls.map(|config| Handshakes::new(config, limits.stall)),
             broker,
@@ -73,7 +73,7 @@ impl Listener {
         let mut warn = |message: String| {
             if Instant::now() >= next_warning {
                 next_warning = Instant::now() + WARNING_INTERVAL;
-                tracing::warn!(node = %self.broker.replicator.id(), "{message}");
+                tracing::warn!(node = %self.broker.replicator().id(), "{message}");
             }
         };
         loop {
@@ -147,8 +147,8 @@ impl Listener {
 
     /// Logs a change from the `former` health.
     fn check_health(&self, former: Result<(), Unhealthy>) -> Result<(), Unhealthy> {
-        let node = self.broker.replicator.id();
-        let health = match self.broker.replicator.health() {
+        let node = self.broker.replicator().id();
+        let health = match self.broker.replicator().health() {
             // The process is stopping, and lets its clients read the replies that are due.
             Err(Unhealthy::Stopped) => former,
             health => health,
@@ -197,7 +197,7 @@ impl Listener {
     }
 
     async fn turn_away(&self, stream: TcpStream, why: Unhealthy) -> Hangup {
-        let (socket, node) = (Socket::new(stream), self.broker.replicator.id());
+        let (socket, node) = (Socket::new(stream), self.broker.replicator().id());
         let reason = format!("node {node} serves no clients: {why}");
         let exchange = async {
             match &self.handshakes {

@@ -5,6 +5,7 @@ mod handshake;
 mod inbound;
 mod listener;
 mod outbound;
+mod reply_memory;
 mod socket;
 mod traffic;
 mod turn_away;
@@ -27,8 +28,10 @@ use self::budget::Budget;
 use self::inbound::{Inbound, Received};
 pub use self::listener::Listener;
 use self::outbound::Outbound;
+pub use self::reply_memory::{ReplyMemory, Reservation, STALL_MAX};
 pub use self::traffic::Traffic;
-use crate::api::{self, Answer, Broker, Fault, Work};
+use crate::broker::Broker;
+use crate::handlers::{self, Answer, Fault, Session, Work};
 use crate::memory::Permit;
 use crate::settings::Settings;
 
@@ -113,11 +116,12 @@ pub async fn converse(
     client: IpAddr,
     stop: impl Future<Output = ()>,
 ) -> Hangup {
+    let session = Session::new(client);
     let (input, output) = tokio::io::split(stream);
     let (queue, queued) = mpsc::channel(UNANSWERED_MAX);
-    let outbound = Outbound::new(output, limits, &broker.reply_memory);
+    let outbound = Outbound::new(output, limits, broker.reply_memory());
     let mut replying = pin!(reply(outbound, queued));
-    let reading = corked(read(broker, client, Inbound::new(input, limits), queue));
+    let reading = corked(read(broker, &session, Inbound::new(input, limits), queue));
     // Unbiased, or a reader that always has more would use up each turn of the task.
     let hangup = tokio::select! {
         () = stop => Hangup::Stopping,
@@ -152,7 +156,7 @@ async fn corked<T>(future: impl Future<Output = T>) -> T {
 
 async fn read<'a>(
     broker: &'a Broker,
-    client: IpAddr,
+    session: &'a Session,
     mut inbound: Inbound<'_, impl AsyncRead + Unpin>,
     queue: mpsc::Sender<Unanswered<'a>>,
 ) -> Result<Infallible, Hangup> {
@@ -163,7 +167,7 @@ async fn read<'a>(
             charge,
             unanswered,
         } = inbound.next().await?;
-        let work = api::accept(broker, client, decoded, charge).await;
+        let work = handlers::accept(broker, session, decoded, charge).await;
         let (answer, (_turn, answered)) = match work {
             Work::Begun(answer) => (answer, (None, None)),
             Work::InTurn(answer) => (answer, Some(oneshot::channel()).unzip()),

@@ -11,8 +11,8 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::time::sleep;
 
 use super::budget::ALLOWANCE_BYTES;
-use super::{Hangup, Limits, poll_once, within};
-use crate::api::{Reply, ReplyMemory, STALL_MAX};
+use super::{Hangup, Limits, ReplyMemory, STALL_MAX, poll_once, within};
+use crate::handlers::Reply;
 
 /// The most buffers that Linux takes in one call.
 const PIECES_AT_ONCE: usize = 1024;

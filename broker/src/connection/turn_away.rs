@@ -6,7 +6,7 @@
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use super::Hangup;
-use crate::api::{Fault, refuse_order};
+use crate::handlers::{Fault, refuse_order};
 use crate::wire::operator::{FRAME_BYTES_MAX, KEY};
 
 pub async fn turn_away(

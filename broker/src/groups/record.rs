@@ -2,21 +2,27 @@
 //!
 //! Keys and values are laid out as Kafka's (an offset: key 1, value 3; a group: key 2, value 3),
 //! so that its tools can show them. A header adds the id of the log that an offset belongs to.
+//! The groups of the consumer protocol have keys that Kafka does not use, and values in CBOR.
 
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes};
-use strandline_engine::{BatchBuilder, LogId, NewRecord, PartitionName, Record};
+use strandline_engine::{LogId, NewRecord, PartitionName, Record, tagged};
+use strandline_replicator::Context;
 
-use super::group::{MemberSnapshot, Profile, Snapshot};
+use super::classic::{MemberSnapshot, Profile, Snapshot};
+use super::consumer::{GroupState, MemberState};
 
 const OFFSET_KEY: i16 = 1;
 const GROUP_KEY: i16 = 2;
+const CONSUMER_GROUP_KEY: i16 = 1000;
+const CONSUMER_MEMBER_KEY: i16 = 1001;
 const VALUE_VERSION: i16 = 3;
 const LOG_ID: &str = "log-id";
 
 /// A committed offset.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "each field is that of Kafka's request")]
 pub struct Committed {
     pub offset: i64,
     pub leader_epoch: i32,
@@ -31,7 +37,10 @@ pub struct Committed {
 pub enum Change {
     Offset(PartitionName, Option<Committed>),
     /// With the time at which it was taken.
-    Group(Option<(Snapshot, i64)>),
+    Classic(Option<(Snapshot, i64)>),
+    Consumer(Option<GroupState>),
+    /// By its id, a member of a group of the consumer protocol.
+    Member(String, Option<Box<MemberState>>),
 }
 
 /// A record of the log, as far as this release can read it.
@@ -40,13 +49,14 @@ pub enum Parsed {
     Change(String, Change),
     /// A group's offset for a partition, in a form that cannot be read.
     UnreadableOffset(String, PartitionName),
-    /// A group's members, likewise.
-    UnreadableGroup(String),
+    /// A group or a member, likewise. It counts as this tombstone: members that are not known join
+    /// again, and lose nothing.
+    Unreadable(String, Change),
     /// Its key is of another kind, so it replaces none of ours.
     Unknown,
 }
 
-pub fn push(batch: &mut BatchBuilder, group_id: &str, change: &Change) {
+pub fn append(context: &mut Context, group_id: &str, change: &Change) {
     let (mut key, mut log_id) = (Vec::new(), None);
     let value = match change {
         Change::Offset(partition, committed) => {
@@ -57,14 +67,25 @@ pub fn push(batch: &mut BatchBuilder, group_id: &str, change: &Change) {
             log_id = committed.as_ref().map(|c| c.log_id.get().to_be_bytes());
             committed.as_ref().map(offset_value)
         }
-        Change::Group(snapshot) => {
+        Change::Consumer(state) => {
+            key.put_i16(CONSUMER_GROUP_KEY);
+            put_text(&mut key, Some(group_id));
+            state.as_ref().map(tagged::encode)
+        }
+        Change::Member(id, state) => {
+            key.put_i16(CONSUMER_MEMBER_KEY);
+            put_text(&mut key, Some(group_id));
+            put_text(&mut key, Some(id));
+            state.as_ref().map(tagged::encode)
+        }
+        Change::Classic(snapshot) => {
             key.put_i16(GROUP_KEY);
             put_text(&mut key, Some(group_id));
             snapshot.as_ref().map(|(group, at)| group_value(group, *at))
         }
     };
     let header = log_id.as_ref().map(|id| (LOG_ID, Some(id.as_slice())));
-    batch.push_record(NewRecord::new(Some(&key), value.as_deref()).headers(header.as_slice()));
+    context.append(NewRecord::new(Some(&key), value.as_deref()).headers(header.as_slice()));
 }
 
 fn offset_value(committed: &Committed) -> Vec<u8> {
@@ -102,7 +123,7 @@ fn group_value(group: &Snapshot, unix_millis: i64) -> Vec<u8> {
     out
 }
 
-/// All text came in a request, where it had the same limit.
+/// The handlers refuse text that is longer.
 fn put_text(out: &mut Vec<u8>, text: Option<&str>) {
     out.put_i16(text.map_or(-1, |text| text.len() as i16));
     out.put_slice(text.unwrap_or_default().as_bytes());
@@ -125,13 +146,32 @@ fn parse_known(record: &Record) -> Option<Parsed> {
                 committed => Parsed::Change(group_id, Change::Offset(partition, committed)),
             }
         }
-        (GROUP_KEY, None) => Parsed::Change(group_id, Change::Group(None)),
-        (GROUP_KEY, Some(mut value)) => match value.group() {
-            None => Parsed::UnreadableGroup(group_id),
-            group => Parsed::Change(group_id, Change::Group(group)),
-        },
+        (GROUP_KEY, value) => parsed(group_id, value, |mut it| it.group(), Change::Classic),
+        (CONSUMER_GROUP_KEY, value) => parsed(
+            group_id,
+            value,
+            |it| tagged::decode(it.0).ok(),
+            Change::Consumer,
+        ),
+        (CONSUMER_MEMBER_KEY, value) => {
+            let id = key.text()?;
+            let change = |state| Change::Member(id, state);
+            parsed(group_id, value, |it| tagged::decode(it.0).ok(), change)
+        }
         _ => Parsed::Unknown,
     })
+}
+
+fn parsed<T>(
+    group_id: String,
+    value: Option<Reader>,
+    read: impl FnOnce(Reader) -> Option<T>,
+    change: impl FnOnce(Option<T>) -> Change,
+) -> Parsed {
+    match value.map(read) {
+        Some(None) => Parsed::Unreadable(group_id, change(None)),
+        read => Parsed::Change(group_id, change(read.flatten())),
+    }
 }
 
 fn log_id(record: &Record) -> Option<LogId> {

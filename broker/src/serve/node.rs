@@ -9,7 +9,7 @@ use strandline_replicator::store::MetadataStore;
 use strandline_replicator::{Replicator, Tls};
 
 use super::plan::NodePlan;
-use crate::api::Broker;
+use crate::broker::Broker;
 use crate::settings::Settings;
 
 impl NodePlan {
@@ -95,6 +95,10 @@ impl NodePlan {
         if let Some(rack) = &self.rack {
             builder = builder.rack(rack);
         }
-        Broker::start(builder.start()?, store.clone(), settings.clone())
+        let broker = Broker::start(builder.start()?, store.clone(), settings.clone())?;
+        broker
+            .listen_address()
+            .get_or_init(|| self.listen.to_string());
+        Ok(broker)
     }
 }

@@ -19,7 +19,7 @@ use tokio::task::JoinSet;
 use super::monitor::{Monitor, Watched};
 use super::plan::{NodePlan, Plan, StorePlan};
 use super::waits;
-use crate::api::Broker;
+use crate::broker::Broker;
 use crate::cluster::share_defaults;
 use crate::connection::Listener;
 use crate::settings::Settings;
@@ -103,7 +103,7 @@ pub fn run(plan: Plan, settings: &Arc<Settings>) -> anyhow::Result<()> {
         );
         watched.push(Watched {
             engine: engine.clone(),
-            replicator: broker.replicator.clone(),
+            replicator: broker.replicator().clone(),
             traffic: listener.traffic(),
         });
         let listening = listener.run(sockets.collect::<Result<_, _>>()?, stopped.clone());
@@ -113,7 +113,7 @@ pub fn run(plan: Plan, settings: &Arc<Settings>) -> anyhow::Result<()> {
         crate::backup::listen(node.id, engine, &store);
     }
     for (node, broker) in nodes.iter().zip(&brokers) {
-        let (replicator, address) = (broker.replicator.clone(), node.advertised.to_string());
+        let (replicator, address) = (broker.replicator().clone(), node.advertised.to_string());
         supervisor.spawn_thread("wait-reporter", move || {
             waits::report(&replicator, &address)
         })?;
@@ -133,7 +133,7 @@ pub fn run(plan: Plan, settings: &Arc<Settings>) -> anyhow::Result<()> {
         exit_after(settings.replica_lag_time_max + STOP_MARGIN, failure);
     }
     say(format_args!("stopping"));
-    let hand_over = || Replicator::shutdown_together(brokers.iter().map(|it| &it.replicator));
+    let hand_over = || Replicator::shutdown_together(brokers.iter().map(|it| it.replicator()));
     let hang_up = || {
         drop(stop);
         control.block_on(async { while listeners.join_next().await.is_some() {} });
@@ -172,8 +172,12 @@ fn each<T: Send>(
 /// Resolves when the nodes of this process know each other. Until then, a new topic would get too
 /// few replicas.
 async fn acquainted(brokers: &[Arc<Broker>]) {
-    while (brokers.iter()).any(|broker| broker.brokers().len() < brokers.len()) {
-        tokio::time::sleep(Duration::from_millis(2)).await;
+    for broker in brokers {
+        while let changed = broker.topics().changed()
+            && broker.running_nodes().len() < brokers.len()
+        {
+            changed.await;
+        }
     }
 }
 
@@ -198,17 +202,17 @@ async fn failure(
     loop {
         for (engine, broker) in engines.iter().zip(brokers) {
             // The later parts end when the earlier do, so this order names the cause.
-            let node = broker.replicator.id();
+            let node = broker.replicator().id();
             if let Some(error) = engine.failure() {
                 return anyhow!("the disk of node {node} failed: {error}");
             }
-            if let Some(why) = broker.replicator.exclusion() {
+            if let Some(why) = broker.replicator().exclusion() {
                 return anyhow!("node {node} cannot go on, as {why}");
             }
-            if let Err(why @ Unhealthy::Stopped) = broker.replicator.health() {
+            if let Err(why @ Unhealthy::Stopped) = broker.replicator().health() {
                 return anyhow!("node {node} cannot go on, as {why}");
             }
-            if let Some(name) = broker.supervisor.ended() {
+            if let Some(name) = broker.supervisor().ended() {
                 return anyhow!("node {node} cannot go on, as its {name} has ended");
             }
         }

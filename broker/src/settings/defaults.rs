@@ -5,11 +5,11 @@ use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use strandline_engine::Cleanup;
+use strandline_engine::{Cleanup, Codec};
 use strandline_replicator::NodeId;
 
 use super::table::{self, Row, Settings};
-use super::topic::Source;
+use super::topic::{COMPRESSION_TYPE, Source};
 use super::value::{self, LONG};
 
 pub(super) const CLEANUP_POLICY: &str = "cleanup.policy";
@@ -23,6 +23,8 @@ pub struct NodeDefaults(BTreeMap<String, String>);
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ClusterDefaults {
     nodes: BTreeMap<NodeId, NodeDefaults>,
+    /// What clients have set for the whole cluster. It is in each node's too.
+    dynamic: NodeDefaults,
 }
 
 impl NodeDefaults {
@@ -60,7 +62,21 @@ impl ClusterDefaults {
         others: impl IntoIterator<Item = (NodeId, NodeDefaults)>,
     ) -> Self {
         let nodes = others.into_iter().chain([own]).collect();
-        Self { nodes }
+        Self {
+            nodes,
+            dynamic: NodeDefaults::default(),
+        }
+    }
+
+    /// With the values that override every node's.
+    pub fn overridden_by(mut self, dynamic: NodeDefaults) -> Self {
+        (self.nodes.values_mut()).for_each(|node| node.0.extend(dynamic.0.clone()));
+        Self { dynamic, ..self }
+    }
+
+    /// The codec that batches are stored in, if they are not to stay in their producers'.
+    pub fn codec(&self) -> Option<Codec> {
+        value::codec(&self.value(table::topic_row(COMPRESSION_TYPE)?, 1).0).unwrap_or_default()
     }
 
     /// A sentence for each setting on which the nodes differ.
@@ -95,6 +111,10 @@ impl ClusterDefaults {
                 compare(one, other).then(is_given(of_one).cmp(&is_given(of_other)))
             })
             .unwrap_or_else(|| (in_full(row.default, replicas), Source::Default));
+        let source = match self.dynamic.value(row).1 {
+            Source::Default => source,
+            _ => Source::DynamicDefault,
+        };
         if row.topic_name != Some(CLEANUP_POLICY) {
             return (value, source);
         }

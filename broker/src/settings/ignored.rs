@@ -21,7 +21,7 @@ const NAMES: &str = "
     add.partitions.to.txn.retry.backoff.max.ms add.partitions.to.txn.retry.backoff.ms
     allow.everyone.if.no.acl.found alter.config.policy.class.name authorizer.class.name
     auto.include.jmx.reporter background.threads broker.id broker.id.generation.enable
-    compression.gzip.level compression.lz4.level compression.type compression.zstd.level
+    compression.gzip.level compression.lz4.level compression.zstd.level
     config.providers connection.failed.authentication.delay.ms connections.max.reauth.ms
     cordoned.log.dirs create.topic.policy.class.name
     delete.records.purgatory.purge.interval.requests early.start.listeners
@@ -55,29 +55,8 @@ const NAMES: &str = "
     unclean.leader.election.interval.ms unstable.api.versions.enable
     unstable.feature.versions.enable";
 
-/// Settings of a topic that only tune Kafka's own workings.
-const TOPIC_NAMES: &str = "
-    compression.gzip.level compression.lz4.level compression.zstd.level
-    errors.deadletterqueue.group.enable file.delete.delay.ms flush.messages flush.ms
-    follower.replication.throttled.replicas internal.segment.bytes
-    leader.replication.throttled.replicas local.retention.bytes local.retention.ms
-    max.decompressed.message.bytes message.downconversion.enable message.format.version
-    message.timestamp.difference.max.ms preallocate remote.copy.lag.bytes remote.copy.lag.ms
-    remote.log.copy.disable remote.log.delete.on.disable segment.index.bytes segment.jitter.ms";
-
-/// Settings of a topic of which we have one value only. A client hears no warnings, so any other
-/// is refused.
-pub const TOPIC_FIXED: [(&str, &str); 2] = [
-    ("compression.type", "producer"),
-    ("remote.storage.enable", "false"),
-];
-
 pub fn names() -> impl Iterator<Item = &'static str> {
     NAMES.split_whitespace()
-}
-
-pub fn topic_names() -> impl Iterator<Item = &'static str> {
-    TOPIC_NAMES.split_whitespace()
 }
 
 /// `None` if Kafka has no such setting either.
@@ -95,7 +74,6 @@ pub fn judge(name: &str, value: &str) -> Option<Verdict> {
         "num.replica.fetchers" => "see peer.threads",
         "log.dir" => "use log.dirs or --data-dir",
         "broker.id" => "use node.id or --node-id",
-        "compression.type" => "batches keep their producer's codec",
         "log.flush.interval.messages" | "log.flush.interval.ms" => "see the setting durability",
         "replica.selector.class" => "client.rack is always honoured",
         _ => {

@@ -1,10 +1,13 @@
 //! The broker's settings and each topic's, by Kafka's names.
 
 mod defaults;
+mod dynamic;
 mod error;
 mod etcd;
 mod file;
 mod ignored;
+mod inert;
+mod kind;
 mod listeners;
 mod load;
 mod pem;
@@ -19,11 +22,13 @@ mod value;
 
 use std::time::Duration;
 
-use strandline_engine::LogConfig;
+use strandline_engine::{Batch, LogConfig};
 
 pub use defaults::{ClusterDefaults, NodeDefaults};
+pub use dynamic::DynamicSettings;
 pub use error::SettingsError;
 pub use etcd::EtcdOptions;
+pub use kind::Kind;
 pub use listeners::Address;
 pub(crate) use pem::{Authorities, Identity, PemFile, crypto_provider};
 pub use secrets::mentions_secret;
@@ -47,7 +52,7 @@ impl Settings {
     /// The settings of a log whose topic overrides nothing.
     pub fn log_config(&self) -> LogConfig {
         LogConfig::default()
-            .max_batch_bytes(self.max_batch_bytes)
+            .max_batch_bytes(self.max_batch_bytes.min(Batch::SIZE_MAX as u32))
             .segment_bytes(self.segment_bytes)
             .segment_age(self.segment_age)
             .index_interval_bytes(self.index_interval_bytes)
@@ -86,6 +91,8 @@ impl Settings {
                 name: row.name,
                 value: (!value.is_empty()).then(|| value.to_owned()),
                 source,
+                kind: row.kind,
+                is_writable: row.topic_name.is_some(),
                 meaning: row.meaning,
             }
         });

@@ -5,11 +5,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use rustls::SupportedProtocolVersion;
-use strandline_engine::{Cleanup, Durability, IoMode, ReadMode, TimestampType};
+use strandline_engine::{Cleanup, Codec, Durability, IoMode, ReadMode, TimestampType};
 
+use super::kind::{HasKind, Kind};
 use super::listeners::{self, Address, Listener};
 use super::ssl::{self, ClientAuth};
-use super::value::{self, INT, LONG, Parsed, limit, millis, number, optional, time_limit};
+use super::value::{self, INT, LONG, Parsed, millis, number, optional, time_limit};
 
 pub struct Row {
     pub name: &'static str,
@@ -18,6 +19,7 @@ pub struct Row {
     /// Empty if there is none, or if it depends on the cluster.
     pub default: &'static str,
     pub meaning: &'static str,
+    pub kind: Kind,
     pub apply: fn(&mut Settings, &str) -> Parsed<()>,
 }
 
@@ -62,6 +64,7 @@ macro_rules! table {
             topic_name: [$(Some($topic_name),)? None][0],
             default: $default,
             meaning: concat!($($doc),+).trim_ascii(),
+            kind: <$type>::KIND,
             apply: |settings, text| $parse(text).map(|value| settings.$field = value),
         }),+];
     };
@@ -175,9 +178,11 @@ table! {
     pub(super) leader_rebalance_delay: Duration = "leader.imbalance.check.interval.seconds",
         "30", value::seconds;
 
-    /// The largest batch, up to 64 MiB.
+    /// The largest batch. None may be over 64 MiB, whatever this says.
     pub(super) max_batch_bytes: u32 = "message.max.bytes" or "max.message.bytes",
-        "1048588", |v| number(v, 61..=64 << 20);
+        "1048588", |v| number(v, 61..=INT);
+    /// The codec that batches are stored in: `producer`, `uncompressed`, `gzip`, `snappy`, `lz4` or `zstd`.
+    pub(super) codec: Option<Codec> = "compression.type" or "compression.type", "producer", value::codec;
     /// The size at which a segment rolls.
     pub(super) segment_bytes: u32 = "log.segment.bytes" or "segment.bytes",
         "1073741824", |v| number(v, 61..=INT);
@@ -196,7 +201,7 @@ table! {
         "604800000", |v| time_limit(v, 0);
     /// How much of a partition is kept; -1 for all.
     pub(super) retention_bytes: Option<u64> = "log.retention.bytes" or "retention.bytes",
-        "-1", |v| limit(v, 0);
+        "-1", value::size_limit;
     /// How long compaction keeps a tombstone.
     pub(super) tombstone_retention: Duration =
         "log.cleaner.delete.retention.ms" or "delete.retention.ms",
@@ -291,11 +296,20 @@ table! {
     /// The longest.
     pub group_max_session_timeout: Duration = "group.max.session.timeout.ms",
         "1800000", |v| millis(v, 1..=INT);
+    /// The session timeout of a member of the consumer protocol.
+    pub consumer_session_timeout: Duration = "group.consumer.session.timeout.ms",
+        "45000", |v| millis(v, 1..=INT);
+    /// How often such a member is told to send a heartbeat, but at least thrice in a session.
+    pub consumer_heartbeat_interval: Duration = "group.consumer.heartbeat.interval.ms",
+        "5000", |v| millis(v, 1..=INT);
     /// How many members a group may have.
     pub group_max_size: usize = "group.max.size", "10000", |v| number(v, 1..=INT);
     /// Ours. The memory for a node's groups and offsets. Past it, new ones are refused.
     pub group_memory_max_bytes: usize = "group.memory.max.bytes",
         "268435456", |v| number(v, 1024..=LONG);
+    /// The longest timeout that a transaction may ask for. None may be over 15 minutes, whatever this says.
+    pub transaction_max_timeout: Duration = "transaction.max.timeout.ms",
+        "900000", |v| millis(v, 1..=INT);
 }
 
 /// Other names for a row, the coarsest first, and how many milliseconds their units hold.

@@ -278,7 +278,9 @@ fn a_topic_overrides_the_broker_which_overrides_the_defaults() {
         ("retension.ms", "1", "did you mean retention.ms?"),
         ("log.retention.ms", "1", "did you mean retention.ms?"),
         ("cleanup.policy", "compat", "value is compact"),
-        ("compression.type", "lz4", "must be producer"),
+        ("compression.type", "lz5", "value is lz4"),
+        ("flush.ms", "banana", "a whole number"),
+        ("remote.storage.enable", "true", "must be false"),
     ] {
         let error = topic.set(name, value).unwrap_err().to_string();
         assert!(error.contains(remedy), "{error}");

@@ -1,17 +1,21 @@
 //! A topic's own settings, over the cluster's defaults.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use strandline_engine::LogConfig;
+use strandline_engine::{Codec, LogConfig};
 
 use super::defaults::{CLEANUP_POLICY, ClusterDefaults, in_full, keeps_more, majority};
 use super::error::{SettingsError, unknown_name};
-use super::ignored::{self, TOPIC_FIXED};
+use super::inert::{INERT, Inert};
+use super::kind::Kind;
 use super::table::{self, Row, Settings, TABLE};
-use super::value::{choice, list};
+use super::value::{self, list};
 
 /// No valid value is nearly this long, unless it is padded.
 const VALUE_BYTES_MAX: usize = 64;
+/// For a list of throttled replicas. It is also the longest string in a reply of any version.
+const LIST_BYTES_MAX: usize = i16::MAX as usize;
+pub(super) const COMPRESSION_TYPE: &str = "compression.type";
 
 /// The settings that a topic overrides, by Kafka's names. The rest follow the [`ClusterDefaults`].
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -40,6 +44,10 @@ pub struct Described {
     pub value: Option<String>,
     /// Where that comes from.
     pub source: Source,
+    /// Its type.
+    pub kind: Kind,
+    /// Whether a client can change it.
+    pub is_writable: bool,
     /// What it means.
     pub meaning: &'static str,
 }
@@ -50,6 +58,10 @@ pub struct Described {
 pub enum Source {
     /// The topic's own settings.
     Topic = 1,
+    /// What a client has set for one broker.
+    DynamicBroker = 2,
+    /// What a client has set for the whole cluster.
+    DynamicDefault = 3,
     /// A broker's file or command line.
     Broker = 4,
     /// Nobody has set it.
@@ -67,23 +79,32 @@ impl TopicSettings {
         &self.own
     }
 
-    /// Overrides a setting. One that only tunes Kafka's workings is accepted and not kept.
+    /// Overrides a setting.
     pub fn set(&mut self, name: &str, value: &str) -> Result<(), SettingsError> {
-        let value = value.trim();
-        let checked = match find(name)? {
-            Some(_) if value.is_empty() || value.len() > VALUE_BYTES_MAX => {
-                let problem = format!("{name} needs a value of 1 to {VALUE_BYTES_MAX} bytes");
-                return Err(SettingsError::new(problem));
-            }
-            Some(row) => (row.apply)(&mut Settings::default(), value).map(|()| {
-                self.own.insert(name.to_owned(), value.to_owned());
-            }),
-            None => match TOPIC_FIXED.iter().find(|(fixed, _)| *fixed == name) {
-                Some(&(_, only)) => choice(value, &[(only, ())]),
-                None => Ok(()),
-            },
+        let (value, setting) = (value.trim(), find(name)?);
+        let (min, max) = match setting.kind() {
+            Kind::List => (0, LIST_BYTES_MAX),
+            _ => (1, VALUE_BYTES_MAX),
         };
-        checked.map_err(|expected| SettingsError::new(expected.explain(name, value)))
+        if !(min..=max).contains(&value.len()) {
+            let problem = format!("{name} needs a value of {min} to {max} bytes");
+            return Err(SettingsError::new(problem));
+        }
+        let checked = match setting {
+            Setting::Row(_) if value.is_empty() => Ok(()),
+            Setting::Row(row) => (row.apply)(&mut Settings::default(), value),
+            Setting::Inert(inert) => (inert.check)(value),
+        };
+        checked.map_err(|expected| SettingsError::new(expected.explain(name, value)))?;
+        self.own
+            .insert(name.to_owned(), setting.kind().normalise(value));
+        Ok(())
+    }
+
+    /// The codec to store its batches in, if they are not to stay in their producers'.
+    pub fn codec(&self, default: Option<Codec>) -> Option<Codec> {
+        let own = self.own.get(COMPRESSION_TYPE);
+        own.map_or(default, |own| value::codec(own).unwrap_or_default())
     }
 
     /// Overrides a setting with `value`, unless the default keeps all the data that `value` would.
@@ -120,7 +141,8 @@ impl TopicSettings {
         defaults: &ClusterDefaults,
     ) -> Result<(), SettingsError> {
         let present = self.list(name, defaults)?;
-        let added = list(items).filter(|&item| list(&present).all(|old| old != item));
+        let mut known = BTreeSet::from_iter(list(&present));
+        let added = list(items).filter(|&item| known.insert(item));
         let all: Vec<_> = list(&present).chain(added).collect();
         self.set(name, &all.join(","))
     }
@@ -133,7 +155,8 @@ impl TopicSettings {
         defaults: &ClusterDefaults,
     ) -> Result<(), SettingsError> {
         let present = self.list(name, defaults)?;
-        let kept = list(&present).filter(|&old| list(items).all(|item| item != old));
+        let removed = BTreeSet::from_iter(list(items));
+        let kept = list(&present).filter(|old| !removed.contains(old));
         self.set(name, &kept.collect::<Vec<_>>().join(","))
     }
 
@@ -173,16 +196,27 @@ impl TopicSettings {
                 name,
                 value: Some(value),
                 source,
+                kind: row.kind,
+                is_writable: true,
                 meaning: row.meaning,
             }
         });
-        let fixed = TOPIC_FIXED.map(|(name, only)| Described {
-            name,
-            value: Some(only.to_owned()),
-            source: Source::Default,
-            meaning: "This broker has no other value.",
+        let inert = INERT.iter().filter_map(|inert| {
+            let own = self
+                .own
+                .get(inert.name)
+                .map(|own| (own.as_str(), Source::Topic));
+            let (value, source) = own.or(inert.default.map(|it| (it, Source::Default)))?;
+            Some(Described {
+                name: inert.name,
+                value: Some(value.to_owned()),
+                source,
+                kind: inert.kind,
+                is_writable: true,
+                meaning: "It has no effect on this broker.",
+            })
         });
-        settable.chain(fixed).collect()
+        settable.chain(inert).collect()
     }
 
     fn merged(
@@ -193,8 +227,14 @@ impl TopicSettings {
         let mut merged = Settings::default();
         for (name, row) in table::topic_rows() {
             let (value, _) = self.value(name, row, defaults, replicas);
-            (row.apply)(&mut merged, &value)
-                .map_err(|expected| SettingsError::new(expected.explain(name, &value)))?;
+            if !value.is_empty() {
+                (row.apply)(&mut merged, &value)
+                    .map_err(|expected| SettingsError::new(expected.explain(name, &value)))?;
+            }
+        }
+        // With no policy, nothing is ever removed.
+        if self.own.get(CLEANUP_POLICY).is_some_and(String::is_empty) {
+            (merged.retention_time, merged.retention_bytes) = (None, None);
         }
         Ok(merged)
     }
@@ -221,24 +261,46 @@ impl TopicSettings {
     }
 
     fn list(&self, name: &str, defaults: &ClusterDefaults) -> Result<String, SettingsError> {
-        let row = find(name)?.filter(|_| name == CLEANUP_POLICY);
-        let row = row.ok_or_else(|| SettingsError::new(format!("{name} is not a list")))?;
-        Ok(self.value(name, row, defaults, 1).0)
+        match find(name)? {
+            setting if setting.kind() != Kind::List => {
+                Err(SettingsError::new(format!("{name} is not a list")))
+            }
+            Setting::Row(row) => Ok(self.value(name, row, defaults, 1).0),
+            Setting::Inert(_) => Ok(self.own.get(name).cloned().unwrap_or_default()),
+        }
     }
 }
 
-/// `None` for a setting of Kafka's that has no row.
-fn find(name: &str) -> Result<Option<&'static Row>, SettingsError> {
-    let rowless = || ignored::topic_names().chain(TOPIC_FIXED.map(|(name, _)| name));
-    let row = table::topic_row(name);
-    if row.is_some() || rowless().any(|known| known == name) {
-        return Ok(row);
+#[derive(Clone, Copy)]
+enum Setting {
+    Row(&'static Row),
+    Inert(&'static Inert),
+}
+
+impl Setting {
+    fn kind(self) -> Kind {
+        match self {
+            Self::Row(row) => row.kind,
+            Self::Inert(inert) => inert.kind,
+        }
+    }
+}
+
+fn find(name: &str) -> Result<Setting, SettingsError> {
+    let inert = || {
+        INERT
+            .iter()
+            .find(|inert| inert.name == name)
+            .map(Setting::Inert)
+    };
+    if let Some(setting) = table::topic_row(name).map(Setting::Row).or_else(inert) {
+        return Ok(setting);
     }
     let problem = match table::row(name).and_then(|row| row.topic_name) {
         Some(meant) => format!("{name} is a broker's setting; did you mean {meant}?"),
         None => {
             let settable = TABLE.iter().filter_map(|row| row.topic_name);
-            unknown_name(name, settable.chain(rowless()))
+            unknown_name(name, settable.chain(INERT.iter().map(|inert| inert.name)))
         }
     };
     Err(SettingsError::new(problem))

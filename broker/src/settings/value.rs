@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use strandline_engine::{Cleanup, Durability, IoMode, ReadMode, TimestampType};
+use strandline_engine::{Cleanup, Codec, Durability, IoMode, ReadMode, TimestampType};
 
 use super::error::{Expected, nearest};
 
@@ -41,13 +41,21 @@ pub fn minutes(text: &str) -> Parsed<Duration> {
 }
 
 /// Kafka writes "no limit" as -1 in some settings, and as the largest number in others.
-pub fn limit(text: &str, min: i64) -> Parsed<Option<u64>> {
+fn limit(text: &str, min: i64) -> Parsed<Option<u64>> {
     match text.parse() {
         Ok(-1 | LONG) => Ok(None),
         _ => number(text, min..=LONG).map(Some).map_err(|mut expected| {
             expected.wanted.push_str(", or -1 for no limit");
             expected
         }),
+    }
+}
+
+/// As in Kafka, any negative size is no limit.
+pub fn size_limit(text: &str) -> Parsed<Option<u64>> {
+    match text.parse::<i64>() {
+        Ok(..0) => Ok(None),
+        _ => limit(text, 0),
     }
 }
 
@@ -116,6 +124,19 @@ pub fn timestamp_type(text: &str) -> Parsed<TimestampType> {
     let choices = [
         ("CreateTime", TimestampType::CreateTime),
         ("LogAppendTime", TimestampType::LogAppendTime),
+    ];
+    choice(text, &choices)
+}
+
+/// `None` leaves each batch in its producer's codec.
+pub fn codec(text: &str) -> Parsed<Option<Codec>> {
+    let choices = [
+        ("producer", None),
+        ("uncompressed", Some(Codec::None)),
+        ("gzip", Some(Codec::Gzip)),
+        ("snappy", Some(Codec::Snappy)),
+        ("lz4", Some(Codec::Lz4)),
+        ("zstd", Some(Codec::Zstd)),
     ];
     choice(text, &choices)
 }

@@ -1,4 +1,4 @@
-//! The nodes that each partition of a topic is created on.
+//! The nodes that each partition of a topic is created on, or was last reassigned to.
 
 use strandline_replicator::NodeId;
 

@@ -1,47 +1,52 @@
-//! This node's copy of the topics and the nodes' defaults, which a watch keeps a moment behind
-//! the store.
+//! This node's image of the broker's metadata, which one watch keeps a moment behind the store.
+//!
+//! The replicator has the image of the partitions and the running nodes. Its events come here too,
+//! so that whoever waits for a change of either has one thing to wait on.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::Duration;
 
-use parking_lot::{Condvar, Mutex, RwLock};
-use strandline_replicator::NodeId;
+use parking_lot::RwLock;
+use strandline_engine::Codec;
 use strandline_replicator::store::{MetadataStore, StoreError, Version};
+use strandline_replicator::{Event, Events, NodeId};
+use tokio::sync::Notify;
+use tokio::sync::futures::Notified;
+use uuid::Uuid;
 
 use super::restore_command;
 use super::topic::{TOPICS_PREFIX, Topic, TopicEntry, key};
-use crate::cluster::{Enrolment, NODES_PREFIX, stored};
-use crate::settings::{ClusterDefaults, NodeDefaults};
+use super::work_queue::{WorkQueue, note};
+use crate::cluster::{DYNAMIC_KEY, Duty, Enrolment, NODES_PREFIX, decode_dynamic, stored};
+use crate::groups::{TopicShape, TopicSource};
+use crate::settings::{ClusterDefaults, DynamicSettings, NodeDefaults};
 
 const PREFIX: &str = "kafka/";
 /// How long the watch waits before it tries again, or looks whether it is still needed.
 const PAUSE: Duration = Duration::from_millis(500);
-
-/// Topics to look at, each with the most partitions that it may have.
-pub type Agenda = BTreeMap<String, usize>;
-
-/// What the controller has to look at.
-#[derive(Default)]
-pub struct Changes {
-    pub topics: Agenda,
-    /// A change bears on partitions that `topics` does not cover.
-    pub needs_sweep: bool,
-}
+/// A failover of many partitions wakes those who wait no more often than this.
+const EVENTS_PAUSE: Duration = Duration::from_millis(2);
 
 pub struct Catalog {
     own_defaults: (NodeId, NodeDefaults),
     state: RwLock<State>,
-    changes: Mutex<Changes>,
-    has_changed: Condvar,
+    work: WorkQueue,
+    has_changed: Notify,
 }
 
 /// A value that does not decode is kept as its error, so that nothing takes it for absent.
 #[derive(Default)]
 struct State {
     entries: BTreeMap<String, (Version, Result<TopicEntry, StoreError>)>,
-    defaults: BTreeMap<NodeId, Result<Option<NodeDefaults>, StoreError>>,
+    names: HashMap<Uuid, String>,
+    /// How often a topic has changed.
+    topic_changes: u64,
+    nodes: BTreeMap<NodeId, Result<Enrolment, StoreError>>,
+    dynamic: Option<Result<DynamicSettings, StoreError>>,
+    /// From the defaults, as every write asks for it.
+    codec: Option<Codec>,
     /// The names whose entries only record deletions, by when they were written.
     tombstones: BTreeSet<(Version, String)>,
     version: Version,
@@ -52,8 +57,8 @@ impl Catalog {
         Self {
             own_defaults: (node, defaults),
             state: RwLock::default(),
-            changes: Mutex::default(),
-            has_changed: Condvar::new(),
+            work: WorkQueue::default(),
+            has_changed: Notify::new(),
         }
     }
 
@@ -65,6 +70,12 @@ impl Catalog {
 
     pub fn get(&self, name: &str) -> Option<Arc<Topic>> {
         topic_in(&self.state.read().entries.get(name)?.1).cloned()
+    }
+
+    pub fn by_id(&self, id: Uuid) -> Option<(String, Arc<Topic>)> {
+        let state = self.state.read();
+        let name = state.names.get(&id)?;
+        Some((name.clone(), topic_in(&state.entries.get(name)?.1)?.clone()))
     }
 
     pub fn all(&self) -> BTreeMap<String, Arc<Topic>> {
@@ -83,28 +94,55 @@ impl Catalog {
 
     pub fn defaults(&self) -> Result<ClusterDefaults, StoreError> {
         let mut others = Vec::new();
-        for (&node, defaults) in &self.state.read().defaults {
-            others.extend(defaults.clone()?.map(|defaults| (node, defaults)));
+        for (&node, enrolment) in &self.state.read().nodes {
+            others.extend(
+                enrolment
+                    .as_ref()
+                    .map_err(Clone::clone)?
+                    .defaults()
+                    .map(|it| (node, it)),
+            );
         }
-        Ok(ClusterDefaults::new(self.own_defaults.clone(), others))
+        let dynamic = self
+            .dynamic()?
+            .topic_defaults()
+            .map_err(StoreError::Refused)?;
+        Ok(ClusterDefaults::new(self.own_defaults.clone(), others).overridden_by(dynamic))
     }
 
-    pub fn is_enrolled(&self, node: NodeId) -> bool {
-        self.state.read().defaults.contains_key(&node)
+    pub fn dynamic(&self) -> Result<DynamicSettings, StoreError> {
+        self.state
+            .read()
+            .dynamic
+            .clone()
+            .unwrap_or_else(|| Ok(DynamicSettings::default()))
+    }
+
+    pub fn default_codec(&self) -> Option<Codec> {
+        self.state.read().codec
+    }
+
+    /// That of each enrolled node.
+    pub fn duties(&self) -> BTreeMap<NodeId, Duty> {
+        let nodes = &self.state.read().nodes;
+        nodes
+            .iter()
+            .map(|(&id, it)| (id, it.as_ref().map_or(Duty::Active, Enrolment::duty)))
+            .collect()
     }
 
     /// How far the store's history has been followed.
-    pub fn version(&self) -> Version {
+    pub fn followed(&self) -> Version {
         self.state.read().version
     }
 
-    /// What changed since the last call, waiting up to `timeout` for there to be anything.
-    pub fn take_changes(&self, timeout: Duration) -> Changes {
-        let mut changes = self.changes.lock();
-        if changes.topics.is_empty() && !changes.needs_sweep {
-            self.has_changed.wait_for(&mut changes, timeout);
-        }
-        std::mem::take(&mut changes)
+    pub fn work(&self) -> &WorkQueue {
+        &self.work
+    }
+
+    /// Resolves at the first change, after this call, of a topic, a setting, a node or a partition.
+    pub fn changed(&self) -> Notified<'_> {
+        self.has_changed.notified()
     }
 
     /// Reads everything afresh. Blocks.
@@ -116,7 +154,7 @@ impl Catalog {
             self.apply(&entry.key, entry.version, Some(&entry.value));
         }
         (gone.iter()).for_each(|key| self.apply(key, listing.version, None));
-        self.state.write().version = listing.version;
+        self.advance(listing.version);
         Ok(())
     }
 
@@ -133,8 +171,36 @@ impl Catalog {
         }
     }
 
+    /// Passes the replicator's events on, until it stops or the catalog is dropped.
+    pub fn follow_events(this: &Weak<Self>, mut events: Events) {
+        while let Some(first) = events.recv_blocking()
+            && let Some(catalog) = this.upgrade()
+        {
+            for event in std::iter::successors(Some(first), |_| events.try_recv()) {
+                match event {
+                    Event::Settings { partition } | Event::Deleted { partition } => {
+                        catalog
+                            .work
+                            .push(|work| _ = work.partitions.insert(partition));
+                    }
+                    Event::Node { .. } => catalog.work.push(|_| {}),
+                    Event::Missed => catalog.work.push(|work| work.needs_sweep = true),
+                    _ => {}
+                }
+            }
+            catalog.has_changed.notify_waiters();
+            drop(catalog);
+            thread::sleep(EVENTS_PAUSE);
+        }
+    }
+
+    fn advance(&self, version: Version) {
+        self.state.write().version = version;
+        self.has_changed.notify_waiters();
+    }
+
     fn watch(this: &Weak<Self>, store: &dyn MetadataStore) -> Result<(), StoreError> {
-        let Some(version) = this.upgrade().map(|catalog| catalog.version()) else {
+        let Some(version) = this.upgrade().map(|catalog| catalog.followed()) else {
             return Ok(());
         };
         let mut watch = store.watch(PREFIX, version)?;
@@ -144,7 +210,7 @@ impl Catalog {
                 catalog.apply(&change.key, change.version, change.value.as_deref());
             }
             if let Some(last) = changes.last() {
-                catalog.state.write().version = last.version;
+                catalog.advance(last.version);
             }
         }
         Ok(())
@@ -152,27 +218,35 @@ impl Catalog {
 
     fn keys(&self) -> BTreeSet<String> {
         let state = self.state.read();
-        let nodes = state
-            .defaults
-            .keys()
-            .map(|id| format!("{NODES_PREFIX}{id}"));
+        let nodes = state.nodes.keys().map(|id| format!("{NODES_PREFIX}{id}"));
         nodes
             .chain(state.entries.keys().map(|name| key(name)))
+            .chain([DYNAMIC_KEY.to_owned()])
             .collect()
     }
 
     fn apply(&self, key: &str, version: Version, value: Option<&[u8]>) {
         if let Some(name) = key.strip_prefix(TOPICS_PREFIX) {
-            self.apply_topic(name, version, value);
-        } else if let Some(node) = Enrolment::node_of(key) {
-            let defaults = value.map(|it| stored::decode(key, it).map(Enrolment::into_defaults));
-            match defaults {
-                Some(defaults) => self.state.write().defaults.insert(node, defaults),
-                None => self.state.write().defaults.remove(&node),
-            };
-            self.changes.lock().needs_sweep = true;
+            return self.apply_topic(name, version, value);
         }
-        self.has_changed.notify_one();
+        match (Enrolment::node_of(key), value) {
+            (Some(node), Some(value)) => {
+                _ = self
+                    .state
+                    .write()
+                    .nodes
+                    .insert(node, stored::decode(key, value))
+            }
+            (Some(node), None) => _ = self.state.write().nodes.remove(&node),
+            (None, _) if key == DYNAMIC_KEY => {
+                self.state.write().dynamic = Some(decode_dynamic(value))
+            }
+            (None, _) => return,
+        }
+        if let Ok(defaults) = self.defaults() {
+            self.state.write().codec = defaults.codec();
+        }
+        self.work.push(|work| work.needs_sweep = true);
     }
 
     fn apply_topic(&self, name: &str, version: Version, value: Option<&[u8]>) {
@@ -193,26 +267,45 @@ impl Catalog {
             Some(entry) => state.entries.insert(name.to_owned(), (version, entry)),
             None => state.entries.remove(name),
         };
-        if let Some((written, _)) = former {
-            state.tombstones.remove(&(written, name.to_owned()));
+        if let Some((written, former)) = &former {
+            state.tombstones.remove(&(*written, name.to_owned()));
+            topic_in(former).map(|topic| state.names.remove(&topic.id()));
         }
+        let topic = entry.as_ref().and_then(topic_in);
+        state
+            .names
+            .extend(topic.map(|topic| (topic.id(), name.to_owned())));
+        state.topic_changes += 1;
         if is_tombstone {
             state.tombstones.insert((version, name.to_owned()));
         }
         drop(state);
 
-        let mut changes = self.changes.lock();
-        match count.max(former.as_ref().and_then(|(_, entry)| count_in(entry))) {
-            Some(count) => note(&mut changes.topics, name, count),
+        let count = count.max(former.as_ref().and_then(|(_, entry)| count_in(entry)));
+        self.work.push(|work| match count {
+            Some(count) => note(&mut work.topics, name, count),
             // This node never saw the topic that was deleted, so it does not know its partitions.
-            None => changes.needs_sweep |= is_tombstone,
-        }
+            None => work.needs_sweep |= is_tombstone,
+        });
     }
 }
 
-pub fn note(agenda: &mut Agenda, name: &str, partition_count: usize) {
-    let most = agenda.entry(name.to_owned()).or_default();
-    *most = partition_count.max(*most);
+impl TopicSource for Catalog {
+    fn version(&self) -> u64 {
+        self.state.read().topic_changes
+    }
+
+    fn shape(&self, name: &str) -> Option<TopicShape> {
+        let topic = self.get(name)?;
+        Some(TopicShape {
+            id: topic.id(),
+            partitions: topic.partition_count() as i32,
+        })
+    }
+
+    fn names(&self) -> Vec<String> {
+        self.state.read().names.values().cloned().collect()
+    }
 }
 
 fn topic_in(entry: &Result<TopicEntry, StoreError>) -> Option<&Arc<Topic>> {

@@ -4,24 +4,29 @@
 //! running broker with the lowest id then carries it out, and its successor finishes what it left.
 //! Two that both take themselves for the controller do no harm, as the store alone says what to do.
 
-use std::sync::{Arc, Weak};
+use std::collections::BTreeMap;
+use std::mem;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use strandline_engine::PartitionName;
 use strandline_replicator::store::{StoreError, Swap};
-use strandline_replicator::{Cause, Error, Event, Events, Partition, Replicator, Ticket};
+use strandline_replicator::{Cause, Error, NodeId, Partition, Replicator, Ticket};
 
-use super::catalog::{Agenda, Catalog, note};
+use super::catalog::Catalog;
 use super::editor::{Edit, Editor};
 use super::is_internal;
 use super::layout::DEFAULT_REPLICAS;
 use super::steps::{Step, find, steps};
 use super::topic::{TopicEntry, is_of_a_topic, key};
-use crate::cluster::{Store, enrol, read_defaults, running_nodes};
+use super::work_queue::{TopicCounts, Work, note};
+use crate::cluster::{Duty, Store, enrol, forget, read_defaults, running_nodes};
 use crate::settings::{ClusterDefaults, Settings};
 
-/// How soon a new controller starts, and how long it waits for a step.
-const TICK: Duration = Duration::from_millis(500);
+/// How long it waits for a step.
+const STEP_TIMEOUT: Duration = Duration::from_millis(500);
+/// How soon it looks again at a topic for which it has taken a step.
+const FOLLOW_UP: Duration = Duration::from_millis(50);
 /// How often a topic is tried again that could not be brought in line.
 const RETRY_INTERVAL: Duration = Duration::from_secs(30);
 /// How many names of deleted topics the store keeps.
@@ -39,11 +44,12 @@ pub struct Controller {
 /// What the controller remembers from one round to the next.
 #[derive(Default)]
 struct Progress {
-    unfinished: Agenda,
-    failed: Agenda,
-    retried_at: Option<Instant>,
-    /// While this node is the controller. It compares everything once, when it subscribes.
-    events: Option<Events>,
+    unfinished: TopicCounts,
+    failed: TopicCounts,
+    /// When to try again whatever has failed.
+    retry_at: Option<Instant>,
+    /// Whether this node was the controller. One that becomes it compares everything once.
+    is_controller: bool,
     running_count: usize,
     disagreements: Vec<String>,
 }
@@ -51,8 +57,12 @@ struct Progress {
 enum Begun {
     Creation(Ticket<Partition>),
     Edit(Ticket<()>),
-    Reassignment(Ticket<()>),
-    Wait,
+}
+
+impl Progress {
+    fn retry_later(&mut self) {
+        self.retry_at.get_or_insert(Instant::now() + RETRY_INTERVAL);
+    }
 }
 
 impl Controller {
@@ -71,81 +81,102 @@ impl Controller {
         }
     }
 
-    /// Runs until the controller is dropped.
-    pub fn run(this: &Weak<Self>) {
+    /// Runs until its work queue is closed. It sleeps while nothing changes and nothing has failed.
+    pub fn run(&self) {
         let mut progress = Progress::default();
-        while let Some(controller) = this.upgrade() {
-            controller.round(&mut progress);
+        loop {
+            let follow_up = (!progress.unfinished.is_empty()).then(|| Instant::now() + FOLLOW_UP);
+            match self.catalog.work().take(follow_up.or(progress.retry_at)) {
+                work if work.is_closed => return,
+                work => self.round(work, &mut progress),
+            }
         }
     }
 
-    fn round(&self, progress: &mut Progress) {
-        let unfinished = std::mem::take(&mut progress.unfinished);
-        let timeout = if unfinished.is_empty() {
-            TICK
-        } else {
-            TICK / 10
-        };
-        let changes = self.catalog.take_changes(timeout);
-        self.stay_enrolled();
-        if changes.needs_sweep {
+    fn round(&self, work: Work, progress: &mut Progress) {
+        let (unfinished, me) = (mem::take(&mut progress.unfinished), self.replicator.id());
+        let is_retry = progress
+            .retry_at
+            .take_if(|at| *at <= Instant::now())
+            .is_some();
+        let duties = self.catalog.duties();
+        if !duties.contains_key(&me) && !self.enrol_again() {
+            progress.retry_later();
+        }
+        if work.needs_sweep {
             self.warn_of_disagreements(&mut progress.disagreements);
-        }
-        let running = running_nodes(&self.replicator);
-        let has_grown =
-            running.len() > std::mem::replace(&mut progress.running_count, running.len());
-        if running.first().map(|node| node.id) != Some(self.replicator.id()) {
-            (progress.events, progress.failed) = Default::default();
-            return;
-        }
-
-        let mut agenda = changes.topics;
-        let mut is_sweep = changes.needs_sweep || has_grown || progress.events.is_none();
-        let events = (progress.events).get_or_insert_with(|| self.replicator.events());
-        while let Some(event) = events.try_recv() {
-            is_sweep |= event == Event::Missed;
-            self.note_event(&mut agenda, &event);
-        }
-        let is_retry = (progress.retried_at).is_none_or(|at| at.elapsed() >= RETRY_INTERVAL);
-        if is_retry {
-            progress.retried_at = Some(Instant::now());
-            for (name, count) in std::mem::take(&mut progress.failed) {
-                note(&mut agenda, &name, count);
+            if let Ok(dynamic) = self.catalog.dynamic() {
+                self.replicator.throttle_reassignments(dynamic.throttle(me));
             }
-            is_sweep |= !self.catalog.old_tombstones(TOMBSTONES_MAX).is_empty();
         }
+        let mut running = Vec::from_iter(running_nodes(&self.replicator).iter().map(|it| it.id));
+        let is_controller = running.first() == Some(&me);
+        let is_new = !mem::replace(&mut progress.is_controller, is_controller);
+        if !is_controller {
+            return progress.failed.clear();
+        }
+        if !self.forget_drained(&duties, &running) {
+            progress.retry_later();
+        }
+        running.retain(|id| duties.get(id).is_none_or(|&duty| duty == Duty::Active));
+        let has_grown = running.len() > mem::replace(&mut progress.running_count, running.len());
+
+        let mut due_topics = work.topics;
+        (work.partitions.iter()).for_each(|name| self.note_change(&mut due_topics, name));
+        let has_old_tombstones = !self.catalog.old_tombstones(TOMBSTONES_MAX).is_empty();
+        if is_retry {
+            for (name, count) in mem::take(&mut progress.failed) {
+                note(&mut due_topics, &name, count);
+            }
+        }
+        let is_sweep = work.needs_sweep || has_grown || is_new || (is_retry && has_old_tombstones);
         if is_sweep {
-            self.note_everything(&mut agenda);
-            self.forget_old_deletions(&agenda);
+            self.note_everything(&mut due_topics);
+            self.forget_old_deletions(&due_topics);
         }
-        for (name, &count) in &agenda {
+        for (name, &count) in &due_topics {
             if !self.add_replicas(name, running.len()) {
                 note(&mut progress.failed, name, count);
             }
         }
         for (name, count) in &unfinished {
-            note(&mut agenda, name, *count);
+            note(&mut due_topics, name, *count);
         }
         match self.catalog.defaults() {
             Ok(defaults) => {
-                progress.unfinished = self.carry_out(agenda, &defaults, &mut progress.failed);
+                progress.unfinished = self.carry_out(due_topics, &defaults, &mut progress.failed);
             }
             // The change that mends them asks for a sweep.
             Err(error) if is_sweep || is_retry => tracing::error!(
-                "no topic changes while a node's defaults are unknown: {error}; restart that \
-                 node, or remove its key"
+                "no topic changes while the defaults are unknown: {error}; put that value \
+                 back, restart the node that it is of, or remove the key"
             ),
             Err(_) => {}
+        }
+        if has_old_tombstones || !progress.failed.is_empty() {
+            progress.retry_later();
         }
     }
 
     /// Without its key, this node's defaults would stop counting on the other nodes.
-    fn stay_enrolled(&self) {
-        if !self.catalog.is_enrolled(self.replicator.id())
-            && let Err(error) = enrol(&self.replicator, &self.settings, self.store.blocking())
-        {
-            tracing::debug!(%error, "cannot publish this node's defaults");
-        }
+    fn enrol_again(&self) -> bool {
+        let enrolled = enrol(&self.replicator, &self.settings, self.store.blocking());
+        (enrolled
+            .inspect_err(|error| tracing::debug!(%error, "cannot publish this node's defaults")))
+        .is_ok()
+    }
+
+    /// Forgets the decommissioned nodes that have stopped. Returns false if that must be tried again.
+    fn forget_drained(&self, duties: &BTreeMap<NodeId, Duty>, running: &[NodeId]) -> bool {
+        let gone = duties
+            .iter()
+            .filter(|&(id, &duty)| duty == Duty::Drained && !running.contains(id));
+        let outcomes = gone.map(|(&node, _)| forget(&self.replicator, self.store.blocking(), node));
+        outcomes
+            .filter_map(Result::err)
+            .inspect(|error| tracing::warn!("{error}"))
+            .count()
+            == 0
     }
 
     fn warn_of_disagreements(&self, known: &mut Vec<String>) {
@@ -183,33 +214,28 @@ impl Controller {
     }
 
     /// Any change to what a topic decides may be a late step of a former controller.
-    fn note_event(&self, agenda: &mut Agenda, event: &Event) {
-        match event {
-            Event::Settings { partition } => {
-                if let Ok(partition) = self.replicator.partition(partition) {
-                    note_partition(agenda, &partition);
-                }
-            }
-            Event::Deleted { partition } => {
-                if let Some(topic) = self.catalog.get(partition.topic()) {
-                    note(agenda, partition.topic(), topic.partition_count());
-                }
-            }
-            _ => {}
+    fn note_change(&self, due_topics: &mut TopicCounts, name: &PartitionName) {
+        match (
+            self.replicator.partition(name),
+            self.catalog.get(name.topic()),
+        ) {
+            (Ok(partition), _) => note_partition(due_topics, &partition),
+            (Err(_), Some(topic)) => note(due_topics, name.topic(), topic.partition_count()),
+            (Err(_), None) => {}
         }
     }
 
-    fn note_everything(&self, agenda: &mut Agenda) {
+    fn note_everything(&self, due_topics: &mut TopicCounts) {
         for (name, topic) in self.catalog.all() {
-            note(agenda, &name, topic.partition_count());
+            note(due_topics, &name, topic.partition_count());
         }
         for partition in self.replicator.partitions() {
-            note_partition(agenda, &partition);
+            note_partition(due_topics, &partition);
         }
     }
 
     /// `everything` has each name that still has partitions. What fails is tried again later.
-    fn forget_old_deletions(&self, everything: &Agenda) {
+    fn forget_old_deletions(&self, everything: &TopicCounts) {
         let old = self.catalog.old_tombstones(TOMBSTONES_MAX).into_iter();
         let finished = old.filter(|(_, name)| !everything.contains_key(name));
         let swaps =
@@ -223,12 +249,12 @@ impl Controller {
     /// soon. Those that cannot be helped now are added to `failed`.
     fn carry_out(
         &self,
-        mut agenda: Agenda,
+        mut due_topics: TopicCounts,
         defaults: &ClusterDefaults,
-        failed: &mut Agenda,
-    ) -> Agenda {
+        failed: &mut TopicCounts,
+    ) -> TopicCounts {
         let (store, mut begun, mut fresh_defaults) = (self.store.blocking(), Vec::new(), None);
-        agenda.retain(|name, &mut count| {
+        due_topics.retain(|name, &mut count| {
             let found = find(&self.replicator, name, 0..count);
             // No event says that such a state has been put right.
             let is_unreadable = |name| {
@@ -242,10 +268,8 @@ impl Controller {
                 note(failed, name, count);
                 return false;
             };
-            let mut due = steps(&found, &known, defaults).peekable();
-            let is_unfinished = due.peek().is_some();
-            if due.all(|step| matches!(step, Step::AwaitReassignment)) {
-                return is_unfinished;
+            if steps(&found, &known, defaults).next().is_none() {
+                return false;
             }
             // The catalog may lag, and a step from an old entry could bring back a short retention.
             let read = || read_defaults(self.replicator.id(), &self.settings, store);
@@ -278,21 +302,18 @@ impl Controller {
         });
         for (name, step) in begun {
             let outcome = match step {
-                Begun::Creation(ticket) => ticket.timeout(TICK).blocking().map(drop),
-                Begun::Edit(ticket) => ticket.timeout(TICK).blocking(),
-                // Long enough to hear a refusal. The copying goes on without us.
-                Begun::Reassignment(ticket) => ticket.timeout(TICK / 50).blocking(),
-                Begun::Wait => Ok(()),
+                Begun::Creation(ticket) => ticket.timeout(STEP_TIMEOUT).blocking().map(drop),
+                Begun::Edit(ticket) => ticket.timeout(STEP_TIMEOUT).blocking(),
             };
             if let Err(error) = outcome
                 && !is_passing(&error)
-                && let Some(count) = agenda.remove(&name)
+                && let Some(count) = due_topics.remove(&name)
             {
                 note(failed, &name, count);
                 tracing::warn!(topic = name, %error, "cannot bring a partition in line");
             }
         }
-        agenda
+        due_topics
     }
 
     fn begin(&self, step: Step) -> Result<Begun, (PartitionName, String)> {
@@ -317,18 +338,17 @@ impl Controller {
             }
             Step::Reassign(partition, to) => {
                 tracing::info!(partition = %partition.name(), ?to, "adding replicas");
-                Begun::Reassignment(partition.reassign(to))
+                Begun::Edit(partition.begin_reassignment(to))
             }
-            Step::AwaitReassignment => Begun::Wait,
             Step::Obstructed(partition, why) => return Err((partition, why)),
         })
     }
 }
 
-fn note_partition(agenda: &mut Agenda, partition: &Partition) {
+fn note_partition(due_topics: &mut TopicCounts, partition: &Partition) {
     if is_of_a_topic(partition.log_id()) {
         let name = partition.name();
-        note(agenda, name.topic(), name.index() as usize + 1);
+        note(due_topics, name.topic(), name.index() as usize + 1);
     }
 }
 
@@ -344,7 +364,6 @@ fn is_passing(error: &Error) -> bool {
 #[cfg(test)]
 mod tests {
     use strandline_engine::Engine;
-    use strandline_replicator::NodeId;
     use strandline_replicator::store::{MemoryStore, MetadataStore};
     use tempfile::TempDir;
 
@@ -378,38 +397,17 @@ mod tests {
     }
 
     #[test]
-    fn a_topic_stays_on_the_agenda_until_its_reassignment_has_ended() {
-        let (controller, _dir) = controller([("t".into(), entry())]);
-        let defaults = controller.catalog.defaults().unwrap();
-        let found = find(&controller.replicator, "t", 0..1);
-        let Some(Step::Create(spec)) = steps(&found, &entry(), &defaults).next() else {
-            panic!("its partition is yet to be made");
-        };
-        let partition = controller
-            .replicator
-            .create_partition(spec)
-            .blocking()
-            .unwrap();
-        let agenda = Agenda::from([("t".to_owned(), 1)]);
-
-        drop(partition.reassign([HERE, NodeId::new(2)]));
-        let moving = partition.wait_until(|status| status.moving_to.is_some());
-        moving.blocking().unwrap();
-        let carry_out = || controller.carry_out(agenda.clone(), &defaults, &mut Agenda::new());
-        assert_eq!(carry_out(), agenda);
-
-        partition.reassign([HERE]).blocking().unwrap();
-        assert_eq!(carry_out(), Agenda::new());
-    }
-
-    #[test]
     fn the_late_steps_of_a_former_controller_are_undone_without_a_sweep() {
         let (controller, _dir) = controller([("t".into(), entry())]);
         let (name, mut progress) = (PartitionName::new("t", 0).unwrap(), Progress::default());
         let mut settle = || {
-            controller.round(&mut progress);
+            let changed = || Work {
+                partitions: [name.clone()].into(),
+                ..Work::default()
+            };
+            controller.round(changed(), &mut progress);
             while !progress.unfinished.is_empty() {
-                controller.round(&mut progress);
+                controller.round(Work::default(), &mut progress);
             }
             controller.replicator.partition(&name).unwrap()
         };
@@ -427,7 +425,7 @@ mod tests {
         tombstone.delete(&[]);
         let deleted = (0..TOMBSTONES_MAX + 2).map(|n| (n.to_string(), tombstone.clone()));
         let (controller, _dir) = controller([("t".into(), entry())].into_iter().chain(deleted));
-        controller.forget_old_deletions(&Agenda::from([("0".to_owned(), 1)]));
+        controller.forget_old_deletions(&TopicCounts::from([("0".to_owned(), 1)]));
         let is_kept = |name| {
             controller
                 .store

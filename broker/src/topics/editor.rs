@@ -1,6 +1,7 @@
 //! Creating, growing, altering, deleting and restoring topics. Each is one compare-and-swap, so
 //! any node can make it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
@@ -14,13 +15,13 @@ use super::layout::{Layout, Planner, growth};
 use super::recovered::restore_topic;
 use super::steps::{explain_lost, find};
 use super::topic::{Topic, TopicEntry, is_of_a_topic, key};
-use super::unknown_topic;
+use super::{unknown_topic, unknown_topic_id};
 use crate::cluster::{known_nodes, swap};
-use crate::refusal::Refusal;
+use crate::error::ApiError;
 use crate::settings::{ClusterDefaults, Settings, TopicSettings};
 
 pub type Alteration =
-    Box<dyn Fn(&mut TopicSettings, &ClusterDefaults) -> Result<(), Refusal> + Send>;
+    Box<dyn Fn(&mut TopicSettings, &ClusterDefaults) -> Result<(), ApiError> + Send>;
 
 pub enum Edit {
     Create(Layout, TopicSettings),
@@ -29,7 +30,10 @@ pub enum Edit {
     /// Brings the topic with this id up to this many replicas.
     Widen(Uuid, usize),
     Alter(Alteration),
-    Delete,
+    /// Notes the nodes that partitions are about to move to, by their indexes.
+    Reassign(BTreeMap<usize, Vec<NodeId>>),
+    /// With an id, only the topic that has it.
+    Delete(Option<Uuid>),
     /// Makes a topic again from its partitions, after its key was lost.
     Restore,
 }
@@ -41,6 +45,14 @@ pub struct Edited {
     /// The most partitions that it touches.
     pub(super) partition_count: usize,
     pub(super) deletion: Option<Deletion>,
+    topic: Option<Arc<Topic>>,
+}
+
+impl Edited {
+    /// What the topic is to be, unless it is deleted.
+    pub fn topic(&self) -> Option<Arc<Topic>> {
+        self.topic.clone()
+    }
 }
 
 pub(super) struct Deletion {
@@ -73,18 +85,22 @@ impl Editor {
         name: &str,
         edit: &Edit,
         is_trial: bool,
-    ) -> Result<Edited, Refusal> {
+    ) -> Result<Edited, ApiError> {
         let mut edited = Edited {
             name: name.to_owned(),
             version: Version::default(),
             partition_count: 0,
             deletion: None,
+            topic: None,
         };
         // A conflict means that another edit was made, so this is no endless loop.
         loop {
             let (mut entry, expected) = TopicEntry::read(store, name)?;
             let partition_count = match edit {
-                Edit::Delete => {
+                Edit::Delete(Some(id)) if entry.topic().is_some_and(|topic| topic.id() != *id) => {
+                    return Err(unknown_topic_id(*id));
+                }
+                Edit::Delete(_) => {
                     let count = self.delete(name, &mut entry);
                     edited.deletion = Some(Deletion {
                         entry: entry.clone(),
@@ -100,16 +116,17 @@ impl Editor {
                     Ok(topic) => {
                         let count = topic.partition_count();
                         entry.set_topic(topic);
+                        edited.topic = entry.topic().cloned();
                         count
                     }
                     // The partitions in the way may be those of an edit that came after the read.
-                    Err(refusal)
-                        if refusal.is(ResponseError::PolicyViolation)
+                    Err(error)
+                        if error.is(ResponseError::PolicyViolation)
                             && TopicEntry::read(store, name)?.1 != expected =>
                     {
                         continue;
                     }
-                    Err(refusal) => return Err(refusal),
+                    Err(error) => return Err(error),
                 },
             };
             if is_trial {
@@ -149,10 +166,10 @@ impl Editor {
         name: &str,
         entry: &TopicEntry,
         edit: &Edit,
-    ) -> Result<Topic, Refusal> {
+    ) -> Result<Topic, ApiError> {
         let planner = || {
             let known = known_nodes(&self.replicator, store)?;
-            Ok::<_, Refusal>(Planner::new(known, &self.catalog.all(), &self.settings))
+            Ok::<_, ApiError>(Planner::new(known, &self.catalog.all(), &self.settings))
         };
         let current = entry.topic().map(|topic| Topic::clone(topic));
         let former_count = current.as_ref().map_or(0, Topic::partition_count);
@@ -167,7 +184,7 @@ impl Editor {
             (None, Edit::Restore) => return self.restore(name, entry),
             (Some(_), Edit::Create(..) | Edit::Restore) => {
                 let message = format!("topic '{name}' already exists");
-                return Err(Refusal::new(ResponseError::TopicAlreadyExists, message));
+                return Err(ApiError::new(ResponseError::TopicAlreadyExists, message));
             }
             (Some(mut topic), Edit::Grow(count, given)) => {
                 let layout = growth(&topic, *count, given.clone())?;
@@ -184,6 +201,17 @@ impl Editor {
                 topic.settings.check(&defaults)?;
                 topic
             }
+            (Some(mut topic), Edit::Reassign(moves)) => {
+                let moved = |(index, former): (_, &[_])| {
+                    moves
+                        .get(&index)
+                        .map_or_else(|| former.to_vec(), Vec::clone)
+                };
+                topic.assignment = topic.assignment.iter().enumerate().map(moved).collect();
+                // Somebody has now chosen how many replicas it has.
+                topic.gains_replicas = false;
+                topic
+            }
             _ => return Err(unknown_topic(name)),
         };
         (former_count..topic.partition_count())
@@ -191,18 +219,18 @@ impl Editor {
         Ok(topic)
     }
 
-    fn restore(&self, name: &str, entry: &TopicEntry) -> Result<Topic, Refusal> {
+    fn restore(&self, name: &str, entry: &TopicEntry) -> Result<Topic, ApiError> {
         let mut lost = self.all_partitions(name);
         lost.retain(|partition| entry.has_lost(partition.log_id()));
         if lost.is_empty() {
             let message = format!("there is nothing to restore, as topic '{name}' has no logs");
-            return Err(Refusal::new(
+            return Err(ApiError::new(
                 ResponseError::UnknownTopicOrPartition,
                 message,
             ));
         }
         restore_topic(&lost, &self.catalog.defaults()?)
-            .map_err(|error| Refusal::new(ResponseError::PolicyViolation, format!("{error:#}")))
+            .map_err(|error| ApiError::new(ResponseError::PolicyViolation, format!("{error:#}")))
     }
 
     /// The partitions that were made for any topic of this name, in order.
@@ -213,7 +241,7 @@ impl Editor {
         partitions
     }
 
-    fn check_name(&self, topic: &str, index: usize, entry: &TopicEntry) -> Result<(), Refusal> {
+    fn check_name(&self, topic: &str, index: usize, entry: &TopicEntry) -> Result<(), ApiError> {
         let name = PartitionName::new(topic, index as u32)?;
         let problem = match self.replicator.partition(&name).map(|it| it.log_id()) {
             Ok(log) if !is_of_a_topic(log) => {
@@ -226,6 +254,6 @@ impl Editor {
             }
             _ => return Ok(()),
         };
-        Err(Refusal::new(ResponseError::PolicyViolation, problem))
+        Err(ApiError::new(ResponseError::PolicyViolation, problem))
     }
 }

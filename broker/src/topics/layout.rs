@@ -9,8 +9,8 @@ use strandline_replicator::NodeId;
 
 use super::placement::{Loads, place};
 use super::topic::Topic;
-use crate::cluster::KnownNode;
-use crate::refusal::Refusal;
+use crate::cluster::{Duty, KnownNode};
+use crate::error::ApiError;
 use crate::settings::Settings;
 
 /// The most replicas that a node keeps, which is the engine's limit.
@@ -37,10 +37,11 @@ pub struct Planner {
 
 impl Planner {
     pub fn new(
-        known: Vec<KnownNode>,
+        mut known: Vec<KnownNode>,
         topics: &BTreeMap<String, Arc<Topic>>,
         settings: &Settings,
     ) -> Self {
+        known.retain(|node| node.duty == Duty::Active);
         Self {
             known,
             cluster: Loads::of(topics.values().flat_map(|topic| topic.assignment.iter())),
@@ -54,7 +55,7 @@ impl Planner {
         name: &str,
         topic: &mut Topic,
         layout: &Layout,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), ApiError> {
         let (known, cluster) = (&self.known, &mut self.cluster);
         match layout {
             Layout::Given(given) => {
@@ -77,7 +78,7 @@ impl Planner {
                 check_count(name, topic.partition_count() + partitions)?;
                 if !(1..=known.len()).contains(&replicas) {
                     let nodes = known.len();
-                    return Err(Refusal::new(
+                    return Err(ApiError::new(
                         ResponseError::InvalidReplicationFactor,
                         format!("cannot keep {replicas} replicas on the {nodes} nodes"),
                     ));
@@ -92,7 +93,7 @@ impl Planner {
             }
         }
         match (known.iter()).find(|node| cluster.on(node.id).replicas > PARTITIONS_MAX) {
-            Some(full) => Err(Refusal::new(
+            Some(full) => Err(ApiError::new(
                 ResponseError::PolicyViolation,
                 format!(
                     "node {} would have over {PARTITIONS_MAX} partitions",
@@ -121,10 +122,10 @@ pub fn growth(
     topic: &Topic,
     count: usize,
     given: Option<Vec<Vec<NodeId>>>,
-) -> Result<Layout, Refusal> {
+) -> Result<Layout, ApiError> {
     let current = topic.partition_count();
     match (count.saturating_sub(current), given) {
-        (0, _) => Err(Refusal::new(
+        (0, _) => Err(ApiError::new(
             ResponseError::InvalidPartitions,
             format!("the topic has {current} partitions, and can only gain more"),
         )),
@@ -133,16 +134,16 @@ pub fn growth(
             replicas: Some(topic.replica_count()),
         }),
         (added, Some(given)) if given.len() == added => Ok(Layout::Given(given)),
-        (added, Some(given)) => Err(Refusal::new(
+        (added, Some(given)) => Err(ApiError::new(
             ResponseError::InvalidReplicaAssignment,
             format!("{added} partitions are added, but {} assigned", given.len()),
         )),
     }
 }
 
-fn check_count(name: &str, partitions: usize) -> Result<(), Refusal> {
+fn check_count(name: &str, partitions: usize) -> Result<(), ApiError> {
     if !(1..=PARTITIONS_MAX).contains(&partitions) {
-        return Err(Refusal::new(
+        return Err(ApiError::new(
             ResponseError::InvalidPartitions,
             format!("a topic has from 1 to {PARTITIONS_MAX} partitions"),
         ));
@@ -150,17 +151,21 @@ fn check_count(name: &str, partitions: usize) -> Result<(), Refusal> {
     Ok(PartitionName::new(name, partitions as u32 - 1).map(drop)?)
 }
 
-fn check_replicas(nodes: &[NodeId], count: usize, known: &BTreeSet<NodeId>) -> Result<(), Refusal> {
+pub fn check_replicas(
+    nodes: &[NodeId],
+    count: usize,
+    known: &BTreeSet<NodeId>,
+) -> Result<(), ApiError> {
     let problem = if nodes.is_empty() || nodes.len() != count {
         "every partition needs the same number of replicas, and at least one".to_owned()
     } else if let Some(node) = nodes.iter().find(|node| !known.contains(node)) {
-        format!("node {node} has never been started")
+        format!("node {node} has never been started, or is being decommissioned")
     } else if BTreeSet::from_iter(nodes).len() < count {
         "a partition has a node twice".to_owned()
     } else {
         return Ok(());
     };
-    Err(Refusal::new(
+    Err(ApiError::new(
         ResponseError::InvalidReplicaAssignment,
         problem,
     ))

@@ -10,28 +10,31 @@ mod placement;
 mod recovered;
 mod steps;
 mod topic;
+mod work_queue;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
-use strandline_engine::{LogId, PartitionName};
-use strandline_replicator::store::{MetadataStore, StoreError};
-use strandline_replicator::{Partition, Replicator};
-use tokio::time::{Instant, sleep, timeout_at};
+use strandline_engine::{Codec, LogId, PartitionName};
+use strandline_replicator::store::{MetadataStore, StoreError, Version};
+use strandline_replicator::{NodeId, Partition, Replicator};
+use tokio::time::{Instant, timeout_at};
+use uuid::Uuid;
 
 use self::catalog::Catalog;
 use self::controller::Controller;
-pub use self::editor::Edit;
-use self::editor::{Deletion, Edited, Editor};
-pub use self::layout::Layout;
+use self::editor::{Deletion, Editor};
+pub use self::editor::{Edit, Edited};
+pub use self::layout::{DEFAULT_REPLICAS, Layout, check_replicas};
 pub use self::recovered::{RecoveredTopics, recover_topics, rivals};
 use self::steps::{Step, find, steps};
 pub use self::topic::{TOPICS_PREFIX, Topic, TopicEntry};
-use crate::cluster::Store;
-use crate::refusal::Refusal;
-use crate::settings::{ClusterDefaults, Settings, TopicSettings};
+use crate::cluster::{Duty, Store};
+use crate::error::ApiError;
+use crate::groups::TopicSource;
+use crate::settings::{ClusterDefaults, DynamicSettings, Settings, TopicSettings};
 use crate::supervisor::Supervisor;
 use crate::waiting::command_line;
 
@@ -46,11 +49,10 @@ pub struct Topics {
     store: Store,
     catalog: Arc<Catalog>,
     editor: Editor,
-    _controller: Arc<Controller>,
 }
 
 impl Topics {
-    /// Reads the topics, and starts two threads that end soon after this is dropped. Blocks.
+    /// Reads the topics, and starts three threads that end soon after this is dropped. Blocks.
     pub fn start(
         replicator: Replicator,
         store: Store,
@@ -58,24 +60,26 @@ impl Topics {
         supervisor: &Supervisor,
     ) -> anyhow::Result<Arc<Self>> {
         let catalog = Arc::new(Catalog::new(replicator.id(), settings.topic_defaults()));
+        let (events, told) = (replicator.events(), Arc::downgrade(&catalog));
         catalog.load(store.blocking())?;
-        let controller = Arc::new(Controller::new(
+        supervisor.spawn_thread("topic-events", move || {
+            Catalog::follow_events(&told, events)
+        })?;
+        let controller = Controller::new(
             replicator.clone(),
             store.clone(),
             settings.clone(),
             catalog.clone(),
-        ));
+        );
         let (followed, watched) = (Arc::downgrade(&catalog), store.clone());
         let follow = move || Catalog::follow(&followed, watched.blocking());
         supervisor.spawn_thread("topic-watch", follow)?;
-        let controlling = Arc::downgrade(&controller);
-        supervisor.spawn_thread("topic-control", move || Controller::run(&controlling))?;
+        supervisor.spawn_thread("topic-control", move || controller.run())?;
         Ok(Arc::new(Self {
             editor: Editor::new(replicator.clone(), settings, catalog.clone()),
             replicator,
             store,
             catalog,
-            _controller: controller,
         }))
     }
 
@@ -84,12 +88,12 @@ impl Topics {
     }
 
     /// The topic, or why it cannot be served.
-    pub fn find(&self, name: &str) -> Result<Arc<Topic>, Refusal> {
+    pub fn find(&self, name: &str) -> Result<Arc<Topic>, ApiError> {
         if let Some(topic) = self.get(name) {
             return Ok(topic);
         }
         // Clients keep their records and positions through this error, and not through the other.
-        let unavailable = |why: String| Refusal::new(ResponseError::LeaderNotAvailable, why);
+        let unavailable = |why: String| ApiError::new(ResponseError::LeaderNotAvailable, why);
         let entry = (self.catalog.entry(name)).map_err(|error| unavailable(error.to_string()))?;
         match find(&self.replicator, name, 0..1).pop() {
             Some((_, Some(first))) if entry.has_lost(first.log_id()) => {
@@ -97,6 +101,11 @@ impl Topics {
             }
             _ => Err(unknown_topic(name)),
         }
+    }
+
+    /// The topic that has this id, with its name.
+    pub fn by_id(&self, id: Uuid) -> Result<(String, Arc<Topic>), ApiError> {
+        self.catalog.by_id(id).ok_or_else(|| unknown_topic_id(id))
     }
 
     pub fn all(&self) -> BTreeMap<String, Arc<Topic>> {
@@ -107,23 +116,63 @@ impl Topics {
         self.catalog.defaults()
     }
 
+    pub fn dynamic(&self) -> Result<DynamicSettings, StoreError> {
+        self.catalog.dynamic()
+    }
+
+    /// The codec to store a topic's batches in, if they are not to stay in their producers'.
+    pub fn codec(&self, topic: &Topic) -> Option<Codec> {
+        topic.settings.codec(self.catalog.default_codec())
+    }
+
+    /// That of each node that has ever started, and is not forgotten.
+    pub fn duties(&self) -> BTreeMap<NodeId, Duty> {
+        self.catalog.duties()
+    }
+
+    pub fn source(&self) -> Arc<dyn TopicSource> {
+        self.catalog.clone()
+    }
+
+    /// Resolves at the first change, after this call, of a topic, a setting, a node or a partition.
+    pub fn changed(&self) -> impl Future<Output = ()> {
+        self.catalog.changed()
+    }
+
+    /// Resolves once this node has seen a write to the store.
+    pub async fn follow_to(&self, version: Version) {
+        while let changed = self.changed()
+            && self.catalog.followed() < version
+        {
+            changed.await;
+        }
+    }
+
     /// A partition of the topic that has this name now, and never one left by an earlier topic.
-    pub fn partition(&self, name: &str, index: i32) -> Result<Partition, Refusal> {
-        let topic = self.find(name)?;
-        self.partition_of(&topic, name, index).ok_or_else(|| {
+    pub fn partition(&self, name: &str, index: i32) -> Result<Partition, ApiError> {
+        self.partition_of(&*self.find(name)?, name, index)
+    }
+
+    pub fn partition_of(
+        &self,
+        topic: &Topic,
+        name: &str,
+        index: i32,
+    ) -> Result<Partition, ApiError> {
+        let found = index.try_into().ok().and_then(|index| {
+            let partition = self
+                .replicator
+                .partition(&PartitionName::new(name, index).ok()?);
+            partition.ok().filter(|it| topic.owns(it.log_id()))
+        });
+        found.ok_or_else(|| {
             let message = format!("topic '{name}' has no partition {index}");
-            Refusal::new(ResponseError::UnknownTopicOrPartition, message)
+            ApiError::new(ResponseError::UnknownTopicOrPartition, message)
         })
     }
 
-    pub fn partition_of(&self, topic: &Topic, name: &str, index: i32) -> Option<Partition> {
-        let name = PartitionName::new(name, index.try_into().ok()?).ok()?;
-        let partition = self.replicator.partition(&name).ok()?;
-        topic.owns(partition.log_id()).then_some(partition)
-    }
-
     /// Makes an edit, or with `is_trial` only says whether it could.
-    pub async fn edit(&self, name: &str, edit: Edit, is_trial: bool) -> Result<Edited, Refusal> {
+    pub async fn edit(&self, name: &str, edit: Edit, is_trial: bool) -> Result<Edited, ApiError> {
         PartitionName::new(name, 0)?;
         let (editor, name) = (self.editor.clone(), name.to_owned());
         let call = move |store: &dyn MetadataStore| editor.apply(store, &name, &edit, is_trial);
@@ -137,7 +186,7 @@ impl Topics {
         name: &str,
         layout: Layout,
         settings: TopicSettings,
-    ) -> Result<Arc<Topic>, Refusal> {
+    ) -> Result<Arc<Topic>, ApiError> {
         if let Some(topic) = self.get(name) {
             return Ok(topic);
         }
@@ -146,24 +195,24 @@ impl Topics {
                 self.settle(edited, Instant::now() + Duration::from_secs(1))
                     .await,
             ),
-            Err(refusal) if refusal.is(ResponseError::TopicAlreadyExists) => {}
-            Err(refusal) => return Err(refusal),
+            Err(error) if error.is(ResponseError::TopicAlreadyExists) => {}
+            Err(error) => return Err(error),
         }
-        let unseen = || Refusal::new(ResponseError::LeaderNotAvailable, "the topic is new");
+        let unseen = || ApiError::new(ResponseError::LeaderNotAvailable, "the topic is new");
         self.get(name).ok_or_else(unseen)
     }
 
     /// Waits until this node sees the edit carried out. A failure does not undo it.
-    pub async fn settle(&self, edited: Edited, deadline: Instant) -> Result<(), Refusal> {
+    pub async fn settle(&self, edited: Edited, deadline: Instant) -> Result<(), ApiError> {
         let settled = async {
-            let (mut next, mut pause) = (0, Duration::from_millis(1));
+            let mut next = 0;
             while next < edited.partition_count {
+                let changed = self.changed();
                 if self.is_settled(&edited, next)? {
                     next += STRIDE;
                     tokio::task::coop::consume_budget().await;
                 } else {
-                    sleep(pause).await;
-                    pause = (pause * 3 / 2).min(Duration::from_millis(100));
+                    changed.await;
                 }
             }
             match edited.deletion {
@@ -174,13 +223,13 @@ impl Topics {
         timeout_at(deadline, settled).await.unwrap_or_else(|_| {
             let message = "the change is recorded, but has not reached every partition yet; \
                 if that lasts, the log of the running node with the lowest id says why";
-            Err(Refusal::new(ResponseError::RequestTimedOut, message))
+            Err(ApiError::new(ResponseError::RequestTimedOut, message))
         })
     }
 
     /// Waits until no node serves the records. So does a repeated request, as a client takes
     /// "unknown topic" for the success of its first.
-    async fn confirm_deletion(&self, name: &str, deletion: Deletion) -> Result<(), Refusal> {
+    async fn confirm_deletion(&self, name: &str, deletion: Deletion) -> Result<(), ApiError> {
         let Deletion { entry, is_repeated } = deletion;
         let (replicator, topic) = (self.replicator.clone(), name.to_owned());
         let deleted = self.store.call(move |store| {
@@ -194,19 +243,18 @@ impl Topics {
     }
 
     /// Judges one stride of partitions.
-    fn is_settled(&self, edited: &Edited, first: usize) -> Result<bool, Refusal> {
-        if self.catalog.version() < edited.version {
+    fn is_settled(&self, edited: &Edited, first: usize) -> Result<bool, ApiError> {
+        if self.catalog.followed() < edited.version {
             return Ok(false);
         }
         let indexes = first..edited.partition_count.min(first + STRIDE);
         let found = find(&self.replicator, &edited.name, indexes);
         let mut statuses = (found.iter()).filter_map(|(_, found)| found.as_ref()?.status().ok());
         let (entry, defaults) = (self.catalog.entry(&edited.name)?, self.defaults()?);
-        let mut due = steps(&found, &entry, &defaults);
-        match due.find(|step| !matches!(step, Step::AwaitReassignment)) {
+        match steps(&found, &entry, &defaults).next() {
             // They belong to a later edit, which the catalog has yet to show.
             Some(Step::Obstructed(..)) if entry.topic().is_none() => Ok(false),
-            Some(Step::Obstructed(partition, why)) => Err(Refusal::new(
+            Some(Step::Obstructed(partition, why)) => Err(ApiError::new(
                 ResponseError::PolicyViolation,
                 format!("the change is recorded, but cannot reach {partition}: {why}"),
             )),
@@ -234,14 +282,20 @@ impl Topics {
     }
 }
 
+impl Drop for Topics {
+    fn drop(&mut self) {
+        self.catalog.work().push(|work| work.is_closed = true);
+    }
+}
+
 /// Whether only the broker may create, write, resize or delete the topic.
 pub fn is_internal(name: &str) -> bool {
     name == OFFSETS_TOPIC
 }
 
-pub fn refuse_if_internal(name: &str) -> Result<(), Refusal> {
+pub fn refuse_if_internal(name: &str) -> Result<(), ApiError> {
     match is_internal(name) {
-        true => Err(Refusal::new(
+        true => Err(ApiError::new(
             ResponseError::InvalidTopicException,
             format!("topic '{name}' is the broker's own"),
         )),
@@ -249,9 +303,16 @@ pub fn refuse_if_internal(name: &str) -> Result<(), Refusal> {
     }
 }
 
-pub fn unknown_topic(name: &str) -> Refusal {
+pub fn unknown_topic(name: &str) -> ApiError {
     let message = format!("there is no topic '{name:.249}'");
-    Refusal::new(ResponseError::UnknownTopicOrPartition, message)
+    ApiError::new(ResponseError::UnknownTopicOrPartition, message)
+}
+
+pub fn unknown_topic_id(id: Uuid) -> ApiError {
+    ApiError::new(
+        ResponseError::UnknownTopicId,
+        format!("no topic has the id {id}"),
+    )
 }
 
 /// The command that makes a topic again from its logs.

@@ -84,6 +84,7 @@ mod tests {
             id: NodeId::new(id),
             rack: (rack != '-').then(|| rack.into()),
             is_running: true,
+            duty: Default::default(),
         });
         known.collect()
     }

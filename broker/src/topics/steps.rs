@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use strandline_engine::{LogConfig, PartitionName};
-use strandline_replicator::{NodeId, Partition, PartitionSpec, Replicator};
+use strandline_replicator::{NodeId, Partition, PartitionSpec, Replicator, Status};
 
 use super::topic::{Topic, TopicEntry, is_of_a_topic};
 use super::{is_internal, restore_command};
@@ -21,8 +21,6 @@ pub enum Step {
     SetMinIsr(Partition, u32),
     SetUncleanElections(Partition, bool),
     Reassign(Partition, Vec<NodeId>),
-    /// Other steps may wait behind a reassignment, and nothing tells the controller of its end.
-    AwaitReassignment,
     /// Only an operator can help, for this reason.
     Obstructed(PartitionName, String),
 }
@@ -61,13 +59,17 @@ pub fn steps(
             }
         }
         let (topic, replicas) = assigned?;
-        let resolve = || topic.settings.resolve(defaults, replicas.len());
+        let status = partition.as_ref().map(Partition::status).transpose().ok()?;
+        let count = status
+            .as_ref()
+            .map_or(replicas.len(), |it| it.replicas.len());
+        let resolve = || topic.settings.resolve(defaults, count);
         match (
-            by_replicas.entry(replicas.len()).or_insert_with(resolve),
-            partition,
+            by_replicas.entry(count).or_insert_with(resolve),
+            partition.clone().zip(status),
         ) {
             (Err(error), _) => obstructed(format!("its topic's settings are not valid: {error}")),
-            (Ok(resolved), Some(partition)) => adjustment(partition, topic, replicas, *resolved),
+            (Ok(resolved), Some(found)) => adjustment(found, topic, replicas, *resolved),
             (Ok(resolved), None) => Some(Step::Create(
                 PartitionSpec::new(name.clone(), replicas.iter().copied())
                     .log_id(topic.fresh_log_id())
@@ -95,12 +97,11 @@ pub fn explain_lost(name: &str, is_name_taken: bool) -> String {
 }
 
 fn adjustment(
-    partition: &Partition,
+    (partition, status): (Partition, Status),
     topic: &Topic,
     assigned: &[NodeId],
     resolved: Resolved,
 ) -> Option<Step> {
-    let (status, partition) = (partition.status().ok()?, partition.clone());
     let replicas = status.replicas.len();
     let gains_replicas = topic.gains_replicas || is_internal(partition.name().topic());
     let Resolved {
@@ -115,7 +116,8 @@ fn adjustment(
     } else if status.unclean_elections != unclean_elections {
         Some(Step::SetUncleanElections(partition, unclean_elections))
     } else if status.moving_to.is_some() {
-        Some(Step::AwaitReassignment)
+        // Its end is an event, and the rest waits for that.
+        None
     } else if replicas < assigned.len() && gains_replicas {
         Some(Step::Reassign(partition, assigned.to_vec()))
     } else if status.min_isr != replicas.min(min_isr as usize) {

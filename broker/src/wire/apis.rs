@@ -1,14 +1,12 @@
-//! The one table of the APIs and versions that we serve.
+//! The one table of the APIs that we serve, each at all the versions that Kafka 4.4 has.
 
 use std::ops::RangeInclusive;
 
-use bytes::Bytes;
 use kafka_protocol::messages::{self, ApiKey};
-use kafka_protocol::protocol::Decodable;
+use kafka_protocol::protocol::buf::ByteBuf;
+use kafka_protocol::protocol::{Decodable, Message};
 
 use super::operator::Order;
-use super::requests;
-use super::shape::Field;
 
 /// An API that we serve.
 #[derive(Debug)]
@@ -17,9 +15,6 @@ pub struct Api {
     pub key: ApiKey,
     /// The versions that we serve.
     pub versions: RangeInclusive<i16>,
-    /// The fields of its request.
-    pub shape: &'static [Field],
-    pub(super) decode: fn(&mut Bytes, i16) -> anyhow::Result<Request>,
 }
 
 impl Api {
@@ -36,7 +31,7 @@ impl Api {
 }
 
 macro_rules! apis {
-    ($($key:ident $versions:expr, $message:ident, $shape:ident;)+) => {
+    ($($key:ident $message:ident,)+) => {
         /// A decoded request. Its text and bytes are views of the frame, and keep all of it alive.
         #[derive(Clone, Debug, PartialEq)]
         #[allow(missing_docs, reason = "each is the API of that name")]
@@ -48,49 +43,77 @@ macro_rules! apis {
         /// Every API of Kafka's that we serve, by key.
         pub const SUPPORTED: &[Api] = &[$(Api {
             key: ApiKey::$key,
-            versions: $versions,
-            shape: requests::$shape,
-            decode: |body, version| messages::$message::decode(body, version).map(Request::$key),
+            versions: messages::$message::VERSIONS.min..=messages::$message::VERSIONS.max,
         }),+];
 
-        #[cfg(test)]
-        impl Request {
-            pub(super) fn encode(&self, out: &mut Vec<u8>, version: i16) -> anyhow::Result<()> {
-                use kafka_protocol::protocol::Encodable;
-                match self {
-                    $(Self::$key(request) => request.encode(out, version),)+
-                    Self::Operator(order) => Ok(serde_json::to_writer(out, order)?),
+        impl Api {
+            /// Decodes a request's body. Only `body` itself bounds the memory that this takes.
+            pub fn decode(&self, body: &mut impl ByteBuf, version: i16) -> anyhow::Result<Request> {
+                match self.key {
+                    $(ApiKey::$key => messages::$message::decode(body, version).map(Request::$key),)+
+                    other => anyhow::bail!("{other:?} is not supported"),
                 }
             }
+        }
+
+        /// The body of each API's default request.
+        #[cfg(test)]
+        pub(super) fn blank(key: ApiKey, version: i16) -> Vec<u8> {
+            use kafka_protocol::protocol::Encodable;
+            let mut out = Vec::new();
+            match key {
+                $(ApiKey::$key => messages::$message::default().encode(&mut out, version).unwrap(),)+
+                _ => unreachable!(),
+            }
+            out
         }
     };
 }
 
-// Metadata 10 shows topic ids, and below Metadata 12 and Fetch 13 no request names a topic by one.
-// kafka-python guesses a release from the highest versions: retest it if one rises.
 apis! {
-    Produce 3..=8, ProduceRequest, PRODUCE;
-    Fetch 4..=11, FetchRequest, FETCH;
-    ListOffsets 1..=5, ListOffsetsRequest, LIST_OFFSETS;
-    Metadata 0..=10, MetadataRequest, METADATA;
-    OffsetCommit 2..=7, OffsetCommitRequest, OFFSET_COMMIT;
-    OffsetFetch 1..=7, OffsetFetchRequest, OFFSET_FETCH;
-    FindCoordinator 0..=2, FindCoordinatorRequest, FIND_COORDINATOR;
-    JoinGroup 0..=5, JoinGroupRequest, JOIN_GROUP;
-    Heartbeat 0..=3, HeartbeatRequest, HEARTBEAT;
-    LeaveGroup 0..=3, LeaveGroupRequest, LEAVE_GROUP;
-    SyncGroup 0..=3, SyncGroupRequest, SYNC_GROUP;
-    DescribeGroups 0..=5, DescribeGroupsRequest, DESCRIBE_GROUPS;
-    ListGroups 0..=5, ListGroupsRequest, LIST_GROUPS;
-    ApiVersions 0..=3, ApiVersionsRequest, API_VERSIONS;
-    CreateTopics 2..=4, CreateTopicsRequest, CREATE_TOPICS;
-    DeleteTopics 1..=3, DeleteTopicsRequest, DELETE_TOPICS;
-    DeleteRecords 0..=1, DeleteRecordsRequest, DELETE_RECORDS;
-    InitProducerId 0..=4, InitProducerIdRequest, INIT_PRODUCER_ID;
-    OffsetForLeaderEpoch 2..=3, OffsetForLeaderEpochRequest, OFFSET_FOR_LEADER_EPOCH;
-    DescribeConfigs 1..=2, DescribeConfigsRequest, DESCRIBE_CONFIGS;
-    AlterConfigs 0..=1, AlterConfigsRequest, ALTER_CONFIGS;
-    CreatePartitions 0..=1, CreatePartitionsRequest, CREATE_PARTITIONS;
-    DeleteGroups 0..=2, DeleteGroupsRequest, DELETE_GROUPS;
-    IncrementalAlterConfigs 0..=1, IncrementalAlterConfigsRequest, INCREMENTAL_ALTER_CONFIGS;
+    Produce ProduceRequest,
+    Fetch FetchRequest,
+    ListOffsets ListOffsetsRequest,
+    Metadata MetadataRequest,
+    OffsetCommit OffsetCommitRequest,
+    OffsetFetch OffsetFetchRequest,
+    FindCoordinator FindCoordinatorRequest,
+    JoinGroup JoinGroupRequest,
+    Heartbeat HeartbeatRequest,
+    LeaveGroup LeaveGroupRequest,
+    SyncGroup SyncGroupRequest,
+    DescribeGroups DescribeGroupsRequest,
+    ListGroups ListGroupsRequest,
+    ApiVersions ApiVersionsRequest,
+    CreateTopics CreateTopicsRequest,
+    DeleteTopics DeleteTopicsRequest,
+    DeleteRecords DeleteRecordsRequest,
+    InitProducerId InitProducerIdRequest,
+    OffsetForLeaderEpoch OffsetForLeaderEpochRequest,
+    AddPartitionsToTxn AddPartitionsToTxnRequest,
+    AddOffsetsToTxn AddOffsetsToTxnRequest,
+    EndTxn EndTxnRequest,
+    WriteTxnMarkers WriteTxnMarkersRequest,
+    TxnOffsetCommit TxnOffsetCommitRequest,
+    DescribeConfigs DescribeConfigsRequest,
+    AlterConfigs AlterConfigsRequest,
+    AlterReplicaLogDirs AlterReplicaLogDirsRequest,
+    DescribeLogDirs DescribeLogDirsRequest,
+    CreatePartitions CreatePartitionsRequest,
+    DeleteGroups DeleteGroupsRequest,
+    ElectLeaders ElectLeadersRequest,
+    IncrementalAlterConfigs IncrementalAlterConfigsRequest,
+    AlterPartitionReassignments AlterPartitionReassignmentsRequest,
+    ListPartitionReassignments ListPartitionReassignmentsRequest,
+    OffsetDelete OffsetDeleteRequest,
+    UpdateFeatures UpdateFeaturesRequest,
+    DescribeCluster DescribeClusterRequest,
+    DescribeProducers DescribeProducersRequest,
+    UnregisterBroker UnregisterBrokerRequest,
+    DescribeTransactions DescribeTransactionsRequest,
+    ListTransactions ListTransactionsRequest,
+    ConsumerGroupHeartbeat ConsumerGroupHeartbeatRequest,
+    ConsumerGroupDescribe ConsumerGroupDescribeRequest,
+    ListConfigResources ListConfigResourcesRequest,
+    DescribeTopicPartitions DescribeTopicPartitionsRequest,
 }

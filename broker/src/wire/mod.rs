@@ -1,21 +1,18 @@
 //! Kafka's requests: which we serve, and decoding them in bounded memory.
 
 mod apis;
-mod guard;
+mod bounded;
 pub(crate) mod operator;
-mod requests;
-mod shape;
 #[cfg(test)]
 mod tests;
 
 use bytes::{Buf, Bytes};
 use kafka_protocol::messages::{ApiKey, RequestHeader};
-use kafka_protocol::protocol::{Decodable, StrBytes};
+use kafka_protocol::protocol::{Decodable, Message, StrBytes};
 
 pub use apis::{Api, Request, SUPPORTED};
-pub use guard::Flaw;
-use guard::{ELEMENT_BYTES, Guard};
-pub use shape::{Field, Kind};
+use bounded::Bounded;
+pub use bounded::Flaw;
 
 /// What comes before a request's body.
 #[derive(Clone, Debug, PartialEq)]
@@ -28,7 +25,7 @@ pub struct Header {
     pub correlation_id: i32,
     /// What the client calls itself; empty if nothing.
     pub client_id: StrBytes,
-    /// At most how much memory the decoded request holds beside its frame. Never over 32 MB.
+    /// At most how much memory the decoded request holds beside its frame. Never over 72 MB.
     pub decoded_bytes: usize,
 }
 
@@ -62,9 +59,11 @@ fn api_name(key: i16) -> String {
 }
 
 /// Decodes one frame, given without its length.
-pub fn decode(mut frame: Bytes) -> Result<(Header, Request), WireError> {
+///
+/// Bytes may be left over: librdkafka sends some after a Metadata request for all topics.
+pub fn decode(frame: Bytes) -> Result<(Header, Request), WireError> {
     let split = frame.split_at_checked(8);
-    let (mut start, rest) = split.ok_or(WireError::NoHeader(frame.len()))?;
+    let (mut start, _) = split.ok_or(WireError::NoHeader(frame.len()))?;
     let (key, version, correlation_id) = (start.get_i16(), start.get_i16(), start.get_i32());
     if key == operator::KEY {
         return operator::decode(frame);
@@ -80,23 +79,29 @@ pub fn decode(mut frame: Bytes) -> Result<(Header, Request), WireError> {
         });
     }
 
-    let malformed = |flaw| WireError::Malformed {
+    let header_version = api_key.request_header_version(version);
+    let mut frame = Bounded::new(frame, header_version >= 2);
+    let decoded = RequestHeader::decode(&mut frame, header_version)
+        .and_then(|header| Ok((header, api.decode(&mut frame, version)?)));
+    let (header, request) = decoded.map_err(|error| WireError::Malformed {
         api_key,
         version,
-        flaw,
-    };
-    let bad_value = |error: anyhow::Error| malformed(Flaw::Value(error.to_string()));
-    let header_version = api_key.request_header_version(version);
-    let mut guard = Guard::new(rest, version, header_version >= 2);
-    let elements = guard.request(api.shape).map_err(malformed)?;
-    let header = RequestHeader::decode(&mut frame, header_version).map_err(bad_value)?;
-    let request = (api.decode)(&mut frame, version).map_err(bad_value)?;
+        flaw: frame.flaw(&error),
+    })?;
     let header = Header {
         api_key: key,
         version,
         correlation_id,
         client_id: header.client_id.unwrap_or_default(),
-        decoded_bytes: elements * ELEMENT_BYTES,
+        decoded_bytes: frame.decoded_bytes(),
     };
     Ok((header, request))
+}
+
+/// Decodes a message that begins with its version, as those inside a group's requests do. Later
+/// versions only add fields at the end.
+pub(crate) fn decode_embedded<T: Decodable + Message>(bytes: &Bytes) -> Option<T> {
+    let mut bytes = Bounded::new(bytes.clone(), false);
+    let version = bytes.try_get_i16().ok()?.min(T::VERSIONS.max);
+    T::decode(&mut bytes, version).ok()
 }

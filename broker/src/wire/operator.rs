@@ -14,12 +14,13 @@ use strandline_engine::{Epoch, Epochs, Offset, PartitionName};
 use strandline_replicator::NodeId;
 
 use super::{Header, Request, WireError};
+use crate::cluster::Duty;
 use crate::waiting::Wait;
 
 /// Far from the keys that Kafka gives out.
 pub const KEY: i16 = 32_000;
 /// How long a node waits for an election or a restored topic before it replies.
-pub const ELECTION_PATIENCE: Duration = Duration::from_secs(20);
+pub const ELECTION_TIMEOUT: Duration = Duration::from_secs(20);
 const VERSION: i16 = 0;
 const HEADER_VERSION: i16 = 1;
 /// The longest request.
@@ -49,6 +50,17 @@ pub enum Order {
     },
     /// Makes a topic whose key was lost again, from its partitions. Answered with how many it has.
     RestoreTopic { topic: String },
+    /// Answered with every node of the cluster, running or not.
+    Nodes,
+    /// Answered with the offsets of the groups that the node coordinates, for one topic or all.
+    Offsets { topic: Option<String> },
+    /// Begins to move partitions of a topic, each by its index.
+    Reassign {
+        topic: String,
+        moves: Vec<(u32, Vec<NodeId>)>,
+    },
+    /// Takes a node one step out of the cluster, or back in.
+    SetDuty { node: NodeId, duty: Duty },
 }
 
 /// Which partitions to describe.
@@ -85,6 +97,8 @@ pub struct PartitionView {
     pub epoch: Option<Epoch>,
     pub unclean_epoch: Option<Epoch>,
     pub replicas: Vec<NodeId>,
+    pub moving_to: Option<Vec<NodeId>>,
+    pub adding: Vec<NodeId>,
     pub isr: Vec<NodeId>,
     pub eligible: Vec<NodeId>,
     pub min_isr: usize,
@@ -105,10 +119,18 @@ pub struct LogView {
     pub start: Offset,
     pub high_watermark: Offset,
     pub end: Offset,
+    pub size_bytes: u64,
     /// How far it goes in the partition's history: the last epoch that counts, and where that ends.
     pub reach: Option<(Option<Epoch>, Offset)>,
     /// Empty unless one partition was selected, or this one has no leader that serves.
     pub epochs: Epochs,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct GroupOffset {
+    pub group: String,
+    pub partition: PartitionName,
+    pub offset: i64,
 }
 
 /// A replica's standing, and the two reasons for not knowing it.
@@ -131,6 +153,11 @@ impl PartitionView {
     /// The leader, unless it waits.
     pub fn serving_leader(&self) -> Option<NodeId> {
         self.leader.filter(|_| self.waiting.is_none())
+    }
+
+    /// The replicas that it has, or will have once its move is over.
+    pub fn target(&self) -> &[NodeId] {
+        self.moving_to.as_ref().unwrap_or(&self.replicas)
     }
 
     /// Whether `node` is known to hold all that is committed.

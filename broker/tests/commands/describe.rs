@@ -8,6 +8,7 @@ use serde_json::json;
 
 use crate::certificates::Authority;
 use crate::fixture::LogDir;
+use crate::group_requests::NO_MEMBER;
 use crate::harness::{Cluster, eventually_eq};
 use crate::requests::new_topic;
 use crate::site::{Site, rot};
@@ -17,22 +18,27 @@ fn each_replica_is_shown_as_a_row_and_as_json() {
     let mut site = Site::with_records(2, &[]);
     site.create("other", &[2], &[]);
     let table = "\
-        PARTITION  LEADER  EPOCH  ISR  ELIGIBLE  REPLICA  LEO  HW  LAG  STANDING\n\
-        other-0    2       0      2    -         2        0    0   0    trusted\n\
-        t-0        1       0      1,2  -         1        3    3   0    trusted\n\
-        t-0        1       0      1,2  -         2        3    3   0    trusted\n";
+        PARTITION  LEADER  EPOCH  ISR  ELIGIBLE  REPLICA  LEO  HW  LAG  BYTES  STANDING\n\
+        other-0    2       0      2    -         2        0    0   0    0      trusted\n\
+        t-0        1       0      1,2  -         1        3    3   0    213    trusted\n\
+        t-0        1       0      1,2  -         2        3    3   0    213    trusted\n";
     eventually_eq(|| site.ask("describe").succeeds().stdout, table.into());
+
+    site.connect().coordinator().commit_first(NO_MEMBER, 1);
+    let lag = "\nPARTITION  OFFSET  LAG  GROUP\nt-0        1       2    g\n";
+    site.ask("describe --topic t").succeeds().prints(lag);
 
     let all = site.ask("describe --topic t --json").succeeds().json();
     let replicas = [1, 2].map(|node| {
         json!({
-            "node": node, "standing": "trusted", "problem": null, "lag": 0,
+            "node": node, "standing": "trusted", "problem": null, "lag": 0, "size_bytes": 213,
             "log_start_offset": 0, "high_watermark": 3, "log_end_offset": 3,
         })
     });
     let partition = json!({
         "partition": "t-0", "leader": 1, "epoch": 0, "unclean_epoch": null,
         "min_isr": 2, "isr": [1, 2], "eligible": [], "replicas": replicas,
+        "groups": [{ "group": "g", "offset": 1, "lag": 2 }],
     });
     assert_eq!(all["partitions"], json!([partition]));
     let second = json!({ "node": 2, "address": site.addresses()[1], "reachable": true });

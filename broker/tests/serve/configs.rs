@@ -69,7 +69,7 @@ fn an_alteration_is_made_whole_or_not_at_all() {
     let half_bad = [(SET, "retention.ms", "5"), (SET, "segment.bytes", "large")];
     assert_eq!(alter(&mut client, TOPIC, &half_bad), 40);
     assert_eq!(alter(&mut client, (2, "missing"), &half_bad[..1]), 3);
-    assert_eq!(alter(&mut client, (4, "1"), &half_bad[..1]), 42);
+    assert_eq!(alter(&mut client, (4, "1"), &half_bad[..1]), 40);
     assert_eq!(
         describe(&mut client, 2, TOPIC, "retention.ms"),
         "604800000 from 5"

@@ -24,7 +24,7 @@ fn every_version_reads_several_partitions() {
     for (topic, partition) in [("t", 1), ("missing", 0), ("t", 2)] {
         request.topics.extend(fetch(topic, partition, 0).topics);
     }
-    for version in 4..=11 {
+    for version in 4..=12 {
         let topics = client.call(version, &request).responses;
         let found = (topics.iter().flat_map(|topic| &topic.partitions)).map(|p| {
             (
@@ -84,7 +84,7 @@ fn bad_offsets_epochs_and_sessions_are_refused() {
         fetched(client.call(11, &request)).error_code
     });
     assert_eq!(codes, [74, 0, 75]);
-    let in_session = fetch("t", 0, 0).with_session_id(9);
+    let in_session = fetch("t", 0, 0).with_session_id(9).with_session_epoch(1);
     assert_eq!(client.call(11, &in_session).error_code, 70);
 
     for version in 2..=3 {

@@ -154,7 +154,7 @@ fn the_manual_lists_the_versions_that_clients_are_offered() {
     let rows = rows.take_while(|line| line.starts_with('|'));
     let listed = rows.map(|row| row.split('|').skip(1).take(2).collect::<String>());
     let listed = Vec::from_iter(listed);
-    for version in 0..=3 {
+    for version in 0..=5 {
         let offered = cluster
             .connect(1)
             .call(version, &ApiVersionsRequest::default());

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use kafka_protocol::messages::{InitProducerIdRequest, TransactionalId};
+use kafka_protocol::messages::InitProducerIdRequest;
 use rustix::process::Signal;
 use strandline_engine::{Batch, Batches, Codec};
 
 use crate::client::Client;
 use crate::harness::{Cluster, eventually, eventually_eq};
-use crate::requests::{batch, fetch, fetched, produce, text, values, written};
+use crate::requests::{batch, fetch, fetched, produce, values, written};
 use crate::topics::delete;
 
 fn producer_id(client: &mut Client, version: i16) -> i64 {
@@ -104,7 +104,7 @@ fn refusals_have_kafkas_codes_and_write_nothing() {
         (2, 8, produce("t", 0, 1, flipped.into())),
         (10, 8, produce("t", 0, 1, batch(vec![0; 2 << 20]))),
         (76, 6, produce("t", 0, 1, zstd.bytes().clone())),
-        (53, 8, produce("t", 0, 1, transactional.bytes().clone())),
+        (48, 8, produce("t", 0, 1, transactional.bytes().clone())),
     ] {
         let reply = written(client.call(version, &request));
         assert_eq!((reply.error_code, reply.base_offset), (code, -1));
@@ -182,15 +182,6 @@ fn producer_ids_differ_across_nodes_and_crashes() {
     }
     // Format version 1 counted its ids up from 0, or from the time after a rebuild.
     assert!(ids.first() >= Some(&(1 << 62)));
-}
-
-#[test]
-fn a_transactional_producer_is_refused() {
-    let cluster = Cluster::start(1, &[]);
-    let id = Some(TransactionalId(text("orders")));
-    let request = InitProducerIdRequest::default().with_transactional_id(id);
-    let response = cluster.connect(1).call(4, &request);
-    assert_eq!((response.error_code, response.producer_id.0), (53, -1));
 }
 
 #[test]

@@ -18,7 +18,7 @@ use strandline_engine::PartitionName;
 use crate::commands::output::{listed, shell_word};
 use crate::settings::{Address, Authorities, Identity, PemFile, crypto_provider};
 use crate::waiting::command_line;
-use crate::wire::operator::{ELECTION_PATIENCE, Order, Outcome};
+use crate::wire::operator::{ELECTION_TIMEOUT, Order, Outcome};
 
 const REQUESTS_AT_ONCE: usize = 32;
 const REPLY_BYTES_MAX: u32 = 64 << 20;
@@ -137,6 +137,12 @@ impl Dialler {
         Err(anyhow!("{}", failures.join("\n")))
     }
 
+    /// Has the first bootstrap server that answers obey an order that may be repeated.
+    pub fn order<T: DeserializeOwned>(&self, order: &Order) -> anyhow::Result<T> {
+        let (_, outcome) = self.ask_first(|address| self.dial(address)?.ask(order))?;
+        outcome.map_err(|refusal| anyhow!(refusal))
+    }
+
     pub fn dial(&self, address: &Address) -> anyhow::Result<Connection> {
         let mut connected = Err(io::Error::other("it has no address"));
         for resolved in (address.host.as_str(), address.port).to_socket_addrs()? {
@@ -165,13 +171,13 @@ impl Dialler {
 impl Connection {
     /// The outer error is for a reply that did not come, and the inner for a refusal.
     pub fn ask<T: DeserializeOwned>(&mut self, order: &Order) -> anyhow::Result<Outcome<T>> {
-        let patience = match order {
-            Order::Describe { .. } => self.timeout,
-            _ => self.timeout + ELECTION_PATIENCE,
+        let timeout = match order {
+            Order::Describe { .. } | Order::Nodes | Order::Offsets { .. } => self.timeout,
+            _ => self.timeout + ELECTION_TIMEOUT,
         };
-        self.socket.set_read_timeout(Some(patience))?;
+        self.socket.set_read_timeout(Some(timeout))?;
         let reply = self.exchange(&order.frame(CORRELATION_ID)?);
-        let reply = reply.map_err(|error| self.explain(error, patience))?;
+        let reply = reply.map_err(|error| self.explain(error, timeout))?;
         let body = reply.strip_prefix(&CORRELATION_ID.to_be_bytes());
         ensure!(body.is_some(), "its reply is not one of Strandline's");
         serde_json::from_slice(body.unwrap_or_default()).context("its reply cannot be read")
@@ -194,10 +200,10 @@ impl Connection {
         }
     }
 
-    fn explain(&self, error: io::Error, patience: Duration) -> anyhow::Error {
+    fn explain(&self, error: io::Error, timeout: Duration) -> anyhow::Error {
         use ErrorKind::{BrokenPipe, ConnectionReset, TimedOut, UnexpectedEof, WouldBlock};
         match error.kind() {
-            TimedOut | WouldBlock => anyhow!("no answer in {} s", patience.as_secs()),
+            TimedOut | WouldBlock => anyhow!("no answer in {} s", timeout.as_secs()),
             BrokenPipe | ConnectionReset | UnexpectedEof => anyhow!(
                 "it hung up, or gave no proper reply; is that a Strandline node's client port, {}",
                 match self.uses_tls {

@@ -1,21 +1,23 @@
 //! `strandline describe`: how each partition and each of its replicas stands.
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use anyhow::ensure;
+use anyhow::{anyhow, ensure};
 use serde::Serialize;
 use serde_json::json;
 use strandline_engine::{Epoch, Offset, PartitionName};
 use strandline_replicator::NodeId;
 
-use super::connection::Bootstrap;
+use super::connection::{Bootstrap, Dialler, in_parallel};
 use super::survey::{Partition, Survey};
 use crate::UsageError;
 use crate::commands::output::{listed, unless_pipe_closed};
+use crate::stderr::say;
 use crate::waiting::Wait;
-use crate::wire::operator::Selection;
+use crate::wire::operator::{GroupOffset, Order, Selection};
 
-const HEADINGS: [&str; 10] = [
+const HEADINGS: [&str; 11] = [
     "PARTITION",
     "LEADER",
     "EPOCH",
@@ -25,10 +27,12 @@ const HEADINGS: [&str; 10] = [
     "LEO",
     "HW",
     "LAG",
+    "BYTES",
     "STANDING",
 ];
+const GROUP_HEADINGS: [&str; 4] = ["PARTITION", "OFFSET", "LAG", "GROUP"];
 
-/// Show each partition's leader, and how far each replica has come
+/// Show each partition's leader, and how far each replica and consumer group has come
 ///
 /// Asks every running node about its own replicas, so it also works while some are down or a
 /// partition has no leader.
@@ -55,6 +59,9 @@ struct Described<'a> {
     eligible: &'a [NodeId],
     replicas: Vec<Replica>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    moving_to: Option<&'a [NodeId]>,
+    groups: Vec<Consumer>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     waiting: Option<Waiting<'a>>,
 }
 
@@ -74,7 +81,16 @@ struct Replica {
     high_watermark: Option<Offset>,
     log_end_offset: Option<Offset>,
     lag: Option<u64>,
+    size_bytes: Option<u64>,
     problem: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Consumer {
+    group: String,
+    offset: i64,
+    /// Behind the leader's high watermark.
+    lag: Option<u64>,
 }
 
 impl Describe {
@@ -84,13 +100,22 @@ impl Describe {
             PartitionName::new(topic, 0).map_err(UsageError::new)?;
         }
         let selection = self.topic.clone().map_or(Selection::All, Selection::Topic);
-        let survey = Survey::take(&self.bootstrap.dialler()?, &selection)?;
+        let dialler = self.bootstrap.dialler()?;
+        let survey = Survey::take(&dialler, &selection)?;
         if let Some(topic) = &self.topic {
             ensure!(!survey.partitions.is_empty(), "there is no topic {topic}");
         }
+        let mut offsets = committed_offsets(&dialler, &survey, &self.topic);
         let partitions = survey.partitions.values();
         let partitions: Vec<_> = partitions
-            .map(|it| describe(&survey, it, &self.bootstrap))
+            .map(|it| {
+                describe(
+                    &survey,
+                    it,
+                    offsets.remove(&it.record.name).unwrap_or_default(),
+                    &self.bootstrap,
+                )
+            })
             .collect();
         let written = match self.json {
             true => write_json(out, &survey, &partitions),
@@ -100,7 +125,47 @@ impl Describe {
     }
 }
 
-fn describe<'a>(survey: &Survey, partition: &'a Partition, bootstrap: &Bootstrap) -> Described<'a> {
+/// Each partition's, by group. A node that does not give its groups' gets a warning.
+fn committed_offsets(
+    dialler: &Dialler,
+    survey: &Survey,
+    topic: &Option<String>,
+) -> BTreeMap<PartitionName, BTreeMap<String, i64>> {
+    let nodes = Vec::from_iter(survey.nodes.iter().filter(|(_, node)| node.is_reachable));
+    let answers = in_parallel(&nodes, |(_, node)| {
+        let order = Order::Offsets {
+            topic: topic.clone(),
+        };
+        (dialler
+            .dial(&node.address)?
+            .ask::<Vec<GroupOffset>>(&order)?)
+        .map_err(|why| anyhow!(why))
+    });
+    let mut offsets = BTreeMap::<_, BTreeMap<_, _>>::new();
+    for ((id, _), answer) in nodes.into_iter().zip(answers) {
+        let warn = |error: &_| {
+            say(format_args!(
+                "warning: node {id} does not give its groups' offsets: {error:#}"
+            ))
+        };
+        for GroupOffset {
+            group,
+            partition,
+            offset,
+        } in answer.inspect_err(warn).unwrap_or_default()
+        {
+            offsets.entry(partition).or_default().insert(group, offset);
+        }
+    }
+    offsets
+}
+
+fn describe<'a>(
+    survey: &Survey,
+    partition: &'a Partition,
+    offsets: BTreeMap<String, i64>,
+    bootstrap: &Bootstrap,
+) -> Described<'a> {
     let record = &partition.record;
     let leaders_log = (record.leader).and_then(|leader| survey.replica(partition, leader).log);
     let replicas = record.replicas.iter().map(|&node| {
@@ -115,8 +180,14 @@ fn describe<'a>(survey: &Survey, partition: &'a Partition, bootstrap: &Bootstrap
             // The nodes answer at different moments, so a follower can seem to be ahead.
             lag: (leaders_log.as_ref().zip(log))
                 .map(|(leaders, own)| leaders.end.get().saturating_sub(own.end.get())),
+            size_bytes: log.map(|log| log.size_bytes),
             problem: replica.problem,
         }
+    });
+    let groups = offsets.into_iter().map(|(group, offset)| {
+        let ends = leaders_log.as_ref().zip(u64::try_from(offset).ok());
+        let lag = ends.map(|(log, offset)| log.high_watermark.get().saturating_sub(offset));
+        Consumer { group, offset, lag }
     });
     Described {
         partition: &record.name,
@@ -127,6 +198,8 @@ fn describe<'a>(survey: &Survey, partition: &'a Partition, bootstrap: &Bootstrap
         isr: &record.isr,
         eligible: &record.eligible,
         replicas: replicas.collect(),
+        moving_to: record.moving_to.as_deref(),
+        groups: groups.collect(),
         waiting: record.waiting.as_ref().map(|wait| {
             let best_replica = survey.best_replica(partition);
             Waiting {
@@ -158,13 +231,39 @@ fn write_table(out: &mut impl Write, partitions: &[Described]) -> io::Result<()>
                 .map(|replica| row(partition, replica)),
         );
     }
+    write_rows(out, &rows)?;
+
+    let mut rows = vec![GROUP_HEADINGS.map(str::to_owned)];
+    for Described {
+        partition, groups, ..
+    } in partitions
+    {
+        rows.extend(groups.iter().map(|Consumer { group, offset, lag }| {
+            let lag = lag.map_or("-".into(), |lag| lag.to_string());
+            // A client chose the group's id, and must not get to write to the terminal.
+            [
+                partition.to_string(),
+                offset.to_string(),
+                lag,
+                group.escape_debug().to_string(),
+            ]
+        }));
+    }
+    if rows.len() > 1 {
+        writeln!(out)?;
+        write_rows(out, &rows)?;
+    }
+    Ok(())
+}
+
+fn write_rows<const N: usize>(out: &mut impl Write, rows: &[[String; N]]) -> io::Result<()> {
     let width = |column: usize| rows.iter().map(|row| row[column].len()).max().unwrap_or(0);
-    let widths: [usize; HEADINGS.len()] = std::array::from_fn(width);
-    for [cells @ .., last] in &rows {
-        for (cell, width) in cells.iter().zip(widths) {
+    let widths: [usize; N] = std::array::from_fn(width);
+    for row in rows {
+        for (cell, width) in row[..N - 1].iter().zip(widths) {
             write!(out, "{cell:width$}  ")?;
         }
-        writeln!(out, "{last}")?;
+        writeln!(out, "{}", row[N - 1])?;
     }
     Ok(())
 }
@@ -180,6 +279,7 @@ fn row(partition: &Described, replica: &Replica) -> [String; HEADINGS.len()] {
         listed(replica.log_end_offset),
         listed(replica.high_watermark),
         listed(replica.lag),
+        listed(replica.size_bytes),
         match &remarks(partition, replica)[..] {
             [] => replica.standing.to_owned(),
             remarks => format!("{} ({})", replica.standing, remarks.join("; ")),
@@ -191,6 +291,10 @@ fn row(partition: &Described, replica: &Replica) -> [String; HEADINGS.len()] {
 /// A wait is explained once, on the row of the replica that would be elected, or else on the first.
 fn remarks(partition: &Described, replica: &Replica) -> Vec<String> {
     let mut remarks = Vec::from_iter(replica.problem.clone());
+    let is_leaving = partition
+        .moving_to
+        .is_some_and(|target| !target.contains(&replica.node));
+    remarks.extend(is_leaving.then(|| "is being moved away".to_owned()));
     let first = partition.replicas.first().map(|first| first.node);
     if let Some(waiting) = &partition.waiting
         && waiting.best_replica.or(first) == Some(replica.node)

@@ -96,6 +96,7 @@ mod tests {
             epochs.note(Epoch::new(epoch), Offset::new(start));
         }
         LogView {
+            size_bytes: 0,
             start: Offset::ZERO,
             high_watermark: Offset::new(high_watermark),
             end: Offset::new(end),

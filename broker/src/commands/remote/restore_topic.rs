@@ -2,7 +2,6 @@
 
 use std::io::Write;
 
-use anyhow::anyhow;
 use strandline_engine::PartitionName;
 
 use super::connection::Bootstrap;
@@ -30,8 +29,7 @@ impl RestoreTopic {
         let order = Order::RestoreTopic {
             topic: topic.clone(),
         };
-        let (_, outcome) = dialler.ask_first(|address| dialler.dial(address)?.ask(&order))?;
-        let partitions = outcome.map_err(|refusal| anyhow!(refusal))?;
+        let partitions = dialler.order(&order)?;
         let partitions = count(partitions, "partition", "partitions");
         write_result(out, format!("restored topic {topic}, with {partitions}"))
     }

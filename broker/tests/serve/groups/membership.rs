@@ -1,8 +1,7 @@
 use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::leave_group_request::MemberIdentity;
 use kafka_protocol::messages::{
-    DeleteGroupsRequest, DescribeGroupsRequest, FindCoordinatorRequest, LeaveGroupRequest,
-    ListGroupsRequest,
+    DeleteGroupsRequest, DescribeGroupsRequest, LeaveGroupRequest, ListGroupsRequest,
 };
 
 use super::QUICK;
@@ -87,16 +86,4 @@ fn a_silent_member_is_removed_and_then_its_group() {
     let joined = client.call(3, &join("").with_session_timeout_ms(50));
     assert_eq!(joined.generation_id, 1);
     eventually_eq(|| client.describe_group().group_state, text("Dead"));
-}
-
-#[test]
-fn a_transactional_producer_is_refused_for_good() {
-    let request = FindCoordinatorRequest::default().with_key_type(1);
-    let refused = Cluster::start(1, &[]).connect(1).call(2, &request);
-    assert_eq!(
-        refused.error_code,
-        TransactionalIdAuthorizationFailed.code()
-    );
-    let message = refused.error_message.unwrap();
-    assert!(message.contains("does not support transactions"));
 }

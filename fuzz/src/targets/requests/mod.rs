@@ -1,4 +1,4 @@
-//! Kafka's requests: the guard and the decoder, and behind them a real broker's handlers.
+//! Kafka's requests: the bounded decoder, and behind them a real broker's handlers.
 
 mod frame;
 mod node;
@@ -21,7 +21,7 @@ fn run(input: &[u8]) -> Vec<i16> {
     let mut input = Input(input);
     if input.flag() {
         // These stop at the decoder: one edit could ask for 100,000 partitions.
-        let (_, frame) = frame::well_formed(&mut input);
+        let (_, frame) = frame::well_formed(&mut input, [1; 16]);
         let _ = wire::decode(input.edit(&frame).into());
         return Vec::new();
     }
@@ -29,8 +29,8 @@ fn run(input: &[u8]) -> Vec<i16> {
     let node = Node::start();
     let mut answered = Vec::new();
     for _ in 0..REQUESTS_MAX {
-        let (key, frame) = frame::well_formed(&mut input);
-        if node.ask(&frame) {
+        let (key, frame) = frame::well_formed(&mut input, node.topic_id());
+        if node.ask(&frame).is_some() {
             answered.push(key);
         }
         if input.is_empty() {
@@ -62,7 +62,7 @@ mod tests {
 
     #[test]
     fn random_requests_reach_every_handler() {
-        let answered = (0..30).flat_map(|seed| run(&random_input(seed, 0, 256)));
+        let answered = (0..40).flat_map(|seed| run(&random_input(seed, 0, 512)));
         let supported = wire::SUPPORTED.iter().map(|api| api.key as i16);
         assert_eq!(BTreeSet::from_iter(answered), supported.collect());
     }

@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use strandline::settings::Settings;
-use strandline::wire::{Flaw, WireError};
 use strandline::{Broker, Fault, Hangup, Limits, converse};
 use strandline_engine::{Durability, Engine, IoMode};
 use strandline_replicator::store::{MemoryStore, MetadataStore};
@@ -16,17 +15,16 @@ use tokio::runtime::{self, Runtime};
 use super::frame::CORRELATION_ID;
 
 /// A fetch or a join may rightly wait for days.
-const PATIENCE: Duration = Duration::from_millis(200);
+const WAIT_MAX: Duration = Duration::from_millis(200);
 const SETTINGS: [&str; 3] = [
     "offsets.topic.num.partitions=1",
     "group.initial.rebalance.delay.ms=0",
     "group.min.session.timeout.ms=1",
 ];
-/// Metadata 0 for the topic `t`, and FindCoordinator 0 for the group `t`. They create both topics.
-const PRELUDE: [&[u8]; 2] = [
-    b"\0\x03\0\0\0\0\x5e\xed\0\0\0\0\0\x01\0\x01t",
-    b"\0\x0a\0\0\0\0\x5e\xed\0\0\0\x01t",
-];
+/// FindCoordinator 0 for the group `t`, and Metadata 10 for the topic `t`. They create both topics.
+const FIND_COORDINATOR: &[u8] = b"\0\x0a\0\0\0\0\x5e\xed\0\0\0\x01t";
+const METADATA: &[u8] =
+    b"\0\x03\0\x0a\0\0\x5e\xed\0\0\0\x02\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\x02t\0\x01\0\0\0";
 
 pub struct Node {
     broker: Broker,
@@ -34,6 +32,7 @@ pub struct Node {
     runtime: Runtime,
     replicator: Replicator,
     engine: Engine,
+    topic_id: [u8; 16],
     _dir: TempDir,
 }
 
@@ -54,7 +53,8 @@ impl Node {
             let _entered = runtime.enter();
             Broker::start(replicator.clone(), store, Arc::new(settings)).unwrap()
         };
-        let node = Self {
+        let mut node = Self {
+            topic_id: [0; 16],
             broker,
             limits,
             runtime,
@@ -62,12 +62,23 @@ impl Node {
             engine,
             _dir: dir,
         };
-        PRELUDE.iter().for_each(|frame| _ = node.ask(frame));
+        node.ask(FIND_COORDINATOR);
+        // In the reply, the id comes right after the name.
+        let reply = node.ask(METADATA).unwrap_or_default();
+        let named = reply
+            .windows(20)
+            .find_map(|it| it.strip_prefix(b"\0\0\x02t")?.try_into().ok());
+        node.topic_id = named.unwrap_or_default();
         node
     }
 
-    /// Sends one request on a connection of its own, and says whether it was answered.
-    pub fn ask(&self, frame: &[u8]) -> bool {
+    /// That of the topic `t`, unless its creation was slow.
+    pub fn topic_id(&self) -> [u8; 16] {
+        self.topic_id
+    }
+
+    /// Sends one request on a connection of its own, and gives the reply if there is one.
+    pub fn ask(&self, frame: &[u8]) -> Option<Vec<u8>> {
         let (mut client, server) = tokio::io::duplex(1 << 16);
         let exchange = async {
             client.write_u32(frame.len() as u32).await?;
@@ -75,16 +86,17 @@ impl Node {
             let mut reply = vec![0; client.read_u32().await? as usize];
             client.read_exact(&mut reply).await?;
             assert!(reply.starts_with(&CORRELATION_ID.to_be_bytes()));
-            std::io::Result::Ok(())
+            std::io::Result::Ok(reply)
         };
         let (peer, never) = ([127, 0, 0, 1].into(), std::future::pending());
         self.runtime.block_on(async {
             tokio::select! {
-                Ok(()) = exchange => true,
-                () = tokio::time::sleep(PATIENCE) => false,
+                Ok(reply) = exchange => Some(reply),
+                () = tokio::time::sleep(WAIT_MAX) => None,
                 hangup = converse(&self.broker, &self.limits, server, peer, never) => {
-                    assert!(is_deserved(&hangup), "{hangup}");
-                    false
+                    // Only a failed write with acks=0 deserves that.
+                    assert!(matches!(hangup, Hangup::Fault(Fault::Unacknowledged(_))), "{hangup}");
+                    None
                 }
             }
         })
@@ -94,15 +106,5 @@ impl Node {
         drop((self.broker, self.runtime));
         self.replicator.shutdown().unwrap();
         self.engine.close().unwrap();
-    }
-}
-
-/// By a failed write with acks=0, or by a null where none is allowed.
-fn is_deserved(hangup: &Hangup) -> bool {
-    match hangup {
-        Hangup::Fault(Fault::Wire(WireError::Malformed { flaw, .. })) => {
-            matches!(flaw, Flaw::Value(_))
-        }
-        other => matches!(other, Hangup::Fault(Fault::Unacknowledged(_))),
     }
 }

@@ -1,0 +1,108 @@
+//! Which topics a group's members read, by name or by regular expression.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use regex::{Regex, RegexBuilder};
+
+use super::member::MemberProfile;
+use crate::groups::rules::{TopicShape, TopicSource};
+
+const REGEX_BYTES_MAX: usize = 32 << 10;
+const COMPILED_BYTES_MAX: usize = 1 << 20;
+const NAME_BYTES: usize = 64;
+
+/// The subscriptions, resolved against one version of the topics.
+#[derive(Default)]
+pub struct Subscriptions {
+    /// `None` once a member has changed what it wants.
+    version: Option<u64>,
+    /// The names that each regular expression matches, and the version that they are from.
+    matches: BTreeMap<String, (u64, Vec<String>)>,
+    topics: BTreeMap<String, TopicShape>,
+}
+
+/// A regular expression that must match a topic's whole name, in RE2's syntax.
+pub fn compile(pattern: &str) -> Result<Regex, String> {
+    if pattern.len() > REGEX_BYTES_MAX {
+        return Err(format!("it has over {REGEX_BYTES_MAX} bytes"));
+    }
+    let build = |pattern: &str| {
+        RegexBuilder::new(pattern)
+            .size_limit(COMPILED_BYTES_MAX)
+            .build()
+    };
+    // It must stand alone too, or a stray parenthesis could escape the anchors.
+    let anchored = build(pattern).and_then(|_| build(&format!("^(?:{pattern})$")));
+    anchored.map_err(|error| error.to_string())
+}
+
+impl Subscriptions {
+    pub fn invalidate(&mut self) {
+        self.version = None;
+    }
+
+    /// Returns false if they were up to date.
+    pub fn resolve<'a>(
+        &mut self,
+        profiles: impl Iterator<Item = &'a MemberProfile> + Clone,
+        source: &dyn TopicSource,
+    ) -> bool {
+        let version = source.version();
+        if self.version.replace(version) == Some(version) {
+            return false;
+        }
+        let patterns = BTreeSet::from_iter(profiles.clone().filter_map(|it| it.regex.as_ref()));
+        (self.matches).retain(|pattern, (of, _)| *of == version && patterns.contains(pattern));
+        for pattern in patterns {
+            self.matches.entry(pattern.clone()).or_insert_with(|| {
+                let (regex, mut names) = (compile(pattern), source.names());
+                names.retain(|name| regex.as_ref().is_ok_and(|regex| regex.is_match(name)));
+                (version, names)
+            });
+        }
+        let matched = self.matches.values().flat_map(|(_, names)| names);
+        let names = BTreeSet::from_iter(profiles.flat_map(|it| &it.topics).chain(matched));
+        let found = names
+            .into_iter()
+            .filter_map(|it| Some((it.clone(), source.shape(it)?)));
+        self.topics = found.collect();
+        true
+    }
+
+    pub fn of(&self, profile: &MemberProfile) -> Vec<TopicShape> {
+        let matched = profile.regex.iter().flat_map(|it| self.matches.get(it));
+        let names = profile
+            .topics
+            .iter()
+            .chain(matched.flat_map(|(_, names)| names));
+        let topics = BTreeSet::from_iter(names.filter_map(|name| self.topics.get(name)));
+        topics.into_iter().copied().collect()
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &String> {
+        self.topics.keys()
+    }
+
+    pub fn partition_count(&self) -> usize {
+        self.topics.values().map(|it| it.partitions as usize).sum()
+    }
+
+    /// It changes when one of the topics appears, grows or goes.
+    pub fn fingerprint(&self) -> u64 {
+        let mix = |hash, word: u64| fastrand::Rng::with_seed(hash ^ word).u64(..);
+        let words = self
+            .topics
+            .values()
+            .map(|it| (it.id.as_u64_pair(), it.partitions as u64));
+        words
+            .flat_map(|((high, low), count)| [high, low, count])
+            .fold(0, mix)
+    }
+
+    pub fn weight(&self) -> usize {
+        let names = self
+            .names()
+            .chain(self.matches.values().flat_map(|(_, names)| names));
+        names.map(|name| NAME_BYTES + name.len()).sum()
+    }
+}

@@ -1,0 +1,31 @@
+//! Heartbeat, of the classic protocol.
+
+use kafka_protocol::messages::{HeartbeatRequest, HeartbeatResponse};
+use tokio::sync::oneshot;
+
+use super::context::RequestContext;
+use super::shared::groups::{Identity, code};
+
+/// It is not held back by other groups' writes, as a member sends no more until it is answered.
+pub async fn handle(context: &RequestContext<'_>, request: HeartbeatRequest) -> HeartbeatResponse {
+    let outcome = async {
+        let shard = context.broker().groups().shard_of(&request.group_id)?;
+        let member = Identity::new(
+            &request.member_id,
+            &request.group_instance_id,
+            request.generation_id,
+        );
+        let (group_id, (tell, told)) = (request.group_id.to_string(), oneshot::channel());
+        let step = shard.run(move |shard, step| {
+            let outcome = shard.classic_heartbeat(step, &group_id, member.caller());
+            // The client may have gone.
+            let _ = tell.send(outcome);
+            outcome
+        });
+        tokio::select! {
+            Ok(outcome) = told => outcome,
+            outcome = step => outcome,
+        }
+    };
+    HeartbeatResponse::default().with_error_code(code(&outcome.await))
+}

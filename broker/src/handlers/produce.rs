@@ -1,0 +1,317 @@
+//! Produce.
+
+use std::time::{Duration, Instant};
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::produce_response::{
+    LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse, TopicProduceResponse,
+};
+use kafka_protocol::messages::{ProduceRequest, ProduceResponse, TopicName};
+use strandline_engine::{Appended, Batch, BatchHeader, Codec};
+use strandline_replicator::{
+    Acks, Cause, Error, Partition, ProducerEpoch, Ticket, VerificationGuard,
+};
+
+use super::context::{RequestContext, timeout_of};
+use super::reply::{Reply, Responder};
+use super::shared::batches::{self, pace};
+use super::shared::numbers::{wire_epoch, wire_id, wire_offset};
+use super::shared::partitions::{LeaderHints, TopicKey};
+use super::shared::transactions::verify;
+use super::{Answer, Fault};
+use crate::broker::Broker;
+use crate::error::ApiError;
+use crate::topics::refuse_if_internal;
+
+/// How long one request may take to have its batches checked and find room for them.
+const SUBMIT_TIMEOUT: Duration = Duration::from_secs(30);
+const COMMIT_TIMEOUT_MAX: Duration = Duration::from_secs(300);
+/// A write that waits for room holds its request's memory. So it does not wait for a partition that
+/// has been stuck for this long.
+const STALL_TIMEOUT: Duration = Duration::from_secs(1);
+/// About what a write holds until it is answered, here and in the replicator.
+const WRITE_BYTES: usize = 256;
+const FIRST_VERSION_WITH_ZSTD: i16 = 7;
+const FIRST_VERSION_WITH_HINTS: i16 = 10;
+/// From here on, a write adds its partition to its transaction (KIP-890).
+const FIRST_VERSION_THAT_ADDS: i16 = 12;
+const FIRST_VERSION_WITH_IDS: i16 = 13;
+
+type Write = Result<Ticket<Appended>, ApiError>;
+
+/// A batch that has passed its checks.
+struct Checked {
+    partition: Partition,
+    batch: Batch,
+    acks: Acks,
+    guard: Option<VerificationGuard>,
+}
+
+/// A request whose batches are in the logs, or have been refused.
+struct Writes {
+    wants_reply: bool,
+    topics: Vec<(TopicKey, Vec<(i32, Write)>)>,
+}
+
+/// Gives the batches their places in the logs. `charge` pays for the request.
+pub async fn handle<'a>(
+    context: &RequestContext<'a>,
+    request: ProduceRequest,
+    charge: impl Send + 'a,
+) -> Answer<'a> {
+    let (broker, responder) = (context.broker(), context.responder());
+    let writes = submit(broker, request, context.version()).await;
+    // The logs count the batches now, so a slow commit need not keep other requests out.
+    let memory = broker.reply_memory().try_for_writes(writes.held_bytes());
+    let memory = memory.ok_or(charge);
+    Box::pin(async move {
+        let _memory = memory;
+        writes.answer(broker, responder).await
+    })
+}
+
+async fn submit(broker: &Broker, mut request: ProduceRequest, version: i16) -> Writes {
+    let deadline = Instant::now() + SUBMIT_TIMEOUT;
+    let commit_timeout = timeout_of(request.timeout_ms, COMMIT_TIMEOUT_MAX);
+    let keys = request.topic_data.iter().map(|topic| {
+        TopicKey::new(
+            version >= FIRST_VERSION_WITH_IDS,
+            &topic.name,
+            topic.topic_id,
+        )
+    });
+    let keys = Vec::from_iter(keys);
+    let mut checked = check(broker, &keys, &mut request, version, deadline).await;
+    let id = request.transactional_id.as_deref().map(|id| &**id);
+    guard_transaction(broker, id, &mut checked, version).await;
+
+    let mut writes = Vec::with_capacity(checked.len());
+    for checked in checked {
+        pace(writes.len()).await;
+        let write = async {
+            let Checked {
+                partition,
+                batch,
+                acks,
+                guard,
+            } = checked?;
+            let left = deadline.checked_duration_since(Instant::now());
+            let left = left.ok_or(Error::from(Cause::TimedOut))?;
+            let mut submit = partition.submit(batch, acks).stall_timeout(STALL_TIMEOUT);
+            if let Some(guard) = guard {
+                submit = submit.guarded(guard);
+            }
+            let ticket = submit.timeout(left).await?;
+            Ok(match acks {
+                Acks::All => ticket.timeout(commit_timeout),
+                _ => ticket,
+            })
+        };
+        writes.push(write.await);
+    }
+
+    let mut writes = writes.into_iter();
+    let topics = keys
+        .into_iter()
+        .zip(&request.topic_data)
+        .map(|(key, topic)| {
+            let indexes = topic.partition_data.iter().map(|data| data.index);
+            (key, indexes.zip(&mut writes).collect())
+        });
+    Writes {
+        wants_reply: request.acks != 0,
+        topics: topics.collect(),
+    }
+}
+
+/// An outcome for each batch of the request, in order.
+async fn check(
+    broker: &Broker,
+    keys: &[TopicKey],
+    request: &mut ProduceRequest,
+    version: i16,
+    deadline: Instant,
+) -> Vec<Result<Checked, ApiError>> {
+    let acks = Acks::try_from(request.acks).map_err(ApiError::from);
+    let (mut targets, mut unchecked) = (Vec::new(), Vec::new());
+    for (key, data) in keys.iter().zip(&mut request.topic_data) {
+        let topic = acks.clone().and_then(|acks| {
+            refuse_if_internal(key.fields().0)?;
+            let topic = key.find(broker)?;
+            refuse_if_internal(topic.name())?;
+            Ok((broker.topics().codec(topic.topic()), topic, acks))
+        });
+        for data in &mut data.partition_data {
+            pace(targets.len()).await;
+            let records = data.records.take().unwrap_or_default();
+            targets.push(
+                topic
+                    .as_ref()
+                    .map_err(Clone::clone)
+                    .and_then(|(codec, topic, acks)| {
+                        let partition = topic.partition(broker, data.index)?;
+                        screen(&records, version)?;
+                        unchecked.push((records, *codec));
+                        Ok((partition, *acks))
+                    }),
+            );
+        }
+    }
+    let mut batches = batches::check(broker, unchecked, deadline)
+        .await
+        .into_iter();
+    let checked = targets.into_iter().map(|target: Result<_, ApiError>| {
+        let (partition, acks) = target?;
+        let batch = batches.next().expect("each target has a batch")?;
+        Ok(Checked {
+            partition,
+            batch,
+            acks,
+            guard: None,
+        })
+    });
+    checked.collect()
+}
+
+/// Refuses what a batch's header alone rules out.
+fn screen(records: &[u8], version: i16) -> Result<(), ApiError> {
+    if BatchHeader::parse(records)?.codec() == Codec::Zstd && version < FIRST_VERSION_WITH_ZSTD {
+        let message = "zstd needs version 7 of Produce";
+        return Err(ApiError::new(
+            ResponseError::UnsupportedCompressionType,
+            message,
+        ));
+    }
+    Ok(())
+}
+
+/// Gives each transactional batch a guard, or refuses it. One that no coordinator knows of would open
+/// a transaction that nothing ends. The coordinator is asked once, for all that are a log's first.
+async fn guard_transaction(
+    broker: &Broker,
+    id: Option<&str>,
+    checked: &mut [Result<Checked, ApiError>],
+    version: i16,
+) {
+    let (mut sender, mut unverified) = (None, Vec::new());
+    for outcome in checked {
+        let Some((write, producer)) = outcome.as_mut().ok().and_then(Checked::with_producer) else {
+            continue;
+        };
+        let guard = match id {
+            Some(_) if *sender.get_or_insert(producer) == producer => write
+                .partition
+                .verification_guard(producer)
+                .map_err(ApiError::from),
+            _ => Err(ApiError::new(
+                ResponseError::InvalidTxnState,
+                "transactional batches need a transactional id, and all must be of its producer",
+            )),
+        };
+        match guard {
+            Ok(None) => unverified.push((write.partition.clone(), outcome)),
+            Ok(guard) => write.guard = guard,
+            Err(error) => *outcome = Err(error),
+        }
+    }
+    let (partitions, outcomes): (Vec<_>, Vec<_>) = unverified.into_iter().unzip();
+    let Some((id, producer)) = id.zip(sender).filter(|_| !partitions.is_empty()) else {
+        return;
+    };
+    let guard = verify(
+        broker,
+        id,
+        producer,
+        &partitions,
+        version >= FIRST_VERSION_THAT_ADDS,
+    )
+    .await;
+    for outcome in outcomes {
+        match (guard, &mut *outcome) {
+            (Ok(guard), Ok(write)) => write.guard = Some(guard),
+            // Not every producer retries a write after a coordinator's error.
+            (Err(ResponseError::CoordinatorNotAvailable), _) => {
+                let message = "the transaction's coordinator did not answer";
+                *outcome = Err(ApiError::new(ResponseError::NotEnoughReplicas, message));
+            }
+            (Err(error), _) => *outcome = Err(error.into()),
+            (Ok(_), Err(_)) => {}
+        }
+    }
+}
+
+impl Checked {
+    /// `None` unless it is transactional.
+    fn with_producer(&mut self) -> Option<(&mut Self, ProducerEpoch)> {
+        let header = Some(self.batch.header()).filter(|header| header.is_transactional())?;
+        let (id, epoch) = header.producer_id().zip(header.producer_epoch())?;
+        Some((self, ProducerEpoch { id, epoch }))
+    }
+}
+
+impl Writes {
+    /// About how much memory it holds.
+    fn held_bytes(&self) -> usize {
+        let topics = self.topics.iter();
+        let sizes =
+            topics.map(|(key, writes)| key.fields().0.len() + (1 + writes.len()) * WRITE_BYTES);
+        WRITE_BYTES + sizes.sum::<usize>()
+    }
+
+    async fn answer(self, broker: &Broker, responder: Responder) -> Result<Option<Reply>, Fault> {
+        if !self.wants_reply {
+            // Closing the connection makes the client look for the leader again.
+            let mut writes = self.topics.into_iter().flat_map(|(_, writes)| writes);
+            let error = writes.find_map(|(_, write)| write.err());
+            return error.map_or(Ok(None), |error| Err(Fault::Unacknowledged(error)));
+        }
+        let (mut topics, mut hints) = (
+            Vec::with_capacity(self.topics.len()),
+            LeaderHints::default(),
+        );
+        for (key, writes) in self.topics {
+            let mut partitions = Vec::with_capacity(writes.len());
+            for (index, write) in writes {
+                let mut described = describe(async { Ok(write?.await?) }.await).with_index(index);
+                if responder.version() >= FIRST_VERSION_WITH_HINTS
+                    && let Some((leader, epoch)) =
+                        hints.hint(broker, &key, index, described.error_code)
+                {
+                    described.current_leader = LeaderIdAndEpoch::default()
+                        .with_leader_id(wire_id(leader))
+                        .with_leader_epoch(wire_epoch(Some(epoch)));
+                }
+                partitions.push(described);
+            }
+            let (name, id) = key.fields();
+            let topic =
+                TopicProduceResponse::default().with_name(TopicName(name.to_owned().into()));
+            topics.push(topic.with_topic_id(id).with_partition_responses(partitions));
+        }
+        let endpoints = hints.into_nodes().map(|node| {
+            NodeEndpoint::default()
+                .with_node_id(wire_id(node.id))
+                .with_host(node.address.host.into())
+                .with_port(node.address.port.into())
+                .with_rack(node.rack.map(Into::into))
+        });
+        let response = ProduceResponse::default().with_responses(topics);
+        responder.reply(response.with_node_endpoints(endpoints.collect()))
+    }
+}
+
+fn describe(outcome: Result<Appended, ApiError>) -> PartitionProduceResponse {
+    let described = PartitionProduceResponse::default();
+    match outcome {
+        Ok(appended) => described
+            .with_base_offset(wire_offset(appended.base_offset))
+            .with_log_append_time_ms(appended.append_time.unwrap_or(-1))
+            .with_log_start_offset(wire_offset(appended.log_start)),
+        refused => {
+            let (code, message) = ApiError::fields(refused);
+            (described.with_base_offset(-1))
+                .with_error_code(code)
+                .with_error_message(message)
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! Turns the records of one produce request into checked batches.
+
+use std::time::{Duration, Instant};
+use std::vec;
+
+use bytes::Bytes;
+use strandline_engine::{Batch, BatchError, BatchHeader, Codec};
+use strandline_replicator::{Cause, Error};
+
+use crate::broker::Broker;
+use crate::error::ApiError;
+
+/// An uncompressed batch up to this size is checked sooner than a thread could be woken for it.
+const QUICK_CHECK_BYTES: usize = 128 << 10;
+/// A thread begins no batch after this long, so that other requests get their turn.
+const TURN: Duration = Duration::from_millis(5);
+
+/// A batch as it came, and the codec to store it in if that is not to be its own.
+pub type Unchecked = (Bytes, Option<Codec>);
+
+/// A result for each of `unchecked`.
+pub async fn check(
+    broker: &Broker,
+    unchecked: Vec<Unchecked>,
+    deadline: Instant,
+) -> Vec<Result<Batch, ApiError>> {
+    let mut checker = Checker {
+        checked: Vec::with_capacity(unchecked.len()),
+        unchecked: unchecked.into_iter(),
+        bomb: None,
+    };
+    while let Some(next) = checker.unchecked.as_slice().first() {
+        if is_quick(next) {
+            let done = checker.checked.len();
+            checker.step();
+            pace(done).await;
+        } else if Instant::now() < deadline {
+            checker = broker.blocking_pool().run(|| checker.take_turn()).await;
+        } else {
+            let late = ApiError::from(Error::from(Cause::TimedOut));
+            (checker.checked).extend(checker.unchecked.by_ref().map(|_| Err(late.clone())));
+        }
+    }
+    checker.checked
+}
+
+/// Lets other connections have their turn now and then, after `done` of a request's batches. The
+/// request itself has been counted, so a turn takes as many small requests as it can.
+pub async fn pace(done: usize) {
+    if done > 0 {
+        tokio::task::coop::consume_budget().await;
+    }
+}
+
+struct Checker {
+    unchecked: vec::IntoIter<Unchecked>,
+    checked: Vec<Result<Batch, ApiError>>,
+    /// A batch inflated past the limit. One request gets to waste that much time only once.
+    bomb: Option<BatchError>,
+}
+
+impl Checker {
+    fn take_turn(mut self) -> Self {
+        let start = Instant::now();
+        while self.step() && start.elapsed() < TURN {}
+        self
+    }
+
+    /// Whether there was a batch left to check.
+    fn step(&mut self) -> bool {
+        let Some(next) = self.unchecked.next() else {
+            return false;
+        };
+        let checked = match (&self.bomb, next) {
+            (Some(bomb), next) if !is_quick(&next) => Err(bomb.clone()),
+            (_, (bytes, None)) => Batch::parse(bytes),
+            (_, (bytes, Some(codec))) => Batch::parse(bytes).and_then(|it| it.recompressed(codec)),
+        };
+        if let Err(bomb @ BatchError::RecordsTooLarge { .. }) = &checked {
+            self.bomb = Some(bomb.clone());
+        }
+        self.checked.push(checked.map_err(ApiError::from));
+        true
+    }
+}
+
+fn is_quick((bytes, codec): &Unchecked) -> bool {
+    bytes.len() <= QUICK_CHECK_BYTES
+        && codec.is_none_or(|codec| codec == Codec::None)
+        && BatchHeader::parse(bytes).is_ok_and(|header| header.codec() == Codec::None)
+}

@@ -1,0 +1,79 @@
+//! Speaking Kafka's protocol for the library's transaction coordinator.
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::ProducerId;
+use strandline_engine::ErrorKind;
+use strandline_replicator::{
+    Cause, Error, Partition, ProducerEpoch, TransactionPhase, TransactionalId, VerificationGuard,
+};
+
+use crate::broker::Broker;
+
+pub const PHASES: [(TransactionPhase, &str); 6] = [
+    (TransactionPhase::Empty, "Empty"),
+    (TransactionPhase::Ongoing, "Ongoing"),
+    (TransactionPhase::PrepareCommit, "PrepareCommit"),
+    (TransactionPhase::PrepareAbort, "PrepareAbort"),
+    (TransactionPhase::CompleteCommit, "CompleteCommit"),
+    (TransactionPhase::CompleteAbort, "CompleteAbort"),
+];
+
+pub fn phase_name(phase: TransactionPhase) -> &'static str {
+    let found = PHASES.iter().find(|(known, _)| *known == phase);
+    found.map_or("Unknown", |(_, name)| name)
+}
+
+pub fn producer(id: ProducerId, epoch: i16) -> ProducerEpoch {
+    ProducerEpoch { id: id.0, epoch }
+}
+
+/// For a request that a client sends to the coordinator, and retries by itself.
+pub fn coordinator(broker: &Broker, id: &str) -> TransactionalId {
+    broker
+        .replicator()
+        .transactional_id(id)
+        .without_forwarding()
+}
+
+/// What a client is told by the coordinator. Older ones do not know of `PRODUCER_FENCED`.
+pub fn coordinator_error(error: &Error, knows_fenced: bool) -> ResponseError {
+    // A transaction that the coordinator has aborted has also lost its epoch.
+    let is_fenced = matches!(
+        error.cause(),
+        Cause::FencedProducer | Cause::TransactionAborted
+    );
+    match error.kind() {
+        _ if is_fenced && knows_fenced => ResponseError::ProducerFenced,
+        _ if is_fenced => ResponseError::InvalidProducerEpoch,
+        ErrorKind::InvalidTransactionState => ResponseError::InvalidTxnState,
+        ErrorKind::ConcurrentTransaction => ResponseError::ConcurrentTransactions,
+        ErrorKind::InvalidSetting => ResponseError::InvalidRequest,
+        ErrorKind::Busy => ResponseError::CoordinatorLoadInProgress,
+        ErrorKind::NotLeader | ErrorKind::FencedEpoch | ErrorKind::Unreachable => {
+            ResponseError::NotCoordinator
+        }
+        _ => ResponseError::CoordinatorNotAvailable,
+    }
+}
+
+/// Asks the coordinator whether a producer may write to `partitions`, which this node leads. In the
+/// protocol of KIP-890 that `adds` them to its transaction, and before it the client had to.
+pub async fn verify(
+    broker: &Broker,
+    id: &str,
+    producer: ProducerEpoch,
+    partitions: &[Partition],
+    adds: bool,
+) -> Result<VerificationGuard, ResponseError> {
+    let id = broker.replicator().transactional_id(id);
+    let guard = match adds {
+        true => id.add_partitions(producer, partitions),
+        false => id.verify_partitions(producer, partitions),
+    };
+    guard.await.map_err(|error| match error.kind() {
+        ErrorKind::FencedProducer => ResponseError::InvalidProducerEpoch,
+        ErrorKind::InvalidTransactionState => ResponseError::InvalidTxnState,
+        ErrorKind::InvalidSetting => ResponseError::InvalidRequest,
+        _ => ResponseError::CoordinatorNotAvailable,
+    })
+}
