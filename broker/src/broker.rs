@@ -50,7 +50,7 @@ impl Broker {
         settings: Arc<Settings>,
     ) -> anyhow::Result<Self> {
         let store = Store::new(store);
-        enrol(&replicator, &settings, store.blocking())?;
+        enrol(&replicator, &settings, store.blocking(), Duty::Active)?;
         migration::upgrade(&replicator, &settings, store.blocking())?;
         let supervisor = Supervisor::default();
         let cores = std::thread::available_parallelism().map_or(1, usize::from);

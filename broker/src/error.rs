@@ -16,6 +16,7 @@ use crate::settings::SettingsError;
 pub struct ApiError {
     pub code: i16,
     message: String,
+    records: Box<[i32]>,
 }
 
 impl ApiError {
@@ -31,7 +32,20 @@ impl ApiError {
         // A message may quote the request, and must fit a string of the protocol.
         let mut message = message.to_string();
         message.truncate(message.floor_char_boundary(1024));
-        Self { code, message }
+        Self {
+            code,
+            message,
+            records: Box::default(),
+        }
+    }
+
+    /// Names the records of a batch that are at fault, so that a client can send the rest (KIP-467).
+    pub fn blaming(self, records: Box<[i32]>) -> Self {
+        Self { records, ..self }
+    }
+
+    pub fn records(&self) -> &[i32] {
+        &self.records
     }
 
     pub fn is(&self, error: ResponseError) -> bool {

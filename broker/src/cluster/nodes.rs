@@ -189,6 +189,7 @@ pub fn enrol(
     replicator: &Replicator,
     settings: &Settings,
     store: &dyn MetadataStore,
+    duty_if_new: Duty,
 ) -> Result<(), StoreError> {
     let id = replicator.id();
     let me = replicator.nodes().into_iter().find(|node| node.id == id);
@@ -198,6 +199,7 @@ pub fn enrol(
         Some(Enrolment {
             rack: rack.clone(),
             defaults: Some(settings.topic_defaults()),
+            duty: former.as_ref().map_or(duty_if_new, |it| it.duty),
             ..former.unwrap_or_default()
         })
     })

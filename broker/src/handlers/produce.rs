@@ -4,7 +4,8 @@ use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::produce_response::{
-    LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse, TopicProduceResponse,
+    BatchIndexAndErrorMessage, LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse,
+    TopicProduceResponse,
 };
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse, TopicName};
 use strandline_engine::{Appended, Batch, BatchHeader, Codec};
@@ -139,7 +140,7 @@ async fn check(
             refuse_if_internal(key.fields().0)?;
             let topic = key.find(broker)?;
             refuse_if_internal(topic.name())?;
-            Ok((broker.topics().codec(topic.topic()), topic, acks))
+            Ok((broker.topics().batch_rules(topic.topic()), topic, acks))
         });
         for data in &mut data.partition_data {
             pace(targets.len()).await;
@@ -148,10 +149,10 @@ async fn check(
                 topic
                     .as_ref()
                     .map_err(Clone::clone)
-                    .and_then(|(codec, topic, acks)| {
+                    .and_then(|(rules, topic, acks)| {
                         let partition = topic.partition(broker, data.index)?;
                         screen(&records, version)?;
-                        unchecked.push((records, *codec));
+                        unchecked.push((records, *rules));
                         Ok((partition, *acks))
                     }),
             );
@@ -307,9 +308,12 @@ fn describe(outcome: Result<Appended, ApiError>) -> PartitionProduceResponse {
             .with_base_offset(wire_offset(appended.base_offset))
             .with_log_append_time_ms(appended.append_time.unwrap_or(-1))
             .with_log_start_offset(wire_offset(appended.log_start)),
-        refused => {
-            let (code, message) = ApiError::fields(refused);
+        Err(error) => {
+            let blame = |index: &i32| BatchIndexAndErrorMessage::default().with_batch_index(*index);
+            let records = error.records().iter().map(blame).collect();
+            let (code, message) = ApiError::fields::<()>(Err(error));
             (described.with_base_offset(-1))
+                .with_record_errors(records)
                 .with_error_code(code)
                 .with_error_message(message)
         }

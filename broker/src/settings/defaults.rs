@@ -5,11 +5,11 @@ use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use strandline_engine::{Cleanup, Codec};
+use strandline_engine::Cleanup;
 use strandline_replicator::NodeId;
 
 use super::table::{self, Row, Settings};
-use super::topic::{COMPRESSION_TYPE, Source};
+use super::topic::{BatchRules, COMPRESSION_TYPE, Source};
 use super::value::{self, LONG};
 
 pub(super) const CLEANUP_POLICY: &str = "cleanup.policy";
@@ -74,9 +74,10 @@ impl ClusterDefaults {
         Self { dynamic, ..self }
     }
 
-    /// The codec that batches are stored in, if they are not to stay in their producers'.
-    pub fn codec(&self) -> Option<Codec> {
-        value::codec(&self.value(table::topic_row(COMPRESSION_TYPE)?, 1).0).unwrap_or_default()
+    pub fn batch_rules(&self) -> BatchRules {
+        let value = |name| table::topic_row(name).map(|row| self.value(row, 1).0);
+        let (codec, cleanup) = (value(COMPRESSION_TYPE), value(CLEANUP_POLICY));
+        BatchRules::default().overridden(codec.as_deref(), cleanup.as_deref())
     }
 
     /// A sentence for each setting on which the nodes differ.

@@ -35,7 +35,7 @@ pub use secrets::mentions_secret;
 pub use ssl::ClientAuth;
 pub use table::Settings;
 use table::TABLE;
-pub use topic::{Described, Resolved, Source, TopicSettings};
+pub use topic::{BatchRules, Described, Resolved, Source, TopicSettings};
 
 impl Settings {
     /// The rack of the node that is `index`th in this process, from 0.

@@ -17,6 +17,24 @@ const VALUE_BYTES_MAX: usize = 64;
 const LIST_BYTES_MAX: usize = i16::MAX as usize;
 pub(super) const COMPRESSION_TYPE: &str = "compression.type";
 
+/// The settings that a producer's batch meets before it reaches its log.
+#[derive(Clone, Copy, Default)]
+pub struct BatchRules {
+    /// The codec to store it in, if it is not to stay in its producer's.
+    pub codec: Option<Codec>,
+    pub needs_keys: bool,
+}
+
+impl BatchRules {
+    pub(super) fn overridden(self, codec: Option<&str>, cleanup: Option<&str>) -> Self {
+        let compacts = |policy| value::cleanup(policy).is_ok_and(|it| it.compacts());
+        Self {
+            codec: codec.map_or(self.codec, |it| value::codec(it).unwrap_or_default()),
+            needs_keys: cleanup.map_or(self.needs_keys, compacts),
+        }
+    }
+}
+
 /// The settings that a topic overrides, by Kafka's names. The rest follow the [`ClusterDefaults`].
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct TopicSettings {
@@ -101,10 +119,9 @@ impl TopicSettings {
         Ok(())
     }
 
-    /// The codec to store its batches in, if they are not to stay in their producers'.
-    pub fn codec(&self, default: Option<Codec>) -> Option<Codec> {
-        let own = self.own.get(COMPRESSION_TYPE);
-        own.map_or(default, |own| value::codec(own).unwrap_or_default())
+    pub fn batch_rules(&self, defaults: BatchRules) -> BatchRules {
+        let own = |name| self.own.get(name).map(String::as_str);
+        defaults.overridden(own(COMPRESSION_TYPE), own(CLEANUP_POLICY))
     }
 
     /// Overrides a setting with `value`, unless the default keeps all the data that `value` would.

@@ -9,7 +9,6 @@ use std::thread;
 use std::time::Duration;
 
 use parking_lot::RwLock;
-use strandline_engine::Codec;
 use strandline_replicator::store::{MetadataStore, StoreError, Version};
 use strandline_replicator::{Event, Events, NodeId};
 use tokio::sync::Notify;
@@ -21,7 +20,7 @@ use super::topic::{TOPICS_PREFIX, Topic, TopicEntry, key};
 use super::work_queue::{WorkQueue, note};
 use crate::cluster::{DYNAMIC_KEY, Duty, Enrolment, NODES_PREFIX, decode_dynamic, stored};
 use crate::groups::{TopicShape, TopicSource};
-use crate::settings::{ClusterDefaults, DynamicSettings, NodeDefaults};
+use crate::settings::{BatchRules, ClusterDefaults, DynamicSettings, NodeDefaults};
 
 const PREFIX: &str = "kafka/";
 /// How long the watch waits before it tries again, or looks whether it is still needed.
@@ -46,7 +45,7 @@ struct State {
     nodes: BTreeMap<NodeId, Result<Enrolment, StoreError>>,
     dynamic: Option<Result<DynamicSettings, StoreError>>,
     /// From the defaults, as every write asks for it.
-    codec: Option<Codec>,
+    batch_rules: BatchRules,
     /// The names whose entries only record deletions, by when they were written.
     tombstones: BTreeSet<(Version, String)>,
     version: Version,
@@ -118,8 +117,8 @@ impl Catalog {
             .unwrap_or_else(|| Ok(DynamicSettings::default()))
     }
 
-    pub fn default_codec(&self) -> Option<Codec> {
-        self.state.read().codec
+    pub fn default_batch_rules(&self) -> BatchRules {
+        self.state.read().batch_rules
     }
 
     /// That of each enrolled node.
@@ -244,7 +243,7 @@ impl Catalog {
             (None, _) => return,
         }
         if let Ok(defaults) = self.defaults() {
-            self.state.write().codec = defaults.codec();
+            self.state.write().batch_rules = defaults.batch_rules();
         }
         self.work.push(|work| work.needs_sweep = true);
     }

@@ -51,6 +51,8 @@ struct Progress {
     /// Whether this node was the controller. One that becomes it compares everything once.
     is_controller: bool,
     running_count: usize,
+    /// This node's, as last seen.
+    duty: Duty,
     disagreements: Vec<String>,
 }
 
@@ -100,8 +102,12 @@ impl Controller {
             .take_if(|at| *at <= Instant::now())
             .is_some();
         let duties = self.catalog.duties();
-        if !duties.contains_key(&me) && !self.enrol_again() {
-            progress.retry_later();
+        match duties.get(&me) {
+            Some(&duty) => progress.duty = duty,
+            // A decommissioned node can be forgotten before it has quite stopped. It keeps its
+            // duty, so that it is forgotten again.
+            None if !self.enrol_again(progress.duty) => progress.retry_later(),
+            None => {}
         }
         if work.needs_sweep {
             self.warn_of_disagreements(&mut progress.disagreements);
@@ -159,8 +165,13 @@ impl Controller {
     }
 
     /// Without its key, this node's defaults would stop counting on the other nodes.
-    fn enrol_again(&self) -> bool {
-        let enrolled = enrol(&self.replicator, &self.settings, self.store.blocking());
+    fn enrol_again(&self, duty: Duty) -> bool {
+        let enrolled = enrol(
+            &self.replicator,
+            &self.settings,
+            self.store.blocking(),
+            duty,
+        );
         (enrolled
             .inspect_err(|error| tracing::debug!(%error, "cannot publish this node's defaults")))
         .is_ok()
@@ -417,6 +428,24 @@ mod tests {
 
         partition.delete().blocking().unwrap();
         assert_ne!(settle().log_id(), partition.log_id());
+    }
+
+    #[test]
+    fn a_drained_node_that_is_forgotten_does_not_come_back_as_active() {
+        let (controller, _dir) = controller([]);
+        let (store, mut progress) = (controller.store.blocking(), Progress::default());
+        let mut round = || {
+            controller.catalog.load(store).unwrap();
+            controller.round(Work::default(), &mut progress);
+        };
+        round();
+        crate::cluster::set_duty(store, HERE, Duty::Drained).unwrap();
+        round();
+        let enrolment = store.get("kafka/nodes/1").unwrap().unwrap();
+        store.compare_and_swap(&[Swap::delete(enrolment.key, enrolment.version)]);
+        round();
+        round();
+        assert_eq!(controller.catalog.duties(), [(HERE, Duty::Drained)].into());
     }
 
     #[test]

@@ -17,7 +17,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
-use strandline_engine::{Codec, LogId, PartitionName};
+use strandline_engine::{LogId, PartitionName};
 use strandline_replicator::store::{MetadataStore, StoreError, Version};
 use strandline_replicator::{NodeId, Partition, Replicator};
 use tokio::time::{Instant, timeout_at};
@@ -34,7 +34,7 @@ pub use self::topic::{TOPICS_PREFIX, Topic, TopicEntry};
 use crate::cluster::{Duty, Store};
 use crate::error::ApiError;
 use crate::groups::TopicSource;
-use crate::settings::{ClusterDefaults, DynamicSettings, Settings, TopicSettings};
+use crate::settings::{BatchRules, ClusterDefaults, DynamicSettings, Settings, TopicSettings};
 use crate::supervisor::Supervisor;
 use crate::waiting::command_line;
 
@@ -120,9 +120,10 @@ impl Topics {
         self.catalog.dynamic()
     }
 
-    /// The codec to store a topic's batches in, if they are not to stay in their producers'.
-    pub fn codec(&self, topic: &Topic) -> Option<Codec> {
-        topic.settings.codec(self.catalog.default_codec())
+    pub fn batch_rules(&self, topic: &Topic) -> BatchRules {
+        topic
+            .settings
+            .batch_rules(self.catalog.default_batch_rules())
     }
 
     /// That of each node that has ever started, and is not forgotten.

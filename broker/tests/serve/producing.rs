@@ -210,3 +210,16 @@ fn each_batch_of_a_request_gets_its_own_result() {
     assert_eq!(results, [(0, 0), (3, -1), (0, 1), (2, -1), (0, 2), (0, 3)]);
     assert_eq!(values(&client.read("t", 0)), ["plain", "zipped"].repeat(2));
 }
+
+#[test]
+fn a_compacted_topic_names_each_record_that_has_no_key() {
+    let (_cluster, mut client) = Cluster::with_topic(&["log.cleanup.policy=compact"]);
+    let keys = [Some(&b"k"[..]), None, Some(b"k"), None];
+    let builder = (keys.into_iter()).fold(Batch::builder(), |it, key| it.record(key, Some(b"v")));
+    let request = produce("t", 0, 1, builder.build().unwrap().bytes().clone());
+    for (version, expected) in [(7, &[][..]), (8, &[1, 3])] {
+        let reply = written(client.call(version, &request));
+        let blamed = Vec::from_iter(reply.record_errors.iter().map(|it| it.batch_index));
+        assert_eq!((reply.error_code, &*blamed), (87, expected));
+    }
+}

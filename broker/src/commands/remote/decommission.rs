@@ -1,8 +1,10 @@
 //! `strandline decommission`: moves every replica off a node, and has the cluster forget it.
 
 use std::io::Write;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use strandline_replicator::NodeId;
 
 use super::connection::{Bootstrap, Dialler};
@@ -12,6 +14,8 @@ use super::survey::Survey;
 use crate::cluster::{Duty, KnownNode};
 use crate::commands::output::write_result;
 use crate::wire::operator::{Order, Selection};
+
+const FORGETTING_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Move every replica off a node, running or dead, and forget the node
 ///
@@ -52,12 +56,25 @@ impl Decommission {
             // A topic may have been created on it since the plan was made.
             plan(&dialler, &dialler.order::<Vec<_>>(&Order::Nodes)?, node)?.carry_out(&dialler, progress)?;
             set_duty(Duty::Drained)?;
-            Ok(match is_running {
-                true => format!("node {node} has no replicas and gets none; stop it, and the cluster forgets it"),
-                false => format!("node {node} is forgotten"),
-            })
+            if is_running {
+                return Ok(format!("node {node} has no replicas and gets none; stop it, and the cluster forgets it"));
+            }
+            wait_until_forgotten(&dialler, node).map(|()| format!("node {node} is forgotten"))
         })
     }
+}
+
+fn wait_until_forgotten(dialler: &Dialler, node: NodeId) -> anyhow::Result<()> {
+    let deadline = Instant::now() + FORGETTING_TIMEOUT;
+    while (dialler.order::<Vec<KnownNode>>(&Order::Nodes)?.iter()).any(|it| it.id == node) {
+        ensure!(
+            Instant::now() < deadline,
+            "node {node} has no replicas, but is not forgotten yet; stop it if it runs, or else see \
+             the log of the node with the lowest id"
+        );
+        sleep(Duration::from_millis(100));
+    }
+    Ok(())
 }
 
 fn plan(dialler: &Dialler, nodes: &[KnownNode], leaving: NodeId) -> anyhow::Result<Moves> {

@@ -203,8 +203,8 @@ impl fmt::Display for Plan {
             0 if self.is_from_backup => {}
             0 => writeln!(
                 f,
-                "a replica whose log was not found is gone for good; only --replication-factor, \
-                 given now, adds replicas"
+                "a replica whose log was not found is gone for good; --replication-factor, \
+                 or a rebalance later, adds replicas"
             )?,
             added => writeln!(
                 f,

@@ -9,14 +9,17 @@ use strandline_replicator::{Cause, Error};
 
 use crate::broker::Broker;
 use crate::error::ApiError;
+use crate::settings::BatchRules;
 
 /// An uncompressed batch up to this size is checked sooner than a thread could be woken for it.
 const QUICK_CHECK_BYTES: usize = 128 << 10;
 /// A thread begins no batch after this long, so that other requests get their turn.
 const TURN: Duration = Duration::from_millis(5);
+/// The most records that the reply to one request blames.
+const BLAMED_MAX: usize = 10_000;
 
-/// A batch as it came, and the codec to store it in if that is not to be its own.
-pub type Unchecked = (Bytes, Option<Codec>);
+/// A batch as it came, and what its topic asks of it.
+pub type Unchecked = (Bytes, BatchRules);
 
 /// A result for each of `unchecked`.
 pub async fn check(
@@ -28,6 +31,7 @@ pub async fn check(
         checked: Vec::with_capacity(unchecked.len()),
         unchecked: unchecked.into_iter(),
         bomb: None,
+        blamed: 0,
     };
     while let Some(next) = checker.unchecked.as_slice().first() {
         if is_quick(next) {
@@ -57,6 +61,7 @@ struct Checker {
     checked: Vec<Result<Batch, ApiError>>,
     /// A batch inflated past the limit. One request gets to waste that much time only once.
     bomb: Option<BatchError>,
+    blamed: usize,
 }
 
 impl Checker {
@@ -71,21 +76,38 @@ impl Checker {
         let Some(next) = self.unchecked.next() else {
             return false;
         };
-        let checked = match (&self.bomb, next) {
-            (Some(bomb), next) if !is_quick(&next) => Err(bomb.clone()),
-            (_, (bytes, None)) => Batch::parse(bytes),
-            (_, (bytes, Some(codec))) => Batch::parse(bytes).and_then(|it| it.recompressed(codec)),
+        let rules = next.1;
+        let checked = match (&self.bomb, rules.codec) {
+            (Some(bomb), _) if !is_quick(&next) => Err(bomb.clone()),
+            (_, None) => Batch::parse(next.0),
+            (_, Some(codec)) => Batch::parse(next.0).and_then(|it| it.recompressed(codec)),
         };
         if let Err(bomb @ BatchError::RecordsTooLarge { .. }) = &checked {
             self.bomb = Some(bomb.clone());
         }
-        self.checked.push(checked.map_err(ApiError::from));
+        let checked = match checked {
+            Ok(batch) if rules.needs_keys => self.check_keys(batch),
+            checked => checked.map_err(ApiError::from),
+        };
+        self.checked.push(checked);
         true
+    }
+
+    /// The log would refuse it too, but would name only the first record without a key.
+    fn check_keys(&mut self, batch: Batch) -> Result<Batch, ApiError> {
+        let Err(error) = batch.check_keys() else {
+            return Ok(batch);
+        };
+        let records = (0..).zip(batch.records().flatten());
+        let keyless = records.filter_map(|(index, record)| record.key().is_none().then_some(index));
+        let keyless = Box::from_iter(keyless.take(BLAMED_MAX - self.blamed));
+        self.blamed += keyless.len();
+        Err(ApiError::from(error).blaming(keyless))
     }
 }
 
-fn is_quick((bytes, codec): &Unchecked) -> bool {
+fn is_quick((bytes, rules): &Unchecked) -> bool {
     bytes.len() <= QUICK_CHECK_BYTES
-        && codec.is_none_or(|codec| codec == Codec::None)
+        && rules.codec.is_none_or(|codec| codec == Codec::None)
         && BatchHeader::parse(bytes).is_ok_and(|header| header.codec() == Codec::None)
 }

@@ -4,7 +4,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ProducerId;
 use strandline_engine::ErrorKind;
 use strandline_replicator::{
-    Cause, Error, Partition, ProducerEpoch, TransactionPhase, TransactionalId, VerificationGuard,
+    Error, Partition, ProducerEpoch, TransactionPhase, TransactionalId, VerificationGuard,
 };
 
 use crate::broker::Broker;
@@ -37,11 +37,7 @@ pub fn coordinator(broker: &Broker, id: &str) -> TransactionalId {
 
 /// What a client is told by the coordinator. Older ones do not know of `PRODUCER_FENCED`.
 pub fn coordinator_error(error: &Error, knows_fenced: bool) -> ResponseError {
-    // A transaction that the coordinator has aborted has also lost its epoch.
-    let is_fenced = matches!(
-        error.cause(),
-        Cause::FencedProducer | Cause::TransactionAborted
-    );
+    let is_fenced = error.kind() == ErrorKind::FencedProducer;
     match error.kind() {
         _ if is_fenced && knows_fenced => ResponseError::ProducerFenced,
         _ if is_fenced => ResponseError::InvalidProducerEpoch,

@@ -131,7 +131,7 @@ impl Batch {
     }
 
     /// Refuses a batch that a compacted log cannot take.
-    pub(crate) fn check_keys(&self) -> Result<(), BatchError> {
+    pub fn check_keys(&self) -> Result<(), BatchError> {
         let flaw = RecordFlaw::NoKey;
         (self.first_keyless).map_or(Ok(()), |index| Err(BatchError::BadRecord { index, flaw }))
     }

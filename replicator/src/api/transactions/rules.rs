@@ -69,6 +69,8 @@ pub(super) fn decide(
                 {
                     match committed == commits {
                         true => (Done(state.producer), None),
+                        // The coordinator ended it, and took the epoch that this client would keep.
+                        false if keeps_epoch && !is_current => (Fenced, None),
                         false => (EndedOtherwise, None),
                     }
                 }

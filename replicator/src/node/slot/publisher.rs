@@ -134,7 +134,9 @@ impl Announcement<'_> {
     fn account_for(&self, former: &PartitionRecord, record: &PartitionRecord) {
         let (node, partition, counters) = (self.node.id(), self.partition, self.node.counters());
         let isr = || record.isr.iter().map(|id| id.get()).collect::<Vec<_>>();
-        if !former.isr.is_subset(&record.isr) {
+        // A replica that has been moved away is no cause for alarm.
+        let mut departed = former.isr.difference(&record.isr);
+        if departed.any(|id| record.replicas.contains(id)) {
             counters.isr_shrinks.add(1);
             let can_commit = record.can_commit();
             log_transition!(
