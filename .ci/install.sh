@@ -32,6 +32,8 @@ install_debian_packages() {
     has javac || missing+=(openjdk-17-jdk-headless)
     has jq || missing+=(jq)
     has kcat || missing+=(kcat)
+    has make || missing+=(make)
+    [[ -e /usr/include/zlib.h ]] || missing+=(zlib1g-dev)
     has mount || missing+=(mount)
     has mvn || missing+=(maven)
     has mkfs.ext4 || missing+=(e2fsprogs)
@@ -96,12 +98,12 @@ install_node_packages() {
     export NODE_PATH=$prefix/node_modules PATH=$prefix/node_modules/.bin:$PATH
 }
 
-# kafka-go needs a newer Go than Debian 12 has.
+# franz-go and kafka-go need a newer Go than Debian 12 has.
 install_go_client() {
     export PATH=$tools/go/bin:$PATH
-    if ! go version 2>/dev/null | grep -qE 'go1\.(2[3-9]|[3-9][0-9])'; then
+    if ! go version 2>/dev/null | grep -qE 'go1\.(2[6-9]|[3-9][0-9])'; then
         if ! has micromamba; then
-            echo "error: install Go 1.23 or later, or micromamba to fetch it" >&2
+            echo "error: install Go 1.26 or later, or micromamba to fetch it" >&2
             return 1
         fi
         micromamba create --yes --quiet --prefix "$tools/go" \

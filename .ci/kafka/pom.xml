@@ -29,6 +29,11 @@
         </exclusion>
       </exclusions>
     </dependency>
+    <dependency>
+      <groupId>org.apache.kafka</groupId>
+      <artifactId>kafka-streams</artifactId>
+      <version>${kafka.version}</version>
+    </dependency>
     <!-- Without a logger, the broker and the clients keep their errors to themselves. -->
     <dependency>
       <groupId>org.slf4j</groupId>

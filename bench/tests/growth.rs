@@ -22,7 +22,7 @@ const LOG_ROWS: [&str; 6] = [
     "reopen-killed",
     "reopen-killed-cold",
 ];
-const CLUSTER_ROWS: [&str; 11] = [
+const CLUSTER_ROWS: [&str; 12] = [
     "idle-cpu",
     "idle-memory",
     "bystander-cpu",
@@ -32,6 +32,7 @@ const CLUSTER_ROWS: [&str; 11] = [
     "stop-time",
     "stop-log",
     "failover-time",
+    "fetch-idle-partitions",
     "overload-memory",
     "frozen-follower-memory",
 ];

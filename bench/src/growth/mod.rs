@@ -2,6 +2,7 @@
 
 mod bystander;
 mod claim;
+mod fetching;
 mod idle;
 mod lifecycle;
 mod logs;
@@ -67,7 +68,7 @@ struct Experiment {
     measure: fn(&mut Session) -> Result<()>,
 }
 
-const EXPERIMENTS: [Experiment; 6] = [
+const EXPERIMENTS: [Experiment; 7] = [
     Experiment {
         claims: &logs::CLAIMS,
         needs_etcd: false,
@@ -87,6 +88,11 @@ const EXPERIMENTS: [Experiment; 6] = [
         claims: &[lifecycle::FAILOVER],
         needs_etcd: true,
         measure: lifecycle::measure_failover,
+    },
+    Experiment {
+        claims: &[fetching::IDLE_PARTITIONS],
+        needs_etcd: true,
+        measure: fetching::measure,
     },
     Experiment {
         claims: &[overload::ALL_RUNNING],

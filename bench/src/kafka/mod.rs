@@ -7,6 +7,7 @@ mod admin;
 mod connection;
 mod fetcher;
 mod producer;
+mod session;
 
 use std::time::Duration;
 
@@ -16,6 +17,7 @@ use kafka_protocol::ResponseError;
 pub use admin::{Admin, NewTopic, Topic};
 pub use fetcher::Fetcher;
 pub use producer::{Producer, Shape};
+pub use session::FetchSession;
 
 /// How long a broker may take over a request.
 const PATIENCE: Duration = Duration::from_secs(60);

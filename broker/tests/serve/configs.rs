@@ -7,15 +7,16 @@ use kafka_protocol::messages::{
     alter_configs_request as whole, incremental_alter_configs_request as incremental,
 };
 use rustix::process::Signal;
+use strandline_engine::{BatchHeader, Codec};
 
 use crate::client::Client;
 use crate::harness::{Cluster, eventually_eq};
-use crate::requests::{batch, new_topic, text};
+use crate::requests::{batch, new_topic, text, values};
 use crate::topics::start_as;
 
 pub const TOPIC: (i8, &str) = (2, "t");
 pub const SET: i8 = 0;
-const DELETE: i8 = 1;
+pub const DELETE: i8 = 1;
 const APPEND: i8 = 2;
 const SUBTRACT: i8 = 3;
 
@@ -140,4 +141,106 @@ fn a_topic_follows_the_defaults_for_all_that_it_does_not_set() {
     assert_eq!(show("retention.ms"), "3600000 from 4");
     assert_eq!(show("segment.ms"), "9999 from 1");
     assert!(!cluster.process.stderr().contains("defaults differ"));
+}
+
+#[test]
+fn what_kafka_takes_is_kept_and_shown_in_normal_form() {
+    let cluster = Cluster::start(1, &["log.retention.check.interval.ms=20"]);
+    let mut client = cluster.connect(1);
+    let settings = [
+        ("cleanup.policy", "", ""),
+        ("retention.ms", " +1", "1"),
+        ("retention.bytes", "-2", "-2"),
+        ("max.message.bytes", "104857600", "104857600"),
+        ("flush.ms", "007", "7"),
+        ("preallocate", "TRUE", "true"),
+        (
+            "leader.replication.throttled.replicas",
+            "0:1, 1:1",
+            "0:1,1:1",
+        ),
+    ];
+    client.create("t", 1, &settings.map(|(name, given, _)| (name, given)));
+    for (name, _, shown) in settings {
+        assert_eq!(
+            describe(&mut client, 4, TOPIC, name),
+            format!("{shown} from 1")
+        );
+    }
+    assert_eq!(
+        alter(&mut client, TOPIC, &[(SET, "flush.ms", "banana")]),
+        40
+    );
+
+    // With no policy, its retention has no effect, while another topic's has.
+    client.create("control", 1, &[("retention.ms", "1")]);
+    assert_eq!(
+        [client.append("t", "kept"), client.append("control", "gone")],
+        [0, 0]
+    );
+    eventually_eq(|| client.offset_at(5, "control", -2).offset, 1);
+    assert_eq!(client.offset_at(5, "t", -2).offset, 0);
+}
+
+#[test]
+fn a_broker_shows_the_values_in_force() {
+    let cluster = Cluster::start(3, &[]);
+    let (mut client, address) = (cluster.connect(2), cluster.process.addresses[1]);
+    let dir = cluster.dir.path().join("node-2");
+    for (name, value) in [
+        ("default.replication.factor", "3".to_owned()),
+        ("offsets.topic.replication.factor", "3".to_owned()),
+        ("min.insync.replicas", "2".to_owned()),
+        ("node.id", "2".to_owned()),
+        ("listeners", format!("PLAINTEXT://{address}")),
+        ("log.dirs", dir.display().to_string()),
+    ] {
+        eventually_eq(
+            || describe(&mut client, 4, (4, "2"), name),
+            format!("{value} from 5"),
+        );
+    }
+}
+
+#[test]
+fn a_default_changes_while_the_cluster_runs_and_outlasts_a_restart() {
+    let (mut cluster, mut client) = Cluster::with_topic(&["compression.type=gzip"]);
+    let stored_codec = |client: &mut Client| {
+        let offset = client.append("t", "value");
+        let read = client.read("t", offset);
+        assert_eq!(values(&read), ["value"]);
+        BatchHeader::parse(&read.records.unwrap()).unwrap().codec()
+    };
+    assert_eq!(stored_codec(&mut client), Codec::Gzip);
+    let changes = [
+        (SET, "compression.type", "lz4"),
+        (SET, "message.max.bytes", "200"),
+    ];
+    assert_eq!(alter(&mut client, (4, "1"), &changes), 40);
+    assert_eq!(
+        alter(&mut client, (4, ""), &[(SET, "ssl.client.auth", "none")]),
+        40
+    );
+    assert_eq!(alter(&mut client, (4, ""), &changes), 0);
+    assert_eq!(stored_codec(&mut client), Codec::Lz4);
+    let noise = Vec::from_iter((0..300).map(|_| fastrand::u8(..)));
+    eventually_eq(|| client.write("t", batch(&noise)).error_code, 10);
+
+    cluster.process.stop(Signal::KILL);
+    cluster.start_again();
+    let mut client = cluster.leader("t", 0);
+    assert_eq!(
+        describe(&mut client, 4, TOPIC, "compression.type"),
+        "lz4 from 3"
+    );
+    assert_eq!(
+        alter(&mut client, TOPIC, &[(SET, "compression.type", "producer")]),
+        0
+    );
+    assert_eq!(stored_codec(&mut client), Codec::None);
+    assert_eq!(
+        alter(&mut client, (4, ""), &[(DELETE, "message.max.bytes", "")]),
+        0
+    );
+    eventually_eq(|| client.write("t", batch(&noise)).error_code, 0);
 }

@@ -1,6 +1,7 @@
 //! `strandline serve`, run as a process and driven over the wire.
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
+mod admin;
 mod bad_input;
 #[path = "../../../replicator/tests/store/certificates.rs"]
 mod certificates;
@@ -25,8 +26,10 @@ mod proxy;
 mod requests;
 mod scrape;
 mod secured_cluster;
+mod sessions;
 mod sick;
 mod slips;
 mod stock;
 mod tls;
 mod topics;
+mod transactions;

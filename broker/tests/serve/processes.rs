@@ -41,10 +41,21 @@ struct Home {
     clients: Port,
 }
 
+impl Home {
+    fn new(settings: Vec<String>) -> Self {
+        Self {
+            settings,
+            dir: tempfile::tempdir().unwrap(),
+            peers: Port::reserve(),
+            clients: Port::reserve(),
+        }
+    }
+}
+
 /// Nodes 1 to 3, with a topic `t` that node 1 leads.
 pub struct Processes {
     pub nodes: Vec<Process>,
-    homes: [Home; 3],
+    homes: Vec<Home>,
     pub etcd: EtcdCluster,
 }
 
@@ -55,15 +66,11 @@ impl Processes {
 
     /// Each node also gets its `own` settings.
     pub fn start_each(settings: &[&str], own: [&[&str]; 3]) -> Self {
-        let homes = own.map(|own| Home {
-            settings: settings.iter().chain(own).map(|&it| it.into()).collect(),
-            dir: tempfile::tempdir().unwrap(),
-            peers: Port::reserve(),
-            clients: Port::reserve(),
-        });
+        let homes =
+            own.map(|own| Home::new(settings.iter().chain(own).map(|&it| it.into()).collect()));
         let mut cluster = Self {
             nodes: Vec::new(),
-            homes,
+            homes: homes.into(),
             etcd: EtcdCluster::start(1),
         };
         let start = |node| Process::start(&mut cluster.command(node, &cluster.etcd.endpoints()));
@@ -74,6 +81,18 @@ impl Processes {
         assert_eq!(cluster.connect(3).try_create(topic).error_code, 0);
         eventually_eq(|| cluster.leader_seen_by(1), Some(1));
         cluster
+    }
+
+    /// Starts one with the next id, and the first one's settings.
+    pub fn add_node(&mut self) {
+        self.homes.push(Home::new(self.homes[0].settings.clone()));
+        let mut command = self.command(self.homes.len() as i32, &self.etcd.endpoints());
+        self.nodes.push(Process::start(&mut command));
+    }
+
+    /// Every node's address, with commas between.
+    pub fn bootstrap(&self) -> String {
+        Vec::from_iter(self.nodes.iter().map(|node| node.addresses[0].to_string())).join(",")
     }
 
     pub fn node(&self, node: i32) -> &Process {

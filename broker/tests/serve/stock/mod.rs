@@ -3,7 +3,10 @@
 mod acks;
 mod codecs;
 mod compacted;
+mod exactly_once;
+mod history;
 mod kills;
+mod moving;
 mod observe;
 pub mod program;
 mod racks;

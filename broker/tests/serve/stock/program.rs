@@ -57,6 +57,13 @@ pub fn java(node: SocketAddr, line: &str) -> Program {
     Program::start(command, arguments)
 }
 
+/// A class of Kafka's, or a source file. Its `arguments` must name a node.
+pub fn java_main(main: &str, arguments: &str) -> Program {
+    let mut command = Command::new(Path::new(CRATE).join("../.ci/kafka/kafka"));
+    command.args(["java", main]);
+    Program::start(command, arguments)
+}
+
 pub fn kcat(node: SocketAddr, arguments: &str) -> Program {
     let mut command = Command::new("kcat");
     command.args(["-F", "/dev/null", "-b", &node.to_string()]);
@@ -145,6 +152,18 @@ impl Program {
             assert!(!has_ended, "it ended after {} lines", lines.len());
             Err(format!("it printed {} of {count} lines", lines.len()))
         })
+    }
+
+    pub fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
+    /// Returns all that it has printed.
+    #[track_caller]
+    pub fn kill(mut self) -> Vec<String> {
+        self.child.kill().unwrap();
+        self.finish();
+        self.lines()
     }
 
     /// Ends its input, and returns all that it has printed once it exits with 0.

@@ -105,3 +105,59 @@ fn kafka_consumer_groups_follows_a_group_through_what_the_perf_test_wrote() {
     let deleted = output("consumer-groups --delete --group readers");
     assert_has(&deleted, "was successful");
 }
+
+#[test]
+#[ignore = "needs Kafka's tools"]
+fn the_operators_tools_show_and_change_the_cluster() {
+    let cluster = steady_cluster();
+    let run = |line: &str| java(cluster.process.addresses[0], line);
+    let output = |line: &str| rows(run(line).succeeds());
+    cluster
+        .connect(1)
+        .create("t", 1, &[("message.timestamp.type", "LogAppendTime")]);
+    cluster.leader("t", 0).append("t", "value");
+
+    assert_has(
+        &output("log-dirs --describe --topic-list t"),
+        r#""partition":"t-0","size":73"#,
+    );
+    assert_has(
+        &output("get-offsets --topic t --time max-timestamp"),
+        "t:0:0",
+    );
+    assert_has(
+        &output("features describe"),
+        "transaction.version SupportedMinVersion: 2",
+    );
+    let election = "leader-election --election-type preferred --topic t --partition 0";
+    assert_has(&output(election), "Valid replica already elected");
+
+    output(
+        "configs --alter --entity-type brokers --entity-default --add-config log.retention.ms=5000",
+    );
+    assert_has(
+        &output("configs --describe --entity-type brokers --entity-default"),
+        "log.retention.ms=5000",
+    );
+    assert_has(
+        &output("configs --describe --topic t --all"),
+        "retention.ms=5000",
+    );
+    assert_has(
+        &output("configs --describe --broker 2 --all"),
+        "default.replication.factor=3",
+    );
+
+    let consume = "console-consumer --include t.* --group modern --from-beginning --max-messages 1 \
+                   --command-property group.protocol=consumer";
+    assert_eq!(output(consume), ["value"]);
+    assert_has(&output("groups --list"), "modern Consumer consumer");
+    assert_has(
+        &output("consumer-groups --describe --group modern --state"),
+        "uniform Empty",
+    );
+    assert_has(
+        &output("consumer-groups --delete-offsets --group modern --topic t"),
+        "t 0 Successful",
+    );
+}

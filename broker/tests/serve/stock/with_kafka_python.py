@@ -13,10 +13,13 @@ def produce(topic: str, config: Config) -> None:
     producer = KafkaProducer(**config)
     if "transactional_id" in config:
         producer.init_transactions()
+        producer.begin_transaction()
     lines = (line.rstrip(b"\n").rpartition(b"\t") for line in sys.stdin.buffer)
     futures = [producer.send(topic, value, key or None) for key, _, value in lines]
     for future in futures:
         print(future.get().offset)
+    if "transactional_id" in config:
+        producer.commit_transaction()
     producer.close()
 
 
