@@ -13,7 +13,7 @@ use strandline_replicator::{NodeId, Replicator};
 use crate::cluster::stored::{self, Format};
 use crate::cluster::{Enrolment, NODES_PREFIX, read_defaults};
 use crate::settings::{ClusterDefaults, Settings, TopicSettings};
-use crate::topics::{TOPICS_PREFIX, Topic, TopicEntry};
+use crate::topics::{TOPICS_PREFIX, Topic, TopicEntry, is_internal};
 
 /// Holds the format version, in decimal, once no key of an earlier one is left.
 const MARKER_KEY: &str = "kafka/format";
@@ -61,10 +61,15 @@ pub fn upgrade(
     }
     rewrite(store, TOPICS_PREFIX, |entry| {
         let topic: TopicV1 = serde_json::from_slice(&entry.value).ok()?;
-        let mut upgraded = TopicEntry::of(topic.upgrade(&defaults));
+        let (name, mut topic) = (
+            entry.key.strip_prefix(TOPICS_PREFIX)?,
+            topic.upgrade(&defaults),
+        );
+        topic.gains_replicas = is_internal(name);
+        let mut upgraded = TopicEntry::of(topic);
         // A later topic of their name shows that these logs' topic was deleted. Logs whose name has
         // no key at all stay, as nothing tells a deletion that was cut short from a lost key.
-        let logs = logs.get(entry.key.strip_prefix(TOPICS_PREFIX)?);
+        let logs = logs.get(name);
         upgraded.delete_others(logs.map_or(&[], Vec::as_slice));
         Some(upgraded.encode())
     })?;

@@ -55,6 +55,8 @@ pub enum Cause {
     TransactionCommitted,
     #[error("the producer has no open transaction with this partition")]
     NotInTransaction,
+    #[error("the transactional id has expired, or never had a producer")]
+    UnknownTransactionalId,
     #[error("the markers of this producer's last transaction are still being written")]
     ConcurrentTransaction,
     #[error("the producer's epoch is over, or its transactional id has expired")]
@@ -158,7 +160,7 @@ impl Error {
                 ErrorKind::InvalidTransactionState
             }
             Cause::ConcurrentTransaction => ErrorKind::ConcurrentTransaction,
-            Cause::FencedProducer => ErrorKind::FencedProducer,
+            Cause::FencedProducer | Cause::UnknownTransactionalId => ErrorKind::FencedProducer,
             Cause::Unreachable(_) | Cause::NotServed(_) | Cause::NoReply(_) => {
                 ErrorKind::Unreachable
             }

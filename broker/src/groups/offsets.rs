@@ -71,6 +71,16 @@ impl Offsets {
         }
     }
 
+    /// The offset whose memory a commit can count on. One transaction at a time may count on a
+    /// committed offset's, so that known offsets still move when no memory is left.
+    pub fn replaced(&self, name: &PartitionName, producer_id: Option<i64>) -> Option<&Committed> {
+        let own = producer_id.and_then(|id| self.pending.get(&id)?.get(name));
+        let is_spare = producer_id.is_none() || !self.is_pending(name);
+        own.or(self.committed.get(name).filter(|_| is_spare))?
+            .0
+            .as_ref()
+    }
+
     pub fn is_pending(&self, name: &PartitionName) -> bool {
         self.pending
             .values()
@@ -104,4 +114,29 @@ impl Offsets {
 /// About how much memory an offset holds. With its group's id, that is more than its record takes.
 pub fn weight(partition: &PartitionName, offset: Option<&Committed>) -> usize {
     OFFSET_BYTES + partition.topic().len() + offset.map_or(0, |offset| offset.metadata.len())
+}
+
+#[cfg(test)]
+mod tests {
+    use strandline_engine::LogId;
+
+    use super::*;
+
+    #[test]
+    fn only_one_transaction_counts_on_a_committed_offsets_memory() {
+        let (name, mut offsets) = (PartitionName::new("t", 0).unwrap(), Offsets::default());
+        let committed = Committed {
+            offset: 1,
+            leader_epoch: 0,
+            metadata: String::new(),
+            unix_millis: 0,
+            log_id: LogId::new(1),
+        };
+        let stored = (Some(committed), Offset::ZERO);
+        offsets.insert(None, name.clone(), stored.clone());
+        assert!(offsets.replaced(&name, Some(1)).is_some());
+        offsets.insert(Some(1), name.clone(), stored);
+        let is_paid = [None, Some(1), Some(2)].map(|id| offsets.replaced(&name, id).is_some());
+        assert_eq!(is_paid, [true, true, false]);
+    }
 }

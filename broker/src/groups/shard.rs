@@ -155,7 +155,9 @@ impl Shard {
         // With no memory left, known offsets still move.
         let (mut bytes, mut growth) = (0, 0);
         for (name, new) in &offsets {
-            let known = entry.offsets().get(name, false).ok().flatten();
+            let known = entry
+                .offsets()
+                .replaced(name, transaction.map(|(it, _)| it.id));
             let weight = |offset| offsets::weight(name, Some(offset));
             bytes += group_id.len() + weight(new);
             growth += weight(new).saturating_sub(known.map_or(0, weight));

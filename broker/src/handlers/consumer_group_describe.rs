@@ -10,6 +10,7 @@ use kafka_protocol::messages::{
 
 use super::context::RequestContext;
 use super::shared::groups::distinct;
+use super::shared::operations::{ON_GROUP, if_asked};
 use crate::broker::Broker;
 use crate::error::ApiError;
 use crate::groups::consumer::MemberState;
@@ -29,7 +30,14 @@ pub async fn handle(
                     .with_error_code(code)
                     .with_error_message(message)
             });
-        groups.push(described.with_group_id(id.clone()));
+        groups.push(
+            described
+                .with_group_id(id.clone())
+                .with_authorized_operations(if_asked(
+                    request.include_authorized_operations,
+                    ON_GROUP,
+                )),
+        );
     }
     ConsumerGroupDescribeResponse::default().with_groups(groups)
 }

@@ -3,10 +3,11 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::fetch::FetchSession;
 use super::reply::Responder;
+use super::shared::sequences::RefusedSequences;
 use crate::broker::Broker;
 use crate::wire::Header;
 
@@ -17,6 +18,7 @@ const CLIENT_ID_BYTES_MAX: usize = 255;
 pub struct Session {
     client: IpAddr,
     fetch_session: Mutex<Option<FetchSession>>,
+    refused_sequences: Mutex<RefusedSequences>,
 }
 
 /// It keeps the request's frame alive, so a handler that waits for long takes what it needs first.
@@ -31,7 +33,12 @@ impl Session {
         Self {
             client,
             fetch_session: Mutex::default(),
+            refused_sequences: Mutex::default(),
         }
+    }
+
+    pub(super) fn refused_sequences(&self) -> MutexGuard<'_, RefusedSequences> {
+        self.refused_sequences.lock()
     }
 
     /// A connection has at most one, and runs one fetch at a time.

@@ -21,6 +21,8 @@ use crate::error::ApiError;
 use crate::topics::refuse_if_internal;
 
 const HIGH_WATERMARK: i64 = -1;
+/// Kafka deletes from a lone replica in no time, so clients ask with a timeout of 0. Here it takes a sync.
+const TIMEOUT_MIN: Duration = Duration::from_secs(1);
 const TIMEOUT_MAX: Duration = Duration::from_secs(60);
 
 pub async fn handle(
@@ -28,7 +30,7 @@ pub async fn handle(
     request: DeleteRecordsRequest,
 ) -> DeleteRecordsResponse {
     let broker = context.broker();
-    let timeout = timeout_of(request.timeout_ms, TIMEOUT_MAX);
+    let timeout = timeout_of(request.timeout_ms, TIMEOUT_MAX).max(TIMEOUT_MIN);
     // All begin before any is awaited, so that they share their syncs.
     let (mut begun, mut seen) = (Vec::new(), HashSet::new());
     for topic in &request.topics {

@@ -6,6 +6,7 @@ use kafka_protocol::messages::{DescribeClusterRequest, DescribeClusterResponse};
 
 use super::context::RequestContext;
 use super::shared::numbers::wire_id;
+use super::shared::operations::{ON_CLUSTER, if_asked};
 
 const BROKERS: i8 = 1;
 
@@ -45,6 +46,10 @@ pub async fn handle(
             .with_rack(node.rack.map(Into::into))
     });
     response
+        .with_cluster_authorized_operations(if_asked(
+            request.include_cluster_authorized_operations,
+            ON_CLUSTER,
+        ))
         .with_controller_id(wire_id(controller))
         .with_brokers(brokers.chain(fenced).collect())
 }

@@ -6,6 +6,7 @@ use kafka_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse};
 
 use super::context::RequestContext;
 use super::shared::groups::distinct;
+use super::shared::operations::{ON_GROUP, if_asked};
 use crate::broker::Broker;
 use crate::groups::classic::ClassicGroup;
 use crate::groups::{Group, Outcome};
@@ -31,7 +32,14 @@ pub async fn handle(
             .with_error_message(Some("there is no classic group with that id".into())),
             Err(error) => DescribedGroup::default().with_error_code(error.code()),
         };
-        groups.push(described.with_group_id(id.clone()));
+        groups.push(
+            described
+                .with_group_id(id.clone())
+                .with_authorized_operations(if_asked(
+                    request.include_authorized_operations,
+                    ON_GROUP,
+                )),
+        );
     }
     DescribeGroupsResponse::default().with_groups(groups)
 }

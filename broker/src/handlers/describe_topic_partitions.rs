@@ -12,6 +12,7 @@ use strandline_engine::PartitionName;
 
 use super::context::RequestContext;
 use super::shared::numbers::{wire_epoch, wire_id, wire_ids};
+use super::shared::operations::ON_TOPIC;
 use super::shared::partitions::Placement;
 use crate::error::ApiError;
 use crate::topics::is_internal;
@@ -84,6 +85,7 @@ pub async fn handle(
         });
         let described = described
             .with_topic_id(topic.id())
+            .with_topic_authorized_operations(ON_TOPIC)
             .with_is_internal(is_internal(name));
         response
             .topics

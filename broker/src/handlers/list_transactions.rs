@@ -62,7 +62,7 @@ pub async fn handle(
                     .is_some_and(|at| now - at > request.duration_filter))
             && pattern
                 .as_ref()
-                .is_none_or(|pattern| pattern.is_match(&it.id))
+                .is_none_or(|pattern| pattern.is_match(it.id.as_bytes()))
     });
     let listed = wanted.map(|it| {
         TransactionState::default()

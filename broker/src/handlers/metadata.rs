@@ -13,6 +13,7 @@ use tokio::time::Instant;
 
 use super::context::RequestContext;
 use super::shared::numbers::{wire_epoch, wire_id, wire_ids};
+use super::shared::operations::{ON_CLUSTER, ON_TOPIC, if_asked};
 use super::shared::partitions::Placement;
 use crate::broker::Broker;
 use crate::cluster::RunningNode;
@@ -69,6 +70,10 @@ pub async fn handle(context: &RequestContext<'_>, request: MetadataRequest) -> M
             .with_name(Some(name.clone()))
             .with_topic_id(topic.map(|topic| topic.id()).unwrap_or_default())
             .with_is_internal(is_internal(name))
+            .with_topic_authorized_operations(if_asked(
+                request.include_topic_authorized_operations && found.is_ok(),
+                ON_TOPIC,
+            ))
             .with_error_code(found.as_ref().err().copied().unwrap_or(0))
             .with_partitions(found.unwrap_or_default())
     });
@@ -92,6 +97,10 @@ pub async fn handle(context: &RequestContext<'_>, request: MetadataRequest) -> M
     });
     MetadataResponse::default()
         .with_cluster_id(Some(broker.cluster_id().to_owned().into()))
+        .with_cluster_authorized_operations(if_asked(
+            request.include_cluster_authorized_operations,
+            ON_CLUSTER,
+        ))
         .with_controller_id(wire_id(controller))
         .with_brokers(brokers.collect())
         .with_topics(topics)

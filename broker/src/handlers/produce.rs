@@ -18,6 +18,7 @@ use super::reply::{Reply, Responder};
 use super::shared::batches::{self, pace};
 use super::shared::numbers::{wire_epoch, wire_id, wire_offset};
 use super::shared::partitions::{LeaderHints, TopicKey};
+use super::shared::sequences::RefusedSequences;
 use super::shared::transactions::verify;
 use super::{Answer, Fault};
 use crate::broker::Broker;
@@ -61,7 +62,7 @@ pub async fn handle<'a>(
     charge: impl Send + 'a,
 ) -> Answer<'a> {
     let (broker, responder) = (context.broker(), context.responder());
-    let writes = submit(broker, request, context.version()).await;
+    let writes = submit(context, request).await;
     // The logs count the batches now, so a slow commit need not keep other requests out.
     let memory = broker.reply_memory().try_for_writes(writes.held_bytes());
     let memory = memory.ok_or(charge);
@@ -71,7 +72,8 @@ pub async fn handle<'a>(
     })
 }
 
-async fn submit(broker: &Broker, mut request: ProduceRequest, version: i16) -> Writes {
+async fn submit(context: &RequestContext<'_>, mut request: ProduceRequest) -> Writes {
+    let (broker, version) = (context.broker(), context.version());
     let deadline = Instant::now() + SUBMIT_TIMEOUT;
     let commit_timeout = timeout_of(request.timeout_ms, COMMIT_TIMEOUT_MAX);
     let keys = request.topic_data.iter().map(|topic| {
@@ -84,7 +86,7 @@ async fn submit(broker: &Broker, mut request: ProduceRequest, version: i16) -> W
     let keys = Vec::from_iter(keys);
     let mut checked = check(broker, &keys, &mut request, version, deadline).await;
     let id = request.transactional_id.as_deref().map(|id| &**id);
-    guard_transaction(broker, id, &mut checked, version).await;
+    guard_transaction(context, id, &mut checked).await;
 
     let mut writes = Vec::with_capacity(checked.len());
     for checked in checked {
@@ -189,10 +191,9 @@ fn screen(records: &[u8], version: i16) -> Result<(), ApiError> {
 /// Gives each transactional batch a guard, or refuses it. One that no coordinator knows of would open
 /// a transaction that nothing ends. The coordinator is asked once, for all that are a log's first.
 async fn guard_transaction(
-    broker: &Broker,
+    context: &RequestContext<'_>,
     id: Option<&str>,
     checked: &mut [Result<Checked, ApiError>],
-    version: i16,
 ) {
     let (mut sender, mut unverified) = (None, Vec::new());
     for outcome in checked {
@@ -219,29 +220,46 @@ async fn guard_transaction(
     let Some((id, producer)) = id.zip(sender).filter(|_| !partitions.is_empty()) else {
         return;
     };
-    let guard = verify(
-        broker,
-        id,
-        producer,
-        &partitions,
-        version >= FIRST_VERSION_THAT_ADDS,
-    )
-    .await;
+    let adds = context.version() >= FIRST_VERSION_THAT_ADDS;
+    let guard = verify(context.broker(), id, producer, &partitions, adds).await;
+    let mut refused = context.session().refused_sequences();
     for outcome in outcomes {
-        match (guard, &mut *outcome) {
-            (Ok(guard), Ok(write)) => write.guard = Some(guard),
-            // Not every producer retries a write after a coordinator's error.
-            (Err(ResponseError::CoordinatorNotAvailable), _) => {
-                let message = "the transaction's coordinator did not answer";
-                *outcome = Err(ApiError::new(ResponseError::NotEnoughReplicas, message));
-            }
-            (Err(error), _) => *outcome = Err(error.into()),
-            (Ok(_), Err(_)) => {}
+        if let Ok(write) = outcome
+            && let Err(error) = write.accept(guard, producer, &mut refused)
+        {
+            *outcome = Err(error);
         }
     }
 }
 
 impl Checked {
+    /// Takes the coordinator's answer for a batch of a transaction that the log does not have open.
+    fn accept(
+        &mut self,
+        guard: Result<VerificationGuard, ResponseError>,
+        producer: ProducerEpoch,
+        refused: &mut RefusedSequences,
+    ) -> Result<(), ApiError> {
+        let stream = (
+            self.partition.log_id(),
+            self.partition.status()?.epoch,
+            producer,
+        );
+        let sequence = self.batch.header().base_sequence().unwrap_or_default();
+        match guard {
+            Ok(guard) if refused.admit(stream, sequence) => self.guard = Some(guard),
+            Ok(_) => return Err(ResponseError::OutOfOrderSequenceNumber.into()),
+            // Not every producer retries a write after a coordinator's error.
+            Err(ResponseError::CoordinatorNotAvailable) => {
+                refused.refuse(stream, sequence);
+                let message = "the transaction's coordinator did not answer";
+                return Err(ApiError::new(ResponseError::NotEnoughReplicas, message));
+            }
+            Err(error) => return Err(error.into()),
+        }
+        Ok(())
+    }
+
     /// `None` unless it is transactional.
     fn with_producer(&mut self) -> Option<(&mut Self, ProducerEpoch)> {
         let header = Some(self.batch.header()).filter(|header| header.is_transactional())?;

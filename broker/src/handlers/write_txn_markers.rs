@@ -8,8 +8,8 @@ use kafka_protocol::messages::write_txn_markers_response::{
     WritableTxnMarkerPartitionResult, WritableTxnMarkerResult, WritableTxnMarkerTopicResult,
 };
 use kafka_protocol::messages::{WriteTxnMarkersRequest, WriteTxnMarkersResponse};
-use strandline_engine::{Batch, Marker};
-use strandline_replicator::Acks;
+use strandline_engine::{Batch, ErrorKind, Marker};
+use strandline_replicator::{Acks, Partition, ProducerEpoch, TransactionPhase};
 
 use super::context::RequestContext;
 use super::shared::partitions::led;
@@ -66,6 +66,7 @@ async fn abort(
     let guard = partition
         .verification_guard(producer)?
         .ok_or(ResponseError::InvalidTxnState)?;
+    abort_everywhere(broker, producer, &partition).await?;
     // A later coordinator epoch than the log's would fence the markers that our coordinator writes next.
     let known = partition
         .producers()?
@@ -78,10 +79,49 @@ async fn abort(
         .unwrap_or_default()
         .as_millis() as i64;
     let marker = Marker::abort(producer.id, producer.epoch, coordinator_epoch).timestamp(now);
-    partition
+    let submit = partition
         .submit(Batch::marker(marker), Acks::All)
-        .guarded(guard)
-        .await?
-        .await?;
+        .guarded(guard);
+    match async { submit.await?.await }.await {
+        // The coordinator's own marker came first.
+        Err(error)
+            if matches!(
+                error.kind(),
+                ErrorKind::FencedProducer
+                    | ErrorKind::FencedCoordinator
+                    | ErrorKind::InvalidTransactionState
+            ) =>
+        {
+            Ok(())
+        }
+        written => Ok(written.map(drop)?),
+    }
+}
+
+/// A transaction that the coordinator knows of does not hang. Aborted in one partition alone, it could
+/// still commit in its others.
+async fn abort_everywhere(
+    broker: &Broker,
+    producer: ProducerEpoch,
+    partition: &Partition,
+) -> Result<(), ApiError> {
+    let replicator = broker.replicator();
+    let known = (replicator.transactions().await?.into_iter())
+        .find(|it| it.producer.id == producer.id && it.partitions.contains(partition.name()));
+    match known {
+        Some(it) if it.phase == TransactionPhase::Ongoing => {
+            replicator
+                .transactional_id(&it.id)
+                .abort(it.producer)
+                .await?;
+        }
+        Some(it) if it.phase == TransactionPhase::PrepareCommit => {
+            return Err(ApiError::new(
+                ResponseError::InvalidTxnState,
+                "it has committed",
+            ));
+        }
+        _ => {}
+    }
     Ok(())
 }

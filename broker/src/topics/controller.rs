@@ -209,9 +209,9 @@ impl Controller {
             return true;
         };
         let default = match is_internal(name) {
-            true if self.settings.offsets_replication_factor.is_none() => None,
-            false if topic.gains_replicas => self.settings.default_replication_factor,
-            _ => return true,
+            _ if !topic.gains_replicas => return true,
+            true => self.settings.offsets_replication_factor,
+            false => self.settings.default_replication_factor,
         };
         let replicas = running.min(default.unwrap_or(DEFAULT_REPLICAS));
         if topic.assignment.iter().any(|nodes| nodes.len() < replicas) {

@@ -207,9 +207,10 @@ impl Editor {
                         .get(&index)
                         .map_or_else(|| former.to_vec(), Vec::clone)
                 };
+                // By changing it, somebody has chosen how many replicas it has.
+                topic.gains_replicas &=
+                    (topic.assignment.iter().enumerate()).all(|it| moved(it).len() == it.1.len());
                 topic.assignment = topic.assignment.iter().enumerate().map(moved).collect();
-                // Somebody has now chosen how many replicas it has.
-                topic.gains_replicas = false;
                 topic
             }
             _ => return Err(unknown_topic(name)),

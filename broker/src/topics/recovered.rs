@@ -8,6 +8,7 @@ use bytes::Bytes;
 use strandline_engine::{Cleanup, LogConfig, PartitionName, TimestampType};
 use strandline_replicator::{NodeId, Partition, RecoveredPartition};
 
+use super::is_internal;
 use super::topic::{Topic, TopicEntry, is_of_a_topic, key, owner};
 use crate::backup::{SavedTopic, Topics};
 use crate::settings::{ClusterDefaults, NodeDefaults, TopicSettings};
@@ -97,7 +98,8 @@ impl RecoveredTopics {
         for (setting, value) in &saved.settings {
             settings.set(setting, value)?;
         }
-        let topic = Topic::owning(first.log_id(), assignment, settings);
+        let mut topic = Topic::owning(first.log_id(), assignment, settings);
+        topic.gains_replicas = is_internal(name);
         self.entries
             .push((key(name), TopicEntry::of(topic).encode()?));
         Ok(())
@@ -130,7 +132,9 @@ pub fn restore_topic(
     if by_default.min_isr as usize != status.min_isr {
         settings.set("min.insync.replicas", &status.min_isr.to_string())?;
     }
-    Ok(Topic::owning(log, assignment, settings))
+    let mut topic = Topic::owning(log, assignment, settings);
+    topic.gains_replicas = is_internal(first.name().topic());
+    Ok(topic)
 }
 
 /// A log does not say which of its settings the topic had chosen. All become the topic's own, as a

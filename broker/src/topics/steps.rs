@@ -6,8 +6,8 @@ use std::ops::Range;
 use strandline_engine::{LogConfig, PartitionName};
 use strandline_replicator::{NodeId, Partition, PartitionSpec, Replicator, Status};
 
+use super::restore_command;
 use super::topic::{Topic, TopicEntry, is_of_a_topic};
-use super::{is_internal, restore_command};
 use crate::settings::{ClusterDefaults, Resolved};
 
 /// Some partition names of a topic, and the partition that has each.
@@ -103,7 +103,6 @@ fn adjustment(
     resolved: Resolved,
 ) -> Option<Step> {
     let replicas = status.replicas.len();
-    let gains_replicas = topic.gains_replicas || is_internal(partition.name().topic());
     let Resolved {
         log,
         min_isr,
@@ -118,7 +117,7 @@ fn adjustment(
     } else if status.moving_to.is_some() {
         // Its end is an event, and the rest waits for that.
         None
-    } else if replicas < assigned.len() && gains_replicas {
+    } else if replicas < assigned.len() && topic.gains_replicas {
         Some(Step::Reassign(partition, assigned.to_vec()))
     } else if status.min_isr != replicas.min(min_isr as usize) {
         Some(Step::SetMinIsr(partition, min_isr))

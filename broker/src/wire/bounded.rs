@@ -18,6 +18,9 @@ pub const ELEMENT_BYTES: usize = 128;
 /// In a flexible version, any run of bytes may be a tagged field, which costs a tree's node.
 const TAGGED_BYTES: usize = 408;
 
+/// That of the longest topic.
+const NAME_BYTES: usize = 249;
+
 /// Why bytes are not the message that they should be.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Flaw {
@@ -38,6 +41,10 @@ pub struct Bounded {
     varint: (u32, u32),
     elements: Cell<usize>,
     runs: usize,
+    /// By how much the bytes just read are too long for a topic's name.
+    excess: Cell<usize>,
+    /// A handler looks at such a name again for each partition of the array that follows it.
+    repeated_bytes: Cell<usize>,
 }
 
 impl Bounded {
@@ -49,6 +56,8 @@ impl Bounded {
             varint: (0, 0),
             elements: Cell::new(0),
             runs: 0,
+            excess: Cell::new(0),
+            repeated_bytes: Cell::new(0),
         }
     }
 
@@ -66,14 +75,15 @@ impl Bounded {
     }
 
     fn is_over(&self) -> bool {
-        self.elements.get() > ELEMENTS_MAX || self.decoded_bytes() > DECODED_BYTES_MAX
+        self.elements.get() > ELEMENTS_MAX
+            || self.decoded_bytes() + self.repeated_bytes.get() > DECODED_BYTES_MAX
     }
 }
 
 macro_rules! forward {
     ($($get:ident: $type:ty),+) => {$(
         fn $get(&mut self) -> Result<$type, TryGetError> {
-            self.varint = (0, 0);
+            (self.varint, self.excess) = Default::default();
             self.rest.$get()
         }
     )+};
@@ -86,6 +96,8 @@ impl Buf for Bounded {
             return 0;
         }
         self.elements.set(self.elements.get() + self.count);
+        self.repeated_bytes
+            .update(|it| it + self.excess.take() * self.count);
         if self.is_over() { 0 } else { self.rest.len() }
     }
 
@@ -126,7 +138,7 @@ impl Buf for Bounded {
     }
 
     fn try_copy_to_slice(&mut self, out: &mut [u8]) -> Result<(), TryGetError> {
-        self.varint = (0, 0);
+        (self.varint, self.excess) = Default::default();
         self.rest.try_copy_to_slice(out)
     }
 }
@@ -142,6 +154,7 @@ impl ByteBuf for Bounded {
 
     fn try_get_bytes(&mut self, size: usize) -> Result<Bytes, NotEnoughBytesError> {
         self.runs += usize::from(self.is_flexible);
+        self.excess.set(size.saturating_sub(NAME_BYTES));
         match self.is_over() {
             true => Err(NotEnoughBytesError),
             false => self.rest.try_get_bytes(size),

@@ -93,6 +93,26 @@ fn a_huge_count_is_refused_before_it_is_believed() {
 }
 
 #[test]
+fn a_name_that_is_too_long_counts_once_for_each_of_its_partitions() {
+    use messages::fetch_request::{FetchPartition, FetchTopic};
+    for version in [11, 12] {
+        let fetch = |name_bytes, partitions| {
+            let topic = FetchTopic::default()
+                .with_topic(messages::TopicName("x".repeat(name_bytes).into()))
+                .with_partitions(vec![FetchPartition::default(); partitions]);
+            let (request, mut body) = (messages::FetchRequest::default(), Vec::new());
+            request
+                .with_topics(vec![topic])
+                .encode(&mut body, version)
+                .unwrap();
+            frame(ApiKey::Fetch, version, &body)
+        };
+        assert!(decode(fetch(30_000, 10)).is_ok() && decode(fetch(249, 10_000)).is_ok());
+        assert_eq!(flaw(fetch(30_000, 10_000)), Flaw::TooLarge);
+    }
+}
+
+#[test]
 fn true_counts_are_capped_too() {
     let names = |count: usize| {
         let mut body = Vec::new();

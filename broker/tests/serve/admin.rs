@@ -38,7 +38,7 @@ fn cluster_with(replicas: &[i32], settings: &[(&str, &str)]) -> Cluster {
     cluster
 }
 
-fn reassign(client: &mut Client, replicas: Option<&[i32]>, may_resize: bool) -> i16 {
+pub fn reassign(client: &mut Client, replicas: Option<&[i32]>, may_resize: bool) -> i16 {
     let replicas = replicas.map(|ids| ids.iter().map(|&id| id.into()).collect());
     let partition = ReassignablePartition::default().with_replicas(replicas);
     let topic = ReassignableTopic::default()

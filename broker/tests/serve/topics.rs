@@ -293,6 +293,8 @@ fn a_topic_whose_replication_factor_nobody_chose_gains_replicas_as_nodes_appear(
     client.append("t", "early");
     let chosen = new_topic("chosen", 1, &[]).with_replication_factor(1);
     assert_eq!(client.try_create(chosen).error_code, 0);
+    // A move that keeps their number chooses nothing.
+    assert_eq!(crate::admin::reassign(&mut client, Some(&[1]), true), 0);
     cluster.process.stop(Signal::TERM);
     start_as(&mut cluster, 4, &[]);
 

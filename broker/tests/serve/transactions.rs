@@ -151,6 +151,17 @@ impl Producer {
     }
 }
 
+#[test]
+fn an_id_that_is_not_known_is_told_from_one_that_is_fenced() {
+    let cluster = cluster();
+    let mut producer = Producer::start(&cluster, 60_000);
+    let unknown = EndTxnRequest::default().with_transactional_id(text("expired").into());
+    assert_eq!(
+        producer.client.call(4, &unknown).error_code,
+        InvalidProducerIdMapping.code()
+    );
+}
+
 fn cluster() -> Cluster {
     Cluster::with_topic(&["offsets.topic.num.partitions=1"]).0
 }

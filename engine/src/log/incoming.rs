@@ -110,11 +110,13 @@ pub(crate) enum Admission<'a> {
 
 impl<'a> Produced<'a> {
     pub fn check(batch: &'a Batch, config: &LogConfig, now: i64) -> Result<Self> {
-        check_size(batch.header().size(), config)?;
+        // No limit and no clock may keep a transaction from ending.
+        if !batch.header().is_control() {
+            check_size(batch.header().size(), config)?;
+        }
         if config.cleanup.compacts() {
             batch.check_keys()?;
         }
-        // No clock may keep a transaction from ending.
         let is_checked =
             config.timestamp_type == TimestampType::CreateTime && !batch.header().is_control();
         let timeliness = match is_checked {

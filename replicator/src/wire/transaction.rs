@@ -10,7 +10,7 @@ use crate::protocol::{Incarnation, NodeId};
 
 /// What a producer's batches carry, as [`BatchBuilder::producer`](strandline_engine::BatchBuilder::producer)
 /// takes it. A log refuses an epoch once it has seen a later one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Encode, Decode)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Encode, Decode)]
 #[cbor(map)]
 #[rustfmt::skip]
 pub struct ProducerEpoch {
@@ -117,4 +117,5 @@ pub enum TransactionReply {
     #[n(8)] Open(#[n(1)] i32),
     #[n(9)] NotInTransaction,
     #[n(10)] States(#[n(1)] Vec<(String, TransactionState)>),
+    #[n(11)] UnknownId,
 }

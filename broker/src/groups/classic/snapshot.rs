@@ -57,9 +57,15 @@ impl ClassicGroup {
         let protocol = self.protocol.as_deref().unwrap_or_default();
         let members = self.members.iter().map(|(id, member)| {
             let profile = &member.profile;
+            // Before a group's first generation, it has no protocol.
+            let preferred = profile.protocols.first().map(|it| &it.metadata);
             MemberSnapshot {
                 id: id.clone(),
-                metadata: profile.metadata(protocol).cloned().unwrap_or_default(),
+                metadata: profile
+                    .metadata(protocol)
+                    .or(preferred)
+                    .cloned()
+                    .unwrap_or_default(),
                 assignment: member.assignment.clone(),
                 profile: Profile {
                     protocols: Vec::new(),

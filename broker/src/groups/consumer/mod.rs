@@ -256,7 +256,7 @@ impl ConsumerGroup {
     /// would get it further.
     pub fn classic_heartbeat(&mut self, caller: Caller, around: Surroundings) -> Outcome<()> {
         self.hear_classic(caller, around)?;
-        self.set_targets(around)?;
+        self.set_targets_if_they_fit(around);
         let member = self.members.get_mut(caller.member_id);
         let Member {
             state,
@@ -480,10 +480,16 @@ impl ConsumerGroup {
         if !known.is_some_and(|known| known.wants_the_same(&profile)) {
             self.outdate_targets();
         }
+        let is_new = former.is_none();
         let mut state = former.and_then(|id| self.remove(&id)).unwrap_or_default();
         state.set_profile(profile);
         self.insert(id.to_owned(), Member::new(state, around));
-        Ok(())
+        // One that holds partitions stays until it leaves, as it may be reading them.
+        self.set_targets(around).inspect_err(|_| {
+            if is_new {
+                self.expel(id);
+            }
+        })
     }
 
     /// Brings the targets up to date, and the member nearer to its own. Says whether it has moved.
@@ -493,7 +499,7 @@ impl ConsumerGroup {
         owned: Option<&Partitions>,
         around: Surroundings,
     ) -> Outcome<bool> {
-        self.set_targets(around)?;
+        self.set_targets_if_they_fit(around);
         let member = self
             .members
             .get_mut(id)
@@ -506,6 +512,11 @@ impl ConsumerGroup {
         }
         self.unsaved.extend(has_moved.then(|| id.to_owned()));
         Ok(has_moved)
+    }
+
+    /// Without the memory for more partitions, the members go on with those that they have.
+    fn set_targets_if_they_fit(&mut self, around: Surroundings) {
+        let _ = self.set_targets(around);
     }
 
     fn set_targets(&mut self, around: Surroundings) -> Outcome<()> {

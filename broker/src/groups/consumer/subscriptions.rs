@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use regex::{Regex, RegexBuilder};
+use regex::bytes::{Regex, RegexBuilder};
 
 use super::member::MemberProfile;
 use crate::groups::rules::{TopicShape, TopicSource};
@@ -27,7 +27,9 @@ pub fn compile(pattern: &str) -> Result<Regex, String> {
         return Err(format!("it has over {REGEX_BYTES_MAX} bytes"));
     }
     let build = |pattern: &str| {
+        // As in RE2, `\w` is ASCII. With all of Unicode, a few dozen would pass the limit.
         RegexBuilder::new(pattern)
+            .unicode(false)
             .size_limit(COMPILED_BYTES_MAX)
             .build()
     };
@@ -56,7 +58,11 @@ impl Subscriptions {
         for pattern in patterns {
             self.matches.entry(pattern.clone()).or_insert_with(|| {
                 let (regex, mut names) = (compile(pattern), source.names());
-                names.retain(|name| regex.as_ref().is_ok_and(|regex| regex.is_match(name)));
+                names.retain(|name| {
+                    regex
+                        .as_ref()
+                        .is_ok_and(|regex| regex.is_match(name.as_bytes()))
+                });
                 (version, names)
             });
         }

@@ -18,6 +18,7 @@ struct Scene {
     log: Vec<Change>,
     topics: Shapes,
     now: Duration,
+    room: usize,
     clients: BTreeMap<String, (i32, Partitions)>,
 }
 
@@ -29,6 +30,7 @@ impl Scene {
             log,
             topics: Shapes::of(&[("t", partitions)]),
             now,
+            room: 1 << 30,
             clients,
         }
     }
@@ -38,7 +40,7 @@ impl Scene {
             now: self.now,
             rules: &RULES,
             topics: &self.topics,
-            room: 1 << 30,
+            room: self.room,
         };
         self.group.tick(self.now);
         let outcome = step(&mut self.group, around);
@@ -79,8 +81,8 @@ impl Scene {
         self.obey(self.request(id))
     }
 
-    /// A cooperative consumer of the classic protocol joins and syncs.
-    fn rejoin_classic(&mut self, id: &str) -> Outcome<Vec<i32>> {
+    /// That of a cooperative consumer of the classic protocol.
+    fn classic_request(&self, id: &str) -> Join {
         let owned = self
             .clients
             .get(id)
@@ -95,7 +97,7 @@ impl Scene {
             .with_owned_partitions(vec![owned])
             .encode(&mut metadata, 1)
             .unwrap();
-        let join = Join {
+        Join {
             member_id: if self.clients.contains_key(id) {
                 id.into()
             } else {
@@ -115,7 +117,12 @@ impl Scene {
                     metadata: metadata.into(),
                 }],
             },
-        };
+        }
+    }
+
+    /// Such a consumer joins and syncs.
+    fn rejoin_classic(&mut self, id: &str) -> Outcome<Vec<i32>> {
+        let join = self.classic_request(id);
         let Admission::Admitted(mut joined) =
             self.step(|group, around| group.join(join, around))?
         else {
@@ -280,6 +287,50 @@ fn a_regular_expression_follows_the_topics_whose_whole_names_match() {
     };
     assert_eq!(["ax", "a", "bcd", "bc"].map(&mut beat), [0, 1, 1, 2]);
     assert!(compile("a)|(b").is_err() && compile("(a{1000}){1000}").is_err());
+}
+
+#[test]
+fn a_joiner_whose_partitions_do_not_fit_harms_no_other_member() {
+    let mut scene = Scene::new(1);
+    scene.topics = Shapes::of(&[("t", 1), ("wide", 1000)]);
+    assert_eq!(scene.beat("a"), Ok(vec![0]));
+    scene.room = 10_000;
+    let topics = Some(["wide".into()].into());
+    assert_eq!(
+        scene.obey(Heartbeat {
+            topics,
+            ..scene.request("b")
+        }),
+        Err(GroupMaxSizeReached)
+    );
+    assert_eq!((scene.beat("a"), scene.state()), (Ok(vec![0]), "Stable"));
+}
+
+#[test]
+fn a_long_run_of_word_characters_is_a_valid_pattern() {
+    assert!(
+        super::subscriptions::compile(r"orders-\w{1,249}")
+            .unwrap()
+            .is_match(b"orders-7")
+    );
+}
+
+#[test]
+fn a_classic_group_can_change_over_before_its_first_generation() {
+    let mut scene = Scene::new(2);
+    let (join, mut rules) = (scene.classic_request("old"), RULES);
+    rules.initial_delay = SECOND;
+    let waiting = scene.step(|group, around| {
+        group.join(
+            join,
+            Surroundings {
+                rules: &rules,
+                ..around
+            },
+        )
+    });
+    assert!(waiting.is_ok());
+    assert_eq!(scene.beat("new").map(|held| held.len()), Ok(1));
 }
 
 #[test]

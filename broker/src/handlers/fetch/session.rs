@@ -112,9 +112,12 @@ impl FetchSession {
             for given in &topic.partitions {
                 let key = (topic_key.clone(), given.partition);
                 let (rank, wanted) = (self.next_rank, self.partitions.entry(key.clone()));
-                let wanted = wanted.or_insert_with(|| Wanted {
-                    rank,
-                    ..Wanted::default()
+                let wanted = wanted.or_insert_with(|| {
+                    self.memory = None;
+                    Wanted {
+                        rank,
+                        ..Wanted::default()
+                    }
                 });
                 self.next_rank += 1;
                 (wanted.offset, wanted.epoch) = (given.fetch_offset, given.current_leader_epoch);

@@ -6,6 +6,8 @@ pub mod edits;
 pub mod groups;
 pub mod numbers;
 pub mod offsets;
+pub mod operations;
 pub mod partitions;
 pub mod reassignments;
+pub mod sequences;
 pub mod transactions;

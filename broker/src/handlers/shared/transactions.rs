@@ -4,7 +4,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ProducerId;
 use strandline_engine::ErrorKind;
 use strandline_replicator::{
-    Error, Partition, ProducerEpoch, TransactionPhase, TransactionalId, VerificationGuard,
+    Cause, Error, Partition, ProducerEpoch, TransactionPhase, TransactionalId, VerificationGuard,
 };
 
 use crate::broker::Broker;
@@ -39,6 +39,7 @@ pub fn coordinator(broker: &Broker, id: &str) -> TransactionalId {
 pub fn coordinator_error(error: &Error, knows_fenced: bool) -> ResponseError {
     let is_fenced = error.kind() == ErrorKind::FencedProducer;
     match error.kind() {
+        _ if is_unknown(error) => ResponseError::InvalidProducerIdMapping,
         _ if is_fenced && knows_fenced => ResponseError::ProducerFenced,
         _ if is_fenced => ResponseError::InvalidProducerEpoch,
         ErrorKind::InvalidTransactionState => ResponseError::InvalidTxnState,
@@ -50,6 +51,11 @@ pub fn coordinator_error(error: &Error, knows_fenced: bool) -> ResponseError {
         }
         _ => ResponseError::CoordinatorNotAvailable,
     }
+}
+
+/// A client whose id has expired starts again, where one that is fenced gives up.
+fn is_unknown(error: &Error) -> bool {
+    matches!(error.cause(), Cause::UnknownTransactionalId)
 }
 
 /// Asks the coordinator whether a producer may write to `partitions`, which this node leads. In the
@@ -67,6 +73,7 @@ pub async fn verify(
         false => id.verify_partitions(producer, partitions),
     };
     guard.await.map_err(|error| match error.kind() {
+        _ if is_unknown(&error) => ResponseError::InvalidProducerIdMapping,
         ErrorKind::FencedProducer => ResponseError::InvalidProducerEpoch,
         ErrorKind::InvalidTransactionState => ResponseError::InvalidTxnState,
         ErrorKind::InvalidSetting => ResponseError::InvalidRequest,

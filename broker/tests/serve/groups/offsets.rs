@@ -105,7 +105,7 @@ fn a_compacted_log_still_holds_the_group_and_its_last_offset() {
 }
 
 #[test]
-fn the_offsets_topic_gains_replicas_as_nodes_appear() {
+fn the_offsets_topic_gains_replicas_as_nodes_appear_until_an_operator_chooses() {
     let (mut cluster, mut client) = Cluster::with_topic(&QUICK);
     assert_eq!(client.coordinator().commit(NO_MEMBER, 7), 0);
     cluster.process.stop(Signal::TERM);
@@ -119,5 +119,20 @@ fn the_offsets_topic_gains_replicas_as_nodes_appear() {
         },
         3,
     );
+
+    // An operator can still choose fewer, and so go down to two nodes.
+    let address = cluster.process.addresses[0].to_string();
+    for line in [
+        "rebalance --replication-factor 2",
+        "rebalance --topic __consumer_offsets --replication-factor 2",
+        "decommission 3",
+    ] {
+        let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_strandline"));
+        command
+            .args(line.split(' '))
+            .args(["--yes", "--bootstrap-server", &address]);
+        let output = command.output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+    }
     assert_eq!(client.coordinator().committed(), 7);
 }

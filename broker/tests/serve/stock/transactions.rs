@@ -69,4 +69,6 @@ fn kafka_transactions_aborts_one_that_is_open() {
     )
     .succeeds();
     assert_eq!(kcat(node, "-C -e -q -t t").succeeds(), ["behind"]);
+    // Its producer cannot commit the rest of it.
+    assert!(stuck.fails().contains("fenced"));
 }

@@ -50,6 +50,16 @@ fn only_a_committed_read_stops_at_an_open_transaction() {
 }
 
 #[test]
+fn no_limit_on_batches_keeps_a_marker_out() {
+    let rig = Rig::new(1);
+    rig.write([transactional(7, 0)]);
+    rig.wait(rig.log.reconfigure(rig.log.config().max_batch_bytes(61)))
+        .unwrap();
+    assert_eq!(rig.refusal(transactional(7, 1)), 10);
+    rig.write([abort(7)]);
+}
+
+#[test]
 fn markers_fence_old_producers_and_old_coordinators() {
     let rig = Rig::new(1);
     let marker = |epoch, coordinator| Batch::marker(Marker::abort(7, epoch, coordinator));

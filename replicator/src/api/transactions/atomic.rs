@@ -223,7 +223,7 @@ impl AtomicAppends {
                 Ok(_) => return Ok((id, producer)),
                 Err(Error::Rejected(Cause::ConcurrentTransaction)) => self.keep(id, producer),
                 // It has expired, or its last transaction was taken for an orphan.
-                Err(Error::Rejected(Cause::FencedProducer)) => {}
+                Err(Error::Rejected(Cause::UnknownTransactionalId | Cause::FencedProducer)) => {}
                 Err(error) => return Err(error),
             }
         }

@@ -250,6 +250,7 @@ fn outcome(reply: TransactionReply, commits: bool) -> Result<TransactionReply> {
         EndedOtherwise => Err(Cause::TransactionCommitted.into()),
         // An earlier try may have committed it, before a new producer took the id.
         Fenced => Err(Error::new(Cause::FencedProducer, commits)),
+        TransactionReply::UnknownId => Err(Error::new(Cause::UnknownTransactionalId, commits)),
         WritingMarkers => Err(Cause::ConcurrentTransaction.into()),
         UnknownPartition => Err(Cause::Busy.into()),
         TooManyPartitions => Err(Error::invalid(

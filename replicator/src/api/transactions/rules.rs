@@ -12,7 +12,7 @@ use std::time::Duration;
 use crate::protocol::{Incarnation, NodeId};
 use crate::wire::TransactionReply::{
     Done, EndedOtherwise, Fenced, NotInTransaction, NotUnderstood, Open, TooManyPartitions,
-    WritingMarkers,
+    UnknownId, WritingMarkers,
 };
 use crate::wire::{
     Participants, ProducerEpoch, TransactionReply, TransactionState, TransactionStep,
@@ -40,7 +40,7 @@ pub(super) fn decide(
                 producer,
             },
         ) => init(state, timeout, owner, producer, random),
-        (None, _) => (Fenced, None),
+        (None, _) => (UnknownId, None),
 
         (Some(state), Add(producer, _) | Verify(producer, _)) if producer != state.producer => {
             (Fenced, None)
@@ -68,6 +68,8 @@ pub(super) fn decide(
                     if ended == producer && !(is_current && is_open(state)) =>
                 {
                     match committed == commits {
+                        // Its successor ended it, and the next epoch is not for this one to learn.
+                        _ if !is_current && state.former != Some(producer) => (Fenced, None),
                         true => (Done(state.producer), None),
                         // The coordinator ended it, and took the epoch that this client would keep.
                         false if keeps_epoch && !is_current => (Fenced, None),
@@ -279,7 +281,7 @@ mod tests {
         let old = done(id.init());
         id.add(old, 1);
         assert_eq!([id.init(), id.init()], [WritingMarkers, WritingMarkers]);
-        assert_eq!(id.end(old, true), EndedOtherwise);
+        assert_eq!([id.end(old, true), id.end(old, false)], [Fenced, Fenced]);
         id.take(TransactionStep::Complete(old, 1));
         let new = done(id.init());
         assert!(new.epoch > marker_epoch(old, new).epoch);
