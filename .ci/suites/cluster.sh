@@ -41,7 +41,7 @@ start_cluster() {
 
 finish() {
     # shellcheck disable=SC2046 # One word for each process.
-    kill -KILL $(jobs -p) && wait 2>/dev/null
+    { kill -KILL $(jobs -p) && wait; } 2>/dev/null
     if (($1 == 0)); then
         rm -rf "$work"
     else
