@@ -127,7 +127,7 @@ fn a_store_is_rebuilt_one_node_at_a_time_and_then_serves_the_other_commands() {
     let table = site
         .ask("describe --timeout 1")
         .succeeds()
-        .prints("-    -   -    unreachable\n");
+        .prints("-    -   -    -      unreachable\n");
     assert!(table.stderr.contains("cannot ask node 2"), "{table:?}");
     site.process(1).signal(Signal::CONT);
     eventually_eq(
