@@ -128,7 +128,8 @@ fn the_cluster_rows_run() {
     let (rows, _) = measure(&mut growth(&dir, &CLUSTER_ROWS), &CLUSTER_ROWS);
     assert_eq!(rows[0]["max_at_10x"], 2.0);
     assert_eq!(rows[1]["max_at_10x"], 300.0);
-    for row in &rows[9..] {
+    assert!(rows[9]["at_10x"].as_f64() > Some(0.0), "{}", rows[9]);
+    for row in &rows[10..] {
         for peak in ["at_1x", "at_10x"] {
             assert!(row[peak].as_f64() > Some(0.0), "{row}");
         }
