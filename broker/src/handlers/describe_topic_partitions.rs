@@ -5,15 +5,13 @@ use std::collections::BTreeSet;
 use kafka_protocol::messages::describe_topic_partitions_response::{
     Cursor, DescribeTopicPartitionsResponsePartition, DescribeTopicPartitionsResponseTopic,
 };
-use kafka_protocol::messages::{
-    DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse, TopicName,
-};
+use kafka_protocol::messages::{DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse};
 use strandline_engine::PartitionName;
 
 use super::context::RequestContext;
 use super::shared::numbers::{wire_epoch, wire_id, wire_ids};
 use super::shared::operations::ON_TOPIC;
-use super::shared::partitions::Placement;
+use super::shared::partitions::{Placement, topic_names};
 use crate::error::ApiError;
 use crate::topics::is_internal;
 
@@ -26,13 +24,7 @@ pub async fn handle(
     let (broker, mut response) = (context.broker(), DescribeTopicPartitionsResponse::default());
     let mut names = BTreeSet::from_iter(request.topics.into_iter().map(|topic| topic.name));
     if names.is_empty() {
-        names.extend(
-            broker
-                .topics()
-                .all()
-                .into_keys()
-                .map(|name| TopicName(name.into())),
-        );
+        names.extend(topic_names(broker));
     }
     let cursor = request.cursor.unwrap_or_default();
     let (running, mut left) = (

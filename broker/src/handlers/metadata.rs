@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use super::context::RequestContext;
 use super::shared::numbers::{wire_epoch, wire_id, wire_ids};
 use super::shared::operations::{ON_CLUSTER, ON_TOPIC, if_asked};
-use super::shared::partitions::Placement;
+use super::shared::partitions::{Placement, topic_names};
 use crate::broker::Broker;
 use crate::cluster::RunningNode;
 use crate::error::ApiError;
@@ -34,13 +34,7 @@ pub async fn handle(context: &RequestContext<'_>, request: MetadataRequest) -> M
         && broker.settings().auto_create_topics;
     let (mut names, mut unknown_ids) = (BTreeSet::new(), BTreeSet::new());
     if asked.is_none() {
-        names.extend(
-            broker
-                .topics()
-                .all()
-                .into_keys()
-                .map(|name| TopicName(name.into())),
-        );
+        names.extend(topic_names(broker));
     }
     for topic in asked.into_iter().flatten() {
         match Some(topic.topic_id).filter(|id| version >= FIRST_VERSION_WITH_IDS && !id.is_nil()) {

@@ -186,16 +186,18 @@ async fn read(
             ))
         }
     };
-    let (mut found, has_had_transactions) = shard.run(step()).await?;
     // An offset that is out of date would have such a consumer write its output twice. Java's
     // always ask so, and a group without transactions need not wait for followers that are down.
-    let can_confirm = || {
-        shard
+    let confirms = requires_stable
+        && shard
             .partition()
             .status()
-            .is_ok_and(|it| it.isr.len() >= it.min_isr)
+            .is_ok_and(|it| it.isr.len() >= it.min_isr);
+    let (mut found, has_had_transactions) = match confirms {
+        true => shard.run_confirmed(step()).await?,
+        false => shard.run(step()).await?,
     };
-    if requires_stable && (has_had_transactions || can_confirm()) {
+    if requires_stable && has_had_transactions && !confirms {
         (found, _) = shard.run_confirmed(step()).await?;
     }
     let logs = logs_of(

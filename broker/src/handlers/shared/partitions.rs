@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
+use kafka_protocol::messages::TopicName;
 use strandline_engine::Epoch;
 use strandline_replicator::{NodeId, Partition, Role, Status};
 use uuid::Uuid;
@@ -35,6 +36,12 @@ pub struct Placement {
     pub isr: Vec<NodeId>,
     pub eligible: Vec<NodeId>,
     pub offline: Vec<NodeId>,
+}
+
+/// For a request that means every topic.
+pub fn topic_names(broker: &Broker) -> impl Iterator<Item = TopicName> {
+    let names = broker.topics().all().into_keys();
+    names.map(|name| TopicName(name.into()))
 }
 
 impl TopicKey {
