@@ -43,6 +43,10 @@ install_debian_packages() {
     has mkfs.xfs || missing+=(xfsprogs)
     has mkfs.btrfs || missing+=(btrfs-progs)
     has npm || missing+=(nodejs npm)
+    has openssl || missing+=(openssl)
+    has curl || missing+=(curl)
+    has promtool || missing+=(prometheus)
+    has systemd-analyze || missing+=(systemd)
     has script || missing+=(bsdutils)
     has setpriv && has fsfreeze && has unshare || missing+=(util-linux)
     has shellcheck || missing+=(shellcheck)
@@ -50,10 +54,13 @@ install_debian_packages() {
     ((${#missing[@]})) || return 0
 
     install_without_starting "${missing[@]}"
-    # The tests start their own etcd, so none should start at boot.
-    if [[ " ${missing[*]} " == *" etcd-server "* ]] && has systemctl; then
-        systemctl disable etcd.service
-    fi
+    # The tests start their own servers, so none should start at boot.
+    local pair
+    for pair in etcd-server:etcd prometheus:prometheus; do
+        if [[ " ${missing[*]} " == *" ${pair%:*} "* ]] && has systemctl; then
+            systemctl disable "${pair#*:}.service"
+        fi
+    done
 }
 
 # Clippy works only with the compiler it was built with, so this takes a whole toolchain.
@@ -117,6 +124,7 @@ install_go_client() {
     export GOMODCACHE=$tools/go-modules GOCACHE=$tools/go-cache GOFLAGS='-modcacherw -buildvcs=false'
     export CGO_ENABLED=0 PATH=$tools/bin:$PATH
     go build -C broker/tests/serve/stock/with_kafka_go -o "$tools/bin/with_kafka_go"
+    go build -C broker/tests/serve/stock/with_franz_go -o "$tools/bin/with_franz_go"
 }
 
 # A peer of one benchmark.

@@ -11,12 +11,17 @@ use strandline_replicator::store::MetadataStore;
 use strandline_replicator::{NodeId, Replicator};
 use tokio::task::JoinSet;
 
+use crate::access::{AccessImage, Authorizer};
 use crate::blocking_pool::BlockingPool;
-use crate::cluster::{Duty, RunningNode, Store, enrol, running_nodes, tell_reach};
+use crate::cluster::{
+    Duty, RunningNode, Store, enrol, running_nodes, tell_high_watermarks, tell_reach,
+};
 use crate::connection::ReplyMemory;
 use crate::error::ApiError;
 use crate::groups::Coordinator;
+use crate::metrics::ClientMetrics;
 use crate::migration;
+use crate::quotas::Quotas;
 use crate::settings::Settings;
 use crate::supervisor::Supervisor;
 use crate::topics::Topics;
@@ -31,19 +36,23 @@ pub struct Broker {
     settings: Arc<Settings>,
     topics: Arc<Topics>,
     groups: Arc<Coordinator>,
+    authorizer: Authorizer,
+    quotas: Quotas,
+    metrics: ClientMetrics,
     cluster_id: String,
     supervisor: Supervisor,
     blocking_pool: BlockingPool,
+    login_pool: BlockingPool,
     reply_memory: ReplyMemory,
     log_moves: LogMoves,
-    listen_address: OnceLock<String>,
+    bound_listeners: OnceLock<String>,
     /// Dropping it ends them.
     _tasks: JoinSet<()>,
 }
 
 impl Broker {
-    /// Puts a broker on a node that uses `store`, and whose front end is its `HOST:PORT`. Blocks,
-    /// and must be called inside a runtime.
+    /// Puts a broker on a node that uses `store`, and whose front end is its advertised
+    /// listeners. Blocks, and must be called inside a runtime.
     pub fn start(
         replicator: Replicator,
         store: Arc<dyn MetadataStore>,
@@ -68,7 +77,12 @@ impl Broker {
         let mut tasks = JoinSet::new();
         tasks.spawn(supervisor.task("group-coordinator", groups.clone().run()));
         tasks.spawn(tell_reach(replicator.clone())?);
+        tasks.spawn(tell_high_watermarks(replicator.clone())?);
         Ok(Self {
+            authorizer: Authorizer::new(settings.clone(), topics.access().clone()),
+            quotas: Quotas::new(settings.clone(), topics.access().clone()),
+            metrics: ClientMetrics::default(),
+            login_pool: BlockingPool::new(cores.div_ceil(4)),
             cluster_id: store.cluster_id()?,
             store,
             groups,
@@ -78,7 +92,7 @@ impl Broker {
             blocking_pool: BlockingPool::new(cores.max(4)),
             reply_memory: ReplyMemory::new(settings.queued_max_response_bytes),
             log_moves: LogMoves::default(),
-            listen_address: OnceLock::new(),
+            bound_listeners: OnceLock::new(),
             replicator,
             settings,
             _tasks: tasks,
@@ -114,6 +128,27 @@ impl Broker {
         &self.groups
     }
 
+    pub(crate) fn access(&self) -> &Arc<AccessImage> {
+        self.topics.access()
+    }
+
+    pub(crate) fn authorizer(&self) -> &Authorizer {
+        &self.authorizer
+    }
+
+    pub(crate) fn quotas(&self) -> &Quotas {
+        &self.quotas
+    }
+
+    pub(crate) fn metrics(&self) -> &ClientMetrics {
+        &self.metrics
+    }
+
+    /// For checking passwords. It is narrow, as anyone who can connect can ask for that.
+    pub(crate) fn login_pool(&self) -> &BlockingPool {
+        &self.login_pool
+    }
+
     pub(crate) fn cluster_id(&self) -> &str {
         &self.cluster_id
     }
@@ -135,26 +170,13 @@ impl Broker {
         &self.log_moves
     }
 
-    /// Where it listens for clients, once it does.
-    pub(crate) fn listen_address(&self) -> &OnceLock<String> {
-        &self.listen_address
+    /// Where it listens for clients, once it does, as `listeners` would say it.
+    pub(crate) fn bound_listeners(&self) -> &OnceLock<String> {
+        &self.bound_listeners
     }
 
-    /// The running brokers, by id.
-    pub(crate) fn running_nodes(&self) -> Vec<RunningNode> {
-        running_nodes(&self.replicator)
-    }
-
-    /// Those of the running brokers that clients are told of, and the one to call the controller. Any
-    /// node takes the requests that are meant for one. A decommissioned node is listed only if it `leads`.
-    pub(crate) fn listed_nodes(
-        &self,
-        leads: impl Fn(NodeId) -> bool,
-    ) -> (Vec<RunningNode>, NodeId) {
-        let (mut listed, duties) = (self.running_nodes(), self.topics.duties());
-        listed.retain(|node| duties.get(&node.id) != Some(&Duty::Drained) || leads(node.id));
-        let own = listed.iter().find(|node| node.id == self.id());
-        let controller = own.or(listed.first()).map_or(self.id(), |node| node.id);
-        (listed, controller)
+    /// The running brokers that have a `listener`, or all, by id.
+    pub(crate) fn running_nodes(&self, listener: Option<&str>) -> Vec<RunningNode> {
+        running_nodes(&self.replicator, listener)
     }
 }

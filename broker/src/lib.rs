@@ -2,6 +2,7 @@
 //! request path, and promises no stable API: embed the engine and the replicator instead.
 #![doc(hidden)]
 
+mod access;
 mod backup;
 mod blocking_pool;
 mod broker;
@@ -12,8 +13,11 @@ mod data_dir;
 mod error;
 pub mod groups;
 mod handlers;
+mod log_limit;
 mod memory;
+mod metrics;
 mod migration;
+mod quotas;
 mod serve;
 pub mod settings;
 mod stderr;
@@ -23,12 +27,14 @@ mod usage;
 mod waiting;
 pub mod wire;
 
+pub use access::{Exchange, Step, User, Users};
 pub use broker::Broker;
 pub use commands::{
-    Backup, Decommission, Describe, Dump, Elect, Rebalance, Repair, Restore, RestoreTopic, Store,
-    Verify,
+    AddUser, Backup, Decommission, Describe, Dump, Elect, Rebalance, Repair, Restore, RestoreTopic,
+    Store, Verify,
 };
 pub use connection::{Hangup, Limits, converse};
-pub use handlers::Fault;
+pub use handlers::{Fault, Session};
 pub use serve::Serve;
+pub use stderr::say;
 pub use usage::UsageError;

@@ -1,15 +1,14 @@
 //! The operator's commands. Results go to stdout, and all else to stderr.
 
-use std::env;
 use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
 
-use clap::error::{ContextKind, ErrorKind};
-use clap::{Parser, Subcommand};
-use strandline::settings::mentions_secret;
+use clap::error::{ContextKind, ContextValue, ErrorKind};
+use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
 use strandline::{
-    Backup, Decommission, Describe, Dump, Elect, Rebalance, Repair, Restore, RestoreTopic, Serve,
-    Store, UsageError, Verify,
+    AddUser, Backup, Decommission, Describe, Dump, Elect, Rebalance, Repair, Restore, RestoreTopic,
+    Serve, Store, UsageError, Verify, say,
 };
 use strandline_engine::inspect::InspectError;
 
@@ -42,34 +41,45 @@ enum Command {
     Restore(Restore),
     #[command(subcommand)]
     Store(Store),
+    AddUser(AddUser),
+    /// Print the script that completes this command in a shell
+    Completions {
+        /// The shell
+        shell: Shell,
+    },
 }
 
-/// Clap repeats an argument that it cannot place, and after a secret's name that is the secret.
-fn without_secrets(error: clap::Error) -> clap::Error {
-    let mut arguments = env::args_os().skip(1);
-    let names_secret =
-        arguments.any(|it| it != "--etcd-password-file" && mentions_secret(&it.to_string_lossy()));
-    let kind = error.kind();
-    let names_only_flags = matches!(
-        kind,
-        ErrorKind::MissingRequiredArgument | ErrorKind::ArgumentConflict
-    );
-    if !names_secret || names_only_flags || !error.use_stderr() {
-        return error;
-    }
-    let problem = match (kind, error.get(ContextKind::InvalidArg)) {
-        (ErrorKind::InvalidValue | ErrorKind::ValueValidation, Some(flag)) => {
-            format!("invalid value for '{flag}'")
-        }
-        _ => "unexpected argument".to_owned(),
+/// Clap repeats an argument that it cannot use, which may be a secret. Only a flag's name is kept.
+fn without_values(mut error: clap::Error) -> clap::Error {
+    let repeated = match error.kind() {
+        ErrorKind::UnknownArgument => ContextKind::InvalidArg,
+        ErrorKind::InvalidSubcommand => ContextKind::InvalidSubcommand,
+        _ => ContextKind::InvalidValue,
     };
-    let why = "it is not shown, as it may be a secret, and those are taken only from files";
-    clap::Error::raw(kind, format!("{problem}; {why}\n"))
+    let is_flag = |text: &str| {
+        let name = text
+            .strip_prefix("--")
+            .filter(|_| repeated == ContextKind::InvalidArg);
+        name.is_some_and(|name| name.chars().all(|c| c.is_ascii_lowercase() || c == '-'))
+    };
+    if matches!(error.get(repeated), Some(ContextValue::String(text)) if !text.is_empty() && !is_flag(text))
+    {
+        error.insert(repeated, ContextValue::String("...".into()));
+        error.remove(ContextKind::Suggested);
+    }
+    error
+}
+
+fn write_completions(shell: Shell, out: &mut impl Write) -> anyhow::Result<()> {
+    // The generator would panic at a closed pipe.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "strandline", &mut script);
+    Ok(out.write_all(&script).and_then(|()| out.flush())?)
 }
 
 fn main() -> ExitCode {
     let command = Arguments::try_parse()
-        .unwrap_or_else(|error| without_secrets(error).exit())
+        .unwrap_or_else(|error| without_values(error).exit())
         .command;
     let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
     let is_sound = match command {
@@ -85,13 +95,14 @@ fn main() -> ExitCode {
         Command::Backup(backup) => backup.run(&mut out).map(|()| true),
         Command::Restore(restore) => restore.run(&mut out).map(|()| true),
         Command::Store(store) => store.run(&mut out).map(|()| true),
+        Command::AddUser(add) => add.run(&mut out).map(|()| true),
+        Command::Completions { shell } => write_completions(shell, &mut out).map(|()| true),
     };
     match is_sound {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::from(FAILED),
         Err(error) => {
-            // With stderr gone too, the exit status is all that is left to say it.
-            let _ = writeln!(io::stderr(), "error: {error:#}");
+            say(format_args!("error: {error:#}"));
             ExitCode::from(match error.downcast_ref() {
                 None if error.is::<UsageError>() => WRONG_USAGE,
                 None | Some(InspectError::Engine(_)) => FAILED,

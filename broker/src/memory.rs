@@ -20,14 +20,15 @@ impl MemoryPool {
         Self { free, size }
     }
 
-    /// Zero while anyone waits in [`acquire`](Self::acquire).
-    pub fn free_bytes(&self) -> usize {
-        self.free.available_permits()
+    pub fn size(&self) -> usize {
+        self.size as usize
     }
 
-    /// Whether at most an eighth is free.
-    pub fn is_low(&self) -> bool {
-        self.free_bytes() <= self.size as usize / 8
+    /// What is free beyond so many `eighths` of the pool.
+    pub fn free_bytes_leaving(&self, eighths: usize) -> usize {
+        self.free
+            .available_permits()
+            .saturating_sub(self.size() / 8 * eighths)
     }
 
     pub fn try_acquire(&self, bytes: usize) -> Option<Permit> {
@@ -37,8 +38,7 @@ impl MemoryPool {
 
     /// Succeeds only if so many `eighths` of the pool stay free for more urgent uses.
     pub fn try_acquire_leaving(&self, bytes: usize, eighths: usize) -> Option<Permit> {
-        let reserve = self.size as usize / 8 * eighths;
-        (bytes + reserve <= self.free_bytes()).then(|| self.try_acquire(bytes))?
+        (bytes <= self.free_bytes_leaving(eighths)).then(|| self.try_acquire(bytes))?
     }
 
     pub async fn acquire(&self, bytes: usize) -> Permit {

@@ -15,5 +15,5 @@ pub mod targets;
 
 /// The guide uses this crate and the replicator, so its snippets are compiled here.
 #[cfg(doctest)]
-#[doc = include_str!("../../docs/embedding.md")]
+#[doc = include_str!("../../docs/guides/embedding.md")]
 struct EmbeddingGuide;

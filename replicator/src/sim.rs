@@ -334,7 +334,7 @@ impl SimNode {
         if let Some((connection, decoder)) = self.connections.get_mut(&connection) {
             while !bytes.is_empty() && !connection.is_closed() && decoder.fill(&mut bytes).is_ok() {
                 let node = self.replicator.node();
-                if let Err(error) = node.peers().receive(connection, decoder) {
+                if let Err(error) = node.peers().receive(connection, decoder, None) {
                     node.peers().disconnect(connection, error);
                 }
             }

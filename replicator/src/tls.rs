@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use parking_lot::RwLock;
 use rustls::RootCertStore;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::{self, PemObject};
@@ -21,9 +22,13 @@ use rustls::sign::CertifiedKey;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone)]
-pub struct Tls {
-    pub(crate) roots: Arc<RootCertStore>,
-    pub(crate) identity: Option<Arc<CertifiedKey>>,
+pub struct Tls(Arc<RwLock<Credentials>>);
+
+/// What a [`Tls`] holds at one moment.
+#[derive(Clone)]
+pub(crate) struct Credentials {
+    pub roots: Arc<RootCertStore>,
+    pub identity: Option<Arc<CertifiedKey>>,
 }
 
 /// Why certificates or a key cannot be used. No message quotes the input.
@@ -60,10 +65,10 @@ impl Tls {
             let added = roots.add(authority);
             added.map_err(|error| invalid_certificate(number, &error))?;
         }
-        Ok(Self {
+        Ok(Self::of(Credentials {
             roots: Arc::new(roots),
             identity: None,
-        })
+        }))
     }
 
     /// Presents `chain_pem`: its owner's certificate, then any intermediate authorities. One file
@@ -80,33 +85,49 @@ impl Tls {
             _ => invalid_certificate(1, &error),
         })?;
         let identity = Some(Arc::new(certified));
-        Ok(Self { identity, ..self })
+        Ok(Self::of(Credentials {
+            identity,
+            ..self.current()
+        }))
+    }
+
+    /// Takes the authorities and the identity of `newer`, here and in every clone. A node or a store
+    /// that was given one uses them for its new connections, and keeps those that are open. If `newer`
+    /// has no identity, the present one stays.
+    pub fn renew(&self, newer: &Self) {
+        let (newer, mut own) = (newer.current(), self.0.write());
+        own.roots = newer.roots;
+        own.identity = newer.identity.or(own.identity.take());
+    }
+
+    fn of(credentials: Credentials) -> Self {
+        Self(Arc::new(RwLock::new(credentials)))
+    }
+
+    pub(crate) fn current(&self) -> Credentials {
+        self.0.read().clone()
     }
 
     /// For a server that is no node, and so may offer only TLS 1.2.
     #[cfg(feature = "etcd")]
     pub(crate) fn client_config(&self) -> Result<rustls::ClientConfig, rustls::Error> {
+        let Credentials { roots, identity } = self.current();
         let builder = rustls::ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()?
-            .with_root_certificates(self.roots.clone());
-        Ok(
-            match self
-                .identity
-                .clone()
-                .map(rustls::sign::SingleCertAndKey::from)
-            {
-                Some(identity) => builder.with_client_cert_resolver(Arc::new(identity)),
-                None => builder.with_no_client_auth(),
-            },
-        )
+            .with_root_certificates(roots);
+        Ok(match identity.map(rustls::sign::SingleCertAndKey::from) {
+            Some(identity) => builder.with_client_cert_resolver(Arc::new(identity)),
+            None => builder.with_no_client_auth(),
+        })
     }
 }
 
 impl fmt::Debug for Tls {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Credentials { roots, identity } = self.current();
         f.debug_struct("Tls")
-            .field("authorities", &self.roots.len())
-            .field("has_identity", &self.identity.is_some())
+            .field("authorities", &roots.len())
+            .field("has_identity", &identity.is_some())
             .finish()
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
@@ -11,6 +12,7 @@ use strandline_replicator::NodeId;
 use strandline_replicator::store::{MetadataStore, StoreError};
 
 use crate::UsageError;
+use crate::access::ACCESS_PREFIX;
 use crate::data_dir::{holds_store, store_dir};
 use crate::topics::{TOPICS_PREFIX, TopicEntry};
 
@@ -34,18 +36,31 @@ pub struct SavedTopic {
     pub settings: BTreeMap<String, String>,
 }
 
+/// The stored values of the users, the ACLs and the quotas, by their keys.
+pub type Access = BTreeMap<String, String>;
+
+/// What a backup takes from the metadata store.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Saved {
+    pub topics: Topics,
+    /// `None` if the store could not be read.
+    #[serde(default)]
+    pub access: Option<Access>,
+}
+
 #[derive(Serialize, Deserialize)]
 pub struct Catalog {
     format: u32,
     pub nodes: BTreeSet<NodeId>,
-    pub topics: Topics,
+    #[serde(flatten)]
+    pub saved: Saved,
 }
 
 pub fn is_backup(dir: &Path) -> bool {
     dir.join(FILE).exists() && !holds_store(&store_dir(dir))
 }
 
-pub fn read_topics(store: &dyn MetadataStore) -> Result<Topics, StoreError> {
+pub fn read_saved(store: &dyn MetadataStore) -> Result<Saved, StoreError> {
     let mut topics = Topics::new();
     for entry in store.list(TOPICS_PREFIX)?.entries {
         let name = &entry.key[TOPICS_PREFIX.len()..];
@@ -62,7 +77,13 @@ pub fn read_topics(store: &dyn MetadataStore) -> Result<Topics, StoreError> {
             );
         }
     }
-    Ok(topics)
+    let access = store.list(ACCESS_PREFIX)?.entries.into_iter();
+    let access = Some(
+        access
+            .map(|it| (it.key, String::from_utf8_lossy(&it.value).into()))
+            .collect(),
+    );
+    Ok(Saved { topics, access })
 }
 
 /// Takes in what another backup knows. A topic only ever gains partitions.
@@ -75,18 +96,23 @@ pub fn merge_topics(topics: &mut Topics, more: impl IntoIterator<Item = (String,
 }
 
 impl Catalog {
-    pub fn new(nodes: BTreeSet<NodeId>, topics: Topics) -> Self {
+    pub fn new(nodes: BTreeSet<NodeId>, saved: Saved) -> Self {
         Self {
             format: FORMAT,
             nodes,
-            topics,
+            saved,
         }
     }
 
     pub fn write(&self, backup: &Path) -> anyhow::Result<()> {
         let (draft, path) = (backup.join(format!("{FILE}.tmp")), backup.join(FILE));
         let write = || {
-            let mut file = File::create_new(&draft)?;
+            // It holds the users' keys.
+            let mut file = File::options()
+                .write(true)
+                .create_new(true)
+                .mode(0o600)
+                .open(&draft)?;
             file.write_all(&serde_json::to_vec_pretty(self)?)?;
             file.sync_all()?;
             fs::rename(&draft, &path)?;
@@ -111,6 +137,12 @@ impl Catalog {
             "{} has format {}; this release reads {FORMAT}",
             path.display(),
             catalog.format
+        );
+        let mut keys = catalog.saved.access.iter().flat_map(Access::keys);
+        ensure!(
+            keys.all(|key| key.starts_with(ACCESS_PREFIX)),
+            "{} is damaged",
+            path.display()
         );
         ensure!(
             !catalog.nodes.is_empty(),

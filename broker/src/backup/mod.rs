@@ -4,5 +4,7 @@
 mod catalog;
 mod socket;
 
-pub use catalog::{Catalog, SavedTopic, Topics, is_backup, merge_topics, read_topics};
+pub use catalog::{
+    Access, Catalog, Saved, SavedTopic, Topics, is_backup, merge_topics, read_saved,
+};
 pub use socket::{Client, LeftOut, Made, Request, listen};

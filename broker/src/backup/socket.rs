@@ -26,7 +26,7 @@ use strandline_replicator::NodeId;
 use strandline_replicator::store::MetadataStore;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt};
 
-use super::catalog::{Topics, read_topics};
+use super::catalog::{Saved, read_saved};
 use crate::data_dir::node_dir;
 
 const REQUEST_BYTES_MAX: u64 = 16 << 20;
@@ -96,17 +96,17 @@ pub struct Made {
     pub linked_bytes: u64,
     pub copied_bytes: u64,
     /// `None` if the metadata store could not be read.
-    pub topics: Option<Topics>,
+    pub saved: Option<Saved>,
 }
 
 impl Made {
-    pub fn new(node: NodeId, summary: Summary, topics: Option<Topics>) -> Self {
+    pub fn new(node: NodeId, summary: Summary, saved: Option<Saved>) -> Self {
         Self {
             node,
             logs: summary.logs,
             linked_bytes: summary.linked_bytes,
             copied_bytes: summary.copied_bytes,
-            topics,
+            saved,
         }
     }
 }
@@ -202,8 +202,8 @@ async fn obey(
     let dir = node_dir(request.to.as_ref(), node);
     let backup = engine.backup_only(dir, LeftOut::filter(&request.leave_out, node));
     // An outage of the store is no time to go without a backup.
-    let topics = tokio::task::spawn_blocking(move || read_topics(&*store).ok());
-    Ok(Made::new(node, backup.await?, topics.await?))
+    let saved = tokio::task::spawn_blocking(move || read_saved(&*store).ok());
+    Ok(Made::new(node, backup.await?, saved.await?))
 }
 
 /// A connection to a running node.

@@ -13,7 +13,7 @@ use super::dynamic::{alter_dynamic, read_dynamic};
 use super::store::swap;
 use super::stored::{self, Format, Unknown};
 use crate::error::ApiError;
-use crate::settings::{Address, ClusterDefaults, NodeDefaults, Settings};
+use crate::settings::{Address, ClusterDefaults, NamedAddress, NodeDefaults, Settings};
 
 /// Followed by a node's id. Holds its [`Enrolment`].
 pub const NODES_PREFIX: &str = "kafka/nodes/";
@@ -48,7 +48,6 @@ pub enum Duty {
 #[derive(Clone, Debug)]
 pub struct RunningNode {
     pub id: NodeId,
-    /// As text, this is what the node registers as its front end.
     pub address: Address,
     pub rack: Option<String>,
 }
@@ -92,12 +91,16 @@ impl Enrolment {
     }
 }
 
-/// The registered nodes that serve clients, by id.
-pub fn running_nodes(replicator: &Replicator) -> Vec<RunningNode> {
+/// The registered nodes that serve clients at a `listener`, or at any, by id. Each registers its
+/// advertised listeners as its front end.
+pub fn running_nodes(replicator: &Replicator, listener: Option<&str>) -> Vec<RunningNode> {
     let nodes = replicator.nodes().into_iter().filter_map(|node| {
+        let mut all = NamedAddress::parse_list(str::from_utf8(&node.front_end).ok()?)?.into_iter();
         Some(RunningNode {
             id: node.id,
-            address: str::from_utf8(&node.front_end).ok()?.parse().ok()?,
+            address: all
+                .find(|it| listener.is_none_or(|name| name == it.name))?
+                .address,
             rack: node.rack,
         })
     });
@@ -121,7 +124,7 @@ pub fn known_nodes(
         )
     });
     let mut by_id = BTreeMap::from_iter(enrolled);
-    for RunningNode { id, rack, .. } in running_nodes(replicator) {
+    for RunningNode { id, rack, .. } in running_nodes(replicator, None) {
         let duty = by_id.get(&id).map(|it| it.duty).unwrap_or_default();
         by_id.insert(
             id,

@@ -14,7 +14,7 @@ use super::output::{count, write_result};
 use super::stopped::{create_private, expect_dir, expect_empty, is_log_dir};
 use super::store::node_dirs;
 use crate::UsageError;
-use crate::backup::{Catalog, Client, LeftOut, Made, Request, Topics, read_topics};
+use crate::backup::{Catalog, Client, LeftOut, Made, Request, Saved, read_saved};
 use crate::data_dir::{find_store, holds_store, node_dir};
 use crate::settings::EtcdOptions;
 use crate::stderr::say;
@@ -63,7 +63,7 @@ impl Backup {
             }
         }
 
-        let (mut ids, mut topics) = (BTreeSet::new(), None);
+        let (mut ids, mut saved) = (BTreeSet::new(), None);
         for (node, (_, dirs)) in nodes.into_iter().zip(&found) {
             let made = self.finish(node, &leave_out).with_context(|| {
                 let (dir, to) = (dirs[0].display(), self.to.display());
@@ -74,7 +74,7 @@ impl Backup {
             let line = format!("node {id}: {logs}, {linked} bytes linked, {copied} bytes copied");
             write_result(out, line)?;
             ids.insert(id);
-            topics = topics.or(made.topics);
+            saved = saved.or(made.saved);
         }
         for LeftOut { node, name } in &leave_out {
             if let Some(node) = node.filter(|node| !ids.contains(node)) {
@@ -83,18 +83,18 @@ impl Backup {
                 ));
             }
         }
-        let topics = topics.or_else(|| match &etcd {
-            Some(etcd) => read_topics(etcd).ok(),
+        let saved = saved.or_else(|| match &etcd {
+            Some(etcd) => read_saved(etcd).ok(),
             None => read_embedded(&find_store(&self.data_dir)),
         });
-        if topics.is_none() {
+        if saved.is_none() {
             say(format_args!(
-                "warning: no metadata store could be read, so the backup lacks the topics' \
+                "warning: no metadata store could be read, so the backup lacks the users, the ACLs, the quotas, and the topics' \
                  partition counts, min.insync.replicas and unclean.leader.election.enable; for a \
                  stopped node on etcd, give the --etcd flags"
             ));
         }
-        Catalog::new(ids, topics.unwrap_or_default()).write(&self.to)?;
+        Catalog::new(ids, saved.unwrap_or_default()).write(&self.to)?;
         write_result(out, format!("backed up to {}", self.to.display()))
     }
 
@@ -156,7 +156,7 @@ fn reach(id: Option<NodeId>, dirs: &[PathBuf]) -> anyhow::Result<Node> {
     Ok(Node::Stopped(id, engine.into()))
 }
 
-fn read_embedded(dir: &Path) -> Option<Topics> {
+fn read_embedded(dir: &Path) -> Option<Saved> {
     let store = holds_store(dir).then(|| EmbeddedStore::open(dir))?;
-    read_topics(&store.ok()?).ok()
+    read_saved(&store.ok()?).ok()
 }

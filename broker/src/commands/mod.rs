@@ -1,6 +1,7 @@
 //! The operator's commands. Each writes its result to the `out` that it is given, and all else to
 //! stderr.
 
+mod add_user;
 mod backup;
 mod consent;
 mod dump;
@@ -13,6 +14,7 @@ mod stopped;
 mod store;
 mod verify;
 
+pub use add_user::AddUser;
 pub use backup::Backup;
 pub use dump::Dump;
 pub use remote::{Decommission, Describe, Elect, Rebalance, RestoreTopic};

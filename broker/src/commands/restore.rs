@@ -7,15 +7,15 @@ use std::path::PathBuf;
 
 use anyhow::{Context, bail, ensure};
 use strandline_engine::backup::Backup;
-use strandline_replicator::store::{EmbeddedStore, MetadataStore};
+use strandline_replicator::store::MetadataStore;
 use strandline_replicator::{NodeId, Rebuild};
 
 use super::output::{count, nodes, shell_word, write_result};
 use super::stopped::{create_private, expect_dir, expect_empty};
 use super::store::{Plan, how_to_serve, start_of_log_id};
 use crate::UsageError;
-use crate::backup::{Catalog, Topics, merge_topics};
-use crate::data_dir::{node_dir, store_dir};
+use crate::backup::{Catalog, Saved, merge_topics};
+use crate::data_dir::{node_dir, open_store, store_dir};
 use crate::settings::EtcdOptions;
 
 /// The ids that `serve` gives the nodes of one process.
@@ -54,7 +54,7 @@ pub struct Restore {
 impl Restore {
     /// Returns once nodes can start, or with --node-id, once this one's part is done.
     pub fn run(self, out: &mut impl Write) -> anyhow::Result<()> {
-        let (etcd, (backups, topics)) = (self.etcd.connect()?, self.open_backups()?);
+        let (etcd, (backups, saved)) = (self.etcd.connect()?, self.open_backups()?);
         let dirs = self.dirs(&backups)?;
         let named = self.all_nodes.iter().copied().map(NodeId::new);
         let all: BTreeSet<_> = named.chain(dirs.keys().copied()).collect();
@@ -68,11 +68,11 @@ impl Restore {
         };
         let store: Box<dyn MetadataStore> = match etcd {
             Some(etcd) => Box::new(etcd),
-            None => Box::new(EmbeddedStore::open(store_dir(&self.data_dir[0]))?),
+            None => Box::new(open_store(&store_dir(&self.data_dir[0]))?),
         };
         // First, so that no node starts on what an interrupted restore leaves.
         let rebuild = Rebuild::begin(&*store, all.iter().copied())?;
-        let filled = self.fill(rebuild, (&backups, &topics), &dirs, &all);
+        let filled = self.fill(rebuild, (&backups, &saved), &dirs, &all);
         let outcome = filled.with_context(|| {
             let dir = self.data_dir[0].display();
             format!("the restore has failed; empty {dir} before you run it again")
@@ -90,7 +90,7 @@ impl Restore {
     fn fill(
         &self,
         rebuild: Rebuild,
-        (backups, topics): (&BTreeMap<NodeId, Backup>, &Topics),
+        (backups, Saved { topics, access }): (&BTreeMap<NodeId, Backup>, &Saved),
         dirs: &BTreeMap<NodeId, Vec<PathBuf>>,
         all: &BTreeSet<NodeId>,
     ) -> anyhow::Result<Result<String, Vec<NodeId>>> {
@@ -120,8 +120,11 @@ impl Restore {
             merge_topics(&mut topics, [(name, serde_json::from_str(&memo)?)]);
         }
         let plan = Plan::new(found, all, &self.leave_out, replicas, Some(&topics))?;
-        let shown = plan.to_string();
-        let (topics, partitions) = plan.commit(rebuild)?;
+        let mut shown = plan.to_string();
+        if access.is_none() {
+            shown += "the backup could not read the metadata store, so no users, ACLs or quotas are restored\n";
+        }
+        let (topics, partitions) = plan.commit(rebuild, access.clone().unwrap_or_default())?;
         let topics = count(topics as u64, "topic", "topics");
         let partitions = count(partitions as u64, "partition", "partitions");
         Ok(Ok(format!("{shown}restored {topics}, {partitions}")))
@@ -131,8 +134,8 @@ impl Restore {
         self.replication_factor.map_or(1, usize::from)
     }
 
-    fn open_backups(&self) -> anyhow::Result<(BTreeMap<NodeId, Backup>, Topics)> {
-        let (mut backups, mut topics) = (BTreeMap::new(), Topics::new());
+    fn open_backups(&self) -> anyhow::Result<(BTreeMap<NodeId, Backup>, Saved)> {
+        let (mut backups, mut saved) = (BTreeMap::new(), Saved::default());
         for from in &self.from {
             expect_dir(from)?;
             let catalog = Catalog::read(from)?;
@@ -143,12 +146,14 @@ impl Restore {
                     bail!(UsageError::new(problem));
                 }
             }
-            merge_topics(&mut topics, catalog.topics);
+            merge_topics(&mut saved.topics, catalog.saved.topics);
+            // Two backups' ACLs together could allow more than either did.
+            saved.access = catalog.saved.access.or(saved.access);
         }
         let owners = backups.values().filter_map(Backup::owner);
         let clusters: BTreeSet<_> = owners.map(|owner| owner.cluster()).collect();
         ensure!(clusters.len() <= 1, "the backups are of different clusters");
-        Ok((backups, topics))
+        Ok((backups, saved))
     }
 
     /// The nodes of this run, and their directories.

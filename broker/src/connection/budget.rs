@@ -4,15 +4,20 @@
 //! draw on the node's pool as their bytes arrive. Since those may drain it with none of them whole,
 //! one request at a time may overdraw, and go on to its end.
 
+use std::sync::Arc;
+
+use tokio::sync::Semaphore;
+
 use crate::memory::{MemoryPool, Permit};
 
 /// What a connection may hold whatever the others do.
 pub const ALLOWANCE_BYTES: usize = 16 << 10;
 
-/// What all the connections of a node permit.
+/// What all the connections of a node share.
 pub struct Budget {
     requests: MemoryPool,
-    overdraft: MemoryPool,
+    /// Its one permit lets a request go on without the pool.
+    overdraft: Arc<Semaphore>,
 }
 
 /// One connection's use of a [`Budget`].
@@ -32,7 +37,7 @@ impl Budget {
     pub fn new(request_bytes: usize) -> Self {
         Self {
             requests: MemoryPool::new(request_bytes),
-            overdraft: MemoryPool::new(1),
+            overdraft: Arc::new(Semaphore::new(1)),
         }
     }
 
@@ -61,7 +66,7 @@ impl Account<'_> {
             biased;
             permit = self.allowance.acquire(bytes), if is_small => permit,
             permit = self.budget.requests.acquire(bytes) => permit,
-            permit = self.budget.overdraft.acquire(1), if !is_small => {
+            Ok(permit) = self.budget.overdraft.clone().acquire_owned(), if !is_small => {
                 charge.is_overdrawn = true;
                 permit
             }

@@ -5,18 +5,15 @@
 
 use std::future::poll_fn;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use rustls::ServerConfig;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
-use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
-use super::Hangup;
 use super::socket::Socket;
+use super::{Hangup, ServerTls};
 
 const TIME_MAX: Duration = Duration::from_secs(10);
 /// What any client may send before it is authenticated. That is enough for a long certificate chain.
@@ -27,15 +24,15 @@ const LARGE_MAX: usize = 256;
 const HANDSHAKE_RECORD: u8 = 22;
 
 pub struct Handshakes {
-    acceptor: TlsAcceptor,
+    tls: ServerTls,
     large: Semaphore,
     time_max: Duration,
 }
 
 impl Handshakes {
-    pub fn new(config: Arc<ServerConfig>, stall: Duration) -> Self {
+    pub fn new(tls: ServerTls, stall: Duration) -> Self {
         Self {
-            acceptor: config.into(),
+            tls,
             large: Semaphore::new(LARGE_MAX),
             time_max: stall.min(TIME_MAX),
         }
@@ -55,7 +52,7 @@ impl Handshakes {
     }
 
     async fn exchange(&self, stream: Socket) -> Result<TlsStream<Socket>, Hangup> {
-        let (mut accept, mut permit) = (self.acceptor.accept(stream), None);
+        let (mut accept, mut permit) = (self.tls.acceptor().accept(stream), None);
         poll_fn(|context| {
             if let Poll::Ready(outcome) = Pin::new(&mut accept).poll(context) {
                 return Poll::Ready(outcome.map_err(Hangup::Handshake));

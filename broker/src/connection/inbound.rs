@@ -9,7 +9,9 @@ use tokio::time::{sleep, timeout};
 
 use super::budget::{ALLOWANCE_BYTES, Account, Charge};
 use super::{Hangup, LINGER, Limits, within};
+use crate::handlers::{Expected, Fault};
 use crate::memory::{MemoryPool, Permit};
+use crate::metrics::Traffic;
 use crate::wire::{self, Header, Request, WireError};
 
 type Decoded = Result<(Header, Request), WireError>;
@@ -18,6 +20,8 @@ type Decoded = Result<(Header, Request), WireError>;
 const UNANSWERED_BYTES_MAX: usize = 32 << 20;
 /// For all but Produce. The largest honest one is a whole group's assignments.
 const CONTROL_BYTES_MAX: usize = 16 << 20;
+/// For a client that is logging in. It is within a connection's allowance, so it takes nothing from others.
+const LOGIN_BYTES_MAX: usize = 8 << 10;
 const AHEAD_BYTES_MAX: usize = 8 << 10;
 
 pub struct Inbound<'a, R> {
@@ -25,6 +29,7 @@ pub struct Inbound<'a, R> {
     /// Read, and not yet part of a request.
     ahead: BytesMut,
     limits: &'a Limits,
+    traffic: &'a Traffic,
     account: Account<'a>,
     unanswered: MemoryPool,
 }
@@ -39,17 +44,18 @@ pub struct Received {
 }
 
 impl<'a, R: AsyncRead + Unpin> Inbound<'a, R> {
-    pub fn new(stream: R, limits: &'a Limits) -> Self {
+    pub fn new(stream: R, limits: &'a Limits, traffic: &'a Traffic) -> Self {
         Self {
             stream,
             ahead: BytesMut::new(),
             limits,
+            traffic,
             account: limits.budget.account(),
             unanswered: MemoryPool::new(UNANSWERED_BYTES_MAX),
         }
     }
 
-    pub async fn next(&mut self) -> Result<Received, Hangup> {
+    pub async fn next(&mut self, expected: Expected) -> Result<Received, Hangup> {
         let Limits { idle, stall, .. } = *self.limits;
         if self.ahead.is_empty() {
             let arrived = timeout(idle, self.read_ahead()).await;
@@ -57,16 +63,15 @@ impl<'a, R: AsyncRead + Unpin> Inbound<'a, R> {
                 return Err(Hangup::Left);
             }
         }
-        let len = within(stall, self.length()).await;
+        let len = within(stall, self.length(expected)).await;
         let len = len.or(Err(Hangup::HalfSent))??;
 
         let unanswered = self.unanswered.acquire(len).await;
-        let body = within(stall, self.request(len)).await;
+        let body = within(stall, self.request(len, expected)).await;
         let (decoded, charge) = body.or(Err(Hangup::HalfSent))??;
-        self.limits
-            .traffic
+        self.traffic
             .received_bytes
-            .add(size_of::<i32>() + len);
+            .inc_by((size_of::<i32>() + len) as u64);
         Ok(Received {
             decoded,
             charge,
@@ -91,14 +96,17 @@ impl<'a, R: AsyncRead + Unpin> Inbound<'a, R> {
         std::future::pending().await
     }
 
-    async fn length(&mut self) -> Result<usize, Hangup> {
+    async fn length(&mut self, expected: Expected) -> Result<usize, Hangup> {
         self.await_bytes(4).await?;
         let stated = self.ahead.get_i32();
         let at_most = |limit| {
             let len = usize::try_from(stated).ok().filter(|&len| len <= limit);
             len.ok_or(Hangup::Oversized { stated, limit })
         };
-        let len = at_most(self.limits.request_bytes)?;
+        let len = at_most(match expected {
+            Expected::Any => self.limits.request_bytes,
+            Expected::Login | Expected::Token => LOGIN_BYTES_MAX,
+        })?;
         if len > CONTROL_BYTES_MAX {
             self.await_bytes(2).await?;
             if (&self.ahead[..]).get_i16() != ApiKey::Produce as i16 {
@@ -127,13 +135,23 @@ impl<'a, R: AsyncRead + Unpin> Inbound<'a, R> {
         }
     }
 
-    async fn request(&mut self, len: usize) -> Result<(Decoded, Charge), Hangup> {
+    async fn request(
+        &mut self,
+        len: usize,
+        expected: Expected,
+    ) -> Result<(Decoded, Charge), Hangup> {
         let (frame, mut charge) = self.frame(len).await?;
-        let decoded = wire::decode(frame.clone());
+        let decoded = match expected {
+            Expected::Token => wire::decode_token(frame.clone()),
+            Expected::Login if !wire::is_for_login(&frame) => return Err(Fault::NotLoggedIn.into()),
+            Expected::Login | Expected::Any => wire::decode(frame.clone()),
+        };
         let bytes = decoded
             .as_ref()
             .map_or(0, |(header, _)| header.decoded_bytes);
-        if bytes <= ALLOWANCE_BYTES || self.account.try_extend(&mut charge, bytes) {
+        if bytes > ALLOWANCE_BYTES && expected != Expected::Any {
+            return Err(Fault::NotLoggedIn.into());
+        } else if bytes <= ALLOWANCE_BYTES || self.account.try_extend(&mut charge, bytes) {
             return Ok((decoded, charge));
         }
         // The frame can be a small part of what it decodes to, and only it has been paid for.

@@ -6,18 +6,17 @@ mod inbound;
 mod listener;
 mod outbound;
 mod reply_memory;
+mod served;
+mod server_tls;
 mod socket;
-mod traffic;
 mod turn_away;
 
 use std::convert::Infallible;
 use std::future::poll_fn;
 use std::io;
-use std::net::IpAddr;
 use std::pin::{Pin, pin};
-use std::sync::Arc;
 use std::task::Poll;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use strandline_engine::cork;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -26,19 +25,23 @@ use tokio::time::error::Elapsed;
 
 use self::budget::Budget;
 use self::inbound::{Inbound, Received};
-pub use self::listener::Listener;
+pub use self::listener::{Acceptor, Listener};
 use self::outbound::Outbound;
 pub use self::reply_memory::{ReplyMemory, Reservation, STALL_MAX};
-pub use self::traffic::Traffic;
+pub use self::server_tls::ServerTls;
 use crate::broker::Broker;
 use crate::handlers::{self, Answer, Fault, Session, Work};
 use crate::memory::Permit;
 use crate::settings::Settings;
+use crate::wire::ApiId;
 
 /// A connection is not read while this many of its requests await their replies.
 const UNANSWERED_MAX: usize = 256;
 /// How long the replies that are due may take, once no more requests will be read.
 const LINGER: Duration = Duration::from_secs(2);
+
+/// How long a client has to log in, unless `connections.max.stall.ms` is less.
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What the connections of one node may take.
 pub struct Limits {
@@ -47,7 +50,6 @@ pub struct Limits {
     /// How long one request may take to arrive, and one reply to leave.
     stall: Duration,
     budget: Budget,
-    traffic: Arc<Traffic>,
 }
 
 /// Why a connection ended.
@@ -66,10 +68,14 @@ pub enum Hangup {
     SlowHandshake,
     #[error("its TLS handshake is large, and too many such are under way")]
     LargeHandshake,
-    #[error("it does not speak TLS; is the client's security.protocol SSL?")]
+    #[error("it does not speak TLS; is the client's security.protocol SSL or SASL_SSL?")]
     NotTls,
     #[error("its TLS handshake failed: {0}")]
     Handshake(io::Error),
+    #[error("no rule of ssl.principal.mapping.rules matches its certificate's subject")]
+    UnmappedSubject,
+    #[error("it did not log in in time")]
+    SlowLogin,
     #[error("a request did not arrive, or find memory, in time")]
     HalfSent,
     #[error("a reply was not read in time")]
@@ -90,6 +96,8 @@ pub enum Hangup {
 
 struct Unanswered<'a> {
     answer: Answer<'a>,
+    /// With when it had arrived. `None` if it could not be decoded.
+    api: Option<(ApiId, Instant)>,
     _bytes: Permit,
     /// Its dropping tells the reader to go on.
     _turn: Option<oneshot::Sender<()>>,
@@ -103,7 +111,6 @@ impl Limits {
             idle: settings.connections_max_idle.unwrap_or(Duration::MAX),
             stall: settings.connections_max_stall,
             budget: Budget::new(settings.queued_max_request_bytes),
-            traffic: Arc::default(),
         }
     }
 }
@@ -113,18 +120,29 @@ pub async fn converse(
     broker: &Broker,
     limits: &Limits,
     stream: impl AsyncRead + AsyncWrite,
-    client: IpAddr,
+    session: &Session,
     stop: impl Future<Output = ()>,
 ) -> Hangup {
-    let session = Session::new(client);
     let (input, output) = tokio::io::split(stream);
     let (queue, queued) = mpsc::channel(UNANSWERED_MAX);
-    let outbound = Outbound::new(output, limits, broker.reply_memory());
-    let mut replying = pin!(reply(outbound, queued));
-    let reading = corked(read(broker, &session, Inbound::new(input, limits), queue));
+    let outbound = Outbound::new(output, limits, broker);
+    let mut replying = pin!(reply(broker, outbound, queued));
+    let reading = corked(read(
+        broker,
+        session,
+        Inbound::new(input, limits, broker.metrics().traffic()),
+        queue,
+    ));
+    let login_overdue = async {
+        tokio::time::sleep(limits.stall.min(LOGIN_TIMEOUT)).await;
+        if session.is_known() {
+            std::future::pending().await
+        }
+    };
     // Unbiased, or a reader that always has more would use up each turn of the task.
     let hangup = tokio::select! {
         () = stop => Hangup::Stopping,
+        () = login_overdue, if !session.is_known() => return Hangup::SlowLogin,
         Err(hangup) = reading => hangup,
         Err(hangup) = &mut replying => return hangup,
     };
@@ -166,7 +184,8 @@ async fn read<'a>(
             decoded,
             charge,
             unanswered,
-        } = inbound.next().await?;
+        } = inbound.next(session.expects(broker)?).await?;
+        let api = (decoded.as_ref().ok()).map(|(header, _)| (header.api, Instant::now()));
         let work = handlers::accept(broker, session, decoded, charge).await;
         let (answer, (_turn, answered)) = match work {
             Work::Begun(answer) => (answer, (None, None)),
@@ -174,6 +193,7 @@ async fn read<'a>(
         };
         place.send(Unanswered {
             answer,
+            api,
             _bytes: unanswered,
             _turn,
         });
@@ -184,16 +204,37 @@ async fn read<'a>(
                 hangup = inbound.departure() => return Err(hangup),
             }
         }
+        if let Some(pause) = session.take_pause() {
+            tokio::time::sleep(pause).await;
+        }
     }
 }
 
 async fn reply(
+    broker: &Broker,
     mut outbound: Outbound<'_, impl AsyncWrite + Unpin>,
     mut queued: mpsc::Receiver<Unanswered<'_>>,
 ) -> Result<(), Hangup> {
     while let Some(mut request) = outbound.wait_for(queued.recv()).await? {
-        match outbound.wait_for(&mut request.answer).await? {
-            Ok(Some(reply)) => outbound.send(reply).await?,
+        let answer = outbound.wait_for(&mut request.answer).await?;
+        if let Some((api, arrived)) = request.api {
+            let errors = answer
+                .iter()
+                .flatten()
+                .next()
+                .map_or(&[][..], |reply| &reply.errors);
+            broker
+                .metrics()
+                .count_request(api, arrived.elapsed(), errors);
+        }
+        match answer {
+            Ok(Some(mut reply)) => {
+                let fault = reply.fault.take();
+                outbound.send(reply).await?;
+                if let Some(fault) = fault {
+                    return outbound.flush().await.and(Err(fault.into()));
+                }
+            }
             Ok(None) => {}
             Err(fault) => return outbound.flush().await.and(Err(fault.into())),
         }

@@ -1,7 +1,6 @@
 //! Writes replies, several to a system call, straight from the buffers that hold them.
 
 use std::collections::VecDeque;
-
 use std::io::{self, ErrorKind, IoSlice};
 use std::pin::pin;
 use std::task::Poll;
@@ -12,7 +11,9 @@ use tokio::time::sleep;
 
 use super::budget::ALLOWANCE_BYTES;
 use super::{Hangup, Limits, ReplyMemory, STALL_MAX, poll_once, within};
+use crate::broker::Broker;
 use crate::handlers::Reply;
+use crate::metrics::Traffic;
 
 /// The most buffers that Linux takes in one call.
 const PIECES_AT_ONCE: usize = 1024;
@@ -21,16 +22,18 @@ pub struct Outbound<'a, W> {
     stream: W,
     limits: &'a Limits,
     memory: &'a ReplyMemory,
+    traffic: &'a Traffic,
     pieces: VecDeque<Bytes>,
     unwritten_bytes: usize,
 }
 
 impl<'a, W: AsyncWrite + Unpin> Outbound<'a, W> {
-    pub fn new(stream: W, limits: &'a Limits, memory: &'a ReplyMemory) -> Self {
+    pub fn new(stream: W, limits: &'a Limits, broker: &'a Broker) -> Self {
         Self {
             stream,
             limits,
-            memory,
+            memory: broker.reply_memory(),
+            traffic: broker.metrics().traffic(),
             pieces: VecDeque::new(),
             unwritten_bytes: 0,
         }
@@ -43,8 +46,8 @@ impl<'a, W: AsyncWrite + Unpin> Outbound<'a, W> {
         self.unwritten_bytes += reply.pieces.iter().map(Bytes::len).sum::<usize>();
         self.pieces.extend(reply.pieces);
         if memory.is_pooled() || reply.records.is_pooled() {
-            let pools = self.memory;
-            self.flush_unless(|| pools.is_low()).await?;
+            let pool = self.memory;
+            self.flush_unless(|| pool.is_low()).await?;
         } else if self.unwritten_bytes > ALLOWANCE_BYTES || reply.pause.is_some() {
             self.flush().await?;
         }
@@ -85,7 +88,7 @@ impl<'a, W: AsyncWrite + Unpin> Outbound<'a, W> {
                 return Err(Hangup::Io(ErrorKind::WriteZero.into()));
             }
             self.unwritten_bytes -= written;
-            self.limits.traffic.sent_bytes.add(written);
+            self.traffic.sent_bytes.inc_by(written as u64);
             while let Some(whole) = self.pieces.pop_front_if(|piece| piece.len() <= written) {
                 written -= whole.len();
             }

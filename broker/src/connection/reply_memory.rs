@@ -1,89 +1,111 @@
 //! The memory of requests that have been read, until their replies are written.
 //!
-//! No stalled client or stuck partition may keep what a healthy one needs. So whatever waits for a
-//! partition leaves part of its pool free, and a client that does not read its reply loses its
+//! No stalled client or stuck partition may keep what a healthy one needs. So each use leaves part
+//! of the pool to the more urgent ones, and a client that does not read its reply loses its
 //! connection once memory is low.
 
 use std::time::Duration;
+
+use tokio::time::sleep;
 
 use crate::memory::{MemoryPool, Permit};
 
 /// While memory is low, a connection closes if it takes nothing of its reply for this long.
 pub const STALL_MAX: Duration = Duration::from_secs(2);
-/// What a connection may hold of either pool without a permit. It needs that for one request at
-/// a time, so small requests pass whatever other clients do.
+/// What a connection may hold without a permit. It needs that for one request at a time, so small
+/// requests pass whatever other clients do.
 const RECORDS_ALLOWANCE_BYTES: usize = 64 << 10;
 const OTHER_ALLOWANCE_BYTES: usize = 16 << 10;
+/// The eighths of the pool that each use leaves free. A fetch can do without waiting, and a write
+/// can keep its request's memory instead.
+const LEFT_BY_LONG_POLLS: usize = 4;
+const LEFT_BY_WRITES: usize = 3;
+const LEFT_BY_RECORDS: usize = 1;
+const RETRY_INTERVAL: Duration = Duration::from_millis(20);
 
-pub struct ReplyMemory {
-    /// For fetched records.
-    records: MemoryPool,
-    /// For long polls, writes that await their commit, and the rest of a reply.
-    other: MemoryPool,
-}
+pub struct ReplyMemory(MemoryPool);
 
 /// Leave to hold some bytes, until it is dropped.
 #[derive(Default)]
 pub struct Reservation(Option<Permit>);
 
 impl ReplyMemory {
-    pub fn new(bytes_each: usize) -> Self {
-        Self {
-            records: MemoryPool::new(bytes_each),
-            other: MemoryPool::new(bytes_each),
-        }
+    pub fn new(bytes: usize) -> Self {
+        Self(MemoryPool::new(bytes))
     }
 
+    /// Whether replies have taken the part that long polls could have.
     pub fn is_low(&self) -> bool {
-        self.records.is_low() || self.other.is_low()
+        self.0.free_bytes_leaving(LEFT_BY_LONG_POLLS) == 0
     }
 
     pub fn try_for_records(&self, bytes: usize) -> Option<Reservation> {
-        reserve(bytes <= RECORDS_ALLOWANCE_BYTES, || {
-            self.records.try_acquire(bytes)
-        })
+        self.reserve(
+            bytes <= RECORDS_ALLOWANCE_BYTES,
+            self.of_one_reply(bytes, LEFT_BY_RECORDS),
+            LEFT_BY_RECORDS,
+        )
     }
 
+    /// It does not queue at the pool, where it would keep what is free from the more urgent uses.
     pub async fn for_records(&self, bytes: usize) -> Reservation {
-        Reservation(Some(self.records.acquire(bytes).await))
+        loop {
+            match self.try_for_records(bytes) {
+                Some(reservation) => return reservation,
+                None => sleep(RETRY_INTERVAL).await,
+            }
+        }
     }
 
     /// A size of records that fits now. It is half of what is free, so that a client that has
     /// stopped reading leaves some for the next.
     pub fn spare_record_bytes(&self) -> usize {
-        (self.records.free_bytes() / 2).max(RECORDS_ALLOWANCE_BYTES)
+        (self.0.free_bytes_leaving(LEFT_BY_RECORDS) / 2).max(RECORDS_ALLOWANCE_BYTES)
     }
 
-    /// A fetch can do without waiting, so long polls are the first to be refused.
     pub fn try_for_long_poll(&self, bytes: usize) -> Option<Reservation> {
-        reserve(bytes <= OTHER_ALLOWANCE_BYTES, || {
-            self.other.try_acquire_leaving(bytes, 2)
-        })
+        self.reserve(bytes <= OTHER_ALLOWANCE_BYTES, bytes, LEFT_BY_LONG_POLLS)
     }
 
     /// A connection can have many of these at once, so none is free.
     pub fn try_for_writes(&self, bytes: usize) -> Option<Reservation> {
-        reserve(false, || self.other.try_acquire_leaving(bytes, 1))
+        self.reserve(false, bytes, LEFT_BY_WRITES)
     }
 
     pub fn try_for_reply(&self, bytes: usize) -> Option<Reservation> {
-        reserve(bytes <= OTHER_ALLOWANCE_BYTES, || {
-            self.other.try_acquire(bytes)
-        })
+        self.reserve(
+            bytes <= OTHER_ALLOWANCE_BYTES,
+            self.of_one_reply(bytes, 0),
+            0,
+        )
+    }
+
+    /// One that is too large for what is free takes all of that, if it is a quarter of the pool. So
+    /// any reply fits beside all that waits, but hardly two such at once.
+    fn of_one_reply(&self, bytes: usize, eighths_left: usize) -> usize {
+        bytes.min(
+            self.0
+                .free_bytes_leaving(eighths_left)
+                .max(self.0.size() / 4),
+        )
+    }
+
+    fn reserve(&self, is_free: bool, bytes: usize, eighths_left: usize) -> Option<Reservation> {
+        match is_free {
+            true => Some(Reservation(None)),
+            false => self
+                .0
+                .try_acquire_leaving(bytes, eighths_left)
+                .map(Some)
+                .map(Reservation),
+        }
     }
 }
 
 impl Reservation {
-    /// Whether it takes from a pool, and not from its connection's allowance.
+    /// Whether it takes from the pool, and not from its connection's allowance.
     pub fn is_pooled(&self) -> bool {
         self.0.is_some()
-    }
-}
-
-fn reserve(is_free: bool, acquire: impl FnOnce() -> Option<Permit>) -> Option<Reservation> {
-    match is_free {
-        true => Some(Reservation(None)),
-        false => acquire().map(Some).map(Reservation),
     }
 }
 
@@ -94,14 +116,26 @@ mod tests {
     use super::*;
 
     #[test]
-    fn long_polls_leave_memory_for_writes_and_both_for_replies() {
+    fn each_use_leaves_memory_for_the_more_urgent_ones() {
         const PART: usize = 1 << 20;
         let memory = ReplyMemory::new(8 * PART);
-        let polls = Vec::from_iter(iter::from_fn(|| memory.try_for_long_poll(PART)));
+        let fill = |reserve: fn(&ReplyMemory, usize) -> _| {
+            Vec::from_iter(iter::from_fn(|| reserve(&memory, PART)))
+        };
         assert!(!memory.is_low());
-        let writes = Vec::from_iter(iter::from_fn(|| memory.try_for_writes(PART)));
-        let replies = Vec::from_iter(iter::from_fn(|| memory.try_for_reply(PART)));
-        assert_eq!([polls.len(), writes.len(), replies.len()], [6, 1, 1]);
+        let (polls, writes) = (
+            fill(ReplyMemory::try_for_long_poll),
+            fill(ReplyMemory::try_for_writes),
+        );
+        assert!(memory.try_for_records(100 * PART).is_some());
+        let (records, replies) = (
+            fill(ReplyMemory::try_for_records),
+            fill(ReplyMemory::try_for_reply),
+        );
+        assert_eq!(
+            [&polls, &writes, &records, &replies].map(Vec::len),
+            [4, 1, 2, 1]
+        );
         assert!(memory.is_low());
         assert!(memory.try_for_long_poll(OTHER_ALLOWANCE_BYTES).is_some());
         assert!(memory.try_for_reply(OTHER_ALLOWANCE_BYTES).is_some());

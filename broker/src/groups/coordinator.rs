@@ -18,6 +18,7 @@ use super::waiter::Outcome;
 use crate::error::ApiError;
 use crate::settings::{Settings, SettingsError, TopicSettings};
 use crate::topics::{Layout, OFFSETS_TOPIC, Topics};
+use crate::wire::operator::GroupOffset;
 
 /// Every record of a group repeats its id.
 const GROUP_ID_BYTES_MAX: usize = 1024;
@@ -30,6 +31,14 @@ pub struct Coordinator {
     memory: Memory,
     /// By partition. The topic is never resized.
     shards: RwLock<Vec<Option<Replicated<Shard>>>>,
+}
+
+/// A group as ListGroups shows it.
+pub struct GroupSummary {
+    pub id: String,
+    pub kind: &'static str,
+    pub protocol_type: String,
+    pub state: &'static str,
 }
 
 /// The way to one shard. Its steps fail unless this node leads it.
@@ -75,9 +84,72 @@ impl Coordinator {
         shard.ok_or(ResponseError::NotCoordinator)
     }
 
-    pub fn led_shards(&self) -> Vec<ShardHandle> {
+    fn led_shards(&self) -> Vec<ShardHandle> {
         let shards = (0..self.shard_count()).filter_map(|index| self.shard(index));
         (shards.filter(|it| it.partition().role().is_ok_and(|role| role == Role::Leader))).collect()
+    }
+
+    /// The groups that this node coordinates, and whether that is all of them.
+    pub async fn summaries(&self) -> (Vec<GroupSummary>, bool) {
+        self.gather(|shard| {
+            let each = shard.groups().map(|(id, group)| {
+                let (kind, protocol_type, state) = group.summary();
+                GroupSummary {
+                    id: id.clone(),
+                    kind,
+                    protocol_type: protocol_type.to_owned(),
+                    state,
+                }
+            });
+            each.collect()
+        })
+        .await
+    }
+
+    /// The same for their offsets, of one `topic` or all, in the logs that this node sees now.
+    pub async fn offsets(&self, topic: Option<String>) -> (Vec<GroupOffset>, bool) {
+        let gathered = self.gather(move |shard| {
+            let groups = shard
+                .groups()
+                .filter_map(|(id, _)| Some((id, shard.offsets(id)?)));
+            let offsets = groups.flat_map(|(id, offsets)| offsets.iter().map(move |it| (id, it)));
+            let wanted =
+                offsets.filter(|(_, (name, _))| topic.as_ref().is_none_or(|it| it == name.topic()));
+            let each = wanted.map(|(group, (name, it))| {
+                (
+                    it.log_id,
+                    GroupOffset {
+                        group: group.clone(),
+                        partition: name.clone(),
+                        offset: it.offset,
+                    },
+                )
+            });
+            each.collect()
+        });
+        let (all, is_complete) = gathered.await;
+        let live = all
+            .into_iter()
+            .filter(|(log_id, it)| self.log_id(&it.partition) == Some(*log_id));
+        (live.map(|(_, offset)| offset).collect(), is_complete)
+    }
+
+    async fn gather<T: Send + 'static>(
+        &self,
+        read: impl Fn(&Shard) -> Vec<T> + Clone + Send + 'static,
+    ) -> (Vec<T>, bool) {
+        let steps = Vec::from_iter(self.led_shards().iter().map(|shard| {
+            let read = read.clone();
+            shard.run(move |shard, _| Ok(read(shard)))
+        }));
+        let (mut all, mut is_complete) = (Vec::new(), true);
+        for step in steps {
+            match step.await {
+                Ok(found) => all.extend(found),
+                Err(error) => is_complete &= error == ResponseError::NotCoordinator,
+            }
+        }
+        (all, is_complete)
     }
 
     /// The partition whose leader coordinates a group. The first call creates the topic.

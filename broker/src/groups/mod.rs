@@ -20,7 +20,7 @@ mod tests;
 mod waiter;
 
 pub use self::consumer::{Assignment, Heartbeat, Partitions, TopicPartition};
-pub(crate) use self::coordinator::{Coordinator, logs_of};
+pub(crate) use self::coordinator::{Coordinator, GroupSummary, ShardHandle, logs_of};
 pub(crate) use self::group::Group;
 pub use self::memory::Memory;
 pub(crate) use self::offsets::Offsets;

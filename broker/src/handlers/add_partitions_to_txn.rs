@@ -9,6 +9,7 @@ use kafka_protocol::messages::{AddPartitionsToTxnRequest, AddPartitionsToTxnResp
 
 use super::context::RequestContext;
 use super::shared::transactions::{coordinator, coordinator_error, producer};
+use crate::access::Operation;
 
 const FIRST_VERSION_WITH_FENCED: i16 = 2;
 const FIRST_VERSION_WITH_MANY: i16 = 4;
@@ -26,6 +27,10 @@ pub async fn handle(
             .with_topics(request.v3_and_below_topics);
         return response.with_results_by_topic_v3_and_below(add(context, &only).await);
     }
+    let context = &match context.cluster(Operation::ClusterAction) {
+        Ok(_) => context.widened_by_cluster(Operation::ClusterAction),
+        Err(error) => return response.with_error_code(error.code()),
+    };
     for transaction in request.transactions {
         let result = AddPartitionsToTxnResult::default()
             .with_topic_results(add(context, &transaction).await);
@@ -40,16 +45,22 @@ async fn add(
     context: &RequestContext<'_>,
     asked: &AddPartitionsToTxnTransaction,
 ) -> Vec<AddPartitionsToTxnTopicResult> {
-    let broker = context.broker();
+    let id = coordinator(context, &asked.transactional_id);
     let found = asked.topics.iter().flat_map(|topic| {
-        (topic.partitions.iter()).map(|&index| broker.topics().partition(&topic.name, index).ok())
+        let granted = id
+            .as_ref()
+            .map_err(|&error| error)
+            .and_then(|_| context.topic(&topic.name, Operation::Write));
+        topic.partitions.iter().map(move |&index| {
+            let partition = granted.as_ref().map_err(|&error| error)?.partition(index);
+            partition.or(Err(ResponseError::UnknownTopicOrPartition))
+        })
     });
     let found = Vec::from_iter(found);
-    let outcome = match found.iter().cloned().collect::<Option<Vec<_>>>() {
-        None => Err(ResponseError::OperationNotAttempted),
-        Some(partitions) if partitions.is_empty() => Ok(()),
-        Some(partitions) => {
-            let id = coordinator(broker, &asked.transactional_id);
+    let outcome = match (id, found.iter().cloned().collect::<Result<Vec<_>, _>>()) {
+        (Err(_), _) | (_, Err(_)) => Err(ResponseError::OperationNotAttempted),
+        (_, Ok(partitions)) if partitions.is_empty() => Ok(()),
+        (Ok(id), Ok(partitions)) => {
             let producer = producer(asked.producer_id, asked.producer_epoch);
             let guard = match asked.verify_only {
                 true => id.verify_partitions(producer, &partitions),
@@ -62,12 +73,7 @@ async fn add(
                 .map_err(|error| coordinator_error(&error, knows_fenced))
         }
     };
-    let mut errors = found.iter().map(|it| {
-        it.as_ref()
-            .map_or(Some(ResponseError::UnknownTopicOrPartition), |_| {
-                outcome.err()
-            })
-    });
+    let mut errors = found.into_iter().map(|it| it.and(outcome).err());
     let topics = asked.topics.iter().map(|topic| {
         let partitions = topic
             .partitions

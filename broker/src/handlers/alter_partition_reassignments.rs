@@ -13,6 +13,7 @@ use strandline_replicator::{NodeId, Partition};
 use super::context::RequestContext;
 use super::shared::numbers::node_ids;
 use super::shared::reassignments::{begin, original_replicas, target};
+use crate::access::Operation;
 use crate::broker::Broker;
 use crate::error::ApiError;
 
@@ -20,7 +21,12 @@ pub async fn handle(
     context: &RequestContext<'_>,
     request: AlterPartitionReassignmentsRequest,
 ) -> AlterPartitionReassignmentsResponse {
-    let (broker, may_resize) = (context.broker(), request.allow_replication_factor_change);
+    let (broker, may_resize) = match context.cluster(Operation::Alter) {
+        Ok(broker) => (broker, request.allow_replication_factor_change),
+        Err(error) => {
+            return AlterPartitionReassignmentsResponse::default().with_error_code(error.code());
+        }
+    };
     let mut responses = Vec::new();
     for topic in request.topics {
         let mut moves = Vec::new();

@@ -9,6 +9,7 @@ use kafka_protocol::messages::alter_replica_log_dirs_response::{
 use kafka_protocol::messages::{AlterReplicaLogDirsRequest, AlterReplicaLogDirsResponse};
 
 use super::context::RequestContext;
+use crate::access::Operation;
 use crate::broker::Broker;
 use crate::error::ApiError;
 
@@ -16,16 +17,17 @@ pub async fn handle(
     context: &RequestContext<'_>,
     request: AlterReplicaLogDirsRequest,
 ) -> AlterReplicaLogDirsResponse {
-    let mut results = Vec::new();
+    let (broker, mut results) = (
+        context.cluster(Operation::Alter).map_err(ApiError::from),
+        Vec::new(),
+    );
     for dir in request.dirs {
         for topic in dir.topics {
             let partitions = topic.partitions.iter().map(|&index| {
-                let (code, _) = ApiError::fields(begin(
-                    context.broker(),
-                    &topic.name,
-                    index,
-                    Path::new(&*dir.path),
-                ));
+                let begun = broker
+                    .clone()
+                    .and_then(|it| begin(it, &topic.name, index, Path::new(&*dir.path)));
+                let (code, _) = ApiError::fields(begun);
                 AlterReplicaLogDirPartitionResult::default()
                     .with_partition_index(index)
                     .with_error_code(code)

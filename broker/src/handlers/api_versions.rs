@@ -6,18 +6,14 @@ use kafka_protocol::messages::api_versions_response::{
 };
 use kafka_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse};
 
-use super::context::RequestContext;
 use super::shared::numbers::wire_id;
+use crate::broker::Broker;
 use crate::wire::SUPPORTED;
 
 /// Kafka's features by which clients choose a protocol, each with its level. None can be changed.
 pub const FEATURES: [(&str, i16); 2] = [("group.version", 1), ("transaction.version", 2)];
 
-pub async fn handle(
-    context: &RequestContext<'_>,
-    request: ApiVersionsRequest,
-) -> ApiVersionsResponse {
-    let broker = context.broker();
+pub fn handle(broker: &Broker, request: ApiVersionsRequest) -> ApiVersionsResponse {
     let supported = FEATURES.map(|(name, level)| {
         (SupportedFeatureKey::default().with_name(name.into()))
             .with_min_version(level)

@@ -1,5 +1,7 @@
 //! ConsumerGroupDescribe: groups of the consumer protocol.
 
+use std::collections::BTreeSet;
+
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::consumer_group_describe_response::{
     Assignment, DescribedGroup, Member, TopicPartitions,
@@ -7,11 +9,11 @@ use kafka_protocol::messages::consumer_group_describe_response::{
 use kafka_protocol::messages::{
     ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse, TopicName,
 };
+use uuid::Uuid;
 
 use super::context::RequestContext;
 use super::shared::groups::distinct;
-use super::shared::operations::{ON_GROUP, if_asked};
-use crate::broker::Broker;
+use crate::access::{Operation, ResourceType};
 use crate::error::ApiError;
 use crate::groups::consumer::MemberState;
 use crate::groups::{Group, Outcome, Partitions, TopicPartition};
@@ -22,29 +24,27 @@ pub async fn handle(
 ) -> ConsumerGroupDescribeResponse {
     let mut groups = Vec::new();
     for id in distinct(&request.group_ids) {
-        let described = describe(context.broker(), id.to_string())
-            .await
-            .unwrap_or_else(|error| {
-                let (code, message) = ApiError::fields::<()>(Err(error.into()));
-                DescribedGroup::default()
-                    .with_error_code(code)
-                    .with_error_message(message)
-            });
+        let described = describe(context, id).await.unwrap_or_else(|error| {
+            let (code, message) = ApiError::fields::<()>(Err(error.into()));
+            DescribedGroup::default()
+                .with_error_code(code)
+                .with_error_message(message)
+        });
+        let is_asked = request.include_authorized_operations && described.error_code == 0;
+        let operations = context.operations(is_asked, ResourceType::Group, id);
         groups.push(
             described
                 .with_group_id(id.clone())
-                .with_authorized_operations(if_asked(
-                    request.include_authorized_operations,
-                    ON_GROUP,
-                )),
+                .with_authorized_operations(operations),
         );
     }
     ConsumerGroupDescribeResponse::default().with_groups(groups)
 }
 
 /// A client that is told that there is no such group asks DescribeGroups next.
-async fn describe(broker: &Broker, group_id: String) -> Outcome<DescribedGroup> {
-    let step = broker.groups().shard_of(&group_id)?.run(move |shard, _| {
+async fn describe(context: &RequestContext<'_>, id: &str) -> Outcome<DescribedGroup> {
+    let (granted, group_id) = (context.group(id, Operation::Describe)?, id.to_owned());
+    let step = granted.shard()?.run(move |shard, _| {
         let Some(Group::Consumer(group)) = shard.group(&group_id) else {
             return Err(ResponseError::GroupIdNotFound);
         };
@@ -59,15 +59,25 @@ async fn describe(broker: &Broker, group_id: String) -> Outcome<DescribedGroup> 
         ))
     });
     let (described, members) = step.await?;
+    let names = members.iter().flat_map(|(_, it)| &it.profile().topics);
+    BTreeSet::from_iter(names)
+        .into_iter()
+        .try_for_each(|name| context.require_on_topic(name, Operation::Describe))?;
+    // A regular expression can have given it topics that this client may not know of.
+    let name_of = |id| {
+        granted
+            .topic_name(id)
+            .filter(|name| context.may_describe_topic(name))
+    };
     Ok(described.with_members(
         members
             .into_iter()
-            .map(|(id, it)| member(broker, id, &it))
+            .map(|(id, it)| member(&name_of, id, &it))
             .collect(),
     ))
 }
 
-fn member(broker: &Broker, id: String, state: &MemberState) -> Member {
+fn member(name_of: &impl Fn(Uuid) -> Option<String>, id: String, state: &MemberState) -> Member {
     let profile = state.profile().clone();
     Member::default()
         .with_member_id(id.into())
@@ -84,16 +94,16 @@ fn member(broker: &Broker, id: String, state: &MemberState) -> Member {
                 .collect(),
         )
         .with_subscribed_topic_regex(profile.regex.map(Into::into))
-        .with_assignment(assignment(broker, &state.assigned()))
-        .with_target_assignment(assignment(broker, state.target()))
+        .with_assignment(assignment(name_of, &state.assigned()))
+        .with_target_assignment(assignment(name_of, state.target()))
         .with_member_type(profile.classic_session.is_none().into())
 }
 
-fn assignment(broker: &Broker, partitions: &Partitions) -> Assignment {
+fn assignment(name_of: &impl Fn(Uuid) -> Option<String>, partitions: &Partitions) -> Assignment {
     let topics = TopicPartition::by_topic(partitions)
         .into_iter()
         .filter_map(|(id, indexes)| {
-            let name = TopicName(broker.topics().by_id(id).ok()?.0.into());
+            let name = TopicName(name_of(id)?.into());
             Some(
                 TopicPartitions::default()
                     .with_topic_id(id)

@@ -1,13 +1,16 @@
 //! ConsumerGroupHeartbeat: all that a member of the consumer protocol sends (KIP-848).
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::consumer_group_heartbeat_response::{Assignment, TopicPartitions};
 use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse};
+use uuid::Uuid;
 
 use super::context::RequestContext;
 use super::shared::groups::stored;
+use crate::access::Operation;
 use crate::error::ApiError;
 use crate::groups::consumer::{Assignor, compile};
 use crate::groups::{Heartbeat, Partitions, TopicPartition};
@@ -16,7 +19,7 @@ pub async fn handle(
     context: &RequestContext<'_>,
     request: ConsumerGroupHeartbeatRequest,
 ) -> ConsumerGroupHeartbeatResponse {
-    let settings = context.broker().settings();
+    let settings = context.settings();
     let interval =
         (settings.consumer_heartbeat_interval).min(settings.consumer_session_timeout / 3);
     beat(context, &request).await.map_or_else(
@@ -34,8 +37,10 @@ async fn beat(
     context: &RequestContext<'_>,
     request: &ConsumerGroupHeartbeatRequest,
 ) -> Result<ConsumerGroupHeartbeatResponse, ApiError> {
-    let beat = heartbeat(context, request)?;
-    let shard = context.broker().groups().shard_of(&request.group_id)?;
+    let group = context.group(&request.group_id, Operation::Read)?;
+    let mut names = request.subscribed_topic_names.iter().flatten();
+    names.try_for_each(|name| context.require_on_topic(name, Operation::Describe))?;
+    let (beat, shard) = (heartbeat(context, request)?, group.shard()?);
     let (group_id, member_id) = (request.group_id.to_string(), beat.member_id.clone());
     let told = shard
         .run(move |shard, step| shard.consumer_heartbeat(step, &group_id, beat))
@@ -47,10 +52,21 @@ async fn beat(
         ),
         _ => error.into(),
     })?;
+    // A regular expression can give it topics that it may not know of.
+    let is_visible = |id| {
+        let is_hidden = group
+            .topic_name(id)
+            .is_some_and(|name| !context.may_describe_topic(&name));
+        context
+            .session()
+            .has_hidden_partitions()
+            .fetch_or(is_hidden, Relaxed);
+        !is_hidden
+    };
     Ok(ConsumerGroupHeartbeatResponse::default()
         .with_member_id(Some(member_id.into()))
         .with_member_epoch(told.epoch)
-        .with_assignment(told.partitions.map(assignment)))
+        .with_assignment(told.partitions.map(|it| assignment(&it, is_visible))))
 }
 
 fn heartbeat(
@@ -118,11 +134,15 @@ fn heartbeat(
         regex: request.subscribed_topic_regex.as_deref().map(str::to_owned),
         assignor: assignor.transpose()?,
         owned,
+        // It must hear of them as soon as an ACL lets it.
+        wants_assignment: context.session().has_hidden_partitions().load(Relaxed),
     })
 }
 
-fn assignment(partitions: Partitions) -> Assignment {
-    let topics = TopicPartition::by_topic(&partitions).into_iter();
+fn assignment(partitions: &Partitions, is_visible: impl Fn(Uuid) -> bool) -> Assignment {
+    let topics = TopicPartition::by_topic(partitions)
+        .into_iter()
+        .filter(|&(id, _)| is_visible(id));
     let topics = topics.map(|(id, indexes)| {
         TopicPartitions::default()
             .with_topic_id(id)

@@ -8,6 +8,7 @@ use super::context::RequestContext;
 use super::context::timeout_of;
 use super::shared::edits::{SETTLING_MAX, count, edit_all};
 use super::shared::numbers::node_ids;
+use crate::access::Operation;
 use crate::error::ApiError;
 use crate::topics::{Edit, refuse_if_internal};
 
@@ -15,15 +16,14 @@ pub async fn handle(
     context: &RequestContext<'_>,
     request: CreatePartitionsRequest,
 ) -> CreatePartitionsResponse {
-    let edits = (request.topics.iter()).map(|topic| (&**topic.name, growth(topic)));
+    let edits = (request.topics.iter()).map(|topic| {
+        Ok((
+            context.topic(&topic.name, Operation::Alter)?,
+            growth(topic)?,
+        ))
+    });
     let timeout = timeout_of(request.timeout_ms, SETTLING_MAX);
-    let outcomes = edit_all(
-        context.broker(),
-        edits.collect(),
-        request.validate_only,
-        timeout,
-    )
-    .await;
+    let outcomes = edit_all(edits.collect(), request.validate_only, timeout).await;
     let outcomes = outcomes.into_iter().map(ApiError::fields);
     let results = (request.topics.iter().zip(outcomes)).map(|(topic, (code, message))| {
         CreatePartitionsTopicResult::default()

@@ -12,7 +12,7 @@ use super::context::RequestContext;
 use super::context::timeout_of;
 use super::shared::edits::{SETTLING_MAX, count, edit_all};
 use super::shared::numbers::node_ids;
-use crate::broker::Broker;
+use crate::access::{Operation, ResourceType};
 use crate::error::ApiError;
 use crate::settings::TopicSettings;
 use crate::topics::{Edit, Layout, Topic, refuse_if_internal};
@@ -25,15 +25,25 @@ pub async fn handle(
     context: &RequestContext<'_>,
     request: CreateTopicsRequest,
 ) -> CreateTopicsResponse {
-    let broker = context.broker();
-    let edits = (request.topics.iter()).map(|topic| (&**topic.name, creation(broker, topic)));
+    let creator = context.widened_by_cluster(Operation::Create);
+    let edits = (request.topics.iter()).map(|topic| {
+        Ok((
+            creator.topic(&topic.name, Operation::Create)?,
+            creation(context, topic)?,
+        ))
+    });
     let timeout = timeout_of(request.timeout_ms, SETTLING_MAX);
-    let outcomes = edit_all(broker, edits.collect(), request.validate_only, timeout).await;
-    let has_settings =
-        context.version() >= FIRST_VERSION_WITH_SETTINGS && outcomes.len() <= DESCRIBED_MAX;
+    let outcomes = edit_all(edits.collect(), request.validate_only, timeout).await;
+    let has_settings = outcomes.len() <= DESCRIBED_MAX;
     let results = request.topics.iter().zip(outcomes).map(|(asked, outcome)| {
         let result = match &outcome {
-            Ok(Some(topic)) => created(broker, topic, has_settings, request.validate_only),
+            Ok(Some(topic)) => created(
+                context,
+                &asked.name,
+                topic,
+                has_settings,
+                request.validate_only,
+            ),
             _ => CreatableTopicResult::default(),
         };
         let (code, message) = ApiError::fields(outcome);
@@ -46,36 +56,41 @@ pub async fn handle(
 }
 
 fn created(
-    broker: &Broker,
+    context: &RequestContext,
+    name: &str,
     topic: &Topic,
     has_settings: bool,
     is_trial: bool,
 ) -> CreatableTopicResult {
-    let defaults = broker
-        .topics()
-        .defaults()
+    let result = CreatableTopicResult::default().with_topic_id(if is_trial {
+        Default::default()
+    } else {
+        topic.id()
+    });
+    if context.version() < FIRST_VERSION_WITH_SETTINGS {
+        return result;
+    } else if !context.may(Operation::DescribeConfigs, ResourceType::Topic, name) {
+        return result.with_topic_config_error_code(ResponseError::TopicAuthorizationFailed.code());
+    }
+    let granted = context
+        .topic(name, Operation::DescribeConfigs)
         .into_iter()
         .filter(|_| has_settings);
-    let settings = defaults
-        .flat_map(|it| topic.settings.describe(&it, topic.replica_count()))
+    let settings = granted
+        .flat_map(|it| it.describe(topic).unwrap_or_default())
         .map(|it| {
             CreatableTopicConfigs::default()
                 .with_name(it.name.into())
                 .with_value(it.value.map(Into::into))
                 .with_config_source(it.source as i8)
         });
-    CreatableTopicResult::default()
-        .with_topic_id(if is_trial {
-            Default::default()
-        } else {
-            topic.id()
-        })
+    result
         .with_num_partitions(topic.partition_count() as i32)
         .with_replication_factor(topic.replica_count() as i16)
         .with_configs(Some(settings.collect()))
 }
 
-fn creation(broker: &Broker, topic: &CreatableTopic) -> Result<Edit, ApiError> {
+fn creation(context: &RequestContext, topic: &CreatableTopic) -> Result<Edit, ApiError> {
     refuse_if_internal(&topic.name)?;
     let mut settings = TopicSettings::default();
     for config in &topic.configs {
@@ -94,7 +109,7 @@ fn creation(broker: &Broker, topic: &CreatableTopic) -> Result<Edit, ApiError> {
     let layout = match counts {
         (partitions, replicas) if topic.assignments.is_empty() => Layout::Counts {
             partitions,
-            replicas: replicas.or(broker.settings().default_replication_factor),
+            replicas: replicas.or(context.settings().default_replication_factor),
         },
         (None, None) => Layout::Given(assignment(topic)?),
         _ => {

@@ -6,7 +6,7 @@ use kafka_protocol::messages::{DeleteGroupsRequest, DeleteGroupsResponse};
 
 use super::context::RequestContext;
 use super::shared::groups::{code, distinct};
-use crate::broker::Broker;
+use crate::access::Operation;
 use crate::groups::Outcome;
 
 /// They share their syncs.
@@ -18,7 +18,7 @@ pub async fn handle(
 ) -> DeleteGroupsResponse {
     let ids = Vec::from_iter(distinct(&request.groups_names).into_iter().cloned());
     let results = stream::iter(ids).map(async |id| {
-        let outcome = delete(context.broker(), &id).await;
+        let outcome = delete(context, &id).await;
         DeletableGroupResult::default()
             .with_group_id(id)
             .with_error_code(code(&outcome))
@@ -27,8 +27,8 @@ pub async fn handle(
         .with_results(results.buffered(DELETIONS_AT_ONCE).collect().await)
 }
 
-async fn delete(broker: &Broker, group_id: &str) -> Outcome<()> {
-    let shard = broker.groups().shard_of(group_id)?;
+async fn delete(context: &RequestContext<'_>, group_id: &str) -> Outcome<()> {
+    let shard = context.group(group_id, Operation::Delete)?.shard()?;
     loop {
         let group_id = group_id.to_owned();
         if shard

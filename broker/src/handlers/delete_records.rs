@@ -12,11 +12,12 @@ use kafka_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse};
 use strandline_engine::Offset;
 use strandline_replicator::{Partition, Ticket};
 
+use super::context::GrantedTopic;
 use super::context::RequestContext;
 use super::context::timeout_of;
 use super::shared::numbers::wire_offset;
 use super::shared::partitions::led;
-use crate::broker::Broker;
+use crate::access::Operation;
 use crate::error::ApiError;
 use crate::topics::refuse_if_internal;
 
@@ -29,14 +30,15 @@ pub async fn handle(
     context: &RequestContext<'_>,
     request: DeleteRecordsRequest,
 ) -> DeleteRecordsResponse {
-    let broker = context.broker();
     let timeout = timeout_of(request.timeout_ms, TIMEOUT_MAX).max(TIMEOUT_MIN);
     // All begin before any is awaited, so that they share their syncs.
     let (mut begun, mut seen) = (Vec::new(), HashSet::new());
     for topic in &request.topics {
+        let granted = context.topic(&topic.name, Operation::Delete);
         let partitions = topic.partitions.iter().map(|wanted| {
             let deletion = match seen.insert((&topic.name, wanted.partition_index)) {
-                true => begin_deletion(broker, &topic.name, wanted),
+                true => (granted.as_ref().map_err(|&error| error.into()))
+                    .and_then(|it| begin_deletion(it, wanted)),
                 false => Err(ApiError::new(ResponseError::InvalidRequest, "asked twice")),
             };
             (wanted.partition_index, deletion)
@@ -65,12 +67,11 @@ pub async fn handle(
 }
 
 fn begin_deletion(
-    broker: &Broker,
-    topic: &str,
+    topic: &GrantedTopic,
     wanted: &DeleteRecordsPartition,
 ) -> Result<(Partition, Ticket<()>), ApiError> {
-    refuse_if_internal(topic)?;
-    let partition = broker.topics().partition(topic, wanted.partition_index)?;
+    refuse_if_internal(topic.name())?;
+    let partition = topic.partition(wanted.partition_index)?;
     if !led(&partition)?.config.get_cleanup().deletes() {
         let message = "the topic's cleanup.policy does not include delete";
         return Err(ApiError::new(ResponseError::PolicyViolation, message));

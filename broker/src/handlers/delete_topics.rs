@@ -7,31 +7,29 @@ use kafka_protocol::messages::{DeleteTopicsRequest, DeleteTopicsResponse, TopicN
 
 use super::context::RequestContext;
 use super::context::timeout_of;
+use super::context::{GrantedTopic, TopicKey};
 use super::shared::edits::{SETTLING_MAX, edit_all};
-use crate::broker::Broker;
+use crate::access::{Operation, ResourceType};
 use crate::error::ApiError;
-use crate::topics::{Edit, refuse_if_internal};
+use crate::topics::{Edit, Topic, refuse_if_internal};
 
 pub async fn handle(
     context: &RequestContext<'_>,
     request: DeleteTopicsRequest,
 ) -> DeleteTopicsResponse {
-    let broker = context.broker();
+    let deleter = context.widened_by_cluster(Operation::Delete);
     let named = request
         .topic_names
         .into_iter()
         .map(|name| DeleteTopicState::default().with_name(Some(name)));
     let mut topics = Vec::from_iter(named.chain(request.topics));
-    let edits = Vec::from_iter(topics.iter_mut().map(|topic| deletion(broker, topic)));
-    let names = topics
-        .iter()
-        .map(|topic| topic.name.as_deref().map_or("", |name| name));
+    let edits = Vec::from_iter(topics.iter_mut().map(|topic| deletion(&deleter, topic)));
     // Success promises that no node serves the records, so it cannot be given without waiting.
     let timeout = match request.timeout_ms {
         ..=0 => SETTLING_MAX,
         millis => timeout_of(millis, SETTLING_MAX),
     };
-    let outcomes = edit_all(broker, names.zip(edits).collect(), false, timeout).await;
+    let outcomes = edit_all(edits, false, timeout).await;
     let results = topics.into_iter().zip(outcomes).map(|(topic, outcome)| {
         let (code, message) = ApiError::fields(outcome);
         (DeletableTopicResult::default()
@@ -43,30 +41,39 @@ pub async fn handle(
     DeleteTopicsResponse::default().with_responses(results.collect())
 }
 
-/// Fills in the name or the id, whichever the request lacks.
-fn deletion(broker: &Broker, topic: &mut DeleteTopicState) -> Result<Edit, ApiError> {
-    if !broker.settings().delete_topics {
+/// Fills in the name or the id, whichever the request lacks, if the client may know it.
+fn deletion<'a>(
+    context: &RequestContext<'a>,
+    asked: &mut DeleteTopicState,
+) -> Result<(GrantedTopic<'a>, Edit), ApiError> {
+    if !context.settings().delete_topics {
         return Err(ApiError::new(
             ResponseError::TopicDeletionDisabled,
             "delete.topic.enable is off",
         ));
     }
-    let id = Some(topic.topic_id).filter(|id| !id.is_nil());
-    let name = match (
-        topic.name.take_if(|name| id.is_none() || name.is_empty()),
+    let id = Some(asked.topic_id).filter(|id| !id.is_nil());
+    let key = match (
+        asked
+            .name
+            .as_ref()
+            .filter(|name| id.is_none() || !name.is_empty()),
         id,
     ) {
-        (Some(name), None) => name,
-        (_, Some(id)) if topic.name.is_none() => TopicName(broker.topics().by_id(id)?.0.into()),
+        (Some(name), None) => TopicKey::Name(name.as_str().into()),
+        (None, Some(id)) => TopicKey::Id(id),
         _ => {
             return Err(ApiError::invalid_request(
                 "give either a topic's name or its id",
             ));
         }
     };
-    let name = topic.name.insert(name);
-    topic.topic_id = id
-        .or_else(|| Some(broker.topics().get(name)?.id()))
-        .unwrap_or_default();
-    refuse_if_internal(name).map(|()| Edit::Delete(id))
+    let known = context.topic_by(&key, Operation::Describe)?;
+    asked.name = Some(TopicName(known.name().to_owned().into()));
+    if !context.may(Operation::Delete, ResourceType::Topic, known.name()) {
+        known.get()?;
+    }
+    let topic = context.topic(known.name(), Operation::Delete)?;
+    asked.topic_id = id.or(topic.get().ok().map(Topic::id)).unwrap_or_default();
+    refuse_if_internal(topic.name()).map(|()| (topic, Edit::Delete(id)))
 }

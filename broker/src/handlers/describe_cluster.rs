@@ -6,7 +6,7 @@ use kafka_protocol::messages::{DescribeClusterRequest, DescribeClusterResponse};
 
 use super::context::RequestContext;
 use super::shared::numbers::wire_id;
-use super::shared::operations::{ON_CLUSTER, if_asked};
+use crate::access::{CLUSTER_NAME, ResourceType};
 
 const BROKERS: i8 = 1;
 
@@ -14,9 +14,8 @@ pub async fn handle(
     context: &RequestContext<'_>,
     request: DescribeClusterRequest,
 ) -> DescribeClusterResponse {
-    let broker = context.broker();
     let response =
-        DescribeClusterResponse::default().with_cluster_id(broker.cluster_id().to_owned().into());
+        DescribeClusterResponse::default().with_cluster_id(context.cluster_id().to_owned().into());
     if request.endpoint_type != BROKERS {
         return response
             .with_error_code(ResponseError::MismatchedEndpointType.code())
@@ -24,14 +23,9 @@ pub async fn handle(
                 "this cluster has only brokers, and no controllers".into(),
             ));
     }
-    let (listed, controller) = broker.listed_nodes(|_| false);
+    let (listed, controller) = context.listed_nodes(|_| false);
     // A node that is down has no address on record.
-    let running = broker.running_nodes();
-    let down = broker
-        .topics()
-        .duties()
-        .into_keys()
-        .filter(|&id| running.iter().all(|it| it.id != id));
+    let down = context.stopped_nodes().into_iter();
     let fenced = down.filter(|_| request.include_fenced_brokers).map(|id| {
         DescribeClusterBroker::default()
             .with_broker_id(wire_id(id))
@@ -46,9 +40,10 @@ pub async fn handle(
             .with_rack(node.rack.map(Into::into))
     });
     response
-        .with_cluster_authorized_operations(if_asked(
+        .with_cluster_authorized_operations(context.operations(
             request.include_cluster_authorized_operations,
-            ON_CLUSTER,
+            ResourceType::Cluster,
+            CLUSTER_NAME,
         ))
         .with_controller_id(wire_id(controller))
         .with_brokers(brokers.chain(fenced).collect())

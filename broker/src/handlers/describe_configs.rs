@@ -7,10 +7,10 @@ use kafka_protocol::messages::describe_configs_response::{
     DescribeConfigsResourceResult, DescribeConfigsResult, DescribeConfigsSynonym,
 };
 use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
-use strandline_engine::PartitionName;
 
 use super::context::RequestContext;
 use super::shared::configs::{BROKER, TOPIC, broker_named, no_settings};
+use crate::access::Operation;
 use crate::broker::Broker;
 use crate::cluster::Duty;
 use crate::error::ApiError;
@@ -21,7 +21,6 @@ pub async fn handle(
     context: &RequestContext<'_>,
     request: DescribeConfigsRequest,
 ) -> DescribeConfigsResponse {
-    let broker = context.broker();
     // A resource is described once, or a small request could ask for a vast reply.
     let mut seen = HashSet::new();
     let resources = (request.resources.iter())
@@ -30,7 +29,7 @@ pub async fn handle(
         let keys = resource.configuration_keys.as_deref().unwrap_or_default();
         let is_asked = |name: &str| keys.is_empty() || keys.iter().any(|key| &**key == name);
         let mut configs = Vec::new();
-        let (code, message) = ApiError::fields(settings_of(broker, resource).map(|settings| {
+        let (code, message) = ApiError::fields(settings_of(context, resource).map(|settings| {
             let asked = settings.into_iter().filter(|one| is_asked(one.name));
             configs.extend(asked.map(|one| entry(one, &request)));
         }));
@@ -45,20 +44,22 @@ pub async fn handle(
 }
 
 fn settings_of(
-    broker: &Broker,
+    context: &RequestContext,
     resource: &DescribeConfigsResource,
 ) -> Result<Vec<Described>, ApiError> {
     let name = &*resource.resource_name;
     match resource.resource_type {
         TOPIC => {
-            PartitionName::new(name, 0)?;
-            let topic = broker.topics().find(name)?;
-            Ok((topic.settings).describe(&broker.topics().defaults()?, topic.replica_count()))
+            let topic = context.topic(name, Operation::DescribeConfigs)?;
+            topic.describe(topic.get_valid()?)
         }
-        BROKER => match broker_named(name)? {
-            None => Ok(broker.topics().dynamic()?.describe(None)),
-            Some(node) if node == broker.id() => own_settings(broker),
-            Some(_) => Err(ApiError::invalid_request(
+        BROKER => match (
+            context.cluster(Operation::DescribeConfigs)?,
+            broker_named(name)?,
+        ) {
+            (broker, None) => Ok(broker.topics().dynamic()?.describe(None)),
+            (broker, Some(node)) if node == broker.id() => own_settings(broker),
+            _ => Err(ApiError::invalid_request(
                 "a broker describes only its own settings",
             )),
         },
@@ -76,13 +77,9 @@ fn own_settings(broker: &Broker) -> Result<Vec<Described>, ApiError> {
         .filter(|&duty| duty == Duty::Active);
     let by_default = active.count().clamp(1, DEFAULT_REPLICAS);
     let replicas = settings.default_replication_factor.unwrap_or(by_default);
-    let protocol = if settings.clients_use_tls {
-        "SSL"
-    } else {
-        "PLAINTEXT"
-    };
-    let advertised = broker
-        .running_nodes()
+    let own = broker
+        .replicator()
+        .nodes()
         .into_iter()
         .find(|node| node.id == me);
     let dirs = broker
@@ -102,13 +99,10 @@ fn own_settings(broker: &Broker) -> Result<Vec<Described>, ApiError> {
                 Some(by_default.to_string())
             }
             "min.insync.replicas" => Some((replicas / 2 + 1).to_string()),
-            "listeners" => broker
-                .listen_address()
-                .get()
-                .map(|it| format!("{protocol}://{it}")),
-            "advertised.listeners" => advertised
+            "listeners" => broker.bound_listeners().get().cloned(),
+            "advertised.listeners" => own
                 .as_ref()
-                .map(|it| format!("{protocol}://{}", it.address)),
+                .map(|it| String::from_utf8_lossy(&it.front_end).into()),
             _ => None,
         };
         setting.value = in_force.or(setting.value.take());

@@ -6,8 +6,7 @@ use kafka_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse};
 
 use super::context::RequestContext;
 use super::shared::groups::distinct;
-use super::shared::operations::{ON_GROUP, if_asked};
-use crate::broker::Broker;
+use crate::access::{Operation, ResourceType};
 use crate::groups::classic::ClassicGroup;
 use crate::groups::{Group, Outcome};
 
@@ -23,7 +22,7 @@ pub async fn handle(
         DescribedGroup::default().with_group_state("Dead".into()),
     );
     for id in distinct(&request.groups) {
-        let described = match find(context.broker(), id.to_string()).await {
+        let described = match find(context, id).await {
             Ok(Some(described)) => described,
             Ok(None) if context.version() < FIRST_VERSION_WITH_NOT_FOUND => dead.clone(),
             Ok(None) => (dead
@@ -32,27 +31,26 @@ pub async fn handle(
             .with_error_message(Some("there is no classic group with that id".into())),
             Err(error) => DescribedGroup::default().with_error_code(error.code()),
         };
+        let is_asked = request.include_authorized_operations && described.error_code == 0;
+        let operations = context.operations(is_asked, ResourceType::Group, id);
         groups.push(
             described
                 .with_group_id(id.clone())
-                .with_authorized_operations(if_asked(
-                    request.include_authorized_operations,
-                    ON_GROUP,
-                )),
+                .with_authorized_operations(operations),
         );
     }
     DescribeGroupsResponse::default().with_groups(groups)
 }
 
-async fn find(broker: &Broker, group_id: String) -> Outcome<Option<DescribedGroup>> {
-    let step =
-        broker
-            .groups()
-            .shard_of(&group_id)?
-            .run(move |shard, _| match shard.group(&group_id) {
-                Some(Group::Classic(group)) => Ok(Some(describe(group))),
-                _ => Ok(None),
-            });
+async fn find(context: &RequestContext<'_>, id: &str) -> Outcome<Option<DescribedGroup>> {
+    let (shard, group_id) = (
+        context.group(id, Operation::Describe)?.shard()?,
+        id.to_owned(),
+    );
+    let step = shard.run(move |shard, _| match shard.group(&group_id) {
+        Some(Group::Classic(group)) => Ok(Some(describe(group))),
+        _ => Ok(None),
+    });
     step.await
 }
 

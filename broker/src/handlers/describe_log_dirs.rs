@@ -11,16 +11,23 @@ use kafka_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse, 
 use strandline_engine::{DiskStatus, Log, PartitionName};
 
 use super::context::RequestContext;
-use super::shared::offsets::partition_name;
+use crate::access::Operation;
+use crate::error::ApiError;
+
+const FIRST_VERSION_WITH_ERROR: i16 = 3;
 
 pub async fn handle(
     context: &RequestContext<'_>,
     request: DescribeLogDirsRequest,
 ) -> DescribeLogDirsResponse {
-    let broker = context.broker();
-    let Ok(engine) = broker.engine() else {
-        return DescribeLogDirsResponse::default()
-            .with_error_code(ResponseError::KafkaStorageError.code());
+    let granted = context.cluster(Operation::Describe).map_err(ApiError::from);
+    let (broker, engine) = match granted.and_then(|broker| Ok((broker, broker.engine()?))) {
+        Ok(both) => both,
+        // Earlier versions have no place for it.
+        Err(_) if context.version() < FIRST_VERSION_WITH_ERROR => {
+            return DescribeLogDirsResponse::default();
+        }
+        Err(error) => return DescribeLogDirsResponse::default().with_error_code(error.code),
     };
     let mut logs = match request.topics {
         None => engine.logs(),
@@ -28,7 +35,7 @@ pub async fn handle(
             let names = topics.iter().flat_map(|it| {
                 it.partitions
                     .iter()
-                    .filter_map(|&index| partition_name(&it.topic, index))
+                    .filter_map(|&index| PartitionName::new(&it.topic, index.try_into().ok()?).ok())
             });
             BTreeSet::from_iter(names)
                 .iter()

@@ -5,13 +5,14 @@ use std::collections::BTreeSet;
 use kafka_protocol::messages::describe_topic_partitions_response::{
     Cursor, DescribeTopicPartitionsResponsePartition, DescribeTopicPartitionsResponseTopic,
 };
-use kafka_protocol::messages::{DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse};
-use strandline_engine::PartitionName;
+use kafka_protocol::messages::{
+    DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse, TopicName,
+};
 
 use super::context::RequestContext;
 use super::shared::numbers::{wire_epoch, wire_id, wire_ids};
-use super::shared::operations::ON_TOPIC;
-use super::shared::partitions::{Placement, topic_names};
+use super::shared::partitions::Placement;
+use crate::access::{Operation, ResourceType};
 use crate::error::ApiError;
 use crate::topics::is_internal;
 
@@ -21,14 +22,18 @@ pub async fn handle(
     context: &RequestContext<'_>,
     request: DescribeTopicPartitionsRequest,
 ) -> DescribeTopicPartitionsResponse {
-    let (broker, mut response) = (context.broker(), DescribeTopicPartitionsResponse::default());
+    let mut response = DescribeTopicPartitionsResponse::default();
     let mut names = BTreeSet::from_iter(request.topics.into_iter().map(|topic| topic.name));
     if names.is_empty() {
-        names.extend(topic_names(broker));
+        names.extend(
+            context
+                .visible_topics()
+                .map(|it| TopicName(it.name().to_owned().into())),
+        );
     }
     let cursor = request.cursor.unwrap_or_default();
     let (running, mut left) = (
-        broker.running_nodes(),
+        context.running_nodes(),
         request.response_partition_limit.clamp(1, PAGE_LEN_MAX),
     );
     for name in names.split_off(&cursor.topic_name).iter() {
@@ -42,9 +47,10 @@ pub async fn handle(
         }
         let described =
             DescribeTopicPartitionsResponseTopic::default().with_name(Some(name.clone()));
-        let found = PartitionName::new(name, 0).map_err(ApiError::from);
-        let topic = match found.and_then(|_| broker.topics().find(name)) {
-            Ok(topic) => topic,
+        let granted = context.topic(name, Operation::Describe);
+        let found = granted.as_ref().map_err(|&error| ApiError::from(error));
+        let (granted, topic) = match found.and_then(|it| Ok((it, it.get_valid()?))) {
+            Ok(both) => both,
             Err(error) => {
                 response.topics.push(described.with_error_code(error.code));
                 continue;
@@ -60,11 +66,7 @@ pub async fn handle(
         left -= end - first;
         let partitions = (first..end).map(|index| {
             let assigned = topic.assignment.get(index as usize).unwrap_or_default();
-            let placed = Placement::of(
-                broker.topics().partition_of(&topic, name, index).ok(),
-                assigned,
-                &running,
-            );
+            let placed = Placement::of(granted.partition(index).ok(), assigned, &running);
             DescribeTopicPartitionsResponsePartition::default()
                 .with_partition_index(index)
                 .with_leader_id(placed.leader.map_or((-1).into(), wire_id))
@@ -77,7 +79,7 @@ pub async fn handle(
         });
         let described = described
             .with_topic_id(topic.id())
-            .with_topic_authorized_operations(ON_TOPIC)
+            .with_topic_authorized_operations(context.operations(true, ResourceType::Topic, name))
             .with_is_internal(is_internal(name));
         response
             .topics

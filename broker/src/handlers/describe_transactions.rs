@@ -10,6 +10,7 @@ use strandline_replicator::TransactionStatus;
 use super::context::RequestContext;
 use super::shared::groups::distinct;
 use super::shared::transactions::{coordinator_error, phase_name};
+use crate::access::Operation;
 
 pub async fn handle(
     context: &RequestContext<'_>,
@@ -17,15 +18,19 @@ pub async fn handle(
 ) -> DescribeTransactionsResponse {
     let mut states = Vec::new();
     for id in distinct(&request.transactional_ids) {
-        let found = context
-            .broker()
-            .replicator()
-            .transactional_id(id.as_str())
-            .status()
-            .await;
-        let found = found.map_err(|error| coordinator_error(&error, true));
-        let state = match found.and_then(|it| it.ok_or(ResponseError::TransactionalIdNotFound)) {
-            Ok(status) => describe(status),
+        let found = async {
+            let status = context.transaction(id, Operation::Describe)?.status().await;
+            status
+                .map_err(|error| coordinator_error(&error, true))?
+                .ok_or(ResponseError::TransactionalIdNotFound)
+        };
+        let state = match found.await {
+            Ok(mut status) => {
+                status
+                    .partitions
+                    .retain(|name| context.may_describe_topic(name.topic()));
+                describe(status)
+            }
             Err(error) => TransactionState::default().with_error_code(error.code()),
         };
         states.push(state.with_transactional_id(id.clone()));

@@ -13,6 +13,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::context::RequestContext;
 use super::context::timeout_of;
+use crate::access::Operation;
 use crate::broker::Broker;
 use crate::cluster::best_replica;
 use crate::error::ApiError;
@@ -26,15 +27,21 @@ pub async fn handle(
     context: &RequestContext<'_>,
     request: ElectLeadersRequest,
 ) -> ElectLeadersResponse {
-    let (broker, is_all) = (context.broker(), request.topic_partitions.is_none());
+    let (granted, is_all) = (
+        context.cluster(Operation::Alter),
+        request.topic_partitions.is_none(),
+    );
     let deadline = Instant::now() + timeout_of(request.timeout_ms, TIMEOUT_MAX);
     let topics = request.topic_partitions.unwrap_or_else(|| {
-        let all = broker.topics().all().into_iter().map(|(name, topic)| {
-            let indexes = (0..topic.partition_count() as i32).collect();
-            TopicPartitions::default()
-                .with_topic(TopicName(name.into()))
-                .with_partitions(indexes)
-        });
+        let all = granted
+            .iter()
+            .flat_map(|broker| broker.topics().all())
+            .map(|(name, topic)| {
+                let indexes = (0..topic.partition_count() as i32).collect();
+                TopicPartitions::default()
+                    .with_topic(TopicName(name.into()))
+                    .with_partitions(indexes)
+            });
         all.collect()
     });
     let asked = topics
@@ -42,6 +49,7 @@ pub async fn handle(
         .flat_map(|it| it.partitions.iter().map(|&index| (it.topic.clone(), index)));
     let elections = stream::iter(BTreeSet::from_iter(asked)).map(async |(topic, index)| {
         let election = async {
+            let broker = granted?;
             let partition = broker.topics().partition(&topic, index)?;
             match request.election_type {
                 PREFERRED => elect_preferred(&partition).await,
@@ -84,7 +92,10 @@ pub async fn handle(
             .with_topic(topic)
             .with_partition_result(results)
     });
-    ElectLeadersResponse::default().with_replica_election_results(results.collect())
+    let error = granted.err().filter(|_| context.version() > 0);
+    ElectLeadersResponse::default()
+        .with_error_code(error.map_or(0, |it| it.code()))
+        .with_replica_election_results(results.collect())
 }
 
 async fn elect_preferred(partition: &Partition) -> Result<(), ApiError> {

@@ -12,10 +12,10 @@ const FIRST_VERSION_WITH_FENCED: i16 = 2;
 const FIRST_VERSION_WITH_NEW_EPOCHS: i16 = 5;
 
 pub async fn handle(context: &RequestContext<'_>, request: EndTxnRequest) -> EndTxnResponse {
-    let (id, version) = (
-        coordinator(context.broker(), &request.transactional_id),
-        context.version(),
-    );
+    let (id, version) = match coordinator(context, &request.transactional_id) {
+        Ok(id) => (id, context.version()),
+        Err(error) => return EndTxnResponse::default().with_error_code(error.code()),
+    };
     let producer = producer(request.producer_id, request.producer_epoch);
     let keeps_epoch = version < FIRST_VERSION_WITH_NEW_EPOCHS;
     let ended = match request.committed {

@@ -1,7 +1,5 @@
 //! FindCoordinator, which also creates the coordinators' partitions on first use.
 
-use std::time::Duration;
-
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
@@ -10,39 +8,29 @@ use strandline_replicator::NodeId;
 
 use super::context::RequestContext;
 use super::shared::numbers::wire_id;
-use crate::broker::Broker;
+use crate::access::Operation;
 use crate::cluster::RunningNode;
 use crate::error::ApiError;
 
 const GROUP: i8 = 0;
 const TRANSACTION: i8 = 1;
 const FIRST_VERSION_WITH_MANY: i16 = 4;
-const ELECTION_TIMEOUT: Duration = Duration::from_secs(1);
+
+type Found = Result<Option<NodeId>, ApiError>;
 
 pub async fn handle(
     context: &RequestContext<'_>,
     request: FindCoordinatorRequest,
 ) -> FindCoordinatorResponse {
-    let (broker, has_many) = (
-        context.broker(),
-        context.version() >= FIRST_VERSION_WITH_MANY,
-    );
+    let has_many = context.version() >= FIRST_VERSION_WITH_MANY;
     let keys = if has_many {
         request.coordinator_keys
     } else {
         vec![request.key]
     };
-    let (mut coordinators, mut shared, running) = (Vec::new(), None, broker.running_nodes());
+    let (mut coordinators, mut shared, running) = (Vec::new(), None, context.running_nodes());
     for key in keys {
-        let found = match shared.clone() {
-            Some(found) => found,
-            None => find(broker, request.key_type, &key).await,
-        };
-        // One node has all transactions, and what one key has waited for in vain, the others need not.
-        let is_unavailable = found
-            .as_ref()
-            .is_err_and(|it| it.is(ResponseError::CoordinatorNotAvailable));
-        shared = (request.key_type != GROUP || is_unavailable).then(|| found.clone());
+        let found = find(context, request.key_type, &key, &mut shared).await;
         coordinators.push(describe(key, found, &running));
     }
     let response = FindCoordinatorResponse::default();
@@ -57,33 +45,38 @@ pub async fn handle(
     }
 }
 
-/// `None` if its partition has no leader now.
-async fn find(broker: &Broker, key_type: i8, key: &str) -> Result<Option<NodeId>, ApiError> {
-    match key_type {
-        GROUP => Ok(broker
-            .groups()
-            .partition_of(key)
-            .await?
-            .status()
-            .ok()
-            .and_then(|it| it.leader)),
-        TRANSACTION => Ok(broker
-            .replicator()
-            .find_transaction_coordinator()
-            .timeout(ELECTION_TIMEOUT)
-            .await
-            .ok()),
-        other => Err(ApiError::invalid_request(format!(
-            "there are no coordinators of type {other}"
-        ))),
-    }
+/// `None` if its partition has no leader now. One node has all transactions, and what one key has
+/// waited for in vain, the others need not: such an answer is `shared`.
+async fn find(
+    context: &RequestContext<'_>,
+    key_type: i8,
+    key: &str,
+    shared: &mut Option<Found>,
+) -> Found {
+    let group = match key_type {
+        GROUP => Some(context.group(key, Operation::Describe)?),
+        TRANSACTION => context
+            .transaction(key, Operation::Describe)
+            .map(|_| None)?,
+        other => {
+            return Err(ApiError::invalid_request(format!(
+                "there are no coordinators of type {other}"
+            )));
+        }
+    };
+    let found = match (&shared, &group) {
+        (Some(found), _) => return found.clone(),
+        (_, Some(group)) => group.partition().await.map(|it| it.status().ok()?.leader),
+        (_, None) => Ok(context.transaction_coordinator().await),
+    };
+    let is_unavailable = found
+        .as_ref()
+        .is_err_and(|it| it.is(ResponseError::CoordinatorNotAvailable));
+    *shared = (group.is_none() || is_unavailable).then(|| found.clone());
+    found
 }
 
-fn describe(
-    key: StrBytes,
-    found: Result<Option<NodeId>, ApiError>,
-    running: &[RunningNode],
-) -> Coordinator {
+fn describe(key: StrBytes, found: Found, running: &[RunningNode]) -> Coordinator {
     let leaderless = || {
         ApiError::new(
             ResponseError::CoordinatorNotAvailable,

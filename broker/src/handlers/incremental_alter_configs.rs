@@ -26,12 +26,7 @@ pub async fn handle(
             changes: changes.collect(),
         }
     });
-    let outcomes = alter_all(
-        context.broker(),
-        alterations.collect(),
-        request.validate_only,
-    )
-    .await;
+    let outcomes = alter_all(context, alterations.collect(), request.validate_only).await;
     let results = request
         .resources
         .into_iter()

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse};
+use ring::rand::{SystemRandom, generate};
 use strandline_replicator::{ProducerEpoch, TransactionalId};
 
 use super::context::RequestContext;
 use super::shared::transactions::{coordinator, coordinator_error, producer};
-use crate::cluster::random_producer_id;
 
 const FIRST_VERSION_WITH_FENCED: i16 = 4;
 
@@ -33,14 +33,13 @@ async fn init(
 ) -> Result<ProducerEpoch, ResponseError> {
     // An idempotent producer that asks for a new epoch gets a new id, as in Kafka.
     let Some(id) = &request.transactional_id else {
-        let id = random_producer_id()
-            .inspect_err(|error| tracing::warn!(%error, "cannot make a producer id"));
-        return id
-            .map(|id| ProducerEpoch { id, epoch: 0 })
-            .or(Err(ResponseError::CoordinatorLoadInProgress));
+        context.require_idempotent_write()?;
+        let random =
+            generate(&SystemRandom::new()).or(Err(ResponseError::CoordinatorLoadInProgress))?;
+        return Ok(ProducerEpoch::fresh(u64::from_ne_bytes(random.expose())));
     };
-    let broker = context.broker();
-    let limit = (broker.settings().transaction_max_timeout).min(TransactionalId::TIMEOUT_MAX);
+    let id = coordinator(context, id)?;
+    let limit = (context.settings().transaction_max_timeout).min(TransactionalId::TIMEOUT_MAX);
     let timeout = request
         .transaction_timeout_ms
         .try_into()
@@ -49,11 +48,9 @@ async fn init(
     let timeout = timeout.filter(|it| !it.is_zero() && *it <= limit);
     let timeout = timeout.ok_or(ResponseError::InvalidTransactionTimeout)?;
     let begun = match (request.producer_id.0, request.producer_epoch) {
-        (-1, -1) => coordinator(broker, id).init_producer(timeout),
+        (-1, -1) => id.init_producer(timeout),
         (-1, _) | (_, -1) => return Err(ResponseError::InvalidRequest),
-        (_, epoch) => {
-            coordinator(broker, id).raise_epoch(producer(request.producer_id, epoch), timeout)
-        }
+        (_, epoch) => id.raise_epoch(producer(request.producer_id, epoch), timeout),
     };
     (begun.await)
         .map_err(|error| coordinator_error(&error, context.version() >= FIRST_VERSION_WITH_FENCED))

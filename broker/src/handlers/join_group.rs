@@ -9,6 +9,7 @@ use kafka_protocol::messages::{JoinGroupRequest, JoinGroupResponse};
 
 use super::context::RequestContext;
 use super::shared::groups::stored;
+use crate::access::Operation;
 use crate::groups::Outcome;
 use crate::groups::classic::{Admission, Join, Joined, Profile, Protocol};
 
@@ -40,10 +41,11 @@ pub async fn handle(
 }
 
 async fn admit(context: &RequestContext<'_>, request: &JoinGroupRequest) -> Outcome<Admission> {
+    let group = context.group(&request.group_id, Operation::Read)?;
     if request.group_id.is_empty() {
         return Err(ResponseError::InvalidGroupId);
     }
-    let shard = context.broker().groups().shard_of(&request.group_id)?;
+    let shard = group.shard()?;
     let (group_id, join) = (request.group_id.to_string(), join(context, request)?);
     shard
         .run(move |shard, step| {

@@ -5,6 +5,7 @@ use kafka_protocol::messages::{LeaveGroupRequest, LeaveGroupResponse};
 
 use super::context::RequestContext;
 use super::shared::groups::code;
+use crate::access::Operation;
 
 const FIRST_VERSION_WITH_MANY: i16 = 3;
 
@@ -14,7 +15,7 @@ pub async fn handle(
 ) -> LeaveGroupResponse {
     let has_many = context.version() >= FIRST_VERSION_WITH_MANY;
     let outcome = async {
-        let shard = context.broker().groups().shard_of(&request.group_id)?;
+        let shard = context.group(&request.group_id, Operation::Read)?.shard()?;
         let step = shard.run(move |shard, step| {
             shard.update(step, &request.group_id, |group, around| {
                 if !has_many {

@@ -5,15 +5,19 @@ use kafka_protocol::messages::{ListConfigResourcesRequest, ListConfigResourcesRe
 
 use super::context::RequestContext;
 use super::shared::configs::{BROKER, TOPIC};
+use crate::access::Operation;
 
 pub async fn handle(
     context: &RequestContext<'_>,
     request: ListConfigResourcesRequest,
 ) -> ListConfigResourcesResponse {
-    let (broker, types) = (context.broker(), request.resource_types);
+    let (broker, types) = match context.cluster(Operation::DescribeConfigs) {
+        Ok(broker) => (broker, request.resource_types),
+        Err(error) => return ListConfigResourcesResponse::default().with_error_code(error.code()),
+    };
     let topics = broker.topics().all().into_keys().map(|name| (TOPIC, name));
     let brokers = broker
-        .running_nodes()
+        .running_nodes(None)
         .into_iter()
         .map(|node| (BROKER, node.id.to_string()));
     let is_asked = |kind: &i8| context.version() > 0 && (types.is_empty() || types.contains(kind));

@@ -21,29 +21,23 @@ pub async fn handle(
         filter(&request.states_filter),
         filter(&request.types_filter),
     );
-    let steps = Vec::from_iter(context.broker().groups().led_shards().iter().map(|shard| {
-        shard.run(|shard, _| {
-            let listed = shard.groups().map(|(id, group)| {
-                let (kind, protocol_type, state) = group.summary();
-                ListedGroup::default()
-                    .with_group_id(GroupId(id.clone().into()))
-                    .with_protocol_type(protocol_type.to_owned().into())
-                    .with_group_state(state.into())
-                    .with_group_type(kind.into())
-            });
-            Ok(Vec::from_iter(listed))
-        })
-    }));
-    let mut response = ListGroupsResponse::default();
-    for step in steps {
-        match step.await {
-            Ok(listed) => response.groups.extend(listed),
-            Err(ResponseError::NotCoordinator) => {}
-            Err(_) => response.error_code = ResponseError::CoordinatorLoadInProgress.code(),
-        }
-    }
-    response
-        .groups
-        .retain(|it| wants_state(&it.group_state) && wants_type(&it.group_type));
-    response
+    let (groups, is_complete) = context.visible_groups().await;
+    let wanted = groups
+        .into_iter()
+        .filter(|it| wants_state(it.state) && wants_type(it.kind));
+    let listed = wanted.map(|it| {
+        ListedGroup::default()
+            .with_group_id(GroupId(it.id.into()))
+            .with_protocol_type(it.protocol_type.into())
+            .with_group_state(it.state.into())
+            .with_group_type(it.kind.into())
+    });
+    let code = if is_complete {
+        0
+    } else {
+        ResponseError::CoordinatorLoadInProgress.code()
+    };
+    ListGroupsResponse::default()
+        .with_error_code(code)
+        .with_groups(listed.collect())
 }

@@ -10,10 +10,11 @@ use kafka_protocol::messages::list_offsets_response::{
 use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 use strandline_engine::Isolation;
 
+use super::context::GrantedTopic;
 use super::context::RequestContext;
 use super::shared::numbers::{isolation, wire_epoch, wire_offset};
 use super::shared::partitions::{fenced, led};
-use crate::broker::Broker;
+use crate::access::Operation;
 use crate::error::ApiError;
 
 const LATEST: i64 = -1;
@@ -28,16 +29,19 @@ pub async fn handle(
     context: &RequestContext<'_>,
     request: ListOffsetsRequest,
 ) -> ListOffsetsResponse {
-    let (broker, version) = (context.broker(), context.version());
+    let version = context.version();
     let isolation = isolation(request.isolation_level);
     let (mut topics, mut seen) = (Vec::new(), HashSet::new());
     for topic in &request.topics {
-        let mut partitions = Vec::new();
+        let (granted, mut partitions) =
+            (context.topic(&topic.name, Operation::Describe), Vec::new());
         for wanted in &topic.partitions {
-            let found = match seen.insert((&topic.name, wanted.partition_index)) {
-                true => (look_up(broker, &topic.name, wanted, isolation).await)
-                    .map_err(|error| error.code),
-                false => Err(ResponseError::InvalidRequest.code()),
+            let found = match (&granted, seen.insert((&topic.name, wanted.partition_index))) {
+                (Err(error), _) => Err(error.code()),
+                (Ok(topic), true) => {
+                    (look_up(topic, wanted, isolation).await).map_err(|error| error.code)
+                }
+                (_, false) => Err(ResponseError::InvalidRequest.code()),
             };
             let answer = ListOffsetsPartitionResponse::default();
             let mut answer = found.unwrap_or_else(|code| answer.with_error_code(code));
@@ -56,13 +60,12 @@ pub async fn handle(
 }
 
 async fn look_up(
-    broker: &Broker,
-    topic: &str,
+    topic: &GrantedTopic<'_>,
     wanted: &ListOffsetsPartition,
     isolation: Isolation,
 ) -> Result<ListOffsetsPartitionResponse, ApiError> {
     let partition = fenced(
-        broker.topics().partition(topic, wanted.partition_index)?,
+        topic.partition(wanted.partition_index)?,
         wanted.current_leader_epoch,
     );
     let status = led(&partition)?;

@@ -12,12 +12,18 @@ use strandline_replicator::Partition;
 
 use super::context::RequestContext;
 use super::shared::numbers::wire_ids;
+use crate::access::Operation;
 
 pub async fn handle(
     context: &RequestContext<'_>,
     request: ListPartitionReassignmentsRequest,
 ) -> ListPartitionReassignmentsResponse {
-    let topics = context.broker().topics();
+    let topics = match context.cluster(Operation::Describe) {
+        Ok(broker) => broker.topics(),
+        Err(error) => {
+            return ListPartitionReassignmentsResponse::default().with_error_code(error.code());
+        }
+    };
     let mut asked = BTreeMap::<_, BTreeSet<_>>::new();
     match request.topics {
         Some(named) => (named.into_iter()).for_each(|it| {

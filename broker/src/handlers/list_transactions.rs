@@ -20,10 +20,7 @@ pub async fn handle(
     context: &RequestContext<'_>,
     request: ListTransactionsRequest,
 ) -> ListTransactionsResponse {
-    let (replicator, mut states) = (
-        context.broker().replicator(),
-        BTreeSet::from_iter(request.state_filters),
-    );
+    let mut states = BTreeSet::from_iter(request.state_filters);
     let is_known =
         |name: &str| OTHER_STATES.contains(&name) || PHASES.iter().any(|(_, known)| *known == name);
     let unknown = states
@@ -41,10 +38,7 @@ pub async fn handle(
     };
     states.retain(|name| is_known(name));
     let wants_all = response.unknown_state_filters.is_empty() && states.is_empty();
-    if !replicator.is_transaction_coordinator() {
-        return response;
-    }
-    let all = match replicator.transactions().await {
+    let all = match context.visible_transactions().await {
         Ok(all) => all,
         Err(error) => return response.with_error_code(coordinator_error(&error, true).code()),
     };

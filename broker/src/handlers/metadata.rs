@@ -11,11 +11,10 @@ use kafka_protocol::messages::{MetadataRequest, MetadataResponse, TopicName};
 use strandline_engine::PartitionName;
 use tokio::time::Instant;
 
-use super::context::RequestContext;
+use super::context::{GrantedTopic, RequestContext, TopicKey};
 use super::shared::numbers::{wire_epoch, wire_id, wire_ids};
-use super::shared::operations::{ON_CLUSTER, ON_TOPIC, if_asked};
-use super::shared::partitions::{Placement, topic_names};
-use crate::broker::Broker;
+use super::shared::partitions::Placement;
+use crate::access::{CLUSTER_NAME, Operation, ResourceType};
 use crate::cluster::RunningNode;
 use crate::error::ApiError;
 use crate::settings::TopicSettings;
@@ -26,62 +25,73 @@ const CREATION_TIMEOUT: Duration = Duration::from_secs(1);
 const FIRST_VERSION_WITH_IDS: i16 = 12;
 
 pub async fn handle(context: &RequestContext<'_>, request: MetadataRequest) -> MetadataResponse {
-    let (broker, version) = (context.broker(), context.version());
+    let version = context.version();
     // Version 0 cannot say null, and means all topics by none.
     let asked = (request.topics).filter(|some| version > 0 || !some.is_empty());
     let may_create = asked.is_some()
         && request.allow_auto_topic_creation
-        && broker.settings().auto_create_topics;
-    let (mut names, mut unknown_ids) = (BTreeSet::new(), BTreeSet::new());
-    if asked.is_none() {
-        names.extend(topic_names(broker));
-    }
-    for topic in asked.into_iter().flatten() {
+        && context.settings().auto_create_topics;
+    let mut keys = BTreeSet::new();
+    for topic in asked.iter().flatten() {
         match Some(topic.topic_id).filter(|id| version >= FIRST_VERSION_WITH_IDS && !id.is_nil()) {
-            None => names.extend(topic.name),
-            Some(id) => match broker.topics().by_id(id) {
-                Ok((name, _)) => _ = names.insert(TopicName(name.into())),
-                Err(_) => _ = unknown_ids.insert(id),
-            },
+            None => keys.extend(
+                topic
+                    .name
+                    .as_ref()
+                    .map(|name| TopicKey::Name(name.as_str().into())),
+            ),
+            Some(id) => _ = keys.insert(TopicKey::Id(id)),
         }
     }
+    let (mut granted, mut withheld) = (Vec::new(), Vec::new());
+    if asked.is_none() {
+        granted.extend(context.visible_topics());
+    }
+    for key in keys {
+        match context.topic_by(&key, Operation::Describe) {
+            Ok(topic) => granted.push(topic),
+            Err(error) => withheld.push(refusal(&key, error)),
+        }
+    }
+    granted.sort_by(|one, other| one.name().cmp(other.name()));
+    granted.dedup_by(|one, other| one.name() == other.name());
     let mut refused = BTreeMap::new();
-    if may_create {
-        let creation = create_missing(broker, &names, &mut refused);
-        let _ = tokio::time::timeout(CREATION_TIMEOUT, creation).await;
+    if may_create && granted.iter().any(is_missing) {
+        let _ = tokio::time::timeout(
+            CREATION_TIMEOUT,
+            create_missing(context, &granted, &mut refused),
+        )
+        .await;
+        granted.iter_mut().for_each(GrantedTopic::refresh);
     }
 
-    let running = broker.running_nodes();
-    let named = names.iter().map(|name| {
-        let topic = broker.topics().find(name);
+    let running = context.running_nodes();
+    let named = granted.iter().map(|granted| {
+        let (name, topic) = (granted.name(), granted.get());
         let found = match (&topic, refused.get(name)) {
-            (Ok(topic), _) => Ok(partitions(broker, name, topic, &running)),
+            (Ok(topic), _) => Ok(partitions(granted, topic, &running)),
             (Err(error), _) if !is_absence(error) => Err(error.code),
             (Err(_), Some(&code)) => Err(code),
             (Err(_), None) => Err(absence(name, may_create).code()),
         };
+        let wants_operations = request.include_topic_authorized_operations && found.is_ok();
         MetadataResponseTopic::default()
-            .with_name(Some(name.clone()))
+            .with_name(Some(TopicName(name.to_owned().into())))
             .with_topic_id(topic.map(|topic| topic.id()).unwrap_or_default())
             .with_is_internal(is_internal(name))
-            .with_topic_authorized_operations(if_asked(
-                request.include_topic_authorized_operations && found.is_ok(),
-                ON_TOPIC,
+            .with_topic_authorized_operations(context.operations(
+                wants_operations,
+                ResourceType::Topic,
+                name,
             ))
             .with_error_code(found.as_ref().err().copied().unwrap_or(0))
             .with_partitions(found.unwrap_or_default())
     });
-    let unknown = unknown_ids.into_iter().map(|id| {
-        (MetadataResponseTopic::default()
-            .with_name(None)
-            .with_topic_id(id))
-        .with_error_code(ResponseError::UnknownTopicId.code())
-    });
-    let topics = Vec::from_iter(named.chain(unknown));
+    let topics = Vec::from_iter(named.chain(withheld));
     let leads = |node| {
         (topics.iter().flat_map(|it| &it.partitions)).any(|it| it.leader_id == wire_id(node))
     };
-    let (listed, controller) = broker.listed_nodes(leads);
+    let (listed, controller) = context.listed_nodes(leads);
     let brokers = listed.into_iter().map(|node| {
         MetadataResponseBroker::default()
             .with_node_id(wire_id(node.id))
@@ -90,42 +100,63 @@ pub async fn handle(context: &RequestContext<'_>, request: MetadataRequest) -> M
             .with_rack(node.rack.map(Into::into))
     });
     MetadataResponse::default()
-        .with_cluster_id(Some(broker.cluster_id().to_owned().into()))
-        .with_cluster_authorized_operations(if_asked(
+        .with_cluster_id(Some(context.cluster_id().to_owned().into()))
+        .with_cluster_authorized_operations(context.operations(
             request.include_cluster_authorized_operations,
-            ON_CLUSTER,
+            ResourceType::Cluster,
+            CLUSTER_NAME,
         ))
         .with_controller_id(wire_id(controller))
         .with_brokers(brokers.collect())
         .with_topics(topics)
 }
 
-async fn create_missing<'a>(
-    broker: &Broker,
-    names: &'a BTreeSet<TopicName>,
-    refused: &mut BTreeMap<&'a TopicName, i16>,
+/// It has only what the request said of the topic.
+fn refusal(key: &TopicKey, error: ResponseError) -> MetadataResponseTopic {
+    let (name, id) = key.fields();
+    MetadataResponseTopic::default()
+        .with_name(id.is_nil().then(|| TopicName(name.to_owned().into())))
+        .with_topic_id(id)
+        .with_error_code(error.code())
+}
+
+async fn create_missing(
+    context: &RequestContext<'_>,
+    topics: &[GrantedTopic<'_>],
+    refused: &mut BTreeMap<String, i16>,
 ) {
-    let mut created = Vec::new();
-    for name in names {
-        if !broker.topics().find(name).is_err_and(|it| is_absence(&it)) || is_internal(name) {
-            continue;
-        }
+    let (creator, mut created) = (context.widened_by_cluster(Operation::Create), Vec::new());
+    for name in topics
+        .iter()
+        .filter(|it| is_missing(it))
+        .map(GrantedTopic::name)
+    {
         let layout = Layout::Counts {
             partitions: None,
-            replicas: broker.settings().default_replication_factor,
+            replicas: context.settings().default_replication_factor,
         };
-        let edit = Edit::Create(layout, TopicSettings::default());
-        match broker.topics().edit(name, edit, false).await {
-            Ok(edited) => created.push(edited),
+        let creation = async {
+            let topic = creator.topic(name, Operation::Create)?;
+            let edited = topic
+                .edit(Edit::Create(layout, TopicSettings::default()), false)
+                .await;
+            edited.map(|edited| (topic, edited))
+        };
+        match creation.await {
+            Ok(both) => created.push(both),
             Err(error) if is_worth_asking_again(&error) => {}
-            Err(error) => drop(refused.insert(name, error.code)),
+            Err(error) => _ = refused.insert(name.to_owned(), error.code),
         }
     }
     let deadline = Instant::now() + CREATION_TIMEOUT;
-    for edited in created {
+    for (topic, edited) in created {
         // The reply shows each partition that is not ready.
-        let _ = broker.topics().settle(edited, deadline).await;
+        let _ = topic.settle(edited, deadline).await;
     }
+}
+
+fn is_missing(topic: &GrantedTopic) -> bool {
+    topic.get().is_err_and(|it| is_absence(&it)) && !is_internal(topic.name())
 }
 
 fn is_absence(error: &ApiError) -> bool {
@@ -147,17 +178,12 @@ fn absence(name: &str, may_create: bool) -> ResponseError {
 }
 
 fn partitions(
-    broker: &Broker,
-    name: &str,
+    granted: &GrantedTopic,
     topic: &Topic,
     running: &[RunningNode],
 ) -> Vec<MetadataResponsePartition> {
     let partitions = (0..).zip(topic.assignment.iter()).map(|(index, assigned)| {
-        let placed = Placement::of(
-            broker.topics().partition_of(topic, name, index).ok(),
-            assigned,
-            running,
-        );
+        let placed = Placement::of(granted.partition(index).ok(), assigned, running);
         MetadataResponsePartition::default()
             .with_partition_index(index)
             .with_error_code(placed.error_code())

@@ -2,18 +2,24 @@
 
 mod add_offsets_to_txn;
 mod add_partitions_to_txn;
+mod alter_client_quotas;
 mod alter_configs;
 mod alter_partition_reassignments;
 mod alter_replica_log_dirs;
+mod alter_user_scram_credentials;
 mod api_versions;
 mod consumer_group_describe;
 mod consumer_group_heartbeat;
 mod context;
+mod create_acls;
 mod create_partitions;
 mod create_topics;
+mod delete_acls;
 mod delete_groups;
 mod delete_records;
 mod delete_topics;
+mod describe_acls;
+mod describe_client_quotas;
 mod describe_cluster;
 mod describe_configs;
 mod describe_groups;
@@ -21,8 +27,10 @@ mod describe_log_dirs;
 mod describe_producers;
 mod describe_topic_partitions;
 mod describe_transactions;
+mod describe_user_scram_credentials;
 mod elect_leaders;
 mod end_txn;
+mod error_codes;
 mod fetch;
 mod find_coordinator;
 mod heartbeat;
@@ -35,6 +43,7 @@ mod list_groups;
 mod list_offsets;
 mod list_partition_reassignments;
 mod list_transactions;
+mod login;
 mod metadata;
 mod offset_commit;
 mod offset_delete;
@@ -43,6 +52,9 @@ mod offset_for_leader_epoch;
 mod operator;
 mod produce;
 mod reply;
+mod sasl_authenticate;
+mod sasl_handshake;
+mod session;
 mod shared;
 mod sync_group;
 mod txn_offset_commit;
@@ -55,12 +67,14 @@ use std::pin::Pin;
 use kafka_protocol::messages::ApiKey;
 
 use self::context::RequestContext;
-pub use self::context::Session;
+pub use self::login::Expected;
 pub use self::operator::refuse_order;
 pub use self::reply::Reply;
 use self::reply::Responder;
+pub use self::session::Session;
 use crate::broker::Broker;
 use crate::error::ApiError;
+use crate::quotas::OverLimit;
 use crate::wire::{Header, Request, WireError};
 
 /// Resolves with a request's reply, if it is to have one.
@@ -84,6 +98,18 @@ pub enum Fault {
     Unacknowledged(ApiError),
     #[error("cannot encode a reply: {0}")]
     Unencodable(anyhow::Error),
+    #[error("it has not logged in; is the client's security.protocol SASL_SSL or SASL_PLAINTEXT?")]
+    NotLoggedIn,
+    #[error("its login failed: {0}")]
+    LoginFailed(&'static str),
+    #[error("it did not log in again within connections.max.reauth.ms")]
+    LoginExpired,
+    #[error("its user has been deleted")]
+    UserDeleted,
+    #[error(transparent)]
+    OverLimit(#[from] OverLimit),
+    #[error("it goes on writing far past its producer_byte_rate")]
+    OverQuota,
 }
 
 /// `charge` is kept for as long as the request's memory is.
@@ -97,49 +123,98 @@ pub async fn accept<'a>(
         Ok(decoded) => decoded,
         Err(error) => return Work::InTurn(Box::pin(async { undecoded(error) })),
     };
-    let context = RequestContext::new(broker, session, header);
-    let responder = context.responder();
+    let responder = Responder::to(&header);
+    let identify = || {
+        let client = session
+            .login()
+            .identify(&header.client_id, broker.quotas(), |user| {
+                broker.access().has_user(user)
+            });
+        client.map(|client| RequestContext::new(broker, session, client, &header))
+    };
+    macro_rules! context {
+        () => {
+            match identify() {
+                Ok(context) => context,
+                Err(fault) => return Work::InTurn(Box::pin(async { Err(fault) })),
+            }
+        };
+    }
     macro_rules! dispatch {
         ($($key:ident => $handler:ident,)+) => {
             match request {
-                Request::Produce(request) => Work::Begun(produce::handle(&context, request, charge).await),
-                Request::Fetch(request) => Work::InTurn(Box::pin(fetch::handle(context, request, charge))),
+                // Only these come before a login.
+                Request::ApiVersions(request) => Work::InTurn(Box::pin(async move {
+                    let _charge = charge;
+                    responder.reply(api_versions::handle(broker, request))
+                })),
+                Request::SaslHandshake(request) => Work::InTurn(Box::pin(async move {
+                    let _charge = charge;
+                    sasl_handshake::handle(broker, session, responder, request)
+                })),
+                Request::SaslAuthenticate(request) => Work::InTurn(Box::pin(async move {
+                    let _charge = charge;
+                    sasl_authenticate::handle(broker, session, responder, request.auth_bytes).await
+                })),
+                Request::SaslToken(token) => Work::InTurn(Box::pin(async move {
+                    let _charge = charge;
+                    sasl_authenticate::handle_token(broker, session, token).await
+                })),
+                Request::Produce(request) => produce::handle(context!(), request, charge).await,
+                Request::Fetch(request) => Work::InTurn(Box::pin(fetch::handle(context!(), request, charge))),
                 // These can wait for minutes on the rest of their group, and hold no request meanwhile.
-                Request::JoinGroup(request) => Work::InTurn(Box::pin(async move {
-                    let joined = join_group::handle(context, request).await;
-                    drop(charge);
-                    responder.reply(joined.await)
-                })),
-                Request::SyncGroup(request) => Work::InTurn(Box::pin(async move {
-                    let synced = sync_group::handle(context, request).await;
-                    drop(charge);
-                    responder.reply(synced.await)
-                })),
-                Request::Operator(order) => Work::InTurn(Box::pin(async move {
-                    let _charge = charge;
-                    operator::handle(&context, order).await
-                })),
-                $(Request::$key(request) => Work::InTurn(Box::pin(async move {
-                    let _charge = charge;
-                    responder.reply($handler::handle(&context, request).await)
-                })),)+
+                Request::JoinGroup(request) => {
+                    let context = context!();
+                    Work::InTurn(Box::pin(async move {
+                        let joined = join_group::handle(context, request).await;
+                        drop(charge);
+                        responder.reply(joined.await)
+                    }))
+                }
+                Request::SyncGroup(request) => {
+                    let context = context!();
+                    Work::InTurn(Box::pin(async move {
+                        let synced = sync_group::handle(context, request).await;
+                        drop(charge);
+                        responder.reply(synced.await)
+                    }))
+                }
+                Request::Operator(order) => {
+                    let context = context!();
+                    Work::InTurn(Box::pin(async move {
+                        let _charge = charge;
+                        operator::handle(&context, order).await
+                    }))
+                }
+                $(Request::$key(request) => {
+                    let context = context!();
+                    Work::InTurn(Box::pin(async move {
+                        let _charge = charge;
+                        responder.reply($handler::handle(&context, request).await)
+                    }))
+                })+
             }
         };
     }
     dispatch! {
         AddOffsetsToTxn => add_offsets_to_txn,
         AddPartitionsToTxn => add_partitions_to_txn,
+        AlterClientQuotas => alter_client_quotas,
         AlterConfigs => alter_configs,
         AlterPartitionReassignments => alter_partition_reassignments,
         AlterReplicaLogDirs => alter_replica_log_dirs,
-        ApiVersions => api_versions,
+        AlterUserScramCredentials => alter_user_scram_credentials,
         ConsumerGroupDescribe => consumer_group_describe,
         ConsumerGroupHeartbeat => consumer_group_heartbeat,
+        CreateAcls => create_acls,
         CreatePartitions => create_partitions,
         CreateTopics => create_topics,
+        DeleteAcls => delete_acls,
         DeleteGroups => delete_groups,
         DeleteRecords => delete_records,
         DeleteTopics => delete_topics,
+        DescribeAcls => describe_acls,
+        DescribeClientQuotas => describe_client_quotas,
         DescribeCluster => describe_cluster,
         DescribeConfigs => describe_configs,
         DescribeGroups => describe_groups,
@@ -147,6 +222,7 @@ pub async fn accept<'a>(
         DescribeProducers => describe_producers,
         DescribeTopicPartitions => describe_topic_partitions,
         DescribeTransactions => describe_transactions,
+        DescribeUserScramCredentials => describe_user_scram_credentials,
         ElectLeaders => elect_leaders,
         EndTxn => end_txn,
         FindCoordinator => find_coordinator,

@@ -5,10 +5,10 @@ use kafka_protocol::messages::offset_commit_response::{
 };
 use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 
-use super::context::RequestContext;
+use super::context::{GrantedGroup, RequestContext, TopicKey};
 use super::shared::groups::Identity;
-use super::shared::offsets::{Commit, topic_name};
-use super::shared::partitions::TopicKey;
+use super::shared::offsets::{Commit, fail};
+use crate::access::Operation;
 use crate::groups::Outcome;
 
 const FIRST_VERSION_WITH_IDS: i16 = 10;
@@ -17,7 +17,8 @@ pub async fn handle(
     context: &RequestContext<'_>,
     request: OffsetCommitRequest,
 ) -> OffsetCommitResponse {
-    let (broker, mut commit) = (context.broker(), Commit::new(context.broker()));
+    let granted = context.group(&request.group_id, Operation::Read);
+    let mut commit = Commit::new(context);
     let mut topics = Vec::new();
     for topic in &request.topics {
         let key = TopicKey::new(
@@ -25,11 +26,14 @@ pub async fn handle(
             &topic.name,
             topic.topic_id,
         );
-        let name = topic_name(broker, key);
+        let found = granted
+            .as_ref()
+            .map_err(|&error| error)
+            .and_then(|_| context.topic_by(&key, Operation::Read));
         let partitions = topic.partitions.iter().map(|it| {
             let index = it.partition_index;
             let code = commit.add(
-                (&name, index),
+                (&found, index),
                 it.committed_offset,
                 it.committed_leader_epoch,
                 &it.committed_metadata,
@@ -45,19 +49,19 @@ pub async fn handle(
                 .with_partitions(partitions.collect()),
         );
     }
-    if let Err(error) = write(context, &request, commit).await {
+    if let Err(error) = async { write(granted?, &request, commit).await }.await {
         let partitions = topics.iter_mut().flat_map(|topic| &mut topic.partitions);
-        partitions.for_each(|partition| partition.error_code = error.code());
+        partitions.for_each(|partition| fail(&mut partition.error_code, error));
     }
     OffsetCommitResponse::default().with_topics(topics)
 }
 
 async fn write(
-    context: &RequestContext<'_>,
+    group: GrantedGroup<'_, '_>,
     request: &OffsetCommitRequest,
-    commit: Commit<'_>,
+    commit: Commit,
 ) -> Outcome<()> {
-    let shard = context.broker().groups().shard_of(&request.group_id)?;
+    let shard = group.shard()?;
     let member = Identity::new(
         &request.member_id,
         &request.group_instance_id,

@@ -6,27 +6,44 @@ use kafka_protocol::messages::offset_delete_response::{
 };
 use kafka_protocol::messages::{OffsetDeleteRequest, OffsetDeleteResponse};
 
+use super::context::GrantedTopic;
 use super::context::RequestContext;
-use super::shared::offsets::partition_name;
+use crate::access::Operation;
+use crate::groups::Outcome;
 
 pub async fn handle(
     context: &RequestContext<'_>,
     request: OffsetDeleteRequest,
 ) -> OffsetDeleteResponse {
-    let groups = context.broker().groups();
-    let known = |topic: &str, index| {
-        partition_name(topic, index).filter(|name| groups.log_id(name).is_some())
+    let group = match context.group(&request.group_id, Operation::Delete) {
+        Ok(group) => group,
+        Err(error) => return OffsetDeleteResponse::default().with_error_code(error.code()),
     };
-    let names = request.topics.iter().flat_map(|topic| {
-        topic
-            .partitions
+    let granted = Vec::from_iter(
+        request
+            .topics
             .iter()
-            .filter_map(|it| known(&topic.name, it.partition_index))
-    });
+            .map(|it| context.topic(&it.name, Operation::Read)),
+    );
+    let known = |topic: &Outcome<GrantedTopic>, index| {
+        let log = topic.as_ref().map_err(|&error| error)?.log(index);
+        log.map(|(name, _)| name)
+            .ok_or(ResponseError::UnknownTopicOrPartition)
+    };
+    let names = request
+        .topics
+        .iter()
+        .zip(&granted)
+        .flat_map(|(topic, granted)| {
+            topic
+                .partitions
+                .iter()
+                .flat_map(|it| known(granted, it.partition_index))
+        });
     let (group_id, names) = (request.group_id.to_string(), names.collect());
     let still_read = async {
-        groups
-            .shard_of(&group_id)?
+        group
+            .shard()?
             .run(move |shard, step| shard.delete_offsets(step, &group_id, &names))
             .await
     };
@@ -34,14 +51,14 @@ pub async fn handle(
         Ok(topics) => topics,
         Err(error) => return OffsetDeleteResponse::default().with_error_code(error.code()),
     };
-    let topics = request.topics.iter().map(|topic| {
+    let topics = request.topics.iter().zip(&granted).map(|(topic, granted)| {
         let partitions = topic.partitions.iter().map(|it| {
-            let code = match known(&topic.name, it.partition_index) {
-                None => ResponseError::UnknownTopicOrPartition.code(),
-                Some(name) if still_read.contains(name.topic()) => {
+            let code = match known(granted, it.partition_index) {
+                Err(error) => error.code(),
+                Ok(name) if still_read.contains(name.topic()) => {
                     ResponseError::GroupSubscribedToTopic.code()
                 }
-                Some(_) => 0,
+                Ok(_) => 0,
             };
             OffsetDeleteResponsePartition::default()
                 .with_partition_index(it.partition_index)

@@ -13,11 +13,9 @@ use kafka_protocol::messages::offset_fetch_response::{
 use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse, TopicName};
 use strandline_engine::{LogId, PartitionName};
 
-use super::context::RequestContext;
+use super::context::{GrantedGroup, RequestContext, TopicKey};
 use super::shared::groups::{Identity, code};
-use super::shared::offsets::{partition_name, topic_name};
-use super::shared::partitions::TopicKey;
-use crate::broker::Broker;
+use crate::access::Operation;
 use crate::groups::{Committed, Group, Offsets, Outcome, Shard, logs_of};
 
 const FIRST_VERSION_WITH_ERROR: i16 = 2;
@@ -111,18 +109,22 @@ async fn fetch(
     group: &OffsetFetchRequestGroup,
     requires_stable: bool,
 ) -> Outcome<Vec<OffsetFetchResponseTopics>> {
-    let (broker, uses_ids) = (
-        context.broker(),
+    let (granted, uses_ids) = (
+        context.group(&group.group_id, Operation::Describe)?,
         context.version() >= FIRST_VERSION_WITH_IDS,
     );
     let Some(wanted) = wanted(group, uses_ids) else {
-        let found = Vec::from_iter(read(broker, group, None, requires_stable).await?);
+        let found = Vec::from_iter(read(&granted, group, None, requires_stable).await?);
         let topics = found
             .chunk_by(|(one, _), (other, _)| one.topic() == other.topic())
             .filter_map(|all| {
                 let name = all[0].0.topic();
+                let topic = context
+                    .may_describe_topic(name)
+                    .then(|| context.topic(name, Operation::Describe))?
+                    .ok()?;
                 let id = if uses_ids {
-                    broker.topics().get(name)?.id()
+                    topic.get().ok()?.id()
                 } else {
                     Default::default()
                 };
@@ -136,19 +138,19 @@ async fn fetch(
     let wanted = Vec::from_iter(
         wanted
             .into_iter()
-            .map(|(key, indexes)| (topic_name(broker, key.clone()), key, indexes)),
+            .map(|(key, indexes)| (context.topic_by(&key, Operation::Describe), key, indexes)),
     );
     let names = wanted.iter().flat_map(|(topic, _, indexes)| {
         indexes
             .iter()
-            .filter_map(move |&index| partition_name(topic.as_ref().ok()?, index))
+            .filter_map(move |&index| topic.as_ref().ok()?.partition_name(index))
     });
-    let mut found = read(broker, group, Some(names.collect()), requires_stable).await?;
+    let mut found = read(&granted, group, Some(names.collect()), requires_stable).await?;
     let topics = wanted.into_iter().map(|(topic, key, indexes)| {
         let offsets = indexes.into_iter().map(|index| {
             let name = topic
                 .as_ref()
-                .map(|topic| partition_name(topic, index))
+                .map(|topic| topic.partition_name(index))
                 .map_err(|&error| error);
             (
                 index,
@@ -162,12 +164,12 @@ async fn fetch(
 
 /// An offset left by a deleted topic stays until the next expiry, and is never shown.
 async fn read(
-    broker: &Broker,
+    granted: &GrantedGroup<'_, '_>,
     group: &OffsetFetchRequestGroup,
     names: Option<Vec<PartitionName>>,
     requires_stable: bool,
 ) -> Outcome<Found> {
-    let shard = broker.groups().shard_of(&group.group_id)?;
+    let shard = granted.shard()?;
     let member = (group.member_id.as_ref()).filter(|_| group.member_epoch >= 0);
     let member = member.map(|id| Identity::new(id, &None, group.member_epoch));
     let asked = Arc::new((group.group_id.to_string(), member, names));
@@ -205,7 +207,7 @@ async fn read(
             .iter()
             .filter_map(|(name, it)| Some((name, it.as_ref().ok()?))),
     );
-    let deleted: BTreeSet<LogId> = broker.groups().deleted(logs).await?;
+    let deleted: BTreeSet<LogId> = granted.deleted(logs).await?;
     found.retain(|_, it| !it.as_ref().is_ok_and(|it| deleted.contains(&it.log_id)));
     Ok(found)
 }

@@ -7,21 +7,25 @@ use kafka_protocol::messages::offset_for_leader_epoch_response::{
 use kafka_protocol::messages::{OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse};
 use strandline_engine::{Epoch, Offset};
 
+use super::context::GrantedTopic;
 use super::context::RequestContext;
 use super::shared::numbers::{wire_epoch, wire_offset};
 use super::shared::partitions::{fenced, led};
-use crate::broker::Broker;
+use crate::access::Operation;
 use crate::error::ApiError;
 
 pub async fn handle(
     context: &RequestContext<'_>,
     request: OffsetForLeaderEpochRequest,
 ) -> OffsetForLeaderEpochResponse {
-    let broker = context.broker();
+    let context = context.widened_by_cluster(Operation::ClusterAction);
     let topics = request.topics.into_iter().map(|topic| {
+        let granted = context.topic(&topic.topic, Operation::Describe);
         let partitions = topic.partitions.iter().map(|wanted| {
             let answer = EpochEndOffset::default().with_partition(wanted.partition);
-            match epoch_end(broker, &topic.topic, wanted) {
+            match (granted.as_ref().map_err(|&error| error.into()))
+                .and_then(|it| epoch_end(it, wanted))
+            {
                 Ok(Some((epoch, end))) => answer
                     .with_leader_epoch(wire_epoch(Some(epoch)))
                     .with_end_offset(wire_offset(end)),
@@ -37,12 +41,11 @@ pub async fn handle(
 }
 
 fn epoch_end(
-    broker: &Broker,
-    topic: &str,
+    topic: &GrantedTopic,
     wanted: &OffsetForLeaderPartition,
 ) -> Result<Option<(Epoch, Offset)>, ApiError> {
     let partition = fenced(
-        broker.topics().partition(topic, wanted.partition)?,
+        topic.partition(wanted.partition)?,
         wanted.current_leader_epoch,
     );
     match wanted.leader_epoch.try_into() {

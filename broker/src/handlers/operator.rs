@@ -10,28 +10,43 @@ use super::Fault;
 use super::context::RequestContext;
 use super::reply::{Reply, Responder};
 use super::shared::reassignments;
+use crate::access::{Operation, ResourceType};
 use crate::broker::Broker;
-use crate::cluster::{Duty, forget, known_nodes, set_duty};
+use crate::cluster::{Duty, RunningNode, forget, known_nodes, set_duty};
 use crate::error::ApiError;
 use crate::topics::Edit;
 use crate::waiting::Wait;
 use crate::wire::Header;
 use crate::wire::operator::{
-    ELECTION_TIMEOUT, GroupOffset, LogView, Order, Outcome, PartitionView, ReplicaView, Selection,
-    Standing, View,
+    ELECTION_TIMEOUT, LogView, Order, Outcome, PartitionView, ReplicaView, Selection, Standing,
+    View,
 };
 
 /// The partitions in one reply.
 const PAGE_LEN: usize = 1000;
 
 pub async fn handle(context: &RequestContext<'_>, order: Order) -> Result<Option<Reply>, Fault> {
-    let (broker, responder) = (context.broker(), context.responder());
+    let operation = match order {
+        Order::Describe { .. } | Order::Nodes | Order::Offsets { .. } => Operation::Describe,
+        _ => Operation::Alter,
+    };
+    let responder = context.responder();
+    let Ok(broker) = context.cluster(operation) else {
+        let refusal = format!("this user needs an ACL that allows {operation:?} on the cluster");
+        return responder.reply_in_json(&Outcome::<()>::Err(refusal));
+    };
     match order {
         Order::Describe {
             selection,
             only_replicas,
             after,
-        } => responder.reply_in_json(&Outcome::Ok(view(broker, &selection, only_replicas, after))),
+        } => responder.reply_in_json(&Outcome::Ok(view(
+            broker,
+            context.running_nodes(),
+            &selection,
+            only_replicas,
+            after,
+        ))),
         Order::Elect { partition, to } => {
             let elect = |partition: Partition| partition.move_leadership(to);
             responder.reply_in_json(&election(broker, &partition, elect).await)
@@ -57,7 +72,18 @@ pub async fn handle(context: &RequestContext<'_>, order: Order) -> Result<Option
                 .call(move |store| known_nodes(&replicator, store));
             responder.reply_in_json(&told(known.await))
         }
-        Order::Offsets { topic } => responder.reply_in_json(&told(offsets(broker, topic).await)),
+        Order::Offsets { topic } => {
+            let (mut found, is_complete) = broker.groups().offsets(topic).await;
+            found.retain(|it| {
+                context.may(Operation::Describe, ResourceType::Group, &it.group)
+                    && context.may_describe_topic(it.partition.topic())
+            });
+            responder.reply_in_json(&told(
+                is_complete
+                    .then_some(found)
+                    .ok_or("its groups are still loading"),
+            ))
+        }
         Order::Reassign { topic, moves } => {
             responder.reply_in_json(&told(reassign(broker, &topic, moves).await))
         }
@@ -74,38 +100,6 @@ pub fn refuse_order(header: &Header, reason: &str) -> Result<Option<Reply>, Faul
 
 fn told<T>(outcome: Result<T, impl ToString>) -> Outcome<T> {
     outcome.map_err(|error| error.to_string())
-}
-
-/// Those of the groups that this node coordinates, for the logs that it sees now.
-async fn offsets(broker: &Broker, topic: Option<String>) -> Result<Vec<GroupOffset>, ApiError> {
-    let mut all = Vec::new();
-    for shard in broker.groups().led_shards() {
-        let topic = topic.clone();
-        let step = shard.run(move |shard, _| {
-            let groups = shard
-                .groups()
-                .filter_map(|(id, _)| Some((id, shard.offsets(id)?)));
-            let offsets = groups.flat_map(|(id, offsets)| offsets.iter().map(move |it| (id, it)));
-            let wanted =
-                offsets.filter(|(_, (name, _))| topic.as_ref().is_none_or(|it| it == name.topic()));
-            Ok(Vec::from_iter(wanted.map(|(group, (name, it))| {
-                (
-                    it.log_id,
-                    GroupOffset {
-                        group: group.clone(),
-                        partition: name.clone(),
-                        offset: it.offset,
-                    },
-                )
-            })))
-        });
-        let live = step
-            .await?
-            .into_iter()
-            .filter(|(log_id, it)| broker.groups().log_id(&it.partition) == Some(*log_id));
-        all.extend(live.map(|(_, offset)| offset));
-    }
-    Ok(all)
 }
 
 /// Unlike Kafka's request, it also moves the partitions that are of no topic.
@@ -173,6 +167,7 @@ async fn election(
 
 fn view(
     broker: &Broker,
+    running: Vec<RunningNode>,
     selection: &Selection,
     only_replicas: bool,
     after: Option<PartitionName>,
@@ -202,7 +197,7 @@ fn view(
             view.own.problem = view.own.problem.or_else(|| topic_problem(broker, name));
             view
         });
-    let running = broker.running_nodes().into_iter();
+    let running = running.into_iter();
     View {
         cluster_id: broker.cluster_id().to_owned(),
         node,

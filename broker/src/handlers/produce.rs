@@ -10,19 +10,21 @@ use kafka_protocol::messages::produce_response::{
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse, TopicName};
 use strandline_engine::{Appended, Batch, BatchHeader, Codec};
 use strandline_replicator::{
-    Acks, Cause, Error, Partition, ProducerEpoch, Ticket, VerificationGuard,
+    Acks, Cause, Error, Partition, ProducerEpoch, Ticket, TransactionalId, VerificationGuard,
 };
 
-use super::context::{RequestContext, timeout_of};
-use super::reply::{Reply, Responder};
+use super::context::{RequestContext, TopicKey, timeout_of};
+use super::reply::Reply;
 use super::shared::batches::{self, pace};
 use super::shared::numbers::{wire_epoch, wire_id, wire_offset};
-use super::shared::partitions::{LeaderHints, TopicKey};
+use super::shared::partitions::LeaderHints;
 use super::shared::sequences::RefusedSequences;
 use super::shared::transactions::verify;
-use super::{Answer, Fault};
-use crate::broker::Broker;
+use super::{Fault, Work};
+use crate::access::Operation;
 use crate::error::ApiError;
+use crate::metrics::Direction;
+use crate::quotas::Rate;
 use crate::topics::refuse_if_internal;
 
 /// How long one request may take to have its batches checked and find room for them.
@@ -31,6 +33,8 @@ const COMMIT_TIMEOUT_MAX: Duration = Duration::from_secs(300);
 /// A write that waits for room holds its request's memory. So it does not wait for a partition that
 /// has been stuck for this long.
 const STALL_TIMEOUT: Duration = Duration::from_secs(1);
+/// The longest that a connection is left unread for a quota.
+const THROTTLE_MAX: Duration = Duration::from_secs(20);
 /// About what a write holds until it is answered, here and in the replicator.
 const WRITE_BYTES: usize = 256;
 const FIRST_VERSION_WITH_ZSTD: i16 = 7;
@@ -52,29 +56,57 @@ struct Checked {
 /// A request whose batches are in the logs, or have been refused.
 struct Writes {
     wants_reply: bool,
+    commit_began: Option<Instant>,
     topics: Vec<(TopicKey, Vec<(i32, Write)>)>,
 }
 
 /// Gives the batches their places in the logs. `charge` pays for the request.
 pub async fn handle<'a>(
-    context: &RequestContext<'a>,
+    context: RequestContext<'a>,
     request: ProduceRequest,
     charge: impl Send + 'a,
-) -> Answer<'a> {
-    let (broker, responder) = (context.broker(), context.responder());
-    let writes = submit(context, request).await;
+) -> Work<'a> {
+    let throttled = match throttle(&context, &request) {
+        Ok(throttled) => throttled,
+        Err(fault) => return Work::InTurn(Box::pin(async { Err(fault) })),
+    };
+    let writes = submit(&context, request).await;
     // The logs count the batches now, so a slow commit need not keep other requests out.
-    let memory = broker.reply_memory().try_for_writes(writes.held_bytes());
+    let memory = context.reply_memory().try_for_writes(writes.held_bytes());
     let memory = memory.ok_or(charge);
-    Box::pin(async move {
+    Work::Begun(Box::pin(async move {
         let _memory = memory;
-        writes.answer(broker, responder).await
-    })
+        writes.answer(&context, throttled).await
+    }))
+}
+
+/// Charges the client's quota, and leaves its connection unread for as long as that is overdrawn.
+fn throttle(context: &RequestContext, request: &ProduceRequest) -> Result<Duration, Fault> {
+    let Some(throttle) = context.throttle(Rate::Produce) else {
+        return Ok(Duration::ZERO);
+    };
+    // A client that opens a connection for each request would never feel the pauses.
+    if throttle.delay() > THROTTLE_MAX {
+        return Err(Fault::OverQuota);
+    }
+    let batches = request
+        .topic_data
+        .iter()
+        .flat_map(|it| &it.partition_data)
+        .flat_map(|it| &it.records);
+    let pause = throttle
+        .charge(batches.map(|it| it.len()).sum())
+        .min(THROTTLE_MAX);
+    if !pause.is_zero() {
+        context.metrics().traffic().throttled_requests.inc();
+        context.session().pause(pause);
+    }
+    Ok(pause)
 }
 
 async fn submit(context: &RequestContext<'_>, mut request: ProduceRequest) -> Writes {
-    let (broker, version) = (context.broker(), context.version());
-    let deadline = Instant::now() + SUBMIT_TIMEOUT;
+    let (version, began) = (context.version(), Instant::now());
+    let deadline = began + SUBMIT_TIMEOUT;
     let commit_timeout = timeout_of(request.timeout_ms, COMMIT_TIMEOUT_MAX);
     let keys = request.topic_data.iter().map(|topic| {
         TopicKey::new(
@@ -84,9 +116,16 @@ async fn submit(context: &RequestContext<'_>, mut request: ProduceRequest) -> Wr
         )
     });
     let keys = Vec::from_iter(keys);
-    let mut checked = check(broker, &keys, &mut request, version, deadline).await;
-    let id = request.transactional_id.as_deref().map(|id| &**id);
-    guard_transaction(context, id, &mut checked).await;
+    let id = request
+        .transactional_id
+        .as_ref()
+        .map(|id| context.transaction(id, Operation::Write))
+        .transpose();
+    let acks = (id.as_ref().map_err(|&error| error.into()))
+        .and_then(|_| Ok(Acks::try_from(request.acks)?));
+    let awaits_commit = matches!(acks, Ok(Acks::All));
+    let mut checked = check(context, &keys, &mut request, acks, deadline).await;
+    guard_transaction(context, id.ok().flatten().as_ref(), &mut checked).await;
 
     let mut writes = Vec::with_capacity(checked.len());
     for checked in checked {
@@ -123,26 +162,27 @@ async fn submit(context: &RequestContext<'_>, mut request: ProduceRequest) -> Wr
         });
     Writes {
         wants_reply: request.acks != 0,
+        commit_began: awaits_commit.then_some(began),
         topics: topics.collect(),
     }
 }
 
 /// An outcome for each batch of the request, in order.
 async fn check(
-    broker: &Broker,
+    context: &RequestContext<'_>,
     keys: &[TopicKey],
     request: &mut ProduceRequest,
-    version: i16,
+    acks: Result<Acks, ApiError>,
     deadline: Instant,
 ) -> Vec<Result<Checked, ApiError>> {
-    let acks = Acks::try_from(request.acks).map_err(ApiError::from);
     let (mut targets, mut unchecked) = (Vec::new(), Vec::new());
     for (key, data) in keys.iter().zip(&mut request.topic_data) {
         let topic = acks.clone().and_then(|acks| {
-            refuse_if_internal(key.fields().0)?;
-            let topic = key.find(broker)?;
+            let topic = context.topic_by(key, Operation::Write)?;
             refuse_if_internal(topic.name())?;
-            Ok((broker.topics().batch_rules(topic.topic()), topic, acks))
+            let batches = data.partition_data.iter().flat_map(|it| &it.records);
+            topic.count_records(Direction::Received, batches.map(|it| it.len()).sum());
+            Ok((topic.batch_rules()?, topic, acks))
         });
         for data in &mut data.partition_data {
             pace(targets.len()).await;
@@ -152,15 +192,15 @@ async fn check(
                     .as_ref()
                     .map_err(Clone::clone)
                     .and_then(|(rules, topic, acks)| {
-                        let partition = topic.partition(broker, data.index)?;
-                        screen(&records, version)?;
+                        let partition = topic.partition(data.index)?;
+                        screen(&records, context.version())?;
                         unchecked.push((records, *rules));
                         Ok((partition, *acks))
                     }),
             );
         }
     }
-    let mut batches = batches::check(broker, unchecked, deadline)
+    let mut batches = batches::check(context.blocking_pool(), unchecked, deadline)
         .await
         .into_iter();
     let checked = targets.into_iter().map(|target: Result<_, ApiError>| {
@@ -192,7 +232,7 @@ fn screen(records: &[u8], version: i16) -> Result<(), ApiError> {
 /// a transaction that nothing ends. The coordinator is asked once, for all that are a log's first.
 async fn guard_transaction(
     context: &RequestContext<'_>,
-    id: Option<&str>,
+    id: Option<&TransactionalId>,
     checked: &mut [Result<Checked, ApiError>],
 ) {
     let (mut sender, mut unverified) = (None, Vec::new());
@@ -221,7 +261,7 @@ async fn guard_transaction(
         return;
     };
     let adds = context.version() >= FIRST_VERSION_THAT_ADDS;
-    let guard = verify(context.broker(), id, producer, &partitions, adds).await;
+    let guard = verify(id, producer, &partitions, adds).await;
     let mut refused = context.session().refused_sequences();
     for outcome in outcomes {
         if let Ok(write) = outcome
@@ -277,7 +317,11 @@ impl Writes {
         WRITE_BYTES + sizes.sum::<usize>()
     }
 
-    async fn answer(self, broker: &Broker, responder: Responder) -> Result<Option<Reply>, Fault> {
+    async fn answer(
+        self,
+        context: &RequestContext<'_>,
+        throttled: Duration,
+    ) -> Result<Option<Reply>, Fault> {
         if !self.wants_reply {
             // Closing the connection makes the client look for the leader again.
             let mut writes = self.topics.into_iter().flat_map(|(_, writes)| writes);
@@ -292,9 +336,9 @@ impl Writes {
             let mut partitions = Vec::with_capacity(writes.len());
             for (index, write) in writes {
                 let mut described = describe(async { Ok(write?.await?) }.await).with_index(index);
-                if responder.version() >= FIRST_VERSION_WITH_HINTS
+                if context.version() >= FIRST_VERSION_WITH_HINTS
                     && let Some((leader, epoch)) =
-                        hints.hint(broker, &key, index, described.error_code)
+                        hints.hint(context, &key, index, described.error_code)
                 {
                     described.current_leader = LeaderIdAndEpoch::default()
                         .with_leader_id(wire_id(leader))
@@ -307,6 +351,16 @@ impl Writes {
                 TopicProduceResponse::default().with_name(TopicName(name.to_owned().into()));
             topics.push(topic.with_topic_id(id).with_partition_responses(partitions));
         }
+        let mut partitions = topics.iter().flat_map(|it| &it.partition_responses);
+        if let Some(began) = self
+            .commit_began
+            .filter(|_| partitions.any(|it| it.error_code == 0))
+        {
+            context
+                .metrics()
+                .commits()
+                .observe(began.elapsed().as_secs_f64());
+        }
         let endpoints = hints.into_nodes().map(|node| {
             NodeEndpoint::default()
                 .with_node_id(wire_id(node.id))
@@ -314,8 +368,12 @@ impl Writes {
                 .with_port(node.address.port.into())
                 .with_rack(node.rack.map(Into::into))
         });
-        let response = ProduceResponse::default().with_responses(topics);
-        responder.reply(response.with_node_endpoints(endpoints.collect()))
+        let response = ProduceResponse::default()
+            .with_responses(topics)
+            .with_throttle_time_ms(throttled.as_millis() as i32);
+        context
+            .responder()
+            .reply(response.with_node_endpoints(endpoints.collect()))
     }
 }
 

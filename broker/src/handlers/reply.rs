@@ -8,6 +8,7 @@ use kafka_protocol::protocol::{Encodable, HeaderVersion};
 use serde::Serialize;
 
 use super::Fault;
+use super::error_codes::ErrorCodes;
 use crate::connection::Reservation;
 use crate::wire::Header;
 
@@ -20,6 +21,10 @@ pub struct Reply {
     pub records: Reservation,
     /// How long after it the connection's next request must wait.
     pub pause: Option<Duration>,
+    /// The error codes in it, each once.
+    pub errors: Vec<i16>,
+    /// Why the connection closes after it.
+    pub fault: Option<Fault>,
 }
 
 /// Encodes the reply to one request. Unlike that request's header, this keeps no frame alive.
@@ -49,7 +54,10 @@ impl Responder {
         self.version
     }
 
-    pub fn reply<R: Encodable + HeaderVersion>(self, response: R) -> Result<Option<Reply>, Fault> {
+    pub fn reply<R: Encodable + HeaderVersion + ErrorCodes>(
+        self,
+        response: R,
+    ) -> Result<Option<Reply>, Fault> {
         let header = ResponseHeader::default().with_correlation_id(self.correlation_id);
         let header_version = R::header_version(self.version);
         let encode = || {
@@ -59,7 +67,7 @@ impl Responder {
             header.encode(&mut frame, header_version)?;
             response.encode(&mut frame, self.version).map(|()| frame)
         };
-        whole(encode())
+        whole(encode(), response.error_codes())
     }
 
     /// For an operator's command.
@@ -69,16 +77,33 @@ impl Responder {
             let len = i32::try_from(id.len() + body.len())?.to_be_bytes();
             Ok([&len[..], &id, &body].concat())
         };
-        whole(encode())
+        whole(encode(), Vec::new())
     }
 }
 
-fn whole(frame: anyhow::Result<Vec<u8>>) -> Result<Option<Reply>, Fault> {
+impl Reply {
+    /// One that has no records and no errors.
+    pub fn of(pieces: Vec<Bytes>, encoded_bytes: usize) -> Self {
+        Self {
+            pieces,
+            encoded_bytes,
+            records: Reservation::default(),
+            pause: None,
+            errors: Vec::new(),
+            fault: None,
+        }
+    }
+
+    pub fn then_closing(self, fault: Option<Fault>) -> Self {
+        Self { fault, ..self }
+    }
+}
+
+fn whole(frame: anyhow::Result<Vec<u8>>, errors: Vec<i16>) -> Result<Option<Reply>, Fault> {
     let frame = frame.map_err(Fault::Unencodable)?;
+    let len = frame.len();
     Ok(Some(Reply {
-        encoded_bytes: frame.len(),
-        pieces: vec![frame.into()],
-        records: Reservation::default(),
-        pause: None,
+        errors,
+        ..Reply::of(vec![frame.into()], len)
     }))
 }

@@ -5,6 +5,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::context::RequestContext;
 use super::shared::groups::{Identity, code, stored};
+use crate::access::Operation;
 
 /// Returns once the group has the request. The future that it gives keeps nothing of that alive.
 pub async fn handle(
@@ -16,7 +17,7 @@ pub async fn handle(
         .with_protocol_type(copied(&request.protocol_type))
         .with_protocol_name(copied(&request.protocol_name));
     let answer = async {
-        let shard = context.broker().groups().shard_of(&request.group_id)?;
+        let shard = context.group(&request.group_id, Operation::Read)?.shard()?;
         let member = Identity::new(
             &request.member_id,
             &request.group_instance_id,

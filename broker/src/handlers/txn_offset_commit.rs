@@ -7,12 +7,13 @@ use kafka_protocol::messages::txn_offset_commit_response::{
     TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
 };
 use kafka_protocol::messages::{TxnOffsetCommitRequest, TxnOffsetCommitResponse};
+use strandline_replicator::TransactionalId;
 
-use super::context::RequestContext;
+use super::context::{GrantedGroup, RequestContext, TopicKey};
 use super::shared::groups::Identity;
-use super::shared::offsets::{Commit, topic_name};
-use super::shared::partitions::TopicKey;
+use super::shared::offsets::{Commit, fail};
 use super::shared::transactions::{producer, verify};
+use crate::access::Operation;
 use crate::groups::Outcome;
 
 /// From here on, the commit adds the group's partition to its transaction (KIP-890).
@@ -23,7 +24,10 @@ pub async fn handle(
     context: &RequestContext<'_>,
     request: TxnOffsetCommitRequest,
 ) -> TxnOffsetCommitResponse {
-    let (broker, mut commit) = (context.broker(), Commit::new(context.broker()));
+    let granted = context
+        .transaction(&request.transactional_id, Operation::Write)
+        .and_then(|id| Ok((id, context.group(&request.group_id, Operation::Read)?)));
+    let mut commit = Commit::new(context);
     let mut topics = Vec::new();
     for topic in &request.topics {
         let key = TopicKey::new(
@@ -31,11 +35,14 @@ pub async fn handle(
             &topic.name,
             topic.topic_id,
         );
-        let name = topic_name(broker, key);
+        let found = granted
+            .as_ref()
+            .map_err(|&error| error)
+            .and_then(|_| context.topic_by(&key, Operation::Read));
         let partitions = topic.partitions.iter().map(|it| {
             let index = it.partition_index;
             let code = commit.add(
-                (&name, index),
+                (&found, index),
                 it.committed_offset,
                 it.committed_leader_epoch,
                 &it.committed_metadata,
@@ -51,23 +58,23 @@ pub async fn handle(
                 .with_partitions(partitions.collect()),
         );
     }
-    if let Err(error) = write(context, &request, commit).await {
+    if let Err(error) = async { write(context, granted?, &request, commit).await }.await {
         let partitions = topics.iter_mut().flat_map(|topic| &mut topic.partitions);
-        partitions.for_each(|partition| partition.error_code = error.code());
+        partitions.for_each(|partition| fail(&mut partition.error_code, error));
     }
     TxnOffsetCommitResponse::default().with_topics(topics)
 }
 
 async fn write(
     context: &RequestContext<'_>,
+    (id, group): (TransactionalId, GrantedGroup<'_, '_>),
     request: &TxnOffsetCommitRequest,
-    commit: Commit<'_>,
+    commit: Commit,
 ) -> Outcome<()> {
-    let (broker, producer) = (
-        context.broker(),
+    let (shard, producer) = (
+        group.shard()?,
         producer(request.producer_id, request.producer_epoch),
     );
-    let shard = broker.groups().shard_of(&request.group_id)?;
     let guard = match shard.partition().verification_guard(producer) {
         Ok(Some(guard)) => guard,
         Ok(None) => {
@@ -75,14 +82,7 @@ async fn write(
                 slice::from_ref(shard.partition()),
                 context.version() >= FIRST_VERSION_THAT_ADDS,
             );
-            verify(
-                broker,
-                &request.transactional_id,
-                producer,
-                partitions,
-                adds,
-            )
-            .await?
+            verify(&id, producer, partitions, adds).await?
         }
         Err(_) => return Err(ResponseError::NotCoordinator),
     };

@@ -5,6 +5,7 @@ use kafka_protocol::messages::{UnregisterBrokerRequest, UnregisterBrokerResponse
 
 use super::context::RequestContext;
 use super::shared::numbers::node_id;
+use crate::access::Operation;
 use crate::cluster::forget;
 use crate::error::ApiError;
 
@@ -12,16 +13,20 @@ pub async fn handle(
     context: &RequestContext<'_>,
     request: UnregisterBrokerRequest,
 ) -> UnregisterBrokerResponse {
-    let (broker, node) = (context.broker(), node_id(request.broker_id));
-    let replicator = broker.replicator().clone();
-    let outcome = match broker.topics().duties().contains_key(&node) {
-        true => {
+    let (node, granted) = (
+        node_id(request.broker_id),
+        context.cluster(Operation::Alter),
+    );
+    let outcome = match granted {
+        Ok(broker) if broker.topics().duties().contains_key(&node) => {
+            let replicator = broker.replicator().clone();
             broker
                 .store()
                 .call(move |store| forget(&replicator, store, node))
                 .await
         }
-        false => Err(ResponseError::BrokerIdNotRegistered.into()),
+        Ok(_) => Err(ResponseError::BrokerIdNotRegistered.into()),
+        Err(error) => Err(error.into()),
     };
     let (code, message) = ApiError::fields(outcome);
     UnregisterBrokerResponse::default()

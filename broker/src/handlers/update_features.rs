@@ -6,12 +6,16 @@ use kafka_protocol::messages::{UpdateFeaturesRequest, UpdateFeaturesResponse};
 
 use super::api_versions::FEATURES;
 use super::context::RequestContext;
+use crate::access::Operation;
 use crate::error::ApiError;
 
 pub async fn handle(
     context: &RequestContext<'_>,
     request: UpdateFeaturesRequest,
 ) -> UpdateFeaturesResponse {
+    if let Err(error) = context.cluster(Operation::Alter) {
+        return UpdateFeaturesResponse::default().with_error_code(error.code());
+    }
     let refused = request
         .feature_updates
         .iter()

@@ -14,6 +14,7 @@ use strandline_replicator::{Acks, Partition, ProducerEpoch, TransactionPhase};
 use super::context::RequestContext;
 use super::shared::partitions::led;
 use super::shared::transactions::producer;
+use crate::access::Operation;
 use crate::broker::Broker;
 use crate::error::ApiError;
 
@@ -21,14 +22,20 @@ pub async fn handle(
     context: &RequestContext<'_>,
     request: WriteTxnMarkersRequest,
 ) -> WriteTxnMarkersResponse {
-    let mut markers = Vec::new();
+    let operation = if context.may_on_cluster(Operation::ClusterAction) {
+        Operation::ClusterAction
+    } else {
+        Operation::Alter
+    };
+    let (granted, mut markers) = (context.cluster(operation), Vec::new());
     for marker in &request.markers {
         let mut topics = Vec::new();
         for topic in &marker.topics {
             let mut partitions = Vec::new();
             for &index in &topic.partition_indexes {
-                let (code, _) =
-                    ApiError::fields(abort(context.broker(), marker, &topic.name, index).await);
+                let (code, _) = ApiError::fields(
+                    async { abort(granted?, marker, &topic.name, index).await }.await,
+                );
                 partitions.push(
                     WritableTxnMarkerPartitionResult::default()
                         .with_partition_index(index)

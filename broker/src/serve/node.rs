@@ -8,11 +8,11 @@ use strandline_engine::{Engine, EngineBuilder};
 use strandline_replicator::store::MetadataStore;
 use strandline_replicator::{Replicator, Tls};
 
-use super::plan::NodePlan;
+use super::plan::{ListenerPlan, NodePlan};
 use crate::broker::Broker;
-use crate::settings::Settings;
+use crate::settings::{Address, NamedAddress, Settings};
 
-impl NodePlan {
+impl ListenerPlan {
     /// Takes the port, and notes which it is.
     pub fn bind(&mut self) -> anyhow::Result<Vec<TcpListener>> {
         let socket = TcpListener::bind(self.listen);
@@ -32,6 +32,32 @@ impl NodePlan {
             socket.set_nonblocking(true)?;
         }
         Ok(sockets)
+    }
+}
+
+impl NodePlan {
+    /// The sockets of each listener.
+    pub fn bind(&mut self) -> anyhow::Result<Vec<Vec<TcpListener>>> {
+        self.listeners.iter_mut().map(ListenerPlan::bind).collect()
+    }
+
+    /// As `listeners` would give them.
+    pub fn bound(&self) -> String {
+        self.listed(|it| Address {
+            host: it.listen.ip().to_string(),
+            port: it.listen.port(),
+        })
+    }
+
+    pub fn advertised(&self) -> String {
+        self.listed(|it| it.advertised.clone())
+    }
+
+    fn listed(&self, address: impl Fn(&ListenerPlan) -> Address) -> String {
+        NamedAddress::list(self.listeners.iter().map(|it| NamedAddress {
+            name: it.settings.name.clone(),
+            address: address(it),
+        }))
     }
 
     pub fn open(&self, settings: &Settings, open_files: usize) -> anyhow::Result<Engine> {
@@ -74,7 +100,7 @@ impl NodePlan {
         let mut builder = Replicator::builder(self.id, engine)
             .store(store.clone())
             .listen(self.peer_listen)
-            .front_end(self.advertised.to_string())
+            .front_end(self.advertised())
             .lease(settings.broker_session_timeout)
             .lag_limit(settings.replica_lag_time_max)
             .preferred_leader_delay(settings.preferred_leader_delay())
@@ -96,9 +122,7 @@ impl NodePlan {
             builder = builder.rack(rack);
         }
         let broker = Broker::start(builder.start()?, store.clone(), settings.clone())?;
-        broker
-            .listen_address()
-            .get_or_init(|| self.listen.to_string());
+        broker.bound_listeners().get_or_init(|| self.bound());
         Ok(broker)
     }
 }

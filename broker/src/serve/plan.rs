@@ -1,18 +1,20 @@
 //! From the command line and the settings to what each node is, before anything is opened.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use strandline_replicator::NodeId;
 use strandline_replicator::store::EtcdStore;
 
 use super::Serve;
-use super::security::{FOR_CLIENTS, FOR_METRICS, FOR_PEERS, Security};
+use super::security::{Exposure, Security};
 use crate::UsageError;
 use crate::backup::is_backup;
-use crate::data_dir::{holds_store, node_dir, store_dir};
-use crate::settings::{Address, Settings};
+use crate::data_dir::{embedded_store, holds_store, node_dir, store_dir};
+use crate::settings::{Address, ListenerSettings, Settings};
 use crate::stderr::say;
 
 const DEFAULT_PORT: u16 = 9092;
@@ -34,11 +36,17 @@ pub struct NodePlan {
     /// Never empty.
     pub dirs: Vec<PathBuf>,
     pub rack: Option<String>,
+    /// Never empty.
+    pub listeners: Vec<ListenerPlan>,
+    pub peer_listen: SocketAddr,
+    pub peer_advertised: Option<Address>,
+}
+
+pub struct ListenerPlan {
+    pub settings: Arc<ListenerSettings>,
     pub listen: SocketAddr,
     /// Port 0 stands for the port listened on.
     pub advertised: Address,
-    pub peer_listen: SocketAddr,
-    pub peer_advertised: Option<Address>,
 }
 
 impl Serve {
@@ -49,25 +57,20 @@ impl Serve {
         if self.data_dir.is_empty() {
             return Err(UsageError::new("give --data-dir, or set log.dirs"));
         }
-        let is_etcd_a_setting = self.store.fall_back_on(settings)?;
-        let listen = match self.listen.as_ref().or(settings.listen.as_ref()) {
-            Some(address) => resolve(address)?,
-            None => (Ipv4Addr::LOCALHOST, DEFAULT_PORT).into(),
-        };
+        let etcd = self.store.over(settings)?;
         let first = NodePlan {
             id: NodeId::new(self.node_id.or(settings.node_id).unwrap_or(1)),
             dirs: self.data_dir.clone(),
             rack: settings.rack(0).map(str::to_owned),
-            listen,
-            advertised: (settings.advertised.clone()).unwrap_or_else(|| own_address(listen)),
+            listeners: self.listeners(settings)?,
             peer_listen: (Ipv4Addr::LOCALHOST, 0).into(),
             peer_advertised: None,
         };
-        let (store, nodes) = match self.store.connect()? {
-            Some(etcd) => {
+        let nodes = match etcd.is_given() {
+            true => {
                 let peers = match self.peer_listen.as_ref().or(settings.peer_listen.as_ref()) {
                     Some(address) => resolve(address)?,
-                    None if is_etcd_a_setting => {
+                    None if !self.store.is_given() => {
                         say(format_args!(
                             "warning: without peer.listen, only nodes on this host can connect"
                         ));
@@ -75,24 +78,56 @@ impl Serve {
                     }
                     None => return Err(UsageError::new("--etcd needs --peer-listen")),
                 };
-                let node = self.one_node(first, peers, settings)?;
-                (StorePlan::Etcd(etcd), vec![node])
+                vec![self.one_node(first, peers, settings)?]
             }
-            None => {
-                let store = StorePlan::Embedded(self.embedded_store()?);
-                (store, self.whole_cluster(&first, settings)?)
-            }
+            false => self.whole_cluster(&first, settings)?,
         };
-        let plan = Plan {
-            store,
-            metrics_listen: self.metrics_listen.as_ref().map(resolve).transpose()?,
-            security: Security::new(settings, self.metrics_tls, &nodes[0])?,
-            nodes,
+        refuse_shared_ports(&nodes)?;
+        let metrics_listen = self
+            .metrics_listen
+            .as_ref()
+            .or(settings.metrics_listen.as_ref());
+        let exposure = Exposure {
+            metrics_listen: metrics_listen.map(resolve).transpose()?,
+            metrics_use_tls: self.metrics_tls || settings.metrics_use_tls,
+            allows_plaintext: self.allow_plaintext || settings.allow_plaintext,
         };
-        if !self.allow_plaintext {
-            plan.refuse_open_plaintext()?;
+        if exposure.metrics_use_tls && metrics_listen.is_none() {
+            return Err(UsageError::new(
+                "--metrics-tls needs --metrics-listen, and so do the settings for them",
+            ));
         }
-        Ok(plan)
+        let security = Security::new(settings, &exposure, &etcd, &nodes[0])?;
+        let store = match etcd.connect_with(security.certificates.etcd.clone())? {
+            Some(etcd) => StorePlan::Etcd(etcd),
+            None => StorePlan::Embedded(embedded_store(&self.data_dir)?),
+        };
+        Ok(Plan {
+            store,
+            nodes,
+            metrics_listen: exposure.metrics_listen,
+            security,
+        })
+    }
+
+    fn listeners(&self, settings: &Settings) -> Result<Vec<ListenerPlan>, UsageError> {
+        let mut flag = self.listen.as_ref();
+        let each = settings.listeners().for_clients().into_iter().map(|own| {
+            let listen = match flag.take().or(own.listen.as_ref()) {
+                Some(address) => resolve(address)?,
+                None => (Ipv4Addr::LOCALHOST, DEFAULT_PORT).into(),
+            };
+            let advertised = own
+                .advertised
+                .clone()
+                .unwrap_or_else(|| own_address(listen));
+            Ok(ListenerPlan {
+                settings: own.into(),
+                listen,
+                advertised,
+            })
+        });
+        each.collect()
     }
 
     fn one_node(
@@ -110,11 +145,6 @@ impl Serve {
             return Err(UsageError::new(
                 "--nodes cannot be used with the setting etcd",
             ));
-        }
-        if settings.store_needs_tls && !self.store.uses_tls() {
-            let problem =
-                "a controller's listener is SSL and etcd does its work, so give --etcd-cacert";
-            return Err(UsageError::new(problem));
         }
         if peer_listen.ip().is_unspecified() && settings.advertised_peer.is_none() {
             let problem = "--peer-listen is every interface, so set advertised.peer.address";
@@ -165,44 +195,26 @@ impl Serve {
                     UsageError::new(format!("{count} ports do not fit from {port}"))
                 }),
             };
+            let listeners = first.listeners.iter().map(|it| {
+                Ok(ListenerPlan {
+                    settings: it.settings.clone(),
+                    listen: (it.listen.ip(), shifted(it.listen.port())?).into(),
+                    advertised: Address {
+                        host: it.advertised.host.clone(),
+                        port: shifted(it.advertised.port)?,
+                    },
+                })
+            });
             Ok(NodePlan {
                 id: NodeId::new(u32::from(index) + 1),
                 dirs: dirs_of(index + 1).collect(),
                 rack: settings.rack(index.into()).map(str::to_owned),
-                listen: (first.listen.ip(), shifted(first.listen.port())?).into(),
-                advertised: Address {
-                    host: first.advertised.host.clone(),
-                    port: shifted(first.advertised.port)?,
-                },
+                listeners: listeners.collect::<Result<_, UsageError>>()?,
                 peer_listen: first.peer_listen,
                 peer_advertised: None,
             })
         });
         nodes.collect()
-    }
-
-    /// The store is in one of the data directories. A new one must not hide it while its disk is
-    /// not mounted.
-    fn embedded_store(&self) -> Result<PathBuf, UsageError> {
-        let stores = self.data_dir.iter().map(|dir| store_dir(dir));
-        let mut found: Vec<_> = stores.filter(|store| holds_store(store)).collect();
-        found.dedup();
-        let is_used = |dir: &PathBuf| node_dir(dir, NodeId::new(1)).exists();
-        match &found[..] {
-            [store] => Ok(store.clone()),
-            [] if self.data_dir.len() > 1 && self.data_dir.iter().any(is_used) => {
-                Err(UsageError::new(
-                    "none of the data directories holds the metadata store; mount its disk, or \
-                     if that is lost, use strandline store rebuild",
-                ))
-            }
-            [] => Ok(store_dir(&self.data_dir[0])),
-            [one, other, ..] => Err(UsageError::new(format!(
-                "both {} and {} hold a metadata store; give the directories of one cluster, each once",
-                one.display(),
-                other.display()
-            ))),
-        }
     }
 }
 
@@ -210,44 +222,20 @@ fn made_otherwise(dir: &Path, how: &str) -> UsageError {
     UsageError::new(format!("{} was made {how} --etcd", dir.display()))
 }
 
-impl Plan {
-    fn refuse_open_plaintext(&self) -> Result<(), UsageError> {
-        let (node, security) = (&self.nodes[0], &self.security);
-        let listeners = [
-            (
-                "clients",
-                Some(node.listen),
-                security.clients.is_some(),
-                FOR_CLIENTS,
-            ),
-            (
-                "other nodes",
-                Some(node.peer_listen),
-                security.peers.is_some(),
-                FOR_PEERS,
-            ),
-            (
-                "metrics",
-                self.metrics_listen,
-                security.metrics.is_some(),
-                FOR_METRICS,
-            ),
-        ];
-        let open = listeners
-            .into_iter()
-            .filter_map(|(whom, address, has_tls, remedy)| {
-                let address =
-                    address.filter(|a| !has_tls && !a.ip().to_canonical().is_loopback())?;
-                Some(format!(
-                    "{address} is beyond loopback and has no TLS for {whom}; {remedy}, or give \
-                 --allow-plaintext"
-                ))
-            });
-        match open.collect::<Vec<_>>().join("\n") {
-            none if none.is_empty() => Ok(()),
-            problems => Err(UsageError::new(problems)),
-        }
-    }
+/// Each further node of a process takes the next port of every listener.
+fn refuse_shared_ports(nodes: &[NodePlan]) -> Result<(), UsageError> {
+    let mut taken = BTreeSet::new();
+    let mut all = nodes
+        .iter()
+        .flat_map(|node| &node.listeners)
+        .map(|it| it.listen);
+    all.find(|&it| it.port() != 0 && !taken.insert(it))
+        .map_or(Ok(()), |address| {
+            Err(UsageError::new(format!(
+                "two listeners would take {address}; put their ports at least {} apart",
+                nodes.len()
+            )))
+        })
 }
 
 /// Clients try IPv4 first, so that is what a name stands for if it has both kinds.

@@ -7,8 +7,9 @@ use std::{process, thread};
 
 use anyhow::{Context, anyhow};
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
+use sd_notify::NotifyState;
 use strandline_engine::Engine;
-use strandline_replicator::store::{EmbeddedStore, MetadataStore};
+use strandline_replicator::store::MetadataStore;
 use strandline_replicator::{Replicator, Unhealthy, check_upgrade};
 use tokio::net::TcpListener;
 use tokio::runtime;
@@ -21,7 +22,8 @@ use super::plan::{NodePlan, Plan, StorePlan};
 use super::waits;
 use crate::broker::Broker;
 use crate::cluster::share_defaults;
-use crate::connection::Listener;
+use crate::connection::{Acceptor, Listener};
+use crate::data_dir::open_store;
 use crate::settings::Settings;
 use crate::stderr::say;
 use crate::supervisor::Supervisor;
@@ -66,14 +68,19 @@ pub fn run(plan: Plan, settings: &Arc<Settings>) -> anyhow::Result<()> {
     let open_files = (descriptors / 8).clamp(1, 8192);
 
     let sockets: Vec<_> = (nodes.iter_mut().map(NodePlan::bind)).collect::<Result<_, _>>()?;
-    let monitor = Arc::new(Monitor::default());
+    let (sources, certificates) = (security.sources, security.certificates);
+    if sources.files().next().is_some() {
+        let certificates = certificates.clone();
+        supervisor.spawn_thread("certificates", move || sources.keep_current(&certificates))?;
+    }
+    let monitor = Arc::new(Monitor::new(certificates.expiries.clone()));
     if let Some(address) = metrics_listen {
-        let address = monitor.listen(address, security.metrics, &supervisor)?;
+        let address = monitor.listen(address, certificates.metrics.clone(), &supervisor)?;
         say(format_args!("metrics on {address}"));
     }
     let is_whole_cluster = matches!(store, StorePlan::Embedded(_));
     let store: Arc<dyn MetadataStore> = match store {
-        StorePlan::Embedded(dir) => Arc::new(EmbeddedStore::open(dir)?),
+        StorePlan::Embedded(dir) => Arc::new(open_store(&dir)?),
         StorePlan::Etcd(store) => Arc::new(store),
     };
     check_upgrade(&*store, settings.broker_session_timeout)?;
@@ -84,42 +91,58 @@ pub fn run(plan: Plan, settings: &Arc<Settings>) -> anyhow::Result<()> {
     let close = || each(&nodes, |index, _| Ok(engines[index].close()?)).map(drop);
     let brokers = each(&nodes, |index, node| {
         let _entered = workers.enter();
-        node.join(&engines[index], &store, security.peers.as_ref(), settings)
-            .map(Arc::new)
+        node.join(
+            &engines[index],
+            &store,
+            certificates.peers.as_ref(),
+            settings,
+        )
+        .map(Arc::new)
     });
     let brokers = brokers.inspect_err(|_| drop(close()))?;
 
     let (stop, stopped) = watch::channel(());
     let mut listeners = JoinSet::new();
     control.block_on(acquainted(&brokers));
-    let mut watched = Vec::new();
-    for ((broker, engine), sockets) in brokers.iter().zip(&engines).zip(sockets) {
-        let sockets = sockets.into_iter().map(TcpListener::from_std);
-        let listener = Listener::new(
-            broker.clone(),
-            security.clients.clone(),
-            connections_max,
-            workers.handle().clone(),
-        );
-        watched.push(Watched {
-            engine: engine.clone(),
-            replicator: broker.replicator().clone(),
-            traffic: listener.traffic(),
-        });
-        let listening = listener.run(sockets.collect::<Result<_, _>>()?, stopped.clone());
+    for ((node, broker), sockets) in nodes.iter().zip(&brokers).zip(sockets) {
+        let mut all = Vec::new();
+        for ((own, tls), sockets) in node
+            .listeners
+            .iter()
+            .zip(&certificates.listeners)
+            .zip(sockets)
+        {
+            let listener = Listener::new(own.settings.clone(), tls.clone(), settings);
+            for socket in sockets {
+                all.push((TcpListener::from_std(socket)?, listener.clone()));
+            }
+        }
+        let acceptor = Acceptor::new(broker.clone(), connections_max, workers.handle().clone());
+        let listening = acceptor.run(all, stopped.clone());
         listeners.spawn(supervisor.task("client-listener", listening));
     }
     for (node, engine) in nodes.iter().zip(&engines) {
         crate::backup::listen(node.id, engine, &store);
     }
     for (node, broker) in nodes.iter().zip(&brokers) {
-        let (replicator, address) = (broker.replicator().clone(), node.advertised.to_string());
+        let (replicator, address) = (
+            broker.replicator().clone(),
+            node.listeners[0].advertised.to_string(),
+        );
         supervisor.spawn_thread("wait-reporter", move || {
             waits::report(&replicator, &address)
         })?;
     }
-    monitor.set_ready(watched);
+    monitor.set_ready(
+        brokers
+            .iter()
+            .cloned()
+            .zip(engines.iter().cloned())
+            .map(|(broker, engine)| Watched { broker, engine })
+            .collect(),
+    );
     announce(&nodes);
+    tell_systemd(NotifyState::Ready);
 
     let served = control.block_on(async {
         tokio::select! {
@@ -129,6 +152,7 @@ pub fn run(plan: Plan, settings: &Arc<Settings>) -> anyhow::Result<()> {
         }
     });
     monitor.set_stopping();
+    tell_systemd(NotifyState::Stopping);
     if let Err(failure) = &served {
         exit_after(settings.replica_lag_time_max + STOP_MARGIN, failure);
     }
@@ -174,7 +198,7 @@ fn each<T: Send>(
 async fn acquainted(brokers: &[Arc<Broker>]) {
     for broker in brokers {
         while let changed = broker.topics().changed()
-            && broker.running_nodes().len() < brokers.len()
+            && broker.running_nodes(None).len() < brokers.len()
         {
             changed.await;
         }
@@ -184,13 +208,20 @@ async fn acquainted(brokers: &[Arc<Broker>]) {
 fn announce(nodes: &[NodePlan]) {
     let mut addresses = Vec::new();
     for node in nodes {
-        let (id, listen, advertised) = (node.id, node.listen, &node.advertised);
+        let (id, listen, advertised) = (node.id, node.bound(), node.advertised());
         let dirs: Vec<_> = node.dirs.iter().map(|dir| dir.to_string_lossy()).collect();
         let dir = dirs.join(",");
         tracing::info!(node = %id, %listen, %advertised, %dir, rack = node.rack, "started");
-        addresses.push(listen.to_string());
+        addresses.push(node.listeners[0].listen.to_string());
     }
     say(format_args!("ready on {}", addresses.join(",")));
+}
+
+/// It does nothing unless systemd has started this process, as a unit of `Type=notify`.
+fn tell_systemd(state: NotifyState) {
+    if let Err(error) = sd_notify::notify(&[state]) {
+        tracing::warn!(%error, "cannot reach systemd");
+    }
 }
 
 /// Resolves when a part of the process has stopped for good. Only starting it again can help.

@@ -1,207 +1,211 @@
-//! From the settings to who speaks TLS with whom. A setting that would protect nothing is refused.
+//! From the settings to who speaks TLS with whom. What is less safe than it looks is refused.
 
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::net::SocketAddr;
 
-use rustls::ServerConfig;
-use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
-use rustls::sign::SingleCertAndKey;
-use strandline_replicator::Tls;
-
+use super::certificates::{Certificates, Sources, lacks};
 use super::plan::NodePlan;
 use crate::UsageError;
-use crate::settings::{Authorities, ClientAuth, Identity, PemFile, Settings, crypto_provider};
+use crate::settings::{ClientAuth, EtcdOptions, Identity, Mechanism, PemFile, Protocol, Settings};
 
-pub const FOR_CLIENTS: &str = "set listeners=SSL://HOST:PORT";
-pub const FOR_PEERS: &str = "set security.inter.broker.protocol=SSL";
-pub const FOR_METRICS: &str = "give --metrics-tls";
+const FOR_CLIENTS: &str = "set listeners=SSL://HOST:PORT or SASL_SSL://HOST:PORT";
+const FOR_PEERS: &str = "set security.inter.broker.protocol=SSL";
+const FOR_METRICS: &str = "give --metrics-tls";
 
-/// `None` is plaintext.
 pub struct Security {
-    pub clients: Option<Arc<ServerConfig>>,
-    pub metrics: Option<Arc<ServerConfig>>,
-    pub peers: Option<Tls>,
+    pub sources: Sources,
+    pub certificates: Certificates,
     pub warnings: Vec<String>,
 }
 
-/// The files that the settings name.
-struct Files<'a> {
-    keystore: Option<PemFile<'a>>,
-    key: Option<PemFile<'a>>,
-    truststore: Option<PemFile<'a>>,
-    peer_keystore: Option<PemFile<'a>>,
-    peer_key: Option<PemFile<'a>>,
-    peer_truststore: Option<PemFile<'a>>,
+/// What the flags and the settings say together.
+pub struct Exposure {
+    pub metrics_listen: Option<SocketAddr>,
+    pub metrics_use_tls: bool,
+    pub allows_plaintext: bool,
 }
 
 impl Security {
     /// All the nodes of a process have the same hosts and files, so `node` stands for them.
     pub fn new(
         settings: &Settings,
-        for_metrics: bool,
+        exposure: &Exposure,
+        etcd: &EtcdOptions,
         node: &NodePlan,
     ) -> Result<Self, UsageError> {
-        let files = Files::of(settings);
-        files.refuse_unused(settings, for_metrics)?;
+        let listeners = settings.listeners();
+        let peers = listeners
+            .peer_protocols()
+            .any(Protocol::has_tls)
+            .then(|| listeners.peer_files());
+        let sources = Sources {
+            listeners: node
+                .listeners
+                .iter()
+                .map(|it| it.settings.tls.clone())
+                .collect(),
+            metrics: exposure.metrics_use_tls.then(|| listeners.common_tls()),
+            peers: peers.transpose().map_err(lacks)?,
+            etcd: etcd.tls_files(),
+        };
+        refuse_missing_protection(settings, &sources, etcd, node)?;
+        let certificates = sources.read()?;
+        if !exposure.allows_plaintext {
+            refuse_open_plaintext(&sources, exposure, node)?;
+        }
         let mut security = Self {
-            clients: None,
-            metrics: None,
-            peers: None,
+            sources,
+            certificates,
             warnings: Vec::new(),
         };
-        let of_clients = match settings.client_auth {
-            ClientAuth::None => None,
-            _ => Some(Authorities::read(files.truststore.ok_or_else(|| {
-                UsageError::new("ssl.client.auth needs ssl.truststore.location")
-            })?)?),
-        };
-        if settings.clients_use_tls || for_metrics {
-            let identity = Identity::read(files.keystore.ok_or_else(lacks_keystore)?, files.key)?;
-            let config = server_config(settings, &identity, of_clients.as_ref())?;
-            security.metrics = for_metrics.then(|| config.clone());
-            if settings.clients_use_tls {
-                security.clients = Some(config);
-                security.expect_name(&identity, &node.advertised.host, "clients");
-            }
-        }
-        if settings.tls_versions.len() == 1 && !settings.clients_use_tls && !for_metrics {
-            let warning = "ssl.enabled.protocols has no effect, as clients do not use TLS";
-            security.warnings.push(warning.into());
-        }
-        if settings.peers_use_tls {
-            security.secure_peers(&files, of_clients.as_ref(), node)?;
-        }
-        let is_for_peers = settings.peers_use_tls && files.peer_truststore.is_none();
-        if files.truststore.is_some() && of_clients.is_none() && !is_for_peers {
-            let warning = "ssl.truststore.location keeps no client out, as ssl.client.auth is none";
-            security.warnings.push(warning.into());
-        }
+        security.warn_of_names(node)?;
+        security.warn_of_settings(settings, node);
         Ok(security)
     }
 
-    fn secure_peers(
-        &mut self,
-        files: &Files,
-        of_clients: Option<&Authorities>,
-        node: &NodePlan,
-    ) -> Result<(), UsageError> {
-        let identity = match files.peer_keystore {
-            Some(own) => Identity::read(own, files.peer_key)?,
-            None => Identity::read(files.keystore.ok_or_else(lacks_keystore)?, files.key)?,
-        };
-        let truststore = files.peer_truststore.or(files.truststore).ok_or_else(|| {
-            UsageError::new("TLS between nodes needs peer.ssl.truststore.location")
-        })?;
-        let authorities = Authorities::read(truststore)?;
-        if of_clients.is_some_and(|of_clients| of_clients.overlap(&authorities)) {
-            let warning = "clients and nodes share an authority, so a client can pass for a node; \
-                           give peer.ssl.truststore.location another";
-            self.warnings.push(warning.into());
-        }
-        let host = match &node.peer_advertised {
-            Some(address) => address.host.clone(),
-            None => node.peer_listen.ip().to_string(),
-        };
-        self.expect_name(&identity, &host, "other nodes");
-        self.peers = Some(authorities.tls(Some(&identity))?);
-        Ok(())
-    }
-
-    fn expect_name(&mut self, identity: &Identity, host: &str, callers: &str) {
-        if !identity.names(host) {
-            self.warnings.push(format!(
-                "{callers} are told to connect to {host}, and may refuse a certificate that lacks \
-                 it as a subject alternative name"
-            ));
-        }
-    }
-}
-
-impl<'a> Files<'a> {
-    fn of(settings: &'a Settings) -> Self {
-        let file = |name, path: &'a Option<PathBuf>| PemFile::given(name, path.as_deref());
-        Self {
-            keystore: file("ssl.keystore.location", &settings.keystore),
-            key: file("ssl.key.location", &settings.key),
-            truststore: file("ssl.truststore.location", &settings.truststore),
-            peer_keystore: file("peer.ssl.keystore.location", &settings.peer_keystore),
-            peer_key: file("peer.ssl.key.location", &settings.peer_key),
-            peer_truststore: file("peer.ssl.truststore.location", &settings.peer_truststore),
-        }
-    }
-
-    fn refuse_unused(&self, settings: &Settings, for_metrics: bool) -> Result<(), UsageError> {
-        let unused = |name: &str, remedy: &str| {
-            Err(UsageError::new(format!(
-                "{name} would protect nothing; {remedy}"
-            )))
-        };
-        if settings.client_auth != ClientAuth::None && !settings.clients_use_tls {
-            return unused("ssl.client.auth", FOR_CLIENTS);
-        }
-        let (serves, peers) = (
-            settings.clients_use_tls || for_metrics,
-            settings.peers_use_tls,
-        );
-        let serves_or_stands_in = |own: Option<PemFile>| serves || peers && own.is_none();
-        for (file, is_used, remedy) in [
-            (
-                self.keystore,
-                serves_or_stands_in(self.peer_keystore),
-                FOR_CLIENTS,
-            ),
-            (
-                self.truststore,
-                serves_or_stands_in(self.peer_truststore),
-                FOR_CLIENTS,
-            ),
-            (
-                self.key,
-                self.keystore.is_some(),
-                "set ssl.keystore.location",
-            ),
-            (self.peer_keystore, peers, FOR_PEERS),
-            (self.peer_truststore, peers, FOR_PEERS),
-            (
-                self.peer_key,
-                self.peer_keystore.is_some(),
-                "set peer.ssl.keystore.location",
-            ),
-        ] {
-            if let Some(file) = file.filter(|_| !is_used) {
-                return unused(file.named_by(), remedy);
+    fn warn_of_names(&mut self, node: &NodePlan) -> Result<(), UsageError> {
+        let for_clients = node.listeners.iter().filter_map(|it| {
+            let tls = it.settings.tls.as_ref()?;
+            Some((
+                "clients",
+                it.advertised.host.clone(),
+                tls.keystore.as_ref()?,
+                tls.key.as_ref(),
+            ))
+        });
+        let for_peers = self.sources.peers.iter().filter_map(|files| {
+            let host = (node.peer_advertised.as_ref())
+                .map_or_else(|| node.peer_listen.ip().to_string(), |it| it.host.clone());
+            Some((
+                "other nodes",
+                host,
+                files.chain.as_ref()?,
+                files.key.as_ref(),
+            ))
+        });
+        for (callers, host, chain, key) in for_clients.chain(for_peers) {
+            if !Identity::read(chain, key)?.names(&host) {
+                self.warnings.push(format!(
+                    "{callers} are told to connect to {host}, and may refuse a certificate that lacks \
+                     it as a subject alternative name"
+                ));
             }
         }
         Ok(())
     }
-}
 
-fn lacks_keystore() -> UsageError {
-    UsageError::new("TLS needs ssl.keystore.location, a PEM file with a certificate and its key")
-}
-
-fn server_config(
-    settings: &Settings,
-    identity: &Identity,
-    of_clients: Option<&Authorities>,
-) -> Result<Arc<ServerConfig>, UsageError> {
-    let provider = crypto_provider();
-    let verifier = of_clients.map(|authorities| {
-        let strict =
-            WebPkiClientVerifier::builder_with_provider(authorities.roots(), provider.clone());
-        match settings.client_auth {
-            ClientAuth::Requested => strict.allow_unauthenticated().build(),
-            _ => strict.build(),
+    fn warn_of_settings(&mut self, settings: &Settings, node: &NodePlan) {
+        let mut unused = settings.pem_settings();
+        unused.retain(|name| {
+            self.sources
+                .files()
+                .map(PemFile::named_by)
+                .all(|used| used != name)
+        });
+        if !unused.is_empty() {
+            self.warnings.push(format!(
+                "no link uses {}; see listeners, ssl.client.auth and security.inter.broker.protocol",
+                unused.join(", ")
+            ));
         }
+        for listener in &node.listeners {
+            let (own, name) = (&listener.settings, listener.settings.name.to_lowercase());
+            let asks_for_none = own
+                .tls
+                .as_ref()
+                .is_some_and(|tls| tls.client_auth == ClientAuth::None);
+            if own.protocol.has_sasl() && asks_for_none && settings.client_auth != ClientAuth::None
+            {
+                self.warnings.push(format!(
+                    "as in Kafka, a listener with SASL asks for certificates only if listener.name.{name}.ssl.client.auth says so"
+                ));
+            }
+            if own.tls.is_none()
+                && !is_loopback(listener.listen)
+                && own.mechanisms.contains(&Mechanism::Plain)
+            {
+                self.warnings.push(format!(
+                    "the listener {} has no TLS, so it offers PLAIN only to this host",
+                    own.name
+                ));
+            }
+        }
+    }
+}
+
+fn refuse_missing_protection(
+    settings: &Settings,
+    sources: &Sources,
+    etcd: &EtcdOptions,
+    node: &NodePlan,
+) -> Result<(), UsageError> {
+    let listeners = settings.listeners();
+    let controllers =
+        |has: fn(Protocol) -> bool| etcd.is_given() && listeners.controller_protocols().any(has);
+    let lacks_tls = |name: &String| {
+        node.listeners
+            .iter()
+            .any(|it| it.settings.name == *name && it.settings.tls.is_none())
+    };
+    let problems = [
+        (
+            settings.client_auth != ClientAuth::None && sources.listeners.iter().all(Option::is_none)
+                || listeners.that_ask_for_certificates().any(lacks_tls),
+            format!("ssl.client.auth would protect nothing; {FOR_CLIENTS}"),
+        ),
+        (
+            sources.peers.is_none() && !is_loopback(node.peer_listen) && listeners.peer_protocols().any(Protocol::has_sasl),
+            format!("nodes prove who they are only by certificates, and not by SASL; {FOR_PEERS}"),
+        ),
+        (
+            controllers(Protocol::has_tls) && sources.etcd.is_none(),
+            "a controller's listener has TLS and etcd does its work, so give --etcd-cacert".into(),
+        ),
+        (
+            controllers(Protocol::has_sasl) && !etcd.logs_in(),
+            "a controller's listener has SASL and etcd does its work, so give --etcd-user or --etcd-cert".into(),
+        ),
+    ];
+    (problems.into_iter().find(|(holds, _)| *holds))
+        .map_or(Ok(()), |(_, problem)| Err(UsageError::new(problem)))
+}
+
+fn refuse_open_plaintext(
+    sources: &Sources,
+    exposure: &Exposure,
+    node: &NodePlan,
+) -> Result<(), UsageError> {
+    let for_clients = (node.listeners.iter()).map(|it| {
+        (
+            "clients",
+            Some(it.listen),
+            it.settings.tls.is_some(),
+            FOR_CLIENTS,
+        )
     });
-    let verifier = verifier.transpose().map_err(UsageError::new)?;
-    let mut config = ServerConfig::builder_with_provider(provider)
-        .with_protocol_versions(&settings.tls_versions)
-        .map_err(UsageError::new)?
-        .with_client_cert_verifier(verifier.unwrap_or_else(WebPkiClientVerifier::no_client_auth))
-        .with_cert_resolver(Arc::new(SingleCertAndKey::from(identity.certified_key())));
-    // Connections are long, so resuming saves little, and it would outlast a certificate's expiry.
-    config.session_storage = Arc::new(NoServerSessionStorage {});
-    config.send_tls13_tickets = 0;
-    Ok(Arc::new(config))
+    let all = for_clients.chain([
+        (
+            "other nodes",
+            Some(node.peer_listen),
+            sources.peers.is_some(),
+            FOR_PEERS,
+        ),
+        (
+            "metrics",
+            exposure.metrics_listen,
+            sources.metrics.is_some(),
+            FOR_METRICS,
+        ),
+    ]);
+    let open = all.filter_map(|(whom, address, has_tls, remedy)| {
+        let address = address.filter(|&address| !has_tls && !is_loopback(address))?;
+        Some(format!("{address} is beyond loopback and has no TLS for {whom}; {remedy}, or give --allow-plaintext"))
+    });
+    match open.collect::<Vec<_>>().join("\n") {
+        none if none.is_empty() => Ok(()),
+        problems => Err(UsageError::new(problems)),
+    }
+}
+
+fn is_loopback(address: SocketAddr) -> bool {
+    address.ip().to_canonical().is_loopback()
 }

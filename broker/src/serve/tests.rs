@@ -87,7 +87,17 @@ fn each_listener_beyond_loopback_needs_its_own_tls_or_the_flag() {
             folder.plan(&format!("{listen} {host}:1")).unwrap();
         }
     }
-    folder.refusal("--set listeners=PLAINTEXT://:1", "--allow-plaintext");
+    for listeners in [
+        "PLAINTEXT://:1",
+        "SASL_PLAINTEXT://:1",
+        "SSL://:1,PLAINTEXT://:2",
+    ] {
+        let flags = format!("{CLIENTS} --set listeners={listeners}");
+        folder.refusal(&flags, "--allow-plaintext");
+        folder
+            .plan(&format!("{flags} --set allow.plaintext=true"))
+            .unwrap();
+    }
 }
 
 #[test]
@@ -119,21 +129,20 @@ fn tls_that_is_half_set_up_is_refused() {
             "ssl.client.auth would protect nothing",
         ),
         (
-            "PEERS --set ssl.keystore.location=DIR/node.pem",
-            "listeners=SSL",
-        ),
-        ("--set ssl.truststore.location=DIR/ca.pem", "listeners=SSL"),
-        (
-            "--set ssl.key.location=DIR/node.key",
-            "set ssl.keystore.location",
+            "--set listener.name.plaintext.ssl.client.auth=required",
+            "ssl.client.auth would protect nothing",
         ),
         (
-            "CLIENTS --set peer.ssl.keystore.location=DIR/node.pem",
-            "protocol=SSL",
+            "CLIENTS PEERS --set ssl.client.auth=requested --set ssl.truststore.location=DIR/ca.pem",
+            "could pass for a node",
         ),
         (
-            "CLIENTS --set peer.ssl.truststore.location=DIR/ca.pem",
-            "protocol=SSL",
+            "--node-id 1 --etcd 127.0.0.1:1 --peer-listen 192.0.2.1:1 --allow-plaintext --set security.inter.broker.protocol=SASL_PLAINTEXT",
+            "only by certificates",
+        ),
+        (
+            "--nodes 2 --set listeners=PLAINTEXT://127.0.0.1:1,SASL_PLAINTEXT://127.0.0.1:2",
+            "at least 2 apart",
         ),
         ("NODE --etcd-cacert DIR/ca.pem", "https://"),
         ("NODE --etcd-user root", "needs --etcd-password-file"),
@@ -165,14 +174,20 @@ fn tls_that_is_weaker_than_it_looks_gets_a_warning() {
     };
     let required = "--set ssl.client.auth=required --set ssl.truststore.location";
     assert_eq!(warnings(&format!("{required}=DIR/other.pem")), "");
-    assert!(warnings(&format!("{required}=DIR/ca.pem")).contains("can pass for a node"));
-    assert!(warnings("--set ssl.truststore.location=DIR/ca.pem").contains("keeps no client out"));
+    assert!(
+        warnings("--set ssl.truststore.location=DIR/ca.pem")
+            .contains("no link uses ssl.truststore.location")
+    );
     assert!(
         warnings("--listen 127.0.0.2:0").starts_with("clients are told to connect to 127.0.0.2")
     );
     assert!(warnings(&format!("{NODE} 127.0.0.2:0")).starts_with("other nodes are told"));
-    let plain = folder.plan("--set ssl.enabled.protocols=TLSv1.3").unwrap();
-    assert!(plain.security.warnings[0].contains("has no effect"));
+    let sasl = format!("{required}=DIR/other.pem --set listeners=SASL_SSL://127.0.0.1:0");
+    assert!(warnings(&sasl).contains("listener.name.sasl_ssl.ssl.client.auth"));
+    let plain = folder
+        .plan("--set ssl.keystore.location=DIR/absent.jks --set ssl.keystore.type=JKS")
+        .unwrap();
+    assert!(plain.security.warnings[0].starts_with("no link uses ssl.keystore.location"));
 }
 
 #[test]
@@ -191,7 +206,9 @@ fn a_keystore_is_read_however_it_was_saved() {
     for file in files {
         folder.write("node.pem", file);
         let security = folder.plan(&format!("{CLIENTS} {PEERS}")).unwrap().security;
-        assert!(security.clients.is_some() && security.peers.is_some());
+        assert!(
+            security.certificates.listeners[0].is_some() && security.certificates.peers.is_some()
+        );
     }
     folder.write("node.pem", certificate);
     let apart = "--set ssl.key.location=DIR/node.key --set peer.ssl.key.location=DIR/node.key";
@@ -227,7 +244,7 @@ fn a_bad_keystore_is_named_with_its_remedy_and_never_quoted() {
     for (file, remedy) in files {
         folder.write("node.pem", file);
         let error = folder.refusal(CLIENTS, remedy);
-        assert!(error.starts_with("ssl.keystore.location: ") && error.contains("node.pem"));
+        assert!(error.starts_with("ssl.keystore.location: "));
         assert!(!error.contains(key.lines().nth(1).unwrap()), "{error}");
     }
 }

@@ -1,9 +1,7 @@
-//! What is wrong with a setting, and where it was given.
+//! What is wrong with a setting, and where it was given. No message repeats a value, which may be a secret.
 
 use std::fmt;
 use std::path::Path;
-
-use super::secrets;
 
 /// One or more settings that cannot be used, a line for each.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -18,15 +16,19 @@ impl SettingsError {
 
 #[derive(Clone, Copy, Debug)]
 pub enum Origin<'a> {
-    File { path: &'a Path, line: usize },
-    CommandLine,
+    File {
+        path: &'a Path,
+        line: usize,
+    },
+    /// Which `--set`, from 1.
+    CommandLine(usize),
 }
 
 impl fmt::Display for Origin<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::File { path, line } => write!(f, "{}:{line}", path.display()),
-            Self::CommandLine => f.write_str("--set"),
+            Self::CommandLine(number) => write!(f, "--set number {number}"),
         }
     }
 }
@@ -52,20 +54,17 @@ impl Expected {
     }
 
     pub fn explain(&self, name: &str, value: &str) -> String {
-        if value.contains(':') && secrets::may_hold_credentials(value) {
-            return format!("{name} must be {}, with no credentials", self.wanted);
-        }
         let hint = match &self.nearest {
             _ if value.contains('#') => "; a comment needs a line of its own".to_owned(),
             _ if value.starts_with(['"', '\'']) => "; leave out the quotes".to_owned(),
             Some(nearest) => format!("; the nearest valid value is {nearest}"),
             None => String::new(),
         };
-        let (wanted, value) = (&self.wanted, shortened(value));
-        format!("{name} must be {wanted}, not {value:?}{hint}")
+        format!("{name} must be {}{hint}", self.wanted)
     }
 }
 
+/// For a client, who is told only what it has said itself.
 pub fn unknown_name<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> String {
     let hint = nearest(name, known).map(|nearest| format!("; did you mean {nearest}?"));
     let (name, hint) = (shortened(name), hint.unwrap_or_default());
@@ -74,11 +73,20 @@ pub fn unknown_name<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Str
 
 /// The first of the candidates most like `typed`, unless none is like it at all.
 pub fn nearest<'a>(typed: &str, candidates: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    closest(typed, candidates, 0.4)
+}
+
+/// The same, if its `likeness` from 0 to 1 is at least `least`.
+pub fn closest<'a>(
+    typed: &str,
+    candidates: impl Iterator<Item = &'a str>,
+    least: f64,
+) -> Option<&'a str> {
     let typed = shortened(typed).to_lowercase().replace('_', ".");
     let likeness = |to: &str| strsim::normalized_damerau_levenshtein(&typed, &to.to_lowercase());
     let scored = candidates.map(|candidate| (likeness(candidate), candidate));
     let best = scored.min_by(|a, b| b.0.total_cmp(&a.0));
-    best.filter(|&(likeness, _)| likeness >= 0.4).map(|b| b.1)
+    best.filter(|&(likeness, _)| likeness >= least).map(|b| b.1)
 }
 
 /// Bounds both a message and the cost of comparing.

@@ -1,10 +1,11 @@
 //! Reads the small text files that an operator names.
 
+use std::fmt::Display;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use super::properties;
+use crate::UsageError;
 
 const BYTES_MAX: u64 = 1 << 20;
 
@@ -15,8 +16,6 @@ pub enum Unreadable {
     Io(#[from] std::io::Error),
     #[error("over 1 MiB, which is too large")]
     TooLarge,
-    #[error("not text, or UTF-16 without a byte-order mark; save it as UTF-8")]
-    NotText,
 }
 
 pub fn bytes(path: &Path) -> Result<Vec<u8>, Unreadable> {
@@ -28,6 +27,27 @@ pub fn bytes(path: &Path) -> Result<Vec<u8>, Unreadable> {
     }
 }
 
-pub fn text(path: &Path) -> Result<String, Unreadable> {
-    properties::text(&bytes(path)?).ok_or(Unreadable::NotText)
+/// As its byte-order mark says, or else UTF-8.
+pub fn decode(bytes: &[u8]) -> String {
+    encoding_rs::UTF_8.decode(bytes).0.into_owned()
+}
+
+/// Fails if some of `text` was in another encoding. That does no harm in a comment.
+pub fn check_decoded(text: &str) -> Result<(), &'static str> {
+    match text.contains([char::REPLACEMENT_CHARACTER, '\0']) {
+        true => Err("this is not UTF-8; save the file as UTF-8"),
+        false => Ok(()),
+    }
+}
+
+/// The one line of the file that `named_by` gives.
+pub fn password(named_by: &str, path: &Path) -> Result<String, UsageError> {
+    let error = |why: &dyn Display| UsageError::new(format!("{named_by}: {why}"));
+    let text = decode(&bytes(path).map_err(|why| error(&why))?);
+    check_decoded(&text).map_err(|why| error(&why))?;
+    match text.trim_matches(['\n', '\r']) {
+        "" => Err(error(&"the file is empty")),
+        lines if lines.contains(['\n', '\r']) => Err(error(&"the file has more than one line")),
+        password => Ok(password.to_owned()),
+    }
 }

@@ -1,13 +1,19 @@
 //! The type of a setting, as Kafka's clients are told it.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use strandline_engine::{Cleanup, Codec, Durability, IoMode, ReadMode, TimestampType};
 
-use super::listeners::Address;
+use tracing::level_filters::LevelFilter;
+
+use super::address::Address;
+use super::listeners::Protocol;
+use super::principal_rules::PrincipalRules;
 use super::ssl::ClientAuth;
 use super::value::list;
+use crate::stderr::LogFormat;
 
 /// The numbers are Kafka's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,6 +61,7 @@ kinds! {
     Double: f64;
     List: Cleanup;
     String: (), String, PathBuf, Address, ClientAuth, Codec, Durability, IoMode, ReadMode, TimestampType;
+    String: BTreeSet<String>, LevelFilter, LogFormat, PrincipalRules, Protocol;
 }
 
 impl<T: HasKind> HasKind for Option<T> {
@@ -63,4 +70,8 @@ impl<T: HasKind> HasKind for Option<T> {
 
 impl<T> HasKind for Vec<T> {
     const KIND: Kind = Kind::List;
+}
+
+impl<K> HasKind for BTreeMap<K, usize> {
+    const KIND: Kind = Kind::String;
 }

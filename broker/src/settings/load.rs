@@ -1,22 +1,32 @@
 //! From a file and `--set` to settings, with every mistake named at once.
+//!
+//! No message repeats a value, nor a name that we do not know: either may be a secret.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use super::error::{Origin, SettingsError, unknown_name};
+use super::error::{Origin, SettingsError, closest, nearest};
 use super::ignored::{self, Verdict};
-use super::listeners::{Listener, Roles};
-use super::properties::Property;
-use super::table::{self, COARSER, Settings, TABLE};
+use super::listeners::OF_A_LISTENER;
+use super::table::{self, COARSER, OLDER, Row, Settings, TABLE};
 use super::value::{INT, number};
-use super::{file, properties, secrets};
+use super::{file, properties};
 
 const ERRORS_MAX: usize = 20;
+const LINES_SHOWN_MAX: usize = 100;
+/// How like one of our names an unknown one must be to count as a slip. Kafka's families have many
+/// names that are much like ours.
+const SLIP_LIKENESS: f64 = 0.8;
+const SLIP_LIKENESS_IN_A_FAMILY: f64 = 0.91;
 
 #[derive(Default)]
 struct Loading<'a> {
     settings: Settings,
     origins: BTreeMap<&'static str, Origin<'a>>,
+    /// Where each listener's name first stood in a setting of its own.
+    listener_origins: BTreeMap<String, Origin<'a>>,
+    ignored: BTreeSet<String>,
+    unknown_lines: Vec<usize>,
     warnings: Vec<String>,
     errors: Vec<String>,
 }
@@ -29,29 +39,25 @@ impl Settings {
     ) -> Result<(Self, Vec<String>), SettingsError> {
         let mut loading = Loading::default();
         if let Some(path) = config_file {
-            let given = properties::parse(&read(path)?);
-            let given = loading.refuse_strays(path, given).into_iter();
-            loading.take(given.map(|p| (Origin::File { path, line: p.line }, p.name, p.value)));
+            let unreadable = |why| SettingsError::new(format!("{}: {why}", path.display()));
+            let given = properties::parse(&file::decode(&file::bytes(path).map_err(unreadable)?));
+            loading.take(
+                given
+                    .into_iter()
+                    .map(|p| (Origin::File { path, line: p.line }, p.name, p.value)),
+            );
         }
-        let mut given = Vec::new();
-        for set in sets {
-            if let Some(name) = secrets::name_of_secret(set) {
-                // Nor is the rest looked at, as the secret may have been split over several.
-                return Err(SettingsError::new(format!(
-                    "--set {name}: every user of this host can see a command line, so secrets are \
-                     taken only from files"
-                )));
-            }
-            match set.split_once('=') {
-                Some((name, value)) => {
-                    given.push((Origin::CommandLine, name.trim().into(), value.trim().into()));
-                }
-                None => (loading.errors).push(format!("--set takes NAME=VALUE, not {set:?}")),
-            }
-        }
-        loading.take(given.into_iter());
-        loading.choose_listener();
+        loading.take((1..).zip(sets).map(|(number, set)| {
+            let (name, value) = set.split_once('=').unwrap_or_default();
+            (
+                Origin::CommandLine(number),
+                name.trim().into(),
+                value.trim().into(),
+            )
+        }));
+        loading.check_listeners();
         loading.reconcile();
+        loading.sum_up_ignored();
         match loading.errors.is_empty() {
             true => Ok((loading.settings, loading.warnings)),
             false => Err(SettingsError(loading.errors)),
@@ -59,61 +65,47 @@ impl Settings {
     }
 }
 
-fn read(path: &Path) -> Result<String, SettingsError> {
-    let shown = path.display();
-    let text = file::text(path).map_err(|why| SettingsError::new(format!("{shown}: {why}")))?;
-    // The lines of a key would be taken for names, and repeated in errors.
-    let is_key = |line: &str| secrets::holds_key(line) && !line.trim_start().starts_with('#');
-    match text.lines().position(is_key) {
-        None => Ok(text),
-        Some(index) => Err(SettingsError::new(format!(
-            "{shown}:{}: a private key goes in a file of its own, named by ssl.keystore.location",
-            index + 1
-        ))),
-    }
+fn our_names() -> impl Iterator<Item = &'static str> {
+    let others = COARSER
+        .map(|(name, ..)| name)
+        .into_iter()
+        .chain(OLDER.map(|(name, _)| name));
+    TABLE.iter().map(|row| row.name).chain(others)
 }
 
-fn is_known(name: &str, value: &str) -> bool {
-    COARSER.iter().any(|&(coarse, ..)| coarse == name)
-        || table::row(name).or(table::topic_row(name)).is_some()
-        || ignored::judge(name, value).is_some()
+/// Splits `listener.name.NAME.SETTING`. A mechanism's name may stand before the setting.
+fn of_a_listener(name: &str) -> Option<(String, &str)> {
+    let (listener, setting) = name.strip_prefix("listener.name.")?.split_once('.')?;
+    let mechanisms = [
+        "plain.",
+        "scram-sha-256.",
+        "scram-sha-512.",
+        "gssapi.",
+        "oauthbearer.",
+    ];
+    let bare = mechanisms.iter().find_map(|it| setting.strip_prefix(it));
+    Some((listener.to_uppercase(), bare.unwrap_or(setting)))
 }
 
 impl<'a> Loading<'a> {
-    /// Returns the lines that can be spoken of. An unknown name may be a password on a line of its
-    /// own, if it has no value or follows a secret's name that has none.
-    fn refuse_strays(&mut self, path: &Path, mut given: Vec<Property>) -> Vec<Property> {
-        let mut is_secret_due = false;
-        given.retain(|Property { line, name, value }| {
-            let is_stray = (value.is_empty() || is_secret_due) && !is_known(name, value);
-            is_secret_due = value.is_empty() && secrets::mentions_secret(name);
-            if is_stray && self.errors.len() < ERRORS_MAX {
-                let origin = Origin::File { path, line: *line };
-                self.errors.push(format!(
-                    "{origin}: this is no NAME=VALUE of any setting; it is not shown, as it may \
-                     be a secret"
-                ));
-            }
-            !is_stray
-        });
-        given
-    }
-
     /// Applies one source, over what the earlier ones said.
     fn take(&mut self, given: impl Iterator<Item = (Origin<'a>, String, String)>) {
         let mut given: Vec<_> = given.collect();
-        // As in Kafka, a finer unit wins wherever it stands.
+        // As in Kafka, a finer unit or a newer name wins wherever it stands.
         given.sort_by_key(|(_, name, _)| {
-            let coarseness = COARSER.iter().position(|(coarse, ..)| coarse == name);
-            coarseness.unwrap_or(COARSER.len())
+            let mut weaker = OLDER
+                .iter()
+                .map(|it| it.0)
+                .chain(COARSER.iter().map(|it| it.0));
+            weaker.position(|it| it == name).unwrap_or(usize::MAX)
         });
         let mut seen = BTreeMap::new();
         for (origin, name, value) in &given {
             if let Some((earlier, _)) = seen.insert(name, (origin, value)).filter(|e| e.1 != value)
+                && our_names().any(|known| known == name)
             {
-                let name = secrets::showable(name);
-                let warning = format!("{origin}: {name} replaces the value at {earlier}");
-                self.warnings.push(warning);
+                self.warnings
+                    .push(format!("{origin}: {name} replaces the value at {earlier}"));
             }
             if let Err(problem) = self.set(*origin, name, value) {
                 self.errors.push(format!("{origin}: {problem}"));
@@ -125,38 +117,116 @@ impl<'a> Loading<'a> {
     }
 
     fn set(&mut self, origin: Origin<'a>, name: &str, value: &str) -> Result<(), String> {
+        file::check_decoded(name)?;
         if let Some(&(_, finer, unit)) = COARSER.iter().find(|(coarse, ..)| *coarse == name) {
             let min = if finer == "log.retention.ms" { -1 } else { 1 };
             let count: i64 = number(value, min..=INT).map_err(|e| e.explain(name, value))?;
             return self.set(origin, finer, &(count * unit).max(-1).to_string());
         }
-        if let Some(row) = table::row(name) {
-            (row.apply)(&mut self.settings, value).map_err(|e| e.explain(name, value))?;
+        let newer = OLDER.iter().find(|(older, _)| *older == name);
+        // Kafka's default, which leaves the id to be given otherwise.
+        let value = if (name, value) == ("broker.id", "-1") {
+            ""
+        } else {
+            value
+        };
+        if let Some(row) = table::row(newer.map_or(name, |it| it.1)) {
+            apply(row, name, &mut self.settings, value)?;
             self.settings.given.insert(row.name, value.to_owned());
             self.origins.insert(row.name, origin);
             return Ok(());
         }
-        // Never the value, which may be a password.
-        let verdict = ignored::judge(name, value);
-        let (typed, name) = (name, secrets::showable(name));
-        match verdict {
-            Some(Verdict::Ignored(advice)) => {
-                let advice = advice.map_or_else(String::new, |advice| format!("; {advice}"));
-                (self.warnings).push(format!("{origin}: {name} has no effect here{advice}"));
-                Ok(())
+        match of_a_listener(name) {
+            Some((listener, setting)) => self.set_for(origin, listener, setting, value),
+            None => self.pass_over(origin, name, value),
+        }
+    }
+
+    fn set_for(
+        &mut self,
+        origin: Origin<'a>,
+        listener: String,
+        name: &str,
+        value: &str,
+    ) -> Result<(), String> {
+        match table::row(name) {
+            Some(row) if OF_A_LISTENER.contains(&row.name) => {
+                apply(row, name, &mut Settings::default(), value)?;
+                self.listener_origins
+                    .entry(listener.clone())
+                    .or_insert(origin);
+                let own = self
+                    .settings
+                    .listener_overrides
+                    .entry(listener)
+                    .or_default();
+                own.insert(row.name, value.to_owned());
             }
-            Some(Verdict::Refused(why)) => Err(format!("{name} cannot be honoured: {why}")),
-            None if name != typed => Err(format!(
-                "there is no setting that starts with {name:?} and goes on as this does; is an = missing?"
-            )),
-            None => Err(match table::topic_row(name) {
-                Some(row) => format!("{name} is a topic's setting; did you mean {}?", row.name),
-                None => {
-                    let ours = TABLE.iter().map(|row| row.name);
-                    let coarser = COARSER.iter().map(|&(name, ..)| name);
-                    unknown_name(name, ours.chain(coarser).chain(ignored::names()))
-                }
-            }),
+            Some(row) => _ = self.ignored.insert(format!("a listener's {}", row.name)),
+            None => self.pass_over(origin, name, value)?,
+        }
+        Ok(())
+    }
+
+    /// Takes a name that is not ours. Like Kafka, we start with one that means nothing to us.
+    fn pass_over(&mut self, origin: Origin<'a>, name: &str, value: &str) -> Result<(), String> {
+        let is_flag = matches!(origin, Origin::CommandLine(_));
+        match ignored::judge(name, value) {
+            Some(Verdict::Refused(why)) => return Err(format!("{name} cannot be honoured: {why}")),
+            Some(_) if is_flag && (name.ends_with(".password") || name == "sasl.jaas.config") => {
+                return Err(format!(
+                    "{name}: every user of this host can see a command line, so secrets are taken only from files"
+                ));
+            }
+            Some(Verdict::Ignored(shown)) => {
+                self.ignored.insert(shown);
+                return Ok(());
+            }
+            None => {}
+        }
+        if let Some(row) = table::topic_row(name) {
+            return Err(format!(
+                "{name} is a topic's setting; did you mean {}?",
+                row.name
+            ));
+        }
+        let family = ignored::family(name);
+        let meant = match family {
+            Some(_) => closest(name, our_names(), SLIP_LIKENESS_IN_A_FAMILY),
+            None if is_flag => nearest(name, our_names().chain(ignored::names())),
+            None => closest(name, our_names().chain(ignored::names()), SLIP_LIKENESS),
+        };
+        match (meant, family, origin) {
+            (Some(meant), ..) => {
+                return Err(format!("there is no such setting; did you mean {meant}?"));
+            }
+            (_, Some(family), _) => _ = self.ignored.insert(family),
+            (.., Origin::File { line, .. }) => self.unknown_lines.push(line),
+            _ => return Err("this is no NAME=VALUE of any setting".into()),
+        }
+        Ok(())
+    }
+
+    fn sum_up_ignored(&mut self) {
+        let mut all = Vec::from_iter(std::mem::take(&mut self.ignored));
+        self.unknown_lines.sort_unstable();
+        let lines = self
+            .unknown_lines
+            .iter()
+            .take(LINES_SHOWN_MAX)
+            .map(usize::to_string);
+        let lines = Vec::from_iter(lines).join(", ");
+        match self.unknown_lines.len() {
+            0 => {}
+            1 => all.push(format!("the unknown name on line {lines}")),
+            2..=LINES_SHOWN_MAX => all.push(format!("the unknown names on lines {lines}")),
+            _ => all.push(format!("the unknown names on lines {lines} and more")),
+        }
+        if !all.is_empty() {
+            self.warnings.push(format!(
+                "these settings have no effect here: {}",
+                all.join(", ")
+            ));
         }
     }
 
@@ -167,65 +237,25 @@ impl<'a> Loading<'a> {
         }
     }
 
-    fn choose_listener(&mut self) {
-        const BOUND: &str = "listeners";
-        const ADVERTISED: &str = "advertised.listeners";
-        const BETWEEN_BROKERS: &str = "inter.broker.listener.name";
-        let settings = &self.settings;
-        let (bound, advertised) = (&settings.listeners, &settings.advertised_listeners);
-        let roles = Roles {
-            protocols: &settings.listener_protocols,
-            controllers: &settings.controller_listeners,
-            between_brokers: &settings.inter_broker_listeners,
-        };
-        for (name, listeners) in [(BOUND, bound), (ADVERTISED, advertised)] {
-            if let Err(problem) = listeners.iter().try_for_each(|l| roles.check(l)) {
-                return self.errors.push(self.at(name, &problem));
+    fn check_listeners(&mut self) {
+        let listeners = self.settings.listeners();
+        if let Err((setting, problem)) = listeners.check() {
+            self.errors.push(self.at(setting, &problem));
+        }
+        for (name, origin) in self
+            .listener_origins
+            .iter()
+            .filter(|(name, _)| !listeners.is_known(name))
+        {
+            // With a slip in the name, the listener that was meant would let anyone in.
+            if self.settings.listener_overrides[name].contains_key("ssl.client.auth") {
+                self.errors.push(format!(
+                    "{origin}: there is no listener of this name, and it is given ssl.client.auth"
+                ));
             }
+            self.ignored
+                .insert("listener.name.* for a name that no listener has".into());
         }
-        let peers_use_tls = match roles.has_tls_between_brokers() {
-            Ok(by_listener) => by_listener || settings.peers_use_tls,
-            Err(problem) => return self.errors.push(self.at(BETWEEN_BROKERS, &problem)),
-        };
-
-        let served = roles.for_clients(bound);
-        let told = match served {
-            Some(served) => advertised.iter().find(|told| told.name == served.name),
-            None => roles.for_clients(advertised),
-        };
-        if served.is_none() && !bound.is_empty() {
-            let problem = "listeners has none for clients, only a controller's";
-            self.errors.push(self.at(BOUND, problem));
-        }
-        if let (Some(served), None, Some(_)) = (served, told, roles.for_clients(advertised)) {
-            let problem = format!("advertised.listeners lacks the listener {}", served.name);
-            self.errors.push(self.at(ADVERTISED, &problem));
-        }
-        let is_unbound = |told: &&Listener| {
-            let is_bound = bound.is_empty() || bound.iter().any(|l| l.name == told.name);
-            !is_bound && roles.uses_tls(told) && !roles.is_controller(told)
-        };
-        if let Some(told) = advertised.iter().find(is_unbound) {
-            let problem = format!("listeners lacks the listener {}", told.name);
-            self.errors.push(self.at(ADVERTISED, &problem));
-        }
-        if told.is_some_and(|told| told.address.is_wildcard() || told.address.port == 0) {
-            let problem = "advertised.listeners needs a host and a port that clients can reach";
-            self.errors.push(self.at(ADVERTISED, problem));
-        }
-        for unused in bound.iter().filter(|&listener| Some(listener) != served) {
-            let (name, address) = (&unused.name, &unused.address);
-            let warning = format!("only one listener is opened, and not {name}://{address}");
-            self.warnings.push(self.at(BOUND, &warning));
-        }
-        let clients_use_tls = served.or(told).is_some_and(|l| roles.uses_tls(l));
-        let mut all = bound.iter().chain(advertised);
-        let store_needs_tls = all.any(|l| roles.is_controller(l) && roles.uses_tls(l));
-        let [listen, advertised] = [served, told].map(|l| l.map(|l| l.address.clone()));
-        (self.settings.listen, self.settings.advertised) = (listen, advertised);
-        self.settings.clients_use_tls = clients_use_tls;
-        self.settings.peers_use_tls = peers_use_tls;
-        self.settings.store_needs_tls = store_needs_tls;
     }
 
     /// The rules that span two settings.
@@ -234,6 +264,11 @@ impl<'a> Loading<'a> {
         // Or the largest request would wait for good.
         settings.queued_max_request_bytes =
             (settings.queued_max_request_bytes).max(settings.socket_request_max_bytes);
+
+        if !settings.has_authorizer && !settings.super_users.is_empty() {
+            let warning = "super.users is set and authorizer.class.name is not, so every client may do everything";
+            self.warnings.push(warning.into());
+        }
 
         let conflicts = [
             (
@@ -261,4 +296,9 @@ impl<'a> Loading<'a> {
             self.errors.push(self.at(blamed.unwrap_or(other), &problem));
         }
     }
+}
+
+fn apply(row: &Row, name: &str, settings: &mut Settings, value: &str) -> Result<(), String> {
+    file::check_decoded(value)?;
+    (row.apply)(settings, value).map_err(|expected| expected.explain(name, value))
 }

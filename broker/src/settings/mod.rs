@@ -1,5 +1,7 @@
 //! The broker's settings and each topic's, by Kafka's names.
 
+mod access;
+mod address;
 mod defaults;
 mod dynamic;
 mod error;
@@ -11,8 +13,8 @@ mod kind;
 mod listeners;
 mod load;
 mod pem;
+mod principal_rules;
 mod properties;
-mod secrets;
 mod ssl;
 mod table;
 #[cfg(test)]
@@ -24,20 +26,51 @@ use std::time::Duration;
 
 use strandline_engine::{Batch, LogConfig};
 
+pub use access::{Mechanism, Scram};
+pub use address::Address;
+pub(crate) use address::NamedAddress;
 pub use defaults::{ClusterDefaults, NodeDefaults};
 pub use dynamic::DynamicSettings;
 pub use error::SettingsError;
-pub use etcd::EtcdOptions;
+pub use etcd::{ConfigurableEtcd, EtcdOptions};
+pub(crate) use file::password;
 pub use kind::Kind;
-pub use listeners::Address;
-pub(crate) use pem::{Authorities, Identity, PemFile, crypto_provider};
-pub use secrets::mentions_secret;
+pub use listeners::ListenerSettings;
+use listeners::Listeners;
+pub(crate) use listeners::Protocol;
+pub(crate) use pem::{Authorities, ClientFiles, Identity, PemFile, crypto_provider, subject};
 pub use ssl::ClientAuth;
+pub(crate) use ssl::TlsSettings;
 pub use table::Settings;
 use table::TABLE;
 pub use topic::{BatchRules, Described, Resolved, Source, TopicSettings};
 
 impl Settings {
+    /// What it says about listeners.
+    pub fn listeners(&self) -> Listeners<'_> {
+        Listeners(self)
+    }
+
+    /// The names of all the settings that give a PEM file.
+    pub(crate) fn pem_settings(&self) -> Vec<String> {
+        let own = self.listener_overrides.iter().flat_map(|(listener, own)| {
+            own.iter().map(|(name, value)| {
+                (
+                    format!("listener.name.{}.{name}", listener.to_lowercase()),
+                    value,
+                )
+            })
+        });
+        let all = self
+            .given
+            .iter()
+            .map(|(&name, value)| (name.to_owned(), value))
+            .chain(own);
+        all.filter(|(name, value)| name.ends_with(".location") && !value.is_empty())
+            .map(|it| it.0)
+            .collect()
+    }
+
     /// The rack of the node that is `index`th in this process, from 0.
     pub fn rack(&self, index: usize) -> Option<&str> {
         let in_turn = self.node_racks.iter().cycle().nth(index);

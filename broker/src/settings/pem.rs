@@ -1,6 +1,6 @@
-//! Certificates and keys, from PEM files. No message repeats what a file holds.
+//! Certificates and keys, from PEM files. No message repeats a file's path, or what it holds.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustls::client::verify_server_name;
@@ -12,19 +12,29 @@ use rustls::sign::CertifiedKey;
 use rustls::{Error, RootCertStore};
 use strandline_replicator::Tls;
 
-use super::file::{self, Unreadable};
-use super::{properties, secrets};
+use x509_cert::certificate::{CertificateInner, Raw};
+use x509_cert::der::Decode;
+
+use super::{file, properties};
 use crate::UsageError;
 
-pub(super) const FROM_PKCS12: &str = "openssl pkcs12 -in STORE.p12 -nodes -out STORE.pem";
-pub(super) const FROM_JKS: &str =
+const FROM_PKCS12: &str = "openssl pkcs12 -in STORE.p12 -nodes -out STORE.pem";
+const FROM_JKS: &str =
     "keytool -importkeystore -srckeystore STORE.jks -destkeystore STORE.p12 -deststoretype PKCS12";
 
 /// A file, and the setting or flag that names it.
-#[derive(Clone, Copy)]
-pub struct PemFile<'a> {
-    named_by: &'static str,
-    path: &'a Path,
+#[derive(Clone, Debug)]
+pub struct PemFile {
+    named_by: String,
+    path: PathBuf,
+}
+
+/// The files of one that dials: whom it trusts, and what it shows.
+#[derive(Clone, Debug)]
+pub struct ClientFiles {
+    pub authorities: PemFile,
+    pub chain: Option<PemFile>,
+    pub key: Option<PemFile>,
 }
 
 /// Those whose certificates are believed.
@@ -48,21 +58,45 @@ pub fn crypto_provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
-impl<'a> PemFile<'a> {
-    pub fn given(named_by: &'static str, path: Option<&'a Path>) -> Option<Self> {
-        path.map(|path| Self { named_by, path })
+/// A certificate's subject, as RFC 2253 writes it.
+pub fn subject(certificate: &CertificateDer) -> Option<String> {
+    let parsed = CertificateInner::<Raw>::from_der(certificate).ok()?;
+    Some(parsed.tbs_certificate().subject().to_string())
+}
+
+impl ClientFiles {
+    pub fn read(&self) -> Result<(Authorities, Option<Identity>), UsageError> {
+        let identity = (self.chain.as_ref()).map(|chain| Identity::read(chain, self.key.as_ref()));
+        Ok((Authorities::read(&self.authorities)?, identity.transpose()?))
     }
 
-    pub fn named_by(self) -> &'static str {
-        self.named_by
+    pub fn all(&self) -> impl Iterator<Item = &PemFile> {
+        [&self.authorities]
+            .into_iter()
+            .chain(&self.chain)
+            .chain(&self.key)
+    }
+}
+
+impl PemFile {
+    pub fn given(named_by: &str, path: Option<&Path>) -> Option<Self> {
+        path.map(|path| Self {
+            named_by: named_by.to_owned(),
+            path: path.to_owned(),
+        })
     }
 
-    fn text(self) -> Result<String, UsageError> {
-        if secrets::holds_key(&self.path.to_string_lossy()) {
-            let problem = format!("{} takes the name of a file, not a key", self.named_by);
-            return Err(UsageError::new(problem));
-        }
-        let bytes = file::bytes(self.path).map_err(|why| self.error(why))?;
+    pub fn named_by(&self) -> &str {
+        &self.named_by
+    }
+
+    /// What it holds now, to tell whether it has changed.
+    pub fn contents(&self) -> Option<Vec<u8>> {
+        file::bytes(&self.path).ok()
+    }
+
+    fn text(&self) -> Result<String, UsageError> {
+        let bytes = file::bytes(&self.path).map_err(|why| self.error(why))?;
         let text = match bytes[..] {
             [0xfe, 0xed, 0xfe, 0xed, ..] => Err(format!(
                 "this is JKS, and only PEM is read; convert it with `{FROM_JKS}` and `{FROM_PKCS12}`"
@@ -71,7 +105,7 @@ impl<'a> PemFile<'a> {
                 "this is PKCS12 or DER, and only PEM is read; convert it with `{FROM_PKCS12}`, or \
                  with `openssl x509` or `openssl pkey` and `-inform DER`"
             )),
-            _ => properties::text(&bytes).ok_or_else(|| Unreadable::NotText.to_string()),
+            _ => Ok(file::decode(&bytes)),
         };
         // Pasting indents the lines, and joining files can leave a section in mid-line.
         let text = (text.map_err(|why| self.error(why))?).replace("-----BEGIN ", "\n-----BEGIN ");
@@ -80,7 +114,7 @@ impl<'a> PemFile<'a> {
         Ok(lines.flat_map(|line| [line, "\n"]).collect())
     }
 
-    fn sections<T: PemObject>(self, text: &str) -> Result<Vec<T>, UsageError> {
+    fn sections<T: PemObject>(&self, text: &str) -> Result<Vec<T>, UsageError> {
         let is_paired = text.matches("-----BEGIN ").count() == text.matches("-----END ").count();
         // The parser's own errors quote the file.
         let sections = T::pem_slice_iter(text.as_bytes()).collect::<Result<_, _>>();
@@ -88,13 +122,13 @@ impl<'a> PemFile<'a> {
             .ok_or_else(|| self.error("a PEM section is cut short, or its lines were altered"))
     }
 
-    fn certificates(self, text: &str) -> Result<Vec<CertificateDer<'static>>, UsageError> {
+    fn certificates(&self, text: &str) -> Result<Vec<CertificateDer<'static>>, UsageError> {
         Some(self.sections(text)?)
             .filter(|found| !found.is_empty())
             .ok_or_else(|| self.error("it has no `-----BEGIN CERTIFICATE-----`"))
     }
 
-    fn key(self, text: &str) -> Result<PrivateKeyDer<'static>, UsageError> {
+    fn key(&self, text: &str) -> Result<PrivateKeyDer<'static>, UsageError> {
         if text.contains("BEGIN ENCRYPTED PRIVATE KEY") || text.contains("Proc-Type: 4,ENCRYPTED") {
             return Err(self.error(
                 "the key is encrypted; decrypt it with `openssl pkey`, into a file that only the \
@@ -109,14 +143,13 @@ impl<'a> PemFile<'a> {
         }
     }
 
-    fn error(self, problem: impl std::fmt::Display) -> UsageError {
-        let (named_by, path) = (self.named_by, self.path.display());
-        UsageError::new(format!("{named_by}: {path}: {problem}"))
+    fn error(&self, problem: impl std::fmt::Display) -> UsageError {
+        UsageError::new(format!("{}: {problem}", self.named_by))
     }
 }
 
 impl Authorities {
-    pub fn read(file: PemFile) -> Result<Self, UsageError> {
+    pub fn read(file: &PemFile) -> Result<Self, UsageError> {
         let (pem, mut roots) = (file.text()?, RootCertStore::empty());
         for (number, certificate) in (1..).zip(file.certificates(&pem)?) {
             (roots.add(certificate))
@@ -146,7 +179,7 @@ impl Authorities {
 
 impl Identity {
     /// The key is with the chain, unless it has a file of its own.
-    pub fn read(chain_file: PemFile, key_file: Option<PemFile>) -> Result<Self, UsageError> {
+    pub fn read(chain_file: &PemFile, key_file: Option<&PemFile>) -> Result<Self, UsageError> {
         let chain_pem = chain_file.text()?;
         let key_pem = key_file.map_or_else(|| Ok(chain_pem.clone()), PemFile::text)?;
         let key_file = key_file.unwrap_or(chain_file);
@@ -174,6 +207,21 @@ impl Identity {
 
     pub fn certified_key(&self) -> Arc<CertifiedKey> {
         self.certified.clone()
+    }
+
+    /// When the first of its chain's certificates expires, in seconds since 1970.
+    pub fn expiry(&self) -> Option<u64> {
+        let parsed =
+            (self.certified.cert.iter()).flat_map(|it| CertificateInner::<Raw>::from_der(it));
+        parsed
+            .map(|it| {
+                it.tbs_certificate()
+                    .validity()
+                    .not_after
+                    .to_unix_duration()
+                    .as_secs()
+            })
+            .min()
     }
 
     /// Whether `host` is among the certificate's subject alternative names.

@@ -1,7 +1,5 @@
 //! Java's properties format, in which `server.properties` is written.
 
-use encoding_rs::{UTF_8, WINDOWS_1252};
-
 /// One `name=value`, with its escapes undone.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Property {
@@ -9,13 +7,6 @@ pub struct Property {
     pub line: usize,
     pub name: String,
     pub value: String,
-}
-
-/// The text of a file: as its byte-order mark says, else UTF-8, else Latin-1 as Windows writes it.
-pub fn text(bytes: &[u8]) -> Option<String> {
-    let unmarked = str::from_utf8(bytes).map_or(WINDOWS_1252, |_| UTF_8);
-    let (text, ..) = unmarked.decode(bytes);
-    (!text.contains('\0')).then(|| text.into_owned())
 }
 
 pub fn parse(text: &str) -> Vec<Property> {

@@ -3,8 +3,8 @@
 use rustls::SupportedProtocolVersion;
 use rustls::version::{TLS12, TLS13};
 
-use super::error::Expected;
-use super::pem::{FROM_JKS, FROM_PKCS12};
+use super::pem::PemFile;
+use super::principal_rules::PrincipalRules;
 use super::value::{Parsed, choice, list};
 
 /// Whether clients must show a certificate.
@@ -18,6 +18,28 @@ pub enum ClientAuth {
     Required,
 }
 
+/// The `ssl.*` settings of one listener.
+#[derive(Clone, Debug)]
+pub struct TlsSettings {
+    pub keystore: Option<PemFile>,
+    pub key: Option<PemFile>,
+    pub truststore: Option<PemFile>,
+    pub client_auth: ClientAuth,
+    pub versions: Vec<&'static SupportedProtocolVersion>,
+    pub principal_rules: PrincipalRules,
+}
+
+impl TlsSettings {
+    /// The files that it reads.
+    pub fn files(&self) -> impl Iterator<Item = &PemFile> {
+        let truststore = self
+            .truststore
+            .iter()
+            .filter(|_| self.client_auth != ClientAuth::None);
+        self.keystore.iter().chain(&self.key).chain(truststore)
+    }
+}
+
 pub fn client_auth(text: &str) -> Parsed<ClientAuth> {
     let choices = [
         ("required", ClientAuth::Required),
@@ -27,14 +49,9 @@ pub fn client_auth(text: &str) -> Parsed<ClientAuth> {
     choice(text, &choices)
 }
 
+/// A file of another type is refused, with the way to convert it, only if something has to read it.
 pub fn store_type(text: &str) -> Parsed<()> {
-    let conversion = match text.to_uppercase().as_str() {
-        "JKS" => format!("`{FROM_JKS}` and `{FROM_PKCS12}`"),
-        "PKCS12" => format!("`{FROM_PKCS12}`"),
-        _ => return choice(text, &[("PEM", ())]),
-    };
-    let wanted = format!("PEM (convert the store with {conversion})");
-    Err(Expected::new(wanted))
+    choice(text, &[("PEM", ()), ("JKS", ()), ("PKCS12", ())])
 }
 
 pub fn versions(text: &str) -> Parsed<Vec<&'static SupportedProtocolVersion>> {

@@ -1,16 +1,23 @@
 //! Every setting that has an effect: its names, default, range and meaning.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use rustls::SupportedProtocolVersion;
 use strandline_engine::{Cleanup, Codec, Durability, IoMode, ReadMode, TimestampType};
 
+use tracing::level_filters::LevelFilter;
+
+use super::access::{self, Mechanism};
+use super::address::{self, Address, NamedAddress};
 use super::kind::{HasKind, Kind};
-use super::listeners::{self, Address, Listener};
+use super::listeners::{self, Overrides, Protocol};
+use super::principal_rules::PrincipalRules;
 use super::ssl::{self, ClientAuth};
 use super::value::{self, INT, LONG, Parsed, millis, number, optional, time_limit};
+use crate::stderr::LogFormat;
 
 pub struct Row {
     pub name: &'static str,
@@ -34,14 +41,8 @@ macro_rules! table {
         #[derive(Clone, Debug)]
         pub struct Settings {
             $($(#[doc = $doc])+ $vis $field: $type,)+
-            /// Where to listen for clients, from `listeners`.
-            pub listen: Option<Address>,
-            /// Where clients are told to connect, from `advertised.listeners`.
-            pub advertised: Option<Address>,
-            /// Whether that listener's protocol is `SSL`.
-            pub clients_use_tls: bool,
-            /// Whether a controller's listener is `SSL`. Its traffic goes to the store instead.
-            pub store_needs_tls: bool,
+            /// What `listener.name.*` gives.
+            pub(super) listener_overrides: Overrides,
             /// The values that are not defaults, by the names of their rows.
             pub(super) given: BTreeMap<&'static str, String>,
         }
@@ -50,10 +51,7 @@ macro_rules! table {
             fn default() -> Self {
                 Self {
                     $($field: $parse($default).expect("defaults are valid"),)+
-                    listen: None,
-                    advertised: None,
-                    clients_use_tls: false,
-                    store_needs_tls: false,
+                    listener_overrides: Overrides::new(),
                     given: BTreeMap::new(),
                 }
             }
@@ -71,62 +69,97 @@ macro_rules! table {
 }
 
 table! {
-    /// Where the logs are kept, unless `--data-dir` says: one directory on each disk.
+    /// Where the logs are kept, unless `--data-dir` says: one directory on each disk. Also `log.dir`.
     pub log_dirs: Vec<PathBuf> = "log.dirs",
         "", |v| Parsed::Ok(value::list(v).map(PathBuf::from).collect());
-    /// This node's id, with etcd, unless `--node-id` says.
+    /// This node's id, with etcd, unless `--node-id` says. Also `broker.id`.
     pub node_id: Option<u32> = "node.id", "", |v| optional(v, |v| number(v, 0..=INT));
     /// Ours. The etcd that the cluster's nodes share, unless `--etcd` says.
-    pub(super) etcd: Option<String> = "etcd", "", |v| optional(v, |v| Ok(v.to_owned()));
+    pub(super) etcd: Option<String> = "etcd", "", value::text;
+    /// Ours. As `--etcd-prefix`: it keeps this cluster's keys apart from others' in the same etcd.
+    pub(super) etcd_prefix: Option<String> = "etcd.prefix", "", value::text;
+    /// Ours. As `--etcd-cacert`: a PEM file with the authorities of etcd's certificates.
+    pub(super) etcd_cacert: Option<PathBuf> = "etcd.cacert", "", value::path;
+    /// Ours. As `--etcd-cert`: a PEM file with the certificate to show etcd, and its key.
+    pub(super) etcd_cert: Option<PathBuf> = "etcd.cert", "", value::path;
+    /// Ours. As `--etcd-key`: that key, if it is kept apart.
+    pub(super) etcd_key: Option<PathBuf> = "etcd.key", "", value::path;
+    /// Ours. As `--etcd-user`: the user to log in to etcd as.
+    pub(super) etcd_user: Option<String> = "etcd.user", "", value::text;
+    /// Ours. As `--etcd-password-file`: a file whose one line is that user's password.
+    pub(super) etcd_password_file: Option<PathBuf> = "etcd.password.file", "", value::path;
     /// Ours. The `HOST:PORT` at which to listen for other nodes, unless `--peer-listen` says.
-    pub peer_listen: Option<Address> = "peer.listen", "", |v| optional(v, listeners::any_address);
-    /// Where to listen for clients, unless `--listen` says. An empty host is every interface.
-    pub(super) listeners: Vec<Listener> = "listeners", "", listeners::listeners;
-    /// Where clients are told to connect. By default, the address listened on.
-    pub(super) advertised_listeners: Vec<Listener> = "advertised.listeners",
-        "", listeners::listeners;
-    /// The protocol of each listener's name. Those in use must be `PLAINTEXT` or `SSL`.
-    pub(super) listener_protocols: Vec<(String, &'static str)> = "listener.security.protocol.map",
+    pub peer_listen: Option<Address> = "peer.listen", "", |v| optional(v, address::any_address);
+    /// Ours. The `HOST:PORT` at which other nodes reach that listener. By default, the address listened on.
+    pub advertised_peer: Option<Address> = "advertised.peer.address",
+        "", |v| optional(v, address::reachable_address);
+    /// Where to listen for clients, as a list of `NAME://HOST:PORT`. An empty host is every interface.
+    pub(super) listeners: Vec<NamedAddress> = "listeners", "", address::named_addresses;
+    /// Where the clients of each listener are told to connect. By default, the address listened on.
+    pub(super) advertised_listeners: Vec<NamedAddress> = "advertised.listeners",
+        "", address::named_addresses;
+    /// The protocol of each listener's name: `PLAINTEXT`, `SSL`, `SASL_PLAINTEXT` or `SASL_SSL`.
+    pub(super) listener_protocols: Vec<(String, Protocol)> = "listener.security.protocol.map",
         "", listeners::protocol_map;
     /// Listeners that are never opened, as the metadata store does a controller's work.
     pub(super) controller_listeners: Vec<String> = "controller.listener.names",
         "", listeners::names;
-    /// A listener that is opened only if there is no other. Replication uses `--peer-listen`, with
-    /// TLS if this listener's protocol is `SSL`.
+    /// Replication uses `peer.listen`, with mutual TLS if this listener has TLS. The listener itself serves clients.
     pub(super) inter_broker_listeners: Vec<String> = "inter.broker.listener.name",
         "", listeners::names;
-    /// Ours. The `HOST:PORT` at which other nodes reach `--peer-listen`.
-    pub advertised_peer: Option<Address> = "advertised.peer.address",
-        "", |v| optional(v, listeners::reachable_address);
+    /// Ours. As `--allow-plaintext`: whether to listen beyond loopback without TLS.
+    pub allow_plaintext: bool = "allow.plaintext", "false", value::switch;
+    /// Ours. As `--metrics-listen`: the `HOST:PORT` at which to answer `/metrics` and `/ready`.
+    pub metrics_listen: Option<Address> = "metrics.listen", "", |v| optional(v, address::any_address);
+    /// Ours. As `--metrics-tls`: whether those are answered over TLS, with the `ssl.*` settings.
+    pub metrics_use_tls: bool = "metrics.tls", "false", value::switch;
+    /// Ours. As `--log-level`: the least that is logged, of `error`, `warn`, `info`, `debug` and `trace`.
+    pub(crate) log_level: LevelFilter = "log.level", "info", value::log_level;
+    /// Ours. As `--log-format`: `text`, or `json` for one object on each line.
+    pub(crate) log_format: LogFormat = "log.format", "text", value::log_format;
     /// This node's rack, for placing replicas and for `client.rack`.
     pub(super) broker_rack: Option<String> = "broker.rack", "", |v| optional(v, value::rack);
     /// Ours. With `--nodes`, a list of racks that the nodes take in turn.
     pub(super) node_racks: Vec<String> = "node.racks",
         "", |v| value::list(v).map(value::rack).collect::<Parsed<_>>();
 
-    /// `SSL` for mutual TLS between nodes.
-    pub peers_use_tls: bool = "security.inter.broker.protocol", "PLAINTEXT", listeners::is_ssl;
+    /// `SSL` or `SASL_SSL` for mutual TLS between nodes.
+    pub(super) inter_broker_protocol: Protocol = "security.inter.broker.protocol", "PLAINTEXT", listeners::protocol;
     /// A PEM file with the node's certificate, then any intermediate ones, and its key.
-    pub keystore: Option<PathBuf> = "ssl.keystore.location", "", value::path;
+    pub(super) keystore: Option<PathBuf> = "ssl.keystore.location", "", value::path;
     /// Ours. A PEM file with the key, if it is kept apart from the certificate.
-    pub key: Option<PathBuf> = "ssl.key.location", "", value::path;
-    /// Only `PEM`.
+    pub(super) key: Option<PathBuf> = "ssl.key.location", "", value::path;
+    /// Whatever this says, only PEM can be read.
     _keystore_type: () = "ssl.keystore.type", "PEM", ssl::store_type;
     /// A PEM file with the authorities whose certificates clients may show.
-    pub truststore: Option<PathBuf> = "ssl.truststore.location", "", value::path;
-    /// Only `PEM`.
+    pub(super) truststore: Option<PathBuf> = "ssl.truststore.location", "", value::path;
+    /// Whatever this says, only PEM can be read.
     _truststore_type: () = "ssl.truststore.type", "PEM", ssl::store_type;
     /// Whether a client's certificate is `required`, `requested` (checked if shown), or `none`.
     pub client_auth: ClientAuth = "ssl.client.auth", "none", ssl::client_auth;
     /// The versions of TLS that clients may use.
-    pub tls_versions: Vec<&'static SupportedProtocolVersion> = "ssl.enabled.protocols",
+    pub(super) tls_versions: Vec<&'static SupportedProtocolVersion> = "ssl.enabled.protocols",
         "TLSv1.2,TLSv1.3", ssl::versions;
+    /// How a certificate's subject becomes a user's name. By default, it is the name.
+    pub(super) principal_rules: PrincipalRules = "ssl.principal.mapping.rules", "DEFAULT", PrincipalRules::parse;
     /// Ours. The certificate and key shown to other nodes. By default, those shown to clients.
-    pub peer_keystore: Option<PathBuf> = "peer.ssl.keystore.location", "", value::path;
+    pub(super) peer_keystore: Option<PathBuf> = "peer.ssl.keystore.location", "", value::path;
     /// Ours. That key, if it is kept apart.
-    pub peer_key: Option<PathBuf> = "peer.ssl.key.location", "", value::path;
+    pub(super) peer_key: Option<PathBuf> = "peer.ssl.key.location", "", value::path;
     /// Ours. The authorities whose certificates make a node. By default, `ssl.truststore.location`.
-    pub peer_truststore: Option<PathBuf> = "peer.ssl.truststore.location", "", value::path;
+    pub(super) peer_truststore: Option<PathBuf> = "peer.ssl.truststore.location", "", value::path;
+
+    /// How clients may log in at a listener with SASL.
+    pub(super) mechanisms: Vec<Mechanism> = "sasl.enabled.mechanisms",
+        "SCRAM-SHA-512,SCRAM-SHA-256,PLAIN", access::mechanisms;
+    /// How long a login lasts before the client must log in again on its connection; 0 for good.
+    pub(super) session_lifetime: Duration = "connections.max.reauth.ms", "0", |v| millis(v, 0..=LONG);
+    /// `StandardAuthorizer`, or Kafka's full name for it, to check every request against the ACLs.
+    pub has_authorizer: bool = "authorizer.class.name", "", access::authorizer;
+    /// Those whom no ACL binds, as `User:A;User:B`.
+    pub super_users: BTreeSet<String> = "super.users", "", access::users;
+    /// Whether a resource that no ACL names is open to all.
+    pub allows_without_acl: bool = "allow.everyone.if.no.acl.found", "false", value::switch;
 
     /// The largest request. A larger one closes its connection.
     pub socket_request_max_bytes: usize = "socket.request.max.bytes",
@@ -135,12 +168,24 @@ table! {
     /// than `socket.request.max.bytes`. Kafka's -1 gives the default.
     pub queued_max_request_bytes: usize = "queued.max.request.bytes",
         "104857600", |v| if v == "-1" { Ok(100 << 20) } else { number(v, 1024..=LONG) };
-    /// Ours. The bytes of fetched records that a node holds for clients at once, and never less
-    /// than one reply. As much again is allowed for long polls, unanswered writes and other replies.
+    /// Ours. The bytes that a node holds for requests that it has read: fetched records, other
+    /// replies, long polls and unanswered writes. One reply that is larger still may go over.
     pub queued_max_response_bytes: usize = "queued.max.response.bytes",
         "268435456", |v| number(v, 1024..=LONG);
     /// How many clients may be connected to a node.
     pub max_connections: usize = "max.connections", "10000", |v| number(v, 1..=INT);
+    /// How many connections to a node one IP address may have.
+    pub max_connections_per_ip: usize = "max.connections.per.ip", "2147483647", |v| number(v, 0..=INT);
+    /// Other limits for some addresses, as `IP:COUNT,IP:COUNT`.
+    pub max_connections_by_ip: BTreeMap<IpAddr, usize> = "max.connections.per.ip.overrides", "", access::limits_by_ip;
+    /// Ours. How many one user may have. It does not bind super users.
+    pub max_connections_per_user: usize = "max.connections.per.user", "2147483647", |v| number(v, 0..=INT);
+    /// Ours. Other limits for some users, as `NAME:COUNT;NAME:COUNT`.
+    pub max_connections_by_user: BTreeMap<String, usize> = "max.connections.per.user.overrides", "", access::limits_by_name;
+    /// Ours. How many one user may have with one client id.
+    pub max_connections_per_client: usize = "max.connections.per.client", "2147483647", |v| number(v, 0..=INT);
+    /// Ours. Other limits for some client ids, as `ID:COUNT;ID:COUNT`.
+    pub max_connections_by_client: BTreeMap<String, usize> = "max.connections.per.client.overrides", "", access::limits_by_name;
     /// A silent connection is closed after this long; -1 for never.
     pub connections_max_idle: Option<Duration> = "connections.max.idle.ms",
         "600000", |v| time_limit(v, 1);
@@ -318,6 +363,9 @@ pub const COARSER: [(&str, &str, i64); 3] = [
     ("log.retention.hours", "log.retention.ms", 3_600_000),
     ("log.retention.minutes", "log.retention.ms", 60_000),
 ];
+
+/// Older names for a row. As in Kafka, the row's own wins.
+pub const OLDER: [(&str, &str); 2] = [("broker.id", "node.id"), ("log.dir", "log.dirs")];
 
 pub fn row(name: &str) -> Option<&'static Row> {
     TABLE.iter().find(|row| row.name == name)

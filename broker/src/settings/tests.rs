@@ -26,7 +26,7 @@ fn a_file_means_the_same_however_it_was_saved() {
     let files: [Vec<u8>; 6] = [
         text.into(),
         text.replace('\n', "\r").into(),
-        text.chars().map(|c| c as u8).collect(),
+        [b"# gr\xf6\xdfe\n", text.as_bytes()].concat(),
         windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         windows.encode_utf16().flat_map(u16::to_be_bytes).collect(),
         windows.into(),
@@ -67,52 +67,74 @@ fn each_mistake_is_named_with_its_place_and_remedy() {
         ("delete.topic.enable=flase", "nearest valid value is false"),
         ("num.partitions=0", "the nearest valid value is 1"),
         ("log.roll.hours=0", "log.roll.hours must be a whole number"),
-        ("log.segment.bytes=1GB", "to 2147483647, not \"1GB\""),
+        ("log.segment.bytes=1GB", "to 2147483647"),
         ("num.partitions=3 # three", "a line of its own"),
         ("broker.rack=\"a\"", "leave out the quotes"),
-        ("listeners=localhost:1", "value is PLAINTEXT://localhost:1"),
+        ("listeners=localhost:1", "a list of NAME://HOST:PORT"),
         ("listeners=PLAINTXT://:1", "did you mean PLAINTEXT?"),
         ("listeners=CONTROLLER://:1", "none for clients"),
         ("advertised.listeners=PLAINTEXT://:1", "clients can reach"),
         ("group.max.session.timeout.ms=5", "is above group.max"),
-        ("listeners=SSL://:1,SASL_SSL://:2", "has no SASL"),
-        ("advertised.listeners=sasl_ssl://a:2", "has no SASL"),
-        ("security.inter.broker.protocol=SASL_SSL", "has no SASL"),
-        ("inter.broker.listener.name=SASL_SSL", "has no SASL"),
-        ("ssl.keystore.type=jks", "keytool -importkeystore"),
-        ("ssl.truststore.type=PKCS12", "openssl pkcs12"),
+        ("log.retention.days=30", "did you mean log.retention."),
+        (
+            "authorizer.classname=StandardAuthorizer",
+            "did you mean authorizer.class.name?",
+        ),
+        (
+            "sasl.enabled.mechanism=PLAIN",
+            "did you mean sasl.enabled.mechanisms?",
+        ),
+        (
+            "sasl.enabled.mechanisms=GSSAPI\nlisteners=SASL_SSL://:1",
+            "nobody could log in",
+        ),
+        ("super.users=User:a,User:b", "with ; between"),
+        ("listeners=SSL://:1,SSL://:2", "twice"),
+        (
+            "listener.name.ssl.ssl.client.auht=required",
+            "did you mean ssl.client.auth?",
+        ),
+        (
+            "listener.name.ssl.ssl.cipher.suites=A",
+            "cannot be honoured",
+        ),
         ("ssl.client.auht=required", "did you mean ssl.client.auth?"),
         ("ssl.client.auth=true", "required or requested or none"),
-        (
-            "ssl.enabled.protocols=TLSv1.2,TLSv1",
-            "not \"TLSv1.2,TLSv1\"",
-        ),
+        ("ssl.enabled.protocols=TLSv1.2,TLSv1", "TLSv1.2 or TLSv1.3"),
         ("ssl.enabled.protocols=", "TLSv1.2 or TLSv1.3"),
         (
             "ssl.cipher.suites=TLS_AES_256_GCM_SHA384",
             "cannot be honoured",
         ),
-        ("listener.name.in.ssl.client.auth=required", "peer.ssl.*"),
+        (
+            "listener.name.in.ssl.client.auth=required",
+            "no listener of this name",
+        ),
         ("ssl.keystore.location=\"node.pem\"", "leave out the quotes"),
         (
             "advertised.listeners=PLAINTEXT://a:1,SSL://a:2\nlisteners=PLAINTEXT://:1",
             "listeners lacks the listener SSL",
         ),
-        ("authorizer.class.name=Any", "no access control"),
-        (
-            "listeners=IN://:1\nlistener.security.protocol.map=IN:SASL_PLAINTEXT",
-            "has no SASL",
-        ),
+        ("authorizer.class.name=Any", "no Java classes"),
     ];
     for (lines, remedy) in cases {
         let error = load(format!("# first\r\n{lines}"), &[]).unwrap_err();
         assert!(error.starts_with("server.properties:2: "), "{error}");
         assert!(error.contains(remedy), "{error}");
     }
-    let error = load("oi=plain", &["io", "io=ring"]).unwrap_err();
+    let error = load("IO=plain", &["io", "io=ring"]).unwrap_err();
     assert_eq!(error.lines().count(), 3, "{error}");
     assert!(error.ends_with("value is uring"), "{error}");
-    assert!(load(b"i\0o\0", &[]).unwrap_err().contains("UTF-16"));
+    assert!(
+        load(b"i\0o\0", &[])
+            .unwrap_err()
+            .contains("save the file as UTF-8")
+    );
+    assert!(
+        load(b"broker.rack=z\xfcrich", &[])
+            .unwrap_err()
+            .contains(":1: this is not UTF-8")
+    );
     assert!(
         load(vec![b'#'; 2 << 20], &[])
             .unwrap_err()
@@ -130,14 +152,32 @@ fn a_file_for_a_combined_kafka_node_loads_with_warnings() {
         listener.security.protocol.map=CONTROLLER:PLAINTEXT,SSL:SSL,SASL_SSL:SASL_SSL\n\
         ssl.key.password=secret";
     let (settings, warnings) = load(file, &[]).unwrap();
-    assert_eq!(settings.listen.unwrap().to_string(), "0.0.0.0:9092");
-    assert_eq!(settings.advertised.unwrap().to_string(), "[::1]:19092");
-    let expected = [
-        "server.properties:1: process.roles has no effect here",
-        "server.properties:7: ssl.key.password has no effect here; PEM files are read unencrypted",
-        "server.properties:2: only one listener is opened, and not CONTROLLER://0.0.0.0:9093",
-    ];
-    assert_eq!(warnings, expected);
+    let [listener] = &settings.listeners().for_clients()[..] else {
+        panic!("not one listener")
+    };
+    let addresses =
+        [&listener.listen, &listener.advertised].map(|it| it.as_ref().unwrap().to_string());
+    assert_eq!(addresses, ["0.0.0.0:9092", "[::1]:19092"]);
+    let expected = "these settings have no effect here: process.roles, ssl.key.password (PEM files are read unencrypted)";
+    assert_eq!(warnings, [expected]);
+}
+
+#[test]
+fn lines_of_published_files_load_with_one_warning() {
+    let file = "broker.id=4\nlog.dir=/data\nport=9092\nhost.name=a\nadvertised.host.name=a\nmax.request.size=1\n\
+        message.max.bytes=104857600\ncruise.control.metrics.topic=m\nssl.keystore.type=JKS\n\
+        listener.name.internal.ssl.keystore.location=a.jks\nlistener.name.internal.plain.sasl.jaas.config=M required;\n\
+        listeners=PLAINTEXT://:9092,SASL_SSL://:9093\nzookeeper.connect=z\ngroup.consumer.max.session.timeout.ms=1";
+    let (settings, warnings) = load(file, &[]).unwrap();
+    assert_eq!(
+        (settings.node_id, settings.listeners().for_clients().len()),
+        (Some(4), 2)
+    );
+    assert_eq!(settings.log_dirs, [std::path::Path::new("/data")]);
+    assert!(
+        warnings.len() == 1 && warnings[0].ends_with("zookeeper.*, the unknown name on line 8"),
+        "{warnings:?}"
+    );
 }
 
 #[test]
@@ -165,8 +205,15 @@ fn tls_is_used_wherever_a_listener_asks_for_it() {
         ),
     ] {
         let (settings, _) = load(&file, &[]).unwrap();
-        let port = settings.listen.map(|address| address.port);
-        let found = (port, settings.clients_use_tls, settings.peers_use_tls);
+        let (listeners, first) = (
+            settings.listeners(),
+            settings.listeners().for_clients().remove(0),
+        );
+        let found = (
+            first.listen.map(|it| it.port),
+            first.tls.is_some(),
+            listeners.peer_protocols().any(Protocol::has_tls),
+        );
         assert_eq!(found, expected, "{file}");
     }
 }
@@ -174,10 +221,7 @@ fn tls_is_used_wherever_a_listener_asks_for_it() {
 #[test]
 fn a_misplaced_secret_is_refused_and_not_repeated() {
     let key = "-----BEGIN PRIVATE KEY-----\nhunter2\n-----END PRIVATE KEY-----";
-    let (inline, for_path) = (
-        format!("ssl.keystore.key={key}"),
-        format!("ssl.key.location={key}"),
-    );
+    let inline = format!("ssl.keystore.key={key}");
     for set in [
         "ssl.key.password=hunter2",
         "ssl.key.password hunter2",
@@ -187,7 +231,6 @@ fn a_misplaced_secret_is_refused_and_not_repeated() {
         "sasl.jaas.config=Module required password=hunter2;",
         "listeners=SSL://user:hunter2@a:1",
         &inline,
-        &for_path,
     ] {
         let error = load("", &[set]).unwrap_err();
         assert!(
@@ -195,14 +238,18 @@ fn a_misplaced_secret_is_refused_and_not_repeated() {
             "{error}"
         );
     }
-    for file in [key, &inline, "ssl.keystore.key=hunter2"] {
+    for file in [&inline, "ssl.keystore.key=hunter2"] {
         let error = load(file, &[]).unwrap_err();
         assert!(
             error.contains("ssl.keystore.location") && !error.contains("hunter2"),
             "{error}"
         );
     }
-    let (settings, warnings) = load("ssl.keystore.password=hunter2", &[]).unwrap();
+    let (settings, warnings) = load(
+        format!("ssl.keystore.password=hunter2\nsasl.hunter2=hunter2\n{key}"),
+        &[],
+    )
+    .unwrap();
     assert!(!format!("{:?} {warnings:?}", settings.describe()).contains("hunter2"));
 }
 
@@ -211,7 +258,7 @@ fn a_password_is_the_one_line_of_its_file() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let read = |text: &str| {
         fs::write(&file, text).unwrap();
-        etcd::password(file.path()).map_err(|error| error.to_string())
+        password("--password-file", file.path()).map_err(|error| error.to_string())
     };
     for text in [" a b", " a b\n", "\u{feff} a b\r\n\r\n"] {
         assert_eq!(read(text).unwrap(), " a b");
@@ -389,7 +436,10 @@ fn the_manual_lists_the_table() {
     };
     for of_topics in [false, true] {
         let table = format!("--- |\n{}\n", String::from_iter(rows(of_topics)));
-        let manual = include_str!("../../../docs/settings.md");
-        assert!(manual.contains(&table), "docs/settings.md needs:\n{table}");
+        let manual = include_str!("../../../docs/reference/settings.md");
+        assert!(
+            manual.contains(&table),
+            "docs/reference/settings.md needs:\n{table}"
+        );
     }
 }

@@ -6,7 +6,10 @@ use std::time::Duration;
 
 use strandline_engine::{Cleanup, Codec, Durability, IoMode, ReadMode, TimestampType};
 
+use tracing::level_filters::LevelFilter;
+
 use super::error::{Expected, nearest};
+use crate::stderr::LogFormat;
 
 pub type Parsed<T> = Result<T, Expected>;
 
@@ -89,12 +92,24 @@ pub fn rack(text: &str) -> Parsed<String> {
     name.ok_or_else(|| Expected::new("one name of up to 255 bytes"))
 }
 
+pub fn text(text: &str) -> Parsed<Option<String>> {
+    optional(text, |text| {
+        plain(text, "one word or list").map(str::to_owned)
+    })
+}
+
 pub fn path(text: &str) -> Parsed<Option<PathBuf>> {
     optional(text, |text| {
-        let is_plain = !text.starts_with(['"', '\'']) && !text.contains(" #");
-        let path = is_plain.then(|| text.into());
-        path.ok_or_else(|| Expected::new("the name of a file"))
+        plain(text, "the name of a file").map(PathBuf::from)
     })
+}
+
+/// Any text would do, so a stray quote or comment would otherwise pass unseen.
+fn plain<'a>(text: &'a str, wanted: &str) -> Parsed<&'a str> {
+    let is_plain = !text.starts_with(['"', '\'']) && !text.contains(" #");
+    is_plain
+        .then_some(text)
+        .ok_or_else(|| Expected::new(wanted))
 }
 
 pub fn choice<T: Copy>(text: &str, choices: &[(&str, T)]) -> Parsed<T> {
@@ -161,4 +176,22 @@ pub fn io(text: &str) -> Parsed<IoMode> {
 pub fn read_mode(text: &str) -> Parsed<ReadMode> {
     let choices = [("mapped", ReadMode::Mapped), ("copied", ReadMode::Copied)];
     choice(text, &choices)
+}
+
+pub fn log_level(text: &str) -> Parsed<LevelFilter> {
+    let choices = [
+        ("error", LevelFilter::ERROR),
+        ("warn", LevelFilter::WARN),
+        ("info", LevelFilter::INFO),
+        ("debug", LevelFilter::DEBUG),
+        ("trace", LevelFilter::TRACE),
+    ];
+    choice(text, &choices)
+}
+
+pub fn log_format(text: &str) -> Parsed<LogFormat> {
+    choice(
+        text,
+        &[("text", LogFormat::Text), ("json", LogFormat::Json)],
+    )
 }

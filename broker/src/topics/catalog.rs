@@ -18,6 +18,7 @@ use uuid::Uuid;
 use super::restore_command;
 use super::topic::{TOPICS_PREFIX, Topic, TopicEntry, key};
 use super::work_queue::{WorkQueue, note};
+use crate::access::{ACCESS_PREFIX, AccessImage};
 use crate::cluster::{DYNAMIC_KEY, Duty, Enrolment, NODES_PREFIX, decode_dynamic, stored};
 use crate::groups::{TopicShape, TopicSource};
 use crate::settings::{BatchRules, ClusterDefaults, DynamicSettings, NodeDefaults};
@@ -31,6 +32,7 @@ const EVENTS_PAUSE: Duration = Duration::from_millis(2);
 pub struct Catalog {
     own_defaults: (NodeId, NodeDefaults),
     state: RwLock<State>,
+    access: Arc<AccessImage>,
     work: WorkQueue,
     has_changed: Notify,
 }
@@ -56,9 +58,14 @@ impl Catalog {
         Self {
             own_defaults: (node, defaults),
             state: RwLock::default(),
+            access: Arc::default(),
             work: WorkQueue::default(),
             has_changed: Notify::new(),
         }
+    }
+
+    pub fn access(&self) -> &Arc<AccessImage> {
+        &self.access
     }
 
     pub fn entry(&self, name: &str) -> Result<TopicEntry, StoreError> {
@@ -147,6 +154,7 @@ impl Catalog {
     /// Reads everything afresh. Blocks.
     pub fn load(&self, store: &dyn MetadataStore) -> Result<(), StoreError> {
         let listing = store.list(PREFIX)?;
+        self.access.load(&listing.entries);
         let mut gone = self.keys();
         for entry in &listing.entries {
             gone.remove(&entry.key);
@@ -206,7 +214,10 @@ impl Catalog {
         while let Some(catalog) = this.upgrade() {
             let changes = watch.next(PAUSE)?;
             for change in &changes {
-                catalog.apply(&change.key, change.version, change.value.as_deref());
+                match change.key.starts_with(ACCESS_PREFIX) {
+                    true => catalog.access.apply(&change.key, change.value.as_deref()),
+                    false => catalog.apply(&change.key, change.version, change.value.as_deref()),
+                }
             }
             if let Some(last) = changes.last() {
                 catalog.advance(last.version);

@@ -115,7 +115,8 @@ impl Controller {
                 self.replicator.throttle_reassignments(dynamic.throttle(me));
             }
         }
-        let mut running = Vec::from_iter(running_nodes(&self.replicator).iter().map(|it| it.id));
+        let mut running =
+            Vec::from_iter(running_nodes(&self.replicator, None).iter().map(|it| it.id));
         let is_controller = running.first() == Some(&me);
         let is_new = !mem::replace(&mut progress.is_controller, is_controller);
         if !is_controller {
@@ -390,7 +391,10 @@ mod tests {
         let (dir, store) = (tempfile::tempdir().unwrap(), MemoryStore::new());
         let engine = Engine::builder(dir.path()).journal_bytes(1 << 20);
         let replicator = Replicator::builder(HERE, &engine.open().unwrap().0).store(store.clone());
-        let replicator = replicator.front_end("127.0.0.1:9092").start().unwrap();
+        let replicator = replicator
+            .front_end("PLAINTEXT://127.0.0.1:9092")
+            .start()
+            .unwrap();
         for (name, entry) in entries {
             store.compare_and_swap(&[Swap::put(key(&name), None, entry.encode().unwrap())]);
         }

@@ -31,6 +31,7 @@ pub use self::layout::{DEFAULT_REPLICAS, Layout, check_replicas};
 pub use self::recovered::{RecoveredTopics, recover_topics, rivals};
 use self::steps::{Step, find, steps};
 pub use self::topic::{TOPICS_PREFIX, Topic, TopicEntry};
+use crate::access::AccessImage;
 use crate::cluster::{Duty, Store};
 use crate::error::ApiError;
 use crate::groups::TopicSource;
@@ -129,6 +130,11 @@ impl Topics {
     /// That of each node that has ever started, and is not forgotten.
     pub fn duties(&self) -> BTreeMap<NodeId, Duty> {
         self.catalog.duties()
+    }
+
+    /// The same watch keeps it, so [`follow_to`](Self::follow_to) waits for it too.
+    pub fn access(&self) -> &Arc<AccessImage> {
+        self.catalog.access()
     }
 
     pub fn source(&self) -> Arc<dyn TopicSource> {

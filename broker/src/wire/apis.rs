@@ -30,6 +30,35 @@ impl Api {
     }
 }
 
+/// One of the APIs that we serve, the operator's included.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ApiId(usize);
+
+impl ApiId {
+    pub(crate) const COUNT: usize = NAMES.len();
+    pub(super) const OPERATOR: Self = Self(Self::COUNT - 1);
+
+    /// `None` unless it is one of Kafka's that we serve.
+    pub(crate) fn of(key: i16) -> Option<Self> {
+        SUPPORTED
+            .iter()
+            .position(|api| api.key as i16 == key)
+            .map(Self)
+    }
+
+    pub(crate) fn all() -> impl Iterator<Item = Self> {
+        (0..Self::COUNT).map(Self)
+    }
+
+    pub(crate) fn index(self) -> usize {
+        self.0
+    }
+
+    pub(crate) fn name(self) -> &'static str {
+        NAMES[self.0]
+    }
+}
+
 macro_rules! apis {
     ($($key:ident $message:ident,)+) => {
         /// A decoded request. Its text and bytes are views of the frame, and keep all of it alive.
@@ -38,6 +67,8 @@ macro_rules! apis {
         pub enum Request {
             $($key(messages::$message),)+
             Operator(Order),
+            /// After version 0 of SaslHandshake, the messages of a login have no header.
+            SaslToken(bytes::Bytes),
         }
 
         /// Every API of Kafka's that we serve, by key.
@@ -45,6 +76,8 @@ macro_rules! apis {
             key: ApiKey::$key,
             versions: messages::$message::VERSIONS.min..=messages::$message::VERSIONS.max,
         }),+];
+
+        const NAMES: &[&str] = &[$(stringify!($key),)+ "Operator"];
 
         impl Api {
             /// Decodes a request's body. Only `body` itself bounds the memory that this takes.
@@ -84,6 +117,7 @@ apis! {
     SyncGroup SyncGroupRequest,
     DescribeGroups DescribeGroupsRequest,
     ListGroups ListGroupsRequest,
+    SaslHandshake SaslHandshakeRequest,
     ApiVersions ApiVersionsRequest,
     CreateTopics CreateTopicsRequest,
     DeleteTopics DeleteTopicsRequest,
@@ -95,10 +129,14 @@ apis! {
     EndTxn EndTxnRequest,
     WriteTxnMarkers WriteTxnMarkersRequest,
     TxnOffsetCommit TxnOffsetCommitRequest,
+    DescribeAcls DescribeAclsRequest,
+    CreateAcls CreateAclsRequest,
+    DeleteAcls DeleteAclsRequest,
     DescribeConfigs DescribeConfigsRequest,
     AlterConfigs AlterConfigsRequest,
     AlterReplicaLogDirs AlterReplicaLogDirsRequest,
     DescribeLogDirs DescribeLogDirsRequest,
+    SaslAuthenticate SaslAuthenticateRequest,
     CreatePartitions CreatePartitionsRequest,
     DeleteGroups DeleteGroupsRequest,
     ElectLeaders ElectLeadersRequest,
@@ -106,6 +144,10 @@ apis! {
     AlterPartitionReassignments AlterPartitionReassignmentsRequest,
     ListPartitionReassignments ListPartitionReassignmentsRequest,
     OffsetDelete OffsetDeleteRequest,
+    DescribeClientQuotas DescribeClientQuotasRequest,
+    AlterClientQuotas AlterClientQuotasRequest,
+    DescribeUserScramCredentials DescribeUserScramCredentialsRequest,
+    AlterUserScramCredentials AlterUserScramCredentialsRequest,
     UpdateFeatures UpdateFeaturesRequest,
     DescribeCluster DescribeClusterRequest,
     DescribeProducers DescribeProducersRequest,

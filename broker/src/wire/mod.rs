@@ -10,15 +10,15 @@ use bytes::{Buf, Bytes};
 use kafka_protocol::messages::{ApiKey, RequestHeader};
 use kafka_protocol::protocol::{Decodable, Message, StrBytes};
 
-pub use apis::{Api, Request, SUPPORTED};
+pub use apis::{Api, ApiId, Request, SUPPORTED};
 use bounded::Bounded;
 pub use bounded::Flaw;
 
 /// What comes before a request's body.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Header {
-    /// The API's key.
-    pub api_key: i16,
+    /// Its API.
+    pub api: ApiId,
     /// The version of the request, and so of its reply.
     pub version: i16,
     /// What the reply must begin with.
@@ -68,8 +68,8 @@ pub fn decode(frame: Bytes) -> Result<(Header, Request), WireError> {
     if key == operator::KEY {
         return operator::decode(frame);
     }
-    let api = SUPPORTED.iter().find(|api| api.key as i16 == key);
-    let api = api.ok_or(WireError::UnsupportedApi(key))?;
+    let id = ApiId::of(key).ok_or(WireError::UnsupportedApi(key))?;
+    let api = &SUPPORTED[id.index()];
     let api_key = api.key;
     if !api.versions.contains(&version) {
         return Err(WireError::UnsupportedVersion {
@@ -89,13 +89,37 @@ pub fn decode(frame: Bytes) -> Result<(Header, Request), WireError> {
         flaw: frame.flaw(&error),
     })?;
     let header = Header {
-        api_key: key,
+        api: id,
         version,
         correlation_id,
         client_id: header.client_id.unwrap_or_default(),
         decoded_bytes: frame.decoded_bytes(),
     };
     Ok((header, request))
+}
+
+/// Takes a frame that is only a message of a login.
+pub(crate) fn decode_token(frame: Bytes) -> Result<(Header, Request), WireError> {
+    let key = ApiKey::SaslAuthenticate as i16;
+    let header = Header {
+        api: ApiId::of(key).ok_or(WireError::UnsupportedApi(key))?,
+        version: 0,
+        correlation_id: 0,
+        client_id: StrBytes::default(),
+        decoded_bytes: 0,
+    };
+    Ok((header, Request::SaslToken(frame)))
+}
+
+/// Whether a frame is of an API that a client may use before it has logged in.
+pub(crate) fn is_for_login(frame: &[u8]) -> bool {
+    let keys = [
+        ApiKey::ApiVersions,
+        ApiKey::SaslHandshake,
+        ApiKey::SaslAuthenticate,
+    ];
+    keys.iter()
+        .any(|&key| frame.starts_with(&(key as i16).to_be_bytes()))
 }
 
 /// Decodes a message that begins with its version, as those inside a group's requests do. Later

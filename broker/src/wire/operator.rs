@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use strandline_engine::{Epoch, Epochs, Offset, PartitionName};
 use strandline_replicator::NodeId;
 
-use super::{Header, Request, WireError};
+use super::{ApiId, Header, Request, WireError};
 use crate::cluster::Duty;
 use crate::waiting::Wait;
 
@@ -213,7 +213,7 @@ pub(super) fn decode(mut frame: Bytes) -> Result<(Header, Request), WireError> {
     let order = serde_json::from_slice(&frame);
     let order = order.map_err(|flaw| bad(&format_args!("bad JSON at column {}", flaw.column())))?;
     let header = Header {
-        api_key: KEY,
+        api: ApiId::OPERATOR,
         version,
         correlation_id: header.correlation_id,
         client_id: header.client_id.unwrap_or_default(),

@@ -38,7 +38,10 @@ fn every_version_is_decoded_and_no_part_of_it_is() {
         for version in api.versions.clone() {
             let frame = frame(api.key, version, &blank(api.key, version));
             let (found, _) = decode(frame.clone()).unwrap();
-            assert_eq!((found.api_key, found.version), (api.key as i16, version));
+            assert_eq!(
+                (found.api.name(), found.version),
+                (&*format!("{:?}", api.key), version)
+            );
             assert_eq!((found.correlation_id, &*found.client_id), (7, "me"));
             for end in 0..8 {
                 assert_eq!(decode(frame.slice(..end)), Err(WireError::NoHeader(end)));

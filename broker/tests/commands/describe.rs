@@ -148,7 +148,7 @@ fn tls_takes_an_authority_and_a_certificate() {
             2,
             "is not the key's",
         ),
-        ("--cacert ours.key", 2, "--cacert: ours.key"),
+        ("--cacert ours.key", 2, "--cacert: it has no"),
     ] {
         assert_eq!(
             run(&format!("describe {flags}")).fails(code, reason).stdout,

@@ -19,7 +19,7 @@ fn an_inter_broker_listener_needs_a_protocol() {
     let unmapped = "listener.security.protocol.map=PEERS:SSL\ninter.broker.listener.name=INNER";
     serve(unmapped, "").fails(
         2,
-        "conf:2: the listener \"INNER\" is not in listener.security",
+        "conf:2: inter.broker.listener.name names a listener that is not in",
     );
 }
 
@@ -39,17 +39,20 @@ fn a_mistyped_secret_is_not_repeated() {
         (
             "",
             "--set ssl.key.password --nodes hunter2",
-            "value for '--nodes <N>'",
+            "for '--nodes <N>'",
         ),
         (
             "",
             "--set ssl.key.passwordhunter2secret=",
-            "--set ssl.key.password:",
+            "--set number 1: there is no such setting",
         ),
-        ("ssl.keystore.passwordhunter2", "", "conf:1: "),
-        ("ssl.keystore.passwordhunter2=x", "", "is an = missing?"),
-        ("ssl.key.password=\nhunter2", "", "conf:2: "),
-        ("ssl.key.password=\nhunter2==", "", "conf:2: "),
+        ("io=hunter2", "", "conf:1: io must be"),
+        ("ssl.key.password=\nhunter2\nio=", "", "conf:3: "),
+        (
+            "listeners=SSL://127.0.0.1:0\nssl.keystore.location=hunter2\nhunter2=",
+            "",
+            "ssl.keystore.location: cannot read",
+        ),
     ] {
         let outcome = serve(file, flags).fails(2, reason);
         assert!(!outcome.stderr.contains("hunter2"), "{outcome:?}");

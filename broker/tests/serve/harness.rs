@@ -107,6 +107,15 @@ impl Process {
         })
     }
 
+    /// Where a node's listener of this name is.
+    pub fn listener(&self, node: usize, name: &str) -> SocketAddr {
+        let line = self.wait_for_line(&format!("started node={node} "));
+        let mut listeners = line.split_once("listen=").unwrap().1.split([',', ' ']);
+        listeners
+            .find_map(|it| it.strip_prefix(name)?.strip_prefix("://")?.parse().ok())
+            .unwrap()
+    }
+
     pub fn id(&self) -> u32 {
         self.child.id()
     }

@@ -145,7 +145,7 @@ fn a_failed_engine_ends_the_process_with_an_error() {
 #[test]
 fn the_manual_lists_the_versions_that_clients_are_offered() {
     let cluster = Cluster::start(1, &[]);
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/broker.md");
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/reference/broker.md");
     let manual = fs::read_to_string(path).unwrap();
     let rows = manual
         .lines()

@@ -1,6 +1,7 @@
 //! `strandline serve`, run as a process and driven over the wire.
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
+mod access;
 mod admin;
 mod bad_input;
 #[path = "../../../replicator/tests/store/certificates.rs"]
@@ -17,6 +18,7 @@ mod harness;
 mod health;
 mod keys;
 mod lifecycle;
+mod listeners;
 mod memory;
 mod monitoring;
 mod on_etcd;
@@ -24,6 +26,7 @@ mod processes;
 mod producing;
 mod proxy;
 mod requests;
+mod running;
 mod scrape;
 mod secured_cluster;
 mod sessions;

@@ -7,10 +7,13 @@ use rustix::process::Signal;
 
 use crate::client::Client;
 use crate::etcd_server::EtcdCluster;
+use crate::groups::requests::{NO_MEMBER, commit};
 use crate::harness::{Cluster, Process, eventually_eq, serve};
 use crate::processes::{NO_FAILURE_DETECTION, Processes};
+use crate::requests::text;
 use crate::requests::{batch, produce, written};
 use crate::scrape::{METRICS, exchange, samples};
+use kafka_protocol::messages::GroupId;
 
 #[track_caller]
 fn expect(process: &Process, series: &str, value: Option<u32>) {
@@ -85,8 +88,108 @@ fn the_figures_follow_writes_and_reads_on_every_node() {
     }
 
     let brief = samples(&process.get("/metrics?partitions=false").1);
-    let of_nodes = after.keys().filter(|series| !series.contains("topic="));
+    let of_nodes = after.keys().filter(|series| !series.contains("partition="));
     assert!(brief.keys().eq(of_nodes));
+    for (series, value) in [
+        ("requests_total{node=N,api=Produce}", 5),
+        (
+            "request_duration_seconds_bucket{node=N,api=Produce,le=+Inf}",
+            5,
+        ),
+        ("commit_duration_seconds_count{node=N}", 5),
+        ("topic_received_bytes_total{node=N,topic=t}", bytes),
+        ("topic_sent_bytes_total{node=N,topic=t}", bytes),
+        ("topic_size_bytes{node=N,topic=t}", bytes),
+        ("metadata_store_up{node=N}", 1),
+    ] {
+        expect(
+            process,
+            &series.replace('N', &leader.to_string()),
+            Some(value),
+        );
+    }
+    let disk = |name| after[&format!("disk_{name}_bytes{{node=1,disk=0}}")];
+    assert!(0.0 < disk("free") && disk("free") < disk("size"));
+}
+
+#[test]
+fn a_groups_lag_is_shown_by_its_coordinator_whoever_leads_and_its_name_stays_text() {
+    let cluster = Cluster::start_with(
+        2,
+        &[
+            &NO_FAILURE_DETECTION[..],
+            &["offsets.topic.num.partitions=1"],
+        ]
+        .concat(),
+        &METRICS,
+    );
+    cluster.connect(1).create("t", 2, &[]);
+    for index in [0, 1] {
+        let mut leader = cluster.leader("t", index);
+        (0..3).for_each(|_| {
+            eventually_eq(
+                || written(leader.call(8, &produce("t", index as i32, -1, batch("x")))).error_code,
+                0,
+            )
+        });
+    }
+    let mut request = commit(NO_MEMBER, 1).with_group_id(GroupId(text("a\"}\n")));
+    let second = request.topics[0].partitions[0]
+        .clone()
+        .with_partition_index(1)
+        .with_committed_offset(2);
+    request.topics[0].partitions.push(second);
+    let mut coordinator = cluster.connect(1).coordinator();
+    eventually_eq(
+        || coordinator.call(2, &request).topics[0].partitions[1].error_code,
+        0,
+    );
+    let lags = || {
+        let page = cluster.process.get("/metrics").1;
+        let lines = page
+            .lines()
+            .filter(|line| line.starts_with("strandline_group_"));
+        Vec::from_iter(lines.map(|line| {
+            line.split_once(r#"group="a\"}\n",topic="t""#)
+                .unwrap()
+                .1
+                .to_owned()
+        }))
+    };
+    eventually_eq(
+        lags,
+        ["} 3", r#",partition="0"} 2"#, r#",partition="1"} 1"#]
+            .map(String::from)
+            .into(),
+    );
+}
+
+#[test]
+#[ignore = "needs promtool"]
+fn prometheus_takes_the_page_and_the_alerts_name_only_metrics_that_it_has() {
+    let cluster = Cluster::start_with(1, &[""; 0], &METRICS);
+    cluster.connect(1).create("t", 1, &[]);
+    cluster.leader("t", 0).append("t", "x");
+    let (page, file) = (
+        cluster.process.get("/metrics").1,
+        tempfile::NamedTempFile::new().unwrap(),
+    );
+    fs::write(&file, &page).unwrap();
+    let checked = std::process::Command::new("promtool")
+        .args(["check", "metrics"])
+        .stdin(file.reopen().unwrap())
+        .output()
+        .unwrap();
+    assert!(checked.status.success(), "{checked:?}");
+    let alerts =
+        fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/alerts.yml")).unwrap();
+    for name in regex::Regex::new(r"strandline_\w+")
+        .unwrap()
+        .find_iter(&alerts)
+    {
+        let family = name.as_str().trim_end_matches("_bucket");
+        assert!(page.contains(&format!("# TYPE {family} ")), "{family}");
+    }
 }
 
 #[test]
@@ -158,7 +261,7 @@ fn odd_requests_and_idle_connections_do_not_keep_a_probe_out() {
 fn the_manual_lists_the_metrics() {
     let cluster = Cluster::start_with(1, &[""; 0], &METRICS);
     let page = cluster.process.get("/metrics").1;
-    let manual = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/monitoring.md");
+    let manual = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/reference/metrics.md");
     let manual = fs::read_to_string(manual).unwrap();
     let rows = page.lines().filter_map(|line| {
         let (name, help) = line.strip_prefix("# HELP strandline_")?.split_once(' ')?;
@@ -167,7 +270,7 @@ fn the_manual_lists_the_metrics() {
     let table = format!("--- |\n{}\n", String::from_iter(rows));
     assert!(
         manual.contains(&table),
-        "docs/monitoring.md needs:\n{table}"
+        "docs/reference/metrics.md needs:\n{table}"
     );
 }
 

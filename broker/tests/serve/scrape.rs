@@ -63,7 +63,8 @@ pub fn samples(page: &str) -> Samples {
             let (series, value) = sample.split_once(' ').unwrap();
             let name = series.split('{').next().unwrap();
             match (kind, name.strip_prefix(family)) {
-                ("counter" | "gauge", Some("")) | ("summary", Some("_sum" | "_count")) => {}
+                ("counter" | "gauge", Some(""))
+                | ("histogram", Some("_bucket" | "_sum" | "_count")) => {}
                 _ => panic!("{line} is not of the {kind} {family}"),
             }
             assert_eq!(series.matches('"').count(), 2 * series.matches('=').count());

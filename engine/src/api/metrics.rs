@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::fs::IoBackend;
+use crate::fs::{DeviceWaits, IoBackend};
 use crate::volume::{Counters, Volume};
 
 /// Totals since the engine was opened, and what it holds now.
@@ -27,6 +27,9 @@ pub struct Metrics {
     pub syncs: u64,
     /// How long those took in all.
     pub sync_time: Duration,
+    /// Their histogram: ascending bounds, each with the waits that it is the first to bound. The
+    /// last is [`Duration::MAX`].
+    pub sync_buckets: Vec<(Duration, u64)>,
     /// Checkpoints completed.
     pub checkpoints: u64,
     /// Passes of compaction completed, each over one log.
@@ -54,7 +57,7 @@ impl Metrics {
     pub(super) fn of(volumes: &[Arc<Volume>], io_backend: IoBackend) -> Self {
         let total =
             |count: fn(&Counters) -> u64| volumes.iter().map(|it| count(it.counters())).sum();
-        let waits = || volumes.iter().map(|volume| volume.disk().device_waits());
+        let waits: DeviceWaits = volumes.iter().map(|it| it.disk().device_waits()).sum();
         let shared = volumes[0].shared();
         Self {
             io_backend,
@@ -63,8 +66,9 @@ impl Metrics {
             journal_writes: total(|it| it.journal_writes.get()),
             journalled_appends: total(|it| it.journalled_appends.get()),
             direct_syncs: total(|it| it.direct_syncs.get()),
-            syncs: waits().map(|(count, _)| count).sum(),
-            sync_time: waits().map(|(_, time)| time).sum(),
+            syncs: waits.count(),
+            sync_time: waits.time(),
+            sync_buckets: waits.buckets(),
             checkpoints: total(|it| it.checkpoints.get()),
             compaction_passes: total(|it| it.compaction_passes.get()),
             scrubbed_bytes: total(|it| it.scrubbed_bytes.get()),

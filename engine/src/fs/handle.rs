@@ -243,7 +243,7 @@ impl Disk {
         if_present(context("remove", path, self.backend.remove_dir(path))).map(drop)
     }
 
-    pub fn device_waits(&self) -> (u64, Duration) {
+    pub fn device_waits(&self) -> super::DeviceWaits {
         self.backend.device_waits()
     }
 

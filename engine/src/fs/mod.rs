@@ -15,6 +15,7 @@ mod select;
 pub mod sim;
 #[cfg(test)]
 mod tests;
+mod waits;
 
 pub(crate) use aligned::AlignedBuffer;
 pub(crate) use arena::{Buffer, SLAB_BYTES, Slab, SlabWatch, Spares, padded_block};
@@ -29,3 +30,4 @@ pub(crate) use seam::{
 };
 pub(crate) use select::select;
 pub use select::{IoBackend, IoMode};
+pub(crate) use waits::DeviceWaits;

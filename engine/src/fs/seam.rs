@@ -56,8 +56,8 @@ pub(crate) trait Backend: Send + Sync {
         Err(io::ErrorKind::Unsupported.into())
     }
     /// How often, and how long in all, syncs and durable writes have waited for a real device.
-    fn device_waits(&self) -> (u64, Duration) {
-        (0, Duration::ZERO)
+    fn device_waits(&self) -> super::DeviceWaits {
+        super::DeviceWaits::default()
     }
     /// How long a simulated disk holds up the next step of a task, if it does.
     fn hold_up(&self) -> Option<Duration> {

@@ -12,12 +12,16 @@ mod files;
 mod frames;
 mod input;
 #[cfg(any(test, feature = "requests"))]
+mod login;
+#[cfg(any(test, feature = "requests"))]
 mod requests;
 mod snapshot;
 
 pub use self::batch::batch;
 pub use self::files::{index, journal, kafka_checkpoint, segment, state};
 pub use self::frames::frames;
+#[cfg(any(test, feature = "requests"))]
+pub use self::login::login;
 #[cfg(any(test, feature = "requests"))]
 pub use self::requests::requests;
 pub use self::snapshot::snapshot;

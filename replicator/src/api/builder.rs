@@ -95,8 +95,9 @@ impl ReplicatorBuilder {
     /// Uses mutual TLS with every peer, and talks to no other. Default: none.
     ///
     /// `tls` needs an identity that is good for both a client and a server, and that names the
-    /// [advertised](Self::advertise) host. Whoever has a certificate from one of its authorities
-    /// can act as any node, so keep an authority for the cluster's nodes alone.
+    /// [advertised](Self::advertise) host. A peer is taken for a node only if its certificate
+    /// names that node's host, so keep an authority for the cluster's nodes alone. To change the
+    /// certificates while the node runs, keep a clone and [`renew`](Tls::renew) it.
     #[cfg(feature = "tls")]
     pub fn tls(mut self, tls: Tls) -> Self {
         self.tls = Some(tls);
@@ -227,12 +228,9 @@ impl ReplicatorBuilder {
         #[cfg(feature = "tls")]
         if let Some(tls) = &self.tls {
             let problem = "needs an identity: a certificate and its key";
-            let identity = tls
-                .identity
-                .as_ref()
-                .ok_or_else(|| invalid("tls", problem))?;
-            let tls = MutualTls::new(tls, identity.clone());
-            return tls.map(Security::Tls).map_err(Error::io("set up TLS"));
+            return MutualTls::new(tls)
+                .map(Security::Tls)
+                .ok_or_else(|| invalid("tls", problem));
         }
         if self.allow_plaintext || self.listen.ip().to_canonical().is_loopback() {
             return Ok(Security::Plain);

@@ -33,6 +33,8 @@ pub struct Metrics {
     pub feature_level: u32,
     /// Whether the store has raised an [alarm](crate::store::MetadataStore::alarm).
     pub has_store_alarm: bool,
+    /// Whether its lease in the store is running. It lapses while the store cannot be reached.
+    pub has_lease: bool,
 }
 
 /// Counts over the partitions, as one node sees them.
@@ -91,6 +93,7 @@ impl Replicator {
             retried_calls: counters.retried_calls.get(),
             feature_level: node.membership().feature_level(),
             has_store_alarm: node.has_store_alarm(),
+            has_lease: node.context().cluster().has_lease(node.context().now()),
         })
     }
 }

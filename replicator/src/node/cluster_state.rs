@@ -116,7 +116,7 @@ impl ClusterState {
         !self.has_lease(now) && !self.contact.is_vouched(now)
     }
 
-    fn has_lease(&self, now: Duration) -> bool {
+    pub fn has_lease(&self, now: Duration) -> bool {
         now < self.lease_until && self.has_seen_registration()
     }
 

@@ -61,6 +61,7 @@ pub use self::memory_pool::MemoryPool;
 use self::metadata::MetadataFeed;
 pub use self::partitions::Found;
 use self::partitions::Partitions;
+pub use self::peers::CertifiedHosts;
 use self::peers::Peers;
 pub use self::service::{Request, Service};
 pub use self::slot::{Office, Slot, State, Threshold, Watch};

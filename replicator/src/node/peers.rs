@@ -1,6 +1,6 @@
 //! Keeps one link to every other registered node. The lower id dials.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -22,6 +22,12 @@ use crate::wire::{ClusterId, Decoder, Frame, Hello, Versions, WireError};
 /// The heartbeats of shards but the first only show that their connections work, so they are rarer.
 const TICKS_PER_KEEP_ALIVE: usize = 4;
 
+/// The hosts that a peer's certificate names.
+pub trait CertifiedHosts {
+    /// Whether that of `address`, a `HOST:PORT`, is one of them.
+    fn include(&self, address: &str) -> bool;
+}
+
 pub struct Peers {
     context: Arc<NodeContext>,
     partitions: Arc<Partitions>,
@@ -30,6 +36,8 @@ pub struct Peers {
     connections: Mutex<Connections>,
     /// The peers whose latest dial failed, which has been logged.
     unreached: Mutex<BTreeSet<NodeId>>,
+    /// Where each peer was last registered. One whose lease has lapsed may still connect.
+    addresses: Mutex<BTreeMap<NodeId, String>>,
     ticks: AtomicUsize,
 }
 
@@ -46,6 +54,7 @@ impl Peers {
             cluster_id,
             connections: Mutex::default(),
             unreached: Mutex::default(),
+            addresses: Mutex::default(),
             ticks: AtomicUsize::new(0),
         }
     }
@@ -109,14 +118,37 @@ impl Peers {
         &self,
         connection: &Arc<Connection>,
         decoder: &mut Decoder,
+        hosts: Option<&dyn CertifiedHosts>,
     ) -> Result<(), WireError> {
         connection.note_heard();
         while !connection.is_closed()
             && let Some(frame) = decoder.next_frame()?
         {
+            if let (Frame::Hello(hello), Some(hosts), None) = (&frame, hosts, connection.dialled())
+            {
+                match self.address_of(hello.from) {
+                    Some(address) if hosts.include(&address) => {}
+                    Some(_) => {
+                        return Err(WireError::Malformed(
+                            "the certificate does not name the host of the node that the peer claims to be",
+                        ));
+                    }
+                    // Its registration is on its way, and it will dial again.
+                    None => {
+                        self.hang_up(connection, "the peer has not been seen to register");
+                        break;
+                    }
+                }
+            }
             self.handle_frame(connection, frame)?;
         }
         Ok(())
+    }
+
+    fn address_of(&self, node: NodeId) -> Option<String> {
+        let cluster = self.context.cluster();
+        let registered = cluster.registered().get(&node).map(|it| it.address.clone());
+        registered.or_else(|| self.addresses.lock().get(&node).cloned())
     }
 
     fn handle_frame(&self, connection: &Arc<Connection>, frame: Frame) -> Result<(), WireError> {
@@ -284,6 +316,9 @@ impl Peers {
 
     /// Drops the links that new registrations have outdated, and dials the newcomers.
     pub(super) fn handle_registrations(&self, before: &ClusterState, after: &ClusterState) {
+        let lapsed =
+            (before.registered().iter()).filter(|(node, _)| !after.registered().contains_key(node));
+        (self.addresses.lock()).extend(lapsed.map(|(&node, it)| (node, it.address.clone())));
         if let Some(rival) = after.rival().filter(|&it| Some(it) != before.rival()) {
             tracing::error!(
                 node = %self.context.id(), other = %rival.address,

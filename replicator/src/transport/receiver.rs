@@ -105,8 +105,11 @@ impl Receiver {
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
                 Err(error) => return Err(error),
             }
-            (node.peers().receive(&self.connection, &mut self.decoder))
-                .map_err(|error| refusal(error.to_string()))?;
+            let hosts = self.socket.certified_hosts();
+            (node
+                .peers()
+                .receive(&self.connection, &mut self.decoder, hosts))
+            .map_err(|error| refusal(error.to_string()))?;
             self.wants_flush |= self.socket.has_unsent();
         }
         Ok(())

@@ -3,6 +3,7 @@
 use std::io::{self, ErrorKind, IoSlice};
 use std::net::TcpStream;
 
+use crate::node::CertifiedHosts;
 use crate::wire::{Decoder, Filled};
 
 /// No call waits: each gives [`ErrorKind::WouldBlock`] instead. One thread may read while another writes.
@@ -13,6 +14,11 @@ pub(super) trait Socket: Send + Sync {
     fn fill(&self, decoder: &mut Decoder) -> io::Result<Filled>;
 
     fn write(&self, slices: &[IoSlice<'_>]) -> io::Result<usize>;
+
+    /// `None` without TLS.
+    fn certified_hosts(&self) -> Option<&dyn CertifiedHosts> {
+        None
+    }
 
     /// Whether it holds bytes for [`flush`](Self::flush) to send. A read can leave some.
     fn has_unsent(&self) -> bool {

@@ -17,56 +17,28 @@ use rustls::{ClientConfig, ClientConnection, Connection, ServerConfig, ServerCon
 
 use super::socket::{Socket, refusal};
 use super::tls_stream::{TlsStream, refused};
-use crate::tls::{self, Tls, provider};
+use crate::node::CertifiedHosts;
+use crate::tls::{self, Credentials, Tls, provider};
 use crate::wire::{Decoder, Filled};
 
-/// A node's settings for both ends of a connection.
-pub struct MutualTls {
-    dialling: Arc<ClientConfig>,
-    accepting: Arc<ServerConfig>,
-    servers: Arc<WebPkiServerVerifier>,
-    clients: Arc<dyn ClientCertVerifier>,
-    identity: Arc<CertifiedKey>,
-}
+/// A node's settings for both ends of a connection. Each connection takes them afresh, as they can
+/// be renewed.
+pub struct MutualTls(Tls);
 
 impl MutualTls {
-    pub fn new(tls: &Tls, identity: Arc<CertifiedKey>) -> io::Result<Self> {
-        let resolver = Arc::new(SingleCertAndKey::from(identity.clone()));
-        let servers = WebPkiServerVerifier::builder_with_provider(tls.roots.clone(), provider());
-        let servers = servers.build().map_err(io::Error::other)?;
-        let clients = WebPkiClientVerifier::builder_with_provider(tls.roots.clone(), provider());
-        let clients = clients.build().map_err(io::Error::other)?;
-
-        let mut dialling = ClientConfig::builder_with_provider(provider())
-            .with_protocol_versions(&[&TLS13])
-            .map_err(io::Error::other)?
-            .with_webpki_verifier(servers.clone())
-            .with_client_cert_resolver(resolver.clone());
-        let mut accepting = ServerConfig::builder_with_provider(provider())
-            .with_protocol_versions(&[&TLS13])
-            .map_err(io::Error::other)?
-            .with_client_cert_verifier(clients.clone())
-            .with_cert_resolver(resolver);
-        // A resumed session would let in a certificate that has since expired.
-        dialling.resumption = Resumption::disabled();
-        accepting.send_tls13_tickets = 0;
-        Ok(Self {
-            dialling: Arc::new(dialling),
-            accepting: Arc::new(accepting),
-            servers,
-            clients,
-            identity,
-        })
+    /// `None` unless `tls` has an identity.
+    pub fn new(tls: &Tls) -> Option<Self> {
+        tls.current().identity.map(|_| Self(tls.clone()))
     }
 
     /// Checks this node's certificate as would a peer with the same trust, both when it dials
     /// `address` and when it is dialled.
     pub(super) fn check_identity(&self, address: &str) -> io::Result<()> {
-        let (name, now) = (server_name(address)?, UnixTime::now());
-        let checked = self.identity.end_entity_cert().and_then(|own| {
-            let intermediates = &self.identity.cert[1..];
-            (self.servers).verify_server_cert(own, intermediates, &name, &[], now)?;
-            self.clients.verify_client_cert(own, intermediates, now)
+        let (name, now, ends) = (server_name(address)?, UnixTime::now(), self.ends()?);
+        let checked = ends.identity.end_entity_cert().and_then(|own| {
+            let intermediates = &ends.identity.cert[1..];
+            (ends.servers).verify_server_cert(own, intermediates, &name, &[], now)?;
+            ends.clients.verify_client_cert(own, intermediates, now)
         });
         checked.map(drop).map_err(refused)
     }
@@ -74,8 +46,8 @@ impl MutualTls {
     /// `dialled` is the `host:port` that the peer advertises, if this node made the connection.
     pub(super) fn secure(&self, tcp: TcpStream, dialled: Option<&str>) -> io::Result<TlsSocket> {
         let session = match dialled.map(server_name).transpose()? {
-            Some(name) => ClientConnection::new(self.dialling.clone(), name).map(Connection::from),
-            None => ServerConnection::new(self.accepting.clone()).map(Connection::from),
+            Some(name) => self.ends()?.dial(name),
+            None => self.ends()?.accept(),
         };
         let tcp = Arc::new(tcp);
         let stream = TlsStream::new(session.map_err(refused)?, tcp.clone());
@@ -83,6 +55,44 @@ impl MutualTls {
             tcp,
             stream: Mutex::new(stream),
         })
+    }
+
+    fn ends(&self) -> io::Result<Ends> {
+        let Credentials { roots, identity } = self.0.current();
+        let servers = WebPkiServerVerifier::builder_with_provider(roots.clone(), provider());
+        let clients = WebPkiClientVerifier::builder_with_provider(roots, provider());
+        Ok(Ends {
+            servers: servers.build().map_err(io::Error::other)?,
+            clients: clients.build().map_err(io::Error::other)?,
+            identity: identity.expect("a renewal never removes an identity"),
+        })
+    }
+}
+
+/// Neither end resumes a session, which would let in a certificate that has since expired.
+struct Ends {
+    servers: Arc<WebPkiServerVerifier>,
+    clients: Arc<dyn ClientCertVerifier>,
+    identity: Arc<CertifiedKey>,
+}
+
+impl Ends {
+    fn dial(self, name: ServerName<'static>) -> Result<Connection, rustls::Error> {
+        let mut config = ClientConfig::builder_with_provider(provider())
+            .with_protocol_versions(&[&TLS13])?
+            .with_webpki_verifier(self.servers)
+            .with_client_cert_resolver(Arc::new(SingleCertAndKey::from(self.identity)));
+        config.resumption = Resumption::disabled();
+        ClientConnection::new(config.into(), name).map(Connection::from)
+    }
+
+    fn accept(self) -> Result<Connection, rustls::Error> {
+        let mut config = ServerConfig::builder_with_provider(provider())
+            .with_protocol_versions(&[&TLS13])?
+            .with_client_cert_verifier(self.clients)
+            .with_cert_resolver(Arc::new(SingleCertAndKey::from(self.identity)));
+        config.send_tls13_tickets = 0;
+        ServerConnection::new(config.into()).map(Connection::from)
     }
 }
 
@@ -94,6 +104,12 @@ pub(super) struct TlsSocket {
     tcp: Arc<TcpStream>,
     /// Both directions have one state. It is held for one call, and never for a wait.
     stream: Mutex<TlsStream>,
+}
+
+impl CertifiedHosts for TlsSocket {
+    fn include(&self, address: &str) -> bool {
+        server_name(address).is_ok_and(|name| self.stream.lock().peer_is_named(&name))
+    }
 }
 
 impl Socket for TlsSocket {
@@ -113,6 +129,10 @@ impl Socket for TlsSocket {
 
     fn write(&self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
         self.stream.lock().write_vectored(slices)
+    }
+
+    fn certified_hosts(&self) -> Option<&dyn CertifiedHosts> {
+        Some(self)
     }
 
     fn has_unsent(&self) -> bool {

@@ -5,6 +5,9 @@ use std::net::TcpStream;
 use std::sync::Arc;
 
 use rustls::Connection;
+use rustls::client::verify_server_name;
+use rustls::pki_types::ServerName;
+use rustls::server::ParsedCertificate;
 
 use super::socket::refusal;
 use crate::tls::explain;
@@ -32,6 +35,13 @@ impl TlsStream {
         session.set_buffer_limit(Some(WRITE_BUFFER_BYTES));
         let tcp = BufReader::with_capacity(READ_BUFFER_BYTES, SharedTcp(tcp));
         Self { session, tcp }
+    }
+
+    /// Whether the other side's certificate has `name` among its subject alternative names.
+    pub fn peer_is_named(&self, name: &ServerName) -> bool {
+        let own = self.session.peer_certificates().and_then(<[_]>::first);
+        let parsed = own.and_then(|own| ParsedCertificate::try_from(own).ok());
+        parsed.is_some_and(|parsed| verify_server_name(&parsed, name).is_ok())
     }
 
     pub fn has_unsent(&self) -> bool {

@@ -21,8 +21,8 @@ pub struct ProducerEpoch {
 }
 
 impl ProducerEpoch {
-    /// Epoch 0 of an id with 62 random bits. A counter would give ids again after a restore.
-    pub(crate) fn fresh(random: u64) -> Self {
+    /// Epoch 0 of an id with 62 of these `random` bits. A counter would give ids again after a restore.
+    pub fn fresh(random: u64) -> Self {
         let id = (random >> 2 | 1 << 62).cast_signed();
         Self { id, epoch: 0 }
     }

@@ -22,5 +22,6 @@ mod simulated;
 mod tls;
 mod transactions;
 mod unfit;
+mod upgrading;
 mod watching;
 mod writing;

@@ -15,6 +15,7 @@ use rustls::{ClientConfig, ClientConnection, StreamOwned};
 use serde::de::DeserializeOwned;
 use strandline_engine::PartitionName;
 
+use super::login::{Login, LoginOptions};
 use crate::commands::output::{listed, shell_word};
 use crate::settings::{Address, Authorities, Identity, PemFile, crypto_provider};
 use crate::waiting::command_line;
@@ -44,14 +45,10 @@ pub struct Bootstrap {
     #[arg(long, value_name = "FILE", requires = "cacert")]
     cert: Option<PathBuf>,
     /// The key of --cert, in PEM
-    // A key pasted here begins with hyphens, and as an unknown flag it would be repeated.
-    #[arg(
-        long,
-        value_name = "FILE",
-        requires = "cert",
-        allow_hyphen_values = true
-    )]
+    #[arg(long, value_name = "FILE", requires = "cert")]
     key: Option<PathBuf>,
+    #[command(flatten)]
+    login: LoginOptions,
     /// How long to wait for a node
     #[arg(long, value_name = "SECONDS", default_value_t = 5)]
     #[arg(value_parser = clap::value_parser!(u64).range(1..=3600))]
@@ -61,6 +58,7 @@ pub struct Bootstrap {
 pub struct Dialler {
     bootstrap: Vec<Address>,
     tls: Option<Arc<ClientConfig>>,
+    login: Option<Login>,
     timeout: Duration,
 }
 
@@ -81,7 +79,8 @@ impl Bootstrap {
         let cacert = PemFile::given("--cacert", self.cacert.as_deref());
         Ok(Dialler {
             bootstrap: self.bootstrap_server.clone(),
-            tls: cacert.map(|file| self.tls(file)).transpose()?,
+            tls: cacert.map(|file| self.tls(&file)).transpose()?,
+            login: self.login.login()?,
             timeout: Duration::from_secs(self.timeout),
         })
     }
@@ -100,18 +99,20 @@ impl Bootstrap {
                 flags += &format!(" --{flag} {}", shell_word(&file.to_string_lossy()));
             }
         }
-        command_line("elect", partition, &flags)
+        command_line("elect", partition, &(flags + &self.login.flags()))
     }
 
-    fn tls(&self, cacert: PemFile) -> anyhow::Result<Arc<ClientConfig>> {
+    fn tls(&self, cacert: &PemFile) -> anyhow::Result<Arc<ClientConfig>> {
         let config = ClientConfig::builder_with_provider(crypto_provider())
             .with_safe_default_protocol_versions()?
             .with_root_certificates(Authorities::read(cacert)?.roots());
         Ok(Arc::new(
             match PemFile::given("--cert", self.cert.as_deref()) {
                 Some(chain) => {
-                    let identity =
-                        Identity::read(chain, PemFile::given("--key", self.key.as_deref()))?;
+                    let identity = Identity::read(
+                        &chain,
+                        PemFile::given("--key", self.key.as_deref()).as_ref(),
+                    )?;
                     let shown = SingleCertAndKey::from(identity.certified_key());
                     config.with_client_cert_resolver(Arc::new(shown))
                 }
@@ -159,12 +160,21 @@ impl Dialler {
             }
             None => Box::new(socket.try_clone()?),
         };
-        Ok(Connection {
+        socket.set_read_timeout(Some(self.timeout))?;
+        let mut connection = Connection {
             stream,
             socket,
             uses_tls: self.tls.is_some(),
             timeout: self.timeout,
-        })
+        };
+        if let Some(login) = &self.login {
+            login.perform(|frame| {
+                connection
+                    .exchange(frame)
+                    .map_err(|error| connection.explain(error, self.timeout))
+            })?;
+        }
+        Ok(connection)
     }
 }
 
@@ -207,8 +217,8 @@ impl Connection {
             BrokenPipe | ConnectionReset | UnexpectedEof => anyhow!(
                 "it hung up, or gave no proper reply; is that a Strandline node's client port, {}",
                 match self.uses_tls {
-                    true => "with TLS, and does it need --cert?",
-                    false => "and does it need --cacert for TLS?",
+                    true => "with TLS, and does it need --cert or --user?",
+                    false => "and does it need --cacert for TLS, or --user?",
                 }
             ),
             _ if self.uses_tls => anyhow!("TLS failed: {error}"),

@@ -4,6 +4,7 @@ mod connection;
 mod decommission;
 mod describe;
 mod elect;
+mod login;
 mod losses;
 mod moves;
 mod plan;

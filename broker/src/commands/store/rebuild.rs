@@ -111,7 +111,7 @@ impl Rebuild {
         let plan = Plan::new(rebuild.partitions()?, &all, &self.leave_out, replicas, None)?;
         self.consent
             .obtain(out, &plan.to_string(), plan.placement())?;
-        let (topics, partitions) = plan.commit(rebuild)?;
+        let (topics, partitions) = plan.commit(rebuild, Default::default())?;
         let topics = count(topics as u64, "topic", "topics");
         let partitions = count(partitions as u64, "partition", "partitions");
         write_result(

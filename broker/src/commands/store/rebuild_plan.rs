@@ -7,7 +7,7 @@ use std::hash::Hash;
 use anyhow::{bail, ensure};
 use strandline_replicator::{NodeId, Rebuild, RecoveredPartition};
 
-use crate::backup::Topics;
+use crate::backup::{Access, Topics};
 use crate::commands::output::{count, listed, nodes};
 use crate::topics::{RecoveredTopics, recover_topics, rivals};
 
@@ -64,9 +64,13 @@ impl Plan {
     }
 
     /// Returns how many topics and partitions the store holds.
-    pub fn commit(self, rebuild: Rebuild) -> anyhow::Result<(usize, usize)> {
+    pub fn commit(self, rebuild: Rebuild, access: Access) -> anyhow::Result<(usize, usize)> {
         let counts = (self.topics.entries.len(), self.partitions.len());
-        rebuild.finish(&self.partitions, self.topics.entries)?;
+        let access = access.into_iter().map(|(key, value)| (key, value.into()));
+        rebuild.finish(
+            &self.partitions,
+            self.topics.entries.into_iter().chain(access),
+        )?;
         Ok(counts)
     }
 
@@ -219,6 +223,10 @@ impl fmt::Display for Plan {
             f,
             "min.insync.replicas becomes the cluster's default, and each topic's other settings \
              become its own"
+        )?;
+        writeln!(
+            f,
+            "the logs hold no users, ACLs or quotas, so any that there were must be added again"
         )?;
         let holders = self.logs.iter().filter(|(_, logs)| **logs > 0);
         match &Vec::from_iter(holders.map(|(&node, _)| node))[..] {

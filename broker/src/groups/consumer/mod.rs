@@ -7,7 +7,9 @@
 
 mod assignor;
 mod embedded;
+mod heartbeat;
 mod member;
+mod session;
 mod subscriptions;
 #[cfg(test)]
 mod tests;
@@ -23,8 +25,11 @@ use strandline_engine::PartitionName;
 
 pub use self::assignor::Assignor;
 use self::assignor::Subscriber;
+pub use self::heartbeat::{Assignment, Heartbeat};
+use self::heartbeat::{JOINING, LEAVING};
 use self::member::{AWAY, MemberProfile};
 pub use self::member::{MemberState, Partitions, TopicPartition};
+use self::session::Member;
 use self::subscriptions::Subscriptions;
 pub use self::subscriptions::compile;
 use super::classic::{Admission, Join, Joined, Snapshot};
@@ -32,8 +37,6 @@ use super::record::Change;
 use super::rules::{CONSUMER, Caller, GROUP_BYTES_MAX, GroupRules, TopicSource};
 use super::waiter::{Outcome, Pending};
 
-const JOINING: i32 = 0;
-const LEAVING: i32 = -1;
 /// In a target, in what a member holds, and in the set of all that are held.
 const PARTITION_BYTES: usize = 96;
 
@@ -48,32 +51,6 @@ pub struct GroupState {
     #[n(3)] saved_at: i64,
 }
 
-/// A member's heartbeat. What is `None` has not changed since its last.
-#[derive(Clone, Debug, Default)]
-#[allow(missing_docs, reason = "each field is that of Kafka's request")]
-pub struct Heartbeat {
-    pub member_id: String,
-    pub epoch: i32,
-    pub client_id: String,
-    pub client_host: String,
-    pub instance_id: Option<String>,
-    pub rack: Option<String>,
-    pub rebalance_timeout: Option<Duration>,
-    pub topics: Option<BTreeSet<String>>,
-    pub regex: Option<String>,
-    pub assignor: Option<Assignor>,
-    pub owned: Option<Partitions>,
-}
-
-/// What a member is told.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Assignment {
-    /// Its epoch.
-    pub epoch: i32,
-    /// What it may read, unless it is known to have heard that.
-    pub partitions: Option<Partitions>,
-}
-
 /// What a step goes by.
 #[derive(Clone, Copy)]
 pub struct Surroundings<'a> {
@@ -82,13 +59,6 @@ pub struct Surroundings<'a> {
     pub topics: &'a dyn TopicSource,
     /// By how many bytes the group may grow.
     pub room: usize,
-}
-
-struct Member {
-    state: MemberState,
-    session_end: Duration,
-    /// By when it must have done what it was asked to, however many heartbeats it sends.
-    rebalance_end: Option<Duration>,
 }
 
 #[derive(Default)]
@@ -109,33 +79,6 @@ pub struct ConsumerGroup {
 impl GroupState {
     pub fn saved_at(&self) -> i64 {
         self.saved_at
-    }
-}
-
-impl Member {
-    fn new(state: MemberState, around: Surroundings) -> Self {
-        let timeout = state.profile().rebalance_timeout;
-        let mut member = Self {
-            rebalance_end: state.is_revoking().then(|| around.now + timeout),
-            session_end: around.now,
-            state,
-        };
-        member.hear(around);
-        member
-    }
-
-    fn hear(&mut self, around: Surroundings) {
-        let classic = self.state.profile().classic_session;
-        self.session_end = around.now + classic.unwrap_or(around.rules.consumer_session_timeout);
-    }
-
-    fn is_classic(&self) -> bool {
-        self.state.profile().classic_session.is_some()
-    }
-
-    fn deadline(&self) -> Duration {
-        self.session_end
-            .min(self.rebalance_end.unwrap_or(Duration::MAX))
     }
 }
 
@@ -181,15 +124,15 @@ impl ConsumerGroup {
             JOINING => self.predecessor(id, instance, false)?,
             epoch => match self.find(id, instance)? {
                 member if member.is_classic() => return Err(ResponseError::UnknownMemberId),
-                member if member.state.knows_epoch(epoch, beat.owned.as_ref()) => Some(id.into()),
+                member if member.state().knows_epoch(epoch, beat.owned.as_ref()) => Some(id.into()),
                 _ => return Err(ResponseError::FencedMemberEpoch),
             },
         };
         // After any failure a client says everything again, and must then hear everything.
-        let is_full = beat.rebalance_timeout.is_some();
+        let is_full = beat.rebalance_timeout.is_some() || beat.wants_assignment;
         if beat.epoch == JOINING || beat.has_news() {
             let known = former.as_ref().filter(|_| beat.epoch != JOINING);
-            let known = known.map(|id| self.members[id].state.profile().clone());
+            let known = known.map(|id| self.members[id].state().profile().clone());
             self.enter(
                 id,
                 former,
@@ -198,7 +141,7 @@ impl ConsumerGroup {
             )?;
         }
         let has_changed = self.advance(id, beat.owned.as_ref(), around)?;
-        let state = &self.members[id].state;
+        let state = self.members[id].state();
         let is_news = has_changed || is_full || beat.epoch != state.epoch();
         Ok(Assignment {
             epoch: state.epoch(),
@@ -233,7 +176,7 @@ impl ConsumerGroup {
         self.enter(&id, former, profile, around)?;
         self.advance(&id, Some(&owned), around)?;
         Ok(Admission::Admitted(Pending::ready(Joined {
-            generation: self.members[&id].state.epoch(),
+            generation: self.members[&id].state().epoch(),
             protocol_type: join.protocol_type,
             protocol: protocol.name.clone(),
             leader: String::new(),
@@ -243,7 +186,7 @@ impl ConsumerGroup {
     }
 
     pub fn classic_sync(&mut self, caller: Caller, around: Surroundings) -> Outcome<Bytes> {
-        let state = &self.hear_classic(caller, around)?.state;
+        let state = self.hear_classic(caller, around)?.state();
         let names = &state.profile().topics;
         Ok(embedded::encode_assignment(
             &state.assigned(),
@@ -258,17 +201,13 @@ impl ConsumerGroup {
         self.hear_classic(caller, around)?;
         self.set_targets_if_they_fit(around);
         let member = self.members.get_mut(caller.member_id);
-        let Member {
-            state,
-            rebalance_end,
-            ..
-        } = member.ok_or(ResponseError::UnknownMemberId)?;
-        let can_gain = !state.is_reconciled(self.epoch) && !state.target().is_subset(&self.held);
-        if state.epoch() == self.epoch && !state.is_revoking() && !can_gain {
-            return Ok(());
+        match member
+            .ok_or(ResponseError::UnknownMemberId)?
+            .must_rejoin(self.epoch, &self.held, around.now)
+        {
+            true => Err(ResponseError::RebalanceInProgress),
+            false => Ok(()),
         }
-        rebalance_end.get_or_insert(around.now + state.profile().rebalance_timeout);
-        Err(ResponseError::RebalanceInProgress)
     }
 
     /// An operator may remove a static member by its instance alone.
@@ -297,9 +236,9 @@ impl ConsumerGroup {
         let has_held = |name: &PartitionName| {
             let at = |id| TopicPartition::new(id, name.index().cast_signed());
             let topic = topics.shape(name.topic());
-            topic.is_some_and(|it| member.state.has_held_since(at(it.id), caller.generation))
+            topic.is_some_and(|it| member.state().has_held_since(at(it.id), caller.generation))
         };
-        match caller.generation == member.state.epoch() || partitions.all(has_held) {
+        match caller.generation == member.state().epoch() || partitions.all(has_held) {
             true => Ok(()),
             false if member.is_classic() => Err(ResponseError::IllegalGeneration),
             false => Err(ResponseError::StaleMemberEpoch),
@@ -308,7 +247,7 @@ impl ConsumerGroup {
 
     /// Whether a member that asks for its offsets is up to date.
     pub fn admit_fetch(&self, caller: Caller) -> Outcome<()> {
-        let is_current = self.find(caller.member_id, None)?.state.epoch() == caller.generation;
+        let is_current = self.find(caller.member_id, None)?.state().epoch() == caller.generation;
         is_current
             .then_some(())
             .ok_or(ResponseError::StaleMemberEpoch)
@@ -338,7 +277,7 @@ impl ConsumerGroup {
             saved_at: unix_millis,
         })));
         let members = mem::take(&mut self.unsaved).into_iter().map(|id| {
-            let state = self.members.get(&id).map(|it| Box::new(it.state.clone()));
+            let state = self.members.get(&id).map(|it| Box::new(it.state().clone()));
             Change::Member(id, state)
         });
         own.into_iter().chain(members).collect()
@@ -353,7 +292,7 @@ impl ConsumerGroup {
     }
 
     pub fn members(&self) -> impl Iterator<Item = (&String, &MemberState)> {
-        self.members.iter().map(|(id, member)| (id, &member.state))
+        self.members.iter().map(|(id, member)| (id, member.state()))
     }
 
     /// Its state by Kafka's name.
@@ -380,7 +319,7 @@ impl ConsumerGroup {
     /// The topics that its members read.
     pub fn topics(&self, source: &dyn TopicSource) -> BTreeSet<String> {
         let mut current = Subscriptions::default();
-        let profiles = self.members.values().map(|it| it.state.profile());
+        let profiles = self.members.values().map(|it| it.state().profile());
         current.resolve(profiles.clone(), source);
         current
             .names()
@@ -418,7 +357,7 @@ impl ConsumerGroup {
             Some(holder) if holder != id => {
                 // The classic protocol has no way to say that an instance has stopped.
                 let former = &self.members[holder];
-                let is_free = is_classic || former.is_classic() || former.state.epoch() == AWAY;
+                let is_free = is_classic || former.is_classic() || former.state().epoch() == AWAY;
                 match is_free && !self.members.contains_key(id) {
                     true => Ok(Some(holder.clone())),
                     false => Err(ResponseError::UnreleasedInstanceId),
@@ -435,7 +374,7 @@ impl ConsumerGroup {
             .get_mut(caller.member_id)
             .filter(|it| it.is_classic());
         let member = member.ok_or(ResponseError::UnknownMemberId)?;
-        if caller.generation != member.state.epoch() {
+        if caller.generation != member.state().epoch() {
             return Err(ResponseError::IllegalGeneration);
         }
         member.hear(around);
@@ -447,9 +386,7 @@ impl ConsumerGroup {
         self.find(id, instance)?;
         match self.members.get_mut(id) {
             Some(member) if beat.epoch == AWAY && instance.is_some() => {
-                member.state.go_away(&mut self.held);
-                member.hear(around);
-                member.rebalance_end = None;
+                member.go_away(&mut self.held, around);
                 self.unsaved.insert(id.clone());
             }
             _ => self.expel(id),
@@ -466,7 +403,7 @@ impl ConsumerGroup {
         profile: MemberProfile,
         around: Surroundings,
     ) -> Outcome<()> {
-        let known = former.as_ref().map(|id| self.members[id].state.profile());
+        let known = former.as_ref().map(|id| self.members[id].state().profile());
         if former.as_deref() == Some(id) && known == Some(&profile) {
             return Ok(());
         }
@@ -504,12 +441,7 @@ impl ConsumerGroup {
             .members
             .get_mut(id)
             .ok_or(ResponseError::UnknownMemberId)?;
-        member.hear(around);
-        let has_moved = member.state.reconcile(self.epoch, owned, &mut self.held);
-        if has_moved || !member.state.is_revoking() {
-            let timeout = member.state.profile().rebalance_timeout;
-            member.rebalance_end = member.state.is_revoking().then(|| around.now + timeout);
-        }
+        let has_moved = member.advance(self.epoch, owned, &mut self.held, around);
         self.unsaved.extend(has_moved.then(|| id.to_owned()));
         Ok(has_moved)
     }
@@ -520,7 +452,7 @@ impl ConsumerGroup {
     }
 
     fn set_targets(&mut self, around: Surroundings) -> Outcome<()> {
-        let profiles = self.members.values().map(|it| it.state.profile());
+        let profiles = self.members.values().map(|it| it.state().profile());
         if !self.subscriptions.resolve(profiles, around.topics) {
             return Ok(());
         }
@@ -551,7 +483,7 @@ impl ConsumerGroup {
             .zip(targets)
             .filter(|((_, it), new)| it.target() != new);
         for (id, target) in Vec::from_iter(changed.map(|((id, _), new)| (id.clone(), new))) {
-            (self.members.entry(id.clone())).and_modify(|it| it.state.set_target(target));
+            (self.members.entry(id.clone())).and_modify(|it| it.set_target(target));
             self.unsaved.insert(id);
         }
         self.epoch = self.epoch.checked_add(1).unwrap_or(1);
@@ -570,50 +502,21 @@ impl ConsumerGroup {
     }
 
     fn insert(&mut self, id: String, member: Member) {
-        if let Some(instance) = &member.state.profile().instance_id {
+        if let Some(instance) = &member.state().profile().instance_id {
             self.instances.insert(instance.clone(), id.clone());
         }
-        self.held.extend(member.state.held());
+        self.held.extend(member.state().held());
         self.unsaved.insert(id.clone());
         self.members.insert(id, member);
     }
 
     fn remove(&mut self, id: &str) -> Option<MemberState> {
-        let state = self.members.remove(id)?.state;
+        let state = self.members.remove(id)?.into_state();
         if let Some(instance) = &state.profile().instance_id {
             self.instances.remove(instance);
         }
         state.held().for_each(|it| _ = self.held.remove(it));
         self.unsaved.insert(id.to_owned());
         Some(state)
-    }
-}
-
-impl Heartbeat {
-    pub fn is_join(&self) -> bool {
-        self.epoch == JOINING
-    }
-
-    fn has_news(&self) -> bool {
-        self.rack.is_some()
-            || self.rebalance_timeout.is_some()
-            || self.topics.is_some()
-            || self.regex.is_some()
-            || self.assignor.is_some()
-    }
-
-    fn profile_over(&self, known: MemberProfile) -> MemberProfile {
-        MemberProfile {
-            instance_id: self.instance_id.clone().or(known.instance_id),
-            rack: self.rack.clone().or(known.rack),
-            client_id: self.client_id.clone(),
-            client_host: self.client_host.clone(),
-            rebalance_timeout: self.rebalance_timeout.unwrap_or(known.rebalance_timeout),
-            topics: self.topics.clone().unwrap_or(known.topics),
-            // An empty one takes the last away.
-            regex: (self.regex.clone().or(known.regex)).filter(|it| !it.is_empty()),
-            assignor: (self.assignor.map(|it| it.name().to_owned())).or(known.assignor),
-            classic_session: None,
-        }
     }
 }

@@ -2,6 +2,7 @@
 //! without them, and this puts the parts together.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use bytes::{BufMut, Bytes};
 use kafka_protocol::ResponseError;
@@ -13,13 +14,13 @@ use strandline_engine::{AbortedTransaction, Bounds, Records};
 use strandline_replicator::{Error, NodeId};
 
 use super::FIRST_VERSION_WITH_IDS;
-use crate::broker::Broker;
-use crate::connection::Reservation;
 use crate::error::ApiError;
 use crate::handlers::Fault;
-use crate::handlers::reply::{Reply, Responder};
+use crate::handlers::context::{RequestContext, TopicKey};
+use crate::handlers::error_codes::note;
+use crate::handlers::reply::Reply;
 use crate::handlers::shared::numbers::{wire_epoch, wire_id, wire_offset};
-use crate::handlers::shared::partitions::{LeaderHints, TopicKey};
+use crate::handlers::shared::partitions::LeaderHints;
 
 const FIRST_VERSION_WITH_SESSIONS: i16 = 7;
 /// Where compaction has left no record before the end of a log, Kafka sends an empty batch. Java,
@@ -41,6 +42,15 @@ pub enum Fetched {
     /// This follower cannot serve the client, who should read from this leader.
     Leader(NodeId),
     Failed(i16),
+}
+
+impl Fetched {
+    pub fn record_bytes(&self) -> usize {
+        match self {
+            Self::Read(records) => records.bytes().len(),
+            _ => 0,
+        }
+    }
 }
 
 /// Consumers retry a fetch only after a few errors. Java's throws at `LEADER_NOT_AVAILABLE`, kafka-go
@@ -71,11 +81,15 @@ struct Writer {
 
 /// `session` is the session's id, or why there is no answer.
 pub fn encode(
-    broker: &Broker,
-    responder: Responder,
+    context: &RequestContext,
     session: Result<i32, ResponseError>,
     outcomes: Vec<(Key, Fetched)>,
+    throttled: Duration,
 ) -> Result<Reply, Fault> {
+    let (responder, mut errors) = (
+        context.responder(),
+        Vec::from_iter(session.err().map(|it| it.code())),
+    );
     let (version, mut hints) = (responder.version(), LeaderHints::default());
     let mut writer = Writer {
         version,
@@ -84,7 +98,7 @@ pub fn encode(
     };
     writer.fields.put_i32(responder.correlation_id());
     writer.put_no_tags();
-    writer.fields.put_i32(0); // throttle time
+    writer.fields.put_i32(throttled.as_millis() as i32);
     if version >= FIRST_VERSION_WITH_SESSIONS {
         writer
             .fields
@@ -98,8 +112,9 @@ pub fn encode(
         writer.put_length(partitions.len());
         for ((topic, index), outcome) in partitions {
             let (mut data, records) = describe(outcome, version);
+            note(&mut errors, data.error_code);
             if version >= FIRST_VERSION_WITH_HINTS
-                && let Some((leader, epoch)) = hints.hint(broker, topic, *index, data.error_code)
+                && let Some((leader, epoch)) = hints.hint(context, topic, *index, data.error_code)
             {
                 data.current_leader = LeaderIdAndEpoch::default()
                     .with_leader_id(wire_id(leader))
@@ -111,7 +126,10 @@ pub fn encode(
         writer.put_no_tags();
     }
     writer.put_endpoints(hints).map_err(Fault::Unencodable)?;
-    writer.finish().map_err(Fault::Unencodable)
+    Ok(Reply {
+        errors,
+        ..writer.finish().map_err(Fault::Unencodable)?
+    })
 }
 
 impl Writer {
@@ -196,12 +214,7 @@ impl Writer {
             start = end;
         }
         pieces.push(fields.slice(start..));
-        Ok(Reply {
-            pieces,
-            encoded_bytes,
-            records: Reservation::default(),
-            pause: None,
-        })
+        Ok(Reply::of(pieces, encoded_bytes))
     }
 }
 

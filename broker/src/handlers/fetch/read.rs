@@ -18,15 +18,21 @@ type Found = HashMap<PartitionName, Fetched>;
 
 /// Reserves the memory to hold the records until they are written. If that is short it reads fewer,
 /// and if even one batch does not fit it waits for memory, but not for long. `named` is `terms` with
-/// the partitions that are new or have moved. `None` if the disk hangs.
+/// the partitions that are new or have moved. Without a `max_wait` it gives only
+/// offsets and errors. `None` if the disk hangs.
 pub async fn read(
     memory: &ReplyMemory,
     watched: &mut WatchSet,
     named: Fetch,
     terms: Fetch,
-    max_wait: Duration,
+    max_wait: Option<Duration>,
 ) -> Option<(Found, Reservation)> {
     let mut found = Found::new();
+    let Some(max_wait) = max_wait else {
+        poll(watched, named.max_bytes(1), Duration::ZERO, &mut found).await?;
+        withhold(&mut found);
+        return Some((found, Reservation::default()));
+    };
     let all_bytes = poll(watched, named, max_wait, &mut found).await?;
     if let Some(reservation) = memory.try_for_records(all_bytes) {
         return Some((found, reservation));

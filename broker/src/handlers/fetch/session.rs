@@ -10,15 +10,17 @@ use std::time::Duration;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
 use strandline_engine::{Offset, PartitionName};
-use strandline_replicator::{Fetch, Partition, Role, WatchSet};
+use strandline_replicator::{Fetch, NodeId, Partition, Role, WatchSet};
 
 use super::encode::{Fetched, Key, shown};
 use super::read::read;
 use super::size;
-use crate::broker::Broker;
+use crate::access::Operation;
 use crate::connection::{ReplyMemory, Reservation};
 use crate::error::ApiError;
-use crate::handlers::shared::partitions::{NamedTopic, TopicKey, fenced, not_leader};
+use crate::handlers::context::{GrantedTopic, RequestContext, TopicKey};
+use crate::handlers::shared::partitions::{fenced, not_leader};
+use crate::metrics::Direction;
 
 /// About what a partition holds, here and in the replicator.
 const PARTITION_BYTES: usize = 512;
@@ -61,7 +63,7 @@ struct Source {
 }
 
 impl FetchSession {
-    pub(super) fn new(broker: &Broker, uses_ids: bool) -> Self {
+    pub(super) fn new(watched: WatchSet, uses_ids: bool) -> Self {
         Self {
             id: fastrand::i32(1..),
             next_epoch: 1,
@@ -69,7 +71,7 @@ impl FetchSession {
             next_rank: 0,
             partitions: BTreeMap::new(),
             unplanned: Vec::new(),
-            watched: broker.replicator().watch_set(),
+            watched,
             sources: HashMap::new(),
             memory: None,
         }
@@ -143,30 +145,26 @@ impl FetchSession {
         self.memory.is_some()
     }
 
-    /// The partitions that have news, in order, and the memory of their records.
+    /// The partitions that have news, in order, and the memory of their records. Without a `max_wait`,
+    /// it gives no records.
     pub(super) async fn fetch(
         &mut self,
-        broker: &Broker,
+        context: &RequestContext<'_>,
         terms: Fetch,
-        max_wait: Duration,
+        max_wait: Option<Duration>,
         rack: &str,
     ) -> (Vec<(Key, Fetched)>, Reservation) {
         let (mut named, mut outcomes) = (terms.clone(), Vec::new());
-        let mut topic: Option<(TopicKey, Result<NamedTopic, ApiError>)> = None;
+        let (node, mut topics) = (context.node_id(), Grants::new(context));
         for key in mem::take(&mut self.unplanned) {
             let Some(wanted) = self.partitions.get_mut(&key).filter(|it| !it.is_planned) else {
                 continue;
             };
             wanted.is_planned = true;
-            topic.take_if(|(last, _)| *last != key.0);
-            let (_, found) = topic.get_or_insert_with(|| (key.0.clone(), key.0.find(broker)));
-            let partition = found
-                .as_ref()
-                .map_err(Clone::clone)
-                .and_then(|it| it.partition(broker, key.1));
+            let partition = topics.get(&key.0).and_then(|it| it.partition(key.1));
             match partition
                 .map_err(Fetched::from)
-                .and_then(|it| plan(broker, it, wanted, rack))
+                .and_then(|it| plan(node, it, wanted, rack))
             {
                 Ok((partition, from, is_leader)) => {
                     named = named.partition(&partition, from, wanted.max_bytes);
@@ -192,10 +190,10 @@ impl FetchSession {
         let max_wait = if outcomes.is_empty() {
             max_wait
         } else {
-            Duration::ZERO
+            max_wait.and(Some(Duration::ZERO))
         };
         let read = read(
-            broker.reply_memory(),
+            context.reply_memory(),
             &mut self.watched,
             named,
             terms,
@@ -207,13 +205,19 @@ impl FetchSession {
             let all = self.sources.keys().map(|name| (name.clone(), failed()));
             (all.collect(), Reservation::default())
         });
+        // The ACLs may have changed since a partition was planned, or during the wait.
+        let mut topics = Grants::new(context);
         for (name, fetched) in found {
             let Some(source) = self.sources.get(&name) else {
                 continue;
             };
             // What has woken a partition that stood still may be a change of role.
             let is_stale = source.planned_in != self.next_epoch;
-            let (key, outcome) = (source.key.clone(), source.outcome(broker, fetched));
+            let key = source.key.clone();
+            let outcome = topics.get(&key.0).map_or_else(Fetched::from, |topic| {
+                topic.count_records(Direction::Sent, fetched.record_bytes());
+                source.outcome(node, fetched)
+            });
             if is_stale {
                 self.plan_again(&key);
             }
@@ -268,9 +272,32 @@ impl FetchSession {
     }
 }
 
+/// Asks for leave to read each topic once, if its partitions come together.
+struct Grants<'a, 'c> {
+    context: &'c RequestContext<'a>,
+    last: Option<(TopicKey, Result<GrantedTopic<'a>, ResponseError>)>,
+}
+
+impl<'a, 'c> Grants<'a, 'c> {
+    fn new(context: &'c RequestContext<'a>) -> Self {
+        Self {
+            context,
+            last: None,
+        }
+    }
+
+    fn get(&mut self, key: &TopicKey) -> Result<&GrantedTopic<'a>, ApiError> {
+        self.last.take_if(|(last, _)| last != key);
+        let (_, granted) = self
+            .last
+            .get_or_insert_with(|| (key.clone(), self.context.topic_by(key, Operation::Read)));
+        granted.as_ref().map_err(|&error| error.into())
+    }
+}
+
 /// Where to read from and whether this node leads, or else what to tell the client.
 fn plan(
-    broker: &Broker,
+    node: NodeId,
     partition: Partition,
     wanted: &Wanted,
     rack: &str,
@@ -285,7 +312,7 @@ fn plan(
     let from = from.or(Err(Fetched::Failed(ResponseError::OffsetOutOfRange.code())))?;
     if is_leader && !rack.is_empty() {
         let replica = partition.select_replica(rack, from)?;
-        if replica != broker.id() {
+        if replica != node {
             return Err(Fetched::Nearer(replica, partition.bounds()?));
         }
     }
@@ -293,7 +320,7 @@ fn plan(
 }
 
 impl Source {
-    fn outcome(&self, broker: &Broker, fetched: Fetched) -> Fetched {
+    fn outcome(&self, node: NodeId, fetched: Fetched) -> Fetched {
         // Only the leader can call an offset out of range: a client that is told so loses its place.
         let for_leader = [
             ResponseError::OffsetOutOfRange,
@@ -302,7 +329,7 @@ impl Source {
         let is_for_leader = |code| for_leader.iter().any(|error| error.code() == code);
         match fetched {
             Fetched::Failed(code) if !self.leads() && is_for_leader(code) => {
-                self.back_to_leader(broker)
+                self.back_to_leader(node)
             }
             fetched => fetched,
         }
@@ -318,9 +345,9 @@ impl Source {
     }
 
     /// After a mere error, librdkafka 2.0 keeps asking its follower unless the leader has changed.
-    fn back_to_leader(&self, broker: &Broker) -> Fetched {
+    fn back_to_leader(&self, node: NodeId) -> Fetched {
         match self.partition.status().map(|status| status.leader) {
-            Ok(Some(leader)) if !self.is_leader && leader != broker.id() => Fetched::Leader(leader),
+            Ok(Some(leader)) if !self.is_leader && leader != node => Fetched::Leader(leader),
             _ => not_leader().into(),
         }
     }

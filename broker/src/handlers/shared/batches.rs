@@ -7,7 +7,7 @@ use bytes::Bytes;
 use strandline_engine::{Batch, BatchError, BatchHeader, Codec};
 use strandline_replicator::{Cause, Error};
 
-use crate::broker::Broker;
+use crate::blocking_pool::BlockingPool;
 use crate::error::ApiError;
 use crate::settings::BatchRules;
 
@@ -23,7 +23,7 @@ pub type Unchecked = (Bytes, BatchRules);
 
 /// A result for each of `unchecked`.
 pub async fn check(
-    broker: &Broker,
+    pool: &BlockingPool,
     unchecked: Vec<Unchecked>,
     deadline: Instant,
 ) -> Vec<Result<Batch, ApiError>> {
@@ -39,7 +39,7 @@ pub async fn check(
             checker.step();
             pace(done).await;
         } else if Instant::now() < deadline {
-            checker = broker.blocking_pool().run(|| checker.take_turn()).await;
+            checker = pool.run(|| checker.take_turn()).await;
         } else {
             let late = ApiError::from(Error::from(Cause::TimedOut));
             (checker.checked).extend(checker.unchecked.by_ref().map(|_| Err(late.clone())));

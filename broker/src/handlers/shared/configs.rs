@@ -1,12 +1,13 @@
 //! Changing the settings of topics and brokers.
 
 use strandline_replicator::NodeId;
-use tokio::time::timeout;
 
+use super::access;
 use super::edits::{SETTLING_MAX, edit_all};
-use crate::broker::Broker;
+use crate::access::Operation;
 use crate::cluster::alter_dynamic;
 use crate::error::ApiError;
+use crate::handlers::context::RequestContext;
 use crate::settings::{ClusterDefaults, DynamicSettings, TopicSettings};
 use crate::topics::{Edit, is_internal, refuse_if_internal};
 
@@ -92,49 +93,52 @@ impl Alteration {
 
 /// An outcome for each of `alterations`.
 pub async fn alter_all(
-    broker: &Broker,
+    context: &RequestContext<'_>,
     alterations: Vec<Alteration>,
     is_trial: bool,
 ) -> Vec<Result<(), ApiError>> {
-    let (mut outcomes, mut names, mut edits) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut outcomes, mut edits) = (Vec::new(), Vec::new());
     for alteration in alterations {
         outcomes.push(match alteration.resource_type {
             TOPIC => {
-                names.push(alteration.name.clone());
-                edits.push(alteration.into_edit());
+                let topic = context
+                    .topic(&alteration.name, Operation::AlterConfigs)
+                    .map_err(ApiError::from);
+                edits.push(topic.and_then(|topic| Ok((topic, alteration.into_edit()?))));
                 None
             }
-            BROKER => Some(alter_brokers(broker, alteration, is_trial).await),
+            BROKER => Some(alter_brokers(context, alteration, is_trial).await),
             _ => Some(Err(no_settings())),
         });
     }
-    let edits = names.iter().map(String::as_str).zip(edits).collect();
-    let mut of_topics = edit_all(broker, edits, is_trial, SETTLING_MAX)
-        .await
-        .into_iter();
+    let mut of_topics = edit_all(edits, is_trial, SETTLING_MAX).await.into_iter();
     let outcomes = outcomes.into_iter();
     (outcomes.filter_map(|outcome| outcome.or_else(|| Some(of_topics.next()?.map(drop))))).collect()
 }
 
 async fn alter_brokers(
-    broker: &Broker,
+    context: &RequestContext<'_>,
     alteration: Alteration,
     is_trial: bool,
 ) -> Result<(), ApiError> {
-    let node = broker_named(&alteration.name)?;
+    let (broker, node) = (
+        context.cluster(Operation::AlterConfigs)?,
+        broker_named(&alteration.name)?,
+    );
     if let Some(node) = node.filter(|node| !broker.topics().duties().contains_key(node)) {
         return Err(ApiError::invalid_request(format!(
             "there is no node {node}"
         )));
     }
-    let altered = broker.store().call(move |store| {
-        alter_dynamic(store, is_trial, |settings| {
-            alteration.alter_brokers(node, settings)
-        })
+    let alter = access::store(broker, move |store| {
+        Ok((
+            (),
+            alter_dynamic(store, is_trial, |settings| {
+                alteration.alter_brokers(node, settings)
+            })?,
+        ))
     });
-    // It is stored, whether or not this node has seen that in time.
-    let _ = timeout(SETTLING_MAX, broker.topics().follow_to(altered.await?)).await;
-    Ok(())
+    alter.await
 }
 
 /// No name stands for all brokers.

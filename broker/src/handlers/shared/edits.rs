@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::broker::Broker;
 use crate::error::ApiError;
+use crate::handlers::context::GrantedTopic;
 use crate::topics::{Edit, Topic};
 
 /// The longest that a reply is held back for its edits to be carried out. Clients give up
@@ -16,34 +16,36 @@ pub const SETTLING_MAX: Duration = Duration::from_secs(20);
 
 /// Makes each edit, and gives the topic that results. With no `timeout`, recording it is enough.
 pub async fn edit_all(
-    broker: &Broker,
-    edits: Vec<(&str, Result<Edit, ApiError>)>,
+    edits: Vec<Result<(GrantedTopic<'_>, Edit), ApiError>>,
     is_trial: bool,
     timeout: Duration,
 ) -> Vec<Result<Option<Arc<Topic>>, ApiError>> {
     let mut mentions = BTreeMap::<_, usize>::new();
-    for (name, _) in edits.iter().filter(|(_, edit)| edit.is_ok()) {
-        *mentions.entry(*name).or_default() += 1;
+    for (topic, _) in edits.iter().flatten() {
+        *mentions.entry(topic.name().to_owned()).or_default() += 1;
     }
     let mut made = Vec::new();
-    for (name, edit) in edits {
+    for edit in edits {
         made.push(match edit {
-            Ok(_) if mentions[name] > 1 => Err(ApiError::invalid_request(
+            Ok((topic, _)) if mentions[topic.name()] > 1 => Err(ApiError::invalid_request(
                 "the request names the topic twice",
             )),
-            Ok(edit) => broker.topics().edit(name, edit, is_trial).await,
+            Ok((topic, edit)) => topic
+                .edit(edit, is_trial)
+                .await
+                .map(|edited| (topic, edited)),
             Err(error) => Err(error),
         });
     }
     let (mut outcomes, deadline) = (Vec::new(), Instant::now() + timeout);
     for edited in made {
         let settled = async {
-            let edited = edited?;
-            let topic = edited.topic();
+            let (topic, edited) = edited?;
+            let result = edited.topic();
             if !timeout.is_zero() {
-                broker.topics().settle(edited, deadline).await?;
+                topic.settle(edited, deadline).await?;
             }
-            Ok(topic)
+            Ok(result)
         };
         outcomes.push(settled.await);
     }

@@ -8,26 +8,24 @@ use kafka_protocol::protocol::StrBytes;
 use strandline_engine::PartitionName;
 
 use super::groups::code;
-use super::partitions::TopicKey;
-use crate::broker::Broker;
 use crate::groups::{Committed, Outcome};
+use crate::handlers::context::{GrantedTopic, RequestContext};
 
 /// Gathers those that can be committed.
-pub struct Commit<'a> {
-    broker: &'a Broker,
+pub struct Commit {
+    metadata_bytes_max: usize,
     unix_millis: i64,
     offsets: BTreeMap<PartitionName, Committed>,
 }
 
-impl<'a> Commit<'a> {
-    pub fn new(broker: &'a Broker) -> Self {
-        let unix_millis = SystemTime::UNIX_EPOCH
-            .elapsed()
-            .unwrap_or_default()
-            .as_millis() as i64;
+impl Commit {
+    pub fn new(context: &RequestContext) -> Self {
         Self {
-            broker,
-            unix_millis,
+            metadata_bytes_max: context.settings().offset_metadata_max_bytes,
+            unix_millis: SystemTime::UNIX_EPOCH
+                .elapsed()
+                .unwrap_or_default()
+                .as_millis() as i64,
             offsets: BTreeMap::new(),
         }
     }
@@ -35,21 +33,16 @@ impl<'a> Commit<'a> {
     /// Returns the partition's error code.
     pub fn add(
         &mut self,
-        (topic, index): (&Outcome<String>, i32),
+        (topic, index): (&Outcome<GrantedTopic>, i32),
         offset: i64,
         leader_epoch: i32,
         metadata: &Option<StrBytes>,
     ) -> i16 {
         let mut add = || {
-            let name = partition_name(topic.as_ref().map_err(|&error| error)?, index);
-            let log_id = name
-                .as_ref()
-                .and_then(|name| self.broker.groups().log_id(name));
-            let (name, log_id) = name
-                .zip(log_id)
-                .ok_or(ResponseError::UnknownTopicOrPartition)?;
+            let log = topic.as_ref().map_err(|&error| error)?.log(index);
+            let (name, log_id) = log.ok_or(ResponseError::UnknownTopicOrPartition)?;
             let metadata = metadata.as_deref().unwrap_or_default();
-            if metadata.len() > self.broker.settings().offset_metadata_max_bytes {
+            if metadata.len() > self.metadata_bytes_max {
                 return Err(ResponseError::OffsetMetadataTooLarge);
             }
             let (metadata, unix_millis) = (metadata.to_owned(), self.unix_millis);
@@ -73,16 +66,9 @@ impl<'a> Commit<'a> {
     }
 }
 
-/// A name need not be a topic's, as a partition that no broker made can have offsets too.
-pub fn topic_name(broker: &Broker, key: TopicKey) -> Outcome<String> {
-    match key {
-        TopicKey::Name(name) => Ok(name.to_string()),
-        TopicKey::Id(id) => {
-            (broker.topics().by_id(id).map(|(name, _)| name)).or(Err(ResponseError::UnknownTopicId))
-        }
+/// Gives a partition the error of its whole commit, unless the ACLs have refused it alone.
+pub fn fail(code: &mut i16, error: ResponseError) {
+    if *code != ResponseError::TopicAuthorizationFailed.code() {
+        *code = error.code();
     }
-}
-
-pub fn partition_name(topic: &str, index: i32) -> Option<PartitionName> {
-    PartitionName::new(topic, index.try_into().ok()?).ok()
 }

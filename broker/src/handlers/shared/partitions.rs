@@ -1,31 +1,15 @@
-//! Finding the partition that a request names, and saying who leads it.
+//! Saying who leads a partition.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::TopicName;
 use strandline_engine::Epoch;
 use strandline_replicator::{NodeId, Partition, Role, Status};
-use uuid::Uuid;
 
-use crate::broker::Broker;
+use crate::access::Operation;
 use crate::cluster::RunningNode;
 use crate::error::ApiError;
-use crate::topics::Topic;
-
-/// A topic as a request names it: by its name in earlier versions, and by its id in later ones.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum TopicKey {
-    Name(Arc<str>),
-    Id(Uuid),
-}
-
-/// A topic that a request has named.
-pub struct NamedTopic {
-    name: Arc<str>,
-    topic: Arc<Topic>,
-}
+use crate::handlers::context::{RequestContext, TopicKey};
 
 /// Where a partition's replicas are, as a client is told.
 pub struct Placement {
@@ -36,55 +20,6 @@ pub struct Placement {
     pub isr: Vec<NodeId>,
     pub eligible: Vec<NodeId>,
     pub offline: Vec<NodeId>,
-}
-
-/// For a request that means every topic.
-pub fn topic_names(broker: &Broker) -> impl Iterator<Item = TopicName> {
-    let names = broker.topics().all().into_keys();
-    names.map(|name| TopicName(name.into()))
-}
-
-impl TopicKey {
-    /// It keeps no frame alive.
-    pub fn new(uses_ids: bool, name: &str, id: Uuid) -> Self {
-        match uses_ids {
-            true => Self::Id(id),
-            false => Self::Name(name.into()),
-        }
-    }
-
-    /// The name and the id of a reply, of which its version has one.
-    pub fn fields(&self) -> (&str, Uuid) {
-        match self {
-            Self::Name(name) => (name, Uuid::nil()),
-            &Self::Id(id) => ("", id),
-        }
-    }
-
-    pub fn find(&self, broker: &Broker) -> Result<NamedTopic, ApiError> {
-        let (name, topic) = match self {
-            Self::Name(name) => (name.clone(), broker.topics().find(name)?),
-            &Self::Id(id) => broker
-                .topics()
-                .by_id(id)
-                .map(|(name, it)| (name.into(), it))?,
-        };
-        Ok(NamedTopic { name, topic })
-    }
-}
-
-impl NamedTopic {
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    pub fn topic(&self) -> &Topic {
-        &self.topic
-    }
-
-    pub fn partition(&self, broker: &Broker, index: i32) -> Result<Partition, ApiError> {
-        broker.topics().partition_of(&self.topic, &self.name, index)
-    }
 }
 
 impl Placement {
@@ -150,7 +85,7 @@ impl LeaderHints {
     /// The leader and its epoch, if they bear on an error with this `code`.
     pub fn hint(
         &mut self,
-        broker: &Broker,
+        context: &RequestContext,
         topic: &TopicKey,
         index: i32,
         code: i16,
@@ -158,14 +93,14 @@ impl LeaderHints {
         use ResponseError::{FencedLeaderEpoch, NotLeaderOrFollower};
         ResponseError::try_from_code(code)
             .filter(|it| [FencedLeaderEpoch, NotLeaderOrFollower].contains(it))?;
-        let status = topic
-            .find(broker)
+        let status = context
+            .topic_by(topic, Operation::Describe)
             .ok()?
-            .partition(broker, index)
+            .partition(index)
             .ok()?
             .status()
             .ok()?;
-        let running = self.running.get_or_insert_with(|| broker.running_nodes());
+        let running = self.running.get_or_insert_with(|| context.running_nodes());
         let leader = status
             .leader
             .filter(|&id| running.iter().any(|it| it.id == id))?;

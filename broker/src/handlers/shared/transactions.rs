@@ -7,7 +7,8 @@ use strandline_replicator::{
     Cause, Error, Partition, ProducerEpoch, TransactionPhase, TransactionalId, VerificationGuard,
 };
 
-use crate::broker::Broker;
+use crate::access::Operation;
+use crate::handlers::context::RequestContext;
 
 pub const PHASES: [(TransactionPhase, &str); 6] = [
     (TransactionPhase::Empty, "Empty"),
@@ -28,11 +29,10 @@ pub fn producer(id: ProducerId, epoch: i16) -> ProducerEpoch {
 }
 
 /// For a request that a client sends to the coordinator, and retries by itself.
-pub fn coordinator(broker: &Broker, id: &str) -> TransactionalId {
-    broker
-        .replicator()
-        .transactional_id(id)
-        .without_forwarding()
+pub fn coordinator(context: &RequestContext, id: &str) -> Result<TransactionalId, ResponseError> {
+    Ok(context
+        .transaction(id, Operation::Write)?
+        .without_forwarding())
 }
 
 /// What a client is told by the coordinator. Older ones do not know of `PRODUCER_FENCED`.
@@ -61,13 +61,11 @@ fn is_unknown(error: &Error) -> bool {
 /// Asks the coordinator whether a producer may write to `partitions`, which this node leads. In the
 /// protocol of KIP-890 that `adds` them to its transaction, and before it the client had to.
 pub async fn verify(
-    broker: &Broker,
-    id: &str,
+    id: &TransactionalId,
     producer: ProducerEpoch,
     partitions: &[Partition],
     adds: bool,
 ) -> Result<VerificationGuard, ResponseError> {
-    let id = broker.replicator().transactional_id(id);
     let guard = match adds {
         true => id.add_partitions(producer, partitions),
         false => id.verify_partitions(producer, partitions),

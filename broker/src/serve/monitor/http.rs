@@ -5,16 +5,15 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustls::ServerConfig;
+use prometheus_client::encoding::prometheus_text::CONTENT_TYPE;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::{sleep, timeout};
-use tokio_rustls::TlsAcceptor;
 
 use super::Monitor;
-use super::exposition::CONTENT_TYPE;
+use crate::connection::ServerTls;
 
 const CONNECTIONS_MAX: usize = 64;
 const CONNECTION_TIME_MAX: Duration = Duration::from_secs(30);
@@ -29,7 +28,7 @@ const BAD_REQUEST: &str = "400 Bad Request";
 
 struct Server {
     monitor: Arc<Monitor>,
-    tls: Option<TlsAcceptor>,
+    tls: Option<ServerTls>,
     pages: Arc<Semaphore>,
 }
 
@@ -45,10 +44,10 @@ struct Response {
     _page: Option<OwnedSemaphorePermit>,
 }
 
-pub async fn serve(monitor: Arc<Monitor>, socket: TcpListener, tls: Option<Arc<ServerConfig>>) {
+pub async fn serve(monitor: Arc<Monitor>, socket: TcpListener, tls: Option<ServerTls>) {
     let server = Arc::new(Server {
         monitor,
-        tls: tls.map(TlsAcceptor::from),
+        tls,
         pages: Arc::new(Semaphore::new(PAGES_MAX)),
     });
     let mut connections = VecDeque::<JoinHandle<_>>::new();
@@ -74,7 +73,7 @@ impl Server {
     async fn attend(self: Arc<Self>, stream: TcpStream) -> io::Result<()> {
         stream.set_nodelay(true)?;
         match &self.tls {
-            Some(tls) => self.exchange(tls.accept(stream).await?).await,
+            Some(tls) => self.exchange(tls.acceptor().accept(stream).await?).await,
             None => self.exchange(stream).await,
         }
     }
@@ -122,11 +121,12 @@ impl Server {
     async fn metrics(&self, with_partitions: bool) -> io::Result<Response> {
         let turn = self.pages.clone().acquire_owned().await;
         let (monitor, turn) = (self.monitor.clone(), turn.map_err(io::Error::other)?);
+        let lags = monitor.lags().await;
         // The turn goes with the work, which outlives a connection that is cut.
         let made = spawn_blocking(move || Response {
             status: OK,
             content_type: CONTENT_TYPE,
-            body: monitor.page(with_partitions),
+            body: monitor.page(&lags, with_partitions),
             _page: Some(turn),
         });
         Ok(made.await?)

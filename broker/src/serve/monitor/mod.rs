@@ -1,27 +1,31 @@
 //! `/metrics` and `/ready`, for the whole process.
 
-mod exposition;
+mod clients;
 mod http;
+mod page;
 mod replicas;
 mod totals;
 
+use std::fmt::Display;
 use std::net::{SocketAddr, TcpListener};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::Context;
+use futures_util::future::join_all;
 use parking_lot::Mutex;
-use rustls::ServerConfig;
 use strandline_engine::Engine;
-use strandline_replicator::Replicator;
 
-use self::exposition::{Kind, Page};
+use self::clients::GroupLag;
+use self::page::{Labels, Page};
 use self::replicas::Replicas;
-use crate::connection::Traffic;
+use super::certificates::Expiries;
+use crate::broker::Broker;
+use crate::connection::ServerTls;
 use crate::supervisor::Supervisor;
 
 /// What the process has to say for itself.
-#[derive(Default)]
 pub struct Monitor {
+    expiries: Expiries,
     phase: Mutex<Phase>,
     nodes: OnceLock<Vec<Watched>>,
 }
@@ -29,8 +33,20 @@ pub struct Monitor {
 /// Where one node's figures come from.
 pub struct Watched {
     pub engine: Engine,
-    pub replicator: Replicator,
-    pub traffic: Arc<Traffic>,
+    pub broker: Arc<Broker>,
+}
+
+impl Watched {
+    /// Its id, and then `more`.
+    fn labels<const N: usize>(&self, more: [(&'static str, &dyn Display); N]) -> Labels {
+        let more = more
+            .into_iter()
+            .map(|(name, value)| (name, value.to_string()));
+        [("node", self.broker.id().to_string())]
+            .into_iter()
+            .chain(more)
+            .collect()
+    }
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -42,11 +58,19 @@ enum Phase {
 }
 
 impl Monitor {
+    pub fn new(expiries: Expiries) -> Self {
+        Self {
+            expiries,
+            phase: Mutex::default(),
+            nodes: OnceLock::new(),
+        }
+    }
+
     /// Answers on `address`, until the runtime that this is called in ends. Says which port it got.
     pub fn listen(
         self: &Arc<Self>,
         address: SocketAddr,
-        tls: Option<Arc<ServerConfig>>,
+        tls: Option<ServerTls>,
         supervisor: &Supervisor,
     ) -> anyhow::Result<SocketAddr> {
         let socket = TcpListener::bind(address);
@@ -74,27 +98,51 @@ impl Monitor {
             Phase::Starting => Err("starting".into()),
             Phase::Stopping => Err("stopping".into()),
             Phase::Ready => self.nodes.get().into_iter().flatten().try_for_each(|node| {
-                let id = node.replicator.id();
-                (node.replicator.health()).map_err(|why| format!("node {id}: {why}"))
+                let id = node.broker.replicator().id();
+                (node.broker.replicator().health()).map_err(|why| format!("node {id}: {why}"))
             }),
         }
     }
 
-    /// Blocks, as it takes each partition's lock in turn.
-    fn page(&self, with_partitions: bool) -> String {
-        let mut page = Page::default();
-        let help = "Always 1. The label is the version.";
-        (page.family("build_info", Kind::Gauge, help))
-            .sample(concat!("version=\"", env!("CARGO_PKG_VERSION"), "\""), 1);
-        let is_ready = self.readiness().is_ok();
-        let help = "1 while clients are served, and 0 while starting, stopping or unhealthy.";
-        (page.family("ready", Kind::Gauge, help)).sample("", u8::from(is_ready));
+    fn nodes(&self) -> &[Watched] {
+        self.nodes.get().map_or(&[], Vec::as_slice)
+    }
 
-        let nodes = self.nodes.get().map_or(&[][..], Vec::as_slice);
+    /// That of each node's groups. It asks other nodes, for a second at most.
+    async fn lags(&self) -> Vec<Vec<GroupLag>> {
+        join_all(self.nodes().iter().map(|node| clients::lags(&node.broker))).await
+    }
+
+    /// Blocks, as it takes each partition's lock in turn.
+    fn page(&self, lags: &[Vec<GroupLag>], with_partitions: bool) -> String {
+        let (mut page, nodes) = (Page::default(), self.nodes());
+        let version = vec![("version", env!("CARGO_PKG_VERSION").to_owned())];
+        page.numbers(
+            "build_info",
+            "Always 1. The label is the version.",
+            [(version, 1)],
+        );
+        let help = "1 while clients are served, and 0 while starting, stopping or unhealthy.";
+        page.numbers(
+            "ready",
+            help,
+            [(Labels::new(), self.readiness().is_ok().into())],
+        );
+        let expiries = self.expiries.lock().clone().into_iter();
+        let help = "When the certificate that a setting names expires.";
+        page.numbers(
+            "certificate_expiry_timestamp_seconds",
+            help,
+            expiries.map(|(name, at)| (vec![("setting", name)], at)),
+        );
+
         let replicas: Vec<_> = nodes.iter().map(Replicas::of).collect();
         totals::write(&mut page, nodes, &replicas);
+        clients::write(&mut page, nodes);
+        clients::write_lags(&mut page, nodes, lags, with_partitions);
+        replicas::write_topics(&mut page, nodes, &replicas);
         if with_partitions {
-            replicas::write(&mut page, &replicas);
+            replicas::write(&mut page, nodes, &replicas);
         }
         page.into_text()
     }

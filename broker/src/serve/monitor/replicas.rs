@@ -1,14 +1,15 @@
 //! The figures of each copy of a partition that a node holds.
 
+use std::collections::BTreeMap;
+
 use strandline_engine::Log;
-use strandline_replicator::{NodeId, Partition, Role, Standing, Status};
+use strandline_replicator::{Partition, Role, Standing, Status};
 
 use super::Watched;
-use super::exposition::{Kind, Page};
+use super::page::Page;
 
 /// One node's copies, at one moment.
 pub struct Replicas {
-    node: NodeId,
     held: Vec<Replica>,
 }
 
@@ -16,6 +17,7 @@ struct Replica {
     partition: Partition,
     status: Status,
     is_damaged: bool,
+    size_bytes: u64,
 }
 
 type Gauge = (&'static str, &'static str, fn(&Replica) -> Option<u64>);
@@ -45,21 +47,25 @@ const GAUGES: [Gauge; 4] = [
 
 impl Replicas {
     pub fn of(node: &Watched) -> Self {
-        let held = (node.replicator.hosted_partitions().into_iter()).filter_map(|partition| {
-            let status = partition.status().ok()?;
-            let is_damaged = match status.standing {
-                Standing::NotReplica => return None,
-                Standing::Repairing | Standing::Withheld | Standing::Halted(_) => true,
-                _ => node.engine.log(partition.name()).is_some_and(has_damage),
-            };
-            Some(Replica {
-                partition,
-                status,
-                is_damaged,
-            })
-        });
+        let held =
+            (node.broker.replicator().hosted_partitions().into_iter()).filter_map(|partition| {
+                let status = partition.status().ok()?;
+                let is_damaged = match status.standing {
+                    Standing::NotReplica => return None,
+                    Standing::Repairing | Standing::Withheld | Standing::Halted(_) => true,
+                    _ => node.engine.log(partition.name()).is_some_and(has_damage),
+                };
+                Some(Replica {
+                    size_bytes: node
+                        .engine
+                        .log(partition.name())
+                        .map_or(0, |log| log.size_bytes()),
+                    partition,
+                    status,
+                    is_damaged,
+                })
+            });
         Self {
-            node: node.replicator.id(),
             held: held.collect(),
         }
     }
@@ -74,33 +80,65 @@ fn has_damage(log: Log) -> bool {
     log.health().damage.is_some()
 }
 
-pub fn write(page: &mut Page, nodes: &[Replicas]) {
-    let labelled = nodes.iter().flat_map(|Replicas { node, held }| {
-        held.iter().map(move |replica| {
-            let name = replica.partition.name();
-            let (topic, index) = (name.topic(), name.index());
-            let labels = format!("node=\"{node}\",topic=\"{topic}\",partition=\"{index}\"");
-            (labels, replica)
-        })
-    });
+pub fn write_topics(page: &mut Page, nodes: &[Watched], replicas: &[Replicas]) {
+    let sizes = nodes
+        .iter()
+        .zip(replicas)
+        .flat_map(|(node, Replicas { held })| {
+            let mut sizes = BTreeMap::<_, u64>::new();
+            held.iter().for_each(|it| {
+                *sizes.entry(it.partition.name().topic()).or_default() += it.size_bytes
+            });
+            sizes
+                .into_iter()
+                .map(|(topic, bytes)| (node.labels([("topic", &topic)]), bytes))
+        });
+    page.numbers(
+        "topic_size_bytes",
+        "The size of this node's copies of a topic's partitions.",
+        sizes,
+    );
+}
+
+pub fn write(page: &mut Page, nodes: &[Watched], replicas: &[Replicas]) {
+    let labelled = nodes
+        .iter()
+        .zip(replicas)
+        .flat_map(|(node, Replicas { held })| {
+            held.iter().map(move |replica| {
+                let name = replica.partition.name();
+                (
+                    node.labels([("topic", &name.topic()), ("partition", &name.index())]),
+                    replica,
+                )
+            })
+        });
     let labelled: Vec<_> = labelled.collect();
     for (name, help, read) in GAUGES {
-        let mut family = page.family(name, Kind::Gauge, help);
-        for (labels, replica) in &labelled {
-            if let Some(value) = read(replica) {
-                family.sample(labels, value);
-            }
-        }
+        page.numbers(
+            name,
+            help,
+            labelled
+                .iter()
+                .filter_map(|(labels, it)| read(it).map(|value| (labels.clone(), value))),
+        );
     }
 
+    let lags = labelled
+        .iter()
+        .flat_map(|(labels, Replica { status, .. })| {
+            status.followers.iter().filter_map(move |follower| {
+                let lag = status
+                    .bounds?
+                    .end
+                    .get()
+                    .saturating_sub(follower.acked?.get());
+                Some((
+                    [&labels[..], &[("follower", follower.node.to_string())]].concat(),
+                    lag,
+                ))
+            })
+        });
     let help = "Offsets of the leader's log that a connected follower has yet to acknowledge.";
-    let mut family = page.family("follower_lag_offsets", Kind::Gauge, help);
-    for (labels, Replica { status, .. }) in &labelled {
-        for follower in &status.followers {
-            if let Some((bounds, acked)) = status.bounds.zip(follower.acked) {
-                let lag = bounds.end.get().saturating_sub(acked.get());
-                family.sample(&format!("{labels},follower=\"{}\"", follower.node), lag);
-            }
-        }
-    }
+    page.numbers("follower_lag_offsets", help, lags);
 }

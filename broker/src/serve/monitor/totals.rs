@@ -1,22 +1,24 @@
 //! The figures that each node has one of.
 
-use strandline_engine::{DiskStatus, Engine};
+use std::time::Duration;
+
+use rustix::fs::{StatVfs, statvfs};
+use strandline_engine::DiskStatus;
 use strandline_replicator::Metrics;
 
 use super::Watched;
-use super::exposition::{Kind, Page};
+use super::page::{Page, Value};
 use super::replicas::Replicas;
-use crate::connection::Traffic;
+use crate::metrics::Traffic;
 
 struct Reading<'a> {
-    labels: String,
+    watched: &'a Watched,
     node: Metrics,
     clients: &'a Traffic,
     replicas: &'a Replicas,
-    engine: &'a Engine,
 }
 
-/// A name, its help, and its value. A counter's name, and only a counter's, ends in `_total`.
+/// A name, its help, and its value.
 type Row = (&'static str, &'static str, fn(&Reading) -> u64);
 
 #[rustfmt::skip]
@@ -26,11 +28,17 @@ const ROWS: &[Row] = &[
     ("client_sent_bytes_total", "Bytes of replies to clients.",
         |r| r.clients.sent_bytes.get()),
     ("client_connections", "Clients that are connected.",
-        |r| r.clients.connections.get()),
-    ("client_connections_refused_total", "Connections closed because too many were open.",
+        |r| r.clients.connections.get().unsigned_abs()),
+    ("client_connections_refused_total", "Connections closed at once, for a limit on their number or their rate.",
         |r| r.clients.refused_connections.get()),
     ("client_handshake_failures_total", "TLS handshakes that failed or took too long.",
         |r| r.clients.failed_handshakes.get()),
+    ("client_login_failures_total", "SASL logins that were refused.",
+        |r| r.clients.failed_logins.get()),
+    ("client_denials_total", "Times that the ACLs have refused an operation on a resource.",
+        |r| r.clients.denials.get()),
+    ("client_throttled_requests_total", "Requests that left their client over its quota.",
+        |r| r.clients.throttled_requests.get()),
 
     ("appended_batches_total", "Batches appended, as leader or follower.",
         |r| r.node.engine.appends),
@@ -69,6 +77,8 @@ const ROWS: &[Row] = &[
         |r| r.node.feature_level.into()),
     ("metadata_store_alarm", "1 while etcd has an alarm, such as NOSPACE.",
         |r| r.node.has_store_alarm.into()),
+    ("metadata_store_up", "1 while this node's lease is running, and 0 while it cannot reach the store.",
+        |r| r.node.has_lease.into()),
 
     ("partitions", "Partitions in the cluster.",
         |r| r.node.partitions.total),
@@ -79,7 +89,7 @@ const ROWS: &[Row] = &[
     ("damaged_replicas", "Copies here that have bad bytes, or are being repaired, withheld or halted.",
         |r| r.replicas.damaged().max(r.node.partitions.unsound)),
     ("duplicate_replicas", "Old copies that are kept and not served, after a disk has come back.",
-        |r| r.engine.duplicates().len() as u64),
+        |r| r.watched.engine.duplicates().len() as u64),
     ("led_partitions", "Partitions that this node leads.",
         |r| r.node.partitions.led),
     ("under_replicated_partitions", "Partitions led here with a replica outside the ISR.",
@@ -92,66 +102,111 @@ const ROWS: &[Row] = &[
         |r| r.node.partitions.max_follower_lag),
 ];
 
-type DiskRow = (&'static str, &'static str, fn(&DiskStatus) -> Option<u64>);
+type DiskRow = (
+    &'static str,
+    &'static str,
+    fn(&DiskStatus, Option<&StatVfs>) -> Option<u64>,
+);
 
 /// A disk's label is its place among the node's directories, from 0.
 #[rustfmt::skip]
 const DISK_ROWS: &[DiskRow] = &[
     ("disk_offline", "1 if this directory has failed, or was missing at the start.",
-        |disk| Some(disk.failure.is_some().into())),
+        |disk, _| Some(disk.failure.is_some().into())),
     ("disk_logs", "Logs in this directory.",
-        |disk| Some(disk.logs as u64)),
-    ("disk_free_bytes", "Free space in this directory, if the node has several.",
-        |disk| disk.free_bytes),
+        |disk, _| Some(disk.logs as u64)),
+    ("disk_free_bytes", "Free space on this directory's file system.",
+        |_, space| space.map(|it| it.f_bavail.saturating_mul(it.f_frsize))),
+    ("disk_size_bytes", "The size of that file system.",
+        |_, space| space.map(|it| it.f_blocks.saturating_mul(it.f_frsize))),
 ];
 
 pub fn write(page: &mut Page, nodes: &[Watched], replicas: &[Replicas]) {
     // A node that has closed has no figures.
-    let readings = nodes.iter().zip(replicas).filter_map(|(node, replicas)| {
-        Some(Reading {
-            labels: format!("node=\"{}\"", node.replicator.id()),
-            node: node.replicator.metrics().ok()?,
-            clients: &node.traffic,
-            replicas,
-            engine: &node.engine,
-        })
-    });
+    let readings = nodes
+        .iter()
+        .zip(replicas)
+        .filter_map(|(watched, replicas)| {
+            Some(Reading {
+                node: watched.broker.replicator().metrics().ok()?,
+                clients: watched.broker.metrics().traffic(),
+                watched,
+                replicas,
+            })
+        });
     let readings: Vec<_> = readings.collect();
     for &(name, help, read) in ROWS {
-        let kind = match name.ends_with("_total") {
-            true => Kind::Counter,
-            false => Kind::Gauge,
-        };
-        let mut family = page.family(name, kind, help);
-        (readings.iter()).for_each(|reading| family.sample(&reading.labels, read(reading)));
+        page.numbers(
+            name,
+            help,
+            readings.iter().map(|it| (it.watched.labels([]), read(it))),
+        );
     }
+    let disks = Vec::from_iter(readings.iter().flat_map(|Reading { watched, .. }| {
+        watched
+            .engine
+            .disks()
+            .into_iter()
+            .enumerate()
+            .map(|(index, disk)| {
+                let space = disk
+                    .failure
+                    .is_none()
+                    .then(|| statvfs(&disk.dir).ok())
+                    .flatten();
+                (watched.labels([("disk", &index)]), disk, space)
+            })
+    }));
     for &(name, help, read) in DISK_ROWS {
-        let mut family = page.family(name, Kind::Gauge, help);
-        for Reading { labels, engine, .. } in &readings {
-            for (index, disk) in engine.disks().iter().enumerate() {
-                if let Some(value) = read(disk) {
-                    family.sample(&format!("{labels},disk=\"{index}\""), value);
-                }
-            }
-        }
+        page.numbers(
+            name,
+            help,
+            disks.iter().filter_map(|(labels, disk, space)| {
+                Some((labels.clone(), read(disk, space.as_ref())?))
+            }),
+        );
     }
 
-    let help = "Waits for the device, each for a durable write or a group of syncs.";
-    let mut family = page.family("sync_duration_seconds", Kind::Summary, help);
-    for Reading { labels, node, .. } in &readings {
-        family.observations(
-            labels,
-            node.engine.sync_time.as_secs_f64(),
-            node.engine.syncs,
-        );
-    }
-    let help = "Batches that share one write of the journal.";
-    let mut family = page.family("commit_group_batches", Kind::Summary, help);
-    for Reading { labels, node, .. } in &readings {
-        family.observations(
-            labels,
-            node.engine.journalled_appends,
+    let syncs = readings.iter().map(|Reading { watched, node, .. }| {
+        let bounded = node
+            .engine
+            .sync_buckets
+            .iter()
+            .filter(|(bound, _)| *bound < Duration::MAX);
+        let buckets = bounded
+            .map(|(bound, count)| (bound.as_secs_f64(), *count))
+            .collect();
+        (
+            watched.labels([]),
+            Value::Buckets {
+                sum: node.engine.sync_time.as_secs_f64(),
+                count: node.engine.syncs,
+                buckets,
+            },
+        )
+    });
+    page.histograms(
+        "sync_duration_seconds",
+        "Waits for the device, each for a durable write or a group of syncs.",
+        syncs,
+    );
+    let groups = readings.iter().map(|Reading { watched, node, .. }| {
+        let (sum, count) = (
+            node.engine.journalled_appends as f64,
             node.engine.journal_writes,
         );
-    }
+        (
+            watched.labels([]),
+            Value::Buckets {
+                sum,
+                count,
+                buckets: Vec::new(),
+            },
+        )
+    });
+    page.histograms(
+        "commit_group_batches",
+        "Batches that share one write of the journal.",
+        groups,
+    );
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use kafka_protocol::ResponseError::*;
 use rustix::process::Signal;
 use strandline::settings::Settings;
-use strandline::{Broker, Limits, converse};
+use strandline::{Broker, Limits, Session, converse};
 use strandline_engine::{Batch, Engine, PartitionName};
 use strandline_replicator::store::{EtcdStore, MemoryStore, MetadataStore};
 use strandline_replicator::{Acks, NodeId, Partition, Replicator};
@@ -38,19 +38,23 @@ impl Node {
         let engine = Engine::builder(dir.path()).journal_bytes(1 << 20);
         let replicator = Replicator::builder(NodeId::new(id), &engine.open().unwrap().0)
             .store(replicators)
-            .front_end(address.to_string())
+            .front_end(format!("PLAINTEXT://{address}"))
             .preferred_leader_delay(None);
         let replicator = replicator.start().unwrap();
 
-        let limits = Limits::new(&settings);
+        let (limits, listener) = (
+            Limits::new(&settings),
+            Arc::new(settings.listeners().for_clients().remove(0)),
+        );
         let _entered = runtime.enter();
         let broker = Broker::start(replicator.clone(), brokers, Arc::new(settings));
         let shared = Arc::new((broker.unwrap(), limits));
         runtime.spawn(async move {
             while let Ok((stream, client)) = socket.accept().await {
                 let (shared, never) = (shared.clone(), std::future::pending());
+                let session = Session::new(listener.clone(), client.ip());
                 tokio::spawn(async move {
-                    converse(&shared.0, &shared.1, stream, client.ip(), never).await
+                    converse(&shared.0, &shared.1, stream, &session, never).await
                 });
             }
         });

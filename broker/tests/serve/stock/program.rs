@@ -64,6 +64,30 @@ pub fn java_main(main: &str, arguments: &str) -> Program {
     Program::start(command, arguments)
 }
 
+/// Kafka itself, as one node.
+pub fn kafka_broker(
+    plain: SocketAddr,
+    controller: SocketAddr,
+    settings: impl Iterator<Item = String>,
+) -> (Program, TempDir) {
+    let (mut command, dir) = (
+        Command::new(Path::new(CRATE).join("../.ci/kafka/kafka")),
+        tempfile::tempdir().unwrap(),
+    );
+    command.arg("broker").arg(dir.path());
+    command
+        .args([plain, controller].map(|it| it.port().to_string()))
+        .args(settings);
+    (Program::start(command, ""), dir)
+}
+
+/// See `with_franz_go/main.go`.
+pub fn franz_go(node: SocketAddr, arguments: &str) -> Program {
+    let mut command = Command::new("with_franz_go");
+    command.arg(node.to_string());
+    Program::start(command, arguments)
+}
+
 pub fn kcat(node: SocketAddr, arguments: &str) -> Program {
     let mut command = Command::new("kcat");
     command.args(["-F", "/dev/null", "-b", &node.to_string()]);

@@ -14,6 +14,10 @@ use rustix::io::Errno;
 use super::file::open;
 use crate::fs::{DirLock, KAFKA_LOCK};
 
+/// By the numbers that `statfs` gives.
+const NETWORK_FILE_SYSTEMS: [(u32, &str); 3] =
+    [(0x6969, "NFS"), (0xff53_4d42, "SMB"), (0xfe53_4d42, "SMB")];
+
 pub(super) struct RealLock(Mutex<Option<Held>>);
 
 struct Held {
@@ -28,6 +32,7 @@ impl RealLock {
             dir: open(dir, OFlags::RDONLY | OFlags::DIRECTORY)?,
             kafka: None,
         };
+        refuse_shared(rustix::fs::fstatfs(&held.dir)?.f_type as u32)?;
         held.dir.try_lock()?;
         let path = dir.join(KAFKA_LOCK);
         match open(&path, OFlags::RDONLY | OFlags::NONBLOCK) {
@@ -60,6 +65,22 @@ impl Drop for Held {
     }
 }
 
+/// There, a lock on a directory binds only this host, so two hosts could write the same logs.
+fn refuse_shared(file_system: u32) -> io::Result<()> {
+    match NETWORK_FILE_SYSTEMS
+        .iter()
+        .find(|(magic, _)| *magic == file_system)
+    {
+        None => Ok(()),
+        Some((_, name)) => Err(io::Error::new(
+            ErrorKind::Unsupported,
+            format!(
+                "it is on {name}, where no lock keeps another host out; use a local disk or a block device"
+            ),
+        )),
+    }
+}
+
 /// Locks the whole file on behalf of this descriptor, not of the process: closing some other
 /// descriptor of the same file then leaves the lock in place.
 fn set_record_lock(file: &File, kind: libc::c_int) -> io::Result<()> {
@@ -82,6 +103,13 @@ mod tests {
     use rustix::fs::{FlockOperation::NonBlockingLockExclusive, fcntl_lock};
 
     use super::*;
+
+    #[test]
+    fn nfs_is_refused_by_name() {
+        let refusal = refuse_shared(libc::NFS_SUPER_MAGIC as u32).unwrap_err();
+        assert!(refusal.to_string().starts_with("it is on NFS"));
+        refuse_shared(libc::EXT4_SUPER_MAGIC as u32).unwrap();
+    }
 
     #[test]
     fn kafka_and_the_engine_exclude_each_other() {

@@ -16,7 +16,6 @@ use std::any::Any;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 use std::{fs, io};
 
 use self::ahead::ReadAhead;
@@ -111,7 +110,7 @@ impl Backend for RealDisk {
         Ok(found.f_bavail.saturating_mul(found.f_frsize))
     }
 
-    fn device_waits(&self) -> (u64, Duration) {
+    fn device_waits(&self) -> super::DeviceWaits {
         self.stopwatch.totals()
     }
 

@@ -36,7 +36,7 @@ const NUMBERS: [i64; 16] = [
     i64::MIN,
 ];
 const VARINTS: [u8; 8] = [2, 2, 2, 0, 0, 1, 1, 3];
-const WORDS: [&str; 20] = [
+const WORDS: [&str; 25] = [
     "t",
     "t",
     "t",
@@ -57,6 +57,11 @@ const WORDS: [&str; 20] = [
     "log.retention.ms",
     "min.insync.replicas",
     "range",
+    "*",
+    "User:*",
+    "user",
+    "producer_byte_rate",
+    "consumer_byte_rate",
 ];
 /// Of 256 choices for a run of bytes, those from here on are batches.
 const FIRST_BATCH: u8 = 200;
@@ -165,6 +170,12 @@ impl Buf for Inventor<'_> {
     }
 
     numbers!(try_get_i8: i8, try_get_i16: i16, try_get_u16: u16, try_get_i32: i32, try_get_i64: i64);
+
+    fn try_get_f64(&mut self) -> Result<f64, TryGetError> {
+        let number = [1.0, 1e6, 0.0, -1.0, f64::MAX, f64::NAN][usize::from(self.choose()) % 6];
+        self.out.put_f64(number);
+        Ok(number)
+    }
 
     /// A boolean, or a varint of one byte.
     fn try_get_u8(&mut self) -> Result<u8, TryGetError> {

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use strandline::settings::Settings;
-use strandline::{Broker, Fault, Hangup, Limits, converse};
+use strandline::settings::{ListenerSettings, Settings};
+use strandline::{Broker, Fault, Hangup, Limits, Session, converse};
 use strandline_engine::{Durability, Engine, IoMode};
 use strandline_replicator::store::{MemoryStore, MetadataStore};
 use strandline_replicator::{NodeId, Replicator};
@@ -16,7 +16,9 @@ use super::frame::CORRELATION_ID;
 
 /// A fetch or a join may rightly wait for days.
 const WAIT_MAX: Duration = Duration::from_millis(200);
-const SETTINGS: [&str; 3] = [
+const SETTINGS: [&str; 5] = [
+    "authorizer.class.name=StandardAuthorizer",
+    "allow.everyone.if.no.acl.found=true",
     "offsets.topic.num.partitions=1",
     "group.initial.rebalance.delay.ms=0",
     "group.min.session.timeout.ms=1",
@@ -29,6 +31,7 @@ const METADATA: &[u8] =
 pub struct Node {
     broker: Broker,
     limits: Limits,
+    listener: Arc<ListenerSettings>,
     runtime: Runtime,
     replicator: Replicator,
     engine: Engine,
@@ -44,11 +47,15 @@ impl Node {
         let (engine, _) = engine.io(IoMode::Plain).open().unwrap();
         let store: Arc<dyn MetadataStore> = Arc::new(MemoryStore::new());
         // The front end is only ever quoted in replies.
-        let replicator = Replicator::builder(NodeId::new(1), &engine).front_end("fuzz.invalid:1");
+        let replicator =
+            Replicator::builder(NodeId::new(1), &engine).front_end("PLAINTEXT://fuzz.invalid:1");
         let replicator = replicator.store(store.clone()).start().unwrap();
         let runtime = runtime::Builder::new_current_thread().enable_time().build();
         let runtime = runtime.unwrap();
-        let limits = Limits::new(&settings);
+        let (limits, listener) = (
+            Limits::new(&settings),
+            settings.listeners().for_clients().remove(0).into(),
+        );
         let broker = {
             let _entered = runtime.enter();
             Broker::start(replicator.clone(), store, Arc::new(settings)).unwrap()
@@ -57,6 +64,7 @@ impl Node {
             topic_id: [0; 16],
             broker,
             limits,
+            listener,
             runtime,
             replicator,
             engine,
@@ -88,14 +96,15 @@ impl Node {
             assert!(reply.starts_with(&CORRELATION_ID.to_be_bytes()));
             std::io::Result::Ok(reply)
         };
-        let (peer, never) = ([127, 0, 0, 1].into(), std::future::pending());
+        let session = Session::new(self.listener.clone(), [127, 0, 0, 1].into());
+        let never = std::future::pending();
         self.runtime.block_on(async {
             tokio::select! {
                 Ok(reply) = exchange => Some(reply),
                 () = tokio::time::sleep(WAIT_MAX) => None,
-                hangup = converse(&self.broker, &self.limits, server, peer, never) => {
-                    // Only a failed write with acks=0 deserves that.
-                    assert!(matches!(hangup, Hangup::Fault(Fault::Unacknowledged(_))), "{hangup}");
+                hangup = converse(&self.broker, &self.limits, server, &session, never) => {
+                    // Only a failed write with acks=0, or one far past a quota, deserves that.
+                    assert!(matches!(hangup, Hangup::Fault(Fault::Unacknowledged(_) | Fault::OverQuota)), "{hangup}");
                     None
                 }
             }

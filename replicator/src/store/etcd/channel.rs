@@ -20,7 +20,7 @@ pub(super) struct Channel {
     url: String,
     resolver: Resolver,
     #[cfg(feature = "tls")]
-    tls: Option<std::sync::Arc<rustls::ClientConfig>>,
+    tls: Option<Tls>,
     /// With the time at which each was last used. The latest is last.
     idle: Mutex<Vec<(Connection, Instant)>>,
 }
@@ -37,11 +37,9 @@ impl Channel {
     }
 
     #[cfg(feature = "tls")]
-    pub fn with_tls(self, tls: &Tls) -> Result<Self, rustls::Error> {
-        let mut config = tls.client_config()?;
-        config.alpn_protocols = vec![b"h2".to_vec()];
-        let tls = Some(config.into());
-        Ok(Self { tls, ..self })
+    pub fn with_tls(self, tls: &Tls) -> Self {
+        let tls = Some(tls.clone());
+        Self { tls, ..self }
     }
 
     pub fn url(&self) -> &str {
@@ -71,10 +69,12 @@ impl Channel {
     fn open(&self, deadline: Instant) -> io::Result<Connection> {
         let socket = Socket::connect(&self.resolver.addresses(deadline)?, deadline)?;
         #[cfg(feature = "tls")]
-        let socket = match self.tls.clone() {
-            Some(config) => {
+        let socket = match &self.tls {
+            Some(tls) => {
+                let mut config = tls.client_config().map_err(io::Error::other)?;
+                config.alpn_protocols = vec![b"h2".to_vec()];
                 let name = server_name(authority(&self.url)).map_err(io::Error::other)?;
-                let session = rustls::ClientConnection::new(config, name);
+                let session = rustls::ClientConnection::new(config.into(), name);
                 socket.secure(session.map_err(io::Error::other)?, deadline)?
             }
             None => socket,

@@ -59,10 +59,9 @@ impl Client {
             return Err(StoreError::Refused(reason.into()));
         }
         let urls = self.endpoints.urls.iter();
-        let channels = urls.map(|url| Channel::to(url).with_tls(tls).map(Arc::new));
+        let channels = urls.map(|url| Arc::new(Channel::to(url).with_tls(tls)));
         Ok(Self {
-            channels: (channels.collect::<Result<_, _>>())
-                .map_err(|error| StoreError::Refused(error.to_string()))?,
+            channels: channels.collect(),
             has_tls: true,
             ..self
         })

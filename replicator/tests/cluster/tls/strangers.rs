@@ -159,6 +159,15 @@ fn only_a_certificate_from_the_authority_lets_a_peer_read_or_write() {
         assert_eq!(said.concat(), b"");
         assert!(!has_read() && !has_written());
     }
+    // The authority has signed it, but for another host than that of the node which it claims to be.
+    let elsewhere = authority.issue(&["192.0.2.1"]);
+    let (_, end) = tunnel(
+        &entrance,
+        &exit,
+        || client(&authority, Some(&elsewhere)),
+        || has_read() || has_written(),
+    );
+    assert!(end.is_some() && !has_read() && !has_written());
     let (said, _) = tunnel(&entrance, &exit, || None, || false);
     assert!(
         said.iter()

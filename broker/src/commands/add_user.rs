@@ -1,0 +1,71 @@
+//! `strandline add-user`: the way to the first user, before anyone can log in.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::bail;
+use ring::rand::{SystemRandom, generate};
+use strandline_replicator::store::MetadataStore;
+
+use super::output::write_result;
+use super::stopped::is_log_dir;
+use crate::UsageError;
+use crate::access::{User, update_user};
+use crate::data_dir::{embedded_store, open_store};
+use crate::settings::{ConfigurableEtcd, Settings, password};
+
+/// Add a user who can log in by SASL, or give one a new password
+///
+/// It writes to the metadata store, so it needs no login. With etcd, the nodes may be running.
+/// Without, stop them first.
+#[derive(clap::Args)]
+pub struct AddUser {
+    /// The user's name, which an ACL writes as User:NAME
+    name: String,
+    /// A file whose one line is the password
+    #[arg(long, value_name = "FILE")]
+    password_file: PathBuf,
+    /// The settings that `serve` is given, to find the store by
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Without etcd, the directory that `serve` is given, or each of them
+    #[arg(long, value_name = "DIR")]
+    data_dir: Vec<PathBuf>,
+    #[command(flatten)]
+    etcd: ConfigurableEtcd,
+}
+
+impl AddUser {
+    /// Returns once the user is stored.
+    pub fn run(self, out: &mut impl Write) -> anyhow::Result<()> {
+        let Ok(entropy) = generate::<[u8; 32]>(&SystemRandom::new()) else {
+            bail!("the system gives no random numbers");
+        };
+        let password = password("--password-file", &self.password_file)?;
+        let new = User::with_password(&self.name, &password, &entropy.expose())
+            .map_err(UsageError::new)?;
+        update_user(&*self.store()?, &self.name, |user| {
+            user.clone_from(&new);
+            Ok(())
+        })?;
+        write_result(out, format!("User:{} can log in", self.name))
+    }
+
+    fn store(&self) -> anyhow::Result<Box<dyn MetadataStore>> {
+        let (settings, _) = Settings::load(self.config.as_deref(), &[]).map_err(UsageError::new)?;
+        if let Some(etcd) = self.etcd.over(&settings)?.connect()? {
+            return Ok(Box::new(etcd));
+        }
+        let dirs = if self.data_dir.is_empty() {
+            &settings.log_dirs
+        } else {
+            &self.data_dir
+        };
+        if dirs.is_empty() || dirs.iter().any(|dir| is_log_dir(dir)) {
+            bail!(UsageError::new(
+                "give --config, --etcd, or the --data-dir of a cluster without etcd"
+            ));
+        }
+        Ok(Box::new(open_store(&embedded_store(dirs)?)?))
+    }
+}
