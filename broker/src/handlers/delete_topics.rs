@@ -68,7 +68,9 @@ fn deletion<'a>(
             ));
         }
     };
-    let known = context.topic_by(&key, Operation::Describe)?;
+    // As in Kafka, the right to delete is enough for a request by id.
+    let by_id = id.and_then(|_| context.topic_by(&key, Operation::Delete).ok());
+    let known = by_id.map_or_else(|| context.topic_by(&key, Operation::Describe), Ok)?;
     asked.name = Some(TopicName(known.name().to_owned().into()));
     if !context.may(Operation::Delete, ResourceType::Topic, known.name()) {
         known.get()?;

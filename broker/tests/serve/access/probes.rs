@@ -99,7 +99,6 @@ pub fn probe(client: &mut Client, target: &Target) -> Vec<Answer> {
     a.ask(&[1, 9], message!(ListOffsetsRequest { replica_id: (-1), topics: [name: topic, partitions: [timestamp: (-1)]] }));
     a.ask(&[4], metadata(t, false));
     a.ask(&[10], metadata(t, false).with_include_topic_authorized_operations(true).with_include_cluster_authorized_operations(true));
-    a.ask(&[12], metadata(&format!("{t}-auto"), true));
     a.ask(&[12], MetadataRequest::default().with_topics(None));
     let by_id = metadata_request::MetadataRequestTopic::default().with_name(None).with_topic_id(id);
     a.ask(&[12], MetadataRequest::default().with_topics(Some(vec![by_id])));
@@ -119,7 +118,7 @@ pub fn probe(client: &mut Client, target: &Target) -> Vec<Answer> {
     a.ask(&[7], named.with_topics(None));
     a.ask(&[9], message!(OffsetFetchRequest { groups: [group_id: group, topics: None] }));
     a.ask(&[2, 9], message!(JoinGroupRequest { group_id: group, session_timeout_ms: 1, protocol_type: word, protocols: [name: word] }));
-    a.ask(&[0, 5], message!(SyncGroupRequest { group_id: group, member_id: word }));
+    a.ask(&[0, 5], message!(SyncGroupRequest { group_id: group, member_id: word, protocol_type: word, protocol_name: word }));
     a.ask(&[0, 4], message!(HeartbeatRequest { group_id: group, member_id: word }));
     a.ask(&[0], message!(LeaveGroupRequest { group_id: group, member_id: word }));
     a.ask(&[5], message!(DescribeGroupsRequest { groups: (vec![group.clone()]), include_authorized_operations: true }));
@@ -170,6 +169,7 @@ pub fn probe(client: &mut Client, target: &Target) -> Vec<Answer> {
     one_credential.upsertions.pop();
     a.ask(&[0], one_credential);
 
+    a.ask(&[12], metadata(&format!("{t}-auto"), true));
     a.ask(&[7], CreateTopicsRequest::default().with_timeout_ms(9000).with_topics(vec![new_topic(&new, 1, &[])]));
     a.ask(&[2], CreateTopicsRequest::default().with_topics(vec![new_topic(t, 1, &[]).with_replication_factor(1)]));
     a.ask(&[0, 3], message!(CreatePartitionsRequest { timeout_ms: 9000, topics: [name: topic, count: 2, assignments: None] }));
