@@ -12,28 +12,6 @@
   </properties>
 
   <dependencies>
-    <dependency>
-      <groupId>org.apache.kafka</groupId>
-      <artifactId>kafka_2.13</artifactId>
-      <version>${kafka.version}</version>
-    </dependency>
-    <dependency>
-      <groupId>org.apache.kafka</groupId>
-      <artifactId>kafka-tools</artifactId>
-      <version>${kafka.version}</version>
-      <exclusions>
-        <!-- Half of all the jars, for tools that we do not run. -->
-        <exclusion>
-          <groupId>org.apache.kafka</groupId>
-          <artifactId>connect-runtime</artifactId>
-        </exclusion>
-      </exclusions>
-    </dependency>
-    <dependency>
-      <groupId>org.apache.kafka</groupId>
-      <artifactId>kafka-streams</artifactId>
-      <version>${kafka.version}</version>
-    </dependency>
     <!-- Without a logger, the broker and the clients keep their errors to themselves. -->
     <dependency>
       <groupId>org.slf4j</groupId>
@@ -41,6 +19,50 @@
       <version>1.7.36</version>
     </dependency>
   </dependencies>
+
+  <profiles>
+    <profile>
+      <id>broker</id>
+      <activation>
+        <activeByDefault>true</activeByDefault>
+      </activation>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.kafka</groupId>
+          <artifactId>kafka_2.13</artifactId>
+          <version>${kafka.version}</version>
+        </dependency>
+        <dependency>
+          <groupId>org.apache.kafka</groupId>
+          <artifactId>kafka-tools</artifactId>
+          <version>${kafka.version}</version>
+          <exclusions>
+            <!-- Half of all the jars, for tools that we do not run. -->
+            <exclusion>
+              <groupId>org.apache.kafka</groupId>
+              <artifactId>connect-runtime</artifactId>
+            </exclusion>
+          </exclusions>
+        </dependency>
+        <dependency>
+          <groupId>org.apache.kafka</groupId>
+          <artifactId>kafka-streams</artifactId>
+          <version>${kafka.version}</version>
+        </dependency>
+      </dependencies>
+    </profile>
+    <!-- Maven Central has no later MirrorMaker 2. It cannot run on the jars above, so it gets a folder of its own. -->
+    <profile>
+      <id>mirror</id>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.kafka</groupId>
+          <artifactId>connect-mirror</artifactId>
+          <version>4.3.1</version>
+        </dependency>
+      </dependencies>
+    </profile>
+  </profiles>
 
   <build>
     <plugins>
