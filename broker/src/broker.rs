@@ -36,7 +36,7 @@ pub struct Broker {
     settings: Arc<Settings>,
     topics: Arc<Topics>,
     groups: Arc<Coordinator>,
-    authorizer: Authorizer,
+    authorizer: Arc<Authorizer>,
     quotas: Quotas,
     metrics: ClientMetrics,
     cluster_id: String,
@@ -69,9 +69,11 @@ impl Broker {
             settings.clone(),
             &supervisor,
         )?;
+        let authorizer = Arc::new(Authorizer::new(settings.clone(), topics.access().clone()));
         let groups = Arc::new(Coordinator::new(
             replicator.clone(),
             topics.clone(),
+            authorizer.clone(),
             settings.clone(),
         ));
         let mut tasks = JoinSet::new();
@@ -79,7 +81,7 @@ impl Broker {
         tasks.spawn(tell_reach(replicator.clone())?);
         tasks.spawn(tell_high_watermarks(replicator.clone())?);
         Ok(Self {
-            authorizer: Authorizer::new(settings.clone(), topics.access().clone()),
+            authorizer,
             quotas: Quotas::new(settings.clone(), topics.access().clone()),
             metrics: ClientMetrics::default(),
             login_pool: BlockingPool::new(cores.div_ceil(4)),

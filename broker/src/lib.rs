@@ -27,13 +27,13 @@ mod usage;
 mod waiting;
 pub mod wire;
 
-pub use access::{Exchange, Step, User, Users};
+pub use access::{Exchange, SaslStep, User, Users};
 pub use broker::Broker;
 pub use commands::{
     AddUser, Backup, Decommission, Describe, Dump, Elect, Rebalance, Repair, Restore, RestoreTopic,
     Store, Verify,
 };
-pub use connection::{Hangup, Limits, converse};
+pub use connection::{Disconnect, Limits, serve_connection};
 pub use handlers::{Fault, Session};
 pub use serve::Serve;
 pub use stderr::say;

@@ -35,6 +35,8 @@ pub fn say(line: fmt::Arguments) {
         _ if !IS_JSON.load(Relaxed) => _ = io::stderr().write_all((line + "\n").as_bytes()),
         Some(("error", message)) => tracing::error!("{message}"),
         Some(("warning", message)) => tracing::warn!("{message}"),
+        // Scripts wait for such lines.
+        _ if LevelFilter::current() < LevelFilter::INFO => tracing::warn!("{line}"),
         _ => tracing::info!("{line}"),
     }
 }

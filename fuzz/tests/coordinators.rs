@@ -41,7 +41,7 @@ impl TopicSource for Input {
         })
     }
 
-    fn names(&self) -> Vec<String> {
+    fn names(&self, _: Option<&str>, _: &str) -> Vec<String> {
         Vec::new()
     }
 }

@@ -10,13 +10,13 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use strandline_engine::{Epoch, LogId, Offset, PartitionName, ReplicaLog};
 
-use self::protocol::{Identity, PartitionRecord};
+use self::protocol::{Identity, PartitionState};
 use crate::node::{Connection, Driver, Found, Node, Task, Verdict, founding, judge};
 pub use crate::node::{ConnectionId, Priority, StoreRequest};
 use crate::store::{Change, Entry, Listing, StoreError, Swap, SwapOutcome, Version};
 pub use crate::wire::{
     ClusterId, Decoder, Filled, Frame, Hello, Key, Outcome, PREFIX, Place, Versions, WireError,
-    decode_record, encode_record, field_of_next_release,
+    decode_state, encode_state, field_of_next_release,
 };
 use crate::wire::{LENGTH_BYTES, with_field_of_next_release};
 use crate::{Error, Exclusion, NodeId, Replicator, ReplicatorBuilder, Standing, Ticket};
@@ -61,7 +61,7 @@ pub enum Output {
 #[non_exhaustive]
 pub struct Inspection {
     /// The latest record that it has seen.
-    pub record: Option<Arc<PartitionRecord>>,
+    pub record: Option<Arc<PartitionState>>,
     /// That record's version.
     pub version: Version,
     /// Whether its log is trusted.

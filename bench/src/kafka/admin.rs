@@ -18,7 +18,7 @@ use kafka_protocol::messages::{
 use strandline_engine::Offset;
 
 use super::connection::Connection;
-use super::{PATIENCE, check};
+use super::{WAIT_LIMIT, check};
 
 const METADATA_VERSION: i16 = 9;
 const CREATE_TOPICS_VERSION: i16 = 4;
@@ -78,7 +78,7 @@ impl Admin {
         let name = topic.name;
         (self.request_topic(topic, brokers))
             .with_context(|| format!("cannot create the topic {name}"))?;
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + WAIT_LIMIT;
         loop {
             let serving = self.topic(name).and_then(|found| {
                 ensure!(found.partitions == topic.partitions, "it lacks partitions");
@@ -124,7 +124,7 @@ impl Admin {
     pub fn delete_topic(&mut self, name: &str) -> Result<()> {
         let request = DeleteTopicsRequest::default()
             .with_topic_names(vec![topic_name(name)])
-            .with_timeout_ms(PATIENCE.as_millis() as i32);
+            .with_timeout_ms(WAIT_LIMIT.as_millis() as i32);
         let results = self.0.call(DELETE_TOPICS_VERSION, &request)?.responses;
         (results.iter())
             .try_for_each(|result| check(result.error_code, None))
@@ -156,7 +156,7 @@ impl Admin {
             .with_configs(settings.collect());
         let request = CreateTopicsRequest::default()
             .with_topics(vec![topic])
-            .with_timeout_ms(PATIENCE.as_millis() as i32);
+            .with_timeout_ms(WAIT_LIMIT.as_millis() as i32);
         let mut results = self.0.call(CREATE_TOPICS_VERSION, &request)?.topics;
         // After a timeout the creation goes on, and the caller waits for it anyway.
         results.retain(|it| it.error_code != ResponseError::RequestTimedOut.code());

@@ -14,11 +14,11 @@ use rustix::buffer::spare_capacity;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
-use super::PATIENCE;
+use super::WAIT_LIMIT;
 
 const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
 /// Longer than a request's own timeout, so that the broker's reason is heard first.
-const SILENCE_MAX: Duration = PATIENCE.saturating_add(Duration::from_secs(10));
+const SILENCE_MAX: Duration = WAIT_LIMIT.saturating_add(Duration::from_secs(10));
 const REPLY_BYTES_MAX: usize = 128 << 20;
 const READ_BYTES_MIN: usize = 8 << 10;
 const SLICES_PER_WRITE: usize = 256;

@@ -20,7 +20,7 @@ pub use producer::{Producer, Shape};
 pub use session::FetchSession;
 
 /// How long a broker may take over a request.
-const PATIENCE: Duration = Duration::from_secs(60);
+const WAIT_LIMIT: Duration = Duration::from_secs(60);
 
 fn check(code: i16, message: Option<&str>) -> Result<()> {
     match (ResponseError::try_from_code(code), message) {

@@ -10,7 +10,7 @@ use strandline_engine::Offset;
 use strandline_replicator::Acks;
 
 use super::connection::{Connection, exchange};
-use super::{PATIENCE, Topic, check};
+use super::{Topic, WAIT_LIMIT, check};
 
 const VERSION: i16 = 8;
 /// The Java producer's `max.request.size`. A larger batch travels alone.
@@ -246,7 +246,7 @@ impl Encoder {
             Acks::Leader => 1,
             Acks::All => -1,
         });
-        opening.put_i32(PATIENCE.as_millis() as i32);
+        opening.put_i32(WAIT_LIMIT.as_millis() as i32);
         opening.put_i32(topics);
         opening.put_i16(topic.len() as i16);
         opening.put_slice(topic.as_bytes());

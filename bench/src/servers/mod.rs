@@ -20,7 +20,7 @@ pub use apache::{java, kafka_version};
 pub use process::{Process, Usage};
 
 pub const BROKERS: usize = 3;
-const PATIENCE: Duration = Duration::from_secs(180);
+const WAIT_LIMIT: Duration = Duration::from_secs(180);
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// Dropping it kills the processes, and then removes their files.
@@ -133,7 +133,7 @@ impl Cluster {
 
     /// Repeats `check` until it passes. A process that ends meanwhile is an error.
     pub fn wait_for<T>(&mut self, what: &str, check: impl Fn(&Self) -> Result<T>) -> Result<T> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + WAIT_LIMIT;
         loop {
             interrupt::check()?;
             let mut processes = self.brokers.iter_mut().chain(&mut self.store);

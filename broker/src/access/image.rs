@@ -20,7 +20,10 @@ struct State {
     acls: AclIndex,
     /// Any of these may be a denial.
     unreadable_acls: BTreeSet<String>,
+    /// It rises with each change to the ACLs.
+    acl_changes: u64,
     users: BTreeMap<String, User>,
+    decoy_key: Vec<u8>,
     quotas: BTreeMap<Entity, Quota>,
 }
 
@@ -32,7 +35,9 @@ impl AccessImage {
             .iter()
             .filter(|entry| entry.key.starts_with(ACCESS_PREFIX));
         own.for_each(|entry| state.apply(&entry.key, Some(&entry.value)));
-        *self.0.write() = state;
+        let mut current = self.0.write();
+        state.acl_changes += current.acl_changes + 1;
+        *current = state;
     }
 
     pub fn apply(&self, key: &str, value: Option<&[u8]>) {
@@ -43,6 +48,10 @@ impl AccessImage {
     pub(super) fn check_acls(&self, check: impl FnOnce(&AclIndex) -> bool) -> bool {
         let state = self.0.read();
         state.unreadable_acls.is_empty() && check(&state.acls)
+    }
+
+    pub fn acl_changes(&self) -> u64 {
+        self.0.read().acl_changes
     }
 
     /// In order.
@@ -76,16 +85,21 @@ impl Users for AccessImage {
     fn first(&self) -> Option<User> {
         self.0.read().users.values().next().cloned()
     }
+
+    fn decoy_key(&self) -> Vec<u8> {
+        self.0.read().decoy_key.clone()
+    }
 }
 
 impl State {
     fn apply(&mut self, key: &str, value: Option<&[u8]>) {
+        self.acl_changes += u64::from(key.starts_with(ACLS_PREFIX));
         self.unreadable_acls.remove(key);
         match self.by_key.remove(key) {
             Some(Item::Acl(acl)) => self.acls.remove(&acl),
             Some(Item::User(user)) => _ = self.users.remove(user.name()),
             Some(Item::Quota(quota)) => _ = self.quotas.remove(quota.entity()),
-            None => {}
+            Some(Item::DecoyKey(_)) | None => {}
         }
         let item = match value.map(|value| Item::decode(key, value)) {
             None => return,
@@ -103,6 +117,7 @@ impl State {
             Item::Acl(acl) => self.acls.insert(&acl),
             Item::User(user) => _ = self.users.insert(user.name().to_owned(), user),
             Item::Quota(quota) => _ = self.quotas.insert(quota.entity().clone(), quota),
+            Item::DecoyKey(key) => self.decoy_key = key.bytes().to_vec(),
         }
         self.by_key.insert(key.to_owned(), item);
     }

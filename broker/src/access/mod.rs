@@ -13,7 +13,7 @@ use std::net::IpAddr;
 pub use self::acl::{Acl, AclFilter, CLUSTER_NAME, Operation, ResourceType};
 pub use self::authorizer::Authorizer;
 pub use self::image::AccessImage;
-pub use self::sasl::{Exchange, Step, has_scram_shape};
+pub use self::sasl::{Exchange, SaslStep, has_scram_shape};
 pub use self::stored::{
     ACCESS_PREFIX, create_acls, delete_acls, read_acls, update_quota, update_user,
 };

@@ -23,7 +23,7 @@ enum Stage {
 }
 
 /// What comes of one of the client's messages.
-pub enum Step {
+pub enum SaslStep {
     /// The client is sent this, and says more.
     Challenge(Vec<u8>, Exchange),
     /// The client is this user, and is sent that.
@@ -60,11 +60,11 @@ impl Exchange {
     }
 
     /// Takes the client's next message. With PLAIN, this takes milliseconds.
-    pub fn step(self, message: &[u8]) -> Step {
+    pub fn step(self, message: &[u8]) -> SaslStep {
         let (mut session, is_first) = match self.0 {
             Stage::Plain(users) => {
                 return check_plain(&*users, message)
-                    .map_or(Step::Refused, |user| Step::Done(user, Vec::new()));
+                    .map_or(SaslStep::Refused, |user| SaslStep::Done(user, Vec::new()));
             }
             Stage::Scram { session, is_first } => (session, is_first),
         };
@@ -72,7 +72,7 @@ impl Exchange {
         let stepped =
             has_scram_shape(message, is_first).then(|| session.step(Some(message), &mut reply));
         match stepped {
-            Some(Ok(state)) if state.is_running() => Step::Challenge(
+            Some(Ok(state)) if state.is_running() => SaslStep::Challenge(
                 reply,
                 Self(Stage::Scram {
                     session,
@@ -81,8 +81,8 @@ impl Exchange {
             ),
             Some(Ok(_)) => session
                 .validation()
-                .map_or(Step::Refused, |user| Step::Done(user, reply)),
-            _ => Step::Refused,
+                .map_or(SaslStep::Refused, |user| SaslStep::Done(user, reply)),
+            _ => SaslStep::Refused,
         }
     }
 }
@@ -120,7 +120,7 @@ fn credential(users: &dyn Users, name: &str, scram: Scram) -> Credential {
     let own = users
         .named(name)
         .and_then(|user| user.credentials().get(&scram).cloned());
-    own.unwrap_or_else(|| Credential::decoy(scram, name, users.first().as_ref()))
+    own.unwrap_or_else(|| Credential::decoy(scram, name, users))
 }
 
 fn unescaped(name: &str) -> String {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use strandline_replicator::store::{MetadataStore, StoreError, Swap, SwapOutcome, Version};
 
 use super::acl::{Acl, Permission};
-use super::users::User;
+use super::users::{DecoyKey, User};
 use crate::cluster::stored::{self, Format, Unknown};
 use crate::cluster::swap;
 use crate::error::ApiError;
@@ -16,6 +16,7 @@ use crate::quotas::{Entity, Quota};
 
 pub const ACCESS_PREFIX: &str = "kafka/access/";
 pub const ACLS_PREFIX: &str = "kafka/access/acls/";
+const DECOY_KEY: &str = "kafka/access/decoy-key";
 const USERS_PREFIX: &str = "kafka/access/users/";
 const QUOTAS_PREFIX: &str = "kafka/access/quotas/";
 
@@ -25,6 +26,7 @@ pub enum Item {
     Acl(Acl),
     User(User),
     Quota(Quota),
+    DecoyKey(DecoyKey),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -93,6 +95,7 @@ pub fn update_user(
     name: &str,
     change: impl Fn(&mut User) -> Result<(), ApiError>,
 ) -> Result<Version, ApiError> {
+    make_decoy_key(store)?;
     update(store, &key(USERS_PREFIX, &name), |item| {
         let mut user = match item {
             Some(Item::User(user)) => user,
@@ -117,6 +120,14 @@ pub fn update_quota(
         change(&mut quota);
         Ok((!quota.rates().is_empty()).then_some(Item::Quota(quota)))
     })
+}
+
+/// The first that is stored stays.
+fn make_decoy_key(store: &dyn MetadataStore) -> Result<(), StoreError> {
+    let key = DecoyKey::random()
+        .ok_or_else(|| StoreError::Refused("the system gives no random numbers".into()))?;
+    let value = encode(Item::DecoyKey(key), Unknown::default())?;
+    swap(store, Swap::put(DECOY_KEY, None, value)).map(drop)
 }
 
 /// A name can be longer than a key may be, and can hold any character.

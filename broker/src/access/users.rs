@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 use std::ops::RangeInclusive;
 
 use kafka_protocol::ResponseError;
-use ring::{digest, hmac, pbkdf2};
+use ring::{digest, hmac, pbkdf2, rand};
 use serde::{Deserialize, Serialize};
 
 use crate::error::ApiError;
@@ -24,6 +24,8 @@ pub trait Users: Send + Sync + 'static {
     fn named(&self, name: &str) -> Option<User>;
     /// Always the same one, for an unknown name to be made to look like.
     fn first(&self) -> Option<User>;
+    /// The cluster's random secret, from which an unknown name gets its salt.
+    fn decoy_key(&self) -> Vec<u8>;
 }
 
 /// A name, and a credential for each mechanism that it can log in by.
@@ -43,6 +45,21 @@ pub struct Credential {
     stored_key: Vec<u8>,
     #[serde(with = "base64_text")]
     server_key: Vec<u8>,
+}
+
+/// It owes nothing to any password, or a stranger could test guesses against a decoy's salt.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct DecoyKey(#[serde(with = "base64_text")] Vec<u8>);
+
+impl DecoyKey {
+    pub fn random() -> Option<Self> {
+        let bytes = rand::generate::<[u8; 32]>(&rand::SystemRandom::new()).ok()?;
+        Some(Self(bytes.expose().to_vec()))
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.0
+    }
 }
 
 impl User {
@@ -120,8 +137,9 @@ impl Credential {
 
     /// One that no password fits. It is the same each time and on every node, so that a login does
     /// not show whether its user exists.
-    pub fn decoy(scram: Scram, name: &str, model: Option<&User>) -> Self {
-        let all = model.map(|user| &user.credentials);
+    pub fn decoy(scram: Scram, name: &str, users: &dyn Users) -> Self {
+        let first = users.first();
+        let all = first.as_ref().map(|user| &user.credentials);
         let model = all.and_then(|all| all.get(&scram).or(all.values().next()));
         let no_key = vec![0; algorithm(scram).digest_algorithm().output_len()];
         Self {
@@ -129,7 +147,7 @@ impl Credential {
                 NonZeroU32::MIN.saturating_add(ITERATIONS.start() - 1),
                 |it| it.iterations,
             ),
-            salt: salt(model.map_or(&[], |it| &it.server_key), name, scram),
+            salt: salt(&users.decoy_key(), name, scram),
             stored_key: no_key.clone(),
             server_key: no_key,
         }

@@ -13,7 +13,7 @@ use tokio::time::timeout;
 use tokio_rustls::server::TlsStream;
 
 use super::socket::Socket;
-use super::{Hangup, ServerTls};
+use super::{Disconnect, ServerTls};
 
 const TIME_MAX: Duration = Duration::from_secs(10);
 /// What any client may send before it is authenticated. That is enough for a long certificate chain.
@@ -38,28 +38,32 @@ impl Handshakes {
         }
     }
 
-    pub async fn accept(&self, stream: Socket) -> Result<TlsStream<Socket>, Hangup> {
+    pub async fn accept(&self, stream: Socket) -> Result<TlsStream<Socket>, Disconnect> {
         let handshake = async {
             // A connection that only probes the port is no failure.
             match stream.peek().await? {
-                None => return Err(Hangup::Left),
+                None => return Err(Disconnect::Left),
                 Some(HANDSHAKE_RECORD) => {}
-                _ => return Err(Hangup::NotTls),
+                _ => return Err(Disconnect::NotTls),
             }
             self.exchange(stream).await
         };
-        (timeout(self.time_max, handshake).await).unwrap_or(Err(Hangup::SlowHandshake))
+        (timeout(self.time_max, handshake).await).unwrap_or(Err(Disconnect::SlowHandshake))
     }
 
-    async fn exchange(&self, stream: Socket) -> Result<TlsStream<Socket>, Hangup> {
+    async fn exchange(&self, stream: Socket) -> Result<TlsStream<Socket>, Disconnect> {
         let (mut accept, mut permit) = (self.tls.acceptor().accept(stream), None);
         poll_fn(|context| {
             if let Poll::Ready(outcome) = Pin::new(&mut accept).poll(context) {
-                return Poll::Ready(outcome.map_err(Hangup::Handshake));
+                return Poll::Ready(outcome.map_err(Disconnect::Handshake));
             }
             let bytes_read = accept.get_ref().map_or(0, Socket::bytes_read);
             if bytes_read > SMALL_BYTES_MAX && permit.is_none() {
-                permit = Some(self.large.try_acquire().or(Err(Hangup::LargeHandshake))?);
+                permit = Some(
+                    self.large
+                        .try_acquire()
+                        .or(Err(Disconnect::LargeHandshake))?,
+                );
             }
             Poll::Pending
         })

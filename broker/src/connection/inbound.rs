@@ -7,9 +7,9 @@ use kafka_protocol::messages::ApiKey;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::time::{sleep, timeout};
 
-use super::budget::{ALLOWANCE_BYTES, Account, Charge};
-use super::{Hangup, LINGER, Limits, within};
-use crate::handlers::{Expected, Fault};
+use super::request_memory::{ALLOWANCE_BYTES, ConnectionMemory, RequestPermit};
+use super::{Disconnect, LINGER, Limits, within};
+use crate::handlers::{Fault, NextFrame};
 use crate::memory::{MemoryPool, Permit};
 use crate::metrics::Traffic;
 use crate::wire::{self, Header, Request, WireError};
@@ -30,7 +30,7 @@ pub struct Inbound<'a, R> {
     ahead: BytesMut,
     limits: &'a Limits,
     traffic: &'a Traffic,
-    account: Account<'a>,
+    memory: ConnectionMemory<'a>,
     unanswered: MemoryPool,
 }
 
@@ -38,7 +38,7 @@ pub struct Inbound<'a, R> {
 pub struct Received {
     pub decoded: Decoded,
     /// Its part of the node's memory.
-    pub charge: Charge,
+    pub charge: RequestPermit,
     /// Its part of what its connection may have unanswered.
     pub unanswered: Permit,
 }
@@ -50,25 +50,25 @@ impl<'a, R: AsyncRead + Unpin> Inbound<'a, R> {
             ahead: BytesMut::new(),
             limits,
             traffic,
-            account: limits.budget.account(),
+            memory: limits.shared.for_connection(),
             unanswered: MemoryPool::new(UNANSWERED_BYTES_MAX),
         }
     }
 
-    pub async fn next(&mut self, expected: Expected) -> Result<Received, Hangup> {
+    pub async fn next(&mut self, expected: NextFrame) -> Result<Received, Disconnect> {
         let Limits { idle, stall, .. } = *self.limits;
         if self.ahead.is_empty() {
             let arrived = timeout(idle, self.read_ahead()).await;
-            if arrived.or(Err(Hangup::Idle))?? == 0 {
-                return Err(Hangup::Left);
+            if arrived.or(Err(Disconnect::Idle))?? == 0 {
+                return Err(Disconnect::Left);
             }
         }
         let len = within(stall, self.length(expected)).await;
-        let len = len.or(Err(Hangup::HalfSent))??;
+        let len = len.or(Err(Disconnect::HalfSent))??;
 
         let unanswered = self.unanswered.acquire(len).await;
         let body = within(stall, self.request(len, expected)).await;
-        let (decoded, charge) = body.or(Err(Hangup::HalfSent))??;
+        let (decoded, charge) = body.or(Err(Disconnect::HalfSent))??;
         self.traffic
             .received_bytes
             .inc_by((size_of::<i32>() + len) as u64);
@@ -80,14 +80,14 @@ impl<'a, R: AsyncRead + Unpin> Inbound<'a, R> {
     }
 
     /// Resolves if the peer leaves, unless it has sent more than is read ahead.
-    pub async fn departure(&mut self) -> Hangup {
+    pub async fn departure(&mut self) -> Disconnect {
         while self.ahead.len() < AHEAD_BYTES_MAX {
             match self.read_ahead().await {
-                Ok(0) if self.ahead.is_empty() => return Hangup::Left,
+                Ok(0) if self.ahead.is_empty() => return Disconnect::Left,
                 Ok(0) => {
                     // Its last requests may be writes with acks=0, which deserve their turn.
                     sleep(LINGER).await;
-                    return Hangup::Left;
+                    return Disconnect::Left;
                 }
                 Ok(_) => {}
                 Err(error) => return error.into(),
@@ -96,16 +96,16 @@ impl<'a, R: AsyncRead + Unpin> Inbound<'a, R> {
         std::future::pending().await
     }
 
-    async fn length(&mut self, expected: Expected) -> Result<usize, Hangup> {
+    async fn length(&mut self, expected: NextFrame) -> Result<usize, Disconnect> {
         self.await_bytes(4).await?;
         let stated = self.ahead.get_i32();
         let at_most = |limit| {
             let len = usize::try_from(stated).ok().filter(|&len| len <= limit);
-            len.ok_or(Hangup::Oversized { stated, limit })
+            len.ok_or(Disconnect::Oversized { stated, limit })
         };
         let len = at_most(match expected {
-            Expected::Any => self.limits.request_bytes,
-            Expected::Login | Expected::Token => LOGIN_BYTES_MAX,
+            NextFrame::Any => self.limits.request_bytes,
+            NextFrame::Login | NextFrame::Token => LOGIN_BYTES_MAX,
         })?;
         if len > CONTROL_BYTES_MAX {
             self.await_bytes(2).await?;
@@ -138,37 +138,39 @@ impl<'a, R: AsyncRead + Unpin> Inbound<'a, R> {
     async fn request(
         &mut self,
         len: usize,
-        expected: Expected,
-    ) -> Result<(Decoded, Charge), Hangup> {
+        expected: NextFrame,
+    ) -> Result<(Decoded, RequestPermit), Disconnect> {
         let (frame, mut charge) = self.frame(len).await?;
         let decoded = match expected {
-            Expected::Token => wire::decode_token(frame.clone()),
-            Expected::Login if !wire::is_for_login(&frame) => return Err(Fault::NotLoggedIn.into()),
-            Expected::Login | Expected::Any => wire::decode(frame.clone()),
+            NextFrame::Token => wire::decode_token(frame.clone()),
+            NextFrame::Login if !wire::is_for_login(&frame) => {
+                return Err(Fault::NotLoggedIn.into());
+            }
+            NextFrame::Login | NextFrame::Any => wire::decode(frame.clone()),
         };
         let bytes = decoded
             .as_ref()
             .map_or(0, |(header, _)| header.decoded_bytes);
-        if bytes > ALLOWANCE_BYTES && expected != Expected::Any {
+        if bytes > ALLOWANCE_BYTES && expected != NextFrame::Any {
             return Err(Fault::NotLoggedIn.into());
-        } else if bytes <= ALLOWANCE_BYTES || self.account.try_extend(&mut charge, bytes) {
+        } else if bytes <= ALLOWANCE_BYTES || self.memory.try_extend(&mut charge, bytes) {
             return Ok((decoded, charge));
         }
         // The frame can be a small part of what it decodes to, and only it has been paid for.
         drop(decoded);
-        self.account.extend(&mut charge, bytes).await;
+        self.memory.extend(&mut charge, bytes).await;
         Ok((wire::decode(frame), charge))
     }
 
     /// Reads `len` bytes into an allocation of just that size, which grows as they arrive.
-    async fn frame(&mut self, len: usize) -> Result<(Bytes, Charge), Hangup> {
-        let (mut frame, mut charge) = (Vec::new(), Charge::default());
+    async fn frame(&mut self, len: usize) -> Result<(Bytes, RequestPermit), Disconnect> {
+        let (mut frame, mut charge) = (Vec::new(), RequestPermit::default());
         while frame.len() < len {
             let missing = len - frame.len();
             if frame.len() == frame.capacity() {
                 // Past the allowance, the buffer is never more than four times what has arrived.
                 let growth = (3 * frame.len()).max(ALLOWANCE_BYTES).min(missing);
-                self.account.extend(&mut charge, growth).await;
+                self.memory.extend(&mut charge, growth).await;
                 frame.reserve_exact(growth);
             }
             let room = missing.min(frame.capacity() - frame.len());
@@ -176,7 +178,7 @@ impl<'a, R: AsyncRead + Unpin> Inbound<'a, R> {
                 self.await_bytes(1).await?;
                 frame.put(Buf::take(&mut self.ahead, room));
             } else if self.stream.read_buf(&mut (&mut frame).limit(room)).await? == 0 {
-                return Err(Hangup::Io(ErrorKind::UnexpectedEof.into()));
+                return Err(Disconnect::Io(ErrorKind::UnexpectedEof.into()));
             }
         }
         Ok((frame.into(), charge))

@@ -21,7 +21,7 @@ use super::handshake::Handshakes;
 use super::served::Served;
 use super::socket::Socket;
 use super::turn_away::turn_away;
-use super::{Hangup, Limits, ServerTls, converse};
+use super::{Disconnect, Limits, ServerTls, serve_connection};
 use crate::broker::Broker;
 use crate::handlers::Session;
 use crate::log_limit::LogLimit;
@@ -46,7 +46,7 @@ pub struct Acceptor {
     warnings: LogLimit,
 }
 
-type Connections = JoinSet<(SocketAddr, Hangup)>;
+type Connections = JoinSet<(SocketAddr, Disconnect)>;
 
 impl Listener {
     pub fn new(
@@ -204,7 +204,7 @@ impl Acceptor {
         socket: Socket,
         session: &Session,
         mut stop: watch::Receiver<()>,
-    ) -> Hangup {
+    ) -> Disconnect {
         let (broker, limits) = (&self.broker, &self.limits);
         let mut stop = std::pin::pin!(async { drop(stop.changed().await) });
         let Some((handshakes, tls)) = listener
@@ -212,12 +212,12 @@ impl Acceptor {
             .as_ref()
             .zip(listener.settings.tls.as_ref())
         else {
-            return converse(broker, limits, socket, session, stop).await;
+            return serve_connection(broker, limits, socket, session, stop).await;
         };
         // Boxed, so that a plain connection carries no room for TLS.
         let secured = Box::pin(async {
             let mut stream = tokio::select! {
-                () = &mut stop => return Err(Hangup::Stopping),
+                () = &mut stop => return Err(Disconnect::Stopping),
                 stream = handshakes.accept(socket) => stream?,
             };
             if !listener.settings.protocol.has_sasl() {
@@ -229,22 +229,27 @@ impl Acceptor {
                 let user = shown
                     .map(|it| subject(it).and_then(|subject| tls.principal_rules.user(&subject)));
                 session.let_in(
-                    user.map(|it| it.ok_or(Hangup::UnmappedSubject))
+                    user.map(|it| it.ok_or(Disconnect::UnmappedSubject))
                         .transpose()?,
                 );
             }
-            let hangup = converse(broker, limits, &mut stream, session, stop).await;
+            let reason = serve_connection(broker, limits, &mut stream, session, stop).await;
             // TLS's farewell is sent if it can be at once.
             let _ = timeout(Duration::ZERO, stream.shutdown()).await;
-            Ok(hangup)
+            Ok(reason)
         });
-        secured.await.unwrap_or_else(|hangup| {
-            (broker.metrics().traffic().failed_handshakes).inc_by((!hangup.is_ordinary()).into());
-            hangup
+        secured.await.unwrap_or_else(|reason| {
+            (broker.metrics().traffic().failed_handshakes).inc_by((!reason.is_ordinary()).into());
+            reason
         })
     }
 
-    async fn turn_away(&self, listener: &Listener, stream: TcpStream, why: Unhealthy) -> Hangup {
+    async fn turn_away(
+        &self,
+        listener: &Listener,
+        stream: TcpStream,
+        why: Unhealthy,
+    ) -> Disconnect {
         let (socket, node) = (Socket::new(stream), self.broker.replicator().id());
         let reason = format!("node {node} serves no clients: {why}");
         let exchange = async {
@@ -255,11 +260,11 @@ impl Acceptor {
         };
         // However it ends, the node has logged the one reason that matters.
         let _ = timeout(TURN_AWAY_TIMEOUT, exchange).await;
-        Hangup::Unhealthy
+        Disconnect::Unhealthy
     }
 }
 
-impl Hangup {
+impl Disconnect {
     fn is_ordinary(&self) -> bool {
         matches!(
             self,

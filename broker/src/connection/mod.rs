@@ -1,11 +1,11 @@
 //! Clients' connections: requests in, replies out in the same order, in bounded memory and time.
 
-mod budget;
 mod handshake;
 mod inbound;
 mod listener;
 mod outbound;
 mod reply_memory;
+mod request_memory;
 mod served;
 mod server_tls;
 mod socket;
@@ -23,11 +23,11 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::error::Elapsed;
 
-use self::budget::Budget;
 use self::inbound::{Inbound, Received};
 pub use self::listener::{Acceptor, Listener};
 use self::outbound::Outbound;
 pub use self::reply_memory::{ReplyMemory, Reservation, STALL_MAX};
+use self::request_memory::RequestMemory;
 pub use self::server_tls::ServerTls;
 use crate::broker::Broker;
 use crate::handlers::{self, Answer, Fault, Session, Work};
@@ -49,13 +49,13 @@ pub struct Limits {
     idle: Duration,
     /// How long one request may take to arrive, and one reply to leave.
     stall: Duration,
-    budget: Budget,
+    shared: RequestMemory,
 }
 
 /// Why a connection ended.
 #[derive(Debug, thiserror::Error)]
 #[allow(missing_docs, reason = "each message says what it is")]
-pub enum Hangup {
+pub enum Disconnect {
     #[error("the client closed it")]
     Left,
     #[error("the broker is stopping")]
@@ -110,19 +110,19 @@ impl Limits {
             request_bytes: settings.socket_request_max_bytes,
             idle: settings.connections_max_idle.unwrap_or(Duration::MAX),
             stall: settings.connections_max_stall,
-            budget: Budget::new(settings.queued_max_request_bytes),
+            shared: RequestMemory::new(settings.queued_max_request_bytes),
         }
     }
 }
 
 /// Serves one client, over any stream, until either side ends it or `stop` resolves.
-pub async fn converse(
+pub async fn serve_connection(
     broker: &Broker,
     limits: &Limits,
     stream: impl AsyncRead + AsyncWrite,
     session: &Session,
     stop: impl Future<Output = ()>,
-) -> Hangup {
+) -> Disconnect {
     let (input, output) = tokio::io::split(stream);
     let (queue, queued) = mpsc::channel(UNANSWERED_MAX);
     let outbound = Outbound::new(output, limits, broker);
@@ -140,15 +140,15 @@ pub async fn converse(
         }
     };
     // Unbiased, or a reader that always has more would use up each turn of the task.
-    let hangup = tokio::select! {
-        () = stop => Hangup::Stopping,
-        () = login_overdue, if !session.is_known() => return Hangup::SlowLogin,
-        Err(hangup) = reading => hangup,
-        Err(hangup) = &mut replying => return hangup,
+    let reason = tokio::select! {
+        () = stop => Disconnect::Stopping,
+        () = login_overdue, if !session.is_known() => return Disconnect::SlowLogin,
+        Err(reason) = reading => reason,
+        Err(reason) = &mut replying => return reason,
     };
     match tokio::time::timeout(LINGER, replying).await {
         Ok(Err(earlier)) => earlier,
-        _ => hangup,
+        _ => reason,
     }
 }
 
@@ -177,9 +177,9 @@ async fn read<'a>(
     session: &'a Session,
     mut inbound: Inbound<'_, impl AsyncRead + Unpin>,
     queue: mpsc::Sender<Unanswered<'a>>,
-) -> Result<Infallible, Hangup> {
+) -> Result<Infallible, Disconnect> {
     loop {
-        let place = queue.reserve().await.or(Err(Hangup::Stopping))?;
+        let place = queue.reserve().await.or(Err(Disconnect::Stopping))?;
         let Received {
             decoded,
             charge,
@@ -201,7 +201,7 @@ async fn read<'a>(
             tokio::select! {
                 biased;
                 _ = answered => {}
-                hangup = inbound.departure() => return Err(hangup),
+                reason = inbound.departure() => return Err(reason),
             }
         }
         if let Some(pause) = session.take_pause() {
@@ -214,7 +214,7 @@ async fn reply(
     broker: &Broker,
     mut outbound: Outbound<'_, impl AsyncWrite + Unpin>,
     mut queued: mpsc::Receiver<Unanswered<'_>>,
-) -> Result<(), Hangup> {
+) -> Result<(), Disconnect> {
     while let Some(mut request) = outbound.wait_for(queued.recv()).await? {
         let answer = outbound.wait_for(&mut request.answer).await?;
         if let Some((api, arrived)) = request.api {

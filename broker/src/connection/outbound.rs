@@ -9,8 +9,8 @@ use bytes::{Buf, Bytes};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::time::sleep;
 
-use super::budget::ALLOWANCE_BYTES;
-use super::{Hangup, Limits, ReplyMemory, STALL_MAX, poll_once, within};
+use super::request_memory::ALLOWANCE_BYTES;
+use super::{Disconnect, Limits, ReplyMemory, STALL_MAX, poll_once, within};
 use crate::broker::Broker;
 use crate::handlers::Reply;
 use crate::metrics::Traffic;
@@ -40,9 +40,9 @@ impl<'a, W: AsyncWrite + Unpin> Outbound<'a, W> {
     }
 
     /// A small reply is held back, in case the next is ready too.
-    pub async fn send(&mut self, reply: Reply) -> Result<(), Hangup> {
+    pub async fn send(&mut self, reply: Reply) -> Result<(), Disconnect> {
         let memory = self.memory.try_for_reply(reply.encoded_bytes);
-        let memory = memory.ok_or(Hangup::NoMemory)?;
+        let memory = memory.ok_or(Disconnect::NoMemory)?;
         self.unwritten_bytes += reply.pieces.iter().map(Bytes::len).sum::<usize>();
         self.pieces.extend(reply.pieces);
         if memory.is_pooled() || reply.records.is_pooled() {
@@ -59,7 +59,7 @@ impl<'a, W: AsyncWrite + Unpin> Outbound<'a, W> {
     }
 
     /// Awaits `future`, first writing what is held back if that takes any time.
-    pub async fn wait_for<T>(&mut self, future: impl Future<Output = T>) -> Result<T, Hangup> {
+    pub async fn wait_for<T>(&mut self, future: impl Future<Output = T>) -> Result<T, Disconnect> {
         let mut future = pin!(future);
         if let Poll::Ready(output) = poll_once(future.as_mut()).await {
             return Ok(output);
@@ -68,24 +68,24 @@ impl<'a, W: AsyncWrite + Unpin> Outbound<'a, W> {
         Ok(future.await)
     }
 
-    pub async fn flush(&mut self) -> Result<(), Hangup> {
+    pub async fn flush(&mut self) -> Result<(), Disconnect> {
         self.flush_unless(|| false).await
     }
 
     /// Gives up if the client stalls while the memory of its reply `is_needed`.
-    async fn flush_unless(&mut self, is_needed: impl Fn() -> bool) -> Result<(), Hangup> {
+    async fn flush_unless(&mut self, is_needed: impl Fn() -> bool) -> Result<(), Disconnect> {
         let written = within(self.limits.stall, self.write_all(is_needed)).await;
-        written.unwrap_or(Err(Hangup::NotReading))
+        written.unwrap_or(Err(Disconnect::NotReading))
     }
 
-    async fn write_all(&mut self, is_needed: impl Fn() -> bool) -> Result<(), Hangup> {
+    async fn write_all(&mut self, is_needed: impl Fn() -> bool) -> Result<(), Disconnect> {
         while self.unwritten_bytes > 0 {
             let pieces = self.pieces.iter().take(PIECES_AT_ONCE);
             let slices: Vec<_> = pieces.map(|piece| IoSlice::new(piece)).collect();
             let mut written =
                 unless_stalled(self.stream.write_vectored(&slices), &is_needed).await?;
             if written == 0 {
-                return Err(Hangup::Io(ErrorKind::WriteZero.into()));
+                return Err(Disconnect::Io(ErrorKind::WriteZero.into()));
             }
             self.unwritten_bytes -= written;
             self.traffic.sent_bytes.inc_by(written as u64);
@@ -103,12 +103,12 @@ impl<'a, W: AsyncWrite + Unpin> Outbound<'a, W> {
 async fn unless_stalled<T>(
     write: impl Future<Output = io::Result<T>>,
     is_needed: impl Fn() -> bool,
-) -> Result<T, Hangup> {
+) -> Result<T, Disconnect> {
     let mut write = pin!(write);
     loop {
         match within(STALL_MAX, &mut write).await {
             Ok(written) => return Ok(written?),
-            Err(_) if is_needed() => return Err(Hangup::Stalled),
+            Err(_) if is_needed() => return Err(Disconnect::Stalled),
             Err(_) => {}
         }
     }

@@ -20,6 +20,7 @@ const OTHER_ALLOWANCE_BYTES: usize = 16 << 10;
 /// can keep its request's memory instead.
 const LEFT_BY_LONG_POLLS: usize = 4;
 const LEFT_BY_WRITES: usize = 3;
+const LEFT_WHEN_LOW: usize = 2;
 const LEFT_BY_RECORDS: usize = 1;
 const RETRY_INTERVAL: Duration = Duration::from_millis(20);
 
@@ -34,9 +35,9 @@ impl ReplyMemory {
         Self(MemoryPool::new(bytes))
     }
 
-    /// Whether replies have taken the part that long polls could have.
+    /// Long polls and writes alone cannot make it so.
     pub fn is_low(&self) -> bool {
-        self.0.free_bytes_leaving(LEFT_BY_LONG_POLLS) == 0
+        self.0.free_bytes_leaving(LEFT_WHEN_LOW) == 0
     }
 
     pub fn try_for_records(&self, bytes: usize) -> Option<Reservation> {
@@ -122,11 +123,11 @@ mod tests {
         let fill = |reserve: fn(&ReplyMemory, usize) -> _| {
             Vec::from_iter(iter::from_fn(|| reserve(&memory, PART)))
         };
-        assert!(!memory.is_low());
         let (polls, writes) = (
             fill(ReplyMemory::try_for_long_poll),
             fill(ReplyMemory::try_for_writes),
         );
+        assert!(!memory.is_low());
         assert!(memory.try_for_records(100 * PART).is_some());
         let (records, replies) = (
             fill(ReplyMemory::try_for_records),

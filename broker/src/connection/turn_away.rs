@@ -5,14 +5,14 @@
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use super::Hangup;
+use super::Disconnect;
 use crate::handlers::{Fault, refuse_order};
 use crate::wire::operator::{FRAME_BYTES_MAX, KEY};
 
 pub async fn turn_away(
     mut stream: impl AsyncRead + AsyncWrite + Unpin,
     reason: &str,
-) -> Result<(), Hangup> {
+) -> Result<(), Disconnect> {
     let len = stream.read_u32().await? as usize;
     if len > FRAME_BYTES_MAX {
         return Ok(());

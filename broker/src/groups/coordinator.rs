@@ -10,11 +10,13 @@ use strandline_engine::{ErrorKind, LogId, PartitionName};
 use strandline_replicator::{Context, Error, Partition, Replicated, Replicator, Role, Ticket};
 use tokio::time::sleep;
 
+use super::TopicSource;
 use super::memory::Memory;
 use super::record::Committed;
 use super::rules::{GROUP_BYTES_MAX, GroupRules};
 use super::shard::Shard;
 use super::waiter::Outcome;
+use crate::access::Authorizer;
 use crate::error::ApiError;
 use crate::settings::{Settings, SettingsError, TopicSettings};
 use crate::topics::{Layout, OFFSETS_TOPIC, Topics};
@@ -27,6 +29,7 @@ const GROUP_ID_BYTES_MAX: usize = 1024;
 pub struct Coordinator {
     replicator: Replicator,
     topics: Arc<Topics>,
+    source: Arc<dyn TopicSource>,
     settings: Arc<Settings>,
     memory: Memory,
     /// By partition. The topic is never resized.
@@ -48,8 +51,14 @@ pub struct ShardHandle {
 }
 
 impl Coordinator {
-    pub fn new(replicator: Replicator, topics: Arc<Topics>, settings: Arc<Settings>) -> Self {
+    pub fn new(
+        replicator: Replicator,
+        topics: Arc<Topics>,
+        authorizer: Arc<Authorizer>,
+        settings: Arc<Settings>,
+    ) -> Self {
         Self {
+            source: topics.source(authorizer),
             memory: Memory::new(settings.group_memory_max_bytes),
             shards: RwLock::default(),
             replicator,
@@ -112,14 +121,17 @@ impl Coordinator {
             let groups = shard
                 .groups()
                 .filter_map(|(id, _)| Some((id, shard.offsets(id)?)));
-            let offsets = groups.flat_map(|(id, offsets)| offsets.iter().map(move |it| (id, it)));
+            let offsets = groups.flat_map(|(id, offsets)| {
+                let id = Arc::<str>::from(id.as_str());
+                offsets.iter().map(move |it| (id.clone(), it))
+            });
             let wanted =
                 offsets.filter(|(_, (name, _))| topic.as_ref().is_none_or(|it| it == name.topic()));
             let each = wanted.map(|(group, (name, it))| {
                 (
                     it.log_id,
                     GroupOffset {
-                        group: group.clone(),
+                        group,
                         partition: name.clone(),
                         offset: it.offset,
                     },
@@ -243,7 +255,7 @@ impl Coordinator {
             consumer_session_timeout: settings.consumer_session_timeout,
             max_members: settings.group_max_size,
         };
-        let (memory, topics) = (self.memory.share(), self.topics.source());
+        let (memory, topics) = (self.memory.share(), self.source.clone());
         let new = move || Shard::new(memory.share(), rules, topics.clone());
         partition.state_machine(new).ok()
     }

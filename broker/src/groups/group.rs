@@ -8,7 +8,7 @@ use kafka_protocol::ResponseError;
 use strandline_engine::PartitionName;
 
 use super::classic::{Admission, ClassicGroup, Join};
-use super::consumer::{Assignment, ConsumerGroup, Heartbeat, Surroundings};
+use super::consumer::{Assignment, ConsumerGroup, GroupContext, Heartbeat};
 use super::rules::{CONSUMER, Caller, TopicSource};
 use super::waiter::{Outcome, Pending};
 
@@ -24,9 +24,9 @@ impl Default for Group {
 }
 
 impl Group {
-    pub fn join(&mut self, join: Join, around: Surroundings) -> Outcome<Admission> {
+    pub fn join(&mut self, join: Join, around: GroupContext) -> Outcome<Admission> {
         match self {
-            Self::Classic(group) => group.join(around.now, join, around.rules, around.room),
+            Self::Classic(group) => group.join(around.now, join, around.rules, around.spare_bytes),
             Self::Consumer(group) if !group.is_empty() => group.classic_join(join, around),
             Self::Consumer(_) => {
                 let mut fresh = Self::default();
@@ -39,15 +39,15 @@ impl Group {
         &mut self,
         caller: Caller,
         assignments: &BTreeMap<&str, &[u8]>,
-        around: Surroundings,
+        around: GroupContext,
     ) -> Outcome<Pending<Bytes>> {
         match self {
-            Self::Classic(group) => group.sync(around.now, caller, assignments, around.room),
+            Self::Classic(group) => group.sync(around.now, caller, assignments, around.spare_bytes),
             Self::Consumer(group) => group.classic_sync(caller, around).map(Pending::ready),
         }
     }
 
-    pub fn classic_heartbeat(&mut self, caller: Caller, around: Surroundings) -> Outcome<()> {
+    pub fn classic_heartbeat(&mut self, caller: Caller, around: GroupContext) -> Outcome<()> {
         match self {
             Self::Classic(group) => group.heartbeat(around.now, caller),
             Self::Consumer(group) => group.classic_heartbeat(caller, around),
@@ -58,7 +58,7 @@ impl Group {
     pub fn consumer_heartbeat(
         &mut self,
         beat: Heartbeat,
-        around: Surroundings,
+        around: GroupContext,
     ) -> Outcome<Assignment> {
         match self {
             Self::Consumer(group) => group.heartbeat(beat, around),
@@ -91,7 +91,7 @@ impl Group {
         caller: Caller,
         partitions: impl Iterator<Item = &'a PartitionName>,
         is_transactional: bool,
-        around: Surroundings,
+        around: GroupContext,
     ) -> Outcome<()> {
         match self {
             // Producers from before KIP-447 do not say which member they work for.

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use super::classic::{ClassicGroup, Snapshot};
-use super::consumer::{ConsumerGroup, GroupState, MemberState, Surroundings};
+use super::consumer::{ConsumerGroup, GroupContext, GroupState, MemberState};
 use super::group::Group;
 use super::record::Change;
 
@@ -35,7 +35,7 @@ impl Loader {
     /// Each group with its id, and the time at which it was saved.
     pub fn into_groups(
         mut self,
-        around: Surroundings,
+        around: GroupContext,
     ) -> impl Iterator<Item = (String, Group, i64)> {
         let classic = self
             .classic

@@ -29,11 +29,11 @@ impl Memory {
         }
     }
 
-    pub(super) fn room(&self) -> usize {
+    pub(super) fn spare_bytes(&self) -> usize {
         self.limit.saturating_sub(self.total.load(Relaxed))
     }
 
-    /// Never refused, for what the log holds must be loaded. Ask for `room` first.
+    /// Never refused, for what the log holds must be loaded. Ask for `spare_bytes` first.
     pub(super) fn resize(&mut self, from: usize, to: usize) {
         self.own = self.own + to - from;
         self.total.fetch_add(to, Relaxed);

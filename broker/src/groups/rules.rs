@@ -50,6 +50,6 @@ pub trait TopicSource: Send + Sync {
     fn version(&self) -> u64;
     /// The topic of that name.
     fn shape(&self, name: &str) -> Option<TopicShape>;
-    /// The name of every topic.
-    fn names(&self) -> Vec<String>;
+    /// The name of every topic that `user` may describe from `client_host`.
+    fn names(&self, user: Option<&str>, client_host: &str) -> Vec<String>;
 }

@@ -13,7 +13,7 @@ use kafka_protocol::ResponseError;
 use strandline_engine::{LogId, PartitionName, Record};
 use strandline_replicator::{Context, ProducerEpoch, StateMachine, VerificationGuard};
 
-use super::consumer::{Assignment, Heartbeat, Surroundings};
+use super::consumer::{Assignment, GroupContext, Heartbeat};
 use super::entry::Entry;
 use super::group::Group;
 use super::loader::Loader;
@@ -96,7 +96,7 @@ impl Shard {
         &mut self,
         context: &mut Context,
         group_id: &str,
-        step: impl FnOnce(&mut Group, Surroundings) -> T,
+        step: impl FnOnce(&mut Group, GroupContext) -> T,
     ) -> T {
         let outcome = self.visit(context, group_id, step);
         self.settle(context, group_id);
@@ -139,11 +139,11 @@ impl Shard {
         offsets: BTreeMap<PartitionName, Committed>,
         transaction: Option<(ProducerEpoch, VerificationGuard)>,
     ) -> Outcome<()> {
-        let around = Surroundings {
+        let around = GroupContext {
             now: context.now(),
             rules: &self.rules,
             topics: &*self.topics,
-            room: self.room(group_id),
+            spare_bytes: self.spare_bytes(group_id),
         };
         let mut fresh = Entry::default();
         let entry = self
@@ -162,7 +162,7 @@ impl Shard {
             bytes += group_id.len() + weight(new);
             growth += weight(new).saturating_sub(known.map_or(0, weight));
         }
-        if growth > around.room || bytes > GROUP_BYTES_MAX {
+        if growth > around.spare_bytes || bytes > GROUP_BYTES_MAX {
             return Err(ResponseError::InvalidCommitOffsetSize);
         }
         if let Some((producer, guard)) = transaction {
@@ -245,10 +245,13 @@ impl Shard {
         left > 0
     }
 
-    fn room(&self, group_id: &str) -> usize {
+    fn spare_bytes(&self, group_id: &str) -> usize {
         match self.entries.contains_key(group_id) {
-            true => self.memory.room(),
-            false => self.memory.room().saturating_sub(base_weight(group_id)),
+            true => self.memory.spare_bytes(),
+            false => self
+                .memory
+                .spare_bytes()
+                .saturating_sub(base_weight(group_id)),
         }
     }
 
@@ -257,13 +260,13 @@ impl Shard {
         &mut self,
         context: &Context,
         group_id: &str,
-        step: impl FnOnce(&mut Group, Surroundings) -> T,
+        step: impl FnOnce(&mut Group, GroupContext) -> T,
     ) -> T {
-        let around = Surroundings {
+        let around = GroupContext {
             now: context.now(),
             rules: &self.rules,
             topics: &*self.topics,
-            room: self.room(group_id),
+            spare_bytes: self.spare_bytes(group_id),
         };
         let tracked = self.entries.entry(group_id.to_owned()).or_default();
         step(tracked.entry.group_mut(), around)
@@ -345,11 +348,11 @@ impl Shard {
 
     fn restore_groups(&mut self, loader: Loader, context: &mut Context) {
         let (rules, topics) = (self.rules, self.topics.clone());
-        let around = Surroundings {
+        let around = GroupContext {
             now: context.now(),
             rules: &rules,
             topics: &*topics,
-            room: 0,
+            spare_bytes: 0,
         };
         for (group_id, group, saved_at) in loader.into_groups(around) {
             self.entries

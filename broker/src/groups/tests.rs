@@ -65,7 +65,7 @@ impl TopicSource for Shapes {
         self.0.get(name).copied()
     }
 
-    fn names(&self) -> Vec<String> {
+    fn names(&self, _: Option<&str>, _: &str) -> Vec<String> {
         self.0.keys().cloned().collect()
     }
 }
@@ -246,7 +246,7 @@ fn offsets_expire_once_no_member_has_read_their_topic_for_long_enough() {
     assert!(!scene.has_group());
     scene.restart();
     assert!(!scene.has_group());
-    assert_eq!(scene.memory.room(), 1 << 20);
+    assert_eq!(scene.memory.spare_bytes(), 1 << 20);
 }
 
 #[test]

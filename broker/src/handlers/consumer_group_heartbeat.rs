@@ -1,12 +1,10 @@
 //! ConsumerGroupHeartbeat: all that a member of the consumer protocol sends (KIP-848).
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::consumer_group_heartbeat_response::{Assignment, TopicPartitions};
 use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse};
-use uuid::Uuid;
 
 use super::context::RequestContext;
 use super::shared::groups::stored;
@@ -52,21 +50,10 @@ async fn beat(
         ),
         _ => error.into(),
     })?;
-    // A regular expression can give it topics that it may not know of.
-    let is_visible = |id| {
-        let is_hidden = group
-            .topic_name(id)
-            .is_some_and(|name| !context.may_describe_topic(&name));
-        context
-            .session()
-            .has_hidden_partitions()
-            .fetch_or(is_hidden, Relaxed);
-        !is_hidden
-    };
     Ok(ConsumerGroupHeartbeatResponse::default()
         .with_member_id(Some(member_id.into()))
         .with_member_epoch(told.epoch)
-        .with_assignment(told.partitions.map(|it| assignment(&it, is_visible))))
+        .with_assignment(told.partitions.as_ref().map(assignment)))
 }
 
 fn heartbeat(
@@ -134,15 +121,12 @@ fn heartbeat(
         regex: request.subscribed_topic_regex.as_deref().map(str::to_owned),
         assignor: assignor.transpose()?,
         owned,
-        // It must hear of them as soon as an ACL lets it.
-        wants_assignment: context.session().has_hidden_partitions().load(Relaxed),
+        user: context.authorized_user(),
     })
 }
 
-fn assignment(partitions: &Partitions, is_visible: impl Fn(Uuid) -> bool) -> Assignment {
-    let topics = TopicPartition::by_topic(partitions)
-        .into_iter()
-        .filter(|&(id, _)| is_visible(id));
+fn assignment(partitions: &Partitions) -> Assignment {
+    let topics = TopicPartition::by_topic(partitions).into_iter();
     let topics = topics.map(|(id, indexes)| {
         TopicPartitions::default()
             .with_topic_id(id)

@@ -4,14 +4,14 @@ use kafka_protocol::messages::{HeartbeatRequest, HeartbeatResponse};
 use tokio::sync::oneshot;
 
 use super::context::RequestContext;
-use super::shared::groups::{Identity, code};
+use super::shared::groups::{MemberIdentity, code};
 use crate::access::Operation;
 
 /// It is not held back by other groups' writes, as a member sends no more until it is answered.
 pub async fn handle(context: &RequestContext<'_>, request: HeartbeatRequest) -> HeartbeatResponse {
     let outcome = async {
         let shard = context.group(&request.group_id, Operation::Read)?.shard()?;
-        let member = Identity::new(
+        let member = MemberIdentity::new(
             &request.member_id,
             &request.group_instance_id,
             request.generation_id,

@@ -13,14 +13,14 @@ use crate::quotas::{CLIENT_ID_BYTES_MAX, ConnectionPermit, Quotas};
 use crate::settings::{ListenerSettings, Mechanism};
 
 /// Who has sent a request.
-pub struct Client {
+pub struct Requester {
     pub principal: Principal,
     pub id: String,
 }
 
 /// What may come next on a connection.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Expected {
+pub enum NextFrame {
     Any,
     /// A request that is part of a login.
     Login,
@@ -33,7 +33,7 @@ pub struct Login {
     host: IpAddr,
     stage: Stage,
     /// As of its last request. The user never changes.
-    client: Option<Arc<Client>>,
+    client: Option<Arc<Requester>>,
     mechanism: Option<Mechanism>,
     expiry: Option<Instant>,
     user_permit: Option<ConnectionPermit>,
@@ -43,7 +43,7 @@ pub struct Login {
 enum Stage {
     /// It has yet to begin, or a message is being checked, or that has failed.
     Out,
-    Exchanging(Exchange, Expected),
+    Exchanging(Exchange, NextFrame),
     In,
 }
 
@@ -72,14 +72,14 @@ impl Login {
     pub fn begin(
         &mut self,
         name: &str,
-        expected: Expected,
+        expected: NextFrame,
         users: Arc<dyn Users>,
     ) -> Result<(), ResponseError> {
         let may_begin = match self.stage {
             Stage::Out => self.mechanism.is_none(),
             Stage::Exchanging(..) => false,
             Stage::In => {
-                expected == Expected::Login && self.mechanism.is_some_and(|it| it.name() == name)
+                expected == NextFrame::Login && self.mechanism.is_some_and(|it| it.name() == name)
             }
         };
         if !may_begin {
@@ -94,7 +94,7 @@ impl Login {
     }
 
     /// The client is out until it is [resumed](Self::resume) or [finished](Self::finish).
-    pub fn take_exchange(&mut self) -> Option<(Exchange, Expected)> {
+    pub fn take_exchange(&mut self) -> Option<(Exchange, NextFrame)> {
         match mem::replace(&mut self.stage, Stage::Out) {
             Stage::Exchanging(exchange, expected) => Some((exchange, expected)),
             other => {
@@ -104,7 +104,7 @@ impl Login {
         }
     }
 
-    pub fn resume(&mut self, exchange: Exchange, expected: Expected) {
+    pub fn resume(&mut self, exchange: Exchange, expected: NextFrame) {
         self.stage = Stage::Exchanging(exchange, expected);
     }
 
@@ -119,7 +119,7 @@ impl Login {
             return false;
         }
         let (principal, id) = (Principal::new(user, self.host), String::new());
-        self.client = Some(Arc::new(Client { principal, id }));
+        self.client = Some(Arc::new(Requester { principal, id }));
         let lifetime = self
             .listener
             .session_lifetime
@@ -129,14 +129,14 @@ impl Login {
     }
 
     /// It fails if the user, once known, has too many connections.
-    pub fn expects(&mut self, quotas: &Quotas) -> Result<Expected, Fault> {
+    pub fn expects(&mut self, quotas: &Quotas) -> Result<NextFrame, Fault> {
         if let (Some(client), None) = (&self.client, &self.user_permit) {
             self.user_permit = Some(quotas.admit_user(client.principal.user())?);
         }
         Ok(match self.stage {
-            Stage::Out => Expected::Login,
+            Stage::Out => NextFrame::Login,
             Stage::Exchanging(_, expected) => expected,
-            Stage::In => Expected::Any,
+            Stage::In => NextFrame::Any,
         })
     }
 
@@ -146,7 +146,7 @@ impl Login {
         id: &str,
         quotas: &Quotas,
         exists: impl Fn(&str) -> bool,
-    ) -> Result<Arc<Client>, Fault> {
+    ) -> Result<Arc<Requester>, Fault> {
         let (Stage::In, Some(client)) = (&self.stage, &mut self.client) else {
             return Err(Fault::NotLoggedIn);
         };
@@ -158,7 +158,7 @@ impl Login {
         let id = &id[..id.floor_char_boundary(CLIENT_ID_BYTES_MAX)];
         if client.id != id {
             let (principal, id) = (client.principal.clone(), id.to_owned());
-            *client = Arc::new(Client { principal, id });
+            *client = Arc::new(Requester { principal, id });
         }
         if self.client_permit.is_none() {
             self.client_permit = Some(quotas.admit_client(client.principal.user(), id)?);
@@ -186,7 +186,7 @@ mod tests {
             let listener = settings.listeners().for_clients().remove(0);
             let mut login = Login::new(listener.into(), host.parse().unwrap());
             assert_eq!(login.mechanisms().count(), 2 + usize::from(is_offered));
-            let begun = login.begin("PLAIN", Expected::Login, Arc::new(AccessImage::default()));
+            let begun = login.begin("PLAIN", NextFrame::Login, Arc::new(AccessImage::default()));
             assert_eq!(begun.is_ok(), is_offered, "{protocol} {host}");
         }
     }

@@ -67,7 +67,7 @@ use std::pin::Pin;
 use kafka_protocol::messages::ApiKey;
 
 use self::context::RequestContext;
-pub use self::login::Expected;
+pub use self::login::NextFrame;
 pub use self::operator::refuse_order;
 pub use self::reply::Reply;
 use self::reply::Responder;

@@ -6,7 +6,7 @@ use kafka_protocol::messages::offset_commit_response::{
 use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 
 use super::context::{GrantedGroup, RequestContext, TopicKey};
-use super::shared::groups::Identity;
+use super::shared::groups::MemberIdentity;
 use super::shared::offsets::{Commit, fail};
 use crate::access::Operation;
 use crate::groups::Outcome;
@@ -62,7 +62,7 @@ async fn write(
     commit: Commit,
 ) -> Outcome<()> {
     let shard = group.shard()?;
-    let member = Identity::new(
+    let member = MemberIdentity::new(
         &request.member_id,
         &request.group_instance_id,
         request.generation_id_or_member_epoch,

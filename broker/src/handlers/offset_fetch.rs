@@ -14,7 +14,7 @@ use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse, TopicNam
 use strandline_engine::{LogId, PartitionName};
 
 use super::context::{GrantedGroup, RequestContext, TopicKey};
-use super::shared::groups::{Identity, code};
+use super::shared::groups::{MemberIdentity, code};
 use crate::access::Operation;
 use crate::groups::{Committed, Group, Offsets, Outcome, Shard, logs_of};
 
@@ -171,7 +171,7 @@ async fn read(
 ) -> Outcome<Found> {
     let shard = granted.shard()?;
     let member = (group.member_id.as_ref()).filter(|_| group.member_epoch >= 0);
-    let member = member.map(|id| Identity::new(id, &None, group.member_epoch));
+    let member = member.map(|id| MemberIdentity::new(id, &None, group.member_epoch));
     let asked = Arc::new((group.group_id.to_string(), member, names));
     let step = || {
         let asked = asked.clone();

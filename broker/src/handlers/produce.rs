@@ -34,7 +34,9 @@ const COMMIT_TIMEOUT_MAX: Duration = Duration::from_secs(300);
 /// has been stuck for this long.
 const STALL_TIMEOUT: Duration = Duration::from_secs(1);
 /// The longest that a connection is left unread for a quota.
-const THROTTLE_MAX: Duration = Duration::from_secs(20);
+const DEBT_OF_NEWCOMERS_MAX: Duration = Duration::from_secs(20);
+/// The longest that a connection is left unread.
+const THROTTLE_MAX: Duration = Duration::from_secs(600);
 /// About what a write holds until it is answered, here and in the replicator.
 const WRITE_BYTES: usize = 256;
 const FIRST_VERSION_WITH_ZSTD: i16 = 7;
@@ -85,8 +87,12 @@ fn throttle(context: &RequestContext, request: &ProduceRequest) -> Result<Durati
     let Some(throttle) = context.throttle(Rate::Produce) else {
         return Ok(Duration::ZERO);
     };
-    // A client that opens a connection for each request would never feel the pauses.
-    if throttle.delay() > THROTTLE_MAX {
+    // A client that opens a connection for each request would never feel the pauses. Without
+    // acks it would not try again, so the write would be lost.
+    if request.acks != 0
+        && !context.session().was_paused()
+        && throttle.delay() > DEBT_OF_NEWCOMERS_MAX
+    {
         return Err(Fault::OverQuota);
     }
     let batches = request

@@ -8,7 +8,7 @@ use kafka_protocol::messages::SaslAuthenticateResponse;
 
 use super::reply::{Reply, Responder};
 use super::{Fault, Session};
-use crate::access::Step;
+use crate::access::SaslStep;
 use crate::broker::Broker;
 
 /// It slows the guessing of passwords.
@@ -78,16 +78,16 @@ async fn step(
         .run(move || exchange.step(&message))
         .await
     {
-        Step::Challenge(answer, exchange) => {
+        SaslStep::Challenge(answer, exchange) => {
             session.login().resume(exchange, expected);
             return Ok(answer);
         }
-        Step::Done(user, answer) => {
+        SaslStep::Done(user, answer) => {
             if session.let_in(Some(user)) {
                 return Ok(answer);
             }
         }
-        Step::Refused => {}
+        SaslStep::Refused => {}
     }
     broker.metrics().traffic().failed_logins.inc();
     tokio::time::sleep(REFUSAL_DELAY).await;

@@ -2,7 +2,7 @@
 
 use kafka_protocol::messages::{SaslHandshakeRequest, SaslHandshakeResponse};
 
-use super::login::Expected;
+use super::login::NextFrame;
 use super::reply::{Reply, Responder};
 use super::{Fault, Session};
 use crate::broker::Broker;
@@ -14,9 +14,9 @@ pub fn handle(
     request: SaslHandshakeRequest,
 ) -> Result<Option<Reply>, Fault> {
     let expected = if responder.version() == 0 {
-        Expected::Token
+        NextFrame::Token
     } else {
-        Expected::Login
+        NextFrame::Login
     };
     let mut login = session.login();
     let error = login

@@ -10,7 +10,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::Fault;
 use super::fetch::FetchSession;
-use super::login::{Expected, Login};
+use super::login::{Login, NextFrame};
 use super::shared::sequences::RefusedSequences;
 use crate::broker::Broker;
 use crate::settings::{ListenerSettings, Protocol};
@@ -22,7 +22,7 @@ pub struct Session {
     /// The acceptor reads this, and must not wait for a lock that a stuck thread may hold.
     is_known: AtomicBool,
     pause: Mutex<Option<Duration>>,
-    has_hidden_partitions: AtomicBool,
+    was_paused: AtomicBool,
     fetch_session: Mutex<Option<FetchSession>>,
     refused_sequences: Mutex<RefusedSequences>,
 }
@@ -35,7 +35,7 @@ impl Session {
             listener,
             is_known: AtomicBool::new(false),
             pause: Mutex::default(),
-            has_hidden_partitions: AtomicBool::new(false),
+            was_paused: AtomicBool::new(false),
             fetch_session: Mutex::default(),
             refused_sequences: Mutex::default(),
         };
@@ -56,7 +56,7 @@ impl Session {
         self.is_known.load(Relaxed)
     }
 
-    pub(crate) fn expects(&self, broker: &Broker) -> Result<Expected, Fault> {
+    pub(crate) fn expects(&self, broker: &Broker) -> Result<NextFrame, Fault> {
         self.login().expects(broker.quotas())
     }
 
@@ -67,6 +67,11 @@ impl Session {
 
     pub(super) fn pause(&self, pause: Duration) {
         *self.pause.lock() = Some(pause);
+        self.was_paused.store(true, Relaxed);
+    }
+
+    pub(super) fn was_paused(&self) -> bool {
+        self.was_paused.load(Relaxed)
     }
 
     pub(super) fn listener(&self) -> &ListenerSettings {
@@ -75,11 +80,6 @@ impl Session {
 
     pub(super) fn login(&self) -> MutexGuard<'_, Login> {
         self.login.lock()
-    }
-
-    /// Whether its group has ever assigned it a partition of a topic that it may not know of.
-    pub(super) fn has_hidden_partitions(&self) -> &AtomicBool {
-        &self.has_hidden_partitions
     }
 
     pub(super) fn refused_sequences(&self) -> MutexGuard<'_, RefusedSequences> {

@@ -4,7 +4,7 @@ use kafka_protocol::messages::{SyncGroupRequest, SyncGroupResponse};
 use kafka_protocol::protocol::StrBytes;
 
 use super::context::RequestContext;
-use super::shared::groups::{Identity, code, stored};
+use super::shared::groups::{MemberIdentity, code, stored};
 use crate::access::Operation;
 
 /// Returns once the group has the request. The future that it gives keeps nothing of that alive.
@@ -18,7 +18,7 @@ pub async fn handle(
         .with_protocol_name(copied(&request.protocol_name));
     let answer = async {
         let shard = context.group(&request.group_id, Operation::Read)?.shard()?;
-        let member = Identity::new(
+        let member = MemberIdentity::new(
             &request.member_id,
             &request.group_instance_id,
             request.generation_id,

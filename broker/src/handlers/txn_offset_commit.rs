@@ -10,7 +10,7 @@ use kafka_protocol::messages::{TxnOffsetCommitRequest, TxnOffsetCommitResponse};
 use strandline_replicator::TransactionalId;
 
 use super::context::{GrantedGroup, RequestContext, TopicKey};
-use super::shared::groups::Identity;
+use super::shared::groups::MemberIdentity;
 use super::shared::offsets::{Commit, fail};
 use super::shared::transactions::{producer, verify};
 use crate::access::Operation;
@@ -86,7 +86,7 @@ async fn write(
         }
         Err(_) => return Err(ResponseError::NotCoordinator),
     };
-    let member = Identity::new(
+    let member = MemberIdentity::new(
         &request.member_id,
         &request.group_instance_id,
         request.generation_id_or_member_epoch,

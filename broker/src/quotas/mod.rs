@@ -25,7 +25,7 @@ pub struct Quotas {
 }
 
 /// A rate, and the bucket of all those who share it with one client.
-pub struct Throttle<'a> {
+pub struct ClientQuota<'a> {
     quotas: &'a Quotas,
     bucket: (Rate, Entity),
     per_second: f64,
@@ -47,7 +47,7 @@ impl Quotas {
     }
 
     /// `None` if no quota binds this client.
-    pub fn throttle(&self, rate: Rate, user: &str, client_id: &str) -> Option<Throttle<'_>> {
+    pub fn throttle(&self, rate: Rate, user: &str, client_id: &str) -> Option<ClientQuota<'_>> {
         self.first_of(rate, || Entity::of_client(user, client_id))
     }
 
@@ -109,12 +109,12 @@ impl Quotas {
         &self,
         rate: Rate,
         candidates: impl FnOnce() -> Vec<(Entity, Entity)>,
-    ) -> Option<Throttle<'_>> {
+    ) -> Option<ClientQuota<'_>> {
         self.image.with_quotas(|quotas| {
             let candidates = (!quotas.is_empty()).then(candidates)?;
             candidates.into_iter().find_map(|(entity, sharers)| {
                 let per_second = *quotas.get(&entity)?.rates().get(&rate)?;
-                Some(Throttle {
+                Some(ClientQuota {
                     quotas: self,
                     bucket: (rate, sharers),
                     per_second,
@@ -124,7 +124,7 @@ impl Quotas {
     }
 }
 
-impl Throttle<'_> {
+impl ClientQuota<'_> {
     pub fn per_second(&self) -> f64 {
         self.per_second
     }

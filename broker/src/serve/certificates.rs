@@ -80,9 +80,12 @@ impl Sources {
             .map(|it| reading.client(it))
             .transpose()?
             .unzip();
-        if of_nodes
-            .is_some_and(|of_nodes| reading.of_clients.iter().any(|it| it.overlap(&of_nodes)))
-        {
+        if of_nodes.is_some_and(|of_nodes| {
+            reading
+                .of_clients
+                .iter()
+                .any(|it| it.are_trusted_by(&of_nodes))
+        }) {
             return Err(UsageError::new(
                 "clients and nodes share an authority, so a client could pass for a node; \
                  give peer.ssl.truststore.location one that signs only the nodes' certificates",

@@ -77,6 +77,16 @@ impl Protocol {
     }
 }
 
+impl ListenerSettings {
+    fn authenticates(&self) -> bool {
+        self.protocol.has_sasl()
+            || self
+                .tls
+                .as_ref()
+                .is_some_and(|it| it.client_auth == ClientAuth::Required)
+    }
+}
+
 pub fn names(text: &str) -> Parsed<Vec<String>> {
     Ok(list(text).map(str::to_uppercase).collect())
 }
@@ -98,6 +108,27 @@ impl Listeners<'_> {
     /// Never empty. The first is the one that `--listen` moves: of those that are not meant for
     /// brokers, one with TLS if there is any.
     pub fn for_clients(&self) -> Vec<ListenerSettings> {
+        self.open_and_closed().0
+    }
+
+    /// The names of those that would let anyone past the checks of another.
+    pub(super) fn closed(&self) -> impl Iterator<Item = String> {
+        self.open_and_closed().1.into_iter().map(|it| it.name)
+    }
+
+    /// Kafka's brokers need their listener, and a firewall guards it. Ours do not use it.
+    fn open_and_closed(&self) -> (Vec<ListenerSettings>, Vec<ListenerSettings>) {
+        let all = self.all();
+        let has_bypass = !self.0.has_authorizer && all.iter().any(ListenerSettings::authenticates);
+        all.into_iter().partition(|it| {
+            let must_authenticate = self.is_between_brokers(&it.name)
+                || self.0.client_auth == ClientAuth::Required
+                    && !self.overrides(&it.name, "ssl.client.auth");
+            !(has_bypass && must_authenticate) || it.authenticates()
+        })
+    }
+
+    fn all(&self) -> Vec<ListenerSettings> {
         let Settings {
             listeners: bound,
             advertised_listeners: advertised,
@@ -229,7 +260,7 @@ impl Listeners<'_> {
         }
         (self.0.inter_broker_listeners.iter())
             .try_for_each(|it| self.check_mapped(BETWEEN_BROKERS, it))?;
-        let served = self.for_clients();
+        let served = self.all();
         if served.is_empty() {
             return Err((
                 BOUND,

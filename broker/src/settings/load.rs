@@ -200,6 +200,16 @@ impl<'a> Loading<'a> {
             (Some(meant), ..) => {
                 return Err(format!("there is no such setting; did you mean {meant}?"));
             }
+            // To go on without it could leave a cluster open that its operator believes closed.
+            _ if ["authori", "ssl.client."]
+                .iter()
+                .any(|it| name.starts_with(it)) =>
+            {
+                return Err(
+                    "there is no such setting; see authorizer.class.name and ssl.client.auth"
+                        .into(),
+                );
+            }
             (_, Some(family), _) => _ = self.ignored.insert(family),
             (.., Origin::File { line, .. }) => self.unknown_lines.push(line),
             _ => return Err("this is no NAME=VALUE of any setting".into()),
@@ -260,6 +270,9 @@ impl<'a> Loading<'a> {
 
     /// The rules that span two settings.
     fn reconcile(&mut self) {
+        self.warnings.extend(self.settings.listeners().closed().map(|name| {
+            format!("the listener {name} stays closed, as anyone could do everything there; to open it, set authorizer.class.name")
+        }));
         let settings = &mut self.settings;
         // Or the largest request would wait for good.
         settings.queued_max_request_bytes =

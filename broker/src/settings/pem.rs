@@ -41,6 +41,9 @@ pub struct ClientFiles {
 pub struct Authorities {
     pem: String,
     roots: Arc<RootCertStore>,
+    /// The subjects of the certificates, and the issuers of those that another authority has signed.
+    subjects: Vec<String>,
+    parents: Vec<String>,
 }
 
 /// A certificate, any intermediate ones after it, and its key.
@@ -151,20 +154,39 @@ impl PemFile {
 impl Authorities {
     pub fn read(file: &PemFile) -> Result<Self, UsageError> {
         let (pem, mut roots) = (file.text()?, RootCertStore::empty());
+        let (mut subjects, mut parents) = (Vec::new(), Vec::new());
         for (number, certificate) in (1..).zip(file.certificates(&pem)?) {
+            if let Ok(parsed) = CertificateInner::<Raw>::from_der(&certificate) {
+                let (subject, issuer) = (
+                    parsed.tbs_certificate().subject(),
+                    parsed.tbs_certificate().issuer(),
+                );
+                subjects.push(subject.to_string());
+                parents.extend((issuer != subject).then(|| issuer.to_string()));
+            }
             (roots.add(certificate))
                 .map_err(|why| file.error(format!("certificate {number} is unusable: {why}")))?;
         }
         let roots = Arc::new(roots);
-        Ok(Self { pem, roots })
+        Ok(Self {
+            pem,
+            roots,
+            subjects,
+            parents,
+        })
     }
 
     pub fn roots(&self) -> Arc<RootCertStore> {
         self.roots.clone()
     }
 
-    pub fn overlap(&self, others: &Self) -> bool {
+    /// Whether one of these is one of `others`, or was signed by one.
+    pub fn are_trusted_by(&self, others: &Self) -> bool {
         (self.roots.roots.iter()).any(|root| others.roots.roots.contains(root))
+            || self
+                .parents
+                .iter()
+                .any(|parent| others.subjects.contains(parent))
     }
 
     /// For the replicator and its store: trusts these, and shows `identity`.

@@ -152,11 +152,11 @@ table! {
     /// How clients may log in at a listener with SASL.
     pub(super) mechanisms: Vec<Mechanism> = "sasl.enabled.mechanisms",
         "SCRAM-SHA-512,SCRAM-SHA-256,PLAIN", access::mechanisms;
-    /// How long a login lasts before the client must log in again on its connection; 0 for good.
+    /// How long a login lasts before the client must log in again on its connection; 0 for no limit.
     pub(super) session_lifetime: Duration = "connections.max.reauth.ms", "0", |v| millis(v, 0..=LONG);
     /// `StandardAuthorizer`, or Kafka's full name for it, to check every request against the ACLs.
     pub has_authorizer: bool = "authorizer.class.name", "", access::authorizer;
-    /// Those whom no ACL binds, as `User:A;User:B`.
+    /// The principals that bypass the ACLs, as `User:A;User:B`.
     pub super_users: BTreeSet<String> = "super.users", "", access::users;
     /// Whether a resource that no ACL names is open to all.
     pub allows_without_acl: bool = "allow.everyone.if.no.acl.found", "false", value::switch;
@@ -178,11 +178,11 @@ table! {
     pub max_connections_per_ip: usize = "max.connections.per.ip", "2147483647", |v| number(v, 0..=INT);
     /// Other limits for some addresses, as `IP:COUNT,IP:COUNT`.
     pub max_connections_by_ip: BTreeMap<IpAddr, usize> = "max.connections.per.ip.overrides", "", access::limits_by_ip;
-    /// Ours. How many one user may have. It does not bind super users.
+    /// Ours. How many connections one user may have. It does not bind super users.
     pub max_connections_per_user: usize = "max.connections.per.user", "2147483647", |v| number(v, 0..=INT);
     /// Ours. Other limits for some users, as `NAME:COUNT;NAME:COUNT`.
     pub max_connections_by_user: BTreeMap<String, usize> = "max.connections.per.user.overrides", "", access::limits_by_name;
-    /// Ours. How many one user may have with one client id.
+    /// Ours. How many connections one user may have with one client id. It does not bind super users.
     pub max_connections_per_client: usize = "max.connections.per.client", "2147483647", |v| number(v, 0..=INT);
     /// Ours. Other limits for some client ids, as `ID:COUNT;ID:COUNT`.
     pub max_connections_by_client: BTreeMap<String, usize> = "max.connections.per.client.overrides", "", access::limits_by_name;
@@ -240,7 +240,7 @@ table! {
     /// `delete`, `compact`, or both.
     pub(super) cleanup: Cleanup = "log.cleanup.policy" or "cleanup.policy",
         "delete", value::cleanup;
-    /// How long records are kept; -1 for good. Also `log.retention.minutes` and
+    /// How long records are kept; -1 for no limit. Also `log.retention.minutes` and
     /// `log.retention.hours`, of which the finest unit given counts.
     pub(super) retention_time: Option<Duration> = "log.retention.ms" or "retention.ms",
         "604800000", |v| time_limit(v, 0);
@@ -315,7 +315,7 @@ table! {
 
     /// The partitions of `__consumer_offsets`, when it is created.
     pub offsets_partitions: u32 = "offsets.topic.num.partitions", "50", |v| number(v, 1..=1000);
-    /// Its replicas. By default, the lesser of 3 and the nodes.
+    /// That topic's replication factor. By default, the lesser of 3 and the nodes.
     pub offsets_replication_factor: Option<usize> = "offsets.topic.replication.factor",
         "", |v| optional(v, |v| number(v, 1..=32_767));
     /// The size of its segments, from 16 MiB.
@@ -329,7 +329,7 @@ table! {
     /// How often expired offsets are looked for.
     pub offsets_check_interval: Duration = "offsets.retention.check.interval.ms",
         "600000", |v| millis(v, 1..=INT);
-    /// The longest note that can be committed with an offset.
+    /// The longest metadata that can be committed with an offset.
     pub offset_metadata_max_bytes: usize = "offset.metadata.max.bytes",
         "4096", |v| number(v, 0..=32_767);
     /// How long a new group waits for more members.
@@ -338,13 +338,13 @@ table! {
     /// The shortest session timeout that a member may ask for.
     pub group_min_session_timeout: Duration = "group.min.session.timeout.ms",
         "6000", |v| millis(v, 1..=INT);
-    /// The longest.
+    /// The longest such timeout.
     pub group_max_session_timeout: Duration = "group.max.session.timeout.ms",
         "1800000", |v| millis(v, 1..=INT);
     /// The session timeout of a member of the consumer protocol.
     pub consumer_session_timeout: Duration = "group.consumer.session.timeout.ms",
         "45000", |v| millis(v, 1..=INT);
-    /// How often such a member is told to send a heartbeat, but at least thrice in a session.
+    /// How often such a member is told to send a heartbeat, but at least three times in a session.
     pub consumer_heartbeat_interval: Duration = "group.consumer.heartbeat.interval.ms",
         "5000", |v| millis(v, 1..=INT);
     /// How many members a group may have.

@@ -443,3 +443,27 @@ fn the_manual_lists_the_table() {
         );
     }
 }
+
+#[test]
+fn a_listener_that_would_bypass_the_others_checks_stays_closed() {
+    let inner = "listeners=OUT://:1,IN://:2\ninter.broker.listener.name=IN\nlistener.security.protocol.map=IN:PLAINTEXT,OUT:";
+    for (file, open) in [
+        (format!("{inner}SASL_SSL"), 1),
+        (
+            format!(
+                "{inner}SASL_SSL\nauthorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer"
+            ),
+            2,
+        ),
+        (format!("{inner}SSL"), 2),
+        (
+            "listeners=SSL://:1,PLAINTEXT://:2\nssl.client.auth=required".into(),
+            1,
+        ),
+    ] {
+        let (settings, warnings) = load(&file, &[]).unwrap();
+        assert_eq!(settings.listeners().for_clients().len(), open, "{file}");
+        assert_eq!(warnings.concat().contains("stays closed"), open == 1);
+    }
+    assert!(load("authorizer.class=StandardAuthorizer", &[]).is_err());
+}

@@ -20,7 +20,6 @@ use super::topic::{TOPICS_PREFIX, Topic, TopicEntry, key};
 use super::work_queue::{WorkQueue, note};
 use crate::access::{ACCESS_PREFIX, AccessImage};
 use crate::cluster::{DYNAMIC_KEY, Duty, Enrolment, NODES_PREFIX, decode_dynamic, stored};
-use crate::groups::{TopicShape, TopicSource};
 use crate::settings::{BatchRules, ClusterDefaults, DynamicSettings, NodeDefaults};
 
 const PREFIX: &str = "kafka/";
@@ -66,6 +65,15 @@ impl Catalog {
 
     pub fn access(&self) -> &Arc<AccessImage> {
         &self.access
+    }
+
+    /// It rises whenever a topic is made, changed or deleted.
+    pub fn topic_changes(&self) -> u64 {
+        self.state.read().topic_changes
+    }
+
+    pub fn topic_names(&self) -> Vec<String> {
+        self.state.read().names.values().cloned().collect()
     }
 
     pub fn entry(&self, name: &str) -> Result<TopicEntry, StoreError> {
@@ -297,24 +305,6 @@ impl Catalog {
             // This node never saw the topic that was deleted, so it does not know its partitions.
             None => work.needs_sweep |= is_tombstone,
         });
-    }
-}
-
-impl TopicSource for Catalog {
-    fn version(&self) -> u64 {
-        self.state.read().topic_changes
-    }
-
-    fn shape(&self, name: &str) -> Option<TopicShape> {
-        let topic = self.get(name)?;
-        Some(TopicShape {
-            id: topic.id(),
-            partitions: topic.partition_count() as i32,
-        })
-    }
-
-    fn names(&self) -> Vec<String> {
-        self.state.read().names.values().cloned().collect()
     }
 }
 

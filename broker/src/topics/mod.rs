@@ -8,6 +8,7 @@ mod editor;
 mod layout;
 mod placement;
 mod recovered;
+mod source;
 mod steps;
 mod topic;
 mod work_queue;
@@ -32,6 +33,7 @@ pub use self::recovered::{RecoveredTopics, recover_topics, rivals};
 use self::steps::{Step, find, steps};
 pub use self::topic::{TOPICS_PREFIX, Topic, TopicEntry};
 use crate::access::AccessImage;
+use crate::access::Authorizer;
 use crate::cluster::{Duty, Store};
 use crate::error::ApiError;
 use crate::groups::TopicSource;
@@ -137,8 +139,11 @@ impl Topics {
         self.catalog.access()
     }
 
-    pub fn source(&self) -> Arc<dyn TopicSource> {
-        self.catalog.clone()
+    pub fn source(&self, authorizer: Arc<Authorizer>) -> Arc<dyn TopicSource> {
+        Arc::new(source::AuthorizedTopics::new(
+            self.catalog.clone(),
+            authorizer,
+        ))
     }
 
     /// Resolves at the first change, after this call, of a topic, a setting, a node or a partition.

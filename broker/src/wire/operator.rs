@@ -4,6 +4,7 @@
 //! ApiVersions does not list it. Fields may be added to a reply, but not to a request.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{BufMut, Bytes};
@@ -128,7 +129,7 @@ pub struct LogView {
 
 #[derive(Serialize, Deserialize)]
 pub struct GroupOffset {
-    pub group: String,
+    pub group: Arc<str>,
     pub partition: PartitionName,
     pub offset: i64,
 }

@@ -9,7 +9,7 @@ use kafka_protocol::messages::{RequestHeader, ResponseHeader};
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
 use rustls::{ClientConfig, ClientConnection};
 
-use crate::harness::PATIENCE;
+use crate::harness::WAIT_LIMIT;
 
 pub struct Client {
     pub stream: TcpStream,
@@ -46,8 +46,8 @@ pub fn frame<R: Request>(id: i32, version: i16, request: &R) -> Vec<u8> {
 impl Client {
     pub fn connect(address: SocketAddr) -> Self {
         let stream = TcpStream::connect(address).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        stream.set_write_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(WAIT_LIMIT)).unwrap();
+        stream.set_write_timeout(Some(WAIT_LIMIT)).unwrap();
         stream.set_nodelay(true).unwrap();
         Self {
             stream,

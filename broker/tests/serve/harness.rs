@@ -15,20 +15,20 @@ use tempfile::TempDir;
 
 use crate::client::Client;
 
-pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const WAIT_LIMIT: Duration = Duration::from_secs(30);
 
 /// Tries until it succeeds, and fails the test with the last error if that takes too long.
 #[track_caller]
 pub fn eventually<T, E: Debug>(attempt: impl FnMut() -> Result<T, E>) -> T {
-    eventually_within(PATIENCE, attempt)
+    eventually_within(WAIT_LIMIT, attempt)
 }
 
 #[track_caller]
 pub fn eventually_within<T, E: Debug>(
-    patience: Duration,
+    limit: Duration,
     mut attempt: impl FnMut() -> Result<T, E>,
 ) -> T {
-    let deadline = Instant::now() + patience;
+    let deadline = Instant::now() + limit;
     loop {
         match attempt() {
             Ok(value) => return value,

@@ -13,6 +13,7 @@ mod disks;
 #[path = "../../../replicator/tests/store/etcd_server.rs"]
 mod etcd_server;
 mod fetching;
+mod format_v2;
 mod groups;
 mod harness;
 mod health;

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use rustix::process::Signal;
 
-use crate::harness::{PATIENCE, Process, eventually, serve};
+use crate::harness::{Process, WAIT_LIMIT, eventually, serve};
 
 const PROGRAM: &str = env!("CARGO_BIN_EXE_strandline");
 
@@ -16,7 +16,7 @@ fn one_file_is_enough_and_systemd_and_a_json_log_hear_of_the_start_and_the_stop(
     let settings = "log.dirs=data\nlisteners=PLAINTEXT://127.0.0.1:0\nmetrics.listen=127.0.0.1:0\nlog.format=json\njournal.bytes=1048576\nport=1\n";
     fs::write(dir.path().join("server.properties"), settings).unwrap();
     let systemd = UnixDatagram::bind(dir.path().join("notify")).unwrap();
-    systemd.set_read_timeout(Some(PATIENCE)).unwrap();
+    systemd.set_read_timeout(Some(WAIT_LIMIT)).unwrap();
     let hear = || {
         let mut message = [0; 64];
         let len = systemd.recv(&mut message).unwrap();

@@ -150,3 +150,44 @@ fn a_follower_names_the_leader_and_its_address() {
     assert_eq!(refused.node_endpoints[0].port, port);
     assert_eq!(fetched(refused).current_leader.leader_id, leader);
 }
+
+#[test]
+fn a_session_pays_for_longer_names_even_if_it_has_as_many_partitions() {
+    let cluster = Cluster::start(1, &["queued.max.response.bytes=100000"]);
+    let mut client = cluster.connect(1);
+    let opened = client.call(12, &fetch("a", 0, 0).with_session_epoch(0));
+    let mut swap = |epoch, old: &str, new: &str| {
+        let forgotten = ForgottenTopic::default()
+            .with_topic(name(old))
+            .with_partitions(vec![0]);
+        let request = fetch(new, 0, 0).with_forgotten_topics_data(vec![forgotten]);
+        client
+            .call(
+                12,
+                &request
+                    .with_session_id(opened.session_id)
+                    .with_session_epoch(epoch),
+            )
+            .error_code
+    };
+    assert_eq!(
+        [swap(1, "a", "b"), swap(2, "b", &"c".repeat(60_000))],
+        [0, 70]
+    );
+}
+
+#[test]
+fn a_large_session_of_partitions_that_are_not_served_is_not_kept() {
+    let cluster = Cluster::start(1, &[]);
+    let mut client = cluster.connect(1);
+    client.create("t", 40, &[]);
+    let mut session_id = |topic| {
+        let mut request = fetch(topic, 0, 0).with_session_epoch(0).with_max_wait_ms(0);
+        let first = request.topics[0].partitions[0].clone();
+        request.topics[0].partitions =
+            Vec::from_iter((0..40).map(|index| first.clone().with_partition(index)));
+        client.call(12, &request).session_id
+    };
+    assert_eq!(session_id("absent"), 0);
+    eventually_eq(|| session_id("t") != 0, true);
+}

@@ -180,3 +180,18 @@ fn metrics_over_tls_ask_for_a_clients_certificate() {
     let stranger = connect(keys.client(None, ALL_VERSIONS));
     assert!(!is_answered(stranger, b"GET /metrics HTTP/1.1\r\n\r\n"));
 }
+
+#[test]
+fn no_authority_of_the_clients_may_be_the_nodes_or_come_from_it() {
+    let keys = Keys::new();
+    let intermediate = keys.nodes.issue_with(&[], |it| {
+        it.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained)
+    });
+    for of_clients in [keys.nodes.pem(), intermediate.chain_pem] {
+        let (dir, settings) = (tempfile::tempdir().unwrap(), keys.settings("required"));
+        keys.file("clients.pem", &of_clients);
+        let process =
+            crate::harness::Process::spawn(&mut crate::harness::serve(dir.path(), &settings));
+        process.wait_for_line("a client could pass for a node");
+    }
+}

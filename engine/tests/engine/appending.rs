@@ -11,7 +11,7 @@ use strandline_engine::sim::SimDisk;
 use strandline_engine::{Batch, Codec, Durability, Engine, Error, Log};
 
 use crate::fixture::records::{append, batch, contents, fill, placed, stamped};
-use crate::fixture::waiting::{PATIENCE, wait, wait_until};
+use crate::fixture::waiting::{WAIT_LIMIT, wait, wait_until};
 use crate::fixture::{JOURNAL, Node, assert_matches, at, create, create_replica, log, name};
 
 /// A watcher that keeps the thread that wakes it.
@@ -37,7 +37,7 @@ fn stall_commits(engine: &Engine) -> Sender<()> {
         std::task::Waker::noop().clone(),
     );
     log.try_append(&batch(1, 8)).unwrap();
-    has_sprung.recv_timeout(PATIENCE).unwrap();
+    has_sprung.recv_timeout(WAIT_LIMIT).unwrap();
     hold
 }
 

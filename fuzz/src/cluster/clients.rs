@@ -206,7 +206,7 @@ impl World<'_> {
     ) -> Checked {
         let is_any_down = self.hosts.iter().any(|host| host.process.is_none());
         let process = self.hosts[node].enter(self.stage.now);
-        let Some(process) = process.filter(|process| process.errands.has_listed) else {
+        let Some(process) = process.filter(|process| process.background.has_listed) else {
             return Ok(());
         };
         let replicator = process.node.replicator();

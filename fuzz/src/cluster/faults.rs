@@ -65,7 +65,7 @@ impl World<'_> {
             }
             Fault::CrashEverywhere => self.end_everywhere(Ending::Crash, lasts)?,
             Fault::Shutdown => {
-                if let Some(process) = host.enter(now).filter(|p| p.errands.has_listed) {
+                if let Some(process) = host.enter(now).filter(|p| p.background.has_listed) {
                     let node = &mut process.node;
                     process
                         .shutdown

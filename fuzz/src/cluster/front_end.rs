@@ -123,7 +123,7 @@ pub(super) fn run(world: &mut World, node: usize) -> Checked {
     else {
         return Ok(());
     };
-    if !process.errands.has_listed {
+    if !process.background.has_listed {
         return Ok(());
     }
     let (stage, replicator) = (&mut world.stage, process.node.replicator());

@@ -71,7 +71,7 @@ impl Growth {
         let nodes = world.hosts.len();
         let replicas = (self.holder..self.holder + 3).map(|node| node_id(node % nodes));
         let process = world.hosts[self.holder].enter(world.stage.now);
-        let node = &process.filter(|it| it.errands.has_listed)?.node;
+        let node = &process.filter(|it| it.background.has_listed)?.node;
         Some(node.replicator().replicate_log(&name(), replicas))
     }
 

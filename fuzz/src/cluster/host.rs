@@ -8,10 +8,10 @@ use strandline_engine::{Engine, PartitionName};
 use strandline_replicator::Ticket;
 use strandline_replicator::sim::SimNode;
 
+use super::background::BackgroundTasks;
 use super::clients::Clients;
 use super::directories::{Displacement, Unmounted};
 use super::disks::{Disks, Shelved};
-use super::errands::Errands;
 use super::event::Run;
 use super::readers::Readers;
 use super::setup::DATA_DIRS;
@@ -57,7 +57,7 @@ pub struct Process {
     pub readers: Readers,
     pub node: SimNode,
     pub engine: Engine,
-    pub errands: Errands,
+    pub background: BackgroundTasks,
     pub shutdown: Option<Ticket<()>>,
     /// How many writes and syncs had failed on its disk before it began.
     pub disk_failures_before: u64,

@@ -79,7 +79,7 @@ impl World<'_> {
             readers: Default::default(),
             node: joined,
             engine,
-            errands: Default::default(),
+            background: Default::default(),
             shutdown: None,
             disk_failures_before,
             heard_at: Duration::ZERO,
@@ -143,7 +143,7 @@ impl World<'_> {
     pub fn take_failure_to_run(&mut self, node: usize, error: &Error) -> Checked {
         let host = &self.hosts[node];
         // The level need not wait for a node that was taken for dead.
-        let is_registered = (host.process.as_ref()).is_some_and(|it| it.errands.lapse.is_none());
+        let is_registered = (host.process.as_ref()).is_some_and(|it| it.background.lapse.is_none());
         let case = match error.cause() {
             Cause::Excluded(Exclusion::OtherNode { .. }) if host.has_foreign_directory() => {
                 "directory_refused"
@@ -186,7 +186,7 @@ impl World<'_> {
         let host = &mut self.hosts[node];
         let mut revoked = None;
         if let (Ending::Shutdown, Some(process)) = (ending, &host.process) {
-            revoked = process.errands.lease.map(|lease| (process.run, lease));
+            revoked = process.background.lease.map(|lease| (process.run, lease));
             let engine = process.engine.clone();
             host.process = None;
             // What a failure here costs, the oracle sees at the next start.

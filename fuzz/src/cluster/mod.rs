@@ -5,11 +5,11 @@
 //! converge by itself. Every eighth seed has the library's own calls for its clients.
 
 mod aside;
+mod background;
 mod batches;
 mod clients;
 mod directories;
 mod disks;
-mod errands;
 mod event;
 mod faults;
 mod front_end;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use strandline_engine::{Flaw, Log, PartitionName};
 use strandline_replicator::NodeId;
-use strandline_replicator::sim::protocol::PartitionRecord;
+use strandline_replicator::sim::protocol::PartitionState;
 
 use super::Checked;
 use super::host::Ending;
@@ -62,11 +62,7 @@ impl World<'_> {
     }
 
     /// The replica whose log goes furthest, by what each says of itself.
-    fn furthest_replica(
-        &mut self,
-        name: &PartitionName,
-        record: &PartitionRecord,
-    ) -> Option<usize> {
+    fn furthest_replica(&mut self, name: &PartitionName, record: &PartitionState) -> Option<usize> {
         let reaches = record.replicas.iter().filter_map(|&node| {
             let status = self.partition(node_index(node), name)?.status().ok()?;
             Some((node_index(node), status.reach?))
@@ -76,7 +72,7 @@ impl World<'_> {
     }
 
     /// What to do if the partition's last copy is damaged.
-    fn remedy(&self, name: &PartitionName, record: &PartitionRecord) -> Option<Operation> {
+    fn remedy(&self, name: &PartitionName, record: &PartitionState) -> Option<Operation> {
         let health = |node| {
             let log = self.log(node, name);
             let wounded = log.filter(|_| self.oracle.is_wounded(node, name));

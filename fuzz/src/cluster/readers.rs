@@ -28,13 +28,13 @@ struct LongPoll {
     min_bytes: usize,
     deadline: Duration,
     has_waited: bool,
-    bell: Arc<Bell>,
+    notifier: Arc<Notifier>,
     ticket: Ticket<Vec<Result<Records, Error>>>,
 }
 
-struct Bell(AtomicBool);
+struct Notifier(AtomicBool);
 
-impl Wake for Bell {
+impl Wake for Notifier {
     fn wake(self: Arc<Self>) {
         self.0.store(true, Ordering::Relaxed);
     }
@@ -42,8 +42,8 @@ impl Wake for Bell {
 
 impl LongPoll {
     fn answer(&mut self) -> Option<Result<Vec<Result<Records, Error>>, Error>> {
-        let waker = Waker::from(self.bell.clone());
-        while self.bell.0.swap(false, Ordering::Relaxed) {
+        let waker = Waker::from(self.notifier.clone());
+        while self.notifier.0.swap(false, Ordering::Relaxed) {
             let polled = Pin::new(&mut self.ticket).poll(&mut Context::from_waker(&waker));
             if let Poll::Ready(answer) = polled {
                 return Some(answer);
@@ -157,7 +157,7 @@ impl World<'_> {
             min_bytes,
             deadline: self.stage.now + max_wait,
             has_waited: false,
-            bell: Arc::new(Bell(AtomicBool::new(true))),
+            notifier: Arc::new(Notifier(AtomicBool::new(true))),
             ticket: ticket.timeout(Duration::MAX),
         });
         self.follow_up(node)

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use strandline_engine::{Batch, LogId, PartitionName};
 use strandline_replicator::Acks;
-use strandline_replicator::sim::protocol::PartitionRecord;
-use strandline_replicator::sim::{Key, decode_record};
+use strandline_replicator::sim::protocol::PartitionState;
+use strandline_replicator::sim::{Key, decode_state};
 
 use super::Checked;
 use super::event::Event;
@@ -125,8 +125,8 @@ impl World<'_> {
     /// commit. If not, they can go on by themselves, and nothing could tell them otherwise.
     fn has_witness_in_every_quorum(&self, name: &PartitionName) -> bool {
         let entry = self.store.get(&Key::Partition(name.clone()).to_string());
-        let restored = entry.and_then(|entry| decode_record(&entry.value).ok());
-        let is_like = |latest: &PartitionRecord, restored: &PartitionRecord| {
+        let restored = entry.and_then(|entry| decode_state(&entry.value).ok());
+        let is_like = |latest: &PartitionState, restored: &PartitionState| {
             let quorums = restored.min_isr() + self.oracle.least_min_isr(latest.log_id);
             (restored.log_id, &restored.replicas) == (latest.log_id, &latest.replicas)
                 && self.oracle.is_promised(latest.log_id)

@@ -22,7 +22,8 @@ impl World<'_> {
         let (Some(process), Ok(status)) = (&self.hosts[node].process, partition.status()) else {
             return Ok(());
         };
-        let in_touch_until = (process.errands.lease_until).max(process.heard_at + SESSION_LINGER);
+        let in_touch_until =
+            (process.background.lease_until).max(process.heard_at + SESSION_LINGER);
         let has_rivals = status.isr.len() + status.eligible.len() > 1;
         if self.stage.now <= in_touch_until + self.setup.lease + TICK * 2 || !has_rivals {
             return Ok(());
@@ -40,14 +41,14 @@ impl World<'_> {
     /// A node that has lost the store cannot tell that from an outage for all, for as long as a
     /// peer that has lost the store's news too keeps in touch with it.
     pub(super) fn note_frame(&mut self, from: usize, to: usize) {
-        let followed = (self.hosts[from].process.as_ref()).map(|it| it.errands.followed);
+        let followed = (self.hosts[from].process.as_ref()).map(|it| it.background.followed);
         let (host, now, span) = (
             &mut self.hosts[to],
             self.stage.now,
             self.setup.lease + TICK * 2,
         );
         if let Some(process) = host.process.as_mut().filter(|_| now >= host.paused_until)
-            && let Some((version, lapsed_at)) = process.errands.lapse
+            && let Some((version, lapsed_at)) = process.background.lapse
             && followed < Some(version)
             && now <= process.misled_until.max(lapsed_at + span)
         {

@@ -7,7 +7,7 @@ use strandline_engine::{Error, Isolation, Log, PartitionName};
 use strandline_replicator::{Acks, Standing};
 
 use super::Checked;
-use super::errands::LATENESS_MAX;
+use super::background::LATENESS_MAX;
 use super::event::Event;
 use super::host::Ending;
 use super::setup::{LAG_LIMIT, node_id};
@@ -19,7 +19,7 @@ const GLANCE: Duration = Duration::from_millis(50);
 /// Longer than a disk holds up any operation.
 const HOLD_UP_MAX: Duration = Duration::from_millis(2100);
 /// How many lag limits the cluster is given.
-const PATIENCE: u32 = 15;
+const WAIT_LIMIT: u32 = 15;
 /// After how many of them an operator looks whether it waits for one.
 const OPERATOR_DELAY: u32 = 5;
 
@@ -81,7 +81,7 @@ impl World<'_> {
                         (left_alone_since, rescues.start) = (self.stage.now, rescues.start + 1);
                     }
                     require!(
-                        self.stage.now < left_alone_since + LAG_LIMIT * PATIENCE,
+                        self.stage.now < left_alone_since + LAG_LIMIT * WAIT_LIMIT,
                         "no_convergence",
                         "{}",
                         complaint.unwrap_or_else(|| "a log stays unreadable".to_owned())
@@ -126,7 +126,7 @@ impl World<'_> {
         complaints.next().or_else(|| {
             self.hosts.iter().enumerate().find_map(|(node, host)| {
                 let process = host.process.as_ref().filter(|p| p.shutdown.is_none());
-                let Some(process) = process.filter(|process| process.errands.has_listed) else {
+                let Some(process) = process.filter(|process| process.background.has_listed) else {
                     return Some(format!("node {node} is not running"));
                 };
                 let reads = process.readers.are_waiting().then_some("records");

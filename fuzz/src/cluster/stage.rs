@@ -23,7 +23,7 @@ pub struct Stage<'a> {
     pub rng: Rng,
     pub trace: &'a mut Trace,
     /// By time, and then in the order of scheduling.
-    agenda: BTreeMap<(Duration, u64), Event>,
+    queue: BTreeMap<(Duration, u64), Event>,
     pub scheduled: u64,
 }
 
@@ -48,14 +48,14 @@ impl<'a> Stage<'a> {
             wrong_clock: None,
             rng: Rng::with_seed(seed ^ 0x5747_4745).fork(),
             trace,
-            agenda: BTreeMap::new(),
+            queue: BTreeMap::new(),
             scheduled: 0,
         }
     }
 
     pub fn at(&mut self, moment: Duration, event: Event) {
         self.scheduled += 1;
-        self.agenda
+        self.queue
             .insert((moment.max(self.now), self.scheduled), event);
     }
 
@@ -70,12 +70,12 @@ impl<'a> Stage<'a> {
     }
 
     pub fn cancel(&mut self, is_moot: impl Fn(&Event) -> bool) {
-        self.agenda.retain(|_, event| !is_moot(event));
+        self.queue.retain(|_, event| !is_moot(event));
     }
 
     /// Moves the clock to the next event, or to `limit` if there is none until then.
     pub fn next(&mut self, limit: Duration) -> Option<Event> {
-        let first = self.agenda.first_entry();
+        let first = self.queue.first_entry();
         let due = first.filter(|first| first.key().0 <= limit);
         self.now = due.as_ref().map_or(limit, |due| due.key().0);
         let millis = ORIGIN + self.now.as_millis() as i64;

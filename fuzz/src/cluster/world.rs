@@ -190,7 +190,7 @@ impl<'a> World<'a> {
         let is_healthy =
             |log: &Log| log.health().offline.is_none() && log.health().damage.is_none();
         let is_serving = |process: &Process| {
-            process.errands.has_listed
+            process.background.has_listed
                 && process.shutdown.is_none()
                 && process.engine.failure().is_none()
                 && process.engine.logs().iter().all(is_healthy)
@@ -377,7 +377,7 @@ impl<'a> World<'a> {
         let Some(process) = host.process.as_ref().filter(|_| !self.is_store_restored) else {
             return Ok(());
         };
-        if process.errands.has_run_alone {
+        if process.background.has_run_alone {
             self.stage.note_alone(node);
         }
         let drops_writes = host.disk_fails_until.is_some() && host.skips_syncs;

@@ -7,7 +7,7 @@ use super::ledger::Ledger;
 use super::message::{NODES, Outcome, Request};
 
 /// A writer then tries the next node. The answer still counts if it comes.
-const PATIENCE: Duration = Duration::from_secs(1);
+const WAIT_LIMIT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
 pub struct Pace {
@@ -119,7 +119,7 @@ impl Client {
         let now = Instant::now();
         self.next_due().filter(|&due| due <= now)?;
         let &(_, index) = self.schedule.first()?;
-        self.reschedule(index, now + PATIENCE);
+        self.reschedule(index, now + WAIT_LIMIT);
 
         let writer = &mut self.writers[index];
         if writer.awaits.take().is_some() {

@@ -12,7 +12,7 @@ use super::event::Event;
 use super::workload::{FAILED, Mode};
 use crate::child::{Process, own_program};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const WAIT_LIMIT: Duration = Duration::from_secs(60);
 
 /// Dropping it kills it.
 pub(super) struct Child {
@@ -51,7 +51,7 @@ impl Child {
 
     /// The next event of a child that has no reason to stop.
     pub fn next_event(&self) -> Result<Event> {
-        match self.events.recv_timeout(PATIENCE) {
+        match self.events.recv_timeout(WAIT_LIMIT) {
             Ok(Ok(Event::Failed(error))) => bail!("the engine failed before any crash: {error}"),
             Ok(event) => event,
             Err(RecvTimeoutError::Timeout) => bail!("the engine has hung"),

@@ -14,7 +14,7 @@ use linux_raw_sys::loop_device::{
     loop_info64,
 };
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const WAIT_LIMIT: Duration = Duration::from_secs(30);
 /// `_IOR('X', 125, u32)`, which ext4 took over from xfs.
 const SHUTDOWN: libc::Ioctl = libc::_IOR::<u32>(b'X' as u32, 125);
 /// Write out neither data nor the file system's own journal.
@@ -37,7 +37,7 @@ fn checked(result: libc::c_int) -> io::Result<libc::c_int> {
 
 /// Tries again while the error is `EBUSY`.
 pub(super) fn once_free<T>(mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + WAIT_LIMIT;
     loop {
         match attempt() {
             Err(error)

@@ -4,7 +4,7 @@ use std::sync::{Arc, LazyLock};
 
 use rsasl::prelude::{Mechname, SASLClient, SASLConfig};
 use strandline::settings::{Mechanism, Scram};
-use strandline::{Exchange, Step, User, Users};
+use strandline::{Exchange, SaslStep, User, Users};
 
 use super::input::Input;
 
@@ -26,6 +26,10 @@ impl Users for OneUser {
 
     fn first(&self) -> Option<User> {
         Some(self.0.clone())
+    }
+
+    fn decoy_key(&self) -> Vec<u8> {
+        b"key".to_vec()
     }
 }
 
@@ -73,12 +77,12 @@ fn run(input: &[u8]) -> bool {
             (message, is_edited) = (Input(input.0).edit(&message), true);
         }
         match exchange.step(&message) {
-            Step::Challenge(text, next) => (challenge, exchange) = (Some(text), next),
-            Step::Done(user, _) => {
+            SaslStep::Challenge(text, next) => (challenge, exchange) = (Some(text), next),
+            SaslStep::Done(user, _) => {
                 assert!(knows_password && user == NAME, "{user:?} was let in");
                 return true;
             }
-            Step::Refused => {
+            SaslStep::Refused => {
                 assert!(is_edited || !knows_password, "a good login was refused");
                 return false;
             }
@@ -113,16 +117,16 @@ mod tests {
             "p=a,,n=a,r=a",
         ] {
             assert!(
-                matches!(begin().step(first.as_bytes()), Step::Refused),
+                matches!(begin().step(first.as_bytes()), SaslStep::Refused),
                 "{first}"
             );
         }
         for last in ["", "c", "c=biws,", "c=biws,r=a,", "c=biws,r=a,p=a,"] {
-            let Step::Challenge(_, exchange) = begin().step(b"n,,n=nobody,r=a") else {
+            let SaslStep::Challenge(_, exchange) = begin().step(b"n,,n=nobody,r=a") else {
                 panic!("an unknown user is refused sooner than a wrong password");
             };
             assert!(
-                matches!(exchange.step(last.as_bytes()), Step::Refused),
+                matches!(exchange.step(last.as_bytes()), SaslStep::Refused),
                 "{last}"
             );
         }

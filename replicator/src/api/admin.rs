@@ -19,7 +19,7 @@ use crate::error::{Cause, Error, Result};
 use crate::node::{Found, Node, Threshold, Ticket, Watch};
 use crate::protocol::{ClusterView, Edit, Halt, NodeId, Standing, Waiting};
 use crate::store::{MetadataStore, Version};
-use crate::wire::{Key, PARTITIONS_PREFIX, decode_record};
+use crate::wire::{Key, PARTITIONS_PREFIX, decode_state};
 
 /// A partition to create.
 #[derive(Clone, Debug)]
@@ -116,7 +116,7 @@ impl Replicator {
             // No node serves a partition whose state it cannot read.
             if let Some(Key::Partition(name)) = Key::parse(&entry.key)
                 && name.topic() == topic
-                && let Ok(record) = decode_record(&entry.value)
+                && let Ok(record) = decode_state(&entry.value)
             {
                 let ids = record.retiring.into_values().chain([record.log_id]);
                 for id in ids.filter(|&id| is_chosen(id)) {

@@ -44,7 +44,7 @@ impl Internal {
                     let given = partition.clone();
                     let _running = partition.state_machine(move || new(given.clone()));
                     let deleted =
-                        partition.wait(Threshold::Office, |it| it.role().map(|_| None::<()>));
+                        partition.wait(Threshold::Leadership, |it| it.role().map(|_| None::<()>));
                     drop(deleted.timeout(Duration::MAX).await);
                 }
                 if backoff.pause(node).await.is_err() {

@@ -106,7 +106,7 @@ impl Census {
             replica.standing(),
             Standing::Repairing | Standing::Withheld | Standing::Halted(_)
         ));
-        let Some(record) = replica.live_record() else {
+        let Some(record) = replica.live_state() else {
             return;
         };
         self.total += 1;

@@ -17,8 +17,10 @@ use super::producer::Producer;
 use super::reader::{ReaderBuilder, Start};
 use super::to_record::{ToRecord, dated_batch};
 use crate::error::{Cause, Error, Result};
-use crate::node::{ClusterSnapshot, Found, Node, Office, Slot, State, Threshold, Ticket, Watch};
-use crate::protocol::{Leader, NodeId, PartitionRecord, living_leader};
+use crate::node::{
+    ClusterSnapshot, Found, LeaderTerm, Node, Slot, State, Threshold, Ticket, Watch,
+};
+use crate::protocol::{Leader, NodeId, PartitionState, living_leader};
 use crate::store::Version;
 use crate::wire::Operation;
 
@@ -146,7 +148,7 @@ impl Partition {
         match found {
             Found::Image(log_id) => Some(Self::of_log(client, name, log_id)),
             Found::Slot(slot) => {
-                let log_id = slot.lock().replica().live_record()?.log_id;
+                let log_id = slot.lock().replica().live_state()?.log_id;
                 Some(Self {
                     slot: slot.into(),
                     ..Self::of_log(client, name, log_id)
@@ -319,7 +321,7 @@ impl Partition {
     }
 
     /// Its state, if it has no slot.
-    pub(super) fn imaged(&self) -> Result<Option<(Version, PartitionRecord)>> {
+    pub(super) fn imaged(&self) -> Result<Option<(Version, PartitionState)>> {
         if self.slot.get().is_some() {
             return Ok(None);
         }
@@ -335,7 +337,7 @@ impl Partition {
         self.slot().cluster()
     }
 
-    pub(super) fn record<'a>(&self, state: &'a State) -> Result<&'a PartitionRecord> {
+    pub(super) fn record<'a>(&self, state: &'a State) -> Result<&'a PartitionState> {
         if state.is_closed() {
             return Err(Cause::Closed.into());
         }
@@ -343,7 +345,7 @@ impl Partition {
     }
 
     /// The state, if it is of this handle's partition and epoch.
-    fn check<'a>(&self, record: Option<&'a PartitionRecord>) -> Result<&'a PartitionRecord> {
+    fn check<'a>(&self, record: Option<&'a PartitionState>) -> Result<&'a PartitionState> {
         let record = (record.filter(|record| !record.is_tombstone()))
             .ok_or_else(|| Cause::UnknownPartition(self.name().clone()))?;
         if record.log_id != self.log_id {
@@ -363,7 +365,7 @@ impl Partition {
     pub(super) fn leading<'a>(
         &self,
         state: &'a State,
-    ) -> Result<(&'a PartitionRecord, &'a Leader, &'a ReplicaLog)> {
+    ) -> Result<(&'a PartitionState, &'a Leader, &'a ReplicaLog)> {
         let record = self.record(state)?;
         match (state.replica().leader(), state.log()) {
             (Some(leader), Some(log)) if !self.is_fenced(state) => Ok((record, leader, log)),
@@ -375,7 +377,7 @@ impl Partition {
     }
 
     /// The leader to send clients to. A node that may have missed an election names none.
-    pub(super) fn leader(&self, record: &PartitionRecord, state: &State) -> Option<NodeId> {
+    pub(super) fn leader(&self, record: &PartitionState, state: &State) -> Option<NodeId> {
         self.last_known_leader(record, state)
             .filter(|_| !self.is_fenced(state))
     }
@@ -383,7 +385,7 @@ impl Partition {
     /// This node counts only once it is serving.
     pub(super) fn last_known_leader(
         &self,
-        record: &PartitionRecord,
+        record: &PartitionState,
         state: &State,
     ) -> Option<NodeId> {
         let me = self.node.id();
@@ -418,9 +420,9 @@ impl Partition {
         }
     }
 
-    pub(super) fn serving(&self) -> Result<(Log, Office)> {
+    pub(super) fn serving(&self) -> Result<(Log, LeaderTerm)> {
         let state = self.slot().lock();
-        Ok((self.served_log(&state)?, Office::of(state.replica())))
+        Ok((self.served_log(&state)?, LeaderTerm::of(state.replica())))
     }
 
     fn served_log(&self, state: &State) -> Result<Log> {

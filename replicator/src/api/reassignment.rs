@@ -9,7 +9,7 @@ use crate::error::{Cause, Error, Result};
 use crate::node::Ticket;
 use crate::protocol::{Edit, NodeId};
 use crate::store::MetadataStore;
-use crate::wire::{Key, PARTITIONS_PREFIX, decode_record};
+use crate::wire::{Key, PARTITIONS_PREFIX, decode_state};
 
 const EDITS_AT_ONCE: usize = 256;
 
@@ -49,7 +49,7 @@ impl Replicator {
             let Some(Key::Partition(name)) = Key::parse(&entry.key) else {
                 continue;
             };
-            let record = decode_record(&entry.value);
+            let record = decode_state(&entry.value);
             let record = record.map_err(|error| Cause::Undecodable(format!("{name}: {error}")))?;
             if record.replicas.contains(&node) {
                 return Err(Error::invalid(

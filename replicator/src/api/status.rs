@@ -6,7 +6,7 @@ use super::partition::Partition;
 use crate::error::Result;
 use crate::node::{Threshold, Ticket};
 use crate::protocol::{
-    ClusterView, Leader, NodeId, PartitionRecord, Reach, Role, Standing, Waiting, living_leader,
+    ClusterView, Leader, NodeId, PartitionState, Reach, Role, Standing, Waiting, living_leader,
 };
 use crate::store::Version;
 
@@ -73,7 +73,7 @@ pub struct FollowerStatus {
 
 impl Status {
     /// As a node that has no part in the partition sees it.
-    fn of(record: &PartitionRecord, version: Version, cluster: &dyn ClusterView) -> Self {
+    fn of(record: &PartitionState, version: Version, cluster: &dyn ClusterView) -> Self {
         Self {
             role: Role::None,
             standing: Standing::NotReplica,

@@ -17,11 +17,11 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::pool::lapse_timeout;
-use crate::protocol::PartitionRecord;
+use crate::protocol::PartitionState;
 use crate::store::{Entry, MetadataStore, StoreError, Swap};
 use crate::wire::{
-    Closure, ClusterEntry, INVENTORY_PREFIX, Key, NODES_PREFIX, PREFIX, WireError, decode_record,
-    encode_record, seal, unseal,
+    Closure, ClusterEntry, INVENTORY_PREFIX, Key, NODES_PREFIX, PREFIX, WireError, decode_state,
+    encode_state, seal, unseal,
 };
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -39,10 +39,10 @@ pub fn read_cluster(value: &[u8]) -> Result<ClusterEntry, WireError> {
 }
 
 /// A partition's state, in either version.
-pub fn read_partition(value: &[u8]) -> Result<PartitionRecord, WireError> {
+pub fn read_partition(value: &[u8]) -> Result<PartitionState, WireError> {
     match is_version_1(value) {
         true => v1::partition(value),
-        false => decode_record(value),
+        false => decode_state(value),
     }
 }
 
@@ -94,7 +94,7 @@ fn rewrite(entry: &Entry) -> Option<Swap> {
     let Key::Partition(_) = Key::parse(&entry.key)? else {
         return None;
     };
-    let value = encode_record(&v1::partition(&entry.value).ok()?);
+    let value = encode_state(&v1::partition(&entry.value).ok()?);
     Some(Swap::put(&entry.key, Some(entry.version), value))
 }
 

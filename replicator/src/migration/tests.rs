@@ -5,7 +5,9 @@ use strandline_engine::{DiskId, Epoch, LogConfig, LogId, Offset};
 
 use super::*;
 use crate::NodeId;
-use crate::protocol::{Incarnation, Leadership, Reach, Remnant, Seat, Shortfall, Successor, Token};
+use crate::protocol::{
+    Incarnation, Leadership, LogEndInfo, Reach, Seat, Shortfall, Successor, Token,
+};
 use crate::store::MemoryStore;
 use crate::store::testing::{at_every_write, contents, set};
 use crate::wire::ClusterId;
@@ -44,7 +46,7 @@ fn old_store() -> MemoryStore {
 }
 
 fn upgraded() -> BTreeMap<String, Bytes> {
-    let state = encode_record(&read_partition(&old_state()).unwrap());
+    let state = encode_state(&read_partition(&old_state()).unwrap());
     let entries = [
         (
             "strandline/cluster",
@@ -70,7 +72,7 @@ fn every_field_of_a_partition_is_carried_over() {
         .tombstone_retention(ms(8))
         .min_dirty_ratio(0.000_011)
         .producer_expiry(ms(15));
-    let remnant = Remnant {
+    let log_end_info = LogEndInfo {
         reach: Reach {
             epoch: Some(Epoch::new(18)),
             end: Offset::new(23),
@@ -85,7 +87,7 @@ fn every_field_of_a_partition_is_carried_over() {
         token: Token::new(24),
         disk: DiskId::new(25),
     };
-    let expected = PartitionRecord {
+    let expected = PartitionState {
         log_id: LogId::new(20),
         config,
         leader: Some(Leadership {
@@ -100,7 +102,7 @@ fn every_field_of_a_partition_is_carried_over() {
         replicas: vec![one, two, three, four],
         isr: [one].into(),
         elr: [two].into(),
-        listed: [(three, remnant)].into(),
+        listed: [(three, log_end_info)].into(),
         seats: [(one, seat)].into(),
         min_isr_setting: Some(2),
         successor: Some(Successor {
@@ -114,7 +116,7 @@ fn every_field_of_a_partition_is_carried_over() {
         unknown: Default::default(),
     };
     let state = &upgraded()["strandline/partitions/a-0"];
-    assert_eq!(decode_record(state), Ok(expected));
+    assert_eq!(decode_state(state), Ok(expected));
 }
 
 #[test]

@@ -10,7 +10,7 @@ use strandline_engine::tagged::{LogConfigV1, Unknown};
 use strandline_engine::{DiskId, Epoch, LogId, Offset};
 
 use crate::protocol::{
-    Incarnation, Leadership, NodeId, PartitionRecord, Reach, Remnant, Seat, Shortfall, Successor,
+    Incarnation, Leadership, LogEndInfo, NodeId, PartitionState, Reach, Seat, Shortfall, Successor,
     Token,
 };
 use crate::wire::{Closure, ClusterId, WireError, checked_body};
@@ -70,13 +70,13 @@ pub(super) fn cluster(bytes: &[u8]) -> Result<Closure, WireError> {
     })
 }
 
-pub(super) fn partition(bytes: &[u8]) -> Result<PartitionRecord, WireError> {
+pub(super) fn partition(bytes: &[u8]) -> Result<PartitionState, WireError> {
     let old: RecordV1 = unseal(bytes)?;
     let leader = |(node, incarnation)| Leadership {
         node: NodeId::new(node),
         incarnation: Incarnation::new(incarnation),
     };
-    let remnant = |old: RemnantV1| Remnant {
+    let log_end_info = |old: RemnantV1| LogEndInfo {
         reach: Reach {
             epoch: old.last_epoch.map(Epoch::new),
             end: Offset::new(old.end),
@@ -99,7 +99,7 @@ pub(super) fn partition(bytes: &[u8]) -> Result<PartitionRecord, WireError> {
         node: NodeId::new(node),
         forced,
     };
-    let record = PartitionRecord {
+    let record = PartitionState {
         log_id: LogId::new(old.log_id),
         config: old.config.into(),
         leader: old.leader.map(leader),
@@ -112,7 +112,7 @@ pub(super) fn partition(bytes: &[u8]) -> Result<PartitionRecord, WireError> {
         replicas: ids(old.replicas),
         isr: ids(old.isr),
         elr: ids(old.elr),
-        listed: by_node(old.listed, remnant),
+        listed: by_node(old.listed, log_end_info),
         seats: by_node(old.seats, seat),
         min_isr_setting: old.min_isr_setting,
         successor: old.successor.map(successor),

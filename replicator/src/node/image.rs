@@ -8,7 +8,7 @@ use minicbor::{Decode, Decoder, Encode};
 use strandline_engine::tagged::{self, StoredLogConfig};
 use strandline_engine::{DiskId, LogConfig, LogId, PartitionName};
 
-use crate::protocol::{Incarnation, NodeId, PartitionRecord};
+use crate::protocol::{Incarnation, NodeId, PartitionState};
 use crate::store::Version;
 use crate::wire::{pack_record, unpack_record};
 
@@ -33,7 +33,7 @@ pub(super) struct Image {
 }
 
 impl Image {
-    pub fn get(&self, name: &PartitionName) -> Option<(Version, PartitionRecord)> {
+    pub fn get(&self, name: &PartitionName) -> Option<(Version, PartitionState)> {
         self.find(name).map(|entry| self.unpack(&entry))
     }
 
@@ -67,8 +67,8 @@ impl Image {
         &mut self,
         name: &PartitionName,
         version: Version,
-        record: &PartitionRecord,
-    ) -> Option<PartitionRecord> {
+        record: &PartitionState,
+    ) -> Option<PartitionState> {
         self.count(record, 1);
         let mut rest = record.clone();
         // Unknown fields are kept only beside the id that they came with.
@@ -92,16 +92,12 @@ impl Image {
         self.replace(name, &entry).map(|(_, former)| former)
     }
 
-    pub fn remove(&mut self, name: &PartitionName) -> Option<(Version, PartitionRecord)> {
+    pub fn remove(&mut self, name: &PartitionName) -> Option<(Version, PartitionState)> {
         self.replace(name, &[])
     }
 
     /// Puts `entry`, which may be empty, in the place of `name`. Returns what was there.
-    fn replace(
-        &mut self,
-        name: &PartitionName,
-        entry: &[u8],
-    ) -> Option<(Version, PartitionRecord)> {
+    fn replace(&mut self, name: &PartitionName, entry: &[u8]) -> Option<(Version, PartitionState)> {
         let first = with_index(name, name.index() - place(name));
         let absent = Page::default();
         let page = self.pages.get(&first).unwrap_or(&absent);
@@ -128,7 +124,7 @@ impl Image {
         is_own.then(|| page.search(place(name)).1)?
     }
 
-    fn unpack(&self, entry: &Packed) -> (Version, PartitionRecord) {
+    fn unpack(&self, entry: &Packed) -> (Version, PartitionState) {
         let config = self.configs.get(entry.config);
         let mut record = unpack_record(entry.rest, config).expect(OWN_BYTES);
         record.log_id = entry.log_id;
@@ -138,7 +134,7 @@ impl Image {
         (Version::new(entry.version), record)
     }
 
-    fn count(&mut self, record: &PartitionRecord, change: i64) {
+    fn count(&mut self, record: &PartitionState, change: i64) {
         if !record.is_tombstone() {
             let leader = record.leader.map(|it| (it.node, it.incarnation));
             add(&mut self.led_by, leader, change);
@@ -252,7 +248,7 @@ fn add<K: Ord + Copy>(counts: &mut BTreeMap<K, u64>, key: K, change: i64) {
 mod tests {
     use super::*;
     use crate::protocol::{Edit, Leadership, Seat, Token, transition};
-    use crate::wire::{decode_record, encode_record, with_field_of_next_release};
+    use crate::wire::{decode_state, encode_state, with_field_of_next_release};
 
     const NODES: [NodeId; 3] = [NodeId::new(1), NodeId::new(2), NodeId::new(3)];
 
@@ -261,7 +257,7 @@ mod tests {
     }
 
     /// Three seated replicas, after more elections than the history keeps.
-    fn record(disks: u128, config: LogConfig) -> PartitionRecord {
+    fn record(disks: u128, config: LogConfig) -> PartitionState {
         let create = Edit::Create {
             log_id: LogId::new(u128::MAX - 7),
             config,
@@ -291,12 +287,12 @@ mod tests {
     #[test]
     fn every_state_comes_back_whole_and_leaves_nothing_behind() {
         let plain = record(u128::MAX, LogConfig::default());
-        let newer = with_field_of_next_release(&encode_record(&plain), 3).unwrap();
+        let newer = with_field_of_next_release(&encode_state(&plain), 3).unwrap();
         let states = [
             (name("a", 2), plain.clone()),
             (name("a", 7), plain.clone()),
             (name("a", 15), plain.clone()),
-            (name("a", 256), decode_record(&newer).unwrap()),
+            (name("a", 256), decode_state(&newer).unwrap()),
             (
                 name("a.b", 0),
                 record(77, plain.config.segment_bytes(1 << 20)),
@@ -322,8 +318,8 @@ mod tests {
 
         for (name, record) in states {
             // Only the encoding shows the unknown fields.
-            let removed = image.remove(&name).map(|(at, it)| (at, encode_record(&it)));
-            assert_eq!(removed, Some((version, encode_record(&record))));
+            let removed = image.remove(&name).map(|(at, it)| (at, encode_state(&it)));
+            assert_eq!(removed, Some((version, encode_state(&record))));
         }
         assert_eq!(image.holders().count() + image.led_by().count(), 0);
         assert!(image.pages.is_empty() && image.configs.by_number.is_empty());

@@ -64,7 +64,7 @@ use self::partitions::Partitions;
 pub use self::peers::CertifiedHosts;
 use self::peers::Peers;
 pub use self::service::{Request, Service};
-pub use self::slot::{Office, Slot, State, Threshold, Watch};
+pub use self::slot::{LeaderTerm, Slot, State, Threshold, Watch};
 pub use self::ticket::{DEFAULT_TIMEOUT, Ticket};
 pub use self::timers::Timers;
 use self::watchdog::Watchdog;

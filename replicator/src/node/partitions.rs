@@ -14,7 +14,7 @@ use super::context::NodeContext;
 use super::image::Image;
 use super::routes::Routes;
 use super::slot::{Slot, Stored, gives_part, publish_state};
-use crate::protocol::{NodeId, PartitionRecord};
+use crate::protocol::{NodeId, PartitionState};
 use crate::store::Version;
 
 pub struct Partitions {
@@ -58,7 +58,7 @@ impl Partitions {
         self.find(name, Image::log_id)
     }
 
-    pub fn find_state(&self, name: &PartitionName) -> Option<Found<(Version, PartitionRecord)>> {
+    pub fn find_state(&self, name: &PartitionName) -> Option<Found<(Version, PartitionState)>> {
         self.find(name, Image::get)
     }
 

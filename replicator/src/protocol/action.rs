@@ -8,7 +8,7 @@ use strandline_engine::{Epoch, LogConfig, LogId, Loss, Offset, Shedding, Tombsto
 
 use super::ids::{LinkId, NodeId};
 use super::message::Message;
-use super::record::PartitionRecord;
+use super::partition_state::PartitionState;
 use crate::store::Version;
 
 /// Something for the driver to do.
@@ -55,7 +55,7 @@ pub enum Action {
     /// Swap the record, and report to [`Replica::handle_swapped`](super::Replica).
     Swap {
         expected: Option<Version>,
-        record: Option<Arc<PartitionRecord>>,
+        record: Option<Arc<PartitionState>>,
     },
     /// Read the record: a peer seems to know a later one.
     Refresh,

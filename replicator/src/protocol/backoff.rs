@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::turn::Turn;
+use super::step_context::StepContext;
 
 #[derive(Default)]
 pub(super) struct Backoff {
@@ -21,8 +21,8 @@ impl Backoff {
         self.failures > 0
     }
 
-    pub fn fail(&mut self, turn: &Turn) {
-        self.rest_until = turn.now + turn.settings.backoff(self.failures);
+    pub fn fail(&mut self, context: &StepContext) {
+        self.rest_until = context.now + context.settings.backoff(self.failures);
         self.failures = self.failures.saturating_add(1);
     }
 

@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use super::fitness::Illness;
 use super::ids::{LinkId, NodeId};
-use super::record::{PartitionRecord, Remnant, Shortfall, Successor};
+use super::partition_state::{LogEndInfo, PartitionState, Shortfall, Successor};
+use super::step_context::StepContext;
 use super::transition::Edit;
-use super::turn::Turn;
 use super::views::{ClusterView, LogView};
 use crate::store::Version;
 
@@ -37,7 +37,7 @@ pub(super) enum Claim {
 }
 
 impl Claim {
-    pub(super) fn of(record: &PartitionRecord, node: NodeId) -> Option<Self> {
+    pub(super) fn of(record: &PartitionState, node: NodeId) -> Option<Self> {
         let is_forced = record.successor == Some(Successor { node, forced: true });
         // Elected cleanly, it would only wait to be confirmed, as the last winner did.
         if is_forced && !record.is_confirmed() {
@@ -65,9 +65,10 @@ impl Claim {
     }
 }
 
-fn is_vouched(own: &Remnant, record: &PartitionRecord) -> bool {
-    let is_witness =
-        |other: &&Remnant| other.shortfall == Shortfall::Torn && !other.reach.outranks(own.reach);
+fn is_vouched(own: &LogEndInfo, record: &PartitionState) -> bool {
+    let is_witness = |other: &&LogEndInfo| {
+        other.shortfall == Shortfall::Torn && !other.reach.outranks(own.reach)
+    };
     // One that commits went on without may hold what an unclean election gave up.
     let shares_history =
         own.shortfall != Shortfall::Behind || record.unclean_epoch <= own.reach.epoch;
@@ -76,7 +77,7 @@ fn is_vouched(own: &Remnant, record: &PartitionRecord) -> bool {
 
 /// The leader that `record`, written at `version`, names, unless that run is known to be over.
 pub fn living_leader(
-    record: &PartitionRecord,
+    record: &PartitionState,
     version: Version,
     cluster: &dyn ClusterView,
 ) -> Option<NodeId> {
@@ -112,62 +113,67 @@ impl Candidate {
     }
 
     /// Called at each step of a leader.
-    pub fn note_leading(&mut self, record: &PartitionRecord, turn: &Turn) {
+    pub fn note_leading(&mut self, record: &PartitionState, context: &StepContext) {
         self.withdraw();
         self.tried_links.clear();
         if record.isr.len() < record.min_isr() {
-            self.tried_links.extend(links(record, turn));
+            self.tried_links.extend(links(record, context));
         }
     }
 
     pub fn step(
         &mut self,
         prospects: &Prospects,
-        record: &PartitionRecord,
+        record: &PartitionState,
         log: &dyn LogView,
-        turn: &mut Turn,
+        context: &mut StepContext,
     ) -> Option<Edit> {
         if record.isr.len() >= record.min_isr() {
             // Those connections failed it in an outage that is over.
             self.tried_links.clear();
         }
-        let delay = match prospects.leader.filter(|&leader| leader != turn.me.node) {
-            Some(leader) => {
-                (self.would_do_better(leader, record, turn)).then(|| turn.settings.retry_interval())
-            }
-            None => match due_report(record, log, turn) {
+        let delay = match prospects.leader.filter(|&leader| leader != context.me.node) {
+            Some(leader) => (self.would_do_better(leader, record, context))
+                .then(|| context.settings.retry_interval()),
+            None => match due_report(record, log, context) {
                 Some(report) => return Some(report),
                 None => Some(Duration::ZERO),
             },
         };
-        let Some(delay) = delay.and_then(|it| Some(it + election_delay(prospects, record, turn)?))
+        let Some(delay) =
+            delay.and_then(|it| Some(it + election_delay(prospects, record, context)?))
         else {
             self.withdraw();
             return None;
         };
-        let since = *self.standing_since.get_or_insert(turn.now);
-        (turn.is_due(since + delay)).then(|| election(prospects.has_caught_up, record, turn))
+        let since = *self.standing_since.get_or_insert(context.now);
+        (context.is_due(since + delay)).then(|| election(prospects.has_caught_up, record, context))
     }
 
     /// Whether `leader` can commit nothing and is out of reach, while this replica reaches enough
     /// others to commit. It tries once on the same connections, so leadership does not circle.
-    fn would_do_better(&self, leader: NodeId, record: &PartitionRecord, turn: &Turn) -> bool {
+    fn would_do_better(
+        &self,
+        leader: NodeId,
+        record: &PartitionState,
+        context: &StepContext,
+    ) -> bool {
         record.isr.len() < record.min_isr()
-            && record.is_complete(turn.me.node)
-            && turn.cluster.peer(leader).link.is_none()
-            && links(record, turn).count() + 1 >= record.min_isr()
-            && links(record, turn).any(|link| !self.tried_links.contains(&link))
+            && record.is_complete(context.me.node)
+            && context.cluster.peer(leader).link.is_none()
+            && links(record, context).count() + 1 >= record.min_isr()
+            && links(record, context).any(|link| !self.tried_links.contains(&link))
     }
 }
 
-fn election(has_caught_up: bool, record: &PartitionRecord, turn: &Turn) -> Edit {
-    let candidate = turn.me.leadership();
+fn election(has_caught_up: bool, record: &PartitionState, context: &StepContext) -> Edit {
+    let candidate = context.me.leadership();
     let is_handed_over = record.leader.is_none()
         && record.successor.is_some_and(|it| it.node == candidate.node)
         && record.isr.contains(&candidate.node)
         && record.is_confirmed();
     let members = record.isr.iter().copied();
-    let remove = Vec::from_iter(members.filter(|&node| turn.cluster.peer(node).stopping));
+    let remove = Vec::from_iter(members.filter(|&node| context.cluster.peer(node).stopping));
     let leaves_enough = record.isr.len() >= record.min_isr() + remove.len();
     match has_caught_up && is_handed_over && leaves_enough && !remove.is_empty() {
         true => Edit::ElectAndShrink { candidate, remove },
@@ -179,36 +185,39 @@ fn election(has_caught_up: bool, record: &PartitionRecord, turn: &Turn) -> Edit 
 }
 
 /// The connections to the other live replicas.
-fn links(record: &PartitionRecord, turn: &Turn) -> impl Iterator<Item = LinkId> {
-    let peers = record.replicas.iter().map(|&node| turn.cluster.peer(node));
+fn links(record: &PartitionState, context: &StepContext) -> impl Iterator<Item = LinkId> {
+    let peers = record
+        .replicas
+        .iter()
+        .map(|&node| context.cluster.peer(node));
     peers
         .filter(|peer| peer.is_live())
         .filter_map(|peer| peer.link)
 }
 
 /// What this replica holds, if the election is among the listed and the list does not say so yet.
-fn due_report(record: &PartitionRecord, log: &dyn LogView, turn: &Turn) -> Option<Edit> {
-    let node = turn.me.node;
+fn due_report(record: &PartitionState, log: &dyn LogView, context: &StepContext) -> Option<Edit> {
+    let node = context.me.node;
     let mut electable = record.isr.iter().chain(&record.elr);
     let is_needed = !record.is_complete(node)
-        && !electable.any(|&other| turn.cluster.peer(other).is_live())
+        && !electable.any(|&other| context.cluster.peer(other).is_live())
         && (record.unclean_elections || !record.listed.is_empty());
     let reach = is_needed.then(|| record.reach_of(log))?;
-    let remnant = turn.me.remnant(reach, Shortfall::Behind);
+    let log_end_info = context.me.log_end_info(reach, Shortfall::Behind);
     let listed = record.listed.get(&node).map(|listed| listed.reach);
-    (listed != Some(reach)).then_some(Edit::Report { node, remnant })
+    (listed != Some(reach)).then_some(Edit::Report { node, log_end_info })
 }
 
 /// How long after it could first stand this node does, if it does at all.
 fn election_delay(
     prospects: &Prospects,
-    record: &PartitionRecord,
-    turn: &Turn,
+    record: &PartitionState,
+    context: &StepContext,
 ) -> Option<Duration> {
-    let me = turn.me.node;
-    let is_live = |node| turn.cluster.peer(node).is_live();
+    let me = context.me.node;
+    let is_live = |node| context.cluster.peer(node).is_live();
     // Unregistered, it would be deposed at once.
-    if !is_live(me) || turn.cluster.peer(me).incarnation != Some(turn.me.incarnation) {
+    if !is_live(me) || context.cluster.peer(me).incarnation != Some(context.me.incarnation) {
         return None;
     }
     let claim = Claim::of(record, me)?;
@@ -216,7 +225,7 @@ fn election_delay(
     if successor == Some(me) {
         return Some(Duration::ZERO);
     }
-    if !turn.settings.automatic_elections {
+    if !context.settings.automatic_elections {
         return None;
     }
     let rivals = || {
@@ -225,9 +234,9 @@ fn election_delay(
         running.filter_map(|&node| Some((node, Claim::of(record, node)?)))
     };
     let grace = match rivals().any(|(_, rival)| rival < claim) {
-        false => grace(claim, record, turn),
+        false => grace(claim, record, context),
         // It loses nothing by leading, should that rival turn out to be stuck.
-        true if claim == Claim::Eligible => turn.settings.silence_limit(),
+        true if claim == Claim::Eligible => context.settings.silence_limit(),
         true => return None,
     };
     let equals = rivals().filter(|&(_, rival)| rival == claim);
@@ -243,18 +252,18 @@ fn election_delay(
     if prospects.illness.is_some() {
         staggers += record.replicas.len() as u32;
     }
-    Some(grace + turn.settings.election_stagger * staggers)
+    Some(grace + context.settings.election_stagger * staggers)
 }
 
 /// How long a listed replica leaves to those that may hold more.
-fn grace(claim: Claim, record: &PartitionRecord, turn: &Turn) -> Duration {
-    let (Some(own), Claim::Vouched | Claim::Longest) = (record.listed.get(&turn.me.node), claim)
+fn grace(claim: Claim, record: &PartitionState, context: &StepContext) -> Duration {
+    let (Some(own), Claim::Vouched | Claim::Longest) = (record.listed.get(&context.me.node), claim)
     else {
         return Duration::ZERO;
     };
     let span = match claim {
-        Claim::Vouched => turn.settings.report_grace(),
-        _ => turn.settings.silence_limit(),
+        Claim::Vouched => context.settings.report_grace(),
+        _ => context.settings.silence_limit(),
     };
     let spans = record
         .seats
@@ -264,7 +273,7 @@ fn grace(claim: Claim, record: &PartitionRecord, turn: &Turn) -> Duration {
             Some(other) if other.unopened && claim == Claim::Longest => span,
             Some(other) if other.withheld || !other.reach.outranks(own.reach) => Duration::ZERO,
             // That one may be sitting out a grace of its own.
-            Some(_) if turn.cluster.peer(node).is_live() => 2 * span,
+            Some(_) if context.cluster.peer(node).is_live() => 2 * span,
             Some(_) => span,
         });
     spans.max().unwrap_or_default()

@@ -5,9 +5,9 @@ use strandline_engine::{Shedding, Tombstones};
 use super::action::Action;
 use super::ids::NodeId;
 use super::leader::Leader;
-use super::record::PartitionRecord;
+use super::partition_state::PartitionState;
 use super::role::Role;
-use super::turn::Turn;
+use super::step_context::StepContext;
 
 /// What the log was last told. A log that has been told nothing removes nothing.
 #[derive(Default)]
@@ -20,25 +20,25 @@ pub(super) struct Expiry {
 impl Expiry {
     pub fn review(
         &mut self,
-        record: Option<&PartitionRecord>,
+        record: Option<&PartitionState>,
         role: Role,
         leader: Option<&Leader>,
-        turn: &mut Turn,
+        context: &mut StepContext,
     ) {
-        let (Some(record), Some(log)) = (record, turn.log) else {
+        let (Some(record), Some(log)) = (record, context.log) else {
             if std::mem::take(self).allowed.is_some() {
-                turn.actions.push(Action::AllowShedding {
+                context.actions.push(Action::AllowShedding {
                     shedding: Shedding::Nothing,
                     tombstones: Tombstones::Keep,
                 });
             }
             return;
         };
-        self.review_clocks(record, leader, turn);
+        self.review_clocks(record, leader, context);
 
         // A log sheds nothing by settings that may be stale. Only a leader's start may rise of its
         // own accord, because any replica's start becomes everyone's once it leads.
-        let is_current = turn.cluster.has_lease() && log.config() == record.config;
+        let is_current = context.cluster.has_lease() && log.config() == record.config;
         let shedding = match role {
             Role::Leader if is_current && record.is_confirmed() => Shedding::Retention,
             Role::Follower if is_current => Shedding::Compaction,
@@ -51,7 +51,7 @@ impl Expiry {
         };
         if self.allowed != Some((shedding, tombstones)) {
             self.allowed = Some((shedding, tombstones));
-            turn.actions.push(Action::AllowShedding {
+            context.actions.push(Action::AllowShedding {
                 shedding,
                 tombstones,
             });
@@ -62,11 +62,11 @@ impl Expiry {
     /// it has a session, or replicas whose disks have filled could never free them.
     fn review_clocks(
         &mut self,
-        record: &PartitionRecord,
+        record: &PartitionState,
         leader: Option<&Leader>,
-        turn: &mut Turn,
+        context: &mut StepContext,
     ) {
-        let me = turn.me.node;
+        let me = context.me.node;
         let has_session = |node| leader.is_some_and(|leader| leader.channel(node).is_some());
         let has_say =
             |&node: &NodeId| node != me && (record.isr.contains(&node) || has_session(node));
@@ -78,7 +78,7 @@ impl Expiry {
         });
         if !is_unchanged {
             let clocks = are_enough.then(|| others.collect());
-            turn.actions.push(Action::LimitClock(clocks.clone()));
+            context.actions.push(Action::LimitClock(clocks.clone()));
             self.clocks = Some(clocks);
         }
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use strandline_engine::Offset;
 
 use super::action::DiskOp;
-use super::turn::Turn;
+use super::step_context::StepContext;
 use super::views::Extent;
 
 /// What is wrong with a replica's disk.
@@ -40,9 +40,9 @@ impl Fitness {
         self.refused_bytes = Some(bytes);
     }
 
-    pub fn handle_probed(&mut self, passed: bool, turn: &Turn) {
+    pub fn handle_probed(&mut self, passed: bool, context: &StepContext) {
         self.refused_bytes.take_if(|_| passed);
-        self.probe_at = turn.now + turn.settings.retry_interval();
+        self.probe_at = context.now + context.settings.retry_interval();
     }
 
     /// `busy_since` is when the operation under way began. Returns the probe that is due.
@@ -50,17 +50,19 @@ impl Fitness {
         &mut self,
         extent: Extent,
         busy_since: Option<Duration>,
-        turn: &mut Turn,
+        context: &mut StepContext,
     ) -> Option<DiskOp> {
         let is_undurable = |&(end, _): &_| extent.durable_end < end && end <= extent.end;
-        let latest = Some((extent.end, turn.now)).filter(is_undurable);
+        let latest = Some((extent.end, context.now)).filter(is_undurable);
         self.awaited = self.awaited.filter(is_undurable).or(latest);
 
         let waits = self.awaited.map(|(_, since)| since).into_iter();
         self.is_stalled = waits.chain(busy_since).min().is_some_and(|since| {
-            turn.is_due(since.max(turn.cluster.awake_since()) + turn.settings.lag_limit)
+            context.is_due(since.max(context.cluster.awake_since()) + context.settings.lag_limit)
         });
         let bytes = self.refused_bytes?;
-        turn.is_due(self.probe_at).then_some(DiskOp::Probe(bytes))
+        context
+            .is_due(self.probe_at)
+            .then_some(DiskOp::Probe(bytes))
     }
 }

@@ -11,9 +11,9 @@ use super::fitness::Illness;
 use super::handshake::{self, Answer, Offer};
 use super::ids::{NodeId, SessionId};
 use super::message::{Body, Channel, Push};
-use super::record::PartitionRecord;
+use super::partition_state::PartitionState;
 use super::repair::Halt;
-use super::turn::Turn;
+use super::step_context::StepContext;
 use super::views::LogView;
 
 pub(super) struct Follower {
@@ -110,7 +110,7 @@ impl Follower {
         &mut self,
         answer: Answer,
         me: NodeId,
-        record: &PartitionRecord,
+        record: &PartitionState,
         log: &dyn LogView,
     ) -> Option<DiskOp> {
         let State::Offered { channel, .. } = self.state else {
@@ -148,7 +148,7 @@ impl Follower {
         Some(DiskOp::InheritProducers(snapshot))
     }
 
-    pub fn handle_push(&mut self, push: Push, log: &dyn LogView, turn: &mut Turn) {
+    pub fn handle_push(&mut self, push: Push, log: &dyn LogView, context: &mut StepContext) {
         match &mut self.state {
             State::Matched(stream) if push.follows == log.extent().end => {
                 stream.leader_start = Some(push.log_start);
@@ -160,49 +160,49 @@ impl Follower {
                     let Push {
                         follows, batches, ..
                     } = push;
-                    turn.actions.push(Action::Append { follows, batches });
+                    context.actions.push(Action::Append { follows, batches });
                 }
             }
             // A push never cuts and never leaves a hole: only a handshake can say what is amiss.
-            _ => self.close(Some(self.epoch), turn),
+            _ => self.close(Some(self.epoch), context),
         }
     }
 
     /// Ends the session, if there is one, and tells the leader.
-    pub fn close(&mut self, latest: Option<Epoch>, turn: &mut Turn) {
+    pub fn close(&mut self, latest: Option<Epoch>, context: &mut StepContext) {
         if let Some(channel) = self.channel() {
-            turn.send(self.leader, channel, Body::Close(latest));
-            self.handle_closed(turn);
+            context.send(self.leader, channel, Body::Close(latest));
+            self.handle_closed(context);
         }
     }
 
-    pub fn handle_closed(&mut self, turn: &Turn) {
-        self.backoff.fail(turn);
+    pub fn handle_closed(&mut self, context: &StepContext) {
+        self.backoff.fail(context);
         self.state = State::Resting {
             until: self.backoff.rest_until(),
         };
     }
 
     /// Acknowledges and commits. Returns false if a step has more to do.
-    pub fn stream(&mut self, log: &dyn LogView, turn: &mut Turn) -> bool {
+    pub fn stream(&mut self, log: &dyn LogView, context: &mut StepContext) -> bool {
         let State::Matched(stream) = &mut self.state else {
             return false;
         };
-        stream.step(self.leader, log, turn).is_none()
+        stream.step(self.leader, log, context).is_none()
     }
 
     /// Offers only while `disk_is_free`, so that the log is still as offered when the answer
     /// comes. Returns what it would have done to the log.
     pub fn step(
         &mut self,
-        record: &PartitionRecord,
+        record: &PartitionState,
         log: &dyn LogView,
         disk_is_free: bool,
         illness: Option<Illness>,
-        turn: &mut Turn,
+        context: &mut StepContext,
     ) -> Option<DiskOp> {
         let is_ill = illness.is_some();
-        let link = turn.cluster.peer(self.leader).link;
+        let link = context.cluster.peer(self.leader).link;
         if self
             .channel()
             .is_some_and(|channel| Some(channel.link) != link)
@@ -214,16 +214,16 @@ impl Follower {
         if self.offered_ill && !is_ill {
             // Only an offer tells the leader that it may lead again.
             self.offered_ill = false;
-            self.close(Some(self.epoch), turn);
+            self.close(Some(self.epoch), context);
         }
         let offer_at = match &mut self.state {
-            State::Matched(stream) => return stream.step(self.leader, log, turn),
+            State::Matched(stream) => return stream.step(self.leader, log, context),
             State::Halted(_) => return None,
             State::Resting { until } => *until,
-            State::Offered { at, .. } => *at + turn.settings.caught_up_limit(),
+            State::Offered { at, .. } => *at + context.settings.caught_up_limit(),
         };
-        let (link, token) = (link?, record.token(turn.me.node)?);
-        if disk_is_free && turn.is_due(offer_at) {
+        let (link, token) = (link?, record.token(context.me.node)?);
+        if disk_is_free && context.is_due(offer_at) {
             self.sessions += 1;
             let session = SessionId::new(self.sessions);
             let channel = Channel {
@@ -244,31 +244,36 @@ impl Follower {
                 last_deleted_epoch: log.lineage().before(log.extent().start),
             };
             self.offered_ill = is_ill;
-            turn.send(self.leader, channel, Body::Offer(offer));
+            context.send(self.leader, channel, Body::Offer(offer));
             self.state = State::Offered {
                 channel,
-                at: turn.now,
+                at: context.now,
             };
-            turn.is_due(turn.now + turn.settings.caught_up_limit());
+            context.is_due(context.now + context.settings.caught_up_limit());
         }
         None
     }
 }
 
 impl Stream {
-    fn step(&mut self, leader: NodeId, log: &dyn LogView, turn: &mut Turn) -> Option<DiskOp> {
+    fn step(
+        &mut self,
+        leader: NodeId,
+        log: &dyn LogView,
+        context: &mut StepContext,
+    ) -> Option<DiskOp> {
         let extent = log.extent();
         if self.reported_start < extent.start && self.reported_start < log.durable_start() {
             self.reported_start = log.durable_start();
-            turn.send(leader, self.channel, Body::Trimmed(self.reported_start));
+            context.send(leader, self.channel, Body::Trimmed(self.reported_start));
         }
         if self.acked < Some(extent.durable_end) {
             self.acked = Some(extent.durable_end);
-            turn.send(leader, self.channel, Body::Ack(extent.durable_end));
+            context.send(leader, self.channel, Body::Ack(extent.durable_end));
         }
         let committed = self.leader_high_watermark.min(extent.end);
         if committed > extent.high_watermark {
-            turn.actions.push(Action::Commit(committed));
+            context.actions.push(Action::Commit(committed));
         }
         let start = self.leader_start?.min(committed);
         (start > extent.start).then_some(DiskOp::DeleteBefore(start))

@@ -9,7 +9,7 @@ use strandline_engine::{Epoch, Offset};
 use super::action::DiskOp;
 use super::history::Reach;
 use super::ids::Token;
-use super::record::PartitionRecord;
+use super::partition_state::PartitionState;
 use super::repair::Halt;
 use super::views::LogView;
 
@@ -62,7 +62,7 @@ pub(super) fn answer(
     offer: &Offer,
     is_electable: bool,
     commit_end: Offset,
-    record: &PartitionRecord,
+    record: &PartitionState,
     log: &dyn LogView,
 ) -> Answer {
     let (extent, matched) = (log.extent(), Answer::Matched(commit_end));
@@ -127,7 +127,7 @@ fn batch_base(log: &dyn LogView, offset: Offset) -> Offset {
 pub(super) fn reconcile(
     answer: Answer,
     is_electable: bool,
-    record: &PartitionRecord,
+    record: &PartitionState,
     log: &dyn LogView,
 ) -> Result<Option<DiskOp>, Halt> {
     let last_epoch = log.last_epoch();

@@ -10,7 +10,7 @@ use strandline_engine::inspect::find_fork;
 use strandline_engine::{DiskId, Epoch, Epochs, LogConfig, LogId, Offset};
 
 use super::ids::{NodeId, Token};
-use super::record::{PartitionRecord, Seat};
+use super::partition_state::{PartitionState, Seat};
 use super::transition::Refusal;
 
 /// The lost store may have given out epochs that left no trace in these logs.
@@ -57,18 +57,18 @@ impl Found {
     }
 }
 
-impl PartitionRecord {
-    /// Has the `logs` that cover all others as its ISR, and no leader. `turn` picks the preferred
+impl PartitionState {
+    /// Has the `logs` that cover all others as its ISR, and no leader. `context` picks the preferred
     /// replica.
     pub fn recovered(
         (log_id, config): (LogId, LogConfig),
         logs: &BTreeMap<NodeId, Found>,
-        turn: usize,
+        context: usize,
         random: &mut fastrand::Rng,
     ) -> Result<Self, Refusal> {
         let mut record = Self::blank(log_id, config, None);
         record.replicas = logs.keys().copied().collect();
-        (record.replicas).rotate_left(turn.checked_rem(logs.len()).unwrap_or(0));
+        (record.replicas).rotate_left(context.checked_rem(logs.len()).unwrap_or(0));
         let used = logs.values().filter_map(|log| log.epochs.latest()).max();
         let used = used.map_or(0, Epoch::get);
         record.epoch = Some(Epoch::new(used.saturating_add(EPOCHS_SKIPPED)));
@@ -106,10 +106,10 @@ mod tests {
         }
     }
 
-    fn record(logs: &[Found]) -> Result<PartitionRecord, Refusal> {
+    fn record(logs: &[Found]) -> Result<PartitionState, Refusal> {
         let logs = (1..).map(NodeId::new).zip(logs.iter().cloned()).collect();
         let log = (LogId::new(1), LogConfig::default());
-        PartitionRecord::recovered(log, &logs, 0, &mut fastrand::Rng::with_seed(1))
+        PartitionState::recovered(log, &logs, 0, &mut fastrand::Rng::with_seed(1))
     }
 
     #[test]

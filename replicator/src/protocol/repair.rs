@@ -13,10 +13,10 @@ use super::action::DiskOp;
 use super::history::Reach;
 use super::ids::{NodeId, Token};
 use super::mending::Mender;
-use super::record::{PartitionRecord, Remnant, Seat, Shortfall, Successor};
+use super::partition_state::{LogEndInfo, PartitionState, Seat, Shortfall, Successor};
 use super::seating::{Seating, take_seat};
+use super::step_context::StepContext;
 use super::transition::Edit;
-use super::turn::Turn;
 use super::views::{Condition, LogView};
 
 /// How a node stands to its copy of a partition.
@@ -103,7 +103,7 @@ impl From<Standing> for Verdict {
 pub(super) struct Repair {
     random: fastrand::Rng,
     /// What this repair tells the record, and under which token.
-    confession: Option<(Token, Remnant)>,
+    confession: Option<(Token, LogEndInfo)>,
     /// Once ahead, always: the record may catch up, but by giving out the same epochs again.
     is_ahead_of_record: bool,
     /// Until the log has been online in this run, its end is only its mark.
@@ -131,13 +131,13 @@ impl Repair {
     /// `running` is the operation under way on the log.
     pub fn judge(
         &mut self,
-        record: Option<&PartitionRecord>,
+        record: Option<&PartitionState>,
         running: Option<&DiskOp>,
         mender: &mut Mender,
-        turn: &mut Turn,
+        context: &mut StepContext,
     ) -> Verdict {
-        let me = turn.me.node;
-        let record = match (record, turn.log) {
+        let me = context.me.node;
+        let record = match (record, context.log) {
             (Some(record), _) => record,
             (None, Some(_)) => return Standing::Halted(Halt::RecordMissing).into(),
             (None, None) => return Standing::NotReplica.into(),
@@ -145,20 +145,20 @@ impl Repair {
         if let Some(&retired) = record.retiring.get(&me) {
             (self.confession, self.is_ahead_of_record) = (None, false);
             // A sound log with another id was never this record's to remove.
-            let doomed = turn
+            let doomed = context
                 .log
                 .filter(|log| log.id() == Some(retired) || has_lost_its_id(*log));
-            let gone = doomed.is_none() && running.is_none() && !turn.may_hide_log;
+            let gone = doomed.is_none() && running.is_none() && !context.may_hide_log;
             return Verdict {
                 standing: Standing::NotReplica,
                 disk: doomed.map(|_| DiskOp::Delete),
-                edit: gone.then_some(match turn.may_hide_copy {
+                edit: gone.then_some(match context.may_hide_copy {
                     true => Edit::Strand(me),
                     false => Edit::Retire(me),
                 }),
             };
         }
-        if holds_stranded(record, turn) {
+        if holds_stranded(record, context) {
             return Verdict {
                 disk: Some(DiskOp::Delete),
                 ..Standing::NotReplica.into()
@@ -167,16 +167,18 @@ impl Repair {
         if !record.replicas.contains(&me) {
             return Standing::NotReplica.into();
         }
-        match turn.log {
-            None => self.judge_missing(record, turn),
+        match context.log {
+            None => self.judge_missing(record, context),
             Some(log) if log.condition().closed => Standing::Halted(Halt::EngineClosed).into(),
-            Some(log) if log.id() != Some(record.log_id) => self.judge_foreign(record, log, turn),
-            Some(log) => self.judge_own(record, log, running, mender, turn),
+            Some(log) if log.id() != Some(record.log_id) => {
+                self.judge_foreign(record, log, context)
+            }
+            Some(log) => self.judge_own(record, log, running, mender, context),
         }
     }
 
-    fn judge_missing(&mut self, record: &PartitionRecord, turn: &Turn) -> Verdict {
-        let loss = record.token(turn.me.node).map(|_| Loss::Worse);
+    fn judge_missing(&mut self, record: &PartitionState, context: &StepContext) -> Verdict {
+        let loss = record.token(context.me.node).map(|_| Loss::Worse);
         let config = record.config;
         Verdict {
             standing: loss.map_or(Standing::Preparing, |_| Standing::Repairing),
@@ -185,17 +187,19 @@ impl Repair {
                 config,
                 loss,
             }),
-            edit: loss.and_then(|_| self.confess(record, withheld(Reach::default(), turn), turn)),
+            edit: loss.and_then(|_| {
+                self.mark_unclean(record, withheld(Reach::default(), context), context)
+            }),
         }
     }
 
     fn judge_foreign(
         &mut self,
-        record: &PartitionRecord,
+        record: &PartitionState,
         log: &dyn LogView,
-        turn: &Turn,
+        context: &StepContext,
     ) -> Verdict {
-        if !has_lost_its_id(log) || record.token(turn.me.node).is_none() {
+        if !has_lost_its_id(log) || record.token(context.me.node).is_none() {
             return Standing::Halted(Halt::ForeignLog).into();
         }
         // It stays untouched until another replica leads, which no shorter log may do unasked.
@@ -203,7 +207,7 @@ impl Repair {
             epoch: log.last_epoch(),
             end: log.extent().end,
         };
-        let edit = self.confess(record, withheld(reach, turn), turn);
+        let edit = self.mark_unclean(record, withheld(reach, context), context);
         let dispensable = edit.is_none() && record.leader.is_some();
         Verdict {
             standing: Standing::Withheld,
@@ -214,21 +218,21 @@ impl Repair {
 
     fn judge_own(
         &mut self,
-        record: &PartitionRecord,
+        record: &PartitionState,
         log: &dyn LogView,
         running: Option<&DiskOp>,
         mender: &mut Mender,
-        turn: &mut Turn,
+        context: &mut StepContext,
     ) -> Verdict {
-        let node = turn.me.node;
+        let node = context.me.node;
         let (condition, last_epoch) = (log.condition(), log.last_epoch());
         self.is_ahead_of_record |= last_epoch > record.epoch;
         if self.is_ahead_of_record {
             return Standing::Halted(Halt::RecordBehind).into();
         }
 
-        if record.awaits_disk(node, turn.me.disk) {
-            let seat = self.fresh_seat(turn);
+        if record.awaits_disk(node, context.me.disk) {
+            let seat = self.fresh_seat(context);
             return Verdict::preparing(Edit::Reinstate { node, seat });
         }
 
@@ -236,15 +240,17 @@ impl Repair {
         let is_offline = condition.offline || is_reopening;
         self.has_opened |= !is_offline;
         let seat = record.seats.get(&node);
-        let is_discredited = seat.is_some_and(|seat| seat.disk != turn.me.disk)
-            || (record.listed.get(&node)).is_some_and(|remnant| remnant.withheld);
+        let is_discredited = seat.is_some_and(|seat| seat.disk != context.me.disk)
+            || (record.listed.get(&node)).is_some_and(|log_end_info| log_end_info.withheld);
         let is_salvaging = running == Some(&DiskOp::Salvage);
         // Once a loss has been owned up to, reopening the log would save nothing.
         let has_confessed =
             is_discredited || condition.loss == Some(Loss::Worse) || self.confession.is_some();
-        let has_given_up = self.confession.is_some_and(|(_, remnant)| remnant.withheld);
+        let has_given_up = self
+            .confession
+            .is_some_and(|(_, log_end_info)| log_end_info.withheld);
         let is_too_late = is_salvaging || has_given_up || (is_offline && has_confessed);
-        let is_mending = !is_too_late && mender.step(record, log, is_offline, turn);
+        let is_mending = !is_too_late && mender.step(record, log, is_offline, context);
         if is_mending && is_offline {
             return Verdict {
                 disk: mender.is_worth_reopening().then_some(DiskOp::Reopen),
@@ -262,8 +268,10 @@ impl Repair {
             if self.confession.is_none() {
                 return match seat {
                     Some(_) => Standing::Trusted.into(),
-                    None if self.seating.must_wait(record, turn) => Standing::Preparing.into(),
-                    None => Verdict::preparing(take_seat(self.fresh_seat(turn), record, turn)),
+                    None if self.seating.must_wait(record, context) => Standing::Preparing.into(),
+                    None => {
+                        Verdict::preparing(take_seat(self.fresh_seat(context), record, context))
+                    }
                 };
             }
         }
@@ -276,13 +284,13 @@ impl Repair {
             true => Shortfall::Torn,
             false => Shortfall::Lost,
         };
-        let remnant = Remnant {
+        let log_end_info = LogEndInfo {
             withheld: unusable,
             unopened: !self.has_opened,
-            ..turn.me.remnant(record.reach_of(log), shortfall)
+            ..context.me.log_end_info(record.reach_of(log), shortfall)
         };
         // The record is told at once, so that a failed leader is replaced while it is salvaged.
-        let edit = self.confess(record, remnant, turn);
+        let edit = self.mark_unclean(record, log_end_info, context);
         let disk = if suspect && condition.loss != Some(Loss::Worse) {
             Some(DiskOp::NoteLoss)
         } else if unusable {
@@ -305,7 +313,7 @@ impl Repair {
     }
 
     /// A last copy is never cut for damage: one bad bit would cost all that follows it.
-    fn may_cut(&self, record: &PartitionRecord, condition: Condition, node: NodeId) -> bool {
+    fn may_cut(&self, record: &PartitionState, condition: Condition, node: NodeId) -> bool {
         let others = || record.replicas.iter().filter(|&&other| other != node);
         // By its mark it would lose an election. Only a salvage can show that it holds more.
         let is_outranked = || others().any(|&other| record.lists_as_longest(other));
@@ -315,29 +323,34 @@ impl Repair {
             || (!self.has_opened && is_outranked())
     }
 
-    /// The edit that tells the record of `remnant`, until the record shows that it has.
-    fn confess(&mut self, record: &PartitionRecord, remnant: Remnant, turn: &Turn) -> Option<Edit> {
+    /// The edit that tells the record of `log_end_info`, until the record shows that it has.
+    fn mark_unclean(
+        &mut self,
+        record: &PartitionState,
+        log_end_info: LogEndInfo,
+        context: &StepContext,
+    ) -> Option<Edit> {
         let token = match self.confession {
-            Some((token, confessed)) if confessed == remnant => token,
+            Some((token, confessed)) if confessed == log_end_info => token,
             _ => self.fresh_token(),
         };
-        self.confession = Some((token, remnant));
+        self.confession = Some((token, log_end_info));
         let (node, seat) = (
-            turn.me.node,
+            context.me.node,
             Seat {
                 token,
-                disk: turn.me.disk,
+                disk: context.me.disk,
             },
         );
-        (record.token(node) != Some(token)).then_some(Edit::Distrust {
+        (record.token(node) != Some(token)).then_some(Edit::MarkUnclean {
             node,
             seat,
-            remnant,
+            log_end_info,
         })
     }
 
-    fn fresh_seat(&mut self, turn: &Turn) -> Seat {
-        let (token, disk) = (self.fresh_token(), turn.me.disk);
+    fn fresh_seat(&mut self, context: &StepContext) -> Seat {
+        let (token, disk) = (self.fresh_token(), context.me.disk);
         Seat { token, disk }
     }
 
@@ -347,16 +360,16 @@ impl Repair {
 }
 
 /// The edit that forgets this node's stranded logs, once they are sure to be gone.
-pub(super) fn clear_stranded(record: &PartitionRecord, turn: &Turn) -> Option<Edit> {
-    let me = turn.me.node;
+pub(super) fn clear_stranded(record: &PartitionState, context: &StepContext) -> Option<Edit> {
+    let me = context.me.node;
     let is_due = record.stranded.iter().any(|&(node, _)| node == me)
-        && !turn.may_hide_copy
-        && !holds_stranded(record, turn);
+        && !context.may_hide_copy
+        && !holds_stranded(record, context);
     is_due.then_some(Edit::ClearStranded(me))
 }
 
-fn holds_stranded(record: &PartitionRecord, turn: &Turn) -> bool {
-    (turn.log.and_then(LogView::id)).is_some_and(|id| record.is_stranded(turn.me.node, id))
+fn holds_stranded(record: &PartitionState, context: &StepContext) -> bool {
+    (context.log.and_then(LogView::id)).is_some_and(|id| record.is_stranded(context.me.node, id))
 }
 
 /// An engine that lost its state brings each log back offline, under a new id.
@@ -365,9 +378,9 @@ fn has_lost_its_id(foreign: &dyn LogView) -> bool {
     condition.offline && !condition.closed
 }
 
-fn withheld(reach: Reach, turn: &Turn) -> Remnant {
-    Remnant {
+fn withheld(reach: Reach, context: &StepContext) -> LogEndInfo {
+    LogEndInfo {
         withheld: true,
-        ..turn.me.remnant(reach, Shortfall::Lost)
+        ..context.me.log_end_info(reach, Shortfall::Lost)
     }
 }

@@ -6,9 +6,9 @@
 
 use std::time::Duration;
 
-use super::record::{PartitionRecord, Seat};
+use super::partition_state::{PartitionState, Seat};
+use super::step_context::StepContext;
 use super::transition::Edit;
-use super::turn::Turn;
 
 #[derive(Default)]
 pub(super) struct Seating {
@@ -18,13 +18,16 @@ pub(super) struct Seating {
 
 impl Seating {
     /// Whether a replica that is connected has its turn first. A stuck one is passed over.
-    pub fn must_wait(&mut self, record: &PartitionRecord, turn: &mut Turn) -> bool {
-        let later = record.replicas.iter().skip_while(|&&it| it != turn.me.node);
+    pub fn must_wait(&mut self, record: &PartitionState, context: &mut StepContext) -> bool {
+        let later = record
+            .replicas
+            .iter()
+            .skip_while(|&&it| it != context.me.node);
         // One that has its seat has waited for those after it.
         let ahead = (later
             .skip(1)
             .take_while(|it| !record.seats.contains_key(it)))
-        .map(|&node| turn.cluster.peer(node))
+        .map(|&node| context.cluster.peer(node))
         .filter(|peer| peer.is_live() && peer.link.is_some());
         let count = ahead.count() as u8;
         if count == 0 || record.epoch.is_some() {
@@ -32,14 +35,14 @@ impl Seating {
             return false;
         }
         self.waiting.take_if(|(before, _)| count < *before);
-        let (_, since) = *self.waiting.get_or_insert((count, turn.now));
-        !turn.is_due(since + turn.settings.silence_limit())
+        let (_, since) = *self.waiting.get_or_insert((count, context.now));
+        !context.is_due(since + context.settings.silence_limit())
     }
 }
 
-pub(super) fn take_seat(seat: Seat, record: &PartitionRecord, turn: &Turn) -> Edit {
-    let (candidate, node) = (turn.me.leadership(), turn.me.node);
-    let own = turn.cluster.peer(node);
+pub(super) fn take_seat(seat: Seat, record: &PartitionState, context: &StepContext) -> Edit {
+    let (candidate, node) = (context.me.leadership(), context.me.node);
+    let own = context.cluster.peer(node);
     let leads = record.epoch.is_none()
         && record.successor.is_some_and(|it| it.node == node)
         && record.isr.contains(&node)

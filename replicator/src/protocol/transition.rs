@@ -11,7 +11,9 @@ use strandline_engine::{Epoch, LogConfig, LogId};
 use super::election::Claim;
 use super::history::{History, Reach};
 use super::ids::{NodeId, Token};
-use super::record::{FormerDisk, Leadership, PartitionRecord, Remnant, Seat, Shortfall, Successor};
+use super::partition_state::{
+    FormerDisk, Leadership, LogEndInfo, PartitionState, Seat, Shortfall, Successor,
+};
 
 /// A change to a partition's record.
 #[derive(Clone, Debug, PartialEq)]
@@ -54,15 +56,18 @@ pub enum Edit {
     /// The same, and it wins a new partition's first election, which saves a write.
     TakeSeatAndLead { candidate: Leadership, seat: Seat },
     /// A replica that lost data voids its acknowledgements and its claim to lead.
-    Distrust {
+    MarkUnclean {
         node: NodeId,
         seat: Seat,
-        remnant: Remnant,
+        log_end_info: LogEndInfo,
     },
     /// A replica is back on the disk on which it held all that is committed.
     Reinstate { node: NodeId, seat: Seat },
     /// A replica that is not electable says what it holds, for an election among such.
-    Report { node: NodeId, remnant: Remnant },
+    Report {
+        node: NodeId,
+        log_end_info: LogEndInfo,
+    },
     /// A node has removed the log that it was told to.
     Retire(NodeId),
     /// The same, but only from the disks that work.
@@ -134,9 +139,9 @@ pub enum Refusal {
 
 /// The record that `edit` makes of `current`. `None`, either way, is an absent key.
 pub fn transition(
-    current: Option<&PartitionRecord>,
+    current: Option<&PartitionState>,
     edit: &Edit,
-) -> Result<Option<PartitionRecord>, Refusal> {
+) -> Result<Option<PartitionState>, Refusal> {
     let mut record = match (current, edit) {
         (
             _,
@@ -147,7 +152,7 @@ pub fn transition(
                 min_isr,
                 ..
             },
-        ) => PartitionRecord::blank(*log_id, *config, *min_isr).assign(current, replicas)?,
+        ) => PartitionState::blank(*log_id, *config, *min_isr).assign(current, replicas)?,
         (
             _,
             Edit::Grow {
@@ -156,7 +161,7 @@ pub fn transition(
                 replicas,
                 ..
             },
-        ) => PartitionRecord::blank(*log_id, *config, None).assign(current, replicas)?,
+        ) => PartitionState::blank(*log_id, *config, None).assign(current, replicas)?,
         (Some(record), Edit::Retire(_) | Edit::Strand(_) | Edit::ClearStranded(_)) => {
             record.clone()
         }
@@ -188,13 +193,13 @@ pub fn transition(
             record.take_seat(candidate.node, *seat)?;
             record.elect(*candidate, false)?;
         }
-        Edit::Distrust {
+        Edit::MarkUnclean {
             node,
             seat,
-            remnant,
-        } => record.distrust(*node, *seat, *remnant)?,
+            log_end_info,
+        } => record.mark_unclean(*node, *seat, *log_end_info)?,
         Edit::Reinstate { node, seat } => record.reinstate(*node, *seat)?,
-        Edit::Report { node, remnant } => record.report(*node, *remnant)?,
+        Edit::Report { node, log_end_info } => record.report(*node, *log_end_info)?,
         Edit::Retire(node) => drop(record.retiring.remove(node)),
         Edit::Strand(node) => record.strand(*node),
         Edit::ClearStranded(node) => record.stranded.retain(|(own, _)| own != node),
@@ -230,7 +235,7 @@ fn require(holds: bool, otherwise: Refusal) -> Result<(), Refusal> {
     if holds { Ok(()) } else { Err(otherwise) }
 }
 
-impl PartitionRecord {
+impl PartitionState {
     pub(super) fn blank(log_id: LogId, config: LogConfig, min_isr_setting: Option<u32>) -> Self {
         Self {
             log_id,
@@ -344,7 +349,12 @@ impl PartitionRecord {
         require(self.seats.insert(node, seat).is_none(), Refusal::Outdated)
     }
 
-    fn distrust(&mut self, node: NodeId, seat: Seat, mut remnant: Remnant) -> Result<(), Refusal> {
+    fn mark_unclean(
+        &mut self,
+        node: NodeId,
+        seat: Seat,
+        mut log_end_info: LogEndInfo,
+    ) -> Result<(), Refusal> {
         self.require_replica(node)?;
         self.leader.take_if(|leader| leader.node == node);
         self.successor
@@ -354,15 +364,15 @@ impl PartitionRecord {
         let earlier = self.listed.get(&node);
         let replaced = (self.seats.insert(node, seat))
             .map(|Seat { disk, .. }| FormerDisk { disk, is_complete });
-        remnant.former_disk = (earlier.and_then(|earlier| earlier.former_disk).or(replaced))
+        log_end_info.former_disk = (earlier.and_then(|earlier| earlier.former_disk).or(replaced))
             .filter(|former| former.disk != seat.disk);
-        remnant.shortfall = match earlier {
-            Some(earlier) => earlier.shortfall.max(remnant.shortfall),
-            None if is_complete => remnant.shortfall,
+        log_end_info.shortfall = match earlier {
+            Some(earlier) => earlier.shortfall.max(log_end_info.shortfall),
+            None if is_complete => log_end_info.shortfall,
             None => Shortfall::Behind,
         };
-        if is_complete || earlier.is_some() || remnant.former_disk.is_some() {
-            self.listed.insert(node, remnant);
+        if is_complete || earlier.is_some() || log_end_info.former_disk.is_some() {
+            self.listed.insert(node, log_end_info);
         }
         Ok(())
     }
@@ -376,15 +386,15 @@ impl PartitionRecord {
         Ok(())
     }
 
-    fn report(&mut self, node: NodeId, remnant: Remnant) -> Result<(), Refusal> {
+    fn report(&mut self, node: NodeId, log_end_info: LogEndInfo) -> Result<(), Refusal> {
         let may_report = self.seats.contains_key(&node) && !self.is_complete(node);
         require(may_report, Refusal::Outdated)?;
-        let behind = Remnant {
+        let behind = LogEndInfo {
             shortfall: Shortfall::Behind,
             former_disk: None,
-            ..remnant
+            ..log_end_info
         };
-        self.listed.entry(node).or_insert(behind).reach = remnant.reach;
+        self.listed.entry(node).or_insert(behind).reach = log_end_info.reach;
         Ok(())
     }
 

@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::election::{Claim, living_leader};
 use super::ids::NodeId;
-use super::record::PartitionRecord;
+use super::partition_state::PartitionState;
 use super::views::ClusterView;
 use crate::store::Version;
 
@@ -31,7 +31,7 @@ impl Waiting {
     /// What the partition waits for by `record`, which was written at `version`. An election that
     /// needs only a moment is no wait.
     pub(crate) fn of(
-        record: &PartitionRecord,
+        record: &PartitionState,
         version: Version,
         cluster: &dyn ClusterView,
     ) -> Option<Self> {

@@ -31,7 +31,7 @@ pub use keys::{INVENTORY_PREFIX, Key, MEMBERS_PREFIX, NODES_PREFIX, PARTITIONS_P
 pub use leader::{Answer, LeaderReply, LeaderRequest, Operation};
 #[cfg(feature = "sim")]
 pub use next_release::{field_of_next_release, with_field_of_next_release};
-pub use partition::{decode_record, encode_record, pack_record, unpack_record};
+pub use partition::{decode_state, encode_state, pack_record, unpack_record};
 pub use rebuild::{Item, Receipt};
 pub use request::{Outcome, REQUEST_BYTES_MAX};
 pub use seal::{WireError, checked_body, seal, seal_keeping, unseal, unseal_keeping};

@@ -7,7 +7,7 @@ use strandline_engine::{DiskId, Epoch, LogConfig, LogId, Offset};
 
 use super::seal::{WireError, seal_keeping, unseal_keeping};
 use crate::protocol::{
-    FormerDisk, History, Incarnation, Leadership, NodeId, PartitionRecord, Reach, Remnant, Seat,
+    FormerDisk, History, Incarnation, Leadership, LogEndInfo, NodeId, PartitionState, Reach, Seat,
     Shortfall, Successor, Token,
 };
 
@@ -118,12 +118,12 @@ struct StoredRetiring {
 
 /// The value of a [`Key::Partition`](super::Key::Partition), with the fields of later releases
 /// that the state was read with.
-pub fn encode_record(record: &PartitionRecord) -> Bytes {
+pub fn encode_state(record: &PartitionState) -> Bytes {
     seal_keeping(&StoredPartition::of(record), &record.unknown)
 }
 
 /// Decodes and checks the value of a [`Key::Partition`](super::Key::Partition).
-pub fn decode_record(bytes: &[u8]) -> Result<PartitionRecord, WireError> {
+pub fn decode_state(bytes: &[u8]) -> Result<PartitionState, WireError> {
     let (mut stored, unknown) = unseal_keeping::<StoredPartition>(bytes)?;
     let config = (stored.config.take()).ok_or(WireError::Malformed("a state has no settings"))?;
     let record = stored.into_record(config.into(), unknown);
@@ -132,7 +132,7 @@ pub fn decode_record(bytes: &[u8]) -> Result<PartitionRecord, WireError> {
 }
 
 /// For memory alone: no envelope, and no settings, which many partitions share.
-pub fn pack_record(record: &PartitionRecord) -> Vec<u8> {
+pub fn pack_record(record: &PartitionState) -> Vec<u8> {
     let mut stored = StoredPartition::of(record);
     // Unknown fields may lie inside the settings.
     stored.config.take_if(|_| record.unknown.is_empty());
@@ -140,7 +140,7 @@ pub fn pack_record(record: &PartitionRecord) -> Vec<u8> {
 }
 
 /// Undoes [`pack_record`], given the settings.
-pub fn unpack_record(bytes: &[u8], config: LogConfig) -> Option<PartitionRecord> {
+pub fn unpack_record(bytes: &[u8], config: LogConfig) -> Option<PartitionState> {
     let stored: StoredPartition = tagged::decode(bytes).ok()?;
     let (stored, unknown) = match stored.config {
         Some(_) => tagged::decode_keeping(bytes).ok()?,
@@ -150,7 +150,7 @@ pub fn unpack_record(bytes: &[u8], config: LogConfig) -> Option<PartitionRecord>
 }
 
 impl StoredPartition {
-    fn of(record: &PartitionRecord) -> Self {
+    fn of(record: &PartitionState) -> Self {
         let leader = |Leadership { node, incarnation }| StoredLeader { node, incarnation };
         let successor = |Successor { node, forced }| StoredSuccessor { node, forced };
         let seat = |(&node, seat): (_, &Seat)| StoredSeat {
@@ -185,13 +185,13 @@ impl StoredPartition {
         }
     }
 
-    fn into_record(self, config: LogConfig, unknown: Unknown) -> PartitionRecord {
+    fn into_record(self, config: LogConfig, unknown: Unknown) -> PartitionState {
         let leader = |StoredLeader { node, incarnation }| Leadership { node, incarnation };
         let successor = |StoredSuccessor { node, forced }| Successor { node, forced };
         let seat = |StoredSeat { node, token, disk }| (node, Seat { token, disk });
         let retiring = |StoredRetiring { node, log_id }| (node, log_id);
         let unclean_start = self.unclean_start.map(|it| (it.epoch, it.start));
-        PartitionRecord {
+        PartitionState {
             log_id: self.log_id,
             config,
             leader: self.leader.map(leader),
@@ -221,26 +221,26 @@ impl StoredPartition {
 }
 
 impl StoredRemnant {
-    fn of((&node, remnant): (&NodeId, &Remnant)) -> Self {
+    fn of((&node, log_end_info): (&NodeId, &LogEndInfo)) -> Self {
         let former = |FormerDisk { disk, is_complete }| StoredFormerDisk { disk, is_complete };
         Self {
             node,
-            reach: remnant.reach.into(),
-            shortfall: match remnant.shortfall {
+            reach: log_end_info.reach.into(),
+            shortfall: match log_end_info.shortfall {
                 Shortfall::Torn => StoredShortfall::Torn,
                 Shortfall::Lost => StoredShortfall::Lost,
                 Shortfall::Behind => StoredShortfall::Behind,
             },
-            withheld: remnant.withheld,
-            unopened: remnant.unopened,
-            page_cache: remnant.page_cache,
-            former_disk: remnant.former_disk.map(former),
+            withheld: log_end_info.withheld,
+            unopened: log_end_info.unopened,
+            page_cache: log_end_info.page_cache,
+            former_disk: log_end_info.former_disk.map(former),
         }
     }
 
-    fn into_entry(self) -> (NodeId, Remnant) {
+    fn into_entry(self) -> (NodeId, LogEndInfo) {
         let former = |StoredFormerDisk { disk, is_complete }| FormerDisk { disk, is_complete };
-        let remnant = Remnant {
+        let log_end_info = LogEndInfo {
             reach: self.reach.into(),
             shortfall: match self.shortfall {
                 StoredShortfall::Torn => Shortfall::Torn,
@@ -252,7 +252,7 @@ impl StoredRemnant {
             page_cache: self.page_cache,
             former_disk: self.former_disk.map(former),
         };
-        (self.node, remnant)
+        (self.node, log_end_info)
     }
 }
 

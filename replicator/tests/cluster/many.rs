@@ -14,7 +14,7 @@ use crate::harness::{Cluster, batch, id};
 
 const PARTITIONS: u32 = 10_000;
 const IS_CHILD: &str = "STRANDLINE_TEST_CHILD";
-const PATIENCE: Duration = Duration::from_secs(300);
+const WAIT_LIMIT: Duration = Duration::from_secs(300);
 
 /// Runs the calling test again in a child that may open 1,024 files, and `body` only there.
 fn with_few_descriptors(body: impl FnOnce()) {
@@ -49,13 +49,15 @@ fn roomy_dir() -> TempDir {
 /// Starts them all before it waits for any, so that they share their syncs.
 fn finish<T>(tickets: impl Iterator<Item = Ticket<T>>) -> Vec<T> {
     let tickets = Vec::from_iter(tickets).into_iter();
-    let results = tickets.map(|ticket| ticket.timeout(PATIENCE).blocking().unwrap());
+    let results = tickets.map(|ticket| ticket.timeout(WAIT_LIMIT).blocking().unwrap());
     results.collect()
 }
 
 fn from(partitions: &[Partition], offset: u64) -> Fetch {
     let add = |fetch: Fetch, partition| fetch.partition(partition, Offset::new(offset), 1024);
-    partitions.iter().fold(Fetch::new().max_wait(PATIENCE), add)
+    partitions
+        .iter()
+        .fold(Fetch::new().max_wait(WAIT_LIMIT), add)
 }
 
 fn assert_each_holds_its_name(cluster: &Cluster, partitions: &[Partition]) {
@@ -76,7 +78,7 @@ fn assert_each_holds_its_name(cluster: &Cluster, partitions: &[Partition]) {
 fn ten_thousand_partitions_work_with_a_thousand_descriptors() {
     with_few_descriptors(|| {
         let mut cluster = Cluster::within(roomy_dir(), 1, |builder| {
-            builder.lag_limit(PATIENCE).lease(PATIENCE)
+            builder.lag_limit(WAIT_LIMIT).lease(WAIT_LIMIT)
         });
         let partitions = finish((0..PARTITIONS).map(|index| {
             let spec = PartitionSpec::new(PartitionName::new("many", index).unwrap(), [id(1)]);

@@ -2,7 +2,7 @@
 
 use strandline_engine::{Epoch, LogConfig, LogId};
 use strandline_replicator::NodeId;
-use strandline_replicator::sim::{WireError, decode_record, encode_record};
+use strandline_replicator::sim::{WireError, decode_state, encode_state};
 
 /// The number and value of a field that this release does not know.
 fn later(value: u8) -> [u8; 4] {
@@ -27,7 +27,7 @@ fn sealed(version: u8) -> Vec<u8> {
 #[test]
 fn a_rewrite_keeps_the_fields_of_a_later_release_at_every_depth() {
     let [one, two] = [1, 2].map(NodeId::new);
-    let mut record = decode_record(&sealed(2)).unwrap();
+    let mut record = decode_state(&sealed(2)).unwrap();
     assert_eq!(
         (record.log_id, record.epoch),
         (LogId::new(20), Some(Epoch::new(22)))
@@ -38,8 +38,8 @@ fn a_rewrite_keeps_the_fields_of_a_later_release_at_every_depth() {
     record.config = LogConfig::default();
     record.isr.remove(&two);
     record.seats.remove(&two);
-    let rewritten = encode_record(&record);
-    assert_eq!(decode_record(&rewritten), Ok(record));
+    let rewritten = encode_state(&record);
+    assert_eq!(decode_state(&rewritten), Ok(record));
     for field in [1, 2, 3].map(later) {
         assert!(
             rewritten.windows(4).any(|bytes| bytes == field),
@@ -50,5 +50,5 @@ fn a_rewrite_keeps_the_fields_of_a_later_release_at_every_depth() {
 
 #[test]
 fn a_newer_version_is_refused_by_name() {
-    assert_eq!(decode_record(&sealed(3)), Err(WireError::Version(3)));
+    assert_eq!(decode_state(&sealed(3)), Err(WireError::Version(3)));
 }

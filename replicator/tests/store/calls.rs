@@ -6,7 +6,7 @@ use bytes::Bytes;
 use strandline_replicator::store::{Change, MetadataStore, Swap, SwapOutcome, Version, Watch};
 
 /// How long a test waits for what must happen.
-pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const WAIT_LIMIT: Duration = Duration::from_secs(30);
 
 pub fn bytes(text: &str) -> Bytes {
     Bytes::copy_from_slice(text.as_bytes())
@@ -55,9 +55,9 @@ pub fn take(watch: &mut Box<dyn Watch>, count: usize) -> Vec<Change> {
     let mut changes = Vec::new();
     while changes.len() < count {
         let start = Instant::now();
-        changes.extend(watch.next(PATIENCE).unwrap());
+        changes.extend(watch.next(WAIT_LIMIT).unwrap());
         assert!(
-            start.elapsed() < PATIENCE,
+            start.elapsed() < WAIT_LIMIT,
             "not woken after {} changes",
             changes.len()
         );

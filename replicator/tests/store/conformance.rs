@@ -9,7 +9,7 @@ use strandline_replicator::store::{
 };
 
 use crate::calls::{
-    PATIENCE, apply, apply_all, bytes, create, keys, swap, take, value, watch_from_now,
+    WAIT_LIMIT, apply, apply_all, bytes, create, keys, swap, take, value, watch_from_now,
 };
 
 /// Makes a test of every case. `$open` gives a store and whatever must outlive it.
@@ -170,7 +170,11 @@ pub fn bad_requests_are_refused_and_change_nothing(store: &impl MetadataStore) {
     }
     assert!(matches!(results[5], Ok(SwapOutcome::Applied(_))));
     assert!(matches!(store.get(""), Err(StoreError::Refused(_))));
-    for (key, ttl) in [("", PATIENCE), ("n", Duration::ZERO), ("n", Duration::MAX)] {
+    for (key, ttl) in [
+        ("", WAIT_LIMIT),
+        ("n", Duration::ZERO),
+        ("n", Duration::MAX),
+    ] {
         let result = store.register(key, bytes("v"), ttl);
         assert!(matches!(result, Err(StoreError::Refused(_))));
     }
@@ -228,7 +232,7 @@ pub fn a_watch_never_splits_a_version_between_calls(store: &impl MetadataStore) 
     for mut watch in [live, store.watch("w/", start).unwrap()] {
         let (mut seen, mut count) = (start, 0);
         while count < COUNT {
-            let changes = watch.next(PATIENCE).unwrap();
+            let changes = watch.next(WAIT_LIMIT).unwrap();
             let first = changes.first().expect("changes are missing").version;
             assert!(first > seen, "{first:?} came in two calls");
             assert!(changes.is_sorted_by_key(|change| change.version));
@@ -255,7 +259,7 @@ pub fn a_registration_lives_while_it_is_renewed(store: &impl MetadataStore) {
 
     let start = Instant::now();
     let lapsed = loop {
-        assert!(start.elapsed() < PATIENCE);
+        assert!(start.elapsed() < WAIT_LIMIT);
         renewed.renew().unwrap();
         if let Some(change) = watch.next(ttl / 10).unwrap().pop() {
             break change;
@@ -273,8 +277,8 @@ pub fn a_registration_lives_while_it_is_renewed(store: &impl MetadataStore) {
 
 pub fn revoking_spares_a_later_write(store: &impl MetadataStore) {
     create(store, "n", "plain");
-    let mut first = store.register("n", bytes("first"), PATIENCE).unwrap();
-    let second = store.register("n", bytes("second"), PATIENCE).unwrap();
+    let mut first = store.register("n", bytes("first"), WAIT_LIMIT).unwrap();
+    let second = store.register("n", bytes("second"), WAIT_LIMIT).unwrap();
     first.renew().unwrap();
     first.revoke().unwrap();
     assert_eq!(value(store, "n"), Some(bytes("second")));
@@ -283,7 +287,7 @@ pub fn revoking_spares_a_later_write(store: &impl MetadataStore) {
     assert_eq!(value(store, "n"), None);
     assert_eq!(take(&mut watch, 1)[0].value, None);
 
-    let third = store.register("n", bytes("third"), PATIENCE).unwrap();
+    let third = store.register("n", bytes("third"), WAIT_LIMIT).unwrap();
     let version = store.get("n").unwrap().unwrap().version;
     apply(store, Swap::put("n", Some(version), bytes("swapped")));
     third.revoke().unwrap();

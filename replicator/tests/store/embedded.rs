@@ -4,7 +4,7 @@ use std::time::Duration;
 use strandline_replicator::store::{EmbeddedStore, MetadataStore, StoreError, Swap};
 use tempfile::TempDir;
 
-use crate::calls::{PATIENCE, apply, bytes, create, keys, watch_from_now};
+use crate::calls::{WAIT_LIMIT, apply, bytes, create, keys, watch_from_now};
 
 const FILE_NAME: &str = "metadata.redb";
 
@@ -27,7 +27,7 @@ fn reopening_keeps_entries_but_not_registrations() {
         Swap::delete("deleted", create(&store, "deleted", "v")),
     );
     create(&store, "node", "replaced");
-    let _registration = store.register("node", bytes("v"), PATIENCE).unwrap();
+    let _registration = store.register("node", bytes("v"), WAIT_LIMIT).unwrap();
     drop(store);
 
     let store = EmbeddedStore::open(&directory).unwrap();
@@ -38,7 +38,7 @@ fn reopening_keeps_entries_but_not_registrations() {
 fn versions_rise_across_reopening() {
     let (mut store, directory) = open();
     for _ in 0..3 {
-        let registration = store.register("node", bytes("v"), PATIENCE).unwrap();
+        let registration = store.register("node", bytes("v"), WAIT_LIMIT).unwrap();
         registration.revoke().unwrap();
         let before = store.list("").unwrap().version;
         drop(store);

@@ -3,7 +3,9 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use strandline_replicator::store::{EtcdStore, MetadataStore, StoreError, Swap, Watch};
 
-use crate::calls::{PATIENCE, apply, apply_all, bytes, create, keys, take, value, watch_from_now};
+use crate::calls::{
+    WAIT_LIMIT, apply, apply_all, bytes, create, keys, take, value, watch_from_now,
+};
 use crate::etcd_server::EtcdCluster;
 
 const SHORTEST_TTL: Duration = Duration::from_secs(2);
@@ -23,7 +25,7 @@ fn eventually<T>(mut call: impl FnMut() -> Result<T, StoreError>) -> T {
     let start = Instant::now();
     loop {
         match call() {
-            Err(StoreError::Unavailable(_)) if start.elapsed() < PATIENCE => {
+            Err(StoreError::Unavailable(_)) if start.elapsed() < WAIT_LIMIT => {
                 std::thread::sleep(Duration::from_millis(20));
             }
             result => return result.unwrap(),
@@ -40,8 +42,8 @@ fn assert_unavailable<T>(result: Result<T, StoreError>) {
 }
 
 fn assert_broken(watch: &mut Box<dyn Watch>) {
-    assert_unavailable(watch.next(PATIENCE));
-    assert_unavailable(watch.next(PATIENCE));
+    assert_unavailable(watch.next(WAIT_LIMIT));
+    assert_unavailable(watch.next(WAIT_LIMIT));
 }
 
 #[test]
@@ -53,7 +55,7 @@ fn prefixes_keep_clusters_apart() {
     let mut watch = watch_from_now(&one, "");
     create(&other, "k", "other");
     create(&one, "k", "one");
-    let _node = one.register("n", bytes("v"), PATIENCE).unwrap();
+    let _node = one.register("n", bytes("v"), WAIT_LIMIT).unwrap();
 
     assert_eq!(value(&one, "k"), Some(bytes("one")));
     assert_eq!(keys(&one, ""), ["k", "n"]);
@@ -76,7 +78,7 @@ fn a_listing_may_be_larger_than_any_reply() {
 #[ignore = "needs etcd"]
 fn the_store_and_its_registrations_survive_a_restart() {
     let (store, mut etcd) = open();
-    let mut node = store.register("n", bytes("v"), PATIENCE).unwrap();
+    let mut node = store.register("n", bytes("v"), WAIT_LIMIT).unwrap();
     let before = create(&store, "k", "before");
     let mut watch = store.watch("", before).unwrap();
 
@@ -102,8 +104,8 @@ fn a_compacted_watch_says_so() {
     etcd.compact(deleted.get());
     for version in [first, second] {
         let mut watch = store.watch("", version).unwrap();
-        assert_eq!(watch.next(PATIENCE), Err(StoreError::Compacted));
-        assert_eq!(watch.next(PATIENCE), Err(StoreError::Compacted));
+        assert_eq!(watch.next(WAIT_LIMIT), Err(StoreError::Compacted));
+        assert_eq!(watch.next(WAIT_LIMIT), Err(StoreError::Compacted));
     }
     let mut watch = watch_from_now(&store, "");
     create(&store, "c", "v");
@@ -134,7 +136,7 @@ fn a_lapsed_registration_can_be_made_again() {
     assert_eq!(take(&mut watch, 2)[1].value, None);
     assert_eq!(node.renew(), Err(StoreError::Lapsed));
 
-    let mut again = store.register("n", bytes("new"), PATIENCE).unwrap();
+    let mut again = store.register("n", bytes("new"), WAIT_LIMIT).unwrap();
     node.revoke().unwrap();
     again.renew().unwrap();
     assert_eq!(value(&store, "n"), Some(bytes("new")));
@@ -214,7 +216,7 @@ fn a_member_without_a_quorum_serves_nothing() {
     let store = EtcdStore::new(etcd.endpoints()).unwrap();
     create(&store, "k", "v");
     let mut watch = watch_from_now(&store, "");
-    let mut node = store.register("n", bytes("v"), 10 * PATIENCE).unwrap();
+    let mut node = store.register("n", bytes("v"), 10 * WAIT_LIMIT).unwrap();
     take(&mut watch, 1);
 
     etcd.kill(1);
@@ -224,7 +226,7 @@ fn a_member_without_a_quorum_serves_nothing() {
     // The member takes an election time-out to learn that it has no leader.
     let start = Instant::now();
     while store.watch("", Default::default()).is_ok() {
-        assert!(start.elapsed() < PATIENCE);
+        assert!(start.elapsed() < WAIT_LIMIT);
         std::thread::sleep(Duration::from_millis(100));
     }
     assert_unavailable(node.renew());

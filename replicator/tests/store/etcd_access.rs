@@ -8,7 +8,7 @@ use rcgen::DnType;
 use strandline_replicator::Tls;
 use strandline_replicator::store::{EtcdStore, MetadataStore, StoreError, Swap};
 
-use crate::calls::{PATIENCE, apply, bytes, create, keys, take, value, watch_from_now};
+use crate::calls::{WAIT_LIMIT, apply, bytes, create, keys, take, value, watch_from_now};
 use crate::certificates::{Authority, Identity};
 use crate::etcd_server::{EtcdCluster, field, is_success};
 
@@ -67,7 +67,7 @@ impl Secured {
     fn outlast_tokens(&self) {
         let (post, start) = (self.as_root(), Instant::now());
         while post("kv/range", r#"{"key":"AA=="}"#) {
-            assert!(start.elapsed() < PATIENCE, "the token does not expire");
+            assert!(start.elapsed() < WAIT_LIMIT, "the token does not expire");
             thread::sleep(Duration::from_millis(50));
         }
     }
@@ -88,14 +88,16 @@ fn every_call_outlives_its_token(secured: &mut Secured, invalidate: impl FnOnce(
     for store in [&reader, &watcher, &registrar] {
         assert_eq!(value(store, "k"), Some(bytes("before")));
     }
-    let mut held = holder.register("held", bytes("v"), 10 * PATIENCE).unwrap();
+    let mut held = holder
+        .register("held", bytes("v"), 10 * WAIT_LIMIT)
+        .unwrap();
 
     invalidate(secured);
     // Applied, where a second sending would have conflicted with the first.
     let after = apply(&writer, Swap::put("k", Some(before), bytes("after")));
     let mut watch = watcher.watch("k", before).unwrap();
     assert_eq!(take(&mut watch, 1)[0].version, after);
-    let _new = registrar.register("new", bytes("v"), PATIENCE).unwrap();
+    let _new = registrar.register("new", bytes("v"), WAIT_LIMIT).unwrap();
     held.renew().unwrap();
     held.revoke().unwrap();
     assert_eq!(keys(&reader, ""), ["k", "new"]);
@@ -156,7 +158,10 @@ fn bad_credentials_are_refused_by_name_and_change_nothing() {
     );
     assert_refused(wrong.get("k"), reason);
     assert_refused(wrong.watch("", Default::default()).map(drop), reason);
-    assert_refused(wrong.register("n", bytes("v"), PATIENCE).map(drop), reason);
+    assert_refused(
+        wrong.register("n", bytes("v"), WAIT_LIMIT).map(drop),
+        reason,
+    );
 
     assert_refused(
         secured.store(secured.tls()).get("k"),

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use http::{HeaderMap, Response};
 use strandline_replicator::store::{EtcdStore, MetadataStore, StoreError, Swap, Version};
 
-use crate::calls::{PATIENCE, bytes, create};
+use crate::calls::{WAIT_LIMIT, bytes, create};
 
 /// A reply that has only a header, of revision 2.
 const HEADER: &[u8] = &[0x0a, 2, 0x18, 2];
@@ -192,7 +192,7 @@ fn a_renewal_logs_in_again_when_its_token_is_refused() {
         lease(),
     ];
     let (endpoint, server) = recite(answers);
-    let registered = logged_in(&endpoint).register("n", bytes("v"), PATIENCE);
+    let registered = logged_in(&endpoint).register("n", bytes("v"), WAIT_LIMIT);
     assert_eq!(registered.unwrap().renew(), Ok(()));
     assert_eq!(server.join().unwrap().0[5], "LeaseKeepAlive(new)");
 }
@@ -254,7 +254,7 @@ fn an_oversized_reply_is_refused_by_its_length() {
     assert_unavailable(announcing(&[]).get("k"), "reply is over");
     let store = announcing(&framed(WATCH_CREATED));
     let mut watch = store.watch("", Version::default()).unwrap();
-    assert_unavailable(watch.next(PATIENCE), "reply is over");
+    assert_unavailable(watch.next(WAIT_LIMIT), "reply is over");
 }
 
 #[test]

@@ -35,12 +35,12 @@ struct Count {
     failure: Option<Error>,
 }
 
-struct Bell {
+struct Notifier {
     partition: usize,
     news: Sender<Option<usize>>,
 }
 
-impl Wake for Bell {
+impl Wake for Notifier {
     fn wake(self: Arc<Self>) {
         // After a failure, nobody listens.
         let _ = self.news.send(Some(self.partition));
@@ -53,7 +53,10 @@ impl<'a> Tickets<'a> {
         let (news, receiver) = channel();
         let lane = |partition| {
             let news = news.clone();
-            (Mutex::default(), Arc::new(Bell { partition, news }).into())
+            (
+                Mutex::default(),
+                Arc::new(Notifier { partition, news }).into(),
+            )
         };
         let tickets = Self {
             load,

@@ -15,7 +15,7 @@ use rustls::{ClientConfig, ClientConnection, StreamOwned};
 use serde::de::DeserializeOwned;
 use strandline_engine::PartitionName;
 
-use super::login::{Login, LoginOptions};
+use super::login::{LoginOptions, ScramClient};
 use crate::commands::output::{listed, shell_word};
 use crate::settings::{Address, Authorities, Identity, PemFile, crypto_provider};
 use crate::waiting::command_line;
@@ -58,7 +58,7 @@ pub struct Bootstrap {
 pub struct Dialler {
     bootstrap: Vec<Address>,
     tls: Option<Arc<ClientConfig>>,
-    login: Option<Login>,
+    login: Option<ScramClient>,
     timeout: Duration,
 }
 

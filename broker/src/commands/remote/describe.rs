@@ -154,7 +154,10 @@ fn committed_offsets(
             offset,
         } in answer.inspect_err(warn).unwrap_or_default()
         {
-            offsets.entry(partition).or_default().insert(group, offset);
+            offsets
+                .entry(partition)
+                .or_default()
+                .insert(group.to_string(), offset);
         }
     }
     offsets

@@ -29,19 +29,19 @@ pub struct LoginOptions {
 
 const MECHANISMS: [&str; 2] = ["SCRAM-SHA-512", "SCRAM-SHA-256"];
 
-pub struct Login {
+pub struct ScramClient {
     config: Arc<SASLConfig>,
     mechanism: String,
 }
 
 impl LoginOptions {
     /// Reads the password.
-    pub fn login(&self) -> anyhow::Result<Option<Login>> {
+    pub fn login(&self) -> anyhow::Result<Option<ScramClient>> {
         let Some((user, file)) = self.user.clone().zip(self.password_file.as_ref()) else {
             return Ok(None);
         };
         let config = SASLConfig::with_credentials(None, user, password("--password-file", file)?)?;
-        Ok(Some(Login {
+        Ok(Some(ScramClient {
             config,
             mechanism: self.mechanism.clone(),
         }))
@@ -60,7 +60,7 @@ impl LoginOptions {
     }
 }
 
-impl Login {
+impl ScramClient {
     /// `exchange` sends a frame, and gives the reply without its length.
     pub fn perform(
         &self,

@@ -117,7 +117,7 @@ impl Moves {
         let bytes: u64 = self.0.iter().map(|it| it.bytes).sum();
         let partitions = count(self.0.len() as u64, "partition moves", "partitions move");
         format!(
-            "{}{partitions}, and {} MB are copied\n",
+            "{}{partitions}, and up to {} MB are copied\n",
             String::from_iter(lines),
             bytes.div_ceil(1_000_000)
         )

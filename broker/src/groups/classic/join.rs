@@ -41,13 +41,13 @@ pub struct Joined {
 }
 
 impl ClassicGroup {
-    /// The group grows by at most `room` bytes.
+    /// The group grows by at most `spare_bytes` bytes.
     pub fn join(
         &mut self,
         now: Duration,
         mut join: Join,
         limits: &GroupRules,
-        room: usize,
+        spare_bytes: usize,
     ) -> Outcome<Admission> {
         let instance = join.profile.instance_id.as_deref();
         let is_promised = instance.is_none() && self.promised.contains_key(&join.member_id);
@@ -63,7 +63,7 @@ impl ClassicGroup {
         let growth = join.profile.weight().saturating_sub(freed);
         let places = self.members.len() + self.promised.len();
         let lacks_place = earlier.is_none() && !is_promised && places >= limits.max_members;
-        if lacks_place || growth > room || self.weight() + growth > GROUP_BYTES_MAX {
+        if lacks_place || growth > spare_bytes || self.weight() + growth > GROUP_BYTES_MAX {
             return Err(ResponseError::GroupMaxSizeReached);
         }
 

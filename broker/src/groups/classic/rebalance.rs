@@ -12,13 +12,13 @@ use super::{Caller, ClassicGroup, GROUP_BYTES_MAX, Member, Outcome, Pending, Pha
 const REBALANCE_TIMEOUT_MIN: Duration = Duration::from_millis(100);
 
 impl ClassicGroup {
-    /// Asks for the caller's assignment. The leader brings everyone's, which may take `room` bytes.
+    /// Asks for the caller's assignment. The leader brings everyone's, which may take `spare_bytes` bytes.
     pub fn sync(
         &mut self,
         now: Duration,
         caller: Caller,
         assignments: &BTreeMap<&str, &[u8]>,
-        room: usize,
+        spare_bytes: usize,
     ) -> Outcome<Pending<Bytes>> {
         let phase = self.phase;
         let member = self.hear(now, caller)?;
@@ -32,17 +32,17 @@ impl ClassicGroup {
             }
         }
         if self.leader.as_deref() == Some(caller.member_id) {
-            self.assign(now, assignments, room);
+            self.assign(now, assignments, spare_bytes);
         }
         Ok(answer)
     }
 
-    fn assign(&mut self, now: Duration, assignments: &BTreeMap<&str, &[u8]>, room: usize) {
+    fn assign(&mut self, now: Duration, assignments: &BTreeMap<&str, &[u8]>, spare_bytes: usize) {
         let share = |id: &str| assignments.get(id).copied().unwrap_or_default();
         let new: usize = self.members.keys().map(|id| share(id).len()).sum();
         let old: usize = self.members.values().map(|m| m.assignment.len()).sum();
         let growth = new.saturating_sub(old);
-        if growth > room || self.weight() + growth > GROUP_BYTES_MAX {
+        if growth > spare_bytes || self.weight() + growth > GROUP_BYTES_MAX {
             self.fail_syncs(now, ResponseError::GroupMaxSizeReached);
             return self.rebalance(now, Duration::ZERO);
         }

@@ -24,8 +24,8 @@ pub struct Heartbeat {
     pub regex: Option<String>,
     pub assignor: Option<Assignor>,
     pub owned: Option<Partitions>,
-    /// Ours: whether to tell it its partitions even if it is known to have heard them.
-    pub wants_assignment: bool,
+    /// Ours: who sent it, if there is an authorizer.
+    pub user: Option<String>,
 }
 
 /// What a member is told.
@@ -62,6 +62,7 @@ impl Heartbeat {
             regex: (self.regex.clone().or(known.regex)).filter(|it| !it.is_empty()),
             assignor: (self.assignor.map(|it| it.name().to_owned())).or(known.assignor),
             classic_session: None,
+            user: self.user.clone(),
         }
     }
 }

@@ -22,6 +22,9 @@ pub struct TopicPartition(
 /// Some partitions.
 pub type Partitions = BTreeSet<TopicPartition>;
 
+/// A regular expression, with the user and the host whose ACLs limit what it matches.
+pub(super) type Pattern = (String, Option<(String, String)>);
+
 /// What a member says of itself.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
 #[cbor(map)]
@@ -37,6 +40,8 @@ pub struct MemberProfile {
     #[n(8)] pub assignor: Option<String>,
     /// The session timeout of a member that speaks the classic protocol.
     #[n(9)] pub classic_session: Option<Duration>,
+    /// Whose ACLs limit what `regex` matches, if there is an authorizer.
+    #[n(10)] pub user: Option<String>,
 }
 
 /// The value of a member's record.
@@ -81,8 +86,16 @@ impl TopicPartition {
 impl MemberProfile {
     /// Whether the two would be given the same partitions.
     pub fn wants_the_same(&self, other: &Self) -> bool {
-        (&self.topics, &self.regex, &self.assignor)
-            == (&other.topics, &other.regex, &other.assignor)
+        (&self.topics, self.pattern(), &self.assignor)
+            == (&other.topics, other.pattern(), &other.assignor)
+    }
+
+    pub(super) fn pattern(&self) -> Option<Pattern> {
+        let asker = self
+            .user
+            .as_ref()
+            .map(|user| (user.clone(), self.client_host.clone()));
+        Some((self.regex.clone()?, asker))
     }
 
     /// About how much memory a member with no partitions holds, and more than its record takes.
@@ -92,6 +105,7 @@ impl MemberProfile {
             &self.instance_id,
             &self.rack,
             &self.regex,
+            &self.user,
         ];
         let texts = optional
             .into_iter()

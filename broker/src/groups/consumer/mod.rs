@@ -53,12 +53,12 @@ pub struct GroupState {
 
 /// What a step goes by.
 #[derive(Clone, Copy)]
-pub struct Surroundings<'a> {
+pub struct GroupContext<'a> {
     pub now: Duration,
     pub rules: &'a GroupRules,
     pub topics: &'a dyn TopicSource,
     /// By how many bytes the group may grow.
-    pub room: usize,
+    pub spare_bytes: usize,
 }
 
 #[derive(Default)]
@@ -87,7 +87,7 @@ impl ConsumerGroup {
     pub fn restore(
         state: GroupState,
         members: impl IntoIterator<Item = (String, MemberState)>,
-        around: Surroundings,
+        around: GroupContext,
     ) -> Self {
         let mut group = Self {
             epoch: state.epoch,
@@ -100,7 +100,7 @@ impl ConsumerGroup {
     }
 
     /// A classic group's members, with what they hold. `None` unless they are plain consumers.
-    pub fn upgrade(classic: Snapshot, around: Surroundings) -> Option<Self> {
+    pub fn upgrade(classic: Snapshot, around: GroupContext) -> Option<Self> {
         let mut group = Self {
             epoch: classic.generation,
             wants_saving: true,
@@ -117,7 +117,7 @@ impl ConsumerGroup {
         Some(group)
     }
 
-    pub fn heartbeat(&mut self, beat: Heartbeat, around: Surroundings) -> Outcome<Assignment> {
+    pub fn heartbeat(&mut self, beat: Heartbeat, around: GroupContext) -> Outcome<Assignment> {
         let (id, instance) = (beat.member_id.as_str(), beat.instance_id.as_deref());
         let former = match beat.epoch {
             LEAVING | AWAY => return self.say_farewell(&beat, around),
@@ -129,7 +129,7 @@ impl ConsumerGroup {
             },
         };
         // After any failure a client says everything again, and must then hear everything.
-        let is_full = beat.rebalance_timeout.is_some() || beat.wants_assignment;
+        let is_full = beat.rebalance_timeout.is_some();
         if beat.epoch == JOINING || beat.has_news() {
             let known = former.as_ref().filter(|_| beat.epoch != JOINING);
             let known = known.map(|id| self.members[id].state().profile().clone());
@@ -150,7 +150,7 @@ impl ConsumerGroup {
     }
 
     /// A classic member is answered at once. It is never the leader, as the assignor is ours.
-    pub fn classic_join(&mut self, join: Join, around: Surroundings) -> Outcome<Admission> {
+    pub fn classic_join(&mut self, join: Join, around: GroupContext) -> Outcome<Admission> {
         join.profile.check(around.rules)?;
         let protocol = join
             .profile
@@ -185,7 +185,7 @@ impl ConsumerGroup {
         })))
     }
 
-    pub fn classic_sync(&mut self, caller: Caller, around: Surroundings) -> Outcome<Bytes> {
+    pub fn classic_sync(&mut self, caller: Caller, around: GroupContext) -> Outcome<Bytes> {
         let state = self.hear_classic(caller, around)?.state();
         let names = &state.profile().topics;
         Ok(embedded::encode_assignment(
@@ -197,7 +197,7 @@ impl ConsumerGroup {
 
     /// A classic member learns of a change only by joining again, so it is told to whenever that
     /// would get it further.
-    pub fn classic_heartbeat(&mut self, caller: Caller, around: Surroundings) -> Outcome<()> {
+    pub fn classic_heartbeat(&mut self, caller: Caller, around: GroupContext) -> Outcome<()> {
         self.hear_classic(caller, around)?;
         self.set_targets_if_they_fit(around);
         let member = self.members.get_mut(caller.member_id);
@@ -367,7 +367,7 @@ impl ConsumerGroup {
         }
     }
 
-    fn hear_classic(&mut self, caller: Caller, around: Surroundings) -> Outcome<&Member> {
+    fn hear_classic(&mut self, caller: Caller, around: GroupContext) -> Outcome<&Member> {
         self.find(caller.member_id, caller.instance_id)?;
         let member = self
             .members
@@ -381,7 +381,7 @@ impl ConsumerGroup {
         Ok(member)
     }
 
-    fn say_farewell(&mut self, beat: &Heartbeat, around: Surroundings) -> Outcome<Assignment> {
+    fn say_farewell(&mut self, beat: &Heartbeat, around: GroupContext) -> Outcome<Assignment> {
         let (id, instance) = (&beat.member_id, beat.instance_id.as_deref());
         self.find(id, instance)?;
         match self.members.get_mut(id) {
@@ -401,7 +401,7 @@ impl ConsumerGroup {
         id: &str,
         former: Option<String>,
         profile: MemberProfile,
-        around: Surroundings,
+        around: GroupContext,
     ) -> Outcome<()> {
         let known = former.as_ref().map(|id| self.members[id].state().profile());
         if former.as_deref() == Some(id) && known == Some(&profile) {
@@ -411,7 +411,7 @@ impl ConsumerGroup {
             .weight()
             .saturating_sub(known.map_or(0, MemberProfile::weight));
         let lacks_place = former.is_none() && self.members.len() >= around.rules.max_members;
-        if lacks_place || growth > around.room || self.weight() + growth > GROUP_BYTES_MAX {
+        if lacks_place || growth > around.spare_bytes || self.weight() + growth > GROUP_BYTES_MAX {
             return Err(ResponseError::GroupMaxSizeReached);
         }
         if !known.is_some_and(|known| known.wants_the_same(&profile)) {
@@ -434,7 +434,7 @@ impl ConsumerGroup {
         &mut self,
         id: &str,
         owned: Option<&Partitions>,
-        around: Surroundings,
+        around: GroupContext,
     ) -> Outcome<bool> {
         self.set_targets_if_they_fit(around);
         let member = self
@@ -447,11 +447,11 @@ impl ConsumerGroup {
     }
 
     /// Without the memory for more partitions, the members go on with those that they have.
-    fn set_targets_if_they_fit(&mut self, around: Surroundings) {
+    fn set_targets_if_they_fit(&mut self, around: GroupContext) {
         let _ = self.set_targets(around);
     }
 
-    fn set_targets(&mut self, around: Surroundings) -> Outcome<()> {
+    fn set_targets(&mut self, around: GroupContext) -> Outcome<()> {
         let profiles = self.members.values().map(|it| it.state().profile());
         if !self.subscriptions.resolve(profiles, around.topics) {
             return Ok(());
@@ -465,7 +465,7 @@ impl ConsumerGroup {
             .partition_count()
             .saturating_sub(self.held.len());
         let growth = added * PARTITION_BYTES;
-        if growth > around.room || self.weight() + growth > GROUP_BYTES_MAX {
+        if growth > around.spare_bytes || self.weight() + growth > GROUP_BYTES_MAX {
             self.subscriptions = Subscriptions::default();
             return Err(ResponseError::GroupMaxSizeReached);
         }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Surroundings;
+use super::GroupContext;
 use super::member::{MemberState, Partitions};
 
 pub struct Member {
@@ -13,7 +13,7 @@ pub struct Member {
 }
 
 impl Member {
-    pub fn new(state: MemberState, around: Surroundings) -> Self {
+    pub fn new(state: MemberState, around: GroupContext) -> Self {
         let timeout = state.profile().rebalance_timeout;
         let mut member = Self {
             rebalance_end: state.is_revoking().then(|| around.now + timeout),
@@ -41,7 +41,7 @@ impl Member {
             .min(self.rebalance_end.unwrap_or(Duration::MAX))
     }
 
-    pub fn hear(&mut self, around: Surroundings) {
+    pub fn hear(&mut self, around: GroupContext) {
         let classic = self.state.profile().classic_session;
         self.session_end = around.now + classic.unwrap_or(around.rules.consumer_session_timeout);
     }
@@ -56,7 +56,7 @@ impl Member {
         epoch: i32,
         owned: Option<&Partitions>,
         held: &mut Partitions,
-        around: Surroundings,
+        around: GroupContext,
     ) -> bool {
         self.hear(around);
         let has_moved = self.state.reconcile(epoch, owned, held);
@@ -80,7 +80,7 @@ impl Member {
     }
 
     /// A static member stops, and keeps its place for one session.
-    pub fn go_away(&mut self, held: &mut Partitions, around: Surroundings) {
+    pub fn go_away(&mut self, held: &mut Partitions, around: GroupContext) {
         self.state.go_away(held);
         self.hear(around);
         self.rebalance_end = None;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use regex::bytes::{Regex, RegexBuilder};
 
-use super::member::MemberProfile;
+use super::member::{MemberProfile, Pattern};
 use crate::groups::rules::{TopicShape, TopicSource};
 
 const REGEX_BYTES_MAX: usize = 32 << 10;
@@ -17,7 +17,7 @@ pub struct Subscriptions {
     /// `None` once a member has changed what it wants.
     version: Option<u64>,
     /// The names that each regular expression matches, and the version that they are from.
-    matches: BTreeMap<String, (u64, Vec<String>)>,
+    matches: BTreeMap<Pattern, (u64, Vec<String>)>,
     topics: BTreeMap<String, TopicShape>,
 }
 
@@ -53,18 +53,25 @@ impl Subscriptions {
         if self.version.replace(version) == Some(version) {
             return false;
         }
-        let patterns = BTreeSet::from_iter(profiles.clone().filter_map(|it| it.regex.as_ref()));
+        let patterns = BTreeSet::from_iter(profiles.clone().filter_map(MemberProfile::pattern));
         (self.matches).retain(|pattern, (of, _)| *of == version && patterns.contains(pattern));
         for pattern in patterns {
-            self.matches.entry(pattern.clone()).or_insert_with(|| {
-                let (regex, mut names) = (compile(pattern), source.names());
-                names.retain(|name| {
-                    regex
+            self.matches
+                .entry(pattern)
+                .or_insert_with_key(|(regex, asker)| {
+                    let (user, host) = asker
                         .as_ref()
-                        .is_ok_and(|regex| regex.is_match(name.as_bytes()))
+                        .map(|(user, host)| (user.as_str(), host.as_str()))
+                        .unzip();
+                    let (regex, mut names) =
+                        (compile(regex), source.names(user, host.unwrap_or_default()));
+                    names.retain(|name| {
+                        regex
+                            .as_ref()
+                            .is_ok_and(|regex| regex.is_match(name.as_bytes()))
+                    });
+                    (version, names)
                 });
-                (version, names)
-            });
         }
         let matched = self.matches.values().flat_map(|(_, names)| names);
         let names = BTreeSet::from_iter(profiles.flat_map(|it| &it.topics).chain(matched));
@@ -76,11 +83,11 @@ impl Subscriptions {
     }
 
     pub fn of(&self, profile: &MemberProfile) -> Vec<TopicShape> {
-        let matched = profile.regex.iter().flat_map(|it| self.matches.get(it));
+        let matched = profile.pattern().and_then(|it| self.matches.get(&it));
         let names = profile
             .topics
             .iter()
-            .chain(matched.flat_map(|(_, names)| names));
+            .chain(matched.into_iter().flat_map(|(_, names)| names));
         let topics = BTreeSet::from_iter(names.filter_map(|name| self.topics.get(name)));
         topics.into_iter().copied().collect()
     }
@@ -93,13 +100,22 @@ impl Subscriptions {
         self.topics.values().map(|it| it.partitions as usize).sum()
     }
 
-    /// It changes when one of the topics appears, grows or goes.
+    /// It changes when one of the topics appears, grows or goes, or an ACL changes who may have it.
     pub fn fingerprint(&self) -> u64 {
         let mix = |hash, word: u64| fastrand::Rng::with_seed(hash ^ word).u64(..);
+        let limited = self
+            .matches
+            .iter()
+            .filter(|((_, asker), _)| asker.is_some());
+        let allowed = limited.zip(1..).flat_map(|((_, (_, names)), rank)| {
+            let topics = names.iter().filter_map(|name| self.topics.get(name));
+            topics.map(move |it| (it.id.as_u64_pair(), rank))
+        });
         let words = self
             .topics
             .values()
-            .map(|it| (it.id.as_u64_pair(), it.partitions as u64));
+            .map(|it| (it.id.as_u64_pair(), it.partitions as u64))
+            .chain(allowed);
         words
             .flat_map(|((high, low), count)| [high, low, count])
             .fold(0, mix)

@@ -18,7 +18,7 @@ struct Scene {
     log: Vec<Change>,
     topics: Shapes,
     now: Duration,
-    room: usize,
+    spare_bytes: usize,
     clients: BTreeMap<String, (i32, Partitions)>,
 }
 
@@ -30,17 +30,17 @@ impl Scene {
             log,
             topics: Shapes::of(&[("t", partitions)]),
             now,
-            room: 1 << 30,
+            spare_bytes: 1 << 30,
             clients,
         }
     }
 
-    fn step<T>(&mut self, step: impl FnOnce(&mut Group, Surroundings) -> T) -> T {
-        let around = Surroundings {
+    fn step<T>(&mut self, step: impl FnOnce(&mut Group, GroupContext) -> T) -> T {
+        let around = GroupContext {
             now: self.now,
             rules: &RULES,
             topics: &self.topics,
-            room: self.room,
+            spare_bytes: self.spare_bytes,
         };
         self.group.tick(self.now);
         let outcome = step(&mut self.group, around);
@@ -294,7 +294,7 @@ fn a_joiner_whose_partitions_do_not_fit_harms_no_other_member() {
     let mut scene = Scene::new(1);
     scene.topics = Shapes::of(&[("t", 1), ("wide", 1000)]);
     assert_eq!(scene.beat("a"), Ok(vec![0]));
-    scene.room = 10_000;
+    scene.spare_bytes = 10_000;
     let topics = Some(["wide".into()].into());
     assert_eq!(
         scene.obey(Heartbeat {
@@ -323,7 +323,7 @@ fn a_classic_group_can_change_over_before_its_first_generation() {
     let waiting = scene.step(|group, around| {
         group.join(
             join,
-            Surroundings {
+            GroupContext {
                 rules: &rules,
                 ..around
             },

@@ -15,7 +15,7 @@ use strandline_replicator::{Error, NodeId, TransactionStatus, TransactionalId, W
 
 pub use self::group::GrantedGroup;
 pub use self::topic::{GrantedTopic, TopicKey};
-use super::login::Client;
+use super::login::Requester;
 use super::reply::Responder;
 use super::session::Session;
 use crate::access::{CLUSTER_NAME, Operation, ResourceType};
@@ -25,7 +25,7 @@ use crate::cluster::{Duty, RunningNode};
 use crate::connection::ReplyMemory;
 use crate::groups::GroupSummary;
 use crate::metrics::ClientMetrics;
-use crate::quotas::{Rate, Throttle};
+use crate::quotas::{ClientQuota, Rate};
 use crate::settings::Settings;
 use crate::wire::{ApiId, Header};
 
@@ -38,7 +38,7 @@ type Granted<T> = Result<T, ResponseError>;
 pub struct RequestContext<'a> {
     broker: &'a Broker,
     session: &'a Session,
-    client: Arc<Client>,
+    client: Arc<Requester>,
     api: ApiId,
     responder: Responder,
     /// Whether a right on the cluster has been found to cover all that is asked through this.
@@ -50,7 +50,7 @@ impl<'a> RequestContext<'a> {
     pub fn new(
         broker: &'a Broker,
         session: &'a Session,
-        client: Arc<Client>,
+        client: Arc<Requester>,
         header: &Header,
     ) -> Self {
         Self {
@@ -77,6 +77,13 @@ impl<'a> RequestContext<'a> {
 
     pub fn client_id(&self) -> String {
         self.client.id.clone()
+    }
+
+    /// `None` if there is no authorizer.
+    pub fn authorized_user(&self) -> Option<String> {
+        self.settings()
+            .has_authorizer
+            .then(|| self.client.principal.user().to_owned())
     }
 
     /// As Java would show it.
@@ -113,7 +120,7 @@ impl<'a> RequestContext<'a> {
         self.broker.replicator().watch_set()
     }
 
-    pub fn throttle(&self, rate: Rate) -> Option<Throttle<'a>> {
+    pub fn throttle(&self, rate: Rate) -> Option<ClientQuota<'a>> {
         (self.broker.quotas()).throttle(rate, self.client.principal.user(), &self.client.id)
     }
 

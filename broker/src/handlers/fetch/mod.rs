@@ -16,7 +16,7 @@ use super::Fault;
 use super::context::{RequestContext, timeout_of};
 use super::reply::Reply;
 use super::shared::numbers::isolation;
-use crate::quotas::{Rate, Throttle};
+use crate::quotas::{ClientQuota, Rate};
 
 const WAIT_MAX: Duration = Duration::from_secs(30);
 /// How long a connection rests after a fetch that found nothing and had no memory to wait in.
@@ -90,6 +90,7 @@ pub async fn handle(
         true => (!has_memory).then_some(throttled),
         false => (!has_memory && outcomes.iter().all(is_idle)).then(|| max_wait.min(PAUSE_MAX)),
     };
+    let keeps_session = keeps_session && session.is_worth_keeping();
     let id = if keeps_session { session.id() } else { 0 };
     connection.replace_fetch_session(keeps_session.then_some(session));
     let reply = encode(&context, Ok(id), outcomes, throttled)?;
@@ -101,8 +102,8 @@ pub async fn handle(
 }
 
 /// Waits a while for an overdrawn quota, and says whether it is still overdrawn.
-async fn has_to_wait(throttle: Option<&Throttle<'_>>, may_wait: bool) -> bool {
-    let delay = || throttle.map_or(Duration::ZERO, Throttle::delay);
+async fn has_to_wait(throttle: Option<&ClientQuota<'_>>, may_wait: bool) -> bool {
+    let delay = || throttle.map_or(Duration::ZERO, ClientQuota::delay);
     match delay() {
         Duration::ZERO => false,
         _ if !may_wait => true,

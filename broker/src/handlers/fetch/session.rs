@@ -38,6 +38,7 @@ pub struct FetchSession {
     sources: HashMap<PartitionName, Source>,
     /// With the number of partitions that it is for.
     memory: Option<(Reservation, usize)>,
+    reserved_bytes: usize,
 }
 
 #[derive(Default)]
@@ -74,6 +75,7 @@ impl FetchSession {
             watched,
             sources: HashMap::new(),
             memory: None,
+            reserved_bytes: 0,
         }
     }
 
@@ -138,11 +140,18 @@ impl FetchSession {
             let mut topics = Vec::from_iter(self.partitions.keys().map(|(topic, _)| topic));
             topics.dedup();
             let names: usize = topics.iter().map(|topic| topic.fields().0.len()).sum();
+            self.reserved_bytes = count * PARTITION_BYTES + names;
             self.memory = memory
-                .try_for_long_poll(count * PARTITION_BYTES + names)
+                .try_for_long_poll(self.reserved_bytes)
                 .zip(Some(count));
         }
         self.memory.is_some()
+    }
+
+    /// False if it holds shared memory mostly for partitions that it was refused, which any client can name.
+    pub(super) fn is_worth_keeping(&self) -> bool {
+        let is_pooled = self.memory.as_ref().is_some_and(|(it, _)| it.is_pooled());
+        !is_pooled || self.reserved_bytes <= 2 * PARTITION_BYTES * self.sources.len()
     }
 
     /// The partitions that have news, in order, and the memory of their records. Without a `max_wait`,

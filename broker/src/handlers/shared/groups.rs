@@ -11,13 +11,13 @@ use crate::groups::{Caller, Outcome};
 const TEXT_BYTES_MAX: usize = i16::MAX as usize;
 
 /// Who a request claims to come from, in a form that a step can take along.
-pub struct Identity {
+pub struct MemberIdentity {
     member_id: String,
     instance_id: Option<String>,
     generation: i32,
 }
 
-impl Identity {
+impl MemberIdentity {
     pub fn new(member_id: &str, instance_id: &Option<StrBytes>, generation: i32) -> Self {
         Self {
             member_id: member_id.to_owned(),

@@ -1,5 +1,6 @@
 //! The figures of what clients do: their requests, their bytes and their groups' lag.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -13,6 +14,9 @@ use crate::cluster::ask_high_watermarks;
 use crate::metrics::Direction;
 use crate::wire::operator::GroupOffset;
 
+const LAG_BYTES_MAX: usize = 4 << 20;
+/// About what a sample takes besides the names in its labels.
+const SAMPLE_BYTES: usize = 100;
 const GROUPS_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A committed offset, and how far that is behind the high watermark.
@@ -111,42 +115,57 @@ pub fn write_lags(
     lags: &[Vec<GroupLag>],
     with_partitions: bool,
 ) {
-    let by_topic = nodes.iter().zip(lags).flat_map(|(node, lags)| {
+    let (mut by_topic, mut by_partition, mut omitted) = (Vec::new(), Vec::new(), Vec::new());
+    for (node, lags) in nodes.iter().zip(lags) {
         let mut sums = BTreeMap::<_, u64>::new();
         for GroupLag(it, lag) in lags {
-            *sums.entry((&it.group, it.partition.topic())).or_default() += lag;
+            *sums
+                .entry((&*it.group, it.partition.topic(), 0))
+                .or_default() += lag;
         }
-        sums.into_iter()
-            .map(|((group, topic), lag)| (node.labels([("group", group), ("topic", &topic)]), lag))
-    });
+        let each = lags.iter().filter(|_| with_partitions);
+        let each = each.map(|GroupLag(it, lag)| {
+            (
+                (&*it.group, it.partition.topic(), it.partition.index()),
+                *lag,
+            )
+        });
+        let (mut sums, mut each) = (Vec::from_iter(sums), Vec::from_iter(each));
+        omitted.push((
+            node.labels([]),
+            keep_largest(&mut sums) + keep_largest(&mut each),
+        ));
+        by_topic.extend(sums.into_iter().map(|((group, topic, _), lag)| {
+            (node.labels([("group", &group), ("topic", &topic)]), lag)
+        }));
+        by_partition.extend(each.into_iter().map(|((group, topic, index), lag)| {
+            (
+                node.labels([("group", &group), ("topic", &topic), ("partition", &index)]),
+                lag,
+            )
+        }));
+    }
     let help = "How far a group's committed offsets are behind a topic's high watermarks, in all. Only its coordinator has a sample.";
     page.numbers("group_lag_offsets", help, by_topic);
     if with_partitions {
-        let each = nodes.iter().zip(lags).flat_map(|(node, lags)| {
-            lags.iter().map(
-                |GroupLag(
-                    GroupOffset {
-                        group, partition, ..
-                    },
-                    lag,
-                )| {
-                    (
-                        node.labels([
-                            ("group", group),
-                            ("topic", &partition.topic()),
-                            ("partition", &partition.index()),
-                        ]),
-                        *lag,
-                    )
-                },
-            )
-        });
-        page.numbers(
-            "group_partition_lag_offsets",
-            "The same for one partition.",
-            each,
-        );
+        let help = "How far a group's committed offset is behind a partition's high watermark.";
+        page.numbers("group_partition_lag_offsets", help, by_partition);
     }
+    let help = "Samples of lag that are left out, smallest first, so that each metric of lag stays under 4 MiB.";
+    page.numbers("omitted_lag_samples", help, omitted);
+}
+
+/// Any tenant can make groups, so their samples need a bound. Returns how many are dropped.
+fn keep_largest(samples: &mut Vec<((&str, &str, u32), u64)>) -> u64 {
+    samples.sort_by_key(|&(_, lag)| Reverse(lag));
+    let (count, mut bytes) = (samples.len(), 0);
+    samples.retain(|((group, topic, _), _)| {
+        let size = SAMPLE_BYTES + group.len() + topic.len();
+        let fits = bytes + size <= LAG_BYTES_MAX;
+        bytes += if fits { size } else { 0 };
+        fits
+    });
+    (count - samples.len()) as u64
 }
 
 /// As Kafka writes it, such as `NOT_LEADER_OR_FOLLOWER`.
@@ -160,4 +179,17 @@ fn error_name(code: i16) -> String {
         name.push(letter.to_ascii_uppercase());
     }
     name
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_largest_lags_are_kept_within_a_bound_on_bytes() {
+        let group = "g".repeat(LAG_BYTES_MAX / 100 - SAMPLE_BYTES - 1);
+        let mut samples = Vec::from_iter((0..250).map(|lag| ((&*group, "t", 0), lag)));
+        assert_eq!(keep_largest(&mut samples), 150);
+        assert!(samples.iter().all(|&(_, lag)| lag >= 150));
+    }
 }

@@ -25,17 +25,17 @@ type Gauge = (&'static str, &'static str, fn(&Replica) -> Option<u64>);
 const GAUGES: [Gauge; 4] = [
     (
         "replica_log_end_offset",
-        "The log end offset (LEO) of this node's copy.",
+        "The log end offset (LEO) of this node's replica.",
         |replica| Some(replica.status.bounds?.end.get()),
     ),
     (
         "replica_high_watermark_offset",
-        "The high watermark (HW) of this node's copy.",
+        "The high watermark (HW) of this node's replica.",
         |replica| Some(replica.status.bounds?.high_watermark.get()),
     ),
     (
         "replica_damaged",
-        "1 for each damaged copy. Sound ones have no sample.",
+        "1 for each damaged replica. Sound ones have no sample.",
         |replica| replica.is_damaged.then_some(1),
     ),
     (
@@ -95,7 +95,7 @@ pub fn write_topics(page: &mut Page, nodes: &[Watched], replicas: &[Replicas]) {
         });
     page.numbers(
         "topic_size_bytes",
-        "The size of this node's copies of a topic's partitions.",
+        "The size of this node's replicas of a topic's partitions.",
         sizes,
     );
 }

@@ -114,8 +114,16 @@ fn a_regular_expression_shows_only_the_topics_that_its_member_may_know_of() {
             .ok_or("not loaded")
     });
     assert_eq!(joined.assignment.unwrap().topic_partitions.len(), 1);
+    let beat = beat.with_member_epoch(joined.member_epoch);
+    // Neither a reply nor an epoch shows that a hidden topic matches.
+    site.admin.create("too-secret", 1, &[]);
+    let quiet = ann.call(1, &beat);
+    assert_eq!(
+        (quiet.assignment, quiet.member_epoch),
+        (None, joined.member_epoch)
+    );
     site.admin.add_acls(&["allow ann describe topic top.."]);
-    let told = ann.call(1, &beat.with_member_epoch(joined.member_epoch));
+    let told = ann.call(1, &beat);
     assert_eq!(told.assignment.unwrap().topic_partitions.len(), 2);
 }
 

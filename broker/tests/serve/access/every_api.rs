@@ -19,7 +19,7 @@ use crate::groups::requests::{NO_MEMBER, commit};
 use crate::harness::{eventually, eventually_eq, eventually_within};
 use crate::processes::Port;
 use crate::requests::{batch, metadata, name, text};
-use crate::stock::program::{PATIENCE, kafka_broker};
+use crate::stock::program::{WAIT_LIMIT, kafka_broker};
 
 /// Makes a topic with a record, a group with an offset, and a transactional id, all of one name.
 fn furnish(admin: &mut Client, topic: &str) -> Target {
@@ -119,6 +119,37 @@ fn a_user_with_no_rights_learns_nothing_and_changes_nothing() {
             of_real.text
         );
     }
+}
+
+#[test]
+fn the_operators_request_needs_rights_on_the_cluster() {
+    let mut site = Site::start(&[]);
+    let partition =
+        serde_json::to_string(&strandline_engine::PartitionName::new("t", 0).unwrap()).unwrap();
+    let reads = [
+        r#"{"describe":{"selection":"all","only_replicas":false}}"#,
+        r#""nodes""#,
+        r#"{"offsets":{}}"#,
+    ]
+    .map(String::from);
+    let changes = [
+        format!(r#"{{"elect":{{"partition":{partition},"to":1}}}}"#),
+        format!(r#"{{"force":{{"partition":{partition},"to":1,"version":1}}}}"#),
+        r#"{"restore_topic":{"topic":"t"}}"#.into(),
+        r#"{"reassign":{"topic":"t","moves":[]}}"#.into(),
+        r#"{"set_duty":{"node":1,"duty":"active"}}"#.into(),
+    ];
+    let mut ann = site.login("ann");
+    let mut is_refused = |order: &String| {
+        let header = [0x7d, 0, 0, 0, 0, 0, 0, 1, 0xff, 0xff];
+        let length = (header.len() + order.len()) as u32;
+        ann.send_bytes(&[&length.to_be_bytes()[..], &header, order.as_bytes()].concat());
+        ann.receive_frame()[4..].starts_with(br#"{"Err":"this user needs an ACL"#)
+    };
+    assert!(reads.iter().chain(&changes).all(&mut is_refused));
+    site.admin
+        .add_acls(&["allow ann describe cluster kafka-cluster"]);
+    assert!(!reads.iter().any(&mut is_refused) && changes.iter().all(is_refused));
 }
 
 #[test]
@@ -230,7 +261,7 @@ fn the_same_acls_give_the_same_answers_as_on_kafka() {
         SECURED[1..].iter().map(ToString::to_string).chain(settings),
     );
     let mut ours = Site::start(&[]);
-    eventually_within(PATIENCE, || std::net::TcpStream::connect(sasl));
+    eventually_within(WAIT_LIMIT, || std::net::TcpStream::connect(sasl));
     let mut kafka = Client::connect(plain);
     eventually_eq(|| kafka.call(9, &metadata("t", false)).brokers.len(), 1);
 

@@ -43,7 +43,7 @@ fn each_mechanism_takes_only_the_right_password_and_tells_nothing_else() {
         });
         assert_eq!((wrong.error_code, &wrong), (LOGIN_FAILED, &unknown));
     }
-    let salt_of_nobody = || {
+    let salt_of_nobody = |site: &Site| {
         let mut client = site.connect();
         client.handshake(1, "SCRAM-SHA-256");
         let challenge = client.authenticate("n,,n=nobody,r=x").auth_bytes;
@@ -54,7 +54,11 @@ fn each_mechanism_takes_only_the_right_password_and_tells_nothing_else() {
             .1
             .to_owned()
     };
-    assert_eq!(salt_of_nobody(), salt_of_nobody());
+    // It must owe nothing to the keys of the user that it is modelled on, who is the first by name.
+    let salt = salt_of_nobody(&site);
+    site.admin.add_user("a");
+    assert_eq!(salt_of_nobody(&site), salt);
+    assert_ne!(salt_of_nobody(&Site::start(&[])), salt);
     let mut client = site.connect();
     client.handshake(1, "PLAIN");
     assert_eq!(
@@ -187,7 +191,8 @@ fn a_login_ends_with_its_lifetime_or_its_user_and_cannot_change_user() {
 #[test]
 fn a_bad_credential_changes_nothing() {
     let mut site = Site::start(&[]);
-    let cases: [(fn(&mut AlterUserScramCredentialsRequest), i16); 4] = [
+    type Spoil = fn(&mut AlterUserScramCredentialsRequest);
+    let cases: [(Spoil, i16); 4] = [
         (|it| it.upsertions[1].iterations = 1, 93),
         (|it| it.upsertions[1].salted_password = "short".into(), 93),
         (|it| it.upsertions[1].mechanism = 3, 33),

@@ -7,6 +7,7 @@ use super::Site;
 use super::requests::{password, quota};
 use crate::client::Client;
 use crate::harness::eventually;
+use crate::harness::eventually_eq;
 use crate::requests::{batch, fetch, fetched, metadata, produce, text, values};
 
 const PRODUCE: &str = "producer_byte_rate";
@@ -27,7 +28,11 @@ fn the_most_specific_quota_binds_and_only_those_who_share_it() {
     site.admin
         .set_quota(&[("user", None)], PRODUCE, Some(1000.0));
     assert_eq!(throttle(&mut site.login("ann"), 100), Some(0));
-    assert!(throttle(&mut site.login("ann"), 100_000).unwrap() > 0);
+    assert!(throttle(&mut site.login("ann"), 100_000).unwrap() > 60_000);
+    // Nobody would send this again.
+    site.login("ann")
+        .send(8, &produce("t", 0, 0, batch("unacknowledged")));
+    eventually_eq(|| values(&site.admin.read("t", 0)).len(), 3);
     // She is far past it, and a new connection does not help her.
     assert_eq!(throttle(&mut site.login("ann"), 1), None);
     assert_eq!(throttle(&mut site.login("bob"), 100), Some(0));
@@ -37,7 +42,7 @@ fn the_most_specific_quota_binds_and_only_those_who_share_it() {
         Some(1e9),
     );
     assert_eq!(throttle(&mut site.login("ann"), 100_000), Some(0));
-    assert_eq!(values(&site.admin.read("t", 0)).len(), 4);
+    assert_eq!(values(&site.admin.read("t", 0)).len(), 5);
 
     let of_users = ComponentData::default()
         .with_entity_type(text("user"))

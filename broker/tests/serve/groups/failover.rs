@@ -4,7 +4,7 @@ use std::sync::Arc;
 use kafka_protocol::ResponseError::*;
 use rustix::process::Signal;
 use strandline::settings::Settings;
-use strandline::{Broker, Limits, Session, converse};
+use strandline::{Broker, Limits, Session, serve_connection};
 use strandline_engine::{Batch, Engine, PartitionName};
 use strandline_replicator::store::{EtcdStore, MemoryStore, MetadataStore};
 use strandline_replicator::{Acks, NodeId, Partition, Replicator};
@@ -17,6 +17,7 @@ use super::requests::*;
 use crate::client::Client;
 use crate::etcd_server::EtcdCluster;
 use crate::harness::{Cluster, eventually_eq};
+use crate::processes::{NO_FAILURE_DETECTION, Processes};
 use crate::proxy::Proxy;
 use crate::topics::delete;
 
@@ -54,7 +55,7 @@ impl Node {
                 let (shared, never) = (shared.clone(), std::future::pending());
                 let session = Session::new(listener.clone(), client.ip());
                 tokio::spawn(async move {
-                    converse(&shared.0, &shared.1, stream, &session, never).await
+                    serve_connection(&shared.0, &shared.1, stream, &session, never).await
                 });
             }
         });
@@ -232,4 +233,28 @@ fn a_node_that_has_not_seen_a_topics_partitions_cannot_vouch_for_their_deletion(
     proxies[2].set_open(true);
     let deleted = delete(&mut admin, 3, "unseen", 20_000);
     assert_eq!(deleted, UnknownTopicOrPartition.code());
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn stable_offsets_come_only_from_a_coordinator_that_its_followers_confirm() {
+    let cluster = Processes::start(
+        &[
+            &QUICK[..],
+            &NO_FAILURE_DETECTION,
+            &["offsets.commit.timeout.ms=1000"],
+        ]
+        .concat(),
+    );
+    let mut client = cluster.connect(1).coordinator();
+    client.commit_first(NO_MEMBER, 1);
+    let stable = fetch_offset().with_require_stable(true);
+    eventually_eq(|| client.call(7, &stable).error_code, 0);
+    let own = client.stream.peer_addr().unwrap();
+    (cluster.nodes.iter().filter(|node| node.addresses[0] != own)).for_each(|node| node.freeze());
+    assert_eq!(client.committed(), 1);
+    assert_eq!(
+        client.call(7, &stable).error_code,
+        CoordinatorNotAvailable.code()
+    );
 }

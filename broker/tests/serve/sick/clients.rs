@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::assert_within;
 use super::site::Site;
 use crate::harness::{eventually_eq, eventually_within};
-use crate::stock::program::{PATIENCE, Program, confluent, kafka_python};
+use crate::stock::program::{Program, WAIT_LIMIT, confluent, kafka_python};
 
 /// A producer and a consumer of librdkafka and of kafka-python, which know only node 1 at first.
 pub struct Clients {
@@ -65,7 +65,7 @@ impl Clients {
     /// Keeps up ten records a second.
     #[track_caller]
     fn send_until(&mut self, what: &str, is_done: impl Fn(&Self) -> bool) {
-        eventually_within(PATIENCE, || {
+        eventually_within(WAIT_LIMIT, || {
             self.send();
             thread::sleep(Duration::from_millis(90));
             is_done(self).then_some(()).ok_or(what)

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::clients::Clients;
 use super::site::{NODES, Site};
 use super::{AFTER_LAG_LIMIT, CLIENTS_FOLLOW, assert_within};
-use crate::harness::{PATIENCE, eventually};
+use crate::harness::{WAIT_LIMIT, eventually};
 use crate::requests::{batch, produce, written};
 
 const AFTER_REFUSAL: Duration = Duration::from_secs(5);
@@ -19,7 +19,7 @@ fn large() -> String {
 /// Fills some disks, and uses up what the log had reserved. Returns the last offset that node 1 acknowledged, and when it
 /// was sent the write that it did not.
 fn write_until_refused(site: &Site, full: &[i32]) -> (i64, Instant) {
-    let mut last = site.write(1, &large(), PATIENCE).unwrap();
+    let mut last = site.write(1, &large(), WAIT_LIMIT).unwrap();
     full.iter().for_each(|&node| site.volume(node).fill());
     loop {
         let sent = Instant::now();

@@ -1,7 +1,7 @@
 //! Compaction leaves batches and gaps that each client steps over in its own way.
 
 use super::QUICK_GROUPS;
-use super::program::{PATIENCE, confluent, java, kafka_go, kafka_python, kafkajs, kcat};
+use super::program::{WAIT_LIMIT, confluent, java, kafka_go, kafka_python, kafkajs, kcat};
 use crate::compacted::{cluster, plain};
 use crate::groups::requests::fetch_offset;
 use crate::harness::eventually_within;
@@ -76,7 +76,7 @@ fn the_other_clients_reach_the_end_where_no_record_is_left_before_it() {
     ] {
         let request = fetch_offset();
         let request = request.with_group_id(text(group).into());
-        eventually_within(PATIENCE, || {
+        eventually_within(WAIT_LIMIT, || {
             let mut reply = cluster.connect(1).call(7, &request);
             let position = reply
                 .topics

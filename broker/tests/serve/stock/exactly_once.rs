@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::history::{Anomaly, anomalies};
 use super::observe::NODES;
-use super::program::{PATIENCE, Program, confluent, java_main, kcat};
+use super::program::{Program, WAIT_LIMIT, confluent, java_main, kcat};
 use super::{QUICK_FAILOVER, QUICK_GROUPS};
 use crate::harness::eventually_within;
 use crate::processes::Processes;
@@ -77,7 +77,7 @@ fn wait_for(
     count: usize,
     mut nudge: impl FnMut(),
 ) -> Vec<String> {
-    eventually_within(PATIENCE, || {
+    eventually_within(WAIT_LIMIT, || {
         nudge();
         let found = values(cluster, topic);
         let len = found.len();
@@ -86,7 +86,7 @@ fn wait_for(
 }
 
 fn leader_of(cluster: &Processes, topic: &str) -> i32 {
-    eventually_within(PATIENCE, || {
+    eventually_within(WAIT_LIMIT, || {
         let described = cluster.ask(1, &format!("describe --json --topic {topic}"))?;
         let partition = &serde_json::from_str::<Value>(&described).unwrap()["partitions"][0];
         let leader = partition["leader"]
@@ -174,7 +174,7 @@ fn nothing_is_lost_or_repeated_through_kills() {
             &Vec::from_iter(log.map(|line| format!("read {line}"))),
         )
     };
-    eventually_within(PATIENCE, || {
+    eventually_within(WAIT_LIMIT, || {
         Some(found("read_committed"))
             .filter(|it| !it.is_empty())
             .map_or(Ok(()), Err)

@@ -7,7 +7,7 @@ use kafka_protocol::messages::{DescribeGroupsRequest, GroupId};
 use rustix::process::Signal;
 
 use super::observe::{NODES, all_but, values_on_disk};
-use super::program::{PATIENCE, Program, confluent, java, kafka_python};
+use super::program::{Program, WAIT_LIMIT, confluent, java, kafka_python};
 use super::{QUICK_FAILOVER, QUICK_GROUPS};
 use crate::harness::{eventually_eq, eventually_within};
 use crate::processes::Processes;
@@ -66,7 +66,7 @@ impl Producers {
 /// What a group's members have read, once that is at least `count` records.
 #[track_caller]
 fn read_by(members: &[Program], count: usize) -> Vec<String> {
-    eventually_within(PATIENCE, || {
+    eventually_within(WAIT_LIMIT, || {
         let values = Vec::from_iter(members.iter().flat_map(Program::lines));
         let found = values.len();
         (found >= count).then_some(values).ok_or((found, count))

@@ -13,7 +13,7 @@ use tempfile::TempDir;
 use crate::harness::eventually_within;
 
 /// A JVM starts slowly on a busy machine.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+pub const WAIT_LIMIT: Duration = Duration::from_secs(90);
 const CRATE: &str = env!("CARGO_MANIFEST_DIR");
 
 /// A running client. Dropping it kills it and removes its files.
@@ -167,7 +167,7 @@ impl Program {
     /// What it has printed, once that is at least `count` lines.
     #[track_caller]
     pub fn wait_for_lines(&self, count: usize) -> Vec<String> {
-        eventually_within(PATIENCE, || {
+        eventually_within(WAIT_LIMIT, || {
             let has_ended = self.stdout.reader.is_finished();
             let lines = self.lines();
             if lines.len() >= count {
@@ -207,7 +207,7 @@ impl Program {
     #[track_caller]
     fn finish(&mut self) -> bool {
         self.child.stdin = None;
-        let status = eventually_within(PATIENCE, || {
+        let status = eventually_within(WAIT_LIMIT, || {
             let is_read = self.stdout.reader.is_finished() && self.stderr.reader.is_finished();
             let status = self.child.try_wait().unwrap().filter(|_| is_read);
             status.ok_or("it is still running")

@@ -119,9 +119,9 @@ fn a_rolling_restart_onto_a_new_authority_fails_no_write() {
         reloaded(&nodes, &|| _ = keys.file("nodes.pem", &new.pem()));
         keys.nodes = new;
         // Each comes back to peers that have never been restarted, and trusts only the new authority.
-        for node in 0..3 {
-            assert!(nodes[node].stop(Signal::TERM).success());
-            nodes[node] = start(node);
+        for (node, process) in nodes.iter_mut().enumerate() {
+            assert!(process.stop(Signal::TERM).success());
+            *process = start(node);
             eventually_eq(
                 || {
                     connect(&keys, (node + 1) % 3).topic("t").partitions[0]

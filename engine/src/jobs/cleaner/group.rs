@@ -3,7 +3,7 @@
 use super::files::{Files, Setback};
 use super::output::Output;
 use super::plan::Piece;
-use super::sieve::{Sieve, Tally, Verdict};
+use super::record_filter::{RecordFilter, Tally, Verdict};
 use crate::error::Result;
 use crate::format::batch::StoredBatch;
 use crate::fs::{BLOCK, File};
@@ -44,11 +44,11 @@ impl Group {
         self.has_changed && self.draft.is_none()
     }
 
-    pub fn sift(&mut self, sieve: &Sieve, batch: &StoredBatch) -> Result<()> {
-        if let Some(abort) = sieve.lasting_abort(batch.header(), &self.tally) {
+    pub fn sift(&mut self, filter: &RecordFilter, batch: &StoredBatch) -> Result<()> {
+        if let Some(abort) = filter.lasting_abort(batch.header(), &self.tally) {
             self.output.note_abort(abort);
         }
-        let verdict = sieve.judge(batch, &mut self.tally)?;
+        let verdict = filter.judge(batch, &mut self.tally)?;
         self.has_changed |= !matches!(verdict, Verdict::Keep) && !batch.header().is_filler();
         match verdict {
             Verdict::Keep => self.output.push(batch),

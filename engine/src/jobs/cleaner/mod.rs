@@ -1,7 +1,7 @@
 //! Compaction by key.
 //!
 //! [`plan`] says whether a log is due, and how far. A [`pass`] then builds the offset map of the
-//! dirty keys, and runs all segments up to there through the [`sieve`] into [`output`] segments,
+//! dirty keys, and runs all segments up to there through the [`filter`] into [`output`] segments,
 //! which are [swapped](swap) in, oldest first.
 
 mod files;
@@ -10,7 +10,7 @@ mod offset_map;
 mod output;
 mod pass;
 mod plan;
-mod sieve;
+mod record_filter;
 mod swap;
 
 use std::collections::BTreeMap;

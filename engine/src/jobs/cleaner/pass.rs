@@ -7,7 +7,7 @@ use super::group::Group;
 use super::offset_map::OffsetMap;
 use super::output::Output;
 use super::plan::{Piece, Plan, group_len};
-use super::sieve::{Producers, Sieve, Tally};
+use super::record_filter::{Producers, RecordFilter, Tally};
 use super::swap::swap;
 use crate::config::LogConfig;
 use crate::error::Result;
@@ -52,7 +52,7 @@ struct Pass {
     files: Files,
     config: LogConfig,
     offsets: LogOffsets,
-    sieve: Sieve,
+    filter: RecordFilter,
     goal: Offset,
     /// The log's before the pass, which holds for all that is yet to be cleaned.
     old_horizon: Option<i64>,
@@ -77,7 +77,7 @@ impl Pass {
 
         let settings = log.volume().settings();
         let keys_max = plan.end.get().saturating_sub(plan.dirty_from.get());
-        let sieve = Sieve {
+        let filter = RecordFilter {
             horizon_passed,
             now,
             tombstone_retention_ms: config.tombstone_retention_ms,
@@ -92,7 +92,7 @@ impl Pass {
             files: Files::new(log, generation),
             config,
             offsets,
-            sieve,
+            filter,
             goal: plan.end,
             old_horizon,
             pieces: plan.pieces,
@@ -117,20 +117,20 @@ impl Pass {
 
     /// If the map fills up, the pass ends with the segment in which it did.
     async fn build_offset_map(&mut self) -> Result<(), Setback> {
-        let dirty_from = self.sieve.learnt_to;
+        let dirty_from = self.filter.learnt_to;
         let dirty = self.pieces.iter().filter(|it| it.extent.end > dirty_from);
         for piece in dirty.copied().collect::<Vec<_>>() {
             match self.map_keys_of(piece).await {
                 Ok(true) | Err(Setback::Expired) => {}
                 Ok(false) => {
-                    let learnt_to = self.sieve.learnt_to;
+                    let learnt_to = self.filter.learnt_to;
                     self.pieces.retain(|piece| piece.extent.base < learnt_to);
                     return Ok(());
                 }
                 Err(setback) => return Err(setback),
             }
         }
-        self.sieve.learnt_to = self.sieve.learnt_to.max(self.goal);
+        self.filter.learnt_to = self.filter.learnt_to.max(self.goal);
         Ok(())
     }
 
@@ -138,10 +138,10 @@ impl Pass {
     async fn map_keys_of(&mut self, piece: Piece) -> Result<bool, Setback> {
         self.pause().await?;
         let (mut input, aborts) = self.files.open(piece.extent)?;
-        self.sieve.producers.set_aborted(aborts.into_iter());
+        self.filter.producers.set_aborted(aborts.into_iter());
         let mut bytes = 0;
         while let Some(batch) = self.files.read(&mut input, &self.offsets)? {
-            if !self.sieve.learn(&batch)? {
+            if !self.filter.learn(&batch)? {
                 return Ok(false);
             }
             bytes += batch.header().size();
@@ -166,7 +166,7 @@ impl Pass {
         if replacement.is_some() || is_last {
             let progress = Progress {
                 generation: self.files.generation(),
-                clean_to: self.sieve.learnt_to.min(group.end()),
+                clean_to: self.filter.learnt_to.min(group.end()),
                 goal: self.goal,
                 last_horizon: (group.tally.last_horizon).max(self.old_horizon.filter(|_| !is_last)),
                 replacement,
@@ -188,7 +188,7 @@ impl Pass {
         Ok(())
     }
 
-    /// Runs the next `count` segments through the sieve. Without a draft, it stops at a change.
+    /// Runs the next `count` segments through the filter. Without a draft, it stops at a change.
     async fn clean_segments(&mut self, count: usize, has_draft: bool) -> Result<Group, Setback> {
         self.pause().await?;
         let (pieces, mut bytes) = (self.pieces[..count].to_vec(), 0);
@@ -199,9 +199,9 @@ impl Pass {
         self.pause().await?;
         for piece in pieces {
             let (mut input, aborts) = self.files.open(piece.extent)?;
-            self.sieve.producers.set_aborted(aborts.into_iter());
+            self.filter.producers.set_aborted(aborts.into_iter());
             while let Some(batch) = self.files.read(&mut input, &self.offsets)? {
-                group.sift(&self.sieve, &batch)?;
+                group.sift(&self.filter, &batch)?;
                 if group.lacks_draft() {
                     return Ok(group);
                 }

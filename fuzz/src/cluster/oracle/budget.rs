@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use strandline_replicator::sim::protocol::PartitionRecord;
+use strandline_replicator::sim::protocol::PartitionState;
 
 use crate::cluster::setup::node_id;
 
@@ -23,7 +23,7 @@ pub struct Budget {
 }
 
 impl Budget {
-    pub fn new(record: &PartitionRecord) -> Self {
+    pub fn new(record: &PartitionState) -> Self {
         Self {
             wounded: BTreeSet::new(),
             copies_promised: record.min_isr().min(record.isr.len()),
@@ -42,7 +42,7 @@ impl Budget {
         self.was_exceeded_silently
     }
 
-    pub fn is_short_of_copies(&self, record: &PartitionRecord) -> bool {
+    pub fn is_short_of_copies(&self, record: &PartitionState) -> bool {
         self.copies_promised < record.min_isr()
     }
 
@@ -58,22 +58,22 @@ impl Budget {
         self.silent.contains(&node)
     }
 
-    pub fn can_spare(&self, node: usize, record: &PartitionRecord) -> bool {
+    pub fn can_spare(&self, node: usize, record: &PartitionState) -> bool {
         let others = (self.wounded.union(&self.absent)).filter(|&&other| other != node);
         !record.replicas.contains(&node_id(node)) || others.count() + 1 < self.copies_promised
     }
 
-    pub fn wound(&mut self, node: usize, record: &PartitionRecord) {
+    pub fn wound(&mut self, node: usize, record: &PartitionState) {
         self.wounded.insert(node);
         self.review(record);
     }
 
-    pub fn wound_silently(&mut self, node: usize, record: &PartitionRecord) {
+    pub fn wound_silently(&mut self, node: usize, record: &PartitionState) {
         self.silent.insert(node);
         self.wound(node, record);
     }
 
-    pub fn see_absent(&mut self, node: usize, record: &PartitionRecord) {
+    pub fn see_absent(&mut self, node: usize, record: &PartitionState) {
         self.absent.insert(node);
         self.review(record);
     }
@@ -84,7 +84,7 @@ impl Budget {
         self.wounded.remove(&node);
     }
 
-    pub fn review(&mut self, record: &PartitionRecord) {
+    pub fn review(&mut self, record: &PartitionState) {
         (self.wounded).retain(|&node| record.replicas.contains(&node_id(node)));
         (self.absent).retain(|&node| record.replicas.contains(&node_id(node)));
         self.silent.retain(|node| self.wounded.contains(node));

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use strandline_engine::{DiskId, Epoch, LogConfig, LogId, Offset, PartitionName, StoredBatch};
 use strandline_replicator::NodeId;
-use strandline_replicator::sim::protocol::{Leadership, PartitionRecord};
+use strandline_replicator::sim::protocol::{Leadership, PartitionState};
 use strandline_replicator::store::Version;
 
 use super::budget::Budget;
@@ -21,7 +21,7 @@ use crate::cluster::{BEYOND_PROMISES, Checked};
 pub struct History {
     pub name: PartitionName,
     /// The latest in the store, or the last before the log was deleted.
-    pub record: PartitionRecord,
+    pub record: PartitionState,
     /// Whether that holds a field of the next release.
     pub has_unknown_field: bool,
     /// The latest version of the record under which anything was committed without some replica.
@@ -76,7 +76,7 @@ pub fn find(histories: &mut BTreeMap<LogId, History>, log_id: LogId) -> Checked<
 }
 
 impl History {
-    pub fn new(name: PartitionName, record: PartitionRecord) -> Self {
+    pub fn new(name: PartitionName, record: PartitionState) -> Self {
         Self {
             name,
             budget: Budget::new(&record),

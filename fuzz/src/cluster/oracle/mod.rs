@@ -16,8 +16,8 @@ mod writes;
 use std::collections::BTreeMap;
 
 use strandline_engine::{Durability, Error, Log, LogId, Offset, PartitionName};
-use strandline_replicator::sim::protocol::PartitionRecord;
-use strandline_replicator::sim::{Key, decode_record, field_of_next_release};
+use strandline_replicator::sim::protocol::PartitionState;
+use strandline_replicator::sim::{Key, decode_state, field_of_next_release};
 use strandline_replicator::store::{Change, Version};
 
 pub use self::copy::Sight;
@@ -34,7 +34,7 @@ use crate::campaign::{Violation, require};
 pub struct Oracle {
     histories: BTreeMap<LogId, History>,
     /// What the store holds now, tombstones included.
-    records: BTreeMap<PartitionName, PartitionRecord>,
+    records: BTreeMap<PartitionName, PartitionState>,
     writes: Writes,
     /// The modes that the nodes run in.
     durabilities: &'static [Durability],
@@ -77,7 +77,7 @@ impl Oracle {
     }
 
     /// The record of a partition that exists.
-    pub fn record(&self, name: &PartitionName) -> Option<&PartitionRecord> {
+    pub fn record(&self, name: &PartitionName) -> Option<&PartitionState> {
         self.records
             .get(name)
             .filter(|record| !record.is_tombstone())
@@ -186,7 +186,7 @@ impl Oracle {
 
     /// Whether the rules leave the partition without a leader until an operator picks one: every
     /// replica that held all that is committed may have lost some of it.
-    pub fn may_await_operator(&self, record: &PartitionRecord) -> bool {
+    pub fn may_await_operator(&self, record: &PartitionState) -> bool {
         let history = self.histories.get(&record.log_id);
         // An unclean winner's disk may go before it has led, which no other disk can know.
         let mut former_disks = record.listed.values().filter_map(|it| it.former_disk);
@@ -288,8 +288,8 @@ impl Oracle {
             self.records.remove(&name);
             return Ok(());
         };
-        let record = decode_record(value)
-            .map_err(|error| Violation::new("bad_record", error.to_string()))?;
+        let record =
+            decode_state(value).map_err(|error| Violation::new("bad_record", error.to_string()))?;
         let version = change.version;
         stage.tell_detail(|| format!("{name} v{}: {}", version.get(), records::describe(&record)));
         self.records.insert(name.clone(), record.clone());

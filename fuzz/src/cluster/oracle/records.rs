@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::mem;
 
 use strandline_replicator::NodeId;
-use strandline_replicator::sim::protocol::{PartitionRecord, Shortfall, Successor};
+use strandline_replicator::sim::protocol::{PartitionState, Shortfall, Successor};
 use strandline_replicator::store::Version;
 
 use super::history::History;
@@ -17,7 +17,7 @@ impl History {
     pub fn see_record(
         &mut self,
         version: Version,
-        record: PartitionRecord,
+        record: PartitionState,
         skips_syncs: bool,
         stage: &mut Stage,
     ) -> Checked {
@@ -103,7 +103,7 @@ impl History {
     }
 
     /// Whether every replica has said what it holds, from the disk that it had before.
-    fn are_all_back(&self, record: &PartitionRecord) -> bool {
+    fn are_all_back(&self, record: &PartitionState) -> bool {
         record.seats.iter().all(|(&node, seat)| {
             let is_new = self.disks.iter().all(|&(other, _)| other != node);
             record.listed.contains_key(&node) && (is_new || self.disks.contains(&(node, seat.disk)))
@@ -115,7 +115,7 @@ impl History {
         (self.disks).extend(seats.map(|(&node, seat)| (node, seat.disk)));
     }
 
-    fn follow_members(&mut self, before: &PartitionRecord) {
+    fn follow_members(&mut self, before: &PartitionState) {
         // Only a working leader adds to the ISR, or tidies the list.
         let is_tidied = before.listed.len() > self.record.listed.len() && self.record.can_commit();
         if is_tidied || !self.record.isr.is_subset(&before.isr) && self.record.epoch == before.epoch
@@ -125,7 +125,7 @@ impl History {
         let record = &self.record;
         (self.disks).retain(|(node, _)| record.replicas.contains(node));
         self.has_lost_witness |= before.seats.keys().any(|node| {
-            let disk = |record: &PartitionRecord| Some(record.seats.get(node)?.disk);
+            let disk = |record: &PartitionState| Some(record.seats.get(node)?.disk);
             let was_torn =
                 (before.listed.get(node)).is_some_and(|it| it.shortfall == Shortfall::Torn);
             let skips_syncs = (record.listed.get(node)).is_some_and(|it| it.page_cache);
@@ -147,7 +147,7 @@ impl History {
         }
     }
 
-    fn count_changes(&mut self, before: &PartitionRecord, stage: &mut Stage) {
+    fn count_changes(&mut self, before: &PartitionState, stage: &mut Stage) {
         let record = &self.record;
         for &node in &record.replicas {
             let bit = 1 << node.get();
@@ -170,7 +170,7 @@ impl History {
 }
 
 /// A record in one line, leaving out what is empty.
-pub fn describe(record: &PartitionRecord) -> String {
+pub fn describe(record: &PartitionState) -> String {
     let mut line = format!("min ISR {}", record.min_isr());
     line.extend(record.unclean_elections.then_some(", or unclean"));
     let mut add = |label: &str, values: Vec<String>| {

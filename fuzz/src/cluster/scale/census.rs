@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use strandline_engine::PartitionName;
-use strandline_replicator::sim::{Key, decode_record};
+use strandline_replicator::sim::{Key, decode_state};
 use strandline_replicator::store::Change;
 
 use crate::cluster::setup::{node_id, node_index};
@@ -67,7 +67,7 @@ impl Census {
             return Ok(None);
         };
         let value = change.value.as_ref();
-        let record = decode_record(value.with_context(|| format!("{name} was deleted"))?)?;
+        let record = decode_state(value.with_context(|| format!("{name} was deleted"))?)?;
         let partition = name.index() as usize;
         self.states[partition] = State {
             leader: record.leader.map(|leader| node_index(leader.node)),

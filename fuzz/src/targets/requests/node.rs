@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use strandline::settings::{ListenerSettings, Settings};
-use strandline::{Broker, Fault, Hangup, Limits, Session, converse};
+use strandline::{Broker, Disconnect, Fault, Limits, Session, serve_connection};
 use strandline_engine::{Durability, Engine, IoMode};
 use strandline_replicator::store::{MemoryStore, MetadataStore};
 use strandline_replicator::{NodeId, Replicator};
@@ -102,9 +102,9 @@ impl Node {
             tokio::select! {
                 Ok(reply) = exchange => Some(reply),
                 () = tokio::time::sleep(WAIT_MAX) => None,
-                hangup = converse(&self.broker, &self.limits, server, &session, never) => {
+                reason = serve_connection(&self.broker, &self.limits, server, &session, never) => {
                     // Only a failed write with acks=0, or one far past a quota, deserves that.
-                    assert!(matches!(hangup, Hangup::Fault(Fault::Unacknowledged(_) | Fault::OverQuota)), "{hangup}");
+                    assert!(matches!(reason, Disconnect::Fault(Fault::Unacknowledged(_) | Fault::OverQuota)), "{reason}");
                     None
                 }
             }

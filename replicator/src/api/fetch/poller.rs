@@ -14,7 +14,7 @@ use super::reading::read;
 use super::woken::Woken;
 use super::{Terms, Want};
 use crate::error::Result;
-use crate::node::{Node, Office, Threshold, Watch};
+use crate::node::{LeaderTerm, Node, Threshold, Watch};
 
 pub(super) type Key = u64;
 
@@ -38,8 +38,8 @@ struct Entry {
     is_due: bool,
     /// It is idle only because an open transaction hides its records.
     is_held_back: bool,
-    /// This node's office and high watermark at the last look.
-    seen: Option<(Office, Offset)>,
+    /// This node's leadership and high watermark at the last look.
+    seen: Option<(LeaderTerm, Offset)>,
 }
 
 /// What one poll has counted towards its `min_bytes`. No byte is counted twice.
@@ -156,17 +156,19 @@ impl Poller {
             return false;
         };
         entry.watch.arm(Threshold::News, &entry.waker);
-        let Ok((log, office)) = entry.want.partition.serving() else {
+        let Ok((log, leadership)) = entry.want.partition.serving() else {
             self.is_urgent = true;
             return false;
         };
         let (bounds, from) = (log.bounds(), entry.want.from);
         let has_records = from < bounds.readable_end(isolation);
         self.is_urgent |= !(bounds.start..=bounds.end).contains(&from);
-        if let Some((former, high_watermark)) = entry.seen.replace((office, bounds.high_watermark))
+        if let Some((former, high_watermark)) =
+            entry.seen.replace((leadership, bounds.high_watermark))
         {
             let has_moved = high_watermark != bounds.high_watermark;
-            self.is_urgent |= former != office || (has_moved && !office.leads && !has_records);
+            self.is_urgent |=
+                former != leadership || (has_moved && !leadership.leads && !has_records);
         }
         has_records
     }

@@ -22,7 +22,7 @@ impl Woken {
     /// A waker that adds `key`.
     pub fn waker(&self, key: Key) -> Waker {
         let woken = self.clone();
-        Arc::new(Bell { key, woken }).into()
+        Arc::new(Notifier { key, woken }).into()
     }
 
     pub fn take(&self) -> BTreeSet<Key> {
@@ -42,12 +42,12 @@ impl Woken {
     }
 }
 
-struct Bell {
+struct Notifier {
     key: Key,
     woken: Woken,
 }
 
-impl Wake for Bell {
+impl Wake for Notifier {
     fn wake(self: Arc<Self>) {
         let mut inner = self.woken.0.lock();
         inner.keys.insert(self.key);

@@ -17,7 +17,7 @@ use crate::wire::{Answer, LeaderReply, LeaderRequest, Operation};
 
 const PAUSE_MIN: Duration = Duration::from_millis(1);
 
-type Leadership = (NodeId, Epoch);
+type LeaderAndEpoch = (NodeId, Epoch);
 
 /// When a call that begins now gives up.
 pub fn deadline(node: &Node) -> Duration {
@@ -89,7 +89,7 @@ pub async fn ask(
 
 async fn try_once(
     partition: &Partition,
-    (leader, epoch): Leadership,
+    (leader, epoch): LeaderAndEpoch,
     operation: &Operation,
     deadline: Duration,
 ) -> Result<Answer> {
@@ -130,8 +130,8 @@ pub(super) async fn ask_node(
 }
 
 /// Resolves when the partition has a leader other than `known`, or the handle fails.
-fn leadership_change(partition: &Partition, known: Option<Leadership>) -> Ticket<()> {
-    let change = partition.wait(Threshold::Office, move |partition| {
+fn leadership_change(partition: &Partition, known: Option<LeaderAndEpoch>) -> Ticket<()> {
+    let change = partition.wait(Threshold::Leadership, move |partition| {
         Ok(partition
             .leadership()?
             .filter(|&now| Some(now) != known)

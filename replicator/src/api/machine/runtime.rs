@@ -43,7 +43,7 @@ pub(super) async fn run<M: StateMachine>(
 ) {
     let mut logged = None;
     loop {
-        let elected = partition.wait(Threshold::Office, |it| it.role().map(|_| led_epoch(it)));
+        let elected = partition.wait(Threshold::Leadership, |it| it.role().map(|_| led_epoch(it)));
         let not_leader = || {
             let leading = partition.leading(&partition.slot().lock()).map(drop);
             leading.err().unwrap_or(Cause::Busy.into())
@@ -120,7 +120,7 @@ struct Term<M> {
 impl<M: StateMachine> Term<M> {
     /// Returns `Ok` when the last handle is dropped.
     async fn serve(mut self, queue: &mut Queue<M>) -> Result<()> {
-        let deposed = (self.partition).wait(Threshold::Office, |partition| {
+        let deposed = (self.partition).wait(Threshold::Leadership, |partition| {
             partition
                 .leading(&partition.slot().lock())
                 .map(|_| None::<()>)

@@ -18,7 +18,7 @@ use crate::protocol::{Incarnation, NodeId};
 use crate::store::{Entry, MetadataStore, Swap};
 use crate::wire::{
     Closure, ClusterEntry, ClusterId, INVENTORY_PREFIX, Item, Key, MemberEntry, Receipt, Versions,
-    encode_record, seal, unseal,
+    encode_state, seal, unseal,
 };
 
 /// Makes a new store for logs whose own is lost, or for logs [from backups](Self::from_backups).
@@ -272,7 +272,7 @@ impl<'a> Rebuild<'a> {
             let name = partition.name();
             let key = Key::Partition(name.clone()).to_string();
             if wanted
-                .insert(key, encode_record(&partition.record))
+                .insert(key, encode_state(&partition.record))
                 .is_some()
             {
                 return Err(refused(format!("two logs have the name {name}")));

@@ -3,7 +3,7 @@
 use strandline_engine::{Cleanup, LogConfig, LogId, PartitionName};
 
 use super::{Result, refused};
-use crate::protocol::{NodeId, PartitionRecord};
+use crate::protocol::{NodeId, PartitionState};
 use crate::wire::Item;
 
 /// A partition that a [`Rebuild`](super::Rebuild) has found. Its min ISR is a majority, and its
@@ -11,7 +11,7 @@ use crate::wire::Item;
 #[derive(Clone, Debug)]
 pub struct RecoveredPartition {
     name: PartitionName,
-    pub(super) record: PartitionRecord,
+    pub(super) record: PartitionState,
     damaged: Vec<NodeId>,
     is_config_merged: bool,
 }
@@ -29,7 +29,7 @@ impl RecoveredPartition {
         let damaged = damaged.map(|item| item.node).collect();
         let logs = (items.iter().map(|item| (item.node, item.found()))).collect();
         let random = &mut fastrand::Rng::new();
-        let record = PartitionRecord::recovered((log_id, config), &logs, turn, random);
+        let record = PartitionState::recovered((log_id, config), &logs, turn, random);
         Ok(Self {
             record: record.map_err(|refusal| refused(format!("{name}: {refusal}")))?,
             name,

@@ -7,13 +7,13 @@ use strandline_engine::{DiskId, LogId, PartitionName};
 
 use super::{Result, refused};
 use crate::migration::{read_partition, upgrade};
-use crate::protocol::{Edit, NodeId, PartitionRecord, Refusal, transition};
+use crate::protocol::{Edit, NodeId, PartitionState, Refusal, transition};
 use crate::store::{MetadataStore, Swap, SwapOutcome};
-use crate::wire::{Key, encode_record};
+use crate::wire::{Key, encode_state};
 
 /// What a store says of a partition's replicas, for a tool that works on a stopped node.
 #[derive(Clone, Debug)]
-pub struct Replicas(PartitionRecord);
+pub struct Replicas(PartitionState);
 
 impl Replicas {
     /// `None` if the store has no such partition.
@@ -48,7 +48,7 @@ impl Replicas {
             let epoch = record.epoch;
             let forced = transition(Some(&record), &Edit::Force { node, epoch });
             let forced = forced.and_then(|it| it.ok_or(Refusal::Missing));
-            let value = encode_record(&forced.map_err(|refusal| failed(&refusal))?);
+            let value = encode_state(&forced.map_err(|refusal| failed(&refusal))?);
             let put = Swap::put(entry.key, Some(entry.version), value);
             if let Some(SwapOutcome::Applied(_)) =
                 store.compare_and_swap(&[put]).pop().transpose()?

@@ -15,7 +15,7 @@ use super::{Rebuild, Replicas};
 use crate::migration::tests::{old_state, sealed};
 use crate::store::testing::{at_every_write, contents, dying, set};
 use crate::store::{EmbeddedStore, MemoryStore, MetadataStore};
-use crate::wire::{ClusterEntry, ClusterId, Key, decode_record, seal, unseal};
+use crate::wire::{ClusterEntry, ClusterId, Key, decode_state, seal, unseal};
 use crate::{NodeId, Replicator};
 
 fn is_open(store: &dyn MetadataStore) -> bool {
@@ -218,7 +218,7 @@ fn a_version_1_store_is_read_in_place_and_upgraded_by_a_move() {
         drop(source);
 
         EmbeddedStore::move_to(&dir, &target).unwrap();
-        let state = decode_record(&contents(&target)["strandline/partitions/a-0"]);
+        let state = decode_state(&contents(&target)["strandline/partitions/a-0"]);
         assert!(is_open(&target) && state.unwrap().log_id == LogId::new(20));
     }
 }

@@ -9,7 +9,7 @@ use super::feature_level::FeatureLevel;
 use crate::error::Result;
 use crate::migration::{read_cluster, read_partition};
 use crate::node::Config;
-use crate::protocol::{NodeId, PartitionRecord};
+use crate::protocol::{NodeId, PartitionState};
 use crate::store::{Entry, Listing, StoreError, Swap, Version};
 use crate::wire::{Closure, ClusterEntry, ClusterId, Key, MemberEntry, NodeEntry, seal, unseal};
 
@@ -39,7 +39,7 @@ pub struct Admission {
     /// The store was rebuilt from this directory, which still names the cluster of before.
     pub(in crate::node) is_rebuilt: bool,
     /// The partitions of which the node has more than one copy.
-    pub(super) duplicated: Vec<(PartitionName, PartitionRecord)>,
+    pub(super) duplicated: Vec<(PartitionName, PartitionState)>,
 }
 
 pub fn founding(cluster: ClusterId) -> Swap {
@@ -113,7 +113,7 @@ pub fn judge(node: NodeId, engine: &Engine, config: &Config, listing: &Listing) 
     })
 }
 
-fn duplicated(engine: &Engine, listing: &Listing) -> Vec<(PartitionName, PartitionRecord)> {
+fn duplicated(engine: &Engine, listing: &Listing) -> Vec<(PartitionName, PartitionState)> {
     let mut logs = engine.duplicates();
     logs.dedup_by(|one, other| one.name() == other.name());
     let records = logs.iter().filter(|log| log.is_replicated()).map(|log| {

@@ -5,9 +5,9 @@
 
 use strandline_engine::{Claim, Log, Offset, PartitionName, ReplicaLog};
 
-use crate::protocol::{NodeId, PartitionRecord};
+use crate::protocol::{NodeId, PartitionState};
 
-pub fn settle(node: NodeId, claim: &Claim, name: &PartitionName, record: &PartitionRecord) {
+pub fn settle(node: NodeId, claim: &Claim, name: &PartitionName, record: &PartitionState) {
     let copies = claim.copies(name);
     let better = |best, copy| match is_better(node, record, copy, best) {
         true => copy,
@@ -38,7 +38,7 @@ pub fn settle(node: NodeId, claim: &Claim, name: &PartitionName, record: &Partit
     }
 }
 
-fn is_better(node: NodeId, record: &PartitionRecord, one: &ReplicaLog, other: &ReplicaLog) -> bool {
+fn is_better(node: NodeId, record: &PartitionState, one: &ReplicaLog, other: &ReplicaLog) -> bool {
     let rank = |log: &Log| {
         // A log that is to be removed must be served first, or it never would be.
         let is_retired = record.retiring.get(&node) == Some(&log.id());
@@ -52,17 +52,17 @@ fn is_better(node: NodeId, record: &PartitionRecord, one: &ReplicaLog, other: &R
     (rank(one), goes_further) > (rank(other), false)
 }
 
-fn is_seated(node: NodeId, record: &PartitionRecord, log: &Log) -> bool {
+fn is_seated(node: NodeId, record: &PartitionState, log: &Log) -> bool {
     (record.seats.get(&node)).is_some_and(|seat| seat.disk == log.disk_id())
 }
 
-fn is_unused(other: &Log, served: &Log, record: &PartitionRecord) -> bool {
+fn is_unused(other: &Log, served: &Log, record: &PartitionState) -> bool {
     let is_empty = other.bounds().end == Offset::ZERO && other.health().offline.is_none();
     is_empty && served.id() == record.log_id
 }
 
 /// Whether two replicas are in sync, and `served` holds all that `other` knows to be committed.
-fn is_superseded(node: NodeId, record: &PartitionRecord, other: &Log, served: &Log) -> bool {
+fn is_superseded(node: NodeId, record: &PartitionState, other: &Log, served: &Log) -> bool {
     let health = served.health();
     let is_sound = health.loss.is_none() && health.damage.is_none() && health.offline.is_none();
     let is_in_sync = record.can_commit() && record.isr.len() > 1;

@@ -10,18 +10,19 @@ use strandline_engine::{Error, ErrorKind};
 
 use super::backlog::{Backlog, Delivery, batch_bytes};
 use super::disk::Running;
-use super::watchers::{Office, Outlook};
+use super::watchers::{LeaderTerm, ReplicaProgress};
 use super::{Answers, Slot, State};
 use crate::error::Cause;
 use crate::node::{ClusterSnapshot, NodeContext, Priority, StoreRequest};
 use crate::protocol::{
-    Action, Body, DiskOp, Identity, LinkId, LogView, Message, NodeId, Replica, SwapResult, Turn,
+    Action, Body, DiskOp, Identity, LinkId, LogView, Message, NodeId, Replica, StepContext,
+    SwapResult,
 };
 use crate::store::{StoreError, Swap};
-use crate::wire::{Frame, Key, encode_record};
+use crate::wire::{Frame, Key, encode_state};
 
 /// One hold of a slot's lock.
-pub(super) struct Visit<'a> {
+pub(super) struct StepGuard<'a> {
     node: &'a NodeContext,
     slot: &'a Arc<Slot>,
     pub state: &'a mut State,
@@ -31,12 +32,12 @@ pub(super) struct Visit<'a> {
     append_error: Option<Error>,
 }
 
-impl Visit<'_> {
+impl StepGuard<'_> {
     /// Runs `event` and then a step, all under the slot's lock.
-    pub fn run(slot: &Arc<Slot>, event: impl FnOnce(&mut Visit)) {
-        Self::hold(slot, slot.lock(), |visit| {
-            event(visit);
-            visit.step();
+    pub fn run(slot: &Arc<Slot>, event: impl FnOnce(&mut StepGuard)) {
+        Self::hold(slot, slot.lock(), |guard| {
+            event(guard);
+            guard.step();
         });
     }
 
@@ -44,30 +45,30 @@ impl Visit<'_> {
     pub fn stream_or_step(
         slot: &Arc<Slot>,
         state: MutexGuard<State>,
-        event: impl FnOnce(&mut Visit),
+        event: impl FnOnce(&mut StepGuard),
     ) {
-        Self::hold(slot, state, |visit| {
-            event(visit);
-            if !visit.stream() {
-                visit.step();
+        Self::hold(slot, state, |guard| {
+            event(guard);
+            if !guard.stream() {
+                guard.step();
             }
         });
     }
 
     /// Streams, or else has the slot stepped later.
     pub fn stream_or_wake(slot: &Arc<Slot>, state: MutexGuard<State>) {
-        Self::hold(slot, state, |visit| {
-            if !visit.stream() {
+        Self::hold(slot, state, |guard| {
+            if !guard.stream() {
                 slot.wake_by_ref();
             }
         });
     }
 
-    fn hold(slot: &Arc<Slot>, mut state: MutexGuard<State>, work: impl FnOnce(&mut Visit)) {
+    fn hold(slot: &Arc<Slot>, mut state: MutexGuard<State>, work: impl FnOnce(&mut StepGuard)) {
         if state.is_closed {
             return;
         }
-        let mut visit = Visit {
+        let mut guard = StepGuard {
             node: &slot.context,
             slot,
             state: &mut state,
@@ -76,8 +77,8 @@ impl Visit<'_> {
             deadline: None,
             append_error: None,
         };
-        work(&mut visit);
-        let answers = visit.answers;
+        work(&mut guard);
+        let answers = guard.answers;
         drop(state);
         answers.give();
     }
@@ -147,11 +148,11 @@ impl Visit<'_> {
         (self.state.requests).settle(settled, error, &mut self.answers);
     }
 
-    fn turn<T>(&mut self, play: impl FnOnce(&mut Replica, &mut Turn) -> T) -> T {
+    fn turn<T>(&mut self, play: impl FnOnce(&mut Replica, &mut StepContext) -> T) -> T {
         let State {
             replica, log, disk, ..
         } = &mut *self.state;
-        let mut turn = Turn {
+        let mut turn = StepContext {
             now: self.around.now(),
             me: Identity {
                 disk: disk.unwrap_or(self.node.storage().disk_of_no_log()),
@@ -167,7 +168,7 @@ impl Visit<'_> {
             deadline: None,
         };
         let played = play(replica, &mut turn);
-        let Turn {
+        let StepContext {
             actions, deadline, ..
         } = turn;
         self.deadline = deadline;
@@ -357,7 +358,7 @@ impl Visit<'_> {
                 let is_election = (record.as_ref().zip(replica.record()))
                     .is_some_and(|(new, former)| new.is_won_in_turn(former));
                 let swap = match (record, expected) {
-                    (Some(record), _) => Swap::put(key(), expected, encode_record(&record)),
+                    (Some(record), _) => Swap::put(key(), expected, encode_state(&record)),
                     (None, _) => Swap::delete(key(), expected.unwrap_or_default()),
                 };
                 let priority = match swap.expected {
@@ -396,12 +397,12 @@ impl Visit<'_> {
         state.shares.settle(state.replica.leader(), self.slot);
         let extent = state.log.as_ref().map(LogView::extent).unwrap_or_default();
         state.waiters.release(extent, &mut self.answers);
-        let outlook = Outlook {
-            office: Office::of(&state.replica),
+        let progress = ReplicaProgress {
+            leadership: LeaderTerm::of(&state.replica),
             start: extent.start,
             high_watermark: extent.high_watermark,
         };
-        (state.watchers).collect(serves_reads.then_some(outlook), &mut self.answers);
+        (state.watchers).collect(serves_reads.then_some(progress), &mut self.answers);
     }
 
     /// A timer that comes too early costs one step, which is less than moving it every time.

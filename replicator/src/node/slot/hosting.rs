@@ -7,7 +7,7 @@ use std::task::Wake;
 use strandline_engine::{Epoch, LogId};
 
 use super::Slot;
-use crate::protocol::{NodeId, PartitionRecord};
+use crate::protocol::{NodeId, PartitionState};
 
 #[derive(Default)]
 pub(super) struct Hosting {
@@ -19,7 +19,7 @@ pub(super) struct Hosting {
 }
 
 /// Whether `node` has a copy to keep or to remove.
-pub fn gives_part(record: &PartitionRecord, node: NodeId) -> bool {
+pub fn gives_part(record: &PartitionState, node: NodeId) -> bool {
     record.replicas.contains(&node) || record.awaits_removal(node)
 }
 
@@ -29,7 +29,7 @@ impl Hosting {
     }
 
     /// Keeps the ways to the slot, for messages and for news of its replicas.
-    pub fn route(&mut self, slot: &Arc<Slot>, record: Option<&PartitionRecord>) {
+    pub fn route(&mut self, slot: &Arc<Slot>, record: Option<&PartitionState>) {
         let log_id = record.map(|record| record.log_id);
         if log_id != self.log_id {
             let former = mem::replace(&mut self.log_id, log_id);
@@ -46,7 +46,7 @@ impl Hosting {
         }
     }
 
-    pub fn review(&mut self, slot: &Slot, record: Option<&PartitionRecord>, has_log: bool) {
+    pub fn review(&mut self, slot: &Slot, record: Option<&PartitionState>, has_log: bool) {
         let is_hosted = has_log || record.is_some_and(|it| gives_part(it, slot.context.id()));
         let epoch = (record.filter(|it| !it.is_tombstone())).map(|it| (it.log_id, it.epoch));
         if is_hosted {

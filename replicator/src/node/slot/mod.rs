@@ -25,7 +25,7 @@ use strandline_engine::{DiskId, LogId, PartitionName, ReplicaLog, Shedding, Tomb
 
 use self::backlog::Backlog;
 use self::disk::Running;
-use self::drive::Visit;
+use self::drive::StepGuard;
 use self::hosting::Hosting;
 pub(super) use self::hosting::gives_part;
 use self::publisher::EventPublisher;
@@ -37,7 +37,7 @@ use self::shares::Shares;
 use self::space::Space;
 use self::waiters::Waiters;
 use self::watchers::Watchers;
-pub use self::watchers::{Office, Threshold, Watch};
+pub use self::watchers::{LeaderTerm, Threshold, Watch};
 use super::cluster_state::ClusterSnapshot;
 use super::context::NodeContext;
 use super::driver::Task;
@@ -46,10 +46,10 @@ use super::ticket::Ticket;
 use super::timers::{Timer, Timers};
 use crate::error::Cause;
 use crate::protocol::{
-    Body, Edit, LinkId, Message, NodeId, PartitionRecord, Replica, Standing, SwapResult,
+    Body, Edit, LinkId, Message, NodeId, PartitionState, Replica, Standing, SwapResult,
 };
 use crate::store::{StoreError, SwapOutcome, Version};
-use crate::wire::decode_record;
+use crate::wire::decode_state;
 
 /// Tells a node's slots apart, and says which shard each is in.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -106,7 +106,7 @@ impl Slot {
     /// `known` is what the image held of the partition, which subscribers have heard of.
     pub(super) fn new(
         name: PartitionName,
-        known: Option<(Version, PartitionRecord)>,
+        known: Option<(Version, PartitionState)>,
         context: Arc<NodeContext>,
         routes: Arc<Routes>,
     ) -> Arc<Self> {
@@ -116,7 +116,7 @@ impl Slot {
             replica.handle_record(version, Some(Arc::new(record)));
         }
         let state = Mutex::new(State {
-            publisher: EventPublisher::knowing(replica.live_record().cloned()),
+            publisher: EventPublisher::knowing(replica.live_state().cloned()),
             replica,
             log: None,
             disk: None,
@@ -183,7 +183,7 @@ impl Slot {
     /// Steps a slot that was woken.
     pub fn step(self: &Arc<Self>) {
         self.is_step_queued.swap(false, Ordering::AcqRel);
-        Visit::run(self, |visit| visit.drain_backlog());
+        StepGuard::run(self, |guard| guard.drain_backlog());
     }
 
     /// Has it [stream](Self::stream) soon, as its log has grown, is durable further, or can be pushed.
@@ -196,7 +196,7 @@ impl Slot {
     /// Pushes, acknowledges and commits. Only a replica that is not steady takes a whole step for that.
     pub fn stream(self: &Arc<Self>) {
         self.is_stream_queued.swap(false, Ordering::AcqRel);
-        Visit::stream_or_step(self, self.lock(), |_| {});
+        StepGuard::stream_or_step(self, self.lock(), |_| {});
     }
 
     /// The same, for a thread that is not the pool's, which leaves any step to the pool. Returns
@@ -206,7 +206,7 @@ impl Slot {
             return false;
         };
         self.is_stream_queued.swap(false, Ordering::AcqRel);
-        Visit::stream_or_wake(self, state);
+        StepGuard::stream_or_wake(self, state);
         true
     }
 
@@ -233,20 +233,20 @@ impl Slot {
     pub(super) fn deliver(self: &Arc<Self>, from: NodeId, link: LinkId, message: Message) {
         match message.body {
             Body::Push(_) | Body::Ack(_) => {
-                Visit::stream_or_step(self, self.lock(), |visit| {
-                    visit.deliver(from, link, message)
+                StepGuard::stream_or_step(self, self.lock(), |guard| {
+                    guard.deliver(from, link, message)
                 });
             }
-            _ => Visit::run(self, |visit| visit.deliver(from, link, message)),
+            _ => StepGuard::run(self, |guard| guard.deliver(from, link, message)),
         }
     }
 
     /// Takes in what the partition's key held at `version`.
     pub(super) fn observe(self: &Arc<Self>, version: Version, stored: Stored) {
-        Visit::run(self, |visit| match stored {
-            Stored::Absent => visit.state.replica.handle_record(version, None),
-            Stored::Unreadable => visit.state.replica.handle_unreadable(version),
-            Stored::State(record) => visit.state.replica.handle_record(version, Some(record)),
+        StepGuard::run(self, |guard| match stored {
+            Stored::Absent => guard.state.replica.handle_record(version, None),
+            Stored::Unreadable => guard.state.replica.handle_unreadable(version),
+            Stored::State(record) => guard.state.replica.handle_record(version, Some(record)),
         });
     }
 
@@ -255,7 +255,7 @@ impl Slot {
     pub(super) fn evict(
         self: &Arc<Self>,
         followed: Version,
-    ) -> Option<(Version, Option<Arc<PartitionRecord>>)> {
+    ) -> Option<(Version, Option<Arc<PartitionState>>)> {
         let mut state = self.lock();
         if !state.hosting.is_evictable() {
             return None;
@@ -283,7 +283,7 @@ impl Slot {
             }
             Err(error) => (SwapResult::Unknown, Some(error)),
         };
-        Visit::run(self, |visit| visit.settle(result, error));
+        StepGuard::run(self, |guard| guard.settle(result, error));
     }
 
     /// Settles the swap that is yet to be sent as lost, if a state after `expected` has come.
@@ -294,7 +294,7 @@ impl Slot {
         drop(state);
         if is_outdated {
             let conflict = SwapResult::Conflict(record.map(|record| (version, record)));
-            Visit::run(self, |visit| visit.settle(conflict, None));
+            StepGuard::run(self, |guard| guard.settle(conflict, None));
         }
         is_outdated
     }
@@ -408,12 +408,12 @@ impl State {
 pub(super) enum Stored {
     Absent,
     Unreadable,
-    State(Arc<PartitionRecord>),
+    State(Arc<PartitionState>),
 }
 
 impl Stored {
     pub fn decode(name: &PartitionName, value: Option<&[u8]>) -> Self {
-        match value.map(decode_record) {
+        match value.map(decode_state) {
             None => Self::Absent,
             Some(Ok(record)) => Self::State(Arc::new(record)),
             Some(Err(error)) => {

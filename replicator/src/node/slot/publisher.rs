@@ -7,7 +7,7 @@ use strandline_engine::{Epoch, PartitionName};
 
 use crate::node::transition_log::Transition;
 use crate::node::{Event, NodeContext};
-use crate::protocol::{Leader, PartitionRecord, Replica, Role, Standing};
+use crate::protocol::{Leader, PartitionState, Replica, Role, Standing};
 
 /// Logs at `$level` if the change is among the first of a burst, and otherwise at the debug level.
 macro_rules! log_transition {
@@ -21,7 +21,7 @@ macro_rules! log_transition {
 
 /// What was last announced.
 pub(super) struct EventPublisher {
-    record: Option<Arc<PartitionRecord>>,
+    record: Option<Arc<PartitionState>>,
     role: Role,
     leads: Option<Epoch>,
     standing: Standing,
@@ -31,8 +31,8 @@ pub(super) struct EventPublisher {
 pub fn publish_state(
     node: &NodeContext,
     partition: &PartitionName,
-    former: Option<&PartitionRecord>,
-    record: Option<&PartitionRecord>,
+    former: Option<&PartitionState>,
+    record: Option<&PartitionState>,
 ) -> Vec<Waker> {
     let mut wakers = Vec::new();
     let mut announcement = Announcement {
@@ -40,13 +40,13 @@ pub fn publish_state(
         partition,
         wakers: &mut wakers,
     };
-    let is_live = |record: &&PartitionRecord| !record.is_tombstone();
+    let is_live = |record: &&PartitionState| !record.is_tombstone();
     announcement.record(former.filter(is_live), record.filter(is_live));
     wakers
 }
 
 impl EventPublisher {
-    pub fn knowing(record: Option<Arc<PartitionRecord>>) -> Self {
+    pub fn knowing(record: Option<Arc<PartitionState>>) -> Self {
         Self {
             record,
             role: Role::None,
@@ -67,7 +67,7 @@ impl EventPublisher {
             partition,
             wakers,
         };
-        let record = replica.live_record();
+        let record = replica.live_state();
         if self.record.as_ref().map(Arc::as_ptr) != record.map(Arc::as_ptr) {
             let former = std::mem::replace(&mut self.record, record.cloned());
             announcement.record(former.as_deref(), self.record.as_deref());
@@ -84,8 +84,8 @@ impl EventPublisher {
     }
 }
 
-fn has_same_settings(one: &PartitionRecord, other: &PartitionRecord) -> bool {
-    let policy = |it: &PartitionRecord| (it.config, it.min_isr_setting, it.unclean_elections);
+fn has_same_settings(one: &PartitionState, other: &PartitionState) -> bool {
+    let policy = |it: &PartitionState| (it.config, it.min_isr_setting, it.unclean_elections);
     policy(one) == policy(other) && (&one.replicas, &one.target) == (&other.replicas, &other.target)
 }
 
@@ -101,7 +101,7 @@ impl Announcement<'_> {
         self.node.subscribers().publish(&event, self.wakers);
     }
 
-    fn record(&mut self, former: Option<&PartitionRecord>, record: Option<&PartitionRecord>) {
+    fn record(&mut self, former: Option<&PartitionState>, record: Option<&PartitionState>) {
         let log_id = record.map(|record| record.log_id);
         let same = former.filter(|former| Some(former.log_id) == log_id);
         if former.is_some() && same.is_none() {
@@ -131,7 +131,7 @@ impl Announcement<'_> {
         }
     }
 
-    fn account_for(&self, former: &PartitionRecord, record: &PartitionRecord) {
+    fn account_for(&self, former: &PartitionState, record: &PartitionState) {
         let (node, partition, counters) = (self.node.id(), self.partition, self.node.counters());
         let isr = || record.isr.iter().map(|id| id.get()).collect::<Vec<_>>();
         // A replica that has been moved away is no cause for alarm.

@@ -7,7 +7,7 @@ use strandline_engine::LogId;
 use super::{Answers, Slot};
 use crate::error::{Cause, Error, Result};
 use crate::node::ticket::Promise;
-use crate::protocol::{Edit, Halt, Refusal, Replica, Settled, Turn};
+use crate::protocol::{Edit, Halt, Refusal, Replica, Settled, StepContext};
 use crate::store::{StoreError, Version};
 
 const QUEUED_MAX: usize = 1024;
@@ -58,7 +58,7 @@ impl Requests {
         &mut self,
         slot: &Slot,
         replica: &mut Replica,
-        turn: &mut Turn,
+        turn: &mut StepContext,
         answers: &mut Answers,
     ) {
         while !replica.is_proposing()
@@ -71,7 +71,7 @@ impl Requests {
             }
             let current = replica.record().map(|record| record.log_id);
             let is_replaced = request.log_id.is_some_and(|meant| Some(meant) != current)
-                && replica.live_record().is_some();
+                && replica.live_state().is_some();
             let proposed = match request.log_id {
                 Some(meant) if Some(meant) != current => Err(Refusal::Missing),
                 _ if request.as_of.is_some_and(|seen| seen != replica.version()) => {

@@ -14,8 +14,8 @@ use crate::protocol::Replica;
 /// What is worth waking a watcher for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Threshold {
-    /// The node has another [`Office`], or begins or ceases to serve reads.
-    Office,
+    /// The node has another [`LeaderTerm`], or begins or ceases to serve reads.
+    Leadership,
     /// Anything that a reader can see has changed.
     News,
     AnyStep,
@@ -25,12 +25,12 @@ pub enum Threshold {
 
 /// A node's part in a partition. Every change ends its readers' waits.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Office {
+pub struct LeaderTerm {
     epoch: Option<(LogId, Option<Epoch>)>,
     pub leads: bool,
 }
 
-impl Office {
+impl LeaderTerm {
     pub fn of(replica: &Replica) -> Self {
         Self {
             epoch: replica.record().map(|record| (record.log_id, record.epoch)),
@@ -41,32 +41,32 @@ impl Office {
 
 /// What readers can see. The last stable offset moves only with one of these.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Outlook {
-    pub office: Office,
+pub(super) struct ReplicaProgress {
+    pub leadership: LeaderTerm,
     pub start: Offset,
     pub high_watermark: Offset,
 }
 
 #[derive(Default)]
 pub(super) struct Watchers {
-    outlook: Option<Outlook>,
+    progress: Option<ReplicaProgress>,
     wakers: BTreeMap<(Threshold, u64), Waker>,
     count: u64,
 }
 
 impl Watchers {
     /// Takes those whose threshold is met; all, if reads are not served.
-    pub fn collect(&mut self, outlook: Option<Outlook>, answers: &mut Answers) {
-        let former = mem::replace(&mut self.outlook, outlook);
-        let Some(outlook) = outlook else {
+    pub fn collect(&mut self, progress: Option<ReplicaProgress>, answers: &mut Answers) {
+        let former = mem::replace(&mut self.progress, progress);
+        let Some(progress) = progress else {
             return (answers.wakers).extend(mem::take(&mut self.wakers).into_values());
         };
         let first = match former {
-            Some(former) if former == outlook => Threshold::AnyStep,
-            Some(former) if former.office == outlook.office => Threshold::News,
-            _ => Threshold::Office,
+            Some(former) if former == progress => Threshold::AnyStep,
+            Some(former) if former.leadership == progress.leadership => Threshold::News,
+            _ => Threshold::Leadership,
         };
-        let met = (first, 0)..=(Threshold::Committed(outlook.high_watermark), u64::MAX);
+        let met = (first, 0)..=(Threshold::Committed(progress.high_watermark), u64::MAX);
         let met = self.wakers.extract_if(met, |_, _| true);
         answers.wakers.extend(met.map(|(_, waker)| waker));
     }

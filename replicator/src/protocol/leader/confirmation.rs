@@ -10,9 +10,9 @@ use std::time::Duration;
 use crate::protocol::handshake::Offer;
 use crate::protocol::history::{History, Reach};
 use crate::protocol::ids::NodeId;
-use crate::protocol::record::PartitionRecord;
+use crate::protocol::partition_state::PartitionState;
+use crate::protocol::step_context::StepContext;
 use crate::protocol::transition::Edit;
-use crate::protocol::turn::Turn;
 use crate::protocol::views::LogView;
 
 /// What a leader knows when it is not yet confirmed.
@@ -28,18 +28,18 @@ impl Evidence<'_> {
     /// The edit that ends the doubt, once there is one.
     pub fn verdict(
         &self,
-        record: &PartitionRecord,
+        record: &PartitionState,
         log: &dyn LogView,
-        turn: &mut Turn,
+        context: &mut StepContext,
     ) -> Option<Edit> {
-        let (by, own) = (turn.me.leadership(), record.reach_of(log));
+        let (by, own) = (context.me.leadership(), record.reach_of(log));
         if !self.has_caught_up && !record.proves_complete(own) {
             if let Some(to) = self.best_offer(own, |node| record.held_last_commit(node)) {
                 return Some(Edit::Yield { by, to });
             }
-            if !self.has_witnesses(own, record, turn) {
+            if !self.has_witnesses(own, record, context) {
                 let gives_up = record.unclean_elections
-                    && turn.is_due(self.elected_at + self.unclean_delay(record, turn));
+                    && context.is_due(self.elected_at + self.unclean_delay(record, context));
                 // Records may be lost now, so a replica that was behind counts too.
                 let node = self.best_offer(own, |_| true).unwrap_or(by.node);
                 let epoch = record.epoch;
@@ -52,15 +52,15 @@ impl Evidence<'_> {
 
     /// How long it waits for confirmation where unclean elections are allowed. An electable replica
     /// that runs but is out of reach gets the time to take over, which it could not afterwards.
-    fn unclean_delay(&self, record: &PartitionRecord, turn: &Turn) -> Duration {
+    fn unclean_delay(&self, record: &PartitionState, context: &StepContext) -> Duration {
         let is_unreached = |&node: &NodeId| {
-            node != turn.me.node
+            node != context.me.node
                 && !self.offers.contains_key(&node)
-                && turn.cluster.peer(node).is_live()
+                && context.cluster.peer(node).is_live()
         };
         match record.isr.union(&record.elr).any(is_unreached) {
-            true => 2 * turn.settings.lag_limit,
-            false => turn.settings.silence_limit(),
+            true => 2 * context.settings.lag_limit,
+            false => context.settings.silence_limit(),
         }
     }
 
@@ -77,8 +77,13 @@ impl Evidence<'_> {
     }
 
     /// Whether enough replicas that held the last commit are known to have no more than `own`.
-    fn has_witnesses(&self, own: Reach, record: &PartitionRecord, turn: &mut Turn) -> bool {
-        let me = turn.me.node;
+    fn has_witnesses(
+        &self,
+        own: Reach,
+        record: &PartitionState,
+        context: &mut StepContext,
+    ) -> bool {
+        let me = context.me.node;
         let holders = || (record.replicas.iter().copied()).filter(|&n| record.held_last_commit(n));
         let is_witness = |node: &NodeId| {
             let listed = record.listed.get(node);
@@ -89,9 +94,9 @@ impl Evidence<'_> {
         };
         let needed = record.min_isr().min(holders().count());
         // One that is running costs only a moment to hear, and may be the only complete one.
-        let is_expected = |node: NodeId| !is_witness(&node) && turn.cluster.peer(node).is_live();
+        let is_expected = |node: NodeId| !is_witness(&node) && context.cluster.peer(node).is_live();
         holders().filter(is_witness).count() >= needed
             && (!holders().any(is_expected)
-                || turn.is_due(self.elected_at + turn.settings.retry_interval()))
+                || context.is_due(self.elected_at + context.settings.retry_interval()))
     }
 }

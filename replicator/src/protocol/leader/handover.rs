@@ -6,9 +6,9 @@ use std::time::Duration;
 use super::Leader;
 use crate::protocol::fitness::Illness;
 use crate::protocol::ids::NodeId;
-use crate::protocol::record::PartitionRecord;
+use crate::protocol::partition_state::PartitionState;
+use crate::protocol::step_context::StepContext;
 use crate::protocol::transition::Edit;
-use crate::protocol::turn::Turn;
 use crate::protocol::views::Extent;
 
 #[derive(Default)]
@@ -29,13 +29,13 @@ impl Handover {
     }
 
     /// A leader that is not confirmed has nothing to hand over.
-    pub fn note_unconfirmed(&mut self, turn: &Turn) {
-        self.is_moot = turn.cluster.peer(turn.me.node).stopping;
+    pub fn note_unconfirmed(&mut self, context: &StepContext) {
+        self.is_moot = context.cluster.peer(context.me.node).stopping;
     }
 
     /// Writes must not wait on a store that is down.
-    pub fn postpone(&mut self, turn: &Turn) {
-        self.not_before = turn.now + turn.settings.silence_limit();
+    pub fn postpone(&mut self, context: &StepContext) {
+        self.not_before = context.now + context.settings.silence_limit();
     }
 }
 
@@ -47,34 +47,35 @@ impl Leader {
 
     pub(super) fn step_handover(
         &mut self,
-        record: &PartitionRecord,
+        record: &PartitionState,
         extent: Extent,
         illness: Option<Illness>,
-        turn: &mut Turn,
+        context: &mut StepContext,
     ) -> Option<Edit> {
-        let stopping = turn.cluster.peer(turn.me.node).stopping;
-        let successor = (self.choose_successor(record, stopping, turn))
-            .or_else(|| self.choose_relief(illness?, record, extent, turn));
+        let stopping = context.cluster.peer(context.me.node).stopping;
+        let successor = (self.choose_successor(record, stopping, context))
+            .or_else(|| self.choose_relief(illness?, record, extent, context));
         let wanted = successor.is_some()
-            && turn.is_due(self.handover.not_before)
-            && turn.cluster.has_lease();
+            && context.is_due(self.handover.not_before)
+            && context.cluster.has_lease();
         if !stopping && !wanted {
             self.handover.draining_since = None;
             return None;
         }
-        let since = *self.handover.draining_since.get_or_insert(turn.now);
+        let since = *self.handover.draining_since.get_or_insert(context.now);
         let drained = extent.durable_end == extent.end
             && (extent.high_watermark == extent.end || record.isr.len() < record.min_isr())
             && successor.is_none_or(|node| self.acked(node) == Some(extent.end));
         // A disk that has stalled would neither drain nor acknowledge.
         let is_stalled = illness == Some(Illness::Stalled);
-        let ready = drained || is_stalled || turn.is_due(since + turn.settings.silence_limit());
+        let ready =
+            drained || is_stalled || context.is_due(since + context.settings.silence_limit());
         // So too one that held up the drain. Its successor would wait a whole lag limit for it.
         let is_behind = |node| self.acked(node) > Some(extent.durable_end);
         let leaves_isr = is_stalled || successor.is_some_and(is_behind);
 
         self.handover.is_moot = ready && successor.is_none();
-        let by = turn.me.leadership();
+        let by = context.me.leadership();
         (ready && successor.is_some()).then_some(Edit::Resign {
             by,
             successor,
@@ -84,64 +85,69 @@ impl Leader {
 
     fn choose_successor(
         &mut self,
-        record: &PartitionRecord,
+        record: &PartitionState,
         stopping: bool,
-        turn: &mut Turn,
+        context: &mut StepContext,
     ) -> Option<NodeId> {
-        let me = turn.me.node;
+        let me = context.me.node;
         let asked = record.successor.map(|successor| successor.node);
         let future = record.target.as_ref().unwrap_or(&record.replicas);
-        let preferred = self.overdue_preferred(record, future, turn);
+        let preferred = self.overdue_preferred(record, future, context);
         let moving_out = !future.contains(&me) && record.is_move_ready();
 
         (asked.iter().chain(&preferred))
             .chain(future.iter().filter(|_| stopping || moving_out))
             .chain(record.replicas.iter().filter(|_| stopping))
             .copied()
-            .find(|&node| record.isr.contains(&node) && self.caught_up(node, turn).is_some())
+            .find(|&node| record.isr.contains(&node) && self.caught_up(node, context).is_some())
     }
 
     /// A follower whose disk does what this one's does not. With none, the leader stays.
     fn choose_relief(
         &self,
         illness: Illness,
-        record: &PartitionRecord,
+        record: &PartitionState,
         extent: Extent,
-        turn: &mut Turn,
+        context: &mut StepContext,
     ) -> Option<NodeId> {
         let has_synced_more = |acked| acked > extent.durable_end || acked == extent.end;
         let mut is_fitter = |node| match illness {
-            Illness::Refusing => self.caught_up(node, turn).is_some(),
+            Illness::Refusing => self.caught_up(node, context).is_some(),
             Illness::Stalled => {
-                self.acked(node).is_some_and(has_synced_more) && turn.cluster.peer(node).is_live()
+                self.acked(node).is_some_and(has_synced_more)
+                    && context.cluster.peer(node).is_live()
             }
         };
         let mut in_sync =
             (record.replicas.iter().copied()).filter(|node| record.isr.contains(node));
         let relief = in_sync.find(|&node| !self.is_ill(node) && is_fitter(node));
-        relief.filter(|_| turn.settings.automatic_elections)
+        relief.filter(|_| context.settings.automatic_elections)
     }
 
     fn overdue_preferred(
         &mut self,
-        record: &PartitionRecord,
+        record: &PartitionState,
         replicas: &[NodeId],
-        turn: &mut Turn,
+        context: &mut StepContext,
     ) -> Option<NodeId> {
-        let settings = turn.settings;
+        let settings = context.settings;
         let delay = settings
             .preferred_leader_delay
             .filter(|_| settings.automatic_elections)?;
         let &preferred = replicas.first()?;
-        if preferred == turn.me.node || !record.isr.contains(&preferred) || self.is_ill(preferred) {
+        if preferred == context.me.node
+            || !record.isr.contains(&preferred)
+            || self.is_ill(preferred)
+        {
             self.handover.preferred_since = None;
             return None;
         }
-        let since = *self.handover.preferred_since.get_or_insert(turn.now);
+        let since = *self.handover.preferred_since.get_or_insert(context.now);
         // A new leader would give a follower that lags the whole lag limit again.
-        let me = turn.me.node;
-        let is_due = turn.is_due(since.saturating_add(delay))
-            && (record.isr.iter()).all(|&node| node == me || self.caught_up(node, turn).is_some());
+        let me = context.me.node;
+        let is_due = context.is_due(since.saturating_add(delay))
+            && (record.isr.iter())
+                .all(|&node| node == me || self.caught_up(node, context).is_some());
         is_due.then_some(preferred)
     }
 }

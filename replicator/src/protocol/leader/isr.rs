@@ -4,9 +4,9 @@ use strandline_engine::Offset;
 
 use super::{Leader, Progress};
 use crate::protocol::ids::NodeId;
-use crate::protocol::record::PartitionRecord;
+use crate::protocol::partition_state::PartitionState;
+use crate::protocol::step_context::StepContext;
 use crate::protocol::transition::Edit;
-use crate::protocol::turn::Turn;
 use crate::protocol::views::Extent;
 
 impl Leader {
@@ -16,7 +16,7 @@ impl Leader {
     }
 
     /// Whether every follower that may be in the ISR has durably deleted what lies before `start`.
-    pub fn has_trimmed(&self, record: &PartitionRecord, me: NodeId, start: Offset) -> bool {
+    pub fn has_trimmed(&self, record: &PartitionState, me: NodeId, start: Offset) -> bool {
         (self.maximal_isr(record).filter(|&node| node != me))
             .all(|node| self.start_of(node).unwrap_or_default() >= start)
     }
@@ -25,7 +25,7 @@ impl Leader {
     /// deletion, or its directory is a copy from before it.
     pub(in crate::protocol) fn missed_start(
         &self,
-        record: &PartitionRecord,
+        record: &PartitionState,
         extent: Extent,
     ) -> Option<Offset> {
         let starts = record.isr.iter().filter_map(|&node| self.start_of(node));
@@ -35,20 +35,20 @@ impl Leader {
 
     pub(super) fn revise_isr(
         &self,
-        record: &PartitionRecord,
+        record: &PartitionState,
         extent: Extent,
-        turn: &mut Turn,
+        context: &mut StepContext,
     ) -> Option<Edit> {
         let (mut add, mut remove) = (Vec::new(), Vec::new());
         for (&node, progress) in &self.followers {
             if record.isr.contains(&node) {
-                if self.has_dropped_out(node, progress, turn) {
+                if self.has_dropped_out(node, progress, context) {
                     remove.push(node);
                 }
             } else if let Some(stream) = &progress.stream
                 // Elected, it would otherwise bring deleted records back.
                 && stream.start >= extent.start
-                && self.caught_up(node, turn) >= Some(extent.high_watermark)
+                && self.caught_up(node, context) >= Some(extent.high_watermark)
             {
                 add.push((node, stream.token));
             }
@@ -58,7 +58,7 @@ impl Leader {
             record.has_enough_in_sync() && !(record.elr.is_empty() && record.listed.is_empty());
         let untidy = candidates_linger || record.has_futile_successor() || !self.joining.is_empty();
 
-        let by = turn.me.leadership();
+        let by = context.me.leadership();
         if untidy || !add.is_empty() || !remove.is_empty() {
             return Some(Edit::SetIsr { by, add, remove });
         }
@@ -69,21 +69,26 @@ impl Leader {
         (stays && record.is_move_ready()).then_some(Edit::FinishMove { by })
     }
 
-    fn has_dropped_out(&self, node: NodeId, progress: &Progress, turn: &mut Turn) -> bool {
-        let peer = turn.cluster.peer(node);
+    fn has_dropped_out(
+        &self,
+        node: NodeId,
+        progress: &Progress,
+        context: &mut StepContext,
+    ) -> bool {
+        let peer = context.cluster.peer(node);
         let registered = peer.incarnation.is_some();
         if peer.stopping {
-            return !turn.cluster.peer(turn.me.node).stopping;
+            return !context.cluster.peer(context.me.node).stopping;
         }
         let (since, limit) = match progress.acked().map(|acked| self.ages.behind_since(acked)) {
             Some(None) => return false,
-            Some(Some(since)) if progress.is_ill => (since, turn.settings.ill_lag_limit()),
-            Some(Some(since)) if registered => (since, turn.settings.lag_limit),
-            Some(Some(since)) => (since, turn.settings.retry_interval()),
-            None if registered => (progress.known_at, turn.settings.silence_limit()),
-            None if peer.link.is_some() => (progress.known_at, turn.settings.retry_interval()),
+            Some(Some(since)) if progress.is_ill => (since, context.settings.ill_lag_limit()),
+            Some(Some(since)) if registered => (since, context.settings.lag_limit),
+            Some(Some(since)) => (since, context.settings.retry_interval()),
+            None if registered => (progress.known_at, context.settings.silence_limit()),
+            None if peer.link.is_some() => (progress.known_at, context.settings.retry_interval()),
             None => return true,
         };
-        turn.is_due(since.max(turn.cluster.awake_since()) + limit)
+        context.is_due(since.max(context.cluster.awake_since()) + limit)
     }
 }

@@ -16,14 +16,14 @@ use self::confirmation::Evidence;
 use self::handover::Handover;
 use self::stream::{Source, Stream};
 use super::action::Action;
+use super::cached_state::Settled;
 use super::fitness::Illness;
 use super::handshake::{self, Answer, Offer};
 use super::ids::{LinkId, NodeId};
-use super::ledger::Settled;
 use super::message::{Body, Channel};
-use super::record::PartitionRecord;
+use super::partition_state::PartitionState;
+use super::step_context::StepContext;
 use super::transition::Edit;
-use super::turn::Turn;
 use super::views::{ClusterView, Extent, LogView};
 use crate::store::Version;
 
@@ -87,7 +87,7 @@ impl Leader {
     }
 
     /// Whether its high watermark is at least that of every earlier leader.
-    pub fn knows_committed(&self, record: &PartitionRecord, high_watermark: Offset) -> bool {
+    pub fn knows_committed(&self, record: &PartitionState, high_watermark: Offset) -> bool {
         let has_all = |end| high_watermark >= end;
         record.is_confirmed()
             && (has_all(self.epoch_start) || record.commit_end.is_some_and(|it| has_all(it.end)))
@@ -120,22 +120,22 @@ impl Leader {
     }
 
     /// Everyone whom the high watermark must wait for: the ISR, and those who may be in it.
-    pub fn maximal_isr<'a>(&'a self, record: &'a PartitionRecord) -> impl Iterator<Item = NodeId> {
+    pub fn maximal_isr<'a>(&'a self, record: &'a PartitionState) -> impl Iterator<Item = NodeId> {
         record.isr.union(&self.joining).copied()
     }
 
     /// Whether a successor is unlikely: nobody stands against a registered leader, and whoever
     /// won would have ended its session. What involves no follower is answered only if so.
-    pub fn is_assured(&self, record: &PartitionRecord, cluster: &dyn ClusterView) -> bool {
+    pub fn is_assured(&self, record: &PartitionState, cluster: &dyn ClusterView) -> bool {
         cluster.has_lease() || self.rivals(record).all(|rival| rival.stream.is_some())
     }
 
     /// Whether it has neither a lease nor a session with any replica that could succeed it.
-    pub(super) fn is_adrift(&self, record: &PartitionRecord, cluster: &dyn ClusterView) -> bool {
+    pub(super) fn is_adrift(&self, record: &PartitionState, cluster: &dyn ClusterView) -> bool {
         !self.is_assured(record, cluster) && self.rivals(record).all(|it| it.stream.is_none())
     }
 
-    fn rivals(&self, record: &PartitionRecord) -> impl Iterator<Item = &Progress> {
+    fn rivals(&self, record: &PartitionState) -> impl Iterator<Item = &Progress> {
         let electable = record.isr.iter().chain(&record.elr);
         electable.filter_map(|node| self.followers.get(node))
     }
@@ -155,26 +155,26 @@ impl Leader {
         from: NodeId,
         channel: Channel,
         offer: Offer,
-        record: &PartitionRecord,
+        record: &PartitionState,
         log: &dyn LogView,
-        turn: &mut Turn,
+        context: &mut StepContext,
     ) -> bool {
         let is_electable = record.is_complete(from) || self.joining.contains(&from);
         let commit_end = self.commit_end(log.extent());
         let answer = handshake::answer(&offer, is_electable, commit_end, record, log);
         let is_matched = matches!(answer, Answer::Matched(_));
         let is_heir = is_matched && offer.lacks_producers && log.knows_producers();
-        if is_heir && turn.cluster.room(from) == 0 {
-            turn.actions.push(Action::AwaitRoom(from));
+        if is_heir && context.cluster.room(from) == 0 {
+            context.actions.push(Action::AwaitRoom(from));
             return false;
         }
         if let Some(snapshot) = is_heir.then(|| log.producer_snapshot(offer.end)).flatten() {
-            turn.send(from, channel, Body::Producers(snapshot));
+            context.send(from, channel, Body::Producers(snapshot));
             return true;
         }
-        turn.send(from, channel, Body::Answer(answer));
+        context.send(from, channel, Body::Answer(answer));
         if is_matched {
-            let progress = self.progress(from, turn.now);
+            let progress = self.progress(from, context.now);
             (progress.stream, progress.is_ill) = (Some(Stream::new(channel, &offer)), offer.is_ill);
         }
         true
@@ -184,12 +184,12 @@ impl Leader {
         Some(self.followers.get(&follower)?.stream.as_ref()?.channel)
     }
 
-    pub(super) fn handle_ack(&mut self, from: NodeId, end: Offset, turn: &mut Turn) {
+    pub(super) fn handle_ack(&mut self, from: NodeId, end: Offset, context: &mut StepContext) {
         let stream = self.stream_to(from);
         if stream.is_some_and(|stream| stream.handle_ack(end).is_err())
-            && let Some(channel) = self.forget(from, turn.now)
+            && let Some(channel) = self.forget(from, context.now)
         {
-            turn.send(from, channel, Body::Close(Some(self.epoch)));
+            context.send(from, channel, Body::Close(Some(self.epoch)));
         }
     }
 
@@ -214,10 +214,10 @@ impl Leader {
         self.followers.get_mut(&follower)?.forget(now)
     }
 
-    pub(super) fn close(&mut self, latest: Option<Epoch>, turn: &mut Turn) {
+    pub(super) fn close(&mut self, latest: Option<Epoch>, context: &mut StepContext) {
         for (&node, progress) in &mut self.followers {
-            if let Some(channel) = progress.forget(turn.now) {
-                turn.send(node, channel, Body::Close(latest));
+            if let Some(channel) = progress.forget(context.now) {
+                context.send(node, channel, Body::Close(latest));
             }
         }
     }
@@ -234,10 +234,10 @@ impl Leader {
         }
     }
 
-    pub(super) fn handle_settled(&mut self, settled: Settled, turn: &Turn) {
+    pub(super) fn handle_settled(&mut self, settled: Settled, context: &StepContext) {
         self.handover.is_resigning = false;
         if settled == Settled::Unknown {
-            self.handover.postpone(turn);
+            self.handover.postpone(context);
         }
     }
 
@@ -246,48 +246,48 @@ impl Leader {
         &mut self,
         offers: &BTreeMap<NodeId, Offer>,
         has_caught_up: bool,
-        record: &PartitionRecord,
+        record: &PartitionState,
         log: &dyn LogView,
-        turn: &mut Turn,
+        context: &mut StepContext,
     ) -> Option<Edit> {
-        self.review_followers(record, turn);
+        self.review_followers(record, context);
         for &node in offers.keys() {
             // It is not to blame for the wait.
-            self.progress(node, turn.now).known_at = turn.now;
+            self.progress(node, context.now).known_at = context.now;
         }
-        self.handover.note_unconfirmed(turn);
+        self.handover.note_unconfirmed(context);
         let evidence = Evidence {
             elected_at: self.elected_at,
             has_caught_up,
             offers,
         };
-        (evidence.verdict(record, log, turn))
-            .or_else(|| self.revise_isr(record, log.extent(), turn))
+        (evidence.verdict(record, log, context))
+            .or_else(|| self.revise_isr(record, log.extent(), context))
     }
 
     /// Returns the edit that it wants, which must be proposed in this turn or not at all.
     pub(super) fn step(
         &mut self,
-        record: &PartitionRecord,
+        record: &PartitionState,
         version: Version,
         log: &dyn LogView,
         illness: Option<Illness>,
-        turn: &mut Turn,
+        context: &mut StepContext,
     ) -> Option<Edit> {
-        self.review_followers(record, turn);
+        self.review_followers(record, context);
         // A restored store would have the absent replicas in sync, so it must not go unnoticed.
         let may_commit =
-            record.isr.len() == record.replicas.len() || turn.cluster.is_proven(version);
-        let extent = self.commit(may_commit, record, log, turn);
-        self.push(record, extent, (log, Source::CacheOrSegment), turn);
-        let resignation = self.step_handover(record, extent, illness, turn);
-        (self.revise_isr(record, extent, turn))
-            .or_else(|| self.note_commit_end(record, log, turn))
+            record.isr.len() == record.replicas.len() || context.cluster.is_proven(version);
+        let extent = self.commit(may_commit, record, log, context);
+        self.push(record, extent, (log, Source::CacheOrSegment), context);
+        let resignation = self.step_handover(record, extent, illness, context);
+        (self.revise_isr(record, extent, context))
+            .or_else(|| self.note_commit_end(record, log, context))
             .or(resignation)
     }
 
     /// Whether every replica is in sync and streamed to, and is to stay so under this leader.
-    pub(super) fn only_streams(&self, record: &PartitionRecord) -> bool {
+    pub(super) fn only_streams(&self, record: &PartitionState) -> bool {
         let is_streaming = |it: &Progress| it.acked().is_some() && !it.is_ill;
         record.is_confirmed()
             && record.isr.len() == record.replicas.len()
@@ -299,34 +299,34 @@ impl Leader {
     /// In place of a step, while it [only streams](Self::only_streams). Returns false if a step has more to do.
     pub(super) fn stream(
         &mut self,
-        record: &PartitionRecord,
+        record: &PartitionState,
         log: &dyn LogView,
-        turn: &mut Turn,
+        context: &mut StepContext,
     ) -> bool {
-        let extent = self.commit(true, record, log, turn);
+        let extent = self.commit(true, record, log, context);
         self.followers.values().all(|it| it.stream.is_some())
-            && self.push(record, extent, (log, Source::Cache), turn)
+            && self.push(record, extent, (log, Source::Cache), context)
     }
 
     /// Returns the log's extent, with the new high watermark.
     fn commit(
         &mut self,
         may_commit: bool,
-        record: &PartitionRecord,
+        record: &PartitionState,
         log: &dyn LogView,
-        turn: &mut Turn,
+        context: &mut StepContext,
     ) -> Extent {
         let mut extent = log.extent();
         self.ages
-            .note(extent.end, turn.now, turn.settings.lag_limit);
-        if let Some(committed) = self.committed(record, extent, turn)
+            .note(extent.end, context.now, context.settings.lag_limit);
+        if let Some(committed) = self.committed(record, extent, context)
             && may_commit
             && committed > extent.high_watermark
             // An offline log keeps its high watermark, so the followers must not hear of a later one.
             && !log.condition().offline
         {
             extent.high_watermark = committed;
-            turn.actions.push(Action::Commit(committed));
+            context.actions.push(Action::Commit(committed));
         }
         extent
     }
@@ -334,23 +334,23 @@ impl Leader {
     /// Returns false if a session has ended, or needs batches that are not to be had from that source.
     fn push(
         &mut self,
-        record: &PartitionRecord,
+        record: &PartitionState,
         extent: Extent,
         log: (&dyn LogView, Source),
-        turn: &mut Turn,
+        context: &mut StepContext,
     ) -> bool {
         let mut is_done = true;
         for (&node, progress) in &mut self.followers {
             let is_throttled = record.adding.contains(&node)
                 && !record.isr.contains(&node)
                 && !self.joining.contains(&node);
-            let pumped =
-                (progress.stream.as_mut()).map(|it| it.pump(node, is_throttled, extent, log, turn));
+            let pumped = (progress.stream.as_mut())
+                .map(|it| it.pump(node, is_throttled, extent, log, context));
             is_done &= matches!(pumped, None | Some(Ok(true)));
             if let Some(Err(_)) = pumped
-                && let Some(channel) = progress.forget(turn.now)
+                && let Some(channel) = progress.forget(context.now)
             {
-                turn.send(node, channel, Body::Close(Some(self.epoch)));
+                context.send(node, channel, Body::Close(Some(self.epoch)));
             }
         }
         is_done
@@ -359,16 +359,16 @@ impl Leader {
     /// Lets a replica that restarts below min ISR prove its log complete without the others.
     fn note_commit_end(
         &self,
-        record: &PartitionRecord,
+        record: &PartitionState,
         log: &dyn LogView,
-        turn: &Turn,
+        context: &StepContext,
     ) -> Option<Edit> {
         if record.has_enough_in_sync() {
             return None;
         }
         let end = (record.history).reach(&log.lineage(), self.commit_end(log.extent()));
         let is_news = record.commit_end.is_none_or(|noted| noted.outranks(end));
-        let by = turn.me.leadership();
+        let by = context.me.leadership();
         is_news.then_some(Edit::NoteCommitEnd { by, end })
     }
 
@@ -381,18 +381,18 @@ impl Leader {
     }
 
     /// Keeps to the record's replicas, and to sessions whose connection and token still stand.
-    fn review_followers(&mut self, record: &PartitionRecord, turn: &mut Turn) {
+    fn review_followers(&mut self, record: &PartitionState, context: &mut StepContext) {
         self.followers
             .retain(|node, _| record.replicas.contains(node));
-        let me = turn.me.node;
+        let me = context.me.node;
         for &node in record.replicas.iter().filter(|&&node| node != me) {
-            let progress = self.progress(node, turn.now);
+            let progress = self.progress(node, context.now);
             if let Some(stream) = &progress.stream
-                && (Some(stream.channel.link) != turn.cluster.peer(node).link
+                && (Some(stream.channel.link) != context.cluster.peer(node).link
                     || Some(stream.token) != record.token(node))
-                && let Some(channel) = progress.forget(turn.now)
+                && let Some(channel) = progress.forget(context.now)
             {
-                turn.send(node, channel, Body::Close(record.epoch));
+                context.send(node, channel, Body::Close(record.epoch));
             }
         }
     }
@@ -400,9 +400,9 @@ impl Leader {
     /// The end of what every replica that could be elected holds durably.
     fn committed(
         &self,
-        record: &PartitionRecord,
+        record: &PartitionState,
         extent: Extent,
-        turn: &mut Turn,
+        context: &mut StepContext,
     ) -> Option<Offset> {
         if !record.can_commit() {
             return None;
@@ -410,7 +410,7 @@ impl Leader {
         let mut committed = extent.durable_end;
         for node in self
             .maximal_isr(record)
-            .filter(|&node| node != turn.me.node)
+            .filter(|&node| node != context.me.node)
         {
             committed = committed.min(self.acked(node)?);
         }
@@ -420,7 +420,7 @@ impl Leader {
             .keys()
             .filter(|node| !record.isr.contains(node))
         {
-            if let Some(acked) = self.caught_up(node, turn) {
+            if let Some(acked) = self.caught_up(node, context) {
                 committed = committed.min(acked);
             }
         }
@@ -429,15 +429,16 @@ impl Leader {
 
     /// The position of a follower that is live, holds all that an earlier leader may have
     /// committed, and is only a moment behind.
-    fn caught_up(&self, node: NodeId, turn: &mut Turn) -> Option<Offset> {
+    fn caught_up(&self, node: NodeId, context: &mut StepContext) -> Option<Offset> {
         let acked = self
             .acked(node)
             .filter(|&acked| acked >= self.epoch_start)?;
         let limit = match self.is_ill(node) {
-            true => turn.settings.ill_lag_limit(),
-            false => turn.settings.caught_up_limit(),
+            true => context.settings.ill_lag_limit(),
+            false => context.settings.caught_up_limit(),
         };
-        let lags = (self.ages.behind_since(acked)).is_some_and(|since| turn.is_due(since + limit));
-        (!lags && turn.cluster.peer(node).is_live()).then_some(acked)
+        let lags =
+            (self.ages.behind_since(acked)).is_some_and(|since| context.is_due(since + limit));
+        (!lags && context.cluster.peer(node).is_live()).then_some(acked)
     }
 }

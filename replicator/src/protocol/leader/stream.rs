@@ -10,8 +10,8 @@ use crate::protocol::action::Action;
 use crate::protocol::handshake::Offer;
 use crate::protocol::ids::{NodeId, Token};
 use crate::protocol::message::{Body, Channel, Push};
+use crate::protocol::step_context::StepContext;
 use crate::protocol::throttle::Booking;
-use crate::protocol::turn::Turn;
 use crate::protocol::views::{Extent, LogView};
 
 /// Small enough that partitions sharing a connection take turns.
@@ -81,21 +81,21 @@ impl Stream {
         is_throttled: bool,
         extent: Extent,
         (log, source): (&dyn LogView, Source),
-        turn: &mut Turn,
+        context: &mut StepContext,
     ) -> Result<bool, Broken> {
-        let window = turn.settings.partition_window_bytes;
+        let window = context.settings.partition_window_bytes;
         let mut room = None;
         while self.sent < extent.end && self.in_flight_bytes < window {
             let (due, allowed) = match is_throttled {
-                true => turn.cluster.throttle().allowance(self.booking),
+                true => context.cluster.throttle().allowance(self.booking),
                 false => (Duration::ZERO, usize::MAX),
             };
-            if !turn.is_due(due) {
+            if !context.is_due(due) {
                 break;
             }
-            let room = room.get_or_insert_with(|| turn.cluster.room(to));
+            let room = room.get_or_insert_with(|| context.cluster.room(to));
             if *room == 0 {
-                turn.actions.push(Action::AwaitRoom(to));
+                context.actions.push(Action::AwaitRoom(to));
                 break;
             }
             let from = self.sent.max(extent.start);
@@ -108,7 +108,9 @@ impl Stream {
                 (None, _) if source == Source::Cache => return Ok(false),
                 (None, 0) if log.is_warm(from) => log.read(from, max_bytes).ok_or(Broken)?,
                 (None, 0) => {
-                    turn.actions.push(Action::ReadAhead { follower: to, from });
+                    context
+                        .actions
+                        .push(Action::ReadAhead { follower: to, from });
                     break;
                 }
                 (None, warm_bytes) => log.read(from, max_bytes.min(warm_bytes)).ok_or(Broken)?,
@@ -120,15 +122,18 @@ impl Stream {
             }
             *room = room.saturating_sub(chunk.batches.len());
             if is_throttled {
-                self.booking = turn.cluster.throttle().book(chunk.batches.len(), turn.now);
+                self.booking = context
+                    .cluster
+                    .throttle()
+                    .book(chunk.batches.len(), context.now);
             }
             self.in_flight.push_back((chunk.end, chunk.batches.len()));
             self.in_flight_bytes += chunk.batches.len();
-            self.push(to, chunk.batches, chunk.end, extent, turn);
+            self.push(to, chunk.batches, chunk.end, extent, context);
         }
         // News that the follower could not use is not sent, so a frozen one is sent nothing.
         if self.told != self.news(extent) {
-            self.push(to, Bytes::new(), self.sent, extent, turn);
+            self.push(to, Bytes::new(), self.sent, extent, context);
         }
         Ok(true)
     }
@@ -140,7 +145,14 @@ impl Stream {
         )
     }
 
-    fn push(&mut self, to: NodeId, batches: Bytes, end: Offset, extent: Extent, turn: &mut Turn) {
+    fn push(
+        &mut self,
+        to: NodeId,
+        batches: Bytes,
+        end: Offset,
+        extent: Extent,
+        context: &mut StepContext,
+    ) {
         let Extent {
             start: log_start,
             high_watermark,
@@ -152,7 +164,7 @@ impl Stream {
             high_watermark,
             batches,
         };
-        turn.send(to, self.channel, Body::Push(push));
+        context.send(to, self.channel, Body::Push(push));
         self.sent = end;
         self.told = self.news(extent);
     }

@@ -9,7 +9,7 @@ use strandline_engine::Offset;
 use crate::protocol::action::Action;
 use crate::protocol::ids::NodeId;
 use crate::protocol::message::{Body, Channel};
-use crate::protocol::turn::Turn;
+use crate::protocol::step_context::StepContext;
 
 /// Each peer's latest request, while it is being read.
 #[derive(Default)]
@@ -21,18 +21,23 @@ impl Lender {
         peer: NodeId,
         channel: Channel,
         offsets: Range<Offset>,
-        turn: &mut Turn,
+        context: &mut StepContext,
     ) {
-        if turn.log.is_none_or(|log| log.id() != Some(channel.log_id)) {
-            return turn.send(peer, channel, Body::RepairResponse(Bytes::new()));
+        if context
+            .log
+            .is_none_or(|log| log.id() != Some(channel.log_id))
+        {
+            return context.send(peer, channel, Body::RepairResponse(Bytes::new()));
         }
         self.0.insert(peer, channel);
-        turn.actions.push(Action::ReadForRepair { peer, offsets });
+        context
+            .actions
+            .push(Action::ReadForRepair { peer, offsets });
     }
 
-    pub fn handle_read(&mut self, peer: NodeId, batches: Bytes, turn: &mut Turn) {
+    pub fn handle_read(&mut self, peer: NodeId, batches: Bytes, context: &mut StepContext) {
         if let Some(channel) = self.0.remove(&peer) {
-            turn.send(peer, channel, Body::RepairResponse(batches));
+            context.send(peer, channel, Body::RepairResponse(batches));
         }
     }
 }

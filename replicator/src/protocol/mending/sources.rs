@@ -8,8 +8,8 @@ use strandline_engine::Offset;
 
 use crate::protocol::ids::{NodeId, SessionId};
 use crate::protocol::message::{Body, Channel};
-use crate::protocol::record::PartitionRecord;
-use crate::protocol::turn::Turn;
+use crate::protocol::partition_state::PartitionState;
+use crate::protocol::step_context::StepContext;
 
 #[derive(Default)]
 pub(super) struct Sources {
@@ -32,31 +32,31 @@ impl Sources {
     /// Asks the replica that has been left alone for longest. `requests` counts all that were sent.
     pub fn step(
         &mut self,
-        record: &PartitionRecord,
+        record: &PartitionState,
         offsets: Range<Offset>,
         requests: &mut u64,
-        turn: &mut Turn,
+        context: &mut StepContext,
     ) {
         if let Some((peer, channel, asked_at)) = self.request {
-            let is_connected = turn.cluster.peer(peer).link == Some(channel.link);
-            if is_connected && !turn.is_due(asked_at + turn.settings.silence_limit()) {
+            let is_connected = context.cluster.peer(peer).link == Some(channel.link);
+            if is_connected && !context.is_due(asked_at + context.settings.silence_limit()) {
                 return;
             }
             self.request = None;
-            self.note(peer, Setback::Silent, turn);
+            self.note(peer, Setback::Silent, context);
         }
-        let candidates = others(record, turn.me.node).filter_map(|peer| {
+        let candidates = others(record, context.me.node).filter_map(|peer| {
             let rests_until = match self.setbacks.get(&peer) {
                 Some((Setback::Differs, _)) => return None,
-                Some((_, at)) => *at + turn.settings.retry_interval(),
+                Some((_, at)) => *at + context.settings.retry_interval(),
                 None => Duration::ZERO,
             };
-            Some((rests_until, peer, turn.cluster.peer(peer).link?))
+            Some((rests_until, peer, context.cluster.peer(peer).link?))
         });
         let Some((rests_until, peer, link)) = candidates.min_by_key(|it| it.0) else {
             return;
         };
-        if turn.is_due(rests_until) {
+        if context.is_due(rests_until) {
             *requests += 1;
             let channel = Channel {
                 link,
@@ -64,9 +64,9 @@ impl Sources {
                 epoch: record.epoch.unwrap_or_default(),
                 session: SessionId::new(*requests),
             };
-            self.request = Some((peer, channel, turn.now));
-            turn.send(peer, channel, Body::RepairRequest(offsets));
-            turn.is_due(turn.now + turn.settings.silence_limit());
+            self.request = Some((peer, channel, context.now));
+            context.send(peer, channel, Body::RepairRequest(offsets));
+            context.is_due(context.now + context.settings.silence_limit());
         }
     }
 
@@ -76,8 +76,8 @@ impl Sources {
         self.request.take_if(is_answered).is_some()
     }
 
-    pub fn note(&mut self, peer: NodeId, setback: Setback, turn: &Turn) {
-        self.setbacks.insert(peer, (setback, turn.now));
+    pub fn note(&mut self, peer: NodeId, setback: Setback, context: &StepContext) {
+        self.setbacks.insert(peer, (setback, context.now));
     }
 
     /// Other batches are wanted now.
@@ -86,18 +86,18 @@ impl Sources {
     }
 
     /// Whether a replica that should hold all that is committed has answered, and not helped.
-    pub fn has_been_refused(&self, record: &PartitionRecord) -> bool {
+    pub fn has_been_refused(&self, record: &PartitionState) -> bool {
         let mut setbacks = self.setbacks.iter();
         setbacks.any(|(&peer, it)| it.0 != Setback::Silent && record.is_complete(peer))
     }
 
     /// Whether there is nobody left to ask.
-    pub fn are_exhausted(&self, record: &PartitionRecord, me: NodeId) -> bool {
+    pub fn are_exhausted(&self, record: &PartitionState, me: NodeId) -> bool {
         let differs = |peer| (self.setbacks.get(&peer)).is_some_and(|it| it.0 == Setback::Differs);
         others(record, me).all(differs)
     }
 }
 
-pub(super) fn others(record: &PartitionRecord, me: NodeId) -> impl Iterator<Item = NodeId> {
+pub(super) fn others(record: &PartitionState, me: NodeId) -> impl Iterator<Item = NodeId> {
     (record.replicas.iter().copied()).filter(move |&node| node != me)
 }

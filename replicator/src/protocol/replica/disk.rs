@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::protocol::action::{Action, DiskOp};
 use crate::protocol::backoff::Backoff;
-use crate::protocol::turn::Turn;
+use crate::protocol::step_context::StepContext;
 
 #[derive(Default)]
 pub(super) struct Disk {
@@ -16,8 +16,8 @@ pub(super) struct Disk {
 }
 
 impl Disk {
-    pub fn is_free(&self, turn: &mut Turn) -> bool {
-        self.running.is_none() && turn.is_due(self.backoff.rest_until())
+    pub fn is_free(&self, context: &mut StepContext) -> bool {
+        self.running.is_none() && context.is_due(self.backoff.rest_until())
     }
 
     /// When the oldest work that is under way began.
@@ -27,20 +27,20 @@ impl Disk {
     }
 
     /// Starts `op` if the disk is free. If not, a later step will ask again.
-    pub fn try_start(&mut self, op: Option<DiskOp>, turn: &mut Turn) {
-        if let Some(op) = op.filter(|_| self.is_free(turn)) {
-            (self.running, self.started_at) = (Some(op.clone()), turn.now);
-            turn.actions.push(Action::Disk(op));
+    pub fn try_start(&mut self, op: Option<DiskOp>, context: &mut StepContext) {
+        if let Some(op) = op.filter(|_| self.is_free(context)) {
+            (self.running, self.started_at) = (Some(op.clone()), context.now);
+            context.actions.push(Action::Disk(op));
         }
     }
 
     /// Returns the operation that has ended.
-    pub fn finish(&mut self, succeeded: bool, turn: &Turn) -> Option<DiskOp> {
+    pub fn finish(&mut self, succeeded: bool, context: &StepContext) -> Option<DiskOp> {
         match self.running {
             // Probes keep their own pace, and must not hold up what frees space.
             Some(DiskOp::Probe(_)) => {}
             _ if succeeded => self.backoff.succeed(),
-            _ => self.backoff.fail(turn),
+            _ => self.backoff.fail(context),
         }
         self.running.take()
     }

@@ -5,8 +5,8 @@ use super::role::Role;
 use crate::protocol::handshake::Offer;
 use crate::protocol::ids::{LinkId, NodeId};
 use crate::protocol::message::{Body, Channel, Message};
-use crate::protocol::record::PartitionRecord;
-use crate::protocol::turn::Turn;
+use crate::protocol::partition_state::PartitionState;
+use crate::protocol::step_context::StepContext;
 
 impl Replica {
     /// Takes in a message that came from `from` over `link`.
@@ -15,54 +15,54 @@ impl Replica {
         from: NodeId,
         link: LinkId,
         message: Message,
-        turn: &mut Turn,
+        context: &mut StepContext,
     ) {
         let channel = Channel::of(link, &message);
-        let Some(record) = self.ledger.record.clone() else {
+        let Some(record) = self.cached.record.clone() else {
             return;
         };
-        if record.log_id != message.log_id || turn.cluster.peer(from).link != Some(link) {
+        if record.log_id != message.log_id || context.cluster.peer(from).link != Some(link) {
             return;
         }
         let latest_epoch = match message.body {
             // An offset and an epoch name the same batch for ever, so a repair needs no role.
             Body::RepairRequest(offsets) => {
-                return self.lender.handle_request(from, channel, offsets, turn);
+                return self.lender.handle_request(from, channel, offsets, context);
             }
             Body::RepairResponse(batches) => {
-                return self.mender.handle_response(from, channel, batches, turn);
+                return self.mender.handle_response(from, channel, batches, context);
             }
             Body::Close(latest) => latest,
             _ => Some(message.epoch),
         };
         if latest_epoch > record.epoch {
-            self.ledger.doubt(turn);
+            self.cached.doubt(context);
             self.memory.heard_epoch = self.memory.heard_epoch.max(latest_epoch);
         }
-        match (&mut self.role, message.body, turn.log) {
-            (_, Body::Offer(offer), _) => self.handle_offer(from, channel, offer, &record, turn),
+        match (&mut self.role, message.body, context.log) {
+            (_, Body::Offer(offer), _) => self.handle_offer(from, channel, offer, &record, context),
             (Role::Leading(leader), body, _) if leader.channel(from) == Some(channel) => match body
             {
-                Body::Ack(end) => leader.handle_ack(from, end, turn),
+                Body::Ack(end) => leader.handle_ack(from, end, context),
                 Body::Trimmed(start) => leader.handle_trimmed(from, start),
-                _ => drop(leader.forget(from, turn.now)),
+                _ => drop(leader.forget(from, context.now)),
             },
             (Role::Following(follower), body, Some(log)) if follower.channel() == Some(channel) => {
                 match body {
                     Body::Answer(answer) => {
-                        let cut = follower.handle_answer(answer, turn.me.node, &record, log);
-                        self.disk.try_start(cut, turn);
+                        let cut = follower.handle_answer(answer, context.me.node, &record, log);
+                        self.disk.try_start(cut, context);
                     }
                     Body::Producers(snapshot) => self
                         .disk
-                        .try_start(follower.handle_producers(snapshot), turn),
-                    Body::Push(push) => follower.handle_push(push, log, turn),
-                    _ => follower.handle_closed(turn),
+                        .try_start(follower.handle_producers(snapshot), context),
+                    Body::Push(push) => follower.handle_push(push, log, context),
+                    _ => follower.handle_closed(context),
                 }
             }
             (_, Body::Close(_), _) => {}
             // Of a session that is over. The reply tells a deposed leader that it is.
-            _ => turn.send(from, channel, Body::Close(record.epoch)),
+            _ => context.send(from, channel, Body::Close(record.epoch)),
         }
     }
 
@@ -71,17 +71,17 @@ impl Replica {
         from: NodeId,
         channel: Channel,
         offer: Offer,
-        record: &PartitionRecord,
-        turn: &mut Turn,
+        record: &PartitionState,
+        context: &mut StepContext,
     ) {
         if Some(channel.epoch) < record.epoch {
-            return turn.send(from, channel, Body::Close(record.epoch));
+            return context.send(from, channel, Body::Close(record.epoch));
         }
         if let Role::Leading(leader) = &mut self.role {
-            leader.forget(from, turn.now);
+            leader.forget(from, context.now);
         }
         if record.token(from) != Some(offer.token) {
-            self.ledger.doubt(turn);
+            self.cached.doubt(context);
         }
         self.offers.insert(from, (channel, offer));
     }

@@ -12,22 +12,22 @@ use bytes::Bytes;
 use strandline_engine::{Epoch, LogId, Offset};
 
 use self::disk::Disk;
-use self::role::{Role, Rung};
+use self::role::{Promotion, Role};
 use super::action::{Action, DiskOp, RepairOutcome};
+use super::cached_state::{CachedState, Settled, SwapResult};
 use super::election::Candidate;
 use super::expiry::Expiry;
 use super::fitness::Fitness;
 use super::handshake::Offer;
 use super::ids::NodeId;
 use super::leader::Leader;
-use super::ledger::{Ledger, Settled, SwapResult};
 use super::mending::{Lender, Mender};
 use super::message::Channel;
-use super::record::PartitionRecord;
+use super::partition_state::PartitionState;
 use super::repair::{Halt, Repair, Standing, clear_stranded};
 use super::settings::Settings;
+use super::step_context::StepContext;
 use super::transition::{Edit, Refusal};
-use super::turn::Turn;
 use super::views::ClusterView;
 use crate::store::Version;
 
@@ -37,7 +37,7 @@ use crate::store::Version;
 /// any other. Step too whenever the log or the cluster has changed, and at the deadline. After a push,
 /// an acknowledgement, an append or a sync, [`stream`](Self::stream) may do in its place.
 pub struct Replica {
-    ledger: Ledger,
+    cached: CachedState,
     repair: Repair,
     mender: Mender,
     lender: Lender,
@@ -78,7 +78,7 @@ impl Replica {
     /// A replica with no role, which has yet to see the record. Tokens are drawn from `seed`.
     pub fn new(seed: u64) -> Self {
         Self {
-            ledger: Ledger::default(),
+            cached: CachedState::default(),
             repair: Repair::new(seed),
             mender: Mender::default(),
             lender: Lender::default(),
@@ -98,18 +98,18 @@ impl Replica {
     }
 
     /// The latest record seen.
-    pub fn record(&self) -> Option<&Arc<PartitionRecord>> {
-        self.ledger.record.as_ref()
+    pub fn record(&self) -> Option<&Arc<PartitionState>> {
+        self.cached.record.as_ref()
     }
 
     /// That record, unless it is the tombstone of a deleted partition.
-    pub(crate) fn live_record(&self) -> Option<&Arc<PartitionRecord>> {
+    pub(crate) fn live_state(&self) -> Option<&Arc<PartitionState>> {
         self.record().filter(|record| !record.is_tombstone())
     }
 
     /// The version of the latest record, or of its removal.
     pub fn version(&self) -> Version {
-        self.ledger.version
+        self.cached.version
     }
 
     /// Whether its log is trusted.
@@ -148,7 +148,7 @@ impl Replica {
 
     /// Whether a swap is under way.
     pub fn is_proposing(&self) -> bool {
-        self.ledger.is_proposing()
+        self.cached.is_proposing()
     }
 
     /// Whether the partition may have gone on without this replica. It then serves no read, takes
@@ -197,7 +197,7 @@ impl Replica {
     pub fn is_released(&self, me: NodeId, cluster: &dyn ClusterView) -> bool {
         match &self.role {
             _ if self.is_proposing() => return false,
-            Role::Ascending(..) => return false,
+            Role::BecomingLeader(..) => return false,
             Role::Leading(leader) => return leader.is_finished(),
             Role::None | Role::Following(_) => {}
         }
@@ -212,29 +212,29 @@ impl Replica {
     }
 
     /// Takes in a record that was in the store at `version`, from whatever source.
-    pub fn handle_record(&mut self, version: Version, record: Option<Arc<PartitionRecord>>) {
-        let before = self.ledger.version;
-        self.ledger.observe(version, record);
+    pub fn handle_record(&mut self, version: Version, record: Option<Arc<PartitionState>>) {
+        let before = self.cached.version;
+        self.cached.observe(version, record);
         self.note_version(before);
     }
 
     /// The store held a value at `version` that does not decode. That halts it until a later one does.
     pub fn handle_unreadable(&mut self, version: Version) {
-        self.ledger.observe_unreadable(version);
+        self.cached.observe_unreadable(version);
     }
 
     /// Whether the latest value in the store does not decode.
     pub fn is_unreadable(&self) -> bool {
-        self.ledger.is_unreadable
+        self.cached.is_unreadable
     }
 
     /// Takes in the reply to the latest [`Action::Swap`].
-    pub fn handle_swapped(&mut self, result: SwapResult, turn: &mut Turn) -> Settled {
-        let before = self.ledger.version;
-        let settled = self.ledger.settle(result, turn);
+    pub fn handle_swapped(&mut self, result: SwapResult, context: &mut StepContext) -> Settled {
+        let before = self.cached.version;
+        let settled = self.cached.settle(result, context);
         self.note_version(before);
         if let Role::Leading(leader) = &mut self.role {
-            leader.handle_settled(settled, turn);
+            leader.handle_settled(settled, context);
         }
         settled
     }
@@ -248,41 +248,48 @@ impl Replica {
             };
         }
         if let Role::Leading(leader) = &mut self.role
-            && self.ledger.version > before
+            && self.cached.version > before
         {
             leader.handle_new_version();
         }
     }
 
     /// Takes in the end of the latest [`Action::Disk`].
-    pub fn handle_disk_done(&mut self, succeeded: bool, turn: &mut Turn) {
-        let op = self.disk.finish(succeeded, turn);
-        match (op, &mut self.role, turn.log) {
-            (Some(DiskOp::Probe(_)), ..) => self.fitness.handle_probed(succeeded, turn),
+    pub fn handle_disk_done(&mut self, succeeded: bool, context: &mut StepContext) {
+        let op = self.disk.finish(succeeded, context);
+        match (op, &mut self.role, context.log) {
+            (Some(DiskOp::Probe(_)), ..) => self.fitness.handle_probed(succeeded, context),
             (Some(DiskOp::Reopen), ..) => self.mender.handle_reopened(succeeded),
             _ if !succeeded => {}
             (Some(DiskOp::InheritProducers(_)), Role::Following(follower), _) => {
                 follower.has_inherited = true
             }
-            (Some(DiskOp::Flush), Role::Ascending(_, rung), _) => *rung = Rung::BeginEpoch,
-            (Some(DiskOp::BeginEpoch(begun)), &mut Role::Ascending(epoch, _), Some(log))
+            (Some(DiskOp::Flush), Role::BecomingLeader(_, promotion), _) => {
+                *promotion = Promotion::BeginEpoch
+            }
+            (Some(DiskOp::BeginEpoch(begun)), &mut Role::BecomingLeader(epoch, _), Some(log))
                 if begun == epoch =>
             {
                 self.memory.led = Some(epoch);
-                self.role = Role::Leading(Leader::new(epoch, log.extent().end, turn.now));
+                self.role = Role::Leading(Leader::new(epoch, log.extent().end, context.now));
             }
             _ => {}
         }
     }
 
     /// Takes in the end of the latest [`Action::Repair`].
-    pub fn handle_repair_done(&mut self, outcome: RepairOutcome, turn: &Turn) {
-        self.mender.handle_done(outcome, turn);
+    pub fn handle_repair_done(&mut self, outcome: RepairOutcome, context: &StepContext) {
+        self.mender.handle_done(outcome, context);
     }
 
     /// Takes in the end of an [`Action::ReadForRepair`]. One that failed has no batches.
-    pub fn handle_read_for_repair(&mut self, peer: NodeId, batches: Bytes, turn: &mut Turn) {
-        self.lender.handle_read(peer, batches, turn);
+    pub fn handle_read_for_repair(
+        &mut self,
+        peer: NodeId,
+        batches: Bytes,
+        context: &mut StepContext,
+    ) {
+        self.lender.handle_read(peer, batches, context);
     }
 
     /// Takes in the end of an [`Action::ReadAhead`].
@@ -303,8 +310,8 @@ impl Replica {
     }
 
     /// The log's disk has failed. From the next turn on it has no log, or another copy.
-    pub fn handle_log_lost(&mut self, turn: &mut Turn) {
-        self.leave_role(self.record().and_then(|record| record.epoch), turn);
+    pub fn handle_log_lost(&mut self, context: &mut StepContext) {
+        self.leave_role(self.record().and_then(|record| record.epoch), context);
         self.repair.forget_log();
         self.mender = Mender::default();
         (self.standing, self.fitness) = (Standing::Repairing, Fitness::default());
@@ -312,21 +319,21 @@ impl Replica {
     }
 
     /// The log refused the latest [`Action::Append`].
-    pub fn handle_append_failed(&mut self, turn: &mut Turn) {
+    pub fn handle_append_failed(&mut self, context: &mut StepContext) {
         if let Role::Following(follower) = &mut self.role {
-            follower.close(Some(follower.epoch), turn);
+            follower.close(Some(follower.epoch), context);
         }
     }
 
     /// Proposes an operator's edit. No swap may be under way.
-    pub fn propose(&mut self, edit: &Edit, turn: &mut Turn) -> Result<(), Refusal> {
-        if self.ledger.went_back {
+    pub fn propose(&mut self, edit: &Edit, context: &mut StepContext) -> Result<(), Refusal> {
+        if self.cached.went_back {
             return Err(Refusal::Outdated);
         }
-        if is_superseded(turn) {
+        if is_superseded(context) {
             return Err(Refusal::Superseded);
         }
-        self.ledger.propose(edit, turn)
+        self.cached.propose(edit, context)
     }
 
     /// Whether [`stream`](Self::stream) may stand in for a step.
@@ -336,56 +343,56 @@ impl Replica {
 
     /// Does just the part of a step that pushes, acknowledges and commits, and asks for a whole one
     /// within a tick. Returns false if a whole step is needed now.
-    pub fn stream(&mut self, turn: &mut Turn) -> bool {
-        self.is_steady &= !self.is_outdated() && !turn.cluster.is_cut_off();
+    pub fn stream(&mut self, context: &mut StepContext) -> bool {
+        self.is_steady &= !self.is_outdated() && !context.cluster.is_cut_off();
         self.is_steady = self.is_steady
-            && match (&mut self.role, &self.ledger.record, turn.log) {
+            && match (&mut self.role, &self.cached.record, context.log) {
                 (Role::Leading(leader), Some(record), Some(log)) => {
-                    leader.stream(record, log, turn)
+                    leader.stream(record, log, context)
                 }
-                (Role::Following(follower), _, Some(log)) => follower.stream(log, turn),
+                (Role::Following(follower), _, Some(log)) => follower.stream(log, context),
                 _ => false,
             };
-        turn.is_due(turn.now + turn.settings.tick_interval());
+        context.is_due(context.now + context.settings.tick_interval());
         self.is_steady
     }
 
     /// Does whatever the record, the log, the cluster and the time now call for.
-    pub fn step(&mut self, turn: &mut Turn) {
-        self.ledger.step(turn);
-        let record = self.ledger.record.clone();
-        let verdict = match self.ledger.went_back {
+    pub fn step(&mut self, context: &mut StepContext) {
+        self.cached.step(context);
+        let record = self.cached.record.clone();
+        let verdict = match self.cached.went_back {
             true => Standing::Halted(Halt::RecordBehind).into(),
             false if self.is_unreadable() => Standing::Halted(Halt::RecordUnreadable).into(),
-            false if is_superseded(turn) => {
-                let halted = turn.log.map(|_| Standing::Halted(Halt::Superseded));
+            false if is_superseded(context) => {
+                let halted = context.log.map(|_| Standing::Halted(Halt::Superseded));
                 halted.unwrap_or_default().into()
             }
             false => {
                 let (record, running) = (record.as_deref(), self.disk.running.as_ref());
-                (self.repair).judge(record, running, &mut self.mender, turn)
+                (self.repair).judge(record, running, &mut self.mender, context)
             }
         };
         self.standing = verdict.standing;
 
-        let edit = match (record.as_deref(), turn.log) {
+        let edit = match (record.as_deref(), context.log) {
             (Some(record), Some(log)) if self.standing == Standing::Trusted => {
-                let probe = (self.fitness).step(log.extent(), self.disk.busy_since(), turn);
-                self.take_role(record, turn);
-                let edit = self.play_role(record, log, turn);
+                let probe = (self.fitness).step(log.extent(), self.disk.busy_since(), context);
+                self.take_role(record, context);
+                let edit = self.play_role(record, log, context);
                 // Settings that a restored store could take back unnoticed are not yet in force.
                 let is_outdated =
-                    log.config() != record.config && turn.cluster.is_proven(self.ledger.version);
+                    log.config() != record.config && context.cluster.is_proven(self.cached.version);
                 let reconfigure = is_outdated.then_some(DiskOp::Reconfigure(record.config));
-                self.disk.try_start(reconfigure.or(probe), turn);
+                self.disk.try_start(reconfigure.or(probe), context);
                 edit
             }
             (record, _) => {
-                self.leave_role(record.and_then(|record| record.epoch), turn);
+                self.leave_role(record.and_then(|record| record.epoch), context);
                 self.candidate.withdraw();
                 self.memory.caught_up_in = None;
-                self.disk.try_start(verdict.disk, turn);
-                let by = turn.me.leadership();
+                self.disk.try_start(verdict.disk, context);
+                let by = context.me.leadership();
                 let is_named = record.is_some_and(|record| record.leader == Some(by));
                 verdict.edit.or(is_named.then_some(Edit::Resign {
                     by,
@@ -397,57 +404,67 @@ impl Replica {
         let is_settled = matches!(self.standing, Standing::Trusted | Standing::NotReplica)
             && self.disk.running.is_none();
         let settled = record.as_deref().filter(|_| is_settled);
-        let edit = edit.or_else(|| clear_stranded(settled?, turn));
+        let edit = edit.or_else(|| clear_stranded(settled?, context));
         let wants_nothing = is_settled && edit.is_none();
         if let Some(edit) = edit
-            && !is_superseded(turn)
-            && self.ledger.is_ready(turn)
-            && self.ledger.propose(&edit, turn).is_ok()
+            && !is_superseded(context)
+            && self.cached.is_ready(context)
+            && self.cached.propose(&edit, context).is_ok()
             && let Role::Leading(leader) = &mut self.role
         {
             leader.handle_proposed(&edit);
         }
-        self.review_fence(turn);
+        self.review_fence(context);
         let (role, leader) = (self.role(), self.role.leader());
-        self.expiry.review(record.as_deref(), role, leader, turn);
-        self.is_steady = wants_nothing && self.only_streams(turn);
+        self.expiry.review(record.as_deref(), role, leader, context);
+        self.is_steady = wants_nothing && self.only_streams(context);
     }
 
     /// Whether no push, acknowledgement, append or sync can change anything but the streams.
-    fn only_streams(&self, turn: &Turn) -> bool {
+    fn only_streams(&self, context: &StepContext) -> bool {
         let is_in_role = self.record().is_some_and(|record| match &self.role {
             Role::Leading(leader) => self.offers.is_empty() && leader.only_streams(record),
             Role::Following(follower) => follower.has_caught_up() && self.memory.knows_start,
-            Role::None | Role::Ascending(..) => false,
+            Role::None | Role::BecomingLeader(..) => false,
         });
         is_in_role
             && !self.is_proposing()
             && self.fitness.illness().is_none()
-            && self.serves_reads(turn.me.node, turn.now, turn.cluster, turn.settings)
+            && self.serves_reads(
+                context.me.node,
+                context.now,
+                context.cluster,
+                context.settings,
+            )
     }
 
-    fn review_fence(&mut self, turn: &mut Turn) {
+    fn review_fence(&mut self, context: &mut StepContext) {
         let is_adrift = match self.leader().zip(self.record()) {
-            Some((leader, record)) => leader.is_adrift(record, turn.cluster),
+            Some((leader, record)) => leader.is_adrift(record, context.cluster),
             None => !self.is_matched(),
         };
-        self.adrift_since = is_adrift.then(|| self.adrift_since.unwrap_or(turn.now));
+        self.adrift_since = is_adrift.then(|| self.adrift_since.unwrap_or(context.now));
         if let Some(since) = self.adrift_since
-            && self.serves_reads(turn.me.node, turn.now, turn.cluster, turn.settings)
+            && self.serves_reads(
+                context.me.node,
+                context.now,
+                context.cluster,
+                context.settings,
+            )
         {
             // Readers who wait are to hear when it stops serving them.
-            turn.is_due(since + turn.settings.adrift_limit(turn.cluster.has_lease()));
+            context.is_due(since + context.settings.adrift_limit(context.cluster.has_lease()));
         }
-        self.was_fenced = self.is_fenced(turn.now, turn.cluster, turn.settings);
+        self.was_fenced = self.is_fenced(context.now, context.cluster, context.settings);
         if self.was_fenced && self.leader().is_some() {
             // It keeps its epoch in case nobody has succeeded it, but its writers must not wait.
-            turn.actions.push(Action::StepDown);
+            context.actions.push(Action::StepDown);
         }
     }
 }
 
 /// Two runs that both took part would take the node's seat from each other without end.
-fn is_superseded(turn: &Turn) -> bool {
-    let registered = turn.cluster.peer(turn.me.node).incarnation;
-    registered.is_some_and(|run| run != turn.me.incarnation)
+fn is_superseded(context: &StepContext) -> bool {
+    let registered = context.cluster.peer(context.me.node).incarnation;
+    registered.is_some_and(|run| run != context.me.incarnation)
 }

@@ -12,9 +12,9 @@ use crate::protocol::follower::Follower;
 use crate::protocol::handshake::Offer;
 use crate::protocol::leader::Leader;
 use crate::protocol::message::Channel;
-use crate::protocol::record::PartitionRecord;
+use crate::protocol::partition_state::PartitionState;
+use crate::protocol::step_context::StepContext;
 use crate::protocol::transition::Edit;
-use crate::protocol::turn::Turn;
 use crate::protocol::views::LogView;
 
 pub(super) enum Role {
@@ -22,7 +22,7 @@ pub(super) enum Role {
     None,
     Following(Follower),
     /// Elected, and readying the log with this operation.
-    Ascending(Epoch, Rung),
+    BecomingLeader(Epoch, Promotion),
     Leading(Leader),
 }
 
@@ -36,106 +36,106 @@ impl Role {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Rung {
+pub(super) enum Promotion {
     Flush,
     BeginEpoch,
 }
 
 impl Replica {
-    pub(super) fn take_role(&mut self, record: &PartitionRecord, turn: &mut Turn) {
-        let office = record.leader.zip(record.epoch);
-        let Some((leader, epoch)) = office.filter(|_| !self.is_outdated()) else {
-            return self.leave_role(record.epoch, turn);
+    pub(super) fn take_role(&mut self, record: &PartitionState, context: &mut StepContext) {
+        let leadership = record.leader.zip(record.epoch);
+        let Some((leader, epoch)) = leadership.filter(|_| !self.is_outdated()) else {
+            return self.leave_role(record.epoch, context);
         };
         let current = match &self.role {
             Role::None => None,
             Role::Following(follower) => Some(follower.epoch),
-            Role::Ascending(epoch, _) => Some(*epoch),
+            Role::BecomingLeader(epoch, _) => Some(*epoch),
             Role::Leading(leader) => Some(leader.epoch()),
         };
         if current == Some(epoch) {
             return;
         }
-        self.leave_role(record.epoch, turn);
-        if leader.node != turn.me.node {
+        self.leave_role(record.epoch, context);
+        if leader.node != context.me.node {
             self.role = Role::Following(Follower::new(leader.node, epoch, self.sessions));
-        } else if leader == turn.me.leadership() && self.memory.led != Some(epoch) {
+        } else if leader == context.me.leadership() && self.memory.led != Some(epoch) {
             // What an unclean winner holds becomes the truth, so it had better stay.
             let is_unclean = record.unclean_epoch == record.epoch;
             // So had what confirms a leader, which may have copied it only a moment ago.
-            let extent = turn.log.map(LogView::extent).unwrap_or_default();
-            let rung =
+            let extent = context.log.map(LogView::extent).unwrap_or_default();
+            let promotion =
                 match is_unclean || (!record.is_confirmed() && extent.durable_end < extent.end) {
-                    true => Rung::Flush,
-                    false => Rung::BeginEpoch,
+                    true => Promotion::Flush,
+                    false => Promotion::BeginEpoch,
                 };
-            self.role = Role::Ascending(epoch, rung);
+            self.role = Role::BecomingLeader(epoch, promotion);
         }
     }
 
-    pub(super) fn leave_role(&mut self, latest: Option<Epoch>, turn: &mut Turn) {
+    pub(super) fn leave_role(&mut self, latest: Option<Epoch>, context: &mut StepContext) {
         match mem::replace(&mut self.role, Role::None) {
             Role::Following(mut follower) => {
                 self.sessions = follower.sessions();
-                follower.close(latest, turn);
+                follower.close(latest, context);
             }
             Role::Leading(mut leader) => {
-                turn.actions.push(Action::StepDown);
-                leader.close(latest, turn);
+                context.actions.push(Action::StepDown);
+                leader.close(latest, context);
             }
-            Role::None | Role::Ascending(..) => {}
+            Role::None | Role::BecomingLeader(..) => {}
         }
     }
 
     pub(super) fn play_role(
         &mut self,
-        record: &PartitionRecord,
+        record: &PartitionState,
         log: &dyn LogView,
-        turn: &mut Turn,
+        context: &mut StepContext,
     ) -> Option<Edit> {
-        let (me, illness) = (turn.me.node, self.fitness.illness());
-        let has_lapsed = record.leader == Some(turn.me.leadership())
+        let (me, illness) = (context.me.node, self.fitness.illness());
+        let has_lapsed = record.leader == Some(context.me.leadership())
             && self.memory.led == record.epoch
             && !self.is_outdated();
         match &mut self.role {
             // Its log has been offline since it led, and an epoch is led only once.
             Role::None if has_lapsed => Some(Edit::Resign {
-                by: turn.me.leadership(),
+                by: context.me.leadership(),
                 successor: None,
                 leaves_isr: false,
             }),
-            Role::None => self.stand(record, log, turn),
+            Role::None => self.stand(record, log, context),
             Role::Following(follower) => {
-                let disk_is_free = self.disk.is_free(turn);
-                let trim = follower.step(record, log, disk_is_free, illness, turn);
+                let disk_is_free = self.disk.is_free(context);
+                let trim = follower.step(record, log, disk_is_free, illness, context);
                 self.memory.knows_start |= follower.has_leaders_start(log.extent().start);
                 if follower.has_caught_up() {
                     self.memory.caught_up_in = Some(follower.epoch);
                 }
-                self.disk.try_start(trim, turn);
-                self.stand(record, log, turn)
+                self.disk.try_start(trim, context);
+                self.stand(record, log, context)
             }
-            Role::Ascending(epoch, rung) => {
-                let op = match rung {
-                    Rung::Flush => DiskOp::Flush,
-                    Rung::BeginEpoch => DiskOp::BeginEpoch(*epoch),
+            Role::BecomingLeader(epoch, promotion) => {
+                let op = match promotion {
+                    Promotion::Flush => DiskOp::Flush,
+                    Promotion::BeginEpoch => DiskOp::BeginEpoch(*epoch),
                 };
                 let op = drop_abandoned(record, log).unwrap_or(op);
-                self.disk.try_start(Some(op), turn);
+                self.disk.try_start(Some(op), context);
                 let mut others = record.isr.union(&record.elr).filter(|&&node| node != me);
                 let is_stuck = illness == Some(Illness::Stalled)
-                    && others.any(|&node| turn.cluster.peer(node).is_live());
+                    && others.any(|&node| context.cluster.peer(node).is_live());
                 is_stuck.then_some(Edit::Resign {
-                    by: turn.me.leadership(),
+                    by: context.me.leadership(),
                     successor: None,
                     leaves_isr: true,
                 })
             }
             Role::Leading(leader) => {
-                self.candidate.note_leading(record, turn);
+                self.candidate.note_leading(record, context);
                 let epoch = leader.epoch();
                 self.offers.retain(|&from, (channel, _)| {
-                    channel.epoch >= epoch && turn.cluster.peer(from).link == Some(channel.link)
+                    channel.epoch >= epoch && context.cluster.peer(from).link == Some(channel.link)
                 });
                 let is_due = |from, channel: &Channel, offer: &Offer| {
                     channel.epoch == epoch && record.token(from) == Some(offer.token)
@@ -146,25 +146,26 @@ impl Replica {
                         .map(|(&from, &(_, offer))| (from, offer))
                         .collect();
                     let has_caught_up = self.memory.caught_up_in.is_some();
-                    return leader.seek_confirmation(&offers, has_caught_up, record, log, turn);
+                    return leader.seek_confirmation(&offers, has_caught_up, record, log, context);
                 }
                 (self.memory.caught_up_in, self.memory.knows_start) = (Some(epoch), true);
                 self.offers.retain(|&from, &mut (channel, offer)| {
                     !is_due(from, &channel, &offer)
-                        || !leader.handle_offer(from, channel, offer, record, log, turn)
+                        || !leader.handle_offer(from, channel, offer, record, log, context)
                 });
                 let missed = leader.missed_start(record, log.extent());
-                self.disk.try_start(missed.map(DiskOp::DeleteBefore), turn);
-                leader.step(record, self.ledger.version, log, illness, turn)
+                self.disk
+                    .try_start(missed.map(DiskOp::DeleteBefore), context);
+                leader.step(record, self.cached.version, log, illness, context)
             }
         }
     }
 
     fn stand(
         &mut self,
-        record: &PartitionRecord,
+        record: &PartitionState,
         log: &dyn LogView,
-        turn: &mut Turn,
+        context: &mut StepContext,
     ) -> Option<Edit> {
         let illness = self.fitness.illness();
         let can_begin_epoch = illness != Some(Illness::Stalled) || self.disk.running.is_none();
@@ -173,18 +174,18 @@ impl Replica {
             return None;
         }
         let prospects = Prospects {
-            leader: living_leader(record, self.ledger.version, turn.cluster),
+            leader: living_leader(record, self.cached.version, context.cluster),
             hears_leader: self.is_matched(),
             has_caught_up: self.memory.caught_up_in == record.epoch,
             illness,
         };
-        self.candidate.step(&prospects, record, log, turn)
+        self.candidate.step(&prospects, record, log, context)
     }
 }
 
 /// The truncation that a winner needs if its log is a copy from before an unclean election. Its
 /// high watermark would otherwise pass records off as committed that no other replica holds.
-fn drop_abandoned(record: &PartitionRecord, log: &dyn LogView) -> Option<DiskOp> {
+fn drop_abandoned(record: &PartitionState, log: &dyn LogView) -> Option<DiskOp> {
     let (unclean, _) = record.history.unclean_start()?;
     // A later unclean winner keeps all that it has.
     let is_old_copy = !record.is_confirmed()

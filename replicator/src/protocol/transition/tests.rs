@@ -57,9 +57,9 @@ fn elect(node: NodeId) -> Edit {
     }
 }
 
-fn remnant(end: u64, shortfall: Shortfall) -> Remnant {
+fn log_end_info(end: u64, shortfall: Shortfall) -> LogEndInfo {
     let (epoch, end) = (Some(Epoch::new(0)), Offset::new(end));
-    Remnant {
+    LogEndInfo {
         reach: Reach { epoch, end },
         shortfall,
         withheld: false,
@@ -70,12 +70,12 @@ fn remnant(end: u64, shortfall: Shortfall) -> Remnant {
 }
 
 /// The node takes token 1.
-fn distrust(node: NodeId, remnant: Remnant) -> Edit {
+fn mark_unclean(node: NodeId, log_end_info: LogEndInfo) -> Edit {
     let seat = seat(1);
-    Edit::Distrust {
+    Edit::MarkUnclean {
         node,
         seat,
-        remnant,
+        log_end_info,
     }
 }
 
@@ -85,21 +85,21 @@ fn lose(node: NodeId, end: u64, torn: bool) -> Edit {
     } else {
         Shortfall::Lost
     };
-    distrust(node, remnant(end, shortfall))
+    mark_unclean(node, log_end_info(end, shortfall))
 }
 
 fn lose_page_cache(node: NodeId, end: u64) -> Edit {
-    let lost = remnant(end, Shortfall::Lost);
-    distrust(
+    let lost = log_end_info(end, Shortfall::Lost);
+    mark_unclean(
         node,
-        Remnant {
+        LogEndInfo {
             page_cache: true,
             ..lost
         },
     )
 }
 
-impl PartitionRecord {
+impl PartitionState {
     /// A leads epoch 0, everyone is in sync with token 0, and min ISR is a majority.
     fn healthy(replicas: &[NodeId]) -> Self {
         let created = transition(None, &create(replicas, None)).unwrap().unwrap();
@@ -143,7 +143,7 @@ fn creation_checks_its_input() {
         );
     }
     assert_eq!(
-        PartitionRecord::healthy(&[A]).refusal(create(&[B], None)),
+        PartitionState::healthy(&[A]).refusal(create(&[B], None)),
         Refusal::Exists
     );
     assert_eq!(transition(None, &Edit::Delete), Err(Refusal::Missing));
@@ -151,9 +151,9 @@ fn creation_checks_its_input() {
 
 #[test]
 fn min_isr_is_a_majority_and_never_more_than_the_replicas() {
-    assert_eq!(PartitionRecord::healthy(&[A, B, C]).min_isr(), 2);
+    assert_eq!(PartitionState::healthy(&[A, B, C]).min_isr(), 2);
     assert_eq!(
-        PartitionRecord::healthy(&[A])
+        PartitionState::healthy(&[A])
             .after([Edit::SetMinIsr(2)])
             .min_isr(),
         1
@@ -195,7 +195,7 @@ fn a_replica_needs_a_seat_to_lead_and_takes_only_one() {
 
 #[test]
 fn only_those_removed_below_min_isr_stay_eligible() {
-    let record = PartitionRecord::healthy(&[A, B, C]).after([shrink(A, &[C]), shrink(A, &[B])]);
+    let record = PartitionState::healthy(&[A, B, C]).after([shrink(A, &[C]), shrink(A, &[B])]);
     assert_eq!(record.sets(), [vec![A], vec![B], vec![]]);
     assert!(!record.can_commit());
     assert_eq!(record.refusal(elect(C)), Refusal::NotEligible(C));
@@ -208,14 +208,14 @@ fn only_those_removed_below_min_isr_stay_eligible() {
 
 #[test]
 fn lowering_min_isr_leaves_the_elr_for_the_leader_to_empty() {
-    let record = PartitionRecord::healthy(&[A, B]).after([shrink(A, &[B]), Edit::SetMinIsr(1)]);
+    let record = PartitionState::healthy(&[A, B]).after([shrink(A, &[B]), Edit::SetMinIsr(1)]);
     assert!(record.elr.contains(&B) && !record.can_commit());
     assert!(record.after([shrink(A, &[])]).can_commit());
 }
 
 #[test]
 fn only_the_leading_run_changes_the_isr_and_never_drops_itself() {
-    let record = PartitionRecord::healthy(&[A, B, C]);
+    let record = PartitionState::healthy(&[A, B, C]);
     assert_eq!(record.refusal(shrink(B, &[C])), Refusal::Outdated);
     assert!(matches!(
         record.refusal(shrink(A, &[A])),
@@ -235,7 +235,7 @@ fn only_the_leading_run_changes_the_isr_and_never_drops_itself() {
 
 #[test]
 fn an_addition_fails_once_the_token_has_changed() {
-    let record = PartitionRecord::healthy(&[A, B, C]).after([shrink(A, &[B]), lose(B, 0, false)]);
+    let record = PartitionState::healthy(&[A, B, C]).after([shrink(A, &[B]), lose(B, 0, false)]);
     assert_eq!(record.sets(), [vec![A, C], vec![], vec![]]);
     assert_eq!(record.refusal(expand(A, B, 0)), Refusal::Outdated);
     assert!(record.after([expand(A, B, 1)]).isr.contains(&B));
@@ -243,7 +243,7 @@ fn an_addition_fails_once_the_token_has_changed() {
 
 #[test]
 fn an_election_drops_a_dead_leader_but_not_one_that_resigned() {
-    let record = PartitionRecord::healthy(&[A, B, C]);
+    let record = PartitionState::healthy(&[A, B, C]);
     assert_eq!(record.after([elect(B)]).sets()[0], [B, C]);
     let resigned = record.after([Edit::Resign {
         by: run(A),
@@ -255,7 +255,7 @@ fn an_election_drops_a_dead_leader_but_not_one_that_resigned() {
 
 #[test]
 fn enough_torn_logs_vouch_for_the_longest_of_them() {
-    let one = PartitionRecord::healthy(&[A, B, C]).after([lose(A, 7, true)]);
+    let one = PartitionState::healthy(&[A, B, C]).after([lose(A, 7, true)]);
     assert_eq!(
         (one.leader, one.refusal(elect(A))),
         (None, Refusal::NotEligible(A))
@@ -271,7 +271,7 @@ fn enough_torn_logs_vouch_for_the_longest_of_them() {
 
 #[test]
 fn with_fsync_worse_losses_elect_nobody_unasked() {
-    let two = PartitionRecord::healthy(&[A, B, C]).after([lose(A, 7, false), lose(B, 5, false)]);
+    let two = PartitionState::healthy(&[A, B, C]).after([lose(A, 7, false), lose(B, 5, false)]);
     let softened = two.after([lose(A, 7, true), lose(B, 5, true)]);
     assert_eq!(softened.refusal(elect(A)), Refusal::NotEligible(A));
     let all = two.after([lose(C, 6, false)]);
@@ -282,15 +282,18 @@ fn with_fsync_worse_losses_elect_nobody_unasked() {
 
 #[test]
 fn lost_page_caches_wait_for_every_replica_on_its_own_disk() {
-    let shrunk = PartitionRecord::healthy(&[A, B, C]).after([shrink(A, &[C])]);
+    let shrunk = PartitionState::healthy(&[A, B, C]).after([shrink(A, &[C])]);
     let two = shrunk.after([lose_page_cache(A, 7), lose_page_cache(B, 5)]);
     assert_eq!(two.refusal(elect(A)), Refusal::NotEligible(A));
 
-    let remnant = Remnant {
+    let log_end_info = LogEndInfo {
         page_cache: true,
-        ..remnant(6, Shortfall::Behind)
+        ..log_end_info(6, Shortfall::Behind)
     };
-    let all = two.after([Edit::Report { node: C, remnant }]);
+    let all = two.after([Edit::Report {
+        node: C,
+        log_end_info,
+    }]);
     assert_eq!(all.refusal(elect(C)), Refusal::NotEligible(C));
     assert_eq!(all.after([elect(A)]).unclean_epoch, Some(Epoch::new(1)));
 
@@ -298,10 +301,10 @@ fn lost_page_caches_wait_for_every_replica_on_its_own_disk() {
         disk: DiskId::new(9),
         ..seat(1)
     };
-    let replaced = two.after([Edit::Distrust {
+    let replaced = two.after([Edit::MarkUnclean {
         node: C,
         seat,
-        remnant,
+        log_end_info,
     }]);
     assert_eq!(replaced.refusal(elect(A)), Refusal::NotEligible(A));
 }
@@ -309,17 +312,17 @@ fn lost_page_caches_wait_for_every_replica_on_its_own_disk() {
 #[test]
 fn an_empty_log_does_not_displace_a_withheld_one() {
     let empty = |node, withheld| {
-        let lost = remnant(0, Shortfall::Lost);
-        distrust(
+        let lost = log_end_info(0, Shortfall::Lost);
+        mark_unclean(
             node,
-            Remnant {
+            LogEndInfo {
                 withheld,
                 page_cache: true,
                 ..lost
             },
         )
     };
-    let record = PartitionRecord::healthy(&[A, B]).after([empty(A, true), empty(B, false)]);
+    let record = PartitionState::healthy(&[A, B]).after([empty(A, true), empty(B, false)]);
     for node in [A, B] {
         assert_eq!(record.refusal(elect(node)), Refusal::NotEligible(node));
     }
@@ -327,13 +330,13 @@ fn an_empty_log_does_not_displace_a_withheld_one() {
 
 #[test]
 fn a_disk_is_electable_again_only_if_nothing_was_committed_without_it() {
-    let swapped = PartitionRecord::healthy(&[A, B, C]).after([Edit::Distrust {
+    let swapped = PartitionState::healthy(&[A, B, C]).after([Edit::MarkUnclean {
         node: B,
         seat: Seat {
             disk: DiskId::new(9),
             ..seat(1)
         },
-        remnant: remnant(0, Shortfall::Lost),
+        log_end_info: log_end_info(0, Shortfall::Lost),
     }]);
     let back = Edit::Reinstate {
         node: B,
@@ -352,7 +355,7 @@ fn a_disk_is_electable_again_only_if_nothing_was_committed_without_it() {
 
 #[test]
 fn a_restarted_leader_commits_nothing_and_forgets_nobody_until_it_is_confirmed() {
-    let elected = PartitionRecord::healthy(&[A, B, C]).after([Edit::Elect {
+    let elected = PartitionState::healthy(&[A, B, C]).after([Edit::Elect {
         candidate: run(B),
         has_caught_up: false,
     }]);
@@ -372,7 +375,7 @@ fn a_restarted_leader_commits_nothing_and_forgets_nobody_until_it_is_confirmed()
 
 #[test]
 fn a_forced_election_is_recorded_and_leaves_no_other_candidate() {
-    let record = PartitionRecord::healthy(&[A, B, C]).after([shrink(A, &[C]), shrink(A, &[B])]);
+    let record = PartitionState::healthy(&[A, B, C]).after([shrink(A, &[C]), shrink(A, &[B])]);
     assert_eq!(record.refusal(Edit::Nominate(C)), Refusal::NotEligible(C));
     assert_eq!(
         record.refusal(Edit::Force {
@@ -406,7 +409,7 @@ fn a_forced_election_is_recorded_and_leaves_no_other_candidate() {
 
 #[test]
 fn a_move_removes_the_old_replica_only_after_the_new_one_has_joined() {
-    let moving = PartitionRecord::healthy(&[A, B, C]).after([Edit::Reassign(vec![A, B, D])]);
+    let moving = PartitionState::healthy(&[A, B, C]).after([Edit::Reassign(vec![A, B, D])]);
     assert_eq!(
         (moving.sets()[0].clone(), moving.min_isr()),
         (vec![A, B, C], 2)
@@ -429,7 +432,7 @@ fn a_move_removes_the_old_replica_only_after_the_new_one_has_joined() {
 
 #[test]
 fn a_tombstone_lasts_until_every_log_is_removed_even_under_a_new_partition() {
-    let tombstone = PartitionRecord::healthy(&[A, B]).after([Edit::Delete, Edit::Retire(A)]);
+    let tombstone = PartitionState::healthy(&[A, B]).after([Edit::Delete, Edit::Retire(A)]);
     assert_eq!(tombstone.refusal(elect(B)), Refusal::Missing);
     assert_eq!(transition(Some(&tombstone), &Edit::Retire(B)), Ok(None));
     assert_eq!(
@@ -441,7 +444,7 @@ fn a_tombstone_lasts_until_every_log_is_removed_even_under_a_new_partition() {
 #[test]
 fn a_stranded_log_is_remembered_until_its_node_has_all_its_disks() {
     let gone = [Edit::Delete, Edit::Retire(A), Edit::Strand(B)];
-    let tombstone = PartitionRecord::healthy(&[A, B]).after(gone);
+    let tombstone = PartitionState::healthy(&[A, B]).after(gone);
     assert!(tombstone.retiring.is_empty() && tombstone.is_stranded(B, tombstone.log_id));
     assert!(!tombstone.is_stranded(A, tombstone.log_id));
     assert_eq!(
@@ -450,7 +453,7 @@ fn a_stranded_log_is_remembered_until_its_node_has_all_its_disks() {
     );
 
     // As after a reassignment away from the node and back.
-    let mut given_again = PartitionRecord::healthy(&[A, B]);
+    let mut given_again = PartitionState::healthy(&[A, B]);
     given_again.stranded.insert((B, given_again.log_id));
     assert!(!given_again.is_stranded(B, given_again.log_id));
 }
@@ -458,7 +461,7 @@ fn a_stranded_log_is_remembered_until_its_node_has_all_its_disks() {
 #[test]
 fn an_election_that_shrinks_the_isr_is_the_two_edits_in_one() {
     let before = || {
-        PartitionRecord::healthy(&[A, B, C]).after([Edit::Resign {
+        PartitionState::healthy(&[A, B, C]).after([Edit::Resign {
             by: run(A),
             successor: Some(B),
             leaves_isr: false,
@@ -514,7 +517,7 @@ proptest! {
     fn no_edit_makes_an_outsider_electable_except_the_leaders(
         edits in prop::collection::vec(any_edit(), 0..200),
     ) {
-        let mut record = PartitionRecord::healthy(&[A, B, C]);
+        let mut record = PartitionState::healthy(&[A, B, C]);
         for edit in edits {
             let Ok(Some(next)) = transition(Some(&record), &edit) else { continue };
             prop_assert_eq!(next.epoch > record.epoch, matches!(edit, Edit::Elect { .. }));

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use strandline_engine::{Batches, Epoch, Offset};
 use strandline_replicator::NodeId;
-use strandline_replicator::sim::protocol::{PartitionRecord, Remnant, Shortfall};
+use strandline_replicator::sim::protocol::{LogEndInfo, PartitionState, Shortfall};
 
 /// The offset and epoch of each batch of a log such as `0-4:0 5:1`.
 pub fn parse_log(log: &str) -> Vec<(Offset, Epoch)> {
@@ -42,7 +42,7 @@ pub fn show_pair(epoch: Option<Epoch>, offset: Offset) -> String {
 }
 
 /// Such as `A leads e1, unclean e1, ISR A, ELR C, listed B (0,5) torn`. Empty parts are left out.
-pub fn show_record(record: &PartitionRecord) -> String {
+pub fn show_record(record: &PartitionState) -> String {
     let epoch = record.epoch.unwrap();
     let mut parts = vec![match record.leader {
         Some(leader) => format!("{} leads e{epoch}", letter(leader.node)),
@@ -64,14 +64,14 @@ fn show_set(title: &str, nodes: &BTreeSet<NodeId>) -> Option<String> {
     (!nodes.is_empty()).then(|| format!("{title} {letters}"))
 }
 
-fn show_remnant((&node, remnant): (&NodeId, &Remnant)) -> String {
-    let end = show_pair(remnant.reach.epoch, remnant.reach.end);
-    let torn = match remnant.shortfall {
+fn show_remnant((&node, log_end_info): (&NodeId, &LogEndInfo)) -> String {
+    let end = show_pair(log_end_info.reach.epoch, log_end_info.reach.end);
+    let torn = match log_end_info.shortfall {
         Shortfall::Torn => " torn",
         Shortfall::Lost => "",
         Shortfall::Behind => " behind",
     };
-    let withheld = match (remnant.withheld, remnant.unopened) {
+    let withheld = match (log_end_info.withheld, log_end_info.unopened) {
         (_, true) => " unopened",
         (true, _) => " withheld",
         _ => "",

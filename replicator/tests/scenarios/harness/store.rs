@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use strandline_replicator::NodeId;
-use strandline_replicator::sim::protocol::{Edit, Leadership, PartitionRecord, transition};
-use strandline_replicator::sim::{Key, PREFIX, StoreRequest, decode_record, encode_record};
+use strandline_replicator::sim::protocol::{Edit, Leadership, PartitionState, transition};
+use strandline_replicator::sim::{Key, PREFIX, StoreRequest, decode_state, encode_state};
 use strandline_replicator::store::{MemoryStore, MetadataStore, StoreError, Swap, SwapOutcome};
 
 use super::cluster::Cluster;
@@ -17,7 +17,7 @@ use super::notation::show_record;
 pub struct Store {
     table: MemoryStore,
     /// Every value that the record has had.
-    history: Vec<PartitionRecord>,
+    history: Vec<PartitionState>,
     /// Each registration, and when it lapses.
     leases: BTreeMap<NodeId, (Bytes, Duration)>,
     /// The nodes whose swaps wait for the test, and the swap that each has waiting.
@@ -49,11 +49,11 @@ impl Store {
         };
     }
 
-    pub fn write_record(&mut self, record: &PartitionRecord) {
-        self.set(&Key::Partition(name()), Some(encode_record(record)));
+    pub fn write_record(&mut self, record: &PartitionState) {
+        self.set(&Key::Partition(name()), Some(encode_state(record)));
     }
 
-    fn latest(&self) -> &PartitionRecord {
+    fn latest(&self) -> &PartitionState {
         self.history.last().unwrap()
     }
 
@@ -76,8 +76,8 @@ impl Store {
     }
 }
 
-fn proposed_in(swap: &Swap) -> PartitionRecord {
-    decode_record(swap.value.as_ref().unwrap()).unwrap()
+fn proposed_in(swap: &Swap) -> PartitionState {
+    decode_state(swap.value.as_ref().unwrap()).unwrap()
 }
 
 impl Cluster {

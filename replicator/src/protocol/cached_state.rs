@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use super::action::Action;
 use super::backoff::Backoff;
-use super::record::PartitionRecord;
+use super::partition_state::PartitionState;
+use super::step_context::StepContext;
 use super::transition::{Edit, Refusal, transition};
-use super::turn::Turn;
 use crate::store::Version;
 
 /// The store's reply to an [`Action::Swap`].
@@ -16,7 +16,7 @@ pub enum SwapResult {
     /// It took effect at this version.
     Applied(Version),
     /// It did not, because the key held this.
-    Conflict(Option<(Version, Arc<PartitionRecord>)>),
+    Conflict(Option<(Version, Arc<PartitionState>)>),
     /// It may have taken effect, or may yet.
     Unknown,
 }
@@ -33,8 +33,8 @@ pub enum Settled {
 }
 
 #[derive(Default)]
-pub(super) struct Ledger {
-    pub record: Option<Arc<PartitionRecord>>,
+pub(super) struct CachedState {
+    pub record: Option<Arc<PartitionState>>,
     /// Never falls, so that news arriving late or twice is ignored.
     pub version: Version,
     /// The store showed an older record than it had before, so it may give out epochs twice.
@@ -48,11 +48,11 @@ pub(super) struct Ledger {
 
 struct Proposal {
     expected: Option<Version>,
-    record: Option<Arc<PartitionRecord>>,
+    record: Option<Arc<PartitionState>>,
 }
 
-impl Ledger {
-    pub fn observe(&mut self, version: Version, record: Option<Arc<PartitionRecord>>) {
+impl CachedState {
+    pub fn observe(&mut self, version: Version, record: Option<Arc<PartitionState>>) {
         if version > self.version {
             (self.version, self.record) = (version, record);
             (self.refresh_at, self.is_unreadable) = (None, false);
@@ -69,29 +69,29 @@ impl Ledger {
         self.proposal.is_some()
     }
 
-    pub fn is_ready(&self, turn: &mut Turn) -> bool {
+    pub fn is_ready(&self, context: &mut StepContext) -> bool {
         !self.is_proposing()
             && !self.went_back
             && !self.is_unreadable
-            && turn.is_due(self.backoff.rest_until())
+            && context.is_due(self.backoff.rest_until())
     }
 
     fn expected(&self) -> Option<Version> {
         self.record.is_some().then_some(self.version)
     }
 
-    pub fn propose(&mut self, edit: &Edit, turn: &mut Turn) -> Result<(), Refusal> {
+    pub fn propose(&mut self, edit: &Edit, context: &mut StepContext) -> Result<(), Refusal> {
         let record = transition(self.record.as_deref(), edit)?.map(Arc::new);
         let expected = self.expected();
         self.proposal = Some(Proposal {
             expected,
             record: record.clone(),
         });
-        turn.actions.push(Action::Swap { expected, record });
+        context.actions.push(Action::Swap { expected, record });
         Ok(())
     }
 
-    pub fn settle(&mut self, result: SwapResult, turn: &Turn) -> Settled {
+    pub fn settle(&mut self, result: SwapResult, context: &StepContext) -> Settled {
         let Some(Proposal { expected, record }) = self.proposal.take() else {
             return Settled::Unknown;
         };
@@ -119,7 +119,7 @@ impl Ledger {
             SwapResult::Unknown => Settled::Unknown,
         };
         if settled == Settled::Unknown {
-            self.backoff.fail(turn);
+            self.backoff.fail(context);
         } else {
             self.backoff.succeed();
         }
@@ -127,14 +127,14 @@ impl Ledger {
     }
 
     /// A peer seems to know a later record. The watch nearly always brings it; if not, ask.
-    pub fn doubt(&mut self, turn: &Turn) {
+    pub fn doubt(&mut self, context: &StepContext) {
         self.refresh_at
-            .get_or_insert(turn.now + turn.settings.retry_interval() / 4);
+            .get_or_insert(context.now + context.settings.retry_interval() / 4);
     }
 
-    pub fn step(&mut self, turn: &mut Turn) {
-        if self.refresh_at.take_if(|at| turn.is_due(*at)).is_some() {
-            turn.actions.push(Action::Refresh);
+    pub fn step(&mut self, context: &mut StepContext) {
+        if self.refresh_at.take_if(|at| context.is_due(*at)).is_some() {
+            context.actions.push(Action::Refresh);
         }
     }
 }

@@ -62,7 +62,7 @@ pub(super) struct Tally {
 
 /// Is shown the dirty batches by [`learn`](Self::learn), and then all batches from the log's
 /// first by [`judge`](Self::judge), each time in order.
-pub(super) struct Sieve {
+pub(super) struct RecordFilter {
     /// The latest delete horizon that has passed; `None` while tombstones are held.
     pub horizon_passed: Option<i64>,
     /// The time of day by the engine's own clock.
@@ -75,7 +75,7 @@ pub(super) struct Sieve {
     pub learnt_to: Offset,
 }
 
-impl Sieve {
+impl RecordFilter {
     /// Notes the keys of a batch. Returns false once the map is full.
     pub fn learn(&mut self, batch: &StoredBatch) -> Result<bool, BatchError> {
         let header = batch.header();

@@ -14,26 +14,26 @@ use crate::memory::{MemoryPool, Permit};
 pub const ALLOWANCE_BYTES: usize = 16 << 10;
 
 /// What all the connections of a node share.
-pub struct Budget {
+pub struct RequestMemory {
     requests: MemoryPool,
     /// Its one permit lets a request go on without the pool.
     overdraft: Arc<Semaphore>,
 }
 
-/// One connection's use of a [`Budget`].
-pub struct Account<'a> {
-    budget: &'a Budget,
+/// One connection's use of a [`RequestMemory`].
+pub struct ConnectionMemory<'a> {
+    shared: &'a RequestMemory,
     allowance: MemoryPool,
 }
 
 /// The memory of one request, until it is dropped.
 #[derive(Default)]
-pub struct Charge {
+pub struct RequestPermit {
     permits: Vec<Permit>,
     is_overdrawn: bool,
 }
 
-impl Budget {
+impl RequestMemory {
     pub fn new(request_bytes: usize) -> Self {
         Self {
             requests: MemoryPool::new(request_bytes),
@@ -41,23 +41,23 @@ impl Budget {
         }
     }
 
-    pub fn account(&self) -> Account<'_> {
-        Account {
-            budget: self,
+    pub fn for_connection(&self) -> ConnectionMemory<'_> {
+        ConnectionMemory {
+            shared: self,
             allowance: MemoryPool::new(ALLOWANCE_BYTES),
         }
     }
 }
 
-impl Account<'_> {
+impl ConnectionMemory<'_> {
     /// Lets `charge` grow by `bytes` if the pool has them now.
-    pub fn try_extend(&self, charge: &mut Charge, bytes: usize) -> bool {
-        let permit = self.budget.requests.try_acquire(bytes);
+    pub fn try_extend(&self, charge: &mut RequestPermit, bytes: usize) -> bool {
+        let permit = self.shared.requests.try_acquire(bytes);
         permit.map(|permit| charge.permits.push(permit)).is_some()
     }
 
     /// Waits until `charge` may grow by `bytes`.
-    pub async fn extend(&self, charge: &mut Charge, bytes: usize) {
+    pub async fn extend(&self, charge: &mut RequestPermit, bytes: usize) {
         if charge.is_overdrawn {
             return;
         }
@@ -65,8 +65,8 @@ impl Account<'_> {
         let permit = tokio::select! {
             biased;
             permit = self.allowance.acquire(bytes), if is_small => permit,
-            permit = self.budget.requests.acquire(bytes) => permit,
-            Ok(permit) = self.budget.overdraft.clone().acquire_owned(), if !is_small => {
+            permit = self.shared.requests.acquire(bytes) => permit,
+            Ok(permit) = self.shared.overdraft.clone().acquire_owned(), if !is_small => {
                 charge.is_overdrawn = true;
                 permit
             }
@@ -84,16 +84,16 @@ mod tests {
 
     const STEP: usize = 4 * ALLOWANCE_BYTES;
 
-    fn extends(account: &Account, charge: &mut Charge, bytes: usize) -> bool {
-        let extension = pin!(account.extend(charge, bytes));
+    fn extends(memory: &ConnectionMemory, charge: &mut RequestPermit, bytes: usize) -> bool {
+        let extension = pin!(memory.extend(charge, bytes));
         (extension.poll(&mut Context::from_waker(Waker::noop()))).is_ready()
     }
 
     #[test]
     fn with_the_pool_dry_one_large_request_goes_on_and_small_ones_pass() {
-        let budget = Budget::new(2 * STEP);
-        let [first, second, third] = [(); 3].map(|()| budget.account());
-        let [mut a, mut b, mut c, mut d] = [(); 4].map(|()| Charge::default());
+        let shared = RequestMemory::new(2 * STEP);
+        let [first, second, third] = [(); 3].map(|()| shared.for_connection());
+        let [mut a, mut b, mut c, mut d] = [(); 4].map(|()| RequestPermit::default());
         assert!(extends(&first, &mut a, STEP) && extends(&second, &mut b, STEP));
 
         assert!(extends(&first, &mut a, STEP) && extends(&first, &mut a, 100 * STEP));

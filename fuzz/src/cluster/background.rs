@@ -24,7 +24,7 @@ const RENEWALS_PER_LEASE: u32 = 4;
 
 /// What one process remembers of the store.
 #[derive(Default)]
-pub struct Errands {
+pub struct BackgroundTasks {
     pub lease: Option<LeaseId>,
     /// Until when its lease cannot have lapsed.
     pub lease_until: Duration,
@@ -138,7 +138,7 @@ impl World<'_> {
         let Some(process) = &mut self.hosts[run.node].process else {
             return;
         };
-        process.errands.renewal_sent_at = self.stage.now;
+        process.background.renewal_sent_at = self.stage.now;
         let (key, value, _) = process.node.registration();
         let lease = self.register(key, value);
         // A real start writes the cluster key back after that, which voids any raise of the
@@ -222,17 +222,21 @@ impl World<'_> {
             });
             let is_liveness_news = self.store.changes_after(before).iter().any(is_registration);
             for node in 0..self.hosts.len() {
-                if let Some(Process { errands, run, .. }) = &mut self.hosts[node].process {
+                if let Some(Process {
+                    background, run, ..
+                }) = &mut self.hosts[node].process
+                {
                     // That watch can fail by itself.
                     if is_liveness_news && !self.stage.chance(0.25) {
                         let event = Event::Process(*run, Cue::Liveness);
                         self.stage.within(self.setup.store_latency, event);
                     }
                     let is_registered = registered.contains(&node);
-                    if mem::replace(&mut errands.is_registered, is_registered) && !is_registered {
-                        errands.lapse = Some((self.store.version(), self.stage.now));
+                    if mem::replace(&mut background.is_registered, is_registered) && !is_registered
+                    {
+                        background.lapse = Some((self.store.version(), self.stage.now));
                     }
-                    errands.has_run_alone |= registered.iter().all(|&other| other == node);
+                    background.has_run_alone |= registered.iter().all(|&other| other == node);
                 }
                 self.rouse_watch(node);
             }
@@ -245,9 +249,11 @@ impl World<'_> {
         let Some(process) = &mut host.process else {
             return;
         };
-        let errands = &mut process.errands;
-        let is_behind = errands.watched.is_some_and(|at| at < self.store.version());
-        if is_behind && !mem::replace(&mut errands.is_watch_due, true) {
+        let background = &mut process.background;
+        let is_behind = background
+            .watched
+            .is_some_and(|at| at < self.store.version());
+        if is_behind && !mem::replace(&mut background.is_watch_due, true) {
             let mut lag = self.stage.up_to(self.setup.store_latency);
             if self.stage.chance(self.store.trouble) {
                 self.stage.fault("watch_lagged");
@@ -263,8 +269,8 @@ impl World<'_> {
         let Some(process) = &mut self.hosts[run.node].process else {
             return;
         };
-        process.errands.is_watch_due = false;
-        let Some(watched) = process.errands.watched.take() else {
+        process.background.is_watch_due = false;
+        let Some(watched) = process.background.watched.take() else {
             return;
         };
         let is_compacted = is_reached && self.stage.chance(self.store.trouble / 2.0);
@@ -274,21 +280,21 @@ impl World<'_> {
         }
         if !is_reached {
             // It resumes from where it was.
-            (process.errands.watched, process.errands.is_watch_due) = (Some(watched), true);
+            (process.background.watched, process.background.is_watch_due) = (Some(watched), true);
             return (self.stage).after(TIMEOUT, Event::Process(run, Cue::Watch));
         }
         let changes = self.store.changes_after(watched);
         let last = below(&mut self.stage.rng, changes.len());
         process.node.handle_changes(&changes[..=last]);
-        process.errands.watched = Some(changes[last].version);
-        process.errands.followed = changes[last].version;
+        process.background.watched = Some(changes[last].version);
+        process.background.followed = changes[last].version;
         self.rouse_watch(run.node);
     }
 
     pub(super) fn watch_liveness(&mut self, run: Run) {
         let is_reached = self.reaches_store(run.node);
         if let Some(process) = &mut self.hosts[run.node].process
-            && let Some(watched) = process.errands.watched.filter(|_| is_reached)
+            && let Some(watched) = process.background.watched.filter(|_| is_reached)
         {
             let changes = self.store.changes_after(watched);
             if let Some(last) = changes.iter().rposition(is_registration) {
@@ -301,20 +307,20 @@ impl World<'_> {
         let Some(process) = &mut self.hosts[run.node].process else {
             return;
         };
-        let errands = &mut process.errands;
+        let background = &mut process.background;
         // A late write by an earlier run can take the key with it while this lease lives on.
         let nodes = process.node.replicator().nodes();
         let is_seen = nodes.iter().any(|node| node.id == node_id(run.node));
-        errands.rounds_unseen = match is_seen {
+        background.rounds_unseen = match is_seen {
             true if process.node.is_superseded() => RENEWALS_PER_LEASE + 1,
             true => 0,
-            false => errands.rounds_unseen + 1,
+            false => background.rounds_unseen + 1,
         };
-        errands.renewal_sent_at = self.stage.now;
-        let call = match errands.lease {
-            Some(lease) if errands.rounds_unseen <= RENEWALS_PER_LEASE => Call::Renew(lease),
+        background.renewal_sent_at = self.stage.now;
+        let call = match background.lease {
+            Some(lease) if background.rounds_unseen <= RENEWALS_PER_LEASE => Call::Renew(lease),
             _ => {
-                (errands.lease, errands.rounds_unseen) = (None, 0);
+                (background.lease, background.rounds_unseen) = (None, 0);
                 process.node.handle_lapse();
                 let (key, value, _) = process.node.registration();
                 Call::Register(key, value)
@@ -327,27 +333,27 @@ impl World<'_> {
         let Some(process) = &mut self.hosts[run.node].process else {
             return;
         };
-        let (node, errands) = (&mut process.node, &mut process.errands);
+        let (node, background) = (&mut process.node, &mut process.background);
         let mut cue = |delay, cue| self.stage.after(delay, Event::Process(run, cue));
         match reply {
             Reply::Leased(lease) => {
-                errands.lease = Some(lease);
-                errands.lease_until = errands.renewal_sent_at + self.setup.lease;
-                node.handle_lease(errands.renewal_sent_at);
+                background.lease = Some(lease);
+                background.lease_until = background.renewal_sent_at + self.setup.lease;
+                node.handle_lease(background.renewal_sent_at);
                 cue(self.setup.lease / RENEWALS_PER_LEASE, Cue::Renew);
-                if !mem::replace(&mut errands.was_registered, true) {
+                if !mem::replace(&mut background.was_registered, true) {
                     cue(Duration::ZERO, Cue::List);
                 }
             }
             Reply::Lapsed => {
-                errands.lease = None;
+                background.lease = None;
                 cue(Duration::ZERO, Cue::Renew);
             }
             Reply::NotRenewed => cue(RETRY_PAUSE, Cue::Renew),
             Reply::Listed(None) => cue(RETRY_PAUSE, Cue::List),
             Reply::Listed(Some(listing)) => {
-                (errands.watched, errands.has_listed) = (Some(listing.version), true);
-                errands.followed = errands.followed.max(listing.version);
+                (background.watched, background.has_listed) = (Some(listing.version), true);
+                background.followed = background.followed.max(listing.version);
                 node.handle_listing(listing);
                 self.rouse_watch(run.node);
             }

@@ -8,12 +8,12 @@ use super::action::Action;
 use super::history::Reach;
 use super::ids::{Incarnation, NodeId};
 use super::message::{Body, Channel};
-use super::record::{Leadership, Remnant, Shortfall};
+use super::partition_state::{Leadership, LogEndInfo, Shortfall};
 use super::settings::Settings;
 use super::views::{ClusterView, LogView};
 
 /// One call into a replica: the world as it stands, and the actions that result.
-pub struct Turn<'a> {
+pub struct StepContext<'a> {
     /// The time, from any fixed origin.
     pub now: Duration,
     /// This node.
@@ -34,7 +34,7 @@ pub struct Turn<'a> {
     pub deadline: Option<Duration>,
 }
 
-impl Turn<'_> {
+impl StepContext<'_> {
     /// Whether `moment` has come. If not, asks for a step when it does.
     pub(super) fn is_due(&mut self, moment: Duration) -> bool {
         if moment > self.now {
@@ -64,8 +64,8 @@ pub struct Identity {
 
 impl Identity {
     /// What this node reports of a log that it can use.
-    pub(super) fn remnant(self, reach: Reach, shortfall: Shortfall) -> Remnant {
-        Remnant {
+    pub(super) fn log_end_info(self, reach: Reach, shortfall: Shortfall) -> LogEndInfo {
+        LogEndInfo {
             reach,
             shortfall,
             withheld: false,

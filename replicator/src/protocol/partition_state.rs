@@ -15,7 +15,7 @@ const REPLICAS_MAX: usize = 64;
 ///
 /// Only [`transition`](super::transition()) changes one.
 #[derive(Clone, Debug, PartialEq)]
-pub struct PartitionRecord {
+pub struct PartitionState {
     /// Tells this partition from an earlier one of the same name.
     pub log_id: LogId,
     /// The settings of every replica's log.
@@ -38,7 +38,7 @@ pub struct PartitionRecord {
     /// more was committed.
     pub elr: BTreeSet<NodeId>,
     /// Replicas that may lack committed records, and what they say that they hold.
-    pub listed: BTreeMap<NodeId, Remnant>,
+    pub listed: BTreeMap<NodeId, LogEndInfo>,
     /// A replica without a seat has never acknowledged anything.
     pub seats: BTreeMap<NodeId, Seat>,
     /// The setting behind [`min_isr`](Self::min_isr); `None` for a majority.
@@ -89,7 +89,7 @@ pub struct Successor {
 
 /// What is left of a log that may lack committed records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Remnant {
+pub struct LogEndInfo {
     /// How far it goes.
     pub reach: Reach,
     /// Why it may lack them.
@@ -124,7 +124,7 @@ pub struct FormerDisk {
     pub is_complete: bool,
 }
 
-impl PartitionRecord {
+impl PartitionState {
     /// How many replicas must be in sync for anything to be committed. Those that a move is
     /// still bringing in do not raise it.
     pub fn min_isr(&self) -> usize {
@@ -140,7 +140,7 @@ impl PartitionRecord {
     /// Whether the high watermark may move. While anyone outside the ISR could be elected, it
     /// must not, or they would lack committed records.
     pub fn can_commit(&self) -> bool {
-        let is_behind = |remnant: &Remnant| remnant.shortfall == Shortfall::Behind;
+        let is_behind = |log_end_info: &LogEndInfo| log_end_info.shortfall == Shortfall::Behind;
         self.has_enough_in_sync() && self.elr.is_empty() && self.listed.values().all(is_behind)
     }
 
@@ -227,7 +227,9 @@ impl PartitionRecord {
     pub(super) fn has_lost_page_caches(&self) -> bool {
         self.seats.keys().all(|node| {
             let listed = self.listed.get(node);
-            listed.is_some_and(|remnant| remnant.page_cache && remnant.former_disk.is_none())
+            listed.is_some_and(|log_end_info| {
+                log_end_info.page_cache && log_end_info.former_disk.is_none()
+            })
         })
     }
 
