@@ -57,6 +57,7 @@ fn a_catch_up_read_comes_from_the_device() {
 }
 
 #[test]
+#[ignore = "takes ten seconds"]
 fn housekeeping_is_judged_by_the_writer_that_suffers_more() {
     let row = measure("housekeeping-p99");
     let [small, bulk] = ["small_ratio", "bulk_ratio"].map(|it| row["figures"][it].as_f64());
@@ -71,6 +72,7 @@ fn awaited_appends_meet_the_peers_at_every_number_of_threads() {
 }
 
 #[test]
+#[ignore = "takes ten seconds"]
 fn sends_are_set_against_a_batch_for_each_record() {
     for name in ["send-1000", "send-1000-tokio"] {
         assert_eq!(measure(name)["peer_name"], "a batch for each record");

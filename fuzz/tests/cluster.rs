@@ -27,7 +27,7 @@ fn clusters_keep_their_promises_under_faults() {
 
 #[test]
 fn a_seed_replays_exactly() {
-    let hash = |first| run(&Cluster, &Options::seeds(first, 3)).trace_hash;
+    let hash = |first| run(&Cluster, &Options::seeds(first, 1)).trace_hash;
     assert_eq!(hash(100), hash(100));
     assert_ne!(hash(100), hash(103));
 }

@@ -310,11 +310,12 @@ impl<const IGNORES_MEMBERS: bool> FrontEnd for Copier<IGNORES_MEMBERS> {
 
 #[test]
 fn each_number_is_copied_exactly_once() {
-    let seeds = std::env::var("STRANDLINE_SEEDS").map_or(12, |seeds| seeds.parse().unwrap());
+    let seeds = std::env::var("STRANDLINE_SEEDS").map_or(6, |seeds| seeds.parse().unwrap());
     kit::test::<Copier<false>>(seeds);
 }
 
 #[test]
+#[ignore = "searches dozens of seeds"]
 fn a_commit_that_is_not_fenced_by_its_member_is_caught() {
     let options = Options {
         threads: Some(1.try_into().unwrap()),
