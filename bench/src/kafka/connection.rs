@@ -16,7 +16,7 @@ use rustix::io::Errno;
 
 use super::WAIT_LIMIT;
 
-const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Longer than a request's own timeout, so that the broker's reason is heard first.
 const SILENCE_MAX: Duration = WAIT_LIMIT.saturating_add(Duration::from_secs(10));
 const REPLY_BYTES_MAX: usize = 128 << 20;
@@ -208,7 +208,7 @@ pub fn exchange(connections: &mut [&mut Connection], deadline: Option<Instant>) 
 fn connect(address: &str) -> io::Result<TcpStream> {
     let mut stream = Err(ErrorKind::AddrNotAvailable.into());
     for address in address.to_socket_addrs()? {
-        stream = stream.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_PATIENCE));
+        stream = stream.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_TIMEOUT));
     }
     let stream: TcpStream = stream?;
     stream.set_nodelay(true)?;

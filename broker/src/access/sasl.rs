@@ -18,7 +18,8 @@ enum Stage {
     Plain(Arc<dyn Users>),
     Scram {
         session: Session<Proven>,
-        is_first: bool,
+        /// `None` until the challenge has given it.
+        nonce: Option<Vec<u8>>,
     },
 }
 
@@ -30,6 +31,8 @@ pub enum SaslStep {
     Done(String, Vec<u8>),
     /// It is not told why.
     Refused,
+    /// It has put its own nonce before ours again, which Kafka refuses too.
+    RepeatedNonce,
 }
 
 /// The user whose password the client has proven that it knows.
@@ -55,30 +58,31 @@ impl Exchange {
         let session = session.expect("both mechanisms are built in");
         Self(Stage::Scram {
             session,
-            is_first: true,
+            nonce: None,
         })
     }
 
     /// Takes the client's next message. With PLAIN, this takes milliseconds.
     pub fn step(self, message: &[u8]) -> SaslStep {
-        let (mut session, is_first) = match self.0 {
+        let (mut session, nonce) = match self.0 {
             Stage::Plain(users) => {
                 return check_plain(&*users, message)
                     .map_or(SaslStep::Refused, |user| SaslStep::Done(user, Vec::new()));
             }
-            Stage::Scram { session, is_first } => (session, is_first),
+            Stage::Scram { session, nonce } => (session, nonce),
         };
+        let echoed = nonce.as_deref().zip(nonce_in(message));
+        if echoed.is_some_and(|(ours, theirs)| theirs != ours && theirs.ends_with(ours)) {
+            return SaslStep::RepeatedNonce;
+        }
         let mut reply = Vec::new();
-        let stepped =
-            has_scram_shape(message, is_first).then(|| session.step(Some(message), &mut reply));
+        let stepped = has_scram_shape(message, nonce.is_none())
+            .then(|| session.step(Some(message), &mut reply));
         match stepped {
-            Some(Ok(state)) if state.is_running() => SaslStep::Challenge(
-                reply,
-                Self(Stage::Scram {
-                    session,
-                    is_first: false,
-                }),
-            ),
+            Some(Ok(state)) if state.is_running() => {
+                let nonce = Some(nonce_in(&reply).unwrap_or_default().to_vec());
+                SaslStep::Challenge(reply, Self(Stage::Scram { session, nonce }))
+            }
             Some(Ok(_)) => session
                 .validation()
                 .map_or(SaslStep::Refused, |user| SaslStep::Done(user, reply)),
@@ -95,6 +99,12 @@ pub fn has_scram_shape(message: &[u8], has_header: bool) -> bool {
         (0, _) | (1, []) if has_header => true,
         (_, attribute) => matches!(attribute, [_, b'=', ..]),
     })
+}
+
+fn nonce_in(message: &[u8]) -> Option<&[u8]> {
+    message
+        .split(|&byte| byte == b',')
+        .find_map(|it| it.strip_prefix(b"r="))
 }
 
 /// `rsasl` would normalise the password, which would then not fit a key that Kafka's tool has made.

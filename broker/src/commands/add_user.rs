@@ -42,6 +42,11 @@ impl AddUser {
             bail!("the system gives no random numbers");
         };
         let password = password("--password-file", &self.password_file)?;
+        if password.trim() != password {
+            bail!(UsageError::new(
+                "--password-file: the password begins or ends with white space; remove that"
+            ));
+        }
         let new = User::with_password(&self.name, &password, &entropy.expose())
             .map_err(UsageError::new)?;
         update_user(&*self.store()?, &self.name, |user| {

@@ -16,7 +16,7 @@ use super::store::node_dirs;
 use crate::UsageError;
 use crate::backup::{Catalog, Client, LeftOut, Made, Request, Saved, read_saved};
 use crate::data_dir::{find_store, holds_store, node_dir};
-use crate::settings::EtcdOptions;
+use crate::settings::{ConfigurableEtcd, Settings};
 use crate::stderr::say;
 
 /// Back up the nodes of a data directory, running or stopped
@@ -25,8 +25,11 @@ use crate::stderr::say;
 /// all that was acknowledged before. On the logs' own file system, sealed segments are hard-linked.
 #[derive(clap::Args)]
 pub struct Backup {
+    /// The settings file of `serve`, which names the directories and etcd
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
     /// The directory that `serve` is given, or each of them
-    #[arg(long, value_name = "DIR", required = true)]
+    #[arg(long, value_name = "DIR", required_unless_present = "config")]
     data_dir: Vec<PathBuf>,
     /// Where to put the backup. It must be empty or missing
     #[arg(long, value_name = "BACKUP")]
@@ -35,7 +38,7 @@ pub struct Backup {
     #[arg(long, value_name = "[NODE:]TOPIC-N")]
     leave_out: Vec<LeftOut>,
     #[command(flatten)]
-    etcd: EtcdOptions,
+    etcd: ConfigurableEtcd,
 }
 
 enum Node {
@@ -45,8 +48,16 @@ enum Node {
 
 impl Backup {
     /// Returns once the backup is durable.
-    pub fn run(self, out: &mut impl Write) -> anyhow::Result<()> {
-        let (etcd, found) = (self.etcd.connect()?, self.find_nodes()?);
+    pub fn run(mut self, out: &mut impl Write) -> anyhow::Result<()> {
+        let (settings, _) = Settings::load(self.config.as_deref(), &[]).map_err(UsageError::new)?;
+        if self.data_dir.is_empty() {
+            self.data_dir.clone_from(&settings.log_dirs);
+        }
+        anyhow::ensure!(
+            !self.data_dir.is_empty(),
+            UsageError::new("the settings have no log.dirs; give --data-dir")
+        );
+        let (etcd, found) = (self.etcd.over(&settings)?.connect()?, self.find_nodes()?);
         expect_empty(&self.to)?;
         let leave_out = BTreeSet::from_iter(self.leave_out.iter().cloned());
         let reached = found.iter().map(|(id, dirs)| reach(*id, dirs));
@@ -91,7 +102,7 @@ impl Backup {
             say(format_args!(
                 "warning: no metadata store could be read, so the backup lacks the users, the ACLs, the quotas, and the topics' \
                  partition counts, min.insync.replicas and unclean.leader.election.enable; for a \
-                 stopped node on etcd, give the --etcd flags"
+                 stopped node on etcd, give --config or the --etcd flags"
             ));
         }
         Catalog::new(ids, saved.unwrap_or_default()).write(&self.to)?;

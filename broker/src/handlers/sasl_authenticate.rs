@@ -12,6 +12,8 @@ use crate::access::SaslStep;
 use crate::broker::Broker;
 
 /// It slows the guessing of passwords.
+const OLD_LIBRDKAFKA: &str =
+    "the SCRAM nonce is wrong, as that of librdkafka before 2.6.1 is; use a later one, or PLAIN";
 const REFUSAL_DELAY: Duration = Duration::from_millis(100);
 const REFUSAL: &str = "wrong user name or password";
 const FIRST_VERSION_WITH_LIFETIME: i16 = 1;
@@ -73,6 +75,7 @@ async fn step(
     let taken = session.login().take_exchange();
     let (exchange, expected) =
         taken.ok_or((ResponseError::IllegalSaslState, "no login is under way"))?;
+    let mut why = REFUSAL;
     match broker
         .login_pool()
         .run(move || exchange.step(&message))
@@ -88,8 +91,9 @@ async fn step(
             }
         }
         SaslStep::Refused => {}
+        SaslStep::RepeatedNonce => why = OLD_LIBRDKAFKA,
     }
     broker.metrics().traffic().failed_logins.inc();
     tokio::time::sleep(REFUSAL_DELAY).await;
-    Err((ResponseError::SaslAuthenticationFailed, REFUSAL))
+    Err((ResponseError::SaslAuthenticationFailed, why))
 }

@@ -146,9 +146,9 @@ impl EtcdOptions {
 
     pub(crate) fn tls_files(&self) -> Option<ClientFiles> {
         Some(ClientFiles {
-            authorities: PemFile::given("--etcd-cacert", self.etcd_cacert.as_deref())?,
-            chain: PemFile::given("--etcd-cert", self.etcd_cert.as_deref()),
-            key: PemFile::given("--etcd-key", self.etcd_key.as_deref()),
+            authorities: PemFile::given("etcd.cacert", self.etcd_cacert.as_deref())?,
+            chain: PemFile::given("etcd.cert", self.etcd_cert.as_deref()),
+            key: PemFile::given("etcd.key", self.etcd_key.as_deref()),
         })
     }
 

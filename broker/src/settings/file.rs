@@ -45,9 +45,12 @@ pub fn password(named_by: &str, path: &Path) -> Result<String, UsageError> {
     let error = |why: &dyn Display| UsageError::new(format!("{named_by}: {why}"));
     let text = decode(&bytes(path).map_err(|why| error(&why))?);
     check_decoded(&text).map_err(|why| error(&why))?;
-    match text.trim_matches(['\n', '\r']) {
-        "" => Err(error(&"the file is empty")),
-        lines if lines.contains(['\n', '\r']) => Err(error(&"the file has more than one line")),
-        password => Ok(password.to_owned()),
+    let lines = text
+        .split(['\n', '\r'])
+        .filter(|line| !line.trim().is_empty());
+    match Vec::from_iter(lines)[..] {
+        [] => Err(error(&"the file is empty")),
+        [password] => Ok(password.to_owned()),
+        _ => Err(error(&"the file has more than one line")),
     }
 }

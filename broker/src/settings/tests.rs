@@ -260,7 +260,7 @@ fn a_password_is_the_one_line_of_its_file() {
         fs::write(&file, text).unwrap();
         password("--password-file", file.path()).map_err(|error| error.to_string())
     };
-    for text in [" a b", " a b\n", "\u{feff} a b\r\n\r\n"] {
+    for text in [" a b", " a b\n  \n", "\u{feff} a b\r\n\r\n"] {
         assert_eq!(read(text).unwrap(), " a b");
     }
     assert!(read("\n").unwrap_err().contains("empty"));

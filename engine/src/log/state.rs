@@ -17,7 +17,7 @@ use super::incoming::{Admission, Incoming, Origin, Produced, check_epoch};
 use super::meta::{Extent, LogMeta, LogPosition, Progress};
 use super::open_segments::{OpenSegments, SegmentSync, SegmentWrite};
 use super::pipeline::{Io, Load, Pipeline};
-use super::producer::{Producers, Settled};
+use super::producer::{CommittedProducers, Producers};
 use super::segment::{DirtyFile, LogDir, Segment, SegmentFiles};
 use super::space::{Ahead, Reservation, Space};
 use super::status::{Appended, Bounds, Health};
@@ -593,7 +593,7 @@ impl LogState {
     /// The same for the producers. `edit` returns whether it changed anything.
     pub fn edit_producers(
         &mut self,
-        edit: impl FnOnce(&mut Producers, &mut Settled) -> bool,
+        edit: impl FnOnce(&mut Producers, &mut CommittedProducers) -> bool,
     ) -> bool {
         let has_changed = edit(&mut self.producers, &mut self.meta.producers);
         if has_changed {

@@ -25,7 +25,7 @@ use strandline_engine::sim::{CrashEffect, Fault};
 
 use self::allowance::Allowance;
 pub use self::command::{Options, main};
-pub use self::given::{Given, Refusal, Round};
+pub use self::given::{BadDirectory, Given, Round};
 use self::host::Host;
 pub use self::step::Step;
 use crate::campaign::{Simulation, Trace, Violation};

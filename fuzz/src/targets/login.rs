@@ -82,7 +82,7 @@ fn run(input: &[u8]) -> bool {
                 assert!(knows_password && user == NAME, "{user:?} was let in");
                 return true;
             }
-            SaslStep::Refused => {
+            SaslStep::Refused | SaslStep::RepeatedNonce => {
                 assert!(is_edited || !knows_password, "a good login was refused");
                 return false;
             }

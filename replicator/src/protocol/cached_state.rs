@@ -1,4 +1,4 @@
-//! A node's copy of one record, and the one swap that it may have under way.
+//! A node's copy of one partition's state, and the one compare-and-swap that it may have under way.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,7 +23,7 @@ pub enum SwapResult {
 
 /// What became of a proposed edit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Settled {
+pub enum EditOutcome {
     /// It is in the record.
     Applied,
     /// The record had changed: decide afresh.
@@ -91,14 +91,14 @@ impl CachedState {
         Ok(())
     }
 
-    pub fn settle(&mut self, result: SwapResult, context: &StepContext) -> Settled {
+    pub fn settle(&mut self, result: SwapResult, context: &StepContext) -> EditOutcome {
         let Some(Proposal { expected, record }) = self.proposal.take() else {
-            return Settled::Unknown;
+            return EditOutcome::Unknown;
         };
         let settled = match result {
             SwapResult::Applied(version) => {
                 self.observe(version, record);
-                Settled::Applied
+                EditOutcome::Applied
             }
             SwapResult::Conflict(found) => {
                 match found {
@@ -111,14 +111,14 @@ impl CachedState {
                 }
                 // Trying again on the same version would only spin.
                 if self.expected() == expected {
-                    Settled::Unknown
+                    EditOutcome::Unknown
                 } else {
-                    Settled::Lost
+                    EditOutcome::Lost
                 }
             }
-            SwapResult::Unknown => Settled::Unknown,
+            SwapResult::Unknown => EditOutcome::Unknown,
         };
-        if settled == Settled::Unknown {
+        if settled == EditOutcome::Unknown {
             self.backoff.fail(context);
         } else {
             self.backoff.succeed();

@@ -32,7 +32,7 @@ mod views;
 mod waiting;
 
 pub use action::{Action, DiskOp, RepairOp, RepairOutcome};
-pub use cached_state::{Settled, SwapResult};
+pub use cached_state::{EditOutcome, SwapResult};
 pub use contact::{Contact, Heartbeat};
 pub use election::living_leader;
 pub use handshake::Answer;

@@ -1,4 +1,4 @@
-//! The one function that changes a partition's record.
+//! The one function that changes a partition's state.
 //!
 //! No controller vets what nodes write to the store, so every rule on who may enter the ISR or
 //! lead is enforced here.

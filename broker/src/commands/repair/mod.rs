@@ -13,7 +13,7 @@ use strandline_engine::{Engine, PartitionName};
 use strandline_replicator::store::MetadataStore;
 
 use self::others::StoreOptions;
-use self::plan::{Cut, Damaged, has_lost_id};
+use self::plan::{Damaged, Truncation, has_lost_id};
 use super::consent::Consent;
 use super::output::write_result;
 use super::stopped::Stopped;
@@ -27,7 +27,7 @@ const MANIFEST_LOST: &str = "both copies of the manifest are lost
   gives up any records that only the journal holds, and keeps a copy of it
 ";
 
-/// Cut a damaged last copy at its first bad batch
+/// Truncate a damaged last copy at its first bad batch
 ///
 /// Works on the directory of a stopped node. It says what would be dropped, asks, and keeps the
 /// original files. A log that another replica can restore is left for its node to copy.
@@ -72,7 +72,7 @@ impl Repair {
         if cuts.is_empty() {
             return Ok(false);
         }
-        let stakes: String = cuts.iter().map(Cut::to_string).collect();
+        let stakes: String = cuts.iter().map(Truncation::to_string).collect();
         self.consent.obtain(out, &stakes, damaged.disk)?;
 
         drop(stopped);
@@ -98,7 +98,7 @@ impl Repair {
     }
 
     /// Recovers the directory as a start would, but keeps its journal's size and applies no retention.
-    fn open(&self, cuts: &[Cut]) -> anyhow::Result<Engine> {
+    fn open(&self, cuts: &[Truncation]) -> anyhow::Result<Engine> {
         let journal = self.log_dir.join("strandline.journal").metadata();
         let journal_bytes = journal.map_or(0, |journal| journal.len());
         let mut builder = Engine::builder(&self.log_dir)
@@ -116,7 +116,7 @@ impl Repair {
         &self,
         out: &mut impl Write,
         engine: &Engine,
-        cuts: &[Cut],
+        cuts: &[Truncation],
         store: Option<&dyn MetadataStore>,
     ) -> anyhow::Result<()> {
         let kept = originals::keep(&self.log_dir, cuts);
@@ -128,7 +128,7 @@ impl Repair {
             )?;
         }
         let claim = engine.claim_for_repair()?;
-        for Cut {
+        for Truncation {
             name,
             salvage,
             others,

@@ -11,7 +11,7 @@ use anyhow::Context;
 use rustix::io::Errno;
 use strandline_engine::inspect::DroppedBytes;
 
-use super::plan::Cut;
+use super::plan::Truncation;
 use crate::stderr::say;
 
 /// It holds a numbered directory for each repair, as this name must not pass for a partition's.
@@ -19,7 +19,7 @@ const REPAIRS: &str = "strandline.repairs";
 const BLOCK_BYTES: usize = 4096;
 
 /// Returns the directory that durably holds them, unless no file loses a byte.
-pub fn keep(log_dir: &Path, cuts: &[Cut]) -> anyhow::Result<Option<PathBuf>> {
+pub fn keep(log_dir: &Path, cuts: &[Truncation]) -> anyhow::Result<Option<PathBuf>> {
     let cuts: Vec<_> = (cuts.iter().filter(|cut| !cut.salvage.files.is_empty())).collect();
     if cuts.is_empty() {
         return Ok(None);

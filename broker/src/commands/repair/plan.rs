@@ -19,7 +19,7 @@ pub struct Damaged {
 }
 
 /// `Display` says what it costs, in whole lines.
-pub struct Cut {
+pub struct Truncation {
     pub name: PartitionName,
     pub salvage: Salvage,
     start: Offset,
@@ -72,11 +72,11 @@ impl Damaged {
     pub fn cuts(
         &self,
         store: Option<&dyn MetadataStore>,
-    ) -> anyhow::Result<(Vec<Cut>, Vec<String>)> {
+    ) -> anyhow::Result<(Vec<Truncation>, Vec<String>)> {
         let (mut cuts, mut refusals) = (Vec::new(), Vec::new());
         for (name, log) in &self.logs {
             let verdict = match &log.salvage {
-                Some(salvage) => Others::of(name, log, store)?.map(|others| Cut {
+                Some(salvage) => Others::of(name, log, store)?.map(|others| Truncation {
                     name: name.clone(),
                     salvage: salvage.clone(),
                     start: log.start,
@@ -102,14 +102,14 @@ impl Damaged {
     }
 }
 
-impl Cut {
+impl Truncation {
     pub fn costs_as(&self, other: &Self) -> bool {
         (&self.name, &self.salvage.offsets, &self.others)
             == (&other.name, &other.salvage.offsets, &other.others)
     }
 }
 
-impl fmt::Display for Cut {
+impl fmt::Display for Truncation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Salvage {
             cause,

@@ -77,6 +77,22 @@ fn each_mechanism_takes_only_the_right_password_and_tells_nothing_else() {
 }
 
 #[test]
+fn the_faulty_nonce_of_an_old_librdkafka_is_named() {
+    let site = Site::start(&[]);
+    let mut client = site.connect();
+    client.handshake(1, "SCRAM-SHA-256");
+    let challenge = client.authenticate("n,,n=ann,r=own").auth_bytes;
+    let nonce = str::from_utf8(&challenge[2..])
+        .unwrap()
+        .split(',')
+        .next()
+        .unwrap();
+    let refusal = client.authenticate(format!("c=biws,r=own{nonce},p=AAAA"));
+    assert_eq!(refusal.error_code, LOGIN_FAILED);
+    assert!(refusal.error_message.unwrap().contains("librdkafka"));
+}
+
+#[test]
 fn version_0_of_the_handshake_is_followed_by_bare_messages() {
     let site = Site::start(&[]);
     let send = |user| {
@@ -242,6 +258,12 @@ fn the_first_user_is_added_offline_runs_commands_and_survives_a_restore() {
     };
     fs::write(path("root"), password("root") + "\r\n").unwrap();
     fs::write(path("ann"), password("ann")).unwrap();
+    fs::write(path("spaced"), "secret \n").unwrap();
+    assert!(
+        run("add-user root --password-file spaced --data-dir data")
+            .1
+            .contains("white space")
+    );
     assert_eq!(
         run("add-user root --password-file root --data-dir data"),
         (0, "User:root can log in\n".into())
@@ -284,7 +306,8 @@ fn the_first_user_is_added_offline_runs_commands_and_survives_a_restore() {
             .contains("allows Describe on the cluster")
     );
     root.add_acls(&["allow ann describe cluster kafka-cluster"]);
-    assert_eq!(run("backup --data-dir data --to backup").0, 0);
+    fs::write(path("server.properties"), "log.dirs=data").unwrap();
+    assert_eq!(run("backup --config server.properties --to backup").0, 0);
     node.stop(Signal::TERM);
 
     assert_eq!(run("restore --from backup --data-dir restored").0, 0);

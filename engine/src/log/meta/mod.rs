@@ -16,7 +16,7 @@ pub(crate) use self::compacted::{Compacted, Progress, Replacement, Swapping};
 pub(crate) use self::extend::{RecoverySource, extend, is_padded};
 pub(crate) use self::offsets::LogOffsets;
 pub(crate) use self::walker::{Depth, Extent, Step, Walker};
-use super::producer::Settled;
+use super::producer::CommittedProducers;
 use super::segment::{Segment, log_path};
 use crate::config::{LogConfig, SEGMENT_BYTES_MAX};
 use crate::error::{Damage, Flaw};
@@ -91,7 +91,7 @@ pub(crate) struct LogMeta {
     pub sealed: Vec<Segment>,
     pub active: Segment,
     pub compacted: Compacted,
-    pub producers: Settled,
+    pub producers: CommittedProducers,
     /// A truncation is under way: all that the files hold past the recovery point is to be dropped.
     pub is_truncating: bool,
     pub aside: Aside,
@@ -116,7 +116,7 @@ impl LogMeta {
             sealed: Vec::new(),
             active: Segment::empty(start),
             compacted: Compacted::default(),
-            producers: Settled::default(),
+            producers: CommittedProducers::default(),
             is_truncating: false,
             aside: Aside::default(),
             loss: None,
@@ -226,7 +226,7 @@ impl LogMeta {
         self.sealed.clear();
         self.compacted.truncate(start);
         self.active = Segment::empty(start);
-        self.producers = Settled::default();
+        self.producers = CommittedProducers::default();
     }
 
     /// Drops the batch at offset `base`, which lies at `position` of `segment`, and all after it.

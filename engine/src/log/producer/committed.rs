@@ -1,4 +1,4 @@
-//! What the state holds of a log's producers.
+//! What the manifest holds of a log's producers.
 
 use std::sync::{Arc, Weak};
 
@@ -11,7 +11,7 @@ use crate::ids::Offset;
 /// The producers as of the high watermark or the mark, whichever is lower. So no ordinary cut
 /// reaches it, and retention and compaction remove nothing that it lacks. Cheap to clone.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Settled {
+pub(crate) struct CommittedProducers {
     pub(super) table: Arc<Table>,
     /// No batch before this has a producer and is missing from the table. `None` says so of the
     /// whole log, which then need not be read.
@@ -23,7 +23,7 @@ pub(crate) struct Settled {
 #[derive(Default)]
 pub(crate) struct TableVersion(Weak<Table>);
 
-impl Settled {
+impl CommittedProducers {
     pub fn load(table: schema::Producers, resume_at: Option<Offset>) -> Self {
         let table = Arc::new(table.into());
         Self { table, resume_at }

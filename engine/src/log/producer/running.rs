@@ -4,10 +4,10 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::aborted::Abort;
+use super::committed::CommittedProducers;
 use super::error::ProducerError;
 use super::event::Event;
 use super::history::{History, ProducerStatus, Written};
-use super::settled::Settled;
 use super::snapshot::Snapshot;
 use super::table::{Ending, Table};
 use super::waypoints::Waypoints;
@@ -28,7 +28,7 @@ pub(crate) struct Producers {
 }
 
 impl Producers {
-    pub fn new(settled: &Settled) -> Self {
+    pub fn new(settled: &CommittedProducers) -> Self {
         Self {
             table: Arc::clone(&settled.table),
             unsettled: VecDeque::new(),
@@ -43,7 +43,12 @@ impl Producers {
     }
 
     /// Takes in the events read from the log. `unread` is where the rest starts, if there is any.
-    pub fn catch_up(&mut self, settled: &mut Settled, events: &[Event], unread: Option<Offset>) {
+    pub fn catch_up(
+        &mut self,
+        settled: &mut CommittedProducers,
+        events: &[Event],
+        unread: Option<Offset>,
+    ) {
         events.iter().for_each(|&event| self.push(settled, event));
         self.unread = unread;
         settled.resume_at = self.first_unsettled();
@@ -69,7 +74,7 @@ impl Producers {
     }
 
     /// Takes in a batch that has been placed at the log's end.
-    pub fn push(&mut self, settled: &mut Settled, event: Event) {
+    pub fn push(&mut self, settled: &mut CommittedProducers, event: Event) {
         settled.resume_at.get_or_insert(event.base);
         let ending = Arc::make_mut(&mut self.table).apply(&event);
         self.endings.extend(ending);
@@ -84,7 +89,7 @@ impl Producers {
     }
 
     /// Moves the batches below `end` to the settled table. Returns the aborts among them.
-    pub fn settle(&mut self, settled: &mut Settled, end: Offset) -> Vec<Abort> {
+    pub fn settle(&mut self, settled: &mut CommittedProducers, end: Offset) -> Vec<Abort> {
         if let Some(table) = self.waypoints.take_up_to(end) {
             let covered = (self.unsettled).partition_point(|event| event.end() <= table.end());
             self.unsettled.drain(..covered);
@@ -135,7 +140,7 @@ impl Producers {
 
     /// Forgets the producers last seen at or before `deadline`, unless they have a transaction
     /// open or a batch that is not settled. Returns whether there were any.
-    pub fn expire(&mut self, settled: &mut Settled, now: i64, deadline: i64) -> bool {
+    pub fn expire(&mut self, settled: &mut CommittedProducers, now: i64, deadline: i64) -> bool {
         let has_expired = |&(id, history): &(i64, &History)| {
             history.silent_since(now) <= deadline
                 && history.transaction_start.is_none()
@@ -158,7 +163,7 @@ impl Producers {
     ///
     /// It starts from the settled table. In the latest, a producer's uncommitted batches may have
     /// pushed out all earlier ones, and a replica that never gets those would not know its sequence.
-    pub fn snapshot(&self, settled: &Settled, offset: Offset) -> Snapshot {
+    pub fn snapshot(&self, settled: &CommittedProducers, offset: Offset) -> Snapshot {
         let mut table = Arc::clone(&settled.table);
         for event in (self.unsettled.iter()).take_while(|event| event.end() <= offset) {
             Arc::make_mut(&mut table).apply(event);
@@ -168,7 +173,7 @@ impl Producers {
 
     /// Starts from another replica's `snapshot`, unless some producer is known already. Returns
     /// whether it did. The log is empty, and at the snapshot's offset.
-    pub fn inherit(&mut self, settled: &mut Settled, snapshot: Snapshot) -> bool {
+    pub fn inherit(&mut self, settled: &mut CommittedProducers, snapshot: Snapshot) -> bool {
         let knows_none = self.table.is_empty();
         if knows_none {
             settled.table = snapshot.table;

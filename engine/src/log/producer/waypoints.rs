@@ -41,7 +41,7 @@ mod tests {
     use crate::ids::Offset;
     use crate::log::producer::event::{Event, Kind};
     use crate::log::producer::table::PRODUCERS_MAX;
-    use crate::log::producer::{Producers, Settled};
+    use crate::log::producer::{CommittedProducers, Producers};
 
     fn draw_event(rng: &mut fastrand::Rng, base: u64) -> Event {
         // Producers come and go, so that some expire.
@@ -71,7 +71,8 @@ mod tests {
     #[test]
     fn settling_by_jumps_comes_to_the_same_as_batch_by_batch() {
         let mut rng = fastrand::Rng::with_seed(1);
-        let (mut settled, mut expected) = (Settled::default(), Settled::default());
+        let (mut settled, mut expected) =
+            (CommittedProducers::default(), CommittedProducers::default());
         let mut producers = Producers::new(&settled);
         let events: Vec<_> = (0..30_000).map(|base| draw_event(&mut rng, base)).collect();
         (events.iter()).for_each(|&event| producers.push(&mut settled, event));
@@ -111,7 +112,7 @@ mod tests {
         let script = script.chain(past_a_waypoint).chain([(0, commit)]);
         let crowd = (2..).map(|id| (id, data(false)));
 
-        let mut settled = Settled::default();
+        let mut settled = CommittedProducers::default();
         let mut producers = Producers::new(&settled);
         let mut end = Offset::ZERO;
         for (producer_id, kind) in script.chain(crowd.take(PRODUCERS_MAX)) {

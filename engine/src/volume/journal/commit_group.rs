@@ -9,7 +9,7 @@ use crate::format::journal::ENTRY_HEADER_BYTES;
 use crate::log::{LogEnd, LogState};
 use crate::volume::{Partition, Volume};
 
-pub(super) struct Round {
+pub(super) struct CommitGroup {
     writer: Writer,
     /// Its logs, each with the end of its entries.
     members: Vec<(Arc<Partition>, LogEnd)>,
@@ -23,7 +23,7 @@ enum Offer {
     NoRoom,
 }
 
-impl Round {
+impl CommitGroup {
     pub fn new(writer: Writer) -> Self {
         Self {
             writer,

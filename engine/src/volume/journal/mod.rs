@@ -3,8 +3,8 @@
 //! A round is whatever arrived during the last one, and nothing waits on a timer. One round is under
 //! way at a time. A blocking appender that finds none runs its own, and otherwise a thread does.
 
+mod commit_group;
 mod reader;
-mod round;
 mod saved;
 mod writer;
 
@@ -16,8 +16,8 @@ use std::{io, mem};
 
 use parking_lot::{Condvar, Mutex};
 
+use self::commit_group::CommitGroup;
 pub(crate) use self::reader::{Contents, read};
-use self::round::Round;
 pub(crate) use self::saved::{SAVED_PREFIX, load_saved, save, saved_path};
 pub(crate) use self::writer::{Writer, format};
 use super::Volume;
@@ -39,7 +39,7 @@ pub(crate) struct Journal {
     /// Held while the live sectors are read back, so that they are not freed meanwhile.
     reading: Mutex<()>,
     /// `None` once the volume has stopped.
-    round: Mutex<Option<Round>>,
+    round: Mutex<Option<CommitGroup>>,
     queue: Mutex<Queue>,
     has_work: Condvar,
 }
@@ -70,7 +70,7 @@ impl Journal {
             tail: writer.head().into(),
             last_round_bytes: 0.into(),
             reading: Mutex::default(),
-            round: Some(Round::new(writer)).into(),
+            round: Some(CommitGroup::new(writer)).into(),
             queue: Mutex::default(),
             has_work: Condvar::new(),
         }

@@ -7,7 +7,7 @@ use crate::config::Durability;
 use crate::format::schema;
 use crate::format::tagged::Unknown;
 use crate::log::meta::{Aside, Compacted, LogMeta, LogOffsets, Loss, Quarantine, Swapping};
-use crate::log::producer::Settled;
+use crate::log::producer::CommittedProducers;
 use crate::log::segment::Segment;
 use crate::owner::Owner;
 
@@ -149,7 +149,7 @@ pub(super) fn load_log(whole: schema::WholeLog) -> Option<LogMeta> {
         active: sealed.pop()?,
         sealed,
         compacted: compacted.unwrap_or_default(),
-        producers: Settled::load(producers, stored.producers_resume_at),
+        producers: CommittedProducers::load(producers, stored.producers_resume_at),
         is_truncating: stored.is_truncating,
         aside: Aside {
             pending_from: stored.aside_pending_from,

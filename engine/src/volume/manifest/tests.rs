@@ -9,7 +9,7 @@ use crate::config::Durability;
 use crate::format::schema;
 use crate::ids::{Epoch, LogId, Offset};
 use crate::log::meta::{Aside, LogMeta, Loss, Quarantine, Swapping};
-use crate::log::producer::Settled;
+use crate::log::producer::CommittedProducers;
 use crate::owner::Owner;
 
 const ID: LogId = LogId::new(7);
@@ -59,7 +59,7 @@ fn split(mut body: &[u8]) -> Vec<&[u8]> {
 }
 
 /// Producers with these ids, last seen at these times.
-fn producers(seen: impl IntoIterator<Item = (i64, i64)>) -> Settled {
+fn producers(seen: impl IntoIterator<Item = (i64, i64)>) -> CommittedProducers {
     let end = Offset::new(1);
     let producer = |(id, last_seen)| schema::Producer {
         id,
@@ -77,7 +77,7 @@ fn producers(seen: impl IntoIterator<Item = (i64, i64)>) -> Settled {
         end,
         has_forgotten: false,
     };
-    Settled::load(table, None)
+    CommittedProducers::load(table, None)
 }
 
 /// Adds a batch of one record, in a new segment if it `rolls`.

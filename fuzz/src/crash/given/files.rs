@@ -7,19 +7,19 @@ use std::path::{Path, PathBuf};
 use strandline_engine::PartitionName;
 use strandline_engine::sim::SimDisk;
 
-use super::{ROOT, Refusal};
+use super::{BadDirectory, ROOT};
 
 const PIECE_BYTES: u64 = 1 << 20;
 
 /// It holds the directory's lock meanwhile, so that no engine starts there.
-pub(super) fn copy(dir: &Path, max_bytes: u64) -> Result<SimDisk, Refusal> {
+pub(super) fn copy(dir: &Path, max_bytes: u64) -> Result<SimDisk, BadDirectory> {
     let _lock = lock(dir)?;
     let mut paths = list(dir)?;
     if !(paths.iter()).any(|path| name_of(path).starts_with("strandline.state-")) {
         let is_nodes = |path: &PathBuf| path.join("strandline.state-a").exists();
         return Err(match paths.into_iter().find(is_nodes) {
-            Some(example) => Refusal::HoldsNodes(dir.into(), example),
-            None => Refusal::NotOurs(dir.into()),
+            Some(example) => BadDirectory::HoldsNodes(dir.into(), example),
+            None => BadDirectory::NotOurs(dir.into()),
         });
     }
     // Recovery looks no deeper than the partitions' directories.
@@ -38,7 +38,7 @@ pub(super) fn copy(dir: &Path, max_bytes: u64) -> Result<SimDisk, Refusal> {
     let bytes = sizes.fold(0, u64::saturating_add);
     if bytes > max_bytes {
         let dir = dir.into();
-        return Err(Refusal::TooLarge {
+        return Err(BadDirectory::TooLarge {
             dir,
             bytes,
             max_bytes,
@@ -60,26 +60,26 @@ fn name_of(path: &Path) -> std::borrow::Cow<'_, str> {
     path.file_name().unwrap_or_default().to_string_lossy()
 }
 
-fn unreadable(path: &Path) -> impl Fn(io::Error) -> Refusal {
-    move |cause| Refusal::Unreadable(path.into(), cause)
+fn unreadable(path: &Path) -> impl Fn(io::Error) -> BadDirectory {
+    move |cause| BadDirectory::Unreadable(path.into(), cause)
 }
 
-fn lock(dir: &Path) -> Result<File, Refusal> {
+fn lock(dir: &Path) -> Result<File, BadDirectory> {
     match fs::metadata(dir) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Err(Refusal::Missing(dir.into())),
-        Ok(found) if !found.is_dir() => Err(Refusal::NotADirectory(dir.into())),
+        Err(error) if error.kind() == ErrorKind::NotFound => Err(BadDirectory::Missing(dir.into())),
+        Ok(found) if !found.is_dir() => Err(BadDirectory::NotADirectory(dir.into())),
         found => found.map(drop).map_err(unreadable(dir)),
     }?;
     let file = File::open(dir).map_err(unreadable(dir))?;
     match file.try_lock() {
         Ok(()) => Ok(file),
-        Err(TryLockError::WouldBlock) => Err(Refusal::InUse(dir.into())),
+        Err(TryLockError::WouldBlock) => Err(BadDirectory::InUse(dir.into())),
         Err(TryLockError::Error(cause)) => Err(unreadable(dir)(cause)),
     }
 }
 
 /// Sorted, so that a seed replays.
-fn list(dir: &Path) -> Result<Vec<PathBuf>, Refusal> {
+fn list(dir: &Path) -> Result<Vec<PathBuf>, BadDirectory> {
     let entries = fs::read_dir(dir).and_then(Iterator::collect::<io::Result<Vec<_>>>);
     let entries = entries.map_err(unreadable(dir))?;
     let mut paths = Vec::from_iter(entries.iter().map(fs::DirEntry::path));

@@ -28,7 +28,7 @@ const STEPS_MAX: usize = 100_000;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message says what its fields are")]
-pub enum Refusal {
+pub enum BadDirectory {
     #[error("{} does not exist", .0.display())]
     Missing(PathBuf),
     #[error("{} is a file, not a directory", .0.display())]
@@ -55,7 +55,7 @@ pub enum Refusal {
     Unsound(PathBuf, String),
 }
 
-impl Refusal {
+impl BadDirectory {
     /// Whether the path is not that of an engine's directory.
     pub fn is_wrong_usage(&self) -> bool {
         matches!(
@@ -91,11 +91,11 @@ impl Given {
     pub const MAX_BYTES: u64 = 1 << 30;
 
     /// Copies `dir`, of at most `max_bytes`, into memory. It changes nothing there.
-    pub fn load(dir: &Path, max_bytes: u64) -> Result<Self, Refusal> {
+    pub fn load(dir: &Path, max_bytes: u64) -> Result<Self, BadDirectory> {
         let disk = files::copy(dir, max_bytes)?;
         let unsound = |reason: String| {
             let reason = reason.replace(ROOT, &dir.to_string_lossy());
-            Refusal::Unsound(dir.into(), reason)
+            BadDirectory::Unsound(dir.into(), reason)
         };
         let trial = disk.fork();
         let (engine, _) = open(&trial, 0).map_err(|error| unsound(error.to_string()))?;

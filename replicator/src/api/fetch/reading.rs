@@ -22,10 +22,10 @@ pub(super) async fn read(
         room: max_bytes,
         has_records: false,
     };
-    let mut results: Vec<_> = iter::from_fn(|| reading.next(Patience::WarmOnly)).collect();
+    let mut results: Vec<_> = iter::from_fn(|| reading.next(ColdReads::Skip)).collect();
     let left = reading.wants.len();
     if left > 0 {
-        let rest = move || Vec::from_iter(iter::from_fn(|| reading.next(Patience::WaitForDisk)));
+        let rest = move || Vec::from_iter(iter::from_fn(|| reading.next(ColdReads::WaitForDisk)));
         match node.context().read_aside(rest).await {
             Ok(rest) => results.extend(rest),
             Err(error) => results.extend(iter::repeat_n(Err(error), left)),
@@ -35,8 +35,8 @@ pub(super) async fn read(
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Patience {
-    WarmOnly,
+enum ColdReads {
+    Skip,
     WaitForDisk,
 }
 
@@ -48,8 +48,8 @@ struct Reading {
 }
 
 impl Reading {
-    /// The next partition's result, unless there is none or it takes more patience.
-    fn next(&mut self, patience: Patience) -> Option<Result<Records>> {
+    /// The next partition's result, unless there is none or it takes more cold_reads.
+    fn next(&mut self, cold_reads: ColdReads) -> Option<Result<Records>> {
         let want = self.wants.front()?;
         let (from, max_bytes) = (want.from, want.max_bytes.min(self.room));
         let result = match want.partition.log_to_read(from, self.terms.isolation) {
@@ -59,7 +59,7 @@ impl Reading {
                 let is_cold = || !log.is_warm_isolated(from, self.terms.isolation);
                 match readable.contains(&from) {
                     true if self.has_records && max_bytes == 0 => Ok(Records::empty(from, bounds)),
-                    true if patience == Patience::WarmOnly && is_cold() => return None,
+                    true if cold_reads == ColdReads::Skip && is_cold() => return None,
                     _ => self.read(&log, from, max_bytes),
                 }
             }

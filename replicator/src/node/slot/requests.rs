@@ -7,7 +7,7 @@ use strandline_engine::LogId;
 use super::{Answers, Slot};
 use crate::error::{Cause, Error, Result};
 use crate::node::ticket::Promise;
-use crate::protocol::{Edit, Halt, Refusal, Replica, Settled, StepContext};
+use crate::protocol::{Edit, EditOutcome, Halt, Refusal, Replica, StepContext};
 use crate::store::{StoreError, Version};
 
 const QUEUED_MAX: usize = 1024;
@@ -90,16 +90,21 @@ impl Requests {
         }
     }
 
-    pub fn settle(&mut self, settled: Settled, error: Option<StoreError>, answers: &mut Answers) {
+    pub fn settle(
+        &mut self,
+        settled: EditOutcome,
+        error: Option<StoreError>,
+        answers: &mut Answers,
+    ) {
         let Some(request) = self.proposed.take() else {
             return;
         };
         let result = match (settled, error) {
-            (Settled::Lost, _) => return self.queued.push_front(request),
-            (Settled::Applied, _) => Ok(()),
-            (Settled::Unknown, Some(error @ StoreError::Refused(_))) => Err(error.into()),
-            (Settled::Unknown, Some(error)) => Err(Error::Unconfirmed(Cause::Store(error))),
-            (Settled::Unknown, None) => Err(Cause::Refused(Refusal::Invalid(
+            (EditOutcome::Lost, _) => return self.queued.push_front(request),
+            (EditOutcome::Applied, _) => Ok(()),
+            (EditOutcome::Unknown, Some(error @ StoreError::Refused(_))) => Err(error.into()),
+            (EditOutcome::Unknown, Some(error)) => Err(Error::Unconfirmed(Cause::Store(error))),
+            (EditOutcome::Unknown, None) => Err(Cause::Refused(Refusal::Invalid(
                 "the store holds a record that cannot be used",
             ))
             .into()),

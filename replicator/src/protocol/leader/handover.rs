@@ -12,7 +12,7 @@ use crate::protocol::transition::Edit;
 use crate::protocol::views::Extent;
 
 #[derive(Default)]
-pub(super) struct Handover {
+pub(super) struct LeaderTransfer {
     draining_since: Option<Duration>,
     /// The swap that resigns is under way, and may have landed already.
     pub is_resigning: bool,
@@ -23,7 +23,7 @@ pub(super) struct Handover {
     is_moot: bool,
 }
 
-impl Handover {
+impl LeaderTransfer {
     pub fn is_draining(&self) -> bool {
         self.draining_since.is_some() || self.is_resigning
     }

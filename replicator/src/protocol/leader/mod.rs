@@ -13,10 +13,10 @@ use strandline_engine::{Epoch, Offset};
 
 use self::ages::Ages;
 use self::confirmation::Evidence;
-use self::handover::Handover;
+use self::handover::LeaderTransfer;
 use self::stream::{Source, Stream};
 use super::action::Action;
-use super::cached_state::Settled;
+use super::cached_state::EditOutcome;
 use super::fitness::Illness;
 use super::handshake::{self, Answer, Offer};
 use super::ids::{LinkId, NodeId};
@@ -37,7 +37,7 @@ pub struct Leader {
     /// fail can land for as long as that version stands, so until then they count as members.
     joining: BTreeSet<NodeId>,
     ages: Ages,
-    handover: Handover,
+    handover: LeaderTransfer,
 }
 
 struct Progress {
@@ -71,7 +71,7 @@ impl Leader {
             followers: BTreeMap::new(),
             joining: BTreeSet::new(),
             ages: Ages::new(epoch_start, now),
-            handover: Handover::default(),
+            handover: LeaderTransfer::default(),
         }
     }
 
@@ -234,9 +234,9 @@ impl Leader {
         }
     }
 
-    pub(super) fn handle_settled(&mut self, settled: Settled, context: &StepContext) {
+    pub(super) fn handle_settled(&mut self, settled: EditOutcome, context: &StepContext) {
         self.handover.is_resigning = false;
-        if settled == Settled::Unknown {
+        if settled == EditOutcome::Unknown {
             self.handover.postpone(context);
         }
     }

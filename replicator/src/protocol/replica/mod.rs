@@ -14,7 +14,7 @@ use strandline_engine::{Epoch, LogId, Offset};
 use self::disk::Disk;
 use self::role::{Promotion, Role};
 use super::action::{Action, DiskOp, RepairOutcome};
-use super::cached_state::{CachedState, Settled, SwapResult};
+use super::cached_state::{CachedState, EditOutcome, SwapResult};
 use super::election::Candidate;
 use super::expiry::Expiry;
 use super::fitness::Fitness;
@@ -229,7 +229,7 @@ impl Replica {
     }
 
     /// Takes in the reply to the latest [`Action::Swap`].
-    pub fn handle_swapped(&mut self, result: SwapResult, context: &mut StepContext) -> Settled {
+    pub fn handle_swapped(&mut self, result: SwapResult, context: &mut StepContext) -> EditOutcome {
         let before = self.cached.version;
         let settled = self.cached.settle(result, context);
         self.note_version(before);
