@@ -122,8 +122,8 @@ impl Settings {
         self.adopted_config.check()
     }
 
-    /// Journalled bytes are written to their segment once this many have gathered, if neither a
-    /// checkpoint nor the cache has asked for them sooner.
+    /// On an idle volume, journalled bytes are written to their segment once this many have
+    /// gathered, if neither a checkpoint nor the cache has asked for them sooner.
     pub fn piece_bytes(&self) -> usize {
         self.direct_sync_bytes.min(256 << 10)
     }

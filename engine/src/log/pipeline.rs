@@ -18,6 +18,17 @@ pub(crate) struct Load {
     pub break_even_bytes: usize,
 }
 
+impl Load {
+    /// How many journalled bytes gather before they are written to their segment. A write delays the
+    /// appends that wait for the device, so while there are any, the writes are fewer and larger.
+    fn piece_bytes(self, settings: &Settings) -> usize {
+        match self.queued_bytes {
+            0 => settings.piece_bytes(),
+            _ => 4 * settings.piece_bytes(),
+        }
+    }
+}
+
 /// The I/O to start.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Io {
@@ -121,7 +132,7 @@ impl Pipeline {
                 && synced.bytes >= self.writes_wait_for_bytes
                 && (written.bytes < self.write_goal_bytes
                     || written.is_before(&self.sync_goal)
-                    || unwritten >= settings.piece_bytes());
+                    || unwritten >= load.piece_bytes(settings));
             io.sync =
                 !self.is_syncing && synced.is_before(&self.sync_goal) && synced.is_before(written);
             self.is_writing |= io.write;
