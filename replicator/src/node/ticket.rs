@@ -21,7 +21,8 @@ pub struct Ticket<T> {
     /// What a timeout says of the operation.
     on_timeout: fn(Cause) -> Error,
     timers: Arc<Timers>,
-    issued: Duration,
+    /// `None` if it was issued with no timeout, and so without a look at the clock.
+    issued: Option<Duration>,
     deadline: Duration,
     timer: Option<Timer>,
 }
@@ -44,13 +45,12 @@ impl<T> Promise<T> {
 
 impl<T> Ticket<T> {
     fn new(timers: &Arc<Timers>, source: Source<T>, on_timeout: fn(Cause) -> Error) -> Self {
-        let (timers, issued) = (timers.clone(), timers.now());
         Self {
             source,
             on_timeout,
-            timers,
-            issued,
-            deadline: issued + DEFAULT_TIMEOUT,
+            timers: timers.clone(),
+            issued: None,
+            deadline: Duration::MAX,
             timer: None,
         }
     }
@@ -59,7 +59,8 @@ impl<T> Ticket<T> {
         let (sender, receiver) = oneshot::channel();
         (
             Promise(sender),
-            Self::new(timers, Source::Promised(receiver), Error::Unconfirmed),
+            Self::new(timers, Source::Promised(receiver), Error::Unconfirmed)
+                .timeout(DEFAULT_TIMEOUT),
         )
     }
 
@@ -75,13 +76,23 @@ impl<T> Ticket<T> {
         on_timeout: fn(Cause) -> Error,
         future: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Self {
+        Self::untimed(timers, on_timeout, future).timeout(DEFAULT_TIMEOUT)
+    }
+
+    /// The same, for a `future` that has a deadline of its own.
+    pub(crate) fn untimed(
+        timers: &Arc<Timers>,
+        on_timeout: fn(Cause) -> Error,
+        future: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Self {
         Self::new(timers, Source::Awaited(Box::pin(future)), on_timeout)
     }
 
-    /// Gives up with [`Cause::TimedOut`] this long after the ticket was issued.
-    /// `Duration::MAX` waits for good.
+    /// Gives up with [`Cause::TimedOut`] this long after the ticket was issued. For
+    /// `send` and `append_at` the time counts from this call. `Duration::MAX` waits for good.
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.deadline = self.issued.saturating_add(timeout);
+        let issued = self.issued.get_or_insert_with(|| self.timers.now());
+        self.deadline = issued.saturating_add(timeout);
         self
     }
 

@@ -27,7 +27,8 @@ use super::partition::Partition;
 use crate::error::{Cause, Error, Result};
 use crate::node::Ticket;
 
-/// A sender that is woken may never run, so the next batch waits for it no longer than this.
+/// A sender that is woken may never run, so the other senders and the next batch wait for it no
+/// longer than this.
 const WOKEN_WAIT_MAX: Duration = Duration::from_millis(1);
 /// After a wait in vain, this many batches do not wait.
 const WAITS_SKIPPED: u32 = 16;
@@ -129,7 +130,7 @@ fn ticket<T>(
     let timers = partition.node.timers();
     match receipt {
         // The batch has the deadline, which saves a timer for each record.
-        Ok(receipt) => Ticket::awaiting(timers, Error::Unconfirmed, receipt).timeout(Duration::MAX),
+        Ok(receipt) => Ticket::untimed(timers, Error::Unconfirmed, receipt),
         Err(error) => Ticket::ready(timers, Err(error)),
     }
 }
@@ -148,7 +149,7 @@ impl Run {
             let sequence = sequence.get_or_insert_with(|| Sequence::new(&self.partition));
             let (records, end) = (batch.records, batch.expected_end);
             let outcome = (sequence.append(&self.partition, records, end, batch.deadline)).await;
-            self.complete(&batch.completion, outcome).await;
+            self.complete(batch.completion, outcome).await;
         }
     }
 
@@ -163,7 +164,7 @@ impl Run {
 
     /// Wakes a batch's senders, and lets them run before the next batch leaves. Those that send
     /// again at once would otherwise just miss it, and each record would take two round trips.
-    async fn complete(&self, completion: &Completion, outcome: Result<Range<Offset>>) {
+    async fn complete(&self, completion: Completion, outcome: Result<Range<Offset>>) {
         let before = self.producer.state.lock().queue.joinable_len();
         let woken = completion.complete(outcome);
         let Some(before) = before.filter(|&queued| woken > 0 && woken + queued > 1) else {
@@ -176,6 +177,7 @@ impl Run {
         let received = poll_fn(|context| completion.poll_received(context));
         let too_late = pin!(self.partition.node.context().sleep(WOKEN_WAIT_MAX));
         select(received, too_late).await;
+        drop(completion);
 
         // Senders that did not run, or did not send again, were not worth the wait.
         let mut state = self.producer.state.lock();

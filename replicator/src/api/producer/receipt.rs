@@ -1,9 +1,12 @@
 //! One batch's outcome, which all of its senders wait for.
+//!
+//! The producer wakes one sender, which wakes the rest. A wake from another thread can cost an
+//! executor two context switches, and one from its own is a push to a local queue.
 
 use std::mem;
 use std::ops::Range;
 use std::pin::Pin;
-use std::sync::atomic::{AtomicIsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicIsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, Waker};
 
@@ -21,12 +24,27 @@ struct Shared {
     outcome: OnceLock<Outcome>,
     /// By each sender's place in the batch.
     waiting: Mutex<Vec<Option<Waker>>>,
+    /// Set from the outcome until somebody takes on waking those in `waiting`.
+    has_unwoken: AtomicBool,
     /// How many more of the woken senders must run before `producer` is woken.
     awaited: AtomicIsize,
     producer: AtomicWaker,
 }
 
-/// The producer's end. If it is dropped, the batch may or may not be in the log.
+impl Shared {
+    fn wake_rest(&self) {
+        // The load keeps a thousand senders from writing to one cache line.
+        if self.has_unwoken.load(Ordering::Acquire)
+            && self.has_unwoken.swap(false, Ordering::AcqRel)
+        {
+            let wakers = mem::take(&mut *self.waiting.lock());
+            wake_all(wakers.into_iter().flatten());
+        }
+    }
+}
+
+/// The producer's end. Dropping it wakes every sender. If it has no outcome by then, the batch may
+/// or may not be in the log.
 #[derive(Default)]
 pub struct Completion(Arc<Shared>);
 
@@ -40,21 +58,22 @@ impl Completion {
         }
     }
 
-    /// Wakes the senders that are waiting, and says how many they are. The first outcome stands.
+    /// Wakes the first sender that is waiting, and says how many are. The first outcome stands.
     pub fn complete(&self, outcome: Outcome) -> usize {
         let mut waiting = self.0.waiting.lock();
         if self.0.outcome.get().is_some() {
             return 0;
         }
-        let wakers = mem::take(&mut *waiting);
-        let woken = wakers.iter().flatten().count();
+        let count = waiting.iter().flatten().count();
         // The last eighth run while the producer's thread is waking up.
-        let awaited = (woken - woken / 8).cast_signed();
+        let awaited = (count - count / 8).cast_signed();
         self.0.awaited.store(awaited, Ordering::Release);
+        self.0.has_unwoken.store(count > 1, Ordering::Release);
         self.0.outcome.get_or_init(|| outcome);
+        let first = waiting.iter_mut().find_map(Option::take);
         drop(waiting);
-        wake_all(wakers.into_iter().flatten());
-        woken
+        wake_all(first);
+        count
     }
 
     /// Ready once nearly all the senders that were woken have run.
@@ -69,7 +88,11 @@ impl Completion {
 
 impl Drop for Completion {
     fn drop(&mut self) {
-        self.complete(Err(Error::Unconfirmed(Cause::Closed)));
+        let mut waiting = self.0.waiting.lock();
+        (self.0.outcome).get_or_init(|| Err(Error::Unconfirmed(Cause::Closed)));
+        let wakers = mem::take(&mut *waiting);
+        drop(waiting);
+        wake_all(wakers.into_iter().flatten());
     }
 }
 
@@ -90,6 +113,7 @@ impl Future for Receipt {
             has_waited,
         } = &mut *self;
         if let Some(outcome) = shared.outcome.get() {
+            shared.wake_rest();
             return Poll::Ready(outcome.clone());
         }
         let mut waiting = shared.waiting.lock();
@@ -158,6 +182,31 @@ mod tests {
     }
 
     #[test]
+    fn the_rest_are_woken_by_the_first_sender_or_else_by_the_producer() {
+        #[derive(Default)]
+        struct Counter(AtomicIsize);
+        impl Wake for Counter {
+            fn wake(self: Arc<Self>) {
+                self.0.fetch_add(1, Ordering::Relaxed);
+            }
+        }
+        for first_runs in [true, false] {
+            let (completion, wakes) = (Completion::default(), Arc::new(Counter::default()));
+            let waker = Waker::from(wakes.clone());
+            let poll = |it: &mut Receipt| it.poll_unpin(&mut Context::from_waker(&waker));
+            let mut receipts = [0, 1, 2].map(|index| completion.receipt(index));
+            assert!(receipts.iter_mut().all(|it| poll(it).is_pending()));
+            completion.complete(Ok(Offset::ZERO..Offset::new(3)));
+            assert_eq!(wakes.0.load(Ordering::Relaxed), 1);
+            match first_runs {
+                true => assert!(poll(&mut receipts[0]).is_ready()),
+                false => drop(completion),
+            }
+            assert_eq!(wakes.0.load(Ordering::Relaxed), 3);
+        }
+    }
+
+    #[test]
     fn a_waker_that_panics_keeps_no_other_sender_waiting() {
         #[derive(Default)]
         struct Faulty(AtomicIsize);
@@ -177,7 +226,10 @@ mod tests {
                     .is_pending()
             );
         }
-        let complete = || completion.complete(Ok(Offset::ZERO..Offset::new(3)));
+        let complete = move || {
+            completion.complete(Ok(Offset::ZERO..Offset::new(3)));
+            drop(completion);
+        };
         assert!(panic::catch_unwind(AssertUnwindSafe(complete)).is_err());
         assert_eq!(wakes.0.load(Ordering::Relaxed), 3);
     }
