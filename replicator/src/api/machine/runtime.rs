@@ -30,6 +30,8 @@ use crate::wire::ProducerEpoch;
 const READ_BYTES: usize = 1 << 20;
 /// How many steps run before the node's other tasks get a turn.
 const STEPS_PER_TURN: u32 = 64;
+/// So that a machine that always has a timeout due still answers.
+const TIMEOUTS_PER_STEP: u32 = 64;
 /// For how many ticks a machine rests after a failure that no election explains.
 const REST_TICKS: u32 = 4;
 
@@ -70,8 +72,13 @@ pub(super) async fn run<M: StateMachine>(
             return;
         };
         if led_epoch(&partition) == Some(epoch) {
-            if !error.is_retriable() && logged.replace(epoch) != Some(epoch) {
-                tracing::error!(partition = %partition.name(), %error, "a state machine has failed");
+            let name = partition.name();
+            match error.is_retriable() {
+                true => tracing::info!(partition = %name, %error, "loading a state machine again"),
+                false if logged.replace(epoch) != Some(epoch) => {
+                    tracing::error!(partition = %name, %error, "a state machine has failed");
+                }
+                false => {}
             }
             let node = &partition.node;
             let rest = node
@@ -129,16 +136,22 @@ impl<M: StateMachine> Term<M> {
         let (node, mut steps) = (self.partition.node.clone(), 0_u32);
         self.catch_up().await?;
         loop {
-            if (self.machine.next_timeout()).is_some_and(|at| at <= node.context().now()) {
-                self.time_out().await?;
-            }
             let left = (self.machine.next_timeout())
                 .map_or(Duration::MAX, |at| at.saturating_sub(node.context().now()));
             let timer = pin!(node.context().sleep(left));
-            match select(queue.next(), select(&mut deposed, timer)).await {
-                Either::Left((Some(job), _)) => self.step(job).await?,
+            let job = match select(queue.next(), select(&mut deposed, timer)).await {
                 Either::Left((None, _)) => return Ok(()),
-                Either::Right((interruption, _)) => interruption.factor_first().0?,
+                Either::Left((job, _)) => job,
+                Either::Right((interruption, _)) => interruption.factor_first().0.map(|()| None)?,
+            };
+            // A command must not see a state that has expired, however late the timer is.
+            match (self.time_out_all().await, job) {
+                (Ok(()), Some(job)) => self.step(job).await?,
+                (Ok(()), None) => {}
+                (Err(error), job) => {
+                    job.into_iter().for_each(|job| job.refuse(error.clone()));
+                    return Err(error);
+                }
             }
             steps = steps.wrapping_add(1);
             if steps % STEPS_PER_TURN == 0 {
@@ -280,12 +293,20 @@ impl<M: StateMachine> Term<M> {
         }
     }
 
-    async fn time_out(&mut self) -> Result<()> {
-        let end = self.catch_up().await?;
-        let mut context = self.context(end);
-        self.machine.handle_timeout(&mut context);
-        let (commit, effects) = self.append(context, end).await?;
-        self.hold(commit, effects, None)
+    async fn time_out_all(&mut self) -> Result<()> {
+        let now = self.partition.node.context().now();
+        for _ in 0..TIMEOUTS_PER_STEP {
+            if self.machine.next_timeout().is_none_or(|at| at > now) {
+                return Ok(());
+            }
+            let end = self.catch_up().await?;
+            let mut context = self.context(end);
+            self.machine.handle_timeout(&mut context);
+            let (commit, effects) = self.append(context, end).await?;
+            self.hold(commit, effects, None)?;
+        }
+        yield_now().await;
+        Ok(())
     }
 
     async fn append(
