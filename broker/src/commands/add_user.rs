@@ -7,12 +7,13 @@ use anyhow::bail;
 use ring::rand::{SystemRandom, generate};
 use strandline_replicator::store::MetadataStore;
 
+use super::location::Location;
 use super::output::write_result;
 use super::stopped::is_log_dir;
 use crate::UsageError;
 use crate::access::{User, update_user};
 use crate::data_dir::{embedded_store, open_store};
-use crate::settings::{ConfigurableEtcd, Settings, password};
+use crate::settings::password;
 
 /// Add a user who can log in by SASL, or give one a new password
 ///
@@ -25,14 +26,8 @@ pub struct AddUser {
     /// A file whose one line is the password
     #[arg(long, value_name = "FILE")]
     password_file: PathBuf,
-    /// The settings that `serve` is given, to find the store by
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
-    /// Without etcd, the directory that `serve` is given, or each of them
-    #[arg(long, value_name = "DIR")]
-    data_dir: Vec<PathBuf>,
     #[command(flatten)]
-    etcd: ConfigurableEtcd,
+    location: Location,
 }
 
 impl AddUser {
@@ -57,20 +52,15 @@ impl AddUser {
     }
 
     fn store(&self) -> anyhow::Result<Box<dyn MetadataStore>> {
-        let (settings, _) = Settings::load(self.config.as_deref(), &[]).map_err(UsageError::new)?;
-        if let Some(etcd) = self.etcd.over(&settings)?.connect()? {
+        let (dirs, etcd) = self.location.resolve()?;
+        if let Some(etcd) = etcd {
             return Ok(Box::new(etcd));
         }
-        let dirs = if self.data_dir.is_empty() {
-            &settings.log_dirs
-        } else {
-            &self.data_dir
-        };
         if dirs.is_empty() || dirs.iter().any(|dir| is_log_dir(dir)) {
             bail!(UsageError::new(
                 "give --config, --etcd, or the --data-dir of a cluster without etcd"
             ));
         }
-        Ok(Box::new(open_store(&embedded_store(dirs)?)?))
+        Ok(Box::new(open_store(&embedded_store(&dirs)?)?))
     }
 }

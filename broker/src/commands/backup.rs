@@ -10,13 +10,13 @@ use strandline_engine::backup::{self, StoppedEngine};
 use strandline_replicator::NodeId;
 use strandline_replicator::store::EmbeddedStore;
 
+use super::location::Location;
 use super::output::{count, write_result};
 use super::stopped::{create_private, expect_dir, expect_empty, is_log_dir};
 use super::store::node_dirs;
 use crate::UsageError;
 use crate::backup::{Catalog, Client, LeftOut, Made, Request, Saved, read_saved};
 use crate::data_dir::{find_store, holds_store, node_dir};
-use crate::settings::{ConfigurableEtcd, Settings};
 use crate::stderr::say;
 
 /// Back up the nodes of a data directory, running or stopped
@@ -25,12 +25,6 @@ use crate::stderr::say;
 /// all that was acknowledged before. On the logs' own file system, sealed segments are hard-linked.
 #[derive(clap::Args)]
 pub struct Backup {
-    /// The settings file of `serve`, which names the directories and etcd
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
-    /// The directory that `serve` is given, or each of them
-    #[arg(long, value_name = "DIR", required_unless_present = "config")]
-    data_dir: Vec<PathBuf>,
     /// Where to put the backup. It must be empty or missing
     #[arg(long, value_name = "BACKUP")]
     to: PathBuf,
@@ -38,7 +32,7 @@ pub struct Backup {
     #[arg(long, value_name = "[NODE:]TOPIC-N")]
     leave_out: Vec<LeftOut>,
     #[command(flatten)]
-    etcd: ConfigurableEtcd,
+    location: Location,
 }
 
 enum Node {
@@ -48,16 +42,9 @@ enum Node {
 
 impl Backup {
     /// Returns once the backup is durable.
-    pub fn run(mut self, out: &mut impl Write) -> anyhow::Result<()> {
-        let (settings, _) = Settings::load(self.config.as_deref(), &[]).map_err(UsageError::new)?;
-        if self.data_dir.is_empty() {
-            self.data_dir.clone_from(&settings.log_dirs);
-        }
-        anyhow::ensure!(
-            !self.data_dir.is_empty(),
-            UsageError::new("the settings have no log.dirs; give --data-dir")
-        );
-        let (etcd, found) = (self.etcd.over(&settings)?.connect()?, self.find_nodes()?);
+    pub fn run(self, out: &mut impl Write) -> anyhow::Result<()> {
+        let (data_dirs, etcd) = self.location.resolve()?;
+        let found = find_nodes(&data_dirs)?;
         expect_empty(&self.to)?;
         let leave_out = BTreeSet::from_iter(self.leave_out.iter().cloned());
         let reached = found.iter().map(|(id, dirs)| reach(*id, dirs));
@@ -96,7 +83,7 @@ impl Backup {
         }
         let saved = saved.or_else(|| match &etcd {
             Some(etcd) => read_saved(etcd).ok(),
-            None => read_embedded(&find_store(&self.data_dir)),
+            None => read_embedded(&find_store(&data_dirs)),
         });
         if saved.is_none() {
             say(format_args!(
@@ -107,22 +94,6 @@ impl Backup {
         }
         Catalog::new(ids, saved.unwrap_or_default()).write(&self.to)?;
         write_result(out, format!("backed up to {}", self.to.display()))
-    }
-
-    /// Each node's directories, with its id if their names give it.
-    fn find_nodes(&self) -> anyhow::Result<BTreeMap<Option<NodeId>, Vec<PathBuf>>> {
-        self.data_dir.iter().try_for_each(|dir| expect_dir(dir))?;
-        if self.data_dir.iter().any(|dir| is_log_dir(dir)) {
-            return Ok([(None, self.data_dir.clone())].into());
-        }
-        let nodes = node_dirs(&self.data_dir)?;
-        if nodes.is_empty() {
-            bail!(UsageError::new(format!(
-                "{} holds no logs; give the directory that serve is given",
-                self.data_dir[0].display()
-            )));
-        }
-        Ok((nodes.into_iter().map(|(id, dirs)| (Some(id), dirs))).collect())
     }
 
     fn finish(&self, node: Node, leave_out: &BTreeSet<LeftOut>) -> anyhow::Result<Made> {
@@ -143,6 +114,27 @@ impl Backup {
             }
         }
     }
+}
+
+/// Each node's directories, with its id if their names give it.
+fn find_nodes(data_dirs: &[PathBuf]) -> anyhow::Result<BTreeMap<Option<NodeId>, Vec<PathBuf>>> {
+    if data_dirs.is_empty() {
+        bail!(UsageError::new(
+            "give --data-dir, or a --config that has log.dirs"
+        ));
+    }
+    data_dirs.iter().try_for_each(|dir| expect_dir(dir))?;
+    if data_dirs.iter().any(|dir| is_log_dir(dir)) {
+        return Ok([(None, data_dirs.to_vec())].into());
+    }
+    let nodes = node_dirs(data_dirs)?;
+    if nodes.is_empty() {
+        bail!(UsageError::new(format!(
+            "{} holds no logs; give the directory that serve is given",
+            data_dirs[0].display()
+        )));
+    }
+    Ok((nodes.into_iter().map(|(id, dirs)| (Some(id), dirs))).collect())
 }
 
 fn reach(id: Option<NodeId>, dirs: &[PathBuf]) -> anyhow::Result<Node> {

@@ -6,6 +6,7 @@ mod backup;
 mod consent;
 mod dump;
 mod inspection;
+mod location;
 mod output;
 mod remote;
 mod repair;

@@ -7,6 +7,8 @@ use std::time::Duration;
 use minicbor::{Decode, Encode};
 use uuid::Uuid;
 
+use super::subscriptions::Pattern;
+
 /// The epoch of a static member that has left, and whose partitions wait for its return.
 pub const AWAY: i32 = -2;
 const MEMBER_BYTES: usize = 1024;
@@ -21,9 +23,6 @@ pub struct TopicPartition(
 
 /// Some partitions.
 pub type Partitions = BTreeSet<TopicPartition>;
-
-/// A regular expression, with the user and the host whose ACLs limit what it matches.
-pub(super) type Pattern = (String, Option<(String, String)>);
 
 /// What a member says of itself.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Encode, Decode)]
@@ -86,16 +85,8 @@ impl TopicPartition {
 impl MemberProfile {
     /// Whether the two would be given the same partitions.
     pub fn wants_the_same(&self, other: &Self) -> bool {
-        (&self.topics, self.pattern(), &self.assignor)
-            == (&other.topics, other.pattern(), &other.assignor)
-    }
-
-    pub(super) fn pattern(&self) -> Option<Pattern> {
-        let asker = self
-            .user
-            .as_ref()
-            .map(|user| (user.clone(), self.client_host.clone()));
-        Some((self.regex.clone()?, asker))
+        (&self.topics, Pattern::of(self), &self.assignor)
+            == (&other.topics, Pattern::of(other), &other.assignor)
     }
 
     /// About how much memory a member with no partitions holds, and more than its record takes.

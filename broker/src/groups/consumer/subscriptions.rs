@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use regex::bytes::{Regex, RegexBuilder};
 
-use super::member::{MemberProfile, Pattern};
+use super::member::MemberProfile;
 use crate::groups::rules::{TopicShape, TopicSource};
 
 const REGEX_BYTES_MAX: usize = 32 << 10;
@@ -19,6 +19,37 @@ pub struct Subscriptions {
     /// The names that each regular expression matches, and the version that they are from.
     matches: BTreeMap<Pattern, (u64, Vec<String>)>,
     topics: BTreeMap<String, TopicShape>,
+}
+
+/// A regular expression, and whose ACLs limit what it matches.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Pattern {
+    regex: String,
+    /// `None` with no authorizer, when members on any host share their matches.
+    user: Option<String>,
+    client_host: String,
+}
+
+impl Pattern {
+    pub fn of(profile: &MemberProfile) -> Option<Self> {
+        let client_host = profile.user.as_ref().map(|_| profile.client_host.clone());
+        Some(Self {
+            regex: profile.regex.clone()?,
+            user: profile.user.clone(),
+            client_host: client_host.unwrap_or_default(),
+        })
+    }
+
+    fn is_limited(&self) -> bool {
+        self.user.is_some()
+    }
+
+    fn matches(&self, source: &dyn TopicSource) -> Vec<String> {
+        let regex = compile(&self.regex);
+        let mut names = source.names(self.user.as_deref(), &self.client_host);
+        names.retain(|name| regex.as_ref().is_ok_and(|it| it.is_match(name.as_bytes())));
+        names
+    }
 }
 
 /// A regular expression that must match a topic's whole name, in RE2's syntax.
@@ -53,25 +84,12 @@ impl Subscriptions {
         if self.version.replace(version) == Some(version) {
             return false;
         }
-        let patterns = BTreeSet::from_iter(profiles.clone().filter_map(MemberProfile::pattern));
+        let patterns = BTreeSet::from_iter(profiles.clone().filter_map(Pattern::of));
         (self.matches).retain(|pattern, (of, _)| *of == version && patterns.contains(pattern));
         for pattern in patterns {
             self.matches
                 .entry(pattern)
-                .or_insert_with_key(|(regex, asker)| {
-                    let (user, host) = asker
-                        .as_ref()
-                        .map(|(user, host)| (user.as_str(), host.as_str()))
-                        .unzip();
-                    let (regex, mut names) =
-                        (compile(regex), source.names(user, host.unwrap_or_default()));
-                    names.retain(|name| {
-                        regex
-                            .as_ref()
-                            .is_ok_and(|regex| regex.is_match(name.as_bytes()))
-                    });
-                    (version, names)
-                });
+                .or_insert_with_key(|pattern| (version, pattern.matches(source)));
         }
         let matched = self.matches.values().flat_map(|(_, names)| names);
         let names = BTreeSet::from_iter(profiles.flat_map(|it| &it.topics).chain(matched));
@@ -83,7 +101,7 @@ impl Subscriptions {
     }
 
     pub fn of(&self, profile: &MemberProfile) -> Vec<TopicShape> {
-        let matched = profile.pattern().and_then(|it| self.matches.get(&it));
+        let matched = Pattern::of(profile).and_then(|it| self.matches.get(&it));
         let names = profile
             .topics
             .iter()
@@ -106,7 +124,7 @@ impl Subscriptions {
         let limited = self
             .matches
             .iter()
-            .filter(|((_, asker), _)| asker.is_some());
+            .filter(|(pattern, _)| pattern.is_limited());
         let allowed = limited.zip(1..).flat_map(|((_, (_, names)), rank)| {
             let topics = names.iter().filter_map(|name| self.topics.get(name));
             topics.map(move |it| (it.id.as_u64_pair(), rank))

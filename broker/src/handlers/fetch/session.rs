@@ -36,9 +36,14 @@ pub struct FetchSession {
     watched: WatchSet,
     /// Those that are in `watched`.
     sources: HashMap<PartitionName, Source>,
-    /// With the number of partitions that it is for.
-    memory: Option<(Reservation, usize)>,
-    reserved_bytes: usize,
+    memory: Option<Reserved>,
+}
+
+/// The memory of a session with so many partitions.
+struct Reserved {
+    reservation: Reservation,
+    partitions: usize,
+    bytes: usize,
 }
 
 #[derive(Default)]
@@ -75,7 +80,6 @@ impl FetchSession {
             watched,
             sources: HashMap::new(),
             memory: None,
-            reserved_bytes: 0,
         }
     }
 
@@ -134,24 +138,26 @@ impl FetchSession {
     /// Takes the memory for as many partitions as it has now, and says whether there was that much.
     pub(super) fn reserve(&mut self, memory: &ReplyMemory) -> bool {
         let count = self.partitions.len();
-        self.memory.take_if(|(_, reserved)| *reserved != count);
+        self.memory.take_if(|it| it.partitions != count);
         if self.memory.is_none() {
             // A name that no topic has can be of any length.
             let mut topics = Vec::from_iter(self.partitions.keys().map(|(topic, _)| topic));
             topics.dedup();
             let names: usize = topics.iter().map(|topic| topic.fields().0.len()).sum();
-            self.reserved_bytes = count * PARTITION_BYTES + names;
-            self.memory = memory
-                .try_for_long_poll(self.reserved_bytes)
-                .zip(Some(count));
+            let bytes = count * PARTITION_BYTES + names;
+            self.memory = memory.try_for_long_poll(bytes).map(|reservation| Reserved {
+                reservation,
+                partitions: count,
+                bytes,
+            });
         }
         self.memory.is_some()
     }
 
     /// False if it holds shared memory mostly for partitions that it was refused, which any client can name.
     pub(super) fn is_worth_keeping(&self) -> bool {
-        let is_pooled = self.memory.as_ref().is_some_and(|(it, _)| it.is_pooled());
-        !is_pooled || self.reserved_bytes <= 2 * PARTITION_BYTES * self.sources.len()
+        let pooled = self.memory.as_ref().filter(|it| it.reservation.is_pooled());
+        pooled.is_none_or(|it| it.bytes <= 2 * PARTITION_BYTES * self.sources.len())
     }
 
     /// The partitions that have news, in order, and the memory of their records. Without a `max_wait`,
