@@ -21,8 +21,8 @@ WORKSPACE = PLANTED.parent.parent
 QUICK_REBUILDS = [
     f"--config=profile.release.package.strandline-{crate}.{setting}"
     for crate in ("engine", "replicator", "fuzz")
-    for setting in ("opt-level=1", "incremental=true", "debug=false")
-]
+    for setting in ("opt-level=1", "incremental=true", "debug=false", "codegen-units=256")
+] + ["--config=profile.release.lto=false"]
 
 
 @dataclass(frozen=True)

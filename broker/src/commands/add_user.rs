@@ -18,7 +18,7 @@ use crate::settings::password;
 /// Add a user who can log in by SASL, or give one a new password
 ///
 /// It writes to the metadata store, so it needs no login. With etcd, the nodes may be running.
-/// Without, stop them first.
+/// Without, stop them first, and give --data-dir or --config.
 #[derive(clap::Args)]
 pub struct AddUser {
     /// The user's name, which an ACL writes as User:NAME

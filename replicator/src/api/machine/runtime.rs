@@ -31,7 +31,7 @@ const READ_BYTES: usize = 1 << 20;
 /// How many steps run before the node's other tasks get a turn.
 const STEPS_PER_TURN: u32 = 64;
 /// So that a machine that always has a timeout due still answers.
-const TIMEOUTS_PER_STEP: u32 = 64;
+const TIMEOUTS_PER_STEP: u32 = 16;
 /// For how many ticks a machine rests after a failure that no election explains.
 const REST_TICKS: u32 = 4;
 
@@ -144,8 +144,8 @@ impl<M: StateMachine> Term<M> {
                 Either::Left((job, _)) => job,
                 Either::Right((interruption, _)) => interruption.factor_first().0.map(|()| None)?,
             };
-            // A command must not see a state that has expired, however late the timer is.
-            match (self.time_out_all().await, job) {
+            // A command should not see what has expired, however late the timer is.
+            match (self.time_out_due().await, job) {
                 (Ok(()), Some(job)) => self.step(job).await?,
                 (Ok(()), None) => {}
                 (Err(error), job) => {
@@ -293,19 +293,19 @@ impl<M: StateMachine> Term<M> {
         }
     }
 
-    async fn time_out_all(&mut self) -> Result<()> {
+    async fn time_out_due(&mut self) -> Result<()> {
         let now = self.partition.node.context().now();
         for _ in 0..TIMEOUTS_PER_STEP {
             if self.machine.next_timeout().is_none_or(|at| at > now) {
-                return Ok(());
+                break;
             }
             let end = self.catch_up().await?;
             let mut context = self.context(end);
             self.machine.handle_timeout(&mut context);
             let (commit, effects) = self.append(context, end).await?;
             self.hold(commit, effects, None)?;
+            yield_now().await;
         }
-        yield_now().await;
         Ok(())
     }
 
