@@ -114,7 +114,8 @@ impl Load {
             connections,
             in_flight: IN_FLIGHT,
         };
-        let mut producer = Producer::connect(topic, Acks::All, shape)?;
+        // A full partition refuses writes until a frozen follower has left the ISR. Clients retry.
+        let mut producer = Producer::connect(topic, Acks::All, shape)?.allowing_timeouts();
         let batch = standard_batch()?.bytes().clone();
         for &partition in topic.leaders.values().flatten() {
             (0..connections * IN_FLIGHT)
@@ -133,7 +134,7 @@ impl Load {
 
     fn step(&mut self, deadline: Option<Instant>) -> Result<()> {
         for ack in self.producer.poll(deadline)? {
-            self.acknowledged[ack.partition] += 1;
+            self.acknowledged[ack.partition] += u64::from(ack.offset.is_some());
             self.producer.submit(ack.partition, self.batch.clone(), ());
         }
         Ok(())

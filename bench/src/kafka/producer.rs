@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 use bytes::{BufMut, Bytes, BytesMut};
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
 use strandline_engine::Offset;
 use strandline_replicator::Acks;
@@ -33,6 +34,7 @@ pub struct Shape {
 pub struct Producer<T> {
     topic: String,
     wants_replies: bool,
+    allows_timeouts: bool,
     in_flight: usize,
     encoder: Encoder,
     leaders: Vec<Leader<T>>,
@@ -42,7 +44,7 @@ pub struct Producer<T> {
 
 pub struct Ack<T> {
     pub partition: usize,
-    /// Of the batch's first record. With `acks=0` there is none, and the batch was only written.
+    /// Of the batch's first record. There is none with `acks=0`, or after a timeout that is allowed.
     pub offset: Option<Offset>,
     pub note: T,
 }
@@ -90,12 +92,19 @@ impl<T> Producer<T> {
         Ok(Self {
             topic: topic.name.clone(),
             wants_replies: acks != Acks::None,
+            allows_timeouts: false,
             in_flight: shape.in_flight,
             encoder: Encoder::new(&topic.name, acks),
             leaders,
             partitions,
             unacknowledged: 0,
         })
+    }
+
+    /// Has a batch that the broker times out come back with no offset, and not as an error.
+    pub fn allowing_timeouts(mut self) -> Self {
+        self.allows_timeouts = true;
+        self
     }
 
     /// Queues one encoded batch.
@@ -158,7 +167,7 @@ impl<T> Producer<T> {
         for lane in self.leaders.iter_mut().flat_map(|leader| &mut leader.lanes) {
             while let Some(reply) = lane.connection.receive::<ProduceRequest>(VERSION)? {
                 let request = lane.requests.pop_front().context("a reply is unasked")?;
-                acknowledge(&self.topic, request, reply, acks)?;
+                acknowledge(&self.topic, self.allows_timeouts, request, reply, acks)?;
             }
             if !self.wants_replies && lane.connection.is_flushed() {
                 for request in lane.requests.drain(..) {
@@ -202,6 +211,7 @@ fn take_request<T>(
 
 fn acknowledge<T>(
     topic: &str,
+    allows_timeouts: bool,
     request: Vec<(usize, T)>,
     mut reply: ProduceResponse,
     acks: &mut Vec<Ack<T>>,
@@ -218,11 +228,15 @@ fn acknowledge<T>(
         let result = (results.next())
             .filter(|result| result.index as usize == partition)
             .with_context(|| format!("a reply leaves out {topic}-{partition}"))?;
-        check(result.error_code, result.error_message.as_deref())
-            .with_context(|| format!("a write to {topic}-{partition} failed"))?;
+        let mut offset = None;
+        if !(allows_timeouts && result.error_code == ResponseError::RequestTimedOut.code()) {
+            check(result.error_code, result.error_message.as_deref())
+                .with_context(|| format!("a write to {topic}-{partition} failed"))?;
+            offset = Some(Offset::new(result.base_offset.try_into()?));
+        }
         acks.push(Ack {
             partition,
-            offset: Some(Offset::new(result.base_offset.try_into()?)),
+            offset,
             note,
         });
     }
@@ -267,5 +281,34 @@ impl Encoder {
             self.parts.extend([between.split().freeze(), batch.clone()]);
         }
         &mut self.parts
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kafka_protocol::messages::produce_response::{
+        PartitionProduceResponse, TopicProduceResponse,
+    };
+
+    use super::*;
+
+    #[test]
+    fn only_a_timeout_can_be_allowed() {
+        let offset_after = |error: ResponseError, allows_timeouts| {
+            let result = PartitionProduceResponse::default().with_error_code(error.code());
+            let topic = TopicProduceResponse::default().with_partition_responses(vec![result]);
+            let (reply, mut acks) = (
+                ProduceResponse::default().with_responses(vec![topic]),
+                Vec::new(),
+            );
+            acknowledge("t", allows_timeouts, vec![(0, ())], reply, &mut acks)
+                .map(|()| acks[0].offset)
+        };
+        assert_eq!(
+            offset_after(ResponseError::RequestTimedOut, true).unwrap(),
+            None
+        );
+        assert!(offset_after(ResponseError::RequestTimedOut, false).is_err());
+        assert!(offset_after(ResponseError::CorruptMessage, true).is_err());
     }
 }
