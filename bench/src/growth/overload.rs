@@ -70,13 +70,20 @@ fn measure(session: &mut Session, claim: Claim, frozen: Option<usize>) -> Result
     eprintln!("overloading for {:?}", 10 * time);
     let mut load = Load::start(&topic, connections)?;
     if let Some(broker) = frozen {
+        // A full partition refuses writes until the follower has left the ISR. Clients retry.
+        load.producer.allow_timeouts();
         cluster.brokers[broker].signal(Signal::STOP)?;
     }
     // The start has a peak of its own, under which slow growth could hide.
     load.run_until(time / 2, &mut cluster)?;
     let early = load.run_until(time, &mut cluster)?;
+    let acknowledged_early = load.acknowledged;
     load.run_until(10 * time - time / 2, &mut cluster)?;
     let figures = [early, load.run_until(10 * time, &mut cluster)?];
+    ensure!(
+        load.acknowledged != acknowledged_early,
+        "no write was acknowledged after the first {time:?}"
+    );
     ensure!(
         frozen.is_some() || cluster.admin()?.topic(&topic.name)?.is_in_sync,
         "a replica fell out of sync, and so had less to hold"
@@ -114,8 +121,7 @@ impl Load {
             connections,
             in_flight: IN_FLIGHT,
         };
-        // A full partition refuses writes until a frozen follower has left the ISR. Clients retry.
-        let mut producer = Producer::connect(topic, Acks::All, shape)?.allowing_timeouts();
+        let mut producer = Producer::connect(topic, Acks::All, shape)?;
         let batch = standard_batch()?.bytes().clone();
         for &partition in topic.leaders.values().flatten() {
             (0..connections * IN_FLIGHT)

@@ -102,9 +102,8 @@ impl<T> Producer<T> {
     }
 
     /// Has a batch that the broker times out come back with no offset, and not as an error.
-    pub fn allowing_timeouts(mut self) -> Self {
+    pub fn allow_timeouts(&mut self) {
         self.allows_timeouts = true;
-        self
     }
 
     /// Queues one encoded batch.
