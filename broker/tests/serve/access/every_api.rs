@@ -261,7 +261,10 @@ fn the_same_acls_give_the_same_answers_as_on_kafka() {
         SECURED[1..].iter().map(ToString::to_string).chain(settings),
     );
     let mut ours = Site::start(&[]);
-    eventually_within(WAIT_LIMIT, || std::net::TcpStream::connect(sasl));
+    // Kafka opens its listeners one by one, in no fixed order.
+    for listener in [plain, sasl] {
+        eventually_within(WAIT_LIMIT, || std::net::TcpStream::connect(listener));
+    }
     let mut kafka = Client::connect(plain);
     eventually_eq(|| kafka.call(9, &metadata("t", false)).brokers.len(), 1);
 
