@@ -1,13 +1,12 @@
 //! One socket to a broker: requests out and replies in, without blocking.
 
-use std::collections::VecDeque;
-use std::io::{self, ErrorKind, IoSlice, Write};
+use std::io::{self, ErrorKind};
 use std::mem;
 use std::net::{TcpStream, ToSocketAddrs};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use bytes::{Buf, BufMut, Bytes, BytesMut};
+use bytes::{BufMut, Bytes, BytesMut};
 use kafka_protocol::messages::{RequestHeader, ResponseHeader};
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
 use rustix::buffer::spare_capacity;
@@ -15,18 +14,20 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
 use super::WAIT_LIMIT;
+use super::outbox::Outbox;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Longer than a request's own timeout, so that the broker's reason is heard first.
 const SILENCE_MAX: Duration = WAIT_LIMIT.saturating_add(Duration::from_secs(10));
 const REPLY_BYTES_MAX: usize = 128 << 20;
 const READ_BYTES_MIN: usize = 8 << 10;
-const SLICES_PER_WRITE: usize = 256;
 
 pub struct Connection {
     address: String,
     stream: TcpStream,
-    unsent: VecDeque<Bytes>,
+    unsent: Outbox,
+    /// Whole replies, which came before `received`.
+    replies: Bytes,
     received: Vec<u8>,
     next_request: i32,
     next_reply: i32,
@@ -39,7 +40,8 @@ impl Connection {
         Ok(Self {
             address: address.to_owned(),
             stream,
-            unsent: VecDeque::new(),
+            unsent: Outbox::default(),
+            replies: Bytes::new(),
             received: Vec::new(),
             next_request: 0,
             next_reply: 0,
@@ -62,11 +64,12 @@ impl Connection {
     pub fn send<R: Request>(&mut self, version: i16, request: &R) -> Result<()> {
         let mut body = BytesMut::new();
         request.encode(&mut body, version)?;
-        self.send_parts::<R>(version, &mut vec![body.freeze()])
+        self.begin::<R>(version, body.len())?.push(body.freeze());
+        Ok(())
     }
 
-    /// Queues a request whose encoded `body` lies in several buffers, and takes them.
-    pub fn send_parts<R: Request>(&mut self, version: i16, body: &mut Vec<Bytes>) -> Result<()> {
+    /// Queues the header of a request. The caller must add its body, of `body_bytes`.
+    pub fn begin<R: Request>(&mut self, version: i16, body_bytes: usize) -> Result<&mut Outbox> {
         let header = RequestHeader::default()
             .with_request_api_key(R::KEY)
             .with_request_api_version(version)
@@ -74,17 +77,14 @@ impl Connection {
             .with_client_id(Some("strandline-bench".into()));
         let header_version = R::header_version(version);
         let header_bytes = header.compute_size(header_version)?;
-        let body_bytes: usize = body.iter().map(Bytes::len).sum();
-        let mut head = BytesMut::with_capacity(4 + header_bytes);
-        head.put_i32((header_bytes + body_bytes).try_into()?);
-        header.encode(&mut head, header_version)?;
         if !self.is_busy() {
             self.last_progress = Instant::now();
         }
-        self.unsent.push_back(head.freeze());
-        self.unsent.extend(body.drain(..));
+        let out = self.unsent.end();
+        out.put_i32((header_bytes + body_bytes).try_into()?);
+        header.encode(out, header_version)?;
         self.next_request = self.next_request.wrapping_add(1);
-        Ok(())
+        Ok(&mut self.unsent)
     }
 
     /// Notes that the broker will not answer the oldest request.
@@ -94,11 +94,13 @@ impl Connection {
 
     /// The reply to the oldest request, if all of it has come.
     pub fn receive<R: Request>(&mut self, version: i16) -> Result<Option<R::Response>> {
-        let Some(end) = self.reply_end()?.filter(|&end| end <= self.received.len()) else {
+        if self.replies.is_empty() {
+            self.take_replies()?;
+        }
+        let Some(end) = self.reply_end(&self.replies)? else {
             return Ok(None);
         };
-        let rest = self.received.split_off(end);
-        let mut frame = Bytes::from(mem::replace(&mut self.received, rest)).slice(4..);
+        let mut frame = self.replies.split_to(end).split_off(4);
         let mut decode = || {
             let header = ResponseHeader::decode(&mut frame, R::Response::header_version(version))?;
             ensure!(
@@ -124,25 +126,33 @@ impl Connection {
     /// Writes as much as the socket takes.
     pub fn flush(&mut self) -> Result<()> {
         while !self.unsent.is_empty() {
-            let parts = self.unsent.iter().take(SLICES_PER_WRITE);
-            let slices: Vec<_> = parts.map(|part| IoSlice::new(part)).collect();
-            let mut written = match self.stream.write_vectored(&slices) {
+            match self.unsent.write_to(&self.stream) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => break,
                 result => result.with_context(|| format!("cannot write to {}", self.address))?,
-            };
-            while let Some(part) = self.unsent.pop_front_if(|part| part.len() <= written) {
-                written -= part.len();
-            }
-            if let Some(part) = self.unsent.front_mut() {
-                part.advance(written);
             }
             self.last_progress = Instant::now();
         }
         Ok(())
     }
 
+    /// Takes all that are whole at once, so that the rest is copied only once.
+    fn take_replies(&mut self) -> Result<()> {
+        let mut whole = 0;
+        while let Some(end) = self.reply_end(&self.received[whole..])?
+            && whole + end <= self.received.len()
+        {
+            whole += end;
+        }
+        if whole > 0 {
+            let rest = self.received.split_off(whole);
+            self.replies = mem::replace(&mut self.received, rest).into();
+        }
+        Ok(())
+    }
+
     fn fill(&mut self) -> Result<()> {
-        let missing = (self.reply_end()?.unwrap_or(0)).saturating_sub(self.received.len());
+        let end = self.reply_end(&self.received)?.unwrap_or(0);
+        let missing = end.saturating_sub(self.received.len());
         self.received.reserve_exact(missing.max(READ_BYTES_MIN));
         match rustix::io::read(&self.stream, spare_capacity(&mut self.received)) {
             Ok(0) => bail!("{} closed the connection", self.address),
@@ -153,8 +163,9 @@ impl Connection {
         Ok(())
     }
 
-    fn reply_end(&self) -> Result<Option<usize>> {
-        let Some(&len) = self.received.first_chunk() else {
+    /// Where the reply that `bytes` begin with ends, if its length has come.
+    fn reply_end(&self, bytes: &[u8]) -> Result<Option<usize>> {
+        let Some(&len) = bytes.first_chunk() else {
             return Ok(None);
         };
         let (len, address) = (u32::from_be_bytes(len) as usize, &self.address);

@@ -6,6 +6,7 @@
 mod admin;
 mod connection;
 mod fetcher;
+mod outbox;
 mod producer;
 mod session;
 

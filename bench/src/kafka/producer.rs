@@ -152,10 +152,8 @@ impl<T> Producer<T> {
                 && lane.requests.len() < self.in_flight
             {
                 let batches = take_request(ready, &mut self.partitions);
-                let body = self.encoder.encode(&batches);
-                (lane.connection).send_parts::<ProduceRequest>(VERSION, body)?;
-                let notes = batches.into_iter().map(|(index, _, note)| (index, note));
-                lane.requests.push_back(notes.collect());
+                let notes = self.encoder.send(batches, &mut lane.connection)?;
+                lane.requests.push_back(notes);
             }
             (lanes.iter_mut()).try_for_each(|lane| lane.connection.flush())?;
         }
@@ -246,7 +244,6 @@ fn acknowledge<T>(
 struct Encoder {
     /// All that comes before the count of partitions.
     opening: Bytes,
-    parts: Vec<Bytes>,
 }
 
 impl Encoder {
@@ -265,21 +262,28 @@ impl Encoder {
         opening.put_slice(topic.as_bytes());
         Self {
             opening: opening.freeze(),
-            parts: Vec::new(),
         }
     }
 
-    fn encode<T>(&mut self, batches: &[(usize, Bytes, T)]) -> &mut Vec<Bytes> {
-        let mut between =
-            BytesMut::with_capacity(self.opening.len() + 4 + BATCH_PREFIX_BYTES * batches.len());
-        between.put_slice(&self.opening);
-        between.put_i32(batches.len() as i32);
-        for (partition, batch, _) in batches {
-            between.put_i32(*partition as i32);
-            between.put_i32(batch.len() as i32);
-            self.parts.extend([between.split().freeze(), batch.clone()]);
+    /// Returns each batch's partition and note.
+    fn send<T>(
+        &self,
+        batches: Vec<(usize, Bytes, T)>,
+        connection: &mut Connection,
+    ) -> Result<Vec<(usize, T)>> {
+        let sizes = batches.iter().map(|it| BATCH_PREFIX_BYTES + it.1.len());
+        let body_bytes = self.opening.len() + 4 + sizes.sum::<usize>();
+        let out = connection.begin::<ProduceRequest>(VERSION, body_bytes)?;
+        out.end().put_slice(&self.opening);
+        out.end().put_i32(batches.len() as i32);
+        let mut notes = Vec::with_capacity(batches.len());
+        for (partition, batch, note) in batches {
+            out.end().put_i32(partition as i32);
+            out.end().put_i32(batch.len() as i32);
+            out.push(batch);
+            notes.push((partition, note));
         }
-        &mut self.parts
+        Ok(notes)
     }
 }
 
