@@ -11,10 +11,13 @@ use parking_lot::Mutex;
 use super::Volume;
 use super::indexes::{Due, store_indexes};
 use super::partition::Partition;
+use crate::config::Durability;
+use crate::cork;
 use crate::error::{Error, Result};
 use crate::fs::{Access, File};
 use crate::log::segment::{DirtyFile, SegmentFiles};
 use crate::log::{LogEnd, LogState, SegmentSync, SegmentWrite};
+use crate::task::yield_now;
 
 /// How long a log waits when the process is out of descriptors.
 pub(super) const RETRY_DELAY: Duration = Duration::from_millis(100);
@@ -69,8 +72,13 @@ impl Flusher {
 
     pub fn write(&self, log: &Arc<Partition>) {
         let volume = log.volume();
-        if self.writes.lock().push(log, volume.width()) {
-            volume.io().events().detach(run_writes(Arc::clone(volume)));
+        if !self.writes.lock().push(log, volume.width()) {
+            return;
+        }
+        let (io, owned) = (volume.io(), Arc::clone(volume));
+        match volume.settings().durability {
+            Durability::Fsync => io.events().detach(run_writes(owned)),
+            Durability::PageCache => io.blocking().detach(run_cached_writes(owned)),
         }
     }
 
@@ -99,6 +107,35 @@ async fn run_writes(volume: Arc<Volume>) {
             end_sync(&log, &sync(&log).await);
         }
     }
+}
+
+/// A ring would hand each write to a thread of the kernel's, and so add two hand-offs to it.
+async fn run_cached_writes(volume: Arc<Volume>) {
+    let writes = &volume.flusher.writes;
+    while volume.shared.files.can_hold_another() {
+        let Some(log) = Queue::next(writes) else {
+            return;
+        };
+        let write = log.state().next_write(WRITE_BYTES, false);
+        let written = write.map(|it| write_blocking(&volume, it)).transpose();
+        if volume.io().is_simulated() {
+            // On a real disk, other threads run during the write.
+            yield_now().await;
+        }
+        match written {
+            // The acknowledgements leave from this thread.
+            Ok(Some(written)) => cork::hold(|| {
+                let ((), mut effects) = log.transition(|state| written.report(state));
+                if std::mem::take(&mut effects.io.write) {
+                    writes.lock().logs.push_back(Arc::clone(&log));
+                }
+                log.apply(effects);
+            }),
+            unwritten => end_write(&log, unwritten),
+        }
+    }
+    // The event loop can sync files, and so close them.
+    volume.io().events().detach(run_writes(Arc::clone(&volume)));
 }
 
 async fn run_syncs(volume: Arc<Volume>) {
