@@ -9,8 +9,8 @@ use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use futures_util::Stream;
 use futures_util::future::{Either, select};
+use futures_util::{FutureExt, Stream};
 use strandline_engine::{Offset, Record};
 
 pub use self::builder::{ReaderBuilder, Start};
@@ -82,6 +82,10 @@ impl Reader {
 
     /// As [`recv`](Self::recv), but blocks this thread.
     pub fn recv_blocking(&mut self) -> Option<Result<Record>> {
+        // Most records are in the chunk at hand, and setting up a wait costs more than reading one.
+        if let Some(ready) = self.recv().now_or_never() {
+            return ready;
+        }
         let timers = self.scan.partition().node.timers().clone();
         timers.block(|| pollster::block_on(self.recv()))
     }
