@@ -250,6 +250,7 @@ impl PartitionName {
     /// Checks Kafka's rule for topics: 1 to 249 of `A-Za-z0-9._-`, and neither `.` nor `..`.
     pub fn new(topic: &str, index: u32) -> Result<Self, InvalidName> {
         let legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+        let digits = index.max(1).ilog10() as usize + 1;
         let reason = if !topic.bytes().all(legal) {
             "a topic may hold only A-Z, a-z, 0-9, '.', '_' and '-'"
         } else if topic.is_empty() || topic.len() > TOPIC_LEN_MAX {
@@ -258,7 +259,7 @@ impl PartitionName {
             "a topic may not be '.' or '..'"
         } else if i32::try_from(index).is_err() {
             "a partition index must be below 2^31"
-        } else if topic.len() + 1 + index.to_string().len() > FILE_NAME_LEN_MAX {
+        } else if topic.len() + 1 + digits > FILE_NAME_LEN_MAX {
             "topic and partition index together are too long for a directory name"
         } else {
             let topic = topic.into();

@@ -1,11 +1,12 @@
 //! Cuts a stream into requests.
 
 use std::io::{self, ErrorKind};
+use std::pin::pin;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use kafka_protocol::messages::ApiKey;
 use tokio::io::{AsyncRead, AsyncReadExt};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::request_memory::{ALLOWANCE_BYTES, ConnectionMemory, RequestPermit};
 use super::{Disconnect, LINGER, Limits, within};
@@ -58,16 +59,16 @@ impl<'a, R: AsyncRead + Unpin> Inbound<'a, R> {
     pub async fn next(&mut self, expected: NextFrame) -> Result<Received, Disconnect> {
         let Limits { idle, stall, .. } = *self.limits;
         if self.ahead.is_empty() {
-            let arrived = timeout(idle, self.read_ahead()).await;
+            let arrived = within(idle, pin!(self.read_ahead())).await;
             if arrived.or(Err(Disconnect::Idle))?? == 0 {
                 return Err(Disconnect::Left);
             }
         }
-        let len = within(stall, self.length(expected)).await;
+        let len = within(stall, pin!(self.length(expected))).await;
         let len = len.or(Err(Disconnect::HalfSent))??;
 
         let unanswered = self.unanswered.acquire(len).await;
-        let body = within(stall, self.request(len, expected)).await;
+        let body = within(stall, pin!(self.request(len, expected))).await;
         let (decoded, charge) = body.or(Err(Disconnect::HalfSent))??;
         self.traffic
             .received_bytes
@@ -169,7 +170,10 @@ impl<'a, R: AsyncRead + Unpin> Inbound<'a, R> {
             let missing = len - frame.len();
             if frame.len() == frame.capacity() {
                 // Past the allowance, the buffer is never more than four times what has arrived.
-                let growth = (3 * frame.len()).max(ALLOWANCE_BYTES).min(missing);
+                let arrived = frame.len() + self.ahead.len();
+                let growth = (4 * arrived - frame.len())
+                    .max(ALLOWANCE_BYTES)
+                    .min(missing);
                 self.memory.extend(&mut charge, growth).await;
                 frame.reserve_exact(growth);
             }

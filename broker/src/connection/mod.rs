@@ -156,9 +156,11 @@ async fn poll_once<T>(mut future: Pin<&mut impl Future<Output = T>>) -> Poll<T> 
     poll_fn(|context| Poll::Ready(future.as_mut().poll(context))).await
 }
 
-/// A timeout that reads no clock if `future` is ready at once.
-async fn within<T>(limit: Duration, future: impl Future<Output = T>) -> Result<T, Elapsed> {
-    let mut future = pin!(future);
+/// A timeout that reads no clock if `future` is ready at once. Pinned, a large one is not copied.
+async fn within<T>(
+    limit: Duration,
+    mut future: Pin<&mut impl Future<Output = T>>,
+) -> Result<T, Elapsed> {
     match poll_once(future.as_mut()).await {
         Poll::Ready(output) => Ok(output),
         Poll::Pending => tokio::time::timeout(limit, future).await,

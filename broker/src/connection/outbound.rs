@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, IoSlice};
+use std::mem;
 use std::pin::pin;
 use std::task::Poll;
 
@@ -17,6 +18,8 @@ use crate::metrics::Traffic;
 
 /// The most buffers that Linux takes in one call.
 const PIECES_AT_ONCE: usize = 1024;
+/// A copy of this much costs less than a buffer of its own in the system call.
+const GATHERED_BYTES_MAX: usize = 256;
 
 pub struct Outbound<'a, W> {
     stream: W,
@@ -24,6 +27,8 @@ pub struct Outbound<'a, W> {
     memory: &'a ReplyMemory,
     traffic: &'a Traffic,
     pieces: VecDeque<Bytes>,
+    /// Small pieces, which follow those.
+    gathered: Vec<u8>,
     unwritten_bytes: usize,
 }
 
@@ -35,6 +40,7 @@ impl<'a, W: AsyncWrite + Unpin> Outbound<'a, W> {
             memory: broker.reply_memory(),
             traffic: broker.metrics().traffic(),
             pieces: VecDeque::new(),
+            gathered: Vec::new(),
             unwritten_bytes: 0,
         }
     }
@@ -43,8 +49,7 @@ impl<'a, W: AsyncWrite + Unpin> Outbound<'a, W> {
     pub async fn send(&mut self, reply: Reply) -> Result<(), Disconnect> {
         let memory = self.memory.try_for_reply(reply.encoded_bytes);
         let memory = memory.ok_or(Disconnect::NoMemory)?;
-        self.unwritten_bytes += reply.pieces.iter().map(Bytes::len).sum::<usize>();
-        self.pieces.extend(reply.pieces);
+        reply.pieces.into_iter().for_each(|piece| self.push(piece));
         if memory.is_pooled() || reply.records.is_pooled() {
             let pool = self.memory;
             self.flush_unless(|| pool.is_low()).await?;
@@ -72,13 +77,29 @@ impl<'a, W: AsyncWrite + Unpin> Outbound<'a, W> {
         self.flush_unless(|| false).await
     }
 
+    fn push(&mut self, piece: Bytes) {
+        self.unwritten_bytes += piece.len();
+        if piece.len() <= GATHERED_BYTES_MAX && self.gathered.len() < ALLOWANCE_BYTES {
+            return self.gathered.extend_from_slice(&piece);
+        }
+        self.seal();
+        self.pieces.push_back(piece);
+    }
+
+    fn seal(&mut self) {
+        if !self.gathered.is_empty() {
+            self.pieces.push_back(mem::take(&mut self.gathered).into());
+        }
+    }
+
     /// Gives up if the client stalls while the memory of its reply `is_needed`.
     async fn flush_unless(&mut self, is_needed: impl Fn() -> bool) -> Result<(), Disconnect> {
-        let written = within(self.limits.stall, self.write_all(is_needed)).await;
+        let written = within(self.limits.stall, pin!(self.write_all(is_needed))).await;
         written.unwrap_or(Err(Disconnect::NotReading))
     }
 
     async fn write_all(&mut self, is_needed: impl Fn() -> bool) -> Result<(), Disconnect> {
+        self.seal();
         while self.unwritten_bytes > 0 {
             let pieces = self.pieces.iter().take(PIECES_AT_ONCE);
             let slices: Vec<_> = pieces.map(|piece| IoSlice::new(piece)).collect();
@@ -106,7 +127,7 @@ async fn unless_stalled<T>(
 ) -> Result<T, Disconnect> {
     let mut write = pin!(write);
     loop {
-        match within(STALL_MAX, &mut write).await {
+        match within(STALL_MAX, write.as_mut()).await {
             Ok(written) => return Ok(written?),
             Err(_) if is_needed() => return Err(Disconnect::Stalled),
             Err(_) => {}

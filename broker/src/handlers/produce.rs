@@ -59,7 +59,10 @@ struct Checked {
 struct Writes {
     wants_reply: bool,
     commit_began: Option<Instant>,
-    topics: Vec<(TopicKey, Vec<(i32, Write)>)>,
+    /// Each with how many of `writes` are its own.
+    topics: Vec<(TopicKey, usize)>,
+    /// Each with its partition's index.
+    writes: Vec<(i32, Write)>,
 }
 
 /// Gives the batches their places in the logs. `charge` pays for the request.
@@ -114,14 +117,11 @@ async fn submit(context: &RequestContext<'_>, mut request: ProduceRequest) -> Wr
     let (version, began) = (context.version(), Instant::now());
     let deadline = began + SUBMIT_TIMEOUT;
     let commit_timeout = timeout_of(request.timeout_ms, COMMIT_TIMEOUT_MAX);
-    let keys = request.topic_data.iter().map(|topic| {
-        TopicKey::new(
-            version >= FIRST_VERSION_WITH_IDS,
-            &topic.name,
-            topic.topic_id,
-        )
-    });
-    let keys = Vec::from_iter(keys);
+    let topics = Vec::from_iter(request.topic_data.iter().map(|topic| {
+        let uses_ids = version >= FIRST_VERSION_WITH_IDS;
+        let key = TopicKey::new(uses_ids, &topic.name, topic.topic_id);
+        (key, topic.partition_data.len())
+    }));
     let id = request
         .transactional_id
         .as_ref()
@@ -130,59 +130,44 @@ async fn submit(context: &RequestContext<'_>, mut request: ProduceRequest) -> Wr
     let acks = (id.as_ref().map_err(|&error| error.into()))
         .and_then(|_| Ok(Acks::try_from(request.acks)?));
     let awaits_commit = matches!(acks, Ok(Acks::All));
-    let mut checked = check(context, &keys, &mut request, acks, deadline).await;
-    guard_transaction(context, id.ok().flatten().as_ref(), &mut checked).await;
-
-    let mut writes = Vec::with_capacity(checked.len());
-    for checked in checked {
-        pace(writes.len()).await;
-        let write = async {
-            let Checked {
-                partition,
-                batch,
-                acks,
-                guard,
-            } = checked?;
-            let left = deadline.checked_duration_since(Instant::now());
-            let left = left.ok_or(Error::from(Cause::TimedOut))?;
-            let mut submit = partition.submit(batch, acks).stall_timeout(STALL_TIMEOUT);
-            if let Some(guard) = guard {
-                submit = submit.guarded(guard);
-            }
-            let ticket = submit.timeout(left).await?;
-            Ok(match acks {
-                Acks::All => ticket.timeout(commit_timeout),
-                _ => ticket,
-            })
-        };
-        writes.push(write.await);
+    let mut checked = check(context, &topics, &mut request, acks, deadline).await;
+    if (checked.iter().flatten()).any(|it| it.batch.header().is_transactional()) {
+        // Boxed, as the future of every request would otherwise have room for it.
+        let id = id.ok().flatten();
+        Box::pin(guard_transaction(context, id.as_ref(), &mut checked)).await;
     }
 
-    let mut writes = writes.into_iter();
-    let topics = keys
-        .into_iter()
-        .zip(&request.topic_data)
-        .map(|(key, topic)| {
-            let indexes = topic.partition_data.iter().map(|data| data.index);
-            (key, indexes.zip(&mut writes).collect())
-        });
+    let mut writes = Vec::with_capacity(checked.len());
+    let mut checked = checked.into_iter();
+    for topic in &request.topic_data {
+        for (data, checked) in topic.partition_data.iter().zip(&mut checked) {
+            pace(writes.len()).await;
+            let write = match checked {
+                Ok(checked) => checked.submit(deadline, commit_timeout).await,
+                Err(error) => Err(error),
+            };
+            writes.push((data.index, write));
+        }
+    }
     Writes {
         wants_reply: request.acks != 0,
         commit_began: awaits_commit.then_some(began),
-        topics: topics.collect(),
+        topics,
+        writes,
     }
 }
 
 /// An outcome for each batch of the request, in order.
 async fn check(
     context: &RequestContext<'_>,
-    keys: &[TopicKey],
+    topics: &[(TopicKey, usize)],
     request: &mut ProduceRequest,
     acks: Result<Acks, ApiError>,
     deadline: Instant,
 ) -> Vec<Result<Checked, ApiError>> {
-    let (mut targets, mut unchecked) = (Vec::new(), Vec::new());
-    for (key, data) in keys.iter().zip(&mut request.topic_data) {
+    let count = topics.iter().map(|(_, count)| count).sum();
+    let (mut targets, mut unchecked) = (Vec::with_capacity(count), Vec::with_capacity(count));
+    for ((key, _), data) in topics.iter().zip(&mut request.topic_data) {
         let topic = acks.clone().and_then(|acks| {
             let topic = context.topic_by(key, Operation::Write)?;
             refuse_if_internal(topic.name())?;
@@ -279,6 +264,20 @@ async fn guard_transaction(
 }
 
 impl Checked {
+    async fn submit(self, deadline: Instant, commit_timeout: Duration) -> Write {
+        let left = deadline.checked_duration_since(Instant::now());
+        let left = left.ok_or_else(|| Error::from(Cause::TimedOut))?;
+        let mut submit = self.partition.submit(self.batch, self.acks);
+        if let Some(guard) = self.guard {
+            submit = submit.guarded(guard);
+        }
+        let ticket = submit.stall_timeout(STALL_TIMEOUT).timeout(left).await?;
+        Ok(match self.acks {
+            Acks::All => ticket.timeout(commit_timeout),
+            _ => ticket,
+        })
+    }
+
     /// Takes the coordinator's answer for a batch of a transaction that the log does not have open.
     fn accept(
         &mut self,
@@ -317,10 +316,8 @@ impl Checked {
 impl Writes {
     /// About how much memory it holds.
     fn held_bytes(&self) -> usize {
-        let topics = self.topics.iter();
-        let sizes =
-            topics.map(|(key, writes)| key.fields().0.len() + (1 + writes.len()) * WRITE_BYTES);
-        WRITE_BYTES + sizes.sum::<usize>()
+        let names = self.topics.iter().map(|(key, _)| key.fields().0.len());
+        (1 + self.topics.len() + self.writes.len()) * WRITE_BYTES + names.sum::<usize>()
     }
 
     async fn answer(
@@ -330,18 +327,22 @@ impl Writes {
     ) -> Result<Option<Reply>, Fault> {
         if !self.wants_reply {
             // Closing the connection makes the client look for the leader again.
-            let mut writes = self.topics.into_iter().flat_map(|(_, writes)| writes);
-            let error = writes.find_map(|(_, write)| write.err());
+            let error = self.writes.into_iter().find_map(|(_, write)| write.err());
             return error.map_or(Ok(None), |error| Err(Fault::Unacknowledged(error)));
         }
         let (mut topics, mut hints) = (
             Vec::with_capacity(self.topics.len()),
             LeaderHints::default(),
         );
-        for (key, writes) in self.topics {
-            let mut partitions = Vec::with_capacity(writes.len());
-            for (index, write) in writes {
-                let mut described = describe(async { Ok(write?.await?) }.await).with_index(index);
+        let mut writes = self.writes.into_iter();
+        for (key, count) in self.topics {
+            let mut partitions = Vec::with_capacity(count);
+            for (index, write) in writes.by_ref().take(count) {
+                let outcome = match write {
+                    Ok(ticket) => ticket.await.map_err(ApiError::from),
+                    Err(error) => Err(error),
+                };
+                let mut described = describe(outcome).with_index(index);
                 if context.version() >= FIRST_VERSION_WITH_HINTS
                     && let Some((leader, epoch)) =
                         hints.hint(context, &key, index, described.error_code)

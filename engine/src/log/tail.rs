@@ -22,6 +22,7 @@ use crate::ids::Offset;
 /// Well below the kernel's limit on the buffers of one write.
 const WRITE_CHUNKS_MAX: usize = 256;
 const CHUNK_BYTES_MIN: usize = 256;
+const EXPECTED_BATCHES_MAX: usize = 64;
 /// A reader gets a copy of anything smaller, as a view keeps a whole slab in memory.
 const VIEW_BYTES_MIN: usize = 256 << 10;
 
@@ -240,6 +241,11 @@ impl Tail {
     /// Adds `batch`, with `stamp` in the place of its first bytes. The log now ends at `end`.
     pub fn push(&mut self, stamp: &[u8; BatchHeader::STAMP_LEN], batch: &[u8], end: &LogEnd) {
         if let Some(last) = self.chunks.back_mut() {
+            if last.batches.is_empty() {
+                // The batches that follow are mostly of the same size.
+                let expected = last.buffer.room() / batch.len();
+                last.batches.reserve(expected.min(EXPECTED_BATCHES_MAX));
+            }
             last.buffer.extend(stamp);
             last.buffer.extend(&batch[stamp.len()..]);
             last.batches.push((end.offset(), end.position.position));

@@ -108,15 +108,20 @@ impl Partition {
 
     /// Appends a leader's batches as they are. Returns the new end.
     pub fn append_copied(self: &Arc<Self>, mut follows: Offset, batches: Bytes) -> Result<Offset> {
+        let mut stored = Vec::new();
+        for batch in Batches::new(batches) {
+            stored.push(batch?);
+        }
         // The leader may have joined into one filler what this log has only the start of.
-        let clip = |batch: crate::StoredBatch| batch.clipped(follows..Offset::MAX).unwrap_or(batch);
-        let batches = Batches::new(batches).map(|batch| batch.map(clip));
-        let (batches, now) = (
-            batches.collect::<Result<Vec<_>, _>>()?,
-            self.volume.unix_millis(),
-        );
-        let incoming = batches.iter().map(|batch| Incoming::copied(batch, now));
-        let incoming = incoming.collect::<Result<Vec<_>>>()?;
+        if let Some(first) = stored.first_mut()
+            && let Some(clipped) = first.clipped(follows..Offset::MAX)
+        {
+            *first = clipped;
+        }
+        let (mut incoming, now) = (Vec::with_capacity(stored.len()), self.volume.unix_millis());
+        for batch in &stored {
+            incoming.push(Incoming::copied(batch, now)?);
+        }
 
         let mut rest = &incoming[..];
         let (end, effects) = self.place(|state| {

@@ -39,7 +39,8 @@ pub async fn check(
             checker.step();
             pace(done).await;
         } else if Instant::now() < deadline {
-            checker = pool.run(|| checker.take_turn()).await;
+            // Boxed, as the future of every request would otherwise have room for it.
+            checker = Box::pin(pool.run(|| checker.take_turn())).await;
         } else {
             let late = ApiError::from(Error::from(Cause::TimedOut));
             (checker.checked).extend(checker.unchecked.by_ref().map(|_| Err(late.clone())));
