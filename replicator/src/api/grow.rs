@@ -1,65 +1,51 @@
 //! Making a partition of a log that was written through the engine alone.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use strandline_engine::{PartitionName, ReplicaLog};
 
 use super::admin::take_effect;
+use super::client::Client;
 use super::partition::Partition;
-use super::replicator::Replicator;
 use super::status::Status;
 use crate::error::{Cause, Error, Result};
 use crate::node::{Node, Ticket};
 use crate::protocol::{Edit, Halt, NodeId, Refusal, Seat, Standing, Token, transition};
 
-impl Replicator {
-    /// Makes this node's log `name`, which was written through the engine alone, into a partition
-    /// that `replicas` keep. They must include this node. The log keeps its records, offsets, id and
-    /// settings, and from now on only its [`Partition`] can change it.
-    ///
-    /// This node leads, and alone is in the ISR. The others join once they have copied the log, and
-    /// none can lead before. Min ISR is a majority, so `acks=all` is refused until that many have.
-    /// The ticket resolves when all have, which for a large log needs a longer
-    /// [`timeout`](Ticket::timeout).
-    ///
-    /// After a crash or an error, call it again, which finishes what was begun.
-    /// It fails, and leaves the log as it is, if the cluster has another partition of this name, or
-    /// the log is offline or damaged.
-    pub fn replicate_log(
-        &self,
-        name: &PartitionName,
-        replicas: impl IntoIterator<Item = NodeId>,
-    ) -> Ticket<Partition> {
-        let (client, name) = (self.client().clone(), name.clone());
-        let replicas = Vec::from_iter(replicas);
-        let begun = self.node().context().run(async move {
-            let log = own_log(client.node(), &name)?;
-            match client.partition(&name) {
-                Ok(_) if log.is_replicated() => {}
-                Ok(_) => return Err(Cause::PartitionExists(name).into()),
-                Err(Error::Rejected(Cause::UnknownPartition(_))) => {
-                    record(client.node(), &log, replicas).await?;
-                }
-                Err(error) => return Err(error),
+pub(super) fn replicate_log(
+    client: &Arc<Client>,
+    name: PartitionName,
+    replicas: Vec<NodeId>,
+) -> Ticket<Partition> {
+    let (node, client) = (client.node(), client.clone());
+    let begun = node.context().run(async move {
+        let log = own_log(client.node(), &name)?;
+        match client.partition(&name) {
+            Ok(_) if log.is_replicated() => {}
+            Ok(_) => return Err(Cause::PartitionExists(name).into()),
+            Err(Error::Rejected(Cause::UnknownPartition(_))) => {
+                record(client.node(), &log, replicas).await?;
             }
-            let partition = client.partition(&name)?;
-            if partition.log_id() != log.id() {
-                return Err(Error::Unconfirmed(Cause::PartitionExists(name)));
-            }
-            Ok(partition)
-        });
-        Ticket::awaiting(self.node().timers(), Error::Unconfirmed, async move {
-            let partition = begun.await?;
-            let is_over = |status: &Status| {
-                let is_copied = status.isr.len() == status.replicas.len();
-                (is_copied && status.leader.is_some()) || halt(status).is_some()
-            };
-            match halt(&take_effect(partition.wait_until(is_over)).await?) {
-                Some(halt) => Err(Error::Unconfirmed(Cause::Halted(halt))),
-                None => Ok(partition),
-            }
-        })
-    }
+            Err(error) => return Err(error),
+        }
+        let partition = client.partition(&name)?;
+        if partition.log_id() != log.id() {
+            return Err(Error::Unconfirmed(Cause::PartitionExists(name)));
+        }
+        Ok(partition)
+    });
+    Ticket::awaiting(node.timers(), Error::Unconfirmed, async move {
+        let partition = begun.await?;
+        let is_over = |status: &Status| {
+            let is_copied = status.isr.len() == status.replicas.len();
+            (is_copied && status.leader.is_some()) || halt(status).is_some()
+        };
+        match halt(&take_effect(partition.wait_until(is_over)).await?) {
+            Some(halt) => Err(Error::Unconfirmed(Cause::Halted(halt))),
+            None => Ok(partition),
+        }
+    })
 }
 
 fn halt(status: &Status) -> Option<Halt> {

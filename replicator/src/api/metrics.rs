@@ -1,6 +1,5 @@
 //! A snapshot of a node's counters, and a census of its partitions.
 
-use super::replicator::Replicator;
 use crate::error::{Cause, Result};
 use crate::node::{Node, Slot};
 use crate::protocol::{Standing, living_leader};
@@ -61,10 +60,8 @@ pub struct Census {
     pub max_follower_lag: u64,
 }
 
-impl Replicator {
-    /// Its metrics at this moment. This visits each of its replicas, so poll it by the second.
-    pub fn metrics(&self) -> Result<Metrics> {
-        let node = self.node();
+impl Metrics {
+    pub(super) fn of(node: &Node) -> Result<Self> {
         let inventory = node.partitions().inventory();
         let mut partitions = Census {
             total: inventory.others,
@@ -75,7 +72,7 @@ impl Replicator {
             partitions.count(node, &slot);
         }
         let counters = node.context().counters();
-        Ok(Metrics {
+        Ok(Self {
             engine: node
                 .context()
                 .storage()

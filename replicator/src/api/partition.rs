@@ -5,30 +5,33 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use strandline_engine::{
-    Bounds, Epoch, Isolation, Log, LogId, Offset, PartitionName, ProducerStatus, Records,
-    ReplicaLog,
+    Appended, Batch, Bounds, Epoch, Isolation, Log, LogConfig, LogId, Offset, PartitionName,
+    ProducerStatus, Records, ReplicaLog, TimedOffset,
 };
 
 use super::client::Client;
+use super::condition::{Condition, VerificationGuard};
 use super::cursors::Cursor;
-use super::leader;
 use super::machine::{Replicated, StateMachine};
 use super::producer::Producer;
 use super::reader::{ReaderBuilder, Start};
+use super::status::Status;
 use super::to_record::{ToRecord, dated_batch};
+use super::write::{self, Acks, Submit};
+use super::{admin, by_time, deletion, leader};
 use crate::error::{Cause, Error, Result};
 use crate::node::{
     ClusterSnapshot, Found, LeaderTerm, Node, Slot, State, Threshold, Ticket, Watch,
 };
-use crate::protocol::{Leader, NodeId, PartitionState, living_leader};
+use crate::protocol::{Edit, Leader, NodeId, PartitionState, Role, living_leader};
 use crate::store::Version;
-use crate::wire::Operation;
+use crate::wire::{Operation, ProducerEpoch};
 
 /// One partition, as seen from one node. Cheap to clone.
 ///
 /// [`send`](Self::send), [`reader`](Self::reader) and the other calls that come first here work on
-/// any node and go on through failovers. The rest deal in Kafka's batches and in this node's own
-/// replica, for a front-end whose clients find the leader themselves.
+/// any node and go on through failovers. Those from [`submit`](Self::submit) on deal in Kafka's
+/// batches and in this node's own replica, for a front-end whose clients find the leader themselves.
 ///
 /// It stays tied to the partition that it was made for: after a deletion it fails, even if the
 /// name is used again.
@@ -39,7 +42,7 @@ pub struct Partition {
     name: PartitionName,
     /// Another node's partition is given one only when something needs it.
     slot: OnceLock<Arc<Slot>>,
-    pub(super) log_id: LogId,
+    log_id: LogId,
     fence: Option<Epoch>,
     /// Looked up at the first write, and tied to the fence.
     producer: OnceLock<Arc<Producer>>,
@@ -88,10 +91,6 @@ impl Partition {
         self.producer().append_at(self, end, batch)
     }
 
-    fn producer(&self) -> &Arc<Producer> {
-        (self.producer).get_or_init(|| self.client.producers().of(self))
-    }
-
     /// The committed offsets, from the log's start to its end. They include every write that was
     /// acknowledged before this call. Transactions' markers take offsets too.
     pub fn offsets(&self) -> Ticket<Range<Offset>> {
@@ -138,38 +137,8 @@ impl Partition {
     }
 }
 
+/// On any node: which partition it is, how it stands, and changes to it.
 impl Partition {
-    /// `None` if it is deleted.
-    pub(super) fn open(
-        client: &Arc<Client>,
-        name: &PartitionName,
-        found: Found<LogId>,
-    ) -> Option<Self> {
-        match found {
-            Found::Image(log_id) => Some(Self::of_log(client, name, log_id)),
-            Found::Slot(slot) => {
-                let log_id = slot.lock().replica().live_state()?.log_id;
-                Some(Self {
-                    slot: slot.into(),
-                    ..Self::of_log(client, name, log_id)
-                })
-            }
-        }
-    }
-
-    /// The log may be one that has been deleted.
-    pub(super) fn of_log(client: &Arc<Client>, name: &PartitionName, log_id: LogId) -> Self {
-        Self {
-            node: client.node().clone(),
-            client: client.clone(),
-            name: name.clone(),
-            slot: OnceLock::new(),
-            log_id,
-            fence: None,
-            producer: OnceLock::new(),
-        }
-    }
-
     /// Its name.
     pub fn name(&self) -> &PartitionName {
         &self.name
@@ -190,6 +159,163 @@ impl Partition {
             producer: OnceLock::new(),
             ..self.clone()
         }
+    }
+
+    /// How the partition stands. Any node can say, replica or not.
+    pub fn status(&self) -> Result<Status> {
+        Status::of(self)
+    }
+
+    /// What this node does for the partition, at less cost than a whole [`status`](Self::status).
+    pub fn role(&self) -> Result<Role> {
+        if self.imaged()?.is_some() {
+            return Ok(Role::None);
+        }
+        let state = self.slot().lock();
+        self.record(&state).map(|_| state.replica().role())
+    }
+
+    /// Resolves with the first status that meets `condition`, which is tested again whenever
+    /// something has happened to the partition. A state that passes quickly can be missed.
+    pub fn wait_until(
+        &self,
+        mut condition: impl FnMut(&Status) -> bool + Send + 'static,
+    ) -> Ticket<Status> {
+        self.wait(Threshold::AnyStep, move |partition| {
+            Ok(Some(partition.status()?).filter(&mut condition))
+        })
+    }
+
+    /// Makes `to` the leader, losing nothing. A living leader lets its writes commit and hands
+    /// over, so `to` must be in the ISR; without one, `to` must be electable.
+    ///
+    /// Unless [`preferred_leader_delay`](super::ReplicatorBuilder::preferred_leader_delay) is
+    /// `None`, leadership later returns to the first replica: [`reassign`](Self::reassign)
+    /// changes which that is.
+    pub fn move_leadership(&self, to: NodeId) -> Ticket<()> {
+        admin::elect(self, to, admin::edit(self, Edit::Nominate(to)))
+    }
+
+    /// Makes `to` the leader of a partition that has none or [waits](Status::waiting), even if it
+    /// lacks committed records. Those are then lost on every replica, and the election is recorded
+    /// as unclean.
+    pub fn force_election(&self, to: NodeId) -> Ticket<()> {
+        admin::force(self, to, None)
+    }
+
+    /// As [`force_election`](Self::force_election), but it is refused unless the record is still
+    /// at the [`version`](Status::version) that the decision was made on.
+    pub fn force_election_as_of(&self, to: NodeId, version: Version) -> Ticket<()> {
+        admin::force(self, to, Some(version))
+    }
+
+    /// Moves the partition to `replicas` while it takes writes. New ones copy the log and join
+    /// the ISR, and only then are the others removed. Resolves when the move is over, which for
+    /// a large log needs a longer [`timeout`](Ticket::timeout). A later call replaces it,
+    /// and this one then fails with [`Cause::MoveReplaced`].
+    pub fn reassign(&self, replicas: impl IntoIterator<Item = NodeId>) -> Ticket<()> {
+        let wanted: Vec<_> = replicas.into_iter().collect();
+        let recorded = self.begin_reassignment(wanted.clone());
+        let is_over = |status: &Status| status.moving_to.is_none();
+        admin::edit_then(self, recorded, is_over, move |status| {
+            match status.replicas == wanted {
+                true => Ok(()),
+                false => Err(Cause::MoveReplaced),
+            }
+        })
+    }
+
+    /// As [`reassign`](Self::reassign), but resolves once the move is recorded. It then goes on
+    /// through any restart. To cancel one, give the replicas without those that it is
+    /// [adding](Status::adding).
+    pub fn begin_reassignment(&self, replicas: impl IntoIterator<Item = NodeId>) -> Ticket<()> {
+        admin::edit(self, Edit::Reassign(replicas.into_iter().collect()))
+    }
+
+    /// Deletes this partition, and never a later one of its name. Each replica removes its log
+    /// when it hears, now or at its next start.
+    pub fn delete(&self) -> Ticket<()> {
+        admin::edit(self, Edit::Delete)
+    }
+
+    /// Resolves once this partition is deleted and no node serves its records: each replica has
+    /// removed its log, or has been unregistered for so long that it has stopped serving.
+    pub fn wait_until_deleted(&self) -> Ticket<()> {
+        deletion::wait_for_partition(self)
+    }
+
+    /// Changes how many replicas must be in sync for anything to be committed.
+    pub fn set_min_isr(&self, replicas: u32) -> Ticket<()> {
+        admin::edit(self, Edit::SetMinIsr(replicas))
+    }
+
+    /// Chooses availability over committed records, as Kafka's `unclean.leader.election.enable`
+    /// does. When no replica that holds them all is running, the one with the best log is elected
+    /// after half the lag limit, where the partition would otherwise [wait](Status::waiting).
+    pub fn set_unclean_elections(&self, allowed: bool) -> Ticket<()> {
+        admin::edit(self, Edit::SetUncleanElections(allowed))
+    }
+
+    /// Replaces the settings of every replica's log. Resolves when they are in the record, and in
+    /// force on this node's copy unless that is unsound. The others follow when they hear: now,
+    /// at their next start, or once repaired.
+    pub fn reconfigure(&self, config: LogConfig) -> Ticket<()> {
+        admin::reconfigure(self, config)
+    }
+}
+
+/// On a replica or on the leader, in Kafka's batches.
+impl Partition {
+    /// Appends `batch`, waiting for room if need be. Writes take their places in the log in the
+    /// order in which each [`Submit`] resolves. The ticket resolves when `acks` is met.
+    /// A partition has room for 65,536 writes that await their commit, or 64 MiB of them.
+    ///
+    /// An idempotent producer's retry appends nothing, and waits for the offsets of its first try.
+    /// A transaction's [marker](Batch::marker) is submitted like any other batch.
+    ///
+    /// An error from this call is [`Error::Rejected`]; one from the ticket is [`Error::Unconfirmed`].
+    pub fn submit(&self, batch: Batch, acks: Acks) -> Submit<'_> {
+        Submit::new(self, batch, acks, Condition::None)
+    }
+
+    /// As [`submit`](Self::submit) with [`Acks::All`], but only if `condition` holds.
+    pub(super) fn submit_if(&self, batch: Batch, condition: Condition) -> Submit<'_> {
+        Submit::new(self, batch, Acks::All, condition)
+    }
+
+    /// As [`submit`](Self::submit), but fails with [`Cause::Busy`] rather than wait for room.
+    /// It can still wait for the file system, as for a log's first batch.
+    pub fn try_submit(&self, batch: &Batch, acks: Acks) -> Result<Ticket<Appended>> {
+        write::try_submit(self, batch, acks)
+    }
+
+    /// Submits `batch` and blocks until its ticket resolves.
+    pub fn append(&self, batch: Batch, acks: Acks) -> Result<Appended> {
+        self.submit(batch, acks).blocking()?.blocking()
+    }
+
+    /// On the leader: a guard for the transaction that `producer` has open in this log, if it has.
+    /// Otherwise ask the coordinator, through a [`TransactionalId`](super::TransactionalId).
+    pub fn verification_guard(&self, producer: ProducerEpoch) -> Result<Option<VerificationGuard>> {
+        let known = self.leading(&self.slot().lock())?.2.producer(producer.id);
+        Ok(known.and_then(|known| VerificationGuard::of_open(&known, producer.epoch)))
+    }
+
+    /// On the leader: raises the log start to `offset`, which may not pass the high watermark.
+    /// Resolves when it is durable on the whole ISR, and no replica joins that without it.
+    pub fn delete_before(&self, offset: Offset) -> Ticket<()> {
+        #[cfg(feature = "sim")]
+        self.slot().lock().note_asked_start(self.log_id(), offset);
+        let here = (self.leading(&self.slot().lock())).map(|(_, _, log)| log.delete_before(offset));
+        let everywhere = self.wait(Threshold::AnyStep, move |partition| {
+            let state = partition.slot().lock();
+            let (record, leader, _) = partition.leading(&state)?;
+            Ok((leader.has_trimmed(record, partition.node.id(), offset)).then_some(()))
+        });
+        Ticket::awaiting(self.node.timers(), Error::Unconfirmed, async move {
+            here?.await?;
+            admin::take_effect(everywhere).await
+        })
     }
 
     /// Committed batches, from the one that holds `from`: at least one, even above `max_bytes`.
@@ -248,6 +374,28 @@ impl Partition {
         }
     }
 
+    /// On the leader: the first record that can be read at `isolation` whose timestamp is at least `millis`.
+    /// In place of `None`, a new leader may fail as in [`latest_offset`](Self::latest_offset).
+    pub fn offset_at_time(&self, millis: i64, isolation: Isolation) -> Ticket<Option<TimedOffset>> {
+        // Asked first: if the leader had caught up by then, finding nothing is the truth.
+        let latest = self.latest_offset(isolation);
+        by_time::search(self, move |log| {
+            match log.offset_at_time(millis, isolation)? {
+                None => latest.map(|_| None),
+                found => Ok(found),
+            }
+        })
+    }
+
+    /// On the leader: the first record with the greatest timestamp, of those that can be read at `isolation`.
+    /// A new leader may fail as in [`latest_offset`](Self::latest_offset).
+    pub fn max_timestamp(&self, isolation: Isolation) -> Ticket<Option<TimedOffset>> {
+        match self.latest_offset(isolation) {
+            Ok(_) => by_time::search(self, move |log| Ok(log.max_timestamp(isolation)?)),
+            Err(error) => Ticket::ready(self.node.timers(), Err(error)),
+        }
+    }
+
     /// On the leader: the greatest epoch up to `epoch` that its log knows, and where that ends.
     pub fn end_of_epoch(&self, epoch: Epoch) -> Result<Option<(Epoch, Offset)>> {
         let state = self.slot().lock();
@@ -290,6 +438,43 @@ impl Partition {
             let bounds = partition.bounds();
             bounds.map(|bounds| (bounds.high_watermark >= offset).then_some(bounds))
         })
+    }
+}
+
+impl Partition {
+    /// `None` if it is deleted.
+    pub(super) fn open(
+        client: &Arc<Client>,
+        name: &PartitionName,
+        found: Found<LogId>,
+    ) -> Option<Self> {
+        match found {
+            Found::Image(log_id) => Some(Self::of_log(client, name, log_id)),
+            Found::Slot(slot) => {
+                let log_id = slot.lock().replica().live_state()?.log_id;
+                Some(Self {
+                    slot: slot.into(),
+                    ..Self::of_log(client, name, log_id)
+                })
+            }
+        }
+    }
+
+    /// The log may be one that has been deleted.
+    pub(super) fn of_log(client: &Arc<Client>, name: &PartitionName, log_id: LogId) -> Self {
+        Self {
+            node: client.node().clone(),
+            client: client.clone(),
+            name: name.clone(),
+            slot: OnceLock::new(),
+            log_id,
+            fence: None,
+            producer: OnceLock::new(),
+        }
+    }
+
+    fn producer(&self) -> &Arc<Producer> {
+        (self.producer).get_or_init(|| self.client.producers().of(self))
     }
 
     pub(super) fn wait<T>(

@@ -2,25 +2,30 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::num::NonZeroU64;
 use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use strandline_engine::{Engine, Offset, PartitionName};
+use strandline_engine::{Engine, LogId, Offset, PartitionName, Records};
 
+use super::admin::{self, PartitionSpec};
 use super::builder::ReplicatorBuilder;
 use super::client::Client;
+use super::fetch::{Fetch, WatchSet};
 use super::health::Unhealthy;
 use super::internal::Internal;
+use super::metrics::Metrics;
 use super::partition::Partition;
 use super::to_record::ToRecord;
 use super::transactions::{self, AtomicAppends, TransactionStatus, TransactionalId};
+use super::{deletion, grow, retirement};
 use crate::error::Result;
 use crate::node::{Events, Exclusion, Found, Node, Service, Slot, Threshold, Ticket};
 use crate::pool::Pool;
 use crate::protocol::{NodeId, Role};
-use crate::store::EmbeddedStore;
+use crate::store::{EmbeddedStore, MetadataStore};
 
 /// One node of a cluster. Cheap to clone.
 ///
@@ -118,6 +123,11 @@ impl Replicator {
         self.node().exclusion()
     }
 
+    /// Its metrics at this moment. This visits each of its replicas, so poll it by the second.
+    pub fn metrics(&self) -> Result<Metrics> {
+        Metrics::of(self.node())
+    }
+
     /// The nodes that are registered, this one included, by id.
     pub fn nodes(&self) -> Vec<NodeInfo> {
         let cluster = self.node().context().cluster();
@@ -160,6 +170,109 @@ impl Replicator {
     /// no replica of a new partition of that name until an operator has moved the log away.
     pub fn has_unrecorded_log(&self, name: &PartitionName) -> bool {
         self.node().partitions().has_unrecorded_log(name)
+    }
+
+    /// Creates a partition. Resolves once it has a leader, or at once if no replica is running.
+    ///
+    /// Fails with [`Cause::Halted`](crate::Cause::Halted) if this node is to be a replica, and holds a log of that name
+    /// which the store does not account for.
+    pub fn create_partition(&self, spec: PartitionSpec) -> Ticket<Partition> {
+        admin::create(self.client(), spec, false)
+    }
+
+    /// As [`create_partition`](Self::create_partition), but a partition of that name will do,
+    /// whatever its replicas and settings. If the spec has a [`log_id`](PartitionSpec::log_id), one
+    /// with another gives [`Cause::Replaced`](crate::Cause::Replaced).
+    pub fn ensure_partition(&self, spec: PartitionSpec) -> Ticket<Partition> {
+        admin::create(self.client(), spec, true)
+    }
+
+    /// Partition 0 of `topic`, which is created if need be, with default settings and this many
+    /// `replicas`. It picks running nodes, and if they stay too few for two leases, members that are down. It waits up
+    /// to 30 s for the cluster to have as many members, and for a majority of that number to be running.
+    /// For any other choice, use [`ensure_partition`](Self::ensure_partition).
+    pub fn open_partition(&self, topic: &str, replicas: usize) -> Ticket<Partition> {
+        let (client, name) = (self.client().clone(), PartitionName::new(topic, 0));
+        (self.node().context()).run(async move { admin::open(&client, name?, replicas).await })
+    }
+
+    /// Makes this node's log `name`, which was written through the engine alone, into a partition
+    /// that `replicas` keep. They must include this node. The log keeps its records, offsets, id and
+    /// settings, and from now on only its [`Partition`] can change it.
+    ///
+    /// This node leads, and alone is in the ISR. The others join once they have copied the log, and
+    /// none can lead before. Min ISR is a majority, so `acks=all` is refused until that many have.
+    /// The ticket resolves when all have, which for a large log needs a longer
+    /// [`timeout`](Ticket::timeout).
+    ///
+    /// After a crash or an error, call it again, which finishes what was begun.
+    /// It fails, and leaves the log as it is, if the cluster has another partition of this name, or
+    /// the log is offline or damaged.
+    pub fn replicate_log(
+        &self,
+        name: &PartitionName,
+        replicas: impl IntoIterator<Item = NodeId>,
+    ) -> Ticket<Partition> {
+        grow::replicate_log(self.client(), name.clone(), Vec::from_iter(replicas))
+    }
+
+    /// Like [`Partition::wait_until_deleted`], for each log of `topic` that `is_chosen` picks.
+    /// That includes those which this node has yet to hear of, and those which are deleted already
+    /// but may still be served. This call blocks for one read of `store`, which is the node's own.
+    pub fn wait_until_deleted(
+        &self,
+        store: &dyn MetadataStore,
+        topic: &str,
+        is_chosen: impl Fn(LogId) -> bool,
+    ) -> Result<Ticket<()>> {
+        deletion::wait_for_topic(self.client(), store, topic, is_chosen)
+    }
+
+    /// Limits the bytes a second that this node sends, over all its partitions, to the replicas that
+    /// reassignments add. A replica that is in sync is never held back. Default: no limit.
+    pub fn throttle_reassignments(&self, bytes_per_second: Option<NonZeroU64>) {
+        let node = self.node();
+        if node
+            .context()
+            .cluster()
+            .throttle()
+            .set_rate(bytes_per_second)
+        {
+            node.partitions().wake_all();
+        }
+    }
+
+    /// Stops waiting for a node that is gone for good to remove the logs that were moved away from it
+    /// or deleted. Until then, their partitions name it, and it holds the feature level back. Should
+    /// it return, it leaves those logs alone.
+    ///
+    /// It is refused while the node is registered or is a replica. This call blocks for one read of
+    /// `store`, which is this node's own.
+    pub fn forget_node(&self, store: &dyn MetadataStore, node: NodeId) -> Result<Ticket<()>> {
+        retirement::forget_node(self.node(), store, node)
+    }
+
+    /// Waits for records, and resolves with one result for each partition, in the order asked.
+    ///
+    /// The wait ends as soon as one of these holds, and the results may then be empty:
+    /// - `min_bytes` can be read, or `max_wait` is over;
+    /// - a partition has more than this fetch can return, be it for a limit or a segment's end;
+    /// - a partition fails, as when it is deleted or the node stops;
+    /// - a partition's epoch or this node's role in it changes;
+    /// - a follower's high watermark moves, though it still has nothing for this reader.
+    ///
+    /// Earlier partitions get their share of `max_bytes` first, so rotate them, or let a
+    /// [`WatchSet`] do it. Only the first batch of the first result that has any may exceed a limit.
+    ///
+    /// Recent records are read by the thread that waits, and others by the node's reader threads.
+    /// Dropping the ticket ends the fetch. It times out 30 s after `max_wait`, should the disk hang.
+    pub fn fetch(&self, fetch: Fetch) -> Ticket<Vec<Result<Records>>> {
+        fetch.start(self.node())
+    }
+
+    /// An empty [`WatchSet`].
+    pub fn watch_set(&self) -> WatchSet {
+        WatchSet::new(self.node())
     }
 
     /// Appends each record to its partition, and resolves with their offsets, in order. Whatever

@@ -1,10 +1,9 @@
-//! How a partition stands, and waiting for that to change.
+//! How a partition stands.
 
 use strandline_engine::{Bounds, Epoch, Epochs, Health, Log, LogConfig, Offset};
 
 use super::partition::Partition;
 use crate::error::Result;
-use crate::node::{Threshold, Ticket};
 use crate::protocol::{
     ClusterView, Leader, NodeId, PartitionState, Reach, Role, Standing, Waiting, living_leader,
 };
@@ -72,8 +71,39 @@ pub struct FollowerStatus {
 }
 
 impl Status {
+    pub(super) fn of(partition: &Partition) -> Result<Self> {
+        if let Some((version, record)) = partition.imaged()? {
+            return Ok(Self::from_afar(
+                &record,
+                version,
+                &partition.node.context().snapshot(),
+            ));
+        }
+        let state = partition.slot().lock();
+        let record = partition.record(&state)?;
+        let replica = state.replica();
+        let positions = replica.leader().into_iter().flat_map(Leader::positions);
+        let log = state
+            .log()
+            .map(|log| &**log)
+            .filter(|log| log.id() == partition.log_id());
+        Ok(Self {
+            role: replica.role(),
+            standing: replica.standing(),
+            bounds: log.map(Log::bounds),
+            health: log.map(Log::health).unwrap_or_default(),
+            epochs: log.map(Log::epochs).unwrap_or_default(),
+            reach: log.map(|log| record.history.reach(&log.lineage(), log.bounds().end)),
+            leader: partition.leader(record, &state),
+            followers: positions
+                .map(|(node, acked)| FollowerStatus { node, acked })
+                .collect(),
+            ..Self::from_afar(record, replica.version(), &partition.cluster())
+        })
+    }
+
     /// As a node that has no part in the partition sees it.
-    fn of(record: &PartitionState, version: Version, cluster: &dyn ClusterView) -> Self {
+    fn from_afar(record: &PartitionState, version: Version, cluster: &dyn ClusterView) -> Self {
         Self {
             role: Role::None,
             standing: Standing::NotReplica,
@@ -97,59 +127,5 @@ impl Status {
             config: record.config,
             followers: Vec::new(),
         }
-    }
-}
-
-impl Partition {
-    /// How the partition stands. Any node can say, replica or not.
-    pub fn status(&self) -> Result<Status> {
-        if let Some((version, record)) = self.imaged()? {
-            return Ok(Status::of(
-                &record,
-                version,
-                &self.node.context().snapshot(),
-            ));
-        }
-        let state = self.slot().lock();
-        let record = self.record(&state)?;
-        let replica = state.replica();
-        let positions = replica.leader().into_iter().flat_map(Leader::positions);
-        let log = state
-            .log()
-            .map(|log| &**log)
-            .filter(|log| log.id() == self.log_id);
-        Ok(Status {
-            role: replica.role(),
-            standing: replica.standing(),
-            bounds: log.map(Log::bounds),
-            health: log.map(Log::health).unwrap_or_default(),
-            epochs: log.map(Log::epochs).unwrap_or_default(),
-            reach: log.map(|log| record.history.reach(&log.lineage(), log.bounds().end)),
-            leader: self.leader(record, &state),
-            followers: positions
-                .map(|(node, acked)| FollowerStatus { node, acked })
-                .collect(),
-            ..Status::of(record, replica.version(), &self.cluster())
-        })
-    }
-
-    /// What this node does for the partition, at less cost than a whole [`status`](Self::status).
-    pub fn role(&self) -> Result<Role> {
-        if self.imaged()?.is_some() {
-            return Ok(Role::None);
-        }
-        let state = self.slot().lock();
-        self.record(&state).map(|_| state.replica().role())
-    }
-
-    /// Resolves with the first status that meets `condition`, which is tested again whenever
-    /// something has happened to the partition. A state that passes quickly can be missed.
-    pub fn wait_until(
-        &self,
-        mut condition: impl FnMut(&Status) -> bool + Send + 'static,
-    ) -> Ticket<Status> {
-        self.wait(Threshold::AnyStep, move |partition| {
-            Ok(Some(partition.status()?).filter(&mut condition))
-        })
     }
 }

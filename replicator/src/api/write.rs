@@ -7,14 +7,12 @@ use std::str::FromStr;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use strandline_engine::{Appended, Batch, ErrorKind, Log, Offset, cork};
+use strandline_engine::{Appended, Batch, ErrorKind, Log, cork};
 
-use super::admin::take_effect;
 use super::condition::{Condition, VerificationGuard};
 use super::partition::Partition;
 use crate::error::{Cause, Error, Result};
 use crate::node::{DEFAULT_TIMEOUT, Threshold, Ticket, Watch};
-use crate::wire::ProducerEpoch;
 
 /// What a write's ticket waits for. "Has it" means synced, or with the engine in page-cache
 /// mode, written.
@@ -86,169 +84,112 @@ enum Reserver {
     Caller,
 }
 
-impl Partition {
-    /// Appends `batch`, waiting for room if need be. Writes take their places in the log in the
-    /// order in which each [`Submit`] resolves. The ticket resolves when `acks` is met.
-    /// A partition has room for 65,536 writes that await their commit, or 64 MiB of them.
-    ///
-    /// An idempotent producer's retry appends nothing, and waits for the offsets of its first try.
-    /// A transaction's [marker](Batch::marker) is submitted like any other batch.
-    ///
-    /// An error from this call is [`Error::Rejected`]; one from the ticket is [`Error::Unconfirmed`].
-    pub fn submit(&self, batch: Batch, acks: Acks) -> Submit<'_> {
-        Submit {
-            partition: self,
-            batch,
-            acks,
-            condition: Condition::None,
-            timeout: DEFAULT_TIMEOUT,
-            stall_timeout: Duration::MAX,
-            waiting: None,
-        }
+pub(super) fn try_submit(
+    partition: &Partition,
+    batch: &Batch,
+    acks: Acks,
+) -> Result<Ticket<Appended>> {
+    match attempt(partition, batch, acks, Condition::None, Reserver::Caller)? {
+        Attempt::Taken(ticket) => Ok(ticket),
+        _ => Err(Cause::Busy.into()),
     }
+}
 
-    /// As [`submit`](Self::submit) with [`Acks::All`], but only if `condition` holds.
-    pub(super) fn submit_if(&self, batch: Batch, condition: Condition) -> Submit<'_> {
-        Submit {
-            condition,
-            ..self.submit(batch, Acks::All)
-        }
+fn attempt(
+    partition: &Partition,
+    batch: &Batch,
+    acks: Acks,
+    condition: Condition,
+    reserver: Reserver,
+) -> Result<Attempt> {
+    let (promise, ticket) = Ticket::promised(partition.slot().timers());
+    let mut state = partition.slot().lock();
+    let (record, leader, _) = partition.leading(&state)?;
+
+    // A deposed leader cannot commit, but nothing else would stop it from acknowledging alone.
+    let may_be_deposed = acks != Acks::All && !leader.is_assured(record, &partition.cluster());
+    if may_be_deposed || !leader.takes_writes() {
+        return Err(Cause::NotLeader { leader: None }.into());
     }
-
-    /// As [`submit`](Self::submit), but fails with [`Cause::Busy`] rather than wait for room.
-    /// It can still wait for the file system, as for a log's first batch.
-    pub fn try_submit(&self, batch: &Batch, acks: Acks) -> Result<Ticket<Appended>> {
-        match self.attempt(batch, acks, Condition::None, Reserver::Caller)? {
-            Attempt::Taken(ticket) => Ok(ticket),
-            _ => Err(Cause::Busy.into()),
-        }
+    let (in_sync, needed) = (record.isr.len(), record.min_isr());
+    if acks == Acks::All && in_sync < needed {
+        return Err(Cause::NotEnoughReplicas { in_sync, needed }.into());
     }
-
-    /// Submits `batch` and blocks until its ticket resolves.
-    pub fn append(&self, batch: Batch, acks: Acks) -> Result<Appended> {
-        self.submit(batch, acks).blocking()?.blocking()
+    let now = || partition.node.timers().now();
+    let full_since = match acks {
+        Acks::None => None,
+        Acks::Leader => state.waiters().durable_full_since(now),
+        Acks::All => state.waiters().committed_full_since(now),
+    };
+    if let Some(since) = full_since {
+        return Ok(Attempt::Held { since });
     }
-
-    /// On the leader: a guard for the transaction that `producer` has open in this log, if it has.
-    /// Otherwise ask the coordinator, through a [`TransactionalId`](super::TransactionalId).
-    pub fn verification_guard(&self, producer: ProducerEpoch) -> Result<Option<VerificationGuard>> {
-        let known = self.leading(&self.slot().lock())?.2.producer(producer.id);
-        Ok(known.and_then(|known| VerificationGuard::of_open(&known, producer.epoch)))
+    // Its log may be short, so it would misjudge a producer's sequence.
+    if !record.is_confirmed() && in_sync >= needed {
+        let since = state.waiters().unconfirmed_since(now);
+        return Ok(Attempt::Held { since });
     }
-
-    /// On the leader: raises the log start to `offset`, which may not pass the high watermark.
-    /// Resolves when it is durable on the whole ISR, and no replica joins that without it.
-    pub fn delete_before(&self, offset: Offset) -> Ticket<()> {
-        #[cfg(feature = "sim")]
-        self.slot().lock().note_asked_start(self.log_id(), offset);
-        let here = (self.leading(&self.slot().lock())).map(|(_, _, log)| log.delete_before(offset));
-        let everywhere = self.wait(Threshold::AnyStep, move |partition| {
-            let state = partition.slot().lock();
-            let (record, leader, _) = partition.leading(&state)?;
-            Ok((leader.has_trimmed(record, partition.node.id(), offset)).then_some(()))
-        });
-        Ticket::awaiting(self.node.timers(), Error::Unconfirmed, async move {
-            here?.await?;
-            take_effect(everywhere).await
-        })
+    let has_followers = record.replicas.len() > 1;
+    let (size, slot) = (batch.bytes().len(), partition.slot());
+    if reserver == Reserver::Engine && state.poll_space(size, slot).is_pending() {
+        return Ok(Attempt::AwaitsSpace);
     }
-
-    fn attempt(
-        &self,
-        batch: &Batch,
-        acks: Acks,
-        condition: Condition,
-        reserver: Reserver,
-    ) -> Result<Attempt> {
-        let (promise, ticket) = Ticket::promised(self.slot().timers());
-        let mut state = self.slot().lock();
-        let (record, leader, _) = self.leading(&state)?;
-
-        // A deposed leader cannot commit, but nothing else would stop it from acknowledging alone.
-        let may_be_deposed = acks != Acks::All && !leader.is_assured(record, &self.cluster());
-        if may_be_deposed || !leader.takes_writes() {
-            return Err(Cause::NotLeader { leader: None }.into());
+    let log = state.log().ok_or(Cause::Closed)?;
+    condition.check(log, batch)?;
+    let is_alone = acks != Acks::None && state.waiters().count() == 0;
+    let appended = match partition.node.watchdog().watch(|| log.try_append(batch)) {
+        Err(strandline_engine::Error::Busy) => return Ok(Attempt::LogBusy(log.reader())),
+        Err(error) if error.kind() == ErrorKind::Storage => {
+            state.handle_disk_refused(size, slot);
+            return Err(error.into());
         }
-        let (in_sync, needed) = (record.isr.len(), record.min_isr());
-        if acks == Acks::All && in_sync < needed {
-            return Err(Cause::NotEnoughReplicas { in_sync, needed }.into());
-        }
-        let now = || self.node.timers().now();
-        let full_since = match acks {
-            Acks::None => None,
-            Acks::Leader => state.waiters().durable_full_since(now),
-            Acks::All => state.waiters().committed_full_since(now),
-        };
-        if let Some(since) = full_since {
-            return Ok(Attempt::Held { since });
-        }
-        // Its log may be short, so it would misjudge a producer's sequence.
-        if !record.is_confirmed() && in_sync >= needed {
-            let since = state.waiters().unconfirmed_since(now);
-            return Ok(Attempt::Held { since });
-        }
-        let has_followers = record.replicas.len() > 1;
-        let (size, slot) = (batch.bytes().len(), self.slot());
-        if reserver == Reserver::Engine && state.poll_space(size, slot).is_pending() {
-            return Ok(Attempt::AwaitsSpace);
-        }
-        let log = state.log().ok_or(Cause::Closed)?;
-        condition.check(log, batch)?;
-        let is_alone = acks != Acks::None && state.waiters().count() == 0;
-        let appended = match self.node.watchdog().watch(|| log.try_append(batch)) {
-            Err(strandline_engine::Error::Busy) => return Ok(Attempt::LogBusy(log.reader())),
-            Err(error) if error.kind() == ErrorKind::Storage => {
-                state.handle_disk_refused(size, slot);
-                return Err(error.into());
-            }
-            appended => appended?,
-        };
-        match acks {
-            Acks::None => promise.resolve(Ok(appended)),
-            Acks::Leader => state.waiters_mut().until_durable(appended, size, promise),
-            Acks::All => state.waiters_mut().until_committed(appended, size, promise),
-        }
-        drop(state);
-        // A retry's offsets may be committed already, and then nothing else would cause a step.
-        match has_followers || appended.is_duplicate {
-            // A lone write is pushed by this thread. Of a run of them, the pool pushes many at once.
-            true if is_alone => cork::hold(|| slot.wake_stream()),
-            true => slot.wake_stream(),
-            false => {}
-        }
-        Ok(Attempt::Taken(ticket))
+        appended => appended?,
+    };
+    match acks {
+        Acks::None => promise.resolve(Ok(appended)),
+        Acks::Leader => state.waiters_mut().until_durable(appended, size, promise),
+        Acks::All => state.waiters_mut().until_committed(appended, size, promise),
     }
+    drop(state);
+    // A retry's offsets may be committed already, and then nothing else would cause a step.
+    match has_followers || appended.is_duplicate {
+        // A lone write is pushed by this thread. Of a run of them, the pool pushes many at once.
+        true if is_alone => cork::hold(|| slot.wake_stream()),
+        true => slot.wake_stream(),
+        false => {}
+    }
+    Ok(Attempt::Taken(ticket))
+}
 
-    async fn append_when_room(
-        self,
-        batch: Batch,
-        acks: Acks,
-        condition: Condition,
-        stall_timeout: Duration,
-    ) -> Result<Ticket<Appended>> {
-        let mut watch = Watch::new(self.slot());
-        let mut stalled = None;
-        poll_fn(|context| {
-            // Whichever room is lacking, a step-down or a shutdown ends the wait.
-            watch.arm(Threshold::AnyStep, context.waker());
-            loop {
-                match self.attempt(&batch, acks, condition, Reserver::Engine)? {
-                    Attempt::AwaitsSpace => return Poll::Pending,
-                    Attempt::Taken(ticket) => return Poll::Ready(Ok(ticket)),
-                    Attempt::LogBusy(log) => std::task::ready!(log.poll_room(context)),
-                    Attempt::Held { since } => {
-                        let timer = self
-                            .node
-                            .timers()
-                            .sleep_until(since.saturating_add(stall_timeout));
-                        let expiry = Pin::new(stalled.insert(timer)).poll(context);
-                        return expiry.map(|()| Err(Cause::Busy.into()));
-                    }
+async fn append_when_room(
+    partition: Partition,
+    batch: Batch,
+    acks: Acks,
+    condition: Condition,
+    stall_timeout: Duration,
+) -> Result<Ticket<Appended>> {
+    let mut watch = Watch::new(partition.slot());
+    let mut stalled = None;
+    poll_fn(|context| {
+        // Whichever room is lacking, a step-down or a shutdown ends the wait.
+        watch.arm(Threshold::AnyStep, context.waker());
+        loop {
+            match attempt(&partition, &batch, acks, condition, Reserver::Engine)? {
+                Attempt::AwaitsSpace => return Poll::Pending,
+                Attempt::Taken(ticket) => return Poll::Ready(Ok(ticket)),
+                Attempt::LogBusy(log) => std::task::ready!(log.poll_room(context)),
+                Attempt::Held { since } => {
+                    let timer = partition
+                        .node
+                        .timers()
+                        .sleep_until(since.saturating_add(stall_timeout));
+                    let expiry = Pin::new(stalled.insert(timer)).poll(context);
+                    return expiry.map(|()| Err(Cause::Busy.into()));
                 }
             }
-        })
-        .await
-    }
+        }
+    })
+    .await
 }
 
 /// A write waiting for room. Dropping it before it resolves writes nothing.
@@ -263,7 +204,24 @@ pub struct Submit<'a> {
     waiting: Option<Ticket<Ticket<Appended>>>,
 }
 
-impl Submit<'_> {
+impl<'a> Submit<'a> {
+    pub(super) fn new(
+        partition: &'a Partition,
+        batch: Batch,
+        acks: Acks,
+        condition: Condition,
+    ) -> Self {
+        Self {
+            partition,
+            batch,
+            acks,
+            condition,
+            timeout: DEFAULT_TIMEOUT,
+            stall_timeout: Duration::MAX,
+            waiting: None,
+        }
+    }
+
     /// How long to wait for room, before it is rejected with [`Cause::TimedOut`]. The write's
     /// ticket has a timeout of its own. Default: 30 s.
     pub fn timeout(mut self, timeout: Duration) -> Self {
@@ -297,15 +255,19 @@ impl Submit<'_> {
         if let Some(waiting) = self.waiting.take() {
             return Err(waiting);
         }
-        match self
-            .partition
-            .attempt(&self.batch, self.acks, self.condition, Reserver::Engine)
-        {
+        match attempt(
+            self.partition,
+            &self.batch,
+            self.acks,
+            self.condition,
+            Reserver::Engine,
+        ) {
             Ok(Attempt::Taken(ticket)) => Ok(Ok(ticket)),
             Err(error) => Ok(Err(error)),
             Ok(_) => {
                 let (partition, timers) = (self.partition.clone(), self.partition.slot().timers());
-                let append = partition.append_when_room(
+                let append = append_when_room(
+                    partition,
                     self.batch.clone(),
                     self.acks,
                     self.condition,

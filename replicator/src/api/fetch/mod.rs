@@ -13,11 +13,10 @@ use strandline_engine::{Isolation, Offset, Records};
 use self::poller::Poller;
 pub use self::watch_set::WatchSet;
 use super::partition::Partition;
-use super::replicator::Replicator;
 use crate::error::{Error, Result};
 use crate::node::{DEFAULT_TIMEOUT, Node, Ticket};
 
-/// What to read, and how long to wait for it. See [`Replicator::fetch`].
+/// What to read, and how long to wait for it. See [`Replicator::fetch`](super::Replicator::fetch).
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Fetch {
@@ -117,25 +116,5 @@ impl Fetch {
         };
         Ticket::awaiting(timers, Error::Rejected, poll)
             .timeout(terms.max_wait.saturating_add(DEFAULT_TIMEOUT))
-    }
-}
-
-impl Replicator {
-    /// Waits for records, and resolves with one result for each partition, in the order asked.
-    ///
-    /// The wait ends as soon as one of these holds, and the results may then be empty:
-    /// - `min_bytes` can be read, or `max_wait` is over;
-    /// - a partition has more than this fetch can return, be it for a limit or a segment's end;
-    /// - a partition fails, as when it is deleted or the node stops;
-    /// - a partition's epoch or this node's role in it changes;
-    /// - a follower's high watermark moves, though it still has nothing for this reader.
-    ///
-    /// Earlier partitions get their share of `max_bytes` first, so rotate them, or let a
-    /// [`WatchSet`] do it. Only the first batch of the first result that has any may exceed a limit.
-    ///
-    /// Recent records are read by the thread that waits, and others by the node's reader threads.
-    /// Dropping the ticket ends the fetch. It times out 30 s after `max_wait`, should the disk hang.
-    pub fn fetch(&self, fetch: Fetch) -> Ticket<Vec<Result<Records>>> {
-        fetch.start(self.node())
     }
 }

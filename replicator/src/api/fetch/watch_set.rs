@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 
 use strandline_engine::{PartitionName, Records};
 
 use super::Fetch;
 use super::poller::{Key, Poller};
-use crate::api::Replicator;
 use crate::error::Result;
+use crate::node::Node;
 
 /// Partitions that one reader fetches again and again, as in a Kafka fetch session. An idle
 /// partition costs a fetch nothing, and busy ones take turns.
@@ -18,20 +19,17 @@ pub struct WatchSet {
     next_key: Key,
 }
 
-impl Replicator {
-    /// An empty [`WatchSet`].
-    pub fn watch_set(&self) -> WatchSet {
-        WatchSet {
-            poller: Poller::new(self.node()),
+impl WatchSet {
+    pub(in crate::api) fn new(node: &Arc<Node>) -> Self {
+        Self {
+            poller: Poller::new(node),
             keys: BTreeMap::new(),
             next_key: 0,
         }
     }
-}
 
-impl WatchSet {
     /// Adds the partitions of `fetch` to the set, or moves them to their new offsets, and then
-    /// waits on the whole set as [`Replicator::fetch`] does.
+    /// waits on the whole set as [`Replicator::fetch`](crate::Replicator::fetch) does.
     ///
     /// It returns the partitions that `fetch` named, and those with records, an error or new
     /// bounds. An offset moves only when a fetch names it, and an error repeats until its partition
