@@ -68,14 +68,23 @@ fn deletion<'a>(
             ));
         }
     };
-    // As in Kafka, the right to delete is enough for a request by id.
-    let by_id = id.and_then(|_| context.topic_by(&key, Operation::Delete).ok());
-    let known = by_id.map_or_else(|| context.topic_by(&key, Operation::Describe), Ok)?;
-    asked.name = Some(TopicName(known.name().to_owned().into()));
-    if !context.may(Operation::Delete, ResourceType::Topic, known.name()) {
-        known.get()?;
-    }
-    let topic = context.topic(known.name(), Operation::Delete)?;
+    let topic = match id {
+        // As in Kafka, the right to delete is enough for a request by id.
+        Some(id) => {
+            let granted = context.topic_by(&key, Operation::Delete);
+            let name = granted.as_ref().ok().map(|it| it.name().to_owned());
+            let name = name.or_else(|| context.visible_name(id));
+            asked.name = name.map(|it| TopicName(it.into())).or(asked.name.take());
+            granted?
+        }
+        None => {
+            let known = context.topic_by(&key, Operation::Describe)?;
+            if !context.may(Operation::Delete, ResourceType::Topic, known.name()) {
+                known.get()?;
+            }
+            context.topic(known.name(), Operation::Delete)?
+        }
+    };
     asked.topic_id = id.or(topic.get().ok().map(Topic::id)).unwrap_or_default();
     refuse_if_internal(topic.name()).map(|()| (topic, Edit::Delete(id)))
 }

@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use strandline_replicator::{Error, NodeId, TransactionStatus, TransactionalId, WatchSet};
+use uuid::Uuid;
 
 pub use self::group::GrantedGroup;
 pub use self::topic::{GrantedTopic, TopicKey};
@@ -192,6 +193,12 @@ impl<'a> RequestContext<'a> {
         };
         self.require_on_topic(found.name(), operation)
             .map(|()| found)
+    }
+
+    /// The name of a topic, if the client may know of it. It logs nothing.
+    pub fn visible_name(&self, id: Uuid) -> Option<String> {
+        let (name, _) = self.broker.topics().by_id(id).ok()?;
+        self.may_describe_topic(&name).then_some(name)
     }
 
     /// All that the client may know of, by name.

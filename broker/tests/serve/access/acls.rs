@@ -1,15 +1,16 @@
 //! Managing ACLs, and what a change does to the clients that are connected.
 
 use kafka_protocol::messages::delete_acls_request::DeleteAclsFilter;
+use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
 use kafka_protocol::messages::{
-    ConsumerGroupHeartbeatRequest, CreateAclsRequest, DeleteAclsRequest,
+    ConsumerGroupHeartbeatRequest, CreateAclsRequest, DeleteAclsRequest, DeleteTopicsRequest,
 };
 
 use super::Site;
 use super::requests::{TOPIC_DENIED, acl, all_acls};
 use crate::groups::requests::group;
 use crate::harness::{Cluster, eventually};
-use crate::requests::{batch, fetch, fetched, text, values};
+use crate::requests::{batch, fetch, fetched, name, text, values};
 
 #[test]
 fn acls_are_checked_listed_and_deleted_by_filter() {
@@ -158,4 +159,18 @@ fn a_resource_with_no_acl_can_be_open_to_all() {
     ann.append("t", "open");
     site.admin.add_acls(&["allow bob read topic t"]);
     assert_eq!(ann.write("t", batch("closed")).error_code, TOPIC_DENIED);
+}
+
+#[test]
+fn a_refused_deletion_by_id_counts_once_and_names_only_a_visible_topic() {
+    let mut site = Site::start(&[]);
+    site.admin.add_acls(&["allow ann describe topic t"]);
+    let by_id = DeleteTopicState::default().with_topic_id(site.admin.topic("t").topic_id);
+    let request = DeleteTopicsRequest::default().with_topics(vec![by_id]);
+    for (user, shown, denials) in [("ann", Some(name("t")), 1.0), ("bob", None, 2.0)] {
+        let answer = site.login(user).call(6, &request).responses.remove(0);
+        assert_eq!((answer.error_code, answer.name), (TOPIC_DENIED, shown));
+        let samples = site.cluster.process.scrape();
+        assert_eq!(samples["client_denials_total{node=1}"], denials);
+    }
 }
