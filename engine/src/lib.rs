@@ -59,4 +59,4 @@ pub use ticket::Ticket;
 
 // For the replicator.
 #[doc(hidden)]
-pub use wake::wake_all;
+pub use {task::yield_now, wake::wake_all};

@@ -46,7 +46,7 @@ pub(crate) fn side_by_side<T: Send, R: Send>(
 }
 
 /// Ends a step of long work. Other tasks get their turn, and a throttled executor pauses.
-pub(crate) async fn yield_now() {
+pub async fn yield_now() {
     let mut has_yielded = false;
     poll_fn(|context| {
         if std::mem::replace(&mut has_yielded, true) {

@@ -4,17 +4,15 @@
 //! for a commit. Nobody learns of that state too soon, since replies are given in order and each
 //! only once the log is committed up to its step. If the lead is lost, the state is dropped.
 
-use std::future::{pending, poll_fn};
-use std::mem;
+use std::future::pending;
 use std::ops::Range;
 use std::pin::pin;
-use std::task::Poll;
 use std::time::Duration;
 
 use futures_channel::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use futures_util::StreamExt;
 use futures_util::future::{Either, join, select};
-use strandline_engine::{Appended, Epoch, Isolation, Offset, Record, Records};
+use strandline_engine::{Appended, Epoch, Isolation, Offset, Record, Records, yield_now};
 
 use super::StateMachine;
 use super::context::{Context, Effect};
@@ -364,16 +362,4 @@ impl<M: StateMachine> Term<M> {
         }
         Ok(())
     }
-}
-
-async fn yield_now() {
-    let mut has_yielded = false;
-    poll_fn(|context| {
-        if mem::replace(&mut has_yielded, true) {
-            return Poll::Ready(());
-        }
-        context.waker().wake_by_ref();
-        Poll::Pending
-    })
-    .await;
 }

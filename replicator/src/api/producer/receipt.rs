@@ -58,12 +58,9 @@ impl Completion {
         }
     }
 
-    /// Wakes the first sender that is waiting, and says how many are. The first outcome stands.
+    /// Wakes the first sender that is waiting, and says how many are.
     pub fn complete(&self, outcome: Outcome) -> usize {
         let mut waiting = self.0.waiting.lock();
-        if self.0.outcome.get().is_some() {
-            return 0;
-        }
         let count = waiting.iter().flatten().count();
         // The last eighth run while the producer's thread is waking up.
         let awaited = (count - count / 8).cast_signed();
@@ -155,6 +152,22 @@ mod tests {
 
     use super::*;
 
+    /// Counts its wakes, and then calls the function.
+    struct Counter(AtomicIsize, fn());
+
+    impl Counter {
+        fn new(then: fn()) -> Arc<Self> {
+            Arc::new(Self(AtomicIsize::new(0), then))
+        }
+    }
+
+    impl Wake for Counter {
+        fn wake(self: Arc<Self>) {
+            self.0.fetch_add(1, Ordering::Relaxed);
+            self.1();
+        }
+    }
+
     fn waiting(completion: &Completion, index: usize) -> Receipt {
         let mut receipt = completion.receipt(index);
         assert!((&mut receipt).now_or_never().is_none());
@@ -183,15 +196,8 @@ mod tests {
 
     #[test]
     fn the_rest_are_woken_by_the_first_sender_or_else_by_the_producer() {
-        #[derive(Default)]
-        struct Counter(AtomicIsize);
-        impl Wake for Counter {
-            fn wake(self: Arc<Self>) {
-                self.0.fetch_add(1, Ordering::Relaxed);
-            }
-        }
         for first_runs in [true, false] {
-            let (completion, wakes) = (Completion::default(), Arc::new(Counter::default()));
+            let (completion, wakes) = (Completion::default(), Counter::new(|| ()));
             let waker = Waker::from(wakes.clone());
             let poll = |it: &mut Receipt| it.poll_unpin(&mut Context::from_waker(&waker));
             let mut receipts = [0, 1, 2].map(|index| completion.receipt(index));
@@ -208,15 +214,10 @@ mod tests {
 
     #[test]
     fn a_waker_that_panics_keeps_no_other_sender_waiting() {
-        #[derive(Default)]
-        struct Faulty(AtomicIsize);
-        impl Wake for Faulty {
-            fn wake(self: Arc<Self>) {
-                self.0.fetch_add(1, Ordering::Relaxed);
-                panic!("a faulty waker");
-            }
-        }
-        let (completion, wakes) = (Completion::default(), Arc::new(Faulty::default()));
+        let (completion, wakes) = (
+            Completion::default(),
+            Counter::new(|| panic!("a faulty waker")),
+        );
         let waker = Waker::from(wakes.clone());
         let mut receipts = [0, 1, 2].map(|index| completion.receipt(index));
         for receipt in &mut receipts {
