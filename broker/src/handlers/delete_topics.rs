@@ -68,16 +68,16 @@ fn deletion<'a>(
             ));
         }
     };
-    let topic = match id {
+    let topic = match key {
         // As in Kafka, the right to delete is enough for a request by id.
-        Some(id) => {
+        TopicKey::Id(id) => {
             let granted = context.topic_by(&key, Operation::Delete);
             let name = granted.as_ref().ok().map(|it| it.name().to_owned());
             let name = name.or_else(|| context.visible_name(id));
             asked.name = name.map(|it| TopicName(it.into())).or(asked.name.take());
             granted?
         }
-        None => {
+        TopicKey::Name(_) => {
             let known = context.topic_by(&key, Operation::Describe)?;
             if !context.may(Operation::Delete, ResourceType::Topic, known.name()) {
                 known.get()?;

@@ -10,7 +10,7 @@ use super::Site;
 use super::requests::{TOPIC_DENIED, acl, all_acls};
 use crate::groups::requests::group;
 use crate::harness::{Cluster, eventually};
-use crate::requests::{batch, fetch, fetched, name, text, values};
+use crate::requests::{batch, fetch, fetched, metadata, name, text, values};
 
 #[test]
 fn acls_are_checked_listed_and_deleted_by_filter() {
@@ -165,7 +165,8 @@ fn a_resource_with_no_acl_can_be_open_to_all() {
 fn a_refused_deletion_by_id_counts_once_and_names_only_a_visible_topic() {
     let mut site = Site::start(&[]);
     site.admin.add_acls(&["allow ann describe topic t"]);
-    let by_id = DeleteTopicState::default().with_topic_id(site.admin.topic("t").topic_id);
+    let id = site.admin.call(12, &metadata("t", false)).topics[0].topic_id;
+    let by_id = DeleteTopicState::default().with_topic_id(id);
     let request = DeleteTopicsRequest::default().with_topics(vec![by_id]);
     for (user, shown, denials) in [("ann", Some(name("t")), 1.0), ("bob", None, 2.0)] {
         let answer = site.login(user).call(6, &request).responses.remove(0);
