@@ -170,10 +170,7 @@ impl<'a, R: AsyncRead + Unpin> Inbound<'a, R> {
             let missing = len - frame.len();
             if frame.len() == frame.capacity() {
                 // Past the allowance, the buffer is never more than four times what has arrived.
-                let arrived = frame.len() + self.ahead.len();
-                let growth = (4 * arrived - frame.len())
-                    .max(ALLOWANCE_BYTES)
-                    .min(missing);
+                let growth = (3 * frame.len()).max(ALLOWANCE_BYTES).min(missing);
                 self.memory.extend(&mut charge, growth).await;
                 frame.reserve_exact(growth);
             }

@@ -1,4 +1,4 @@
-//! Writes replies, several to a system call, straight from the buffers that hold them.
+//! Writes replies, several to a system call. Only the smallest are copied on the way.
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, IoSlice};
@@ -27,7 +27,7 @@ pub struct Outbound<'a, W> {
     memory: &'a ReplyMemory,
     traffic: &'a Traffic,
     pieces: VecDeque<Bytes>,
-    /// Small pieces, which follow those.
+    /// Small replies, which follow those.
     gathered: Vec<u8>,
     unwritten_bytes: usize,
 }
@@ -49,7 +49,7 @@ impl<'a, W: AsyncWrite + Unpin> Outbound<'a, W> {
     pub async fn send(&mut self, reply: Reply) -> Result<(), Disconnect> {
         let memory = self.memory.try_for_reply(reply.encoded_bytes);
         let memory = memory.ok_or(Disconnect::NoMemory)?;
-        reply.pieces.into_iter().for_each(|piece| self.push(piece));
+        self.push(reply.pieces);
         if memory.is_pooled() || reply.records.is_pooled() {
             let pool = self.memory;
             self.flush_unless(|| pool.is_low()).await?;
@@ -77,13 +77,15 @@ impl<'a, W: AsyncWrite + Unpin> Outbound<'a, W> {
         self.flush_unless(|| false).await
     }
 
-    fn push(&mut self, piece: Bytes) {
-        self.unwritten_bytes += piece.len();
-        if piece.len() <= GATHERED_BYTES_MAX && self.gathered.len() < ALLOWANCE_BYTES {
-            return self.gathered.extend_from_slice(&piece);
+    fn push(&mut self, reply: Vec<Bytes>) {
+        self.unwritten_bytes += reply.iter().map(Bytes::len).sum::<usize>();
+        match &reply[..] {
+            [whole] if whole.len() <= GATHERED_BYTES_MAX => self.gathered.extend_from_slice(whole),
+            _ => {
+                self.seal();
+                self.pieces.extend(reply);
+            }
         }
-        self.seal();
-        self.pieces.push_back(piece);
     }
 
     fn seal(&mut self) {
