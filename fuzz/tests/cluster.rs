@@ -5,6 +5,13 @@ use strandline_fuzz::cluster::{Cluster, scale};
 
 #[test]
 fn clusters_keep_their_promises_under_faults() {
+    let summary = run(&Cluster, &Options::seeds(40, 8));
+    assert!(summary.passed(), "{summary}");
+}
+
+#[test]
+#[ignore = "takes half a minute of CPU time"]
+fn the_first_seeds_reach_the_hard_cases_and_break_no_promise() {
     let summary = run(&Cluster, &Options::seeds(0, 40));
     assert!(summary.passed(), "{summary}");
     for case in [

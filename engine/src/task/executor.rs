@@ -1,6 +1,7 @@
 //! A queue of tasks that are ready, and the threads that run them.
 
 use std::collections::VecDeque;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -84,6 +85,11 @@ impl Executor {
 
     /// Runs a task that nobody waits for.
     pub fn detach(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.detach_boxed(Box::pin(task));
+    }
+
+    /// Not generic, as the code of a task would otherwise be compiled again for each kind.
+    fn detach_boxed(&self, task: Pin<Box<dyn Future<Output = ()> + Send>>) {
         let (running, executor) = (self.0.supervisor.enter(), self.clone());
         let counted = async move {
             task.await;

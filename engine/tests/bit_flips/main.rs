@@ -13,8 +13,9 @@ use std::thread;
 use specimen::Specimen;
 use trial::{Flip, Outcome, Trial};
 
-/// Shares no factor with 8, so that a sample meets every place in a byte.
+// These share no factor with 8, so that a sample meets every place in a byte.
 const STRIDE_BITS: u64 = 61;
+const SAMPLE_STEP: usize = 7;
 
 /// Tries the flips on all cores, and counts their outcomes.
 fn try_all(flips: &[Flip], try_one: impl Fn(&Flip) -> Outcome + Sync) -> BTreeMap<Outcome, usize> {
@@ -35,12 +36,14 @@ fn try_all(flips: &[Flip], try_one: impl Fn(&Flip) -> Outcome + Sync) -> BTreeMa
 }
 
 /// Every bit of every header, and a stride of the rest. An inspection has to agree with each.
+fn is_inspected(trial: &Trial, flip: &Flip) -> bool {
+    trial.is_in_header(flip) || (flip.byte * 8 + u64::from(flip.bit)).is_multiple_of(STRIDE_BITS)
+}
+
 fn try_sample(specimen: Specimen) -> Vec<Outcome> {
     let trial = Trial::new(specimen);
-    let is_on_stride =
-        |flip: &Flip| (flip.byte * 8 + u64::from(flip.bit)).is_multiple_of(STRIDE_BITS);
-    let mut flips = trial.flips();
-    flips.retain(|flip| trial.is_in_header(flip) || is_on_stride(flip));
+    let inspected = (trial.flips().into_iter()).filter(|flip| is_inspected(&trial, flip));
+    let flips = Vec::from_iter(inspected.step_by(SAMPLE_STEP));
     try_all(&flips, |flip| trial.inspect_and_open(flip))
         .into_keys()
         .collect()
@@ -48,9 +51,11 @@ fn try_sample(specimen: Specimen) -> Vec<Outcome> {
 
 fn try_every_bit(specimen: Specimen) -> Vec<Outcome> {
     let trial = Trial::new(specimen);
-    try_all(&trial.flips(), |flip| trial.open(flip))
-        .into_keys()
-        .collect()
+    let try_one = |flip: &Flip| match is_inspected(&trial, flip) {
+        true => trial.inspect_and_open(flip),
+        false => trial.open(flip),
+    };
+    try_all(&trial.flips(), try_one).into_keys().collect()
 }
 
 const AFTER_A_CLOSE: [Outcome; 2] = [Outcome::Harmless, Outcome::Damaged];

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::mem;
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 
 use super::driver::{Driver, Task};
@@ -29,6 +30,11 @@ impl Tasks {
 
     /// Runs `work` to its end, or drops it when the node stops.
     pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
+        self.spawn_boxed(Box::pin(work));
+    }
+
+    /// Not generic, as the code of a task would otherwise be compiled again for each kind.
+    fn spawn_boxed(&self, work: BoxFuture<'static, ()>) {
         let mut table = self.table.lock();
         if table.is_closed {
             return;
