@@ -1,7 +1,7 @@
 //! A lean client of Kafka's protocol, for loading Kafka and Strandline alike.
 //!
-//! It starts no thread, copies no batch and retries nothing: a benchmark that loses a leader has
-//! no figure worth having, so any refusal is an error.
+//! It starts no thread, copies no batch over 1 KiB and retries nothing: a benchmark that loses a
+//! leader has no figure worth having, so any refusal is an error.
 
 mod admin;
 mod connection;

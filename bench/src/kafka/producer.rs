@@ -240,7 +240,7 @@ fn acknowledge<T>(
     Ok(())
 }
 
-/// Lays out a request's body around its batches, where the protocol crate would copy them.
+/// Lays out a request's body around its batches, where the protocol crate would copy even large ones.
 struct Encoder {
     /// All that comes before the count of partitions.
     opening: Bytes,

@@ -22,6 +22,7 @@ use crate::ids::Offset;
 /// Well below the kernel's limit on the buffers of one write.
 const WRITE_CHUNKS_MAX: usize = 256;
 const CHUNK_BYTES_MIN: usize = 256;
+/// A chunk makes room ahead to list no more batches than this, in case its first is a small one.
 const EXPECTED_BATCHES_MAX: usize = 64;
 /// A reader gets a copy of anything smaller, as a view keeps a whole slab in memory.
 const VIEW_BYTES_MIN: usize = 256 << 10;

@@ -83,7 +83,9 @@ impl Reader {
     /// As [`recv`](Self::recv), but blocks this thread.
     pub fn recv_blocking(&mut self) -> Option<Result<Record>> {
         // Most records are in the chunk at hand, and setting up a wait costs more than reading one.
-        if let Some(ready) = self.recv().now_or_never() {
+        if self.chunk.is_some()
+            && let Some(ready) = self.recv().now_or_never()
+        {
             return ready;
         }
         let timers = self.scan.partition().node.timers().clone();
