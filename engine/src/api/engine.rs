@@ -24,6 +24,7 @@ use crate::jobs::{self, Maintenance};
 use crate::kafka::export;
 use crate::log::meta::LogMeta;
 use crate::owner::Owner;
+use crate::task::Supervisor;
 use crate::task::side_by_side;
 use crate::ticket::Ticket;
 use crate::volume::{Partition, Volume};
@@ -443,8 +444,9 @@ impl Drop for Inner {
             tenants.iter().for_each(Tenant::stop);
             tenants.iter().for_each(|it| it.volume.forget_logs());
         };
-        // The engine's threads run callers' wakers under a cork, and cannot wait for themselves.
-        match crate::cork::is_held() {
+        // The engine's tasks run callers' wakers, and cannot wait for themselves. Nor can a thread
+        // wait for the I/O that its cork holds back.
+        match Supervisor::is_guarding() || crate::cork::is_held() {
             true => drop(std::thread::Builder::new().spawn(stop)),
             false => stop(),
         }

@@ -1,10 +1,15 @@
 //! Counts the tasks of several executors, and hears of their panics.
 
+use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use parking_lot::{Condvar, Mutex};
+
+thread_local! {
+    static IS_GUARDED: Cell<bool> = const { Cell::new(false) };
+}
 
 pub(crate) struct Supervisor {
     tasks: Mutex<usize>,
@@ -33,10 +38,17 @@ impl Supervisor {
 
     /// Reports the first panic, so that nobody is left waiting for what it has cut short.
     pub fn guard(&self, work: impl FnOnce()) {
+        let was_guarded = IS_GUARDED.replace(true);
         let has_failed = panic::catch_unwind(AssertUnwindSafe(work)).is_err();
+        IS_GUARDED.set(was_guarded);
         if has_failed && !self.has_panicked.swap(true, SeqCst) {
             (self.on_panic)();
         }
+    }
+
+    /// Whether this thread is within a [`guard`](Self::guard), as it is in every task.
+    pub fn is_guarding() -> bool {
+        IS_GUARDED.get()
     }
 
     pub fn has_panicked(&self) -> bool {

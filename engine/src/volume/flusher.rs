@@ -109,7 +109,8 @@ async fn run_writes(volume: Arc<Volume>) {
     }
 }
 
-/// A ring would hand each write to a thread of the kernel's, and so add two hand-offs to it.
+/// A worker for page-cache mode, which writes with plain calls on a pool thread. A ring would hand
+/// each write to a thread of the kernel's, and so add two hand-offs to it.
 async fn run_cached_writes(volume: Arc<Volume>) {
     let writes = &volume.flusher.writes;
     while volume.shared.files.can_hold_another() {
@@ -122,16 +123,17 @@ async fn run_cached_writes(volume: Arc<Volume>) {
             // On a real disk, other threads run during the write.
             yield_now().await;
         }
-        match written {
-            // The acknowledgements leave from this thread.
-            Ok(Some(written)) => cork::hold(|| {
-                let ((), mut effects) = log.transition(|state| written.report(state));
-                if std::mem::take(&mut effects.io.write) {
-                    writes.lock().logs.push_back(Arc::clone(&log));
-                }
-                log.apply(effects);
-            }),
-            unwritten => end_write(&log, unwritten),
+        // With a cork, the acknowledgements leave from this thread.
+        let has_more = cork::hold(|| match written {
+            Ok(Some(written)) => written.report_keeping_next(&log, true),
+            unwritten => {
+                end_write(&log, unwritten);
+                false
+            }
+        });
+        if has_more {
+            // It needs no other worker, as this one goes on.
+            writes.lock().logs.push_back(log);
         }
     }
     // The event loop can sync files, and so close them.
@@ -154,6 +156,15 @@ struct Written {
 impl Written {
     fn report(self, state: &mut LogState) {
         state.handle_written(self.end, self.file, self.was_direct);
+    }
+
+    /// Returns whether another write is due, which the caller must then make. That is only so if it
+    /// `can_go_on`; otherwise the flusher is given that write.
+    fn report_keeping_next(self, log: &Arc<Partition>, can_go_on: bool) -> bool {
+        let ((), mut effects) = log.transition(|state| self.report(state));
+        let goes_on = can_go_on && std::mem::take(&mut effects.io.write);
+        log.apply(effects);
+        goes_on
     }
 }
 
@@ -248,10 +259,7 @@ pub(super) fn write_here(log: &Arc<Partition>) {
             Err(error) => return end_write(log, Err(error)),
         };
         let is_behind = written.end.bytes < until;
-        let ((), mut effects) = log.transition(|state| written.report(state));
-        let goes_on = is_behind && std::mem::take(&mut effects.io.write);
-        log.apply(effects);
-        if !goes_on {
+        if !written.report_keeping_next(log, is_behind) {
             return;
         }
     }

@@ -4,7 +4,7 @@ use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Wake, Waker};
 
-use strandline_engine::{Engine, LogConfig, NewLog, cork};
+use strandline_engine::{Durability, Engine, LogConfig, NewLog, cork};
 
 use crate::fixture::records::{batch, contents, stamped};
 use crate::fixture::waiting::{wait, wait_until};
@@ -98,6 +98,39 @@ fn a_waker_on_the_engines_thread_may_drop_the_last_handle() {
         assert!(polled.is_pending());
         ticket
     });
+    wait_until("the directory to be free", || node.builder().open().is_ok());
+}
+
+#[test]
+fn a_waker_may_drop_the_last_handle_when_a_job_ends() {
+    let node = Node::new();
+    let engine = node.open();
+    let log = create(&engine, "a-0");
+    let waker = Waker::from(Arc::new(LastHandle(Some(engine).into())));
+    let mut context = Context::from_waker(&waker);
+    // A job that ends before its ticket is polled wakes nobody.
+    let _ticket = std::iter::repeat_with(|| log.reconfigure(log.config())).find_map(|mut it| {
+        Pin::new(&mut it)
+            .poll(&mut context)
+            .is_pending()
+            .then_some(it)
+    });
+    wait_until("the directory to be free", || node.builder().open().is_ok());
+}
+
+#[test]
+fn a_waker_may_drop_the_last_handle_when_a_write_to_the_page_cache_fails() {
+    let mut node = Node::new();
+    node.durability = Durability::PageCache;
+    let (engine, _) = node.builder().max_open_files(1).open().unwrap();
+    let logs = ["a-0", "a-1"].map(|name| create_replica(&engine, name));
+    // The second closes the first one's file, which then cannot be opened again.
+    logs.iter().for_each(|it| wait(it.reserve(100)).unwrap());
+    std::fs::remove_file(&node.segments("a-0")[0]).unwrap();
+
+    let waker = Waker::from(Arc::new(LastHandle(Some(engine).into())));
+    logs[0].watch(Waker::noop().clone(), waker);
+    logs[0].try_append(&batch(1, 8)).unwrap();
     wait_until("the directory to be free", || node.builder().open().is_ok());
 }
 
