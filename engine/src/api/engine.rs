@@ -24,8 +24,7 @@ use crate::jobs::{self, Maintenance};
 use crate::kafka::export;
 use crate::log::meta::LogMeta;
 use crate::owner::Owner;
-use crate::task::Supervisor;
-use crate::task::side_by_side;
+use crate::task::{Supervisor, side_by_side};
 use crate::ticket::Ticket;
 use crate::volume::{Partition, Volume};
 
